@@ -1,0 +1,1 @@
+//! A single-node, Kafka-compatible broker.
