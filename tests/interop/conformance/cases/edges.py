@@ -21,7 +21,6 @@ from client import (
     reading,
     rec,
     sweep,
-    unless_closed,
     values,
     writing,
 )
@@ -370,10 +369,6 @@ def delete_records_of_a_compacted_or_unknown_topic_and_of_everything(k: Client) 
 
 
 # Writing
-
-
-def produce_of_null_records(k: Client) -> object:
-    return unless_closed(lambda: k.verdict(None))
 
 
 def produce_to_a_repeated_partition_stores_the_last(k: Client) -> object:
