@@ -310,7 +310,11 @@ def zstd_is_served_even_before_fetch_v10(k: Client) -> object:
 
 def fetch_as_a_replica_that_does_not_exist(k: Client) -> object:
     t = _filled(k, "a")
-    asked = [(12, {"replica_id": 77}), (15, {"replica_state": {"replica_id": 77}}), (12, {"replica_id": -2})]
+    asked: list[tuple[int, dict[str, Any]]] = [
+        (12, {"replica_id": 77}),
+        (15, {"replica_state": {"replica_id": 77}}),
+        (12, {"replica_id": -2}),
+    ]
     return [errors(k.once("Fetch", version, topics=[reading(t, {0: 0})], **who)) for version, who in asked]
 
 

@@ -1,0 +1,1 @@
+"""Starts brokers and drives stock programs against them, for the tests in ../suite."""

@@ -1,0 +1,67 @@
+"""The pytest plugin that hands tests a broker and the programs that talk to it."""
+
+import re
+from collections.abc import Generator, Iterator
+
+import pytest
+
+from harness.broker import Broker
+from harness.java import Java
+from harness.kcat import Kcat
+
+LOG_LINES_SHOWN = 40
+UNDER_TEST = pytest.StashKey[Broker]()
+
+
+@pytest.fixture(scope="module")
+def broker(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
+    """A running broker that the tests of one file share, with that file's SETTINGS."""
+    shared = Broker(tmp_path_factory.mktemp("broker"))
+    try:
+        shared.start(getattr(request.module, "SETTINGS", None))
+        yield shared
+    finally:
+        shared.kill()
+
+
+@pytest.fixture
+def own_broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
+    """A broker that the test starts and stops as it likes. A file uses either this or the shared one."""
+    own = Broker(tmp_path_factory.mktemp("broker"))
+    yield own
+    own.kill()
+
+
+@pytest.fixture
+def address(request: pytest.FixtureRequest) -> str:
+    """Where clients find the test's own broker, if it has one, or else the shared one."""
+    chosen: Broker = request.getfixturevalue("own_broker" if "own_broker" in request.fixturenames else "broker")
+    request.node.stash[UNDER_TEST] = chosen
+    return chosen.address
+
+
+@pytest.fixture
+def java(address: str) -> Java:
+    return Java(address)
+
+
+@pytest.fixture
+def kcat(address: str) -> Kcat:
+    return Kcat(address)
+
+
+@pytest.fixture
+def topic(request: pytest.FixtureRequest) -> str:
+    """A topic name that is the test's own."""
+    return re.sub(r"[^a-zA-Z0-9]+", "-", request.node.name.removeprefix("test_")).strip("-")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Adds the end of the broker's log to the report of a failure."""
+    report = yield
+    if report.failed and (chosen := item.stash.get(UNDER_TEST, None)):
+        report.sections.append(
+            (f"broker in {chosen.folder}", "\n".join(chosen.output().splitlines()[-LOG_LINES_SHOWN:]))
+        )
+    return report
