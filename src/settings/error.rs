@@ -1,0 +1,34 @@
+//! Where a setting came from, and the error that points there.
+
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Default,
+    File { name: String, line: usize },
+    Override,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("default"),
+            Self::File { name, line } => write!(f, "{name}:{line}"),
+            Self::Override => f.write_str("--override"),
+        }
+    }
+}
+
+/// Why the broker cannot start with these settings, as a sentence for its user. It never holds a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{origin}: {problem}")]
+pub struct SettingsError {
+    origin: Origin,
+    problem: String,
+}
+
+impl Origin {
+    pub fn error(&self, problem: impl Into<String>) -> SettingsError {
+        SettingsError { origin: self.clone(), problem: problem.into() }
+    }
+}

@@ -1,0 +1,90 @@
+//! Settings under Kafka's own names: one table says what exists, and everything else is derived from it.
+//!
+//! Text goes from `input` (one reader per format) into `layers` (validated, later over earlier), and from there once
+//! into the typed fields of [`Settings`] and [`TopicSettings`]. This module is given text and touches no files.
+
+mod broker;
+mod definition;
+mod describe;
+mod effective;
+mod error;
+mod input;
+mod layers;
+mod listeners;
+mod names;
+#[cfg(test)]
+mod reference;
+mod review;
+mod table;
+mod topic;
+mod value;
+
+pub use broker::{NetworkSettings, Settings};
+pub use describe::Described;
+pub use error::SettingsError;
+pub use listeners::Listener;
+pub use topic::{CompressionType, Durability, TopicOverrides, TopicSettingError, TopicSettings};
+
+/// What the user gave, weakest first.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    /// A TOML file's name, for messages, and its text.
+    pub file: Option<(String, String)>,
+    /// Each is `name=value`.
+    pub overrides: Vec<String>,
+}
+
+impl Settings {
+    pub fn load(sources: &Sources) -> Result<Self, SettingsError> {
+        let mut layers = layers::Layers::default();
+        let mut notices = Vec::new();
+        if let Some((name, text)) = &sources.file {
+            layers.push(input::toml(name, text)?, &mut notices)?;
+        }
+        layers.push(input::overrides(&sources.overrides)?, &mut notices)?;
+        Self::from_layers(layers, notices)
+    }
+}
+
+#[cfg(test)]
+mod testing {
+    use super::*;
+
+    fn sources(text: &str, overrides: &[&str]) -> Sources {
+        Sources { file: Some(("f".into(), text.into())), overrides: overrides.iter().map(|&it| it.into()).collect() }
+    }
+
+    pub fn load(text: &str, overrides: &[&str]) -> Settings {
+        Settings::load(&sources(text, overrides)).unwrap()
+    }
+
+    pub fn error(text: &str) -> String {
+        Settings::load(&sources(text, &[])).unwrap_err().to_string()
+    }
+
+    /// From `name=value;name=value`.
+    pub fn overrides(text: &str) -> TopicOverrides {
+        text.split(';').filter_map(|pair| pair.split_once('=')).map(|(name, text)| (name.into(), text.into())).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::testing::load;
+
+    const EXAMPLE: &str = include_str!("../../config/broker.toml");
+
+    #[test]
+    fn the_example_file_loads_quietly_even_with_its_suggestions_turned_on() {
+        assert!(load(EXAMPLE, &[]).notices().is_empty());
+        let suggestions = EXAMPLE.lines().filter_map(|line| line.strip_prefix("# ")).filter(|it| it.contains(" = "));
+        assert_eq!(load(&Vec::from_iter(suggestions).join("\n"), &[]).listeners.len(), 2);
+    }
+
+    #[test]
+    fn the_examples_in_the_docs_load() {
+        for block in include_str!("../../docs/configuration.md").split("```toml").skip(1) {
+            load(block.split_once("```").unwrap().0, &[]);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What becomes of settings that are given but not honoured: a notice, or for security a refusal to start.
+
+use super::definition::Status;
+use super::error::SettingsError;
+use super::layers::{Given, Layers};
+use super::listeners::Listener;
+use super::names;
+use super::value::Value;
+
+pub fn review(layers: &Layers, opened: &[Listener], notices: &mut Vec<String>) -> Result<(), SettingsError> {
+    for (name, given) in layers.all_given() {
+        let listener = names::split_listener(name).map(|(listener, _)| listener.to_uppercase());
+        let remark = match listener {
+            Some(listener) if opened.iter().all(|open| open.name != listener) => {
+                Some(format!("has no effect, because no listener {listener} is opened."))
+            }
+            _ if asks_for_missing_protection(given) => {
+                let problem = format!("{name} asks for security that this version lacks; remove it to run without.");
+                return Err(given.origin.error(problem));
+            }
+            Some(_) => Some("is inactive: this version has no settings for single listeners.".into()),
+            None => given.setting.why_idle(),
+        };
+        notices.extend(remark.map(|remark| format!("{}: {name} {remark}", given.origin)));
+    }
+    Ok(())
+}
+
+/// An empty value or the default is what templates write for "off".
+fn asks_for_missing_protection(given: &Given) -> bool {
+    given.setting.status == Status::Refused
+        && !given.value.to_string().is_empty()
+        && Value::default_of(given.setting).as_ref() != Some(&given.value)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::settings::testing::{error, load};
+
+    #[test]
+    fn each_idle_setting_gets_one_notice() {
+        let settings = load("num.partitions = 2\nreplica.fetch.min.bytes = 2", &["telemetry.max.bytes=5"]);
+        let expected = [
+            "f:2: replica.fetch.min.bytes has no effect. One node has no replicas to copy to, wait for or elect.",
+            "--override: telemetry.max.bytes is inactive: this version does not have its feature.",
+        ];
+        assert_eq!(settings.notices(), expected);
+    }
+
+    #[test]
+    fn security_that_is_not_given_stops_the_start() {
+        for name in [
+            "authorizer.class.name",
+            "super.users",
+            "ssl.keystore.password",
+            "create.topic.policy.class.name",
+            "listener.name.plaintext.plain.sasl.jaas.config",
+        ] {
+            let expected = format!("f:1: {name} asks for security that this version lacks; remove it to run without.");
+            assert_eq!(error(&format!("{name} = 'hunter2'")), expected);
+        }
+    }
+
+    #[test]
+    fn security_settings_that_ask_for_nothing_are_noted() {
+        for setting in
+            ["ssl.client.auth=none", "ssl.keystore.location=", "listener.name.other.ssl.client.auth=required"]
+        {
+            assert_eq!(load("", &[setting]).notices().len(), 1);
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Listeners, connections and the limits on requests.
+
+use super::THREADS;
+use crate::settings::definition::Definition;
+use crate::settings::definition::Status::{Honoured, Inactive, NoEffect};
+
+const QUOTAS: &str = "Tunes how client quotas are measured.";
+
+#[rustfmt::skip]
+pub static SETTINGS: &[Definition] = &[
+    Honoured.list("listeners").default("PLAINTEXT://localhost:9092").dynamic().help("Addresses to serve, as NAME://host:port. An empty host is every interface; port 0 is any free port."),
+    Honoured.list("advertised.listeners").help("The address that clients of each listener are told to use."),
+    Honoured.string("listener.security.protocol.map").default("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT").dynamic().help("The protocol of each listener, as NAME:PROTOCOL pairs."),
+    Honoured.list("controller.listener.names").default("").help("Listeners meant for a controller, which are not opened."),
+    Honoured.int("socket.request.max.bytes").default("104857600").min(1).help("Largest request accepted."),
+    Honoured.long("queued.max.request.bytes").default("33554432").help("Memory for requests in flight on all connections; -1 or 0 is no bound."),
+    Honoured.int("socket.listen.backlog.size").default("50").min(1).help("Connections that may wait to be accepted."),
+    Honoured.int("socket.send.buffer.bytes").default("-1").min(-1).help("Send buffer of each socket; -1 lets the kernel tune it."),
+    Honoured.int("socket.receive.buffer.bytes").default("-1").min(-1).help("Receive buffer of each socket; -1 lets the kernel tune it."),
+    Honoured.long("connections.max.idle.ms").default("600000").help("Silence after which a connection is closed; -1 is never."),
+    Honoured.int("max.connections").default("2147483647").min(0).dynamic().help("Most connections open at once."),
+    Honoured.int("max.connections.per.ip").default("2147483647").min(0).dynamic().help("Most connections open at once from one address."),
+    Honoured.string("max.connections.per.ip.overrides").default("").dynamic().help("Other limits for some addresses, as host:count pairs."),
+    Inactive.int("max.connection.creation.rate").default("2147483647").min(0).dynamic().help("Most new connections per second."),
+    Honoured.int("fetch.max.bytes").default("57671680").min(1024).help("Most bytes of records in one fetch response."),
+    Honoured.int("max.incremental.fetch.session.cache.slots").default("1000").min(0).help("Most fetch sessions remembered."),
+    Honoured.int("max.request.partition.size.limit").default("2000").min(1).help("Most partitions in one page of a topic description."),
+    Inactive.int("quota.window.num").default("11").min(1).help(QUOTAS),
+    Inactive.int("quota.window.size.seconds").default("1").min(1).help(QUOTAS),
+    Inactive.int("controller.quota.window.num").default("11").min(1).help(QUOTAS),
+    Inactive.int("controller.quota.window.size.seconds").default("1").min(1).help(QUOTAS),
+    Inactive.int("telemetry.max.bytes").default("1048576").min(1).help("Largest set of metrics that a client may push."),
+    NoEffect.int("num.network.threads").default("3").min(1).dynamic().help(THREADS),
+    NoEffect.int("num.io.threads").default("8").min(1).dynamic().help(THREADS),
+    NoEffect.int("background.threads").default("10").min(1).dynamic().help(THREADS),
+    NoEffect.int("num.recovery.threads.per.data.dir").default("2").min(1).dynamic().help(THREADS),
+    NoEffect.int("queued.max.requests").default("500").min(1).help(THREADS),
+    NoEffect.int("delete.records.purgatory.purge.interval.requests").default("1").help(THREADS),
+    NoEffect.int("fetch.purgatory.purge.interval.requests").default("1000").help(THREADS),
+    NoEffect.int("producer.purgatory.purge.interval.requests").default("1000").help(THREADS),
+    NoEffect.int("share.fetch.purgatory.purge.interval.requests").default("1000").help(THREADS),
+    NoEffect.boolean("unstable.api.versions.enable").default("false").internal().help("Only released protocol versions and features are served."),
+    NoEffect.boolean("unstable.feature.versions.enable").default("false").internal().help("Only released protocol versions and features are served."),
+];
