@@ -1,0 +1,94 @@
+//! The calls that only Linux has, each with a portable fallback, and the limits of the process.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+#[cfg(target_os = "linux")]
+pub(super) use linux::{read_cached_at, send_file};
+#[cfg(not(target_os = "linux"))]
+pub(super) use portable::{read_cached_at, send_file};
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::fs::File;
+    use std::io::{self, IoSliceMut};
+    use std::os::fd::BorrowedFd;
+
+    use rustix::io::{Errno, ReadWriteFlags, preadv2};
+
+    pub fn read_cached_at(file: &File, buffer: &mut [u8], position: u64) -> bool {
+        let wanted = buffer.len();
+        match preadv2(file, &mut [IoSliceMut::new(buffer)], position, ReadWriteFlags::NOWAIT) {
+            Ok(read) => read == wanted,
+            // Some filesystems cannot tell, among them tmpfs, which never waits.
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => super::portable::read_cached_at(file, buffer, position),
+            Err(_) => false,
+        }
+    }
+
+    pub fn send_file(socket: BorrowedFd<'_>, file: &File, mut position: u64, length: usize) -> io::Result<usize> {
+        match rustix::fs::sendfile(socket, file, Some(&mut position), length) {
+            Err(Errno::INVAL | Errno::NOSYS) => super::portable::send_file(socket, file, position, length),
+            result => Ok(result?),
+        }
+    }
+}
+
+mod portable {
+    use std::fs::File;
+    use std::io;
+    use std::os::fd::BorrowedFd;
+    use std::os::unix::fs::FileExt;
+
+    /// With no way to ask, everything counts as cached.
+    pub fn read_cached_at(file: &File, buffer: &mut [u8], position: u64) -> bool {
+        file.read_exact_at(buffer, position).is_ok()
+    }
+
+    pub fn send_file(socket: BorrowedFd<'_>, file: &File, position: u64, length: usize) -> io::Result<usize> {
+        let mut buffer = [0; 64 << 10];
+        let length = length.min(buffer.len());
+        let read = file.read_at(&mut buffer[..length], position)?;
+        Ok(rustix::io::write(socket, &buffer[..read])?)
+    }
+
+    #[test]
+    fn sends_the_bytes_at_the_position() {
+        use std::io::{Read, Write};
+        use std::os::fd::AsFd;
+
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(b"0123456789").unwrap();
+        let (sender, mut receiver) = std::os::unix::net::UnixStream::pair().unwrap();
+        assert_eq!(send_file(sender.as_fd(), &file, 3, 4).unwrap(), 4);
+        let mut received = [0; 4];
+        receiver.read_exact(&mut received).unwrap();
+        assert_eq!(&received, b"3456");
+    }
+}
+
+/// How many descriptors the process may have.
+pub fn descriptor_limit() -> usize {
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
+}
+
+/// Takes as many descriptors as the system grants. macOS refuses its own hard limit, hence the second try.
+pub fn raise_descriptor_limit() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    for wanted in [maximum.unwrap_or(1 << 20), 10_240] {
+        let enough = current.is_none_or(|current| current >= wanted);
+        if enough || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok() {
+            return;
+        }
+    }
+}
+
+/// Has large buffers go back to the system when they are freed. By default glibc raises the size at which it does
+/// that, so the process would stay as large as its worst burst.
+#[allow(unsafe_code)]
+pub fn tune_allocator() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for (parameter, value) in [(libc::M_MMAP_THRESHOLD, 256 << 10), (libc::M_TRIM_THRESHOLD, 2 << 20)] {
+        // SAFETY: mallopt takes two integers and may be called at any time.
+        unsafe { libc::mallopt(parameter, value) };
+    }
+}

@@ -1,0 +1,48 @@
+//! The headers around a request and a response.
+
+use super::messages::api_versions::ApiVersionsResponse;
+use super::wire::{Form, Nullable, Wire};
+use super::{DecodeError, Frame, Message, Reader, Str};
+
+/// Header fields keep their first encoding in every version, so that any request can be told apart and answered.
+const FIXED: Form = Form { version: 0, flexible: false };
+
+pub struct RequestHeader {
+    pub api_key: i16,
+    pub version: i16,
+    pub correlation_id: i32,
+    pub client_id: Str,
+}
+
+impl RequestHeader {
+    /// Reads as far as all requests are alike; `body` goes on from there.
+    pub fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
+        Ok(Self {
+            api_key: Wire::read(reader, FIXED)?,
+            version: Wire::read(reader, FIXED)?,
+            correlation_id: Wire::read(reader, FIXED)?,
+            client_id: Str::read_nullable(reader, FIXED)?.unwrap_or_default(),
+        })
+    }
+
+    /// Bytes after the last field are ignored, as Kafka ignores them: some librdkafka releases send a few.
+    pub fn body<M: Message>(&self, mut reader: Reader) -> Result<M, DecodeError> {
+        if M::form(self.version).flexible {
+            reader.tagged_fields(|_, _| Ok(()))?;
+        }
+        M::decode(&mut reader, self.version)
+    }
+}
+
+/// A response as it is sent: size, header and body.
+pub fn response_frame<M: Message>(correlation_id: i32, body: &M, version: i16) -> Frame {
+    let (mut frame, form) = (Frame::sized(), M::form(version));
+    correlation_id.write(&mut frame, FIXED);
+    // A client reads ApiVersions before it knows which headers the broker has.
+    if form.flexible && M::KEY != ApiVersionsResponse::KEY {
+        frame.tagged_fields(Vec::new());
+    }
+    body.write(&mut frame, form);
+    frame.seal();
+    frame
+}

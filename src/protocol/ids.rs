@@ -1,0 +1,67 @@
+//! Numbers that would be easy to mix up, each as a type of its own.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+
+use base64::Engine;
+pub use uuid::Uuid;
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident($inner:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub $inner);
+
+        impl $name {
+            /// How the protocol says that there is none.
+            pub const NONE: Self = Self(-1);
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+number! {
+    /// A record's place in its partition.
+    Offset(i64)
+}
+
+number! {
+    /// An idempotent or transactional producer.
+    ProducerId(i64)
+}
+
+number! {
+    /// Rises whenever a partition may have lost its tail, so that consumers can notice.
+    LeaderEpoch(i32)
+}
+
+impl Add<i64> for Offset {
+    type Output = Self;
+
+    fn add(self, count: i64) -> Self {
+        Self(self.0.saturating_add(count))
+    }
+}
+
+impl Sub for Offset {
+    type Output = i64;
+
+    fn sub(self, earlier: Self) -> i64 {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+/// An id as Kafka's tools print it.
+pub fn uuid_text(id: Uuid) -> String {
+    base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(id)
+}
+
+/// A random id. Kafka's tools would take one that is printed with a leading dash for an option.
+pub fn new_id() -> Uuid {
+    std::iter::repeat_with(Uuid::new_v4).find(|id| !uuid_text(*id).starts_with('-')).unwrap_or_default()
+}

@@ -1,0 +1,48 @@
+//! Makes batches: of the broker's own records, or of records taken from another batch.
+
+use super::view::Record;
+use super::{Batch, BatchError, Codec, Header};
+use crate::settings::TopicSettings;
+
+pub struct BatchBuilder {
+    header: Header,
+    records: Vec<u8>,
+}
+
+impl BatchBuilder {
+    /// For new records, all of this time.
+    pub fn new(timestamp: i64) -> Self {
+        Self::like(Header { base_timestamp: timestamp, max_timestamp: timestamp, ..Header::EMPTY })
+    }
+
+    /// For records that keep their place in a batch with this header.
+    pub fn like(header: Header) -> Self {
+        Self { header: Header { count: 0, ..header }, records: Vec::new() }
+    }
+
+    /// Adds a record at the next offset.
+    pub fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) {
+        self.header.last_offset_delta = self.header.count;
+        self.copy(Record { offset_delta: self.header.count, timestamp_delta: 0, key, value, headers: &[0] });
+    }
+
+    pub fn copy(&mut self, record: Record<'_>) {
+        record.write(&mut self.records);
+        self.header.count += 1;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.header.count == 0
+    }
+
+    pub fn finish(mut self) -> Batch<'static> {
+        self.header.set_codec(Codec::None);
+        Batch::sealed(self.header, self.records.into())
+    }
+
+    pub fn compress(mut self, codec: Codec, settings: &TopicSettings) -> Result<Batch<'static>, BatchError> {
+        self.header.set_codec(codec);
+        let payload = codec.compress(self.records, settings).or(Err(BatchError::Invalid("it cannot be compressed")))?;
+        Ok(Batch::sealed(self.header, payload.into()))
+    }
+}
