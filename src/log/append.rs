@@ -1,0 +1,69 @@
+//! Appending a batch: the one write on a record's way from the socket to the file.
+
+use std::sync::Arc;
+
+use super::chores::{Chore, Halt};
+use super::state::{Phase, State};
+use super::{Log, LogError, Ticket};
+use crate::disk::On;
+use crate::protocol::Offset;
+use crate::record::{Batch, Header};
+use crate::settings::Durability;
+
+pub struct Appended {
+    /// For a retry, that of the original.
+    pub base_offset: Offset,
+    pub max_timestamp: i64,
+    pub log_start: Offset,
+    /// The append may be acknowledged once this is complete.
+    pub ticket: Ticket,
+}
+
+impl Log {
+    /// Gives the batch the next offsets and writes it. Its header must be true.
+    pub fn append(self: &Arc<Self>, batch: &Batch<'_>, now_ms: i64, on: On) -> Result<Appended, LogError> {
+        self.with_state(on, |state| self.try_append(state, batch, now_ms))
+    }
+
+    fn try_append(self: &Arc<Self>, state: &mut State, batch: &Batch<'_>, now_ms: i64) -> Result<Appended, Halt> {
+        if state.phase == Phase::Paused {
+            return Err(Chore::Wait.into());
+        }
+        let header = Header { base_offset: state.end, leader_epoch: state.epochs.current(), ..batch.header };
+        let (settings, log_start) = (&state.settings, state.start);
+        if let Some(original) = state.producers.check(&header)? {
+            // The original may itself still be waiting for its sync.
+            let (base_offset, max_timestamp) = (original.base_offset, original.timestamp);
+            return Ok(Appended { base_offset, max_timestamp, log_start, ticket: state.unsynced.last_ticket });
+        }
+        let segment = match state.segments.back_mut() {
+            Some(last) if !last.is_full_for(&header, settings, now_ms) => last,
+            last => return Err(Chore::Roll { after: last.map(|last| last.base()) }.into()),
+        };
+        if segment.is_overdue_for_flush() {
+            return Err(Chore::FlushIndexes.into());
+        }
+        let file = segment.file.get().ok_or(Chore::Open(segment.base()))?;
+        let position = segment.size().into();
+        if let Err(error) = file.write_at([&header.to_bytes(), &batch.payload], position) {
+            // Recovery would take a part of a batch for the log's end, and cut off all that is written after it.
+            file.truncate(position).inspect_err(|error| self.store.disk().fail(error)).map_err(LogError::Io)?;
+            return Err(LogError::Io(error).into());
+        }
+        segment.note(&header, settings.index_interval_bytes);
+        state.apply(&header, now_ms);
+        self.note_activity(state, header.size);
+        let ticket = self.commit(state, header.count, now_ms);
+        Ok(Appended { base_offset: header.base_offset, max_timestamp: header.max_timestamp, log_start, ticket })
+    }
+
+    /// Does what the topic's durability asks for after an append.
+    fn commit(self: &Arc<Self>, state: &mut State, records: i32, now_ms: i64) -> Ticket {
+        if state.settings.durability == Durability::Fsync {
+            return self.request_sync(state);
+        }
+        state.reveal(state.end_mark());
+        state.unsynced.add(records, now_ms);
+        if state.unsynced.is_due(&state.settings, now_ms) { self.request_sync(state) } else { Ticket::DONE }
+    }
+}

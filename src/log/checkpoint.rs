@@ -1,0 +1,133 @@
+//! The checkpoint: one file that describes every log up to its recovery point, so that a start reads only what came
+//! after. It is a shortcut and never the truth: without it, all is found again by reading the segments.
+//!
+//! The file is the CRC-32C of the rest, then a version and `CheckpointFile`.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use super::commit::SYNC_THREADS;
+use super::segment::Segment;
+use super::{Log, LogError, Store};
+use crate::disk::{if_found, in_parallel};
+use crate::protocol::schema::*;
+
+const FILE_NAME: &str = "checkpoint";
+
+messages! {
+    pub message CheckpointFile [0..=0] flexible[0..] {
+        logs: Vec<LogCheckpoint> [0..];
+    }
+    pub struct LogCheckpoint {
+        name: Str [0..];
+        topic_id: Uuid [0..];
+        recovery_point: Offset [0..];
+        segments: Vec<SegmentCheckpoint> [0..];
+        epochs: Vec<EpochStart> [0..];
+        producers: Vec<Producer> [0..];
+    }
+    pub struct SegmentCheckpoint {
+        summary: SegmentSummary [0..];
+        offset_index: IndexSummary [0..];
+        time_index: IndexSummary [0..];
+    }
+    pub struct SegmentSummary {
+        base: Offset [0..];
+        next: Offset [0..];
+        size: u32 [0..];
+        /// The largest timestamp of the first batch.
+        first_timestamp: i64 [0..] = -1;
+        max_timestamp: i64 [0..] = -1;
+        /// The last offset of the first batch that has `max_timestamp`.
+        offset_of_max_timestamp: Offset [0..];
+        /// Of the last entries of the two indexes.
+        indexed_position: u32 [0..];
+        indexed_timestamp: i64 [0..] = -1;
+        /// Of the last batch. They tell whether a file that has grown still begins as described.
+        last_position: u32 [0..];
+        last_crc: u32 [0..];
+    }
+    pub struct IndexSummary {
+        bytes: u32 [0..];
+        crc: u32 [0..];
+    }
+    pub struct EpochStart {
+        epoch: LeaderEpoch [0..];
+        start: Offset [0..];
+    }
+    pub struct Producer {
+        id: ProducerId [0..];
+        epoch: i16 [0..];
+        last_timestamp: i64 [0..];
+        /// By the broker's clock.
+        seen_ms: i64 [0..];
+        /// Its last ones, oldest first.
+        batches: Vec<ProducerBatch> [0..];
+    }
+    pub struct ProducerBatch {
+        first_sequence: i32 [0..];
+        last_sequence: i32 [0..];
+        base_offset: Offset [0..];
+        timestamp: i64 [0..];
+    }
+}
+
+/// What the last checkpoint says. `None` if there is none to be trusted.
+pub struct Checkpoint(Option<HashMap<Str, LogCheckpoint>>);
+
+impl Checkpoint {
+    pub fn load(store: &Store) -> io::Result<Self> {
+        let path = store.root().join(FILE_NAME);
+        let file = if_found(store.disk().read(&path))?.and_then(|bytes| decode(&bytes));
+        if file.is_none() {
+            tracing::warn!("{} is missing or damaged, so every segment is read", path.display());
+        }
+        Ok(Self(file.map(|file| file.logs.into_iter().map(|log| (log.name.clone(), log)).collect())))
+    }
+
+    /// A log that the checkpoint does not know had no records then, so its recovery point is 0.
+    pub(super) fn of(&self, log: &Log) -> Option<LogCheckpoint> {
+        let saved = self.0.as_ref()?.get(log.name()).filter(|saved| saved.topic_id == log.topic_id);
+        Some(saved.cloned().unwrap_or_default())
+    }
+
+    /// Syncs the logs and writes down how far they have come. They must be all the store's logs. Blocks.
+    pub fn write(store: &Store, logs: &[Arc<Log>], stopping: bool) -> io::Result<()> {
+        let logs = in_parallel(logs, SYNC_THREADS, |log| log.checkpoint(stopping));
+        let logs = logs.into_iter().filter_map(Result::transpose).collect::<io::Result<_>>()?;
+        let body = CheckpointFile { logs }.to_value(0);
+        store.disk().replace(&store.root().join(FILE_NAME), &[&crc32c::crc32c(&body).to_be_bytes()[..], &body].concat())
+    }
+}
+
+fn decode(bytes: &[u8]) -> Option<CheckpointFile> {
+    let (crc, body) = bytes.split_first_chunk()?;
+    CheckpointFile::from_value(Some(body).filter(|body| crc32c::crc32c(body).to_be_bytes() == *crc)?)
+}
+
+impl Log {
+    fn checkpoint(&self, stopping: bool) -> io::Result<Option<LogCheckpoint>> {
+        let chores = match self.begin_chores() {
+            Err(LogError::Deleted) => return Ok(None),
+            other => other.map_err(io::Error::other)?,
+        };
+        let saved = {
+            let mut state = self.state.lock();
+            if stopping {
+                state.segments.back_mut().map(Segment::index_max_timestamp);
+            }
+            (state.end > Offset(0)).then(|| LogCheckpoint {
+                name: self.name().into(),
+                topic_id: self.topic_id,
+                recovery_point: state.end,
+                segments: state.segments.iter().map(Segment::checkpoint).collect(),
+                epochs: state.epochs.history.clone(),
+                producers: state.producers.checkpoint(),
+            })
+        };
+        self.flush_indexes(&chores)?;
+        drop(chores);
+        self.sync().map(|()| saved)
+    }
+}

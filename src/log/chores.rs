@@ -1,0 +1,158 @@
+//! The slow steps that an operation on a log may turn out to need, and the loop that does them and tries again.
+
+use std::io;
+
+use parking_lot::MutexGuard;
+
+use super::segment::{INDEXES, LOG, Segment, file_path, remove_indexes};
+use super::state::{Phase, State};
+use super::{Log, LogError};
+use crate::disk::On;
+use crate::protocol::Offset;
+use crate::record::now_ms;
+
+/// Segments are named by their base offsets. One that has gone meanwhile needs nothing done.
+pub(super) enum Chore {
+    Open(Offset),
+    MapIndexes(Offset),
+    FlushIndexes,
+    Roll {
+        after: Option<Offset>,
+    },
+    /// Another chore has paused the log.
+    Wait,
+}
+
+/// Why an operation stopped before it changed anything.
+pub(super) enum Halt {
+    Needs(Chore),
+    Failed(LogError),
+}
+
+impl From<Chore> for Halt {
+    fn from(chore: Chore) -> Self {
+        Self::Needs(chore)
+    }
+}
+
+impl From<LogError> for Halt {
+    fn from(error: LogError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Proof that the caller holds `Log::chores`.
+pub(super) type Chores<'a> = MutexGuard<'a, ()>;
+
+impl Log {
+    pub(super) fn with_state<T>(
+        &self,
+        on: On,
+        mut work: impl FnMut(&mut State) -> Result<T, Halt>,
+    ) -> Result<T, LogError> {
+        loop {
+            let outcome = match &mut *self.state.lock() {
+                State { phase: Phase::Deleted, .. } => return Err(LogError::Deleted),
+                state => work(state),
+            };
+            match outcome {
+                Ok(done) => return Ok(done),
+                Err(Halt::Failed(error)) => return Err(error),
+                Err(Halt::Needs(_)) if on == On::Worker => return Err(LogError::Deferred),
+                Err(Halt::Needs(chore)) => self.perform(chore)?,
+            }
+        }
+    }
+
+    /// Waits for other chores to end.
+    pub(super) fn begin_chores(&self) -> Result<Chores<'_>, LogError> {
+        let chores = self.chores.lock();
+        if self.state.lock().phase == Phase::Deleted { Err(LogError::Deleted) } else { Ok(chores) }
+    }
+
+    fn perform(&self, chore: Chore) -> Result<(), LogError> {
+        let chores = self.begin_chores()?;
+        match chore {
+            Chore::Open(base) => self.open_segment(&chores, base)?,
+            Chore::MapIndexes(base) => self.map_indexes(&chores, base)?,
+            Chore::FlushIndexes => self.flush_indexes(&chores)?,
+            Chore::Roll { after } => self.roll(&chores, after)?,
+            Chore::Wait => {}
+        }
+        Ok(())
+    }
+
+    /// Runs `work` while no append can.
+    pub(super) fn paused<T>(&self, _: &Chores<'_>, work: impl FnOnce() -> T) -> T {
+        self.state.lock().phase = Phase::Paused;
+        let result = work();
+        self.state.lock().phase = Phase::Open;
+        result
+    }
+
+    fn open_segment(&self, _: &Chores<'_>, base: Offset) -> io::Result<()> {
+        let Some(slot) = self.state.lock().segment(base).map(|segment| segment.file.clone()) else { return Ok(()) };
+        self.store.files.fill(&slot, || self.store.disk().open(&file_path(&self.dir(), base, LOG))).map(drop)
+    }
+
+    fn map_indexes(&self, chores: &Chores<'_>, base: Offset) -> Result<(), LogError> {
+        for (which, (extension, _)) in INDEXES.into_iter().enumerate() {
+            let mapping = self.state.lock().segment(base).and_then(|segment| segment.indexes[which].mapping());
+            let Some(mapping) = mapping else { continue };
+            let path = file_path(&self.dir(), base, extension);
+            match self.store.maps.fill(&mapping.slot, || mapping.load(self.store.disk(), &path)) {
+                Ok(_) => self.state.lock().segment(base).map_or((), |segment| segment.indexes[which].mark_verified()),
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    tracing::warn!("{} is missing or damaged; rebuilding it", path.display());
+                    return self.paused(chores, || self.rebuild_segment(base));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the last segment's new index entries. Those of the others were written when they were sealed.
+    pub(super) fn flush_indexes(&self, _: &Chores<'_>) -> io::Result<()> {
+        let flush =
+            self.state.lock().segments.back().filter(|last| last.has_unwritten_entries()).map(Segment::begin_flush);
+        let Some(flush) = flush else { return Ok(()) };
+        flush.write(self.store.disk(), &self.dir())?;
+        if let Some(segment) = self.state.lock().segment(flush.base) {
+            segment.end_flush(&flush);
+        }
+        Ok(())
+    }
+
+    /// Begins a new segment, if the last one is still the one named.
+    pub(super) fn roll(&self, chores: &Chores<'_>, after: Option<Offset>) -> io::Result<()> {
+        if self.state.lock().segments.back().map(Segment::base) != after {
+            return Ok(());
+        }
+        self.paused(chores, || {
+            let base = {
+                let mut state = self.state.lock();
+                state.segments.back_mut().map(Segment::index_max_timestamp);
+                state.end
+            };
+            self.flush_indexes(chores)?;
+            let segment = self.create_segment(base)?;
+            let mut state = self.state.lock();
+            state.unsynced.note_new_file(after.is_none());
+            state.push_segment(segment);
+            let visible = state.visible;
+            state.reveal(visible);
+            Ok(())
+        })
+    }
+
+    pub(super) fn create_segment(&self, base: Offset) -> io::Result<Segment> {
+        let (disk, dir, mut segment) = (self.store.disk(), self.dir(), Segment::new(base, now_ms()));
+        disk.create_dir(&dir)?;
+        // The log file comes last: were it left behind empty, recovery would find it amid the older segment's offsets.
+        remove_indexes(disk, &dir, base)?;
+        segment.flush_indexes(disk, &dir)?;
+        self.store.files.fill(&segment.file, || disk.open_or_create(&file_path(&dir, base, LOG)))?;
+        Ok(segment)
+    }
+}

@@ -1,0 +1,147 @@
+//! One partition's log: its segments and their indexes, its producers, and what keeps it durable and bounded.
+//!
+//! Three offsets, in rising order, say how far a log has come:
+//! - the *recovery point*, up to which the last checkpoint describes it, and below which recovery never cuts;
+//! - the *high watermark*, up to which consumers see it. Under `fsync` that is what is durable;
+//! - the *end*, where the next record goes.
+//!
+//! `state` is held only for work in memory and for writes to the page cache. Anything slower is a `Chore`: it runs in
+//! a lane, holding `chores`, and the operation that needed it is then tried again.
+
+mod append;
+mod checkpoint;
+mod chores;
+mod commit;
+mod cursor;
+mod epochs;
+mod index;
+mod producers;
+mod read;
+mod recover;
+mod repair;
+mod retention;
+mod scan;
+mod search;
+mod segment;
+mod state;
+mod store;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use append::Appended;
+pub use checkpoint::Checkpoint;
+pub use commit::Ticket;
+use parking_lot::Mutex;
+pub use producers::ProducerInfo;
+pub use read::{Found, Place, ReadLimit};
+pub use search::Stamp;
+pub use state::Bounds;
+use state::{Phase, State};
+pub use store::Store;
+pub use watch::Watch;
+
+use crate::disk::Deferrable;
+use crate::protocol::{LeaderEpoch, Offset, ProducerId, Uuid};
+use crate::settings::TopicSettings;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LogError {
+    #[error("offset {offset} is outside the partition's range, {start} to {end}")]
+    OutOfRange { offset: Offset, start: Offset, end: Offset },
+    #[error("producer {producer} sent sequence number {got}, where {expected} was next")]
+    OutOfSequence { producer: ProducerId, expected: i32, got: i32 },
+    #[error("producer {producer} sent epoch {got}, and has moved on to {current}")]
+    StaleProducerEpoch { producer: ProducerId, current: i16, got: i16 },
+    #[error("the topic was deleted")]
+    Deleted,
+    #[error("{} is damaged at byte {position}", file.display())]
+    Damaged { file: PathBuf, position: u64 },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("a worker thread may not wait for the disk")]
+    Deferred,
+}
+
+impl Deferrable for LogError {
+    fn is_deferred(&self) -> bool {
+        matches!(self, Self::Deferred)
+    }
+}
+
+/// What the registry knows of a partition.
+pub struct LogSpec {
+    /// Of its directory.
+    pub name: String,
+    /// Tells it from an earlier partition of the same name.
+    pub topic_id: Uuid,
+    pub settings: Arc<TopicSettings>,
+    pub leader_epoch: LeaderEpoch,
+    /// Records before this offset were deleted on request.
+    pub deleted_before: Offset,
+}
+
+pub struct Log {
+    store: Arc<Store>,
+    name: Box<str>,
+    topic_id: Uuid,
+    state: Mutex<State>,
+    /// Held by whoever opens, adds, replaces or removes the log's files. Taken before `state`, and only in a lane.
+    chores: Mutex<()>,
+}
+
+impl Log {
+    /// A log without records. Its directory appears with the first.
+    pub fn new(store: &Arc<Store>, spec: LogSpec) -> Arc<Self> {
+        let state = Mutex::new(State::new(spec.settings, spec.leader_epoch, spec.deleted_before));
+        Arc::new(Self {
+            store: store.clone(),
+            name: spec.name.into(),
+            topic_id: spec.topic_id,
+            state,
+            chores: Mutex::new(()),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn dir(&self) -> PathBuf {
+        self.store.root().join(&*self.name)
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        self.state.lock().bounds()
+    }
+
+    /// The epoch under which the record at `offset` was written, or would be.
+    pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
+        let state = self.state.lock();
+        if offset >= state.end { state.epochs.current() } else { state.epochs.at(offset) }
+    }
+
+    /// The last epoch up to `epoch`, and the offset at which it ended. `None` for an epoch that is yet to come.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        let state = self.state.lock();
+        state.epochs.end_of(epoch, state.visible.offset).map(|(epoch, end)| (epoch, end.max(state.start)))
+    }
+
+    pub fn producers(&self) -> Vec<ProducerInfo> {
+        self.state.lock().producers.describe()
+    }
+
+    /// Ends all use of the log and lets go of its files, which are then the caller's to remove. May block.
+    pub fn close_for_deletion(&self) {
+        let _chores = self.chores.lock();
+        let mut state = self.state.lock();
+        state.phase = Phase::Deleted;
+        let _closed_after_unlocking = std::mem::take(&mut state.segments);
+        state.watchers.wake();
+        drop(state);
+    }
+}

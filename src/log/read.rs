@@ -1,0 +1,152 @@
+//! Reading by offset: whole batches from one segment, below the high watermark.
+
+use std::sync::Arc;
+
+use super::chores::{Chore, Halt};
+use super::cursor::{Cursor, SCAN_WINDOW_BYTES, SEEK_WINDOW_BYTES};
+use super::segment::Segment;
+use super::state::State;
+use super::{Bounds, Log, LogError};
+use crate::disk::{File, FileRange, On};
+use crate::protocol::{Offset, Records};
+use crate::record::Batch;
+
+/// From this size on, `sendfile` is cheaper than reading and writing.
+const SENDFILE_BYTES: u64 = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub struct ReadLimit {
+    pub max_bytes: usize,
+    /// Whether the first batch is wanted even if it is larger.
+    pub at_least_one: bool,
+}
+
+/// Where a read began.
+#[derive(Clone, Copy)]
+pub struct Place {
+    segment: Offset,
+    position: u32,
+}
+
+pub struct Found {
+    pub bounds: Bounds,
+    pub records: Records,
+    pub place: Place,
+    /// Whether there was more to read than was given.
+    pub more: bool,
+}
+
+/// A part of a segment, taken out of the lock.
+pub(super) struct Span {
+    pub file: Arc<File>,
+    pub base: Offset,
+    /// The offset after the last batch.
+    pub next: Offset,
+    /// The position of a batch.
+    pub from: u64,
+    pub end: u64,
+}
+
+impl Span {
+    /// The visible part of the segment, from the batch before `offset` on.
+    pub fn of(state: &State, segment: &Segment, offset: Offset) -> Result<Self, Halt> {
+        let base = segment.base();
+        let from =
+            if offset <= base { 0 } else { segment.position_before_offset(offset).or(Err(Chore::MapIndexes(base)))? };
+        let file = segment.file.get().ok_or(Chore::Open(base))?;
+        let (next, end) = (segment.next_offset().min(state.visible.offset), state.visible.bytes_of(segment));
+        Ok(Self { file, base, next, from: from.into(), end: end.into() })
+    }
+}
+
+impl State {
+    /// How many bytes are visible from `place` on, counting to `enough` at most.
+    pub(super) fn bytes_from(&self, place: Place, enough: usize) -> usize {
+        let mut bytes = 0;
+        for segment in self.segments.range(self.segments.partition_point(|found| found.base() < place.segment)..) {
+            let skipped = if segment.base() == place.segment { place.position } else { 0 };
+            bytes += self.visible.bytes_of(segment).saturating_sub(skipped) as usize;
+            if bytes >= enough {
+                break;
+            }
+        }
+        bytes.min(enough)
+    }
+
+    /// The segment in which a read from `offset` finds something.
+    pub(super) fn visible_segment(&self, offset: Offset) -> Option<&Segment> {
+        let holds_any = |segment: &&Segment| segment.size() > 0;
+        self.segments.range(self.segment_index(offset)..).find(holds_any).filter(|_| offset < self.visible.offset)
+    }
+}
+
+impl Log {
+    /// The batch that holds `offset`, or the first one after it, and those that follow within the limit.
+    pub fn read(&self, offset: Offset, limit: ReadLimit, on: On) -> Result<Found, LogError> {
+        let max_bytes = limit.max_bytes.min(i32::MAX as usize) as u64;
+        let (mut found, work) = self.with_state(on, |state| {
+            if offset < state.start || offset > state.end {
+                return Err(LogError::OutOfRange { offset, start: state.start, end: state.end }.into());
+            }
+            let place = Place { segment: state.visible.segment, position: state.visible.position };
+            let segment = state.visible_segment(offset);
+            let nothing = Found { bounds: state.bounds(), records: Records::default(), place, more: segment.is_some() };
+            let Some(segment) = segment.filter(|_| max_bytes > 0 || limit.at_least_one) else {
+                return Ok((nothing, None));
+            };
+            let span = Span::of(state, segment, offset)?;
+            let near_limit = match span.from + max_bytes {
+                limit if limit >= span.end => span.end,
+                limit => segment.position_before(limit as u32).or(Err(Chore::MapIndexes(span.base)))?.into(),
+            };
+            Ok((nothing, Some((span, near_limit))))
+        })?;
+        let Some((span, near_limit)) = work else { return Ok(found) };
+
+        // Near the tail, one read finds the batch and brings all that is sent.
+        let all_of_it = (span.end - span.from) as usize;
+        let window_bytes = if all_of_it <= 4 * SEEK_WINDOW_BYTES { all_of_it } else { SEEK_WINDOW_BYTES };
+        let mut cursor = Cursor::new(&span.file, span.end, window_bytes, on);
+        let first = cursor.seek(span.from, |_, batch| batch.last_offset() >= offset)?;
+        let (start, first) = first.ok_or_else(|| cursor.damaged(span.from))?;
+        let stop = match u64::from(first.size) {
+            size if size > max_bytes => start + if limit.at_least_one { size } else { 0 },
+            _ if start + max_bytes >= span.end => span.end,
+            _ => {
+                let past_limit =
+                    cursor.seek(near_limit.max(start), |at, batch| at + u64::from(batch.size) > start + max_bytes)?;
+                past_limit.map_or(span.end, |(position, _)| position)
+            }
+        };
+        found.records = if stop - start >= SENDFILE_BYTES {
+            cursor.warm(start..stop)?;
+            Records::File(FileRange::new(span.file.clone(), start..stop))
+        } else {
+            Records::Bytes(cursor.copy(start, (stop - start) as usize)?.into())
+        };
+        found.place = Place { segment: span.base, position: start as u32 };
+        found.more = stop < span.end || span.next < found.bounds.high_watermark;
+        Ok(found)
+    }
+
+    /// Visits every visible batch in order. Blocks.
+    pub fn replay<E: From<LogError>>(&self, mut visit: impl FnMut(&Batch<'_>) -> Result<(), E>) -> Result<(), E> {
+        let mut offset = self.bounds().start;
+        loop {
+            let span = |state: &mut State| {
+                state.visible_segment(offset).map(|found| Span::of(state, found, offset)).transpose()
+            };
+            let Some(span) = self.with_state(On::Lane, span)? else { return Ok(()) };
+            let (mut cursor, mut position) =
+                (Cursor::new(&span.file, span.end, SCAN_WINDOW_BYTES, On::Lane), span.from);
+            while position < span.end {
+                let batch = cursor.batch(position)?;
+                position += u64::from(batch.header.size);
+                if batch.header.last_offset() >= offset {
+                    visit(&batch)?;
+                }
+            }
+            offset = span.next;
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Opening a log: trust what the checkpoint describes, and read only the rest.
+//!
+//! Past the recovery point a crash may have left anything, so the log ends at the first batch that is unsound or does
+//! not follow its predecessor; nothing after that can have been acknowledged as durable. Below the point, an unsound
+//! batch is damage: it is taken out and what follows is kept.
+
+use std::sync::Arc;
+
+use super::checkpoint::{SegmentCheckpoint, SegmentSummary};
+use super::commit::SYNC_THREADS;
+use super::cursor::Cursor;
+use super::producers::Producers;
+use super::repair::{Hole, filler};
+use super::scan::Scanner;
+use super::segment::{LOG, Segment, file_path, parse_name, remove_indexes};
+use super::{Checkpoint, Log, LogError};
+use crate::disk::{File, On, if_found, in_parallel};
+use crate::protocol::Offset;
+use crate::record::{HEADER_BYTES, Header, now_ms};
+use crate::settings::Durability;
+
+/// The recovery point of a log without a checkpoint: any of it may have been acknowledged.
+const ALL_PROTECTED: Offset = Offset(i64::MAX);
+
+/// What is known of a segment before it is read.
+struct Expected {
+    base: Offset,
+    next_base: Option<Offset>,
+    described: Option<SegmentCheckpoint>,
+    recovery_point: Offset,
+    /// The log is known to have reached this offset.
+    log_end: Offset,
+}
+
+impl Log {
+    /// Brings new `Log`s up to what their files hold. Blocks.
+    pub fn recover_all(logs: &[Arc<Self>], checkpoint: &Checkpoint) -> Result<(), LogError> {
+        // Threads pay only where there are many logs to wait for.
+        let threads = SYNC_THREADS.min(logs.len().div_ceil(8));
+        in_parallel(logs, threads, |log| log.recover(checkpoint)).into_iter().collect()
+    }
+
+    fn recover(self: &Arc<Self>, checkpoint: &Checkpoint) -> Result<(), LogError> {
+        let (disk, dir, now) = (self.store.disk(), self.dir(), now_ms());
+        let names = if_found(disk.list(&dir))?.unwrap_or_default();
+        let mut bases: Vec<_> = names.iter().filter_map(|name| parse_name(name, LOG)).collect();
+        bases.sort_unstable();
+        let saved = checkpoint.of(self);
+        let recovery_point = saved.as_ref().map_or(ALL_PROTECTED, |saved| saved.recovery_point);
+        let saved = saved.unwrap_or_default();
+        let log_end = {
+            let mut state = self.state.lock();
+            state.epochs.history = saved.epochs;
+            // If retention has taken segments that the checkpoint never saw, its producers are out of date.
+            if bases.first().is_none_or(|first| *first <= saved.recovery_point) {
+                state.producers = Producers::restore(saved.producers);
+            }
+            state.start.max(saved.recovery_point)
+        };
+
+        let (mut end, mut cut, mut scanned_any) = (None, false, false);
+        for (index, &base) in bases.iter().enumerate() {
+            cut |= end.is_some_and(|end| end >= recovery_point && end != base);
+            if cut {
+                self.set_segment_aside(base)?;
+                continue;
+            }
+            let (next_base, size) = (bases.get(index + 1).copied(), disk.size(&file_path(&dir, base, LOG))?);
+            let described = saved.segments.binary_search_by_key(&base, |saved| saved.summary.base);
+            let is_whole = |summary: &SegmentSummary| {
+                u64::from(summary.size) == size && (next_base.is_some() || summary.next >= log_end)
+            };
+            let segment = match described.ok().map(|at| saved.segments[at].clone()) {
+                Some(described) if is_whole(&described.summary) => Segment::resume(described, now),
+                described => {
+                    scanned_any = true;
+                    self.scan(Expected { base, next_base, described, recovery_point, log_end }, |batch| {
+                        if batch.base_offset >= saved.recovery_point {
+                            self.state.lock().apply(batch, now);
+                        }
+                    })?
+                }
+            };
+            end = Some(segment.next_offset());
+            self.state.lock().push_segment(segment);
+        }
+        self.settle(log_end.max(end.unwrap_or_default()), scanned_any)
+    }
+
+    /// Sets the bounds, and sees to it that what will be served is durable.
+    fn settle(self: &Arc<Self>, end: Offset, scanned_any: bool) -> Result<(), LogError> {
+        let mut state = self.state.lock();
+        state.end = end;
+        state.start = state.start.max(state.segments.front().map_or(end, Segment::base));
+        state.visible = state.end_mark();
+        if scanned_any {
+            state.unsynced.note_new_file(true);
+            self.note_activity(&mut state, 0);
+        }
+        let needs_sync = scanned_any && state.settings.durability == Durability::Fsync;
+        drop(state);
+        Ok(if needs_sync { self.sync() } else { Ok(()) }?)
+    }
+
+    /// Reads a segment from where its description ends, indexing and mending it. Each sound batch goes to `visit`.
+    fn scan(&self, expected: Expected, mut visit: impl FnMut(&Header)) -> Result<Segment, LogError> {
+        let Expected { base, next_base, described, recovery_point, log_end } = expected;
+        let (disk, dir) = (self.store.disk(), self.dir());
+        let mut file = disk.open(&file_path(&dir, base, LOG))?;
+        let size = file.size()?;
+        let mut segment = match described {
+            Some(described) if begins_as(&file, size, &described.summary) => Segment::resume(described, now_ms()),
+            _ => remove_indexes(disk, &dir, base).map(|()| Segment::new(base, now_ms()))?,
+        };
+        let (interval, limit) = (self.state.lock().settings.index_interval_bytes, base + (1 << 31));
+        // The segment is indexed by the sizes of its batches alone, as they will lie once it is mended.
+        let cover = |segment: &mut Segment, until: Offset| {
+            let lost = segment.next_offset()..until.min(limit);
+            filler(lost.clone(), self.state.lock().epochs.at(lost.start))
+                .inspect(|filler| segment.note(filler, interval))
+        };
+        let mut scanner = Scanner::new(&file, size, segment.next_offset()..limit);
+        let (mut position, mut holes) = (u64::from(segment.size()), Vec::new());
+        while position < size {
+            let protected = segment.next_offset() < recovery_point;
+            if let Some(batch) = scanner.take(position, protected)? {
+                segment.note(&batch, interval);
+                visit(&batch);
+                position += u64::from(batch.size);
+            } else if protected && let (end, Some(resumes_at)) = scanner.end_of_damage(position)? {
+                holes.push(Hole { bytes: position..end, filler: cover(&mut segment, resumes_at) });
+                position = end;
+            } else {
+                break;
+            }
+        }
+        // A sealed segment may end short of the next one for no worse reason than compaction.
+        let reached = match next_base {
+            Some(next_base) if position < size => next_base.min(log_end),
+            Some(_) => base,
+            None => log_end,
+        };
+        let tail = Hole { bytes: position..size, filler: cover(&mut segment, reached) };
+        holes.extend(Some(tail).filter(|tail| position < size || tail.filler.is_some()));
+        if !holes.is_empty() {
+            file = self.mend(file, &holes)?;
+        }
+        if next_base.is_some() {
+            segment.index_max_timestamp();
+        }
+        segment.flush_indexes(disk, &dir)?;
+        // A killed process leaves its writes in the page cache, where they look no different from durable ones.
+        file.assume_unsynced();
+        self.store.files.fill(&segment.file, || Ok(file))?;
+        Ok(segment)
+    }
+
+    /// Makes a segment's indexes anew while the log is in use. The caller has paused it.
+    pub(super) fn rebuild_segment(&self, base: Offset) -> Result<(), LogError> {
+        // Then no sync can still need the handle that is replaced.
+        self.sync_files()?;
+        let (next_base, log_end) = {
+            let state = self.state.lock();
+            (state.segments.iter().map(Segment::base).find(|other| *other > base), state.end)
+        };
+        let rebuilt =
+            self.scan(Expected { base, next_base, described: None, recovery_point: ALL_PROTECTED, log_end }, |_| {})?;
+        let (mut state, size) = (self.state.lock(), rebuilt.size());
+        let old = state.segment(base).map(|segment| std::mem::replace(segment, rebuilt));
+        state.relink_segments();
+        if old.is_some_and(|old| old.size() != size) {
+            // Positions have moved, and all is synced.
+            state.visible = state.end_mark();
+            state.watchers.wake();
+        }
+        Ok(())
+    }
+}
+
+fn begins_as(file: &File, size: u64, summary: &SegmentSummary) -> bool {
+    let last = Cursor::new(file, size, HEADER_BYTES, On::Lane).header(summary.last_position.into());
+    last.is_ok_and(|last| {
+        (last.crc, last.next_offset()) == (summary.last_crc, summary.next)
+            && summary.last_position.checked_add(last.size) == Some(summary.size)
+    })
+}

@@ -1,0 +1,106 @@
+//! Takes out of a segment what is not a sound batch. Nothing is thrown away: it is saved beside the segment.
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::Log;
+use super::cursor::SCAN_WINDOW_BYTES;
+use super::segment::{LOG, file_path, remove_indexes};
+use crate::disk::File;
+use crate::protocol::{LeaderEpoch, Offset};
+use crate::record::{Batch, HEADER_BYTES, Header, now_ms};
+
+/// Bytes to take out, and what goes in their place.
+pub(super) struct Hole {
+    pub bytes: Range<u64>,
+    pub filler: Option<Header>,
+}
+
+/// An empty batch over offsets whose records are lost. It keeps them from being used again, and consumers step over it.
+pub(super) fn filler(lost: Range<Offset>, leader_epoch: LeaderEpoch) -> Option<Header> {
+    let last_offset_delta = i32::try_from(lost.end - lost.start - 1).ok().filter(|delta| *delta >= 0)?;
+    let header = Header { base_offset: lost.start, last_offset_delta, leader_epoch, ..Header::EMPTY };
+    Some(Batch::sealed(header, Vec::new().into()).header)
+}
+
+/// A name that neither recovery nor Kafka takes for a segment.
+fn aside_path(file: &Path, position: u64) -> PathBuf {
+    file.with_added_extension(format!("{position}-{}.damaged", now_ms()))
+}
+
+impl Log {
+    /// Mends the holes, which are in order. Gives the file as it is then.
+    pub(super) fn mend(&self, file: File, holes: &[Hole]) -> io::Result<File> {
+        let (disk, size) = (self.store.disk(), file.size()?);
+        holes.iter().try_for_each(|hole| self.save(&file, hole))?;
+        disk.sync_dir(&self.dir())?;
+        let fill = |file: &File, hole: &Hole, position| match hole.filler {
+            Some(filler) => file.write_at([&filler.to_bytes()], position).map(|()| position + HEADER_BYTES as u64),
+            None => Ok(position),
+        };
+        if let [tail] = holes
+            && tail.bytes.end == size
+        {
+            file.truncate(tail.bytes.start)?;
+            fill(&file, tail, tail.bytes.start)?;
+            return file.sync().map(|()| file);
+        }
+        let draft = disk.create(&file.path().with_added_extension("tmp"))?;
+        let (mut from, mut written) = (0, 0);
+        for hole in holes {
+            copy(&file, from..hole.bytes.start, &draft, written)?;
+            (written, from) = (fill(&draft, hole, written + hole.bytes.start - from)?, hole.bytes.end);
+        }
+        copy(&file, from..size, &draft, written)?;
+        draft.sync()?;
+        disk.rename(draft.path(), file.path())?;
+        disk.sync_dir(&self.dir())?;
+        disk.open(file.path())
+    }
+
+    fn save(&self, file: &File, hole: &Hole) -> io::Result<()> {
+        let (Range { start, end }, path) = (hole.bytes.clone(), file.path().display());
+        if start < end {
+            let saved = self.store.disk().create(&aside_path(file.path(), start))?;
+            copy(file, start..end, &saved, 0)?;
+            saved.sync()?;
+            tracing::warn!(
+                "bytes {start} to {end} of {path} are no sound batches; moved to {}",
+                saved.path().display()
+            );
+        }
+        if let Some(filler) = hole.filler {
+            tracing::error!(
+                "the records at offsets {} to {} of {path} are lost",
+                filler.base_offset,
+                filler.last_offset()
+            );
+        }
+        Ok(())
+    }
+
+    /// For a segment that lies past the log's end.
+    pub(super) fn set_segment_aside(&self, base: Offset) -> io::Result<()> {
+        let (disk, dir) = (self.store.disk(), self.dir());
+        let path = file_path(&dir, base, LOG);
+        remove_indexes(disk, &dir, base)?;
+        if disk.size(&path)? == 0 {
+            disk.remove_file(&path)?;
+        } else {
+            let aside = aside_path(&path, 0);
+            tracing::warn!("{} lies past the end of the log; moved to {}", path.display(), aside.display());
+            disk.rename(&path, &aside)?;
+        }
+        disk.sync_dir(&dir)
+    }
+}
+
+fn copy(from: &File, range: Range<u64>, to: &File, position: u64) -> io::Result<()> {
+    let mut buffer = vec![0; SCAN_WINDOW_BYTES];
+    range.clone().step_by(SCAN_WINDOW_BYTES).try_for_each(|at| {
+        let part = &mut buffer[..SCAN_WINDOW_BYTES.min((range.end - at) as usize)];
+        from.read_at(part, at)?;
+        to.write_at([part], position + at - range.start)
+    })
+}

@@ -1,0 +1,126 @@
+//! What the logs of one data directory share: the bounds on open files and maps, the commit scheduler, and the list
+//! of logs that were written lately, so that upkeep costs nothing for the others.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::commit::Scheduler;
+use super::state::State;
+use super::{Log, Ticket};
+use crate::disk::{Cache, Disk, File, Map};
+
+/// Linux allows a process about 65,000 maps.
+const MAX_MAPS: usize = 16_384;
+
+pub struct Store {
+    disk: Disk,
+    root: PathBuf,
+    pub(super) files: Cache<File>,
+    pub(super) maps: Cache<Map>,
+    pub(super) commits: Scheduler,
+    commit_thread: Mutex<Option<JoinHandle<()>>>,
+    active: Mutex<Vec<Arc<Log>>>,
+    became_active: Notify,
+}
+
+/// What happened to a log since `Store::tend` last looked.
+#[derive(Default)]
+pub(super) struct Activity {
+    listed: bool,
+    bytes: u64,
+}
+
+impl Store {
+    /// Starts the commit thread, which runs until `stop`.
+    pub fn start(disk: Disk, root: PathBuf, max_open_files: usize) -> io::Result<Arc<Self>> {
+        let store = Arc::new(Self {
+            disk,
+            root,
+            files: Cache::new(max_open_files),
+            maps: Cache::new(MAX_MAPS),
+            commits: Scheduler::default(),
+            commit_thread: Mutex::default(),
+            active: Mutex::default(),
+            became_active: Notify::new(),
+        });
+        let shared = store.clone();
+        let thread =
+            std::thread::Builder::new().name("commit".into()).spawn(move || shared.commits.run(&shared.disk))?;
+        *store.commit_thread.lock() = Some(thread);
+        Ok(store)
+    }
+
+    /// Completes the tickets that were given out, and lets go of all logs.
+    pub fn stop(&self) {
+        self.commits.stop();
+        if self.commit_thread.lock().take().is_some_and(|thread| thread.join().is_err()) {
+            self.disk.fail(&io::Error::other("the commit thread panicked"));
+        }
+        self.active.lock().clear();
+    }
+
+    pub fn disk(&self) -> &Disk {
+        &self.disk
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn is_durable(&self, ticket: Ticket) -> bool {
+        self.commits.is_complete(ticket)
+    }
+
+    /// Never returns if a sync fails; the broker stops then.
+    pub async fn durable(&self, ticket: Ticket) {
+        self.commits.wait(ticket).await;
+    }
+
+    /// Waits until there is something for `tend` to do.
+    pub async fn activity(&self) {
+        while self.active.lock().is_empty() {
+            self.became_active.notified().await;
+        }
+    }
+
+    /// Honours `flush.ms`, and writes the index entries of logs that went quiet. To be called about once a second.
+    /// Gives the number of bytes appended since the last call. Blocks.
+    pub fn tend(&self, now_ms: i64) -> u64 {
+        let (logs, mut total) = (std::mem::take(&mut *self.active.lock()), 0);
+        for log in logs {
+            let mut state = log.state.lock();
+            let bytes = std::mem::take(&mut state.activity.bytes);
+            total += bytes;
+            if state.unsynced.is_due(&state.settings, now_ms) {
+                log.request_sync(&mut state);
+            }
+            state.activity.listed = bytes > 0 || state.unsynced.awaits_flush_ms(&state.settings);
+            if state.activity.listed {
+                self.active.lock().push(log.clone());
+            }
+            drop(state);
+            if bytes == 0
+                && let Ok(chores) = log.begin_chores()
+                && let Err(error) = log.flush_indexes(&chores)
+            {
+                tracing::warn!("{error}");
+            }
+        }
+        total
+    }
+}
+
+impl Log {
+    pub(super) fn note_activity(self: &Arc<Self>, state: &mut State, bytes: u32) {
+        state.activity.bytes += u64::from(bytes);
+        if !std::mem::replace(&mut state.activity.listed, true) {
+            self.store.active.lock().push(self.clone());
+            self.store.became_active.notify_one();
+        }
+    }
+}

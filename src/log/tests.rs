@@ -1,0 +1,189 @@
+//! The log against a model: a list of the batches that were appended.
+
+mod model;
+mod recovery;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::disk::{Disk, On};
+use crate::protocol::Records;
+use crate::record::{Batch, BatchBuilder, Header};
+use crate::testing::topic_settings;
+
+/// One log in a directory of its own, which can be stopped, killed and opened again.
+struct Rig {
+    dir: TempDir,
+    settings: Arc<TopicSettings>,
+    deleted_before: Offset,
+    epoch: LeaderEpoch,
+    store: Arc<Store>,
+    log: Arc<Log>,
+}
+
+impl Rig {
+    /// Segments of 2,000 bytes with an index entry every 150, and room for two open files.
+    fn new(more: &[(&str, &str)]) -> Self {
+        let tiny = [("internal.segment.bytes", "2000"), ("index.interval.bytes", "150"), ("retention.ms", "-1")];
+        let (dir, settings) = (tempfile::tempdir().unwrap(), Arc::new(topic_settings(&[&tiny, more].concat())));
+        let (store, log) = open(dir.path().into(), &settings, LeaderEpoch(0), Offset(0));
+        Checkpoint::write(&store, &[], false).unwrap();
+        Self { dir, settings, deleted_before: Offset(0), epoch: LeaderEpoch(0), store, log }
+    }
+
+    fn checkpoint(&self, stopping: bool) {
+        Checkpoint::write(&self.store, std::slice::from_ref(&self.log), stopping).unwrap();
+    }
+
+    /// As after `kill -9`, unless a checkpoint was just taken.
+    fn reopen(&mut self) {
+        self.store.stop();
+        self.epoch.0 += 1;
+        (self.store, self.log) = open(self.dir.path().into(), &self.settings, self.epoch, self.deleted_before);
+        Log::recover_all(std::slice::from_ref(&self.log), &Checkpoint::load(&self.store).unwrap()).unwrap();
+    }
+
+    fn append(&self, batch: &Batch<'_>) -> Result<Offset, LogError> {
+        let appended = self.log.append(batch, 0, On::Lane)?;
+        self.log.sync().unwrap();
+        Ok(appended.base_offset)
+    }
+
+    fn read(&self, offset: i64, max_bytes: usize) -> Result<Vec<Batch<'static>>, LogError> {
+        let found = self.log.read(Offset(offset), ReadLimit { max_bytes, at_least_one: true }, On::Lane)?;
+        let bytes = match found.records {
+            Records::Bytes(bytes) => bytes.to_vec(),
+            Records::File(range) => range.to_vec(),
+        };
+        let (mut rest, mut batches) = (&bytes[..], Vec::new());
+        while !rest.is_empty() {
+            let Batch { header, payload } = Batch::parse(rest).unwrap();
+            batches.push(Batch { header, payload: payload.to_vec().into() });
+            rest = &rest[header.size as usize..];
+        }
+        Ok(batches)
+    }
+
+    /// The offsets of all records, as a consumer that reads from the start to the end sees them.
+    fn offsets(&self) -> Vec<i64> {
+        let (Bounds { start: mut next, high_watermark, .. }, mut offsets) = (self.log.bounds(), Vec::new());
+        while next < high_watermark {
+            let batches = self.read(next.0, 700).unwrap();
+            for batch in &batches {
+                batch.for_each(|record| offsets.push(record.offset(&batch.header).0)).unwrap();
+            }
+            next = batches.last().expect("a consumer gets further").header.next_offset();
+        }
+        offsets
+    }
+
+    /// The log's files whose names end like this, in order.
+    fn files(&self, ending: &str) -> Vec<PathBuf> {
+        let mut names = self.store.disk().list(&self.log.dir()).unwrap_or_default();
+        names.sort();
+        names.iter().filter(|name| name.ends_with(ending)).map(|name| self.log.dir().join(name)).collect()
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.store.stop();
+    }
+}
+
+fn open(root: PathBuf, settings: &Arc<TopicSettings>, epoch: LeaderEpoch, start: Offset) -> (Arc<Store>, Arc<Log>) {
+    let store = Store::start(Disk::default(), root, 2).unwrap();
+    let (name, settings) = ("t-0".into(), settings.clone());
+    let log =
+        Log::new(&store, LogSpec { name, topic_id: Uuid::max(), settings, leader_epoch: epoch, deleted_before: start });
+    (store, log)
+}
+
+fn batch(records: usize, value_bytes: usize, timestamp: i64) -> Batch<'static> {
+    let mut builder = BatchBuilder::new(timestamp);
+    (0..records).for_each(|_| builder.push(None, Some(&vec![b'x'; value_bytes])));
+    builder.finish()
+}
+
+fn from_producer(batch: Batch<'static>, id: i64, base_sequence: i32) -> Batch<'static> {
+    Batch::sealed(
+        Header { producer_id: ProducerId(id), producer_epoch: 0, base_sequence, ..batch.header },
+        batch.payload,
+    )
+}
+
+#[test]
+fn nothing_is_visible_before_its_ticket_is_complete() {
+    let rig = Rig::new(&[]);
+    rig.store.stop();
+    let sent = from_producer(batch(2, 10, 0), 7, 0);
+    let [first, retry] = [(); 2].map(|()| rig.log.append(&sent, 0, On::Lane).unwrap());
+    assert!(!rig.store.is_durable(first.ticket) && !rig.store.is_durable(retry.ticket));
+    assert_eq!((rig.log.bounds().high_watermark, rig.read(0, 100).unwrap().len()), (Offset(0), 0));
+    rig.store.commits.run(rig.store.disk());
+    assert!(rig.store.is_durable(first.ticket) && rig.store.is_durable(retry.ticket));
+    assert_eq!(rig.offsets(), [0, 1]);
+}
+
+#[test]
+fn under_page_cache_only_flush_messages_makes_an_append_wait() {
+    let mut rig = Rig::new(&[("flush.messages", "3")]);
+    rig.settings =
+        Arc::new(TopicSettings { durability: crate::settings::Durability::PageCache, ..(*rig.settings).clone() });
+    rig.reopen();
+    let waits = [(); 4].map(|()| rig.log.append(&batch(1, 10, 0), 0, On::Lane).unwrap().ticket != Ticket::DONE);
+    assert_eq!((waits, rig.offsets().len()), ([false, false, true, false], 4));
+}
+
+#[test]
+fn a_worker_is_sent_to_a_lane_for_a_new_segment_and_for_nothing_else() {
+    let rig = Rig::new(&[]);
+    assert!(matches!(rig.log.append(&batch(1, 10, 0), 0, On::Worker), Err(LogError::Deferred)));
+    assert_eq!(rig.files("").len(), 0);
+    rig.append(&batch(1, 10, 0)).unwrap();
+    assert_eq!(rig.log.append(&batch(1, 10, 0), 0, On::Worker).unwrap().base_offset, Offset(1));
+    assert!(rig.log.read(Offset(0), ReadLimit { max_bytes: 1, at_least_one: true }, On::Worker).is_ok());
+}
+
+#[test]
+fn a_segment_rolls_by_the_age_of_its_records() {
+    let rig = Rig::new(&[("segment.ms", "100")]);
+    [0, 100, 101, 150].iter().for_each(|time| assert!(rig.append(&batch(1, 10, *time)).is_ok()));
+    let names: Vec<_> = rig.files(".log").iter().map(|path| path.file_name().unwrap().to_owned()).collect();
+    assert_eq!(names, ["00000000000000000000.log", "00000000000000000002.log"]);
+}
+
+#[test]
+fn a_quiet_logs_last_segment_expires_and_its_offsets_are_not_used_again() {
+    let mut rig = Rig::new(&[("retention.ms", "1000")]);
+    rig.append(&batch(3, 10, 5000)).unwrap();
+    rig.log.enforce_retention(6000).unwrap();
+    assert_eq!(rig.offsets(), [0, 1, 2]);
+    rig.log.enforce_retention(6001).unwrap();
+    rig.reopen();
+    assert_eq!((rig.log.bounds().start, rig.files(".log").len()), (Offset(3), 1));
+    assert_eq!(rig.append(&batch(1, 10, 7000)).unwrap(), Offset(3));
+}
+
+#[test]
+fn retention_by_size_keeps_at_least_that_much() {
+    let rig = Rig::new(&[("retention.bytes", "3000")]);
+    (0..10).for_each(|_| assert!(rig.append(&batch(1, 900, 0)).is_ok()));
+    rig.log.enforce_retention(0).unwrap();
+    assert_eq!(rig.offsets(), [6, 7, 8, 9]);
+}
+
+#[test]
+fn each_leader_epoch_ends_where_the_next_one_wrote_first() {
+    let mut rig = Rig::new(&[]);
+    for records in [2, 0, 3] {
+        (0..records).for_each(|_| assert!(rig.append(&batch(1, 10, 0)).is_ok()));
+        rig.reopen();
+    }
+    let ends =
+        [0, 1, 2, 3, 4].map(|epoch| rig.log.end_of_epoch(LeaderEpoch(epoch)).map(|(epoch, end)| (epoch.0, end.0)));
+    assert_eq!(ends, [Some((0, 2)), Some((0, 2)), Some((2, 5)), Some((3, 5)), None]);
+}

@@ -1,0 +1,105 @@
+//! The metadata log: keyed records on the same engine as every partition, of which the last for each key counts.
+//!
+//! It is the truth about topics; directories follow it. Every change is one batch, synced whatever `log.durability`
+//! says, so a change is there whole or not at all.
+
+mod producer_ids;
+mod records;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use producer_ids::ProducerIds;
+pub use records::{Change, TopicOverride, TopicValue};
+
+use crate::disk::On;
+use crate::log::{Checkpoint, Log, LogError, LogSpec, Store};
+use crate::protocol::{LeaderEpoch, Offset, ProducerId, Uuid};
+use crate::record::{BatchBuilder, now_ms};
+use crate::settings::{Durability, TopicSettings};
+
+/// No partition's directory can have this name, since theirs end in a number.
+pub const DIR_NAME: &str = "metadata";
+const SEGMENT_BYTES: u32 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum MetadataError {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error("the metadata log has a record at offset {0} that this version of kbroker cannot read")]
+    Unreadable(Offset),
+}
+
+/// What the records come to.
+#[derive(Default)]
+pub struct Image {
+    pub topics: HashMap<Uuid, TopicValue>,
+    pub log_starts: HashMap<(Uuid, i32), Offset>,
+    pub next_producer_id: ProducerId,
+}
+
+impl Image {
+    fn apply(&mut self, change: Change) {
+        match change {
+            Change::Topic(id, Some(topic)) => drop(self.topics.insert(id, topic)),
+            Change::Topic(id, None) => drop(self.topics.remove(&id)),
+            Change::LogStart(id, partition, Some(offset)) => drop(self.log_starts.insert((id, partition), offset)),
+            Change::LogStart(id, partition, None) => drop(self.log_starts.remove(&(id, partition))),
+            Change::ProducerIdsBelow(next) => self.next_producer_id = next,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct MetadataLog {
+    store: Arc<Store>,
+    log: Arc<Log>,
+}
+
+impl MetadataLog {
+    pub fn open(
+        store: &Arc<Store>,
+        defaults: &TopicSettings,
+        checkpoint: &Checkpoint,
+    ) -> Result<(Self, Image), MetadataError> {
+        let settings = Arc::new(TopicSettings {
+            durability: Durability::Fsync,
+            delete: false,
+            compact: true,
+            segment_bytes: SEGMENT_BYTES,
+            ..defaults.clone()
+        });
+        let (name, leader_epoch) = (DIR_NAME.to_owned(), LeaderEpoch(0));
+        let log =
+            Log::new(store, LogSpec { name, topic_id: Uuid::nil(), settings, leader_epoch, deleted_before: Offset(0) });
+        Log::recover_all(std::slice::from_ref(&log), checkpoint)?;
+        let mut image = Image::default();
+        log.replay(|batch| {
+            let mut readable = true;
+            let walked = batch.for_each(|record| match record.key.and_then(|key| Change::decode(key, record.value)) {
+                Some(change) => image.apply(change),
+                None => readable = false,
+            });
+            if readable && walked.is_ok() { Ok(()) } else { Err(MetadataError::Unreadable(batch.header.base_offset)) }
+        })?;
+        Ok((Self { store: store.clone(), log }, image))
+    }
+
+    pub fn log(&self) -> &Arc<Log> {
+        &self.log
+    }
+
+    /// Makes the changes durable, all or none. Blocks.
+    pub fn commit(&self, changes: impl IntoIterator<Item = Change>) -> Result<(), LogError> {
+        let mut batch = BatchBuilder::new(now_ms());
+        for (key, value) in changes.into_iter().map(Change::encode) {
+            batch.push(Some(&key), value.as_deref());
+        }
+        if batch.is_empty() {
+            return Ok(());
+        }
+        self.log.append(&batch.finish(), now_ms(), On::Lane)?;
+        // The batch is in the log now, and a restart would find it, so the broker cannot go on as if it were not.
+        Ok(self.log.sync().inspect_err(|error| self.store.disk().fail(error))?)
+    }
+}

@@ -1,0 +1,37 @@
+//! Gives out producer ids, none twice. They are reserved in blocks, so that few need a write.
+
+use std::ops::Range;
+
+use parking_lot::Mutex;
+
+use super::{Change, MetadataLog};
+use crate::disk::On;
+use crate::log::LogError;
+use crate::protocol::ProducerId;
+
+const BLOCK: i64 = 1000;
+
+pub struct ProducerIds {
+    metadata: MetadataLog,
+    reserved: Mutex<Range<i64>>,
+}
+
+impl ProducerIds {
+    pub fn new(metadata: MetadataLog, next: ProducerId) -> Self {
+        Self { metadata, reserved: Mutex::new(next.0..next.0) }
+    }
+
+    pub fn next(&self, on: On) -> Result<ProducerId, LogError> {
+        // The lock is held during a write, which a worker must not wait for.
+        let mut reserved = match on {
+            On::Worker => self.reserved.try_lock().filter(|reserved| !reserved.is_empty()).ok_or(LogError::Deferred)?,
+            On::Lane => self.reserved.lock(),
+        };
+        if reserved.is_empty() {
+            self.metadata.commit([Change::ProducerIdsBelow(ProducerId(reserved.end + BLOCK))])?;
+            reserved.end += BLOCK;
+        }
+        reserved.start += 1;
+        Ok(ProducerId(reserved.start - 1))
+    }
+}

@@ -1,0 +1,67 @@
+//! The records of the metadata log. A key begins with its type, a value with its version; no value removes the key.
+
+use crate::protocol::schema::*;
+
+messages! {
+    pub message TopicKey [0..=0] key[0] {
+        id: Uuid [0..];
+    }
+    pub message TopicValue [0..=0] flexible[0..] {
+        name: Str [0..];
+        partitions: i32 [0..];
+        leader_epoch: LeaderEpoch [0..];
+        overrides: Vec<TopicOverride> [0..];
+        /// The topic is deleted, and its directories may still be there. Only this allows their removal.
+        deleted: bool [0..];
+    }
+    pub struct TopicOverride {
+        name: Str [0..];
+        value: Str [0..];
+    }
+    pub message LogStartKey [0..=0] key[1] {
+        topic_id: Uuid [0..];
+        partition: i32 [0..];
+    }
+    pub message LogStartValue [0..=0] flexible[0..] {
+        offset: Offset [0..];
+    }
+    pub message ProducerIdsKey [0..=0] key[2] {}
+    pub message ProducerIdsValue [0..=0] flexible[0..] {
+        next: ProducerId [0..];
+    }
+}
+
+pub enum Change {
+    Topic(Uuid, Option<TopicValue>),
+    /// Records before the offset were deleted on request.
+    LogStart(Uuid, i32, Option<Offset>),
+    /// Ids below this one may have been given out.
+    ProducerIdsBelow(ProducerId),
+}
+
+impl Change {
+    pub(super) fn encode(self) -> (Vec<u8>, Option<Vec<u8>>) {
+        match self {
+            Self::Topic(id, topic) => (TopicKey { id }.to_key(), topic.map(|topic| topic.to_value(0))),
+            Self::LogStart(topic_id, partition, offset) => (
+                LogStartKey { topic_id, partition }.to_key(),
+                offset.map(|offset| LogStartValue { offset }.to_value(0)),
+            ),
+            Self::ProducerIdsBelow(next) => (ProducerIdsKey {}.to_key(), Some(ProducerIdsValue { next }.to_value(0))),
+        }
+    }
+
+    pub(super) fn decode(key: &[u8], value: Option<&[u8]>) -> Option<Self> {
+        fn optional<M: Message>(value: Option<&[u8]>) -> Option<Option<M>> {
+            value.map_or(Some(None), |value| M::from_value(value).map(Some))
+        }
+        if let Some(TopicKey { id }) = Message::from_key(key) {
+            Some(Self::Topic(id, optional(value)?))
+        } else if let Some(LogStartKey { topic_id, partition }) = Message::from_key(key) {
+            Some(Self::LogStart(topic_id, partition, optional(value)?.map(|LogStartValue { offset }| offset)))
+        } else {
+            ProducerIdsKey::from_key(key)?;
+            Some(Self::ProducerIdsBelow(ProducerIdsValue::from_value(value?)?.next))
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Builds the registry at start: from the metadata, and with every log recovered.
+
+use std::sync::Arc;
+
+use super::change::Books;
+use super::name::Lookalikes;
+use super::{Topic, TopicError, Topics, dirs};
+use crate::log::{Checkpoint, Log, LogError, Store};
+use crate::metadata::{Change, Image, MetadataLog};
+use crate::protocol::LeaderEpoch;
+use crate::settings::{Settings, TopicSettings};
+
+impl Topics {
+    pub fn new(
+        store: Arc<Store>,
+        metadata: MetadataLog,
+        settings: Arc<Settings>,
+        defaults: TopicSettings,
+        disk_ignores_case: bool,
+    ) -> Self {
+        Self {
+            store,
+            metadata,
+            settings,
+            defaults: defaults.into(),
+            by_name: Default::default(),
+            by_id: Default::default(),
+            lookalikes: Lookalikes::new(disk_ignores_case),
+            changing: Books::default().into(),
+        }
+    }
+
+    /// After an unclean stop, a log may have lost records that a consumer saw, so every leader epoch rises.
+    pub fn load(&self, image: Image, checkpoint: &Checkpoint, unclean: bool) -> Result<(), TopicError> {
+        let mut books = self.changing.lock();
+        let (deleted, mut live): (Vec<_>, Vec<_>) = image.topics.into_iter().partition(|(_, topic)| topic.deleted);
+        books.deleted = deleted;
+        self.finish_deletions(&mut books)?;
+        if unclean {
+            live.iter_mut().for_each(|(_, topic)| topic.leader_epoch = LeaderEpoch(topic.leader_epoch.0 + 1));
+            self.metadata.commit(live.iter().map(|(id, topic)| Change::Topic(*id, Some(topic.clone()))))?;
+        }
+        let mut logs = Vec::new();
+        for (id, record) in live {
+            let overrides =
+                record.overrides.iter().map(|item| (item.name.to_string(), item.value.to_string())).collect();
+            let (name, settings, leader_epoch) = (record.name, self.resolve(&overrides)?, record.leader_epoch);
+            let mut topic = Topic { name, id, partitions: Vec::new(), overrides, settings, leader_epoch };
+            let start = |index| image.log_starts.get(&(id, index)).copied().unwrap_or_default();
+            topic.partitions =
+                (0..record.partitions).map(|index| self.new_log(&topic, index as usize, start(index))).collect();
+            logs.extend_from_slice(&topic.partitions);
+            self.lookalikes.insert(&topic.name);
+            self.publish(topic);
+        }
+        books.partitions = logs.len();
+        Log::recover_all(&logs, checkpoint)?;
+
+        for name in self.store.disk().list(self.store.root()).map_err(LogError::Io)? {
+            let unclaimed = |(topic, index)| !self.named(topic).is_ok_and(|topic| topic.partition(index).is_ok());
+            if dirs::parse(&name).is_some_and(unclaimed) {
+                tracing::warn!("{:?} belongs to no topic, and is left as it is", self.store.root().join(name));
+            }
+        }
+        Ok(())
+    }
+}
