@@ -1,0 +1,110 @@
+//! The record batches that the workloads send. Their values come from a fixed seed, so both brokers get the same.
+
+use std::io::Write;
+use std::iter::repeat_with;
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Context, Result, ensure};
+use bytes::{BufMut, Bytes, BytesMut};
+use fastrand::Rng;
+use kafka_protocol::records::{
+    Compression, NO_PARTITION_LEADER_EPOCH, NO_PRODUCER_EPOCH, NO_PRODUCER_ID, NO_SEQUENCE, Record, RecordBatchEncoder,
+    RecordEncodeOptions, TimestampType,
+};
+use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
+
+const SEED: u64 = 1;
+
+/// A broker may rewrite a batch's base offset and leader epoch, which come before this byte, and nothing after.
+const MAGIC_POSITION: usize = 16;
+
+#[derive(Clone)]
+pub struct Batch {
+    pub bytes: Bytes,
+    records: usize,
+}
+
+impl Batch {
+    /// Uncompressed records without keys.
+    pub fn plain(records: usize, value_bytes: usize) -> Result<Self> {
+        let mut rng = Rng::with_seed(SEED);
+        let value = || repeat_with(|| rng.alphanumeric()).take(value_bytes).collect();
+        Self::encode(repeat_with(value).take(records), Compression::None)
+    }
+
+    /// JSON events of about 100 bytes, compressed with lz4.
+    pub fn json_lz4(records: usize) -> Result<Self> {
+        let mut rng = Rng::with_seed(SEED);
+        Self::encode((0..records).map(|sequence| json_event(sequence, &mut rng)), Compression::Lz4)
+    }
+
+    /// The offset that follows `copies` of this batch at the start of a partition.
+    pub fn offset_after(&self, copies: usize) -> i64 {
+        (copies * self.records) as i64
+    }
+
+    /// Checks that `fetched` holds copies of this batch from `offset` on, and returns how many are whole.
+    ///
+    /// Every copy's offset is checked but only the last one's content, to keep the load cheap.
+    pub fn count_copies(&self, fetched: &[u8], offset: i64) -> Result<usize> {
+        let mut copies = fetched.chunks_exact(self.bytes.len());
+        for (index, copy) in copies.clone().enumerate() {
+            let expected = offset + self.offset_after(index);
+            ensure!(copy.starts_with(&expected.to_be_bytes()), "a fetch lacks the batch at offset {expected}");
+        }
+        let count = copies.len();
+        let last = copies.next_back().with_context(|| format!("a fetch at offset {offset} holds no whole batch"))?;
+        ensure!(last[MAGIC_POSITION..] == self.bytes[MAGIC_POSITION..], "a fetched batch is not what was produced");
+        Ok(count)
+    }
+
+    fn encode(values: impl Iterator<Item = String>, compression: Compression) -> Result<Self> {
+        let now_ms = i64::try_from(UNIX_EPOCH.elapsed()?.as_millis())?;
+        let records: Vec<_> = (0..).zip(values).map(|(index, value)| record(index, now_ms, value)).collect();
+        let mut bytes = BytesMut::new();
+        let options = RecordEncodeOptions { version: 2, compression };
+        let compressor = (compression == Compression::Lz4).then_some(compress_lz4);
+        RecordBatchEncoder::encode_with_custom_compression(&mut bytes, &records, &options, compressor)?;
+        Ok(Self { bytes: bytes.freeze(), records: records.len() })
+    }
+}
+
+fn record(index: i32, timestamp: i64, value: String) -> Record {
+    Record {
+        transactional: false,
+        control: false,
+        delete_horizon: false,
+        partition_leader_epoch: NO_PARTITION_LEADER_EPOCH,
+        producer_id: NO_PRODUCER_ID,
+        producer_epoch: NO_PRODUCER_EPOCH,
+        timestamp_type: TimestampType::Creation,
+        offset: index.into(),
+        // The encoder keeps records in one batch only while their sequences rise with their offsets.
+        sequence: NO_SEQUENCE + index,
+        timestamp,
+        key: None,
+        value: Some(value.into()),
+        headers: Default::default(),
+    }
+}
+
+fn json_event(sequence: usize, rng: &mut Rng) -> String {
+    const ACTIONS: [&str; 4] = ["play", "pause", "skip", "like"];
+    const COUNTRIES: [&str; 6] = ["BR", "DE", "IN", "JP", "NG", "US"];
+    format!(
+        r#"{{"sequence":{sequence},"user":"user-{}","action":"{}","song":{},"position_ms":{},"country":"{}"}}"#,
+        rng.u32(..100_000),
+        ACTIONS[rng.usize(..ACTIONS.len())],
+        rng.u32(..10_000),
+        rng.u32(..300_000),
+        COUNTRIES[rng.usize(..COUNTRIES.len())],
+    )
+}
+
+/// Framed as the Java producer does: independent blocks of 64 KiB, without checksums of the content.
+fn compress_lz4(records: &mut BytesMut, output: &mut BytesMut, _: Compression) -> Result<()> {
+    let mut encoder = FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max64KB), output.writer());
+    encoder.write_all(records)?;
+    encoder.finish()?;
+    Ok(())
+}

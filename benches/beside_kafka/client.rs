@@ -1,0 +1,106 @@
+//! Kafka's framing, and a blocking connection that waits for each reply.
+//!
+//! The codecs are those of the kafka-protocol crate, so the load shares no code with the broker it measures.
+
+use std::io::{BufReader, Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{
+    CreateTopicsRequest, DeleteTopicsRequest, FetchRequest, ListOffsetsRequest, MetadataRequest, ProduceRequest,
+    RequestHeader, ResponseHeader,
+};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+
+use crate::broker::ADDRESS;
+
+/// How long a broker may keep the benchmark waiting before it counts as stuck.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE_MS: i32 = PATIENCE.as_millis() as i32;
+
+/// Every frame opens with its length.
+pub const LENGTH_BYTES: usize = 4;
+
+/// A request, and the version at which both brokers receive it.
+pub trait Api: Request {
+    const VERSION: i16;
+}
+
+macro_rules! versions {
+    ($($request:ty => $version:literal,)*) => {
+        $(impl Api for $request { const VERSION: i16 = $version; })*
+    };
+}
+
+versions! {
+    CreateTopicsRequest => 7,
+    DeleteTopicsRequest => 6,
+    FetchRequest => 17,
+    ListOffsetsRequest => 9,
+    MetadataRequest => 12,
+    ProduceRequest => 13,
+}
+
+/// A whole frame, which may be sent any number of times: replies come in order, so the correlation id stays 0.
+pub fn encode<R: Api>(request: &R) -> Result<Vec<u8>> {
+    let mut frame = vec![0; LENGTH_BYTES];
+    RequestHeader::default()
+        .with_request_api_key(R::KEY)
+        .with_request_api_version(R::VERSION)
+        .with_client_id(Some("beside_kafka".into()))
+        .encode(&mut frame, R::header_version(R::VERSION))?;
+    request.encode(&mut frame, R::VERSION)?;
+    let length = u32::try_from(frame.len() - LENGTH_BYTES)?;
+    frame[..LENGTH_BYTES].copy_from_slice(&length.to_be_bytes());
+    Ok(frame)
+}
+
+/// Decodes a reply to `R`, given without its length. Records are not copied.
+pub fn decode<R: Api>(mut reply: Bytes) -> Result<R::Response> {
+    ResponseHeader::decode(&mut reply, R::Response::header_version(R::VERSION))?;
+    R::Response::decode(&mut reply, R::VERSION).context("cannot decode the broker's reply")
+}
+
+pub fn check_code(error_code: i16) -> Result<()> {
+    match ResponseError::try_from_code(error_code) {
+        None => Ok(()),
+        Some(error) => bail!("the broker answered with error {error_code} ({error})"),
+    }
+}
+
+pub fn connect() -> Result<TcpStream> {
+    let stream = TcpStream::connect(ADDRESS).context("cannot connect to the broker")?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+pub struct Client(BufReader<TcpStream>);
+
+impl Client {
+    pub fn connect() -> Result<Self> {
+        let stream = connect()?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
+        Ok(Self(BufReader::new(stream)))
+    }
+
+    pub fn call<R: Api>(&mut self, request: &R) -> Result<R::Response> {
+        self.send(&encode(request)?)?;
+        decode::<R>(self.receive()?)
+    }
+
+    pub fn send(&mut self, frame: &[u8]) -> Result<()> {
+        self.0.get_mut().write_all(frame).context("cannot send to the broker")
+    }
+
+    pub fn receive(&mut self) -> Result<Bytes> {
+        let mut length = [0; LENGTH_BYTES];
+        self.0.read_exact(&mut length).context("no reply from the broker")?;
+        let mut reply = vec![0; u32::from_be_bytes(length) as usize];
+        self.0.read_exact(&mut reply).context("the broker's reply is cut short")?;
+        Ok(reply.into())
+    }
+}

@@ -1,0 +1,85 @@
+//! A topic that lives for one run: creating it, reading its end offsets and deleting it.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest, TopicName};
+use uuid::Uuid;
+
+use crate::client::{Client, PATIENCE, PATIENCE_MS, check_code};
+
+/// Every topic's name starts with this.
+pub const NAME_PREFIX: &str = "bench-";
+
+const LATEST_TIMESTAMP: i64 = -1;
+const CONSUMER: BrokerId = BrokerId(-1);
+
+#[derive(Clone)]
+pub struct Topic {
+    pub id: Uuid,
+    name: TopicName,
+    partitions: i32,
+}
+
+impl Topic {
+    /// Creates a topic under a name not used before, and waits until all its partitions serve.
+    pub fn create(partitions: i32, settings: &[(&'static str, &'static str)]) -> Result<Self> {
+        static CREATED: AtomicU32 = AtomicU32::new(0);
+        let name = TopicName(format!("{NAME_PREFIX}{}", CREATED.fetch_add(1, Ordering::Relaxed)).into());
+        let configs = settings.iter().map(|&(name, value)| {
+            CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
+        });
+        let wanted = CreatableTopic::default()
+            .with_name(name.clone())
+            .with_num_partitions(partitions)
+            .with_replication_factor(1)
+            .with_configs(configs.collect());
+        let request = CreateTopicsRequest::default().with_topics(vec![wanted]).with_timeout_ms(PATIENCE_MS);
+        let created = Client::connect()?.call(&request)?.topics.pop().context("CreateTopics answered for no topic")?;
+        check_code(created.error_code).context("cannot create a topic")?;
+
+        // Kafka answers before it has opened the partitions.
+        let topic = Self { id: created.topic_id, name, partitions };
+        let started = Instant::now();
+        while let Err(error) = topic.end_offsets() {
+            ensure!(started.elapsed() < PATIENCE, error.context("a new topic does not serve"));
+            sleep(Duration::from_millis(50));
+        }
+        Ok(topic)
+    }
+
+    /// Fails unless the partitions, in order, end at these offsets.
+    pub fn verify_end_offsets(&self, expected: impl IntoIterator<Item = i64>) -> Result<()> {
+        for (partition, (actual, expected)) in self.end_offsets()?.into_iter().zip(expected).enumerate() {
+            ensure!(actual == expected, "partition {partition} ends at {actual}, but {expected} were acknowledged");
+        }
+        Ok(())
+    }
+
+    pub fn delete(self) -> Result<()> {
+        let topic = DeleteTopicState::default().with_name(Some(self.name));
+        let request = DeleteTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(PATIENCE_MS);
+        let deleted =
+            Client::connect()?.call(&request)?.responses.pop().context("DeleteTopics answered for no topic")?;
+        check_code(deleted.error_code).context("cannot delete a topic")
+    }
+
+    fn end_offsets(&self) -> Result<Vec<i64>> {
+        let partitions = (0..self.partitions)
+            .map(|index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(LATEST_TIMESTAMP));
+        let topic = ListOffsetsTopic::default().with_name(self.name.clone()).with_partitions(partitions.collect());
+        let request = ListOffsetsRequest::default().with_replica_id(CONSUMER).with_topics(vec![topic]);
+        let reply = Client::connect()?.call(&request)?;
+
+        let mut answers: Vec<_> = reply.topics.into_iter().flat_map(|topic| topic.partitions).collect();
+        answers.sort_by_key(|answer| answer.partition_index);
+        let answered = answers.iter().map(|answer| answer.partition_index);
+        ensure!(answered.eq(0..self.partitions), "ListOffsets did not answer for each partition");
+        answers.iter().map(|answer| check_code(answer.error_code).map(|()| answer.offset)).collect()
+    }
+}

@@ -1,0 +1,45 @@
+//! The list of workloads.
+//!
+//! A workload is a function and a line in [`ALL`]. It takes topics from its [`Trial`], touches every partition, puts
+//! the load inside [`Trial::measure`], verifies what the broker did, and returns figures under names of its choosing.
+//! The options, the warm-up and the report all follow from the list.
+
+mod fetch;
+mod latency;
+mod produce;
+
+use anyhow::Result;
+
+use crate::figure::Figure;
+use crate::pipeline::Totals;
+use crate::trial::{Cost, Trial};
+
+pub struct Workload {
+    pub name: &'static str,
+    pub run: fn(&mut Trial) -> Result<Vec<Figure>>,
+}
+
+pub const ALL: &[Workload] = &[
+    Workload { name: "small", run: produce::small },
+    Workload { name: "bulk", run: produce::bulk },
+    Workload { name: "lz4", run: produce::lz4 },
+    Workload { name: "wide", run: produce::wide },
+    Workload { name: "fetch", run: fetch::run },
+    Workload { name: "latency", run: latency::run },
+];
+
+fn per_request((totals, cost): (Totals, Cost)) -> Vec<Figure> {
+    let requests = totals.requests as f64;
+    vec![
+        Figure::cost("CPU", cost.broker_cpu.as_secs_f64() * 1e6 / requests, "µs/request"),
+        Figure::rate(requests / cost.elapsed.as_secs_f64(), "requests/s"),
+    ]
+}
+
+fn per_byte((totals, cost): (Totals, Cost)) -> Vec<Figure> {
+    let bytes = totals.bytes as f64;
+    vec![
+        Figure::cost("CPU", cost.broker_cpu.as_secs_f64() * 1e9 / bytes, "s/GB"),
+        Figure::rate(bytes / 1e6 / cost.elapsed.as_secs_f64(), "MB/s"),
+    ]
+}
