@@ -1,0 +1,45 @@
+//! ApiVersions. v3 adds the client's software and the features; v5 lets the client say which broker it expects.
+
+use super::table::{APIS, Api};
+use super::{Context, Reply};
+use crate::log::Ticket;
+use crate::protocol::messages::api_versions::*;
+use crate::protocol::messages::produce::ProduceRequest;
+use crate::protocol::{ErrorCode, Message, RequestHeader, response_frame};
+
+pub(super) async fn handle(cx: &Context<'_>, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    let software = [&request.client_software_name, &request.client_software_version];
+    let error_code = match (&request.cluster_id, request.node_id) {
+        _ if cx.version() >= 3 && !software.iter().all(|word| is_software_word(word)) => ErrorCode::INVALID_REQUEST,
+        (None, -1) => ErrorCode::NONE,
+        (None, _) | (_, -1) => ErrorCode::INVALID_REQUEST,
+        (Some(cluster), node) if *cluster == cx.broker.cluster_id && node == cx.node_id() => ErrorCode::NONE,
+        _ => ErrorCode::REBOOTSTRAP_REQUIRED,
+    };
+    if error_code != ErrorCode::NONE {
+        return ApiVersionsResponse { error_code, ..Default::default() };
+    }
+    ApiVersionsResponse { api_keys: APIS.iter().map(advertised).collect(), ..Default::default() }
+}
+
+/// A client that is newer than the broker is told, in the format of v0, which versions to try again with.
+pub(super) fn renegotiate(header: &RequestHeader, api: &Api) -> Option<Reply> {
+    (api.key == ApiVersionsRequest::KEY).then(|| {
+        let (error_code, api_keys) = (ErrorCode::UNSUPPORTED_VERSION, vec![advertised(api)]);
+        let response = ApiVersionsResponse { error_code, api_keys, ..Default::default() };
+        Reply { frame: Some(response_frame(header.correlation_id, &response, 0)), ticket: Ticket::DONE }
+    })
+}
+
+fn advertised(api: &Api) -> ApiVersion {
+    // As Kafka does: librdkafka silently stops compressing unless it sees Produce v0.
+    let min_version = if api.key == ProduceRequest::KEY { 0 } else { *api.versions.start() };
+    ApiVersion { api_key: api.key, min_version, max_version: *api.versions.end() }
+}
+
+fn is_software_word(word: &str) -> bool {
+    let alphanumeric = |letter: char| letter.is_ascii_alphanumeric();
+    word.starts_with(alphanumeric)
+        && word.ends_with(alphanumeric)
+        && word.chars().all(|letter| alphanumeric(letter) || ".-".contains(letter))
+}

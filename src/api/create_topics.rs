@@ -1,0 +1,135 @@
+//! CreateTopics. v4 takes -1 for the broker's defaults, v5 returns the topic's settings, and v7 its id.
+
+use super::{Context, Refusal, dedup_by, on_accepted, repeated};
+use crate::protocol::messages::create_topics::*;
+use crate::protocol::{ErrorCode, Str};
+use crate::settings::TopicOverrides;
+use crate::topics::{NewTopic, Topic};
+
+/// Kafka's limit.
+pub(super) const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
+
+pub(super) async fn handle(cx: &Context<'_>, request: CreateTopicsRequest) -> CreateTopicsResponse {
+    let mut wanted = request.topics;
+    let twice = repeated(wanted.iter().map(|topic| topic.name.clone()));
+    dedup_by(&mut wanted, |topic| topic.name.clone());
+    let in_all = check_request_size(wanted.iter().map(|topic| partition_count(cx, topic).max(1) as usize).sum());
+    let plan = |topic: &CreatableTopic| match twice.contains(&topic.name) {
+        true => Err(Refusal::invalid_request("Duplicate topic name.")),
+        false => in_all.clone().and_then(|()| check(cx, topic)),
+    };
+    let create =
+        async |topics| cx.broker.lanes.metadata.run(|| cx.broker.topics.create(topics, request.validate_only)).await;
+    let outcomes = on_accepted(wanted.iter().map(plan).collect(), create).await;
+    let result = |(asked, outcome): (CreatableTopic, Result<std::sync::Arc<Topic>, _>)| {
+        let (error_code, error_message) = Refusal::fields(&outcome);
+        let rest = outcome.map(|topic| created(cx, &topic)).unwrap_or_default();
+        CreatableTopicResult { name: asked.name, error_code, error_message, ..rest }
+    };
+    CreateTopicsResponse { topics: wanted.into_iter().zip(outcomes).map(result).collect(), ..Default::default() }
+}
+
+fn partition_count(cx: &Context<'_>, topic: &CreatableTopic) -> i32 {
+    match topic.num_partitions {
+        _ if !topic.assignments.is_empty() => topic.assignments.len() as i32,
+        -1 => cx.broker.settings.num_partitions,
+        count => count,
+    }
+}
+
+/// In Kafka's order, which decides the error of a topic with several faults.
+fn check(cx: &Context<'_>, topic: &CreatableTopic) -> Result<NewTopic, Refusal> {
+    cx.broker.topics.check_new_name(&topic.name)?;
+    let mut overrides = TopicOverrides::new();
+    for CreatableTopicConfig { name, value } in &topic.configs {
+        let null =
+            || Refusal::new(ErrorCode::INVALID_CONFIG, format!("Null value not supported for topic configs: {name}"));
+        overrides.insert(name.to_string(), value.as_ref().ok_or_else(null)?.to_string());
+    }
+    cx.broker.topics.resolve(&overrides)?;
+    let count = partition_count(cx, topic);
+    let factor = match topic.replication_factor {
+        -1 => cx.broker.settings.default_replication_factor,
+        factor => factor,
+    };
+    if !topic.assignments.is_empty() {
+        check_assignments(cx, topic)?;
+    } else if count <= 0 && factor > 0 {
+        let message = "Number of partitions was set to an invalid non-positive value.";
+        return Err(Refusal::new(ErrorCode::INVALID_PARTITIONS, message));
+    } else {
+        check_replication_factor(factor)?;
+    }
+    Ok(NewTopic { name: topic.name.to_string(), partitions: count as usize, overrides })
+}
+
+fn check_assignments(cx: &Context<'_>, topic: &CreatableTopic) -> Result<(), Refusal> {
+    for (field, given) in
+        [("replication factor", topic.replication_factor.into()), ("numPartitions", topic.num_partitions)]
+    {
+        if given != -1 {
+            let message = format!("A manual partition assignment was specified, but {field} was not set to -1.");
+            return Err(Refusal::invalid_request(message));
+        }
+    }
+    topic.assignments.iter().try_for_each(|assignment| check_replicas(cx, &assignment.broker_ids))?;
+    let mut indexes: Vec<_> = topic.assignments.iter().map(|assignment| assignment.partition_index).collect();
+    indexes.sort_unstable();
+    if !indexes.iter().copied().eq(0..indexes.len() as i32) {
+        let message = "partitions should be a consecutive 0-based integer sequence";
+        return Err(Refusal::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+    }
+    Ok(())
+}
+
+pub(super) fn check_request_size(partitions: usize) -> Result<(), Refusal> {
+    if partitions > MAX_PARTITIONS_PER_REQUEST {
+        return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, "Excessively large number of partitions per request."));
+    }
+    Ok(())
+}
+
+pub(super) fn check_replication_factor(factor: i16) -> Result<(), Refusal> {
+    let message = match factor {
+        1 => return Ok(()),
+        ..=0 => "Replication factor must be larger than 0, or -1 to use the default value.".to_owned(),
+        2.. => format!(
+            "Unable to replicate the partition {factor} time(s): The target replication factor of {factor} cannot be \
+             reached because only 1 broker(s) are registered or some brokers have all their log directories cordoned."
+        ),
+    };
+    Err(Refusal::new(ErrorCode::INVALID_REPLICATION_FACTOR, message))
+}
+
+/// The only list that can be met is this node alone.
+pub(super) fn check_replicas(cx: &Context<'_>, replicas: &[i32]) -> Result<(), Refusal> {
+    let node = cx.node_id();
+    let fault = match (replicas.len(), replicas.iter().find(|replica| **replica != node)) {
+        (_, Some(other)) => format!("broker {other}, but no such broker is registered"),
+        (0, _) => "an empty replica list".to_owned(),
+        (1, _) => return Ok(()),
+        _ => format!("the broker {node} more than once"),
+    };
+    Err(Refusal::new(
+        ErrorCode::INVALID_REPLICA_ASSIGNMENT,
+        format!("The manual partition assignment includes {fault}."),
+    ))
+}
+
+fn created(cx: &Context<'_>, topic: &Topic) -> CreatableTopicResult {
+    let described = if cx.version() >= 5 { cx.broker.settings.describe_topic(&topic.overrides) } else { Vec::new() };
+    let configs = described.into_iter().map(|setting| CreatableTopicConfigs {
+        name: super::describe_configs::text(setting.name),
+        value: setting.value.map(Str::from),
+        read_only: setting.read_only,
+        config_source: setting.source as i8,
+        is_sensitive: setting.sensitive,
+    });
+    CreatableTopicResult {
+        topic_id: topic.id,
+        num_partitions: topic.partitions.len() as i32,
+        replication_factor: 1,
+        configs: Some(configs.collect()),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,50 @@
+//! DeleteRecords. All versions mean the same. The records are hidden at once; their segments go with retention.
+
+use std::sync::Arc;
+
+use super::{Context, Refusal, on_accepted};
+use crate::log::LogError;
+use crate::protocol::messages::delete_records::*;
+use crate::protocol::{ErrorCode, Offset};
+use crate::topics::Topic;
+
+const HIGH_WATERMARK: Offset = Offset(-1);
+
+pub(super) async fn handle(cx: &Context<'_>, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+    let checked =
+        request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|asked| check(cx, &topic.name, asked)));
+    let delete = async |wanted: Vec<(Arc<Topic>, i32, Offset)>| {
+        let done = cx.broker.lanes.metadata.run(|| cx.broker.topics.delete_records(&wanted)).await;
+        let start = |(topic, index, _): &(Arc<Topic>, _, _)| {
+            done.clone().and(topic.partition(*index)).map(|log| log.bounds().start)
+        };
+        wanted.iter().map(start).collect()
+    };
+    let mut outcomes = on_accepted(checked.collect(), delete).await.into_iter();
+    let result = |(asked, outcome): (&DeleteRecordsPartition, Result<Offset, Refusal>)| DeleteRecordsPartitionResult {
+        partition_index: asked.partition_index,
+        error_code: Refusal::fields(&outcome).0,
+        low_watermark: outcome.unwrap_or(Offset::NONE),
+    };
+    let topics = request.topics.iter().map(|topic| DeleteRecordsTopicResult {
+        name: topic.name.clone(),
+        partitions: topic.partitions.iter().zip(&mut outcomes).map(result).collect(),
+    });
+    DeleteRecordsResponse { topics: topics.collect(), ..Default::default() }
+}
+
+fn check(cx: &Context<'_>, topic: &str, asked: &DeleteRecordsPartition) -> Result<(Arc<Topic>, i32, Offset), Refusal> {
+    let topic = cx.broker.topics.named(topic)?;
+    let bounds = topic.partition(asked.partition_index)?.bounds();
+    if topic.is_internal() {
+        return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, "the topic is internal"));
+    }
+    if topic.settings.compact && !topic.settings.delete {
+        return Err(Refusal::new(ErrorCode::POLICY_VIOLATION, "the topic's cleanup.policy does not allow deletion"));
+    }
+    let offset = if asked.offset == HIGH_WATERMARK { bounds.high_watermark } else { asked.offset };
+    if !(Offset(0)..=bounds.high_watermark).contains(&offset) {
+        return Err(LogError::OutOfRange { offset, start: bounds.start, end: bounds.high_watermark }.into());
+    }
+    Ok((topic, asked.partition_index, offset))
+}

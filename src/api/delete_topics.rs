@@ -1,0 +1,54 @@
+//! DeleteTopics. v3 has an error of its own for deletion being off, and v6 takes a name or an id for each topic.
+
+use super::{Context, Refusal, dedup_by, on_accepted, repeated};
+use crate::protocol::messages::delete_topics::*;
+use crate::protocol::{ErrorCode, Uuid};
+
+pub(super) async fn handle(cx: &Context<'_>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
+    let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
+    let mut asked: Vec<_> =
+        by_name.chain(request.topics.into_iter().map(|topic| (topic.name, topic.topic_id))).collect();
+    let twice = repeated(asked.iter().cloned());
+    dedup_by(&mut asked, Clone::clone);
+
+    let mut found: Vec<_> = Vec::new();
+    for entry in &asked {
+        found.push(match entry {
+            _ if !cx.broker.settings.delete_topics => Err(disabled(cx)),
+            (None, id) if id.is_nil() => Err(Refusal::invalid_request("Neither topic name nor id were specified.")),
+            (Some(_), id) if !id.is_nil() => {
+                Err(Refusal::invalid_request("You may not specify both topic name and topic id."))
+            }
+            (Some(_), _) if twice.contains(entry) => Err(Refusal::invalid_request("Duplicate topic name.")),
+            (None, _) if twice.contains(entry) => Err(Refusal::invalid_request("Duplicate topic id.")),
+            (Some(name), _) => cx.broker.topics.named(name).map_err(Refusal::from),
+            (None, id) => cx.broker.topics.with_id(*id).map_err(Refusal::from),
+        });
+    }
+    // From here on a topic that exists is known by both, and one that was named both ways is refused, once.
+    for (entry, topic) in asked.iter_mut().zip(&found) {
+        if let Ok(topic) = topic {
+            *entry = (Some(topic.name.clone()), topic.id);
+        }
+    }
+    let both_ways = repeated(found.iter().flatten().map(|topic| topic.id));
+    let plan = found.into_iter().map(|topic| match topic?.id {
+        id if both_ways.contains(&id) => {
+            Err(Refusal::invalid_request("The provided topic name maps to an ID that was already supplied."))
+        }
+        id => Ok(id),
+    });
+    let outcomes = on_accepted(plan.collect(), async |ids: Vec<_>| cx.broker.delete_topics(&ids).await).await;
+    let result = |((name, topic_id), outcome)| {
+        let (error_code, error_message) = Refusal::fields(&outcome);
+        DeletableTopicResult { name, topic_id, error_code, error_message }
+    };
+    let mut responses = asked.into_iter().zip(outcomes).map(result).collect();
+    dedup_by(&mut responses, |result| (result.name.clone(), result.topic_id));
+    DeleteTopicsResponse { responses, ..Default::default() }
+}
+
+fn disabled(cx: &Context<'_>) -> Refusal {
+    let code = if cx.version() < 3 { ErrorCode::INVALID_REQUEST } else { ErrorCode::TOPIC_DELETION_DISABLED };
+    Refusal::new(code, "Topic deletion is disabled.")
+}

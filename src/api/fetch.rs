@@ -1,0 +1,127 @@
+//! Fetch. v7 adds sessions, v9 the leader epoch, v12 the check for lost records, and v13 names topics by id.
+
+use std::time::Duration;
+
+use super::{Context, Refusal, owned};
+use crate::fetch::{Answer, Fetched, Limits, Poll, Session, Wanted};
+use crate::protocol::messages::fetch::*;
+use crate::protocol::{ErrorCode, Offset, Records, Str, Uuid};
+use crate::topics::TopicRef;
+
+const IDS_FROM: i16 = 13;
+const READ_COMMITTED: i8 = 1;
+/// The epochs of a request that names all its partitions: one that wants a session, and one that wants none.
+const OPENING: i32 = 0;
+const SESSIONLESS: i32 = -1;
+
+pub(super) async fn handle(cx: &Context<'_>, request: FetchRequest) -> FetchResponse {
+    if request.replica_id >= 0 || request.replica_state.replica_id >= 0 {
+        return refuse_replica(request);
+    }
+    let (sessions, by_id) = (&cx.broker.fetch_sessions, cx.version() >= IDS_FROM);
+    let FetchRequest { session_id, session_epoch, isolation_level, min_bytes, max_bytes, max_wait_ms, .. } = request;
+    let mut session = match session_epoch {
+        OPENING | SESSIONLESS => {
+            sessions.close(session_id);
+            Session::default()
+        }
+        epoch => match sessions.take(session_id, epoch, by_id) {
+            Ok(session) => session,
+            Err(error) => return FetchResponse { error_code: error.into(), ..Default::default() },
+        },
+    };
+    update(cx, &mut session, request);
+    let session_id = match session_epoch {
+        OPENING => sessions.open(&session, by_id),
+        SESSIONLESS => None,
+        _ => Some(session_id),
+    };
+
+    let max_bytes = (max_bytes.max(0) as usize).min(cx.broker.settings.fetch_max_bytes);
+    let limits = Limits { min_bytes: (min_bytes.max(0) as usize).min(max_bytes.max(1)), max_bytes };
+    let poll = Poll { topics: &cx.broker.topics, lane: &cx.broker.lanes.read, limits, lasting: session_id.is_some() };
+    let give_up = (max_wait_ms > 0).then_some(async move {
+        let _ = tokio::time::timeout(Duration::from_millis(max_wait_ms as u64), cx.peer.closing.cancelled()).await;
+    });
+    let answers = poll.run(&mut session, give_up).await;
+    if let Some(id) = session_id {
+        sessions.put_back(id, session);
+    }
+    let responses = by_topic(answers, |answer| partition_data(cx, answer, isolation_level == READ_COMMITTED));
+    FetchResponse { session_id: session_id.unwrap_or(0), responses, ..Default::default() }
+}
+
+/// Uses the request up, so that its frame is free during the wait.
+fn update(cx: &Context<'_>, session: &mut Session, request: FetchRequest) {
+    for topic in &request.topics {
+        let named = cx.topic_ref(IDS_FROM, &owned(&topic.topic), topic.topic_id);
+        for partition in &topic.partitions {
+            let wanted = Wanted {
+                offset: partition.fetch_offset,
+                max_bytes: partition.partition_max_bytes.max(0) as usize,
+                current_leader_epoch: partition.current_leader_epoch,
+                last_fetched_epoch: partition.last_fetched_epoch,
+            };
+            session.want(&named, partition.partition, wanted);
+        }
+    }
+    for topic in &request.forgotten_topics_data {
+        let named = cx.topic_ref(IDS_FROM, &topic.topic, topic.topic_id);
+        topic.partitions.iter().for_each(|partition| session.forget(&named, *partition));
+    }
+}
+
+/// Keeps the order, so a topic can appear more than once.
+fn by_topic(answers: Vec<Answer>, shape: impl Fn(Answer) -> PartitionData) -> Vec<FetchableTopicResponse> {
+    let mut topics: Vec<FetchableTopicResponse> = Vec::new();
+    for answer in answers {
+        let (topic, topic_id) = match &answer.topic {
+            TopicRef::Name(name) => (name.clone(), Uuid::nil()),
+            TopicRef::Id(id) => (Str::new(), *id),
+        };
+        match topics.last_mut().filter(|last| last.topic == topic && last.topic_id == topic_id) {
+            Some(last) => last.partitions.push(shape(answer)),
+            None => topics.push(FetchableTopicResponse { topic, topic_id, partitions: vec![shape(answer)] }),
+        }
+    }
+    topics
+}
+
+fn partition_data(cx: &Context<'_>, answer: Answer, read_committed: bool) -> PartitionData {
+    let (bounds, records, diverging_epoch) = match answer.result.map_err(|error| Refusal::from(error).code) {
+        Ok(Fetched::Records(found)) => (found.bounds, found.records, EpochEndOffset::default()),
+        Ok(Fetched::Diverged { bounds, epoch, end }) => {
+            (bounds, Records::default(), EpochEndOffset { epoch, end_offset: end })
+        }
+        // Older clients do not know the code, and retry on this one.
+        Err(ErrorCode::KAFKA_STORAGE_ERROR) if cx.version() < 6 => {
+            return failed(answer.partition, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        }
+        Err(code) => return failed(answer.partition, code),
+    };
+    PartitionData {
+        partition_index: answer.partition,
+        high_watermark: bounds.high_watermark,
+        last_stable_offset: bounds.high_watermark,
+        log_start_offset: bounds.start,
+        diverging_epoch,
+        aborted_transactions: read_committed.then(Vec::new),
+        records: Some(records),
+        ..Default::default()
+    }
+}
+
+/// Records are empty and never null, on which some clients fail.
+fn failed(partition_index: i32, error_code: ErrorCode) -> PartitionData {
+    let records = Some(Records::default());
+    PartitionData { partition_index, error_code, high_watermark: Offset::NONE, records, ..Default::default() }
+}
+
+/// No partition has a follower.
+fn refuse_replica(request: FetchRequest) -> FetchResponse {
+    let refuse = |FetchTopic { topic, topic_id, partitions }| {
+        let partitions = partitions.iter().map(|asked| failed(asked.partition, ErrorCode::NOT_LEADER_OR_FOLLOWER));
+        FetchableTopicResponse { topic, topic_id, partitions: partitions.collect() }
+    };
+    FetchResponse { responses: request.topics.into_iter().map(refuse).collect(), ..Default::default() }
+}

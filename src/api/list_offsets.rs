@@ -1,0 +1,64 @@
+//! ListOffsets. Negative timestamps stand for special offsets, each known from some version on.
+
+use super::{Context, Refusal, repeated};
+use crate::log::{Log, Stamp};
+use crate::protocol::messages::list_offsets::*;
+use crate::protocol::{ErrorCode, Offset};
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+/// These three are about tiered storage. Here everything is local.
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
+
+pub(super) async fn handle(cx: &Context<'_>, request: ListOffsetsRequest) -> ListOffsetsResponse {
+    let asked =
+        request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|one| (&topic.name, one.partition_index)));
+    let twice = repeated(asked);
+    let mut topics = Vec::new();
+    for topic in &request.topics {
+        let mut partitions = Vec::new();
+        for asked in &topic.partitions {
+            let answer = ListOffsetsPartitionResponse { partition_index: asked.partition_index, ..Default::default() };
+            let result = match twice.contains(&(&topic.name, asked.partition_index)) {
+                true => Err(Refusal::invalid_request("the partition is named twice")),
+                false => look_up(cx, &topic.name, asked).await,
+            };
+            partitions.push(match result {
+                Ok(Some(Stamp { offset, timestamp, leader_epoch })) => {
+                    ListOffsetsPartitionResponse { offset, timestamp, leader_epoch, ..answer }
+                }
+                Ok(None) => answer,
+                Err(refusal) => ListOffsetsPartitionResponse { error_code: refusal.code, ..answer },
+            });
+        }
+        topics.push(ListOffsetsTopicResponse { name: topic.name.clone(), partitions });
+    }
+    ListOffsetsResponse { topics, ..Default::default() }
+}
+
+async fn look_up(cx: &Context<'_>, topic: &str, asked: &ListOffsetsPartition) -> Result<Option<Stamp>, Refusal> {
+    let topic = cx.broker.topics.named(topic)?;
+    let log = topic.partition(asked.partition_index)?;
+    topic.check_epoch(asked.current_leader_epoch)?;
+    let untimed = |offset: Offset| Some(Stamp { offset, timestamp: -1, leader_epoch: log.epoch_at(offset) });
+    match (asked.timestamp, cx.version()) {
+        (0.., _) => by_time(cx, log, asked.timestamp).await,
+        (LATEST, _) => Ok(untimed(log.bounds().high_watermark)),
+        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(untimed(log.bounds().start)),
+        (MAX_TIMESTAMP, 7..) => {
+            let Some(timestamp) = log.max_timestamp() else { return Ok(None) };
+            // The record that has it may still be waiting for its sync.
+            cx.broker.store.durable(log.last_ticket()).await;
+            by_time(cx, log, timestamp).await
+        }
+        (LATEST_TIERED, 9..) | (EARLIEST_PENDING_UPLOAD, 11..) => Ok(None),
+        _ => Err(Refusal::new(ErrorCode::UNSUPPORTED_VERSION, "this version has no such special timestamp")),
+    }
+}
+
+async fn by_time(cx: &Context<'_>, log: &Log, timestamp: i64) -> Result<Option<Stamp>, Refusal> {
+    Ok(cx.broker.lanes.read.run(|| log.find_by_time(timestamp)).await?)
+}

@@ -1,0 +1,96 @@
+//! Metadata. In v0 an empty list means all topics; before v4 unknown topics are always created; v12 takes ids.
+
+use std::collections::HashMap;
+
+use super::create_topics::{MAX_PARTITIONS_PER_REQUEST, check_replication_factor};
+use super::{Context, Refusal, dedup_by};
+use crate::protocol::messages::metadata::*;
+use crate::protocol::{ErrorCode, Str, Uuid};
+use crate::security::Resource;
+use crate::topics::{Topic, TopicError, name};
+
+pub(super) async fn handle(cx: &Context<'_>, request: MetadataRequest) -> MetadataResponse {
+    let mut topics = match request.topics.filter(|asked| cx.version() > 0 || !asked.is_empty()) {
+        None => cx.broker.topics.all().iter().map(|topic| described(cx, topic)).collect(),
+        Some(asked) if asked.iter().any(|topic| !topic.topic_id.is_nil() || topic.name.is_none()) => by_id(cx, asked),
+        Some(asked) => {
+            let names = asked.into_iter().filter_map(|topic| topic.name).collect();
+            by_name(cx, names, request.allow_auto_topic_creation && cx.broker.settings.auto_create_topics).await
+        }
+    };
+    let operations = cx.authorized_operations(request.include_topic_authorized_operations, Resource::Topic);
+    topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = operations);
+    let (host, port, rack) =
+        (cx.peer.broker_host.clone(), cx.peer.broker_port.into(), cx.broker.settings.rack.as_ref());
+    MetadataResponse {
+        brokers: vec![MetadataResponseBroker { node_id: cx.node_id(), host, port, rack: rack.map(Str::from) }],
+        cluster_id: Some(cx.broker.cluster_id.clone()),
+        controller_id: cx.node_id(),
+        topics,
+        cluster_authorized_operations: cx
+            .authorized_operations(request.include_cluster_authorized_operations, Resource::Cluster),
+        ..Default::default()
+    }
+}
+
+/// Once a request has any id, Kafka ignores its names.
+fn by_id(cx: &Context<'_>, mut asked: Vec<MetadataRequestTopic>) -> Vec<MetadataResponseTopic> {
+    if cx.version() < 12 {
+        return asked.into_iter().map(|topic| failed(topic.name, topic.topic_id, ErrorCode::INVALID_REQUEST)).collect();
+    }
+    dedup_by(&mut asked, |topic| topic.topic_id);
+    let answer = |id| match cx.broker.topics.with_id(id) {
+        Ok(topic) => described(cx, &topic),
+        Err(error) => failed(None, id, Refusal::from(error).code),
+    };
+    asked.iter().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).map(answer).collect()
+}
+
+async fn by_name(cx: &Context<'_>, mut names: Vec<Str>, create: bool) -> Vec<MetadataResponseTopic> {
+    dedup_by(&mut names, Str::clone);
+    let refusals = if create { create_missing(cx, &names).await } else { HashMap::new() };
+    let answer = |name: &Str| match cx.broker.topics.validly_named(name) {
+        Ok(topic) => described(cx, &topic),
+        Err(error) => {
+            failed(Some(name.clone()), Uuid::nil(), *refusals.get(name).unwrap_or(&Refusal::from(error).code))
+        }
+    };
+    names.iter().map(answer).collect()
+}
+
+/// Gives the errors. Names past the limit of one request stay unknown, and are created when the client asks again.
+async fn create_missing<'a>(cx: &Context<'_>, names: &'a [Str]) -> HashMap<&'a Str, ErrorCode> {
+    let (topics, settings) = (&cx.broker.topics, &cx.broker.settings);
+    let missing = names.iter().filter(|name| matches!(topics.validly_named(name), Err(TopicError::Unknown)));
+    let missing: Vec<_> =
+        missing.take((MAX_PARTITIONS_PER_REQUEST / settings.num_partitions as usize).max(1)).collect();
+    let plan = |name: &&Str| {
+        check_replication_factor(settings.default_replication_factor).map(|()| cx.broker.default_topic(name))
+    };
+    let create = async |wanted| cx.broker.lanes.metadata.run(|| topics.create(wanted, false)).await;
+    let outcomes = super::on_accepted(missing.iter().map(plan).collect(), create).await;
+    missing.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, outcome.err()?.code))).collect()
+}
+
+fn described(cx: &Context<'_>, topic: &Topic) -> MetadataResponseTopic {
+    let partition = |partition_index| MetadataResponsePartition {
+        partition_index,
+        leader_id: cx.node_id(),
+        leader_epoch: topic.leader_epoch,
+        replica_nodes: vec![cx.node_id()],
+        isr_nodes: vec![cx.node_id()],
+        ..Default::default()
+    };
+    MetadataResponseTopic {
+        name: Some(topic.name.clone()),
+        topic_id: topic.id,
+        is_internal: topic.is_internal(),
+        partitions: (0..topic.partitions.len() as i32).map(partition).collect(),
+        ..Default::default()
+    }
+}
+
+fn failed(name: Option<Str>, topic_id: Uuid, error_code: ErrorCode) -> MetadataResponseTopic {
+    let is_internal = name.as_deref().is_some_and(name::is_internal);
+    MetadataResponseTopic { error_code, name, topic_id, is_internal, ..Default::default() }
+}

@@ -1,0 +1,167 @@
+//! Requests: one file for each, which calls down and shapes the reply. What differs between versions ends here.
+//!
+//! A handler does its work and returns. If it changed a log, its reply carries a ticket, and the connection sends it
+//! when that is complete; meanwhile the next request may already be handled, if it is one that `may_overlap`.
+
+mod api_versions;
+mod create_partitions;
+mod create_topics;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_producers;
+mod describe_topic_partitions;
+mod fetch;
+mod find_coordinator;
+mod init_producer_id;
+mod list_offsets;
+mod list_partition_reassignments;
+mod metadata;
+mod offset_for_leader_epoch;
+mod produce;
+mod refusal;
+mod table;
+
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use refusal::Refusal;
+use table::Api;
+use tokio_util::sync::CancellationToken;
+
+use crate::broker::Broker;
+use crate::log::Ticket;
+use crate::protocol::{DecodeError, Frame, Reader, RequestHeader, Str};
+use crate::security::{Principal, Resource};
+use crate::topics::TopicRef;
+
+/// The client at the other end of a connection.
+pub struct Peer {
+    pub address: SocketAddr,
+    pub principal: Principal,
+    /// Where this client is told to find the broker.
+    pub broker_host: Str,
+    pub broker_port: u16,
+    /// Cancelled when the connection is about to end. A request that waits is then answered at once.
+    pub closing: CancellationToken,
+}
+
+pub struct Reply {
+    pub frame: Option<Frame>,
+    pub ticket: Ticket,
+}
+
+/// Why a request ends its connection: the protocol has no way to answer it.
+#[derive(Debug, thiserror::Error)]
+pub enum Hangup {
+    #[error("a request's header is malformed: {0}")]
+    Header(DecodeError),
+    #[error("client {client:?} sent a request with API key {key}, which kbroker does not serve")]
+    UnknownApi { client: Str, key: i16 },
+    #[error("client {client:?} sent {api} v{version}, and kbroker serves v{min} to v{max}")]
+    UnknownVersion { client: Str, api: &'static str, version: i16, min: i16, max: i16 },
+    #[error("client {client:?} sent a malformed {api} v{version}: {error}")]
+    Malformed { client: Str, api: &'static str, version: i16, error: DecodeError },
+    #[error("a produce with acks=0 failed, which only closing can tell the client: {0:?}")]
+    UnacknowledgedFailure(Str),
+}
+
+struct Context<'a> {
+    broker: &'a Broker,
+    peer: &'a Peer,
+    header: RequestHeader,
+}
+
+impl Context<'_> {
+    fn version(&self) -> i16 {
+        self.header.version
+    }
+
+    fn node_id(&self) -> i32 {
+        self.broker.settings.node_id
+    }
+
+    /// For the fields that are filled only on request.
+    fn authorized_operations(&self, asked: bool, resource: Resource) -> i32 {
+        if asked { self.peer.principal.authorized_operations(resource) } else { i32::MIN }
+    }
+
+    /// For the requests that name topics by id from some version on.
+    fn topic_ref(&self, ids_from: i16, name: &Str, id: crate::protocol::Uuid) -> TopicRef {
+        if self.version() >= ids_from { TopicRef::Id(id) } else { TopicRef::Name(name.clone()) }
+    }
+}
+
+/// What a handler returns, unless it is just the response.
+enum Outcome<R> {
+    /// To be sent once the ticket is complete.
+    After(Ticket, R),
+    /// The request gets no response.
+    Silent(Ticket),
+    Hangup(Hangup),
+}
+
+impl<R> From<R> for Outcome<R> {
+    fn from(response: R) -> Self {
+        Self::After(Ticket::DONE, response)
+    }
+}
+
+/// Whether the request in this frame may be handled while earlier replies are still to be sent. Any other sees all
+/// that its connection did before, as with Kafka, which handles one request at a time.
+pub fn may_overlap(frame: &[u8]) -> bool {
+    frame.first_chunk().and_then(|key| Api::find(i16::from_be_bytes(*key))).is_some_and(|api| api.overlaps)
+}
+
+pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply, Hangup> {
+    let mut reader = Reader::new(frame);
+    let mut header = RequestHeader::read(&mut reader).map_err(Hangup::Header)?;
+    let (client, key, version) = (|| header.client_id.clone(), header.api_key, header.version);
+    let api = Api::find(key).ok_or_else(|| Hangup::UnknownApi { client: client(), key })?;
+    if !api.versions.contains(&version) {
+        let (min, max) = api.versions.clone().into_inner();
+        let hangup = || Hangup::UnknownVersion { client: client(), api: api.name, version, min, max };
+        return api_versions::renegotiate(&header, api).ok_or_else(hangup);
+    }
+    tracing::trace!(peer = %peer.address, principal = %peer.principal, needs = ?api.needs, "{} v{version}", api.name);
+    if !api.overlaps {
+        // The request may wait for long, and a slice would keep the whole read buffer alive.
+        header.client_id = owned(&header.client_id);
+    }
+    (api.handle)(&Context { broker, peer, header }, reader).await
+}
+
+/// A copy that does not hold on to the request's frame.
+fn owned(text: &str) -> Str {
+    text.to_owned().into()
+}
+
+/// The keys that occur more than once.
+fn repeated<K: Hash + Eq + Clone>(keys: impl IntoIterator<Item = K>) -> HashSet<K> {
+    let mut seen = HashSet::new();
+    keys.into_iter().filter(|key| !seen.insert(key.clone())).collect()
+}
+
+/// Keeps the first item of each key.
+fn dedup_by<T, K: Hash + Eq>(items: &mut Vec<T>, key: impl Fn(&T) -> K) {
+    let mut seen = HashSet::new();
+    items.retain(|item| seen.insert(key(item)));
+}
+
+/// Runs a batch operation on the items that passed their checks, and puts its outcomes in their places.
+async fn on_accepted<T, U, E: Into<Refusal>>(
+    checked: Vec<Result<T, Refusal>>,
+    operation: impl AsyncFnOnce(Vec<T>) -> Vec<Result<U, E>>,
+) -> Vec<Result<U, Refusal>> {
+    let mut accepted = Vec::new();
+    let places: Vec<_> = checked.into_iter().map(|item| item.map(|item| accepted.push(item))).collect();
+    let mut outcomes = if accepted.is_empty() { Vec::new() } else { operation(accepted).await }.into_iter();
+    let fill = |place: Result<(), Refusal>| match place {
+        Ok(()) => outcomes.next().map(|outcome| outcome.map_err(E::into)),
+        Err(refusal) => Some(Err(refusal)),
+    };
+    places.into_iter().filter_map(fill).collect()
+}

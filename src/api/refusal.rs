@@ -1,0 +1,117 @@
+//! The one place where the errors of the modules below become Kafka's error codes.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use crate::fetch::{FetchError, SessionError};
+use crate::log::LogError;
+use crate::protocol::{ErrorCode, Str};
+use crate::record::{BatchError, now_ms};
+use crate::topics::{EpochError, TopicError};
+
+/// An error as a client is told of it.
+#[derive(Clone, Debug)]
+pub(super) struct Refusal {
+    pub code: ErrorCode,
+    pub message: Str,
+}
+
+impl Refusal {
+    pub fn new(code: ErrorCode, message: impl ToString) -> Self {
+        Self { code, message: message.to_string().into() }
+    }
+
+    pub fn invalid_request(message: impl ToString) -> Self {
+        Self::new(ErrorCode::INVALID_REQUEST, message)
+    }
+
+    /// The error code and error message of a result.
+    pub fn fields<T>(result: &Result<T, Self>) -> (ErrorCode, Option<Str>) {
+        result.as_ref().err().map_or((ErrorCode::NONE, None), |refusal| (refusal.code, Some(refusal.message.clone())))
+    }
+}
+
+/// The operator gets the cause, once a second at most, since clients retry. The client learns no path.
+fn storage(error: &LogError) -> Refusal {
+    static LAST_LOGGED_SECOND: AtomicI64 = AtomicI64::new(0);
+    let second = now_ms() / 1000;
+    if LAST_LOGGED_SECOND.swap(second, Ordering::Relaxed) != second {
+        tracing::error!("{error}");
+    }
+    Refusal::new(ErrorCode::KAFKA_STORAGE_ERROR, "The broker's disk failed the request; its log has the cause.")
+}
+
+impl From<LogError> for Refusal {
+    fn from(error: LogError) -> Self {
+        let code = match error {
+            LogError::OutOfRange { .. } => ErrorCode::OFFSET_OUT_OF_RANGE,
+            LogError::OutOfSequence { .. } => ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
+            LogError::StaleProducerEpoch { .. } => ErrorCode::INVALID_PRODUCER_EPOCH,
+            LogError::Deleted => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            LogError::Damaged { .. } | LogError::Io(_) | LogError::Deferred => return storage(&error),
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<&BatchError> for Refusal {
+    fn from(error: &BatchError) -> Self {
+        let code = match error {
+            BatchError::Corrupt(_) => ErrorCode::CORRUPT_MESSAGE,
+            BatchError::Refused(blamed) if blamed.iter().any(|blame| blame.for_timestamp) => {
+                ErrorCode::INVALID_TIMESTAMP
+            }
+            BatchError::Invalid(_) | BatchError::Refused(_) => ErrorCode::INVALID_RECORD,
+            BatchError::TooLarge { .. } | BatchError::InflatesTooFar { .. } => ErrorCode::MESSAGE_TOO_LARGE,
+            BatchError::LargerThanSegment { .. } => ErrorCode::RECORD_LIST_TOO_LARGE,
+            BatchError::Deferred => ErrorCode::UNKNOWN_SERVER_ERROR,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<TopicError> for Refusal {
+    fn from(error: TopicError) -> Self {
+        let code = match &error {
+            TopicError::InvalidName(_) | TopicError::Collides { .. } => ErrorCode::INVALID_TOPIC_EXCEPTION,
+            TopicError::Reserved(_) => ErrorCode::INVALID_REQUEST,
+            TopicError::Exists(_) => ErrorCode::TOPIC_ALREADY_EXISTS,
+            TopicError::Unknown => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            TopicError::UnknownId => ErrorCode::UNKNOWN_TOPIC_ID,
+            TopicError::SameCount(_) | TopicError::FewerPartitions { .. } => ErrorCode::INVALID_PARTITIONS,
+            TopicError::TooManyInTopic | TopicError::TooManyInAll(_) => ErrorCode::POLICY_VIOLATION,
+            TopicError::Setting(_) => ErrorCode::INVALID_CONFIG,
+            TopicError::Storage(cause) => return storage(cause),
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<EpochError> for Refusal {
+    fn from(error: EpochError) -> Self {
+        let code = match error {
+            EpochError::Stale => ErrorCode::FENCED_LEADER_EPOCH,
+            EpochError::Ahead => ErrorCode::UNKNOWN_LEADER_EPOCH,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<FetchError> for Refusal {
+    fn from(error: FetchError) -> Self {
+        match error {
+            FetchError::Topic(error) => error.into(),
+            FetchError::Epoch(error) => error.into(),
+            FetchError::Log(error) => error.into(),
+        }
+    }
+}
+
+impl From<SessionError> for ErrorCode {
+    fn from(error: SessionError) -> Self {
+        match error {
+            SessionError::NotFound => ErrorCode::FETCH_SESSION_ID_NOT_FOUND,
+            SessionError::WrongEpoch => ErrorCode::INVALID_FETCH_SESSION_EPOCH,
+            SessionError::WrongNaming => ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR,
+        }
+    }
+}

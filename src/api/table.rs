@@ -1,0 +1,104 @@
+//! The one list of the requests that are served. It drives dispatch, ApiVersions and docs/compatibility.md.
+
+use std::ops::RangeInclusive;
+use std::pin::Pin;
+
+use super::{Context, Hangup, Outcome, Reply};
+use crate::protocol::{Message, Reader, messages, response_frame};
+use crate::security::{Operation, Resource};
+
+type Handling<'a> = Pin<Box<dyn Future<Output = Result<Reply, Hangup>> + Send + 'a>>;
+
+pub(super) struct Api {
+    pub name: &'static str,
+    pub key: i16,
+    pub versions: RangeInclusive<i16>,
+    /// The right that the request is chiefly about. `None` if anyone may send it.
+    pub needs: Option<(Operation, Resource)>,
+    pub overlaps: bool,
+    pub handle: for<'a> fn(&'a Context<'a>, Reader) -> Handling<'a>,
+}
+
+impl Api {
+    pub fn find(key: i16) -> Option<&'static Self> {
+        APIS.binary_search_by_key(&key, |api| api.key).ok().map(|index| &APIS[index])
+    }
+}
+
+fn reply<R: Message>(cx: &Context<'_>, outcome: Outcome<R>) -> Result<Reply, Hangup> {
+    match outcome {
+        Outcome::After(ticket, response) => {
+            Ok(Reply { frame: Some(response_frame(cx.header.correlation_id, &response, cx.version())), ticket })
+        }
+        Outcome::Silent(ticket) => Ok(Reply { frame: None, ticket }),
+        Outcome::Hangup(hangup) => Err(hangup),
+    }
+}
+
+macro_rules! apis {
+    ($($module:ident: $request:ident => $response:ident, needs $needs:tt $(, $overlaps:ident)?;)*) => {
+        pub(super) const APIS: &[Api] = &[$({
+            use messages::$module::{$request, $response};
+            const NAME: &str = stringify!($request).split_at(stringify!($request).len() - "Request".len()).0;
+            Api {
+                name: NAME,
+                key: $request::KEY,
+                versions: $request::VERSIONS,
+                needs: apis!(@needs $needs),
+                overlaps: apis!(@flag $($overlaps)?),
+                handle: |cx, reader| Box::pin(async move {
+                    let (client, version) = (|| cx.header.client_id.clone(), cx.version());
+                    let malformed = |error| Hangup::Malformed { client: client(), api: NAME, version, error };
+                    let request: $request = cx.header.body(reader).map_err(malformed)?;
+                    reply::<$response>(cx, super::$module::handle(cx, request).await.into())
+                }),
+            }
+        }),*];
+    };
+    (@needs nothing) => { None };
+    (@needs ($operation:ident on $resource:ident)) => { Some((Operation::$operation, Resource::$resource)) };
+    (@flag) => { false };
+    (@flag overlaps) => { true };
+}
+
+// In the order of their keys.
+apis! {
+    produce: ProduceRequest => ProduceResponse, needs (Write on Topic), overlaps;
+    fetch: FetchRequest => FetchResponse, needs (Read on Topic);
+    list_offsets: ListOffsetsRequest => ListOffsetsResponse, needs (Describe on Topic);
+    metadata: MetadataRequest => MetadataResponse, needs (Describe on Topic);
+    find_coordinator: FindCoordinatorRequest => FindCoordinatorResponse, needs (Describe on Group);
+    api_versions: ApiVersionsRequest => ApiVersionsResponse, needs nothing;
+    create_topics: CreateTopicsRequest => CreateTopicsResponse, needs (Create on Topic);
+    delete_topics: DeleteTopicsRequest => DeleteTopicsResponse, needs (Delete on Topic);
+    delete_records: DeleteRecordsRequest => DeleteRecordsResponse, needs (Delete on Topic);
+    init_producer_id: InitProducerIdRequest => InitProducerIdResponse, needs (IdempotentWrite on Cluster);
+    offset_for_leader_epoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, needs (Describe on Topic);
+    describe_configs: DescribeConfigsRequest => DescribeConfigsResponse, needs (DescribeConfigs on Topic);
+    create_partitions: CreatePartitionsRequest => CreatePartitionsResponse, needs (Alter on Topic);
+    list_partition_reassignments: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse, needs (Describe on Cluster);
+    describe_cluster: DescribeClusterRequest => DescribeClusterResponse, needs nothing;
+    describe_producers: DescribeProducersRequest => DescribeProducersResponse, needs (Read on Topic);
+    describe_topic_partitions: DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse, needs (Describe on Topic);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_in_order() {
+        assert!(APIS.is_sorted_by(|a, b| a.key < b.key));
+    }
+
+    #[test]
+    fn the_docs_list_exactly_what_is_served() {
+        let row = |api: &Api| match api.versions.clone().into_inner() {
+            (min, max) if min == max => format!("| {} | {} | {min} |\n", api.key, api.name),
+            (min, max) => format!("| {} | {} | {min}–{max} |\n", api.key, api.name),
+        };
+        let table =
+            format!("| Key | Request | Versions |\n|---|---|---|\n{}\n", APIS.iter().map(row).collect::<String>());
+        assert!(include_str!("../../docs/compatibility.md").contains(&table), "the table should be:\n{table}");
+    }
+}

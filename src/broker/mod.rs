@@ -1,0 +1,121 @@
+//! Owns the broker's parts, opens them in order and closes them again.
+
+mod data_dir;
+mod upkeep;
+
+use std::sync::Arc;
+
+pub use data_dir::DataDir;
+use tokio::sync::Notify;
+
+use crate::disk::{Lane, platform};
+use crate::fetch::Sessions;
+use crate::log::{Checkpoint, Store};
+use crate::metadata::{MetadataError, MetadataLog, ProducerIds};
+use crate::protocol::{Str, Uuid};
+use crate::settings::{Settings, TopicOverrides};
+use crate::topics::{NewTopic, Topic, TopicError, Topics};
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Metadata(#[from] MetadataError),
+    #[error(transparent)]
+    Topics(#[from] TopicError),
+}
+
+/// One for each kind of slow work, so that none can crowd out another.
+pub struct Lanes {
+    /// Opening files and rolling segments, for writers.
+    pub write: Lane,
+    /// Reading what is not in the page cache.
+    pub read: Lane,
+    /// Inflating and compressing large batches. Each may take memory up to the limit on inflation.
+    pub compute: Lane,
+    /// Changes to the metadata, which take turns anyway.
+    pub metadata: Lane,
+}
+
+pub struct Broker {
+    pub settings: Arc<Settings>,
+    pub cluster_id: Str,
+    pub store: Arc<Store>,
+    pub topics: Topics,
+    pub producer_ids: ProducerIds,
+    pub fetch_sessions: Sessions,
+    pub lanes: Lanes,
+    /// Raised when files can be removed.
+    garbage: Notify,
+    dir: DataDir,
+}
+
+/// Two fifths of the process's descriptors are for segments.
+pub fn max_open_files() -> usize {
+    (platform::descriptor_limit() / 5 * 2).clamp(8, 100_000)
+}
+
+impl Broker {
+    /// Recovers the data directory. Blocks.
+    pub fn open(settings: Arc<Settings>, dir: DataDir) -> Result<Self, OpenError> {
+        let store = Store::start(dir.disk().clone(), dir.path().into(), max_open_files())?;
+        Self::recover(settings, dir, store.clone()).inspect_err(|_| store.stop())
+    }
+
+    fn recover(settings: Arc<Settings>, dir: DataDir, store: Arc<Store>) -> Result<Self, OpenError> {
+        if dir.is_new() {
+            Checkpoint::write(&store, &[], false)?;
+        }
+        let unclean = dir.mark_running()?;
+        if unclean {
+            tracing::info!("the last stop was not clean; checking what was written since the last checkpoint");
+        }
+        let checkpoint = Checkpoint::load(&store)?;
+        let defaults = settings.topic(&TopicOverrides::new()).map_err(|error| TopicError::Setting(error.into()))?;
+        let (metadata, image) = MetadataLog::open(&store, &defaults, &checkpoint)?;
+        let producer_ids = ProducerIds::new(metadata.clone(), image.next_producer_id);
+        let topics = Topics::new(store.clone(), metadata, settings.clone(), defaults, dir.ignores_case()?);
+        topics.load(image, &checkpoint, unclean)?;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Ok(Self {
+            cluster_id: dir.cluster_id().into(),
+            fetch_sessions: Sessions::new(settings.fetch_session_slots),
+            lanes: Lanes {
+                write: Lane::new(16),
+                read: Lane::new(16),
+                compute: Lane::new(cores.div_ceil(2)),
+                metadata: Lane::new(1),
+            },
+            garbage: Notify::new(),
+            settings,
+            store,
+            topics,
+            producer_ids,
+            dir,
+        })
+    }
+
+    /// A topic as it is created when a client merely asks for it.
+    pub fn default_topic(&self, name: &str) -> NewTopic {
+        NewTopic {
+            name: name.into(),
+            partitions: self.settings.num_partitions as usize,
+            overrides: TopicOverrides::new(),
+        }
+    }
+
+    /// Deletes topics, each named once, with all that belongs to them.
+    pub async fn delete_topics(&self, ids: &[Uuid]) -> Vec<Result<Arc<Topic>, TopicError>> {
+        let outcomes = self.lanes.metadata.run(|| self.topics.delete(ids)).await;
+        self.garbage.notify_one();
+        outcomes
+    }
+
+    /// Syncs everything and marks the stop as clean. Nothing may be appending any more. Blocks.
+    pub fn close(&self) -> std::io::Result<()> {
+        self.store.stop();
+        Checkpoint::write(&self.store, &self.topics.logs(), true)?;
+        self.dir.mark_stopped()
+    }
+}

@@ -1,0 +1,88 @@
+//! The work that no request asks for: checkpoints, retention, expiry, and removing deleted topics' files.
+//!
+//! Each kind runs in a loop of its own, so that a slow one delays no other. None wakes more than once in minutes while
+//! nothing is written.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::{JoinSet, block_in_place};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Broker;
+use crate::log::{Checkpoint, LogError};
+use crate::record::now_ms;
+use crate::settings::Durability;
+
+const TICK: Duration = Duration::from_secs(1);
+
+impl Broker {
+    /// None of the tasks ever ends.
+    pub fn start_upkeep(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+        tasks.spawn(self.clone().keep_checkpoints());
+        tasks.spawn(self.clone().enforce_retention());
+        tasks.spawn(self.clone().expire_clients());
+        tasks.spawn(self.clone().collect_garbage());
+    }
+
+    /// Follows the logs that are being written, and takes a checkpoint after a time, or after so many bytes that
+    /// recovery would be slow.
+    async fn keep_checkpoints(self: Arc<Self>) {
+        // Under `page-cache`, a checkpoint forces out what the kernel would have written at its leisure.
+        let max_bytes: u64 = match self.topics.defaults().durability {
+            Durability::Fsync => 256 << 20,
+            Durability::PageCache => 1 << 30,
+        };
+        loop {
+            self.store.activity().await;
+            let (since, mut bytes) = (Instant::now(), 0);
+            while bytes < max_bytes
+                && let Some(left) = self.settings.store.checkpoint_interval.checked_sub(since.elapsed())
+            {
+                if timeout(left, self.store.activity()).await.is_ok() {
+                    sleep(TICK.min(left)).await;
+                    bytes += block_in_place(|| self.store.tend(now_ms()));
+                }
+            }
+            block_in_place(|| {
+                self.store.tend(now_ms());
+                if let Err(error) = Checkpoint::write(&self.store, &self.topics.logs(), false) {
+                    tracing::error!("no checkpoint was taken: {error}");
+                }
+            });
+            sleep(TICK).await;
+        }
+    }
+
+    async fn enforce_retention(self: Arc<Self>) {
+        loop {
+            sleep(self.settings.store.retention_check_interval).await;
+            block_in_place(|| {
+                for log in self.topics.logs() {
+                    match log.enforce_retention(now_ms()) {
+                        Ok(()) | Err(LogError::Deleted) => {}
+                        Err(error) => tracing::error!(partition = log.name(), "retention failed: {error}"),
+                    }
+                }
+            });
+        }
+    }
+
+    async fn expire_clients(self: Arc<Self>) {
+        loop {
+            sleep(self.settings.store.producer_expiration_check_interval).await;
+            let silent_since_ms = now_ms().saturating_sub(self.settings.store.producer_expiration_ms);
+            block_in_place(|| self.topics.logs().iter().for_each(|log| log.expire_producers(silent_since_ms)));
+            self.fetch_sessions.drop_stale();
+        }
+    }
+
+    async fn collect_garbage(self: Arc<Self>) {
+        loop {
+            if let Err(error) = block_in_place(|| self.topics.purge()) {
+                tracing::error!("a deleted topic's files stay for now: {error}");
+            }
+            self.garbage.notified().await;
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The `kbroker` program: its arguments, its log output and its signals.
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::disk::platform;
+use crate::{Broker, Config};
+
+/// A single-node, Kafka-compatible broker.
+///
+/// With no arguments it serves localhost:9092 and keeps its data in ./data.
+#[derive(Parser)]
+#[command(name = "kbroker", version, after_help = "RUST_LOG=debug logs more.")]
+struct Arguments {
+    /// A TOML file of settings, by Kafka's names
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// A setting that wins over the file, spelled as in server.properties (repeatable)
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+
+    /// Validate the settings, print those in effect, and exit
+    #[arg(long)]
+    check: bool,
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    start_logging();
+    let config = Config { file: arguments.config, overrides: arguments.overrides };
+    match if arguments.check { check(&config) } else { serve(&config) } {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("kbroker: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn start_logging() {
+    let asked = std::env::var("RUST_LOG").ok().filter(|text| !text.is_empty()).map(|text| text.parse::<Targets>());
+    let filter = asked.as_ref().and_then(|asked| asked.as_ref().ok()).cloned();
+    let output =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+    let filter = filter.unwrap_or_else(|| Targets::new().with_default(LevelFilter::INFO));
+    tracing_subscriber::registry().with(output.with_target(false)).with(filter).init();
+    if let Some(Err(error)) = asked {
+        tracing::warn!("RUST_LOG has no effect: {error}");
+    }
+}
+
+fn check(config: &Config) -> Result<(), Box<dyn std::error::Error>> {
+    match std::io::stdout().write_all(config.load()?.effective().as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        other => Ok(other?),
+    }
+}
+
+fn serve(config: &Config) -> Result<(), Box<dyn std::error::Error>> {
+    platform::tune_allocator();
+    platform::raise_descriptor_limit();
+    // Caught from here on, so that a signal during recovery leads to a clean stop after it.
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let broker = Broker::start(config)?;
+    tracing::info!("kbroker {} is ready", env!("CARGO_PKG_VERSION"));
+    let stopping = broker.stopping.clone();
+    std::thread::Builder::new().name("signals".into()).spawn(move || {
+        for _ in signals.forever() {
+            tracing::info!("stopping");
+            stopping.cancel();
+        }
+    })?;
+    broker.wait()?;
+    tracing::info!("stopped; all data is synced");
+    Ok(())
+}

@@ -1,0 +1,25 @@
+//! What consumers are reading: fetch sessions, and the long poll over the partitions of one.
+//!
+//! A fetch without a session gets one that lasts as long as the request, so there is one way to read. A session looks
+//! only at the partitions that are *due*: those that changed, that have more to give, or that the client just named.
+
+mod poll;
+mod session;
+mod sessions;
+
+pub use poll::{Answer, Fetched, Limits, Poll};
+pub use session::{Session, Wanted};
+pub use sessions::{SessionError, Sessions};
+
+use crate::log::LogError;
+use crate::topics::{EpochError, TopicError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error(transparent)]
+    Topic(#[from] TopicError),
+    #[error(transparent)]
+    Epoch(#[from] EpochError),
+    #[error(transparent)]
+    Log(#[from] LogError),
+}

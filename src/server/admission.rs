@@ -1,0 +1,88 @@
+//! Counts connections, in all and for each address, and refuses those over a limit.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, ToSocketAddrs};
+
+use parking_lot::Mutex;
+
+use crate::broker::max_open_files;
+use crate::disk::platform::descriptor_limit;
+use crate::settings::NetworkSettings;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Refused {
+    #[error("there are {0} connections already, which is max.connections")]
+    Total(usize),
+    #[error("there are {0} connections already, and the other descriptors are kept for files; raise `ulimit -n`")]
+    Descriptors(usize),
+    #[error("that address has {0} connections already, which is its limit")]
+    Address(usize),
+}
+
+#[derive(Default)]
+struct Counts {
+    total: usize,
+    by_address: HashMap<IpAddr, usize>,
+}
+
+pub(super) struct Admission {
+    max_total: usize,
+    max_by_descriptors: usize,
+    max_per_address: usize,
+    overrides: HashMap<IpAddr, usize>,
+    counts: Mutex<Counts>,
+}
+
+/// A connection's place, given back when it is dropped.
+pub(super) struct Seat<'a> {
+    admission: &'a Admission,
+    address: IpAddr,
+}
+
+impl Admission {
+    pub fn new(network: &NetworkSettings) -> Self {
+        let mut overrides = HashMap::new();
+        for (host, limit) in &network.per_ip_overrides {
+            match (host.as_str(), 0).to_socket_addrs() {
+                Ok(addresses) => overrides.extend(addresses.map(|address| (address.ip().to_canonical(), *limit))),
+                Err(error) => tracing::warn!("max.connections.per.ip.overrides has no effect for {host:?}: {error}"),
+            }
+        }
+        // The reserve is for what is open only for a moment: directories, indexes, the checkpoint.
+        let reserve = (descriptor_limit() / 5).min(512);
+        Self {
+            max_total: network.max_connections,
+            max_by_descriptors: descriptor_limit().saturating_sub(max_open_files() + reserve),
+            max_per_address: network.max_connections_per_ip,
+            overrides,
+            counts: Mutex::default(),
+        }
+    }
+
+    pub fn admit(&self, address: IpAddr) -> Result<Seat<'_>, Refused> {
+        let mut counts = self.counts.lock();
+        let from_there = counts.by_address.get(&address).copied().unwrap_or(0);
+        if counts.total >= self.max_total {
+            return Err(Refused::Total(counts.total));
+        }
+        if counts.total >= self.max_by_descriptors {
+            return Err(Refused::Descriptors(counts.total));
+        }
+        if from_there >= *self.overrides.get(&address).unwrap_or(&self.max_per_address) {
+            return Err(Refused::Address(from_there));
+        }
+        counts.total += 1;
+        counts.by_address.insert(address, from_there + 1);
+        Ok(Seat { admission: self, address })
+    }
+}
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        let mut counts = self.admission.counts.lock();
+        counts.total -= 1;
+        if let Some(left @ 2..) = counts.by_address.remove(&self.address) {
+            counts.by_address.insert(self.address, left - 1);
+        }
+    }
+}

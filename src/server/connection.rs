@@ -1,0 +1,218 @@
+//! One connection, from its first byte to its end, in one task.
+//!
+//! Requests are handled one after the other, and replies leave in the same order. Only the waits for the disk overlap.
+//! All frames that have arrived are handled before anything is sent, so pipelined requests share their system calls.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, Sleep, sleep};
+use tokio_util::sync::WaitForCancellationFuture;
+
+use super::Server;
+use super::inbox::{BadFrame, Inbox};
+use super::outbox::Outbox;
+use super::transport::Transport;
+use crate::api::{self, Hangup, Peer};
+
+/// A connection that has had the worker for this long lets others run.
+const TURN: Duration = Duration::from_millis(1);
+/// How often a connection that holds a part of a request is looked at. While memory is short, it has to have sent
+/// `MIN_PROGRESS_BYTES` since the last look.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+const MIN_PROGRESS_BYTES: usize = 64 << 10;
+/// In any case, a request that has begun must not stand still for longer.
+const MAX_STANDSTILL: Duration = Duration::from_secs(60);
+/// Stands in for "never".
+const A_YEAR: Duration = Duration::from_secs(365 * 86_400);
+
+#[derive(Debug, thiserror::Error)]
+enum End {
+    #[error("the client closed it, or the broker is stopping")]
+    Closed,
+    #[error("{0}")]
+    Broken(#[from] io::Error),
+    #[error("it was idle for connections.max.idle.ms")]
+    Idle,
+    #[error("it sent a part of a request and then nothing for {} seconds", MAX_STANDSTILL.as_secs())]
+    Stalled,
+    #[error("it held a part of a request and was slow, while queued.max.request.bytes was used up")]
+    TooSlow,
+    #[error(transparent)]
+    BadFrame(#[from] BadFrame),
+    #[error(transparent)]
+    Hangup(#[from] Hangup),
+}
+
+pub(super) struct Connection<'a, T> {
+    server: &'a Server,
+    peer: &'a Peer,
+    transport: T,
+    inbox: Inbox<'a>,
+    outbox: Outbox<'a>,
+    /// `None` once nothing more is to be read.
+    open: Option<Pin<Box<WaitForCancellationFuture<'a>>>>,
+    timer: Pin<Box<Sleep>>,
+    last_active: Instant,
+    /// When the task last came back from waiting.
+    turn_start: Instant,
+    /// Received since the timer last fired, and whether part of a request was held then.
+    progress_bytes: usize,
+    was_holding: bool,
+}
+
+impl<'a, T: Transport> Connection<'a, T> {
+    pub fn new(server: &'a Server, peer: &'a Peer, transport: T) -> Self {
+        Self {
+            server,
+            peer,
+            transport,
+            inbox: Inbox::new(&server.budget, server.broker.settings.network.max_request_bytes),
+            outbox: Outbox::new(&server.broker.store),
+            open: Some(Box::pin(peer.closing.cancelled())),
+            timer: Box::pin(sleep(A_YEAR)),
+            last_active: Instant::now(),
+            turn_start: Instant::now(),
+            progress_bytes: 0,
+            was_holding: false,
+        }
+    }
+
+    pub async fn serve(mut self) {
+        let Err(end) = self.handle_requests().await;
+        let address = self.peer.address;
+        match end {
+            End::Closed | End::Broken(_) => tracing::debug!("the connection from {address} ended: {end}"),
+            End::Idle => tracing::info!("closed the connection from {address}: {end}"),
+            _ => tracing::warn!("closed the connection from {address}: {end}"),
+        }
+        if let End::Hangup(_) | End::BadFrame(_) = end {
+            // The requests before the bad one are still answered.
+            self.open = None;
+            self.inbox = Inbox::new(&self.server.budget, 0);
+            let _ = poll_fn(|cx| self.poll_frame(cx)).await;
+        }
+        let _ = self.transport.shutdown().await;
+    }
+
+    async fn handle_requests(&mut self) -> Result<std::convert::Infallible, End> {
+        loop {
+            let mut resumed = false;
+            let frame = poll_fn(|cx| {
+                if std::mem::replace(&mut resumed, true) {
+                    self.turn_start = Instant::now();
+                }
+                self.poll_frame(cx)
+            });
+            let frame = frame.await?;
+            let (request_bytes, overlaps) = (frame.len(), api::may_overlap(&frame));
+            let mut handling = pin!(api::handle(&self.server.broker, self.peer, frame));
+            // A handler is never cancelled, so that it cannot leave a change half made.
+            let reply = poll_fn(|cx| {
+                let reply = handling.as_mut().poll(cx);
+                if reply.is_pending() {
+                    self.attend_meanwhile(overlaps, cx);
+                }
+                reply
+            });
+            let reply = reply.await?;
+            self.inbox.release();
+            self.outbox.push(reply, request_bytes);
+            (self.last_active, self.was_holding) = (Instant::now(), false);
+            if self.last_active - self.turn_start > TURN && matches!(self.inbox.peek(), Ok(Some(_))) {
+                tokio::task::yield_now().await;
+                self.turn_start = Instant::now();
+            }
+        }
+    }
+
+    /// Sends and receives until the next request may be handled.
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, End>> {
+        loop {
+            let whole = self.inbox.peek()?.map(|frame| (frame.len(), api::may_overlap(frame)));
+            if let Some((frame_bytes, overlaps)) = whole
+                && (self.outbox.is_empty() || (overlaps && self.outbox.has_room()))
+            {
+                return Poll::Ready(Ok(self.inbox.take(frame_bytes)));
+            }
+            if self.outbox.poll_send(&mut self.transport, cx)?.is_ready() {
+                self.last_active = Instant::now();
+            } else if whole.is_none() && self.outbox.has_room() && self.poll_receive(cx)?.is_ready() {
+                continue;
+            } else if self.open.is_none() && self.outbox.is_empty() {
+                return Poll::Ready(Err(End::Closed));
+            } else if self.poll_timer(cx)?.is_pending() {
+                self.inbox.park();
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Some(closing) = &mut self.open else { return Poll::Pending };
+        let received = match closing.as_mut().poll(cx) {
+            Poll::Ready(()) => 0,
+            Poll::Pending => std::task::ready!(self.inbox.poll_fill(&mut self.transport, cx))?,
+        };
+        if received == 0 {
+            self.open = None;
+            self.peer.closing.cancel();
+        }
+        (self.progress_bytes, self.last_active) = (self.progress_bytes.saturating_add(received), Instant::now());
+        Poll::Ready(Ok(()))
+    }
+
+    /// While a handler waits: sends what is ready, and ends a long poll whose client has gone.
+    fn attend_meanwhile(&mut self, overlaps: bool, cx: &mut Context<'_>) {
+        let mut broken = false;
+        while !broken && let Poll::Ready(sent) = self.outbox.poll_send(&mut self.transport, cx) {
+            broken = sent.is_err();
+        }
+        if !overlaps {
+            // A request that may wait for long must not keep others from being read.
+            self.inbox.release();
+            broken |= self.inbox.is_empty() && matches!(self.poll_receive(cx), Poll::Ready(Err(_)));
+            self.inbox.park();
+        }
+        if broken {
+            self.peer.closing.cancel();
+        }
+    }
+
+    /// The timer is moved only when it fires or has to fire sooner, which keeps it off the path of a request.
+    fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), End>> {
+        let idle_limit = self.server.broker.settings.network.idle_timeout.map_or(A_YEAR, |limit| limit.min(A_YEAR));
+        let holding = !self.inbox.is_empty();
+        let due = |from: Instant| from + if holding { PROGRESS_INTERVAL.min(idle_limit) } else { idle_limit };
+        let latest = due(Instant::now());
+        if latest < self.timer.deadline() {
+            self.timer.as_mut().reset(latest);
+        }
+        std::task::ready!(self.timer.as_mut().poll(cx));
+
+        let now = Instant::now();
+        let brokers_turn = self.inbox.held_back || self.outbox.awaits_disk();
+        if brokers_turn {
+            self.last_active = now;
+        }
+        let slow = std::mem::take(&mut self.progress_bytes) < MIN_PROGRESS_BYTES;
+        let held_throughout = std::mem::replace(&mut self.was_holding, holding && !brokers_turn) && self.was_holding;
+        let quiet = now - self.last_active;
+        let next = due(if holding { now } else { self.last_active });
+        self.timer.as_mut().reset(next.max(now + Duration::from_millis(1)));
+        Poll::Ready(if held_throughout && slow && self.server.budget.is_overdrawn() {
+            Err(End::TooSlow)
+        } else if holding && self.outbox.is_empty() && quiet >= MAX_STANDSTILL {
+            Err(End::Stalled)
+        } else if quiet >= idle_limit && !brokers_turn {
+            Err(End::Idle)
+        } else {
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! Listens, and turns each connection's bytes into frames and its replies into bytes. It never reads a request.
+
+mod admission;
+mod budget;
+mod buffers;
+mod connection;
+mod inbox;
+mod listen;
+mod outbox;
+mod transport;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use admission::Admission;
+use budget::Budget;
+use connection::Connection;
+pub use listen::{Endpoint, bind};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::api::Peer;
+use crate::broker::Broker;
+use crate::security::Principal;
+
+/// How long a stop waits for clients to take their last replies.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Server {
+    broker: Arc<Broker>,
+    budget: Budget,
+    admission: Admission,
+    stopping: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Server {
+    /// Starts accepting. To be called on the runtime.
+    pub fn start(broker: Arc<Broker>, sockets: Vec<(Endpoint, std::net::TcpListener)>) -> io::Result<Arc<Self>> {
+        let network = &broker.settings.network;
+        let (budget, admission) = (Budget::new(network.queued_request_bytes), Admission::new(network));
+        let server =
+            Arc::new(Self { broker, budget, admission, stopping: CancellationToken::new(), tasks: TaskTracker::new() });
+        for (endpoint, socket) in sockets {
+            let accepting = server.clone().accept(endpoint, TcpListener::from_std(socket)?);
+            server.tasks.spawn(server.stopping.clone().run_until_cancelled_owned(accepting));
+        }
+        Ok(server)
+    }
+
+    /// Takes no more requests, and answers those that have arrived.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.tasks.close();
+        if tokio::time::timeout(DRAIN_TIME, self.tasks.wait()).await.is_err() {
+            tracing::warn!("closing {} connections that did not take their replies", self.tasks.len());
+        }
+    }
+
+    async fn accept(self: Arc<Self>, endpoint: Endpoint, listener: TcpListener) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, address)) => self.welcome(&endpoint, stream, address),
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    tracing::error!("cannot accept a connection on {}: {error}", endpoint.address);
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    fn welcome(self: &Arc<Self>, endpoint: &Endpoint, stream: TcpStream, address: SocketAddr) {
+        let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+        // These fail only for a connection that is gone already.
+        let Ok(reached) = stream.set_nodelay(true).and_then(|()| stream.local_addr()) else { return };
+        let (broker_host, broker_port) = endpoint.advertised(reached);
+        let closing = self.stopping.child_token();
+        let peer = Peer { address, principal: Principal::Anonymous, broker_host, broker_port, closing };
+        let server = self.clone();
+        self.tasks.spawn(async move {
+            match server.admission.admit(address.ip()) {
+                Ok(_seat) => Connection::new(&server, &peer, stream).serve().await,
+                Err(refused) => tracing::warn!("refused a connection from {address}: {refused}"),
+            }
+        });
+    }
+}

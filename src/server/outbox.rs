@@ -1,0 +1,114 @@
+//! A connection's replies, in the order of their requests: first waiting for their tickets, then for the socket.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Buf;
+
+use super::transport::Transport;
+use crate::api::Reply;
+use crate::log::{Store, Ticket};
+use crate::protocol::Chunk;
+
+/// A connection is not read while it has this many requests waiting for a sync, or this many bytes of them,
+const MAX_WAITING: usize = 1024;
+const MAX_WAITING_BYTES: usize = 32 << 20;
+/// or this many bytes of replies to send.
+const MAX_UNSENT_BYTES: usize = 256 << 10;
+const MAX_GATHERED: usize = 64;
+
+type Wait<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
+
+pub(super) struct Outbox<'a> {
+    store: &'a Store,
+    /// Each with the size of its request.
+    waiting: VecDeque<(Reply, usize)>,
+    waiting_bytes: usize,
+    /// The wait for the first ticket.
+    wait: Option<(Ticket, Wait<'a>)>,
+    chunks: VecDeque<Chunk>,
+    unsent_bytes: usize,
+}
+
+impl<'a> Outbox<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        Self { store, waiting: VecDeque::new(), waiting_bytes: 0, wait: None, chunks: VecDeque::new(), unsent_bytes: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.chunks.is_empty()
+    }
+
+    /// Whether the next move is the disk's, not the client's.
+    pub fn awaits_disk(&self) -> bool {
+        self.chunks.is_empty() && !self.waiting.is_empty()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.waiting.len() < MAX_WAITING
+            && self.waiting_bytes < MAX_WAITING_BYTES
+            && self.unsent_bytes < MAX_UNSENT_BYTES
+    }
+
+    pub fn push(&mut self, reply: Reply, request_bytes: usize) {
+        self.unsent_bytes += reply.frame.as_ref().map_or(0, |frame| frame.len());
+        self.waiting_bytes += request_bytes;
+        self.waiting.push_back((reply, request_bytes));
+    }
+
+    /// Moves on the replies whose tickets are complete, and has the task woken for the next.
+    fn release(&mut self, cx: &mut Context<'_>) {
+        while let Some(ticket) = self.waiting.front().map(|(reply, _)| reply.ticket) {
+            if !self.store.is_durable(ticket) {
+                self.wait.take_if(|(awaited, _)| *awaited != ticket);
+                let (_, wait) = self.wait.get_or_insert_with(|| (ticket, Box::pin(self.store.durable(ticket))));
+                if wait.as_mut().poll(cx).is_pending() {
+                    return;
+                }
+            }
+            self.wait = None;
+            if let Some((reply, request_bytes)) = self.waiting.pop_front() {
+                self.waiting_bytes -= request_bytes;
+                reply.frame.into_iter().for_each(|frame| frame.into_chunks(|chunk| self.chunks.push_back(chunk)));
+            }
+        }
+    }
+
+    /// Takes a step, if one can be taken, and gives the number of bytes that it sent.
+    pub fn poll_send(&mut self, transport: &mut impl Transport, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let waiting = self.waiting.len();
+        self.release(cx);
+        let sent = match self.chunks.front_mut() {
+            None if self.waiting.len() < waiting => return Poll::Ready(Ok(0)),
+            None => return Poll::Pending,
+            Some(Chunk::File(range)) => ready!(transport.poll_send_file(cx, range))?,
+            Some(Chunk::Bytes(_)) => ready!(self.poll_write_gathered(transport, cx))?,
+        };
+        self.unsent_bytes -= sent;
+        while self.chunks.pop_front_if(|chunk| chunk.is_empty()).is_some() {}
+        if self.chunks.is_empty() {
+            self.chunks.shrink_to(MAX_GATHERED);
+        }
+        Poll::Ready(Ok(sent))
+    }
+
+    fn poll_write_gathered(&mut self, transport: &mut impl Transport, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let (mut slices, mut count) = ([IoSlice::new(&[]); MAX_GATHERED], 0);
+        for (slice, chunk) in slices.iter_mut().zip(&self.chunks) {
+            let Chunk::Bytes(bytes) = chunk else { break };
+            (*slice, count) = (IoSlice::new(bytes), count + 1);
+        }
+        let sent = ready!(Pin::new(transport).poll_write_vectored(cx, &slices[..count]))?;
+        let mut left = sent;
+        for chunk in self.chunks.range_mut(..count) {
+            if let Chunk::Bytes(bytes) = chunk {
+                let taken = left.min(bytes.len());
+                bytes.advance(taken);
+                left -= taken;
+            }
+        }
+        Poll::Ready(if sent == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(sent) })
+    }
+}

@@ -1,0 +1,159 @@
+//! The library's public surface: a broker that runs on threads of its own, from start to stop.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::broker::{self, DataDir};
+use crate::disk::Disk;
+use crate::server::{self, Server};
+use crate::settings::{Settings, Sources};
+
+/// Why a broker did not start, or did not stop cleanly. It displays as one sentence for the person who runs it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+fn plain(error: impl Display) -> Error {
+    Error(error.to_string())
+}
+
+/// Where a broker's settings come from. Without any, it serves `localhost:9092` and keeps its data in `./data`.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Config {
+    pub(crate) file: Option<PathBuf>,
+    pub(crate) overrides: Vec<String>,
+}
+
+impl Config {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads settings from a TOML file.
+    pub fn file(self, path: impl Into<PathBuf>) -> Self {
+        Self { file: Some(path.into()), ..self }
+    }
+
+    /// Gives a setting by Kafka's name, with its value spelled as in `server.properties`. It wins over the file.
+    pub fn set(mut self, name: &str, value: impl Display) -> Self {
+        self.overrides.push(format!("{name}={value}"));
+        self
+    }
+
+    pub(crate) fn load(&self) -> Result<Settings, Error> {
+        let read = |path: &PathBuf| {
+            let bytes = Disk::default().read(path).map_err(plain)?;
+            let text = String::from_utf8(bytes)
+                .map_err(|_| plain(format!("{} is not UTF-8; save it as that", path.display())))?;
+            Ok((path.display().to_string(), text))
+        };
+        let file = self.file.as_ref().map(read).transpose()?;
+        let settings = Settings::load(&Sources { file, overrides: self.overrides.clone() }).map_err(plain)?;
+        settings.notices().iter().for_each(|notice| tracing::warn!("{notice}"));
+        Ok(settings)
+    }
+}
+
+/// A running broker. Dropping it stops it.
+#[derive(Debug)]
+pub struct Broker {
+    address: SocketAddr,
+    pub(crate) stopping: CancellationToken,
+    thread: Option<JoinHandle<Result<(), Error>>>,
+}
+
+impl Broker {
+    /// Returns when the data is recovered and clients are being served. It can be called from async code too.
+    pub fn start(config: &Config) -> Result<Self, Error> {
+        let (settings, stopping) = (config.load()?, CancellationToken::new());
+        let (started, address) = mpsc::channel();
+        let signal = stopping.clone();
+        let thread = std::thread::Builder::new().name("broker".into()).spawn(move || run(settings, &signal, started));
+        let thread = thread.map_err(plain)?;
+        match address.recv() {
+            Ok(address) => Ok(Self { address, stopping, thread: Some(thread) }),
+            Err(_) => Err(join(thread).err().unwrap_or_else(|| plain("the broker ended while starting"))),
+        }
+    }
+
+    /// The address of the first listener. This tells the port, if the setting asked for port 0.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Answers the requests that have arrived, syncs all data and lets go of the data directory.
+    pub fn stop(self) -> Result<(), Error> {
+        self.stopping.cancel();
+        self.wait()
+    }
+
+    /// Until the broker is told to stop, or has to.
+    pub(crate) fn wait(mut self) -> Result<(), Error> {
+        self.thread.take().map_or(Ok(()), join)
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.stopping.cancel();
+        if let Some(Err(error)) = self.thread.take().map(join) {
+            tracing::error!("{error}");
+        }
+    }
+}
+
+fn join(thread: JoinHandle<Result<(), Error>>) -> Result<(), Error> {
+    thread.join().unwrap_or_else(|_| Err(plain("the broker panicked, which is a bug")))
+}
+
+fn run(settings: Settings, stopping: &CancellationToken, started: mpsc::Sender<SocketAddr>) -> Result<(), Error> {
+    let disk = Disk::default();
+    let dir = DataDir::open(disk.clone(), &settings.data_dir).map_err(plain)?;
+    let sockets = server::bind(&settings).map_err(plain)?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().thread_name("worker").enable_all().build().map_err(plain)?;
+    let broker = Arc::new(broker::Broker::open(settings.into(), dir).map_err(plain)?);
+    tracing::info!(
+        "data is in {}, with log.durability={}",
+        broker.store.root().display(),
+        broker.topics.defaults().durability
+    );
+    let served = runtime.block_on(async {
+        let endpoints: Vec<_> = sockets.iter().map(|(endpoint, _)| endpoint.clone()).collect();
+        let server = Server::start(broker.clone(), sockets).map_err(plain)?;
+        let mut upkeep = JoinSet::new();
+        broker.start_upkeep(&mut upkeep);
+        for endpoint in &endpoints {
+            tracing::info!(
+                "{} listens on {} and advertises {}",
+                endpoint.listener,
+                endpoint.address,
+                endpoint.advertises()
+            );
+        }
+        // The caller may have gone; then it has asked for the stop too.
+        let _ = endpoints.first().map(|first| started.send(first.address));
+        tokio::select! {
+            () = stopping.cancelled() => server.stop().await,
+            () = disk.failed() => {}
+            _ = upkeep.join_next() => return Err(plain("a background task panicked, which is a bug")),
+        }
+        Ok(())
+    });
+    // This waits for whatever is still running on it, so that nothing writes after the close.
+    drop(runtime);
+    let closed = broker.close().map_err(plain);
+    match disk.failure() {
+        Some(cause) => Err(plain(format!(
+            "stopping, since the disk may have lost a write ({cause}); check the disk, then start again to recover"
+        ))),
+        None => served.and(closed),
+    }
+}

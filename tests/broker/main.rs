@@ -1,0 +1,15 @@
+//! The broker as its users meet it: over sockets, with a real client, and as a process.
+
+// Tests set up and inspect files themselves.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
+
+mod connections;
+mod data_directory;
+mod fetching;
+mod layers;
+mod listeners;
+mod program;
+mod real_client;
+mod restarts;
+mod support;
+mod topics;

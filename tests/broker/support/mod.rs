@@ -1,0 +1,65 @@
+//! Brokers to test against, and a client that speaks raw requests.
+
+mod client;
+mod process;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use client::{Client, batch, text, values};
+use kbroker::{Broker, Config};
+pub use process::{Process, program};
+use tempfile::TempDir;
+
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A broker inside the test's process, on a free port and a directory of its own.
+pub struct Embedded {
+    broker: Option<Broker>,
+    config: Config,
+    dir: TempDir,
+}
+
+pub fn config(dir: &Path) -> Config {
+    Config::new().set("listeners", "PLAINTEXT://127.0.0.1:0").set("log.dirs", dir.display())
+}
+
+impl Embedded {
+    pub fn start(settings: &[(&str, &str)]) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let config = settings.iter().fold(config(dir.path()), |config, (name, value)| config.set(name, value));
+        Self { broker: Some(Broker::start(&config).unwrap()), config, dir }
+    }
+
+    pub fn address(&self) -> std::net::SocketAddr {
+        self.broker.as_ref().unwrap().address()
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(self.address())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// Stops cleanly, lets the test work on the files, and starts again.
+    pub fn restart(&mut self, meanwhile: impl FnOnce(&Path)) {
+        self.broker.take().unwrap().stop().unwrap();
+        meanwhile(self.dir.path());
+        self.broker = Some(Broker::start(&self.config).unwrap());
+    }
+}
+
+/// Looks until there is something to see.
+#[track_caller]
+pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(seen) = look() {
+            return seen;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}

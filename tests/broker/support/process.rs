@@ -1,0 +1,73 @@
+//! The `kbroker` program as a child process.
+
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{Receiver, channel};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{Client, PATIENCE};
+
+pub struct Process {
+    child: Child,
+    lines: Receiver<String>,
+    /// What it logged until it was ready.
+    pub start_log: String,
+    /// Of each socket, in order.
+    pub addresses: Vec<SocketAddr>,
+}
+
+/// Runs in `dir`, on a free port unless the overrides say otherwise.
+pub fn program(dir: &Path, overrides: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kbroker"));
+    command.current_dir(dir).env_remove("RUST_LOG");
+    let default = ["listeners=PLAINTEXT://127.0.0.1:0"];
+    let default = default.iter().filter(|_| !overrides.iter().any(|given| given.starts_with("listeners=")));
+    command.args(default.chain(overrides).flat_map(|setting| ["--override", setting]));
+    command
+}
+
+impl Process {
+    pub fn start(dir: &Path, overrides: &[&str]) -> Self {
+        Self::spawn(&mut program(dir, overrides))
+    }
+
+    pub fn spawn(command: &mut Command) -> Self {
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        let (output, (sender, lines)) = (BufReader::new(child.stderr.take().unwrap()), channel());
+        std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        let mut process = Self { child, lines, start_log: String::new(), addresses: Vec::new() };
+        process.start_log = process.log_until("is ready");
+        let sockets = process.start_log.split(" listens on ").skip(1);
+        process.addresses = sockets.map(|rest| rest.split(' ').next().unwrap().parse().unwrap()).collect();
+        process
+    }
+
+    /// What it logs from now on, up to a line with this text.
+    pub fn log_until(&self, text: &str) -> String {
+        let mut log = String::new();
+        while !log.contains(text) {
+            log += &self.lines.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no {text:?} in:\n{log}"));
+            log.push('\n');
+        }
+        log
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(self.addresses[0])
+    }
+
+    pub fn end(mut self, signal: Signal) -> ExitStatus {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.child.wait().unwrap()
+    }
+}
+
+/// As by `kill -9`.
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}
