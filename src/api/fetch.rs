@@ -91,7 +91,7 @@ fn partition_data(cx: &Context<'_>, answer: Answer, read_committed: bool) -> Par
     let (bounds, records, diverging_epoch) = match answer.result.map_err(|error| Refusal::from(error).code) {
         Ok(Fetched::Records(found)) => (found.bounds, found.records, EpochEndOffset::default()),
         Ok(Fetched::Diverged { bounds, epoch, end }) => {
-            (bounds, Records::default(), EpochEndOffset { epoch, end_offset: end })
+            (bounds, Records::default(), EpochEndOffset { epoch: epoch.0, end_offset: end })
         }
         // Older clients do not know the code, and retry on this one.
         Err(ErrorCode::KAFKA_STORAGE_ERROR) if cx.version() < 6 => {

@@ -49,20 +49,10 @@ impl<'a> Batch<'a> {
         mut visit: impl FnMut(Record<'_>) -> Result<(), BatchError>,
     ) -> Result<usize, BatchError> {
         let (mut count, mut size) = (0, 0);
-        // Takes the records that `bytes` has whole, and gives the number of bytes left over.
-        let mut take = |mut bytes: &[u8]| {
-            loop {
-                let mut rest = bytes;
-                let Some(length) = varint(&mut rest) else {
-                    return if bytes.len() < 5 { Ok(bytes.len()) } else { Err(MALFORMED) };
-                };
-                let length = usize::try_from(length).or(Err(MALFORMED))?;
-                let Some(body) = rest.split_off(..length) else {
-                    return if length > limit { Err(BatchError::InflatesTooFar { limit }) } else { Ok(bytes.len()) };
-                };
-                visit(Record::parse(body).ok_or(MALFORMED)?)?;
-                (count, size, bytes) = (count + 1, size + bytes.len() - rest.len(), rest);
-            }
+        let mut take = |bytes: &[u8]| {
+            let (taken, left_over) = take_whole_records(bytes, limit, &mut visit)?;
+            (count, size) = (count + taken, size + bytes.len() - left_over);
+            Ok(left_over)
         };
         let left_over = match self.header.codec()? {
             Codec::None => take(&self.payload).map_err(|error| match error {
@@ -85,5 +75,28 @@ impl<'a> Batch<'a> {
     #[cfg(test)]
     pub fn to_vec(&self) -> Vec<u8> {
         [&self.header.to_bytes()[..], &self.payload].concat()
+    }
+}
+
+/// Visits the records that `bytes` has whole. Gives their number, and the number of bytes left over.
+#[inline(always)]
+fn take_whole_records(
+    mut bytes: &[u8],
+    limit: usize,
+    mut visit: impl FnMut(Record<'_>) -> Result<(), BatchError>,
+) -> Result<(i64, usize), BatchError> {
+    let mut count = 0;
+    loop {
+        let mut rest = bytes;
+        let (body, after) = match varint(&mut rest).map(usize::try_from) {
+            Some(Ok(length)) if length <= rest.len() => rest.split_at(length),
+            Some(Ok(length)) if length > limit => return Err(BatchError::InflatesTooFar { limit }),
+            Some(Ok(_)) => return Ok((count, bytes.len())),
+            None if bytes.len() < 5 => return Ok((count, bytes.len())),
+            _ => return Err(MALFORMED),
+        };
+        let Some(record) = Record::parse(body) else { return Err(MALFORMED) };
+        visit(record)?;
+        (count, bytes) = (count + 1, after);
     }
 }

@@ -70,7 +70,7 @@ messages! {
         records: Option<Records> [0..] null[0..];
     }
     pub struct EpochEndOffset {
-        epoch: LeaderEpoch [12..] = LeaderEpoch(-1);
+        epoch: i32 [12..] = -1;
         end_offset: Offset [12..] = Offset(-1);
     }
     pub struct LeaderIdAndEpoch {
@@ -79,7 +79,7 @@ messages! {
     }
     pub struct SnapshotId {
         end_offset: Offset [0..] = Offset(-1);
-        epoch: LeaderEpoch [0..] = LeaderEpoch(-1);
+        epoch: i32 [0..] = -1;
     }
     pub struct AbortedTransaction {
         producer_id: ProducerId [4..];
