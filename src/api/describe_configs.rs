@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::{Context, Refusal};
+use super::{Context, Refusal, dedup_by};
 use crate::protocol::messages::describe_configs::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::settings::Described;
@@ -13,7 +13,8 @@ const BROKER: i8 = 4;
 /// A few bytes of request can ask for hundreds of settings. This is enough for all those of 12,000 topics.
 const MAX_SETTINGS_PER_REPLY: usize = 400_000;
 
-pub(super) async fn handle(cx: &Context<'_>, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+pub(super) async fn handle(cx: &Context<'_>, mut request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+    dedup_by(&mut request.resources, |resource| (resource.resource_type, resource.resource_name.clone()));
     let (mut results, mut total) = (Vec::new(), 0);
     for resource in &request.resources {
         let described = match total {
@@ -40,7 +41,7 @@ fn describe(cx: &Context<'_>, resource: &DescribeConfigsResource) -> Result<Vec<
         TOPIC => Ok(settings.describe_topic(&cx.broker.topics.validly_named(name)?.overrides)),
         // The cluster's defaults are only those that were set while it ran.
         BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if name.parse() == Ok(cx.node_id()) => Ok(settings.describe_broker()),
+        BROKER if name == cx.node_id().to_string() => Ok(settings.describe_broker()),
         BROKER => {
             let message =
                 format!("Unexpected broker id, expected {} or empty string, but received {name}", cx.node_id());

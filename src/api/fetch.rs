@@ -9,6 +9,8 @@ use crate::protocol::{ErrorCode, Offset, Records, Str, Uuid};
 use crate::topics::TopicRef;
 
 const IDS_FROM: i16 = 13;
+/// Bounds the life of a connection whose client has vanished.
+const MAX_WAIT_MS: i32 = 600_000;
 const READ_COMMITTED: i8 = 1;
 /// The epochs of a request that names all its partitions: one that wants a session, and one that wants none.
 const OPENING: i32 = 0;
@@ -41,7 +43,11 @@ pub(super) async fn handle(cx: &Context<'_>, request: FetchRequest) -> FetchResp
     let limits = Limits { min_bytes: (min_bytes.max(0) as usize).min(max_bytes.max(1)), max_bytes };
     let poll = Poll { topics: &cx.broker.topics, lane: &cx.broker.lanes.read, limits, lasting: session_id.is_some() };
     let give_up = (max_wait_ms > 0).then_some(async move {
-        let _ = tokio::time::timeout(Duration::from_millis(max_wait_ms as u64), cx.peer.closing.cancelled()).await;
+        let _ = tokio::time::timeout(
+            Duration::from_millis(max_wait_ms.min(MAX_WAIT_MS) as u64),
+            cx.peer.closing.cancelled(),
+        )
+        .await;
     });
     let answers = poll.run(&mut session, give_up).await;
     if let Some(id) = session_id {

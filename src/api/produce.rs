@@ -6,7 +6,7 @@ use super::{Context, Hangup, Outcome, Refusal};
 use crate::log::{Appended, Ticket};
 use crate::protocol::messages::produce::*;
 use crate::protocol::{ErrorCode, Offset, Records};
-use crate::record::{BatchError, Blame, Codec, Header, Rules, admit, now_ms};
+use crate::record::{BatchError, Blame, Codec, Header, MAX_BLAMED, Rules, admit, now_ms};
 use crate::topics::Topic;
 
 /// After checking this much, a request lets other connections have the worker.
@@ -25,6 +25,7 @@ impl<E: Into<Refusal>> From<E> for Failure {
 
 pub(super) async fn handle(cx: &Context<'_>, request: ProduceRequest) -> Outcome<ProduceResponse> {
     let (mut ticket, mut last_failure, mut checked_bytes) = (Ticket::DONE, None, 0);
+    let mut blame_left = MAX_BLAMED;
     let mut responses = Vec::with_capacity(request.topic_data.len());
     for data in request.topic_data {
         let topic = match request.acks {
@@ -50,7 +51,9 @@ pub(super) async fn handle(cx: &Context<'_>, request: ProduceRequest) -> Outcome
                         ..Default::default()
                     }
                 }
-                Err(failure) => {
+                Err(mut failure) => {
+                    failure.blamed.truncate(blame_left);
+                    blame_left -= failure.blamed.len();
                     last_failure = Some(failure.refusal.message.clone());
                     refused(cx, partition.index, failure)
                 }

@@ -31,7 +31,7 @@ impl Broker {
         // Under `page-cache`, a checkpoint forces out what the kernel would have written at its leisure.
         let max_bytes: u64 = match self.topics.defaults().durability {
             Durability::Fsync => 256 << 20,
-            Durability::PageCache => 1 << 30,
+            Durability::PageCache => 4 << 30,
         };
         loop {
             self.store.activity().await;

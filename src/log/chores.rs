@@ -104,7 +104,7 @@ impl Log {
                 Ok(_) => self.state.lock().segment(base).map_or((), |segment| segment.indexes[which].mark_verified()),
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     tracing::warn!("{} is missing or damaged; rebuilding it", path.display());
-                    return self.paused(chores, || self.rebuild_segment(base));
+                    return self.rebuild_segment(chores, base);
                 }
                 Err(error) => return Err(error.into()),
             }

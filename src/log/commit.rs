@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 use super::Log;
-use super::state::State;
+use super::state::{Phase, State};
 use crate::disk::{Disk, in_parallel};
 use crate::protocol::Offset;
 use crate::settings::TopicSettings;
@@ -19,6 +19,8 @@ use crate::settings::TopicSettings;
 /// Syncs that run at once. More gave no shorter rounds.
 pub(super) const SYNC_THREADS: usize = 16;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+const MAX_RETRIES: u32 = 300;
 
 /// The round that makes an append durable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,11 +73,12 @@ impl Scheduler {
         while let Some((round, logs)) = self.next_round() {
             // From here on, an append needs the next round.
             logs.iter().for_each(|log| log.state.lock().unsynced.enlisted = false);
+            let mut retries = 0..MAX_RETRIES;
             while let Some(error) =
                 in_parallel(&logs, SYNC_THREADS, |log| log.sync().err()).into_iter().flatten().next()
             {
-                if disk.failure().is_some() || self.next.lock().stopping {
-                    return;
+                if disk.failure().is_some() || self.next.lock().stopping || retries.next().is_none() {
+                    return disk.fail(&error);
                 }
                 // No sync was tried: a directory could not be opened, for want of a descriptor as a rule.
                 tracing::error!("acknowledgements are held up: {error}");
@@ -164,9 +167,10 @@ impl Log {
         };
         self.sync_files()?;
         if let Some(names) = names {
-            // The lock keeps the directory from being moved away by a deletion.
-            let Ok(_chores) = self.begin_chores() else { return Ok(()) };
-            self.store.disk().sync_dir(&self.dir())?;
+            match self.store.disk().sync_dir(&self.dir()) {
+                Err(_) if self.state.lock().phase == Phase::Deleted => return Ok(()),
+                other => other?,
+            }
             if new_dir {
                 self.store.disk().sync_dir(self.store.root())?;
             }

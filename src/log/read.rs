@@ -83,6 +83,10 @@ impl State {
 impl Log {
     /// The batch that holds `offset`, or the first one after it, and those that follow within the limit.
     pub fn read(&self, offset: Offset, limit: ReadLimit, on: On) -> Result<Found, LogError> {
+        self.mending(on, || self.try_read(offset, limit, on))
+    }
+
+    fn try_read(&self, offset: Offset, limit: ReadLimit, on: On) -> Result<Found, LogError> {
         let max_bytes = limit.max_bytes.min(i32::MAX as usize) as u64;
         let (mut found, work) = self.with_state(on, |state| {
             if offset < state.start || offset > state.end {
@@ -132,21 +136,25 @@ impl Log {
     /// Visits every visible batch in order. Blocks.
     pub fn replay<E: From<LogError>>(&self, mut visit: impl FnMut(&Batch<'_>) -> Result<(), E>) -> Result<(), E> {
         let mut offset = self.bounds().start;
-        loop {
-            let span = |state: &mut State| {
-                state.visible_segment(offset).map(|found| Span::of(state, found, offset)).transpose()
-            };
-            let Some(span) = self.with_state(On::Lane, span)? else { return Ok(()) };
-            let (mut cursor, mut position) =
-                (Cursor::new(&span.file, span.end, SCAN_WINDOW_BYTES, On::Lane), span.from);
-            while position < span.end {
-                let batch = cursor.batch(position)?;
-                position += u64::from(batch.header.size);
-                if batch.header.last_offset() >= offset {
-                    visit(&batch)?;
+        self.mending(On::Lane, || {
+            loop {
+                let span =
+                    |state: &mut State| state.visible_segment(offset).map(|it| Span::of(state, it, offset)).transpose();
+                let Some(span) = self.with_state(On::Lane, span)? else { return Ok(Ok(())) };
+                let (mut cursor, mut position) =
+                    (Cursor::new(&span.file, span.end, SCAN_WINDOW_BYTES, On::Lane), span.from);
+                while position < span.end {
+                    let batch = cursor.batch(position)?;
+                    position += u64::from(batch.header.size);
+                    if batch.header.last_offset() >= offset {
+                        offset = batch.header.next_offset().min(span.next);
+                        if let Err(error) = visit(&batch) {
+                            return Ok(Err(error));
+                        }
+                    }
                 }
+                offset = span.next;
             }
-            offset = span.next;
-        }
+        })?
     }
 }

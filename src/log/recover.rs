@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use super::checkpoint::{SegmentCheckpoint, SegmentSummary};
+use super::chores::Chores;
 use super::commit::SYNC_THREADS;
 use super::cursor::Cursor;
 use super::producers::Producers;
@@ -84,7 +85,14 @@ impl Log {
             end = Some(segment.next_offset());
             self.state.lock().push_segment(segment);
         }
-        self.settle(log_end.max(end.unwrap_or_default()), scanned_any)
+        // The segments that were to lead up to the known end have been cut, so this one has to.
+        let short = self.state.lock().segments.pop_back_if(|last| cut && last.next_offset() < log_end);
+        if let Some(last) = short {
+            let (base, described) = (last.base(), Some(last.checkpoint()));
+            let filled = self.scan(Expected { base, next_base: None, described, recovery_point, log_end }, |_| {})?;
+            self.state.lock().push_segment(filled);
+        }
+        self.settle(log_end.max(end.unwrap_or_default()), scanned_any || cut)
     }
 
     /// Sets the bounds, and sees to it that what will be served is durable.
@@ -136,8 +144,9 @@ impl Log {
         }
         // A sealed segment may end short of the next one for no worse reason than compaction.
         let reached = match next_base {
-            Some(next_base) if position < size => next_base.min(log_end),
+            Some(next_base) if position < size => next_base.min(log_end.max(recovery_point)),
             Some(_) => base,
+            None if segment.next_offset() < recovery_point => log_end.max(scanner.claimed_end(position)?),
             None => log_end,
         };
         let tail = Hole { bytes: position..size, filler: cover(&mut segment, reached) };
@@ -155,25 +164,48 @@ impl Log {
         Ok(segment)
     }
 
-    /// Makes a segment's indexes anew while the log is in use. The caller has paused it.
-    pub(super) fn rebuild_segment(&self, base: Offset) -> Result<(), LogError> {
-        // Then no sync can still need the handle that is replaced.
-        self.sync_files()?;
-        let (next_base, log_end) = {
-            let state = self.state.lock();
-            (state.segments.iter().map(Segment::base).find(|other| *other > base), state.end)
+    /// Reads a segment anew while the log is in use, to index and mend it.
+    pub(super) fn rebuild_segment(&self, chores: &Chores<'_>, base: Offset) -> Result<(), LogError> {
+        let at_the_tail = base >= self.state.lock().visible.segment;
+        let rebuild = || {
+            // Then no sync can still need the handle that is replaced.
+            self.sync_files()?;
+            let (next_base, log_end) = {
+                let state = self.state.lock();
+                (state.segments.iter().map(Segment::base).find(|other| *other > base), state.end)
+            };
+            let expected = Expected { base, next_base, described: None, recovery_point: ALL_PROTECTED, log_end };
+            let mut rebuilt = self.scan(expected, |_| {})?;
+            rebuilt.was_rebuilt = true;
+            let (mut state, size) = (self.state.lock(), rebuilt.size());
+            let old = state.segment(base).map(|segment| std::mem::replace(segment, rebuilt));
+            state.relink_segments();
+            if at_the_tail && old.is_some_and(|old| old.size() != size) {
+                // Positions have moved, and all is synced.
+                state.visible = state.end_mark();
+                state.watchers.wake();
+            }
+            Ok(())
         };
-        let rebuilt =
-            self.scan(Expected { base, next_base, described: None, recovery_point: ALL_PROTECTED, log_end }, |_| {})?;
-        let (mut state, size) = (self.state.lock(), rebuilt.size());
-        let old = state.segment(base).map(|segment| std::mem::replace(segment, rebuilt));
-        state.relink_segments();
-        if old.is_some_and(|old| old.size() != size) {
-            // Positions have moved, and all is synced.
-            state.visible = state.end_mark();
-            state.watchers.wake();
+        if at_the_tail { self.paused(chores, rebuild) } else { rebuild() }
+    }
+
+    /// Runs a read again after mending the segment in which it met damage. A segment is read whole only once.
+    pub(super) fn mending<T>(&self, on: On, mut read: impl FnMut() -> Result<T, LogError>) -> Result<T, LogError> {
+        let mut tried = None;
+        loop {
+            let result = read();
+            let Err(LogError::Damaged { file, .. }) = &result else { return result };
+            let base = file.file_name().and_then(|name| parse_name(name.to_str()?, LOG));
+            let Some(base) = base.filter(|base| tried.replace(*base) != Some(*base)) else { return result };
+            if on == On::Worker {
+                return Err(LogError::Deferred);
+            }
+            let chores = self.begin_chores()?;
+            if self.state.lock().segment(base).is_some_and(|segment| !segment.was_rebuilt) {
+                self.rebuild_segment(&chores, base)?;
+            }
         }
-        Ok(())
     }
 }
 

@@ -7,9 +7,11 @@ use std::path::{Path, PathBuf};
 use super::Log;
 use super::cursor::SCAN_WINDOW_BYTES;
 use super::segment::{LOG, file_path, remove_indexes};
-use crate::disk::File;
+use crate::disk::{File, if_found};
 use crate::protocol::{LeaderEpoch, Offset};
 use crate::record::{Batch, HEADER_BYTES, Header, now_ms};
+
+const ASIDE: &str = ".damaged";
 
 /// Bytes to take out, and what goes in their place.
 pub(super) struct Hole {
@@ -26,10 +28,15 @@ pub(super) fn filler(lost: Range<Offset>, leader_epoch: LeaderEpoch) -> Option<H
 
 /// A name that neither recovery nor Kafka takes for a segment.
 fn aside_path(file: &Path, position: u64) -> PathBuf {
-    file.with_added_extension(format!("{position}-{}.damaged", now_ms()))
+    file.with_added_extension(format!("{position}-{}{ASIDE}", now_ms()))
 }
 
 impl Log {
+    /// Whether anything that was taken out of the log still lies beside it.
+    pub fn has_been_mended(&self) -> io::Result<bool> {
+        Ok(if_found(self.store.disk().list(&self.dir()))?.unwrap_or_default().iter().any(|name| name.ends_with(ASIDE)))
+    }
+
     /// Mends the holes, which are in order. Gives the file as it is then.
     pub(super) fn mend(&self, file: File, holes: &[Hole]) -> io::Result<File> {
         let (disk, size) = (self.store.disk(), file.size()?);

@@ -62,14 +62,13 @@ impl Log {
             // An empty segment stays, whose name says where the log goes on.
             self.roll(&chores, Some(base))?;
         }
-        let oldest = {
-            let mut state = self.state.lock();
+        let start = {
+            let state = self.state.lock();
             // An append may have come in between; then the segment is judged anew next time.
-            let Some(oldest) = state.segments.pop_front_if(|oldest| oldest.size() == size) else { return Ok(None) };
-            state.relink_segments();
-            oldest
+            let next = state.segments.get(1).filter(|_| state.segments[0].size() == size);
+            let Some(next) = next else { return Ok(None) };
+            next.base()
         };
-        let start = self.state.lock().segments.front().map_or(oldest.next_offset(), Segment::base);
         self.advance_start(start);
         // Freeing a large file takes long, and happens when it is closed: after the lock is let go.
         let last_handle = if_found(disk.open(&path))?;
@@ -77,6 +76,12 @@ impl Log {
         disk.sync_dir(&dir)?;
         remove_indexes(disk, &dir, base)?;
         disk.remove_file(&path)?;
+        let oldest = {
+            let mut state = self.state.lock();
+            let oldest = state.segments.pop_front();
+            state.relink_segments();
+            oldest
+        };
         disk.sync_dir(&dir)?;
         drop((chores, oldest, last_handle));
         tracing::info!(

@@ -51,6 +51,15 @@ impl<'a> Scanner<'a> {
         Ok((crc == header.crc && !overtakes).then_some(header))
     }
 
+    /// The offset after the unsound batch at `position`, if its header can be believed, and otherwise before it.
+    pub fn claimed_end(&mut self, position: u64) -> Result<Offset, LogError> {
+        let next = self.offsets.start;
+        let header = self
+            .header(position)?
+            .filter(|it| it.base_offset == next && it.last_offset_delta == it.count.wrapping_sub(1));
+        Ok(header.map_or(next, |header| header.next_offset()))
+    }
+
     /// Where the damage at `position` ends: at the next sound batch, whose offset is given too, or with the file.
     pub fn end_of_damage(&mut self, position: u64) -> Result<(u64, Option<Offset>), LogError> {
         // Its own length is tried first, since a record's value may hold what looks like a batch.

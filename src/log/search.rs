@@ -23,6 +23,10 @@ impl Log {
 
     /// The first visible record whose timestamp is at least this.
     pub fn find_by_time(&self, timestamp: i64) -> Result<Option<Stamp>, LogError> {
+        self.mending(On::Lane, || self.try_find_by_time(timestamp))
+    }
+
+    fn try_find_by_time(&self, timestamp: i64) -> Result<Option<Stamp>, LogError> {
         let mut from = Offset(0);
         loop {
             let span = self.with_state(On::Lane, |state| {

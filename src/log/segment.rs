@@ -31,6 +31,8 @@ pub(super) struct Segment {
     pub file: Slot<File>,
     /// The largest timestamp of all earlier segments, which lets a search by time bisect them.
     pub earlier_max_timestamp: i64,
+    /// Whether this process has read all of it since the start.
+    pub was_rebuilt: bool,
     /// When this process made or found the segment. It gives the age of one whose records have no timestamps.
     opened_ms: i64,
     /// The share of `segment.jitter.ms` by which it rolls early.
@@ -48,7 +50,7 @@ impl Segment {
 
     fn with(summary: SegmentSummary, indexes: [Index; 2], opened_ms: i64) -> Self {
         let (file, jitter) = (Slot::default(), fastrand::f32());
-        Self { summary, indexes, file, earlier_max_timestamp: NO_TIMESTAMP, opened_ms, jitter }
+        Self { summary, indexes, file, earlier_max_timestamp: NO_TIMESTAMP, was_rebuilt: false, opened_ms, jitter }
     }
 
     pub fn checkpoint(&self) -> SegmentCheckpoint {

@@ -58,6 +58,9 @@ impl Log {
             let watchers = &mut state.watchers.0;
             if watchers.len() == watchers.capacity() {
                 watchers.retain(|(watch, _)| watch.strong_count() > 0);
+                // A session that names a partition again has a new token for it.
+                watchers.sort_unstable_by_key(|(watch, token)| (watch.as_ptr(), std::cmp::Reverse(*token)));
+                watchers.dedup_by_key(|(watch, _)| watch.as_ptr());
                 watchers.reserve(watchers.len());
             }
             watchers.push((Arc::downgrade(watch), token));

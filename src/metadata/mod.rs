@@ -36,6 +36,8 @@ pub struct Image {
     pub topics: HashMap<Uuid, TopicValue>,
     pub log_starts: HashMap<(Uuid, i32), Offset>,
     pub next_producer_id: ProducerId,
+    /// Whether records were ever lost, so that what is left may be out of date.
+    pub damaged: bool,
 }
 
 impl Image {
@@ -82,6 +84,7 @@ impl MetadataLog {
             });
             if readable && walked.is_ok() { Ok(()) } else { Err(MetadataError::Unreadable(batch.header.base_offset)) }
         })?;
+        image.damaged = log.has_been_mended().map_err(LogError::Io)?;
         Ok((Self { store: store.clone(), log }, image))
     }
 

@@ -27,6 +27,7 @@ impl RequestHeader {
 
     /// Bytes after the last field are ignored, as Kafka ignores them: some librdkafka releases send a few.
     pub fn body<M: Message>(&self, mut reader: Reader) -> Result<M, DecodeError> {
+        reader.last_string_bytes = 0;
         if M::form(self.version).flexible {
             reader.tagged_fields(|_, _| Ok(()))?;
         }

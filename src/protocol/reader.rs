@@ -24,17 +24,19 @@ pub enum DecodeError {
 pub struct Reader {
     rest: Bytes,
     budget_bytes: usize,
+    /// Of the string before this point.
+    pub(super) last_string_bytes: usize,
 }
 
 impl Reader {
     /// For what a peer sent.
     pub fn new(bytes: Bytes) -> Self {
-        Self { rest: bytes, budget_bytes: BUDGET_BYTES }
+        Self { rest: bytes, budget_bytes: BUDGET_BYTES, last_string_bytes: 0 }
     }
 
     /// For what this broker stored, which is as large as the state it describes.
     pub fn unbudgeted(bytes: Bytes) -> Self {
-        Self { rest: bytes, budget_bytes: usize::MAX }
+        Self { rest: bytes, budget_bytes: usize::MAX, last_string_bytes: 0 }
     }
 
     pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
@@ -68,7 +70,9 @@ impl Reader {
         if count > self.rest.len() {
             return Err(DecodeError::Truncated);
         }
-        let cost = count.saturating_mul(element_bytes.max(MIN_ELEMENT_BYTES));
+        // Partitions follow their topic's name, which is looked up for each. No real name is long enough to count.
+        let name_bytes = self.last_string_bytes.saturating_sub(256);
+        let cost = count.saturating_mul(element_bytes.max(MIN_ELEMENT_BYTES) + name_bytes);
         self.budget_bytes = self.budget_bytes.checked_sub(cost).ok_or(DecodeError::TooManyElements)?;
         Ok(())
     }

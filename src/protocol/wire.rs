@@ -160,6 +160,7 @@ impl Nullable for Str {
         if length > MAX_STRING_BYTES {
             return Err(DecodeError::LongString);
         }
+        reader.last_string_bytes = length;
         // Kafka replaces what is not UTF-8, so a client id in another encoding is no reason to refuse a request.
         let text = Self::from_inner(reader.take(length)?);
         Ok(Some(text.unwrap_or_else(|error| String::from_utf8_lossy(&error.into_inner()).into_owned().into())))

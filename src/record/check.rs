@@ -13,7 +13,7 @@ const MAX_INFLATED_BYTES: usize = 64 << 20;
 /// A worker handles this much of one batch, which takes it a few milliseconds at most.
 const WORKER_BYTES: usize = 2 << 20;
 /// A reply names this many of the records that were refused.
-const MAX_BLAMED: usize = 1000;
+pub const MAX_BLAMED: usize = 1000;
 
 pub struct Rules<'a> {
     pub topic: &'a TopicSettings,

@@ -14,7 +14,7 @@ mod view;
 
 pub use batch::Batch;
 pub use builder::BatchBuilder;
-pub use check::{Rules, admit};
+pub use check::{MAX_BLAMED, Rules, admit};
 pub use compress::Codec;
 pub use header::{HEADER_BYTES, Header, NO_TIMESTAMP};
 

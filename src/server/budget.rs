@@ -1,7 +1,8 @@
 //! One budget for the memory of all requests that are on their way in (`queued.max.request.bytes`).
 //!
 //! A connection is charged for what it has received, not for what it announced, so claiming memory takes sending
-//! bytes. While the budget is overdrawn, large requests wait, except for one, so that some request always completes.
+//! bytes. While the budget is overdrawn, large requests wait, except for one, which then
+//! no longer counts. So some request always completes, and one that is larger than the budget holds up no other.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Context, Poll, Waker};
@@ -30,7 +31,7 @@ pub(super) struct Charge<'a> {
     budget: &'a Budget,
     bytes: usize,
     /// Whether this is the one that may go on regardless.
-    has_pass: bool,
+    pub has_pass: bool,
 }
 
 impl<'a> Charge<'a> {
@@ -39,6 +40,7 @@ impl<'a> Charge<'a> {
     }
 
     pub fn set(&mut self, bytes: usize) {
+        let bytes = if self.has_pass { 0 } else { bytes };
         let before = std::mem::replace(&mut self.bytes, bytes);
         if bytes > before {
             self.budget.used.fetch_add(bytes - before, Ordering::SeqCst);
@@ -71,6 +73,8 @@ impl<'a> Charge<'a> {
         let mut waiting = self.budget.waiting.lock();
         self.has_pass = !self.budget.pass_taken.swap(true, Ordering::SeqCst);
         if self.has_pass || !self.budget.is_overdrawn() {
+            drop(waiting);
+            self.set(self.bytes);
             return Poll::Ready(());
         }
         if !waiting.iter().any(|waker| waker.will_wake(cx.waker())) {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep, timeout};
 use tokio_util::sync::WaitForCancellationFuture;
 
 use super::Server;
@@ -23,11 +23,14 @@ use crate::api::{self, Hangup, Peer};
 /// A connection that has had the worker for this long lets others run.
 const TURN: Duration = Duration::from_millis(1);
 /// How often a connection that holds a part of a request is looked at. While memory is short, it has to have sent
-/// `MIN_PROGRESS_BYTES` since the last look.
+/// `MIN_PROGRESS_BYTES` since the last look, and more if the others are waiting for it.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 const MIN_PROGRESS_BYTES: usize = 64 << 10;
+const MIN_PROGRESS_BYTES_WITH_PASS: usize = 4 << 20;
 /// In any case, a request that has begun must not stand still for longer.
 const MAX_STANDSTILL: Duration = Duration::from_secs(60);
+/// How long a connection that was just in use is kept for its client to close it.
+const LINGER: Duration = Duration::from_millis(250);
 /// Stands in for "never".
 const A_YEAR: Duration = Duration::from_secs(365 * 86_400);
 
@@ -97,7 +100,11 @@ impl<'a, T: Transport> Connection<'a, T> {
             self.inbox = Inbox::new(&self.server.budget, 0);
             let _ = poll_fn(|cx| self.poll_frame(cx)).await;
         }
-        let _ = self.transport.shutdown().await;
+        if self.transport.shutdown().await.is_ok() && self.last_active.elapsed() < LINGER {
+            // Bytes that arrive at a closed socket reset it, and with it the replies that are still on their way.
+            self.inbox = Inbox::new(&self.server.budget, 0);
+            let _ = timeout(LINGER, tokio::io::copy(&mut self.transport, &mut tokio::io::sink())).await;
+        }
     }
 
     async fn handle_requests(&mut self) -> Result<std::convert::Infallible, End> {
@@ -162,6 +169,7 @@ impl<'a, T: Transport> Connection<'a, T> {
         if received == 0 {
             self.open = None;
             self.peer.closing.cancel();
+            return Poll::Ready(Ok(()));
         }
         (self.progress_bytes, self.last_active) = (self.progress_bytes.saturating_add(received), Instant::now());
         Poll::Ready(Ok(()))
@@ -176,7 +184,12 @@ impl<'a, T: Transport> Connection<'a, T> {
         if !overlaps {
             // A request that may wait for long must not keep others from being read.
             self.inbox.release();
-            broken |= self.inbox.is_empty() && matches!(self.poll_receive(cx), Poll::Ready(Err(_)));
+            while !broken
+                && self.inbox.can_read_ahead()
+                && let Poll::Ready(received) = self.poll_receive(cx)
+            {
+                broken = received.is_err();
+            }
             self.inbox.park();
         }
         if broken {
@@ -200,7 +213,8 @@ impl<'a, T: Transport> Connection<'a, T> {
         if brokers_turn {
             self.last_active = now;
         }
-        let slow = std::mem::take(&mut self.progress_bytes) < MIN_PROGRESS_BYTES;
+        let due_bytes = if self.inbox.has_pass() { MIN_PROGRESS_BYTES_WITH_PASS } else { MIN_PROGRESS_BYTES };
+        let slow = std::mem::take(&mut self.progress_bytes) < due_bytes;
         let held_throughout = std::mem::replace(&mut self.was_holding, holding && !brokers_turn) && self.was_holding;
         let quiet = now - self.last_active;
         let next = due(if holding { now } else { self.last_active });

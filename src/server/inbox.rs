@@ -52,6 +52,16 @@ impl<'a> Inbox<'a> {
         self.buffer.is_empty()
     }
 
+    /// Whether it is being read past the budget, while others may wait for it to end.
+    pub fn has_pass(&self) -> bool {
+        self.charge.has_pass
+    }
+
+    /// Whether a little more may be read while an earlier request is still being handled.
+    pub fn can_read_ahead(&self) -> bool {
+        self.buffer.len() < SMALL_BYTES && self.announced().is_ok_and(|end| end.unwrap_or(0) <= SMALL_BYTES)
+    }
+
     /// The size of the first frame with its prefix, once that has arrived.
     fn announced(&self) -> Result<Option<usize>, BadFrame> {
         let Some(prefix) = self.buffer.first_chunk() else { return Ok(None) };

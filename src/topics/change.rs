@@ -33,22 +33,20 @@ impl Topics {
     pub fn create(&self, wanted: Vec<NewTopic>, dry_run: bool) -> Vec<Outcome> {
         let mut books = self.changing.lock();
         let cleared = self.finish_deletions(&mut books).map_err(TopicError::from);
-        let (mut total, mut claimed) = (books.partitions, Vec::new());
+        let (mut total, claimed) = (books.partitions, self.lookalikes.empty());
         let mut plan = |new: NewTopic| {
             cleared.clone()?;
-            self.check_new_name(&new.name)?;
+            self.check_new_name(&new.name).and_then(|()| claimed.check(&new.name))?;
             let (name, settings) = (Str::from(new.name), self.resolve(&new.overrides)?);
             let (id, leader_epoch) = (new_id(), LeaderEpoch(0));
             let empty = Topic { name, id, partitions: Vec::new(), overrides: new.overrides, settings, leader_epoch };
             let topic = self.with_partitions(empty, new.partitions, &mut total, dry_run)?;
             // Later topics of the same call may collide with this one.
-            self.lookalikes.insert(&topic.name);
-            claimed.push(topic.name.clone());
+            claimed.insert(&topic.name);
             Ok(topic)
         };
         let planned = wanted.into_iter().map(&mut plan).collect();
         let outcomes = self.carry_out(&mut books, planned, total, dry_run);
-        claimed.iter().filter(|name| self.named(name).is_err()).for_each(|name| self.lookalikes.remove(name));
         for topic in outcomes.iter().flatten().filter(|_| !dry_run) {
             tracing::info!(partitions = topic.partitions.len(), "created topic {}", topic.name);
             Settings::topic_notices(&topic.overrides)
@@ -147,9 +145,9 @@ impl Topics {
         }
         let mut trimmed = Vec::new();
         for topic in found.iter().flatten() {
+            self.lookalikes.remove(&topic.name);
             self.by_name.remove(&topic.name);
             self.by_id.remove(&topic.id);
-            self.lookalikes.remove(&topic.name);
             books.partitions -= topic.partitions.len();
             for (index, log) in (0..).zip(&topic.partitions) {
                 log.close_for_deletion();

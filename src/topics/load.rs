@@ -35,6 +35,12 @@ impl Topics {
         let mut books = self.changing.lock();
         let (deleted, mut live): (Vec<_>, Vec<_>) = image.topics.into_iter().partition(|(_, topic)| topic.deleted);
         books.deleted = deleted;
+        // The record that ended a deletion may be among the lost, and then the directories are a later topic's.
+        for (_, topic) in &mut books.deleted {
+            if image.damaged || live.iter().any(|(_, other)| other.name == topic.name) {
+                topic.partitions = 0;
+            }
+        }
         self.finish_deletions(&mut books)?;
         if unclean {
             live.iter_mut().for_each(|(_, topic)| topic.leader_epoch = LeaderEpoch(topic.leader_epoch.0 + 1));
@@ -50,7 +56,6 @@ impl Topics {
             topic.partitions =
                 (0..record.partitions).map(|index| self.new_log(&topic, index as usize, start(index))).collect();
             logs.extend_from_slice(&topic.partitions);
-            self.lookalikes.insert(&topic.name);
             self.publish(topic);
         }
         books.partitions = logs.len();

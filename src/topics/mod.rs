@@ -177,6 +177,7 @@ impl Topics {
         let topic = Arc::new(topic);
         self.by_id.insert(topic.id, topic.clone());
         self.by_name.insert(topic.name.clone(), topic.clone());
+        self.lookalikes.insert(&topic.name);
         topic
     }
 }

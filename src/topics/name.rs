@@ -40,6 +40,11 @@ impl Lookalikes {
         Self { ignore_case, taken: DashMap::new() }
     }
 
+    /// Another set, under the same rules.
+    pub fn empty(&self) -> Self {
+        Self::new(self.ignore_case)
+    }
+
     /// The slash, which no name has, keeps the two kinds of likeness apart.
     fn keys(&self, name: &str) -> impl Iterator<Item = String> {
         [name.replace('.', "_")].into_iter().chain(self.ignore_case.then(|| format!("/{}", name.to_ascii_lowercase())))

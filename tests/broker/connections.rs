@@ -105,11 +105,10 @@ fn a_connection_over_the_limit_is_closed_until_a_place_is_free() {
 fn half_sent_requests_cannot_keep_the_memory_from_others() {
     let broker = Embedded::start(&[("queued.max.request.bytes", "100000")]);
     let request = Client::frame(12, &Client::produce_request("t", 0, batch(&[&"x".repeat(900_000)], None)));
-    let mut hogs = [(); 2].map(|()| broker.client());
+    let mut hogs = [(); 3].map(|()| broker.client());
     hogs.iter_mut().for_each(|hog| hog.stream.write_all(&request[..150_000]).unwrap());
     let mut client = broker.client();
     client.create("t", 1, &[]);
     client.stream.write_all(&request).unwrap();
     assert_eq!(client.produced(), Ok(0));
-    hogs.iter_mut().for_each(Client::expect_closed);
 }

@@ -61,3 +61,24 @@ fn files_appear_with_the_first_record_and_go_with_their_topic() {
     assert!(!broker.path("t-0").exists());
     until("the files are removed", || fs::read_dir(broker.path("deleted")).unwrap().next().is_none().then_some(()));
 }
+
+#[test]
+fn damage_anywhere_in_the_metadata_neither_stops_the_start_nor_deletes_a_recreated_topic() {
+    for position in (30..600).step_by(45) {
+        let mut broker = Embedded::start(&[]);
+        let mut client = broker.client();
+        client.create("t", 1, &[]);
+        client.delete("t");
+        client.create("t", 1, &[]);
+        client.append("t", &["precious"]);
+        drop(client);
+        broker.restart(|dir| {
+            let path = dir.join(format!("metadata/{:020}.log", 0));
+            let mut bytes = fs::read(&path).unwrap();
+            let position = position % bytes.len();
+            bytes[position] ^= 1;
+            fs::write(path, bytes).unwrap();
+        });
+        assert!(broker.path("t-0").exists());
+    }
+}

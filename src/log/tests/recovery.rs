@@ -92,3 +92,32 @@ fn damage_found_while_rebuilding_an_index_is_mended_and_survives_a_kill() {
     rig.reopen();
     assert_eq!(rig.offsets(), [0, 1, 3, 4, 5, 6, 7, 8]);
 }
+
+#[test]
+fn a_fetch_that_trips_over_a_damaged_length_mends_the_segment() {
+    let mut rig = filled(5);
+    rig.checkpoint(true);
+    flip(&rig.files(".log")[0], BATCH_BYTES + 9);
+    rig.reopen();
+    assert_eq!((rig.read(2, 1).unwrap()[0].header.base_offset, rig.offsets()), (Offset(2), vec![0, 2, 3, 4]));
+}
+
+#[test]
+fn a_damaged_last_batch_keeps_its_offsets_even_with_no_checkpoint() {
+    let mut rig = filled(3);
+    flip(&rig.files(".log")[0], 2 * BATCH_BYTES + 100);
+    Disk::default().remove_file(&rig.dir.path().join("checkpoint")).unwrap();
+    rig.reopen();
+    assert_eq!(rig.append(&batch(1, 10, 0)).unwrap(), Offset(3));
+}
+
+#[test]
+fn a_log_that_lost_records_before_its_start_goes_on_from_there_without_a_gap() {
+    let mut rig = filled(25);
+    rig.deleted_before = Offset(22);
+    rig.files(".log").iter().for_each(|path| Disk::default().open(path).unwrap().truncate(0).unwrap());
+    rig.reopen();
+    assert_eq!(rig.append(&batch(1, 10, 0)).unwrap(), Offset(22));
+    rig.reopen();
+    assert_eq!(rig.offsets(), [22]);
+}
