@@ -25,6 +25,8 @@ mod broker;
 
 mod fetch;
 
+mod groups;
+
 mod security;
 
 mod topics;

@@ -7,6 +7,9 @@ use crate::protocol::messages::api_versions::*;
 use crate::protocol::messages::produce::ProduceRequest;
 use crate::protocol::{ErrorCode, Message, RequestHeader, response_frame};
 
+/// The features by which clients choose protocols: the name, the lowest level, and the level in force.
+const FEATURES: [(&str, i16, i16); 1] = [("group.version", 0, 1)];
+
 pub(super) async fn handle(cx: &Context<'_>, request: ApiVersionsRequest) -> ApiVersionsResponse {
     let software = [&request.client_software_name, &request.client_software_version];
     let error_code = match (&request.cluster_id, request.node_id) {
@@ -19,7 +22,25 @@ pub(super) async fn handle(cx: &Context<'_>, request: ApiVersionsRequest) -> Api
     if error_code != ErrorCode::NONE {
         return ApiVersionsResponse { error_code, ..Default::default() };
     }
-    ApiVersionsResponse { api_keys: APIS.iter().map(advertised).collect(), ..Default::default() }
+    // Before v4, a client cannot take a feature whose lowest level is 0.
+    let supported = FEATURES.iter().filter(|(_, min, _)| *min > 0 || cx.version() >= 4);
+    let supported = supported.map(|&(name, min_version, max_version)| SupportedFeatureKey {
+        name: name.into(),
+        min_version,
+        max_version,
+    });
+    let finalized = FEATURES.map(|(name, _, level)| FinalizedFeatureKey {
+        name: name.into(),
+        min_version_level: level,
+        max_version_level: level,
+    });
+    ApiVersionsResponse {
+        api_keys: APIS.iter().map(advertised).collect(),
+        supported_features: supported.collect(),
+        finalized_features_epoch: 1,
+        finalized_features: finalized.into(),
+        ..Default::default()
+    }
 }
 
 /// A client that is newer than the broker is told, in the format of v0, which versions to try again with.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Context, Refusal, owned};
+use super::{Context, Refusal};
 use crate::fetch::{Answer, Fetched, Limits, Poll, Session, Wanted};
 use crate::protocol::messages::fetch::*;
-use crate::protocol::{ErrorCode, Offset, Records, Str, Uuid};
+use crate::protocol::{ErrorCode, Offset, Records, Str, Uuid, owned};
 use crate::topics::TopicRef;
 
 const IDS_FROM: i16 = 13;

@@ -10,7 +10,10 @@ const GROUP: i8 = 0;
 
 pub(super) async fn handle(cx: &Context<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let (error_code, node_id, host, port) = match request.key_type {
-        GROUP => (ErrorCode::NONE, cx.node_id(), cx.peer.broker_host.clone(), cx.peer.broker_port.into()),
+        GROUP if cx.broker.prepare(&cx.broker.groups.topic).await => {
+            (ErrorCode::NONE, cx.node_id(), cx.peer.broker_host.clone(), cx.peer.broker_port.into())
+        }
+        GROUP => (ErrorCode::COORDINATOR_NOT_AVAILABLE, -1, Str::new(), -1),
         _ => (ErrorCode::INVALID_REQUEST, -1, Str::new(), -1),
     };
     let coordinator = |key| Coordinator { key, node_id, host: host.clone(), port, error_code, error_message: None };

@@ -4,23 +4,36 @@
 //! when that is complete; meanwhile the next request may already be handled, if it is one that `may_overlap`.
 
 mod api_versions;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
+mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_groups;
 mod describe_producers;
 mod describe_topic_partitions;
 mod fetch;
 mod find_coordinator;
+mod group_member;
+mod heartbeat;
 mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod refusal;
+mod sync_group;
 mod table;
 
 use std::collections::HashSet;
@@ -34,7 +47,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::broker::Broker;
 use crate::log::Ticket;
-use crate::protocol::{DecodeError, Frame, Reader, RequestHeader, Str};
+use crate::protocol::{DecodeError, Frame, Reader, RequestHeader, Str, Uuid, owned};
 use crate::security::{Principal, Resource};
 use crate::topics::TopicRef;
 
@@ -90,7 +103,7 @@ impl Context<'_> {
     }
 
     /// For the requests that name topics by id from some version on.
-    fn topic_ref(&self, ids_from: i16, name: &Str, id: crate::protocol::Uuid) -> TopicRef {
+    fn topic_ref(&self, ids_from: i16, name: &Str, id: Uuid) -> TopicRef {
         if self.version() >= ids_from { TopicRef::Id(id) } else { TopicRef::Name(name.clone()) }
     }
 }
@@ -132,11 +145,6 @@ pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply,
         header.client_id = owned(&header.client_id);
     }
     (api.handle)(&Context { broker, peer, header }, reader).await
-}
-
-/// A copy that does not hold on to the request's frame.
-fn owned(text: &str) -> Str {
-    text.to_owned().into()
 }
 
 /// The keys that occur more than once.

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use crate::fetch::{FetchError, SessionError};
+use crate::groups::GroupError;
 use crate::log::LogError;
 use crate::protocol::{ErrorCode, Str};
 use crate::record::{BatchError, now_ms};
@@ -47,7 +48,9 @@ impl From<LogError> for Refusal {
             LogError::OutOfSequence { .. } => ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
             LogError::StaleProducerEpoch { .. } => ErrorCode::INVALID_PRODUCER_EPOCH,
             LogError::Deleted => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-            LogError::Damaged { .. } | LogError::Io(_) | LogError::Deferred => return storage(&error),
+            LogError::Damaged { .. } | LogError::Unreadable { .. } | LogError::Io(_) | LogError::Deferred => {
+                return storage(&error);
+            }
         };
         Self::new(code, error)
     }
@@ -78,7 +81,9 @@ impl From<TopicError> for Refusal {
             TopicError::Unknown => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             TopicError::UnknownId => ErrorCode::UNKNOWN_TOPIC_ID,
             TopicError::SameCount(_) | TopicError::FewerPartitions { .. } => ErrorCode::INVALID_PARTITIONS,
-            TopicError::TooManyInTopic | TopicError::TooManyInAll(_) => ErrorCode::POLICY_VIOLATION,
+            TopicError::Internal(_) | TopicError::TooManyInTopic | TopicError::TooManyInAll(_) => {
+                ErrorCode::POLICY_VIOLATION
+            }
             TopicError::Setting(_) => ErrorCode::INVALID_CONFIG,
             TopicError::Storage(cause) => return storage(cause),
         };
@@ -113,5 +118,37 @@ impl From<SessionError> for ErrorCode {
             SessionError::WrongEpoch => ErrorCode::INVALID_FETCH_SESSION_EPOCH,
             SessionError::WrongNaming => ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR,
         }
+    }
+}
+
+impl From<GroupError> for Refusal {
+    fn from(error: GroupError) -> Self {
+        let code = match error {
+            GroupError::InvalidGroupId => ErrorCode::INVALID_GROUP_ID,
+            GroupError::NotFound(..) => ErrorCode::GROUP_ID_NOT_FOUND,
+            GroupError::InvalidRequest(..) => ErrorCode::INVALID_REQUEST,
+            GroupError::UnknownMember => ErrorCode::UNKNOWN_MEMBER_ID,
+            GroupError::MemberIdRequired(..) => ErrorCode::MEMBER_ID_REQUIRED,
+            GroupError::IllegalGeneration => ErrorCode::ILLEGAL_GENERATION,
+            GroupError::Rebalancing => ErrorCode::REBALANCE_IN_PROGRESS,
+            GroupError::InconsistentProtocol => ErrorCode::INCONSISTENT_GROUP_PROTOCOL,
+            GroupError::InvalidSessionTimeout => ErrorCode::INVALID_SESSION_TIMEOUT,
+            GroupError::MaxSize(..) => ErrorCode::GROUP_MAX_SIZE_REACHED,
+            GroupError::FencedInstance => ErrorCode::FENCED_INSTANCE_ID,
+            GroupError::UnreleasedInstance => ErrorCode::UNRELEASED_INSTANCE_ID,
+            GroupError::FencedEpoch => ErrorCode::FENCED_MEMBER_EPOCH,
+            GroupError::StaleEpoch => ErrorCode::STALE_MEMBER_EPOCH,
+            GroupError::UnsupportedAssignor(..) => ErrorCode::UNSUPPORTED_ASSIGNOR,
+            GroupError::InvalidRegex(..) => ErrorCode::INVALID_REGULAR_EXPRESSION,
+            GroupError::Unsupported(..) => ErrorCode::UNSUPPORTED_VERSION,
+            GroupError::NotEmpty => ErrorCode::NON_EMPTY_GROUP,
+            GroupError::Subscribed => ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC,
+            GroupError::UnknownPartition => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            GroupError::UnknownTopicId => ErrorCode::UNKNOWN_TOPIC_ID,
+            GroupError::MetadataTooLarge => ErrorCode::OFFSET_METADATA_TOO_LARGE,
+            GroupError::Full => ErrorCode::POLICY_VIOLATION,
+            GroupError::Unavailable => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+        };
+        Self::new(code, error)
     }
 }

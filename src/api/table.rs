@@ -67,7 +67,15 @@ apis! {
     fetch: FetchRequest => FetchResponse, needs (Read on Topic);
     list_offsets: ListOffsetsRequest => ListOffsetsResponse, needs (Describe on Topic);
     metadata: MetadataRequest => MetadataResponse, needs (Describe on Topic);
+    offset_commit: OffsetCommitRequest => OffsetCommitResponse, needs (Read on Group), overlaps;
+    offset_fetch: OffsetFetchRequest => OffsetFetchResponse, needs (Describe on Group);
     find_coordinator: FindCoordinatorRequest => FindCoordinatorResponse, needs (Describe on Group);
+    join_group: JoinGroupRequest => JoinGroupResponse, needs (Read on Group);
+    heartbeat: HeartbeatRequest => HeartbeatResponse, needs (Read on Group);
+    leave_group: LeaveGroupRequest => LeaveGroupResponse, needs (Read on Group);
+    sync_group: SyncGroupRequest => SyncGroupResponse, needs (Read on Group);
+    describe_groups: DescribeGroupsRequest => DescribeGroupsResponse, needs (Describe on Group);
+    list_groups: ListGroupsRequest => ListGroupsResponse, needs (Describe on Group);
     api_versions: ApiVersionsRequest => ApiVersionsResponse, needs nothing;
     create_topics: CreateTopicsRequest => CreateTopicsResponse, needs (Create on Topic);
     delete_topics: DeleteTopicsRequest => DeleteTopicsResponse, needs (Delete on Topic);
@@ -76,9 +84,13 @@ apis! {
     offset_for_leader_epoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, needs (Describe on Topic);
     describe_configs: DescribeConfigsRequest => DescribeConfigsResponse, needs (DescribeConfigs on Topic);
     create_partitions: CreatePartitionsRequest => CreatePartitionsResponse, needs (Alter on Topic);
+    delete_groups: DeleteGroupsRequest => DeleteGroupsResponse, needs (Delete on Group);
     list_partition_reassignments: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse, needs (Describe on Cluster);
+    offset_delete: OffsetDeleteRequest => OffsetDeleteResponse, needs (Delete on Group);
     describe_cluster: DescribeClusterRequest => DescribeClusterResponse, needs nothing;
     describe_producers: DescribeProducersRequest => DescribeProducersResponse, needs (Read on Topic);
+    consumer_group_heartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse, needs (Read on Group);
+    consumer_group_describe: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, needs (Describe on Group);
     describe_topic_partitions: DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse, needs (Describe on Topic);
 }
 

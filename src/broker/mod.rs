@@ -1,17 +1,22 @@
 //! Owns the broker's parts, opens them in order and closes them again.
 
+mod clock;
 mod data_dir;
+mod groups;
+mod internal_topic;
 mod upkeep;
 
 use std::sync::Arc;
 
 pub use data_dir::DataDir;
+use groups::GroupCoordinator;
 use tokio::sync::Notify;
 
 use crate::disk::{Lane, platform};
 use crate::fetch::Sessions;
-use crate::log::{Checkpoint, Store};
-use crate::metadata::{MetadataError, MetadataLog, ProducerIds};
+use crate::groups::Groups;
+use crate::log::{Checkpoint, LogError, Store};
+use crate::metadata::{MetadataLog, ProducerIds};
 use crate::protocol::{Str, Uuid};
 use crate::settings::{Settings, TopicOverrides};
 use crate::topics::{NewTopic, Topic, TopicError, Topics};
@@ -21,7 +26,7 @@ pub enum OpenError {
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(transparent)]
-    Metadata(#[from] MetadataError),
+    Log(#[from] LogError),
     #[error(transparent)]
     Topics(#[from] TopicError),
 }
@@ -44,6 +49,7 @@ pub struct Broker {
     pub store: Arc<Store>,
     pub topics: Topics,
     pub producer_ids: ProducerIds,
+    pub groups: GroupCoordinator,
     pub fetch_sessions: Sessions,
     pub lanes: Lanes,
     /// Raised when files can be removed.
@@ -79,6 +85,7 @@ impl Broker {
         topics.load(image, &checkpoint, unclean)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
+            groups: GroupCoordinator::load(&topics, &settings.groups)?,
             cluster_id: dir.cluster_id().into(),
             fetch_sessions: Sessions::new(settings.fetch_session_slots),
             lanes: Lanes {
@@ -98,6 +105,9 @@ impl Broker {
 
     /// A topic as it is created when a client merely asks for it.
     pub fn default_topic(&self, name: &str) -> NewTopic {
+        if name == self.groups.topic.name {
+            return self.groups.topic.blueprint();
+        }
         NewTopic {
             name: name.into(),
             partitions: self.settings.num_partitions as usize,
@@ -109,6 +119,8 @@ impl Broker {
     pub async fn delete_topics(&self, ids: &[Uuid]) -> Vec<Result<Arc<Topic>, TopicError>> {
         let outcomes = self.lanes.metadata.run(|| self.topics.delete(ids)).await;
         self.garbage.notify_one();
+        let (ticket, ()) = self.with_groups(Groups::forget_deleted_topics).await;
+        self.store.durable(ticket).await;
         outcomes
     }
 

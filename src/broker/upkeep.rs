@@ -23,6 +23,8 @@ impl Broker {
         tasks.spawn(self.clone().enforce_retention());
         tasks.spawn(self.clone().expire_clients());
         tasks.spawn(self.clone().collect_garbage());
+        tasks.spawn(self.clone().watch_groups());
+        tasks.spawn(self.clone().expire_offsets());
     }
 
     /// Follows the logs that are being written, and takes a checkpoint after a time, or after so many bytes that

@@ -61,6 +61,8 @@ pub enum LogError {
     Deleted,
     #[error("{} is damaged at byte {position}", file.display())]
     Damaged { file: PathBuf, position: u64 },
+    #[error("{log} has a record at offset {offset} that this version of kbroker cannot read")]
+    Unreadable { log: String, offset: Offset },
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("a worker thread may not wait for the disk")]

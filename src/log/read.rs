@@ -9,7 +9,7 @@ use super::state::State;
 use super::{Bounds, Log, LogError};
 use crate::disk::{File, FileRange, On};
 use crate::protocol::{Offset, Records};
-use crate::record::Batch;
+use crate::record::{Batch, Header};
 
 /// From this size on, `sendfile` is cheaper than reading and writing.
 const SENDFILE_BYTES: u64 = 64 << 10;
@@ -131,6 +131,21 @@ impl Log {
         found.place = Place { segment: span.base, position: start as u32 };
         found.more = stop < span.end || span.next < found.bounds.high_watermark;
         Ok(found)
+    }
+
+    /// Visits the key and value of every visible record. `visit` gives `None` for one that it cannot read. Blocks.
+    pub fn replay_keyed(
+        &self,
+        mut visit: impl FnMut(&Header, &[u8], Option<&[u8]>) -> Option<()>,
+    ) -> Result<(), LogError> {
+        self.replay(|batch| {
+            let mut readable = true;
+            let walked = batch.for_each(|record| {
+                readable &= record.key.and_then(|key| visit(&batch.header, key, record.value)).is_some()
+            });
+            let unreadable = || LogError::Unreadable { log: self.name().into(), offset: batch.header.base_offset };
+            (readable && walked.is_ok()).then_some(()).ok_or_else(unreadable)
+        })
     }
 
     /// Visits every visible batch in order. Blocks.

@@ -22,14 +22,6 @@ use crate::settings::{Durability, TopicSettings};
 pub const DIR_NAME: &str = "metadata";
 const SEGMENT_BYTES: u32 = 1 << 20;
 
-#[derive(Debug, thiserror::Error)]
-pub enum MetadataError {
-    #[error(transparent)]
-    Log(#[from] LogError),
-    #[error("the metadata log has a record at offset {0} that this version of kbroker cannot read")]
-    Unreadable(Offset),
-}
-
 /// What the records come to.
 #[derive(Default)]
 pub struct Image {
@@ -63,7 +55,7 @@ impl MetadataLog {
         store: &Arc<Store>,
         defaults: &TopicSettings,
         checkpoint: &Checkpoint,
-    ) -> Result<(Self, Image), MetadataError> {
+    ) -> Result<(Self, Image), LogError> {
         let settings = Arc::new(TopicSettings {
             durability: Durability::Fsync,
             delete: false,
@@ -76,15 +68,8 @@ impl MetadataLog {
             Log::new(store, LogSpec { name, topic_id: Uuid::nil(), settings, leader_epoch, deleted_before: Offset(0) });
         Log::recover_all(std::slice::from_ref(&log), checkpoint)?;
         let mut image = Image::default();
-        log.replay(|batch| {
-            let mut readable = true;
-            let walked = batch.for_each(|record| match record.key.and_then(|key| Change::decode(key, record.value)) {
-                Some(change) => image.apply(change),
-                None => readable = false,
-            });
-            if readable && walked.is_ok() { Ok(()) } else { Err(MetadataError::Unreadable(batch.header.base_offset)) }
-        })?;
-        image.damaged = log.has_been_mended().map_err(LogError::Io)?;
+        log.replay_keyed(|_, key, value| Change::decode(key, value).map(|change| image.apply(change)))?;
+        image.damaged = log.has_been_mended()?;
         Ok((Self { store: store.clone(), log }, image))
     }
 

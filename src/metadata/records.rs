@@ -52,13 +52,14 @@ impl Change {
     }
 
     pub(super) fn decode(key: &[u8], value: Option<&[u8]>) -> Option<Self> {
-        fn optional<M: Message>(value: Option<&[u8]>) -> Option<Option<M>> {
-            value.map_or(Some(None), |value| M::from_value(value).map(Some))
-        }
         if let Some(TopicKey { id }) = Message::from_key(key) {
-            Some(Self::Topic(id, optional(value)?))
+            Some(Self::Topic(id, Message::from_optional(value)?))
         } else if let Some(LogStartKey { topic_id, partition }) = Message::from_key(key) {
-            Some(Self::LogStart(topic_id, partition, optional(value)?.map(|LogStartValue { offset }| offset)))
+            Some(Self::LogStart(
+                topic_id,
+                partition,
+                Message::from_optional(value)?.map(|LogStartValue { offset }| offset),
+            ))
         } else {
             ProducerIdsKey::from_key(key)?;
             Some(Self::ProducerIdsBelow(ProducerIdsValue::from_value(value?)?.next))

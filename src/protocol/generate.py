@@ -20,8 +20,17 @@ APIS = """
 ApiVersions CreatePartitions CreateTopics DeleteRecords DeleteTopics DescribeCluster DescribeConfigs DescribeProducers
 DescribeTopicPartitions Fetch FindCoordinator InitProducerId ListOffsets ListPartitionReassignments Metadata
 OffsetForLeaderEpoch Produce
+ConsumerGroupDescribe ConsumerGroupHeartbeat DeleteGroups DescribeGroups Heartbeat JoinGroup LeaveGroup ListGroups
+OffsetCommit OffsetDelete OffsetFetch SyncGroup
 """
-RECORDS: dict[str, str] = {}  # module: the schemas in it
+GROUP_RECORDS = """
+OffsetCommit GroupMetadata ConsumerGroupMetadata ConsumerGroupMemberMetadata ConsumerGroupTargetAssignmentMetadata
+ConsumerGroupTargetAssignmentMember ConsumerGroupCurrentMemberAssignment
+"""
+RECORDS = {  # module: the schemas in it
+    "consumer_protocol": ["ConsumerProtocolSubscription", "ConsumerProtocolAssignment"],
+    "group_records": [name + part for name in GROUP_RECORDS.split() for part in ("Key", "Value")],
+}
 
 JARS = ("kafka-clients-[0-9]*", "kafka-group-coordinator-[0-9]*", "kafka-transaction-coordinator-[0-9]*")
 TYPES = {"bool": "bool", "int8": "i8", "int16": "i16", "uint16": "u16", "int32": "i32", "int64": "i64"}
@@ -57,8 +66,8 @@ def pattern(versions: str) -> str:
 
 def default(field: Spec, rust: str, nullable: bool) -> str | None:
     """The field's default, where it is not that of its Rust type."""
-    given, kind = str(field.get("default", "")), field["type"]
-    if given in ("null", "None") or kind == "records":
+    given, kind = str(field.get("default") or ""), field["type"]
+    if given == "null" or kind == "records":
         return None
     if kind == "string" and given:
         value = f'Str::from_static("{given}")'
@@ -120,7 +129,7 @@ def message(spec: Spec, taken: set[str]) -> str:
 def main() -> None:
     schemas, folder = read_schemas(Path(sys.argv[1])), Path(__file__).parent / "messages"
     modules = {snake(api): [api + "Request", api + "Response"] for api in APIS.split()}
-    modules |= {module: names.split() for module, names in RECORDS.items()}
+    modules |= RECORDS
     for stale in folder.glob("*.rs"):
         stale.unlink()
     for module, names in modules.items():

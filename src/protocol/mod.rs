@@ -22,3 +22,8 @@ pub use ids::{LeaderEpoch, Offset, ProducerId, Uuid, new_id, uuid_text};
 pub use reader::{DecodeError, Reader};
 pub use wire::{Message, Records};
 pub use writer::{Chunk, Frame};
+
+/// A copy of a decoded string that does not hold on to its frame.
+pub fn owned(text: &str) -> Str {
+    text.to_owned().into()
+}

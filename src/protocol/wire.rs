@@ -65,6 +65,11 @@ pub trait Message: Wire {
         stored(bytes.strip_prefix(&Self::KEY.to_be_bytes())?, 0)
     }
 
+    /// The inner `None` is for a tombstone.
+    fn from_optional(value: Option<&[u8]>) -> Option<Option<Self>> {
+        value.map_or(Some(None), |value| Self::from_value(value).map(Some))
+    }
+
     fn from_value(bytes: &[u8]) -> Option<Self> {
         let (version, fields) = bytes.split_first_chunk()?;
         stored(fields, Some(i16::from_be_bytes(*version)).filter(|version| Self::VERSIONS.contains(version))?)

@@ -2,7 +2,25 @@
 
 use super::view::Record;
 use super::{Batch, BatchError, Codec, Header};
+use crate::protocol::Message;
 use crate::settings::TopicSettings;
+
+/// A record of a log in which the last one for each key counts.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: Vec<u8>,
+    pub value: Option<Vec<u8>>,
+}
+
+impl Entry {
+    pub fn new(key: &impl Message, value: &impl Message, version: i16) -> Self {
+        Self { key: key.to_key(), value: Some(value.to_value(version)) }
+    }
+
+    pub fn tombstone(key: &impl Message) -> Self {
+        Self { key: key.to_key(), value: None }
+    }
+}
 
 pub struct BatchBuilder {
     header: Header,
@@ -13,6 +31,12 @@ impl BatchBuilder {
     /// For new records, all of this time.
     pub fn new(timestamp: i64) -> Self {
         Self::like(Header { base_timestamp: timestamp, max_timestamp: timestamp, ..Header::EMPTY })
+    }
+
+    pub fn of(entries: &[Entry], timestamp: i64) -> Self {
+        let mut builder = Self::new(timestamp);
+        entries.iter().for_each(|entry| builder.push(Some(&entry.key), entry.value.as_deref()));
+        builder
     }
 
     /// For records that keep their place in a batch with this header.

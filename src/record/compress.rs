@@ -23,7 +23,7 @@ pub enum Codec {
 impl Codec {
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
-    pub(super) fn from_id(id: i16) -> Option<Self> {
+    pub fn from_id(id: i16) -> Option<Self> {
         Self::ALL.get(id as usize).copied()
     }
 

@@ -13,7 +13,7 @@ mod tests;
 mod view;
 
 pub use batch::Batch;
-pub use builder::BatchBuilder;
+pub use builder::{BatchBuilder, Entry};
 pub use check::{MAX_BLAMED, Rules, admit};
 pub use compress::Codec;
 pub use header::{HEADER_BYTES, Header, NO_TIMESTAMP};

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::error::SettingsError;
+use super::groups::GroupSettings;
 use super::layers::Layers;
 use super::listeners::{self, Listener};
 use super::review::review;
@@ -26,6 +27,7 @@ pub struct Settings {
     pub fetch_session_slots: usize,
     pub network: NetworkSettings,
     pub store: StoreSettings,
+    pub groups: GroupSettings,
     pub(super) topic_defaults: TopicSettings,
     pub(super) layers: Layers,
     notices: Vec<String>,
@@ -80,6 +82,7 @@ impl Settings {
             fetch_session_slots: number(&layers, "max.incremental.fetch.session.cache.slots"),
             network: NetworkSettings::read(&layers)?,
             store: StoreSettings::read(&layers),
+            groups: GroupSettings::read(&layers)?,
             topic_defaults: TopicSettings::defaults(&layers)?,
             layers,
             notices,
@@ -127,7 +130,7 @@ impl StoreSettings {
 }
 
 /// For settings whose range in the table is not negative and fits `T`.
-fn number<T: TryFrom<u64> + Default>(layers: &Layers, name: &'static str) -> T {
+pub(super) fn number<T: TryFrom<u64> + Default>(layers: &Layers, name: &'static str) -> T {
     layers.value(name).unsigned().unwrap_or_default()
 }
 

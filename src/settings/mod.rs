@@ -8,6 +8,7 @@ mod definition;
 mod describe;
 mod effective;
 mod error;
+mod groups;
 mod input;
 mod layers;
 mod listeners;
@@ -22,6 +23,7 @@ mod value;
 pub use broker::{NetworkSettings, Settings};
 pub use describe::Described;
 pub use error::SettingsError;
+pub use groups::{Assignor, GroupSettings, InternalTopicSettings};
 pub use listeners::Listener;
 pub use topic::{CompressionType, Durability, TopicOverrides, TopicSettingError, TopicSettings};
 

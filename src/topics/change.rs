@@ -1,6 +1,7 @@
 //! Creating, growing, trimming and deleting topics. All of it blocks. The changes of one call share one sync.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::{MAX_PARTITIONS_PER_TOPIC, Topic, TopicError, Topics, dirs};
 use crate::log::{Log, LogError, LogSpec};
@@ -70,7 +71,7 @@ impl Topics {
         let mut books = self.changing.lock();
         let mut total = books.partitions;
         let plan = |&(id, count): &(Uuid, i32)| {
-            let topic = self.with_id(id).or(Err(TopicError::Unknown))?;
+            let topic = self.with_id(id).or(Err(TopicError::Unknown))?.unless_internal()?;
             self.with_partitions(Topic::clone(&topic), Self::check_growth(&topic, count)?, &mut total, dry_run)
         };
         let planned = wanted.iter().map(plan).collect();
@@ -134,7 +135,7 @@ impl Topics {
     /// Deletes topics, each named once. Their files are moved away, to be removed by `purge`.
     pub fn delete(&self, ids: &[Uuid]) -> Vec<Outcome> {
         let mut books = self.changing.lock();
-        let found: Vec<_> = ids.iter().map(|id| self.with_id(*id)).collect();
+        let found: Vec<_> = ids.iter().map(|id| self.with_id(*id)?.unless_internal()).collect();
         let records = found.iter().flatten().map(|topic| (topic.id, TopicValue { deleted: true, ..topic.to_record() }));
         let records: Vec<_> = records.collect();
         if let Err(error) =
@@ -148,6 +149,7 @@ impl Topics {
             self.lookalikes.remove(&topic.name);
             self.by_name.remove(&topic.name);
             self.by_id.remove(&topic.id);
+            self.changes.fetch_add(1, Ordering::Release);
             books.partitions -= topic.partitions.len();
             for (index, log) in (0..).zip(&topic.partitions) {
                 log.close_for_deletion();

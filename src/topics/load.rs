@@ -26,6 +26,7 @@ impl Topics {
             by_name: Default::default(),
             by_id: Default::default(),
             lookalikes: Lookalikes::new(disk_ignores_case),
+            changes: 0.into(),
             changing: Books::default().into(),
         }
     }

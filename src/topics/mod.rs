@@ -9,6 +9,7 @@ mod load;
 pub mod name;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use change::NewTopic;
 use dashmap::DashMap;
@@ -41,6 +42,8 @@ pub enum TopicError {
     SameCount(usize),
     #[error("The topic {name} currently has {current} partition(s); {wanted} would not be an increase.")]
     FewerPartitions { name: Str, current: usize, wanted: i32 },
+    #[error("{0} holds the broker's own state, so it cannot be deleted or given more partitions.")]
+    Internal(Str),
     #[error("A topic can have {MAX_PARTITIONS_PER_TOPIC} partitions at most.")]
     TooManyInTopic,
     #[error("The broker would have more than {0} partitions. Delete topics, or raise max.partitions.")]
@@ -100,6 +103,11 @@ impl Topic {
         name::is_internal(&self.name)
     }
 
+    /// A coordinator finds its records by the number of partitions, and would not survive losing them.
+    fn unless_internal(self: Arc<Self>) -> Result<Arc<Self>, TopicError> {
+        if self.is_internal() { Err(TopicError::Internal(self.name.clone())) } else { Ok(self) }
+    }
+
     fn to_record(&self) -> TopicValue {
         let overrides =
             self.overrides.iter().map(|(name, value)| TopicOverride { name: name.into(), value: value.into() });
@@ -121,6 +129,7 @@ pub struct Topics {
     by_name: DashMap<Str, Arc<Topic>>,
     by_id: DashMap<Uuid, Arc<Topic>>,
     lookalikes: name::Lookalikes,
+    changes: AtomicU64,
     /// Held for the whole of a change, disk waits included.
     changing: Mutex<change::Books>,
 }
@@ -144,6 +153,11 @@ impl Topics {
     /// Like `named`, for the requests in which Kafka tells a name that cannot exist from one that does not.
     pub fn validly_named(&self, name: &str) -> Result<Arc<Topic>, TopicError> {
         self.named(name).or_else(|unknown| name::validate(name).and(Err(unknown)))
+    }
+
+    /// Rises after each change.
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Ordering::Acquire)
     }
 
     /// By name.
@@ -178,6 +192,7 @@ impl Topics {
         self.by_id.insert(topic.id, topic.clone());
         self.by_name.insert(topic.name.clone(), topic.clone());
         self.lookalikes.insert(&topic.name);
+        self.changes.fetch_add(1, Ordering::Release);
         topic
     }
 }

@@ -6,7 +6,8 @@ use super::TopicError;
 use crate::protocol::Str;
 
 const MAX_LENGTH: usize = 249;
-const INTERNAL: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
+pub const CONSUMER_OFFSETS: &str = "__consumer_offsets";
+const INTERNAL: [&str; 3] = [CONSUMER_OFFSETS, "__transaction_state", "__share_group_state"];
 /// Kafka's own metadata log. A topic of this name could not move to Kafka.
 const RESERVED: &str = "__cluster_metadata";
 

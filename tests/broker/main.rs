@@ -6,6 +6,7 @@
 mod connections;
 mod data_directory;
 mod fetching;
+mod groups;
 mod layers;
 mod listeners;
 mod program;

@@ -99,7 +99,7 @@ fn a_fetch_that_trips_over_a_damaged_length_mends_the_segment() {
     rig.checkpoint(true);
     flip(&rig.files(".log")[0], BATCH_BYTES + 9);
     rig.reopen();
-    assert_eq!((rig.read(2, 1).unwrap()[0].header.base_offset, rig.offsets()), (Offset(2), vec![0, 2, 3, 4]));
+    assert_eq!((rig.read(1, 1).unwrap()[0].header.count, rig.offsets()), (0, vec![0, 2, 3, 4]));
 }
 
 #[test]

@@ -1,41 +1,41 @@
 //! Consumer groups and their offsets, share groups and Streams groups.
 
 use super::{JAVA, REPLICAS, THREADS};
-use crate::settings::definition::Status::{Inactive, NoEffect};
+use crate::settings::definition::Status::{Honoured, Inactive, NoEffect};
 use crate::settings::definition::{Check, Definition};
 
 const SHARE: &str = "Tunes share groups (queues).";
 const STREAMS: &str = "Tunes the Streams rebalance protocol.";
-const ASSIGNMENT: &str = "Tunes how often and where consumer group assignments are computed.";
+const ASSIGNMENT: &str = "Bounds group.consumer.assignment.interval.ms.";
 
 #[rustfmt::skip]
 pub static SETTINGS: &[Definition] = &[
-    Inactive.list("group.coordinator.rebalance.protocols").default("classic,consumer,streams").one_of(&["consumer", "classic", "share", "streams"]).help("The kinds of group that are served."),
-    Inactive.int("group.initial.rebalance.delay.ms").default("0").help("How long a new classic group waits for more members."),
-    Inactive.int("group.min.session.timeout.ms").default("6000").help("Shortest session timeout that a classic member may ask for."),
-    Inactive.int("group.max.session.timeout.ms").default("1800000").help("Longest session timeout that a classic member may ask for."),
-    Inactive.int("group.max.size").default("2147483647").min(1).help("Most members of a classic group."),
-    Inactive.list("group.consumer.assignors").default("uniform,range").help("Assignors that consumer groups may choose; the first is the default."),
-    Inactive.int("group.consumer.heartbeat.interval.ms").default("5000").min(1).help("How often members of a consumer group send a heartbeat."),
-    Inactive.int("group.consumer.min.heartbeat.interval.ms").default("5000").min(1).help("Shortest heartbeat interval that a group may be given."),
-    Inactive.int("group.consumer.max.heartbeat.interval.ms").default("15000").min(1).help("Longest heartbeat interval that a group may be given."),
-    Inactive.int("group.consumer.session.timeout.ms").default("45000").min(1).help("Silence after which a member leaves its consumer group."),
-    Inactive.int("group.consumer.min.session.timeout.ms").default("45000").min(1).help("Shortest session timeout that a group may be given."),
-    Inactive.int("group.consumer.max.session.timeout.ms").default("60000").min(1).help("Longest session timeout that a group may be given."),
-    Inactive.int("group.consumer.max.size").default("2147483647").min(1).help("Most members of a consumer group."),
-    Inactive.string("group.consumer.migration.policy").default("bidirectional").check(Check::AnyCaseOf(&["DISABLED", "DOWNGRADE", "UPGRADE", "BIDIRECTIONAL"])).help("Which way a live group may change between the classic and consumer protocols."),
-    Inactive.int("group.consumer.regex.refresh.interval.ms").default("600000").min(10000).internal().help("How often subscription patterns are matched again."),
-    Inactive.int("group.consumer.assignment.interval.ms").default("1000").min(0).dynamic().help(ASSIGNMENT),
-    Inactive.boolean("group.consumer.assignor.offload.enable").default("true").dynamic().internal().help(ASSIGNMENT),
-    Inactive.int("group.consumer.max.assignment.interval.ms").default("15000").min(0).help(ASSIGNMENT),
-    Inactive.int("group.consumer.min.assignment.interval.ms").default("0").min(0).help(ASSIGNMENT),
-    Inactive.int("offset.metadata.max.bytes").default("4096").help("Longest note that may go with a committed offset."),
-    Inactive.int("offsets.commit.timeout.ms").default("5000").min(1).help("How long an offset commit may wait for its write."),
-    Inactive.int("offsets.retention.minutes").default("10080").min(1).help("How long the offsets of an empty group are kept."),
-    Inactive.long("offsets.retention.check.interval.ms").default("600000").min(1).help("How often expired offsets are looked for."),
-    Inactive.int("offsets.topic.num.partitions").default("1").min(1).help("Partitions of __consumer_offsets."),
-    Inactive.int("offsets.topic.segment.bytes").default("104857600").min(1).help("Segment size of __consumer_offsets."),
-    Inactive.int("offsets.topic.compression.codec").default("0").help("Number of the codec for __consumer_offsets; 0 is none."),
+    Honoured.list("group.coordinator.rebalance.protocols").default("classic,consumer,streams").one_of(&["consumer", "classic", "share", "streams"]).help("The kinds of group that are served. Only classic and consumer exist here."),
+    Honoured.int("group.initial.rebalance.delay.ms").default("0").help("How long a new classic group waits for more members."),
+    Honoured.int("group.min.session.timeout.ms").default("6000").help("Shortest session timeout that a classic member may ask for."),
+    Honoured.int("group.max.session.timeout.ms").default("1800000").help("Longest session timeout that a classic member may ask for."),
+    Honoured.int("group.max.size").default("2147483647").min(1).help("Most members of a classic group."),
+    Honoured.list("group.consumer.assignors").default("uniform,range").help("Assignors that consumer groups may choose; the first is the default."),
+    Honoured.int("group.consumer.heartbeat.interval.ms").default("5000").min(1).help("How often members of a consumer group send a heartbeat."),
+    Honoured.int("group.consumer.min.heartbeat.interval.ms").default("5000").min(1).help("Shortest heartbeat interval that a group may be given."),
+    Honoured.int("group.consumer.max.heartbeat.interval.ms").default("15000").min(1).help("Longest heartbeat interval that a group may be given."),
+    Honoured.int("group.consumer.session.timeout.ms").default("45000").min(1).help("Silence after which a member leaves its consumer group."),
+    Honoured.int("group.consumer.min.session.timeout.ms").default("45000").min(1).help("Shortest session timeout that a group may be given."),
+    Honoured.int("group.consumer.max.session.timeout.ms").default("60000").min(1).help("Longest session timeout that a group may be given."),
+    Honoured.int("group.consumer.max.size").default("2147483647").min(1).help("Most members of a consumer group."),
+    Honoured.string("group.consumer.migration.policy").default("bidirectional").check(Check::AnyCaseOf(&["DISABLED", "DOWNGRADE", "UPGRADE", "BIDIRECTIONAL"])).help("Which way a live group may change between the classic and consumer protocols."),
+    NoEffect.int("group.consumer.regex.refresh.interval.ms").default("600000").min(10000).internal().help("Patterns are matched again whenever topics change."),
+    Honoured.int("group.consumer.assignment.interval.ms").default("1000").min(0).dynamic().help("Least time between two assignments of a group with over 100 members; a smaller one never waits."),
+    NoEffect.boolean("group.consumer.assignor.offload.enable").default("true").dynamic().internal().help(THREADS),
+    Honoured.int("group.consumer.max.assignment.interval.ms").default("15000").min(0).help(ASSIGNMENT),
+    Honoured.int("group.consumer.min.assignment.interval.ms").default("0").min(0).help(ASSIGNMENT),
+    Honoured.int("offset.metadata.max.bytes").default("4096").help("Longest note that may go with a committed offset."),
+    NoEffect.int("offsets.commit.timeout.ms").default("5000").min(1).help("A commit waits for the disk, as a record does, and for no replica."),
+    Honoured.int("offsets.retention.minutes").default("10080").min(1).help("How long the offsets of an empty group are kept."),
+    Honoured.long("offsets.retention.check.interval.ms").default("600000").min(1).help("How often expired offsets are looked for."),
+    Honoured.int("offsets.topic.num.partitions").default("1").min(1).help("Partitions of __consumer_offsets."),
+    Honoured.int("offsets.topic.segment.bytes").default("104857600").min(1).help("Segment size of __consumer_offsets, from 1 MiB up."),
+    Honoured.int("offsets.topic.compression.codec").default("0").range(0, 4).help("Number of the codec for __consumer_offsets; 0 is none."),
     NoEffect.short("offsets.topic.replication.factor").default("1").min(1).help(REPLICAS),
     NoEffect.short("share.coordinator.state.topic.replication.factor").default("1").min(1).help(REPLICAS),
     NoEffect.short("share.coordinator.state.topic.min.isr").default("1").min(1).help(REPLICAS),

@@ -1,0 +1,101 @@
+//! OffsetFetch. From v2 no topics means all; v8 asks about many groups, v9 as a member, and v10 names topics by id.
+//!
+//! Every partition that is asked for is answered, and metadata is never null.
+
+use std::collections::HashSet;
+
+use super::group_member::code;
+use super::{Context, Outcome};
+use crate::groups::{Catalog, Committed, Groups};
+use crate::protocol::messages::offset_fetch::*;
+use crate::protocol::{ErrorCode, Offset, Str};
+
+const IDS_FROM: i16 = 10;
+/// A group that is named again is answered again only while the reply is smaller than this.
+const MAX_REPEATED_PARTITIONS: usize = 100_000;
+
+pub(super) async fn handle(cx: &Context<'_>, request: OffsetFetchRequest) -> Outcome<OffsetFetchResponse> {
+    let mut asked = request.groups;
+    if cx.version() < 8 {
+        let topic = |OffsetFetchRequestTopic { name, partition_indexes }| OffsetFetchRequestTopics {
+            name,
+            partition_indexes,
+            ..Default::default()
+        };
+        let topics = request.topics.map(|topics| topics.into_iter().map(topic).collect());
+        asked.push(OffsetFetchRequestGroup { group_id: request.group_id, topics, ..Default::default() });
+    }
+    cx.ask_groups(|groups, env| {
+        let (mut answers, mut seen, mut partitions) = (Vec::new(), HashSet::new(), 0);
+        for asked in asked {
+            if seen.insert(asked.group_id.clone()) || partitions < MAX_REPEATED_PARTITIONS {
+                let answer = answer(cx, groups, env.catalog, asked);
+                partitions += answer.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>();
+                answers.push(answer);
+            }
+        }
+        match answers.pop_if(|_| cx.version() < 8) {
+            Some(only) => OffsetFetchResponse {
+                error_code: only.error_code,
+                topics: only.topics.into_iter().map(old_shape).collect(),
+                ..Default::default()
+            },
+            None => OffsetFetchResponse { groups: answers, ..Default::default() },
+        }
+    })
+    .await
+}
+
+fn answer(
+    cx: &Context<'_>,
+    groups: &Groups,
+    catalog: &dyn Catalog,
+    asked: OffsetFetchRequestGroup,
+) -> OffsetFetchResponseGroup {
+    let group_id = asked.group_id;
+    let error_code = code(groups.check_fetcher(&group_id, asked.member_id.as_ref(), asked.member_epoch));
+    let named = |OffsetFetchRequestTopics { name, topic_id, partition_indexes }| {
+        let found =
+            if cx.version() >= IDS_FROM { catalog.by_id(topic_id).map(|topic| topic.name) } else { Some(name.clone()) };
+        let partitions = partition_indexes.into_iter().map(|index| match &found {
+            Some(topic) => partition(index, groups.committed(&group_id, topic, index)),
+            None => OffsetFetchResponsePartitions { error_code: ErrorCode::UNKNOWN_TOPIC_ID, ..partition(index, None) },
+        });
+        OffsetFetchResponseTopics { name, topic_id, partitions: partitions.collect() }
+    };
+    let topics = match asked.topics {
+        _ if error_code != ErrorCode::NONE => Vec::new(),
+        Some(topics) => topics.into_iter().map(named).collect(),
+        None => {
+            let all: Vec<_> = groups.all_committed(&group_id).collect();
+            let topic = |run: &[(&Str, i32, &Committed)]| {
+                let topic = catalog.by_name(run[0].0)?;
+                let partitions = run.iter().map(|(_, index, committed)| partition(*index, Some(committed))).collect();
+                Some(OffsetFetchResponseTopics { name: topic.name, topic_id: topic.id, partitions })
+            };
+            all.chunk_by(|a, b| a.0 == b.0).filter_map(topic).collect()
+        }
+    };
+    OffsetFetchResponseGroup { group_id, topics, error_code }
+}
+
+fn partition(partition_index: i32, committed: Option<&Committed>) -> OffsetFetchResponsePartitions {
+    let none = OffsetFetchResponsePartitions { partition_index, committed_offset: Offset::NONE, ..Default::default() };
+    committed.map_or(none.clone(), |committed| OffsetFetchResponsePartitions {
+        committed_offset: committed.offset,
+        committed_leader_epoch: committed.leader_epoch,
+        metadata: Some(committed.metadata.clone()),
+        ..none
+    })
+}
+
+fn old_shape(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
+    let partitions = topic.partitions.into_iter().map(|found| OffsetFetchResponsePartition {
+        partition_index: found.partition_index,
+        committed_offset: found.committed_offset,
+        committed_leader_epoch: found.committed_leader_epoch,
+        metadata: found.metadata,
+        error_code: found.error_code,
+    });
+    OffsetFetchResponseTopic { name: topic.name, partitions: partitions.collect() }
+}

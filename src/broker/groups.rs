@@ -1,0 +1,90 @@
+//! Runs the group coordinator: gives it the clock, the topics and its log, and wakes it at its deadlines.
+
+use std::sync::Arc;
+
+use tokio::task::block_in_place;
+use tokio::time::sleep;
+
+use super::clock::{Alarm, now};
+use super::internal_topic::InternalTopic;
+use super::{Broker, OpenError};
+use crate::groups::{Catalog, Env, Groups, Journal, Loader, TopicInfo};
+use crate::log::Ticket;
+use crate::protocol::Uuid;
+use crate::record::Entry;
+use crate::settings::GroupSettings;
+use crate::topics::{Topic, Topics, name};
+
+pub struct GroupCoordinator {
+    /// Waiting for it holds up no worker, though its holder may be waiting for the disk.
+    state: tokio::sync::Mutex<Groups>,
+    pub topic: InternalTopic,
+    alarm: Alarm,
+}
+
+fn info(topic: Arc<Topic>) -> TopicInfo {
+    TopicInfo { id: topic.id, name: topic.name.clone(), partitions: topic.partitions.len() as i32 }
+}
+
+impl Catalog for Topics {
+    fn version(&self) -> u64 {
+        self.changes()
+    }
+
+    fn by_name(&self, name: &str) -> Option<TopicInfo> {
+        self.named(name).ok().map(info)
+    }
+
+    fn by_id(&self, id: Uuid) -> Option<TopicInfo> {
+        self.with_id(id).ok().map(info)
+    }
+
+    fn list(&self) -> Vec<TopicInfo> {
+        self.all().into_iter().map(info).collect()
+    }
+}
+
+struct OffsetsLog<'a>(&'a InternalTopic, &'a Topics);
+
+impl Journal for OffsetsLog<'_> {
+    fn append(&self, group: &str, entries: &[Entry]) -> bool {
+        self.0.append(self.1, group, entries)
+    }
+}
+
+impl GroupCoordinator {
+    /// Blocks.
+    pub(super) fn load(topics: &Topics, settings: &GroupSettings) -> Result<Self, OpenError> {
+        let (topic, mut loader) =
+            (InternalTopic::new(name::CONSUMER_OFFSETS, settings.topic.clone()), Loader::default());
+        topic.replay(topics, |_, key, value| loader.replay(key, value))?;
+        let env = Env { now: now(), catalog: topics, journal: &OffsetsLog(&topic, topics) };
+        let groups = loader.finish(&env, settings.clone(), Uuid::new_v4().as_u64_pair().1);
+        Ok(Self { alarm: Alarm::new(groups.next_deadline_ms()), state: groups.into(), topic })
+    }
+}
+
+impl Broker {
+    /// What `work` gives may be told to a client once the ticket is complete: it may rest on any earlier write.
+    pub async fn with_groups<T>(&self, work: impl FnOnce(&mut Groups, &Env<'_>) -> T) -> (Ticket, T) {
+        let mut groups = self.groups.state.lock().await;
+        let journal = OffsetsLog(&self.groups.topic, &self.topics);
+        let result = work(&mut groups, &Env { now: now(), catalog: &self.topics, journal: &journal });
+        self.groups.alarm.set(groups.next_deadline_ms());
+        (self.groups.topic.last_ticket(), result)
+    }
+
+    pub(super) async fn watch_groups(self: Arc<Self>) {
+        loop {
+            self.groups.alarm.ring().await;
+            self.with_groups(Groups::on_time).await;
+        }
+    }
+
+    pub(super) async fn expire_offsets(self: Arc<Self>) {
+        loop {
+            sleep(self.settings.groups.offsets_check_interval).await;
+            self.with_groups(|groups, env| block_in_place(|| groups.expire_offsets(env))).await;
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What members subscribe to, and the topics that this comes to. Members with the same subscription share one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use regex::{Regex, RegexBuilder};
+
+use crate::groups::{Catalog, GroupError, TopicInfo};
+use crate::protocol::Str;
+
+/// For a compiled pattern. Matching takes linear time whatever the pattern.
+const MAX_REGEX_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Subscription {
+    pub names: BTreeSet<Str>,
+    pub regex: Option<Str>,
+}
+
+/// A pattern that has to match a whole name.
+pub fn compile(pattern: &str) -> Result<Regex, GroupError> {
+    let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build();
+    // Alone first, since the brackets around it could mend it.
+    build(pattern)
+        .and_then(|_| build(&format!("^(?:{pattern})$")))
+        .map_err(|error| GroupError::InvalidRegex(error.to_string()))
+}
+
+impl Subscription {
+    fn resolve(&self, catalog: &dyn Catalog) -> Vec<TopicInfo> {
+        match self.regex.as_deref().and_then(|pattern| compile(pattern).ok()) {
+            Some(regex) => {
+                let wanted = |topic: &TopicInfo| self.names.contains(&topic.name) || regex.is_match(&topic.name);
+                catalog.list().into_iter().filter(wanted).collect()
+            }
+            None => self.names.iter().filter_map(|name| catalog.by_name(name)).collect(),
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.names.iter().chain(&self.regex).map(|name| 2 * size_of::<TopicInfo>() + name.len()).sum()
+    }
+}
+
+#[derive(Default)]
+struct Interest {
+    members: usize,
+    /// With the version of the catalog that they are from.
+    topics: Option<(u64, Vec<TopicInfo>)>,
+}
+
+#[derive(Default)]
+pub struct Subscriptions {
+    interests: BTreeMap<Arc<Subscription>, Interest>,
+    /// The version of the catalog and the hash of all topics, unless a subscription has come or gone since.
+    resolved: Option<(u64, i64)>,
+}
+
+impl Subscriptions {
+    /// Gives the shared one that is equal to this.
+    pub(super) fn add(&mut self, subscription: &Arc<Subscription>) -> Arc<Subscription> {
+        let shared = self.interests.get_key_value(subscription).map_or(subscription, |(shared, _)| shared).clone();
+        let interest = self.interests.entry(shared.clone()).or_default();
+        interest.members += 1;
+        self.resolved = self.resolved.filter(|_| interest.members > 1);
+        shared
+    }
+
+    pub(super) fn remove(&mut self, subscription: &Subscription) {
+        let Some(interest) = self.interests.get_mut(subscription) else { return };
+        interest.members -= 1;
+        if interest.members == 0 {
+            self.interests.remove(subscription);
+            self.resolved = None;
+        }
+    }
+
+    pub(super) fn cost_of(&self, subscription: &Subscription) -> usize {
+        if self.interests.contains_key(subscription) { 0 } else { subscription.bytes() }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.interests.keys().map(|subscription| subscription.bytes()).sum()
+    }
+
+    /// Brings the topics up to date, and gives a hash of their ids and sizes that is the same in every run.
+    pub(super) fn resolve(&mut self, catalog: &dyn Catalog) -> i64 {
+        let version = catalog.version();
+        if let Some((_, hash)) = self.resolved.filter(|(resolved, _)| *resolved == version) {
+            return hash;
+        }
+        for (subscription, interest) in &mut self.interests {
+            if interest.topics.as_ref().is_none_or(|(resolved, _)| *resolved != version) {
+                interest.topics = Some((version, subscription.resolve(catalog)));
+            }
+        }
+        let topics: BTreeSet<_> =
+            self.all().flat_map(|(_, topics)| topics).map(|topic| (topic.id, topic.partitions)).collect();
+        let hash = topics.iter().fold(0, |hash, (id, partitions)| {
+            twox_hash::XxHash64::oneshot(hash, &[id.as_bytes(), &partitions.to_be_bytes()[..]].concat())
+        });
+        self.resolved.insert((version, hash as i64)).1
+    }
+
+    /// As of the last `resolve`.
+    pub(super) fn all(&self) -> impl Iterator<Item = (&Arc<Subscription>, &[TopicInfo])> {
+        self.interests
+            .iter()
+            .map(|(shared, interest)| (shared, interest.topics.as_ref().map_or(&[][..], |(_, topics)| topics)))
+    }
+
+    /// The names of all subscribed topics.
+    pub fn topic_names(&mut self, catalog: &dyn Catalog) -> BTreeSet<Str> {
+        self.resolve(catalog);
+        let names =
+            self.all().flat_map(|(wanted, topics)| wanted.names.iter().chain(topics.iter().map(|topic| &topic.name)));
+        names.cloned().collect()
+    }
+}

@@ -1,0 +1,82 @@
+//! Builds the groups at start from their records, of which the last for each key counts.
+
+use std::collections::HashMap;
+
+use super::classic::Classic;
+use super::consumer::Saved;
+use super::offsets::Offsets;
+use super::{Env, Group, Groups, Kind};
+use crate::protocol::messages::group_records::*;
+use crate::protocol::{Message, Str, owned};
+use crate::settings::GroupSettings;
+
+#[derive(Default)]
+struct Image {
+    classic: Option<GroupMetadataValue>,
+    consumer: Saved,
+    offsets: Offsets,
+}
+
+#[derive(Default)]
+pub struct Loader(HashMap<Str, Image>);
+
+fn set<V>(map: &mut HashMap<Str, V>, key: Str, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+}
+
+impl Loader {
+    fn image(&mut self, group: Str) -> &mut Image {
+        self.0.entry(group).or_default()
+    }
+
+    /// `None` if the record cannot be read. One of a type that is not used here is passed over.
+    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Option<()> {
+        if let Some(OffsetCommitKey { group, topic, partition }) = Message::from_key(key) {
+            let committed = OffsetCommitValue::from_optional(value)?;
+            let committed = committed.map(|it| OffsetCommitValue { metadata: owned(&it.metadata), ..it });
+            self.image(group).offsets.set(&topic, partition, committed);
+        } else if let Some(GroupMetadataKey { group }) = Message::from_key(key) {
+            self.image(group).classic = Message::from_optional(value)?;
+        } else if let Some(ConsumerGroupMetadataKey { group_id }) = Message::from_key(key) {
+            self.image(group_id).consumer.epoch = Message::from_optional(value)?;
+        } else if let Some(ConsumerGroupTargetAssignmentMetadataKey { group_id }) = Message::from_key(key) {
+            self.image(group_id).consumer.assignment_epoch = Message::from_optional(value)?;
+        } else if let Some(ConsumerGroupMemberMetadataKey { group_id, member_id }) = Message::from_key(key) {
+            set(&mut self.image(group_id).consumer.profiles, member_id, Message::from_optional(value)?);
+        } else if let Some(ConsumerGroupTargetAssignmentMemberKey { group_id, member_id }) = Message::from_key(key) {
+            set(&mut self.image(group_id).consumer.targets, member_id, Message::from_optional(value)?);
+        } else if let Some(ConsumerGroupCurrentMemberAssignmentKey { group_id, member_id }) = Message::from_key(key) {
+            set(&mut self.image(group_id).consumer.assignments, member_id, Message::from_optional(value)?);
+        }
+        Some(())
+    }
+
+    /// `seed` is for the ids of members.
+    pub fn finish(self, env: &Env<'_>, settings: GroupSettings, seed: u64) -> Groups {
+        let mut groups = Groups::new(settings, seed);
+        for (id, Image { classic, consumer, offsets }) in self.0 {
+            let kind = consumer
+                .restore()
+                .map_or_else(|| Kind::Classic(classic.map(Classic::restore).unwrap_or_default()), Kind::Consumer);
+            groups.groups.insert(id, Group { offsets, ..Group::new(kind) });
+        }
+        groups.for_each(
+            env,
+            |_| true,
+            |group, step| {
+                match &mut group.kind {
+                    Kind::Classic(classic) => classic.resume(step),
+                    Kind::Consumer(consumer) => consumer.resume(step),
+                }
+                Ok(())
+            },
+        );
+        // A crash may have come between a topic's deletion and that of its offsets.
+        groups.forget_deleted_topics(env);
+        groups.bytes = groups.count_bytes();
+        groups
+    }
+}
