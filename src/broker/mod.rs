@@ -71,7 +71,7 @@ impl Broker {
 
     fn recover(settings: Arc<Settings>, dir: DataDir, store: Arc<Store>) -> Result<Self, OpenError> {
         if dir.is_new() {
-            Checkpoint::write(&store, &[], false)?;
+            Checkpoint::write(&store, Vec::new, false)?;
         }
         let unclean = dir.mark_running()?;
         if unclean {
@@ -127,7 +127,7 @@ impl Broker {
     /// Syncs everything and marks the stop as clean. Nothing may be appending any more. Blocks.
     pub fn close(&self) -> std::io::Result<()> {
         self.store.stop();
-        Checkpoint::write(&self.store, &self.topics.logs(), true)?;
+        Checkpoint::write(&self.store, || self.topics.logs(), true)?;
         self.dir.mark_stopped()
     }
 }

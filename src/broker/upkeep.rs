@@ -1,4 +1,4 @@
-//! The work that no request asks for: checkpoints, retention, expiry, and removing deleted topics' files.
+//! The work that no request asks for: checkpoints, retention, compaction, expiry, and removing deleted topics' files.
 //!
 //! Each kind runs in a loop of its own, so that a slow one delays no other. None wakes more than once in minutes while
 //! nothing is written.
@@ -6,13 +6,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::task::{JoinSet, block_in_place};
+use tokio::task::{JoinSet, block_in_place, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Broker;
-use crate::log::{Checkpoint, LogError};
+use crate::log::{Audience, Checkpoint, Cleaner, LogError, Pace};
 use crate::record::now_ms;
-use crate::settings::Durability;
+use crate::settings::{CleanerSettings, Durability};
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -21,6 +21,10 @@ impl Broker {
     pub fn start_upkeep(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
         tasks.spawn(self.clone().keep_checkpoints());
         tasks.spawn(self.clone().enforce_retention());
+        let topics = self.settings.cleaner.clone();
+        let own = CleanerSettings { enabled: true, backoff: TICK, max_bytes_per_second: f64::INFINITY, ..topics };
+        tasks.spawn(self.clone().compact(Audience::Clients, topics));
+        tasks.spawn(self.clone().compact(Audience::Broker, own));
         tasks.spawn(self.clone().expire_clients());
         tasks.spawn(self.clone().collect_garbage());
         tasks.spawn(self.clone().watch_groups());
@@ -48,7 +52,7 @@ impl Broker {
             }
             block_in_place(|| {
                 self.store.tend(now_ms());
-                if let Err(error) = Checkpoint::write(&self.store, &self.topics.logs(), false) {
+                if let Err(error) = Checkpoint::write(&self.store, || self.topics.logs(), false) {
                     tracing::error!("no checkpoint was taken: {error}");
                 }
             });
@@ -67,6 +71,24 @@ impl Broker {
                     }
                 }
             });
+        }
+    }
+
+    /// Rounds run on a thread of their own, so that this task can be dropped meanwhile, and its permit with it.
+    async fn compact(self: Arc<Self>, audience: Audience, settings: CleanerSettings) {
+        let (backoff, (pace, _permit)) = (settings.backoff, Pace::new(settings.max_bytes_per_second));
+        let mut cleaner = Cleaner::new(self.store.clone(), audience, settings, pace);
+        loop {
+            let idle_ms = cleaner.next_round_ms().map_or(i64::MAX, |at_ms| at_ms.saturating_sub(now_ms()).max(0));
+            let _ = timeout(Duration::from_millis(idle_ms as u64), self.store.compactable_change(audience)).await;
+            sleep(backoff).await;
+            let broker = self.clone();
+            let round = spawn_blocking(move || {
+                cleaner.round(now_ms, || Checkpoint::write(&broker.store, || broker.topics.logs(), false));
+                cleaner
+            });
+            let Ok(returned) = round.await else { return };
+            cleaner = returned;
         }
     }
 

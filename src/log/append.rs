@@ -53,6 +53,7 @@ impl Log {
         segment.note(&header, settings.index_interval_bytes);
         state.apply(&header, now_ms);
         self.note_activity(state, header.size);
+        self.tell_cleaner(state);
         let ticket = self.commit(state, header.count, now_ms);
         Ok(Appended { base_offset: header.base_offset, max_timestamp: header.max_timestamp, log_start, ticket })
     }

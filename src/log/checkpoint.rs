@@ -26,6 +26,13 @@ messages! {
         segments: Vec<SegmentCheckpoint> [0..];
         epochs: Vec<EpochStart> [0..];
         producers: Vec<Producer> [0..];
+        compacted: Compacted [0..];
+    }
+    pub struct Compacted {
+        /// No key occurs twice before this offset.
+        clean_offset: Offset [0..];
+        /// When the first of the tombstones before it may go.
+        next_horizon_ms: i64 [0..] = i64::MAX;
     }
     pub struct SegmentCheckpoint {
         summary: SegmentSummary [0..];
@@ -92,12 +99,25 @@ impl Checkpoint {
         Some(saved.cloned().unwrap_or_default())
     }
 
-    /// Syncs the logs and writes down how far they have come. They must be all the store's logs. Blocks.
-    pub fn write(store: &Store, logs: &[Arc<Log>], stopping: bool) -> io::Result<()> {
-        let logs = in_parallel(logs, SYNC_THREADS, |log| log.checkpoint(stopping));
-        let logs = logs.into_iter().filter_map(Result::transpose).collect::<io::Result<_>>()?;
+    /// Syncs the logs and writes down how far they have come. Blocks.
+    ///
+    /// `all_logs` is asked only when it is this checkpoint's turn. With an older list it could leave out a log that was
+    /// compacted on the word of the checkpoint before.
+    pub fn write(store: &Store, all_logs: impl FnOnce() -> Vec<Arc<Log>>, stopping: bool) -> io::Result<()> {
+        let _alone = store.checkpointing.lock();
+        let (all_logs, mut logs, mut seen) = (all_logs(), Vec::new(), Vec::new());
+        for (log, outcome) in all_logs.iter().zip(in_parallel(&all_logs, SYNC_THREADS, |log| log.checkpoint(stopping)))
+        {
+            if let Some((saved, generation)) = outcome? {
+                seen.push((log, saved.recovery_point, generation));
+                logs.push(saved);
+            }
+        }
         let body = CheckpointFile { logs }.to_value(0);
-        store.disk().replace(&store.root().join(FILE_NAME), &[&crc32c::crc32c(&body).to_be_bytes()[..], &body].concat())
+        let content = [&crc32c::crc32c(&body).to_be_bytes()[..], &body].concat();
+        store.disk().replace(&store.root().join(FILE_NAME), &content)?;
+        seen.into_iter()
+            .try_for_each(|(log, recovery_point, generation)| log.note_checkpoint(recovery_point, generation))
     }
 }
 
@@ -107,7 +127,8 @@ fn decode(bytes: &[u8]) -> Option<CheckpointFile> {
 }
 
 impl Log {
-    fn checkpoint(&self, stopping: bool) -> io::Result<Option<LogCheckpoint>> {
+    /// Also gives the generation of compaction that is described.
+    fn checkpoint(&self, stopping: bool) -> io::Result<Option<(LogCheckpoint, u32)>> {
         let chores = match self.begin_chores() {
             Err(LogError::Deleted) => return Ok(None),
             other => other.map_err(io::Error::other)?,
@@ -117,14 +138,16 @@ impl Log {
             if stopping {
                 state.segments.back_mut().map(Segment::index_max_timestamp);
             }
-            (state.end > Offset(0)).then(|| LogCheckpoint {
+            let saved = (state.end > Offset(0)).then(|| LogCheckpoint {
                 name: self.name().into(),
                 topic_id: self.topic_id,
                 recovery_point: state.end,
                 segments: state.segments.iter().map(Segment::checkpoint).collect(),
                 epochs: state.epochs.history.clone(),
                 producers: state.producers.checkpoint(),
-            })
+                compacted: state.compaction.done.clone(),
+            });
+            saved.zip(Some(state.compaction.generation))
         };
         self.flush_indexes(&chores)?;
         drop(chores);

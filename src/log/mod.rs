@@ -12,6 +12,7 @@ mod append;
 mod checkpoint;
 mod chores;
 mod commit;
+mod compact;
 mod cursor;
 mod epochs;
 mod index;
@@ -36,6 +37,7 @@ use std::sync::Arc;
 pub use append::Appended;
 pub use checkpoint::Checkpoint;
 pub use commit::Ticket;
+pub use compact::{Audience, Cleaner, Pace};
 use parking_lot::Mutex;
 pub use producers::ProducerInfo;
 pub use read::{Found, Place, ReadLimit};
@@ -81,6 +83,7 @@ pub struct LogSpec {
     pub name: String,
     /// Tells it from an earlier partition of the same name.
     pub topic_id: Uuid,
+    pub audience: Audience,
     pub settings: Arc<TopicSettings>,
     pub leader_epoch: LeaderEpoch,
     /// Records before this offset were deleted on request.
@@ -91,6 +94,7 @@ pub struct Log {
     store: Arc<Store>,
     name: Box<str>,
     topic_id: Uuid,
+    audience: Audience,
     state: Mutex<State>,
     /// Held by whoever opens, adds, replaces or removes the log's files. Taken before `state`, and only in a lane.
     chores: Mutex<()>,
@@ -104,6 +108,7 @@ impl Log {
             store: store.clone(),
             name: spec.name.into(),
             topic_id: spec.topic_id,
+            audience: spec.audience,
             state,
             chores: Mutex::new(()),
         })
@@ -115,6 +120,18 @@ impl Log {
 
     fn dir(&self) -> PathBuf {
         self.store.root().join(&*self.name)
+    }
+
+    /// Puts new settings in force.
+    pub fn configure(self: &Arc<Self>, settings: Arc<TopicSettings>) {
+        let mut state = self.state.lock();
+        state.settings = settings;
+        if !state.segments.is_empty() {
+            self.tell_cleaner(&mut state);
+        }
+        if state.unsynced.awaits_flush_ms(&state.settings) {
+            self.note_activity(&mut state, 0);
+        }
     }
 
     pub fn bounds(&self) -> Bounds {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::LogError;
 use super::checkpoint::{Producer, ProducerBatch};
-use crate::protocol::ProducerId;
+use crate::protocol::{Offset, ProducerId};
 use crate::record::Header;
 
 /// As many as a producer may have in flight.
@@ -98,6 +98,11 @@ impl Producers {
     pub fn expire(&mut self, silent_since_ms: i64) {
         self.0.retain(|_, producer| producer.seen_ms > silent_since_ms);
         self.0.shrink_to_fit();
+    }
+
+    /// The base offset of each producer's last batch.
+    pub fn last_batches(&self) -> impl Iterator<Item = Offset> {
+        self.0.values().filter_map(|producer| Some(producer.batches.last()?.base_offset))
     }
 
     pub fn describe(&self) -> Vec<ProducerInfo> {

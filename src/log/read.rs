@@ -26,6 +26,8 @@ pub struct ReadLimit {
 pub struct Place {
     segment: Offset,
     position: u32,
+    /// Of compaction, which moves batches.
+    generation: u32,
 }
 
 pub struct Found {
@@ -62,6 +64,10 @@ impl Span {
 impl State {
     /// How many bytes are visible from `place` on, counting to `enough` at most.
     pub(super) fn bytes_from(&self, place: Place, enough: usize) -> usize {
+        if place.generation != self.compaction.generation && place.segment < self.visible.segment {
+            // Only another read can tell.
+            return enough;
+        }
         let mut bytes = 0;
         for segment in self.segments.range(self.segments.partition_point(|found| found.base() < place.segment)..) {
             let skipped = if segment.base() == place.segment { place.position } else { 0 };
@@ -92,7 +98,8 @@ impl Log {
             if offset < state.start || offset > state.end {
                 return Err(LogError::OutOfRange { offset, start: state.start, end: state.end }.into());
             }
-            let place = Place { segment: state.visible.segment, position: state.visible.position };
+            let generation = state.compaction.generation;
+            let place = Place { segment: state.visible.segment, position: state.visible.position, generation };
             let segment = state.visible_segment(offset);
             let nothing = Found { bounds: state.bounds(), records: Records::default(), place, more: segment.is_some() };
             let Some(segment) = segment.filter(|_| max_bytes > 0 || limit.at_least_one) else {
@@ -128,7 +135,7 @@ impl Log {
         } else {
             Records::Bytes(cursor.copy(start, (stop - start) as usize)?.into())
         };
-        found.place = Place { segment: span.base, position: start as u32 };
+        found.place = Place { segment: span.base, position: start as u32, ..found.place };
         found.more = stop < span.end || span.next < found.bounds.high_watermark;
         Ok(found)
     }

@@ -46,12 +46,14 @@ impl Log {
         let names = if_found(disk.list(&dir))?.unwrap_or_default();
         let mut bases: Vec<_> = names.iter().filter_map(|name| parse_name(name, LOG)).collect();
         bases.sort_unstable();
+        let swaps = self.find_swaps(&names)?;
         let saved = checkpoint.of(self);
         let recovery_point = saved.as_ref().map_or(ALL_PROTECTED, |saved| saved.recovery_point);
         let saved = saved.unwrap_or_default();
         let log_end = {
             let mut state = self.state.lock();
             state.epochs.history = saved.epochs;
+            state.compaction.done = saved.compacted;
             // If retention has taken segments that the checkpoint never saw, its producers are out of date.
             if bases.first().is_none_or(|first| *first <= saved.recovery_point) {
                 state.producers = Producers::restore(saved.producers);
@@ -61,6 +63,10 @@ impl Log {
 
         let (mut end, mut cut, mut scanned_any) = (None, false, false);
         for (index, &base) in bases.iter().enumerate() {
+            if end.is_some_and(|end| base < end) && swaps.iter().any(|swap| swap.removes(base)) {
+                self.remove_leftover(base)?;
+                continue;
+            }
             cut |= end.is_some_and(|end| end >= recovery_point && end != base);
             if cut {
                 self.set_segment_aside(base)?;
@@ -68,10 +74,11 @@ impl Log {
             }
             let (next_base, size) = (bases.get(index + 1).copied(), disk.size(&file_path(&dir, base, LOG))?);
             let described = saved.segments.binary_search_by_key(&base, |saved| saved.summary.base);
+            let described = described.ok().filter(|_| swaps.iter().all(|swap| swap.base != base));
             let is_whole = |summary: &SegmentSummary| {
                 u64::from(summary.size) == size && (next_base.is_some() || summary.next >= log_end)
             };
-            let segment = match described.ok().map(|at| saved.segments[at].clone()) {
+            let segment = match described.map(|at| saved.segments[at].clone()) {
                 Some(described) if is_whole(&described.summary) => Segment::resume(described, now),
                 described => {
                     scanned_any = true;
@@ -101,6 +108,9 @@ impl Log {
         state.end = end;
         state.start = state.start.max(state.segments.front().map_or(end, Segment::base));
         state.visible = state.end_mark();
+        if !state.segments.is_empty() {
+            self.tell_cleaner(&mut state);
+        }
         if scanned_any {
             state.unsynced.note_new_file(true);
             self.note_activity(&mut state, 0);

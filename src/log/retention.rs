@@ -39,7 +39,8 @@ impl Log {
             let deletable =
                 |oldest: &&Segment| oldest.next_offset() <= state.visible.offset && (oldest.size() > 0 || !is_last);
             let Some(oldest) = state.segments.front().filter(deletable) else { return Ok(None) };
-            let all_deleted = oldest.next_offset() <= state.start;
+            // Compaction may leave it ending short of the next one, and the log's start must not move over that gap.
+            let all_deleted = state.segments.get(1).map_or(oldest.next_offset(), Segment::base) <= state.start;
             (oldest.base(), oldest.size(), oldest.max_timestamp(), is_last, state.settings.clone(), all_deleted)
         };
         let (disk, dir) = (self.store.disk(), self.dir());

@@ -75,6 +75,15 @@ impl Segment {
         self.summary.max_timestamp
     }
 
+    /// The time of its first batch.
+    pub fn oldest_ms(&self) -> i64 {
+        if self.summary.first_timestamp >= 0 { self.summary.first_timestamp } else { self.opened_ms }
+    }
+
+    pub fn newest_ms(&self) -> i64 {
+        if self.max_timestamp() >= 0 { self.max_timestamp() } else { self.opened_ms }
+    }
+
     pub fn running_max_timestamp(&self) -> i64 {
         self.max_timestamp().max(self.earlier_max_timestamp)
     }

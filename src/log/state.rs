@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::commit::Unsynced;
+use super::compact::Compaction;
 use super::epochs::Epochs;
 use super::producers::Producers;
 use super::segment::Segment;
@@ -62,6 +63,7 @@ pub(super) struct State {
     pub watchers: Watchers,
     pub unsynced: Unsynced,
     pub activity: Activity,
+    pub compaction: Compaction,
 }
 
 impl State {
@@ -78,6 +80,7 @@ impl State {
             watchers: Watchers::default(),
             unsynced: Unsynced::default(),
             activity: Activity::default(),
+            compaction: Compaction::default(),
         }
     }
 

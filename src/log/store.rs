@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::commit::Scheduler;
+use super::compact::Inbox;
 use super::state::State;
 use super::{Log, Ticket};
 use crate::disk::{Cache, Disk, File, Map};
@@ -26,6 +27,10 @@ pub struct Store {
     commit_thread: Mutex<Option<JoinHandle<()>>>,
     active: Mutex<Vec<Arc<Log>>>,
     became_active: Notify,
+    /// For each `Audience`.
+    pub(super) cleaner_inboxes: [Inbox; 2],
+    /// Held while a checkpoint is taken, so that none replaces a later one.
+    pub(super) checkpointing: Mutex<()>,
 }
 
 /// What happened to a log since `Store::tend` last looked.
@@ -47,6 +52,8 @@ impl Store {
             commit_thread: Mutex::default(),
             active: Mutex::default(),
             became_active: Notify::new(),
+            cleaner_inboxes: Default::default(),
+            checkpointing: Mutex::default(),
         });
         let shared = store.clone();
         let thread =

@@ -1,5 +1,6 @@
 //! The log against a model: a list of the batches that were appended.
 
+mod compaction;
 mod model;
 mod recovery;
 
@@ -30,12 +31,12 @@ impl Rig {
         let tiny = [("internal.segment.bytes", "2000"), ("index.interval.bytes", "150"), ("retention.ms", "-1")];
         let (dir, settings) = (tempfile::tempdir().unwrap(), Arc::new(topic_settings(&[&tiny, more].concat())));
         let (store, log) = open(dir.path().into(), &settings, LeaderEpoch(0), Offset(0));
-        Checkpoint::write(&store, &[], false).unwrap();
+        Checkpoint::write(&store, Vec::new, false).unwrap();
         Self { dir, settings, deleted_before: Offset(0), epoch: LeaderEpoch(0), store, log }
     }
 
     fn checkpoint(&self, stopping: bool) {
-        Checkpoint::write(&self.store, std::slice::from_ref(&self.log), stopping).unwrap();
+        Checkpoint::write(&self.store, || vec![self.log.clone()], stopping).unwrap();
     }
 
     /// As after `kill -9`, unless a checkpoint was just taken.
@@ -97,8 +98,17 @@ impl Drop for Rig {
 fn open(root: PathBuf, settings: &Arc<TopicSettings>, epoch: LeaderEpoch, start: Offset) -> (Arc<Store>, Arc<Log>) {
     let store = Store::start(Disk::default(), root, 2).unwrap();
     let (name, settings) = ("t-0".into(), settings.clone());
-    let log =
-        Log::new(&store, LogSpec { name, topic_id: Uuid::max(), settings, leader_epoch: epoch, deleted_before: start });
+    let log = Log::new(
+        &store,
+        LogSpec {
+            name,
+            topic_id: Uuid::max(),
+            audience: Audience::Clients,
+            settings,
+            leader_epoch: epoch,
+            deleted_before: start,
+        },
+    );
     (store, log)
 }
 

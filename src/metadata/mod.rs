@@ -13,7 +13,7 @@ pub use producer_ids::ProducerIds;
 pub use records::{Change, TopicOverride, TopicValue};
 
 use crate::disk::On;
-use crate::log::{Checkpoint, Log, LogError, LogSpec, Store};
+use crate::log::{Audience, Checkpoint, Log, LogError, LogSpec, Store};
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Uuid};
 use crate::record::{BatchBuilder, now_ms};
 use crate::settings::{Durability, TopicSettings};
@@ -21,6 +21,7 @@ use crate::settings::{Durability, TopicSettings};
 /// No partition's directory can have this name, since theirs end in a number.
 pub const DIR_NAME: &str = "metadata";
 const SEGMENT_BYTES: u32 = 1 << 20;
+const INDEX_INTERVAL_BYTES: u32 = 4096;
 
 /// What the records come to.
 #[derive(Default)]
@@ -61,11 +62,21 @@ impl MetadataLog {
             delete: false,
             compact: true,
             segment_bytes: SEGMENT_BYTES,
+            segment_ms: i64::MAX,
+            segment_jitter_ms: 0,
+            segment_index_bytes: SEGMENT_BYTES,
+            index_interval_bytes: INDEX_INTERVAL_BYTES,
+            // Nobody follows this log, so no tombstone has to wait for a reader. Its size alone makes it due.
+            delete_retention_ms: 0,
+            min_compaction_lag_ms: 0,
+            max_compaction_lag_ms: i64::MAX,
+            min_cleanable_dirty_ratio: 1.0,
+            // The others are for clients' batches, or for the codecs and the retention that this log does not use.
             ..defaults.clone()
         });
-        let (name, leader_epoch) = (DIR_NAME.to_owned(), LeaderEpoch(0));
-        let log =
-            Log::new(store, LogSpec { name, topic_id: Uuid::nil(), settings, leader_epoch, deleted_before: Offset(0) });
+        let (name, topic_id, audience) = (DIR_NAME.to_owned(), Uuid::nil(), Audience::Broker);
+        let (leader_epoch, deleted_before) = (LeaderEpoch(0), Offset(0));
+        let log = Log::new(store, LogSpec { name, topic_id, audience, settings, leader_epoch, deleted_before });
         Log::recover_all(std::slice::from_ref(&log), checkpoint)?;
         let mut image = Image::default();
         log.replay_keyed(|_, key, value| Change::decode(key, value).map(|change| image.apply(change)))?;

@@ -113,6 +113,10 @@ impl Header {
         self.attributes & flag != 0
     }
 
+    pub fn delete_horizon(&self) -> Option<i64> {
+        self.has(Self::DELETE_HORIZON).then_some(self.base_timestamp)
+    }
+
     pub fn codec(&self) -> Result<Codec, BatchError> {
         Codec::from_id(self.attributes & CODEC_BITS).ok_or(BatchError::Invalid("its compression codec is unknown"))
     }

@@ -17,6 +17,7 @@ pub use builder::{BatchBuilder, Entry};
 pub use check::{MAX_BLAMED, Rules, admit};
 pub use compress::Codec;
 pub use header::{HEADER_BYTES, Header, NO_TIMESTAMP};
+pub use view::Record;
 
 use crate::disk::Deferrable;
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::cleaner::CleanerSettings;
 use super::error::SettingsError;
 use super::groups::GroupSettings;
 use super::layers::Layers;
@@ -25,6 +26,7 @@ pub struct Settings {
     pub describe_partition_limit: usize,
     pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
+    pub cleaner: CleanerSettings,
     pub network: NetworkSettings,
     pub store: StoreSettings,
     pub groups: GroupSettings,
@@ -80,6 +82,7 @@ impl Settings {
             describe_partition_limit: number(&layers, "max.request.partition.size.limit"),
             fetch_max_bytes: number(&layers, "fetch.max.bytes"),
             fetch_session_slots: number(&layers, "max.incremental.fetch.session.cache.slots"),
+            cleaner: CleanerSettings::read(&layers)?,
             network: NetworkSettings::read(&layers)?,
             store: StoreSettings::read(&layers),
             groups: GroupSettings::read(&layers)?,

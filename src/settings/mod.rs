@@ -4,6 +4,7 @@
 //! into the typed fields of [`Settings`] and [`TopicSettings`]. This module is given text and touches no files.
 
 mod broker;
+mod cleaner;
 mod definition;
 mod describe;
 mod effective;
@@ -21,6 +22,7 @@ mod topic;
 mod value;
 
 pub use broker::{NetworkSettings, Settings};
+pub use cleaner::CleanerSettings;
 pub use describe::Described;
 pub use error::SettingsError;
 pub use groups::{Assignor, GroupSettings, InternalTopicSettings};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::{MAX_PARTITIONS_PER_TOPIC, Topic, TopicError, Topics, dirs};
-use crate::log::{Log, LogError, LogSpec};
+use crate::log::{Audience, Log, LogError, LogSpec};
 use crate::metadata::{Change, TopicValue};
 use crate::protocol::{LeaderEpoch, Offset, Str, Uuid, new_id};
 use crate::settings::{Settings, TopicOverrides};
@@ -105,13 +105,12 @@ impl Topics {
 
     pub(super) fn new_log(&self, topic: &Topic, index: usize, deleted_before: Offset) -> Arc<Log> {
         let (name, settings) = (dirs::partition_dir(&topic.name, index), topic.settings.clone());
-        Log::new(
-            &self.store,
-            LogSpec { name, topic_id: topic.id, settings, leader_epoch: topic.leader_epoch, deleted_before },
-        )
+        let (topic_id, leader_epoch) = (topic.id, topic.leader_epoch);
+        let audience = if topic.is_internal() { Audience::Broker } else { Audience::Clients };
+        Log::new(&self.store, LogSpec { name, topic_id, audience, settings, leader_epoch, deleted_before })
     }
 
-    fn carry_out(
+    pub(super) fn carry_out(
         &self,
         books: &mut Books,
         planned: Vec<Result<Topic, TopicError>>,

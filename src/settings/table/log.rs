@@ -1,7 +1,7 @@
 //! Topics and their logs: where data lives, how it is written and how long it stays.
 
 use super::{CLOCKS, CODECS, DELAY, LZ4, POLICIES, PREALLOCATE, UNLIMITED};
-use crate::settings::definition::Status::{Honoured, Inactive, NoEffect};
+use crate::settings::definition::Status::{Honoured, NoEffect};
 use crate::settings::definition::{Check, Definition};
 
 #[rustfmt::skip]
@@ -47,13 +47,13 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.long("log.cleaner.min.compaction.lag.ms").default("0").min(0).dynamic().help("How long a record is safe from compaction."),
     Honoured.long("log.cleaner.max.compaction.lag.ms").default(UNLIMITED).min(1).dynamic().help("Longest time that a record waits for compaction."),
     Honoured.double("log.cleaner.min.cleanable.ratio").default("0.5").check(Check::Fraction(1.0)).dynamic().help("Share of a log that must be new before it is compacted."),
-    Inactive.boolean("log.cleaner.enable").default("true").help("Whether compaction runs."),
-    Inactive.long("log.cleaner.backoff.ms").default("15000").min(0).dynamic().help("Pause of the cleaner when nothing needs compacting."),
-    Inactive.long("log.cleaner.dedupe.buffer.size").default("134217728").dynamic().help("Memory for the cleaner's map of keys."),
-    Inactive.double("log.cleaner.io.buffer.load.factor").default("0.9").dynamic().help("How full the cleaner's map of keys may get."),
-    Inactive.int("log.cleaner.io.buffer.size").default("524288").min(0).dynamic().help("Memory for the cleaner's reads and writes."),
-    Inactive.double("log.cleaner.io.max.bytes.per.second").default("1.7976931348623157E308").dynamic().help("Most disk traffic that the cleaner may cause."),
-    Inactive.int("log.cleaner.threads").default("1").min(0).dynamic().help("Partitions compacted at the same time."),
+    Honoured.boolean("log.cleaner.enable").default("true").help("Whether topics are compacted. The internal ones always are."),
+    Honoured.long("log.cleaner.backoff.ms").default("15000").min(0).dynamic().help("Pause of the cleaner before it looks at the topics that changed."),
+    Honoured.long("log.cleaner.dedupe.buffer.size").default("16777216").min(1024).dynamic().help("Most memory for the cleaner's map of keys, at 16 bytes a key. More keys take more passes."),
+    Honoured.double("log.cleaner.io.buffer.load.factor").default("0.9").check(Check::Fraction(1.0)).dynamic().help("How full the cleaner's map of keys may get."),
+    NoEffect.int("log.cleaner.io.buffer.size").default("524288").min(0).dynamic().help("The cleaner reads and writes 128 KiB at a time, or one batch if that is larger."),
+    Honoured.double("log.cleaner.io.max.bytes.per.second").default("1.7976931348623157E308").dynamic().help("Most bytes that the cleaner reads and writes in a second. Internal topics are exempt."),
+    NoEffect.int("log.cleaner.threads").default("1").min(0).dynamic().help("One thread compacts the internal topics, and one all others."),
     NoEffect.boolean("log.preallocate").default("false").dynamic().help(PREALLOCATE),
     NoEffect.long("log.segment.delete.delay.ms").default("60000").min(0).dynamic().help(DELAY),
     NoEffect.long("log.initial.task.delay.ms").default("30000").min(0).internal().help("Background work first runs after its own interval."),

@@ -20,7 +20,7 @@ pub fn text<T: From<StrBytes>>(text: &str) -> T {
     StrBytes::from_string(text.to_owned()).into()
 }
 
-/// A batch of these values. The producer is its id and the first sequence number.
+/// A batch of these values, keyed by what stands before a `=`. The producer is its id and the first sequence number.
 pub fn batch(values: &[&str], producer: Option<(i64, i32)>) -> Bytes {
     let (producer_id, first_sequence) = producer.unwrap_or((-1, -1));
     let record = |(value, offset): (&&str, i32)| Record {
@@ -34,7 +34,7 @@ pub fn batch(values: &[&str], producer: Option<(i64, i32)>) -> Bytes {
         offset: offset.into(),
         sequence: first_sequence + offset,
         timestamp: std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64,
-        key: None,
+        key: value.split_once('=').map(|(key, _)| Bytes::copy_from_slice(key.as_bytes())),
         value: Some(Bytes::copy_from_slice(value.as_bytes())),
         headers: Default::default(),
     };

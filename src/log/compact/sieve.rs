@@ -1,0 +1,139 @@
+//! Says what stays of a batch. Records that stay keep their offsets and timestamps, and their batch keeps its range of
+//! offsets, its producer and its codec.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::keys::KeyMap;
+use crate::protocol::Offset;
+use crate::record::{Batch, BatchBuilder, BatchError, Header, NO_TIMESTAMP, Record};
+use crate::settings::TopicSettings;
+
+/// How a batch is treated, as far as its header tells.
+#[derive(PartialEq, Eq)]
+enum Treatment {
+    KeepWhole,
+    DropWhole,
+    ByKey,
+}
+
+pub(super) enum Verdict {
+    Keep,
+    Drop,
+    /// Only the header stays.
+    Empty,
+    /// The records that stay go under this header.
+    Rewrite(Header),
+}
+
+pub(super) struct Sieve {
+    pub settings: Arc<TopicSettings>,
+    pub now_ms: i64,
+    pub keys: KeyMap,
+    /// `keys` covers the offsets that are not yet compacted up to here. Later records all stay.
+    pub end: Offset,
+    /// The base offset of each producer's last batch. It stays even when empty, since it has the sequence number.
+    pub producers_last: HashSet<Offset>,
+    /// The batch that ends here stays too, or a consumer might find nothing that takes it to the log's end.
+    pub last_batch_end: Offset,
+    /// The earliest delete horizon of the batches that stay.
+    pub next_horizon_ms: i64,
+}
+
+impl Sieve {
+    fn treatment(&self, batch: &Header) -> Treatment {
+        if batch.has(Header::CONTROL) || batch.base_offset >= self.end {
+            Treatment::KeepWhole
+        } else if batch.count == 0 {
+            Treatment::DropWhole
+        } else {
+            Treatment::ByKey
+        }
+    }
+
+    /// Notes the keys of the records from an offset on. When they do not fit, `end` falls to the first one left out.
+    pub fn learn(&mut self, batch: &Batch<'_>, from: Offset) -> Result<(), BatchError> {
+        if batch.header.last_offset() < from || self.treatment(&batch.header) != Treatment::ByKey {
+            return Ok(());
+        }
+        batch.for_each(|record| {
+            let offset = record.offset(&batch.header);
+            if (from..self.end).contains(&offset) && record.key.is_some_and(|key| !self.keys.note(key, offset)) {
+                self.end = offset;
+            }
+        })
+    }
+
+    fn keeps(&self, record: &Record<'_>, batch: &Header) -> bool {
+        let offset = record.offset(batch);
+        let expired = record.value.is_none() && batch.delete_horizon().is_some_and(|horizon| horizon <= self.now_ms);
+        let is_last = |key| self.keys.last_offset(key).is_none_or(|last| last <= offset);
+        offset >= self.end || (!expired && record.key.is_some_and(is_last))
+    }
+
+    pub fn judge(&mut self, batch: &Batch<'_>) -> Result<Verdict, BatchError> {
+        let header = &batch.header;
+        let (mut count, mut tombstones, mut first_timestamp, mut max_timestamp) = (0, false, None, NO_TIMESTAMP);
+        match self.treatment(header) {
+            Treatment::KeepWhole => return Ok(Verdict::Keep),
+            Treatment::DropWhole => {}
+            Treatment::ByKey => batch.for_each(|record| {
+                if self.keeps(&record, header) {
+                    count += 1;
+                    tombstones |= record.value.is_none();
+                    first_timestamp.get_or_insert(record.timestamp(header));
+                    max_timestamp = max_timestamp.max(record.timestamp(header));
+                }
+            })?,
+        }
+        let Some(first_timestamp) = first_timestamp else {
+            let stays =
+                self.producers_last.contains(&header.base_offset) || header.next_offset() == self.last_batch_end;
+            return Ok(match stays {
+                true if header.count == 0 => Verdict::Keep,
+                true => Verdict::Empty,
+                false => Verdict::Drop,
+            });
+        };
+        // The horizon holds for the whole batch, and a tombstone past `end` has not yet removed what came before it.
+        let new_horizon = self.now_ms.saturating_add(self.settings.delete_retention_ms);
+        let horizon = header
+            .delete_horizon()
+            .or((header.next_offset() <= self.end).then_some(new_horizon))
+            .filter(|_| tombstones);
+        self.next_horizon_ms = self.next_horizon_ms.min(horizon.unwrap_or(i64::MAX));
+        if count == header.count && horizon == header.delete_horizon() {
+            return Ok(Verdict::Keep);
+        }
+        let flag = if horizon.is_some() { Header::DELETE_HORIZON } else { 0 };
+        Ok(Verdict::Rewrite(Header {
+            attributes: header.attributes & !Header::DELETE_HORIZON | flag,
+            base_timestamp: horizon.unwrap_or(first_timestamp),
+            max_timestamp,
+            ..*header
+        }))
+    }
+
+    /// What stays of the batch.
+    pub fn sift<'a>(&mut self, batch: Batch<'a>) -> Result<Option<Batch<'a>>, BatchError> {
+        let old = batch.header;
+        Ok(match self.judge(&batch)? {
+            Verdict::Keep => Some(batch),
+            Verdict::Drop => None,
+            Verdict::Empty => {
+                let attributes = old.attributes & !Header::DELETE_HORIZON;
+                Some(BatchBuilder::like(Header { attributes, base_timestamp: NO_TIMESTAMP, ..old }).finish())
+            }
+            Verdict::Rewrite(new) => {
+                let mut builder = BatchBuilder::like(new);
+                batch.for_each(|record| {
+                    if self.keeps(&record, &old) {
+                        let timestamp_delta = record.timestamp(&old).wrapping_sub(new.base_timestamp);
+                        builder.copy(Record { timestamp_delta, ..record });
+                    }
+                })?;
+                Some(builder.compress(old.codec()?, &self.settings)?)
+            }
+        })
+    }
+}
