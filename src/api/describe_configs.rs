@@ -8,7 +8,7 @@ use crate::protocol::messages::describe_configs::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::settings::Described;
 
-const TOPIC: i8 = 2;
+pub(super) const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 /// A few bytes of request can ask for hundreds of settings. This is enough for all those of 12,000 topics.
 const MAX_SETTINGS_PER_REPLY: usize = 400_000;

@@ -3,6 +3,7 @@
 //! A handler does its work and returns. If it changed a log, its reply carries a ticket, and the connection sends it
 //! when that is complete; meanwhile the next request may already be handled, if it is one that `may_overlap`.
 
+mod alter_configs;
 mod api_versions;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
@@ -20,6 +21,7 @@ mod fetch;
 mod find_coordinator;
 mod group_member;
 mod heartbeat;
+mod incremental_alter_configs;
 mod init_producer_id;
 mod join_group;
 mod leave_group;

@@ -83,8 +83,10 @@ apis! {
     init_producer_id: InitProducerIdRequest => InitProducerIdResponse, needs (IdempotentWrite on Cluster);
     offset_for_leader_epoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, needs (Describe on Topic);
     describe_configs: DescribeConfigsRequest => DescribeConfigsResponse, needs (DescribeConfigs on Topic);
+    alter_configs: AlterConfigsRequest => AlterConfigsResponse, needs (AlterConfigs on Topic);
     create_partitions: CreatePartitionsRequest => CreatePartitionsResponse, needs (Alter on Topic);
     delete_groups: DeleteGroupsRequest => DeleteGroupsResponse, needs (Delete on Group);
+    incremental_alter_configs: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse, needs (AlterConfigs on Topic);
     list_partition_reassignments: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse, needs (Describe on Cluster);
     offset_delete: OffsetDeleteRequest => OffsetDeleteResponse, needs (Delete on Group);
     describe_cluster: DescribeClusterRequest => DescribeClusterResponse, needs nothing;

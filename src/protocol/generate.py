@@ -22,6 +22,7 @@ DescribeTopicPartitions Fetch FindCoordinator InitProducerId ListOffsets ListPar
 OffsetForLeaderEpoch Produce
 ConsumerGroupDescribe ConsumerGroupHeartbeat DeleteGroups DescribeGroups Heartbeat JoinGroup LeaveGroup ListGroups
 OffsetCommit OffsetDelete OffsetFetch SyncGroup
+AlterConfigs IncrementalAlterConfigs
 """
 GROUP_RECORDS = """
 OffsetCommit GroupMetadata ConsumerGroupMetadata ConsumerGroupMemberMetadata ConsumerGroupTargetAssignmentMetadata

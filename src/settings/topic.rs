@@ -68,6 +68,8 @@ pub enum TopicSettingError {
     Invalid(#[from] InvalidValue),
     #[error("The value of {0} exceeds the maximum value size of {MAX_VALUE_BYTES} bytes.")]
     TooLong(&'static str),
+    #[error("{0} is not a list, so nothing can be appended to it or subtracted from it.")]
+    NotAList(&'static str),
     #[error("conflict topic config setting min.compaction.lag.ms ({min}) > max.compaction.lag.ms ({max})")]
     CompactionLags { min: i64, max: i64 },
     #[error(

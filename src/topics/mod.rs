@@ -4,6 +4,7 @@
 //! metadata log and then here, so each is in force by the time it is answered. Lookups wait for none of that.
 
 mod change;
+mod configure;
 mod dirs;
 mod load;
 pub mod name;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use change::NewTopic;
+pub use configure::Alteration;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
