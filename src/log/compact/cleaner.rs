@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{Audience, Interrupted, Pace};
+use crate::disk::On;
 use crate::log::state::State;
 use crate::log::{Log, LogError, Store};
 use crate::protocol::Offset;
@@ -85,7 +86,11 @@ impl Cleaner {
             return due.iter().for_each(|(log, _)| self.postpone(log, &error, clock()));
         }
         for (log, until) in due {
-            match log.compact(until, &self.settings, &mut self.pace, &clock) {
+            let attempt = || match log.compact(until, &self.settings, &mut self.pace, &clock) {
+                Err(Interrupted::Failed(error)) => Err(error),
+                other => Ok(other),
+            };
+            match log.mending(On::Lane, attempt).unwrap_or_else(|error| Err(error.into())) {
                 Ok(()) | Err(Interrupted::Overtaken) => self.book(&log, clock(), false),
                 Err(Interrupted::Stopping) => return,
                 Err(Interrupted::Failed(error)) => self.postpone(&log, &error, clock()),

@@ -68,3 +68,12 @@ fn nothing_is_compacted_without_a_checkpoint() {
     cleaner.round(|| 0, || Err(std::io::ErrorKind::StorageFull.into()));
     assert!(rig.offsets() == [0, 1] && cleaner.next_round_ms().is_some());
 }
+
+#[test]
+fn a_damaged_batch_is_set_aside_and_compaction_goes_on() {
+    let rig = compacted(&[]);
+    ["b", "aa"].iter().for_each(|keys| rig.append_sealed(&keyed(keys, 50, 0)));
+    Disk::default().open(&rig.files(".log")[0]).unwrap().write_at([b"noise"], 80).unwrap();
+    rig.compact(ROOMY, 0);
+    assert_eq!((rig.offsets(), rig.files(".damaged").len()), (vec![2], 1));
+}
