@@ -9,10 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, FetchRequest, ListOffsetsRequest, MetadataRequest, ProduceRequest,
-    RequestHeader, ResponseHeader,
-};
+use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
 use crate::broker::ADDRESS;
@@ -36,11 +33,16 @@ macro_rules! versions {
 }
 
 versions! {
+    ConsumerGroupHeartbeatRequest => 1,
     CreateTopicsRequest => 7,
     DeleteTopicsRequest => 6,
     FetchRequest => 17,
+    FindCoordinatorRequest => 3,
+    IncrementalAlterConfigsRequest => 1,
     ListOffsetsRequest => 9,
     MetadataRequest => 12,
+    OffsetCommitRequest => 9,
+    OffsetFetchRequest => 7,
     ProduceRequest => 13,
 }
 

@@ -11,6 +11,7 @@
 mod batch;
 mod broker;
 mod client;
+mod coordinator;
 mod figure;
 mod options;
 mod pipeline;
@@ -72,18 +73,22 @@ fn measure(product: Product, options: &Options, report: &mut Report) -> Result<(
 
 /// Workloads take turns, so that a passing disturbance spoils one run of several and not every run of one.
 fn run_workloads(broker: &Broker, mode: Mode, options: &Options, report: &mut Report) -> Result<()> {
-    for _ in 0..options.runs {
-        for workload in options.workloads() {
-            let trial = Trial::new(broker, mode, options.seconds, options.max_bytes());
-            report.add(Table::Load(mode), workload.name, broker.product, trial.run(workload)?.figures);
-        }
+    for workload in std::iter::repeat_n(options.workloads(), options.runs as usize).flatten().filter(|it| !it.once) {
+        let trial = Trial::new(broker, mode, options.seconds, options.max_bytes());
+        report.add(Table::Load(mode), workload.name, broker.product, trial.run(workload)?.figures);
+    }
+    // Kafka has not got over one such topic by the time of the next, so it runs them in the last mode alone.
+    let is_due = broker.product == Product::Kbroker || options.modes().last() == Some(&mode);
+    for workload in options.workloads().into_iter().filter(|it| it.once && is_due) {
+        let trial = Trial::new(broker, mode, options.seconds, options.max_bytes());
+        report.add(Table::Load(mode), workload.name, broker.product, trial.run(workload)?.figures);
     }
     Ok(())
 }
 
 /// Gives the JVM's compiler every selected workload in turn. Only time under load counts.
 fn warm_up(broker: &Broker, options: &Options) -> Result<()> {
-    let workloads = options.workloads();
+    let workloads: Vec<_> = options.workloads().into_iter().filter(|workload| !workload.once).collect();
     let modes = options.modes();
     let turns = modes.iter().flat_map(|&mode| workloads.iter().map(move |&workload| (mode, workload)));
     let mut remaining = options.warm_up;

@@ -22,7 +22,7 @@ const CONSUMER: BrokerId = BrokerId(-1);
 #[derive(Clone)]
 pub struct Topic {
     pub id: Uuid,
-    name: TopicName,
+    pub name: TopicName,
     partitions: i32,
 }
 

@@ -6,8 +6,11 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use kafka_protocol::messages::IncrementalAlterConfigsRequest;
+use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 
 use crate::broker::{Broker, Mode, Product};
+use crate::client::{Client, check_code};
 use crate::figure::Figure;
 use crate::process::TICK;
 use crate::topic::{self, Topic};
@@ -70,6 +73,22 @@ impl<'a> Trial<'a> {
         };
         self.topics.push(topic.clone());
         Ok(topic)
+    }
+
+    /// Puts one of Kafka's internal topics, which must exist, into this trial's durability mode.
+    pub fn apply_mode(&self, internal_topic: &'static str) -> Result<()> {
+        const TOPIC: i8 = 2;
+        if self.broker.product == Product::Kbroker {
+            return Ok(());
+        }
+        let messages = if self.mode == Mode::Fsync { 1 } else { i64::MAX };
+        let setting =
+            AlterableConfig::default().with_name("flush.messages".into()).with_value(Some(messages.to_string().into()));
+        let resource =
+            AlterConfigsResource::default().with_resource_type(TOPIC).with_resource_name(internal_topic.into());
+        let request =
+            IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![setting])]);
+        Client::connect()?.call(&request)?.responses.iter().try_for_each(|response| check_code(response.error_code))
     }
 
     /// Lets the disk and the broker finish earlier work, then runs `load` and meters the broker meanwhile.

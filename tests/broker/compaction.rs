@@ -76,3 +76,14 @@ fn only_topics_can_be_altered() {
     let broker = Embedded::start(&[]);
     assert_eq!(set(&mut broker.client(), BROKER, "0", &[("log.retention.ms", "1")]), 42);
 }
+
+#[test]
+fn the_offsets_topic_stays_small_however_many_commits_are_made() {
+    let mut broker = Embedded::start(&[("log.durability", "page-cache")]);
+    let (mut client, group) = (broker.client(), "g".repeat(10_000));
+    client.create("t", 1, &[]);
+    (0..1000).for_each(|offset| crate::groups::commit(&mut client, &group, offset));
+    until("the topic has shrunk", || (bytes_in(&broker.path("__consumer_offsets-0")) < 1200 << 10).then_some(()));
+    broker.restart(|_| {});
+    assert_eq!(crate::groups::committed(&mut broker.client(), &group), Some(999));
+}

@@ -4,9 +4,11 @@
 //! the load inside [`Trial::measure`], verifies what the broker did, and returns figures under names of its choosing.
 //! The options, the warm-up and the report all follow from the list.
 
+mod commit;
 mod fetch;
 mod latency;
 mod produce;
+mod settle;
 
 use anyhow::Result;
 
@@ -17,15 +19,19 @@ use crate::trial::{Cost, Trial};
 pub struct Workload {
     pub name: &'static str,
     pub run: fn(&mut Trial) -> Result<Vec<Figure>>,
+    /// Its topic takes Kafka so long to make that it repeats itself on one, after the others, and is no warm-up.
+    pub once: bool,
 }
 
 pub const ALL: &[Workload] = &[
-    Workload { name: "small", run: produce::small },
-    Workload { name: "bulk", run: produce::bulk },
-    Workload { name: "lz4", run: produce::lz4 },
-    Workload { name: "wide", run: produce::wide },
-    Workload { name: "fetch", run: fetch::run },
-    Workload { name: "latency", run: latency::run },
+    Workload { name: "small", run: produce::small, once: false },
+    Workload { name: "bulk", run: produce::bulk, once: false },
+    Workload { name: "lz4", run: produce::lz4, once: false },
+    Workload { name: "wide", run: produce::wide, once: false },
+    Workload { name: "fetch", run: fetch::run, once: false },
+    Workload { name: "latency", run: latency::run, once: false },
+    Workload { name: "commit", run: commit::run, once: false },
+    Workload { name: "settle", run: settle::run, once: true },
 ];
 
 fn per_request((totals, cost): (Totals, Cost)) -> Vec<Figure> {
