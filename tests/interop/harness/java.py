@@ -14,13 +14,18 @@ from harness.kcat import Kcat
 from harness.process import INTEROP, Command, Outcome, background, run, until
 
 # A tool lives for a second or two, and starts sooner without the optimising compiler and a concurrent collector.
-ENVIRONMENT = {"KAFKA_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC", **os.environ}
+QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+ENVIRONMENT = {"KAFKA_OPTS": " ".join(QUICK_START), **os.environ}
 
 
 @cache
+def kafka_home() -> Path:
+    return Path(run([INTEROP / "tools" / "apache-kafka", "home"]).stdout.strip())
+
+
 def script(tool: str) -> Path:
     """The path of kafka-<tool>.sh."""
-    return Path(run([INTEROP / "tools" / "apache-kafka", "home"]).stdout.strip(), "bin", f"kafka-{tool}.sh")
+    return kafka_home() / "bin" / f"kafka-{tool}.sh"
 
 
 def repeated(option: str, settings: Settings | None) -> list[str]:
@@ -64,6 +69,14 @@ class Java:
 
     def _command(self, tool: str, arguments: Command) -> Command:
         return [script(tool), *arguments, "--bootstrap-server", self.address]
+
+
+def table(outcome: Outcome) -> list[dict[str, str]]:
+    """The rows of a table that a tool printed. A cell starts where its heading does."""
+    header, *rows = filter(str.strip, outcome.lines)
+    columns = list(re.finditer(r"\S+(?: \(ID\))?", header))
+    ends = [column.start() for column in columns[1:]] + [None]
+    return [{c[0]: row[c.start() : end].strip() for c, end in zip(columns, ends, strict=True)} for row in rows]
 
 
 def dump_log(files: Iterable[Path], *options: str) -> Outcome:

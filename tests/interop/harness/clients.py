@@ -1,0 +1,83 @@
+"""The client libraries under test, each behind its driver in ../clients."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from harness.java import QUICK_START, kafka_home
+from harness.process import INTEROP, Command, Outcome, run
+from harness.segments import CODECS
+
+DRIVERS = INTEROP / "clients"
+INSTALL_PATIENCE_S = 600.0
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    command: Callable[[], Command]  # installs the driver, if need be
+    codecs: tuple[str, ...] = CODECS
+    has_admin_api: bool = True
+    has_consumer_protocol: bool = False
+
+
+@dataclass(frozen=True)
+class Driver:
+    client: Client
+    address: str
+
+    def create(self, topic: str, partitions: int) -> None:
+        self._run("create", topic, str(partitions))
+
+    def configure(self, topic: str, key: str, value: str) -> None:
+        self._run("configure", topic, key, value)
+
+    def produce(self, topic: str, lines: Iterable[str], codec: str) -> None:
+        self._run("produce", topic, codec, stdin="".join(f"{line}\n" for line in lines))
+
+    def consume(self, topic: str, group: str, count: int, protocol: str = "classic") -> list[str]:
+        """Joins the group, reads, commits and leaves."""
+        return self._run("consume", topic, group, str(count), *([] if protocol == "classic" else [protocol])).lines
+
+    def _run(self, *arguments: str, stdin: str = "") -> Outcome:
+        return run([*self.client.command(), self.address, *arguments], stdin=stdin)
+
+
+@cache
+def _installed(*installer: str | Path) -> Path:
+    return Path(run(installer, patience_s=INSTALL_PATIENCE_S).stdout.strip())
+
+
+def _java() -> Command:
+    classes = f"{_installed(DRIVERS / 'install', 'java')}:{kafka_home()}/libs/*"
+    return ["java", *QUICK_START, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classes, "Driver"]
+
+
+def _python(script: str, requirements: str = "requirements.txt") -> Command:
+    programs = _installed(INTEROP / "tools" / "python-env", DRIVERS / "python" / requirements)
+    return [programs / "python", DRIVERS / "python" / script]
+
+
+def _node() -> Command:
+    return ["node", _installed(DRIVERS / "install", "node") / "driver.js"]
+
+
+def _go(program: str) -> Command:
+    return [_installed(DRIVERS / "install", "go") / program]
+
+
+JAVA = Client("java", _java, has_consumer_protocol=True)
+KCAT = Client("kcat", lambda: [DRIVERS / "kcat"], has_admin_api=False)
+CLIENTS = [
+    JAVA,
+    KCAT,
+    Client("confluent-kafka", lambda: _python("drive_confluent_kafka.py"), has_consumer_protocol=True),
+    Client("kafka-python-3", lambda: _python("drive_kafka_python.py")),
+    Client("kafka-python-2", lambda: _python("drive_kafka_python.py", "requirements-old.txt")),
+    Client("aiokafka", lambda: _python("drive_aiokafka.py")),
+    Client("kafkajs", _node, codecs=("none", "gzip")),
+    Client("sarama", lambda: _go("sarama")),
+    Client("kafka-go", lambda: _go("kafka-go")),
+    Client("franz-go", lambda: _go("franz-go"), has_consumer_protocol=True),
+]
