@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Generator, Iterator
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from harness.broker import Broker
 from harness.java import Java
 from harness.kcat import Kcat
+from harness.members import Group
 
 LOG_LINES_SHOWN = 40
 UNDER_TEST = pytest.StashKey[Broker]()
@@ -54,6 +57,13 @@ def kcat(address: str) -> Kcat:
 def topic(request: pytest.FixtureRequest) -> str:
     """A topic name that is the test's own."""
     return re.sub(r"[^a-zA-Z0-9]+", "-", request.node.name.removeprefix("test_")).strip("-")
+
+
+@pytest.fixture
+def group(java: Java, topic: str, tmp_path: Path) -> Iterator[Group]:
+    """A group of Java consumers, as yet without members, on the test's topic."""
+    with ExitStack() as stack:
+        yield Group(java, topic, tmp_path, stack)
 
 
 @pytest.hookimpl(wrapper=True)
