@@ -25,6 +25,8 @@ mod broker;
 
 mod fetch;
 
+mod transactions;
+
 mod groups;
 
 mod security;

@@ -35,6 +35,7 @@ pub enum Resource {
     Cluster,
     Topic,
     Group,
+    TransactionalId,
 }
 
 impl Resource {
@@ -43,6 +44,7 @@ impl Resource {
         match self {
             Self::Cluster => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
             Self::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+            Self::TransactionalId => &[Write, Describe],
             Self::Topic => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
         }
     }

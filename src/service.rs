@@ -126,6 +126,7 @@ fn run(settings: Settings, stopping: &CancellationToken, started: mpsc::Sender<S
         broker.topics.defaults().durability
     );
     let served = runtime.block_on(async {
+        broker.recover_transactions().await;
         let endpoints: Vec<_> = sockets.iter().map(|(endpoint, _)| endpoint.clone()).collect();
         let server = Server::start(broker.clone(), sockets).map_err(plain)?;
         let mut upkeep = JoinSet::new();

@@ -16,6 +16,7 @@ pub struct Coordinator {
 }
 
 pub const GROUPS: Coordinator = Coordinator { key_type: 0, topic: "__consumer_offsets" };
+pub const TRANSACTIONS: Coordinator = Coordinator { key_type: 1, topic: "__transaction_state" };
 
 impl Coordinator {
     /// Tries `first_request` until the coordinator of the key serves it.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::{Context, Refusal};
 use crate::log::ProducerInfo;
+use crate::protocol::Offset;
 use crate::protocol::messages::describe_producers::*;
 
 pub(super) async fn handle(cx: &Context<'_>, request: DescribeProducersRequest) -> DescribeProducersResponse {
@@ -30,7 +31,7 @@ fn state(producer: ProducerInfo) -> ProducerState {
         producer_epoch: producer.epoch.into(),
         last_sequence: producer.last_sequence,
         last_timestamp: producer.last_timestamp,
-        coordinator_epoch: -1,
-        ..Default::default()
+        coordinator_epoch: producer.coordinator_epoch,
+        current_txn_start_offset: producer.open_since.unwrap_or(Offset::NONE),
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Context, Refusal};
 use crate::fetch::{Answer, Fetched, Limits, Poll, Session, Wanted};
+use crate::log::{Aborted, Isolation};
 use crate::protocol::messages::fetch::*;
 use crate::protocol::{ErrorCode, Offset, Records, Str, Uuid, owned};
 use crate::topics::TopicRef;
@@ -11,7 +12,6 @@ use crate::topics::TopicRef;
 const IDS_FROM: i16 = 13;
 /// Bounds the life of a connection whose client has vanished.
 const MAX_WAIT_MS: i32 = 600_000;
-const READ_COMMITTED: i8 = 1;
 /// The epochs of a request that names all its partitions: one that wants a session, and one that wants none.
 const OPENING: i32 = 0;
 const SESSIONLESS: i32 = -1;
@@ -39,8 +39,9 @@ pub(super) async fn handle(cx: &Context<'_>, request: FetchRequest) -> FetchResp
         _ => Some(session_id),
     };
 
+    let isolation = isolation(isolation_level);
     let max_bytes = (max_bytes.max(0) as usize).min(cx.broker.settings.fetch_max_bytes);
-    let limits = Limits { min_bytes: (min_bytes.max(0) as usize).min(max_bytes.max(1)), max_bytes };
+    let limits = Limits { isolation, min_bytes: (min_bytes.max(0) as usize).min(max_bytes.max(1)), max_bytes };
     let poll = Poll { topics: &cx.broker.topics, lane: &cx.broker.lanes.read, limits, lasting: session_id.is_some() };
     let give_up = (max_wait_ms > 0).then_some(async move {
         let _ = tokio::time::timeout(
@@ -53,8 +54,12 @@ pub(super) async fn handle(cx: &Context<'_>, request: FetchRequest) -> FetchResp
     if let Some(id) = session_id {
         sessions.put_back(id, session);
     }
-    let responses = by_topic(answers, |answer| partition_data(cx, answer, isolation_level == READ_COMMITTED));
+    let responses = by_topic(answers, |answer| partition_data(cx, answer, isolation));
     FetchResponse { session_id: session_id.unwrap_or(0), responses, ..Default::default() }
+}
+
+pub(super) fn isolation(level: i8) -> Isolation {
+    if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
 }
 
 /// Uses the request up, so that its frame is free during the wait.
@@ -93,11 +98,11 @@ fn by_topic(answers: Vec<Answer>, shape: impl Fn(Answer) -> PartitionData) -> Ve
     topics
 }
 
-fn partition_data(cx: &Context<'_>, answer: Answer, read_committed: bool) -> PartitionData {
-    let (bounds, records, diverging_epoch) = match answer.result.map_err(|error| Refusal::from(error).code) {
-        Ok(Fetched::Records(found)) => (found.bounds, found.records, EpochEndOffset::default()),
+fn partition_data(cx: &Context<'_>, answer: Answer, isolation: Isolation) -> PartitionData {
+    let (bounds, records, aborted, diverging_epoch) = match answer.result.map_err(|error| Refusal::from(error).code) {
+        Ok(Fetched::Records(found)) => (found.bounds, found.records, found.aborted, EpochEndOffset::default()),
         Ok(Fetched::Diverged { bounds, epoch, end }) => {
-            (bounds, Records::default(), EpochEndOffset { epoch: epoch.0, end_offset: end })
+            (bounds, Records::default(), Vec::new(), EpochEndOffset { epoch: epoch.0, end_offset: end })
         }
         // Older clients do not know the code, and retry on this one.
         Err(ErrorCode::KAFKA_STORAGE_ERROR) if cx.version() < 6 => {
@@ -105,13 +110,14 @@ fn partition_data(cx: &Context<'_>, answer: Answer, read_committed: bool) -> Par
         }
         Err(code) => return failed(answer.partition, code),
     };
+    let listed = |Aborted { producer_id, first_offset, .. }| AbortedTransaction { producer_id, first_offset };
     PartitionData {
         partition_index: answer.partition,
         high_watermark: bounds.high_watermark,
-        last_stable_offset: bounds.high_watermark,
+        last_stable_offset: bounds.last_stable,
         log_start_offset: bounds.start,
         diverging_epoch,
-        aborted_transactions: read_committed.then(Vec::new),
+        aborted_transactions: (isolation == Isolation::Committed).then(|| aborted.into_iter().map(listed).collect()),
         records: Some(records),
         ..Default::default()
     }

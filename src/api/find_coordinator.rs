@@ -7,14 +7,20 @@ use crate::protocol::messages::find_coordinator::*;
 use crate::protocol::{ErrorCode, Str};
 
 const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
 
 pub(super) async fn handle(cx: &Context<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
-    let (error_code, node_id, host, port) = match request.key_type {
-        GROUP if cx.broker.prepare(&cx.broker.groups.topic).await => {
+    let topic = match request.key_type {
+        GROUP => Some(&cx.broker.groups.topic),
+        TRANSACTION => Some(&cx.broker.transactions.topic),
+        _ => None,
+    };
+    let (error_code, node_id, host, port) = match topic {
+        Some(topic) if cx.broker.prepare(topic).await.is_some() => {
             (ErrorCode::NONE, cx.node_id(), cx.peer.broker_host.clone(), cx.peer.broker_port.into())
         }
-        GROUP => (ErrorCode::COORDINATOR_NOT_AVAILABLE, -1, Str::new(), -1),
-        _ => (ErrorCode::INVALID_REQUEST, -1, Str::new(), -1),
+        Some(_) => (ErrorCode::COORDINATOR_NOT_AVAILABLE, -1, Str::new(), -1),
+        None => (ErrorCode::INVALID_REQUEST, -1, Str::new(), -1),
     };
     let coordinator = |key| Coordinator { key, node_id, host: host.clone(), port, error_code, error_message: None };
     let coordinators = request.coordinator_keys.into_iter().map(coordinator).collect();

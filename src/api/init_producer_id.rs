@@ -1,23 +1,35 @@
-//! InitProducerId. An idempotent producer gets a new id each time, whichever it had before (v3 lets it say).
+//! InitProducerId. From v3 a producer can say which id and epoch it has, and from v4 be told that it is fenced.
+//!
+//! Without a transactional id, it gets a new producer id each time.
 
-use super::{Context, Refusal};
+use super::{Context, Outcome, Refusal};
+use crate::log::Ticket;
 use crate::protocol::messages::init_producer_id::*;
 use crate::protocol::{ErrorCode, ProducerId};
+use crate::transactions::Producer;
 
-pub(super) async fn handle(cx: &Context<'_>, request: InitProducerIdRequest) -> InitProducerIdResponse {
-    let half_an_identity = (request.producer_id == ProducerId::NONE) != (request.producer_epoch == -1);
-    let result = match request.transactional_id.as_deref() {
-        _ if half_an_identity => Err(ErrorCode::INVALID_REQUEST),
+pub(super) async fn handle(cx: &Context<'_>, request: InitProducerIdRequest) -> Outcome<InitProducerIdResponse> {
+    let claimed = Some(Producer { id: request.producer_id, epoch: request.producer_epoch })
+        .filter(|it| it.id != ProducerId::NONE);
+    let (ticket, result) = match &request.transactional_id {
+        _ if claimed.is_none() != (request.producer_epoch == -1) => (Ticket::DONE, Err(ErrorCode::INVALID_REQUEST)),
         None => {
-            let id = cx.broker.lanes.metadata.attempt(|on| cx.broker.producer_ids.next(on)).await;
-            id.map_err(|error| Refusal::from(error).code)
+            let id = cx.broker.new_producer_id().await.map_err(|error| Refusal::from(error).code);
+            (Ticket::DONE, id.map(|id| Producer { id, epoch: 0 }))
         }
-        Some("") => Err(ErrorCode::INVALID_REQUEST),
-        // There is no transaction coordinator, and clients give up at once on this error.
-        Some(_) => Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED),
+        Some(id) => {
+            let (ticket, result) =
+                cx.with_transaction(id, async |held| held.init(claimed, request.transaction_timeout_ms).await).await;
+            (ticket, result.or(Err(cx.transaction_code(&result, 4))))
+        }
     };
-    match result {
-        Ok(producer_id) => InitProducerIdResponse { producer_id, producer_epoch: 0, ..Default::default() },
-        Err(error_code) => InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() },
-    }
+    Outcome::After(
+        ticket,
+        match result {
+            Ok(Producer { id, epoch }) => {
+                InitProducerIdResponse { producer_id: id, producer_epoch: epoch, ..Default::default() }
+            }
+            Err(error_code) => InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() },
+        },
+    )
 }

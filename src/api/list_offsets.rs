@@ -1,7 +1,8 @@
 //! ListOffsets. Negative timestamps stand for special offsets, each known from some version on.
 
+use super::fetch::isolation;
 use super::{Context, Refusal, repeated};
-use crate::log::{Log, Stamp};
+use crate::log::{Isolation, Log, Stamp};
 use crate::protocol::messages::list_offsets::*;
 use crate::protocol::{ErrorCode, Offset};
 
@@ -24,7 +25,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: ListOffsetsRequest) -> Lis
             let answer = ListOffsetsPartitionResponse { partition_index: asked.partition_index, ..Default::default() };
             let result = match twice.contains(&(&topic.name, asked.partition_index)) {
                 true => Err(Refusal::invalid_request("the partition is named twice")),
-                false => look_up(cx, &topic.name, asked).await,
+                false => look_up(cx, &topic.name, asked, isolation(request.isolation_level)).await,
             };
             partitions.push(match result {
                 Ok(Some(Stamp { offset, timestamp, leader_epoch })) => {
@@ -39,26 +40,32 @@ pub(super) async fn handle(cx: &Context<'_>, request: ListOffsetsRequest) -> Lis
     ListOffsetsResponse { topics, ..Default::default() }
 }
 
-async fn look_up(cx: &Context<'_>, topic: &str, asked: &ListOffsetsPartition) -> Result<Option<Stamp>, Refusal> {
+async fn look_up(
+    cx: &Context<'_>,
+    topic: &str,
+    asked: &ListOffsetsPartition,
+    isolation: Isolation,
+) -> Result<Option<Stamp>, Refusal> {
     let topic = cx.broker.topics.named(topic)?;
     let log = topic.partition(asked.partition_index)?;
     topic.check_epoch(asked.current_leader_epoch)?;
     let untimed = |offset: Offset| Some(Stamp { offset, timestamp: -1, leader_epoch: log.epoch_at(offset) });
     match (asked.timestamp, cx.version()) {
-        (0.., _) => by_time(cx, log, asked.timestamp).await,
-        (LATEST, _) => Ok(untimed(log.bounds().high_watermark)),
+        (0.., _) => by_time(cx, log, asked.timestamp, isolation).await,
+        (LATEST, _) => Ok(untimed(log.bounds().end(isolation))),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(untimed(log.bounds().start)),
         (MAX_TIMESTAMP, 7..) => {
             let Some(timestamp) = log.max_timestamp() else { return Ok(None) };
             // The record that has it may still be waiting for its sync.
             cx.broker.store.durable(log.last_ticket()).await;
-            by_time(cx, log, timestamp).await
+            by_time(cx, log, timestamp, isolation).await
         }
         (LATEST_TIERED, 9..) | (EARLIEST_PENDING_UPLOAD, 11..) => Ok(None),
         _ => Err(Refusal::new(ErrorCode::UNSUPPORTED_VERSION, "this version has no such special timestamp")),
     }
 }
 
-async fn by_time(cx: &Context<'_>, log: &Log, timestamp: i64) -> Result<Option<Stamp>, Refusal> {
-    Ok(cx.broker.lanes.read.run(|| log.find_by_time(timestamp)).await?)
+async fn by_time(cx: &Context<'_>, log: &Log, timestamp: i64, isolation: Isolation) -> Result<Option<Stamp>, Refusal> {
+    let found = cx.broker.lanes.read.run(|| log.find_by_time(timestamp)).await?;
+    Ok(found.filter(|found| found.offset < log.bounds().end(isolation)))
 }

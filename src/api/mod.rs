@@ -3,6 +3,8 @@
 //! A handler does its work and returns. If it changed a log, its reply carries a ticket, and the connection sends it
 //! when that is complete; meanwhile the next request may already be handled, if it is one that `may_overlap`.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod alter_configs;
 mod api_versions;
 mod consumer_group_describe;
@@ -17,6 +19,8 @@ mod describe_configs;
 mod describe_groups;
 mod describe_producers;
 mod describe_topic_partitions;
+mod describe_transactions;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod group_member;
@@ -28,19 +32,25 @@ mod leave_group;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod produce_transaction;
 mod refusal;
 mod sync_group;
 mod table;
+mod transactional;
+mod txn_offset_commit;
+mod write_txn_markers;
 
 use std::collections::HashSet;
 use std::hash::Hash;
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use refusal::Refusal;
@@ -52,9 +62,12 @@ use crate::log::Ticket;
 use crate::protocol::{DecodeError, Frame, Reader, RequestHeader, Str, Uuid, owned};
 use crate::security::{Principal, Resource};
 use crate::topics::TopicRef;
+use crate::transactions::Origin;
 
 /// The client at the other end of a connection.
 pub struct Peer {
+    /// From `Peer::next_number`.
+    pub number: u64,
     pub address: SocketAddr,
     pub principal: Principal,
     /// Where this client is told to find the broker.
@@ -62,6 +75,19 @@ pub struct Peer {
     pub broker_port: u16,
     /// Cancelled when the connection is about to end. A request that waits is then answered at once.
     pub closing: CancellationToken,
+}
+
+static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
+
+impl Peer {
+    /// Connections are numbered in the order in which they are accepted.
+    pub fn next_number() -> u64 {
+        CONNECTIONS.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    fn origin(&self) -> Origin {
+        Origin { connection: self.number, newest_connection: CONNECTIONS.load(Ordering::Relaxed) }
+    }
 }
 
 pub struct Reply {

@@ -19,6 +19,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: OffsetCommitRequest) -> Ou
     let commit = CommitRequest {
         who: identity(&request.member_id, request.group_instance_id.as_ref(), request.generation_id_or_member_epoch),
         knows_epochs: cx.version() >= 9,
+        producer: None,
         retention_ms: Some(request.retention_time_ms).filter(|ms| *ms != -1),
         commits: commits.collect(),
     };

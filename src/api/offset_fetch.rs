@@ -1,4 +1,5 @@
-//! OffsetFetch. From v2 no topics means all; v8 asks about many groups, v9 as a member, and v10 names topics by id.
+//! OffsetFetch. From v2 no topics means all; v7 can insist on offsets that no open transaction may change;
+//! v8 asks about many groups, v9 as a member, and v10 names topics by id.
 //!
 //! Every partition that is asked for is answered, and metadata is never null.
 
@@ -29,7 +30,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: OffsetFetchRequest) -> Out
         let (mut answers, mut seen, mut partitions) = (Vec::new(), HashSet::new(), 0);
         for asked in asked {
             if seen.insert(asked.group_id.clone()) || partitions < MAX_REPEATED_PARTITIONS {
-                let answer = answer(cx, groups, env.catalog, asked);
+                let answer = answer(cx, groups, env.catalog, asked, request.require_stable);
                 partitions += answer.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>();
                 answers.push(answer);
             }
@@ -51,14 +52,21 @@ fn answer(
     groups: &Groups,
     catalog: &dyn Catalog,
     asked: OffsetFetchRequestGroup,
+    stable: bool,
 ) -> OffsetFetchResponseGroup {
     let group_id = asked.group_id;
     let error_code = code(groups.check_fetcher(&group_id, asked.member_id.as_ref(), asked.member_epoch));
+    let look_up = |topic: &Str, index| match stable && groups.has_pending(&group_id, topic, index) {
+        true => {
+            OffsetFetchResponsePartitions { error_code: ErrorCode::UNSTABLE_OFFSET_COMMIT, ..partition(index, None) }
+        }
+        false => partition(index, groups.committed(&group_id, topic, index)),
+    };
     let named = |OffsetFetchRequestTopics { name, topic_id, partition_indexes }| {
         let found =
             if cx.version() >= IDS_FROM { catalog.by_id(topic_id).map(|topic| topic.name) } else { Some(name.clone()) };
         let partitions = partition_indexes.into_iter().map(|index| match &found {
-            Some(topic) => partition(index, groups.committed(&group_id, topic, index)),
+            Some(topic) => look_up(topic, index),
             None => OffsetFetchResponsePartitions { error_code: ErrorCode::UNKNOWN_TOPIC_ID, ..partition(index, None) },
         });
         OffsetFetchResponseTopics { name, topic_id, partitions: partitions.collect() }
@@ -70,7 +78,7 @@ fn answer(
             let all: Vec<_> = groups.all_committed(&group_id).collect();
             let topic = |run: &[(&Str, i32, &Committed)]| {
                 let topic = catalog.by_name(run[0].0)?;
-                let partitions = run.iter().map(|(_, index, committed)| partition(*index, Some(committed))).collect();
+                let partitions = run.iter().map(|(name, index, _)| look_up(name, *index)).collect();
                 Some(OffsetFetchResponseTopics { name: topic.name, topic_id: topic.id, partitions })
             };
             all.chunk_by(|a, b| a.0 == b.0).filter_map(topic).collect()

@@ -2,10 +2,12 @@
 //!
 //! acks of 1 and of all mean the same on one node: the reply waits for what the topic's durability promises.
 
+use super::produce_transaction::{Gate, records};
 use super::{Context, Hangup, Outcome, Refusal};
+use crate::broker::Held;
 use crate::log::{Appended, Ticket};
 use crate::protocol::messages::produce::*;
-use crate::protocol::{ErrorCode, Offset, Records};
+use crate::protocol::{ErrorCode, Offset};
 use crate::record::{BatchError, Blame, Codec, Header, MAX_BLAMED, Rules, admit, now_ms};
 use crate::topics::Topic;
 
@@ -24,7 +26,8 @@ impl<E: Into<Refusal>> From<E> for Failure {
 }
 
 pub(super) async fn handle(cx: &Context<'_>, request: ProduceRequest) -> Outcome<ProduceResponse> {
-    let (mut ticket, mut last_failure, mut checked_bytes) = (Ticket::DONE, None, 0);
+    let gate = Gate::open(cx, &request).await;
+    let (mut ticket, mut last_failure, mut checked_bytes) = (gate.held().map_or(Ticket::DONE, Held::ticket), None, 0);
     let mut blame_left = MAX_BLAMED;
     let mut responses = Vec::with_capacity(request.topic_data.len());
     for data in request.topic_data {
@@ -35,7 +38,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: ProduceRequest) -> Outcome
         let mut partition_responses = Vec::with_capacity(data.partition_data.len());
         for partition in &data.partition_data {
             let result = match &topic {
-                Ok(topic) => append(cx, topic, partition, &mut checked_bytes).await,
+                Ok(topic) => append(cx, &gate, topic, partition, &mut checked_bytes).await,
                 Err(refusal) => Err(refusal.clone().into()),
             };
             partition_responses.push(match result {
@@ -75,6 +78,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: ProduceRequest) -> Outcome
 /// Also gives the time of the append, if the topic records that, and otherwise -1.
 async fn append(
     cx: &Context<'_>,
+    gate: &Gate<'_>,
     topic: &Topic,
     data: &PartitionProduceData,
     checked_bytes: &mut usize,
@@ -84,10 +88,7 @@ async fn append(
         let message = format!("Cannot append to internal topic {}", topic.name);
         return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message).into());
     }
-    let bytes = match &data.records {
-        Some(Records::Bytes(bytes)) => &bytes[..],
-        _ => &[],
-    };
+    let bytes = records(data);
     if cx.version() < 7 && Header::parse(bytes).and_then(|header| header.codec()) == Ok(Codec::Zstd) {
         return Err(Refusal::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce v7 or later").into());
     }
@@ -102,7 +103,7 @@ async fn append(
     })?;
     *checked_bytes += admitted.inflated_bytes;
     if admitted.batch.header.has(Header::TRANSACTIONAL) {
-        return Err(Refusal::new(ErrorCode::INVALID_TXN_STATE, "the producer has no open transaction").into());
+        gate.admit(cx, topic, data.index, log, &admitted.batch.header).await?;
     }
     let appended = cx.broker.lanes.write.attempt(|on| log.append(&admitted.batch, rules.now_ms, on)).await?;
     let time = if topic.settings.log_append_time { appended.max_timestamp } else { -1 };

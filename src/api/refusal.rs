@@ -8,6 +8,7 @@ use crate::log::LogError;
 use crate::protocol::{ErrorCode, Str};
 use crate::record::{BatchError, now_ms};
 use crate::topics::{EpochError, TopicError};
+use crate::transactions::TransactionError;
 
 /// An error as a client is told of it.
 #[derive(Clone, Debug)]
@@ -47,6 +48,7 @@ impl From<LogError> for Refusal {
             LogError::OutOfRange { .. } => ErrorCode::OFFSET_OUT_OF_RANGE,
             LogError::OutOfSequence { .. } => ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
             LogError::StaleProducerEpoch { .. } => ErrorCode::INVALID_PRODUCER_EPOCH,
+            LogError::OutsideTransaction(_) => ErrorCode::INVALID_TXN_STATE,
             LogError::Deleted => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             LogError::Damaged { .. } | LogError::Unreadable { .. } | LogError::Io(_) | LogError::Deferred => {
                 return storage(&error);
@@ -148,6 +150,23 @@ impl From<GroupError> for Refusal {
             GroupError::MetadataTooLarge => ErrorCode::OFFSET_METADATA_TOO_LARGE,
             GroupError::Full => ErrorCode::POLICY_VIOLATION,
             GroupError::Unavailable => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<TransactionError> for Refusal {
+    fn from(error: TransactionError) -> Self {
+        let code = match error {
+            TransactionError::EmptyId => ErrorCode::INVALID_REQUEST,
+            TransactionError::InvalidTimeout => ErrorCode::INVALID_TRANSACTION_TIMEOUT,
+            TransactionError::WrongProducer => ErrorCode::INVALID_PRODUCER_ID_MAPPING,
+            TransactionError::Fenced => ErrorCode::PRODUCER_FENCED,
+            TransactionError::InvalidState => ErrorCode::INVALID_TXN_STATE,
+            TransactionError::NotAdded => ErrorCode::TRANSACTION_ABORTABLE,
+            TransactionError::Concurrent => ErrorCode::CONCURRENT_TRANSACTIONS,
+            TransactionError::Full => ErrorCode::POLICY_VIOLATION,
+            TransactionError::Unavailable => ErrorCode::COORDINATOR_NOT_AVAILABLE,
         };
         Self::new(code, error)
     }

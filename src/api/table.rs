@@ -82,6 +82,11 @@ apis! {
     delete_records: DeleteRecordsRequest => DeleteRecordsResponse, needs (Delete on Topic);
     init_producer_id: InitProducerIdRequest => InitProducerIdResponse, needs (IdempotentWrite on Cluster);
     offset_for_leader_epoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, needs (Describe on Topic);
+    add_partitions_to_txn: AddPartitionsToTxnRequest => AddPartitionsToTxnResponse, needs (Write on TransactionalId);
+    add_offsets_to_txn: AddOffsetsToTxnRequest => AddOffsetsToTxnResponse, needs (Write on TransactionalId);
+    end_txn: EndTxnRequest => EndTxnResponse, needs (Write on TransactionalId);
+    write_txn_markers: WriteTxnMarkersRequest => WriteTxnMarkersResponse, needs (Alter on Cluster);
+    txn_offset_commit: TxnOffsetCommitRequest => TxnOffsetCommitResponse, needs (Write on TransactionalId);
     describe_configs: DescribeConfigsRequest => DescribeConfigsResponse, needs (DescribeConfigs on Topic);
     alter_configs: AlterConfigsRequest => AlterConfigsResponse, needs (AlterConfigs on Topic);
     create_partitions: CreatePartitionsRequest => CreatePartitionsResponse, needs (Alter on Topic);
@@ -91,6 +96,8 @@ apis! {
     offset_delete: OffsetDeleteRequest => OffsetDeleteResponse, needs (Delete on Group);
     describe_cluster: DescribeClusterRequest => DescribeClusterResponse, needs nothing;
     describe_producers: DescribeProducersRequest => DescribeProducersResponse, needs (Read on Topic);
+    describe_transactions: DescribeTransactionsRequest => DescribeTransactionsResponse, needs (Describe on TransactionalId);
+    list_transactions: ListTransactionsRequest => ListTransactionsResponse, needs (Describe on TransactionalId);
     consumer_group_heartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse, needs (Read on Group);
     consumer_group_describe: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, needs (Describe on Group);
     describe_topic_partitions: DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse, needs (Describe on Topic);

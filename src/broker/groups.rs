@@ -10,8 +10,8 @@ use super::internal_topic::InternalTopic;
 use super::{Broker, OpenError};
 use crate::groups::{Catalog, Env, Groups, Journal, Loader, TopicInfo};
 use crate::log::Ticket;
-use crate::protocol::Uuid;
-use crate::record::Entry;
+use crate::protocol::{ProducerId, Str, Uuid};
+use crate::record::{BatchBuilder, Entry, now_ms};
 use crate::settings::GroupSettings;
 use crate::topics::{Topic, Topics, name};
 
@@ -47,8 +47,13 @@ impl Catalog for Topics {
 struct OffsetsLog<'a>(&'a InternalTopic, &'a Topics);
 
 impl Journal for OffsetsLog<'_> {
-    fn append(&self, group: &str, entries: &[Entry]) -> bool {
-        self.0.append(self.1, group, entries)
+    fn append(&self, group: &str, producer: Option<(ProducerId, i16)>, entries: &[Entry]) -> bool {
+        let records = BatchBuilder::of(entries, now_ms());
+        self.0.append(
+            self.1,
+            group,
+            producer.into_iter().fold(records, |records, (id, epoch)| records.in_transaction(id, epoch, 0)),
+        )
     }
 }
 
@@ -57,7 +62,7 @@ impl GroupCoordinator {
     pub(super) fn load(topics: &Topics, settings: &GroupSettings) -> Result<Self, OpenError> {
         let (topic, mut loader) =
             (InternalTopic::new(name::CONSUMER_OFFSETS, settings.topic.clone()), Loader::default());
-        topic.replay(topics, |_, key, value| loader.replay(key, value))?;
+        topic.replay(topics, |log, batch, key, value| loader.replay(log, batch, key, value))?;
         let env = Env { now: now(), catalog: topics, journal: &OffsetsLog(&topic, topics) };
         let groups = loader.finish(&env, settings.clone(), Uuid::new_v4().as_u64_pair().1);
         Ok(Self { alarm: Alarm::new(groups.next_deadline_ms()), state: groups.into(), topic })
@@ -72,6 +77,13 @@ impl Broker {
         let result = work(&mut groups, &Env { now: now(), catalog: &self.topics, journal: &journal });
         self.groups.alarm.set(groups.next_deadline_ms());
         (self.groups.topic.last_ticket(), result)
+    }
+
+    /// The partition that holds the group's offsets. `None` if its topic cannot be created.
+    pub async fn offsets_partition(&self, group: &str) -> Option<(Str, i32)> {
+        self.prepare(&self.groups.topic)
+            .await
+            .map(|topic| (topic.name.clone(), InternalTopic::partition_of(&topic, group)))
     }
 
     pub(super) async fn watch_groups(self: Arc<Self>) {

@@ -27,7 +27,7 @@ fn partition_of(key: &str, partitions: usize) -> usize {
     java_hash.checked_abs().unwrap_or(0) as usize % partitions
 }
 
-/// Coordinators write while they hold their lock, so at most one thread for each waits here, and no lane is needed.
+/// For the group coordinator, which writes while it holds its one lock. So at most one thread waits here.
 pub(super) fn append_now(log: &Arc<Log>, batch: &Batch<'_>) -> Result<Ticket, LogError> {
     let appended = match log.append(batch, now_ms(), On::Worker) {
         Err(LogError::Deferred) => block_in_place(|| log.append(batch, now_ms(), On::Lane)),
@@ -62,39 +62,56 @@ impl InternalTopic {
         })
     }
 
-    /// Writes the entries as one batch to the partition of `key`. A failure is logged.
-    pub fn append(&self, topics: &Topics, key: &str, entries: &[Entry]) -> bool {
+    pub fn note(&self, ticket: Ticket) -> Ticket {
+        let mut last = self.last_ticket.lock();
+        *last = ticket.max(*last);
+        ticket
+    }
+
+    pub fn partition_of(topic: &Topic, key: &str) -> i32 {
+        partition_of(key, topic.partitions.len()) as i32
+    }
+
+    /// Writes the records as one batch to the partition of `key`. A failure is logged.
+    pub fn append(&self, topics: &Topics, key: &str, records: BatchBuilder) -> bool {
         let append = || {
             let topic = self.get_or_create(topics)?;
-            let codec = Codec::from_id(self.settings.codec).unwrap_or(Codec::None);
-            let batch = BatchBuilder::of(entries, now_ms()).compress(codec, &topic.settings)?;
-            let ticket = append_now(&topic.partitions[partition_of(key, topic.partitions.len())], &batch)?;
-            let mut last = self.last_ticket.lock();
-            *last = ticket.max(*last);
+            let batch =
+                records.compress(Codec::from_id(self.settings.codec).unwrap_or(Codec::None), &topic.settings)?;
+            self.note(append_now(topic.partition(Self::partition_of(&topic, key))?, &batch)?);
             Ok::<_, Box<dyn std::error::Error>>(())
         };
         append().inspect_err(|error| tracing::error!("cannot write to {}: {error}", self.name)).is_ok()
     }
 
-    /// Passes each record's key and value to `visit`, which gives `None` for one that it cannot read. Blocks.
+    /// Passes each record to `visit`, with its partition and batch. That gives `None` if it cannot read it. Blocks.
     pub fn replay(
         &self,
         topics: &Topics,
-        mut visit: impl FnMut(&Header, &[u8], Option<&[u8]>) -> Option<()>,
+        mut visit: impl FnMut(usize, &Header, &[u8], Option<&[u8]>) -> Option<()>,
     ) -> Result<(), OpenError> {
         let Ok(topic) = topics.named(self.name) else { return Ok(()) };
-        topic.partitions.iter().try_for_each(|log| Ok(log.replay_keyed(&mut visit)?))
+        let mut logs = topic.partitions.iter().enumerate();
+        logs.try_for_each(|(index, log)| Ok(log.replay_keyed(|batch, key, value| visit(index, batch, key, value))?))
     }
 }
 
 impl Broker {
-    /// Creates the topic if it is missing. False, and logged, if that fails.
-    pub async fn prepare(&self, topic: &InternalTopic) -> bool {
-        if self.topics.named(topic.name).is_ok() {
-            return true;
+    /// Creates the topic if it is missing. A failure is logged.
+    pub async fn prepare(&self, topic: &InternalTopic) -> Option<Arc<Topic>> {
+        if let Ok(found) = self.topics.named(topic.name) {
+            return Some(found);
         }
         let created = self.lanes.metadata.run(|| topic.get_or_create(&self.topics)).await;
-        created.inspect_err(|error| tracing::error!("cannot create {}: {error}", topic.name)).is_ok()
+        created.inspect_err(|error| tracing::error!("cannot create {}: {error}", topic.name)).ok()
+    }
+
+    /// Like `InternalTopic::append`, for a coordinator with many locks, whose writers wait in a lane.
+    pub(super) async fn append_internal(&self, internal: &InternalTopic, key: &str, entry: Entry) -> Option<Ticket> {
+        let (topic, batch) = (self.prepare(internal).await?, BatchBuilder::of(&[entry], now_ms()).finish());
+        let log = topic.partition(InternalTopic::partition_of(&topic, key)).ok()?;
+        let appended = self.lanes.write.attempt(|on| log.append(&batch, now_ms(), on)).await;
+        Some(appended.inspect_err(|error| tracing::error!("cannot write to {}: {error}", internal.name)).ok()?.ticket)
     }
 }
 

@@ -4,6 +4,7 @@ mod clock;
 mod data_dir;
 mod groups;
 mod internal_topic;
+mod transactions;
 mod upkeep;
 
 use std::sync::Arc;
@@ -11,13 +12,15 @@ use std::sync::Arc;
 pub use data_dir::DataDir;
 use groups::GroupCoordinator;
 use tokio::sync::Notify;
+pub use transactions::Held;
+use transactions::TransactionCoordinator;
 
 use crate::disk::{Lane, platform};
 use crate::fetch::Sessions;
 use crate::groups::Groups;
 use crate::log::{Checkpoint, LogError, Store};
 use crate::metadata::{MetadataLog, ProducerIds};
-use crate::protocol::{Str, Uuid};
+use crate::protocol::{ProducerId, Str, Uuid};
 use crate::settings::{Settings, TopicOverrides};
 use crate::topics::{NewTopic, Topic, TopicError, Topics};
 
@@ -48,7 +51,8 @@ pub struct Broker {
     pub cluster_id: Str,
     pub store: Arc<Store>,
     pub topics: Topics,
-    pub producer_ids: ProducerIds,
+    producer_ids: ProducerIds,
+    pub transactions: TransactionCoordinator,
     pub groups: GroupCoordinator,
     pub fetch_sessions: Sessions,
     pub lanes: Lanes,
@@ -86,6 +90,7 @@ impl Broker {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
             groups: GroupCoordinator::load(&topics, &settings.groups)?,
+            transactions: TransactionCoordinator::load(&topics, &settings.transactions)?,
             cluster_id: dir.cluster_id().into(),
             fetch_sessions: Sessions::new(settings.fetch_session_slots),
             lanes: Lanes {
@@ -105,14 +110,18 @@ impl Broker {
 
     /// A topic as it is created when a client merely asks for it.
     pub fn default_topic(&self, name: &str) -> NewTopic {
-        if name == self.groups.topic.name {
-            return self.groups.topic.blueprint();
+        if let Some(internal) = [&self.groups.topic, &self.transactions.topic].into_iter().find(|it| it.name == name) {
+            return internal.blueprint();
         }
         NewTopic {
             name: name.into(),
             partitions: self.settings.num_partitions as usize,
             overrides: TopicOverrides::new(),
         }
+    }
+
+    pub async fn new_producer_id(&self) -> Result<ProducerId, LogError> {
+        self.lanes.metadata.attempt(|on| self.producer_ids.next(on)).await
     }
 
     /// Deletes topics, each named once, with all that belongs to them.

@@ -29,6 +29,8 @@ impl Broker {
         tasks.spawn(self.clone().collect_garbage());
         tasks.spawn(self.clone().watch_groups());
         tasks.spawn(self.clone().expire_offsets());
+        tasks.spawn(self.clone().time_out_transactions());
+        tasks.spawn(self.clone().expire_transactional_ids());
     }
 
     /// Follows the logs that are being written, and takes a checkpoint after a time, or after so many bytes that

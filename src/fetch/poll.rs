@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::session::Slot;
 use super::{FetchError, Session};
 use crate::disk::Lane;
-use crate::log::{Bounds, Found, LogError, ReadLimit};
+use crate::log::{Bounds, Found, Isolation, LogError, ReadLimit};
 use crate::protocol::{LeaderEpoch, Offset, Records};
 use crate::topics::{Topic, TopicRef, Topics};
 
@@ -15,6 +15,7 @@ const MAX_COPIED_BYTES: usize = 4 << 20;
 const MAX_FILE_RANGES: usize = 256;
 
 pub struct Limits {
+    pub isolation: Isolation,
     pub min_bytes: usize,
     pub max_bytes: usize,
 }
@@ -69,7 +70,11 @@ impl Poll<'_> {
             let Some(slot) = session.slots.get_mut(&token) else { continue };
             let full = copied >= MAX_COPIED_BYTES || ranges >= MAX_FILE_RANGES;
             let room = if full { 0 } else { self.limits.max_bytes.saturating_sub(bytes) };
-            let limit = ReadLimit { max_bytes: room.min(slot.wanted.max_bytes), at_least_one: bytes == 0 };
+            let limit = ReadLimit {
+                isolation: self.limits.isolation,
+                max_bytes: room.min(slot.wanted.max_bytes),
+                at_least_one: bytes == 0,
+            };
             let result = self.read_slot(slot, limit, &mut last_topic).await;
             match &result {
                 Ok(Fetched::Records(found)) => {

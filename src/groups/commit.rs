@@ -1,6 +1,6 @@
 //! Committing, fetching, deleting and expiring offsets, and deleting groups.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::classic::{Classic, State};
 use super::consumer::embedded;
@@ -10,7 +10,7 @@ use super::offsets::{self, Committed};
 use super::step::Step;
 use super::{Catalog, Env, Group, GroupError, Groups, Identity, Kind, TopicInfo};
 use crate::protocol::messages::consumer_protocol::ConsumerProtocolSubscription;
-use crate::protocol::{LeaderEpoch, Offset, Str, owned};
+use crate::protocol::{LeaderEpoch, Offset, ProducerId, Str, owned};
 use crate::topics::TopicRef;
 
 /// Of the records of one commit.
@@ -30,6 +30,8 @@ pub struct CommitRequest {
     pub who: Identity,
     /// Whether the client knows of member epochs.
     pub knows_epochs: bool,
+    /// With its epoch, for offsets that are part of a transaction.
+    pub producer: Option<(ProducerId, i16)>,
     pub retention_ms: Option<i64>,
     pub commits: Vec<Commit>,
 }
@@ -70,13 +72,16 @@ impl Groups {
                 )
             };
             let stored: Vec<_> = known().filter(|(_, commit)| fits(commit)).map(stored).collect();
-            group.store_offsets(step, stored)
+            group.store_offsets(step, request.producer, stored)
         };
         let result = match self.get(id) {
             Err(missing) if request.who.generation >= 0 && request.knows_epochs => Err(missing),
             Err(_) if request.who.generation >= 0 => Err(GroupError::IllegalGeneration),
             _ => self.create_or_change(env, id, store),
         };
+        if let Some((producer, _)) = request.producer.filter(|_| result.is_ok()) {
+            self.note_pending(producer, id);
+        }
         let outcome = |(topic, commit): (&Result<_, GroupError>, &Commit)| {
             topic.as_ref().map_err(Clone::clone).and(result.clone())?;
             if fits(commit) { Ok(()) } else { Err(GroupError::MetadataTooLarge) }
@@ -143,7 +148,8 @@ impl Groups {
                 .by_name(topic)
                 .is_none_or(|topic| !committed.topic_id.is_nil() && topic.id != committed.topic_id)
         };
-        let affected = |group: &Group| group.offsets.iter().any(|(topic, _, committed)| is_gone(topic, committed));
+        let affected =
+            |group: &Group| group.offsets.with_pending().any(|(topic, _, committed)| is_gone(topic, committed));
         self.for_each(env, affected, |group, step| {
             group.remove_offsets(step, |topic, _, committed| is_gone(topic, committed))
         });
@@ -193,18 +199,26 @@ impl Group {
         request: &CommitRequest,
         mut partitions: impl Iterator<Item = super::assign::Partition>,
     ) -> Result<(), GroupError> {
-        let (who, is_empty) = (&request.who, !self.has_members());
+        let (who, is_empty, in_transaction) = (&request.who, !self.has_members(), request.producer.is_some());
         match &mut self.kind {
             _ if who.generation < 0 && is_empty => Ok(()),
+            // Older transactional producers know nothing of the consumer whose offsets they commit.
+            _ if in_transaction && who.generation < 0 && who.member_id.is_empty() && who.instance_id.is_none() => {
+                Ok(())
+            }
             Kind::Classic(group) => {
                 group.touch(step, who)?;
                 // The member is about to get other partitions.
-                if group.state == State::CompletingRebalance { Err(GroupError::Rebalancing) } else { Ok(()) }
+                if group.state == State::CompletingRebalance && !in_transaction {
+                    Err(GroupError::Rebalancing)
+                } else {
+                    Ok(())
+                }
             }
             Kind::Consumer(group) => {
                 let member = group.find(&Identity { instance_id: None, ..who.clone() })?;
                 let is_classic = member.profile.classic.is_some();
-                if !is_classic && !request.knows_epochs {
+                if !is_classic && !request.knows_epochs && !in_transaction {
                     return Err(GroupError::Unsupported(
                         "Members of the consumer protocol must use OffsetCommit v9 or later.",
                     ));
@@ -213,25 +227,37 @@ impl Group {
                     who.generation < member.epoch && partitions.all(|it| member.has_held_since(&it, who.generation));
                 match who.generation == member.epoch || lags_harmlessly {
                     true => Ok(()),
-                    false if is_classic => Err(GroupError::IllegalGeneration),
+                    false if is_classic || !request.knows_epochs => Err(GroupError::IllegalGeneration),
                     false => Err(GroupError::StaleEpoch),
                 }
             }
         }
     }
 
-    fn store_offsets(&mut self, step: &mut Step<'_>, stored: Vec<(Str, i32, Committed)>) -> Result<(), GroupError> {
+    fn store_offsets(
+        &mut self,
+        step: &mut Step<'_>,
+        producer: Option<(ProducerId, i16)>,
+        stored: Vec<(Str, i32, Committed)>,
+    ) -> Result<(), GroupError> {
         // Each record repeats the group's id.
         if step.id.len() * stored.len() > MAX_KEY_BYTES {
             return Err(GroupError::Full);
         }
         for (topic, index, committed) in &stored {
-            step.reserve(self.offsets.get(topic, *index).map_or(0, offsets::bytes_of), offsets::bytes_of(committed))?;
+            step.reserve(
+                self.offsets.get(topic, *index).filter(|_| producer.is_none()).map_or(0, offsets::bytes_of),
+                offsets::bytes_of(committed),
+            )?;
         }
-        step.write(&Vec::from_iter(
-            stored.iter().map(|(topic, index, it)| offsets::entry(step.id, topic, *index, Some(it))),
-        ))?;
-        stored.into_iter().for_each(|(topic, index, committed)| self.offsets.set(&topic, index, Some(committed)));
+        step.write_as(
+            producer,
+            &Vec::from_iter(stored.iter().map(|(topic, index, it)| offsets::entry(step.id, topic, *index, Some(it)))),
+        )?;
+        stored.into_iter().for_each(|(topic, index, committed)| match producer {
+            Some((producer, _)) => self.offsets.set_pending(producer, &topic, index, committed),
+            None => self.offsets.set(&topic, index, Some(committed)),
+        });
         Ok(())
     }
 
@@ -240,8 +266,13 @@ impl Group {
         step: &Step<'_>,
         doomed: impl Fn(&Str, i32, &Committed) -> bool,
     ) -> Result<(), GroupError> {
-        let doomed = self.offsets.iter().filter(|(topic, index, committed)| doomed(topic, *index, committed));
-        let doomed: Vec<_> = doomed.map(|(topic, index, _)| (topic.clone(), index)).collect();
+        // A tombstone takes all of a partition's offsets, so one that is to stay saves the others.
+        let mut verdicts = BTreeMap::new();
+        for (topic, index, committed) in self.offsets.with_pending() {
+            *verdicts.entry((topic, index)).or_insert(true) &= doomed(topic, index, committed);
+        }
+        let doomed: Vec<_> =
+            verdicts.into_iter().filter(|(_, goes)| *goes).map(|((topic, index), _)| (topic.clone(), index)).collect();
         step.write(&Vec::from_iter(doomed.iter().map(|(topic, index)| offsets::entry(step.id, topic, *index, None))))?;
         doomed.iter().for_each(|(topic, index)| self.offsets.set(topic, *index, None));
         Ok(())
@@ -250,7 +281,7 @@ impl Group {
     /// Leaves the group blank, so that it is forgotten.
     fn erase(&mut self, step: &Step<'_>) -> Result<(), GroupError> {
         let mut tombstones: Vec<_> =
-            self.offsets.iter().map(|(topic, index, _)| offsets::entry(step.id, topic, index, None)).collect();
+            self.offsets.with_pending().map(|(topic, index, _)| offsets::entry(step.id, topic, index, None)).collect();
         match &self.kind {
             Kind::Classic(group) => tombstones.extend(group.tombstone(step.id)),
             Kind::Consumer(group) => tombstones.extend(group.tombstones(step.id)),

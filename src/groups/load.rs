@@ -1,13 +1,14 @@
 //! Builds the groups at start from their records, of which the last for each key counts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::classic::Classic;
 use super::consumer::Saved;
 use super::offsets::Offsets;
 use super::{Env, Group, Groups, Kind};
 use crate::protocol::messages::group_records::*;
-use crate::protocol::{Message, Str, owned};
+use crate::protocol::{Message, ProducerId, Str, owned};
+use crate::record::{Decision, Header};
 use crate::settings::GroupSettings;
 
 #[derive(Default)]
@@ -18,7 +19,11 @@ struct Image {
 }
 
 #[derive(Default)]
-pub struct Loader(HashMap<Str, Image>);
+pub struct Loader {
+    images: HashMap<Str, Image>,
+    /// By the partition of the offsets topic and the producer: the groups with offsets in its open transaction.
+    open: HashMap<(usize, ProducerId), HashSet<Str>>,
+}
 
 fn set<V>(map: &mut HashMap<Str, V>, key: Str, value: Option<V>) {
     match value {
@@ -29,15 +34,26 @@ fn set<V>(map: &mut HashMap<Str, V>, key: Str, value: Option<V>) {
 
 impl Loader {
     fn image(&mut self, group: Str) -> &mut Image {
-        self.0.entry(group).or_default()
+        self.images.entry(group).or_default()
     }
 
     /// `None` if the record cannot be read. One of a type that is not used here is passed over.
-    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Option<()> {
-        if let Some(OffsetCommitKey { group, topic, partition }) = Message::from_key(key) {
+    pub fn replay(&mut self, log: usize, batch: &Header, key: &[u8], value: Option<&[u8]>) -> Option<()> {
+        let producer = batch.producer_id;
+        if batch.has(Header::CONTROL) {
+            for group in self.open.remove(&(log, producer)).unwrap_or_default() {
+                self.image(group).offsets.end_transaction(producer, Decision::from_key(key)?);
+            }
+        } else if let Some(OffsetCommitKey { group, topic, partition }) = Message::from_key(key) {
             let committed = OffsetCommitValue::from_optional(value)?;
             let committed = committed.map(|it| OffsetCommitValue { metadata: owned(&it.metadata), ..it });
-            self.image(group).offsets.set(&topic, partition, committed);
+            match committed {
+                Some(committed) if batch.has(Header::TRANSACTIONAL) => {
+                    self.open.entry((log, producer)).or_default().insert(group.clone());
+                    self.image(group).offsets.set_pending(producer, &topic, partition, committed);
+                }
+                _ => self.image(group).offsets.set(&topic, partition, committed),
+            }
         } else if let Some(GroupMetadataKey { group }) = Message::from_key(key) {
             self.image(group).classic = Message::from_optional(value)?;
         } else if let Some(ConsumerGroupMetadataKey { group_id }) = Message::from_key(key) {
@@ -57,11 +73,14 @@ impl Loader {
     /// `seed` is for the ids of members.
     pub fn finish(self, env: &Env<'_>, settings: GroupSettings, seed: u64) -> Groups {
         let mut groups = Groups::new(settings, seed);
-        for (id, Image { classic, consumer, offsets }) in self.0 {
+        for (id, Image { classic, consumer, offsets }) in self.images {
             let kind = consumer
                 .restore()
                 .map_or_else(|| Kind::Classic(classic.map(Classic::restore).unwrap_or_default()), Kind::Consumer);
             groups.groups.insert(id, Group { offsets, ..Group::new(kind) });
+        }
+        for ((_, producer), ids) in self.open {
+            ids.iter().for_each(|id| groups.note_pending(producer, id));
         }
         groups.for_each(
             env,

@@ -15,6 +15,7 @@ mod load;
 mod membership;
 mod migrate;
 mod offsets;
+mod pending;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,7 @@ pub use assign::flatten;
 use classic::Classic;
 pub use commit::{Commit, CommitRequest};
 use consumer::Consumer;
+pub use consumer::whole_match;
 pub use error::GroupError;
 pub use load::Loader;
 pub use membership::{Client, Heartbeat, Identity, Join, Pending, Sync};
@@ -33,7 +35,7 @@ use offsets::Offsets;
 use step::Step;
 pub use step::{Catalog, Env, Journal, Time, TopicInfo};
 
-use crate::protocol::{Str, owned};
+use crate::protocol::{ProducerId, Str, owned};
 use crate::record::Entry;
 use crate::settings::GroupSettings;
 
@@ -91,6 +93,8 @@ impl Group {
 pub struct Groups {
     settings: GroupSettings,
     groups: HashMap<Str, Group>,
+    /// The groups in which each producer has offsets that wait for its transaction.
+    pending: HashMap<ProducerId, BTreeSet<Str>>,
     timers: BTreeSet<(i64, Str)>,
     /// At least what the groups take: it grows with each addition, and is counted anew when it nears the limit.
     bytes: usize,
@@ -101,7 +105,7 @@ pub struct Groups {
 impl Groups {
     fn new(settings: GroupSettings, seed: u64) -> Self {
         let (groups, timers, random) = (HashMap::new(), BTreeSet::new(), fastrand::Rng::with_seed(seed));
-        Self { settings, groups, timers, bytes: 0, counted_ms: i64::MIN, random }
+        Self { settings, groups, pending: HashMap::new(), timers, bytes: 0, counted_ms: i64::MIN, random }
     }
 
     /// When `on_time` has something to do, by `Time::steady_ms`.

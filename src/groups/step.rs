@@ -3,7 +3,7 @@
 use tokio::sync::oneshot;
 
 use super::{GroupError, RETRY_MS};
-use crate::protocol::{Str, Uuid};
+use crate::protocol::{ProducerId, Str, Uuid};
 use crate::record::Entry;
 use crate::settings::GroupSettings;
 
@@ -31,8 +31,8 @@ pub trait Catalog {
 }
 
 pub trait Journal {
-    /// Writes a group's records, all or none. False if it was none.
-    fn append(&self, group: &str, entries: &[Entry]) -> bool;
+    /// Writes a group's records, all or none. False if it was none. A producer's are part of its transaction.
+    fn append(&self, group: &str, producer: Option<(ProducerId, i16)>, entries: &[Entry]) -> bool;
 }
 
 #[derive(Clone, Copy)]
@@ -87,7 +87,15 @@ impl<'a> Step<'a> {
 
     /// Writes the records of a change that is yet to be made.
     pub fn write(&self, entries: &[Entry]) -> Result<(), GroupError> {
-        if entries.is_empty() || self.journal.append(self.id, entries) { Ok(()) } else { Err(GroupError::Unavailable) }
+        self.write_as(None, entries)
+    }
+
+    pub fn write_as(&self, producer: Option<(ProducerId, i16)>, entries: &[Entry]) -> Result<(), GroupError> {
+        if entries.is_empty() || self.journal.append(self.id, producer, entries) {
+            Ok(())
+        } else {
+            Err(GroupError::Unavailable)
+        }
     }
 
     pub fn reply<T: 'static>(&mut self, waiter: Option<Waiter<T>>, answer: Result<T, GroupError>) {

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use super::*;
 use crate::protocol::messages::group_records::ClassicProtocol;
 use crate::protocol::{LeaderEpoch, Offset, Uuid};
+use crate::record::Header;
 use crate::settings::{Settings, Sources};
 use crate::topics::TopicRef;
 
@@ -44,7 +45,7 @@ impl Catalog for Outside {
 }
 
 impl Journal for Outside {
-    fn append(&self, _: &str, entries: &[Entry]) -> bool {
+    fn append(&self, _: &str, _: Option<(ProducerId, i16)>, entries: &[Entry]) -> bool {
         let mut records = self.records.borrow_mut();
         for Entry { key, value } in entries.iter().filter(|_| !self.disk_full.get()).cloned() {
             match value {
@@ -96,7 +97,11 @@ impl World {
 
     fn restart(&mut self) {
         let mut loader = Loader::default();
-        self.outside.records.borrow().iter().for_each(|(key, value)| loader.replay(key, Some(value)).unwrap());
+        self.outside
+            .records
+            .borrow()
+            .iter()
+            .for_each(|(key, value)| loader.replay(0, &Header::EMPTY, key, Some(value)).unwrap());
         self.groups = loader.finish(&self.outside.env(), self.groups.settings.clone(), self.groups.random.u64(..));
     }
 

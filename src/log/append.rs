@@ -51,7 +51,11 @@ impl Log {
             return Err(LogError::Io(error).into());
         }
         segment.note(&header, settings.index_interval_bytes);
-        state.apply(&header, now_ms);
+        if let Some(aborted) = state.apply(&header, batch.marker(), now_ms)
+            && let Some(segment) = state.segments.back_mut()
+        {
+            segment.note_aborted(aborted);
+        }
         self.note_activity(state, header.size);
         self.tell_cleaner(state);
         let ticket = self.commit(state, header.count, now_ms);

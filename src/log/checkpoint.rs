@@ -38,6 +38,7 @@ messages! {
         summary: SegmentSummary [0..];
         offset_index: IndexSummary [0..];
         time_index: IndexSummary [0..];
+        abort_index: IndexSummary [0..];
     }
     pub struct SegmentSummary {
         base: Offset [0..];
@@ -54,6 +55,8 @@ messages! {
         /// Of the last batch. They tell whether a file that has grown still begins as described.
         last_position: u32 [0..];
         last_crc: u32 [0..];
+        /// No transaction that began before this offset was still open at the segment's end.
+        stable_at_end: Offset [0..];
     }
     pub struct IndexSummary {
         bytes: u32 [0..];
@@ -69,6 +72,10 @@ messages! {
         last_timestamp: i64 [0..];
         /// By the broker's clock.
         seen_ms: i64 [0..];
+        /// The first offset of its open transaction.
+        open_since: Offset [0..] = Offset::NONE;
+        /// Of its last marker.
+        coordinator_epoch: i32 [0..] = -1;
         /// Its last ones, oldest first.
         batches: Vec<ProducerBatch> [0..];
     }

@@ -132,7 +132,11 @@ impl Log {
         self.paused(chores, || {
             let base = {
                 let mut state = self.state.lock();
-                state.segments.back_mut().map(Segment::index_max_timestamp);
+                let stable = state.stable_at_end();
+                if let Some(last) = state.segments.back_mut() {
+                    last.index_max_timestamp();
+                    last.set_stable_at_end(stable);
+                }
                 state.end
             };
             self.flush_indexes(chores)?;

@@ -70,7 +70,7 @@ impl<'a> Cursor<'a> {
     pub fn seek(
         &mut self,
         mut position: u64,
-        wanted: impl Fn(u64, &Header) -> bool,
+        mut wanted: impl FnMut(u64, &Header) -> bool,
     ) -> Result<Option<(u64, Header)>, LogError> {
         while position < self.end {
             let header = self.header(position)?;

@@ -4,6 +4,7 @@
 //! Index files are never synced. The checkpoint has their checksums instead, and one that fails is rebuilt.
 
 use std::io;
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -77,6 +78,20 @@ impl Index {
         Ok([last, mapped_next.or(next)])
     }
 
+    /// Visits the entries from the first for which `before` does not hold.
+    pub fn visit_from<const N: usize>(
+        &self,
+        before: impl Fn(&[u8; N]) -> bool,
+        visit: impl FnMut(&[u8; N]) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>, Unmapped> {
+        let recent = self.recent.as_chunks().0;
+        let map =
+            (self.mapped_bytes() > 0 && !recent.first().is_some_and(&before)).then(|| self.map.get().ok_or(Unmapped));
+        let map = map.transpose()?;
+        let mapped = map.as_ref().map_or(&[][..], |map| map[..self.mapped_bytes()].as_chunks().0);
+        Ok([mapped, recent].into_iter().flat_map(|part| &part[part.partition_point(&before)..]).try_for_each(visit))
+    }
+
     pub fn has_unwritten(&self) -> bool {
         self.summary.bytes > self.written_bytes
     }
@@ -111,6 +126,11 @@ impl Index {
 }
 
 impl Flush {
+    /// Whether the index has no entries at all.
+    pub fn is_of_nothing(&self) -> bool {
+        self.position == 0 && self.bytes.is_empty()
+    }
+
     /// Leaves the file ending with these entries: after a crash it may have held more.
     pub fn write(&self, disk: &Disk, path: &Path) -> io::Result<()> {
         let (file, end) = (disk.open_or_create(path)?, u64::from(self.position) + self.bytes.len() as u64);

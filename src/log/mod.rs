@@ -8,6 +8,7 @@
 //! `state` is held only for work in memory and for writes to the page cache. Anything slower is a `Chore`: it runs in
 //! a lane, holding `chores`, and the operation that needed it is then tried again.
 
+mod aborts;
 mod append;
 mod checkpoint;
 mod chores;
@@ -28,19 +29,21 @@ mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod unstable;
 mod watch;
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use aborts::Aborted;
 pub use append::Appended;
 pub use checkpoint::Checkpoint;
 pub use commit::Ticket;
 pub use compact::{Audience, Cleaner, Pace};
 use parking_lot::Mutex;
 pub use producers::ProducerInfo;
-pub use read::{Found, Place, ReadLimit};
+pub use read::{Found, Isolation, Place, ReadLimit};
 pub use search::Stamp;
 pub use state::Bounds;
 use state::{Phase, State};
@@ -59,6 +62,8 @@ pub enum LogError {
     OutOfSequence { producer: ProducerId, expected: i32, got: i32 },
     #[error("producer {producer} sent epoch {got}, and has moved on to {current}")]
     StaleProducerEpoch { producer: ProducerId, current: i16, got: i16 },
+    #[error("producer {0} has an open transaction, and sent a batch that is not part of it")]
+    OutsideTransaction(ProducerId),
     #[error("the topic was deleted")]
     Deleted,
     #[error("{} is damaged at byte {position}", file.display())]
@@ -152,6 +157,10 @@ impl Log {
 
     pub fn producers(&self) -> Vec<ProducerInfo> {
         self.state.lock().producers.describe()
+    }
+
+    pub fn producer(&self, id: ProducerId) -> Option<ProducerInfo> {
+        self.state.lock().producers.get(id)
     }
 
     /// Ends all use of the log and lets go of its files, which are then the caller's to remove. May block.

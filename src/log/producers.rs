@@ -1,11 +1,12 @@
-//! What a partition remembers of each idempotent producer: enough to refuse a gap and to recognise a retry.
+//! What a partition remembers of each idempotent producer: enough to refuse a gap and to recognise a retry, and
+//! where its open transaction began. A producer is never forgotten while it has one.
 
 use std::collections::HashMap;
 
 use super::LogError;
 use super::checkpoint::{Producer, ProducerBatch};
 use crate::protocol::{Offset, ProducerId};
-use crate::record::Header;
+use crate::record::{Header, Marker};
 
 /// As many as a producer may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
@@ -18,12 +19,31 @@ pub struct ProducerInfo {
     pub epoch: i16,
     pub last_sequence: i32,
     pub last_timestamp: i64,
+    /// The first offset of its open transaction.
+    pub open_since: Option<Offset>,
+    pub coordinator_epoch: i32,
 }
 
 #[derive(Default)]
 pub(super) struct Producers(HashMap<ProducerId, Producer>);
 
 impl Producer {
+    fn describe(&self) -> ProducerInfo {
+        let Self { id, epoch, last_timestamp, coordinator_epoch, .. } = *self;
+        ProducerInfo {
+            id,
+            epoch,
+            last_sequence: self.last_sequence(),
+            last_timestamp,
+            open_since: self.open_since(),
+            coordinator_epoch,
+        }
+    }
+
+    fn open_since(&self) -> Option<Offset> {
+        Some(self.open_since).filter(|offset| *offset != Offset::NONE)
+    }
+
     fn last_sequence(&self) -> i32 {
         self.batches.last().map_or(-1, |batch| batch.last_sequence)
     }
@@ -38,12 +58,25 @@ impl Producers {
         self.0.values().cloned().collect()
     }
 
+    pub fn get(&self, id: ProducerId) -> Option<ProducerInfo> {
+        self.0.get(&id).map(Producer::describe)
+    }
+
+    /// The first offset of the producer's open transaction.
+    pub fn open_since(&self, id: ProducerId) -> Option<Offset> {
+        self.0.get(&id)?.open_since()
+    }
+
     /// Gives the original if the batch is a retry. A producer that is not known may start at any sequence number.
     pub fn check(&self, batch: &Header) -> Result<Option<&ProducerBatch>, LogError> {
         let Some(known) = self.0.get(&batch.producer_id) else { return Ok(None) };
         let producer = batch.producer_id;
         if batch.producer_epoch < known.epoch {
             return Err(LogError::StaleProducerEpoch { producer, current: known.epoch, got: batch.producer_epoch });
+        }
+        // The broker's own batches have no sequence number.
+        if batch.base_sequence < 0 {
+            return Ok(None);
         }
         let mut expected = 0;
         if batch.producer_epoch == known.epoch {
@@ -58,14 +91,20 @@ impl Producers {
         if batch.base_sequence != expected {
             return Err(LogError::OutOfSequence { producer, expected, got: batch.base_sequence });
         }
+        if known.open_since().is_some() && !batch.has(Header::TRANSACTIONAL) {
+            return Err(LogError::OutsideTransaction(producer));
+        }
         Ok(None)
     }
 
-    pub fn note(&mut self, batch: &Header, now_ms: i64) {
+    pub fn note(&mut self, batch: &Header, marker: Option<Marker>, now_ms: i64) {
         if !batch.has_producer() {
             return;
         }
-        if self.0.len() >= MAX_PRODUCERS && !self.0.contains_key(&batch.producer_id) {
+        if self.0.len() >= MAX_PRODUCERS
+            && self.0.len().is_multiple_of(MAX_PRODUCERS / 10)
+            && !self.0.contains_key(&batch.producer_id)
+        {
             self.forget_the_quietest();
         }
         let id = batch.producer_id;
@@ -75,6 +114,15 @@ impl Producers {
         }
         (producer.epoch, producer.last_timestamp, producer.seen_ms) =
             (batch.producer_epoch, batch.max_timestamp, now_ms);
+        if batch.has(Header::CONTROL) {
+            (producer.open_since, producer.coordinator_epoch) =
+                (Offset::NONE, marker.map_or(-1, |it| it.coordinator_epoch));
+        } else if batch.has(Header::TRANSACTIONAL) {
+            producer.open_since = producer.open_since().unwrap_or(batch.base_offset);
+        }
+        if batch.base_sequence < 0 {
+            return;
+        }
         if producer.batches.len() == REMEMBERED_BATCHES {
             producer.batches.remove(0);
         }
@@ -88,15 +136,17 @@ impl Producers {
     }
 
     fn forget_the_quietest(&mut self) {
-        let mut by_age: Vec<_> = self.0.values().map(|producer| (producer.seen_ms, producer.id)).collect();
-        for (_, id) in by_age.select_nth_unstable(MAX_PRODUCERS / 10).0 {
+        let idle = self.0.values().filter(|producer| producer.open_since().is_none());
+        let mut by_age: Vec<_> = idle.map(|producer| (producer.seen_ms, producer.id)).collect();
+        by_age.sort_unstable();
+        for (_, id) in by_age.iter().take(MAX_PRODUCERS / 10) {
             self.0.remove(id);
         }
     }
 
     /// Goes by the broker's clock, so that a producer of old records is not forgotten while it writes.
     pub fn expire(&mut self, silent_since_ms: i64) {
-        self.0.retain(|_, producer| producer.seen_ms > silent_since_ms);
+        self.0.retain(|_, producer| producer.seen_ms > silent_since_ms || producer.open_since().is_some());
         self.0.shrink_to_fit();
     }
 
@@ -106,13 +156,7 @@ impl Producers {
     }
 
     pub fn describe(&self) -> Vec<ProducerInfo> {
-        let describe = |producer: &Producer| ProducerInfo {
-            id: producer.id,
-            epoch: producer.epoch,
-            last_sequence: producer.last_sequence(),
-            last_timestamp: producer.last_timestamp,
-        };
-        self.0.values().map(describe).collect()
+        self.0.values().map(Producer::describe).collect()
     }
 }
 
@@ -133,7 +177,7 @@ mod tests {
     #[test]
     fn sequence_numbers_wrap() {
         let mut producers = Producers::default();
-        producers.note(&batch(1, i32::MAX - 1, 3), 0);
+        producers.note(&batch(1, i32::MAX - 1, 3), None, 0);
         assert!(matches!(producers.check(&batch(1, 1, 1)), Ok(None)));
         assert!(matches!(producers.check(&batch(1, 0, 1)), Err(LogError::OutOfSequence { expected: 1, .. })));
     }
@@ -141,7 +185,7 @@ mod tests {
     #[test]
     fn a_crowd_of_producers_pushes_out_the_quietest() {
         let mut producers = Producers::default();
-        (0..=MAX_PRODUCERS as i64).for_each(|id| producers.note(&batch(id, 0, 1), id));
+        (0..=MAX_PRODUCERS as i64).for_each(|id| producers.note(&batch(id, 0, 1), None, id));
         assert!(producers.0.len() < MAX_PRODUCERS);
         assert!(matches!(producers.check(&batch(0, 0, 1)), Ok(None)));
         assert!(matches!(producers.check(&batch(MAX_PRODUCERS as i64 - 1, 0, 1)), Ok(Some(_))));

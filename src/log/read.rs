@@ -6,7 +6,7 @@ use super::chores::{Chore, Halt};
 use super::cursor::{Cursor, SCAN_WINDOW_BYTES, SEEK_WINDOW_BYTES};
 use super::segment::Segment;
 use super::state::State;
-use super::{Bounds, Log, LogError};
+use super::{Aborted, Bounds, Log, LogError};
 use crate::disk::{File, FileRange, On};
 use crate::protocol::{Offset, Records};
 use crate::record::{Batch, Header};
@@ -14,8 +14,17 @@ use crate::record::{Batch, Header};
 /// From this size on, `sendfile` is cheaper than reading and writing.
 const SENDFILE_BYTES: u64 = 64 << 10;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// Up to the high watermark.
+    Uncommitted,
+    /// Up to the last stable offset.
+    Committed,
+}
+
 #[derive(Clone, Copy)]
 pub struct ReadLimit {
+    pub isolation: Isolation,
     pub max_bytes: usize,
     /// Whether the first batch is wanted even if it is larger.
     pub at_least_one: bool,
@@ -24,6 +33,8 @@ pub struct ReadLimit {
 /// Where a read began.
 #[derive(Clone, Copy)]
 pub struct Place {
+    offset: Offset,
+    isolation: Isolation,
     segment: Offset,
     position: u32,
     /// Of compaction, which moves batches.
@@ -33,6 +44,8 @@ pub struct Place {
 pub struct Found {
     pub bounds: Bounds,
     pub records: Records,
+    /// Among the records, for `Isolation::Committed`.
+    pub aborted: Vec<Aborted>,
     pub place: Place,
     /// Whether there was more to read than was given.
     pub more: bool,
@@ -49,12 +62,19 @@ pub(super) struct Span {
     pub end: u64,
 }
 
+fn position_before(segment: &Segment, offset: Offset) -> Result<u32, Chore> {
+    if offset <= segment.base() {
+        Ok(0)
+    } else {
+        segment.position_before_offset(offset).or(Err(Chore::MapIndexes(segment.base())))
+    }
+}
+
 impl Span {
     /// The visible part of the segment, from the batch before `offset` on.
     pub fn of(state: &State, segment: &Segment, offset: Offset) -> Result<Self, Halt> {
         let base = segment.base();
-        let from =
-            if offset <= base { 0 } else { segment.position_before_offset(offset).or(Err(Chore::MapIndexes(base)))? };
+        let from = position_before(segment, offset)?;
         let file = segment.file.get().ok_or(Chore::Open(base))?;
         let (next, end) = (segment.next_offset().min(state.visible.offset), state.visible.bytes_of(segment));
         Ok(Self { file, base, next, from: from.into(), end: end.into() })
@@ -64,6 +84,10 @@ impl Span {
 impl State {
     /// How many bytes are visible from `place` on, counting to `enough` at most.
     pub(super) fn bytes_from(&self, place: Place, enough: usize) -> usize {
+        // Otherwise what lies behind an open transaction counts too, which can only end a wait early.
+        if self.bounds().end(place.isolation) <= place.offset {
+            return 0;
+        }
         if place.generation != self.compaction.generation && place.segment < self.visible.segment {
             // Only another read can tell.
             return enough;
@@ -98,10 +122,18 @@ impl Log {
             if offset < state.start || offset > state.end {
                 return Err(LogError::OutOfRange { offset, start: state.start, end: state.end }.into());
             }
-            let generation = state.compaction.generation;
-            let place = Place { segment: state.visible.segment, position: state.visible.position, generation };
+            let (bounds, isolation, generation) = (state.bounds(), limit.isolation, state.compaction.generation);
             let segment = state.visible_segment(offset);
-            let nothing = Found { bounds: state.bounds(), records: Records::default(), place, more: segment.is_some() };
+            let (base, position) = match segment {
+                Some(held_back) if offset >= bounds.end(isolation) => {
+                    (held_back.base(), position_before(held_back, offset)?)
+                }
+                _ => (state.visible.segment, state.visible.position),
+            };
+            let place = Place { offset, isolation, segment: base, position, generation };
+            let segment = segment.filter(|_| offset < bounds.end(isolation));
+            let nothing =
+                Found { bounds, records: Records::default(), aborted: Vec::new(), place, more: segment.is_some() };
             let Some(segment) = segment.filter(|_| max_bytes > 0 || limit.at_least_one) else {
                 return Ok((nothing, None));
             };
@@ -110,7 +142,12 @@ impl Log {
                 limit if limit >= span.end => span.end,
                 limit => segment.position_before(limit as u32).or(Err(Chore::MapIndexes(span.base)))?.into(),
             };
-            Ok((nothing, Some((span, near_limit))))
+            let near_end = if bounds.end(isolation) < span.next {
+                position_before(segment, bounds.end(isolation))?.into()
+            } else {
+                span.end
+            };
+            Ok((nothing, Some((span, near_limit.min(near_end)))))
         })?;
         let Some((span, near_limit)) = work else { return Ok(found) };
 
@@ -120,15 +157,16 @@ impl Log {
         let mut cursor = Cursor::new(&span.file, span.end, window_bytes, on);
         let first = cursor.seek(span.from, |_, batch| batch.last_offset() >= offset)?;
         let (start, first) = first.ok_or_else(|| cursor.damaged(span.from))?;
-        let stop = match u64::from(first.size) {
-            size if size > max_bytes => start + if limit.at_least_one { size } else { 0 },
-            _ if start + max_bytes >= span.end => span.end,
-            _ => {
-                let past_limit =
-                    cursor.seek(near_limit.max(start), |at, batch| at + u64::from(batch.size) > start + max_bytes)?;
-                past_limit.map_or(span.end, |(position, _)| position)
-            }
+        let end = found.bounds.end(limit.isolation);
+        let room = if limit.at_least_one { max_bytes.max(first.size.into()) } else { max_bytes };
+        let is_left_out =
+            |at: u64, batch: &Header| at + u64::from(batch.size) > start + room || batch.base_offset >= end;
+        let left_out = match is_left_out(start, &first) {
+            true => Some((start, first)),
+            false if start + room >= span.end && end >= span.next => None,
+            false => cursor.seek(near_limit.max(start), is_left_out)?,
         };
+        let (stop, next) = left_out.map_or((span.end, span.next), |(position, batch)| (position, batch.base_offset));
         found.records = if stop - start >= SENDFILE_BYTES {
             cursor.warm(start..stop)?;
             Records::File(FileRange::new(span.file.clone(), start..stop))
@@ -136,7 +174,10 @@ impl Log {
             Records::Bytes(cursor.copy(start, (stop - start) as usize)?.into())
         };
         found.place = Place { segment: span.base, position: start as u32, ..found.place };
-        found.more = stop < span.end || span.next < found.bounds.high_watermark;
+        found.more = next < end;
+        if limit.isolation == Isolation::Committed && stop > start {
+            found.aborted = self.aborted(offset.max(span.base)..next, on)?;
+        }
         Ok(found)
     }
 

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use super::aborts::History;
 use super::checkpoint::{SegmentCheckpoint, SegmentSummary};
 use super::chores::Chores;
 use super::commit::SYNC_THREADS;
@@ -17,11 +18,14 @@ use super::segment::{LOG, Segment, file_path, parse_name, remove_indexes};
 use super::{Checkpoint, Log, LogError};
 use crate::disk::{File, On, if_found, in_parallel};
 use crate::protocol::Offset;
-use crate::record::{HEADER_BYTES, Header, now_ms};
+use crate::record::{HEADER_BYTES, now_ms};
 use crate::settings::Durability;
 
 /// The recovery point of a log without a checkpoint: any of it may have been acknowledged.
 const ALL_PROTECTED: Offset = Offset(i64::MAX);
+
+/// For a scan of batches that the log's state has all seen.
+const ALL_KNOWN: Offset = Offset(i64::MAX);
 
 /// What is known of a segment before it is read.
 struct Expected {
@@ -57,6 +61,8 @@ impl Log {
             // If retention has taken segments that the checkpoint never saw, its producers are out of date.
             if bases.first().is_none_or(|first| *first <= saved.recovery_point) {
                 state.producers = Producers::restore(saved.producers);
+                let open = state.producers.describe().into_iter().filter_map(|producer| producer.open_since);
+                open.for_each(|first_offset| state.unstable.begin(first_offset));
             }
             state.start.max(saved.recovery_point)
         };
@@ -82,11 +88,7 @@ impl Log {
                 Some(described) if is_whole(&described.summary) => Segment::resume(described, now),
                 described => {
                     scanned_any = true;
-                    self.scan(Expected { base, next_base, described, recovery_point, log_end }, |batch| {
-                        if batch.base_offset >= saved.recovery_point {
-                            self.state.lock().apply(batch, now);
-                        }
-                    })?
+                    self.scan(Expected { base, next_base, described, recovery_point, log_end }, saved.recovery_point)?
                 }
             };
             end = Some(segment.next_offset());
@@ -96,7 +98,8 @@ impl Log {
         let short = self.state.lock().segments.pop_back_if(|last| cut && last.next_offset() < log_end);
         if let Some(last) = short {
             let (base, described) = (last.base(), Some(last.checkpoint()));
-            let filled = self.scan(Expected { base, next_base: None, described, recovery_point, log_end }, |_| {})?;
+            let filled =
+                self.scan(Expected { base, next_base: None, described, recovery_point, log_end }, ALL_KNOWN)?;
             self.state.lock().push_segment(filled);
         }
         self.settle(log_end.max(end.unwrap_or_default()), scanned_any || cut)
@@ -107,7 +110,7 @@ impl Log {
         let mut state = self.state.lock();
         state.end = end;
         state.start = state.start.max(state.segments.front().map_or(end, Segment::base));
-        state.visible = state.end_mark();
+        state.reveal_all();
         if !state.segments.is_empty() {
             self.tell_cleaner(&mut state);
         }
@@ -120,8 +123,9 @@ impl Log {
         Ok(if needs_sync { self.sync() } else { Ok(()) }?)
     }
 
-    /// Reads a segment from where its description ends, indexing and mending it. Each sound batch goes to `visit`.
-    fn scan(&self, expected: Expected, mut visit: impl FnMut(&Header)) -> Result<Segment, LogError> {
+    /// Reads a segment from where its description ends, indexing and mending it. The batches from `news_from` on are
+    /// applied to the log's state.
+    fn scan(&self, expected: Expected, news_from: Offset) -> Result<Segment, LogError> {
         let Expected { base, next_base, described, recovery_point, log_end } = expected;
         let (disk, dir) = (self.store.disk(), self.dir());
         let mut file = disk.open(&file_path(&dir, base, LOG))?;
@@ -138,12 +142,19 @@ impl Log {
                 .inspect(|filler| segment.note(filler, interval))
         };
         let mut scanner = Scanner::new(&file, size, segment.next_offset()..limit);
+        let mut history =
+            if segment.next_offset() < news_from { History::before(self, base) } else { History::default() };
         let (mut position, mut holes) = (u64::from(segment.size()), Vec::new());
         while position < size {
             let protected = segment.next_offset() < recovery_point;
             if let Some(batch) = scanner.take(position, protected)? {
                 segment.note(&batch, interval);
-                visit(&batch);
+                let marker = scanner.marker(position, &batch)?;
+                let aborted = match batch.base_offset >= news_from {
+                    true => self.state.lock().apply(&batch, marker, now_ms()),
+                    false => history.note(self, &batch, marker.map(|marker| marker.decision))?,
+                };
+                aborted.into_iter().for_each(|aborted| segment.note_aborted(aborted));
                 position += u64::from(batch.size);
             } else if protected && let (end, Some(resumes_at)) = scanner.end_of_damage(position)? {
                 holes.push(Hole { bytes: position..end, filler: cover(&mut segment, resumes_at) });
@@ -185,15 +196,14 @@ impl Log {
                 (state.segments.iter().map(Segment::base).find(|other| *other > base), state.end)
             };
             let expected = Expected { base, next_base, described: None, recovery_point: ALL_PROTECTED, log_end };
-            let mut rebuilt = self.scan(expected, |_| {})?;
+            let mut rebuilt = self.scan(expected, ALL_KNOWN)?;
             rebuilt.was_rebuilt = true;
             let (mut state, size) = (self.state.lock(), rebuilt.size());
             let old = state.segment(base).map(|segment| std::mem::replace(segment, rebuilt));
             state.relink_segments();
             if at_the_tail && old.is_some_and(|old| old.size() != size) {
                 // Positions have moved, and all is synced.
-                state.visible = state.end_mark();
-                state.watchers.wake();
+                state.reveal_all();
             }
             Ok(())
         };

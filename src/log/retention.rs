@@ -36,8 +36,9 @@ impl Log {
         let (base, size, mut timestamp, is_last, settings, all_deleted) = {
             let state = self.state.lock();
             let is_last = state.segments.len() == 1;
-            let deletable =
-                |oldest: &&Segment| oldest.next_offset() <= state.visible.offset && (oldest.size() > 0 || !is_last);
+            let deletable = |oldest: &&Segment| {
+                oldest.next_offset() <= state.bounds().last_stable && (oldest.size() > 0 || !is_last)
+            };
             let Some(oldest) = state.segments.front().filter(deletable) else { return Ok(None) };
             // Compaction may leave it ending short of the next one, and the log's start must not move over that gap.
             let all_deleted = state.segments.get(1).map_or(oldest.next_offset(), Segment::base) <= state.start;

@@ -6,7 +6,7 @@ use super::LogError;
 use super::cursor::{Cursor, SCAN_WINDOW_BYTES};
 use crate::disk::{File, On};
 use crate::protocol::Offset;
-use crate::record::{HEADER_BYTES, Header};
+use crate::record::{HEADER_BYTES, Header, Marker};
 
 pub(super) struct Scanner<'a> {
     cursor: Cursor<'a>,
@@ -24,6 +24,11 @@ impl<'a> Scanner<'a> {
         let header = self.sound(position, allow_gap)?;
         self.offsets.start = header.map_or(self.offsets.start, |header| header.next_offset());
         Ok(header)
+    }
+
+    /// Of the sound batch at `position`, if it is a marker.
+    pub fn marker(&mut self, position: u64, batch: &Header) -> Result<Option<Marker>, LogError> {
+        Ok(if batch.has(Header::CONTROL) { self.cursor.batch(position)?.marker() } else { None })
     }
 
     fn header(&mut self, position: u64) -> Result<Option<Header>, LogError> {

@@ -1,8 +1,10 @@
-//! One file of batches, with its offset index and time index.
+//! One file of batches, with its indexes of offsets, times and aborted transactions.
 
 use std::io;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use super::aborts::{self, Aborted};
 use super::checkpoint::{SegmentCheckpoint, SegmentSummary};
 use super::index::{Flush, Index, Unmapped};
 use crate::disk::{Disk, File, Slot};
@@ -13,7 +15,9 @@ use crate::settings::TopicSettings;
 pub(super) const LOG: &str = "log";
 /// The extension and the size of an entry of each index, in the order of `Segment::indexes`. An offset entry is the
 /// last offset of a batch and its position; a time entry is the largest timestamp so far and its batch's last offset.
-pub(super) const INDEXES: [(&str, usize); 2] = [("index", 8), ("timeindex", 12)];
+pub(super) const INDEXES: [(&str, usize); 3] = [("index", 8), ("timeindex", 12), (ABORTS, aborts::ENTRY_BYTES)];
+/// This one has a file only if it has entries.
+pub(super) const ABORTS: &str = "txnindex";
 
 pub(super) fn file_path(dir: &Path, base: Offset, extension: &str) -> PathBuf {
     dir.join(format!("{:020}.{extension}", base.0))
@@ -27,7 +31,7 @@ pub(super) fn parse_name(name: &str, extension: &str) -> Option<Offset> {
 
 pub(super) struct Segment {
     summary: SegmentSummary,
-    pub indexes: [Index; 2],
+    pub indexes: [Index; 3],
     pub file: Slot<File>,
     /// The largest timestamp of all earlier segments, which lets a search by time bisect them.
     pub earlier_max_timestamp: i64,
@@ -45,17 +49,17 @@ impl Segment {
     }
 
     pub fn resume(saved: SegmentCheckpoint, now_ms: i64) -> Self {
-        Self::with(saved.summary, [saved.offset_index, saved.time_index].map(Index::resume), now_ms)
+        Self::with(saved.summary, [saved.offset_index, saved.time_index, saved.abort_index].map(Index::resume), now_ms)
     }
 
-    fn with(summary: SegmentSummary, indexes: [Index; 2], opened_ms: i64) -> Self {
+    fn with(summary: SegmentSummary, indexes: [Index; 3], opened_ms: i64) -> Self {
         let (file, jitter) = (Slot::default(), fastrand::f32());
         Self { summary, indexes, file, earlier_max_timestamp: NO_TIMESTAMP, was_rebuilt: false, opened_ms, jitter }
     }
 
     pub fn checkpoint(&self) -> SegmentCheckpoint {
-        let [offset_index, time_index] = self.indexes.each_ref().map(|index| index.summary().clone());
-        SegmentCheckpoint { summary: self.summary.clone(), offset_index, time_index }
+        let [offset_index, time_index, abort_index] = self.indexes.each_ref().map(|index| index.summary().clone());
+        SegmentCheckpoint { summary: self.summary.clone(), offset_index, time_index, abort_index }
     }
 
     pub fn base(&self) -> Offset {
@@ -106,7 +110,7 @@ impl Segment {
             && (self.size().saturating_add(batch.size) > settings.segment_bytes
                 || age_ms > settings.segment_ms - jitter_ms
                 || self.relative(batch.last_offset()) > i32::MAX.into()
-                || self.indexes.iter().zip(INDEXES).any(index_full))
+                || self.indexes.iter().zip(INDEXES).take(2).any(index_full))
     }
 
     /// Takes note of a batch that now ends the file.
@@ -171,12 +175,39 @@ impl Segment {
         self.indexed(|last_offset, _| last_offset < reached_by)
     }
 
+    pub fn note_aborted(&mut self, aborted: Aborted) {
+        self.indexes[2].push(&aborted.to_bytes());
+    }
+
+    pub fn has_aborts(&self) -> bool {
+        self.indexes[2].summary().bytes > 0
+    }
+
+    /// Visits the aborted transactions whose markers lie from `offset` on.
+    pub fn visit_aborted(
+        &self,
+        offset: Offset,
+        mut visit: impl FnMut(Aborted) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>, Unmapped> {
+        self.indexes[2]
+            .visit_from(|entry| Aborted::from_bytes(entry).marker < offset, |entry| visit(Aborted::from_bytes(entry)))
+    }
+
+    pub fn stable_at_end(&self) -> Offset {
+        self.summary.stable_at_end
+    }
+
+    /// A lower offset than the true one does no harm but to make searches longer.
+    pub fn set_stable_at_end(&mut self, offset: Offset) {
+        self.summary.stable_at_end = offset;
+    }
+
     pub fn has_unwritten_entries(&self) -> bool {
         self.indexes.iter().any(Index::has_unwritten)
     }
 
     pub fn is_overdue_for_flush(&self) -> bool {
-        self.indexes[0].is_overdue(INDEXES[0].1)
+        self.indexes.iter().zip(INDEXES).any(|(index, (_, entry_bytes))| index.is_overdue(entry_bytes))
     }
 
     pub fn begin_flush(&self) -> IndexFlush {
@@ -201,13 +232,16 @@ impl Segment {
 /// The new entries of a segment's indexes, to be written with no lock held.
 pub(super) struct IndexFlush {
     pub base: Offset,
-    parts: [Flush; 2],
+    parts: [Flush; 3],
 }
 
 impl IndexFlush {
     pub fn write(&self, disk: &Disk, dir: &Path) -> io::Result<()> {
         let mut parts = self.parts.iter().zip(INDEXES);
-        parts.try_for_each(|(part, (extension, _))| part.write(disk, &file_path(dir, self.base, extension)))
+        parts.try_for_each(|(part, (extension, _))| match file_path(dir, self.base, extension) {
+            path if extension == ABORTS && part.is_of_nothing() => disk.remove_file(&path),
+            path => part.write(disk, &path),
+        })
     }
 }
 

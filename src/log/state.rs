@@ -9,9 +9,11 @@ use super::epochs::Epochs;
 use super::producers::Producers;
 use super::segment::Segment;
 use super::store::Activity;
+use super::unstable::Unstable;
 use super::watch::Watchers;
+use super::{Aborted, Isolation};
 use crate::protocol::{LeaderEpoch, Offset};
-use crate::record::{Header, NO_TIMESTAMP};
+use crate::record::{Decision, Header, Marker, NO_TIMESTAMP};
 use crate::settings::TopicSettings;
 
 /// What consumers are told of a log.
@@ -19,6 +21,18 @@ use crate::settings::TopicSettings;
 pub struct Bounds {
     pub start: Offset,
     pub high_watermark: Offset,
+    /// Every transaction that began before it has ended.
+    pub last_stable: Offset,
+}
+
+impl Bounds {
+    /// How far a consumer may read.
+    pub fn end(&self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::Uncommitted => self.high_watermark,
+            Isolation::Committed => self.last_stable,
+        }
+    }
 }
 
 /// A boundary between batches, as an offset and as a place in a file.
@@ -60,6 +74,7 @@ pub(super) struct State {
     pub end: Offset,
     pub epochs: Epochs,
     pub producers: Producers,
+    pub unstable: Unstable,
     pub watchers: Watchers,
     pub unsynced: Unsynced,
     pub activity: Activity,
@@ -77,6 +92,7 @@ impl State {
             end: start,
             epochs: Epochs::new(epoch),
             producers: Producers::default(),
+            unstable: Unstable::default(),
             watchers: Watchers::default(),
             unsynced: Unsynced::default(),
             activity: Activity::default(),
@@ -85,7 +101,9 @@ impl State {
     }
 
     pub fn bounds(&self) -> Bounds {
-        Bounds { start: self.start, high_watermark: self.visible.offset }
+        let (start, high_watermark) = (self.start, self.visible.offset);
+        let last_stable = self.unstable.first().map_or(high_watermark, |first| first.max(start).min(high_watermark));
+        Bounds { start, high_watermark, last_stable }
     }
 
     pub fn end_mark(&self) -> Mark {
@@ -97,6 +115,7 @@ impl State {
     pub fn reveal(&mut self, mark: Mark) {
         if mark.offset > self.visible.offset {
             self.visible = mark;
+            self.unstable.reveal(mark.offset);
             self.watchers.wake();
         }
         // The end may have moved to a new segment without a new record.
@@ -106,10 +125,32 @@ impl State {
     }
 
     /// Takes note of what a batch means for the log as a whole, when it is appended and when it is recovered.
-    pub fn apply(&mut self, batch: &Header, now_ms: i64) {
+    /// A marker gives the transaction that it aborts.
+    pub fn apply(&mut self, batch: &Header, marker: Option<Marker>, now_ms: i64) -> Option<Aborted> {
+        let (producer_id, offset) = (batch.producer_id, batch.base_offset);
+        let open_since = batch.has(Header::TRANSACTIONAL).then(|| self.producers.open_since(producer_id));
         self.epochs.note(batch);
-        self.producers.note(batch, now_ms);
+        self.producers.note(batch, marker, now_ms);
         self.end = batch.next_offset();
+        match (open_since?, batch.has(Header::CONTROL)) {
+            (None, false) => self.unstable.begin(offset),
+            (Some(first_offset), true) => self.unstable.end(first_offset, offset),
+            _ => {}
+        }
+        let first_offset = open_since?.filter(|_| marker.is_some_and(|marker| marker.decision == Decision::Abort))?;
+        Some(Aborted { producer_id, first_offset, marker: offset, stable: self.stable_at_end() })
+    }
+
+    /// No transaction that began before this offset is open, whether its marker is visible or not.
+    pub fn stable_at_end(&self) -> Offset {
+        self.unstable.first_open().unwrap_or(self.end)
+    }
+
+    /// For recovery and mending, after which all that the log holds is durable.
+    pub fn reveal_all(&mut self) {
+        self.visible = self.end_mark();
+        self.unstable.reveal(self.end);
+        self.watchers.wake();
     }
 
     pub fn segment(&mut self, base: Offset) -> Option<&mut Segment> {

@@ -3,6 +3,7 @@
 mod compaction;
 mod model;
 mod recovery;
+mod transactions;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -54,18 +55,12 @@ impl Rig {
     }
 
     fn read(&self, offset: i64, max_bytes: usize) -> Result<Vec<Batch<'static>>, LogError> {
-        let found = self.log.read(Offset(offset), ReadLimit { max_bytes, at_least_one: true }, On::Lane)?;
-        let bytes = match found.records {
-            Records::Bytes(bytes) => bytes.to_vec(),
-            Records::File(range) => range.to_vec(),
-        };
-        let (mut rest, mut batches) = (&bytes[..], Vec::new());
-        while !rest.is_empty() {
-            let Batch { header, payload } = Batch::parse(rest).unwrap();
-            batches.push(Batch { header, payload: payload.to_vec().into() });
-            rest = &rest[header.size as usize..];
-        }
-        Ok(batches)
+        let found = self.log.read(
+            Offset(offset),
+            ReadLimit { isolation: Isolation::Uncommitted, max_bytes, at_least_one: true },
+            On::Lane,
+        )?;
+        Ok(batches_in(found.records))
     }
 
     /// The offsets of all records, as a consumer that reads from the start to the end sees them.
@@ -112,6 +107,20 @@ fn open(root: PathBuf, settings: &Arc<TopicSettings>, epoch: LeaderEpoch, start:
     (store, log)
 }
 
+fn batches_in(records: Records) -> Vec<Batch<'static>> {
+    let bytes = match records {
+        Records::Bytes(bytes) => bytes.to_vec(),
+        Records::File(range) => range.to_vec(),
+    };
+    let (mut rest, mut batches) = (&bytes[..], Vec::new());
+    while !rest.is_empty() {
+        let Batch { header, payload } = Batch::parse(rest).unwrap();
+        batches.push(Batch { header, payload: payload.to_vec().into() });
+        rest = &rest[header.size as usize..];
+    }
+    batches
+}
+
 fn batch(records: usize, value_bytes: usize, timestamp: i64) -> Batch<'static> {
     let mut builder = BatchBuilder::new(timestamp);
     (0..records).for_each(|_| builder.push(None, Some(&vec![b'x'; value_bytes])));
@@ -155,7 +164,15 @@ fn a_worker_is_sent_to_a_lane_for_a_new_segment_and_for_nothing_else() {
     assert_eq!(rig.files("").len(), 0);
     rig.append(&batch(1, 10, 0)).unwrap();
     assert_eq!(rig.log.append(&batch(1, 10, 0), 0, On::Worker).unwrap().base_offset, Offset(1));
-    assert!(rig.log.read(Offset(0), ReadLimit { max_bytes: 1, at_least_one: true }, On::Worker).is_ok());
+    assert!(
+        rig.log
+            .read(
+                Offset(0),
+                ReadLimit { isolation: Isolation::Uncommitted, max_bytes: 1, at_least_one: true },
+                On::Worker
+            )
+            .is_ok()
+    );
 }
 
 #[test]

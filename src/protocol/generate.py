@@ -23,6 +23,7 @@ OffsetForLeaderEpoch Produce
 ConsumerGroupDescribe ConsumerGroupHeartbeat DeleteGroups DescribeGroups Heartbeat JoinGroup LeaveGroup ListGroups
 OffsetCommit OffsetDelete OffsetFetch SyncGroup
 AlterConfigs IncrementalAlterConfigs
+AddOffsetsToTxn AddPartitionsToTxn DescribeTransactions EndTxn ListTransactions TxnOffsetCommit WriteTxnMarkers
 """
 GROUP_RECORDS = """
 OffsetCommit GroupMetadata ConsumerGroupMetadata ConsumerGroupMemberMetadata ConsumerGroupTargetAssignmentMetadata
@@ -31,6 +32,7 @@ ConsumerGroupTargetAssignmentMember ConsumerGroupCurrentMemberAssignment
 RECORDS = {  # module: the schemas in it
     "consumer_protocol": ["ConsumerProtocolSubscription", "ConsumerProtocolAssignment"],
     "group_records": [name + part for name in GROUP_RECORDS.split() for part in ("Key", "Value")],
+    "transaction_records": ["TransactionLogKey", "TransactionLogValue"],
 }
 
 JARS = ("kafka-clients-[0-9]*", "kafka-group-coordinator-[0-9]*", "kafka-transaction-coordinator-[0-9]*")

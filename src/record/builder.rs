@@ -2,7 +2,7 @@
 
 use super::view::Record;
 use super::{Batch, BatchError, Codec, Header};
-use crate::protocol::Message;
+use crate::protocol::{Message, ProducerId};
 use crate::settings::TopicSettings;
 
 /// A record of a log in which the last one for each key counts.
@@ -42,6 +42,12 @@ impl BatchBuilder {
     /// For records that keep their place in a batch with this header.
     pub fn like(header: Header) -> Self {
         Self { header: Header { count: 0, ..header }, records: Vec::new() }
+    }
+
+    /// Makes the batch a part of the producer's transaction. It has no sequence number, as only the broker's can.
+    pub fn in_transaction(mut self, producer_id: ProducerId, producer_epoch: i16, flags: i16) -> Self {
+        self.header = Header { producer_id, producer_epoch, attributes: Header::TRANSACTIONAL | flags, ..self.header };
+        self
     }
 
     /// Adds a record at the next offset.

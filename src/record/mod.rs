@@ -8,6 +8,7 @@ mod check;
 mod compress;
 mod header;
 mod inflate;
+mod marker;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -17,6 +18,7 @@ pub use builder::{BatchBuilder, Entry};
 pub use check::{MAX_BLAMED, Rules, admit};
 pub use compress::Codec;
 pub use header::{HEADER_BYTES, Header, NO_TIMESTAMP};
+pub use marker::{Decision, Marker};
 pub use view::Record;
 
 use crate::disk::Deferrable;

@@ -80,7 +80,14 @@ impl Server {
         let Ok(reached) = stream.set_nodelay(true).and_then(|()| stream.local_addr()) else { return };
         let (broker_host, broker_port) = endpoint.advertised(reached);
         let closing = self.stopping.child_token();
-        let peer = Peer { address, principal: Principal::Anonymous, broker_host, broker_port, closing };
+        let peer = Peer {
+            number: Peer::next_number(),
+            address,
+            principal: Principal::Anonymous,
+            broker_host,
+            broker_port,
+            closing,
+        };
         let server = self.clone();
         self.tasks.spawn(async move {
             match server.admission.admit(address.ip()) {

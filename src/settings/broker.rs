@@ -10,6 +10,7 @@ use super::layers::Layers;
 use super::listeners::{self, Listener};
 use super::review::review;
 use super::topic::TopicSettings;
+use super::transactions::TransactionSettings;
 
 #[derive(Debug)]
 pub struct Settings {
@@ -30,6 +31,7 @@ pub struct Settings {
     pub network: NetworkSettings,
     pub store: StoreSettings,
     pub groups: GroupSettings,
+    pub transactions: TransactionSettings,
     pub(super) topic_defaults: TopicSettings,
     pub(super) layers: Layers,
     notices: Vec<String>,
@@ -86,6 +88,7 @@ impl Settings {
             network: NetworkSettings::read(&layers)?,
             store: StoreSettings::read(&layers),
             groups: GroupSettings::read(&layers)?,
+            transactions: TransactionSettings::read(&layers),
             topic_defaults: TopicSettings::defaults(&layers)?,
             layers,
             notices,

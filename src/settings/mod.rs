@@ -20,6 +20,7 @@ mod reference;
 mod review;
 mod table;
 mod topic;
+mod transactions;
 mod value;
 
 pub use broker::{NetworkSettings, Settings};
@@ -30,6 +31,7 @@ pub use error::SettingsError;
 pub use groups::{Assignor, GroupSettings, InternalTopicSettings};
 pub use listeners::Listener;
 pub use topic::{CompressionType, Durability, TopicOverrides, TopicSettingError, TopicSettings};
+pub use transactions::TransactionSettings;
 
 /// What the user gave, weakest first.
 #[derive(Clone, Debug, Default)]

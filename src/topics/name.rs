@@ -7,7 +7,8 @@ use crate::protocol::Str;
 
 const MAX_LENGTH: usize = 249;
 pub const CONSUMER_OFFSETS: &str = "__consumer_offsets";
-const INTERNAL: [&str; 3] = [CONSUMER_OFFSETS, "__transaction_state", "__share_group_state"];
+pub const TRANSACTION_STATE: &str = "__transaction_state";
+const INTERNAL: [&str; 3] = [CONSUMER_OFFSETS, TRANSACTION_STATE, "__share_group_state"];
 /// Kafka's own metadata log. A topic of this name could not move to Kafka.
 const RESERVED: &str = "__cluster_metadata";
 

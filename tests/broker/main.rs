@@ -15,3 +15,5 @@ mod real_client;
 mod restarts;
 mod support;
 mod topics;
+mod transaction_crashes;
+mod transactions;

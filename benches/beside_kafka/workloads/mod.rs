@@ -9,6 +9,7 @@ mod fetch;
 mod latency;
 mod produce;
 mod settle;
+mod transact;
 
 use anyhow::Result;
 
@@ -31,6 +32,7 @@ pub const ALL: &[Workload] = &[
     Workload { name: "fetch", run: fetch::run, once: false },
     Workload { name: "latency", run: latency::run, once: false },
     Workload { name: "commit", run: commit::run, once: false },
+    Workload { name: "transact", run: transact::run, once: false },
     Workload { name: "settle", run: settle::run, once: true },
 ];
 

@@ -18,6 +18,7 @@ pub(super) use member::{Member, Profile, Progress};
 pub(super) use record::Saved;
 pub(super) use subscription::Subscription;
 use subscription::Subscriptions;
+pub use subscription::whole_match;
 
 use super::assign::Partition;
 use super::step::Step;

@@ -18,7 +18,7 @@ pub struct Subscription {
 }
 
 /// A pattern that has to match a whole name.
-pub fn compile(pattern: &str) -> Result<Regex, GroupError> {
+pub fn whole_match(pattern: &str) -> Result<Regex, GroupError> {
     let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build();
     // Alone first, since the brackets around it could mend it.
     build(pattern)
@@ -28,7 +28,7 @@ pub fn compile(pattern: &str) -> Result<Regex, GroupError> {
 
 impl Subscription {
     fn resolve(&self, catalog: &dyn Catalog) -> Vec<TopicInfo> {
-        match self.regex.as_deref().and_then(|pattern| compile(pattern).ok()) {
+        match self.regex.as_deref().and_then(|pattern| whole_match(pattern).ok()) {
             Some(regex) => {
                 let wanted = |topic: &TopicInfo| self.names.contains(&topic.name) || regex.is_match(&topic.name);
                 catalog.list().into_iter().filter(wanted).collect()

@@ -7,7 +7,7 @@ use super::swap::DRAFTS;
 use crate::disk::File;
 use crate::log::cursor::SCAN_WINDOW_BYTES;
 use crate::log::segment::{LOG, Segment, file_path};
-use crate::log::{Log, LogError};
+use crate::log::{Aborted, Log, LogError};
 use crate::protocol::Offset;
 use crate::record::{Batch, now_ms};
 use crate::settings::TopicSettings;
@@ -21,6 +21,7 @@ pub(super) struct Extent {
     pub base: Offset,
     pub next: Offset,
     pub size: u32,
+    stable_at_end: Offset,
     oldest_ms: i64,
     newest_ms: i64,
 }
@@ -28,7 +29,14 @@ pub(super) struct Extent {
 impl Extent {
     pub fn of(segment: &Segment) -> Self {
         let (base, next, size) = (segment.base(), segment.next_offset(), segment.size());
-        Self { base, next, size, oldest_ms: segment.oldest_ms(), newest_ms: segment.newest_ms() }
+        Self {
+            base,
+            next,
+            size,
+            stable_at_end: segment.stable_at_end(),
+            oldest_ms: segment.oldest_ms(),
+            newest_ms: segment.newest_ms(),
+        }
     }
 
     pub fn describes(&self, segment: &Segment) -> bool {
@@ -79,7 +87,8 @@ impl<'a> Draft<'a> {
         Extent::of(&self.segment)
     }
 
-    pub fn push(&mut self, batch: &Batch<'_>) -> Result<(), Interrupted> {
+    /// A marker comes with the transaction that it aborts.
+    pub fn push(&mut self, batch: &Batch<'_>, aborted: Option<Aborted>) -> Result<(), Interrupted> {
         // A batch can grow when it gets a delete horizon or is compressed anew.
         if self.segment.size().saturating_add(batch.header.size) > i32::MAX as u32 {
             return Err(io::Error::other(format!("{} would outgrow 2 GiB", self.file.path().display())).into());
@@ -87,6 +96,7 @@ impl<'a> Draft<'a> {
         self.unwritten.extend_from_slice(&batch.header.to_bytes());
         self.unwritten.extend_from_slice(&batch.payload);
         self.segment.note(&batch.header, self.index_interval_bytes);
+        aborted.into_iter().for_each(|aborted| self.segment.note_aborted(aborted));
         if self.unwritten.len() >= SCAN_WINDOW_BYTES {
             self.write()?;
         }
@@ -117,6 +127,7 @@ impl<'a> Draft<'a> {
         self.write()?;
         self.file.sync()?;
         self.segment.index_max_timestamp();
+        self.segment.set_stable_at_end(self.replaces.last().map_or(Offset(0), |last| last.stable_at_end));
         self.flush_indexes()?;
         self.log.swap(self.segment, &self.replaces)
     }

@@ -21,7 +21,7 @@ pub(super) struct Need {
 impl State {
     /// No record from here on is dropped, or makes an older one obsolete.
     fn compaction_limit(&self) -> Offset {
-        self.visible.offset
+        self.bounds().last_stable
     }
 
     /// From when on a sealed segment may be compacted.

@@ -1,21 +1,22 @@
 //! Takes a log through compaction, in as many passes as its keys need.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
 use super::draft::{Draft, Extent};
 use super::keys::KeyMap;
 use super::sieve::{Sieve, Verdict};
-use super::{Interrupted, Pace};
+use super::{Audience, Interrupted, Pace};
 use crate::disk::On;
 use crate::log::Log;
 use crate::log::checkpoint::Compacted;
 use crate::log::cursor::{Cursor, SCAN_WINDOW_BYTES};
 use crate::log::read::Span;
 use crate::log::state::State;
-use crate::protocol::Offset;
+use crate::protocol::{Offset, ProducerId};
 use crate::record::{Batch, BatchError};
-use crate::settings::CleanerSettings;
+use crate::settings::{CleanerSettings, TopicSettings};
 
 /// A segment that needs no change is still merged with its neighbours while it has less than this share of
 /// `segment.bytes`.
@@ -44,11 +45,16 @@ impl Log {
             }
             let (sources, from) = (state.compactable(until), state.compaction.done.clean_offset.max(state.start));
             let end = sources.last().map_or(Offset(0), |last| last.next);
-            let (topic, producers_last) = (state.settings.clone(), state.producers.last_batches().collect());
+            let (topic, producers_last): (Arc<TopicSettings>, _) =
+                (state.settings.clone(), state.producers.last_batches().collect());
             drop(state);
 
             let keys = KeyMap::new(usize::try_from(end - from).unwrap_or_default(), settings);
+            let aborted = sources.first().map(|first| self.aborted(first.base..end, On::Lane)).transpose()?;
             let sieve = Sieve {
+                aborted: aborted.into_iter().flatten().map(|it| ((it.producer_id, it.marker), it)).collect(),
+                with_remains: HashSet::new(),
+                marker_retention_ms: (self.audience == Audience::Clients).then_some(topic.delete_retention_ms),
                 settings: topic,
                 now_ms: clock(),
                 keys,
@@ -146,14 +152,15 @@ impl Pass<'_> {
         while let Some(first) = rest.split_off_first() {
             let merges =
                 is_small(first) && rest.first().is_some_and(|next| is_small(next) && first.takes(next, &settings));
-            if !merges && !self.would_change(first)? {
+            if !merges && let Some(with_remains) = self.unchanged(first)? {
+                self.sieve.with_remains = with_remains;
                 continue;
             }
             let mut draft = Draft::begin(self.log, first.base, settings.index_interval_bytes)?;
             self.sift(first, &mut draft)?;
             while let Some(next) = rest.first()
                 && draft.extent().takes(next, &settings)
-                && (draft.extent().size == 0 || is_small(next) || self.would_change(next)?)
+                && (draft.extent().size == 0 || is_small(next) || self.unchanged(next)?.is_none())
             {
                 self.sift(next, &mut draft)?;
                 rest = &rest[1..];
@@ -163,18 +170,24 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn would_change(&mut self, source: &Extent) -> Result<bool, Interrupted> {
+    /// `None` if the segment would change. Otherwise what the sieve would know after it, which it does not yet.
+    fn unchanged(&mut self, source: &Extent) -> Result<Option<HashSet<ProducerId>>, Interrupted> {
+        let before = self.sieve.with_remains.clone();
         let flow = self.log.visit_batches(source, self.pace, |batch, _| {
             Ok(if matches!(self.sieve.judge(&batch)?, Verdict::Keep) { Continue(()) } else { Break(()) })
         })?;
-        Ok(flow.is_break())
+        Ok(Some(std::mem::replace(&mut self.sieve.with_remains, before)).filter(|_| flow.is_continue()))
     }
 
     fn sift(&mut self, source: &Extent, draft: &mut Draft<'_>) -> Result<(), Interrupted> {
         draft.replaces.push(*source);
         let copy = |batch: Batch<'_>, pace: &mut Pace| {
             if let Some(left) = self.sieve.sift(batch)? {
-                draft.push(&left).and_then(|()| pace.spend(left.header.size)).map_err(Fault::Other)?;
+                let aborted = self.sieve.aborted.get(&(left.header.producer_id, left.header.base_offset));
+                draft
+                    .push(&left, aborted.copied())
+                    .and_then(|()| pace.spend(left.header.size))
+                    .map_err(Fault::Other)?;
             }
             Ok(Continue(()))
         };

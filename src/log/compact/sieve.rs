@@ -1,11 +1,12 @@
 //! Says what stays of a batch. Records that stay keep their offsets and timestamps, and their batch keeps its range of
 //! offsets, its producer and its codec.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::keys::KeyMap;
-use crate::protocol::Offset;
+use crate::log::Aborted;
+use crate::protocol::{Offset, ProducerId};
 use crate::record::{Batch, BatchBuilder, BatchError, Header, NO_TIMESTAMP, Record};
 use crate::settings::TopicSettings;
 
@@ -36,15 +37,29 @@ pub(super) struct Sieve {
     pub producers_last: HashSet<Offset>,
     /// The batch that ends here stays too, or a consumer might find nothing that takes it to the log's end.
     pub last_batch_end: Offset,
+    /// Of the whole log, by producer and marker.
+    pub aborted: BTreeMap<(ProducerId, Offset), Aborted>,
+    /// The producers of whose current transaction a batch stays, as far as the pass has come.
+    pub with_remains: HashSet<ProducerId>,
+    /// How long a marker outlives its transaction, for consumers that are in the middle of that.
+    pub marker_retention_ms: Option<i64>,
     /// The earliest delete horizon of the batches that stay.
     pub next_horizon_ms: i64,
 }
 
 impl Sieve {
+    fn is_aborted(&self, batch: &Header) -> bool {
+        let next_abort =
+            || self.aborted.range((batch.producer_id, batch.base_offset)..).next().map(|(_, aborted)| aborted);
+        batch.has(Header::TRANSACTIONAL)
+            && next_abort()
+                .is_some_and(|it| it.producer_id == batch.producer_id && it.first_offset <= batch.base_offset)
+    }
+
     fn treatment(&self, batch: &Header) -> Treatment {
         if batch.has(Header::CONTROL) || batch.base_offset >= self.end {
             Treatment::KeepWhole
-        } else if batch.count == 0 {
+        } else if batch.count == 0 || self.is_aborted(batch) {
             Treatment::DropWhole
         } else {
             Treatment::ByKey
@@ -68,10 +83,40 @@ impl Sieve {
         let offset = record.offset(batch);
         let expired = record.value.is_none() && batch.delete_horizon().is_some_and(|horizon| horizon <= self.now_ms);
         let is_last = |key| self.keys.last_offset(key).is_none_or(|last| last <= offset);
-        offset >= self.end || (!expired && record.key.is_some_and(is_last))
+        offset >= self.end || batch.has(Header::CONTROL) || (!expired && record.key.is_some_and(is_last))
     }
 
+    /// To be given each batch in order, since a marker stays as long as anything of its transaction does.
     pub fn judge(&mut self, batch: &Batch<'_>) -> Result<Verdict, BatchError> {
+        let header = &batch.header;
+        if header.has(Header::CONTROL) {
+            return Ok(self.judge_marker(header));
+        }
+        let verdict = self.judge_records(batch)?;
+        if header.has(Header::TRANSACTIONAL) && !matches!(verdict, Verdict::Drop) {
+            self.with_remains.insert(header.producer_id);
+        }
+        Ok(verdict)
+    }
+
+    fn judge_marker(&mut self, header: &Header) -> Verdict {
+        if self.with_remains.remove(&header.producer_id) || header.next_offset() >= self.end.min(self.last_batch_end) {
+            return Verdict::Keep;
+        }
+        let (horizon, verdict) = match (header.delete_horizon(), self.marker_retention_ms) {
+            (Some(horizon), _) if horizon > self.now_ms => (horizon, Verdict::Keep),
+            (None, Some(retention_ms)) => {
+                let (attributes, horizon) =
+                    (header.attributes | Header::DELETE_HORIZON, self.now_ms.saturating_add(retention_ms));
+                (horizon, Verdict::Rewrite(Header { attributes, base_timestamp: horizon, ..*header }))
+            }
+            _ => return Verdict::Drop,
+        };
+        self.next_horizon_ms = self.next_horizon_ms.min(horizon);
+        verdict
+    }
+
+    fn judge_records(&mut self, batch: &Batch<'_>) -> Result<Verdict, BatchError> {
         let header = &batch.header;
         let (mut count, mut tombstones, mut first_timestamp, mut max_timestamp) = (0, false, None, NO_TIMESTAMP);
         match self.treatment(header) {

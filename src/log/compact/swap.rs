@@ -13,7 +13,7 @@ use super::Interrupted;
 use super::draft::Extent;
 use crate::disk::Disk;
 use crate::log::Log;
-use crate::log::segment::{INDEXES, LOG, Segment, file_path, parse_name, remove_indexes};
+use crate::log::segment::{ABORTS, INDEXES, LOG, Segment, file_path, parse_name, remove_indexes};
 use crate::protocol::Offset;
 
 /// The directory for drafts, inside the log's.
@@ -62,13 +62,15 @@ impl Swap {
     }
 
     /// The directory is synced after each stage. Within one, steps may become durable in any order.
-    pub fn stages(&self, dir: &Path, others: &[Offset]) -> [Vec<Step>; 3] {
-        let files =
-            |dir: &Path, base| [INDEXES[0].0, INDEXES[1].0, LOG].map(|extension| file_path(dir, base, extension));
+    pub fn stages(&self, dir: &Path, others: &[Offset], has_aborts: bool) -> [Vec<Step>; 3] {
+        let files = |dir: &Path, base| {
+            [INDEXES[0].0, INDEXES[1].0, ABORTS, LOG].map(|extension| file_path(dir, base, extension))
+        };
+        let is_made = |path: &Path| has_aborts || path.extension().is_none_or(|extension| extension != ABORTS);
         let renames = files(&dir.join(DRAFTS), self.base).into_iter().zip(files(dir, self.base));
         [
             vec![Step::Create(self.marker(dir))],
-            renames.map(|(from, to)| Step::Rename(from, to)).collect(),
+            renames.map(|(from, to)| if is_made(&from) { Step::Rename(from, to) } else { Step::Remove(to) }).collect(),
             others.iter().flat_map(|base| files(dir, *base)).map(Step::Remove).collect(),
         ]
     }
@@ -97,7 +99,7 @@ impl Log {
             steps => steps.iter().try_for_each(|step| step.take(disk)).and_then(|()| disk.sync_dir(&dir)),
         };
         let others: Vec<_> = old.iter().skip(1).map(|old| old.base).collect();
-        let [mark, replace, remove] = swap.stages(&dir, &others);
+        let [mark, replace, remove] = swap.stages(&dir, &others, new.has_aborts());
         run(&mark)?;
         // Only recovery can tell how far a failed swap came.
         run(&replace).and_then(|()| run(&remove)).inspect_err(|error| disk.fail(error))?;

@@ -22,14 +22,22 @@ pub fn text<T: From<StrBytes>>(text: &str) -> T {
 
 /// A batch of these values, keyed by what stands before a `=`. The producer is its id and the first sequence number.
 pub fn batch(values: &[&str], producer: Option<(i64, i32)>) -> Bytes {
-    let (producer_id, first_sequence) = producer.unwrap_or((-1, -1));
+    encode(values, producer.map_or((-1, -1, -1), |(id, sequence)| (id, 0, sequence)), false)
+}
+
+/// The producer is its id, its epoch and the first sequence number.
+pub fn encode(
+    values: &[&str],
+    (producer_id, producer_epoch, first_sequence): (i64, i16, i32),
+    transactional: bool,
+) -> Bytes {
     let record = |(value, offset): (&&str, i32)| Record {
-        transactional: false,
+        transactional,
         control: false,
         delete_horizon: false,
         partition_leader_epoch: -1,
         producer_id,
-        producer_epoch: if producer.is_some() { 0 } else { -1 },
+        producer_epoch,
         timestamp_type: TimestampType::Creation,
         offset: offset.into(),
         sequence: first_sequence + offset,

@@ -2,6 +2,7 @@
 
 mod client;
 mod process;
+mod transactional;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ pub use client::{Client, batch, text, values};
 use kbroker::{Broker, Config};
 pub use process::{Process, program};
 use tempfile::TempDir;
+pub use transactional::{Transactional, read_committed};
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
 

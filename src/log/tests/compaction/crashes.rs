@@ -31,7 +31,7 @@ fn a_crash_at_any_step_of_a_swap_leaves_the_old_records_or_the_new() {
     assert_eq!(rig.offsets(), [2, 4, 5, 6]);
 
     let (disk, dir) = (Disk::default(), rig.log.dir());
-    let stages = Swap { base: Offset(0), until: Offset(6) }.stages(&dir, &[Offset(2), Offset(4)]);
+    let stages = Swap { base: Offset(0), until: Offset(6) }.stages(&dir, &[Offset(2), Offset(4)], false);
     for (stage, steps) in stages.iter().enumerate() {
         for taken in 0..1 << steps.len() {
             disk.remove_dir(&dir).unwrap();

@@ -41,13 +41,13 @@ impl Rig {
         cleaner.round(|| now_ms, || Checkpoint::write(&self.store, || vec![self.log.clone()], false));
     }
 
-    fn compact(&self, map_bytes: usize, now_ms: i64) {
+    pub(super) fn compact(&self, map_bytes: usize, now_ms: i64) {
         let (mut cleaner, _permit) = self.cleaner(map_bytes);
         self.log.configure(self.settings.clone());
         self.round(&mut cleaner, now_ms);
     }
 
-    fn seal(&self) {
+    pub(super) fn seal(&self) {
         let active = self.log.state.lock().segments.back().filter(|last| last.size() > 0).map(|last| last.base());
         if active.is_some() {
             self.log.roll(&self.log.begin_chores().unwrap(), active).unwrap();
@@ -153,7 +153,11 @@ fn small_segments_are_merged_and_a_large_one_without_obsolete_records_is_left_al
 fn a_waiting_reader_is_sent_to_read_again_when_its_place_has_moved() {
     let rig = compacted(&[]);
     rig.append(&keyed("a", 900, 0)).unwrap();
-    let place = rig.log.read(Offset(1), ReadLimit { max_bytes: 1, at_least_one: true }, On::Lane).unwrap().place;
+    let place = rig
+        .log
+        .read(Offset(1), ReadLimit { isolation: Isolation::Uncommitted, max_bytes: 1, at_least_one: true }, On::Lane)
+        .unwrap()
+        .place;
     rig.append_sealed(&keyed("a", 5, 0));
     rig.compact(ROOMY, 0);
     assert_eq!(rig.log.look(place, 10, None).unwrap().1, 10);

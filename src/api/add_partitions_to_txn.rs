@@ -1,0 +1,71 @@
+//! AddPartitionsToTxn. Clients send up to v3. From v4 it is between brokers: it has many transactions, and can merely
+//! verify that their partitions were added.
+
+use super::{Context, Outcome};
+use crate::log::Ticket;
+use crate::protocol::messages::add_partitions_to_txn::*;
+use crate::protocol::{ErrorCode, Str};
+use crate::transactions::Producer;
+
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    request: AddPartitionsToTxnRequest,
+) -> Outcome<AddPartitionsToTxnResponse> {
+    let (mut ticket, mut response) = (Ticket::DONE, AddPartitionsToTxnResponse::default());
+    if cx.version() < 4 {
+        let only = AddPartitionsToTxnTransaction {
+            transactional_id: request.v3_and_below_transactional_id,
+            producer_id: request.v3_and_below_producer_id,
+            producer_epoch: request.v3_and_below_producer_epoch,
+            verify_only: false,
+            topics: request.v3_and_below_topics,
+        };
+        response.results_by_topic_v3_and_below = answer(cx, &only, &mut ticket).await;
+    }
+    for asked in request.transactions {
+        let topic_results = answer(cx, &asked, &mut ticket).await;
+        response
+            .results_by_transaction
+            .push(AddPartitionsToTxnResult { transactional_id: asked.transactional_id, topic_results });
+    }
+    Outcome::After(ticket, response)
+}
+
+/// All partitions are added, or none.
+async fn answer(
+    cx: &Context<'_>,
+    asked: &AddPartitionsToTxnTransaction,
+    ticket: &mut Ticket,
+) -> Vec<AddPartitionsToTxnTopicResult> {
+    let (id, producer) = (&asked.transactional_id, Producer { id: asked.producer_id, epoch: asked.producer_epoch });
+    let partitions =
+        asked.topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.name.clone(), *index)));
+    let partitions: Vec<_> = partitions.collect();
+    let exists =
+        |(topic, index): &(Str, i32)| cx.broker.topics.named(topic).is_ok_and(|topic| topic.partition(*index).is_ok());
+    let mut codes = Vec::with_capacity(partitions.len());
+    if !partitions.iter().all(exists) {
+        let code = |partition| {
+            if exists(partition) { ErrorCode::OPERATION_NOT_ATTEMPTED } else { ErrorCode::UNKNOWN_TOPIC_OR_PARTITION }
+        };
+        codes.extend(partitions.iter().map(code));
+    } else if asked.verify_only {
+        for (topic, index) in &partitions {
+            let (_, verified) = cx.with_transaction(id, async |held| held.admit(producer, topic, *index).await).await;
+            codes.push(cx.transaction_code(&verified, 2));
+        }
+    } else {
+        let (added, result) = cx.add_to_transaction(id, producer, &partitions).await;
+        (*ticket, codes) = (added.max(*ticket), vec![cx.transaction_code(&result, 2); partitions.len()]);
+    }
+    let mut codes = codes.into_iter();
+    let result = |(partition_index, partition_error_code)| AddPartitionsToTxnPartitionResult {
+        partition_index,
+        partition_error_code,
+    };
+    let topic = |topic: &AddPartitionsToTxnTopic| AddPartitionsToTxnTopicResult {
+        name: topic.name.clone(),
+        results_by_partition: topic.partitions.iter().copied().zip(&mut codes).map(result).collect(),
+    };
+    asked.topics.iter().map(topic).collect()
+}

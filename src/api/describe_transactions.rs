@@ -1,0 +1,39 @@
+//! DescribeTransactions.
+
+use super::{Context, Outcome, Refusal, dedup_by};
+use crate::log::Ticket;
+use crate::protocol::messages::describe_transactions::*;
+use crate::protocol::{ErrorCode, Str};
+use crate::transactions::Transaction;
+
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    mut request: DescribeTransactionsRequest,
+) -> Outcome<DescribeTransactionsResponse> {
+    dedup_by(&mut request.transactional_ids, Str::clone);
+    let (mut ticket, mut transaction_states) = (Ticket::DONE, Vec::new());
+    for transactional_id in request.transactional_ids {
+        let (durable, found) =
+            cx.with_transaction(&transactional_id, async |held| Ok(held.transaction().map(described))).await;
+        let failed = |error_code| TransactionState { error_code, ..Default::default() };
+        let state = found.map_or_else(
+            |error| failed(Refusal::from(error).code),
+            |found| found.unwrap_or(failed(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)),
+        );
+        transaction_states.push(TransactionState { transactional_id, ..state });
+        ticket = ticket.max(durable);
+    }
+    Outcome::After(ticket, DescribeTransactionsResponse { transaction_states, ..Default::default() })
+}
+
+fn described(transaction: &Transaction) -> TransactionState {
+    TransactionState {
+        transaction_state: Str::from_static(transaction.state.name()),
+        transaction_timeout_ms: transaction.timeout_ms,
+        transaction_start_time_ms: transaction.started_ms,
+        producer_id: transaction.producer.id,
+        producer_epoch: transaction.producer.epoch,
+        topics: transaction.by_topic().map(|(topic, partitions)| TopicData { topic, partitions }).collect(),
+        ..Default::default()
+    }
+}
