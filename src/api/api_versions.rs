@@ -9,7 +9,7 @@ use crate::protocol::{ErrorCode, Message, RequestHeader, response_frame};
 
 /// The features by which clients choose protocols: the name, the lowest level, and the level in force.
 /// Level 33 of the metadata is Kafka 4.4's.
-const FEATURES: [(&str, i16, i16); 3] =
+pub(super) const FEATURES: [(&str, i16, i16); 3] =
     [("metadata.version", 7, 33), ("group.version", 0, 1), ("transaction.version", 0, 2)];
 
 pub(super) async fn handle(cx: &Context<'_>, request: ApiVersionsRequest) -> ApiVersionsResponse {

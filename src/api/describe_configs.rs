@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use super::{Context, Refusal, dedup_by};
 use crate::protocol::messages::describe_configs::*;
 use crate::protocol::{ErrorCode, Str};
-use crate::settings::Described;
+use crate::settings::{Described, Source};
 
 pub(super) const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -62,6 +62,7 @@ fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfig
         name: text(setting.name),
         value: setting.value.map(Str::from),
         read_only: setting.read_only,
+        is_default: setting.source == Source::Default,
         config_source: setting.source as i8,
         is_sensitive: setting.sensitive,
         synonyms: synonyms.collect(),

@@ -1,4 +1,5 @@
 //! ListOffsets. Negative timestamps stand for special offsets, each known from some version on.
+//! v0 answers with a list of offsets, which has one here.
 
 use super::fetch::isolation;
 use super::{Context, Refusal, repeated};
@@ -29,7 +30,8 @@ pub(super) async fn handle(cx: &Context<'_>, request: ListOffsetsRequest) -> Lis
             };
             partitions.push(match result {
                 Ok(Some(Stamp { offset, timestamp, leader_epoch })) => {
-                    ListOffsetsPartitionResponse { offset, timestamp, leader_epoch, ..answer }
+                    let old_style_offsets = Vec::from_iter((asked.max_num_offsets > 0).then_some(offset.0));
+                    ListOffsetsPartitionResponse { old_style_offsets, offset, timestamp, leader_epoch, ..answer }
                 }
                 Ok(None) => answer,
                 Err(refusal) => ListOffsetsPartitionResponse { error_code: refusal.code, ..answer },
@@ -51,6 +53,7 @@ async fn look_up(
     topic.check_epoch(asked.current_leader_epoch)?;
     let untimed = |offset: Offset| Some(Stamp { offset, timestamp: -1, leader_epoch: log.epoch_at(offset) });
     match (asked.timestamp, cx.version()) {
+        (0.., 0) => Ok(by_time(cx, log, asked.timestamp, isolation).await?.or(untimed(log.bounds().end(isolation)))),
         (0.., _) => by_time(cx, log, asked.timestamp, isolation).await,
         (LATEST, _) => Ok(untimed(log.bounds().end(isolation))),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(untimed(log.bounds().start)),

@@ -5,21 +5,33 @@
 
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
+mod alter_client_quotas;
 mod alter_configs;
+mod alter_partition_reassignments;
+mod alter_replica_log_dirs;
+mod alter_user_scram_credentials;
 mod api_versions;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
+mod describe_log_dirs;
 mod describe_producers;
+mod describe_quorum;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod describe_user_scram_credentials;
+mod elect_leaders;
 mod end_txn;
 mod fetch;
 mod find_coordinator;
@@ -41,10 +53,13 @@ mod offset_for_leader_epoch;
 mod produce;
 mod produce_transaction;
 mod refusal;
+mod sasl_authenticate;
+mod sasl_handshake;
 mod sync_group;
 mod table;
 mod transactional;
 mod txn_offset_commit;
+mod update_features;
 mod write_txn_markers;
 
 use std::collections::HashSet;
@@ -102,12 +117,19 @@ pub enum Hangup {
     Header(DecodeError),
     #[error("client {client:?} sent a request with API key {key}, which kbroker does not serve")]
     UnknownApi { client: Str, key: i16 },
-    #[error("client {client:?} sent {api} v{version}, and kbroker serves v{min} to v{max}")]
+    #[error("client {client:?} sent {api} v{version}, and kbroker serves v{min} to v{max}; {}", advice(version < min))]
     UnknownVersion { client: Str, api: &'static str, version: i16, min: i16, max: i16 },
     #[error("client {client:?} sent a malformed {api} v{version}: {error}")]
     Malformed { client: Str, api: &'static str, version: i16, error: DecodeError },
     #[error("a produce with acks=0 failed, which only closing can tell the client: {0:?}")]
     UnacknowledgedFailure(Str),
+}
+
+fn advice(too_old: bool) -> &'static str {
+    match too_old {
+        true => "upgrade the client, or set its Kafka version to 0.11 or later",
+        false => "let the client ask for the broker's versions, or set its Kafka version to 4.4 or earlier",
+    }
 }
 
 struct Context<'a> {
@@ -128,6 +150,10 @@ impl Context<'_> {
     /// For the fields that are filled only on request.
     fn authorized_operations(&self, asked: bool, resource: Resource) -> i32 {
         if asked { self.peer.principal.authorized_operations(resource) } else { i32::MIN }
+    }
+
+    fn check_partition(&self, topic: &str, index: i32) -> Result<(), Refusal> {
+        Ok(self.broker.topics.named(topic)?.partition(index).map(drop)?)
     }
 
     /// For the requests that name topics by id from some version on.

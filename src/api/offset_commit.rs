@@ -1,5 +1,5 @@
-//! OffsetCommit. v2 to v4 can ask for a retention time, v6 adds the leader epoch, v9 member epochs, and v10 names
-//! topics by id.
+//! OffsetCommit. v1 adds the member, v2 to v4 can ask for a retention time, v6 adds the leader epoch, v9 member
+//! epochs, and v10 names topics by id. The time of a commit is the broker's, though v1 can state one.
 
 use super::group_member::{code, identity};
 use super::{Context, Outcome};

@@ -1,7 +1,7 @@
 //! OffsetFetch. From v2 no topics means all; v7 can insist on offsets that no open transaction may change;
 //! v8 asks about many groups, v9 as a member, and v10 names topics by id.
 //!
-//! Every partition that is asked for is answered, and metadata is never null.
+//! Every partition that is asked for is answered once, and metadata is never null.
 
 use std::collections::HashSet;
 
@@ -13,7 +13,7 @@ use crate::protocol::{ErrorCode, Offset, Str};
 
 const IDS_FROM: i16 = 10;
 /// A group that is named again is answered again only while the reply is smaller than this.
-const MAX_REPEATED_PARTITIONS: usize = 100_000;
+const MAX_REPEATED_BYTES: usize = 4 << 20;
 
 pub(super) async fn handle(cx: &Context<'_>, request: OffsetFetchRequest) -> Outcome<OffsetFetchResponse> {
     let mut asked = request.groups;
@@ -27,11 +27,13 @@ pub(super) async fn handle(cx: &Context<'_>, request: OffsetFetchRequest) -> Out
         asked.push(OffsetFetchRequestGroup { group_id: request.group_id, topics, ..Default::default() });
     }
     cx.ask_groups(|groups, env| {
-        let (mut answers, mut seen, mut partitions) = (Vec::new(), HashSet::new(), 0);
+        let (mut answers, mut seen, mut bytes) = (Vec::new(), HashSet::new(), 0);
         for asked in asked {
-            if seen.insert(asked.group_id.clone()) || partitions < MAX_REPEATED_PARTITIONS {
+            if seen.insert(asked.group_id.clone()) || bytes < MAX_REPEATED_BYTES {
                 let answer = answer(cx, groups, env.catalog, asked, request.require_stable);
-                partitions += answer.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>();
+                let partitions = answer.topics.iter().flat_map(|topic| &topic.partitions);
+                bytes +=
+                    partitions.map(|it| size_of_val(it) + it.metadata.as_deref().map_or(0, str::len)).sum::<usize>();
                 answers.push(answer);
             }
         }
@@ -62,14 +64,16 @@ fn answer(
         }
         false => partition(index, groups.committed(&group_id, topic, index)),
     };
+    let mut seen = HashSet::new();
     let named = |OffsetFetchRequestTopics { name, topic_id, partition_indexes }| {
         let found =
             if cx.version() >= IDS_FROM { catalog.by_id(topic_id).map(|topic| topic.name) } else { Some(name.clone()) };
-        let partitions = partition_indexes.into_iter().map(|index| match &found {
+        let new = partition_indexes.into_iter().filter(|index| seen.insert((name.clone(), topic_id, *index)));
+        let partitions = new.map(|index| match &found {
             Some(topic) => look_up(topic, index),
             None => OffsetFetchResponsePartitions { error_code: ErrorCode::UNKNOWN_TOPIC_ID, ..partition(index, None) },
         });
-        OffsetFetchResponseTopics { name, topic_id, partitions: partitions.collect() }
+        OffsetFetchResponseTopics { partitions: partitions.collect(), name, topic_id }
     };
     let topics = match asked.topics {
         _ if error_code != ErrorCode::NONE => Vec::new(),

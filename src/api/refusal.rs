@@ -7,6 +7,7 @@ use crate::groups::GroupError;
 use crate::log::LogError;
 use crate::protocol::{ErrorCode, Str};
 use crate::record::{BatchError, now_ms};
+use crate::security::SecurityError;
 use crate::topics::{EpochError, TopicError};
 use crate::transactions::TransactionError;
 
@@ -88,6 +89,20 @@ impl From<TopicError> for Refusal {
             }
             TopicError::Setting(_) => ErrorCode::INVALID_CONFIG,
             TopicError::Storage(cause) => return storage(cause),
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<SecurityError> for Refusal {
+    fn from(error: SecurityError) -> Self {
+        let code = match &error {
+            SecurityError::InvalidQuota(_) => ErrorCode::INVALID_REQUEST,
+            SecurityError::UnacceptableCredential(_) => ErrorCode::UNACCEPTABLE_CREDENTIAL,
+            SecurityError::UnknownMechanism => ErrorCode::UNSUPPORTED_SASL_MECHANISM,
+            SecurityError::NoCredential => ErrorCode::RESOURCE_NOT_FOUND,
+            SecurityError::Full(_) => ErrorCode::POLICY_VIOLATION,
+            SecurityError::Storage(cause) => return storage(cause),
         };
         Self::new(code, error)
     }

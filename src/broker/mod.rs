@@ -21,6 +21,7 @@ use crate::groups::Groups;
 use crate::log::{Checkpoint, LogError, Store};
 use crate::metadata::{MetadataLog, ProducerIds};
 use crate::protocol::{ProducerId, Str, Uuid};
+use crate::security::{Credentials, Quotas};
 use crate::settings::{Settings, TopicOverrides};
 use crate::topics::{NewTopic, Topic, TopicError, Topics};
 
@@ -51,7 +52,10 @@ pub struct Broker {
     pub cluster_id: Str,
     pub store: Arc<Store>,
     pub topics: Topics,
+    pub metadata: MetadataLog,
     producer_ids: ProducerIds,
+    pub quotas: Quotas,
+    pub credentials: Credentials,
     pub transactions: TransactionCoordinator,
     pub groups: GroupCoordinator,
     pub fetch_sessions: Sessions,
@@ -83,9 +87,11 @@ impl Broker {
         }
         let checkpoint = Checkpoint::load(&store)?;
         let defaults = settings.topic(&TopicOverrides::new()).map_err(|error| TopicError::Setting(error.into()))?;
-        let (metadata, image) = MetadataLog::open(&store, &defaults, &checkpoint)?;
+        let (metadata, mut image) = MetadataLog::open(&store, &defaults, &checkpoint)?;
         let producer_ids = ProducerIds::new(metadata.clone(), image.next_producer_id);
-        let topics = Topics::new(store.clone(), metadata, settings.clone(), defaults, dir.ignores_case()?);
+        let quotas = Quotas::new(metadata.clone(), std::mem::take(&mut image.quotas));
+        let credentials = Credentials::new(metadata.clone(), std::mem::take(&mut image.credentials));
+        let topics = Topics::new(store.clone(), metadata.clone(), settings.clone(), defaults, dir.ignores_case()?);
         topics.load(image, &checkpoint, unclean)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
@@ -103,7 +109,10 @@ impl Broker {
             settings,
             store,
             topics,
+            metadata,
             producer_ids,
+            quotas,
+            credentials,
             dir,
         })
     }

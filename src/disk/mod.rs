@@ -88,6 +88,12 @@ impl Disk {
         fs::exists(path).map_err(during("inspect", path))
     }
 
+    /// The size of the filesystem that holds `dir`, and how much of it is free for this process.
+    pub fn space(&self, dir: &Path) -> io::Result<(u64, u64)> {
+        let found = rustix::fs::statvfs(dir).map_err(|errno| during("inspect", dir)(errno.into()))?;
+        Ok((found.f_blocks.saturating_mul(found.f_frsize), found.f_bavail.saturating_mul(found.f_frsize)))
+    }
+
     pub fn check_writable(&self, dir: &Path) -> io::Result<()> {
         rustix::fs::access(dir, rustix::fs::Access::WRITE_OK).map_err(|errno| during("write to", dir)(errno.into()))
     }

@@ -13,8 +13,11 @@ use crate::protocol::messages::consumer_protocol::ConsumerProtocolSubscription;
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Str, owned};
 use crate::topics::TopicRef;
 
-/// Of the records of one commit.
-const MAX_KEY_BYTES: usize = 32 << 20;
+/// Each record repeats its group's id, and one batch can have a record for each offset or member. This bounds the
+/// id's length times their number.
+pub(super) const MAX_KEY_BYTES: usize = 32 << 20;
+/// Up to this length, the limit on partitions is the tighter one.
+const SHORT_ID_BYTES: usize = 160;
 
 pub struct Commit {
     pub topic: TopicRef,
@@ -240,8 +243,9 @@ impl Group {
         producer: Option<(ProducerId, i16)>,
         stored: Vec<(Str, i32, Committed)>,
     ) -> Result<(), GroupError> {
-        // Each record repeats the group's id.
-        if step.id.len() * stored.len() > MAX_KEY_BYTES {
+        let held = if step.id.len() > SHORT_ID_BYTES { self.offsets.with_pending().count() } else { 0 };
+        let new = stored.iter().filter(|(topic, index, _)| self.offsets.get(topic, *index).is_none()).count();
+        if step.id.len() * stored.len().max(if new > 0 { held + new } else { 0 }) > MAX_KEY_BYTES {
             return Err(GroupError::Full);
         }
         for (topic, index, committed) in &stored {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 
 use super::assign::Partitions;
 use super::classic::{self, Classic, State};
+use super::commit::MAX_KEY_BYTES;
 use super::consumer::{self, Consumer, Profile, Progress, embedded, encode_assignment, partitions_named};
 use super::step::Step;
 use super::{GroupError, Join, Kind};
@@ -20,7 +21,9 @@ pub(super) fn vacate_for_classic(kind: &mut Kind, join: &Join, step: &mut Step<'
         && join.member_id.is_empty()
     {
         group.tombstones(step.id).into_iter().for_each(|entry| step.put(entry));
-        *kind = Kind::Classic(Classic::default());
+        let mut vacant = Classic::default();
+        vacant.state_since_ms = group.emptied_ms;
+        *kind = Kind::Classic(vacant);
     }
 }
 
@@ -35,7 +38,7 @@ pub(super) fn upgrade(kind: &mut Kind, step: &mut Step<'_>) -> Result<(), GroupE
     if old.has_members() && old.protocol_type != CONSUMER {
         return Err(refuse("the group does not use the consumer embedded protocol"));
     }
-    if old.members().len() >= step.settings.max_consumer_size {
+    if old.members().len() >= step.settings.max_consumer_size.min(MAX_KEY_BYTES / step.id.len().max(1)) {
         return Err(refuse("the group size exceeds the consumer group maximum size"));
     }
     let mut members = Vec::new();

@@ -15,6 +15,7 @@ mod load;
 mod membership;
 mod migrate;
 mod offsets;
+mod pattern;
 mod pending;
 mod step;
 #[cfg(test)]
@@ -26,12 +27,12 @@ pub use assign::flatten;
 use classic::Classic;
 pub use commit::{Commit, CommitRequest};
 use consumer::Consumer;
-pub use consumer::whole_match;
 pub use error::GroupError;
 pub use load::Loader;
 pub use membership::{Client, Heartbeat, Identity, Join, Pending, Sync};
 pub use offsets::Committed;
 use offsets::Offsets;
+pub use pattern::whole_match;
 use step::Step;
 pub use step::{Catalog, Env, Journal, Time, TopicInfo};
 

@@ -143,6 +143,11 @@ impl Log {
         self.state.lock().bounds()
     }
 
+    /// The bytes of all segments, without their indexes.
+    pub fn size(&self) -> u64 {
+        self.state.lock().segments.iter().map(|segment| u64::from(segment.size())).sum()
+    }
+
     /// The epoch under which the record at `offset` was written, or would be.
     pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
         let state = self.state.lock();

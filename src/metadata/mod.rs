@@ -6,15 +6,15 @@
 mod producer_ids;
 mod records;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 pub use producer_ids::ProducerIds;
-pub use records::{Change, TopicOverride, TopicValue};
+pub use records::{Change, Credential, Entity, Rates, TopicOverride, TopicValue};
 
 use crate::disk::On;
 use crate::log::{Audience, Checkpoint, Log, LogError, LogSpec, Store};
-use crate::protocol::{LeaderEpoch, Offset, ProducerId, Uuid};
+use crate::protocol::{LeaderEpoch, Offset, ProducerId, Str, Uuid};
 use crate::record::{BatchBuilder, now_ms};
 use crate::settings::{Durability, TopicSettings};
 
@@ -29,6 +29,8 @@ pub struct Image {
     pub topics: HashMap<Uuid, TopicValue>,
     pub log_starts: HashMap<(Uuid, i32), Offset>,
     pub next_producer_id: ProducerId,
+    pub quotas: BTreeMap<Entity, Rates>,
+    pub credentials: BTreeMap<(Str, i8), Credential>,
     /// Whether records were ever lost, so that what is left may be out of date.
     pub damaged: bool,
 }
@@ -41,6 +43,10 @@ impl Image {
             Change::LogStart(id, partition, Some(offset)) => drop(self.log_starts.insert((id, partition), offset)),
             Change::LogStart(id, partition, None) => drop(self.log_starts.remove(&(id, partition))),
             Change::ProducerIdsBelow(next) => self.next_producer_id = next,
+            Change::Quota(entity, Some(rates)) => drop(self.quotas.insert(entity, rates)),
+            Change::Quota(entity, None) => drop(self.quotas.remove(&entity)),
+            Change::Credential(user, mechanism, Some(keys)) => drop(self.credentials.insert((user, mechanism), keys)),
+            Change::Credential(user, mechanism, None) => drop(self.credentials.remove(&(user, mechanism))),
         }
     }
 }

@@ -1,5 +1,9 @@
 //! The records of the metadata log. A key begins with its type, a value with its version; no value removes the key.
 
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
 use crate::protocol::schema::*;
 
 messages! {
@@ -29,7 +33,37 @@ messages! {
     pub message ProducerIdsValue [0..=0] flexible[0..] {
         next: ProducerId [0..];
     }
+    pub message QuotaKey [0..=0] key[3] {
+        /// In the order of their kinds.
+        entity: Vec<EntityPart> [0..];
+    }
+    pub struct EntityPart {
+        kind: Str [0..];
+        name: Option<Str> [0..] null[0..];
+    }
+    pub message QuotaValue [0..=0] flexible[0..] {
+        rates: Vec<Rate> [0..];
+    }
+    pub struct Rate {
+        name: Str [0..];
+        value: f64 [0..];
+    }
+    pub message CredentialKey [0..=0] key[4] {
+        user: Str [0..];
+        mechanism: i8 [0..];
+    }
+    pub message Credential [0..=0] flexible[0..] {
+        iterations: i32 [0..];
+        salt: Bytes [0..];
+        stored_key: Bytes [0..];
+        server_key: Bytes [0..];
+    }
 }
+
+/// Whom a quota is for: kinds such as "user", each with a name, or with none for the kind's default.
+pub type Entity = BTreeMap<Str, Option<Str>>;
+/// Quotas by their names.
+pub type Rates = BTreeMap<Str, f64>;
 
 pub enum Change {
     Topic(Uuid, Option<TopicValue>),
@@ -37,6 +71,9 @@ pub enum Change {
     LogStart(Uuid, i32, Option<Offset>),
     /// Ids below this one may have been given out.
     ProducerIdsBelow(ProducerId),
+    Quota(Entity, Option<Rates>),
+    /// Of a user, for a SCRAM mechanism.
+    Credential(Str, i8, Option<Credential>),
 }
 
 impl Change {
@@ -48,6 +85,14 @@ impl Change {
                 offset.map(|offset| LogStartValue { offset }.to_value(0)),
             ),
             Self::ProducerIdsBelow(next) => (ProducerIdsKey {}.to_key(), Some(ProducerIdsValue { next }.to_value(0))),
+            Self::Quota(entity, rates) => {
+                let entity = entity.into_iter().map(|(kind, name)| EntityPart { kind, name }).collect();
+                let rates = rates.map(|rates| rates.into_iter().map(|(name, value)| Rate { name, value }).collect());
+                (QuotaKey { entity }.to_key(), rates.map(|rates| QuotaValue { rates }.to_value(0)))
+            }
+            Self::Credential(user, mechanism, credential) => {
+                (CredentialKey { user, mechanism }.to_key(), credential.map(|credential| credential.to_value(0)))
+            }
         }
     }
 
@@ -60,6 +105,12 @@ impl Change {
                 partition,
                 Message::from_optional(value)?.map(|LogStartValue { offset }| offset),
             ))
+        } else if let Some(QuotaKey { entity }) = Message::from_key(key) {
+            let rates = |QuotaValue { rates }| rates.into_iter().map(|rate| (rate.name, rate.value)).collect();
+            let entity = entity.into_iter().map(|part| (part.kind, part.name)).collect();
+            Some(Self::Quota(entity, Message::from_optional(value)?.map(rates)))
+        } else if let Some(CredentialKey { user, mechanism }) = Message::from_key(key) {
+            Some(Self::Credential(user, mechanism, Message::from_optional(value)?))
         } else {
             ProducerIdsKey::from_key(key)?;
             Some(Self::ProducerIdsBelow(ProducerIdsValue::from_value(value?)?.next))

@@ -25,7 +25,7 @@ mod value;
 
 pub use broker::{NetworkSettings, Settings};
 pub use cleaner::CleanerSettings;
-pub use describe::Described;
+pub use describe::{Described, Source};
 pub use edit::Edit;
 pub use error::SettingsError;
 pub use groups::{Assignor, GroupSettings, InternalTopicSettings};

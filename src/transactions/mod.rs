@@ -201,6 +201,11 @@ impl Transaction {
         self.added_by = Some(origin.connection);
     }
 
+    /// Copies of the request may be on their way on any connection that is open by now.
+    pub fn note_repeated(&mut self, end: &End) {
+        self.last_end = (!end.bumps).then_some(end.origin);
+    }
+
     /// `None` if the request repeats the one that ended the last transaction.
     pub fn ended(&self, end: &End, spare: ProducerId, now_ms: i64) -> Result<Option<Self>, TransactionError> {
         let is_last = |producer| if end.bumps { self.ended_as(producer) } else { self.check(producer).is_ok() };

@@ -112,3 +112,16 @@ fn the_offsets_topic_cannot_be_deleted() {
     let request = DeleteTopicsRequest::default().with_topic_names(vec![text("__consumer_offsets")]);
     assert_eq!((client.call(5, &request).responses[0].error_code, committed(&mut client, "g")), (44, Some(1)));
 }
+
+#[test]
+fn a_partition_that_is_asked_for_many_times_is_answered_once() {
+    let broker = Embedded::start(&[]);
+    let mut client = broker.client();
+    client.create("t", 1, &[]);
+    commit(&mut client, "g", 7);
+    let topic = offset_fetch_request::OffsetFetchRequestTopic::default().with_name(text("t"));
+    let topics = vec![topic.with_partition_indexes(vec![0; 1000]); 2];
+    let response = client.call(7, &OffsetFetchRequest::default().with_group_id(text("g")).with_topics(Some(topics)));
+    let offsets: Vec<_> = response.topics.iter().flat_map(|it| &it.partitions).map(|it| it.committed_offset).collect();
+    assert_eq!(offsets, [7]);
+}

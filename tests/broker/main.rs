@@ -3,6 +3,7 @@
 // Tests set up and inspect files themselves.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod administration;
 mod compaction;
 mod connections;
 mod data_directory;

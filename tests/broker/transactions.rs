@@ -140,3 +140,33 @@ fn librdkafka_reads_only_what_was_committed() {
     let offsets = [(); 2].map(|()| until("a record comes", || consumer.poll(PATIENCE)).unwrap().offset());
     assert_eq!(offsets, [0, 4]);
 }
+
+#[test]
+fn a_delayed_end_is_known_by_the_retry_that_overtook_it() {
+    under_both_protocols(&[], |broker, mut first, mut producer| {
+        producer.write(&mut first, 0, "first").unwrap();
+        let (mut delayed, mut lost) = (producer.clone(), producer.clone());
+        assert_eq!(lost.end(&mut first, true), 0);
+        let (mut second, mut third) = (broker.client(), broker.client());
+        assert_eq!(producer.end(&mut third, true), 0);
+        producer.write(&mut third, 0, "half").unwrap();
+        assert_ne!(delayed.end(&mut second, true), 0);
+        assert_eq!(Transactional::state(&mut third), "Ongoing");
+    });
+}
+
+#[test]
+fn a_marker_in_the_coordinators_own_topic_does_not_stop_the_next_start() {
+    use kafka_protocol::messages::WriteTxnMarkersRequest;
+    use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
+
+    under_both_protocols(&[], |broker, mut client, _| {
+        let own =
+            WritableTxnMarkerTopic::default().with_name(text("__transaction_state")).with_partition_indexes(vec![0]);
+        let marker = WritableTxnMarker::default().with_producer_id(77.into()).with_topics(vec![own]);
+        let written = client.call(1, &WriteTxnMarkersRequest::default().with_markers(vec![marker]));
+        assert_eq!(written.markers[0].topics[0].partitions[0].error_code, 0);
+        broker.restart(|_| {});
+        assert_eq!(Transactional::state(&mut broker.client()), "Empty");
+    });
+}

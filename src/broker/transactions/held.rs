@@ -13,7 +13,9 @@ use crate::record::now_ms;
 use crate::transactions::{End, Origin, Producer, State, Transaction, TransactionError};
 
 /// About what all transactional ids and the partitions of their open transactions may take.
-const MAX_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 80 << 20;
+/// New ids are refused earlier, so that idle ones cannot keep the others from opening a transaction.
+const MAX_BYTES_FOR_NEW_IDS: usize = 64 << 20;
 
 pub struct Held<'a> {
     broker: &'a Broker,
@@ -56,7 +58,8 @@ impl<'a> Held<'a> {
         let (coordinator, before) = (&self.broker.transactions, self.slot.bytes);
         let bytes = next.as_ref().map_or(0, |next| self.id.len() + next.bytes());
         let opens = next.as_ref().is_some_and(|next| matches!(next.state, State::Empty | State::Ongoing));
-        if opens && bytes > before && coordinator.bytes.load(Ordering::Relaxed) + bytes - before > MAX_BYTES {
+        let limit = if before == 0 { MAX_BYTES_FOR_NEW_IDS } else { MAX_BYTES };
+        if opens && bytes > before && coordinator.bytes.load(Ordering::Relaxed) + bytes - before > limit {
             return Err(TransactionError::Full);
         }
         let entry = next.as_ref().map_or_else(|| Transaction::tombstone(&self.id), |next| next.to_entry(&self.id));
@@ -114,6 +117,17 @@ impl<'a> Held<'a> {
         Ok(())
     }
 
+    /// Takes in partitions that have records of the transaction already. They are its own even if that cannot be
+    /// written, since the next start would find them again.
+    pub(super) async fn adopt(&mut self, partitions: &[(Str, i32)]) -> Result<(), TransactionError> {
+        if let Some(next) = self.current()?.with_partitions(partitions, now_ms())
+            && self.store(Some(next.clone())).await.is_err()
+        {
+            self.slot.transaction = Some(next);
+        }
+        Ok(())
+    }
+
     /// Whether the producer may write to the partition now, and for as long as this is held.
     pub async fn admit(&self, producer: Producer, topic: &Str, partition: i32) -> Result<(), TransactionError> {
         let current = self.current()?;
@@ -132,6 +146,8 @@ impl<'a> Held<'a> {
         let spare = if end.bumps && self.transaction().is_some() { self.spare_id().await? } else { ProducerId::NONE };
         if let Some(prepared) = self.current()?.ended(end, spare, now_ms())? {
             self.decide(prepared).await?;
+        } else if let Some(transaction) = &mut self.slot.transaction {
+            transaction.note_repeated(end);
         }
         self.transaction().map(Transaction::next_producer).ok_or(TransactionError::WrongProducer)
     }

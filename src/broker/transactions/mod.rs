@@ -22,7 +22,7 @@ use tokio::time::sleep;
 use super::Broker;
 use super::internal_topic::{InternalTopic, append_now};
 use crate::log::{LogError, Ticket};
-use crate::protocol::{Str, owned};
+use crate::protocol::{ProducerId, Str, owned};
 use crate::record::{Marker, now_ms};
 use crate::topics::Topic;
 use crate::transactions::{Transaction, TransactionError};
@@ -44,6 +44,8 @@ pub struct TransactionCoordinator {
     slots: DashMap<Str, Arc<Mutex<Slot>>>,
     pub topic: InternalTopic,
     bytes: AtomicUsize,
+    /// Transactions that partitions had open at the start, and no id claimed.
+    orphans: Mutex<Vec<(ProducerId, recover::Open)>>,
 }
 
 impl TransactionCoordinator {
@@ -86,6 +88,7 @@ impl Broker {
     pub(super) async fn time_out_transactions(self: Arc<Self>) {
         loop {
             sleep(self.settings.transactions.timeout_check_interval).await;
+            self.abort_orphans().await;
             for id in self.transactions.ids() {
                 let Ok(mut held) = self.hold_transaction(&id).await else { continue };
                 let _ = held.tend().await;

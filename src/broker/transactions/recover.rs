@@ -6,14 +6,15 @@ use std::sync::Arc;
 use super::{Slot, TransactionCoordinator};
 use crate::broker::internal_topic::InternalTopic;
 use crate::broker::{Broker, OpenError};
+use crate::log::LogError;
 use crate::protocol::{ProducerId, Str};
-use crate::record::{Decision, Marker};
+use crate::record::{Decision, Header, Marker};
 use crate::settings::TransactionSettings;
 use crate::topics::{Topic, Topics, name};
 use crate::transactions::Transaction;
 
 /// A transaction that a partition has open.
-struct Open {
+pub(super) struct Open {
     topic: Arc<Topic>,
     partition: i32,
     epoch: i16,
@@ -23,7 +24,11 @@ impl TransactionCoordinator {
     /// Blocks.
     pub(in crate::broker) fn load(topics: &Topics, settings: &TransactionSettings) -> Result<Self, OpenError> {
         let (topic, mut found) = (InternalTopic::new(name::TRANSACTION_STATE, settings.topic.clone()), HashMap::new());
-        topic.replay(topics, |_, _, key, value| {
+        topic.replay(topics, |_, batch, key, value| {
+            // A client can have a marker written to any partition, these too.
+            if batch.has(Header::CONTROL) {
+                return Some(());
+            }
             Transaction::from_record(key, value).map(|(id, transaction)| _ = found.insert(id, transaction))
         })?;
         let slot = |(id, transaction): (Str, Option<Transaction>)| {
@@ -32,7 +37,8 @@ impl TransactionCoordinator {
         };
         let slots: Vec<_> = found.into_iter().filter_map(slot).collect();
         let bytes = slots.iter().map(|(_, slot)| slot.bytes).sum::<usize>().into();
-        Ok(Self { slots: slots.into_iter().map(|(id, slot)| (id, Arc::new(slot.into()))).collect(), topic, bytes })
+        let slots = slots.into_iter().map(|(id, slot)| (id, Arc::new(slot.into()))).collect();
+        Ok(Self { slots, topic, bytes, orphans: Default::default() })
     }
 }
 
@@ -76,25 +82,31 @@ impl Broker {
             let Some(producer) = held.transaction().map(Transaction::next_producer) else { continue };
             let own = open.entry(producer.id).or_default().extract_if(.., |it| it.epoch == producer.epoch);
             let partitions: Vec<_> = own.map(|it| (it.topic.name.clone(), it.partition)).collect();
-            if !partitions.is_empty() && held.add(producer, &partitions, None).await.is_err() {
+            if !partitions.is_empty() && held.adopt(&partitions).await.is_err() {
                 tracing::error!("the transaction of {id:?} has records that it cannot take in before the next start");
             }
             self.store.durable(held.ticket()).await;
         }
-        for (id, Open { topic, partition, epoch }) in
-            open.into_iter().flat_map(|(id, all)| all.into_iter().map(move |it| (id, it)))
-        {
+        *self.transactions.orphans.lock().await =
+            open.into_iter().flat_map(|(id, all)| all.into_iter().map(move |it| (id, it))).collect();
+        self.abort_orphans().await;
+    }
+
+    /// Those that cannot be aborted stay, for the next try.
+    pub(super) async fn abort_orphans(&self) {
+        let mut orphans = self.transactions.orphans.lock().await;
+        for (id, open) in std::mem::take(&mut *orphans) {
+            let Open { topic, partition, epoch } = &open;
             tracing::warn!("aborting a transaction of producer {id} in {}-{partition}, which no id claims", topic.name);
-            match self
-                .write_marker(
-                    &topic,
-                    partition,
-                    Marker { producer_id: id, producer_epoch: epoch, decision: Decision::Abort, coordinator_epoch: 0 },
-                )
-                .await
-            {
+            let marker =
+                Marker { producer_id: id, producer_epoch: *epoch, decision: Decision::Abort, coordinator_epoch: 0 };
+            match self.write_marker(topic, *partition, marker).await {
                 Ok(ticket) => self.store.durable(ticket).await,
-                Err(error) => tracing::error!("{error}"),
+                Err(LogError::Deleted | LogError::StaleProducerEpoch { .. }) => {}
+                Err(error) => {
+                    tracing::error!("{error}");
+                    orphans.push((id, open));
+                }
             }
         }
     }

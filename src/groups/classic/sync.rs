@@ -17,6 +17,7 @@ impl Classic {
         let (state, protocol_type, protocol_name) =
             (self.state, Some(self.protocol_type.clone()), self.protocol.clone());
         let leads = self.leader.as_ref() == Some(&sync.who.member_id);
+        let assigned_bytes = if leads { self.members.values().map(|member| member.assignment.len()).sum() } else { 0 };
         let member = self.touch(step, &sync.who)?;
         let differs = |claimed: &Option<_>, ours: &Option<_>| claimed.is_some() && claimed != ours;
         if differs(&sync.protocol_type, &protocol_type) || differs(&sync.protocol_name, &protocol_name) {
@@ -31,7 +32,7 @@ impl Classic {
                 return Ok(());
             }
             State::CompletingRebalance if leads => {
-                step.reserve(0, sync.assignments.iter().map(|(_, assignment)| assignment.len()).sum())?;
+                step.reserve(assigned_bytes, sync.assignments.iter().map(|(_, assignment)| assignment.len()).sum())?;
             }
             State::CompletingRebalance => {}
         }

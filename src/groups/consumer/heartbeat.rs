@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::subscription::whole_match;
 use super::{AWAY, Consumer, Profile, Progress, Subscription};
 use crate::groups::assign::{Partitions, by_topic};
 use crate::groups::step::Step;
@@ -52,7 +51,7 @@ impl Heartbeat {
             let supported: Vec<_> = settings.assignors.iter().map(|assignor| assignor.name()).collect();
             return Err(GroupError::UnsupportedAssignor(name.clone(), supported.join(", ")));
         }
-        self.regex.as_deref().map(whole_match).transpose().map(drop)
+        self.regex.as_deref().map(crate::groups::whole_match).transpose().map(drop)
     }
 
     /// Whether it says everything, as a member does after an error. The answer then says everything too.

@@ -18,9 +18,9 @@ pub(super) use member::{Member, Profile, Progress};
 pub(super) use record::Saved;
 pub(super) use subscription::Subscription;
 use subscription::Subscriptions;
-pub use subscription::whole_match;
 
 use super::assign::Partition;
+use super::commit::MAX_KEY_BYTES;
 use super::step::Step;
 use super::{GroupError, Identity, MAX_MEMBERS};
 use crate::protocol::Str;
@@ -145,7 +145,7 @@ impl Consumer {
         if self.members.contains_key(id) {
             return self.update(step, id, profile);
         }
-        let limit = step.settings.max_consumer_size.min(MAX_MEMBERS);
+        let limit = step.settings.max_consumer_size.min(MAX_MEMBERS).min(MAX_KEY_BYTES / step.id.len().max(1));
         if self.members.len() >= limit {
             return Err(GroupError::MaxSize(limit));
         }
@@ -203,6 +203,8 @@ impl Consumer {
 
     /// Gives every member a whole session to show up.
     pub fn resume(&mut self, step: &mut Step<'_>) {
+        // Its records do not say when the last member left, and offsets must not expire early.
+        self.emptied_ms = step.now.wall_ms;
         for member in self.members.values_mut() {
             member.expires_ms = step.deadline_in(member.profile.session_timeout_ms(step.settings));
             member.rebalance_ends_ms =

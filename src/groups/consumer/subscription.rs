@@ -3,27 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use regex::{Regex, RegexBuilder};
-
-use crate::groups::{Catalog, GroupError, TopicInfo};
+use crate::groups::{Catalog, TopicInfo, whole_match};
 use crate::protocol::Str;
-
-/// For a compiled pattern. Matching takes linear time whatever the pattern.
-const MAX_REGEX_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Subscription {
     pub names: BTreeSet<Str>,
     pub regex: Option<Str>,
-}
-
-/// A pattern that has to match a whole name.
-pub fn whole_match(pattern: &str) -> Result<Regex, GroupError> {
-    let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build();
-    // Alone first, since the brackets around it could mend it.
-    build(pattern)
-        .and_then(|_| build(&format!("^(?:{pattern})$")))
-        .map_err(|error| GroupError::InvalidRegex(error.to_string()))
 }
 
 impl Subscription {

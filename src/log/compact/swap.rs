@@ -62,17 +62,17 @@ impl Swap {
     }
 
     /// The directory is synced after each stage. Within one, steps may become durable in any order.
-    pub fn stages(&self, dir: &Path, others: &[Offset], has_aborts: bool) -> [Vec<Step>; 3] {
+    ///
+    /// The other segments go one by one, oldest first, so that no record outlasts the marker or tombstone that ends it.
+    pub fn stages(&self, dir: &Path, others: &[Offset], has_aborts: bool) -> Vec<Vec<Step>> {
         let files = |dir: &Path, base| {
             [INDEXES[0].0, INDEXES[1].0, ABORTS, LOG].map(|extension| file_path(dir, base, extension))
         };
         let is_made = |path: &Path| has_aborts || path.extension().is_none_or(|extension| extension != ABORTS);
         let renames = files(&dir.join(DRAFTS), self.base).into_iter().zip(files(dir, self.base));
-        [
-            vec![Step::Create(self.marker(dir))],
-            renames.map(|(from, to)| if is_made(&from) { Step::Rename(from, to) } else { Step::Remove(to) }).collect(),
-            others.iter().flat_map(|base| files(dir, *base)).map(Step::Remove).collect(),
-        ]
+        let replace = renames.map(|(from, to)| if is_made(&from) { Step::Rename(from, to) } else { Step::Remove(to) });
+        let removals = others.iter().map(|base| files(dir, *base).map(Step::Remove).into());
+        [vec![Step::Create(self.marker(dir))], replace.collect()].into_iter().chain(removals).collect()
     }
 }
 
@@ -94,15 +94,13 @@ impl Log {
         let large = old.iter().filter(|old| old.size >= LARGE_BYTES).take(MAX_HELD_FILES);
         let last_handles: Vec<_> = large.map(|old| disk.open(&file_path(&dir, old.base, LOG))).collect();
 
-        let run = |stage: &[Step]| match stage {
-            [] => Ok(()),
-            steps => steps.iter().try_for_each(|step| step.take(disk)).and_then(|()| disk.sync_dir(&dir)),
-        };
+        let run =
+            |steps: &Vec<Step>| steps.iter().try_for_each(|step| step.take(disk)).and_then(|()| disk.sync_dir(&dir));
         let others: Vec<_> = old.iter().skip(1).map(|old| old.base).collect();
-        let [mark, replace, remove] = swap.stages(&dir, &others, new.has_aborts());
-        run(&mark)?;
+        let stages = swap.stages(&dir, &others, new.has_aborts());
+        run(&stages[0])?;
         // Only recovery can tell how far a failed swap came.
-        run(&replace).and_then(|()| run(&remove)).inspect_err(|error| disk.fail(error))?;
+        stages[1..].iter().try_for_each(run).inspect_err(|error| disk.fail(error))?;
 
         let mut state = self.state.lock();
         let replaced: Vec<_> = state.segments.drain(places.clone()).collect();

@@ -3,7 +3,7 @@
 use crate::protocol::schema::*;
 
 messages! {
-    pub message CreateTopicsRequest [2..=7] flexible[5..] key[19] {
+    pub message CreateTopicsRequest [0..=7] flexible[5..] key[19] {
         topics: Vec<CreatableTopic> [0..];
         timeout_ms: i32 [0..] = 60000;
         validate_only: bool [1..];
@@ -26,7 +26,7 @@ messages! {
 }
 
 messages! {
-    pub message CreateTopicsResponse [2..=7] flexible[5..] key[19] {
+    pub message CreateTopicsResponse [0..=7] flexible[5..] key[19] {
         throttle_time_ms: i32 [2..];
         topics: Vec<CreatableTopicResult> [0..];
     }

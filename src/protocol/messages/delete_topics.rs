@@ -3,7 +3,7 @@
 use crate::protocol::schema::*;
 
 messages! {
-    pub message DeleteTopicsRequest [1..=6] flexible[4..] key[20] {
+    pub message DeleteTopicsRequest [0..=6] flexible[4..] key[20] {
         topics: Vec<DeleteTopicState> [6..];
         topic_names: Vec<Str> [0..=5];
         timeout_ms: i32 [0..];
@@ -15,7 +15,7 @@ messages! {
 }
 
 messages! {
-    pub message DeleteTopicsResponse [1..=6] flexible[4..] key[20] {
+    pub message DeleteTopicsResponse [0..=6] flexible[4..] key[20] {
         throttle_time_ms: i32 [1..];
         responses: Vec<DeletableTopicResult> [0..];
     }

@@ -3,7 +3,7 @@
 use crate::protocol::schema::*;
 
 messages! {
-    pub message DescribeConfigsRequest [1..=4] flexible[4..] key[32] {
+    pub message DescribeConfigsRequest [0..=4] flexible[4..] key[32] {
         resources: Vec<DescribeConfigsResource> [0..];
         include_synonyms: bool [1..];
         include_documentation: bool [3..];
@@ -16,7 +16,7 @@ messages! {
 }
 
 messages! {
-    pub message DescribeConfigsResponse [1..=4] flexible[4..] key[32] {
+    pub message DescribeConfigsResponse [0..=4] flexible[4..] key[32] {
         throttle_time_ms: i32 [0..];
         results: Vec<DescribeConfigsResult> [0..];
     }
@@ -31,6 +31,7 @@ messages! {
         name: Str [0..];
         value: Option<Str> [0..] null[0..] = Some(Default::default());
         read_only: bool [0..];
+        is_default: bool [0];
         config_source: i8 [1..] = -1;
         is_sensitive: bool [0..];
         synonyms: Vec<DescribeConfigsSynonym> [1..];

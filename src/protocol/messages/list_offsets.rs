@@ -3,7 +3,7 @@
 use crate::protocol::schema::*;
 
 messages! {
-    pub message ListOffsetsRequest [1..=11] flexible[6..] key[2] {
+    pub message ListOffsetsRequest [0..=11] flexible[6..] key[2] {
         replica_id: i32 [0..];
         isolation_level: i8 [2..];
         topics: Vec<ListOffsetsTopic> [0..];
@@ -17,11 +17,12 @@ messages! {
         partition_index: i32 [0..];
         current_leader_epoch: LeaderEpoch [4..] = LeaderEpoch(-1);
         timestamp: i64 [0..];
+        max_num_offsets: i32 [0] = 1;
     }
 }
 
 messages! {
-    pub message ListOffsetsResponse [1..=11] flexible[6..] key[2] {
+    pub message ListOffsetsResponse [0..=11] flexible[6..] key[2] {
         throttle_time_ms: i32 [2..];
         topics: Vec<ListOffsetsTopicResponse> [0..];
     }
@@ -32,6 +33,7 @@ messages! {
     pub struct ListOffsetsPartitionResponse {
         partition_index: i32 [0..];
         error_code: ErrorCode [0..];
+        old_style_offsets: Vec<i64> [0];
         timestamp: i64 [1..] = -1;
         offset: Offset [1..] = Offset(-1);
         leader_epoch: LeaderEpoch [4..] = LeaderEpoch(-1);

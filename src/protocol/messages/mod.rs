@@ -2,22 +2,34 @@
 
 pub mod add_offsets_to_txn;
 pub mod add_partitions_to_txn;
+pub mod alter_client_quotas;
 pub mod alter_configs;
+pub mod alter_partition_reassignments;
+pub mod alter_replica_log_dirs;
+pub mod alter_user_scram_credentials;
 pub mod api_versions;
 pub mod consumer_group_describe;
 pub mod consumer_group_heartbeat;
 pub mod consumer_protocol;
+pub mod create_acls;
 pub mod create_partitions;
 pub mod create_topics;
+pub mod delete_acls;
 pub mod delete_groups;
 pub mod delete_records;
 pub mod delete_topics;
+pub mod describe_acls;
+pub mod describe_client_quotas;
 pub mod describe_cluster;
 pub mod describe_configs;
 pub mod describe_groups;
+pub mod describe_log_dirs;
 pub mod describe_producers;
+pub mod describe_quorum;
 pub mod describe_topic_partitions;
 pub mod describe_transactions;
+pub mod describe_user_scram_credentials;
+pub mod elect_leaders;
 pub mod end_txn;
 pub mod fetch;
 pub mod find_coordinator;
@@ -37,9 +49,12 @@ pub mod offset_delete;
 pub mod offset_fetch;
 pub mod offset_for_leader_epoch;
 pub mod produce;
+pub mod sasl_authenticate;
+pub mod sasl_handshake;
 pub mod sync_group;
 pub mod transaction_records;
 pub mod txn_offset_commit;
+pub mod update_features;
 pub mod write_txn_markers;
 
 #[cfg(test)]
@@ -48,8 +63,16 @@ crate::protocol::vectors::listed! {
     add_offsets_to_txn::AddOffsetsToTxnResponse,
     add_partitions_to_txn::AddPartitionsToTxnRequest,
     add_partitions_to_txn::AddPartitionsToTxnResponse,
+    alter_client_quotas::AlterClientQuotasRequest,
+    alter_client_quotas::AlterClientQuotasResponse,
     alter_configs::AlterConfigsRequest,
     alter_configs::AlterConfigsResponse,
+    alter_partition_reassignments::AlterPartitionReassignmentsRequest,
+    alter_partition_reassignments::AlterPartitionReassignmentsResponse,
+    alter_replica_log_dirs::AlterReplicaLogDirsRequest,
+    alter_replica_log_dirs::AlterReplicaLogDirsResponse,
+    alter_user_scram_credentials::AlterUserScramCredentialsRequest,
+    alter_user_scram_credentials::AlterUserScramCredentialsResponse,
     api_versions::ApiVersionsRequest,
     api_versions::ApiVersionsResponse,
     consumer_group_describe::ConsumerGroupDescribeRequest,
@@ -58,28 +81,44 @@ crate::protocol::vectors::listed! {
     consumer_group_heartbeat::ConsumerGroupHeartbeatResponse,
     consumer_protocol::ConsumerProtocolSubscription,
     consumer_protocol::ConsumerProtocolAssignment,
+    create_acls::CreateAclsRequest,
+    create_acls::CreateAclsResponse,
     create_partitions::CreatePartitionsRequest,
     create_partitions::CreatePartitionsResponse,
     create_topics::CreateTopicsRequest,
     create_topics::CreateTopicsResponse,
+    delete_acls::DeleteAclsRequest,
+    delete_acls::DeleteAclsResponse,
     delete_groups::DeleteGroupsRequest,
     delete_groups::DeleteGroupsResponse,
     delete_records::DeleteRecordsRequest,
     delete_records::DeleteRecordsResponse,
     delete_topics::DeleteTopicsRequest,
     delete_topics::DeleteTopicsResponse,
+    describe_acls::DescribeAclsRequest,
+    describe_acls::DescribeAclsResponse,
+    describe_client_quotas::DescribeClientQuotasRequest,
+    describe_client_quotas::DescribeClientQuotasResponse,
     describe_cluster::DescribeClusterRequest,
     describe_cluster::DescribeClusterResponse,
     describe_configs::DescribeConfigsRequest,
     describe_configs::DescribeConfigsResponse,
     describe_groups::DescribeGroupsRequest,
     describe_groups::DescribeGroupsResponse,
+    describe_log_dirs::DescribeLogDirsRequest,
+    describe_log_dirs::DescribeLogDirsResponse,
     describe_producers::DescribeProducersRequest,
     describe_producers::DescribeProducersResponse,
+    describe_quorum::DescribeQuorumRequest,
+    describe_quorum::DescribeQuorumResponse,
     describe_topic_partitions::DescribeTopicPartitionsRequest,
     describe_topic_partitions::DescribeTopicPartitionsResponse,
     describe_transactions::DescribeTransactionsRequest,
     describe_transactions::DescribeTransactionsResponse,
+    describe_user_scram_credentials::DescribeUserScramCredentialsRequest,
+    describe_user_scram_credentials::DescribeUserScramCredentialsResponse,
+    elect_leaders::ElectLeadersRequest,
+    elect_leaders::ElectLeadersResponse,
     end_txn::EndTxnRequest,
     end_txn::EndTxnResponse,
     fetch::FetchRequest,
@@ -130,12 +169,18 @@ crate::protocol::vectors::listed! {
     offset_for_leader_epoch::OffsetForLeaderEpochResponse,
     produce::ProduceRequest,
     produce::ProduceResponse,
+    sasl_authenticate::SaslAuthenticateRequest,
+    sasl_authenticate::SaslAuthenticateResponse,
+    sasl_handshake::SaslHandshakeRequest,
+    sasl_handshake::SaslHandshakeResponse,
     sync_group::SyncGroupRequest,
     sync_group::SyncGroupResponse,
     transaction_records::TransactionLogKey,
     transaction_records::TransactionLogValue,
     txn_offset_commit::TxnOffsetCommitRequest,
     txn_offset_commit::TxnOffsetCommitResponse,
+    update_features::UpdateFeaturesRequest,
+    update_features::UpdateFeaturesResponse,
     write_txn_markers::WriteTxnMarkersRequest,
     write_txn_markers::WriteTxnMarkersResponse,
 }

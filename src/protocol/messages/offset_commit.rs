@@ -3,7 +3,7 @@
 use crate::protocol::schema::*;
 
 messages! {
-    pub message OffsetCommitRequest [2..=10] flexible[8..] key[8] {
+    pub message OffsetCommitRequest [0..=10] flexible[8..] key[8] {
         group_id: Str [0..];
         generation_id_or_member_epoch: i32 [1..] = -1;
         member_id: Str [1..];
@@ -20,12 +20,13 @@ messages! {
         partition_index: i32 [0..];
         committed_offset: Offset [0..];
         committed_leader_epoch: LeaderEpoch [6..] = LeaderEpoch(-1);
+        commit_timestamp: i64 [1] = -1;
         committed_metadata: Option<Str> [0..] null[0..] = Some(Default::default());
     }
 }
 
 messages! {
-    pub message OffsetCommitResponse [2..=10] flexible[8..] key[8] {
+    pub message OffsetCommitResponse [0..=10] flexible[8..] key[8] {
         throttle_time_ms: i32 [3..];
         topics: Vec<OffsetCommitResponseTopic> [0..];
     }

@@ -3,7 +3,7 @@
 use crate::protocol::schema::*;
 
 messages! {
-    pub message OffsetFetchRequest [1..=10] flexible[6..] key[9] {
+    pub message OffsetFetchRequest [0..=10] flexible[6..] key[9] {
         group_id: Str [0..=7];
         topics: Option<Vec<OffsetFetchRequestTopic>> [0..=7] null[2..=7] = Some(Default::default());
         groups: Vec<OffsetFetchRequestGroup> [8..];
@@ -27,7 +27,7 @@ messages! {
 }
 
 messages! {
-    pub message OffsetFetchResponse [1..=10] flexible[6..] key[9] {
+    pub message OffsetFetchResponse [0..=10] flexible[6..] key[9] {
         throttle_time_ms: i32 [3..];
         topics: Vec<OffsetFetchResponseTopic> [0..=7];
         error_code: ErrorCode [2..=7];

@@ -3,7 +3,7 @@
 use crate::protocol::schema::*;
 
 messages! {
-    pub message OffsetForLeaderEpochRequest [2..=4] flexible[4..] key[23] {
+    pub message OffsetForLeaderEpochRequest [0..=4] flexible[4..] key[23] {
         replica_id: i32 [3..] = -2;
         topics: Vec<OffsetForLeaderTopic> [0..];
     }
@@ -19,7 +19,7 @@ messages! {
 }
 
 messages! {
-    pub message OffsetForLeaderEpochResponse [2..=4] flexible[4..] key[23] {
+    pub message OffsetForLeaderEpochResponse [0..=4] flexible[4..] key[23] {
         throttle_time_ms: i32 [2..];
         topics: Vec<OffsetForLeaderTopicResult> [0..];
     }

@@ -3,7 +3,7 @@
 use crate::protocol::schema::*;
 
 messages! {
-    pub message WriteTxnMarkersRequest [1..=2] flexible[1..] key[27] {
+    pub message WriteTxnMarkersRequest [0..=2] flexible[1..] key[27] {
         markers: Vec<WritableTxnMarker> [0..];
     }
     pub struct WritableTxnMarker {
@@ -21,7 +21,7 @@ messages! {
 }
 
 messages! {
-    pub message WriteTxnMarkersResponse [1..=2] flexible[1..] key[27] {
+    pub message WriteTxnMarkersResponse [0..=2] flexible[1..] key[27] {
         markers: Vec<WritableTxnMarkerResult> [0..];
     }
     pub struct WritableTxnMarkerResult {

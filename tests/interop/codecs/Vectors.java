@@ -13,7 +13,8 @@ import java.util.List;
 import java.util.Random;
 import org.apache.kafka.common.Uuid;
 import org.apache.kafka.common.protocol.ApiMessage;
-import org.apache.kafka.common.protocol.MessageUtil;
+import org.apache.kafka.common.protocol.ByteBufferAccessor;
+import org.apache.kafka.common.protocol.ObjectSerializationCache;
 import org.apache.kafka.common.record.internal.MemoryRecords;
 
 /**
@@ -73,7 +74,9 @@ public final class Vectors {
     }
 
     private static void printLine(String name, short version, String kind, ApiMessage message) {
-        byte[] bytes = MessageUtil.byteBufferToArray(MessageUtil.toByteBufferAccessor(message, version).buffer());
+        ObjectSerializationCache cache = new ObjectSerializationCache();
+        byte[] bytes = new byte[message.size(cache, version)];
+        message.write(new ByteBufferAccessor(ByteBuffer.wrap(bytes)), cache, version);
         System.out.println(name + " " + version + " " + kind + " " + HexFormat.of().formatHex(bytes));
     }
 

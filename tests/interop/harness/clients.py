@@ -45,30 +45,35 @@ class Driver:
 
 
 @cache
-def _installed(*installer: str | Path) -> Path:
+def installed(*installer: str | Path) -> Path:
+    """Runs the installer once, and gives the folder that it names."""
     return Path(run(installer, patience_s=INSTALL_PATIENCE_S).stdout.strip())
 
 
 def _java() -> Command:
-    classes = f"{_installed(DRIVERS / 'install', 'java')}:{kafka_home()}/libs/*"
+    classes = f"{installed(DRIVERS / 'install', 'java')}:{kafka_home()}/libs/*"
     return ["java", *QUICK_START, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", classes, "Driver"]
 
 
 def _python(script: str, requirements: str = "requirements.txt") -> Command:
-    programs = _installed(INTEROP / "tools" / "python-env", DRIVERS / "python" / requirements)
+    programs = installed(INTEROP / "tools" / "python-env", DRIVERS / "python" / requirements)
     return [programs / "python", DRIVERS / "python" / script]
 
 
 def _node() -> Command:
-    return ["node", _installed(DRIVERS / "install", "node") / "driver.js"]
+    return ["node", installed(DRIVERS / "install", "node") / "driver.js"]
 
 
-def _go(program: str) -> Command:
-    return [_installed(DRIVERS / "install", "go") / program]
+def _go(program: str, build: str = "go") -> Command:
+    return [installed(DRIVERS / "install", build) / program]
 
 
 JAVA = Client("java", _java, has_consumer_protocol=True)
 KCAT = Client("kcat", lambda: [DRIVERS / "kcat"], has_admin_api=False)
+# By default it speaks as to Kafka 1.0, which had neither zstd nor IncrementalAlterConfigs.
+OLD_SARAMA = Client(
+    "sarama-1.38", lambda: _go("sarama", "old-sarama"), codecs=("none", "gzip", "snappy", "lz4"), has_admin_api=False
+)
 CLIENTS = [
     JAVA,
     KCAT,
@@ -78,6 +83,7 @@ CLIENTS = [
     Client("aiokafka", lambda: _python("drive_aiokafka.py")),
     Client("kafkajs", _node, codecs=("none", "gzip")),
     Client("sarama", lambda: _go("sarama")),
+    OLD_SARAMA,
     Client("kafka-go", lambda: _go("kafka-go")),
     Client("franz-go", lambda: _go("franz-go"), has_consumer_protocol=True),
 ]

@@ -16,6 +16,8 @@ from harness.process import INTEROP, Command, Outcome, background, run, until
 # A tool lives for a second or two, and starts sooner without the optimising compiler and a concurrent collector.
 QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 ENVIRONMENT = {"KAFKA_OPTS": " ".join(QUICK_START), **os.environ}
+# These take the address before their subcommand.
+SERVER_FIRST = {"features", "metadata-quorum", "transactions"}
 
 
 @cache
@@ -68,7 +70,8 @@ class Java:
         return self.run("console-consumer", *source, "--max-messages", str(count), *options).lines
 
     def _command(self, tool: str, arguments: Command) -> Command:
-        return [script(tool), *arguments, "--bootstrap-server", self.address]
+        server = ["--bootstrap-server", self.address]
+        return [script(tool), *server, *arguments] if tool in SERVER_FIRST else [script(tool), *arguments, *server]
 
 
 def table(outcome: Outcome) -> list[dict[str, str]]:

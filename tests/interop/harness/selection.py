@@ -24,6 +24,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         notes += [f"left out, as it applies only to kbroker: {item.nodeid}" for item in leave_out("kbroker_only")]
     if not config.getoption("all") and (slow := leave_out("slow")):
         notes.append(f"left out without --all: {len(slow)} slow tests")
+    for item in leave_out("left_out"):
+        notes += [f"left out, as {mark.args[0]}: {item.nodeid}" for mark in item.iter_markers("left_out")]
 
 
 def pytest_report_collectionfinish(config: pytest.Config) -> list[str]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.clients import CLIENTS, JAVA, KCAT, Driver
+from harness.clients import CLIENTS, JAVA, KCAT, OLD_SARAMA, Driver
 from harness.process import until
 from harness.segments import stored_codecs
 
@@ -13,6 +13,8 @@ SETTINGS = {"num.partitions": PARTITIONS, "group.initial.rebalance.delay.ms": 0,
 
 def case(client, *more):
     marks = [] if client in (JAVA, KCAT) else [pytest.mark.slow]
+    if client is OLD_SARAMA:  # it commits with OffsetCommit v1, which Kafka 4 dropped
+        marks.append(pytest.mark.kbroker_only)
     return pytest.param(client, *more, id="-".join([client.name, *more]), marks=marks)
 
 

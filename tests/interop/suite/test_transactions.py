@@ -2,7 +2,6 @@
 
 import pytest
 
-from harness.java import ENVIRONMENT, script
 from harness.kcat import LATEST
 from harness.process import run, until
 from harness.programs import python_program
@@ -20,11 +19,6 @@ def held(address, kcat, topic):
     assert kcat.values(topic, *UNCOMMITTED) == ["before", "held", "after"]
     assert kcat.values(topic) == ["before"]
     return topic
-
-
-def transactions(address, *arguments):
-    """Unlike the other tools, this one wants the address first."""
-    return run([script("transactions"), "--bootstrap-server", address, *arguments], env=ENVIRONMENT)
 
 
 def rows(outcome):
@@ -55,10 +49,10 @@ def test_read_process_write_loop_copies_each_record_once_despite_aborts(address,
 
 
 @pytest.mark.slow
-def test_tool_shows_an_open_transaction(address, held):
-    [listed] = [row for row in rows(transactions(address, "list")) if row["TransactionalId"] == held]
-    [described] = rows(transactions(address, "describe", "--transactional-id", held))
-    [producer] = rows(transactions(address, "describe-producers", "--topic", held, "--partition", "0"))
+def test_tool_shows_an_open_transaction(java, held):
+    [listed] = [row for row in rows(java.run("transactions", "list")) if row["TransactionalId"] == held]
+    [described] = rows(java.run("transactions", "describe", "--transactional-id", held))
+    [producer] = rows(java.run("transactions", "describe-producers", "--topic", held, "--partition", "0"))
 
     assert listed["TransactionState"] == described["TransactionState"] == "Ongoing"
     assert listed["ProducerId"] == described["ProducerId"] == producer["ProducerId"]
@@ -67,21 +61,21 @@ def test_tool_shows_an_open_transaction(address, held):
 
 
 @pytest.mark.slow
-def test_tool_does_not_take_an_open_transaction_for_a_hanging_one(address, held):
-    found = transactions(address, "find-hanging", "--broker-id", "0", "--max-transaction-timeout", "0")
+def test_tool_does_not_take_an_open_transaction_for_a_hanging_one(java, held):
+    found = java.run("transactions", "find-hanging", "--broker-id", "0", "--max-transaction-timeout", "0")
     assert "StartOffset" in found.stdout
     assert rows(found) == []
 
 
 @pytest.mark.slow
-def test_tool_aborts_a_transaction_in_one_partition(address, kcat, held):
-    transactions(address, "abort", "--topic", held, "--partition", "0", "--start-offset", "1")
+def test_tool_aborts_a_transaction_in_one_partition(java, kcat, held):
+    java.run("transactions", "abort", "--topic", held, "--partition", "0", "--start-offset", "1")
     assert kcat.values(held) == ["before", "after"]
 
 
 @pytest.mark.slow
-def test_tool_terminates_a_transaction(address, kcat, held):
-    transactions(address, "forceTerminateTransaction", "--transactionalId", held)
+def test_tool_terminates_a_transaction(java, kcat, held):
+    java.run("transactions", "forceTerminateTransaction", "--transactionalId", held)
     until(lambda: kcat.values(held), ["before", "after"].__eq__)
-    [described] = rows(transactions(address, "describe", "--transactional-id", held))
+    [described] = rows(java.run("transactions", "describe", "--transactional-id", held))
     assert described["TransactionState"] == "Empty"

@@ -1,6 +1,43 @@
-//! Who a client is, and what a request needs of it, in the terms of Kafka's ACLs.
+//! Who a client is, and what a request needs of it, in the terms of Kafka's ACLs; and what is kept about clients.
+
+mod credentials;
+mod quotas;
 
 use std::fmt;
+use std::sync::Arc;
+
+pub use credentials::{CredentialUpdate, Credentials, Secret};
+pub use quotas::{CLIENT_ID, IP, QuotaUpdate, Quotas, USER};
+
+use crate::log::LogError;
+
+/// Of credentials, and of entities with quotas.
+const MAX_ENTRIES: usize = 20_000;
+const MAX_NAME_BYTES: usize = 1024;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SecurityError {
+    #[error("{0}")]
+    InvalidQuota(String),
+    #[error("{0}")]
+    UnacceptableCredential(&'static str),
+    #[error("Unknown SCRAM mechanism")]
+    UnknownMechanism,
+    #[error("Attempt to delete a user credential that does not exist")]
+    NoCredential,
+    #[error("The broker keeps at most {MAX_ENTRIES} {0}.")]
+    Full(&'static str),
+    #[error(transparent)]
+    Storage(Arc<LogError>),
+}
+
+impl SecurityError {
+    /// Fails the changes that were accepted, if they could not be written.
+    fn unless_stored(outcomes: Vec<Result<(), Self>>, stored: Result<(), LogError>) -> Vec<Result<(), Self>> {
+        let stored = stored.map_err(|error| Self::Storage(error.into()));
+        outcomes.into_iter().map(|outcome| outcome.and(stored.clone())).collect()
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Principal {

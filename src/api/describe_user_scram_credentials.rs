@@ -1,0 +1,31 @@
+//! DescribeUserScramCredentials. No users means all. Nothing secret is told.
+
+use super::{Context, Refusal, dedup_by, repeated};
+use crate::protocol::messages::describe_user_scram_credentials::*;
+use crate::protocol::{ErrorCode, Str};
+
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    request: DescribeUserScramCredentialsRequest,
+) -> DescribeUserScramCredentialsResponse {
+    let mut users: Vec<_> = request.users.into_iter().flatten().map(|user| user.name).collect();
+    let twice = repeated(users.iter().cloned());
+    dedup_by(&mut users, Clone::clone);
+    if users.is_empty() {
+        users = cx.broker.credentials.users();
+    }
+    let result = |user: Str| {
+        let found = match cx.broker.credentials.describe(&user) {
+            _ if twice.contains(&user) => Err(Refusal::new(ErrorCode::DUPLICATE_RESOURCE, "The user is named twice.")),
+            none if none.is_empty() => Err(Refusal::new(
+                ErrorCode::RESOURCE_NOT_FOUND,
+                format!("Attempt to describe a user credential that does not exist: {user}"),
+            )),
+            found => Ok(found),
+        };
+        let (error_code, error_message) = Refusal::fields(&found);
+        let infos = found.into_iter().flatten().map(|(mechanism, iterations)| CredentialInfo { mechanism, iterations });
+        DescribeUserScramCredentialsResult { user, error_code, error_message, credential_infos: infos.collect() }
+    };
+    DescribeUserScramCredentialsResponse { results: users.into_iter().map(result).collect(), ..Default::default() }
+}

@@ -1,0 +1,140 @@
+//! SCRAM credentials. What is kept is the two keys of RFC 5802, with which nobody can log in.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use hmac::{Hmac, KeyInit, Mac};
+use parking_lot::RwLock;
+use sha2::{Digest, Sha256, Sha512};
+
+use super::{MAX_ENTRIES, MAX_NAME_BYTES, SecurityError};
+use crate::metadata::{Change, Credential, MetadataLog};
+use crate::protocol::{Str, owned};
+
+/// Kafka's numbers for the mechanisms, and its bounds on their iterations.
+const SHA_256: i8 = 1;
+const SHA_512: i8 = 2;
+const MIN_ITERATIONS: i32 = 4096;
+const MAX_ITERATIONS: i32 = 16_384;
+const MAX_SALT_BYTES: usize = 1024;
+
+pub struct CredentialUpdate {
+    pub user: Str,
+    pub mechanism: i8,
+    /// `None` removes the credential.
+    pub secret: Option<Secret>,
+}
+
+pub struct Secret {
+    pub iterations: i32,
+    pub salt: Bytes,
+    pub salted_password: Bytes,
+}
+
+pub struct Credentials {
+    metadata: MetadataLog,
+    all: RwLock<BTreeMap<(Str, i8), Credential>>,
+}
+
+impl Credentials {
+    pub fn new(metadata: MetadataLog, all: BTreeMap<(Str, i8), Credential>) -> Self {
+        Self { metadata, all: RwLock::new(all) }
+    }
+
+    pub fn users(&self) -> Vec<Str> {
+        let mut users: Vec<_> = self.all.read().keys().map(|(user, _)| user.clone()).collect();
+        users.dedup();
+        users
+    }
+
+    /// A user's mechanisms, each with its iterations.
+    pub fn describe(&self, user: &Str) -> Vec<(i8, i32)> {
+        let all = self.all.read();
+        let found = all.range((user.clone(), i8::MIN)..=(user.clone(), i8::MAX));
+        found.map(|((_, mechanism), credential)| (*mechanism, credential.iterations)).collect()
+    }
+
+    /// Each user is named once. Blocks, and only one caller may be in here.
+    pub fn alter(&self, updates: &[CredentialUpdate]) -> Vec<Result<(), SecurityError>> {
+        let mut room = MAX_ENTRIES.saturating_sub(self.all.read().len());
+        let mut changes = Vec::new();
+        let mut plan = |update: &CredentialUpdate| {
+            let credential = update.credential()?;
+            let key = (owned(&update.user), update.mechanism);
+            match (self.all.read().contains_key(&key), &credential) {
+                (false, None) => return Err(SecurityError::NoCredential),
+                (false, Some(_)) => room = room.checked_sub(1).ok_or(SecurityError::Full("SCRAM credentials"))?,
+                (true, _) => {}
+            }
+            changes.push((key, credential));
+            Ok(())
+        };
+        let outcomes = updates.iter().map(&mut plan).collect();
+        let change = |((user, mechanism), credential)| Change::Credential(user, mechanism, credential);
+        let stored = self.metadata.commit(changes.iter().cloned().map(change));
+        if stored.is_ok() {
+            let mut all = self.all.write();
+            for (key, credential) in changes {
+                match credential {
+                    Some(credential) => all.insert(key, credential),
+                    None => all.remove(&key),
+                };
+            }
+        }
+        SecurityError::unless_stored(outcomes, stored)
+    }
+}
+
+macro_rules! keys {
+    ($hash:ty, $salted_password:expr) => {{
+        let sign = |text: &[u8]| {
+            let mac = Hmac::<$hash>::new_from_slice($salted_password).expect("HMAC takes a key of any length");
+            mac.chain_update(text).finalize().into_bytes()
+        };
+        (<$hash>::digest(sign(b"Client Key")).to_vec(), sign(b"Server Key").to_vec())
+    }};
+}
+
+impl CredentialUpdate {
+    fn credential(&self) -> Result<Option<Credential>, SecurityError> {
+        let unacceptable = |why| Err(SecurityError::UnacceptableCredential(why));
+        match (self.user.len(), self.mechanism) {
+            (0, _) => return unacceptable("Username must not be empty"),
+            (length, _) if length > MAX_NAME_BYTES => return unacceptable("Username is too long"),
+            (_, SHA_256 | SHA_512) => {}
+            _ => return Err(SecurityError::UnknownMechanism),
+        }
+        let Some(Secret { iterations, salt, salted_password }) = &self.secret else { return Ok(None) };
+        match *iterations {
+            ..MIN_ITERATIONS => return unacceptable("Too few iterations"),
+            MIN_ITERATIONS..=MAX_ITERATIONS if salt.len() > MAX_SALT_BYTES => return unacceptable("Salt is too long"),
+            MIN_ITERATIONS..=MAX_ITERATIONS => {}
+            _ => return unacceptable("Too many iterations"),
+        }
+        let (stored_key, server_key) =
+            if self.mechanism == SHA_256 { keys!(Sha256, salted_password) } else { keys!(Sha512, salted_password) };
+        let (salt, stored_key, server_key) = (Bytes::copy_from_slice(salt), stored_key.into(), server_key.into());
+        Ok(Some(Credential { iterations: *iterations, salt, stored_key, server_key }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_keys_are_those_of_rfc_5802() {
+        let secret = Secret { iterations: 4096, salt: "salt".into(), salted_password: "salted".into() };
+        let update = CredentialUpdate { user: "user".into(), mechanism: SHA_256, secret: Some(secret) };
+        let credential = update.credential().unwrap().unwrap();
+        // From Python's hmac and hashlib.
+        assert_eq!(
+            hex::encode(credential.stored_key),
+            "a4324f74d5b895be92062738ff8c57185f6bce711d2135ede0bb017b918e2b8a"
+        );
+        assert_eq!(
+            hex::encode(credential.server_key),
+            "fee09732de6d5652037b9271b281578b2e1e71fed665e97356c3125b6499cf5a"
+        );
+    }
+}
