@@ -9,7 +9,9 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::reload;
 
+use crate::broker::Loggers;
 use crate::disk::platform;
 use crate::{Broker, Config};
 
@@ -34,9 +36,9 @@ struct Arguments {
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    start_logging();
+    let loggers = start_logging();
     let config = Config { file: arguments.config, overrides: arguments.overrides };
-    match if arguments.check { check(&config) } else { serve(&config) } {
+    match if arguments.check { check(&config) } else { serve(&config, loggers) } {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("kbroker: {error}");
@@ -45,16 +47,18 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn start_logging() {
+fn start_logging() -> Loggers {
     let asked = std::env::var("RUST_LOG").ok().filter(|text| !text.is_empty()).map(|text| text.parse::<Targets>());
     let filter = asked.as_ref().and_then(|asked| asked.as_ref().ok()).cloned();
     let output =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
     let filter = filter.unwrap_or_else(|| Targets::new().with_default(LevelFilter::INFO));
-    tracing_subscriber::registry().with(output.with_target(false)).with(filter).init();
+    let (filter, handle) = reload::Layer::new(filter);
+    tracing_subscriber::registry().with(filter).with(output.with_target(false)).init();
     if let Some(Err(error)) = asked {
         tracing::warn!("RUST_LOG has no effect: {error}");
     }
+    Loggers::new(handle)
 }
 
 fn check(config: &Config) -> Result<(), Box<dyn std::error::Error>> {
@@ -64,12 +68,12 @@ fn check(config: &Config) -> Result<(), Box<dyn std::error::Error>> {
     }
 }
 
-fn serve(config: &Config) -> Result<(), Box<dyn std::error::Error>> {
+fn serve(config: &Config, loggers: Loggers) -> Result<(), Box<dyn std::error::Error>> {
     platform::tune_allocator();
     platform::raise_descriptor_limit();
     // Caught from here on, so that a signal during recovery leads to a clean stop after it.
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
-    let broker = Broker::start(config)?;
+    let broker = Broker::start_with(config, loggers)?;
     tracing::info!("kbroker {} is ready", env!("CARGO_PKG_VERSION"));
     let stopping = broker.stopping.clone();
     std::thread::Builder::new().name("signals".into()).spawn(move || {

@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::broker::{self, DataDir};
+use crate::broker::{self, DataDir, Loggers};
 use crate::disk::Disk;
 use crate::server::{self, Server};
 use crate::settings::{Settings, Sources};
@@ -72,10 +72,15 @@ pub struct Broker {
 impl Broker {
     /// Returns when the data is recovered and clients are being served. It can be called from async code too.
     pub fn start(config: &Config) -> Result<Self, Error> {
+        Self::start_with(config, Loggers::default())
+    }
+
+    pub(crate) fn start_with(config: &Config, loggers: Loggers) -> Result<Self, Error> {
         let (settings, stopping) = (config.load()?, CancellationToken::new());
         let (started, address) = mpsc::channel();
         let signal = stopping.clone();
-        let thread = std::thread::Builder::new().name("broker".into()).spawn(move || run(settings, &signal, started));
+        let thread =
+            std::thread::Builder::new().name("broker".into()).spawn(move || run(settings, loggers, &signal, started));
         let thread = thread.map_err(plain)?;
         match address.recv() {
             Ok(address) => Ok(Self { address, stopping, thread: Some(thread) }),
@@ -113,17 +118,22 @@ fn join(thread: JoinHandle<Result<(), Error>>) -> Result<(), Error> {
     thread.join().unwrap_or_else(|_| Err(plain("the broker panicked, which is a bug")))
 }
 
-fn run(settings: Settings, stopping: &CancellationToken, started: mpsc::Sender<SocketAddr>) -> Result<(), Error> {
+fn run(
+    settings: Settings,
+    loggers: Loggers,
+    stopping: &CancellationToken,
+    started: mpsc::Sender<SocketAddr>,
+) -> Result<(), Error> {
     let disk = Disk::default();
     let dir = DataDir::open(disk.clone(), &settings.data_dir).map_err(plain)?;
     let sockets = server::bind(&settings).map_err(plain)?;
     let runtime =
         tokio::runtime::Builder::new_multi_thread().thread_name("worker").enable_all().build().map_err(plain)?;
-    let broker = Arc::new(broker::Broker::open(settings.into(), dir).map_err(plain)?);
+    let broker = Arc::new(broker::Broker::open(settings.into(), loggers, dir).map_err(plain)?);
     tracing::info!(
         "data is in {}, with log.durability={}",
         broker.store.root().display(),
-        broker.topics.defaults().durability
+        broker.settings.topic_defaults.durability
     );
     let served = runtime.block_on(async {
         broker.recover_transactions().await;

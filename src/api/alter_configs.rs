@@ -1,7 +1,8 @@
-//! AlterConfigs, for topics: what it does not name goes back to the default. All versions mean the same.
+//! AlterConfigs: what it does not name goes back to the default. All versions mean the same.
 
-use super::describe_configs::TOPIC;
+use super::describe_configs::Subject;
 use super::{Context, Refusal, on_accepted, repeated};
+use crate::broker::Edits;
 use crate::protocol::Str;
 use crate::protocol::messages::alter_configs::*;
 use crate::settings::Edit;
@@ -43,19 +44,31 @@ pub(super) async fn alter(cx: &Context<'_>, asked: Vec<Asked>, dry_run: bool) ->
         if twice.contains(&(resource_type, name.clone())) {
             return Err(Refusal::invalid_request("The request names this resource more than once."));
         }
-        if resource_type != TOPIC {
-            let message =
-                format!("Only topics can be altered while kbroker runs, not resources of type {resource_type}.");
-            return Err(Refusal::invalid_request(message));
-        }
-        let edits = edits?;
-        if let Some(setting) = repeated(edits.iter().map(|(setting, _)| &**setting)).iter().next() {
+        let (subject, by_name) = (Subject::named(cx, resource_type, &name)?, edits?);
+        if let Some(setting) = repeated(by_name.iter().map(|(setting, _)| &**setting)).iter().next() {
             return Err(Refusal::invalid_request(format!("The request names {setting:.200} more than once.")));
         }
-        Ok(Alteration { topic: name, resets_others, edits })
+        Ok((subject, Edits { resets_others, by_name, dry_run }))
     };
-    let configure =
-        async |wanted: Vec<_>| cx.broker.lanes.metadata.run(|| cx.broker.topics.configure(&wanted, dry_run)).await;
-    let outcomes = on_accepted(asked.into_iter().map(check).collect(), configure).await;
-    outcomes.into_iter().map(|outcome| outcome.map(drop)).collect()
+    on_accepted(asked.into_iter().map(check).collect(), async |wanted| carry_out(cx, wanted, dry_run).await).await
+}
+
+/// The topics go last and together, so that they share one sync.
+async fn carry_out(cx: &Context<'_>, wanted: Vec<(Subject, Edits)>, dry_run: bool) -> Vec<Result<(), Refusal>> {
+    let (broker, mut topics, mut outcomes) = (cx.broker, Vec::new(), Vec::new());
+    let lane = &broker.lanes.metadata;
+    for (subject, edits) in wanted {
+        outcomes.push(match subject {
+            Subject::Node(scope) => Some(lane.run(|| Ok(broker.configure(scope, &edits)?)).await),
+            Subject::Group(id) => Some(lane.run(|| Ok(broker.configure_group(&id, &edits)?)).await),
+            Subject::Loggers => Some(broker.loggers.configure(&edits).map_err(Refusal::from)),
+            Subject::Topic(topic) => {
+                topics.push(Alteration { topic, resets_others: edits.resets_others, edits: edits.by_name });
+                None
+            }
+        });
+    }
+    let of_topics = broker.configure_topics(&topics, dry_run).await;
+    let mut of_topics = of_topics.into_iter().map(|outcome| outcome.map(drop).map_err(Refusal::from));
+    outcomes.into_iter().filter_map(|outcome| outcome.or_else(|| of_topics.next())).collect()
 }

@@ -117,7 +117,8 @@ pub(super) fn check_replicas(cx: &Context<'_>, replicas: &[i32]) -> Result<(), R
 }
 
 fn created(cx: &Context<'_>, topic: &Topic) -> CreatableTopicResult {
-    let described = if cx.version() >= 5 { cx.broker.settings.describe_topic(&topic.overrides) } else { Vec::new() };
+    let described =
+        if cx.version() >= 5 { cx.broker.live.current().describe_topic(&topic.overrides) } else { Vec::new() };
     let configs = described.into_iter().map(|setting| CreatableTopicConfigs {
         name: super::describe_configs::text(setting.name),
         value: setting.value.map(Str::from),

@@ -1,4 +1,4 @@
-//! DescribeConfigs, for topics and the broker. v3 adds each setting's type and help.
+//! DescribeConfigs, for topics, the broker, the cluster's defaults, groups and log levels. v3 adds each setting's type and help.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -6,10 +6,13 @@ use std::collections::HashSet;
 use super::{Context, Refusal, dedup_by};
 use crate::protocol::messages::describe_configs::*;
 use crate::protocol::{ErrorCode, Str};
-use crate::settings::{Described, Source};
+use crate::settings::{Described, Scope, Source};
 
 pub(super) const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub(super) const BROKER: i8 = 4;
+pub(super) const LOGGERS: i8 = 8;
+pub(super) const CLIENT_METRICS: i8 = 16;
+pub(super) const GROUP: i8 = 32;
 /// A few bytes of request can ask for hundreds of settings. This is enough for all those of 12,000 topics.
 const MAX_SETTINGS_PER_REPLY: usize = 400_000;
 
@@ -35,20 +38,41 @@ pub(super) async fn handle(cx: &Context<'_>, mut request: DescribeConfigsRequest
     DescribeConfigsResponse { results, ..Default::default() }
 }
 
-fn describe(cx: &Context<'_>, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
-    let (settings, name) = (&cx.broker.settings, &*resource.resource_name);
-    match resource.resource_type {
-        TOPIC => Ok(settings.describe_topic(&cx.broker.topics.validly_named(name)?.overrides)),
-        // The cluster's defaults are only those that were set while it ran.
-        BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if name == cx.node_id().to_string() => Ok(settings.describe_broker()),
-        BROKER => {
-            let message =
-                format!("Unexpected broker id, expected {} or empty string, but received {name}", cx.node_id());
-            Err(Refusal::invalid_request(message))
-        }
-        other => Err(Refusal::invalid_request(format!("Unsupported resource type: {other}"))),
+/// What has settings.
+pub(super) enum Subject {
+    Topic(Str),
+    Node(Scope),
+    Group(Str),
+    Loggers,
+}
+
+impl Subject {
+    pub fn named(cx: &Context<'_>, resource_type: i8, name: &Str) -> Result<Self, Refusal> {
+        let node = cx.node_id();
+        let problem = match resource_type {
+            TOPIC => return Ok(Self::Topic(name.clone())),
+            BROKER if name.is_empty() => return Ok(Self::Node(Scope::Cluster)),
+            BROKER if name.parse() == Ok(node) => return Ok(Self::Node(Scope::Broker)),
+            LOGGERS if name.parse() == Ok(node) => return Ok(Self::Loggers),
+            GROUP if !name.is_empty() => return Ok(Self::Group(name.clone())),
+            BROKER => format!("Unexpected broker id, expected {node} or empty string, but received {name:.200}"),
+            LOGGERS => format!("Unexpected broker id, expected {node} but received {name:.200}"),
+            GROUP => "Group name must not be empty".into(),
+            other => format!("Unsupported resource type: {other}"),
+        };
+        Err(Refusal::invalid_request(problem))
     }
+}
+
+fn describe(cx: &Context<'_>, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
+    let settings = cx.broker.live.current();
+    Ok(match Subject::named(cx, resource.resource_type, &resource.resource_name)? {
+        Subject::Topic(name) => settings.describe_topic(&cx.broker.topics.validly_named(&name)?.overrides),
+        Subject::Node(Scope::Broker) => settings.describe_broker(),
+        Subject::Node(Scope::Cluster) => settings.describe_cluster_defaults(),
+        Subject::Group(id) => settings.describe_group(&cx.broker.live.of_group(&id)),
+        Subject::Loggers => cx.broker.loggers.describe(),
+    })
 }
 
 fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {

@@ -1,4 +1,4 @@
-//! IncrementalAlterConfigs, for topics: what it does not name stays as it is. All versions mean the same.
+//! IncrementalAlterConfigs: what it does not name stays as it is. All versions mean the same.
 
 use super::alter_configs::{Asked, alter, value};
 use super::{Context, Refusal};

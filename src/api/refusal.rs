@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use crate::broker::{ConfigureError, LoggerError};
 use crate::fetch::{FetchError, SessionError};
 use crate::groups::GroupError;
 use crate::log::LogError;
@@ -103,6 +104,28 @@ impl From<SecurityError> for Refusal {
             SecurityError::NoCredential => ErrorCode::RESOURCE_NOT_FOUND,
             SecurityError::Full(_) => ErrorCode::POLICY_VIOLATION,
             SecurityError::Storage(cause) => return storage(cause),
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<ConfigureError> for Refusal {
+    fn from(error: ConfigureError) -> Self {
+        let code = match &error {
+            ConfigureError::Broker(_) => ErrorCode::INVALID_REQUEST,
+            ConfigureError::Group(_) => ErrorCode::INVALID_CONFIG,
+            ConfigureError::GroupLimit => ErrorCode::POLICY_VIOLATION,
+            ConfigureError::Storage(cause) => return storage(cause),
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<LoggerError> for Refusal {
+    fn from(error: LoggerError) -> Self {
+        let code = match error {
+            LoggerError::Unknown(_) | LoggerError::Level { .. } => ErrorCode::INVALID_CONFIG,
+            LoggerError::RootUnset | LoggerError::Operation | LoggerError::Embedded => ErrorCode::INVALID_REQUEST,
         };
         Self::new(code, error)
     }

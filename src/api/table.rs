@@ -115,6 +115,7 @@ apis! {
     list_transactions: ListTransactionsRequest => ListTransactionsResponse, needs (Describe on TransactionalId);
     consumer_group_heartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse, needs (Read on Group);
     consumer_group_describe: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, needs (Describe on Group);
+    list_config_resources: ListConfigResourcesRequest => ListConfigResourcesResponse, needs (DescribeConfigs on Cluster);
     describe_topic_partitions: DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse, needs (Describe on Topic);
 }
 

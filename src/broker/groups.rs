@@ -7,12 +7,11 @@ use tokio::time::sleep;
 
 use super::clock::{Alarm, now};
 use super::internal_topic::InternalTopic;
-use super::{Broker, OpenError};
+use super::{Broker, LiveSettings, OpenError};
 use crate::groups::{Catalog, Env, Groups, Journal, Loader, TopicInfo};
 use crate::log::Ticket;
 use crate::protocol::{ProducerId, Str, Uuid};
 use crate::record::{BatchBuilder, Entry, now_ms};
-use crate::settings::GroupSettings;
 use crate::topics::{Topic, Topics, name};
 
 pub struct GroupCoordinator {
@@ -59,13 +58,19 @@ impl Journal for OffsetsLog<'_> {
 
 impl GroupCoordinator {
     /// Blocks.
-    pub(super) fn load(topics: &Topics, settings: &GroupSettings) -> Result<Self, OpenError> {
+    pub(super) fn load(topics: &Topics, live: &LiveSettings) -> Result<Self, OpenError> {
+        let settings = live.current().groups.clone();
         let (topic, mut loader) =
             (InternalTopic::new(name::CONSUMER_OFFSETS, settings.topic.clone()), Loader::default());
         topic.replay(topics, |log, batch, key, value| loader.replay(log, batch, key, value))?;
         let env = Env { now: now(), catalog: topics, journal: &OffsetsLog(&topic, topics) };
-        let groups = loader.finish(&env, settings.clone(), Uuid::new_v4().as_u64_pair().1);
+        let groups = loader.finish(&env, settings, live.resolve_groups(), Uuid::new_v4().as_u64_pair().1);
         Ok(Self { alarm: Alarm::new(groups.next_deadline_ms()), state: groups.into(), topic })
+    }
+
+    /// For work in a lane that must not be cancelled halfway, and that writes nothing to the groups' log.
+    pub(super) fn blocking_lock(&self) -> tokio::sync::MutexGuard<'_, Groups> {
+        self.state.blocking_lock()
     }
 }
 

@@ -2,15 +2,20 @@
 
 mod clock;
 mod data_dir;
+mod dynamic;
 mod groups;
 mod internal_topic;
+mod loggers;
 mod transactions;
 mod upkeep;
 
 use std::sync::Arc;
 
 pub use data_dir::DataDir;
+use dynamic::LiveSettings;
+pub use dynamic::{ConfigureError, Edits};
 use groups::GroupCoordinator;
+pub use loggers::{LoggerError, Loggers};
 use tokio::sync::Notify;
 pub use transactions::Held;
 use transactions::TransactionCoordinator;
@@ -22,7 +27,7 @@ use crate::log::{Checkpoint, LogError, Store};
 use crate::metadata::{MetadataLog, ProducerIds};
 use crate::protocol::{ProducerId, Str, Uuid};
 use crate::security::{Credentials, Quotas};
-use crate::settings::{Settings, TopicOverrides};
+use crate::settings::{ChangeError, Settings, TopicOverrides};
 use crate::topics::{NewTopic, Topic, TopicError, Topics};
 
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +38,8 @@ pub enum OpenError {
     Log(#[from] LogError),
     #[error(transparent)]
     Topics(#[from] TopicError),
+    #[error(transparent)]
+    Settings(#[from] ChangeError),
 }
 
 /// One for each kind of slow work, so that none can crowd out another.
@@ -48,7 +55,10 @@ pub struct Lanes {
 }
 
 pub struct Broker {
+    /// As given at the start. Those that are dynamic have to be read from `live`.
     pub settings: Arc<Settings>,
+    pub live: LiveSettings,
+    pub loggers: Loggers,
     pub cluster_id: Str,
     pub store: Arc<Store>,
     pub topics: Topics,
@@ -72,12 +82,12 @@ pub fn max_open_files() -> usize {
 
 impl Broker {
     /// Recovers the data directory. Blocks.
-    pub fn open(settings: Arc<Settings>, dir: DataDir) -> Result<Self, OpenError> {
+    pub fn open(settings: Arc<Settings>, loggers: Loggers, dir: DataDir) -> Result<Self, OpenError> {
         let store = Store::start(dir.disk().clone(), dir.path().into(), max_open_files())?;
-        Self::recover(settings, dir, store.clone()).inspect_err(|_| store.stop())
+        Self::recover(settings, loggers, dir, store.clone()).inspect_err(|_| store.stop())
     }
 
-    fn recover(settings: Arc<Settings>, dir: DataDir, store: Arc<Store>) -> Result<Self, OpenError> {
+    fn recover(settings: Arc<Settings>, loggers: Loggers, dir: DataDir, store: Arc<Store>) -> Result<Self, OpenError> {
         if dir.is_new() {
             Checkpoint::write(&store, Vec::new, false)?;
         }
@@ -86,16 +96,16 @@ impl Broker {
             tracing::info!("the last stop was not clean; checking what was written since the last checkpoint");
         }
         let checkpoint = Checkpoint::load(&store)?;
-        let defaults = settings.topic(&TopicOverrides::new()).map_err(|error| TopicError::Setting(error.into()))?;
-        let (metadata, mut image) = MetadataLog::open(&store, &defaults, &checkpoint)?;
+        let (metadata, mut image) = MetadataLog::open(&store, &settings.topic_defaults, &checkpoint)?;
+        let live = LiveSettings::restore(&settings, metadata.clone(), &mut image)?;
         let producer_ids = ProducerIds::new(metadata.clone(), image.next_producer_id);
         let quotas = Quotas::new(metadata.clone(), std::mem::take(&mut image.quotas));
         let credentials = Credentials::new(metadata.clone(), std::mem::take(&mut image.credentials));
-        let topics = Topics::new(store.clone(), metadata.clone(), settings.clone(), defaults, dir.ignores_case()?);
+        let topics = Topics::new(store.clone(), metadata.clone(), live.current(), dir.ignores_case()?);
         topics.load(image, &checkpoint, unclean)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
-            groups: GroupCoordinator::load(&topics, &settings.groups)?,
+            groups: GroupCoordinator::load(&topics, &live)?,
             transactions: TransactionCoordinator::load(&topics, &settings.transactions)?,
             cluster_id: dir.cluster_id().into(),
             fetch_sessions: Sessions::new(settings.fetch_session_slots),
@@ -107,6 +117,8 @@ impl Broker {
             },
             garbage: Notify::new(),
             settings,
+            live,
+            loggers,
             store,
             topics,
             metadata,

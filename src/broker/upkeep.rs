@@ -21,10 +21,8 @@ impl Broker {
     pub fn start_upkeep(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
         tasks.spawn(self.clone().keep_checkpoints());
         tasks.spawn(self.clone().enforce_retention());
-        let topics = self.settings.cleaner.clone();
-        let own = CleanerSettings { enabled: true, backoff: TICK, max_bytes_per_second: f64::INFINITY, ..topics };
-        tasks.spawn(self.clone().compact(Audience::Clients, topics));
-        tasks.spawn(self.clone().compact(Audience::Broker, own));
+        tasks.spawn(self.clone().compact(Audience::Clients));
+        tasks.spawn(self.clone().compact(Audience::Broker));
         tasks.spawn(self.clone().expire_clients());
         tasks.spawn(self.clone().collect_garbage());
         tasks.spawn(self.clone().watch_groups());
@@ -37,7 +35,7 @@ impl Broker {
     /// recovery would be slow.
     async fn keep_checkpoints(self: Arc<Self>) {
         // Under `page-cache`, a checkpoint forces out what the kernel would have written at its leisure.
-        let max_bytes: u64 = match self.topics.defaults().durability {
+        let max_bytes: u64 = match self.settings.topic_defaults.durability {
             Durability::Fsync => 256 << 20,
             Durability::PageCache => 4 << 30,
         };
@@ -76,14 +74,41 @@ impl Broker {
         }
     }
 
+    fn cleaner_settings(&self, audience: Audience) -> CleanerSettings {
+        let topics = self.live.current().cleaner.clone();
+        match audience {
+            Audience::Clients => topics,
+            Audience::Broker => {
+                CleanerSettings { enabled: true, backoff: TICK, max_bytes_per_second: f64::INFINITY, ..topics }
+            }
+        }
+    }
+
+    async fn compact(self: Arc<Self>, audience: Audience) {
+        let mut changes = self.live.subscribe();
+        let (pace, permit) = Pace::new(self.cleaner_settings(audience).max_bytes_per_second);
+        let follow_rate = async {
+            while changes.changed().await.is_ok() {
+                permit.set_rate(self.cleaner_settings(audience).max_bytes_per_second);
+            }
+        };
+        tokio::select! {
+            () = follow_rate => {}
+            () = self.compact_in_rounds(audience, pace) => {}
+        }
+    }
+
     /// Rounds run on a thread of their own, so that this task can be dropped meanwhile, and its permit with it.
-    async fn compact(self: Arc<Self>, audience: Audience, settings: CleanerSettings) {
-        let (backoff, (pace, _permit)) = (settings.backoff, Pace::new(settings.max_bytes_per_second));
-        let mut cleaner = Cleaner::new(self.store.clone(), audience, settings, pace);
+    async fn compact_in_rounds(self: &Arc<Self>, audience: Audience, pace: Pace) {
+        let mut cleaner = Cleaner::new(self.store.clone(), audience, self.cleaner_settings(audience), pace);
         loop {
             let idle_ms = cleaner.next_round_ms().map_or(i64::MAX, |at_ms| at_ms.saturating_sub(now_ms()).max(0));
             let _ = timeout(Duration::from_millis(idle_ms as u64), self.store.compactable_change(audience)).await;
-            sleep(backoff).await;
+            let (since, mut changes) = (Instant::now(), self.live.subscribe());
+            while let Some(left) = self.cleaner_settings(audience).backoff.checked_sub(since.elapsed())
+                && timeout(left, changes.changed()).await.is_ok()
+            {}
+            cleaner.configure(self.cleaner_settings(audience));
             let broker = self.clone();
             let round = spawn_blocking(move || {
                 cleaner.round(now_ms, || Checkpoint::write(&broker.store, || broker.topics.logs(), false));
@@ -97,7 +122,7 @@ impl Broker {
     async fn expire_clients(self: Arc<Self>) {
         loop {
             sleep(self.settings.store.producer_expiration_check_interval).await;
-            let silent_since_ms = now_ms().saturating_sub(self.settings.store.producer_expiration_ms);
+            let silent_since_ms = now_ms().saturating_sub(self.live.current().store.producer_expiration_ms);
             block_in_place(|| self.topics.logs().iter().for_each(|log| log.expire_producers(silent_since_ms)));
             self.fetch_sessions.drop_stale();
         }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::classic::Classic;
 use super::consumer::Saved;
 use super::offsets::Offsets;
-use super::{Env, Group, Groups, Kind};
+use super::{Env, Group, Groups, Kind, OwnSettings};
 use crate::protocol::messages::group_records::*;
 use crate::protocol::{Message, ProducerId, Str, owned};
 use crate::record::{Decision, Header};
@@ -71,8 +71,8 @@ impl Loader {
     }
 
     /// `seed` is for the ids of members.
-    pub fn finish(self, env: &Env<'_>, settings: GroupSettings, seed: u64) -> Groups {
-        let mut groups = Groups::new(settings, seed);
+    pub fn finish(self, env: &Env<'_>, settings: GroupSettings, own: OwnSettings, seed: u64) -> Groups {
+        let mut groups = Groups::new(settings, own, seed);
         for (id, Image { classic, consumer, offsets }) in self.images {
             let kind = consumer
                 .restore()

@@ -91,8 +91,12 @@ impl Group {
     }
 }
 
+/// By group id, for the groups that differ from the broker's settings.
+pub type OwnSettings = HashMap<String, GroupSettings>;
+
 pub struct Groups {
     settings: GroupSettings,
+    own_settings: OwnSettings,
     groups: HashMap<Str, Group>,
     /// The groups in which each producer has offsets that wait for its transaction.
     pending: HashMap<ProducerId, BTreeSet<Str>>,
@@ -104,9 +108,21 @@ pub struct Groups {
 }
 
 impl Groups {
-    fn new(settings: GroupSettings, seed: u64) -> Self {
+    fn new(settings: GroupSettings, own_settings: OwnSettings, seed: u64) -> Self {
         let (groups, timers, random) = (HashMap::new(), BTreeSet::new(), fastrand::Rng::with_seed(seed));
-        Self { settings, groups, pending: HashMap::new(), timers, bytes: 0, counted_ms: i64::MIN, random }
+        Self { settings, own_settings, groups, pending: HashMap::new(), timers, bytes: 0, counted_ms: i64::MIN, random }
+    }
+
+    /// Members get new timeouts and intervals with their next heartbeat.
+    pub fn configure(&mut self, id: &str, own: Option<GroupSettings>) {
+        match own {
+            Some(own) => self.own_settings.insert(id.into(), own),
+            None => self.own_settings.remove(id),
+        };
+    }
+
+    pub fn configure_all(&mut self, settings: GroupSettings, own_settings: OwnSettings) {
+        (self.settings, self.own_settings) = (settings, own_settings);
     }
 
     /// When `on_time` has something to do, by `Time::steady_ms`.
@@ -163,7 +179,8 @@ impl Groups {
         let Some(group) = self.groups.get_mut(id) else {
             return Err(self.get(id).err().unwrap_or(GroupError::Unavailable));
         };
-        let mut step = Step::new(env, id, &self.settings, &mut self.random, room, std::mem::take(&mut group.unsaved));
+        let settings = self.own_settings.get(&**id).unwrap_or(&self.settings);
+        let mut step = Step::new(env, id, settings, &mut self.random, room, std::mem::take(&mut group.unsaved));
         let result = step.save().and_then(|()| {
             let result = work(group, &mut step);
             migrate::downgrade_if_due(&mut group.kind, &mut step);

@@ -71,8 +71,10 @@ struct World {
 impl World {
     fn new(overrides: &[&str]) -> Self {
         let sources = Sources { file: None, overrides: overrides.iter().map(ToString::to_string).collect() };
-        let mut world =
-            Self { outside: Outside::default(), groups: Groups::new(Settings::load(&sources).unwrap().groups, 0) };
+        let mut world = Self {
+            outside: Outside::default(),
+            groups: Groups::new(Settings::load(&sources).unwrap().groups, Default::default(), 0),
+        };
         world.set_topic("t", 4);
         world
     }
@@ -102,7 +104,12 @@ impl World {
             .borrow()
             .iter()
             .for_each(|(key, value)| loader.replay(0, &Header::EMPTY, key, Some(value)).unwrap());
-        self.groups = loader.finish(&self.outside.env(), self.groups.settings.clone(), self.groups.random.u64(..));
+        self.groups = loader.finish(
+            &self.outside.env(),
+            self.groups.settings.clone(),
+            self.groups.own_settings.clone(),
+            self.groups.random.u64(..),
+        );
     }
 
     fn commit(&mut self, offset: i64) -> Result<(), GroupError> {

@@ -52,7 +52,7 @@ pub use watch::Watch;
 
 use crate::disk::Deferrable;
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Uuid};
-use crate::settings::TopicSettings;
+use crate::settings::{Durability, TopicSettings};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
@@ -128,10 +128,18 @@ impl Log {
     }
 
     /// Puts new settings in force.
+    ///
+    /// The high watermark never falls, so on the way to `fsync` it is ahead of the disk until `last_ticket` is
+    /// complete. On the way to `page-cache`, the tickets that are out still wait for their sync.
     pub fn configure(self: &Arc<Self>, settings: Arc<TopicSettings>) {
         let mut state = self.state.lock();
+        let tightens = (state.settings.durability, settings.durability) == (Durability::PageCache, Durability::Fsync);
         state.settings = settings;
         if !state.segments.is_empty() {
+            if tightens {
+                // A retry of an earlier batch is answered with this ticket too.
+                self.request_sync(&mut state);
+            }
             self.tell_cleaner(&mut state);
         }
         if state.unsynced.awaits_flush_ms(&state.settings) {

@@ -149,12 +149,35 @@ fn nothing_is_visible_before_its_ticket_is_complete() {
 
 #[test]
 fn under_page_cache_only_flush_messages_makes_an_append_wait() {
-    let mut rig = Rig::new(&[("flush.messages", "3")]);
-    rig.settings =
-        Arc::new(TopicSettings { durability: crate::settings::Durability::PageCache, ..(*rig.settings).clone() });
-    rig.reopen();
+    let rig = Rig::new(&[("flush.messages", "3"), ("durability", "page-cache")]);
     let waits = [(); 4].map(|()| rig.log.append(&batch(1, 10, 0), 0, On::Lane).unwrap().ticket != Ticket::DONE);
     assert_eq!((waits, rig.offsets().len()), ([false, false, true, false], 4));
+}
+
+#[test]
+fn a_change_to_fsync_syncs_what_came_before_and_a_retry_waits_for_that() {
+    let rig = Rig::new(&[("durability", "page-cache")]);
+    rig.store.stop();
+    let sent = from_producer(batch(2, 10, 0), 7, 0);
+    assert_eq!(rig.log.append(&sent, 0, On::Lane).unwrap().ticket, Ticket::DONE);
+    rig.log.configure(topic_settings(&[]).into());
+    let [retry, next] = [sent, batch(1, 10, 0)].map(|batch| rig.log.append(&batch, 0, On::Lane).unwrap());
+    assert!(!rig.store.is_durable(retry.ticket) && !rig.store.is_durable(next.ticket));
+    assert_eq!(rig.offsets(), [0, 1]);
+    rig.store.commits.run(rig.store.disk());
+    assert_eq!((rig.store.is_durable(retry.ticket), rig.offsets()), (true, vec![0, 1, 2]));
+}
+
+#[test]
+fn after_a_change_to_page_cache_an_earlier_append_still_waits_for_its_sync() {
+    let rig = Rig::new(&[]);
+    rig.store.stop();
+    let earlier = rig.log.append(&batch(1, 10, 0), 0, On::Lane).unwrap();
+    rig.log.configure(topic_settings(&[("durability", "page-cache")]).into());
+    assert_eq!(rig.log.append(&batch(1, 10, 0), 0, On::Lane).unwrap().ticket, Ticket::DONE);
+    assert_eq!((rig.store.is_durable(earlier.ticket), rig.offsets()), (false, vec![0, 1]));
+    rig.store.commits.run(rig.store.disk());
+    assert_eq!((rig.store.is_durable(earlier.ticket), rig.offsets()), (true, vec![0, 1]));
 }
 
 #[test]

@@ -5,18 +5,20 @@
 
 mod producer_ids;
 mod records;
+mod settings;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 pub use producer_ids::ProducerIds;
 pub use records::{Change, Credential, Entity, Rates, TopicOverride, TopicValue};
+pub use settings::Owner;
 
 use crate::disk::On;
 use crate::log::{Audience, Checkpoint, Log, LogError, LogSpec, Store};
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Str, Uuid};
 use crate::record::{BatchBuilder, now_ms};
-use crate::settings::{Durability, TopicSettings};
+use crate::settings::{Durability, Dynamic, Overrides, TopicSettings};
 
 /// No partition's directory can have this name, since theirs end in a number.
 pub const DIR_NAME: &str = "metadata";
@@ -26,6 +28,8 @@ const INDEX_INTERVAL_BYTES: u32 = 4096;
 /// What the records come to.
 #[derive(Default)]
 pub struct Image {
+    pub dynamic: Dynamic,
+    pub group_settings: BTreeMap<String, Overrides>,
     pub topics: HashMap<Uuid, TopicValue>,
     pub log_starts: HashMap<(Uuid, i32), Offset>,
     pub next_producer_id: ProducerId,
@@ -38,6 +42,9 @@ pub struct Image {
 impl Image {
     fn apply(&mut self, change: Change) {
         match change {
+            Change::Settings(Owner::Node(scope), own) => *self.dynamic.of(scope) = own,
+            Change::Settings(Owner::Group(id), own) if own.is_empty() => drop(self.group_settings.remove(&id)),
+            Change::Settings(Owner::Group(id), own) => drop(self.group_settings.insert(id, own)),
             Change::Topic(id, Some(topic)) => drop(self.topics.insert(id, topic)),
             Change::Topic(id, None) => drop(self.topics.remove(&id)),
             Change::LogStart(id, partition, Some(offset)) => drop(self.log_starts.insert((id, partition), offset)),

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use super::settings::{self, Owner};
 use crate::protocol::schema::*;
+use crate::settings::Overrides;
 
 messages! {
     pub message TopicKey [0..=0] key[0] {
@@ -66,6 +68,7 @@ pub type Entity = BTreeMap<Str, Option<Str>>;
 pub type Rates = BTreeMap<Str, f64>;
 
 pub enum Change {
+    Settings(Owner, Overrides),
     Topic(Uuid, Option<TopicValue>),
     /// Records before the offset were deleted on request.
     LogStart(Uuid, i32, Option<Offset>),
@@ -79,6 +82,7 @@ pub enum Change {
 impl Change {
     pub(super) fn encode(self) -> (Vec<u8>, Option<Vec<u8>>) {
         match self {
+            Self::Settings(owner, own) => settings::encode(owner, &own),
             Self::Topic(id, topic) => (TopicKey { id }.to_key(), topic.map(|topic| topic.to_value(0))),
             Self::LogStart(topic_id, partition, offset) => (
                 LogStartKey { topic_id, partition }.to_key(),
@@ -99,6 +103,8 @@ impl Change {
     pub(super) fn decode(key: &[u8], value: Option<&[u8]>) -> Option<Self> {
         if let Some(TopicKey { id }) = Message::from_key(key) {
             Some(Self::Topic(id, Message::from_optional(value)?))
+        } else if let Some(owner) = settings::decode_owner(key) {
+            Some(Self::Settings(owner, settings::decode_values(value)?))
         } else if let Some(LogStartKey { topic_id, partition }) = Message::from_key(key) {
             Some(Self::LogStart(
                 topic_id,

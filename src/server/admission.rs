@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, ToSocketAddrs};
 
 use parking_lot::Mutex;
+use tokio::task::block_in_place;
 
 use crate::broker::max_open_files;
 use crate::disk::platform::descriptor_limit;
@@ -25,11 +26,31 @@ struct Counts {
     by_address: HashMap<IpAddr, usize>,
 }
 
+/// `max.connections.per.ip.overrides` as it was last seen, and the addresses that it stands for.
+#[derive(Default)]
+struct Exceptions {
+    written: Vec<(String, usize)>,
+    limits: HashMap<IpAddr, usize>,
+}
+
+impl Exceptions {
+    /// Blocks.
+    fn resolve(written: &[(String, usize)]) -> Self {
+        let mut limits = HashMap::new();
+        for (host, limit) in written {
+            match (host.as_str(), 0).to_socket_addrs() {
+                Ok(addresses) => limits.extend(addresses.map(|address| (address.ip().to_canonical(), *limit))),
+                Err(error) => tracing::warn!("max.connections.per.ip.overrides has no effect for {host:?}: {error}"),
+            }
+        }
+        Self { written: written.to_vec(), limits }
+    }
+}
+
 pub(super) struct Admission {
-    max_total: usize,
     max_by_descriptors: usize,
-    max_per_address: usize,
-    overrides: HashMap<IpAddr, usize>,
+    /// Its holder may be waiting for a name server.
+    exceptions: tokio::sync::Mutex<Exceptions>,
     counts: Mutex<Counts>,
 }
 
@@ -41,34 +62,35 @@ pub(super) struct Seat<'a> {
 
 impl Admission {
     pub fn new(network: &NetworkSettings) -> Self {
-        let mut overrides = HashMap::new();
-        for (host, limit) in &network.per_ip_overrides {
-            match (host.as_str(), 0).to_socket_addrs() {
-                Ok(addresses) => overrides.extend(addresses.map(|address| (address.ip().to_canonical(), *limit))),
-                Err(error) => tracing::warn!("max.connections.per.ip.overrides has no effect for {host:?}: {error}"),
-            }
-        }
         // The reserve is for what is open only for a moment: directories, indexes, the checkpoint.
         let reserve = (descriptor_limit() / 5).min(512);
         Self {
-            max_total: network.max_connections,
             max_by_descriptors: descriptor_limit().saturating_sub(max_open_files() + reserve),
-            max_per_address: network.max_connections_per_ip,
-            overrides,
+            exceptions: Exceptions::resolve(&network.per_ip_overrides).into(),
             counts: Mutex::default(),
         }
     }
 
-    pub fn admit(&self, address: IpAddr) -> Result<Seat<'_>, Refused> {
+    async fn limit_of(&self, address: IpAddr, network: &NetworkSettings) -> usize {
+        let mut exceptions = self.exceptions.lock().await;
+        if exceptions.written != network.per_ip_overrides {
+            *exceptions = block_in_place(|| Exceptions::resolve(&network.per_ip_overrides));
+        }
+        exceptions.limits.get(&address).copied().unwrap_or(network.max_connections_per_ip)
+    }
+
+    /// A lowered limit closes no connection that is open.
+    pub async fn admit(&self, address: IpAddr, network: &NetworkSettings) -> Result<Seat<'_>, Refused> {
+        let max_from_there = self.limit_of(address, network).await;
         let mut counts = self.counts.lock();
         let from_there = counts.by_address.get(&address).copied().unwrap_or(0);
-        if counts.total >= self.max_total {
+        if counts.total >= network.max_connections {
             return Err(Refused::Total(counts.total));
         }
         if counts.total >= self.max_by_descriptors {
             return Err(Refused::Descriptors(counts.total));
         }
-        if from_there >= *self.overrides.get(&address).unwrap_or(&self.max_per_address) {
+        if from_there >= max_from_there {
             return Err(Refused::Address(from_there));
         }
         counts.total += 1;

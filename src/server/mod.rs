@@ -41,7 +41,7 @@ pub struct Server {
 impl Server {
     /// Starts accepting. To be called on the runtime.
     pub fn start(broker: Arc<Broker>, sockets: Vec<(Endpoint, std::net::TcpListener)>) -> io::Result<Arc<Self>> {
-        let network = &broker.settings.network;
+        let network = &broker.live.current().network;
         let (budget, admission) = (Budget::new(network.queued_request_bytes), Admission::new(network));
         let server =
             Arc::new(Self { broker, budget, admission, stopping: CancellationToken::new(), tasks: TaskTracker::new() });
@@ -90,7 +90,8 @@ impl Server {
         };
         let server = self.clone();
         self.tasks.spawn(async move {
-            match server.admission.admit(address.ip()) {
+            let admitted = server.admission.admit(address.ip(), &server.broker.live.current().network).await;
+            match admitted {
                 Ok(_seat) => Connection::new(&server, &peer, stream).serve().await,
                 Err(refused) => tracing::warn!("refused a connection from {address}: {refused}"),
             }

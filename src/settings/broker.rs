@@ -1,6 +1,7 @@
 //! The honoured broker settings as typed fields, with the checks that span several of them.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::cleaner::CleanerSettings;
@@ -32,7 +33,8 @@ pub struct Settings {
     pub store: StoreSettings,
     pub groups: GroupSettings,
     pub transactions: TransactionSettings,
-    pub(super) topic_defaults: TopicSettings,
+    /// The settings of a topic without overrides.
+    pub topic_defaults: Arc<TopicSettings>,
     pub(super) layers: Layers,
     notices: Vec<String>,
 }
@@ -89,7 +91,7 @@ impl Settings {
             store: StoreSettings::read(&layers),
             groups: GroupSettings::read(&layers)?,
             transactions: TransactionSettings::read(&layers),
-            topic_defaults: TopicSettings::defaults(&layers)?,
+            topic_defaults: TopicSettings::defaults(&layers)?.into(),
             layers,
             notices,
         })

@@ -40,6 +40,8 @@ pub enum Check {
     GzipLevel,
     /// `*`, or `partition:broker` pairs.
     Replicas,
+    /// Where a share group starts to read.
+    OffsetReset,
 }
 
 #[derive(Debug)]
@@ -49,11 +51,11 @@ pub struct Definition {
     pub status: Status,
     pub default: Option<&'static str>,
     pub check: Check,
-    /// Kafka lets it change while the broker runs.
+    /// It can change while the broker runs, once its feature is built.
     pub dynamic: bool,
     /// It is described only when it is set.
     pub internal: bool,
-    /// The broker setting behind a topic setting.
+    /// The broker setting behind a setting of a topic or group.
     pub inherits: Option<&'static str>,
     pub help: &'static str,
 }
@@ -124,6 +126,11 @@ impl Definition {
         Self { help, ..self }
     }
 
+    /// Whether a client may change this broker setting.
+    pub fn is_writable(&self) -> bool {
+        self.dynamic && matches!(self.status, Status::Honoured | Status::NoEffect)
+    }
+
     pub fn is_sensitive(&self) -> bool {
         self.kind == Kind::Password
     }
@@ -143,6 +150,7 @@ impl Definition {
             (Check::OneOf(choices) | Check::AnyCaseOf(choices), _) => format!("one of {}", choices.join(", ")),
             (Check::GzipLevel, _) => "a whole number from 1 to 9, or -1".into(),
             (Check::Replicas, _) => "* or a list of partition:broker pairs".into(),
+            (Check::OffsetReset, _) => "earliest, latest or by_duration:PnDTnHnMn.nS".into(),
             (Check::None, Kind::Boolean) => "true or false".into(),
             (Check::None, Kind::Short | Kind::Int) => format!("a whole number up to {widest}"),
             (Check::None, Kind::Long) => "a whole number".into(),

@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 
 use super::definition::{Definition, Kind};
+use super::error::Origin;
+use super::layers::Given;
 use super::topic::{TopicOverrides, inherited};
 use super::value::Value;
-use super::{Settings, names, table};
+use super::{Overrides, Scope, Settings, names, table};
 
 /// Kafka copies this one into the cluster's dynamic defaults when it first starts, which is why `kafka-topics.sh`
 /// prints it for every topic.
@@ -16,9 +18,12 @@ const CLUSTER_DEFAULT: &str = "min.insync.replicas";
 #[repr(i8)]
 pub enum Source {
     Topic = 1,
+    DynamicBroker = 2,
     ClusterDefault = 3,
     StaticBroker = 4,
     Default = 5,
+    Logger = 6,
+    Group = 8,
 }
 
 #[derive(Clone, Debug)]
@@ -44,15 +49,18 @@ pub struct Synonym {
 
 impl Settings {
     pub fn describe_broker(&self) -> Vec<Described> {
-        let listed = table::broker_settings().filter(|it| !it.internal || self.layers.given(it.name).is_some());
+        let listed = table::broker_settings().filter(|it| !it.internal || self.layers.strongest(it.name).is_some());
         let plain = listed.map(|setting| {
-            let value = match (setting.name, self.layers.given(setting.name)) {
+            let value = match (setting.name, self.layers.strongest(setting.name)) {
                 // Tools read either name of these and expect the truth.
                 ("node.id" | "broker.id" | "log.dirs", _) => Some(self.layers.value(setting.name)),
                 (_, Some(given)) => Some(given.value.clone()),
                 (_, None) => Value::default_of(setting),
             };
-            Described { read_only: !setting.dynamic, ..Described::new(setting, value, self.synonyms(setting.name)) }
+            Described {
+                read_only: !setting.is_writable(),
+                ..Described::new(setting, value, self.synonyms(setting.name))
+            }
         });
         let for_listeners = self.layers.all_given().filter(|(name, _)| names::split_listener(name).is_some());
         let for_listeners = for_listeners.map(|(name, given)| {
@@ -64,17 +72,51 @@ impl Settings {
         plain.chain(for_listeners).collect()
     }
 
+    /// Only those that are set.
+    pub fn describe_cluster_defaults(&self) -> Vec<Described> {
+        let describe = |setting: &'static Definition| {
+            let value = self.cluster_default(setting)?;
+            let mut synonyms = self.synonyms(setting.name);
+            synonyms.retain(|synonym| synonym.source != Source::DynamicBroker);
+            Some(Described::new(setting, Some(value), synonyms))
+        };
+        table::broker_settings().filter_map(describe).collect()
+    }
+
     pub fn describe_topic(&self, overrides: &TopicOverrides) -> Vec<Described> {
         let describe = |setting: &'static Definition| {
             let own = overrides.get(setting.name).and_then(|text| Value::parse(setting, text).ok());
-            if setting.internal && own.is_none() {
-                return None;
-            }
-            let mut synonyms = Vec::from_iter(own.as_ref().map(|value| Synonym::new(setting, value, Source::Topic)));
-            synonyms.extend(setting.inherits.into_iter().flat_map(|parent| self.synonyms(parent)));
-            Some(Described::new(setting, own.or_else(|| inherited(&self.layers, setting)), synonyms))
+            self.describe_inheriting(setting, own, Source::Topic)
         };
         table::topic_settings().filter_map(describe).collect()
+    }
+
+    pub fn describe_group(&self, own: &Overrides) -> Vec<Described> {
+        let describe = |setting| self.describe_inheriting(setting, self.own_group_value(setting, own), Source::Group);
+        table::group_settings().filter_map(describe).collect()
+    }
+
+    fn describe_inheriting(&self, setting: &Definition, own: Option<Value>, source: Source) -> Option<Described> {
+        if setting.internal && own.is_none() {
+            return None;
+        }
+        let mut synonyms = Vec::from_iter(own.as_ref().map(|value| Synonym::new(setting, value, source)));
+        synonyms.extend(setting.inherits.into_iter().flat_map(|parent| self.synonyms(parent)));
+        Some(Described::new(setting, own.or_else(|| inherited(&self.layers, setting)), synonyms))
+    }
+
+    fn dynamic(&self, setting: &Definition, scope: Scope) -> Option<&Given> {
+        self.layers.dynamic(setting.name).find(|given| given.origin == Origin::Dynamic(scope))
+    }
+
+    fn cluster_default(&self, setting: &Definition) -> Option<Value> {
+        match self.dynamic(setting, Scope::Cluster) {
+            Some(given) => Some(given.value.clone()),
+            None if setting.name == CLUSTER_DEFAULT => {
+                self.layers.given(setting.name).map(|given| given.value.clone()).or_else(|| Value::default_of(setting))
+            }
+            None => None,
+        }
     }
 
     /// Kafka follows a family of synonyms only from a name that has a value itself. So a topic's `retention.ms`
@@ -83,9 +125,9 @@ impl Settings {
         let weaker = table::family(name).into_iter().skip_while(|(member, _)| *member != name);
         let mut synonyms = Vec::new();
         for setting in weaker.filter_map(|(member, _)| table::broker_setting(member)) {
-            if setting.name == CLUSTER_DEFAULT {
-                synonyms.push(Synonym::new(setting, &self.layers.value(CLUSTER_DEFAULT), Source::ClusterDefault));
-            }
+            let own = self.dynamic(setting, Scope::Broker);
+            synonyms.extend(own.map(|own| Synonym::new(setting, &own.value, Source::DynamicBroker)));
+            synonyms.extend(self.cluster_default(setting).map(|it| Synonym::new(setting, &it, Source::ClusterDefault)));
             let given = self.layers.given(setting.name);
             synonyms.extend(given.map(|given| Synonym::new(setting, &given.value, Source::StaticBroker)));
             synonyms.extend(Value::default_of(setting).map(|value| Synonym::new(setting, &value, Source::Default)));
@@ -98,6 +140,19 @@ impl Settings {
 }
 
 impl Described {
+    pub fn logger(name: &'static str, level: &str) -> Self {
+        Self {
+            name: name.into(),
+            value: Some(level.into()),
+            source: Source::Logger,
+            read_only: false,
+            sensitive: false,
+            kind: Kind::String,
+            help: "The least severe level that this part of the broker logs.",
+            synonyms: Vec::new(),
+        }
+    }
+
     fn new(setting: &Definition, value: Option<Value>, synonyms: Vec<Synonym>) -> Self {
         Self {
             name: setting.name.into(),
@@ -139,7 +194,7 @@ mod tests {
     fn a_topic_is_described_as_kafka_describes_it() {
         let settings = load("log.retention.minutes = 5\nmessage.max.bytes = 2000", &[]);
         let described = settings.describe_topic(&overrides("preallocate=TRUE"));
-        assert_eq!(described.len(), 37);
+        assert_eq!(described.len(), 38);
         for (name, expected) in [
             ("preallocate", "true Topic, preallocate=true Topic, log.preallocate=false Default"),
             ("retention.ms", "300000 Default"),
@@ -174,8 +229,8 @@ mod tests {
         assert_eq!(summary(&described, "log.retention.minutes"), minutes);
         assert_eq!(summary(&described, "log.retention.ms"), "null Default");
         assert!(summary(&described, "broker.id").starts_with("3 "));
-        // Kafka 4.4 lists 350, of which 104 are writable; two are kbroker's own.
-        assert_eq!((described.len(), described.iter().filter(|it| !it.read_only).count()), (352, 104));
+        // Kafka 4.4 lists 350; two are kbroker's own.
+        assert_eq!((described.len(), described.iter().filter(|it| !it.read_only).count()), (352, 63));
     }
 
     #[test]

@@ -1,14 +1,17 @@
-//! Changes to what is set on a topic. Whether the outcome is valid is for `Settings::topic` to say.
+//! Changes to what is set on a topic, a group or the broker.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use super::definition::Kind;
 use super::topic::{TopicOverrides, TopicSettingError, inherited};
 use super::value::excerpt;
 use super::{Settings, table};
 
+/// What a client has set on something, by name, as it was written.
+pub type Overrides = BTreeMap<String, String>;
+
 pub enum Edit {
-    /// Back to the broker's default.
+    /// Back to the default.
     Unset,
     Set(String),
     /// Adds these comma-separated items to a list, where it lacks them.
@@ -16,35 +19,45 @@ pub enum Edit {
     Subtract(String),
 }
 
-impl Settings {
-    pub fn edit_topic(&self, overrides: &mut TopicOverrides, name: &str, edit: &Edit) -> Result<(), TopicSettingError> {
-        let value = match edit {
-            Edit::Unset => {
-                overrides.remove(name);
+impl Edit {
+    /// `default_list` gives the value that the setting has when it is not set, or fails if it is no list.
+    pub(super) fn apply<E>(
+        &self,
+        own: &mut Overrides,
+        name: &str,
+        default_list: impl FnOnce() -> Result<String, E>,
+    ) -> Result<(), E> {
+        let list = || default_list().map(|default| own.get(name).cloned().unwrap_or(default));
+        let value = match self {
+            Self::Unset => {
+                own.remove(name);
                 return Ok(());
             }
-            Edit::Set(value) => value.clone(),
-            Edit::Append(more) => {
-                let (list, mut seen) = (self.topic_list(overrides, name)?, HashSet::new());
+            Self::Set(value) => value.clone(),
+            Self::Append(more) => {
+                let (list, mut seen) = (list()?, HashSet::new());
                 items(&list).chain(items(more)).filter(|item| seen.insert(*item)).collect::<Vec<_>>().join(",")
             }
-            Edit::Subtract(unwanted) => {
-                let (list, unwanted) = (self.topic_list(overrides, name)?, items(unwanted).collect::<HashSet<_>>());
+            Self::Subtract(unwanted) => {
+                let (list, unwanted) = (list()?, items(unwanted).collect::<HashSet<_>>());
                 items(&list).filter(|item| !unwanted.contains(item)).collect::<Vec<_>>().join(",")
             }
         };
-        overrides.insert(name.to_owned(), value);
+        own.insert(name.to_owned(), value);
         Ok(())
     }
+}
 
-    /// The value that a list has on a topic now, be it the topic's own or the default.
-    fn topic_list(&self, overrides: &TopicOverrides, name: &str) -> Result<String, TopicSettingError> {
-        let setting = table::topic_setting(name).ok_or_else(|| TopicSettingError::UnknownName(excerpt(name)))?;
-        if setting.kind != Kind::List {
-            return Err(TopicSettingError::NotAList(setting.name));
-        }
-        let default = || inherited(&self.layers, setting).unwrap_or_default().items().join(",");
-        Ok(overrides.get(name).cloned().unwrap_or_else(default))
+impl Settings {
+    /// Whether the outcome is valid is for `topic` to say.
+    pub fn edit_topic(&self, overrides: &mut TopicOverrides, name: &str, edit: &Edit) -> Result<(), TopicSettingError> {
+        edit.apply(overrides, name, || {
+            let setting = table::topic_setting(name).ok_or_else(|| TopicSettingError::UnknownName(excerpt(name)))?;
+            if setting.kind != Kind::List {
+                return Err(TopicSettingError::NotAList(setting.name));
+            }
+            Ok(inherited(&self.layers, setting).unwrap_or_default().to_string())
+        })
     }
 }
 

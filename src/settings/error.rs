@@ -2,11 +2,14 @@
 
 use std::fmt;
 
+use super::Scope;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     Default,
     File { name: String, line: usize },
     Override,
+    Dynamic(Scope),
 }
 
 impl fmt::Display for Origin {
@@ -15,6 +18,8 @@ impl fmt::Display for Origin {
             Self::Default => f.write_str("default"),
             Self::File { name, line } => write!(f, "{name}:{line}"),
             Self::Override => f.write_str("--override"),
+            Self::Dynamic(Scope::Cluster) => f.write_str("dynamic cluster default"),
+            Self::Dynamic(Scope::Broker) => f.write_str("dynamic broker setting"),
         }
     }
 }
@@ -24,7 +29,7 @@ impl fmt::Display for Origin {
 #[error("{origin}: {problem}")]
 pub struct SettingsError {
     origin: Origin,
-    problem: String,
+    pub(super) problem: String,
 }
 
 impl Origin {

@@ -11,6 +11,7 @@ use super::input::Written;
 use super::value::{Value, excerpt};
 use super::{names, table};
 
+#[derive(Clone)]
 pub struct Given {
     pub setting: &'static Definition,
     pub value: Value,
@@ -20,6 +21,8 @@ pub struct Given {
 #[derive(Default)]
 pub struct Layers {
     given: BTreeMap<String, Given>,
+    /// Set at run time, the strongest first. Of a family of synonyms, only the first name can be.
+    dynamic: Vec<Given>,
 }
 
 impl Layers {
@@ -42,6 +45,20 @@ impl Layers {
         Ok(())
     }
 
+    /// What was given at the start, under these dynamic values.
+    pub fn under(&self, dynamic: Vec<Given>) -> Self {
+        Self { given: self.given.clone(), dynamic }
+    }
+
+    pub fn dynamic(&self, name: &str) -> impl Iterator<Item = &Given> {
+        self.dynamic.iter().filter(move |given| given.setting.name == name)
+    }
+
+    pub fn strongest(&self, name: &'static str) -> Option<&Given> {
+        self.dynamic(name).next().or_else(|| self.given(name))
+    }
+
+    /// At the start.
     pub fn given(&self, name: &str) -> Option<&Given> {
         self.given.get(name)
     }
@@ -54,7 +71,7 @@ impl Layers {
     pub fn value(&self, name: &'static str) -> Value {
         debug_assert!(table::broker_setting(name).is_some(), "{name} is not in the table");
         let family = table::family(name);
-        let given = family.iter().find_map(|(name, factor)| Some((self.given(name)?.value.clone(), *factor)));
+        let given = family.iter().find_map(|(name, factor)| Some((self.strongest(name)?.value.clone(), *factor)));
         let default = || {
             family.iter().find_map(|(name, factor)| Some((Value::default_of(table::broker_setting(name)?)?, *factor)))
         };
@@ -66,7 +83,7 @@ impl Layers {
 
     /// The name under which `name` or a synonym is given, and where.
     pub fn source(&self, name: &'static str) -> (&'static str, &Origin) {
-        let given = table::family(name).into_iter().find_map(|(name, _)| Some((name, &self.given(name)?.origin)));
+        let given = table::family(name).into_iter().find_map(|(name, _)| Some((name, &self.strongest(name)?.origin)));
         given.unwrap_or((name, &Origin::Default))
     }
 

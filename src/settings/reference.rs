@@ -24,7 +24,8 @@ fn row(setting: &Definition) -> String {
     };
     let values = setting.expects().replace("a whole number from ", "").replace(" without empty items", "");
     let values = if values.parse::<i64>().is_ok() { format!("{values} or more") } else { values };
-    format!("| `{}` | {default} | {values} | {} | {} |\n", setting.name, status(setting), setting.help)
+    let dynamic = if setting.is_writable() { ", dynamic" } else { "" };
+    format!("| `{}` | {default} | {values} | {}{dynamic} | {} |\n", setting.name, status(setting), setting.help)
 }
 
 /// Settings that share their help are only named, under that line.
@@ -54,6 +55,7 @@ fn the_reference_is_current() {
         page += &section(title, &Vec::from_iter(settings));
     }
     page += &section("Settings of a topic", &Vec::from_iter(table::topic_settings()));
+    page += &section("Settings of a group", &Vec::from_iter(table::group_settings()));
 
     assert!(page == published, "docs/configuration.md is stale. After its marker, it should read:\n{page}\n-- end --");
 }

@@ -10,10 +10,9 @@ use super::value::{InvalidValue, Value, excerpt};
 use super::{Settings, table};
 
 /// The longest string that every protocol version can carry back.
-const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+pub(super) const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 
-/// What was set on a topic, by name, as it was written.
-pub type TopicOverrides = BTreeMap<String, String>;
+pub type TopicOverrides = super::Overrides;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
@@ -83,7 +82,7 @@ type Parsed = BTreeMap<&'static str, Value>;
 impl Settings {
     pub fn topic(&self, overrides: &TopicOverrides) -> Result<TopicSettings, TopicSettingError> {
         if overrides.is_empty() {
-            return Ok(self.topic_defaults.clone());
+            return Ok(TopicSettings::clone(&self.topic_defaults));
         }
         let own = parse(overrides)?;
         // Like Kafka, compare only what the topic sets: a later change of the broker's defaults cannot invalidate it.
@@ -120,7 +119,7 @@ fn parse(overrides: &TopicOverrides) -> Result<Parsed, TopicSettingError> {
     Ok(parsed)
 }
 
-/// The value of a topic setting on a topic that does not set it.
+/// The value of a setting on a topic or group that does not set it.
 pub fn inherited(layers: &Layers, setting: &Definition) -> Option<Value> {
     let Some(parent) = setting.inherits else { return Value::default_of(setting) };
     Some(match layers.value(parent) {
@@ -153,7 +152,7 @@ impl TopicSettings {
         let size = |name| value(name).unsigned::<u32>().unwrap_or_default();
         let policy = value("cleanup.policy");
         Self {
-            durability: match layers.value("log.durability").text() {
+            durability: match value("durability").text() {
                 "page-cache" => Durability::PageCache,
                 _ => Durability::Fsync,
             },

@@ -131,12 +131,23 @@ fn objection(check: Check, value: &Value) -> Option<String> {
         Check::GzipLevel if !matches!(value.integer(), -1 | 1..=9) => {
             Some("Value must be between 1 and 9 or equal to -1".into())
         }
+        Check::OffsetReset if !is_offset_reset(value.text()) => {
+            Some("Value must be earliest, latest or by_duration:PnDTnHnMn.nS".into())
+        }
         Check::OneOf(choices) if !choices.contains(&value.text()) => Some(not_among(choices)),
         Check::AnyCaseOf(choices) if !choices.iter().any(|choice| choice.eq_ignore_ascii_case(value.text())) => {
             Some(not_among(choices))
         }
         _ => None,
     }
+}
+
+fn is_offset_reset(text: &str) -> bool {
+    const FORM: &str =
+        r"^(earliest|latest|by_duration:(?i)P([0-9]+D)?(T([0-9]+H)?([0-9]+M)?([0-9]+([.,][0-9]*)?S)?)?)$";
+    // Every part of a duration is optional, but some part has to follow the P and the T.
+    let dangles = text.starts_with("by_duration:") && text.ends_with(['P', 'p', 'T', 't']);
+    !dangles && regex::Regex::new(FORM).is_ok_and(|form| form.is_match(text))
 }
 
 fn not_among(choices: &[&str]) -> String {

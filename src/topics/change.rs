@@ -89,8 +89,9 @@ impl Topics {
         if count > MAX_PARTITIONS_PER_TOPIC {
             return Err(TopicError::TooManyInTopic);
         }
-        if *total + added.len() > self.settings.max_partitions {
-            return Err(TopicError::TooManyInAll(self.settings.max_partitions));
+        let max_partitions = self.settings().max_partitions;
+        if *total + added.len() > max_partitions {
+            return Err(TopicError::TooManyInAll(max_partitions));
         }
         for index in added.clone() {
             let log = self.new_log(&topic, index, Offset(0));

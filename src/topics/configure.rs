@@ -30,13 +30,31 @@ impl Topics {
         outcomes
     }
 
+    /// Puts new defaults of the broker in force, on every topic that does not override them.
+    pub fn inherit(&self, settings: Arc<Settings>) {
+        let _books = self.changing.lock();
+        let before = std::mem::replace(&mut *self.settings.write(), settings.clone());
+        if before.topic_defaults == settings.topic_defaults {
+            return;
+        }
+        for topic in self.all() {
+            // Overrides that were valid stay so under any defaults.
+            if let Ok(settings) = self.resolve(&topic.overrides)
+                && settings != topic.settings
+            {
+                topic.partitions.iter().for_each(|log| log.configure(settings.clone()));
+                self.publish(Topic { settings, ..Topic::clone(&topic) });
+            }
+        }
+    }
+
     fn altered(&self, alteration: &Alteration) -> Result<Topic, TopicError> {
         let mut topic = Topic::clone(&*self.named(&alteration.topic)?);
         if alteration.resets_others {
             topic.overrides.clear();
         }
         for (name, edit) in &alteration.edits {
-            let edited = self.settings.edit_topic(&mut topic.overrides, name, edit);
+            let edited = self.settings().edit_topic(&mut topic.overrides, name, edit);
             edited.map_err(|error| TopicError::Setting(error.into()))?;
         }
         topic.settings = self.resolve(&topic.overrides)?;

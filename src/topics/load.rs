@@ -8,21 +8,14 @@ use super::{Topic, TopicError, Topics, dirs};
 use crate::log::{Checkpoint, Log, LogError, Store};
 use crate::metadata::{Change, Image, MetadataLog};
 use crate::protocol::LeaderEpoch;
-use crate::settings::{Settings, TopicSettings};
+use crate::settings::Settings;
 
 impl Topics {
-    pub fn new(
-        store: Arc<Store>,
-        metadata: MetadataLog,
-        settings: Arc<Settings>,
-        defaults: TopicSettings,
-        disk_ignores_case: bool,
-    ) -> Self {
+    pub fn new(store: Arc<Store>, metadata: MetadataLog, settings: Arc<Settings>, disk_ignores_case: bool) -> Self {
         Self {
             store,
             metadata,
-            settings,
-            defaults: defaults.into(),
+            settings: settings.into(),
             by_name: Default::default(),
             by_id: Default::default(),
             lookalikes: Lookalikes::new(disk_ignores_case),

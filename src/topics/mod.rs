@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use change::NewTopic;
 pub use configure::Alteration;
 use dashmap::DashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::log::{Log, LogError, Store};
 use crate::metadata::{MetadataLog, TopicOverride, TopicValue};
@@ -126,8 +126,8 @@ impl Topic {
 pub struct Topics {
     store: Arc<Store>,
     metadata: MetadataLog,
-    settings: Arc<Settings>,
-    defaults: Arc<TopicSettings>,
+    /// Replaced only while `changing` is held.
+    settings: RwLock<Arc<Settings>>,
     by_name: DashMap<Str, Arc<Topic>>,
     by_id: DashMap<Uuid, Arc<Topic>>,
     lookalikes: name::Lookalikes,
@@ -176,17 +176,17 @@ impl Topics {
         logs
     }
 
-    /// The settings of a topic without overrides.
-    pub fn defaults(&self) -> &TopicSettings {
-        &self.defaults
+    fn settings(&self) -> Arc<Settings> {
+        self.settings.read().clone()
     }
 
     /// What the broker's defaults come to with these overrides.
     pub fn resolve(&self, overrides: &TopicOverrides) -> Result<Arc<TopicSettings>, TopicError> {
+        let settings = self.settings();
         if overrides.is_empty() {
-            return Ok(self.defaults.clone());
+            return Ok(settings.topic_defaults.clone());
         }
-        self.settings.topic(overrides).map(Arc::new).map_err(|error| TopicError::Setting(error.into()))
+        settings.topic(overrides).map(Arc::new).map_err(|error| TopicError::Setting(error.into()))
     }
 
     fn publish(&self, topic: Topic) -> Arc<Topic> {

@@ -8,7 +8,6 @@ use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsRe
 use crate::support::*;
 
 const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
 
 /// Gives the error code.
 fn set(client: &mut Client, kind: i8, name: &str, settings: &[(&str, &str)]) -> i16 {
@@ -69,12 +68,6 @@ fn a_stop_does_not_wait_for_a_slow_compaction() {
     until("compaction begins", || (std::fs::read(broker.path("checkpoint")).unwrap() != before).then_some(()));
     broker.restart(|_| {});
     assert_eq!(broker.client().fetch("t", 0).len(), 2);
-}
-
-#[test]
-fn only_topics_can_be_altered() {
-    let broker = Embedded::start(&[]);
-    assert_eq!(set(&mut broker.client(), BROKER, "0", &[("log.retention.ms", "1")]), 42);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod administration;
 mod compaction;
 mod connections;
 mod data_directory;
+mod dynamic_settings;
 mod fetching;
 mod groups;
 mod layers;

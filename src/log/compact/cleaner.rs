@@ -61,6 +61,11 @@ impl Cleaner {
         Self { store, audience, settings, pace, agenda: HashMap::new() }
     }
 
+    /// For the rounds to come. The rate is the `Permit`'s to change.
+    pub fn configure(&mut self, settings: CleanerSettings) {
+        self.settings = settings;
+    }
+
     /// When a round is needed even if no log changes.
     pub fn next_round_ms(&self) -> Option<i64> {
         self.agenda.values().map(|appointment| appointment.at_ms).min()

@@ -39,6 +39,7 @@ pub mod incremental_alter_configs;
 pub mod init_producer_id;
 pub mod join_group;
 pub mod leave_group;
+pub mod list_config_resources;
 pub mod list_groups;
 pub mod list_offsets;
 pub mod list_partition_reassignments;
@@ -149,6 +150,8 @@ crate::protocol::vectors::listed! {
     join_group::JoinGroupResponse,
     leave_group::LeaveGroupRequest,
     leave_group::LeaveGroupResponse,
+    list_config_resources::ListConfigResourcesRequest,
+    list_config_resources::ListConfigResourcesResponse,
     list_groups::ListGroupsRequest,
     list_groups::ListGroupsResponse,
     list_offsets::ListOffsetsRequest,

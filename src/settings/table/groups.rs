@@ -4,8 +4,8 @@ use super::{JAVA, REPLICAS, THREADS};
 use crate::settings::definition::Status::{Honoured, Inactive, NoEffect};
 use crate::settings::definition::{Check, Definition};
 
-const SHARE: &str = "Tunes share groups (queues).";
-const STREAMS: &str = "Tunes the Streams rebalance protocol.";
+pub const SHARE: &str = "Tunes share groups (queues).";
+pub const STREAMS: &str = "Tunes the Streams rebalance protocol.";
 const ASSIGNMENT: &str = "Bounds group.consumer.assignment.interval.ms.";
 
 #[rustfmt::skip]

@@ -1,6 +1,6 @@
 //! Topics and their logs: where data lives, how it is written and how long it stays.
 
-use super::{CLOCKS, CODECS, DELAY, LZ4, POLICIES, PREALLOCATE, UNLIMITED};
+use super::{CLOCKS, CODECS, DELAY, DURABILITIES, LZ4, POLICIES, PREALLOCATE, UNLIMITED};
 use crate::settings::definition::Status::{Honoured, NoEffect};
 use crate::settings::definition::{Check, Definition};
 
@@ -8,7 +8,7 @@ use crate::settings::definition::{Check, Definition};
 pub static SETTINGS: &[Definition] = &[
     Honoured.list("log.dirs").default("./data").help("The data directory. Of several, the first is used."),
     Honoured.list("log.dir").default("./data").help("Another name for log.dirs, which wins if both are set."),
-    Honoured.string("log.durability").default("fsync").one_of(&["fsync", "page-cache"]).help("fsync answers once a change is on disk; page-cache answers sooner and survives a kill but not a power cut."),
+    Honoured.string("log.durability").default("fsync").one_of(DURABILITIES).help("fsync answers once a change is on disk; page-cache answers sooner and survives a kill but not a power cut."),
     Honoured.boolean("auto.create.topics.enable").default("true").help("Whether a client that asks for a missing topic creates it."),
     Honoured.boolean("delete.topic.enable").default("true").help("Whether topics may be deleted."),
     Honoured.int("num.partitions").default("1").min(1).help("Partitions of a topic that is created without a count."),

@@ -3,6 +3,7 @@
 //! A line starts with the setting's status. Loading, DescribeConfigs and the reference page all read these lines.
 
 mod cluster;
+mod group;
 mod groups;
 mod log;
 mod network;
@@ -16,6 +17,7 @@ const UNLIMITED: &str = "9223372036854775807";
 // Kafka's errors list the choices in these orders.
 const CODECS: &[&str] = &["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"];
 const CLOCKS: &[&str] = &["CreateTime", "LogAppendTime"];
+const DURABILITIES: &[&str] = &["fsync", "page-cache"];
 const POLICIES: &[&str] = &["compact", "delete"];
 
 const PREALLOCATE: &str = "Segment files grow as they are written.";
@@ -61,6 +63,14 @@ pub fn topic_settings() -> impl Iterator<Item = &'static Definition> {
     topic::SETTINGS.iter()
 }
 
+pub fn group_settings() -> impl Iterator<Item = &'static Definition> {
+    group::SETTINGS.iter()
+}
+
+pub fn group_setting(name: &str) -> Option<&'static Definition> {
+    group_settings().find(|setting| setting.name == name)
+}
+
 pub fn broker_setting(name: &str) -> Option<&'static Definition> {
     broker_settings().find(|setting| setting.name == name)
 }
@@ -90,7 +100,7 @@ mod tests {
 
     #[test]
     fn every_setting_has_help_and_a_default_that_it_accepts_and_prints_unchanged() {
-        for setting in broker_settings().chain(topic_settings()) {
+        for setting in broker_settings().chain(topic_settings()).chain(group_settings()) {
             assert!(setting.help.ends_with('.'), "{}", setting.name);
             if let Some(default) = setting.default {
                 assert_eq!(Value::parse(setting, default).unwrap().to_string(), default, "{}", setting.name);
@@ -99,8 +109,8 @@ mod tests {
     }
 
     #[test]
-    fn topic_settings_agree_with_what_they_inherit() {
-        for setting in topic_settings() {
+    fn settings_agree_with_what_they_inherit() {
+        for setting in topic_settings().chain(group_settings()) {
             let Some(name) = setting.inherits else { continue };
             let parent = broker_setting(name).unwrap();
             assert_eq!((setting.status, setting.kind), (parent.status, parent.kind), "{name}");

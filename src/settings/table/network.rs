@@ -8,9 +8,9 @@ const QUOTAS: &str = "Tunes how client quotas are measured.";
 
 #[rustfmt::skip]
 pub static SETTINGS: &[Definition] = &[
-    Honoured.list("listeners").default("PLAINTEXT://localhost:9092").dynamic().help("Addresses to serve, as NAME://host:port. An empty host is every interface; port 0 is any free port."),
+    Honoured.list("listeners").default("PLAINTEXT://localhost:9092").help("Addresses to serve, as NAME://host:port. An empty host is every interface; port 0 is any free port."),
     Honoured.list("advertised.listeners").help("The address that clients of each listener are told to use."),
-    Honoured.string("listener.security.protocol.map").default("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT").dynamic().help("The protocol of each listener, as NAME:PROTOCOL pairs."),
+    Honoured.string("listener.security.protocol.map").default("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT").help("The protocol of each listener, as NAME:PROTOCOL pairs."),
     Honoured.list("controller.listener.names").default("").help("Listeners meant for a controller, which are not opened."),
     Honoured.int("socket.request.max.bytes").default("104857600").min(1).help("Largest request accepted."),
     Honoured.long("queued.max.request.bytes").default("33554432").help("Memory for requests in flight on all connections; -1 or 0 is no bound."),

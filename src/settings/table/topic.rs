@@ -1,6 +1,6 @@
 //! What can be set on a topic. One that inherits takes its default from that broker setting.
 
-use super::{CLOCKS, CODECS, DELAY, LZ4, POLICIES, PREALLOCATE, REPLICAS, TIERED};
+use super::{CLOCKS, CODECS, DELAY, DURABILITIES, LZ4, POLICIES, PREALLOCATE, REPLICAS, TIERED};
 use crate::settings::definition::Status::{Honoured, Inactive, NoEffect};
 use crate::settings::definition::{Check, Definition};
 
@@ -12,6 +12,7 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.string("compression.type").one_of(CODECS).inherits("compression.type").help("Codec that batches are stored in; producer keeps them as they came."),
     Honoured.int("compression.zstd.level").range(-131_072, 22).inherits("compression.zstd.level").help("Effort when the broker compresses with zstd."),
     Honoured.long("delete.retention.ms").min(0).inherits("log.cleaner.delete.retention.ms").help("How long compaction keeps a tombstone."),
+    Honoured.string("durability").one_of(DURABILITIES).inherits("log.durability").help("Whether a record is acknowledged once it is on disk, or once it is in the page cache."),
     Inactive.boolean("errors.deadletterqueue.group.enable").default("false").help("Whether share groups may put undeliverable records in this topic."),
     NoEffect.long("file.delete.delay.ms").min(0).inherits("log.segment.delete.delay.ms").help(DELAY),
     Honoured.long("flush.messages").min(1).inherits("log.flush.interval.messages").help("With page-cache durability, records after which a partition is synced."),

@@ -2,6 +2,7 @@
 
 mod client;
 mod process;
+mod settings;
 mod transactional;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 pub use client::{Client, batch, text, values};
 use kbroker::{Broker, Config};
 pub use process::{Process, program};
+pub use settings::Resource;
 use tempfile::TempDir;
 pub use transactional::{Transactional, read_committed};
 
