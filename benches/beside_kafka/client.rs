@@ -34,6 +34,7 @@ macro_rules! versions {
 
 versions! {
     ConsumerGroupHeartbeatRequest => 1,
+    CreatePartitionsRequest => 3,
     CreateTopicsRequest => 7,
     DeleteTopicsRequest => 6,
     EndTxnRequest => 5,

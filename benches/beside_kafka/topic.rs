@@ -5,10 +5,13 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest, TopicName};
+use kafka_protocol::messages::{
+    BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest, TopicName,
+};
 use uuid::Uuid;
 
 use crate::client::{Client, PATIENCE, PATIENCE_MS, check_code};
@@ -16,6 +19,8 @@ use crate::client::{Client, PATIENCE, PATIENCE_MS, check_code};
 /// Every topic's name starts with this.
 pub const NAME_PREFIX: &str = "bench-";
 
+/// Kafka writes at most 10,000 records for a request, and the topic and its settings are among them.
+const MAX_FIRST_PARTITIONS: i32 = 5000;
 const LATEST_TIMESTAMP: i64 = -1;
 const CONSUMER: BrokerId = BrokerId(-1);
 
@@ -36,12 +41,20 @@ impl Topic {
         });
         let wanted = CreatableTopic::default()
             .with_name(name.clone())
-            .with_num_partitions(partitions)
+            .with_num_partitions(partitions.min(MAX_FIRST_PARTITIONS))
             .with_replication_factor(1)
             .with_configs(configs.collect());
         let request = CreateTopicsRequest::default().with_topics(vec![wanted]).with_timeout_ms(PATIENCE_MS);
         let created = Client::connect()?.call(&request)?.topics.pop().context("CreateTopics answered for no topic")?;
         check_code(created.error_code).context("cannot create a topic")?;
+        if partitions > MAX_FIRST_PARTITIONS {
+            let wanted =
+                CreatePartitionsTopic::default().with_name(name.clone()).with_count(partitions).with_assignments(None);
+            let request = CreatePartitionsRequest::default().with_topics(vec![wanted]).with_timeout_ms(PATIENCE_MS);
+            let grown =
+                Client::connect()?.call(&request)?.results.pop().context("CreatePartitions answered for no topic")?;
+            check_code(grown.error_code).context("cannot grow a topic")?;
+        }
 
         // Kafka answers before it has opened the partitions.
         let topic = Self { id: created.topic_id, name, partitions };

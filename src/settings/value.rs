@@ -147,7 +147,7 @@ fn is_offset_reset(text: &str) -> bool {
         r"^(earliest|latest|by_duration:(?i)P([0-9]+D)?(T([0-9]+H)?([0-9]+M)?([0-9]+([.,][0-9]*)?S)?)?)$";
     // Every part of a duration is optional, but some part has to follow the P and the T.
     let dangles = text.starts_with("by_duration:") && text.ends_with(['P', 'p', 'T', 't']);
-    !dangles && regex::Regex::new(FORM).is_ok_and(|form| form.is_match(text))
+    !dangles && regex_lite::Regex::new(FORM).is_ok_and(|form| form.is_match(text))
 }
 
 fn not_among(choices: &[&str]) -> String {
