@@ -15,17 +15,23 @@ use crate::broker::Loggers;
 use crate::disk::platform;
 use crate::{Broker, Config};
 
+const ENVIRONMENT_HELP: &str = "\
+Environment:
+  KAFKA_*, KAFKA_CFG_*  Settings that win over the file, as in Kafka's Docker images: KAFKA_NUM_PARTITIONS=3
+  CLUSTER_ID            The id of a new data directory
+  RUST_LOG              How much to log, such as debug";
+
 /// A single-node, Kafka-compatible broker.
 ///
 /// With no arguments it serves localhost:9092 and keeps its data in ./data.
 #[derive(Parser)]
-#[command(name = "kbroker", version, after_help = "RUST_LOG=debug logs more.")]
+#[command(name = "kbroker", version, after_help = ENVIRONMENT_HELP)]
 struct Arguments {
-    /// A TOML file of settings, by Kafka's names
+    /// Settings by Kafka's names: a TOML file, or a server.properties as it is
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// A setting that wins over the file, spelled as in server.properties (repeatable)
+    /// A setting that wins over file and environment, spelled as in server.properties (repeatable)
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
 
@@ -37,7 +43,8 @@ struct Arguments {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let loggers = start_logging();
-    let config = Config { file: arguments.config, overrides: arguments.overrides };
+    let config =
+        Config { file: arguments.config, environment: std::env::vars_os().collect(), overrides: arguments.overrides };
     match if arguments.check { check(&config) } else { serve(&config, loggers) } {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

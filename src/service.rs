@@ -1,5 +1,6 @@
 //! The library's public surface: a broker that runs on threads of its own, from start to stop.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -28,6 +29,8 @@ fn plain(error: impl Display) -> Error {
 #[must_use]
 pub struct Config {
     pub(crate) file: Option<PathBuf>,
+    /// Only the program fills this: an embedded broker does not heed the variables of its host.
+    pub(crate) environment: Vec<(OsString, OsString)>,
     pub(crate) overrides: Vec<String>,
 }
 
@@ -36,7 +39,7 @@ impl Config {
         Self::default()
     }
 
-    /// Reads settings from a TOML file.
+    /// Reads settings from a TOML file or a Kafka `server.properties`.
     pub fn file(self, path: impl Into<PathBuf>) -> Self {
         Self { file: Some(path.into()), ..self }
     }
@@ -48,14 +51,10 @@ impl Config {
     }
 
     pub(crate) fn load(&self) -> Result<Settings, Error> {
-        let read = |path: &PathBuf| {
-            let bytes = Disk::default().read(path).map_err(plain)?;
-            let text = String::from_utf8(bytes)
-                .map_err(|_| plain(format!("{} is not UTF-8; save it as that", path.display())))?;
-            Ok((path.display().to_string(), text))
-        };
-        let file = self.file.as_ref().map(read).transpose()?;
-        let settings = Settings::load(&Sources { file, overrides: self.overrides.clone() }).map_err(plain)?;
+        let read = |path: &PathBuf| Disk::default().read(path).map(|bytes| (path.display().to_string(), bytes));
+        let file = self.file.as_ref().map(read).transpose().map_err(plain)?;
+        let sources = Sources { file, environment: self.environment.clone(), overrides: self.overrides.clone() };
+        let settings = Settings::load(&sources).map_err(plain)?;
         settings.notices().iter().for_each(|notice| tracing::warn!("{notice}"));
         Ok(settings)
     }
@@ -125,7 +124,7 @@ fn run(
     started: mpsc::Sender<SocketAddr>,
 ) -> Result<(), Error> {
     let disk = Disk::default();
-    let dir = DataDir::open(disk.clone(), &settings.data_dir).map_err(plain)?;
+    let dir = DataDir::open(disk.clone(), &settings.data_dir, settings.cluster_id.as_deref()).map_err(plain)?;
     let sockets = server::bind(&settings).map_err(plain)?;
     let runtime =
         tokio::runtime::Builder::new_multi_thread().thread_name("worker").enable_all().build().map_err(plain)?;

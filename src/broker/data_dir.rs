@@ -32,6 +32,8 @@ enum Fault {
     Kafka,
     #[error("has data, but its {META} is missing or unreadable; restore that file")]
     NoMeta,
+    #[error("belongs to the cluster {stored}, not {wanted}; unset CLUSTER_ID (cluster.id), or set another log.dirs")]
+    OtherCluster { stored: String, wanted: String },
     #[error("cannot be used: {0}")]
     Io(#[from] io::Error),
 }
@@ -53,12 +55,13 @@ pub struct DataDir {
 
 impl DataDir {
     /// Locks the directory, which is made if it is missing. One that is refused is left untouched.
-    pub fn open(disk: Disk, path: &Path) -> Result<Self, DataDirError> {
+    /// A new one gets `wanted_id` as its cluster id, and any other must have it.
+    pub fn open(disk: Disk, path: &Path, wanted_id: Option<&str>) -> Result<Self, DataDirError> {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-        Self::try_open(disk, path.clone()).map_err(|fault| DataDirError { path, fault })
+        Self::try_open(disk, path.clone(), wanted_id).map_err(|fault| DataDirError { path, fault })
     }
 
-    fn try_open(disk: Disk, path: PathBuf) -> Result<Self, Fault> {
+    fn try_open(disk: Disk, path: PathBuf, wanted_id: Option<&str>) -> Result<Self, Fault> {
         let missing = path.ancestors().take_while(|dir| disk.exists(dir).is_ok_and(|found| !found)).count();
         disk.create_dir(&path)?;
         let lock = disk.lock_dir(&path)?.ok_or(Fault::Locked)?;
@@ -68,8 +71,11 @@ impl DataDir {
             Some(meta) => meta.ok().and_then(|meta| meta.cluster_id).ok_or(Fault::NoMeta)?,
             None if disk.exists(&path.join("meta.properties"))? => return Err(Fault::Kafka),
             None if disk.exists(&path.join(metadata::DIR_NAME))? => return Err(Fault::NoMeta),
-            None => uuid_text(new_id()),
+            None => wanted_id.map_or_else(|| uuid_text(new_id()), str::to_owned),
         };
+        if let Some(wanted) = wanted_id.filter(|wanted| *wanted != cluster_id) {
+            return Err(Fault::OtherCluster { stored: cluster_id, wanted: wanted.to_owned() });
+        }
         disk.check_writable(&path)?;
         path.ancestors().skip(1).take(missing).try_for_each(|parent| disk.sync_dir(parent))?;
         Ok(Self { disk, path, cluster_id, is_new: text.is_none(), _lock: lock })

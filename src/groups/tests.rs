@@ -70,7 +70,7 @@ struct World {
 
 impl World {
     fn new(overrides: &[&str]) -> Self {
-        let sources = Sources { file: None, overrides: overrides.iter().map(ToString::to_string).collect() };
+        let sources = Sources { overrides: overrides.iter().map(ToString::to_string).collect(), ..Sources::default() };
         let mut world = Self {
             outside: Outside::default(),
             groups: Groups::new(Settings::load(&sources).unwrap().groups, Default::default(), 0),

@@ -16,6 +16,8 @@ use super::transactions::TransactionSettings;
 #[derive(Debug)]
 pub struct Settings {
     pub node_id: i32,
+    /// The id that the data directory has to have.
+    pub cluster_id: Option<String>,
     pub rack: Option<String>,
     pub data_dir: PathBuf,
     /// Those to open; there is at least one.
@@ -75,6 +77,7 @@ impl Settings {
         }
         Ok(Self {
             node_id: number(&layers, "node.id"),
+            cluster_id: cluster_id(&layers)?,
             rack: Some(layers.value("broker.rack").to_string()).filter(|rack| !rack.is_empty()),
             data_dir: data_dir(&layers, &mut notices)?,
             listeners,
@@ -151,6 +154,14 @@ fn data_dir(layers: &Layers, notices: &mut Vec<String>) -> Result<PathBuf, Setti
         notices.push(layers.notice("log.dirs", format!("names several directories; only {first} is used.")));
     }
     Ok(first.into())
+}
+
+fn cluster_id(layers: &Layers) -> Result<Option<String>, SettingsError> {
+    let id = layers.value("cluster.id").to_string();
+    if id.len() > 255 || id.contains(|c: char| !c.is_ascii_graphic() || "\"'\\".contains(c)) {
+        return Err(layers.error("cluster.id", "must be up to 255 ASCII characters without blanks, quotes or \\."));
+    }
+    Ok(Some(id).filter(|id| !id.is_empty()))
 }
 
 fn per_ip_overrides(layers: &Layers) -> Result<Vec<(String, usize)>, SettingsError> {

@@ -8,6 +8,7 @@ use super::Scope;
 pub enum Origin {
     Default,
     File { name: String, line: usize },
+    Variable(String),
     Override,
     Dynamic(Scope),
 }
@@ -17,6 +18,7 @@ impl fmt::Display for Origin {
         match self {
             Self::Default => f.write_str("default"),
             Self::File { name, line } => write!(f, "{name}:{line}"),
+            Self::Variable(name) => write!(f, "${name}"),
             Self::Override => f.write_str("--override"),
             Self::Dynamic(Scope::Cluster) => f.write_str("dynamic cluster default"),
             Self::Dynamic(Scope::Broker) => f.write_str("dynamic broker setting"),

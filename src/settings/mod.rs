@@ -25,6 +25,8 @@ mod topic;
 mod transactions;
 mod value;
 
+use std::ffi::OsString;
+
 pub use broker::{NetworkSettings, Settings};
 pub use cleaner::CleanerSettings;
 pub use describe::{Described, Source};
@@ -37,10 +39,12 @@ pub use topic::{CompressionType, Durability, TopicOverrides, TopicSettingError, 
 pub use transactions::TransactionSettings;
 
 /// What the user gave, weakest first.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Sources {
-    /// A TOML file's name, for messages, and its text.
-    pub file: Option<(String, String)>,
+    /// The name and the content of a TOML or properties file.
+    pub file: Option<(String, Vec<u8>)>,
+    /// Variables with their values, whether or not they are meant for a broker.
+    pub environment: Vec<(OsString, OsString)>,
     /// Each is `name=value`.
     pub overrides: Vec<String>,
 }
@@ -49,9 +53,10 @@ impl Settings {
     pub fn load(sources: &Sources) -> Result<Self, SettingsError> {
         let mut layers = layers::Layers::default();
         let mut notices = Vec::new();
-        if let Some((name, text)) = &sources.file {
-            layers.push(input::toml(name, text)?, &mut notices)?;
+        if let Some((name, bytes)) = &sources.file {
+            layers.push(input::file(name, bytes, &mut notices)?, &mut notices)?;
         }
+        layers.push(input::environment(&sources.environment, &mut notices)?, &mut notices)?;
         layers.push(input::overrides(&sources.overrides)?, &mut notices)?;
         Self::from_layers(layers, notices)
     }
@@ -62,7 +67,8 @@ mod testing {
     use super::*;
 
     fn sources(text: &str, overrides: &[&str]) -> Sources {
-        Sources { file: Some(("f".into(), text.into())), overrides: overrides.iter().map(|&it| it.into()).collect() }
+        let overrides = overrides.iter().map(|&it| it.into()).collect();
+        Sources { file: Some(("f".into(), text.into())), overrides, ..Sources::default() }
     }
 
     pub fn load(text: &str, overrides: &[&str]) -> Settings {

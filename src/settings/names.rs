@@ -30,7 +30,7 @@ pub fn explain_unknown(name: &str) -> String {
     }
 }
 
-fn nearest(name: &str) -> Option<String> {
+pub fn nearest(name: &str) -> Option<String> {
     const MIN_SIMILARITY: f64 = 0.5;
     if let Some((listener, rest)) = split_listener(name) {
         return Some(format!("listener.name.{listener}.{}", nearest(rest)?));

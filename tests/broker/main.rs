@@ -15,6 +15,7 @@ mod listeners;
 mod program;
 mod real_client;
 mod restarts;
+mod settings_sources;
 mod support;
 mod topics;
 mod transaction_crashes;

@@ -9,14 +9,6 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-/// The one line that a failed start prints.
-fn complaint(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    let said = String::from_utf8(output.stderr).unwrap();
-    assert_eq!((output.status.code(), said.lines().count()), (Some(1), 1), "{said}");
-    said
-}
-
 #[test]
 fn check_prints_the_effective_settings_and_touches_nothing() {
     let dir = tempfile::tempdir().unwrap();
@@ -96,7 +88,7 @@ fn there_can_be_many_more_partitions_than_descriptors() {
     let mut limited = Command::new("sh");
     limited.args(["-c", "ulimit -n 128 && exec \"$@\"", "sh"]).arg(plain.get_program()).args(plain.get_args());
     for round in 0..2 {
-        let broker = Process::spawn(limited.current_dir(dir.path()));
+        let broker = Process::spawn(limited.env_clear().current_dir(dir.path()));
         let mut client = broker.client();
         client.try_create("t", 300, &[]);
         (0..300).for_each(|partition| assert_eq!(client.produce("t", partition, batch(&["a"], None)), Ok(round)));

@@ -11,6 +11,7 @@ const ONE_DIRECTORY: &str = "There is one data directory, so partitions never mo
 pub static SETTINGS: &[Definition] = &[
     Honoured.int("node.id").default("0").min(0).help("The broker's id, as clients see it."),
     Honoured.int("broker.id").default("0").min(0).help("Another name for node.id, which wins if both are set."),
+    Honoured.string("cluster.id").internal().help("The id that a new data directory gets, and that an existing one must have. Random if unset."),
     Honoured.string("broker.rack").help("The rack reported to clients."),
     NoEffect.list("process.roles").default("broker,controller").one_of(&["broker", "controller"]).help("The one node is always both broker and controller."),
     NoEffect.long("controller.performance.always.log.threshold.ms").default("2000").min(0).internal().help(CONTROLLER),

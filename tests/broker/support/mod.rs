@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use client::{Client, batch, text, values};
 use kbroker::{Broker, Config};
-pub use process::{Process, program};
+pub use process::{Process, complaint, program};
 pub use settings::Resource;
 use tempfile::TempDir;
 pub use transactional::{Transactional, read_committed};

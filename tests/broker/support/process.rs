@@ -22,11 +22,22 @@ pub struct Process {
 /// Runs in `dir`, on a free port unless the overrides say otherwise.
 pub fn program(dir: &Path, overrides: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kbroker"));
-    command.current_dir(dir).env_remove("RUST_LOG");
+    command.current_dir(dir).env_remove("RUST_LOG").env_remove("CLUSTER_ID");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("KAFKA_")) {
+        command.env_remove(name);
+    }
     let default = ["listeners=PLAINTEXT://127.0.0.1:0"];
     let default = default.iter().filter(|_| !overrides.iter().any(|given| given.starts_with("listeners=")));
     command.args(default.chain(overrides).flat_map(|setting| ["--override", setting]));
     command
+}
+
+/// The one line that a failed start prints.
+pub fn complaint(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), said.lines().count()), (Some(1), 1), "{said}");
+    said
 }
 
 impl Process {

@@ -1,37 +1,17 @@
-//! The formats that settings are written in. Each one yields names with text, spelled as in `server.properties`;
-//! none knows which names exist.
+//! TOML files, in which tables and dotted keys both spell Kafka's dotted names.
 
 use toml::de::{DeTable, DeValue};
 
-use super::error::{Origin, SettingsError};
-use super::value::excerpt;
+use super::Written;
+use crate::settings::error::{Origin, SettingsError};
 
-/// A setting as its user wrote it.
-pub struct Written {
-    pub name: String,
-    pub text: String,
-    pub origin: Origin,
-}
-
-/// Of several overrides of one name, the last counts.
-pub fn overrides(arguments: &[String]) -> Result<Vec<Written>, SettingsError> {
-    let mut found: Vec<Written> = Vec::new();
-    for argument in arguments {
-        let Some((name, text)) = argument.split_once('=') else {
-            // Whatever follows a mistaken separator may be a secret.
-            let name = excerpt(argument.split([' ', ':']).next().unwrap_or_default());
-            return Err(Origin::Override.error(format!("{name:?} has no value; write it as name=value.")));
-        };
-        let name = name.trim();
-        found.retain(|earlier| earlier.name != name);
-        found.push(Written { name: name.to_owned(), text: text.to_owned(), origin: Origin::Override });
-    }
-    Ok(found)
+pub fn is_valid(text: &str) -> bool {
+    DeTable::parse(text).is_ok()
 }
 
 /// The settings of a TOML file in the order of its lines, with tables flattened to dotted names.
-pub fn toml(name: &str, text: &str) -> Result<Vec<Written>, SettingsError> {
-    let file = TomlFile { name, text: text.strip_prefix('\u{feff}').unwrap_or(text) };
+pub fn read(name: &str, text: &str) -> Result<Vec<Written>, SettingsError> {
+    let file = TomlFile { name, text };
     let table = DeTable::parse(file.text).map_err(|error| file.syntax_error(&error))?;
     let mut found = Vec::new();
     file.flatten("", table.get_ref(), &mut found)?;
@@ -102,20 +82,17 @@ fn scalar(value: &DeValue) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn lines(found: Vec<Written>) -> Vec<String> {
-        found.iter().map(|it| format!("{} {}={}", it.origin, it.name, it.text)).collect()
-    }
+    use crate::settings::input::lines;
 
     fn error(text: &str) -> String {
-        toml("f", text).err().unwrap().to_string()
+        read("f", text).err().unwrap().to_string()
     }
 
     #[test]
     fn toml_flattens_to_dotted_names_and_text() {
-        let text = "\u{feff}z.a = 1_000\r\n\"b.c\" = ['x', 2]\r\n[log]\r\nd.e = 0x10\r\nf = { g = true, h = 0.5 }\r\n";
+        let text = "z.a = 1_000\r\n\"b.c\" = ['x', 2]\r\n[log]\r\nd.e = 0x10\r\nf = { g = true, h = 0.5 }\r\n";
         let expected = ["f:1 z.a=1000", "f:2 b.c=x,2", "f:4 log.d.e=16", "f:5 log.f.g=true", "f:5 log.f.h=0.5"];
-        assert_eq!(lines(toml("f", text).unwrap()), expected);
+        assert_eq!(lines(read("f", text).unwrap()), expected);
     }
 
     #[test]
@@ -137,16 +114,5 @@ mod tests {
     #[test]
     fn nested_lists_are_refused() {
         assert_eq!(error("a = [[1]]"), "f:1: a must be text, a number, true, false or a list of these.");
-    }
-
-    #[test]
-    fn the_last_override_counts_and_may_hold_equals_signs() {
-        assert_eq!(lines(overrides(&["a=1".into(), "a =b=c".into()]).unwrap()), ["--override a=b=c"]);
-    }
-
-    #[test]
-    fn an_override_needs_a_value() {
-        let error = overrides(&["ssl.key.password:hunter2".into()]).err().unwrap();
-        assert_eq!(error.to_string(), "--override: \"ssl.key.password\" has no value; write it as name=value.");
     }
 }
