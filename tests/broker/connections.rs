@@ -73,7 +73,10 @@ fn the_log_says_why_a_connection_was_closed() {
         (b"\x16\x03\x01\x02\x00", "it began a TLS handshake"),
         (b"\0\0\x10\0", "4096 bytes, and socket.request.max.bytes is 1000"),
         (b"\0\0\0\x02\0\x03", "header is malformed"),
-        (b"\0\0\0\x0d\0\x00\0\x02\0\0\0\0\0\x03a\nb", r#"client "a\nb" sent Produce v2, and kbroker serves v3 to v13"#),
+        (
+            b"\0\0\0\x0d\0\x00\0\x02\0\0\0\0\0\x03a\nb",
+            r#"client "a\nb" sent Produce v2, and kbroker serves v3 to v13; upgrade the client"#,
+        ),
         (b"\0\0\0\x0e\0\x03\0\x01\0\0\0\0\0\0\x7f\xff\xff\xff", "malformed Metadata v1"),
         (b"", "idle for connections.max.idle.ms"),
     ];
