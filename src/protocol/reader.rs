@@ -77,6 +77,10 @@ impl Reader {
         Ok(())
     }
 
+    pub fn is_at_zero(&self) -> bool {
+        self.rest.first() == Some(&0)
+    }
+
     /// Reads the tagged fields that end a flexible struct. What `field` leaves unread of each is skipped.
     pub fn tagged_fields(
         &mut self,

@@ -42,7 +42,7 @@ macro_rules! messages {
                     reader.tagged_fields(|tag, reader| {
                         $(messages!(@tagged [$($tag)?] number {
                             if tag == number && matches!(form.version, $versions) {
-                                value.$field = messages!(@read reader, form $(, $null)?);
+                                value.$field = messages!(@read_tagged reader, form $(, $null)?);
                             }
                         });)*
                         Ok(())
@@ -61,7 +61,7 @@ macro_rules! messages {
                         let default: $type = messages!(@or [$($default)?] Default::default());
                         if self.$field != default {
                             let mut content = Frame::default();
-                            messages!(@write self.$field, &mut content, form $(, $null)?);
+                            messages!(@write_tagged self.$field, &mut content, form $(, $null)?);
                             tagged.push((number, content));
                         }
                     });
@@ -90,6 +90,15 @@ macro_rules! messages {
     (@tagged [$tag:literal] $number:ident $body:block) => {{ let $number: u32 = $tag; $body }};
     (@read $reader:ident, $form:ident) => { Wire::read($reader, $form)? };
     (@read $reader:ident, $form:ident, $null:pat) => { read_optional($reader, $form, matches!($form.version, $null))? };
+    // In a tagged field, null is a zero for every type, also for a struct, whose marker is otherwise -1.
+    (@read_tagged $reader:ident, $form:ident) => { messages!(@read $reader, $form) };
+    (@read_tagged $reader:ident, $form:ident, $null:pat) => {
+        if $reader.is_at_zero() { None } else { messages!(@read $reader, $form, $null) }
+    };
+    (@write_tagged $value:expr, $frame:expr, $form:ident) => { messages!(@write $value, $frame, $form) };
+    (@write_tagged $value:expr, $frame:expr, $form:ident, $null:pat) => {
+        if $value.is_none() { 0_i8.write($frame, $form) } else { messages!(@write $value, $frame, $form, $null) }
+    };
     (@write $value:expr, $frame:expr, $form:ident) => { $value.write($frame, $form) };
     (@write $value:expr, $frame:expr, $form:ident, $null:pat) => {
         write_optional(&$value, $frame, $form, matches!($form.version, $null))

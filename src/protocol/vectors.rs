@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use proptest::prelude::*;
 
-use super::messages::{CODECS, metadata::MetadataRequest};
+use super::messages::{CODECS, group_records::ConsumerGroupMemberMetadataValue, metadata::MetadataRequest};
 use super::{Chunk, DecodeError, Frame, Message, Reader};
 use crate::disk::Disk;
 
@@ -65,6 +65,14 @@ fn every_message_has_the_bytes_of_kafkas_classes_at_every_version() {
             assert!(seen.contains(&(codec.name, version)), "no vector of {} v{version}", codec.name);
         }
     }
+}
+
+#[test]
+fn a_null_struct_in_a_tagged_field_is_a_zero() {
+    let member = ConsumerGroupMemberMetadataValue { classic_member_metadata: None, ..Default::default() };
+    let bytes = encode(&member, 0);
+    assert!(bytes.ends_with(&[1, 0, 1, 0]), "one field, with tag 0 and one byte: {bytes:?}");
+    assert_eq!(Message::decode(&mut Reader::new(bytes.into()), 0), Ok(member));
 }
 
 #[test]
