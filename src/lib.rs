@@ -46,6 +46,8 @@ mod settings;
 mod disk;
 
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod testing;
 #[cfg(feature = "unstable")]
 pub mod unstable;

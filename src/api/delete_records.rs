@@ -1,4 +1,4 @@
-//! DeleteRecords. All versions mean the same. The records are hidden at once; their segments go with retention.
+//! DeleteRecords. All versions mean the same. Segments that have no other records are gone by the reply.
 
 use std::sync::Arc;
 
@@ -15,6 +15,14 @@ pub(super) async fn handle(cx: &Context<'_>, request: DeleteRecordsRequest) -> D
         request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|asked| check(cx, &topic.name, asked)));
     let delete = async |wanted: Vec<(Arc<Topic>, i32, Offset)>| {
         let done = cx.broker.lanes.metadata.run(|| cx.broker.topics.delete_records(&wanted)).await;
+        let drop_segments = || {
+            for log in wanted.iter().filter_map(|(topic, index, _)| topic.partition(*index).ok()) {
+                if let Err(error @ LogError::Io(_)) = log.drop_deleted_records() {
+                    tracing::error!(partition = log.name(), "deleted records keep their space for now: {error}");
+                }
+            }
+        };
+        cx.broker.lanes.write.run(drop_segments).await;
         let start = |(topic, index, _): &(Arc<Topic>, _, _)| {
             done.clone().and(topic.partition(*index)).map(|log| log.bounds().start)
         };

@@ -32,6 +32,8 @@ enum Fault {
     Kafka,
     #[error("has data, but its {META} is missing or unreadable; restore that file")]
     NoMeta,
+    #[error("has no {META}, so it is not kbroker's; name the directory that log.dirs names")]
+    Unused,
     #[error("belongs to the cluster {stored}, not {wanted}; unset CLUSTER_ID (cluster.id), or set another log.dirs")]
     OtherCluster { stored: String, wanted: String },
     #[error("cannot be used: {0}")]
@@ -61,8 +63,15 @@ impl DataDir {
         Self::try_open(disk, path.clone(), wanted_id).map_err(|fault| DataDirError { path, fault })
     }
 
+    /// Like `open`, for one that a broker has used before.
+    pub fn open_used(disk: Disk, path: &Path) -> Result<Self, DataDirError> {
+        match disk.exists(&path.join(META)) {
+            Ok(false) => Err(DataDirError { path: path.into(), fault: Fault::Unused }),
+            _ => Self::open(disk, path, None),
+        }
+    }
+
     fn try_open(disk: Disk, path: PathBuf, wanted_id: Option<&str>) -> Result<Self, Fault> {
-        let missing = path.ancestors().take_while(|dir| disk.exists(dir).is_ok_and(|found| !found)).count();
         disk.create_dir(&path)?;
         let lock = disk.lock_dir(&path)?.ok_or(Fault::Locked)?;
         let text = if_found(disk.read(&path.join(META)))?;
@@ -77,7 +86,12 @@ impl DataDir {
             return Err(Fault::OtherCluster { stored: cluster_id, wanted: wanted.to_owned() });
         }
         disk.check_writable(&path)?;
-        path.ancestors().skip(1).take(missing).try_for_each(|parent| disk.sync_dir(parent))?;
+        // Any of them may have been made just now, or by a start that was killed. None was made in a read-only one.
+        for parent in
+            path.ancestors().skip(1).take_while(|parent| text.is_none() && disk.check_writable(parent).is_ok())
+        {
+            disk.sync_dir(parent)?;
+        }
         Ok(Self { disk, path, cluster_id, is_new: text.is_none(), _lock: lock })
     }
 
@@ -97,9 +111,13 @@ impl DataDir {
         self.is_new
     }
 
+    pub fn stopped_cleanly(&self) -> io::Result<bool> {
+        Ok(!self.disk.exists(&self.path.join(RUNNING))?)
+    }
+
     /// Also gives a new directory its identity. True if the last run did not stop cleanly.
     pub fn mark_running(&self) -> io::Result<bool> {
-        let unclean = self.disk.exists(&self.path.join(RUNNING))?;
+        let unclean = !self.stopped_cleanly()?;
         self.disk.open_or_create(&self.path.join(RUNNING))?;
         if self.is_new {
             let meta = format!("format_version = {FORMAT_VERSION}\ncluster_id = \"{}\"\n", self.cluster_id);
@@ -110,9 +128,9 @@ impl DataDir {
         Ok(unclean)
     }
 
+    /// This needs no sync: if it is lost, the next start only checks more than it has to.
     pub fn mark_stopped(&self) -> io::Result<()> {
-        self.disk.remove_file(&self.path.join(RUNNING))?;
-        self.disk.sync_dir(&self.path)
+        self.disk.remove_file(&self.path.join(RUNNING))
     }
 
     pub fn ignores_case(&self) -> io::Result<bool> {

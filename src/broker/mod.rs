@@ -8,6 +8,7 @@ mod internal_topic;
 mod loggers;
 mod transactions;
 mod upkeep;
+mod verify;
 
 use std::sync::Arc;
 
@@ -19,8 +20,9 @@ pub use loggers::{LoggerError, Loggers};
 use tokio::sync::Notify;
 pub use transactions::Held;
 use transactions::TransactionCoordinator;
+pub use verify::inspect;
 
-use crate::disk::{Lane, platform};
+use crate::disk::{Lane, is_full};
 use crate::fetch::Sessions;
 use crate::groups::Groups;
 use crate::log::{Checkpoint, LogError, Store};
@@ -75,15 +77,11 @@ pub struct Broker {
     dir: DataDir,
 }
 
-/// Two fifths of the process's descriptors are for segments.
-pub fn max_open_files() -> usize {
-    (platform::descriptor_limit() / 5 * 2).clamp(8, 100_000)
-}
-
 impl Broker {
     /// Recovers the data directory. Blocks.
     pub fn open(settings: Arc<Settings>, loggers: Loggers, dir: DataDir) -> Result<Self, OpenError> {
-        let store = Store::start(dir.disk().clone(), dir.path().into(), max_open_files())?;
+        let disk = dir.disk();
+        let store = Store::start(disk.clone(), dir.path().into(), disk.max_open_files(), settings.store.max_bytes)?;
         Self::recover(settings, loggers, dir, store.clone()).inspect_err(|_| store.stop())
     }
 
@@ -95,7 +93,7 @@ impl Broker {
         if unclean {
             tracing::info!("the last stop was not clean; checking what was written since the last checkpoint");
         }
-        let checkpoint = Checkpoint::load(&store)?;
+        let checkpoint = Checkpoint::load(&store, !unclean)?;
         let (metadata, mut image) = MetadataLog::open(&store, &settings.topic_defaults, &checkpoint)?;
         let live = LiveSettings::restore(&settings, metadata.clone(), &mut image)?;
         let producer_ids = ProducerIds::new(metadata.clone(), image.next_producer_id);
@@ -103,6 +101,13 @@ impl Broker {
         let credentials = Credentials::new(metadata.clone(), std::mem::take(&mut image.credentials));
         let topics = Topics::new(store.clone(), metadata.clone(), live.current(), dir.ignores_case()?);
         topics.load(image, &checkpoint, unclean)?;
+        if checkpoint.is_outdated() {
+            match Checkpoint::write(&store, || topics.logs(), false) {
+                Err(error) if is_full(&error) => tracing::warn!("no checkpoint was taken: {error}"),
+                other => other?,
+            }
+        }
+        drop(checkpoint);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
             groups: GroupCoordinator::load(&topics, &live)?,
@@ -157,7 +162,12 @@ impl Broker {
     /// Syncs everything and marks the stop as clean. Nothing may be appending any more. Blocks.
     pub fn close(&self) -> std::io::Result<()> {
         self.store.stop();
-        Checkpoint::write(&self.store, || self.topics.logs(), true)?;
-        self.dir.mark_stopped()
+        match Checkpoint::write(&self.store, || self.topics.logs(), true) {
+            Err(error) if is_full(&error) => {
+                tracing::warn!("the next start has more to check, since no checkpoint was taken: {error}");
+                self.topics.logs().iter().try_for_each(|log| log.sync())
+            }
+            other => other.and_then(|()| self.dir.mark_stopped()),
+        }
     }
 }

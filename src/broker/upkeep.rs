@@ -31,8 +31,8 @@ impl Broker {
         tasks.spawn(self.clone().expire_transactional_ids());
     }
 
-    /// Follows the logs that are being written, and takes a checkpoint after a time, or after so many bytes that
-    /// recovery would be slow.
+    /// Follows the logs that are being written, and takes a checkpoint after a time, after so many bytes that
+    /// recovery would be slow, or when the redo log needs one.
     async fn keep_checkpoints(self: Arc<Self>) {
         // Under `page-cache`, a checkpoint forces out what the kernel would have written at its leisure.
         let max_bytes: u64 = match self.settings.topic_defaults.durability {
@@ -40,28 +40,37 @@ impl Broker {
             Durability::PageCache => 4 << 30,
         };
         loop {
-            self.store.activity().await;
-            let (since, mut bytes) = (Instant::now(), 0);
-            while bytes < max_bytes
-                && let Some(left) = self.settings.store.checkpoint_interval.checked_sub(since.elapsed())
-            {
-                if timeout(left, self.store.activity()).await.is_ok() {
-                    sleep(TICK.min(left)).await;
-                    bytes += block_in_place(|| self.store.tend(now_ms()));
+            let time_or_bytes = async {
+                self.store.activity().await;
+                let (since, mut bytes) = (Instant::now(), 0);
+                while bytes < max_bytes
+                    && let Some(left) = self.settings.store.checkpoint_interval.checked_sub(since.elapsed())
+                {
+                    if timeout(left, self.store.activity()).await.is_ok() {
+                        sleep(TICK.min(left)).await;
+                        bytes += block_in_place(|| self.store.tend(now_ms()));
+                    }
                 }
-            }
-            block_in_place(|| {
+            };
+            let urgent = tokio::select! {
+                () = time_or_bytes => false,
+                () = self.store.redo_filling() => true,
+            };
+            let taken = block_in_place(|| {
                 self.store.tend(now_ms());
-                if let Err(error) = Checkpoint::write(&self.store, || self.topics.logs(), false) {
-                    tracing::error!("no checkpoint was taken: {error}");
-                }
+                Checkpoint::write(&self.store, || self.topics.logs(), false)
             });
-            sleep(TICK).await;
+            if taken.inspect_err(|error| tracing::error!("no checkpoint was taken: {error}")).is_err() || !urgent {
+                sleep(TICK).await;
+            }
         }
     }
 
     async fn enforce_retention(self: Arc<Self>) {
         loop {
+            if let Err(error) = block_in_place(|| self.store.enforce_cap()) {
+                tracing::error!("{error}");
+            }
             sleep(self.settings.store.retention_check_interval).await;
             block_in_place(|| {
                 for log in self.topics.logs() {

@@ -10,7 +10,7 @@ use std::{fs, ops};
 
 use parking_lot::Mutex;
 
-use super::{Cached, Disk, during, platform};
+use super::{Cached, Claim, Disk, during, platform};
 
 #[derive(Debug)]
 pub struct File {
@@ -37,33 +37,38 @@ impl File {
     }
 
     /// Writes the parts one after the other, with one system call as a rule.
-    pub fn write_at<const N: usize>(&self, parts: [&[u8]; N], mut position: u64) -> io::Result<()> {
-        let mut slices = parts.map(IoSlice::new);
-        let mut rest = &mut slices[..];
-        IoSlice::advance_slices(&mut rest, 0);
-        while !rest.is_empty() {
-            let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.inner, rest, position));
-            self.assume_unsynced();
-            let written = written.map_err(|errno| during("write to", &self.path)(errno.into()))?;
-            IoSlice::advance_slices(&mut rest, written);
-            position += written as u64;
-        }
-        Ok(())
+    pub fn write_at<const N: usize>(&self, parts: [&[u8]; N], position: u64) -> io::Result<()> {
+        self.write_claiming(Claim::All, parts, position)
+    }
+
+    pub fn write_claiming<const N: usize>(&self, claim: Claim, parts: [&[u8]; N], position: u64) -> io::Result<()> {
+        let Self { disk, path, inner, .. } = self;
+        let result = disk.claiming(claim, || {
+            recorded!(disk, path, Write(inner, position, &parts), write_all(inner, parts, position))
+        });
+        self.assume_unsynced();
+        result.map_err(during("write to", path))
     }
 
     pub fn truncate(&self, size: u64) -> io::Result<()> {
-        let result = self.inner.set_len(size).map_err(during("truncate", &self.path));
+        let result = recorded!(self.disk, &self.path, Truncate(&self.inner, size), self.inner.set_len(size));
         self.assume_unsynced();
-        result
+        result.map_err(during("truncate", &self.path))
     }
 
     pub fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
-        self.inner.read_exact_at(buffer, position).map_err(during("read", &self.path))
+        recorded!(self.disk, &self.path, Read, self.inner.read_exact_at(buffer, position))
+            .map_err(during("read", &self.path))
     }
 
     /// Fills the buffer only if that needs no wait for the disk.
     pub fn read_cached_at(&self, buffer: &mut [u8], position: u64) -> bool {
-        platform::read_cached_at(&self.inner, buffer, position)
+        recorded!(self.disk, &self.path, Read, platform::read_cached_at(&self.inner, buffer, position)).is_ok()
+    }
+
+    /// Has the disk begin with what a later `sync` will wait for.
+    pub fn start_writeback(&self) {
+        platform::start_writeback(&self.inner);
     }
 
     /// Makes the next `sync` a real one: also for a file that a killed process was writing.
@@ -72,12 +77,13 @@ impl File {
     }
 
     /// Makes durable what was written before the call.
+    #[cfg_attr(test, track_caller)]
     pub fn sync(&self) -> io::Result<()> {
         let wanted = self.writes.load(Ordering::Acquire);
         let _alone = self.syncing.lock();
         if self.synced_writes.load(Ordering::Acquire) < wanted {
             let covered = self.writes.load(Ordering::Acquire);
-            self.disk.guarded_sync(&self.path, || self.inner.sync_data())?;
+            self.disk.guarded_sync(&self.path, &self.inner, fs::File::sync_data)?;
             self.synced_writes.store(covered, Ordering::Release);
         }
         Ok(())
@@ -89,6 +95,18 @@ impl File {
         // SAFETY: the data directory is locked, and the mapped files, indexes, are only appended to or unlinked.
         unsafe { memmap2::Mmap::map(&self.inner) }.map(Map).map_err(during("map", &self.path))
     }
+}
+
+fn write_all<const N: usize>(file: &fs::File, parts: [&[u8]; N], mut position: u64) -> io::Result<()> {
+    let mut slices = parts.map(IoSlice::new);
+    let mut rest = &mut slices[..];
+    IoSlice::advance_slices(&mut rest, 0);
+    while !rest.is_empty() {
+        let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(file, rest, position))?;
+        IoSlice::advance_slices(&mut rest, written);
+        position += written as u64;
+    }
+    Ok(())
 }
 
 impl Cached for File {

@@ -5,24 +5,59 @@
 
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+/// Does something to a path. In tests, the recorder sees the step and may make it fail.
+macro_rules! recorded {
+    ($disk:expr, $path:expr, $step:expr, $real:expr) => {{
+        #[cfg(test)]
+        let result = {
+            use $crate::disk::recorder::Step::*;
+            match &$disk.0.recorder {
+                Some(recorder) => recorder.record($path, $step, || $real),
+                None => $real,
+            }
+        };
+        #[cfg(not(test))]
+        let result = $real;
+        result
+    }};
+}
+
 mod cache;
 mod file;
 mod lane;
 pub mod platform;
+#[cfg(test)]
+pub mod recorder;
+mod reserve;
 
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 pub use cache::{Cache, Cached, Slot};
 pub use file::{File, FileRange, Map};
 pub use lane::{Deferrable, Lane, On, in_parallel};
+use reserve::Reserve;
+pub use reserve::{Claim, is_full};
 use tokio::sync::SetOnce;
 
 #[derive(Clone, Debug, Default)]
-pub struct Disk {
-    failure: Arc<SetOnce<String>>,
+pub struct Disk(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    failure: SetOnce<String>,
+    reserve: OnceLock<Reserve>,
+    #[cfg(test)]
+    recorder: Option<Arc<recorder::Recorder>>,
+}
+
+pub struct Stat {
+    pub size: u64,
+    pub modified: SystemTime,
 }
 
 /// Keeps other processes out of a directory until it is dropped.
@@ -52,7 +87,8 @@ impl Disk {
 
     /// Opens a file, which is made if it is missing. Its name is durable only after `sync_dir`.
     pub fn open_or_create(&self, path: &Path) -> io::Result<File> {
-        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path);
+        let open = || OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path);
+        let file = self.claiming(Claim::All, || recorded!(self, path, Create { is_dir: false }, open()));
         Ok(File::new(self.clone(), path, file.map_err(during("create", path))?))
     }
 
@@ -63,25 +99,30 @@ impl Disk {
     }
 
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        fs::read(path).map_err(during("read", path))
+        recorded!(self, path, Read, fs::read(path)).map_err(during("read", path))
     }
 
     /// Gives `path` this content, so that a crash leaves either the old or the new. Durable on return.
     pub fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
         let draft = path.with_added_extension("tmp");
         let file = self.create(&draft)?;
-        file.write_at([content], 0)?;
+        file.write_at([content], 0).or_else(|error| self.remove_file(&draft).and(Err(error)))?;
         file.sync()?;
         self.rename(&draft, path)?;
         self.sync_dir(path.parent().unwrap_or(Path::new(".")))
     }
 
-    pub fn size(&self, path: &Path) -> io::Result<u64> {
-        Ok(fs::metadata(path).map_err(during("inspect", path))?.len())
+    pub fn stat(&self, path: &Path) -> io::Result<Stat> {
+        let stat = |found: fs::Metadata| Ok(Stat { size: found.len(), modified: found.modified()? });
+        fs::metadata(path).and_then(stat).map_err(during("inspect", path))
     }
 
-    pub fn modified(&self, path: &Path) -> io::Result<std::time::SystemTime> {
-        fs::metadata(path).and_then(|found| found.modified()).map_err(during("inspect", path))
+    /// What a file or a directory with all in it takes, by its size or its blocks, whichever is more.
+    pub fn usage(&self, path: &Path) -> io::Result<u64> {
+        let Some(found) = if_found(fs::symlink_metadata(path)).map_err(during("inspect", path))? else { return Ok(0) };
+        let names = if found.is_dir() { if_found(self.list(path))?.unwrap_or_default() } else { Vec::new() };
+        let own = found.len().max(found.blocks() * 512);
+        names.iter().try_fold(own, |sum, name| Ok(sum + self.usage(&path.join(name))?))
     }
 
     pub fn exists(&self, path: &Path) -> io::Result<bool> {
@@ -90,8 +131,47 @@ impl Disk {
 
     /// The size of the filesystem that holds `dir`, and how much of it is free for this process.
     pub fn space(&self, dir: &Path) -> io::Result<(u64, u64)> {
+        #[cfg(test)]
+        if self.0.recorder.is_some() {
+            return Ok((recorder::Recorder::DISK_BYTES, recorder::Recorder::DISK_BYTES));
+        }
         let found = rustix::fs::statvfs(dir).map_err(|errno| during("inspect", dir)(errno.into()))?;
         Ok((found.f_blocks.saturating_mul(found.f_frsize), found.f_bavail.saturating_mul(found.f_frsize)))
+    }
+
+    /// Two fifths of the process's descriptors are for segments.
+    pub fn max_open_files(&self) -> usize {
+        let limit = platform::descriptor_limit();
+        #[cfg(test)]
+        let limit = self.0.recorder.as_ref().map_or(limit, |_| recorder::Recorder::DESCRIPTORS);
+        (limit / 5 * 2).clamp(8, 100_000)
+    }
+
+    /// Sets space aside in this file, as far as there is any. From now on a full disk draws on it.
+    pub fn keep_reserve(&self, path: &Path, bytes: u64) -> io::Result<()> {
+        let reserve = Reserve::open(path, bytes)?;
+        if let Err(error) = self.0.reserve.get_or_init(|| reserve).refill(Claim::Nothing) {
+            tracing::warn!("no records are accepted until there is room: {error}");
+        }
+        Ok(())
+    }
+
+    /// If not, `refill_reserve` has to succeed before such a write.
+    pub fn admits(&self, claim: Claim) -> bool {
+        self.0.reserve.get().is_none_or(|reserve| reserve.admits(claim))
+    }
+
+    pub fn refill_reserve(&self, claim: Claim) -> io::Result<()> {
+        self.0.reserve.get().map_or(Ok(()), |reserve| reserve.refill(claim))
+    }
+
+    fn claiming<T>(&self, claim: Claim, mut work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        loop {
+            match work() {
+                Err(error) if is_full(&error) && self.0.reserve.get().is_some_and(|it| it.give_back(claim)) => {}
+                done => return done,
+            }
+        }
     }
 
     pub fn check_writable(&self, dir: &Path) -> io::Result<()> {
@@ -108,27 +188,30 @@ impl Disk {
 
     /// Makes a directory and those above it, where they are missing.
     pub fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        fs::create_dir_all(dir).map_err(during("create", dir))
+        self.claiming(Claim::All, || recorded!(self, dir, Create { is_dir: true }, fs::create_dir_all(dir)))
+            .map_err(during("create", dir))
     }
 
     pub fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::rename(from, to).map_err(during("rename", from))
+        self.claiming(Claim::All, || recorded!(self, from, Rename { to }, fs::rename(from, to)))
+            .map_err(during("rename", from))
     }
 
     /// Removes a file, if it is there.
     pub fn remove_file(&self, path: &Path) -> io::Result<()> {
-        if_found(fs::remove_file(path)).map(drop).map_err(during("remove", path))
+        if_found(recorded!(self, path, Remove, fs::remove_file(path))).map(drop).map_err(during("remove", path))
     }
 
     /// Removes a directory with all in it, if it is there.
     pub fn remove_dir(&self, dir: &Path) -> io::Result<()> {
-        if_found(fs::remove_dir_all(dir)).map(drop).map_err(during("remove", dir))
+        if_found(recorded!(self, dir, Remove, fs::remove_dir_all(dir))).map(drop).map_err(during("remove", dir))
     }
 
     /// Makes the creations, renames and removals in a directory durable.
+    #[cfg_attr(test, track_caller)]
     pub fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         let directory = fs::File::open(dir).map_err(during("open", dir))?;
-        self.guarded_sync(dir, || directory.sync_all())
+        self.guarded_sync(dir, &directory, fs::File::sync_all)
     }
 
     /// `None` if another process holds the directory. Locking changes nothing in it.
@@ -141,25 +224,43 @@ impl Disk {
         }
     }
 
-    fn guarded_sync(&self, path: &Path, sync: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    #[cfg_attr(test, track_caller)]
+    fn guarded_sync(&self, path: &Path, file: &fs::File, sync: fn(&fs::File) -> io::Result<()>) -> io::Result<()> {
         if let Some(failure) = self.failure() {
             return Err(io::Error::other(failure));
         }
-        sync().map_err(during("sync", path)).inspect_err(|error| self.fail(error))
+        #[cfg(test)]
+        let sync = {
+            let site = std::panic::Location::caller();
+            move |file| self.0.recorder.as_ref().map_or_else(|| sync(file), |recorder| recorder.sync(path, file, site))
+        };
+        sync(file).map_err(during("sync", path)).inspect_err(|error| {
+            self.fail(error);
+            // The pages look clean now. Recovery has to see what the disk has, so that it restores them.
+            platform::forget_cached(file);
+        })
+    }
+
+    /// Whether the caller's caller is the sync that a test has taken out.
+    #[cfg(test)]
+    #[track_caller]
+    pub fn omits_sync(&self) -> bool {
+        let site = std::panic::Location::caller();
+        self.0.recorder.as_ref().is_some_and(|recorder| recorder.omits(site))
     }
 
     /// Declares that nothing more can be promised to be durable.
     pub fn fail(&self, cause: &io::Error) {
         // Only the first cause is kept.
-        let _ = self.failure.set(cause.to_string());
+        let _ = self.0.failure.set(cause.to_string());
     }
 
     pub fn failure(&self) -> Option<&str> {
-        self.failure.get().map(String::as_str)
+        self.0.failure.get().map(String::as_str)
     }
 
     /// Waits for the first failure.
     pub async fn failed(&self) {
-        self.failure.wait().await;
+        self.0.failure.wait().await;
     }
 }

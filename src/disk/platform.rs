@@ -3,26 +3,47 @@
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 #[cfg(target_os = "linux")]
-pub(super) use linux::{read_cached_at, send_file};
+pub(super) use linux::{allocate, forget_cached, read_cached_at, send_file, start_writeback};
 #[cfg(not(target_os = "linux"))]
-pub(super) use portable::{read_cached_at, send_file};
+pub(super) use portable::{allocate, forget_cached, read_cached_at, send_file, start_writeback};
 
 #[cfg(target_os = "linux")]
 mod linux {
     use std::fs::File;
     use std::io::{self, IoSliceMut};
-    use std::os::fd::BorrowedFd;
+    use std::ops::Range;
+    use std::os::fd::{AsRawFd, BorrowedFd};
 
+    use rustix::fs::{Advice, FallocateFlags};
     use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
-    pub fn read_cached_at(file: &File, buffer: &mut [u8], position: u64) -> bool {
+    pub fn read_cached_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<()> {
         let wanted = buffer.len();
         match preadv2(file, &mut [IoSliceMut::new(buffer)], position, ReadWriteFlags::NOWAIT) {
-            Ok(read) => read == wanted,
+            Ok(read) if read == wanted => Ok(()),
             // Some filesystems cannot tell, among them tmpfs, which never waits.
             Err(Errno::OPNOTSUPP | Errno::NOSYS) => super::portable::read_cached_at(file, buffer, position),
-            Err(_) => false,
+            _ => Err(io::ErrorKind::WouldBlock.into()),
         }
+    }
+
+    pub fn allocate(file: &File, range: Range<u64>) -> io::Result<()> {
+        match rustix::fs::fallocate(file, FallocateFlags::empty(), range.start, range.end - range.start) {
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => super::portable::allocate(file, range),
+            result => Ok(result?),
+        }
+    }
+
+    /// Only a hint, as the next one is.
+    pub fn forget_cached(file: &File) {
+        let _ = rustix::fs::fadvise(file, 0, None, Advice::DontNeed);
+    }
+
+    /// Without the flags that wait, this leaves a failed write-back for the sync to report.
+    #[allow(unsafe_code)]
+    pub fn start_writeback(file: &File) {
+        // SAFETY: the call takes only integers, and the descriptor is open.
+        unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
     }
 
     pub fn send_file(socket: BorrowedFd<'_>, file: &File, mut position: u64, length: usize) -> io::Result<usize> {
@@ -40,9 +61,22 @@ mod portable {
     use std::os::unix::fs::FileExt;
 
     /// With no way to ask, everything counts as cached.
-    pub fn read_cached_at(file: &File, buffer: &mut [u8], position: u64) -> bool {
-        file.read_exact_at(buffer, position).is_ok()
+    pub fn read_cached_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        file.read_exact_at(buffer, position)
     }
+
+    /// With noise, which takes its space on a filesystem that compresses too.
+    pub fn allocate(file: &File, range: std::ops::Range<u64>) -> io::Result<()> {
+        let mut noise = vec![0; (range.end - range.start) as usize];
+        fastrand::fill(&mut noise);
+        file.write_all_at(&noise, range.start)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn forget_cached(_: &File) {}
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn start_writeback(_: &File) {}
 
     pub fn send_file(socket: BorrowedFd<'_>, file: &File, position: u64, length: usize) -> io::Result<usize> {
         let mut buffer = [0; 64 << 10];

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::chores::{Chore, Halt};
 use super::state::{Phase, State};
-use super::{Log, LogError, Ticket};
-use crate::disk::On;
+use super::{Audience, Log, LogError, Ticket};
+use crate::disk::{Claim, On};
 use crate::protocol::Offset;
 use crate::record::{Batch, Header};
 use crate::settings::Durability;
@@ -22,10 +22,27 @@ pub struct Appended {
 impl Log {
     /// Gives the batch the next offsets and writes it. Its header must be true.
     pub fn append(self: &Arc<Self>, batch: &Batch<'_>, now_ms: i64, on: On) -> Result<Appended, LogError> {
-        self.with_state(on, |state| self.try_append(state, batch, now_ms))
+        let keeps_consumers_going = self.audience == Audience::Broker || batch.header.has(Header::CONTROL);
+        self.append_claiming(if keeps_consumers_going { Claim::Half } else { Claim::Nothing }, batch, now_ms, on)
     }
 
-    fn try_append(self: &Arc<Self>, state: &mut State, batch: &Batch<'_>, now_ms: i64) -> Result<Appended, Halt> {
+    pub fn append_claiming(
+        self: &Arc<Self>,
+        claim: Claim,
+        batch: &Batch<'_>,
+        now_ms: i64,
+        on: On,
+    ) -> Result<Appended, LogError> {
+        self.with_state(on, |state| self.try_append(state, claim, batch, now_ms))
+    }
+
+    fn try_append(
+        self: &Arc<Self>,
+        state: &mut State,
+        claim: Claim,
+        batch: &Batch<'_>,
+        now_ms: i64,
+    ) -> Result<Appended, Halt> {
         if state.phase == Phase::Paused {
             return Err(Chore::Wait.into());
         }
@@ -36,16 +53,24 @@ impl Log {
             let (base_offset, max_timestamp) = (original.base_offset, original.timestamp);
             return Ok(Appended { base_offset, max_timestamp, log_start, ticket: state.unsynced.last_ticket });
         }
+        if !self.store.disk().admits(claim) {
+            return Err(Chore::RefillReserve(claim).into());
+        }
         let segment = match state.segments.back_mut() {
-            Some(last) if !last.is_full_for(&header, settings, now_ms) => last,
+            Some(last) if !last.is_full_for(&header, self.store.segment_bytes(settings), settings, now_ms) => last,
             last => return Err(Chore::Roll { after: last.map(|last| last.base()) }.into()),
         };
         if segment.is_overdue_for_flush() {
             return Err(Chore::FlushIndexes.into());
         }
         let file = segment.file.get().ok_or(Chore::Open(segment.base()))?;
+        match &self.store.cap {
+            Some(cap) if claim != Claim::Nothing => cap.spend(header.size),
+            Some(cap) if !cap.try_spend(header.size) => return Err(Chore::MakeRoom(header.size).into()),
+            _ => {}
+        }
         let position = segment.size().into();
-        if let Err(error) = file.write_at([&header.to_bytes(), &batch.payload], position) {
+        if let Err(error) = file.write_claiming(claim, [&header.to_bytes(), &batch.payload], position) {
             // Recovery would take a part of a batch for the log's end, and cut off all that is written after it.
             file.truncate(position).inspect_err(|error| self.store.disk().fail(error)).map_err(LogError::Io)?;
             return Err(LogError::Io(error).into());

@@ -5,12 +5,15 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::commit::SYNC_THREADS;
+use super::restore::Redone;
 use super::segment::Segment;
 use super::{Log, LogError, Store};
-use crate::disk::{if_found, in_parallel};
+use crate::disk::{Disk, if_found, in_parallel};
 use crate::protocol::schema::*;
 
 const FILE_NAME: &str = "checkpoint";
@@ -57,6 +60,8 @@ messages! {
         last_crc: u32 [0..];
         /// No transaction that began before this offset was still open at the segment's end.
         stable_at_end: Offset [0..];
+        /// Whether there are offsets in its range that no batch has.
+        has_gaps: bool [0..] tag[0] = true;
     }
     pub struct IndexSummary {
         bytes: u32 [0..];
@@ -87,22 +92,34 @@ messages! {
     }
 }
 
-/// What the last checkpoint says. `None` if there is none to be trusted.
-pub struct Checkpoint(Option<HashMap<Str, LogCheckpoint>>);
+/// What recovery starts from: the last checkpoint, and the redo log since.
+pub struct Checkpoint {
+    /// `None` if there is none to be trusted.
+    logs: Option<HashMap<Str, LogCheckpoint>>,
+    pub(super) taken: SystemTime,
+    pub(super) redone: Redone,
+    pub(super) after_clean_stop: bool,
+}
 
 impl Checkpoint {
-    pub fn load(store: &Store) -> io::Result<Self> {
-        let path = store.root().join(FILE_NAME);
-        let file = if_found(store.disk().read(&path))?.and_then(|bytes| decode(&bytes));
-        if file.is_none() {
+    pub fn load(store: &Store, after_clean_stop: bool) -> Result<Self, LogError> {
+        let (disk, path) = (store.disk(), store.root().join(FILE_NAME));
+        let logs = read(disk, store.root())?;
+        if logs.is_none() {
             tracing::warn!("{} is missing or damaged, so every segment is read", path.display());
         }
-        Ok(Self(file.map(|file| file.logs.into_iter().map(|log| (log.name.clone(), log)).collect())))
+        let taken = if_found(disk.stat(&path))?.map_or(SystemTime::UNIX_EPOCH, |stat| stat.modified);
+        Ok(Self { logs, taken, redone: Redone::load(store)?, after_clean_stop })
+    }
+
+    /// Whether recovery had more to go by, so that a new one is due before anything is served.
+    pub fn is_outdated(&self) -> bool {
+        self.logs.is_none() || !self.after_clean_stop || !self.redone.is_empty()
     }
 
     /// A log that the checkpoint does not know had no records then, so its recovery point is 0.
     pub(super) fn of(&self, log: &Log) -> Option<LogCheckpoint> {
-        let saved = self.0.as_ref()?.get(log.name()).filter(|saved| saved.topic_id == log.topic_id);
+        let saved = self.logs.as_ref()?.get(log.name()).filter(|saved| saved.topic_id == log.key.0);
         Some(saved.cloned().unwrap_or_default())
     }
 
@@ -112,6 +129,7 @@ impl Checkpoint {
     /// compacted on the word of the checkpoint before.
     pub fn write(store: &Store, all_logs: impl FnOnce() -> Vec<Arc<Log>>, stopping: bool) -> io::Result<()> {
         let _alone = store.checkpointing.lock();
+        let closed = store.redo.lock().begin_checkpoint();
         let (all_logs, mut logs, mut seen) = (all_logs(), Vec::new(), Vec::new());
         for (log, outcome) in all_logs.iter().zip(in_parallel(&all_logs, SYNC_THREADS, |log| log.checkpoint(stopping)))
         {
@@ -123,9 +141,19 @@ impl Checkpoint {
         let body = CheckpointFile { logs }.to_value(0);
         let content = [&crc32c::crc32c(&body).to_be_bytes()[..], &body].concat();
         store.disk().replace(&store.root().join(FILE_NAME), &content)?;
+        store.redo.lock().end_checkpoint(closed);
+        if stopping {
+            store.redo.lock().remove()?;
+        }
         seen.into_iter()
             .try_for_each(|(log, recovery_point, generation)| log.note_checkpoint(recovery_point, generation))
     }
+}
+
+/// By the names of the logs.
+pub(super) fn read(disk: &Disk, root: &Path) -> io::Result<Option<HashMap<Str, LogCheckpoint>>> {
+    let file = if_found(disk.read(&root.join(FILE_NAME)))?.and_then(|bytes| decode(&bytes));
+    Ok(file.map(|file| file.logs.into_iter().map(|log| (log.name.clone(), log)).collect()))
 }
 
 fn decode(bytes: &[u8]) -> Option<CheckpointFile> {
@@ -147,7 +175,7 @@ impl Log {
             }
             let saved = (state.end > Offset(0)).then(|| LogCheckpoint {
                 name: self.name().into(),
-                topic_id: self.topic_id,
+                topic_id: self.key.0,
                 recovery_point: state.end,
                 segments: state.segments.iter().map(Segment::checkpoint).collect(),
                 epochs: state.epochs.history.clone(),

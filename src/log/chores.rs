@@ -4,10 +4,11 @@ use std::io;
 
 use parking_lot::MutexGuard;
 
+use super::cap::SEGMENT_OVERHEAD_BYTES;
 use super::segment::{INDEXES, LOG, Segment, file_path, remove_indexes};
 use super::state::{Phase, State};
 use super::{Log, LogError};
-use crate::disk::On;
+use crate::disk::{Claim, On, if_found};
 use crate::protocol::Offset;
 use crate::record::now_ms;
 
@@ -19,6 +20,9 @@ pub(super) enum Chore {
     Roll {
         after: Option<Offset>,
     },
+    RefillReserve(Claim),
+    /// For this many bytes, under `log.disk.max.bytes`.
+    MakeRoom(u32),
     /// Another chore has paused the log.
     Wait,
 }
@@ -71,13 +75,14 @@ impl Log {
     }
 
     fn perform(&self, chore: Chore) -> Result<(), LogError> {
-        let chores = self.begin_chores()?;
         match chore {
-            Chore::Open(base) => self.open_segment(&chores, base)?,
-            Chore::MapIndexes(base) => self.map_indexes(&chores, base)?,
-            Chore::FlushIndexes => self.flush_indexes(&chores)?,
-            Chore::Roll { after } => self.roll(&chores, after)?,
-            Chore::Wait => {}
+            Chore::Open(base) => self.open_segment(&self.begin_chores()?, base)?,
+            Chore::MapIndexes(base) => self.map_indexes(&self.begin_chores()?, base)?,
+            Chore::FlushIndexes => self.flush_indexes(&self.begin_chores()?)?,
+            Chore::Roll { after } => self.roll(&self.begin_chores()?, after)?,
+            Chore::RefillReserve(claim) => self.store.disk().refill_reserve(claim)?,
+            Chore::MakeRoom(bytes) => self.store.cap.iter().try_for_each(|cap| cap.make_room(&self.store, bytes))?,
+            Chore::Wait => drop(self.begin_chores()?),
         }
         Ok(())
     }
@@ -90,9 +95,12 @@ impl Log {
         result
     }
 
-    fn open_segment(&self, _: &Chores<'_>, base: Offset) -> io::Result<()> {
+    fn open_segment(&self, chores: &Chores<'_>, base: Offset) -> Result<(), LogError> {
         let Some(slot) = self.state.lock().segment(base).map(|segment| segment.file.clone()) else { return Ok(()) };
-        self.store.files.fill(&slot, || self.store.disk().open(&file_path(&self.dir(), base, LOG))).map(drop)
+        match if_found(self.store.files.fill(&slot, || self.store.disk().open(&file_path(&self.dir(), base, LOG))))? {
+            Some(_) => Ok(()),
+            None => self.rebuild_segment(chores, base).map(drop),
+        }
     }
 
     fn map_indexes(&self, chores: &Chores<'_>, base: Offset) -> Result<(), LogError> {
@@ -101,10 +109,10 @@ impl Log {
             let Some(mapping) = mapping else { continue };
             let path = file_path(&self.dir(), base, extension);
             match self.store.maps.fill(&mapping.slot, || mapping.load(self.store.disk(), &path)) {
-                Ok(_) => self.state.lock().segment(base).map_or((), |segment| segment.indexes[which].mark_verified()),
+                Ok(_) => {}
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     tracing::warn!("{} is missing or damaged; rebuilding it", path.display());
-                    return self.rebuild_segment(chores, base);
+                    return self.rebuild_segment(chores, base).map(drop);
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -152,6 +160,7 @@ impl Log {
 
     pub(super) fn create_segment(&self, base: Offset) -> io::Result<Segment> {
         let (disk, dir, mut segment) = (self.store.disk(), self.dir(), Segment::new(base, now_ms()));
+        self.store.cap.iter().for_each(|cap| cap.spend(SEGMENT_OVERHEAD_BYTES));
         disk.create_dir(&dir)?;
         // The log file comes last: were it left behind empty, recovery would find it amid the older segment's offsets.
         remove_indexes(disk, &dir, base)?;

@@ -1,4 +1,5 @@
-//! Group commit. An append gets a ticket; one thread completes tickets in rounds, syncing each log of a round once.
+//! Group commit. An append gets a ticket; one thread completes tickets in rounds. A round makes small writes durable
+//! through the redo log, and syncs the segments of the others.
 //!
 //! A ticket says "durable", not how. Rounds end in order, so of several tickets it is enough to wait for the greatest.
 
@@ -10,17 +11,19 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
-use super::Log;
-use super::state::{Phase, State};
-use crate::disk::{Disk, in_parallel};
+use super::redo::Entry;
+use super::state::{Mark, Phase, State};
+use super::{Log, Store};
+use crate::disk::{File, in_parallel};
 use crate::protocol::Offset;
 use crate::settings::TopicSettings;
 
 /// Syncs that run at once. More gave no shorter rounds.
 pub(super) const SYNC_THREADS: usize = 16;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-
 const MAX_RETRIES: u32 = 300;
+/// A log with more than this in a round is synced by itself, which costs less than writing it all twice.
+const MAX_REDONE_BYTES: u32 = 32 << 10;
 
 /// The round that makes an append durable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,27 +71,6 @@ impl Scheduler {
         }
     }
 
-    /// Runs rounds until `stop`, or until a sync fails: then no further ticket is ever completed.
-    pub fn run(&self, disk: &Disk) {
-        while let Some((round, logs)) = self.next_round() {
-            // From here on, an append needs the next round.
-            logs.iter().for_each(|log| log.state.lock().unsynced.enlisted = false);
-            let mut retries = 0..MAX_RETRIES;
-            while let Some(error) =
-                in_parallel(&logs, SYNC_THREADS, |log| log.sync().err()).into_iter().flatten().next()
-            {
-                if disk.failure().is_some() || self.next.lock().stopping || retries.next().is_none() {
-                    return disk.fail(&error);
-                }
-                // No sync was tried: a directory could not be opened, for want of a descriptor as a rule.
-                tracing::error!("acknowledgements are held up: {error}");
-                std::thread::sleep(RETRY_PAUSE);
-            }
-            self.completed.store(round, Ordering::Release);
-            self.progress.notify_waiters();
-        }
-    }
-
     fn next_round(&self) -> Option<(u64, Vec<Arc<Log>>)> {
         let mut next = self.next.lock();
         self.wanted.wait_while(&mut next, |next| next.logs.is_empty() && !next.stopping);
@@ -103,9 +85,68 @@ impl Scheduler {
     }
 }
 
+impl Store {
+    /// Runs rounds until `stop`, or until a sync fails: then no further ticket is ever completed.
+    pub(super) fn run_commits(&self) {
+        while let Some((round, logs)) = self.commits.next_round() {
+            let mut retries = 0..MAX_RETRIES;
+            while let Err(error) = self.commit(&logs) {
+                if self.disk().failure().is_some() || self.commits.next.lock().stopping || retries.next().is_none() {
+                    return self.disk().fail(&error);
+                }
+                // No sync was tried: a directory could not be opened, for want of a descriptor as a rule.
+                tracing::error!("acknowledgements are held up: {error}");
+                std::thread::sleep(RETRY_PAUSE);
+            }
+            self.commits.completed.store(round, Ordering::Release);
+            self.commits.progress.notify_waiters();
+        }
+    }
+
+    fn commit(&self, logs: &[Arc<Log>]) -> io::Result<()> {
+        let (mut copied, mut copies, mut synced, mut notes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for log in logs {
+            let (entry, segment) = log.enter_round();
+            let (logs, entries) =
+                if segment.is_some() { (&mut copied, &mut copies) } else { (&mut synced, &mut notes) };
+            logs.push(log);
+            entries.push((entry, segment));
+        }
+        if !copies.is_empty() {
+            if self.redo.lock().append(&copies).and_then(|redo| redo.sync()).is_ok() {
+                copied.iter().zip(&copies).for_each(|(log, (entry, _))| log.state.lock().note_durable(entry.end));
+            } else {
+                synced.append(&mut copied);
+                notes.extend(copies.drain(..).map(|(entry, _)| (Entry { bytes: 0, ..entry }, None)));
+            }
+        }
+        in_parallel(&synced, SYNC_THREADS, |log| log.sync()).into_iter().collect::<io::Result<()>>()?;
+        let mut redo = self.redo.lock();
+        if !notes.is_empty() {
+            // Without the notes, recovery only knows less.
+            let _ = redo.append(&notes);
+        }
+        if redo.wants_checkpoint() {
+            self.checkpoint_wanted.notify_one();
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    fn note_durable(&mut self, mark: Mark) {
+        if (mark.offset, mark.segment) > (self.unsynced.durable.offset, self.unsynced.durable.segment) {
+            self.unsynced.durable = mark;
+        }
+        self.reveal(mark);
+    }
+}
+
 /// What of a log may not be on the disk yet.
 #[derive(Default)]
 pub(super) struct Unsynced {
+    /// Up to here, segments or the redo log have it.
+    pub durable: Mark,
     /// The base offset of the first segment that may have unsynced writes.
     pub first_segment: Offset,
     /// How many files were made in the log's directory, and how many of those names are durable.
@@ -158,8 +199,31 @@ impl Log {
         self.state.lock().unsynced.last_ticket
     }
 
-    /// Makes all that has been appended so far durable and visible. Blocks.
+    /// From here on, an append needs the next round. Also gives the segment, if the redo log is to take its new bytes.
+    fn enter_round(&self) -> (Entry, Option<Arc<File>>) {
+        let mut state = self.state.lock();
+        state.unsynced.enlisted = false;
+        let (Unsynced { durable, names, synced_names, .. }, end) = (&state.unsynced, state.end_mark());
+        let bytes = end.position.wrapping_sub(durable.position);
+        // Recovery restores bytes, but no names.
+        let fits = names == synced_names && durable.segment == end.segment && (1..=MAX_REDONE_BYTES).contains(&bytes);
+        let segment = state.segments.back().filter(|_| fits).and_then(|last| last.file.get());
+        (Entry { log: self.key, end, bytes: if segment.is_some() { bytes } else { 0 } }, segment)
+    }
+
+    /// Makes all that has been appended so far durable in the segments, and visible. Blocks.
+    #[cfg_attr(test, track_caller)]
     pub fn sync(&self) -> io::Result<()> {
+        #[cfg(test)]
+        if self.store.disk().omits_sync() {
+            let state = &mut *self.state.lock();
+            state.reveal(state.end_mark());
+            return Ok(());
+        }
+        self.sync_segments()
+    }
+
+    fn sync_segments(&self) -> io::Result<()> {
         let (names, new_dir, end) = {
             let state = self.state.lock();
             let unsynced = &state.unsynced;
@@ -177,12 +241,12 @@ impl Log {
             let unsynced = &mut self.state.lock().unsynced;
             (unsynced.synced_names, unsynced.new_dir) = (unsynced.synced_names.max(names), false);
         }
-        self.state.lock().reveal(end);
+        self.state.lock().note_durable(end);
         Ok(())
     }
 
     /// A file that is not open has no unsynced writes: the cache sees to that.
-    pub(super) fn sync_files(&self) -> io::Result<()> {
+    fn sync_files(&self) -> io::Result<()> {
         let (files, last_segment) = {
             let state = self.state.lock();
             let recent =

@@ -1,8 +1,11 @@
 //! Reads a segment's batches through a window, so that stepping over small ones costs no system call each.
 
+use std::ops::Range;
+
 use super::LogError;
 use crate::disk::{File, On};
-use crate::record::{Batch, HEADER_BYTES, Header};
+use crate::protocol::Offset;
+use crate::record::{Batch, CRC_START, HEADER_BYTES, Header};
 
 /// Covers one interval of the offset index, at its default.
 pub(super) const SEEK_WINDOW_BYTES: usize = 4096 + 2 * HEADER_BYTES;
@@ -12,6 +15,8 @@ pub(super) struct Cursor<'a> {
     file: &'a File,
     /// Nothing is read from here on.
     pub end: u64,
+    /// Whether something that was wanted was not in the page cache.
+    pub was_cold: bool,
     on: On,
     window_bytes: usize,
     window: Vec<u8>,
@@ -20,7 +25,7 @@ pub(super) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(file: &'a File, end: u64, window_bytes: usize, on: On) -> Self {
-        Self { file, end, on, window_bytes, window: Vec::new(), window_start: 0 }
+        Self { file, end, was_cold: false, on, window_bytes, window: Vec::new(), window_start: 0 }
     }
 
     pub fn damaged(&self, position: u64) -> LogError {
@@ -31,12 +36,18 @@ impl<'a> Cursor<'a> {
         self.window.get(position.checked_sub(self.window_start)? as usize..)?.get(..length)
     }
 
-    fn fill(&self, buffer: &mut [u8], position: u64) -> Result<(), LogError> {
-        match self.on {
-            On::Lane => Ok(self.file.read_at(buffer, position)?),
-            On::Worker if self.file.read_cached_at(buffer, position) => Ok(()),
-            On::Worker => Err(LogError::Deferred),
+    fn fill(&mut self, buffer: &mut [u8], position: u64) -> Result<(), LogError> {
+        if !self.was_cold && self.file.read_cached_at(buffer, position) {
+            return Ok(());
         }
+        self.was_cold = true;
+        if self.on == On::Worker {
+            return Err(LogError::Deferred);
+        }
+        self.file.read_at(buffer, position).map_err(|error| match error.kind() {
+            std::io::ErrorKind::UnexpectedEof => self.damaged(position),
+            _ => error.into(),
+        })
     }
 
     pub fn bytes(&mut self, position: u64, length: usize) -> Result<&[u8], LogError> {
@@ -52,12 +63,16 @@ impl<'a> Cursor<'a> {
         Ok(&self.window[(position - self.window_start) as usize..][..length])
     }
 
-    pub fn copy(&self, position: u64, length: usize) -> Result<Vec<u8>, LogError> {
-        if let Some(bytes) = self.in_window(position, length) {
-            return Ok(bytes.to_vec());
-        }
-        let mut bytes = vec![0; length];
-        self.fill(&mut bytes, position).map(|()| bytes)
+    /// Continues a CRC over the range, in steps, since a damaged length can claim most of the file.
+    pub fn crc(&mut self, crc: u32, range: Range<u64>) -> Result<u32, LogError> {
+        range.clone().step_by(SCAN_WINDOW_BYTES).try_fold(crc, |crc, at| {
+            Ok(crc32c::crc32c_append(crc, self.bytes(at, SCAN_WINDOW_BYTES.min((range.end - at) as usize))?))
+        })
+    }
+
+    /// Whether the batch at `position`, which has this header, matches its CRC.
+    pub fn is_intact(&mut self, position: u64, header: &Header) -> Result<bool, LogError> {
+        Ok(self.crc(0, position + CRC_START as u64..position + u64::from(header.size))? == header.crc)
     }
 
     /// The header of a batch that ends within the cursor's range.
@@ -88,17 +103,28 @@ impl<'a> Cursor<'a> {
         Batch::parse(self.bytes(position, size)?).map_err(|_| LogError::Damaged { file: file.path().into(), position })
     }
 
-    /// Sees to it that sending the range will not wait for the disk, as far as samples of it can tell.
-    pub fn warm(&mut self, range: std::ops::Range<u64>) -> Result<(), LogError> {
+    /// Checks the CRCs of the batches in the range, and their offsets, which no CRC covers: they rise within `offsets`,
+    /// and unless the segment `has_gaps`, each batch ends where the next begins.
+    pub fn check(&mut self, range: Range<u64>, offsets: Range<Offset>, has_gaps: bool) -> Result<(), LogError> {
+        self.window_bytes = SCAN_WINDOW_BYTES.min((range.end - range.start) as usize);
+        let (mut position, mut next) = (range.start, offsets.start);
+        while position < range.end {
+            let header = self.header(position)?;
+            let (end, may_skip) = (position + u64::from(header.size), has_gaps || position == range.start);
+            let follows = header.base_offset == next || (may_skip && header.base_offset > next);
+            next = header.next_offset();
+            let leads_on = end < range.end || next == offsets.end || (has_gaps && next < offsets.end);
+            if !follows || !leads_on || end > range.end || !self.is_intact(position, &header)? {
+                return Err(self.damaged(position));
+            }
+            position = end;
+        }
+        Ok(())
+    }
+
+    /// Sets `was_cold` if sending the range would wait for the disk, as far as samples of it can tell.
+    pub fn sample(&mut self, range: Range<u64>) {
         let mut samples = (range.start..range.end).step_by(2 * SCAN_WINDOW_BYTES).skip(1).chain([range.end - 1]);
-        if samples.all(|position| self.file.read_cached_at(&mut [0], position)) {
-            return Ok(());
-        }
-        if self.on == On::Worker {
-            return Err(LogError::Deferred);
-        }
-        (range.start..range.end).step_by(SCAN_WINDOW_BYTES).try_for_each(|position| {
-            self.bytes(position, SCAN_WINDOW_BYTES.min((range.end - position) as usize)).map(drop)
-        })
+        self.was_cold |= !samples.all(|position| self.file.read_cached_at(&mut [0], position));
     }
 }

@@ -1,7 +1,7 @@
 //! A sparse index: sorted entries of a fixed size, in Kafka's format.
 //!
 //! New entries gather in memory and are appended to the file with ordinary writes; older ones are read through a map.
-//! Index files are never synced. The checkpoint has their checksums instead, and one that fails is rebuilt.
+//! Index files are never synced. Each is checked against its checksum whenever it is mapped, and rebuilt if that fails.
 
 use std::io;
 use std::ops::ControlFlow;
@@ -9,7 +9,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::checkpoint::IndexSummary;
-use crate::disk::{Disk, Map, Slot, if_found};
+use super::cursor::Cursor;
+use crate::disk::{Disk, File, Map, On, Slot, if_found};
 
 /// An append waits for a flush when this many entries are only in memory.
 const MAX_UNWRITTEN: usize = 512;
@@ -23,8 +24,6 @@ pub(super) struct Index {
     /// The entries' last bytes. Those before them are in the file.
     recent: Vec<u8>,
     written_bytes: u32,
-    /// What the file should start with, until that has been checked.
-    unverified: Option<IndexSummary>,
     map: Slot<Map>,
 }
 
@@ -41,12 +40,14 @@ pub(super) struct Flush {
 pub(super) struct Mapping {
     pub slot: Slot<Map>,
     bytes: usize,
-    unverified: Option<IndexSummary>,
+    /// The entries after those, and the checksum of all.
+    recent: Vec<u8>,
+    crc: u32,
 }
 
 impl Index {
     pub fn resume(summary: IndexSummary) -> Self {
-        Self { written_bytes: summary.bytes, unverified: Some(summary.clone()), summary, ..Self::default() }
+        Self { written_bytes: summary.bytes, summary, ..Self::default() }
     }
 
     pub fn summary(&self) -> &IndexSummary {
@@ -117,11 +118,12 @@ impl Index {
     /// `None` if no entry needs the map.
     pub fn mapping(&self) -> Option<Mapping> {
         let bytes = self.mapped_bytes();
-        (bytes > 0).then(|| Mapping { slot: self.map.clone(), bytes, unverified: self.unverified.clone() })
-    }
-
-    pub fn mark_verified(&mut self) {
-        self.unverified = None;
+        (bytes > 0).then(|| Mapping {
+            slot: self.map.clone(),
+            bytes,
+            recent: self.recent.clone(),
+            crc: self.summary.crc,
+        })
     }
 }
 
@@ -142,11 +144,12 @@ impl Flush {
 impl Mapping {
     /// Fails with `InvalidData` if the file is not the index that was written.
     pub fn load(&self, disk: &Disk, path: &Path) -> io::Result<Map> {
-        let map = if_found(disk.open(path))?.map(|file| file.map()).transpose()?;
-        let intact = |map: &Map| {
-            let matches = |known: &IndexSummary| map.get(..known.bytes as usize).map(crc32c::crc32c) == Some(known.crc);
-            map.len() >= self.bytes && self.unverified.as_ref().is_none_or(matches)
+        let file = if_found(disk.open(path))?;
+        // Read, and not through the map, where a bad sector would be a signal.
+        let is_intact = |file: &File| {
+            let crc = Cursor::new(file, self.bytes as u64, 0, On::Lane).crc(0, 0..self.bytes as u64);
+            crc.is_ok_and(|crc| crc32c::crc32c_append(crc, &self.recent) == self.crc)
         };
-        map.filter(intact).ok_or_else(|| io::ErrorKind::InvalidData.into())
+        file.filter(is_intact).ok_or(io::ErrorKind::InvalidData)?.map()
     }
 }

@@ -1,7 +1,7 @@
 //! One partition's log: its segments and their indexes, its producers, and what keeps it durable and bounded.
 //!
 //! Three offsets, in rising order, say how far a log has come:
-//! - the *recovery point*, up to which the last checkpoint describes it, and below which recovery never cuts;
+//! - the *recovery point*, up to which the last checkpoint describes it;
 //! - the *high watermark*, up to which consumers see it. Under `fsync` that is what is durable;
 //! - the *end*, where the next record goes.
 //!
@@ -10,6 +10,7 @@
 
 mod aborts;
 mod append;
+mod cap;
 mod checkpoint;
 mod chores;
 mod commit;
@@ -19,8 +20,12 @@ mod epochs;
 mod index;
 mod producers;
 mod read;
+mod rebuild;
 mod recover;
+mod redo;
 mod repair;
+mod replay;
+mod restore;
 mod retention;
 mod scan;
 mod search;
@@ -29,7 +34,9 @@ mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod unchecked;
 mod unstable;
+mod verify;
 mod watch;
 
 use std::io;
@@ -44,10 +51,12 @@ pub use compact::{Audience, Cleaner, Pace};
 use parking_lot::Mutex;
 pub use producers::ProducerInfo;
 pub use read::{Found, Isolation, Place, ReadLimit};
+pub use repair::Loss;
 pub use search::Stamp;
 pub use state::Bounds;
 use state::{Phase, State};
 pub use store::Store;
+pub use verify::{Finding, Inspection};
 pub use watch::Watch;
 
 use crate::disk::Deferrable;
@@ -88,6 +97,7 @@ pub struct LogSpec {
     pub name: String,
     /// Tells it from an earlier partition of the same name.
     pub topic_id: Uuid,
+    pub index: i32,
     pub audience: Audience,
     pub settings: Arc<TopicSettings>,
     pub leader_epoch: LeaderEpoch,
@@ -95,10 +105,13 @@ pub struct LogSpec {
     pub deleted_before: Offset,
 }
 
+/// A topic's id and a partition's index.
+type Key = (Uuid, i32);
+
 pub struct Log {
     store: Arc<Store>,
     name: Box<str>,
-    topic_id: Uuid,
+    key: Key,
     audience: Audience,
     state: Mutex<State>,
     /// Held by whoever opens, adds, replaces or removes the log's files. Taken before `state`, and only in a lane.
@@ -109,14 +122,16 @@ impl Log {
     /// A log without records. Its directory appears with the first.
     pub fn new(store: &Arc<Store>, spec: LogSpec) -> Arc<Self> {
         let state = Mutex::new(State::new(spec.settings, spec.leader_epoch, spec.deleted_before));
-        Arc::new(Self {
+        let log = Arc::new(Self {
             store: store.clone(),
             name: spec.name.into(),
-            topic_id: spec.topic_id,
+            key: (spec.topic_id, spec.index),
             audience: spec.audience,
             state,
             chores: Mutex::new(()),
-        })
+        });
+        store.cap.iter().for_each(|cap| cap.register(&log));
+        log
     }
 
     pub fn name(&self) -> &str {

@@ -1,18 +1,22 @@
 //! Reading by offset: whole batches from one segment, below the high watermark.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::chores::{Chore, Halt};
-use super::cursor::{Cursor, SCAN_WINDOW_BYTES, SEEK_WINDOW_BYTES};
+use super::cursor::{Cursor, SEEK_WINDOW_BYTES};
 use super::segment::Segment;
 use super::state::State;
+use super::unchecked::Unchecked;
 use super::{Aborted, Bounds, Log, LogError};
 use crate::disk::{File, FileRange, On};
 use crate::protocol::{Offset, Records};
-use crate::record::{Batch, Header};
+use crate::record::Header;
 
 /// From this size on, `sendfile` is cheaper than reading and writing.
 const SENDFILE_BYTES: u64 = 64 << 10;
+/// A worker checks this much at most.
+const WORKER_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isolation {
@@ -60,6 +64,9 @@ pub(super) struct Span {
     /// The position of a batch.
     pub from: u64,
     pub end: u64,
+    pub has_gaps: bool,
+    /// From here on, something has to be checked before it is sent.
+    unchecked: u64,
 }
 
 fn position_before(segment: &Segment, offset: Offset) -> Result<u32, Chore> {
@@ -70,6 +77,8 @@ fn position_before(segment: &Segment, offset: Offset) -> Result<u32, Chore> {
     }
 }
 
+type Checked = (Records, Option<Range<u64>>);
+
 impl Span {
     /// The visible part of the segment, from the batch before `offset` on.
     pub fn of(state: &State, segment: &Segment, offset: Offset) -> Result<Self, Halt> {
@@ -77,7 +86,40 @@ impl Span {
         let from = position_before(segment, offset)?;
         let file = segment.file.get().ok_or(Chore::Open(base))?;
         let (next, end) = (segment.next_offset().min(state.visible.offset), state.visible.bytes_of(segment));
-        Ok(Self { file, base, next, from: from.into(), end: end.into() })
+        let unchecked = segment.unchecked.first_from(from).map_or(u64::MAX, u64::from);
+        Ok(Self { file, base, next, from: from.into(), end: end.into(), has_gaps: segment.has_gaps(), unchecked })
+    }
+
+    pub fn starting_at(self, position: u32) -> Self {
+        Self { from: self.from.max(position.into()), ..self }
+    }
+
+    /// The batches from `start` up to `stop`, where offset `next` begins. Also gives what had to be checked for it.
+    fn records(
+        &self,
+        cursor: &mut Cursor<'_>,
+        start: u64,
+        stop: u64,
+        next: Offset,
+        on: On,
+    ) -> Result<Checked, LogError> {
+        let by_file = stop - start >= SENDFILE_BYTES;
+        if by_file && self.unchecked >= stop {
+            cursor.sample(start..stop);
+        }
+        // The batches that were stepped over are checked too: a damaged offset could hide the one that is wanted.
+        let checked = (cursor.was_cold || self.unchecked < stop).then_some(self.from..stop);
+        if checked.is_some() && on == On::Worker && stop - start > WORKER_BYTES {
+            return Err(LogError::Deferred);
+        }
+        if let Some(range) = checked.clone().or((!by_file).then_some(start..stop)) {
+            cursor.check(range, self.base..next, self.has_gaps)?;
+        }
+        let records = match by_file {
+            true => Records::File(FileRange::new(self.file.clone(), start..stop)),
+            false => Records::Bytes(cursor.bytes(start, (stop - start) as usize)?.to_vec().into()),
+        };
+        Ok((records, checked))
     }
 }
 
@@ -118,7 +160,7 @@ impl Log {
 
     fn try_read(&self, offset: Offset, limit: ReadLimit, on: On) -> Result<Found, LogError> {
         let max_bytes = limit.max_bytes.min(i32::MAX as usize) as u64;
-        let (mut found, work) = self.with_state(on, |state| {
+        let (found, work) = self.with_state(on, |state| {
             if offset < state.start || offset > state.end {
                 return Err(LogError::OutOfRange { offset, start: state.start, end: state.end }.into());
             }
@@ -155,69 +197,50 @@ impl Log {
         let all_of_it = (span.end - span.from) as usize;
         let window_bytes = if all_of_it <= 4 * SEEK_WINDOW_BYTES { all_of_it } else { SEEK_WINDOW_BYTES };
         let mut cursor = Cursor::new(&span.file, span.end, window_bytes, on);
-        let first = cursor.seek(span.from, |_, batch| batch.last_offset() >= offset)?;
-        let (start, first) = first.ok_or_else(|| cursor.damaged(span.from))?;
-        let end = found.bounds.end(limit.isolation);
-        let room = if limit.at_least_one { max_bytes.max(first.size.into()) } else { max_bytes };
-        let is_left_out =
-            |at: u64, batch: &Header| at + u64::from(batch.size) > start + room || batch.base_offset >= end;
-        let left_out = match is_left_out(start, &first) {
-            true => Some((start, first)),
-            false if start + room >= span.end && end >= span.next => None,
-            false => cursor.seek(near_limit.max(start), is_left_out)?,
-        };
-        let (stop, next) = left_out.map_or((span.end, span.next), |(position, batch)| (position, batch.base_offset));
-        found.records = if stop - start >= SENDFILE_BYTES {
-            cursor.warm(start..stop)?;
-            Records::File(FileRange::new(span.file.clone(), start..stop))
-        } else {
-            Records::Bytes(cursor.copy(start, (stop - start) as usize)?.into())
-        };
-        found.place = Place { segment: span.base, position: start as u32, ..found.place };
-        found.more = next < end;
-        if limit.isolation == Isolation::Committed && stop > start {
+        let outcome = Self::read_span(&span, &mut cursor, near_limit, found, limit, on);
+        let checked = outcome.as_ref().ok().and_then(|(_, _, checked)| checked.clone());
+        if (cursor.was_cold || checked.is_some())
+            && let Some(segment) = self.state.lock().segment(span.base)
+            && segment.file.get().is_some_and(|file| Arc::ptr_eq(&file, &span.file))
+        {
+            if cursor.was_cold {
+                // The kernel reads ahead, so more than this comes from the disk now.
+                segment.unchecked = Unchecked::all(segment.size());
+            }
+            checked.into_iter().for_each(|range| segment.unchecked.remove(range.start as u32..range.end as u32));
+        }
+        let (mut found, next, _) = outcome?;
+        if limit.isolation == Isolation::Committed && !found.records.is_empty() {
             found.aborted = self.aborted(offset.max(span.base)..next, on)?;
         }
         Ok(found)
     }
 
-    /// Visits the key and value of every visible record. `visit` gives `None` for one that it cannot read. Blocks.
-    pub fn replay_keyed(
-        &self,
-        mut visit: impl FnMut(&Header, &[u8], Option<&[u8]>) -> Option<()>,
-    ) -> Result<(), LogError> {
-        self.replay(|batch| {
-            let mut readable = true;
-            let walked = batch.for_each(|record| {
-                readable &= record.key.and_then(|key| visit(&batch.header, key, record.value)).is_some()
-            });
-            let unreadable = || LogError::Unreadable { log: self.name().into(), offset: batch.header.base_offset };
-            (readable && walked.is_ok()).then_some(()).ok_or_else(unreadable)
-        })
-    }
-
-    /// Visits every visible batch in order. Blocks.
-    pub fn replay<E: From<LogError>>(&self, mut visit: impl FnMut(&Batch<'_>) -> Result<(), E>) -> Result<(), E> {
-        let mut offset = self.bounds().start;
-        self.mending(On::Lane, || {
-            loop {
-                let span =
-                    |state: &mut State| state.visible_segment(offset).map(|it| Span::of(state, it, offset)).transpose();
-                let Some(span) = self.with_state(On::Lane, span)? else { return Ok(Ok(())) };
-                let (mut cursor, mut position) =
-                    (Cursor::new(&span.file, span.end, SCAN_WINDOW_BYTES, On::Lane), span.from);
-                while position < span.end {
-                    let batch = cursor.batch(position)?;
-                    position += u64::from(batch.header.size);
-                    if batch.header.last_offset() >= offset {
-                        offset = batch.header.next_offset().min(span.next);
-                        if let Err(error) = visit(&batch) {
-                            return Ok(Err(error));
-                        }
-                    }
-                }
-                offset = span.next;
-            }
-        })?
+    /// Also gives the offset after the records, and what was checked.
+    fn read_span(
+        span: &Span,
+        cursor: &mut Cursor<'_>,
+        near_limit: u64,
+        found: Found,
+        limit: ReadLimit,
+        on: On,
+    ) -> Result<(Found, Offset, Option<Range<u64>>), LogError> {
+        let first = cursor.seek(span.from, |_, batch| batch.last_offset() >= found.place.offset)?;
+        let (start, first) = first.ok_or_else(|| cursor.damaged(span.from))?;
+        let (end, max_bytes) = (found.bounds.end(limit.isolation), limit.max_bytes.min(i32::MAX as usize) as u64);
+        let room = if limit.at_least_one { max_bytes.max(first.size.into()) } else { max_bytes };
+        let is_left_out =
+            |at: u64, batch: &Header| at + u64::from(batch.size) > start + room || batch.base_offset >= end;
+        let left_out = match is_left_out(start, &first) {
+            // Otherwise a damaged offset would look like the end.
+            true if first.next_offset() > span.next => return Err(cursor.damaged(start)),
+            true => Some((start, first)),
+            false if start + room >= span.end && end >= span.next => None,
+            false => cursor.seek(near_limit.max(start), is_left_out)?,
+        };
+        let (stop, next) = left_out.map_or((span.end, span.next), |(position, batch)| (position, batch.base_offset));
+        let (records, checked) = span.records(cursor, start, stop, next, on)?;
+        let place = Place { segment: span.base, position: start as u32, ..found.place };
+        Ok((Found { records, place, more: next < end, ..found }, next, checked))
     }
 }

@@ -7,11 +7,19 @@ use std::path::{Path, PathBuf};
 use super::Log;
 use super::cursor::SCAN_WINDOW_BYTES;
 use super::segment::{LOG, file_path, remove_indexes};
-use crate::disk::{File, if_found};
+use crate::disk::{Claim, File, if_found, is_full};
 use crate::protocol::{LeaderEpoch, Offset};
 use crate::record::{Batch, HEADER_BYTES, Header, now_ms};
 
 const ASIDE: &str = ".damaged";
+const MAX_LOSSES_KEPT: usize = 10_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the records at offsets {} to {} of {} are lost", offsets.start, offsets.end + -1, file.display())]
+pub struct Loss {
+    pub file: PathBuf,
+    pub offsets: Range<Offset>,
+}
 
 /// Bytes to take out, and what goes in their place.
 pub(super) struct Hole {
@@ -37,10 +45,10 @@ impl Log {
         Ok(if_found(self.store.disk().list(&self.dir()))?.unwrap_or_default().iter().any(|name| name.ends_with(ASIDE)))
     }
 
-    /// Mends the holes, which are in order. Gives the file as it is then.
-    pub(super) fn mend(&self, file: File, holes: &[Hole]) -> io::Result<File> {
+    /// Mends the holes, which are in order. Gives the file as it is then, which the caller has to sync with its name.
+    pub(super) fn mend(&self, mut file: File, holes: &[Hole]) -> io::Result<File> {
         let (disk, size) = (self.store.disk(), file.size()?);
-        holes.iter().try_for_each(|hole| self.save(&file, hole))?;
+        holes.iter().try_for_each(|hole| self.save(&file, hole, size))?;
         disk.sync_dir(&self.dir())?;
         let fill = |file: &File, hole: &Hole, position| match hole.filler {
             Some(filler) => file.write_at([&filler.to_bytes()], position).map(|()| position + HEADER_BYTES as u64),
@@ -51,40 +59,54 @@ impl Log {
         {
             file.truncate(tail.bytes.start)?;
             fill(&file, tail, tail.bytes.start)?;
-            return file.sync().map(|()| file);
+        } else {
+            let draft = disk.create(&file.path().with_added_extension("tmp"))?;
+            let (mut from, mut written) = (0, 0);
+            let mut rewrite = || {
+                for hole in holes {
+                    copy(&file, from..hole.bytes.start, &draft, written)?;
+                    (written, from) = (fill(&draft, hole, written + hole.bytes.start - from)?, hole.bytes.end);
+                }
+                copy(&file, from..size, &draft, written)
+            };
+            rewrite().or_else(|error| disk.remove_file(draft.path()).and(Err(error)))?;
+            draft.sync()?;
+            // Once it has the name, the log must not go on with the old file.
+            disk.rename(draft.path(), file.path())?;
+            file = disk.open(file.path()).inspect_err(|error| disk.fail(error))?;
         }
-        let draft = disk.create(&file.path().with_added_extension("tmp"))?;
-        let (mut from, mut written) = (0, 0);
-        for hole in holes {
-            copy(&file, from..hole.bytes.start, &draft, written)?;
-            (written, from) = (fill(&draft, hole, written + hole.bytes.start - from)?, hole.bytes.end);
+        for filler in holes.iter().filter_map(|hole| hole.filler) {
+            self.report_loss(Loss { file: file.path().into(), offsets: filler.base_offset..filler.next_offset() });
         }
-        copy(&file, from..size, &draft, written)?;
-        draft.sync()?;
-        disk.rename(draft.path(), file.path())?;
-        disk.sync_dir(&self.dir())?;
-        disk.open(file.path())
+        Ok(file)
     }
 
-    fn save(&self, file: &File, hole: &Hole) -> io::Result<()> {
-        let (Range { start, end }, path) = (hole.bytes.clone(), file.path().display());
-        if start < end {
-            let saved = self.store.disk().create(&aside_path(file.path(), start))?;
-            copy(file, start..end, &saved, 0)?;
-            saved.sync()?;
-            tracing::warn!(
-                "bytes {start} to {end} of {path} are no sound batches; moved to {}",
-                saved.path().display()
-            );
+    fn save(&self, file: &File, hole: &Hole, size: u64) -> io::Result<()> {
+        let (disk, Range { start, end }) = (self.store.disk(), hole.bytes.clone());
+        if start == end {
+            return Ok(());
         }
-        if let Some(filler) = hole.filler {
-            tracing::error!(
-                "the records at offsets {} to {} of {path} are lost",
-                filler.base_offset,
-                filler.last_offset()
-            );
+        let saved = disk.create(&aside_path(file.path(), start))?;
+        let what = format!("bytes {start} to {end} of {} are no sound batches", file.path().display());
+        if let Err(error) = copy(file, start..end, &saved, 0) {
+            disk.remove_file(saved.path())?;
+            // A tail that nobody was promised must not keep the broker from starting on a full disk.
+            if !is_full(&error) || hole.filler.is_some() || end < size {
+                return Err(error);
+            }
+            tracing::warn!("{what}, and are cut off; the disk has no room to save them");
+            return Ok(());
         }
-        Ok(())
+        tracing::warn!("{what}; moved to {}", saved.path().display());
+        saved.sync()
+    }
+
+    pub(super) fn report_loss(&self, loss: Loss) {
+        tracing::error!("{loss}");
+        let mut losses = self.store.losses.lock();
+        if losses.len() < MAX_LOSSES_KEPT {
+            losses.push(loss);
+        }
     }
 
     /// For a segment that lies past the log's end.
@@ -92,14 +114,12 @@ impl Log {
         let (disk, dir) = (self.store.disk(), self.dir());
         let path = file_path(&dir, base, LOG);
         remove_indexes(disk, &dir, base)?;
-        if disk.size(&path)? == 0 {
-            disk.remove_file(&path)?;
-        } else {
-            let aside = aside_path(&path, 0);
-            tracing::warn!("{} lies past the end of the log; moved to {}", path.display(), aside.display());
-            disk.rename(&path, &aside)?;
+        if disk.stat(&path)?.size == 0 {
+            return disk.remove_file(&path);
         }
-        disk.sync_dir(&dir)
+        let aside = aside_path(&path, 0);
+        tracing::warn!("{} lies past the end of the log; moved to {}", path.display(), aside.display());
+        disk.rename(&path, &aside)
     }
 }
 
@@ -108,6 +128,6 @@ fn copy(from: &File, range: Range<u64>, to: &File, position: u64) -> io::Result<
     range.clone().step_by(SCAN_WINDOW_BYTES).try_for_each(|at| {
         let part = &mut buffer[..SCAN_WINDOW_BYTES.min((range.end - at) as usize)];
         from.read_at(part, at)?;
-        to.write_at([part], position + at - range.start)
+        to.write_claiming(Claim::Half, [part], position + at - range.start)
     })
 }

@@ -1,10 +1,32 @@
 //! Dropping a log's oldest segments: for their age, for the log's size, or because their records were deleted.
 
+use std::time::SystemTime;
+
 use super::segment::{LOG, Segment, file_path, remove_indexes};
+use super::state::State;
 use super::{Log, LogError};
 use crate::disk::if_found;
 use crate::protocol::Offset;
 use crate::record::to_ms;
+
+/// Why segments are looked at.
+#[derive(Clone, Copy)]
+enum Occasion {
+    /// At this time, in a log of this size.
+    Retention {
+        now_ms: i64,
+        log_size: u64,
+    },
+    RecordsDeleted,
+    Cap,
+}
+
+impl State {
+    fn oldest_deletable(&self) -> Option<&Segment> {
+        let (is_last, stable) = (self.segments.len() == 1, self.bounds().last_stable);
+        self.segments.front().filter(|oldest| oldest.next_offset() <= stable && (oldest.size() > 0 || !is_last))
+    }
+}
 
 impl Log {
     /// Hides the records before `offset`, which is at most the high watermark. The caller has made that durable.
@@ -23,23 +45,41 @@ impl Log {
 
     /// Deletes the segments that are no longer to be kept. Blocks.
     pub fn enforce_retention(&self, now_ms: i64) -> Result<(), LogError> {
-        let mut size = self.state.lock().segments.iter().map(|segment| u64::from(segment.size())).sum();
-        while let Some(freed) = self.drop_oldest(size, now_ms)? {
-            size = size.saturating_sub(freed);
+        let mut log_size = self.size();
+        while let Some(freed) = self.drop_oldest(Occasion::Retention { now_ms, log_size })? {
+            log_size = log_size.saturating_sub(freed);
         }
         Ok(())
     }
 
+    /// Deletes the segments that lie before the log's start. Blocks.
+    pub fn drop_deleted_records(&self) -> Result<(), LogError> {
+        while self.drop_oldest(Occasion::RecordsDeleted)?.is_some() {}
+        Ok(())
+    }
+
+    /// When the segment that `drop_for_cap` would take was last written.
+    pub(super) fn oldest_droppable(&self) -> Option<SystemTime> {
+        let state = self.state.lock();
+        let base = state.oldest_deletable().filter(|_| state.settings.delete)?.base();
+        drop(state);
+        Some(self.store.disk().stat(&file_path(&self.dir(), base, LOG)).ok()?.modified)
+    }
+
+    pub(super) fn drop_for_cap(&self) -> Result<Option<u64>, LogError> {
+        match self.drop_oldest(Occasion::Cap) {
+            Err(LogError::Deleted) => Ok(None),
+            other => other,
+        }
+    }
+
     /// Gives the size of the segment, if it was due.
-    fn drop_oldest(&self, log_size: u64, now_ms: i64) -> Result<Option<u64>, LogError> {
+    fn drop_oldest(&self, occasion: Occasion) -> Result<Option<u64>, LogError> {
         let chores = self.begin_chores()?;
         let (base, size, mut timestamp, is_last, settings, all_deleted) = {
             let state = self.state.lock();
             let is_last = state.segments.len() == 1;
-            let deletable = |oldest: &&Segment| {
-                oldest.next_offset() <= state.bounds().last_stable && (oldest.size() > 0 || !is_last)
-            };
-            let Some(oldest) = state.segments.front().filter(deletable) else { return Ok(None) };
+            let Some(oldest) = state.oldest_deletable() else { return Ok(None) };
             // Compaction may leave it ending short of the next one, and the log's start must not move over that gap.
             let all_deleted = state.segments.get(1).map_or(oldest.next_offset(), Segment::base) <= state.start;
             (oldest.base(), oldest.size(), oldest.max_timestamp(), is_last, state.settings.clone(), all_deleted)
@@ -47,18 +87,17 @@ impl Log {
         let (disk, dir) = (self.store.disk(), self.dir());
         let path = file_path(&dir, base, LOG);
         if timestamp < 0 {
-            timestamp = to_ms(disk.modified(&path)?);
+            timestamp = to_ms(disk.stat(&path)?.modified);
         }
-        let rest = log_size.saturating_sub(size.into());
-        let reason = if all_deleted {
-            "its records were deleted"
-        } else if settings.delete && settings.retention_ms.is_some_and(|limit| now_ms.saturating_sub(timestamp) > limit)
-        {
-            "retention.ms"
-        } else if settings.delete && settings.retention_bytes.is_some_and(|limit| rest >= limit) {
-            "retention.bytes"
-        } else {
-            return Ok(None);
+        let expired = |now_ms: i64| settings.retention_ms.is_some_and(|limit| now_ms.saturating_sub(timestamp) > limit);
+        let spare = |all: u64| settings.retention_bytes.is_some_and(|limit| all.saturating_sub(size.into()) >= limit);
+        let reason = match occasion {
+            _ if all_deleted => "its records were deleted",
+            _ if !settings.delete => return Ok(None),
+            Occasion::Retention { now_ms, .. } if expired(now_ms) => "retention.ms",
+            Occasion::Retention { log_size, .. } if spare(log_size) => "retention.bytes",
+            Occasion::Cap => "log.disk.max.bytes",
+            _ => return Ok(None),
         };
         if is_last {
             // An empty segment stays, whose name says where the log goes on.
@@ -74,7 +113,7 @@ impl Log {
         self.advance_start(start);
         // Freeing a large file takes long, and happens when it is closed: after the lock is let go.
         let last_handle = if_found(disk.open(&path))?;
-        // One name at a time becomes durable, since recovery takes a gap between segments for the log's end.
+        // The next segment's name and the last removal come first, so that no crash leaves no segment, or a gap.
         disk.sync_dir(&dir)?;
         remove_indexes(disk, &dir, base)?;
         disk.remove_file(&path)?;
@@ -84,7 +123,6 @@ impl Log {
             state.relink_segments();
             oldest
         };
-        disk.sync_dir(&dir)?;
         drop((chores, oldest, last_handle));
         tracing::info!(
             partition = self.name(),

@@ -19,6 +19,11 @@ impl<'a> Scanner<'a> {
         Self { cursor: Cursor::new(file, size, SCAN_WINDOW_BYTES, On::Lane), offsets }
     }
 
+    /// For a file that was written to, and now has this size.
+    pub fn reread(&mut self, file: &'a File, size: u64) {
+        *self = Self::new(file, size, self.offsets.clone());
+    }
+
     /// The batch at `position`, if it is sound. Then the next one has to come after it.
     pub fn take(&mut self, position: u64, allow_gap: bool) -> Result<Option<Header>, LogError> {
         let header = self.sound(position, allow_gap)?;
@@ -45,15 +50,10 @@ impl<'a> Scanner<'a> {
         if !in_range || header.last_offset_delta < 0 || (gap && !allow_gap) || end > i32::MAX as u64 {
             return Ok(None);
         }
-        // In steps, since a damaged length can claim most of the file.
-        let mut crc = header.crc_of_header();
-        for at in (position + HEADER_BYTES as u64..end).step_by(SCAN_WINDOW_BYTES) {
-            crc = crc32c::crc32c_append(crc, self.cursor.bytes(at, SCAN_WINDOW_BYTES.min((end - at) as usize))?);
-        }
         // The CRC does not cover the base offset. One that jumps past the next batch is the one that is wrong.
         let overtaken = self.offsets.start..header.next_offset();
         let overtakes = gap && self.header(end)?.is_some_and(|next| overtaken.contains(&next.base_offset));
-        Ok((crc == header.crc && !overtakes).then_some(header))
+        Ok((!overtakes && self.cursor.is_intact(position, &header)?).then_some(header))
     }
 
     /// The offset after the unsound batch at `position`, if its header can be believed, and otherwise before it.

@@ -38,8 +38,7 @@ impl Log {
                     return Ok(None);
                 };
                 let by_time = segment.position_before_time(timestamp).or(Err(Chore::MapIndexes(segment.base())))?;
-                let span = Span::of(state, segment, from)?;
-                Ok(Some(Span { from: span.from.max(by_time.into()), ..span }))
+                Ok(Some(Span::of(state, segment, from)?.starting_at(by_time)))
             })?;
             let Some(span) = span else { return Ok(None) };
             if let Some(found) = search(&span, from, timestamp)? {
@@ -55,6 +54,10 @@ fn search(span: &Span, from: Offset, wanted: i64) -> Result<Option<Stamp>, LogEr
     while let Some((position, header)) =
         cursor.seek(next, |_, batch| batch.max_timestamp >= wanted && batch.last_offset() >= from)?
     {
+        // With the batches that were stepped over, whose timestamps may be the damage.
+        let end = position + u64::from(header.size);
+        let next_offset = if end < span.end { cursor.header(end)?.base_offset } else { span.next };
+        cursor.check(next..end, span.base..next_offset, span.has_gaps)?;
         let mut found = None;
         let readable = cursor.batch(position)?.for_each(|record| {
             let (offset, timestamp) = (record.offset(&header), record.timestamp(&header));
@@ -66,7 +69,7 @@ fn search(span: &Span, from: Offset, wanted: i64) -> Result<Option<Stamp>, LogEr
         if found.is_some() {
             return Ok(found);
         }
-        next = position + u64::from(header.size);
+        next = end;
     }
-    Ok(None)
+    cursor.check(next..span.end, span.base..span.next, span.has_gaps).map(|()| None)
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::aborts::{self, Aborted};
 use super::checkpoint::{SegmentCheckpoint, SegmentSummary};
 use super::index::{Flush, Index, Unmapped};
+use super::unchecked::Unchecked;
 use crate::disk::{Disk, File, Slot};
 use crate::protocol::Offset;
 use crate::record::{Header, NO_TIMESTAMP};
@@ -29,14 +30,22 @@ pub(super) fn parse_name(name: &str, extension: &str) -> Option<Offset> {
     (digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit())).then(|| digits.parse().ok().map(Offset))?
 }
 
+/// The base offsets of the segments among these names, in order.
+pub(super) fn bases_in(names: &[String]) -> Vec<Offset> {
+    let mut bases: Vec<_> = names.iter().filter_map(|name| parse_name(name, LOG)).collect();
+    bases.sort_unstable();
+    bases
+}
+
 pub(super) struct Segment {
     summary: SegmentSummary,
     pub indexes: [Index; 3],
     pub file: Slot<File>,
     /// The largest timestamp of all earlier segments, which lets a search by time bisect them.
     pub earlier_max_timestamp: i64,
-    /// Whether this process has read all of it since the start.
-    pub was_rebuilt: bool,
+    pub unchecked: Unchecked,
+    /// Whether a read met damage that reading all of it did not find.
+    pub is_beyond_mending: bool,
     /// When this process made or found the segment. It gives the age of one whose records have no timestamps.
     opened_ms: i64,
     /// The share of `segment.jitter.ms` by which it rolls early.
@@ -45,7 +54,11 @@ pub(super) struct Segment {
 
 impl Segment {
     pub fn new(base: Offset, now_ms: i64) -> Self {
-        Self::with(SegmentSummary { base, next: base, ..SegmentSummary::default() }, Default::default(), now_ms)
+        Self::with(
+            SegmentSummary { base, next: base, has_gaps: false, ..SegmentSummary::default() },
+            Default::default(),
+            now_ms,
+        )
     }
 
     pub fn resume(saved: SegmentCheckpoint, now_ms: i64) -> Self {
@@ -54,7 +67,8 @@ impl Segment {
 
     fn with(summary: SegmentSummary, indexes: [Index; 3], opened_ms: i64) -> Self {
         let (file, jitter) = (Slot::default(), fastrand::f32());
-        Self { summary, indexes, file, earlier_max_timestamp: NO_TIMESTAMP, was_rebuilt: false, opened_ms, jitter }
+        let (unchecked, earlier_max_timestamp) = (Unchecked::all(summary.size), NO_TIMESTAMP);
+        Self { summary, indexes, file, earlier_max_timestamp, unchecked, is_beyond_mending: false, opened_ms, jitter }
     }
 
     pub fn checkpoint(&self) -> SegmentCheckpoint {
@@ -73,6 +87,10 @@ impl Segment {
 
     pub fn size(&self) -> u32 {
         self.summary.size
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        self.summary.has_gaps
     }
 
     pub fn max_timestamp(&self) -> i64 {
@@ -97,7 +115,7 @@ impl Segment {
     }
 
     /// Whether the batch has to begin a new segment.
-    pub fn is_full_for(&self, batch: &Header, settings: &TopicSettings, now_ms: i64) -> bool {
+    pub fn is_full_for(&self, batch: &Header, max_bytes: u32, settings: &TopicSettings, now_ms: i64) -> bool {
         let age_ms = match self.summary.first_timestamp {
             first @ 0.. => batch.max_timestamp.saturating_sub(first),
             _ => now_ms - self.opened_ms,
@@ -107,7 +125,7 @@ impl Segment {
             index.summary().bytes as usize + entry > settings.segment_index_bytes as usize
         };
         self.size() > 0
-            && (self.size().saturating_add(batch.size) > settings.segment_bytes
+            && (self.size().saturating_add(batch.size) > max_bytes
                 || age_ms > settings.segment_ms - jitter_ms
                 || self.relative(batch.last_offset()) > i32::MAX.into()
                 || self.indexes.iter().zip(INDEXES).take(2).any(index_full))
@@ -122,6 +140,7 @@ impl Segment {
         if batch.max_timestamp > summary.max_timestamp {
             (summary.max_timestamp, summary.offset_of_max_timestamp) = (batch.max_timestamp, batch.last_offset());
         }
+        summary.has_gaps |= batch.base_offset != summary.next;
         let position = summary.size;
         (summary.last_position, summary.last_crc) = (position, batch.crc);
         (summary.size, summary.next) = (position + batch.size, batch.next_offset());

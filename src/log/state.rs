@@ -36,7 +36,7 @@ impl Bounds {
 }
 
 /// A boundary between batches, as an offset and as a place in a file.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Mark {
     pub offset: Offset,
     /// The base offset of the segment.
@@ -148,7 +148,7 @@ impl State {
 
     /// For recovery and mending, after which all that the log holds is durable.
     pub fn reveal_all(&mut self) {
-        self.visible = self.end_mark();
+        (self.visible, self.unsynced.durable) = (self.end_mark(), self.end_mark());
         self.unstable.reveal(self.end);
         self.watchers.wake();
     }

@@ -9,14 +9,21 @@ use std::thread::JoinHandle;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::cap::Cap;
 use super::commit::Scheduler;
 use super::compact::Inbox;
+use super::redo::Redo;
 use super::state::State;
-use super::{Log, Ticket};
+use super::{Log, LogError, Loss, Ticket};
 use crate::disk::{Cache, Disk, File, Map};
+use crate::settings::TopicSettings;
 
 /// Linux allows a process about 65,000 maps.
 const MAX_MAPS: usize = 16_384;
+/// The reserve and each file of the redo log take a 32nd of the disk, or of `log.disk.max.bytes`, up to these sizes.
+const MAX_RESERVE_BYTES: u64 = 4 << 20;
+const MAX_REDO_BYTES: u64 = 128 << 20;
+const RESERVE: &str = "reserve";
 
 pub struct Store {
     disk: Disk,
@@ -24,6 +31,11 @@ pub struct Store {
     pub(super) files: Cache<File>,
     pub(super) maps: Cache<Map>,
     pub(super) commits: Scheduler,
+    pub(super) redo: Mutex<Redo>,
+    pub(super) checkpoint_wanted: Notify,
+    pub(super) cap: Option<Cap>,
+    /// The first of those since the start.
+    pub(super) losses: Mutex<Vec<Loss>>,
     commit_thread: Mutex<Option<JoinHandle<()>>>,
     active: Mutex<Vec<Arc<Log>>>,
     became_active: Notify,
@@ -42,8 +54,16 @@ pub(super) struct Activity {
 
 impl Store {
     /// Starts the commit thread, which runs until `stop`.
-    pub fn start(disk: Disk, root: PathBuf, max_open_files: usize) -> io::Result<Arc<Self>> {
+    pub fn start(disk: Disk, root: PathBuf, max_open_files: usize, max_bytes: Option<u64>) -> io::Result<Arc<Self>> {
+        // Some filesystems do not tell their size.
+        let disk_bytes = Some(disk.space(&root)?.0).filter(|bytes| *bytes > 0);
+        let share = disk_bytes.into_iter().chain(max_bytes).min().unwrap_or(u64::MAX) / 32;
+        disk.keep_reserve(&root.join(RESERVE), share.min(MAX_RESERVE_BYTES))?;
         let store = Arc::new(Self {
+            redo: Redo::new(disk.clone(), &root, share.min(MAX_REDO_BYTES))?.into(),
+            checkpoint_wanted: Notify::new(),
+            cap: max_bytes.map(Cap::new),
+            losses: Mutex::default(),
             disk,
             root,
             files: Cache::new(max_open_files),
@@ -56,8 +76,7 @@ impl Store {
             checkpointing: Mutex::default(),
         });
         let shared = store.clone();
-        let thread =
-            std::thread::Builder::new().name("commit".into()).spawn(move || shared.commits.run(&shared.disk))?;
+        let thread = std::thread::Builder::new().name("commit".into()).spawn(move || shared.run_commits())?;
         *store.commit_thread.lock() = Some(thread);
         Ok(store)
     }
@@ -86,6 +105,30 @@ impl Store {
     /// Never returns if a sync fails; the broker stops then.
     pub async fn durable(&self, ticket: Ticket) {
         self.commits.wait(ticket).await;
+    }
+
+    /// Waits until the redo log needs a checkpoint to make room in it.
+    pub async fn redo_filling(&self) {
+        loop {
+            self.checkpoint_wanted.notified().await;
+            if tokio::task::block_in_place(|| self.redo.lock().wants_checkpoint()) {
+                return;
+            }
+        }
+    }
+
+    /// Drops segments if the directory has outgrown `log.disk.max.bytes`. Blocks.
+    pub fn enforce_cap(&self) -> Result<(), LogError> {
+        self.cap.as_ref().map_or(Ok(()), |cap| cap.make_room(self, 0))
+    }
+
+    pub(super) fn segment_bytes(&self, settings: &TopicSettings) -> u32 {
+        self.cap.as_ref().map_or(u32::MAX, Cap::segment_bytes).min(settings.segment_bytes)
+    }
+
+    /// The records that were found to be lost.
+    pub fn losses(&self) -> Vec<Loss> {
+        self.losses.lock().clone()
     }
 
     /// Waits until there is something for `tend` to do.

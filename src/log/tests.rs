@@ -45,7 +45,7 @@ impl Rig {
         self.store.stop();
         self.epoch.0 += 1;
         (self.store, self.log) = open(self.dir.path().into(), &self.settings, self.epoch, self.deleted_before);
-        Log::recover_all(std::slice::from_ref(&self.log), &Checkpoint::load(&self.store).unwrap()).unwrap();
+        Log::recover_all(std::slice::from_ref(&self.log), &Checkpoint::load(&self.store, true).unwrap()).unwrap();
     }
 
     fn append(&self, batch: &Batch<'_>) -> Result<Offset, LogError> {
@@ -91,13 +91,14 @@ impl Drop for Rig {
 }
 
 fn open(root: PathBuf, settings: &Arc<TopicSettings>, epoch: LeaderEpoch, start: Offset) -> (Arc<Store>, Arc<Log>) {
-    let store = Store::start(Disk::default(), root, 2).unwrap();
+    let store = Store::start(Disk::default(), root, 2, None).unwrap();
     let (name, settings) = ("t-0".into(), settings.clone());
     let log = Log::new(
         &store,
         LogSpec {
             name,
             topic_id: Uuid::max(),
+            index: 0,
             audience: Audience::Clients,
             settings,
             leader_epoch: epoch,
@@ -142,7 +143,7 @@ fn nothing_is_visible_before_its_ticket_is_complete() {
     let [first, retry] = [(); 2].map(|()| rig.log.append(&sent, 0, On::Lane).unwrap());
     assert!(!rig.store.is_durable(first.ticket) && !rig.store.is_durable(retry.ticket));
     assert_eq!((rig.log.bounds().high_watermark, rig.read(0, 100).unwrap().len()), (Offset(0), 0));
-    rig.store.commits.run(rig.store.disk());
+    rig.store.run_commits();
     assert!(rig.store.is_durable(first.ticket) && rig.store.is_durable(retry.ticket));
     assert_eq!(rig.offsets(), [0, 1]);
 }
@@ -164,7 +165,7 @@ fn a_change_to_fsync_syncs_what_came_before_and_a_retry_waits_for_that() {
     let [retry, next] = [sent, batch(1, 10, 0)].map(|batch| rig.log.append(&batch, 0, On::Lane).unwrap());
     assert!(!rig.store.is_durable(retry.ticket) && !rig.store.is_durable(next.ticket));
     assert_eq!(rig.offsets(), [0, 1]);
-    rig.store.commits.run(rig.store.disk());
+    rig.store.run_commits();
     assert_eq!((rig.store.is_durable(retry.ticket), rig.offsets()), (true, vec![0, 1, 2]));
 }
 
@@ -176,7 +177,7 @@ fn after_a_change_to_page_cache_an_earlier_append_still_waits_for_its_sync() {
     rig.log.configure(topic_settings(&[("durability", "page-cache")]).into());
     assert_eq!(rig.log.append(&batch(1, 10, 0), 0, On::Lane).unwrap().ticket, Ticket::DONE);
     assert_eq!((rig.store.is_durable(earlier.ticket), rig.offsets()), (false, vec![0, 1]));
-    rig.store.commits.run(rig.store.disk());
+    rig.store.run_commits();
     assert_eq!((rig.store.is_durable(earlier.ticket), rig.offsets()), (true, vec![0, 1]));
 }
 

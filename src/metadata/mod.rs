@@ -14,7 +14,7 @@ pub use producer_ids::ProducerIds;
 pub use records::{Change, Credential, Entity, Rates, TopicOverride, TopicValue};
 pub use settings::Owner;
 
-use crate::disk::On;
+use crate::disk::{Claim, On};
 use crate::log::{Audience, Checkpoint, Log, LogError, LogSpec, Store};
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Str, Uuid};
 use crate::record::{BatchBuilder, now_ms};
@@ -89,7 +89,8 @@ impl MetadataLog {
         });
         let (name, topic_id, audience) = (DIR_NAME.to_owned(), Uuid::nil(), Audience::Broker);
         let (leader_epoch, deleted_before) = (LeaderEpoch(0), Offset(0));
-        let log = Log::new(store, LogSpec { name, topic_id, audience, settings, leader_epoch, deleted_before });
+        let log =
+            Log::new(store, LogSpec { name, topic_id, index: 0, audience, settings, leader_epoch, deleted_before });
         Log::recover_all(std::slice::from_ref(&log), checkpoint)?;
         let mut image = Image::default();
         log.replay_keyed(|_, key, value| Change::decode(key, value).map(|change| image.apply(change)))?;
@@ -103,6 +104,15 @@ impl MetadataLog {
 
     /// Makes the changes durable, all or none. Blocks.
     pub fn commit(&self, changes: impl IntoIterator<Item = Change>) -> Result<(), LogError> {
+        self.write(Claim::Half, changes)
+    }
+
+    /// For the changes that a start or a deletion needs, which a full disk must not hold up.
+    pub fn commit_from_reserve(&self, changes: impl IntoIterator<Item = Change>) -> Result<(), LogError> {
+        self.write(Claim::All, changes)
+    }
+
+    fn write(&self, claim: Claim, changes: impl IntoIterator<Item = Change>) -> Result<(), LogError> {
         let mut batch = BatchBuilder::new(now_ms());
         for (key, value) in changes.into_iter().map(Change::encode) {
             batch.push(Some(&key), value.as_deref());
@@ -110,7 +120,7 @@ impl MetadataLog {
         if batch.is_empty() {
             return Ok(());
         }
-        self.log.append(&batch.finish(), now_ms(), On::Lane)?;
+        self.log.append_claiming(claim, &batch.finish(), now_ms(), On::Lane)?;
         // The batch is in the log now, and a restart would find it, so the broker cannot go on as if it were not.
         Ok(self.log.sync().inspect_err(|error| self.store.disk().fail(error))?)
     }

@@ -10,7 +10,7 @@ pub const NO_TIMESTAMP: i64 = -1;
 /// The base offset and the length, which the length does not count.
 const PREFIX_BYTES: usize = 12;
 /// The CRC covers neither of those, nor the leader epoch, the magic byte and itself.
-pub(super) const CRC_START: usize = 21;
+pub const CRC_START: usize = 21;
 const MAGIC_AT: usize = 16;
 const MAGIC: u8 = 2;
 

@@ -17,7 +17,7 @@ pub use batch::Batch;
 pub use builder::{BatchBuilder, Entry};
 pub use check::{MAX_BLAMED, Rules, admit};
 pub use compress::Codec;
-pub use header::{HEADER_BYTES, Header, NO_TIMESTAMP};
+pub use header::{CRC_START, HEADER_BYTES, Header, NO_TIMESTAMP};
 pub use marker::{Decision, Marker};
 pub use view::Record;
 

@@ -6,7 +6,7 @@ use std::net::{IpAddr, ToSocketAddrs};
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
-use crate::broker::max_open_files;
+use crate::disk::Disk;
 use crate::disk::platform::descriptor_limit;
 use crate::settings::NetworkSettings;
 
@@ -65,7 +65,7 @@ impl Admission {
         // The reserve is for what is open only for a moment: directories, indexes, the checkpoint.
         let reserve = (descriptor_limit() / 5).min(512);
         Self {
-            max_by_descriptors: descriptor_limit().saturating_sub(max_open_files() + reserve),
+            max_by_descriptors: descriptor_limit().saturating_sub(Disk::default().max_open_files() + reserve),
             exceptions: Exceptions::resolve(&network.per_ip_overrides).into(),
             counts: Mutex::default(),
         }

@@ -60,6 +60,8 @@ pub struct NetworkSettings {
 /// No interval is zero.
 #[derive(Clone, Debug)]
 pub struct StoreSettings {
+    /// Of the whole data directory.
+    pub max_bytes: Option<u64>,
     pub retention_check_interval: Duration,
     pub checkpoint_interval: Duration,
     pub producer_expiration_ms: i64,
@@ -91,7 +93,7 @@ impl Settings {
             fetch_session_slots: number(&layers, "max.incremental.fetch.session.cache.slots"),
             cleaner: CleanerSettings::read(&layers)?,
             network: NetworkSettings::read(&layers)?,
-            store: StoreSettings::read(&layers),
+            store: StoreSettings::read(&layers)?,
             groups: GroupSettings::read(&layers)?,
             transactions: TransactionSettings::read(&layers),
             topic_defaults: TopicSettings::defaults(&layers)?.into(),
@@ -129,14 +131,19 @@ impl NetworkSettings {
 }
 
 impl StoreSettings {
-    fn read(layers: &Layers) -> Self {
+    fn read(layers: &Layers) -> Result<Self, SettingsError> {
         let interval = |name| Duration::from_millis(number::<u64>(layers, name).max(1));
-        Self {
+        let max_bytes = layers.value("log.disk.max.bytes").unsigned();
+        if max_bytes.is_some_and(|bytes| bytes < 1 << 20) {
+            return Err(layers.error("log.disk.max.bytes", "must be at least 1048576, or -1 for no limit."));
+        }
+        Ok(Self {
+            max_bytes,
             retention_check_interval: interval("log.retention.check.interval.ms"),
             checkpoint_interval: interval("log.flush.offset.checkpoint.interval.ms"),
             producer_expiration_ms: number(layers, "producer.id.expiration.ms"),
             producer_expiration_check_interval: interval("producer.id.expiration.check.interval.ms"),
-        }
+        })
     }
 }
 

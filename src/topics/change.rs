@@ -108,7 +108,10 @@ impl Topics {
         let (name, settings) = (dirs::partition_dir(&topic.name, index), topic.settings.clone());
         let (topic_id, leader_epoch) = (topic.id, topic.leader_epoch);
         let audience = if topic.is_internal() { Audience::Broker } else { Audience::Clients };
-        Log::new(&self.store, LogSpec { name, topic_id, audience, settings, leader_epoch, deleted_before })
+        Log::new(
+            &self.store,
+            LogSpec { name, topic_id, index: index as i32, audience, settings, leader_epoch, deleted_before },
+        )
     }
 
     pub(super) fn carry_out(
@@ -138,8 +141,9 @@ impl Topics {
         let found: Vec<_> = ids.iter().map(|id| self.with_id(*id)?.unless_internal()).collect();
         let records = found.iter().flatten().map(|topic| (topic.id, TopicValue { deleted: true, ..topic.to_record() }));
         let records: Vec<_> = records.collect();
-        if let Err(error) =
-            self.metadata.commit(records.iter().map(|(id, record)| Change::Topic(*id, Some(record.clone()))))
+        if let Err(error) = self
+            .metadata
+            .commit_from_reserve(records.iter().map(|(id, record)| Change::Topic(*id, Some(record.clone()))))
         {
             let error = TopicError::from(error);
             return found.into_iter().map(|topic| topic.and(Err(error.clone()))).collect();
@@ -158,7 +162,8 @@ impl Topics {
             tracing::info!("deleted topic {}", topic.name);
         }
         books.deleted.extend(records);
-        if let Err(error) = self.metadata.commit(trimmed).and_then(|()| self.finish_deletions(&mut books)) {
+        if let Err(error) = self.metadata.commit_from_reserve(trimmed).and_then(|()| self.finish_deletions(&mut books))
+        {
             tracing::error!("a deleted topic's files stay for now: {error}");
         }
         found
@@ -167,7 +172,7 @@ impl Topics {
     pub(super) fn finish_deletions(&self, books: &mut Books) -> Result<(), LogError> {
         if !books.deleted.is_empty() {
             dirs::discard(&self.store, &books.deleted)?;
-            self.metadata.commit(books.deleted.iter().map(|(id, _)| Change::Topic(*id, None)))?;
+            self.metadata.commit_from_reserve(books.deleted.iter().map(|(id, _)| Change::Topic(*id, None)))?;
             books.deleted.clear();
         }
         Ok(())
@@ -189,8 +194,9 @@ impl Topics {
                 *furthest = (*offset).max(*furthest);
             }
         }
-        self.metadata
-            .commit(moves.iter().map(|(&(id, index), (_, offset))| Change::LogStart(id, index, Some(*offset))))?;
+        self.metadata.commit_from_reserve(
+            moves.iter().map(|(&(id, index), (_, offset))| Change::LogStart(id, index, Some(*offset))),
+        )?;
         moves.into_values().for_each(|(log, offset)| log.advance_start(offset));
         Ok(())
     }

@@ -18,7 +18,7 @@ pub(super) fn partition_dir(topic: &str, index: usize) -> String {
 }
 
 /// The topic and partition that a directory's name stands for.
-pub(super) fn parse(name: &str) -> Option<(&str, i32)> {
+pub fn parse(name: &str) -> Option<(&str, i32)> {
     name.rsplit_once('-').and_then(|(topic, index)| Some((topic, index.parse().ok()?)))
 }
 

@@ -38,7 +38,8 @@ impl Topics {
         self.finish_deletions(&mut books)?;
         if unclean {
             live.iter_mut().for_each(|(_, topic)| topic.leader_epoch = LeaderEpoch(topic.leader_epoch.0 + 1));
-            self.metadata.commit(live.iter().map(|(id, topic)| Change::Topic(*id, Some(topic.clone()))))?;
+            self.metadata
+                .commit_from_reserve(live.iter().map(|(id, topic)| Change::Topic(*id, Some(topic.clone()))))?;
         }
         let mut logs = Vec::new();
         for (id, record) in live {

@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use change::NewTopic;
 pub use configure::Alteration;
 use dashmap::DashMap;
+pub use dirs::parse as parse_dir_name;
 use parking_lot::{Mutex, RwLock};
 
 use crate::log::{Log, LogError, Store};

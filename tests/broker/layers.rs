@@ -17,7 +17,7 @@ fn imports_point_down_the_list_in_the_architecture_page() {
     let library = fs::read_to_string(root.join("src/lib.rs")).unwrap();
     let declared =
         library.lines().filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';'));
-    assert_eq!(Vec::from_iter(declared), [&listed[..], &["testing", "unstable"]].concat());
+    assert_eq!(Vec::from_iter(declared), [&listed[..], &["simulation", "testing", "unstable"]].concat());
     for (rank, module) in listed.iter().enumerate() {
         let code = sources(&root.join("src").join(module));
         assert!(!code.is_empty());

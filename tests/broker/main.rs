@@ -6,9 +6,13 @@
 mod administration;
 mod compaction;
 mod connections;
+mod damage;
 mod data_directory;
+mod disk_cap;
 mod dynamic_settings;
 mod fetching;
+#[cfg(target_os = "linux")]
+mod full_disk;
 mod groups;
 mod layers;
 mod listeners;

@@ -11,6 +11,12 @@ use crate::support::*;
 const STATE: &str = "__transaction_state-0";
 const PARTICIPANTS: [&str; 3] = ["t-0", "t-1", "__consumer_offsets-0"];
 
+/// The redo log goes too, since it would restore what is cut.
+fn cut_back(dir: &Path, partition: &str, size: u64) {
+    fs::write(dir.join("data/redo.a"), "").unwrap();
+    segment(dir, partition).set_len(size).unwrap();
+}
+
 fn segment(dir: &Path, partition: &str) -> fs::File {
     fs::File::options().write(true).open(dir.join(format!("data/{partition}/{:020}.log", 0))).unwrap()
 }
@@ -42,10 +48,10 @@ fn a_decision_is_carried_out_before_the_first_answer_whichever_markers_were_lost
             drop(broker);
             for (bit, partition) in PARTICIPANTS.iter().enumerate().filter(|(bit, _)| lost == 8 || lost >> bit & 1 == 1)
             {
-                segment(dir.path(), partition).set_len(unmarked[bit]).unwrap();
+                cut_back(dir.path(), partition, unmarked[bit]);
             }
             if lost == 8 {
-                segment(dir.path(), STATE).set_len(undecided).unwrap();
+                cut_back(dir.path(), STATE, undecided);
             }
 
             let broker = Process::start(dir.path(), &settings);
@@ -73,7 +79,7 @@ fn records_that_outran_their_transactions_state_join_it_and_are_not_taken_for_th
         let prepared = size(dir.path(), STATE);
         producer.clone().write(&mut client, 0, "b").unwrap();
         drop(broker);
-        segment(dir.path(), STATE).set_len(prepared).unwrap();
+        cut_back(dir.path(), STATE, prepared);
 
         let broker = Process::start(dir.path(), &[]);
         let mut client = broker.client();
@@ -93,6 +99,6 @@ fn a_transaction_that_no_id_claims_is_aborted_and_does_not_hang() {
     Transactional::init(&mut client, false, 60_000).write(&mut client, 0, "orphan").unwrap();
     client.append("t", &["after"]);
     drop(broker);
-    segment(dir.path(), STATE).set_len(0).unwrap();
+    cut_back(dir.path(), STATE, 0);
     assert_eq!(read_committed(&mut Process::start(dir.path(), &[]).client(), 0), ["after"]);
 }

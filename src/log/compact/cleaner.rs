@@ -141,7 +141,7 @@ impl Cleaner {
     fn postpone(&mut self, log: &Arc<Log>, error: &LogError, now_ms: i64) {
         if !matches!(error, LogError::Deleted) {
             tracing::error!(partition = log.name(), "compaction failed, and is tried again in five minutes: {error}");
-            self.book(log, now_ms + REST_MS, true);
+            self.book(log, now_ms.saturating_add(REST_MS), true);
         }
     }
 }

@@ -4,16 +4,16 @@ use std::io;
 
 use super::Interrupted;
 use super::swap::DRAFTS;
-use crate::disk::File;
+use crate::disk::{Claim, File};
 use crate::log::cursor::SCAN_WINDOW_BYTES;
 use crate::log::segment::{LOG, Segment, file_path};
-use crate::log::{Aborted, Log, LogError};
+use crate::log::{Aborted, Audience, Log, LogError};
 use crate::protocol::Offset;
 use crate::record::{Batch, now_ms};
 use crate::settings::TopicSettings;
 
-/// A draft is synced as it grows, since one large sync would hold up those that producers wait for.
-const SYNC_BYTES: u32 = 8 << 20;
+/// A draft is written back as it grows, since one large sync would hold up those that producers wait for.
+const WRITEBACK_BYTES: u32 = 1 << 20;
 
 /// What planning needs to know of a segment, taken out of the lock.
 #[derive(Clone, Copy)]
@@ -44,11 +44,11 @@ impl Extent {
     }
 
     /// Whether one segment can hold this and the next.
-    pub fn takes(&self, next: &Self, settings: &TopicSettings) -> bool {
+    pub fn takes(&self, next: &Self, max_bytes: u32, settings: &TopicSettings) -> bool {
         // Retention goes by a segment's newest record, so old ones that kept getting new company would never expire.
         let expires = settings.delete && settings.retention_ms.is_some();
         let too_long = expires && next.newest_ms.saturating_sub(self.oldest_ms) > settings.segment_ms;
-        let too_large = self.size.saturating_add(next.size) > settings.segment_bytes;
+        let too_large = self.size.saturating_add(next.size) > max_bytes;
         next.next - self.base <= i32::MAX.into() && (self.size == 0 || !(too_long || too_large))
     }
 }
@@ -62,7 +62,7 @@ pub(super) struct Draft<'a> {
     file: File,
     /// The segment's last bytes.
     unwritten: Vec<u8>,
-    synced_bytes: u32,
+    written_back_bytes: u32,
 }
 
 impl<'a> Draft<'a> {
@@ -79,7 +79,7 @@ impl<'a> Draft<'a> {
             index_interval_bytes,
             file,
             unwritten: Vec::new(),
-            synced_bytes: 0,
+            written_back_bytes: 0,
         })
     }
 
@@ -108,11 +108,14 @@ impl<'a> Draft<'a> {
 
     fn write(&mut self) -> io::Result<()> {
         let size = self.segment.size();
-        self.file.write_at([&self.unwritten], u64::from(size) - self.unwritten.len() as u64)?;
+        // The broker's own logs shrink to a small part, which makes room for what keeps consumers going.
+        let claim = if self.log.audience == Audience::Broker { Claim::All } else { Claim::Nothing };
+        self.log.store.disk().refill_reserve(claim)?;
+        self.file.write_claiming(claim, [&self.unwritten], u64::from(size) - self.unwritten.len() as u64)?;
         self.unwritten.clear();
-        if size - self.synced_bytes >= SYNC_BYTES {
-            self.file.sync()?;
-            self.synced_bytes = size;
+        if size - self.written_back_bytes >= WRITEBACK_BYTES {
+            self.file.start_writeback();
+            self.written_back_bytes = size;
         }
         Ok(())
     }

@@ -55,7 +55,7 @@ impl State {
         let overdue_ms = |segment: &Segment| segment.oldest_ms().saturating_add(self.settings.max_compaction_lag_ms);
         let roll_ms = if active.size() > 0 { overdue_ms(active) } else { i64::MAX };
         let compact_ms = dirty().map(overdue_ms).fold(self.compaction.done.next_horizon_ms, i64::min);
-        let roll = roll_ms <= now_ms || (slows_start && worth_sealing && active.size() > 0);
+        let roll = active.size() > 0 && (roll_ms <= now_ms || (slows_start && worth_sealing));
         let compact = compact_ms <= now_ms
             || dirty_bytes as f64 > ready_bytes as f64 * self.settings.min_cleanable_dirty_ratio
             || (slows_start && dirty_bytes > 0);

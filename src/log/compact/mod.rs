@@ -43,7 +43,7 @@ pub(super) struct Compaction {
     pub done: Compacted,
     /// That of the last checkpoint that this process made durable.
     pub recovery_point: Offset,
-    /// Counts the swaps, each of which moves batches to other positions.
+    /// Counts the swaps and mendings, each of which moves batches to other positions.
     pub generation: u32,
     /// Those whose markers are still on the disk.
     swaps: Vec<Swap>,

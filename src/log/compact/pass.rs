@@ -95,7 +95,16 @@ impl Log {
         })?;
         let span = span.ok_or(Interrupted::Overtaken)?;
         let (mut cursor, mut position) = (Cursor::new(&span.file, span.end, SCAN_WINDOW_BYTES, On::Lane), 0);
+        let mut next = span.base;
         while position < span.end {
+            // No CRC covers a batch's offset, and a wrong one must not be copied or make others obsolete.
+            let header = cursor.header(position)?;
+            let end = position + u64::from(header.size);
+            let bound = if end < span.end { cursor.header(end)?.base_offset } else { span.next };
+            if header.base_offset < next || header.next_offset() > bound {
+                return Err(cursor.damaged(position).into());
+            }
+            next = header.next_offset();
             let batch = cursor.batch(position)?;
             let size = batch.header.size;
             pace.spend(size)?;
@@ -147,11 +156,12 @@ impl Pass<'_> {
 
     fn rewrite(&mut self, sources: &[Extent]) -> Result<(), Interrupted> {
         let settings = self.sieve.settings.clone();
-        let is_small = |source: &Extent| source.size < settings.segment_bytes / SMALL_SHARE;
+        let max_bytes = self.log.store.segment_bytes(&settings);
+        let is_small = |source: &Extent| source.size < max_bytes / SMALL_SHARE;
         let mut rest = &sources[..sources.partition_point(|source| source.base < self.sieve.end)];
         while let Some(first) = rest.split_off_first() {
-            let merges =
-                is_small(first) && rest.first().is_some_and(|next| is_small(next) && first.takes(next, &settings));
+            let merges = is_small(first)
+                && rest.first().is_some_and(|next| is_small(next) && first.takes(next, max_bytes, &settings));
             if !merges && let Some(with_remains) = self.unchanged(first)? {
                 self.sieve.with_remains = with_remains;
                 continue;
@@ -159,7 +169,7 @@ impl Pass<'_> {
             let mut draft = Draft::begin(self.log, first.base, settings.index_interval_bytes)?;
             self.sift(first, &mut draft)?;
             while let Some(next) = rest.first()
-                && draft.extent().takes(next, &settings)
+                && draft.extent().takes(next, max_bytes, &settings)
                 && (draft.extent().size == 0 || is_small(next) || self.unchanged(next)?.is_none())
             {
                 self.sift(next, &mut draft)?;

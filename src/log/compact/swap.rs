@@ -51,7 +51,7 @@ impl Swap {
         dir.join(format!("{:020}-{:020}.{MARKER}", self.base.0, self.until.0))
     }
 
-    fn parse(name: &str) -> Option<Self> {
+    pub fn parse(name: &str) -> Option<Self> {
         let (base, rest) = name.split_once('-')?;
         Some(Self { base: Offset(base.parse().ok()?), until: parse_name(rest, MARKER)? })
     }
@@ -149,7 +149,6 @@ impl Log {
     pub(in crate::log) fn remove_leftover(&self, base: Offset) -> io::Result<()> {
         let (disk, dir) = (self.store.disk(), self.dir());
         remove_indexes(disk, &dir, base)?;
-        disk.remove_file(&file_path(&dir, base, LOG))?;
-        disk.sync_dir(&dir)
+        disk.remove_file(&file_path(&dir, base, LOG))
     }
 }

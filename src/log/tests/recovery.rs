@@ -8,10 +8,13 @@ use crate::testing::seeded;
 /// Each batch has one record and this many bytes, so that a segment takes ten.
 const BATCH_BYTES: u64 = 200;
 
+/// As far as recovery can tell, none of the batches was acknowledged: there is no redo log.
 fn filled(batches: i32) -> Rig {
     let rig = Rig::new(&[]);
     (0..batches).for_each(|sequence| assert!(rig.append(&from_producer(batch(1, 130, 0), 1, sequence)).is_ok()));
     assert_eq!(u64::from(batch(1, 130, 0).header.size), BATCH_BYTES);
+    rig.store.stop();
+    rig.store.redo.lock().remove().unwrap();
     rig
 }
 
@@ -22,7 +25,7 @@ fn flip(path: &Path, position: u64) {
 }
 
 fn saved_bytes(rig: &Rig) -> u64 {
-    rig.files(".damaged").iter().map(|path| Disk::default().size(path).unwrap()).sum()
+    rig.files(".damaged").iter().map(|path| Disk::default().stat(path).unwrap().size).sum()
 }
 
 proptest! {
@@ -54,7 +57,7 @@ proptest! {
 }
 
 #[test]
-fn past_the_recovery_point_a_hole_ends_the_log_whatever_follows() {
+fn past_what_was_acknowledged_a_hole_ends_the_log_whatever_follows() {
     let mut rig = filled(25);
     flip(&rig.files(".log")[0], 3 * BATCH_BYTES + 100);
     rig.reopen();
@@ -62,7 +65,7 @@ fn past_the_recovery_point_a_hole_ends_the_log_whatever_follows() {
 }
 
 #[test]
-fn past_the_recovery_point_a_segment_that_does_not_follow_ends_the_log() {
+fn past_what_was_acknowledged_a_segment_that_does_not_follow_ends_the_log() {
     let mut rig = filled(15);
     Disk::default().open(&rig.files(".log")[0]).unwrap().truncate(9 * BATCH_BYTES).unwrap();
     rig.reopen();

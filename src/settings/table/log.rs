@@ -9,6 +9,7 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.list("log.dirs").default("./data").help("The data directory. Of several, the first is used."),
     Honoured.list("log.dir").default("./data").help("Another name for log.dirs, which wins if both are set."),
     Honoured.string("log.durability").default("fsync").one_of(DURABILITIES).help("fsync answers once a change is on disk; page-cache answers sooner and survives a kill but not a power cut."),
+    Honoured.long("log.disk.max.bytes").default("-1").help("Most that the data directory takes; the oldest segments of delete topics make room. -1 is no limit."),
     Honoured.boolean("auto.create.topics.enable").default("true").help("Whether a client that asks for a missing topic creates it."),
     Honoured.boolean("delete.topic.enable").default("true").help("Whether topics may be deleted."),
     Honoured.int("num.partitions").default("1").min(1).help("Partitions of a topic that is created without a count."),

@@ -3,8 +3,9 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -182,6 +183,31 @@ impl Client {
 
     pub fn fetch(&mut self, topic: &str, offset: i64) -> Vec<String> {
         values(&self.call(12, &Self::fetch_request(topic, 0..1, offset)))
+    }
+
+    /// All of partition 0, as a consumer reads it. The batches' CRCs are checked.
+    pub fn consume(&mut self, topic: &str) -> Vec<String> {
+        let ((mut offset, end), mut all) = (self.bounds(topic), Vec::new());
+        while offset < end {
+            let response = self.call(12, &Self::fetch_request(topic, 0..1, offset));
+            let partition = &response.responses[0].partitions[0];
+            assert_eq!(partition.error_code, 0);
+            let mut rest = partition.records.clone().unwrap();
+            assert!(!rest.is_empty(), "stuck at offset {offset}");
+            while !rest.is_empty() {
+                let (base, length) = (rest.get_i64(), rest.get_u32());
+                offset = base + i64::from(rest.split_to(length as usize).slice(11..).get_i32()) + 1;
+            }
+            all.extend(values(&response));
+        }
+        all
+    }
+
+    /// Of partition 0. Gives the error code.
+    pub fn delete_records(&mut self, topic: &str, before: i64) -> i16 {
+        let partitions = vec![DeleteRecordsPartition::default().with_offset(before)];
+        let topics = vec![DeleteRecordsTopic::default().with_name(text(topic)).with_partitions(partitions)];
+        self.call(2, &DeleteRecordsRequest::default().with_topics(topics)).topics[0].partitions[0].error_code
     }
 
     /// The first offset and the high watermark of partition 0.

@@ -1,10 +1,12 @@
 //! The `kbroker` program: its arguments, its log output and its signals.
 
+mod verify;
+
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -28,16 +30,32 @@ Environment:
 #[command(name = "kbroker", version, after_help = ENVIRONMENT_HELP)]
 struct Arguments {
     /// Settings by Kafka's names: a TOML file, or a server.properties as it is
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", global = true)]
     config: Option<PathBuf>,
 
     /// A setting that wins over file and environment, spelled as in server.properties (repeatable)
-    #[arg(long = "override", value_name = "KEY=VALUE")]
+    #[arg(long = "override", value_name = "KEY=VALUE", global = true)]
     overrides: Vec<String>,
 
     /// Validate the settings, print those in effect, and exit
     #[arg(long)]
     check: bool,
+
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check every batch and index of a stopped broker's data. Exits with 1 if any is damaged
+    Verify {
+        /// The data directory, if not that of the settings
+        dir: Option<PathBuf>,
+
+        /// Set damaged batches aside, rebuild indexes, and say which offsets are gone
+        #[arg(long)]
+        repair: bool,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -45,7 +63,12 @@ pub fn main() -> ExitCode {
     let loggers = start_logging();
     let config =
         Config { file: arguments.config, environment: std::env::vars_os().collect(), overrides: arguments.overrides };
-    match if arguments.check { check(&config) } else { serve(&config, loggers) } {
+    let outcome = match arguments.command {
+        _ if arguments.check => check(&config),
+        Some(Command::Verify { dir, repair }) => verify::run(&config, dir, repair),
+        None => serve(&config, loggers),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("kbroker: {error}");

@@ -1,0 +1,127 @@
+//! What becomes of EIO from each kind of operation.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use rustix::io::Errno;
+
+use super::client::Client;
+use super::{RUNTIME, workload};
+use crate::disk::recorder::{History, Operation, Recorder};
+use crate::log::Ticket;
+use crate::protocol::{ErrorCode, Offset};
+use crate::record::{BatchBuilder, now_ms};
+
+/// A broker with one topic, which holds the value 1.
+struct Rig(Client);
+
+impl Rig {
+    fn new() -> Self {
+        let rig = Self::start(&Recorder::resume(History::default(), None)).unwrap();
+        RUNTIME.block_on(workload::create(&rig.0, "t", 1, ("retention.ms", "-1"), &mut Rng::with_seed(0)));
+        rig.append(1);
+        rig
+    }
+
+    fn start(recorder: &Arc<Recorder>) -> Result<Self, Box<dyn std::error::Error>> {
+        Client::start(recorder, Default::default()).map(Self)
+    }
+
+    fn after_power_cut(&self) -> Arc<Recorder> {
+        Recorder::resume(self.0.recorder.history().cut_power(&mut Rng::with_seed(0)).into(), None)
+    }
+
+    fn send(&self, value: u64) -> Result<(Ticket, Offset), ErrorCode> {
+        let (topic, mut batch) = (self.0.broker.topics.named("t").unwrap(), BatchBuilder::new(now_ms()));
+        batch.push(None, Some(value.to_string().as_bytes()));
+        RUNTIME.block_on(self.0.produce(13, None, (&topic, 0), batch.finish().to_vec().into()))
+    }
+
+    fn append(&self, value: u64) {
+        let (ticket, _) = self.send(value).unwrap();
+        RUNTIME.block_on(self.0.broker.store.durable(ticket));
+    }
+
+    fn values(&self) -> Result<Vec<u64>, ErrorCode> {
+        let seen = RUNTIME.block_on(self.0.consume(&self.0.broker.topics.named("t").unwrap(), 0, false))?;
+        Ok(seen.records.into_iter().filter_map(|(_, content)| content.value).collect())
+    }
+
+    fn heal(&self) {
+        self.0.recorder.inject(|_, _| None);
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.0.broker.store.stop();
+    }
+}
+
+fn fail(recorder: &Recorder, operations: &'static [Operation], in_path: &'static str) {
+    recorder.inject(move |operation, path: &Path| {
+        (operations.contains(&operation) && path.to_string_lossy().contains(in_path)).then_some(Errno::IO)
+    });
+}
+
+#[test]
+fn a_failed_read_fails_its_fetch_and_sets_nothing_aside() {
+    let rig = Rig::new();
+    fail(&rig.0.recorder, &[Operation::Read], "/t-0/");
+    assert_eq!(rig.values(), Err(ErrorCode::KAFKA_STORAGE_ERROR));
+    rig.append(2);
+    rig.heal();
+    assert_eq!(rig.values(), Ok(vec![1, 2]));
+}
+
+#[test]
+fn a_failed_read_in_recovery_stops_the_start_and_cuts_nothing() {
+    let recorder = Rig::new().after_power_cut();
+    fail(&recorder, &[Operation::Read], "/t-0/");
+    let error = Rig::start(&recorder).err().unwrap().to_string();
+    assert!(error.contains("cannot read") && error.contains("t-0/00000000000000000000.log"), "{error}");
+    recorder.inject(|_, _| None);
+    assert_eq!(Rig::start(&recorder).unwrap().values(), Ok(vec![1]));
+}
+
+#[test]
+fn a_failed_write_is_refused_and_undone_and_the_next_takes_its_offset() {
+    let rig = Rig::new();
+    let size = || rig.0.recorder.history().tree().files().map(|(_, bytes)| bytes.len()).sum::<usize>();
+    let before = size();
+    fail(&rig.0.recorder, &[Operation::Write], "/t-0/");
+    assert_eq!((rig.send(2), size()), (Err(ErrorCode::KAFKA_STORAGE_ERROR), before));
+    rig.heal();
+    assert_eq!(rig.send(3).unwrap().1, Offset(1));
+}
+
+#[test]
+fn a_failed_write_that_cannot_be_undone_stops_the_broker() {
+    let rig = Rig::new();
+    fail(&rig.0.recorder, &[Operation::Write, Operation::Truncate], "/t-0/");
+    assert_eq!(rig.send(2), Err(ErrorCode::KAFKA_STORAGE_ERROR));
+    assert!(rig.0.broker.store.disk().failure().unwrap().contains("cannot truncate"));
+    assert_eq!(Rig::start(&rig.after_power_cut()).unwrap().values(), Ok(vec![1]));
+}
+
+#[test]
+fn a_failed_write_to_the_redo_log_has_the_segment_synced_instead() {
+    let rig = Rig::new();
+    fail(&rig.0.recorder, &[Operation::Write], "/redo");
+    rig.append(2);
+    assert_eq!(Rig::start(&rig.after_power_cut()).unwrap().values(), Ok(vec![1, 2]));
+}
+
+#[test]
+fn a_failed_sync_is_never_acknowledged_or_retried_and_stops_the_broker() {
+    let (rig, mut first) = (Rig::new(), true);
+    rig.0
+        .recorder
+        .inject(move |operation, _| (operation == Operation::Sync && std::mem::take(&mut first)).then_some(Errno::IO));
+    let ((ticket, _), store) = (rig.send(2).unwrap(), &rig.0.broker.store);
+    RUNTIME.block_on(store.disk().failed());
+    assert!(rig.0.broker.close().is_err() && !store.is_durable(ticket));
+    assert_eq!(rig.values(), Ok(vec![1]));
+    assert_eq!(Rig::start(&rig.after_power_cut()).unwrap().values().unwrap()[0], 1);
+}
