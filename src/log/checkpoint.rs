@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::commit::SYNC_THREADS;
+use super::commit::threads_for;
 use super::restore::Redone;
 use super::segment::Segment;
 use super::{Log, LogError, Store};
@@ -131,7 +131,8 @@ impl Checkpoint {
         let _alone = store.checkpointing.lock();
         let closed = store.redo.lock().begin_checkpoint();
         let (all_logs, mut logs, mut seen) = (all_logs(), Vec::new(), Vec::new());
-        for (log, outcome) in all_logs.iter().zip(in_parallel(&all_logs, SYNC_THREADS, |log| log.checkpoint(stopping)))
+        for (log, outcome) in
+            all_logs.iter().zip(in_parallel(&all_logs, threads_for(&all_logs), |log| log.checkpoint(stopping)))
         {
             if let Some((saved, generation)) = outcome? {
                 seen.push((log, saved.recovery_point, generation));

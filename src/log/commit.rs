@@ -19,11 +19,16 @@ use crate::protocol::Offset;
 use crate::settings::TopicSettings;
 
 /// Syncs that run at once. More gave no shorter rounds.
-pub(super) const SYNC_THREADS: usize = 16;
+const SYNC_THREADS: usize = 16;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const MAX_RETRIES: u32 = 300;
 /// A log with more than this in a round is synced by itself, which costs less than writing it all twice.
 const MAX_REDONE_BYTES: u32 = 32 << 10;
+
+/// Threads pay only where there are many logs to wait for.
+pub(super) fn threads_for(logs: &[Arc<Log>]) -> usize {
+    SYNC_THREADS.min(logs.len().div_ceil(16))
+}
 
 /// The round that makes an append durable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

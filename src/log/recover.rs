@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::chores::Chore;
-use super::commit::SYNC_THREADS;
+use super::commit::threads_for;
 use super::cursor::{Cursor, SCAN_WINDOW_BYTES};
 use super::producers::Producers;
 use super::read::Span;
@@ -29,9 +29,7 @@ const RECENT: Duration = Duration::from_secs(300);
 impl Log {
     /// Brings new `Log`s up to what their files hold. Blocks.
     pub fn recover_all(logs: &[Arc<Self>], checkpoint: &Checkpoint) -> Result<(), LogError> {
-        // Threads pay only where there are many logs to wait for.
-        let threads = SYNC_THREADS.min(logs.len().div_ceil(8));
-        in_parallel(logs, threads, |log| log.recover(checkpoint)).into_iter().collect()
+        in_parallel(logs, threads_for(logs), |log| log.recover(checkpoint)).into_iter().collect()
     }
 
     fn recover(self: &Arc<Self>, checkpoint: &Checkpoint) -> Result<(), LogError> {

@@ -30,7 +30,17 @@ impl State {
 
 impl Log {
     /// Hides the records before `offset`, which is at most the high watermark. The caller has made that durable.
-    pub fn advance_start(&self, offset: Offset) {
+    pub fn delete_before(&self, offset: Offset) {
+        self.state.lock().deleted_before = offset;
+        self.advance_start(offset);
+    }
+
+    /// The start may be further, but a crash can bring back the last segment that retention took.
+    pub fn deleted_before(&self) -> Offset {
+        self.state.lock().deleted_before
+    }
+
+    fn advance_start(&self, offset: Offset) {
         let mut state = self.state.lock();
         if offset > state.start {
             state.start = offset;

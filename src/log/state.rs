@@ -69,6 +69,8 @@ pub(super) struct State {
     /// By offset. The last one takes the appends.
     pub segments: VecDeque<Segment>,
     pub start: Offset,
+    /// On request.
+    pub deleted_before: Offset,
     /// The high watermark.
     pub visible: Mark,
     pub end: Offset,
@@ -88,6 +90,7 @@ impl State {
             phase: Phase::Open,
             segments: VecDeque::new(),
             start,
+            deleted_before: start,
             visible: Mark { offset: start, segment: start, position: 0 },
             end: start,
             epochs: Epochs::new(epoch),

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::client::{Client, Seen};
+use super::client::{Client, Seen, is_volatile};
 use super::ledger::{Fact, Ledger, Place};
 use super::producers::{TRANSACTIONAL_IDS, retry_last_batches};
 use super::workload::{BOOKS, FRAGILE, GROUP, TABLE};
@@ -86,7 +86,10 @@ async fn check_partition(client: &Client, ledger: &Ledger, topic: &Topic, index:
             _ => {}
         }
     }
-    assert!(seen.start <= may_start, "{name} starts at {}", seen.start);
+    // Under `page-cache`, a power cut may take the first segments too.
+    assert!(seen.start <= may_start || is_volatile(topic), "{name} starts at {}", seen.start);
+    let lacks_start = |fact: &Fact| matches!(fact, Fact::Stored { place, offset, .. } if *place == here && (may_start..seen.start).contains(offset));
+    assert!(!ledger.facts().any(lacks_start), "{name} has lost its first records");
     for number in seen.records.iter().filter_map(|(_, content)| content.value).filter(|_| topic.name != BOOKS) {
         assert!(sent.remove(&number), "{name} has {number} twice, or was never sent it: {seen:?}");
     }

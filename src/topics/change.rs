@@ -157,7 +157,7 @@ impl Topics {
             books.partitions -= topic.partitions.len();
             for (index, log) in (0..).zip(&topic.partitions) {
                 log.close_for_deletion();
-                trimmed.extend((log.bounds().start > Offset(0)).then_some(Change::LogStart(topic.id, index, None)));
+                trimmed.extend((log.deleted_before() > Offset(0)).then_some(Change::LogStart(topic.id, index, None)));
             }
             tracing::info!("deleted topic {}", topic.name);
         }
@@ -189,7 +189,7 @@ impl Topics {
         let mut moves = std::collections::BTreeMap::new();
         for (topic, index, offset) in wanted {
             let log = topic.partition(*index)?;
-            if *offset > log.bounds().start && self.with_id(topic.id).is_ok() {
+            if *offset > log.deleted_before() && self.with_id(topic.id).is_ok() {
                 let (_, furthest) = moves.entry((topic.id, *index)).or_insert((log, *offset));
                 *furthest = (*offset).max(*furthest);
             }
@@ -197,7 +197,7 @@ impl Topics {
         self.metadata.commit_from_reserve(
             moves.iter().map(|(&(id, index), (_, offset))| Change::LogStart(id, index, Some(*offset))),
         )?;
-        moves.into_values().for_each(|(log, offset)| log.advance_start(offset));
+        moves.into_values().for_each(|(log, offset)| log.delete_before(offset));
         Ok(())
     }
 }

@@ -74,7 +74,7 @@ impl Model {
             Step::DeleteBefore(pick) => {
                 self.start = self.offset(pick);
                 rig.deleted_before = Offset(self.start);
-                rig.log.advance_start(rig.deleted_before);
+                rig.log.delete_before(rig.deleted_before);
                 rig.log.enforce_retention(0).unwrap();
             }
             Step::Tend => drop([rig.store.tend(0), rig.store.tend(0)]),

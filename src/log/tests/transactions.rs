@@ -121,7 +121,7 @@ impl Model {
             Step::DeleteBefore(pick) => {
                 rig.deleted_before =
                     rig.deleted_before.max(Offset(pick.index(rig.log.bounds().last_stable.0 as usize + 1) as i64));
-                rig.log.advance_start(rig.deleted_before);
+                rig.log.delete_before(rig.deleted_before);
                 rig.log.enforce_retention(0).unwrap();
             }
         }

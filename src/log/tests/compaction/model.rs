@@ -60,7 +60,7 @@ impl Model {
                 self.start += pick.index((self.end - self.start) as usize / 2 + 1) as i64;
                 self.records.retain(|record| record.offset >= self.start);
                 rig.deleted_before = Offset(self.start);
-                rig.log.advance_start(rig.deleted_before);
+                rig.log.delete_before(rig.deleted_before);
                 rig.log.enforce_retention(0).unwrap();
             }
             &Step::FindTime(time) => {
