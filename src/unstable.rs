@@ -1,7 +1,8 @@
 //! Ways in for benchmarks and fuzzers. Any release may change them.
 
+pub use crate::api::reencode_request;
 use crate::disk::On;
-use crate::record::{Rules, admit, now_ms};
+use crate::record::{Codec, Rules, admit, now_ms};
 use crate::settings::{Settings, Sources, TopicOverrides, TopicSettings};
 
 /// Checks record batches as Produce does, for a topic with the default settings.
@@ -16,5 +17,10 @@ impl BatchChecker {
     pub fn check(&self, batch: &[u8]) -> Result<i32, String> {
         let admitted = admit(batch, &Rules { topic: &self.0, now_ms: now_ms() }, On::Lane);
         admitted.map(|admitted| admitted.batch.header.count).map_err(|error| error.to_string())
+    }
+
+    /// A batch's payload under the codec with this id.
+    pub fn compress(&self, codec: u8, records: &[u8]) -> Vec<u8> {
+        Codec::from_id(codec.into()).and_then(|codec| codec.compress(records.into(), &self.0).ok()).unwrap_or_default()
     }
 }

@@ -71,6 +71,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytes::Bytes;
 use refusal::Refusal;
 use table::Api;
+#[cfg(feature = "unstable")]
+pub use table::reencode_request;
 use tokio_util::sync::CancellationToken;
 
 use crate::broker::Broker;

@@ -17,12 +17,22 @@ pub(super) struct Api {
     pub needs: Option<(Operation, Resource)>,
     pub overlaps: bool,
     pub handle: for<'a> fn(&'a Context<'a>, Reader) -> Handling<'a>,
+    #[cfg(feature = "unstable")]
+    reencode: fn(&crate::protocol::RequestHeader, Reader) -> Option<Vec<u8>>,
 }
 
 impl Api {
     pub fn find(key: i16) -> Option<&'static Self> {
         APIS.binary_search_by_key(&key, |api| api.key).ok().map(|index| &APIS[index])
     }
+}
+
+/// Decodes a request, given without its size, as a connection would, and encodes it again.
+#[cfg(feature = "unstable")]
+pub fn reencode_request(frame: &[u8]) -> Option<Vec<u8>> {
+    let mut reader = Reader::new(frame.to_vec().into());
+    let header = crate::protocol::RequestHeader::read(&mut reader).ok()?;
+    (Api::find(header.api_key).filter(|api| api.versions.contains(&header.version))?.reencode)(&header, reader)
 }
 
 fn reply<R: Message>(cx: &Context<'_>, outcome: Outcome<R>) -> Result<Reply, Hangup> {
@@ -52,6 +62,8 @@ macro_rules! apis {
                     let request: $request = cx.header.body(reader).map_err(malformed)?;
                     reply::<$response>(cx, super::$module::handle(cx, request).await.into())
                 }),
+                #[cfg(feature = "unstable")]
+                reencode: |header, reader| Some(header.encode(&header.body::<$request>(reader).ok()?)),
             }
         }),*];
     };

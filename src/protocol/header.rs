@@ -33,6 +33,25 @@ impl RequestHeader {
         }
         M::decode(&mut reader, self.version)
     }
+
+    /// The request without its size.
+    #[cfg(feature = "unstable")]
+    pub fn encode<M: Message>(&self, body: &M) -> Vec<u8> {
+        let (mut frame, form, mut bytes) = (Frame::default(), M::form(self.version), Vec::new());
+        [self.api_key, self.version].iter().for_each(|field| field.write(&mut frame, FIXED));
+        self.correlation_id.write(&mut frame, FIXED);
+        self.client_id.write(&mut frame, FIXED);
+        if form.flexible {
+            frame.tagged_fields(Vec::new());
+        }
+        body.write(&mut frame, form);
+        frame.into_chunks(|chunk| {
+            if let super::Chunk::Bytes(part) = chunk {
+                bytes.extend_from_slice(&part);
+            }
+        });
+        bytes
+    }
 }
 
 /// A response as it is sent: size, header and body.

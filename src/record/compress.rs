@@ -28,7 +28,7 @@ impl Codec {
     }
 
     /// Compresses at the topic's level for this codec.
-    pub(super) fn compress(self, records: Vec<u8>, settings: &TopicSettings) -> io::Result<Vec<u8>> {
+    pub fn compress(self, records: Vec<u8>, settings: &TopicSettings) -> io::Result<Vec<u8>> {
         match self {
             Self::None => Ok(records),
             Self::Gzip => {
