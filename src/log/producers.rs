@@ -2,6 +2,7 @@
 //! where its open transaction began. A producer is never forgotten while it has one.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::LogError;
 use super::checkpoint::{Producer, ProducerBatch};
@@ -13,6 +14,11 @@ const REMEMBERED_BATCHES: usize = 5;
 /// Past this many producers, a partition forgets the tenth that have been silent longest. They can go on writing; only
 /// a retry of what they sent before would not be recognised.
 const MAX_PRODUCERS: usize = 20_000;
+/// Past this many in all partitions of the process, so does each that has `ALWAYS_KEPT` or more.
+const MAX_IN_ALL: usize = 400_000;
+const ALWAYS_KEPT: usize = 32;
+
+static IN_ALL: AtomicUsize = AtomicUsize::new(0);
 
 pub struct ProducerInfo {
     pub id: ProducerId,
@@ -24,8 +30,24 @@ pub struct ProducerInfo {
     pub coordinator_epoch: i32,
 }
 
-#[derive(Default)]
-pub(super) struct Producers(HashMap<ProducerId, Producer>);
+pub(super) struct Producers {
+    known: HashMap<ProducerId, Producer>,
+    in_all: &'static AtomicUsize,
+    /// How many may be added before it is worth looking for some to forget.
+    respite: usize,
+}
+
+impl Default for Producers {
+    fn default() -> Self {
+        Self { known: HashMap::new(), in_all: &IN_ALL, respite: 0 }
+    }
+}
+
+impl Drop for Producers {
+    fn drop(&mut self) {
+        self.in_all.fetch_sub(self.known.len(), Ordering::Relaxed);
+    }
+}
 
 impl Producer {
     fn describe(&self) -> ProducerInfo {
@@ -51,25 +73,28 @@ impl Producer {
 
 impl Producers {
     pub fn restore(saved: Vec<Producer>) -> Self {
-        Self(saved.into_iter().map(|producer| (producer.id, producer)).collect())
+        let mut producers = Self::default();
+        producers.known.extend(saved.into_iter().map(|producer| (producer.id, producer)));
+        producers.in_all.fetch_add(producers.known.len(), Ordering::Relaxed);
+        producers
     }
 
     pub fn checkpoint(&self) -> Vec<Producer> {
-        self.0.values().cloned().collect()
+        self.known.values().cloned().collect()
     }
 
     pub fn get(&self, id: ProducerId) -> Option<ProducerInfo> {
-        self.0.get(&id).map(Producer::describe)
+        self.known.get(&id).map(Producer::describe)
     }
 
     /// The first offset of the producer's open transaction.
     pub fn open_since(&self, id: ProducerId) -> Option<Offset> {
-        self.0.get(&id)?.open_since()
+        self.known.get(&id)?.open_since()
     }
 
     /// Gives the original if the batch is a retry. A producer that is not known may start at any sequence number.
     pub fn check(&self, batch: &Header) -> Result<Option<&ProducerBatch>, LogError> {
-        let Some(known) = self.0.get(&batch.producer_id) else { return Ok(None) };
+        let Some(known) = self.known.get(&batch.producer_id) else { return Ok(None) };
         let producer = batch.producer_id;
         if batch.producer_epoch < known.epoch {
             return Err(LogError::StaleProducerEpoch { producer, current: known.epoch, got: batch.producer_epoch });
@@ -101,14 +126,11 @@ impl Producers {
         if !batch.has_producer() {
             return;
         }
-        if self.0.len() >= MAX_PRODUCERS
-            && self.0.len().is_multiple_of(MAX_PRODUCERS / 10)
-            && !self.0.contains_key(&batch.producer_id)
-        {
-            self.forget_the_quietest();
+        if !self.known.contains_key(&batch.producer_id) {
+            self.make_room();
         }
         let id = batch.producer_id;
-        let producer = self.0.entry(id).or_insert_with(|| Producer { id, ..Producer::default() });
+        let producer = self.known.entry(id).or_insert_with(|| Producer { id, ..Producer::default() });
         if producer.epoch != batch.producer_epoch {
             producer.batches.clear();
         }
@@ -135,28 +157,38 @@ impl Producers {
         });
     }
 
-    fn forget_the_quietest(&mut self) {
-        let idle = self.0.values().filter(|producer| producer.open_since().is_none());
+    /// For one more.
+    fn make_room(&mut self) {
+        let crowded = self.in_all.fetch_add(1, Ordering::Relaxed) >= MAX_IN_ALL;
+        self.respite = self.respite.saturating_sub(1);
+        if self.respite > 0 || self.known.len() < if crowded { ALWAYS_KEPT } else { MAX_PRODUCERS } {
+            return;
+        }
+        self.respite = self.known.len() / 10;
+        let idle = self.known.values().filter(|producer| producer.open_since().is_none());
         let mut by_age: Vec<_> = idle.map(|producer| (producer.seen_ms, producer.id)).collect();
         by_age.sort_unstable();
-        for (_, id) in by_age.iter().take(MAX_PRODUCERS / 10) {
-            self.0.remove(id);
+        for (_, id) in by_age.iter().take(self.respite) {
+            self.known.remove(id);
+            self.in_all.fetch_sub(1, Ordering::Relaxed);
         }
     }
 
     /// Goes by the broker's clock, so that a producer of old records is not forgotten while it writes.
     pub fn expire(&mut self, silent_since_ms: i64) {
-        self.0.retain(|_, producer| producer.seen_ms > silent_since_ms || producer.open_since().is_some());
-        self.0.shrink_to_fit();
+        let before = self.known.len();
+        self.known.retain(|_, producer| producer.seen_ms > silent_since_ms || producer.open_since().is_some());
+        self.in_all.fetch_sub(before - self.known.len(), Ordering::Relaxed);
+        self.known.shrink_to_fit();
     }
 
     /// The base offset of each producer's last batch.
     pub fn last_batches(&self) -> impl Iterator<Item = Offset> {
-        self.0.values().filter_map(|producer| Some(producer.batches.last()?.base_offset))
+        self.known.values().filter_map(|producer| Some(producer.batches.last()?.base_offset))
     }
 
     pub fn describe(&self) -> Vec<ProducerInfo> {
-        self.0.values().map(Producer::describe).collect()
+        self.known.values().map(Producer::describe).collect()
     }
 }
 
@@ -183,10 +215,25 @@ mod tests {
     }
 
     #[test]
+    fn a_crowd_on_many_partitions_is_bounded_in_all() {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let mut partitions = [(); 30].map(|()| Producers { known: HashMap::new(), in_all: &COUNT, respite: 0 });
+        for producers in &mut partitions {
+            (0..15_000).for_each(|id| producers.note(&batch(id, 0, 1), None, id));
+            assert!(matches!(producers.check(&batch(14_990, 0, 1)), Ok(Some(_))));
+        }
+        let known: usize = partitions.iter().map(|producers| producers.known.len()).sum();
+        assert!(known <= MAX_IN_ALL + 30 * ALWAYS_KEPT && known == COUNT.load(Ordering::Relaxed), "{known}");
+        partitions[0].expire(i64::MAX);
+        drop(partitions);
+        assert_eq!(COUNT.load(Ordering::Relaxed), 0);
+    }
+
+    #[test]
     fn a_crowd_of_producers_pushes_out_the_quietest() {
         let mut producers = Producers::default();
         (0..=MAX_PRODUCERS as i64).for_each(|id| producers.note(&batch(id, 0, 1), None, id));
-        assert!(producers.0.len() < MAX_PRODUCERS);
+        assert!(producers.known.len() < MAX_PRODUCERS);
         assert!(matches!(producers.check(&batch(0, 0, 1)), Ok(None)));
         assert!(matches!(producers.check(&batch(MAX_PRODUCERS as i64 - 1, 0, 1)), Ok(Some(_))));
     }
