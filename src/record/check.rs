@@ -2,6 +2,8 @@
 //!
 //! Whatever passes here can be read by every consumer, and its header is true: the log trusts it for offsets and time.
 
+use parking_lot::Mutex;
+
 use super::view::Record;
 use super::{Batch, BatchBuilder, BatchError, Blame, Codec, Header, NO_TIMESTAMP};
 use crate::disk::On;
@@ -12,6 +14,9 @@ use crate::settings::{CompressionType, TopicSettings};
 const MAX_INFLATED_BYTES: usize = 64 << 20;
 /// A worker handles this much of one batch, which takes it a few milliseconds at most.
 const WORKER_BYTES: usize = 2 << 20;
+/// Batches that inflate to more take turns, so that their memory does not grow with the number of cores.
+const SHARED_BYTES: usize = 4 << 20;
+static LARGE: Mutex<()> = Mutex::new(());
 /// A reply names this many of the records that were refused.
 pub const MAX_BLAMED: usize = 1000;
 
@@ -36,14 +41,18 @@ pub fn admit<'a>(bytes: &'a [u8], rules: &Rules<'_>, on: On) -> Result<Admitted<
         return Err(BatchError::Deferred);
     }
     let mut batch = Batch::parse(bytes)?;
-    let limit = match on {
-        On::Worker => WORKER_BYTES,
-        On::Lane => MAX_INFLATED_BYTES.max(topic.max_message_bytes.saturating_mul(16)),
-    };
-    let (max_timestamp, inflated_bytes) = check_records(&batch, rules, limit).map_err(|error| match error {
-        BatchError::InflatesTooFar { .. } if on == On::Worker => BatchError::Deferred,
-        other => other,
-    })?;
+    let _turn;
+    let (max_timestamp, inflated_bytes) =
+        match check_records(&batch, rules, if on == On::Worker { WORKER_BYTES } else { SHARED_BYTES }) {
+            Err(BatchError::InflatesTooFar { .. }) if on == On::Worker => return Err(BatchError::Deferred),
+            Err(BatchError::InflatesTooFar { .. }) => {
+                _turn = LARGE.lock();
+                // Compressing anew takes a copy of all records.
+                let limit = if recompress.is_some() { MAX_INFLATED_BYTES / 2 } else { MAX_INFLATED_BYTES };
+                check_records(&batch, rules, limit.max(topic.max_message_bytes.saturating_mul(16)))?
+            }
+            checked => checked?,
+        };
 
     // Sarama leaves the maximum unset, and these two flags are the broker's to set.
     let attributes = header.attributes & !(Header::DELETE_HORIZON | Header::LOG_APPEND_TIME);

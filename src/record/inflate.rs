@@ -15,6 +15,8 @@ use super::{BatchError, Codec};
 const STEP_BYTES: usize = 128 << 10;
 /// A thread keeps a buffer or a zstd context up to this size for the next batch.
 const KEPT_BYTES: usize = 3 << 20;
+/// A zstd window up to this size is not counted against the limit. Levels up to 19 have no larger one.
+const FREE_WINDOW_BYTES: usize = 9 << 20;
 const BAD_STREAM: BatchError = BatchError::Invalid("its compressed data cannot be read");
 
 thread_local! {
@@ -93,6 +95,10 @@ fn zstd(payload: &[u8], sink: &mut Sink<'_>) -> Result<(), BatchError> {
         let frame_ended = context.decompress_stream(&mut output, &mut input).or(Err(BAD_STREAM))? == 0;
         let size = output.pos();
         sink.commit(size)?;
+        // The window is a second copy of what was inflated, beside the record that is being gathered.
+        if sink.filled + sink.total.min(context.sizeof()).saturating_sub(FREE_WINDOW_BYTES) > sink.limit {
+            return Err(BatchError::InflatesTooFar { limit: sink.limit });
+        }
         match input.pos() == payload.len() {
             true if frame_ended => break,
             true if size < STEP_BYTES => return Err(BAD_STREAM),
