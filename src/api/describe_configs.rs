@@ -15,9 +15,14 @@ pub(super) const CLIENT_METRICS: i8 = 16;
 pub(super) const GROUP: i8 = 32;
 /// A few bytes of request can ask for hundreds of settings. This is enough for all those of 12,000 topics.
 const MAX_SETTINGS_PER_REPLY: usize = 400_000;
+/// With synonyms or help, a setting takes about this many times the memory.
+const VERBOSE_WEIGHT: usize = 4;
+const LIGHT_RESOURCES: usize = 100;
 
 pub(super) async fn handle(cx: &Context<'_>, mut request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     dedup_by(&mut request.resources, |resource| (resource.resource_type, resource.resource_name.clone()));
+    let _turn = if request.resources.len() > LIGHT_RESOURCES { cx.peer.turn.take().await } else { None };
+    let weight = if request.include_synonyms || request.include_documentation { VERBOSE_WEIGHT } else { 1 };
     let (mut results, mut total) = (Vec::new(), 0);
     for resource in &request.resources {
         let described = match total {
@@ -29,8 +34,9 @@ pub(super) async fn handle(cx: &Context<'_>, mut request: DescribeConfigsRequest
         let (error_code, error_message) = Refusal::fields(&described);
         let keys: HashSet<&str> = resource.configuration_keys.iter().flatten().map(|key| &**key).collect();
         let wanted = described.into_iter().flatten().filter(|setting| keys.is_empty() || keys.contains(&*setting.name));
-        let configs: Vec<_> = wanted.map(|setting| entry(setting, &request)).collect();
-        total += configs.len();
+        let mut configs: Vec<_> = wanted.map(|setting| entry(setting, &request)).collect();
+        configs.shrink_to_fit();
+        total += configs.len() * weight;
         let (resource_type, resource_name) = (resource.resource_type, resource.resource_name.clone());
         results.push(DescribeConfigsResult { error_code, error_message, resource_type, resource_name, configs });
         tokio::task::coop::consume_budget().await;

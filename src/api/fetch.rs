@@ -42,8 +42,10 @@ pub(super) async fn handle(cx: &Context<'_>, request: FetchRequest) -> FetchResp
     let isolation = isolation(isolation_level);
     let max_bytes = (max_bytes.max(0) as usize).min(cx.broker.settings.fetch_max_bytes);
     let limits = Limits { isolation, min_bytes: (min_bytes.max(0) as usize).min(max_bytes.max(1)), max_bytes };
-    let poll = Poll { topics: &cx.broker.topics, lane: &cx.broker.lanes.read, limits, lasting: session_id.is_some() };
+    let (topics, lane, backlog) = (&cx.broker.topics, &cx.broker.lanes.read, &*cx.peer.backlog);
+    let poll = Poll { topics, lane, backlog, limits, lasting: session_id.is_some() };
     let give_up = (max_wait_ms > 0).then_some(async move {
+        cx.peer.turn.step_aside();
         let _ = tokio::time::timeout(
             Duration::from_millis(max_wait_ms.min(MAX_WAIT_MS) as u64),
             cx.peer.closing.cancelled(),

@@ -22,7 +22,9 @@ impl Context<'_> {
         start: impl FnOnce(&mut Groups, &Env<'_>) -> Result<Pending<R>, GroupError>,
         failed: impl FnOnce(GroupError) -> R,
     ) -> Outcome<R> {
-        let answer = match self.broker.with_groups(start).await.1 {
+        let (_, started) = self.broker.with_groups(start).await;
+        self.peer.turn.step_aside();
+        let answer = match started {
             Ok(pending) => tokio::select! {
                 biased;
                 answer = pending => answer.unwrap_or(Err(GroupError::Unavailable)),

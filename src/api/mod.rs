@@ -59,6 +59,7 @@ mod sasl_handshake;
 mod sync_group;
 mod table;
 mod transactional;
+mod turn;
 mod txn_offset_commit;
 mod update_features;
 mod write_txn_markers;
@@ -66,6 +67,7 @@ mod write_txn_markers;
 use std::collections::HashSet;
 use std::hash::Hash;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
@@ -74,8 +76,10 @@ use table::Api;
 #[cfg(feature = "unstable")]
 pub use table::reencode_request;
 use tokio_util::sync::CancellationToken;
+pub use turn::Turn;
 
 use crate::broker::Broker;
+use crate::fetch::Backlog;
 use crate::log::Ticket;
 use crate::protocol::{DecodeError, Frame, Reader, RequestHeader, Str, Uuid, owned};
 use crate::security::{Principal, Resource};
@@ -93,6 +97,8 @@ pub struct Peer {
     pub broker_port: u16,
     /// Cancelled when the connection is about to end. A request that waits is then answered at once.
     pub closing: CancellationToken,
+    pub backlog: Arc<Backlog>,
+    pub turn: Turn,
 }
 
 static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
@@ -187,6 +193,7 @@ pub fn may_overlap(frame: &[u8]) -> bool {
 }
 
 pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply, Hangup> {
+    peer.turn.begin_request();
     let mut reader = Reader::new(frame);
     let mut header = RequestHeader::read(&mut reader).map_err(Hangup::Header)?;
     let (client, key, version) = (|| header.client_id.clone(), header.api_key, header.version);

@@ -3,8 +3,9 @@
 use std::ops::RangeInclusive;
 use std::pin::Pin;
 
+use super::turn::HEAVY_BYTES;
 use super::{Context, Hangup, Outcome, Reply};
-use crate::protocol::{Message, Reader, messages, response_frame};
+use crate::protocol::{DecodeError, Message, Reader, messages, response_frame};
 use crate::security::{Operation, Resource};
 
 type Handling<'a> = Pin<Box<dyn Future<Output = Result<Reply, Hangup>> + Send + 'a>>;
@@ -59,8 +60,11 @@ macro_rules! apis {
                 handle: |cx, reader| Box::pin(async move {
                     let (client, version) = (|| cx.header.client_id.clone(), cx.version());
                     let malformed = |error| Hangup::Malformed { client: client(), api: NAME, version, error };
-                    let request: $request = cx.header.body(reader).map_err(malformed)?;
-                    reply::<$response>(cx, super::$module::handle(cx, request).await.into())
+                    let light = cx.header.body::<$request>(reader.with_budget(HEAVY_BYTES));
+                    let is_heavy = matches!(light, Err(DecodeError::TooManyElements | DecodeError::TooMuchText));
+                    let _turn = if is_heavy { cx.peer.turn.take().await } else { None };
+                    let request = if is_heavy { cx.header.body(reader) } else { drop(reader); light };
+                    reply::<$response>(cx, super::$module::handle(cx, request.map_err(malformed)?).await.into())
                 }),
                 #[cfg(feature = "unstable")]
                 reencode: |header, reader| Some(header.encode(&header.body::<$request>(reader).ok()?)),

@@ -3,10 +3,12 @@
 //! A fetch without a session gets one that lasts as long as the request, so there is one way to read. A session looks
 //! only at the partitions that are *due*: those that changed, that have more to give, or that the client just named.
 
+mod backlog;
 mod poll;
 mod session;
 mod sessions;
 
+pub use backlog::{Backlog, Share};
 pub use poll::{Answer, Fetched, Limits, Poll};
 pub use session::{Session, Wanted};
 pub use sessions::{SessionError, Sessions};

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use super::session::Slot;
-use super::{FetchError, Session};
+use super::{Backlog, FetchError, Session};
 use crate::disk::Lane;
 use crate::log::{Bounds, Found, Isolation, LogError, ReadLimit};
 use crate::protocol::{LeaderEpoch, Offset, Records};
@@ -45,6 +45,7 @@ struct Reading {
 pub struct Poll<'a> {
     pub topics: &'a Topics,
     pub lane: &'a Lane,
+    pub backlog: &'a Backlog,
     pub limits: Limits,
     /// Whether the session is used again.
     pub lasting: bool,
@@ -66,9 +67,10 @@ impl Poll<'_> {
         session.take_changed();
         let mut reading = Reading { results: Vec::with_capacity(session.due.len()), complete: false };
         let (mut bytes, mut copied, mut ranges, mut last_topic) = (0, 0, 0, None);
+        let mut share = self.backlog.share();
         for &token in &session.due {
             let Some(slot) = session.slots.get_mut(&token) else { continue };
-            let full = copied >= MAX_COPIED_BYTES || ranges >= MAX_FILE_RANGES;
+            let full = copied >= MAX_COPIED_BYTES || ranges >= MAX_FILE_RANGES || share.is_tight();
             let room = if full { 0 } else { self.limits.max_bytes.saturating_sub(bytes) };
             let limit = ReadLimit {
                 isolation: self.limits.isolation,
@@ -83,6 +85,7 @@ impl Poll<'_> {
                         Records::Bytes(records) => copied += records.len(),
                         Records::File(_) => ranges += 1,
                     }
+                    share.set(copied, ranges);
                     reading.complete |= found.more && room < slot.wanted.max_bytes;
                 }
                 _ => reading.complete = true,

@@ -2,7 +2,8 @@
 
 use bytes::{Buf, Bytes};
 
-/// What the arrays of one message may take once decoded.
+/// What the arrays of one message may take once decoded, and its strings and bytes again. Handlers copy those, and
+/// replies repeat them; only records are not counted.
 const BUDGET_BYTES: usize = 16 << 20;
 /// The least that an element is charged: even the smallest one costs work and a part of the reply.
 const MIN_ELEMENT_BYTES: usize = 64;
@@ -19,11 +20,14 @@ pub enum DecodeError {
     LongString,
     #[error("its arrays have too many elements (the limit is about {})", BUDGET_BYTES / MIN_ELEMENT_BYTES)]
     TooManyElements,
+    #[error("its strings and bytes, apart from records, add up to more than {} MiB", BUDGET_BYTES >> 20)]
+    TooMuchText,
 }
 
 pub struct Reader {
     rest: Bytes,
     budget_bytes: usize,
+    text_budget_bytes: usize,
     /// Of the string before this point.
     pub(super) last_string_bytes: usize,
 }
@@ -31,12 +35,17 @@ pub struct Reader {
 impl Reader {
     /// For what a peer sent.
     pub fn new(bytes: Bytes) -> Self {
-        Self { rest: bytes, budget_bytes: BUDGET_BYTES, last_string_bytes: 0 }
+        Self { rest: bytes, budget_bytes: BUDGET_BYTES, text_budget_bytes: BUDGET_BYTES, last_string_bytes: 0 }
+    }
+
+    /// A second cursor at the same place, which may allocate less.
+    pub fn with_budget(&self, budget_bytes: usize) -> Self {
+        Self { rest: self.rest.clone(), budget_bytes, text_budget_bytes: budget_bytes, ..*self }
     }
 
     /// For what this broker stored, which is as large as the state it describes.
     pub fn unbudgeted(bytes: Bytes) -> Self {
-        Self { rest: bytes, budget_bytes: usize::MAX, last_string_bytes: 0 }
+        Self { rest: bytes, budget_bytes: usize::MAX, text_budget_bytes: usize::MAX, last_string_bytes: 0 }
     }
 
     pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
@@ -51,6 +60,12 @@ impl Reader {
             return Err(DecodeError::Truncated);
         }
         Ok(self.rest.split_to(length))
+    }
+
+    pub(super) fn take_text(&mut self, length: usize) -> Result<Bytes, DecodeError> {
+        let text = self.take(length)?;
+        self.text_budget_bytes = self.text_budget_bytes.checked_sub(length).ok_or(DecodeError::TooMuchText)?;
+        Ok(text)
     }
 
     pub(super) fn uvarint(&mut self) -> Result<u32, DecodeError> {

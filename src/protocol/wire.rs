@@ -167,7 +167,7 @@ impl Nullable for Str {
         }
         reader.last_string_bytes = length;
         // Kafka replaces what is not UTF-8, so a client id in another encoding is no reason to refuse a request.
-        let text = Self::from_inner(reader.take(length)?);
+        let text = Self::from_inner(reader.take_text(length)?);
         Ok(Some(text.unwrap_or_else(|error| String::from_utf8_lossy(&error.into_inner()).into_owned().into())))
     }
 
@@ -185,7 +185,7 @@ impl Wire for Bytes {
 
 impl Nullable for Bytes {
     fn read_nullable(reader: &mut Reader, form: Form) -> Result<Option<Self>, DecodeError> {
-        read_length(reader, form, Width::Long)?.map(|length| reader.take(length)).transpose()
+        read_length(reader, form, Width::Long)?.map(|length| reader.take_text(length)).transpose()
     }
 
     fn write_nullable(value: Option<&Self>, frame: &mut Frame, form: Form) {
@@ -200,7 +200,7 @@ impl Wire for Records {
 
 impl Nullable for Records {
     fn read_nullable(reader: &mut Reader, form: Form) -> Result<Option<Self>, DecodeError> {
-        Ok(Bytes::read_nullable(reader, form)?.map(Self::Bytes))
+        read_length(reader, form, Width::Long)?.map(|length| reader.take(length).map(Self::Bytes)).transpose()
     }
 
     fn write_nullable(value: Option<&Self>, frame: &mut Frame, form: Form) {

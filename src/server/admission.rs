@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, ToSocketAddrs};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
@@ -55,8 +56,8 @@ pub(super) struct Admission {
 }
 
 /// A connection's place, given back when it is dropped.
-pub(super) struct Seat<'a> {
-    admission: &'a Admission,
+pub(super) struct Seat {
+    admission: Arc<Admission>,
     address: IpAddr,
 }
 
@@ -80,7 +81,7 @@ impl Admission {
     }
 
     /// A lowered limit closes no connection that is open.
-    pub async fn admit(&self, address: IpAddr, network: &NetworkSettings) -> Result<Seat<'_>, Refused> {
+    pub async fn admit(self: &Arc<Self>, address: IpAddr, network: &NetworkSettings) -> Result<Seat, Refused> {
         let max_from_there = self.limit_of(address, network).await;
         let mut counts = self.counts.lock();
         let from_there = counts.by_address.get(&address).copied().unwrap_or(0);
@@ -95,11 +96,11 @@ impl Admission {
         }
         counts.total += 1;
         counts.by_address.insert(address, from_there + 1);
-        Ok(Seat { admission: self, address })
+        Ok(Seat { admission: self.clone(), address })
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for Seat {
     fn drop(&mut self) {
         let mut counts = self.admission.counts.lock();
         counts.total -= 1;

@@ -1,7 +1,7 @@
 //! One budget for the memory of all requests that are on their way in (`queued.max.request.bytes`).
 //!
 //! A connection is charged for what it has received, not for what it announced, so claiming memory takes sending
-//! bytes. While the budget is overdrawn, large requests wait, except for one, which then
+//! bytes. While the budget is overdrawn, requests that have not arrived whole wait, except for one, which then
 //! no longer counts. So some request always completes, and one that is larger than the budget holds up no other.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -37,6 +37,15 @@ pub(super) struct Charge<'a> {
 impl<'a> Charge<'a> {
     pub fn new(budget: &'a Budget) -> Self {
         Self { budget, bytes: 0, has_pass: false }
+    }
+
+    pub fn is_limited(&self) -> bool {
+        !self.has_pass && self.budget.is_overdrawn()
+    }
+
+    /// Whether there is room past the limit for a request that will not wait for its sender.
+    pub fn has_margin(&self) -> bool {
+        self.budget.used.load(Ordering::SeqCst) <= self.budget.limit.saturating_add(self.budget.limit / 4)
     }
 
     pub fn set(&mut self, bytes: usize) {

@@ -29,6 +29,8 @@ const MIN_PROGRESS_BYTES: usize = 64 << 10;
 const MIN_PROGRESS_BYTES_WITH_PASS: usize = 4 << 20;
 /// In any case, a request that has begun must not stand still for longer.
 const MAX_STANDSTILL: Duration = Duration::from_secs(60);
+/// While replies hold too much, a client that takes nothing of its own for this long is closed.
+const MAX_UNREAD: Duration = Duration::from_secs(3);
 /// How long a connection that was just in use is kept for its client to close it.
 const LINGER: Duration = Duration::from_millis(250);
 /// Stands in for "never".
@@ -46,6 +48,8 @@ enum End {
     Stalled,
     #[error("it held a part of a request and was slow, while queued.max.request.bytes was used up")]
     TooSlow,
+    #[error("it did not take its reply, while unsent replies held too much memory or too many files")]
+    NotReading,
     #[error(transparent)]
     BadFrame(#[from] BadFrame),
     #[error(transparent)]
@@ -62,6 +66,7 @@ pub(super) struct Connection<'a, T> {
     open: Option<Pin<Box<WaitForCancellationFuture<'a>>>>,
     timer: Pin<Box<Sleep>>,
     last_active: Instant,
+    last_sent: Instant,
     /// When the task last came back from waiting.
     turn_start: Instant,
     /// Received since the timer last fired, and whether part of a request was held then.
@@ -76,10 +81,11 @@ impl<'a, T: Transport> Connection<'a, T> {
             peer,
             transport,
             inbox: Inbox::new(&server.budget, server.broker.settings.network.max_request_bytes),
-            outbox: Outbox::new(&server.broker.store),
+            outbox: Outbox::new(&server.broker.store, &server.backlog),
             open: Some(Box::pin(peer.closing.cancelled())),
             timer: Box::pin(sleep(A_YEAR)),
             last_active: Instant::now(),
+            last_sent: Instant::now(),
             turn_start: Instant::now(),
             progress_bytes: 0,
             was_holding: false,
@@ -91,6 +97,7 @@ impl<'a, T: Transport> Connection<'a, T> {
         let address = self.peer.address;
         match end {
             End::Closed | End::Broken(_) => tracing::debug!("the connection from {address} ended: {end}"),
+            _ if !self.server.throttle.allows(Instant::now().into_std()) => {}
             End::Idle => tracing::info!("closed the connection from {address}: {end}"),
             _ => tracing::warn!("closed the connection from {address}: {end}"),
         }
@@ -100,9 +107,10 @@ impl<'a, T: Transport> Connection<'a, T> {
             self.inbox = Inbox::new(&self.server.budget, 0);
             let _ = poll_fn(|cx| self.poll_frame(cx)).await;
         }
+        self.inbox = Inbox::new(&self.server.budget, 0);
+        self.outbox = Outbox::new(&self.server.broker.store, &self.server.backlog);
         if self.transport.shutdown().await.is_ok() && self.last_active.elapsed() < LINGER {
             // Bytes that arrive at a closed socket reset it, and with it the replies that are still on their way.
-            self.inbox = Inbox::new(&self.server.budget, 0);
             let _ = timeout(LINGER, tokio::io::copy(&mut self.transport, &mut tokio::io::sink())).await;
         }
     }
@@ -117,13 +125,13 @@ impl<'a, T: Transport> Connection<'a, T> {
                 self.poll_frame(cx)
             });
             let frame = frame.await?;
-            let (request_bytes, overlaps) = (frame.len(), api::may_overlap(&frame));
+            let request_bytes = frame.len();
             let mut handling = pin!(api::handle(&self.server.broker, self.peer, frame));
             // A handler is never cancelled, so that it cannot leave a change half made.
             let reply = poll_fn(|cx| {
                 let reply = handling.as_mut().poll(cx);
                 if reply.is_pending() {
-                    self.attend_meanwhile(overlaps, cx);
+                    self.attend_meanwhile(cx);
                 }
                 reply
             });
@@ -131,7 +139,14 @@ impl<'a, T: Transport> Connection<'a, T> {
             self.inbox.release();
             self.outbox.push(reply, request_bytes);
             (self.last_active, self.was_holding) = (Instant::now(), false);
+            if self.outbox.share.is_empty() {
+                self.last_sent = self.last_active;
+            }
             if self.last_active - self.turn_start > TURN && matches!(self.inbox.peek(), Ok(Some(_))) {
+                // A large reply must not wait uncounted.
+                if !self.outbox.has_room() {
+                    poll_fn(|cx| Poll::Ready(self.send_and_park(cx))).await?;
+                }
                 tokio::task::yield_now().await;
                 self.turn_start = Instant::now();
             }
@@ -149,15 +164,31 @@ impl<'a, T: Transport> Connection<'a, T> {
             }
             if self.outbox.poll_send(&mut self.transport, cx)?.is_ready() {
                 self.last_active = Instant::now();
+                self.last_sent = self.last_active;
             } else if whole.is_none() && self.outbox.has_room() && self.poll_receive(cx)?.is_ready() {
                 continue;
             } else if self.open.is_none() && self.outbox.is_empty() {
                 return Poll::Ready(Err(End::Closed));
-            } else if self.poll_timer(cx)?.is_pending() {
-                self.inbox.park();
-                return Poll::Pending;
+            } else {
+                self.park_replies()?;
+                if self.poll_timer(cx)?.is_pending() {
+                    self.inbox.park();
+                    return Poll::Pending;
+                }
             }
         }
+    }
+
+    fn park_replies(&mut self) -> Result<(), End> {
+        self.outbox.park();
+        if self.outbox.share.is_too_much() { Err(End::NotReading) } else { Ok(()) }
+    }
+
+    fn send_and_park(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        while self.outbox.poll_send(&mut self.transport, cx)?.is_ready() {
+            self.last_sent = Instant::now();
+        }
+        self.park_replies()
     }
 
     fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -176,12 +207,11 @@ impl<'a, T: Transport> Connection<'a, T> {
     }
 
     /// While a handler waits: sends what is ready, and ends a long poll whose client has gone.
-    fn attend_meanwhile(&mut self, overlaps: bool, cx: &mut Context<'_>) {
-        let mut broken = false;
-        while !broken && let Poll::Ready(sent) = self.outbox.poll_send(&mut self.transport, cx) {
-            broken = sent.is_err();
-        }
-        if !overlaps {
+    fn attend_meanwhile(&mut self, cx: &mut Context<'_>) {
+        let mut broken = matches!(self.send_and_park(cx), Err(End::Broken(_)));
+        if !self.peer.turn.has_stepped_aside() {
+            self.inbox.hold();
+        } else {
             // A request that may wait for long must not keep others from being read.
             self.inbox.release();
             while !broken
@@ -201,7 +231,8 @@ impl<'a, T: Transport> Connection<'a, T> {
     fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), End>> {
         let idle_limit = self.server.broker.settings.network.idle_timeout.map_or(A_YEAR, |limit| limit.min(A_YEAR));
         let holding = !self.inbox.is_empty();
-        let due = |from: Instant| from + if holding { PROGRESS_INTERVAL.min(idle_limit) } else { idle_limit };
+        let watched = holding || !self.outbox.share.is_empty();
+        let due = |from: Instant| from + if watched { PROGRESS_INTERVAL.min(idle_limit) } else { idle_limit };
         let latest = due(Instant::now());
         if latest < self.timer.deadline() {
             self.timer.as_mut().reset(latest);
@@ -217,10 +248,12 @@ impl<'a, T: Transport> Connection<'a, T> {
         let slow = std::mem::take(&mut self.progress_bytes) < due_bytes;
         let held_throughout = std::mem::replace(&mut self.was_holding, holding && !brokers_turn) && self.was_holding;
         let quiet = now - self.last_active;
-        let next = due(if holding { now } else { self.last_active });
+        let next = due(if watched { now } else { self.last_active });
         self.timer.as_mut().reset(next.max(now + Duration::from_millis(1)));
         Poll::Ready(if held_throughout && slow && self.server.budget.is_overdrawn() {
             Err(End::TooSlow)
+        } else if now - self.last_sent >= MAX_UNREAD && self.outbox.share.is_tight() {
+            Err(End::NotReading)
         } else if holding && self.outbox.is_empty() && quiet >= MAX_STANDSTILL {
             Err(End::Stalled)
         } else if quiet >= idle_limit && !brokers_turn {

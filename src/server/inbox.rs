@@ -7,14 +7,17 @@ use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncReadExt;
 
 use super::budget::{Budget, Charge};
 use super::buffers;
+use super::transport::Transport;
 
 const PREFIX_BYTES: usize = 4;
 /// One read when the frame's size is not known, or is at most this.
 const SMALL_BYTES: usize = 32 << 10;
+/// A read is charged afterwards, so it can overdraw the budget by this much.
+const MAX_READ_BYTES: usize = 1 << 20;
 /// Up to this much is moved out of a buffer, to free it or to start at its beginning again.
 const SCRAP_BYTES: usize = 4 << 10;
 
@@ -86,6 +89,11 @@ impl<'a> Inbox<'a> {
         self.buffer.split_to(frame_bytes).freeze()
     }
 
+    /// To be called when a handler waits with its frame.
+    pub fn hold(&mut self) {
+        self.charge.set(self.resident);
+    }
+
     pub fn release(&mut self) {
         self.charge.release();
     }
@@ -105,20 +113,29 @@ impl<'a> Inbox<'a> {
         (self.capacity, self.resident) = (capacity, if resident { capacity } else { 0 });
     }
 
+    /// How much may be read of a frame that lacks so much. While memory is short, bytes are left with the kernel.
+    fn poll_allowance(&mut self, missing: Option<usize>, source: &impl Transport, cx: &mut Context<'_>) -> Poll<usize> {
+        if !self.charge.is_limited() {
+            return Poll::Ready(usize::MAX);
+        }
+        let Some(missing) = missing else { return Poll::Ready(PREFIX_BYTES - self.buffer.len()) };
+        match source.arrived_bytes() {
+            // It is the client that is late, and the read has the task woken when that changes.
+            0 => Poll::Ready(1),
+            arrived if arrived >= missing && (missing <= SCRAP_BYTES || self.charge.has_margin()) => {
+                Poll::Ready(missing.max(1))
+            }
+            _ => self.charge.poll_allowed(cx).map(|()| usize::MAX),
+        }
+    }
+
     /// Reads more of a first frame that is not whole. Gives 0 when the client has closed its side.
-    pub fn poll_fill(
-        &mut self,
-        source: &mut (impl AsyncRead + Unpin),
-        cx: &mut Context<'_>,
-    ) -> Poll<io::Result<usize>> {
+    pub fn poll_fill(&mut self, source: &mut impl Transport, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         let (held, announced) = (self.buffer.len(), self.announced().ok().flatten());
         let large = announced.filter(|end| *end > SMALL_BYTES);
-        if large.is_some() {
-            self.held_back = self.charge.poll_allowed(cx).is_pending();
-            if self.held_back {
-                return Poll::Pending;
-            }
-        }
+        let allowed = self.poll_allowance(announced.map(|end| end.saturating_sub(held)), source, cx);
+        self.held_back = allowed.is_pending();
+        let allowed = ready!(allowed);
         let wanted = large.map_or(SMALL_BYTES, |end| end + PREFIX_BYTES - held);
         if held <= SCRAP_BYTES && self.capacity > held {
             // This fails only while a frame still refers to the buffer.
@@ -129,7 +146,9 @@ impl<'a> Inbox<'a> {
             let (buffer, resident) = buffers::take(expected.max(held + wanted));
             self.move_to(buffer, resident);
         }
-        let read = ready!(pin!(source.read_buf(&mut (&mut self.buffer).limit(wanted))).poll(cx))?;
+        let read = ready!(
+            pin!(source.read_buf(&mut (&mut self.buffer).limit(wanted.min(allowed).min(MAX_READ_BYTES)))).poll(cx)
+        )?;
         self.resident = self.resident.max(self.buffer.len());
         if large.is_some() {
             self.charge.set(self.resident);

@@ -7,23 +7,26 @@ mod connection;
 mod inbox;
 mod listen;
 mod outbox;
+mod throttle;
 mod transport;
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use admission::Admission;
 use budget::Budget;
 use connection::Connection;
 pub use listen::{Endpoint, bind};
+use throttle::Throttle;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::api::Peer;
+use crate::api::{Peer, Turn};
 use crate::broker::Broker;
+use crate::fetch::Backlog;
 use crate::security::Principal;
 
 /// How long a stop waits for clients to take their last replies.
@@ -33,7 +36,10 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub struct Server {
     broker: Arc<Broker>,
     budget: Budget,
-    admission: Admission,
+    backlog: Arc<Backlog>,
+    turns: Turn,
+    admission: Arc<Admission>,
+    throttle: Throttle,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
@@ -42,9 +48,16 @@ impl Server {
     /// Starts accepting. To be called on the runtime.
     pub fn start(broker: Arc<Broker>, sockets: Vec<(Endpoint, std::net::TcpListener)>) -> io::Result<Arc<Self>> {
         let network = &broker.live.current().network;
-        let (budget, admission) = (Budget::new(network.queued_request_bytes), Admission::new(network));
-        let server =
-            Arc::new(Self { broker, budget, admission, stopping: CancellationToken::new(), tasks: TaskTracker::new() });
+        let server = Arc::new(Self {
+            budget: Budget::new(network.queued_request_bytes),
+            backlog: Backlog::new(broker.store.disk().max_open_files()).into(),
+            turns: Turn::default(),
+            admission: Admission::new(network).into(),
+            throttle: Throttle::default(),
+            stopping: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            broker,
+        });
         for (endpoint, socket) in sockets {
             let accepting = server.clone().accept(endpoint, TcpListener::from_std(socket)?);
             server.tasks.spawn(server.stopping.clone().run_until_cancelled_owned(accepting));
@@ -64,18 +77,30 @@ impl Server {
     async fn accept(self: Arc<Self>, endpoint: Endpoint, listener: TcpListener) {
         loop {
             match listener.accept().await {
-                Ok((stream, address)) => self.welcome(&endpoint, stream, address),
+                Ok((stream, address)) => self.welcome(&endpoint, stream, address).await,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    tracing::error!("cannot accept a connection on {}: {error}", endpoint.address);
+                    if self.throttle.allows(Instant::now()) {
+                        tracing::error!("cannot accept a connection on {}: {error}", endpoint.address);
+                    }
                     tokio::time::sleep(ACCEPT_PAUSE).await;
                 }
             }
         }
     }
 
-    fn welcome(self: &Arc<Self>, endpoint: &Endpoint, stream: TcpStream, address: SocketAddr) {
+    /// Refuses before the next is accepted, so that a flood cannot take the descriptors that are kept for files.
+    async fn welcome(self: &Arc<Self>, endpoint: &Endpoint, stream: TcpStream, address: SocketAddr) {
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+        let seat = match self.admission.admit(address.ip(), &self.broker.live.current().network).await {
+            Ok(seat) => seat,
+            Err(refused) => {
+                if self.throttle.allows(Instant::now()) {
+                    tracing::warn!("refused a connection from {address}: {refused}");
+                }
+                return;
+            }
+        };
         // These fail only for a connection that is gone already.
         let Ok(reached) = stream.set_nodelay(true).and_then(|()| stream.local_addr()) else { return };
         let (broker_host, broker_port) = endpoint.advertised(reached);
@@ -87,14 +112,13 @@ impl Server {
             broker_host,
             broker_port,
             closing,
+            backlog: self.backlog.clone(),
+            turn: self.turns.another(),
         };
         let server = self.clone();
         self.tasks.spawn(async move {
-            let admitted = server.admission.admit(address.ip(), &server.broker.live.current().network).await;
-            match admitted {
-                Ok(_seat) => Connection::new(&server, &peer, stream).serve().await,
-                Err(refused) => tracing::warn!("refused a connection from {address}: {refused}"),
-            }
+            Connection::new(&server, &peer, stream).serve().await;
+            drop(seat);
         });
     }
 }

@@ -9,6 +9,7 @@ use bytes::Buf;
 
 use super::transport::Transport;
 use crate::api::Reply;
+use crate::fetch::{Backlog, Share};
 use crate::log::{Store, Ticket};
 use crate::protocol::Chunk;
 
@@ -17,6 +18,8 @@ const MAX_WAITING: usize = 1024;
 const MAX_WAITING_BYTES: usize = 32 << 20;
 /// or this many bytes of replies to send.
 const MAX_UNSENT_BYTES: usize = 256 << 10;
+/// This much is not charged to the backlog, so that the fields around a range of a file never get a consumer closed.
+const FREE_BYTES: usize = 4 << 10;
 const MAX_GATHERED: usize = 64;
 
 type Wait<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
@@ -30,11 +33,27 @@ pub(super) struct Outbox<'a> {
     wait: Option<(Ticket, Wait<'a>)>,
     chunks: VecDeque<Chunk>,
     unsent_bytes: usize,
+    /// Of `chunks`. Their memory counts at its peak until all are sent, since the parts of a reply share it.
+    copied_bytes: usize,
+    peak_copied_bytes: usize,
+    files: usize,
+    pub share: Share<'a>,
 }
 
 impl<'a> Outbox<'a> {
-    pub fn new(store: &'a Store) -> Self {
-        Self { store, waiting: VecDeque::new(), waiting_bytes: 0, wait: None, chunks: VecDeque::new(), unsent_bytes: 0 }
+    pub fn new(store: &'a Store, backlog: &'a Backlog) -> Self {
+        Self {
+            store,
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            wait: None,
+            chunks: VecDeque::new(),
+            unsent_bytes: 0,
+            copied_bytes: 0,
+            peak_copied_bytes: 0,
+            files: 0,
+            share: backlog.share(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -71,9 +90,23 @@ impl<'a> Outbox<'a> {
             self.wait = None;
             if let Some((reply, request_bytes)) = self.waiting.pop_front() {
                 self.waiting_bytes -= request_bytes;
-                reply.frame.into_iter().for_each(|frame| frame.into_chunks(|chunk| self.chunks.push_back(chunk)));
+                reply.frame.into_iter().for_each(|frame| frame.into_chunks(|chunk| self.queue(chunk)));
             }
         }
+    }
+
+    fn queue(&mut self, chunk: Chunk) {
+        match &chunk {
+            Chunk::Bytes(bytes) => self.copied_bytes += bytes.len(),
+            Chunk::File(_) => self.files += 1,
+        }
+        self.peak_copied_bytes = self.peak_copied_bytes.max(self.copied_bytes);
+        self.chunks.push_back(chunk);
+    }
+
+    /// To be called before the connection waits: what the socket did not take is charged to the backlog.
+    pub fn park(&mut self) {
+        self.share.set(self.peak_copied_bytes.saturating_sub(FREE_BYTES), self.files);
     }
 
     /// Takes a step, if one can be taken, and gives the number of bytes that it sent.
@@ -87,9 +120,13 @@ impl<'a> Outbox<'a> {
             Some(Chunk::Bytes(_)) => ready!(self.poll_write_gathered(transport, cx))?,
         };
         self.unsent_bytes -= sent;
-        while self.chunks.pop_front_if(|chunk| chunk.is_empty()).is_some() {}
+        while let Some(done) = self.chunks.pop_front_if(|chunk| chunk.is_empty()) {
+            self.files -= usize::from(matches!(done, Chunk::File(_)));
+        }
         if self.chunks.is_empty() {
             self.chunks.shrink_to(MAX_GATHERED);
+            self.peak_copied_bytes = 0;
+            self.park();
         }
         Poll::Ready(Ok(sent))
     }
@@ -101,6 +138,7 @@ impl<'a> Outbox<'a> {
             (*slice, count) = (IoSlice::new(bytes), count + 1);
         }
         let sent = ready!(Pin::new(transport).poll_write_vectored(cx, &slices[..count]))?;
+        self.copied_bytes -= sent;
         let mut left = sent;
         for chunk in self.chunks.range_mut(..count) {
             if let Chunk::Bytes(bytes) = chunk {

@@ -194,7 +194,7 @@ mod tests {
         let [listener] = &settings.listeners[..] else { panic!("{settings:?}") };
         assert_eq!((listener.host.as_deref(), listener.port), (Some("localhost"), 9092));
         assert_eq!((settings.node_id, settings.data_dir.to_str()), (0, Some("./data")));
-        assert_eq!((settings.network.queued_request_bytes, settings.network.send_buffer_bytes), (32 << 20, None));
+        assert_eq!((settings.network.queued_request_bytes, settings.network.send_buffer_bytes), (16 << 20, None));
         assert!(settings.notices().is_empty() && settings.rack.is_none() && settings.auto_create_topics);
     }
 

@@ -10,6 +10,7 @@ use super::ledger::{Content, Fact, Ledger, Place};
 use crate::api::{self, Peer};
 use crate::broker::Broker;
 use crate::disk::recorder::Recorder;
+use crate::fetch::Backlog;
 use crate::log::Ticket;
 use crate::protocol::messages::fetch::*;
 use crate::protocol::messages::init_producer_id::*;
@@ -60,6 +61,8 @@ impl Client {
             broker_host: "localhost".into(),
             broker_port: 1,
             closing: Default::default(),
+            backlog: Backlog::new(usize::MAX).into(),
+            turn: Default::default(),
         };
         let (broker, ledger) = (super::open(recorder)?.into(), Arc::new(ledger.into()));
         Ok(Self { broker, recorder: recorder.clone(), ledger, peer: peer.into() })

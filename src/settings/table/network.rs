@@ -13,7 +13,7 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.string("listener.security.protocol.map").default("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT").help("The protocol of each listener, as NAME:PROTOCOL pairs."),
     Honoured.list("controller.listener.names").default("").help("Listeners meant for a controller, which are not opened."),
     Honoured.int("socket.request.max.bytes").default("104857600").min(1).help("Largest request accepted."),
-    Honoured.long("queued.max.request.bytes").default("33554432").help("Memory for requests in flight on all connections; -1 or 0 is no bound."),
+    Honoured.long("queued.max.request.bytes").default("16777216").help("Memory for requests in flight on all connections; -1 or 0 is no bound."),
     Honoured.int("socket.listen.backlog.size").default("50").min(1).help("Connections that may wait to be accepted."),
     Honoured.int("socket.send.buffer.bytes").default("-1").min(-1).help("Send buffer of each socket; -1 lets the kernel tune it."),
     Honoured.int("socket.receive.buffer.bytes").default("-1").min(-1).help("Receive buffer of each socket; -1 lets the kernel tune it."),
