@@ -4,8 +4,12 @@
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod administration;
+#[cfg(target_os = "linux")]
+mod bad_traffic;
 mod compaction;
 mod connections;
+#[cfg(target_os = "linux")]
+mod crowd;
 mod damage;
 mod data_directory;
 mod disk_cap;
@@ -15,6 +19,7 @@ mod fetching;
 mod full_disk;
 mod groups;
 mod layers;
+mod ledger;
 mod listeners;
 mod program;
 mod real_client;

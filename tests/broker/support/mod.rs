@@ -1,13 +1,19 @@
 //! Brokers to test against, and a client that speaks raw requests.
 
+#[cfg(target_os = "linux")]
+mod bombs;
 mod client;
 mod process;
 mod settings;
 mod transactional;
+#[cfg(target_os = "linux")]
+mod usage;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+#[cfg(target_os = "linux")]
+pub use bombs::bombs;
 pub use client::{Client, batch, text, values};
 use kbroker::{Broker, Config};
 pub use process::{Process, complaint, program};
