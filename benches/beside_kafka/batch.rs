@@ -38,6 +38,11 @@ impl Batch {
         Self::encode((0..records).map(|sequence| json_event(sequence, &mut rng)), Compression::Lz4)
     }
 
+    /// One record of zeros, compressed with zstd.
+    pub fn zstd_zeros(value_bytes: usize) -> Result<Self> {
+        Self::encode(std::iter::once("\0".repeat(value_bytes)), Compression::Zstd)
+    }
+
     /// The offset that follows `copies` of this batch at the start of a partition.
     pub fn offset_after(&self, copies: usize) -> i64 {
         (copies * self.records) as i64
@@ -63,7 +68,7 @@ impl Batch {
         let records: Vec<_> = (0..).zip(values).map(|(index, value)| record(index, now_ms, value)).collect();
         let mut bytes = BytesMut::new();
         let options = RecordEncodeOptions { version: 2, compression };
-        let compressor = (compression == Compression::Lz4).then_some(compress_lz4);
+        let compressor = (compression != Compression::None).then_some(compress);
         RecordBatchEncoder::encode_with_custom_compression(&mut bytes, &records, &options, compressor)?;
         Ok(Self { bytes: bytes.freeze(), records: records.len() })
     }
@@ -101,8 +106,11 @@ fn json_event(sequence: usize, rng: &mut Rng) -> String {
     )
 }
 
-/// Framed as the Java producer does: independent blocks of 64 KiB, without checksums of the content.
-fn compress_lz4(records: &mut BytesMut, output: &mut BytesMut, _: Compression) -> Result<()> {
+/// LZ4 is framed as the Java producer does: independent blocks of 64 KiB, without checksums of the content.
+fn compress(records: &mut BytesMut, output: &mut BytesMut, compression: Compression) -> Result<()> {
+    if compression == Compression::Zstd {
+        return Ok(zstd::stream::copy_encode(&records[..], output.writer(), 3)?);
+    }
     let mut encoder = FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max64KB), output.writer());
     encoder.write_all(records)?;
     encoder.finish()?;

@@ -27,6 +27,7 @@ pub struct Trial<'a> {
     pub time: Duration,
     /// How much the measured load may write.
     pub max_bytes: u64,
+    pub memory_sample_interval: Duration,
     broker: &'a Broker,
     mode: Mode,
     topics: Vec<Topic>,
@@ -47,7 +48,16 @@ pub struct Outcome {
 
 impl<'a> Trial<'a> {
     pub fn new(broker: &'a Broker, mode: Mode, time: Duration, max_bytes: u64) -> Self {
-        Self { time, max_bytes, broker, mode, topics: Vec::new(), under_load: Duration::ZERO, peak_anonymous_bytes: 0 }
+        Self {
+            time,
+            max_bytes,
+            memory_sample_interval: MEMORY_SAMPLE_INTERVAL,
+            broker,
+            mode,
+            topics: Vec::new(),
+            under_load: Duration::ZERO,
+            peak_anonymous_bytes: 0,
+        }
     }
 
     pub fn run(self, workload: &Workload) -> Result<Outcome> {
@@ -96,11 +106,11 @@ impl<'a> Trial<'a> {
         rustix::fs::sync();
         wait_until(|| self.broker_is_quiet())?;
 
-        let process = self.broker.process;
+        let (process, interval) = (self.broker.process, self.memory_sample_interval);
         let (running, ended) = mpsc::channel::<()>();
         let sampler = thread::spawn(move || -> Result<u64> {
             let mut peak = 0;
-            while ended.recv_timeout(MEMORY_SAMPLE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 peak = process.anonymous_bytes()?.max(peak);
             }
             Ok(process.anonymous_bytes()?.max(peak))

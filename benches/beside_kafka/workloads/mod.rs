@@ -4,7 +4,9 @@
 //! the load inside [`Trial::measure`], verifies what the broker did, and returns figures under names of its choosing.
 //! The options, the warm-up and the report all follow from the list.
 
+mod abuse;
 mod commit;
+mod crowd;
 mod fetch;
 mod latency;
 mod produce;
@@ -20,7 +22,7 @@ use crate::trial::{Cost, Trial};
 pub struct Workload {
     pub name: &'static str,
     pub run: fn(&mut Trial) -> Result<Vec<Figure>>,
-    /// Its topic takes Kafka so long to make that it repeats itself on one, after the others, and is no warm-up.
+    /// It runs once, after the others, and is no warm-up: it leaves its mark on the broker, or takes Kafka long to set up.
     pub once: bool,
 }
 
@@ -33,6 +35,8 @@ pub const ALL: &[Workload] = &[
     Workload { name: "latency", run: latency::run, once: false },
     Workload { name: "commit", run: commit::run, once: false },
     Workload { name: "transact", run: transact::run, once: false },
+    Workload { name: "crowd", run: crowd::run, once: true },
+    Workload { name: "abuse", run: abuse::run, once: true },
     Workload { name: "settle", run: settle::run, once: true },
 ];
 
