@@ -24,7 +24,9 @@ pub(super) async fn handle(cx: &Context<'_>, request: FetchRequest) -> FetchResp
     let FetchRequest { session_id, session_epoch, isolation_level, min_bytes, max_bytes, max_wait_ms, .. } = request;
     let mut session = match session_epoch {
         OPENING | SESSIONLESS => {
-            sessions.close(session_id);
+            if session_id != 0 {
+                sessions.close(session_id);
+            }
             Session::default()
         }
         epoch => match sessions.take(session_id, epoch, by_id) {

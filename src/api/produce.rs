@@ -28,7 +28,7 @@ impl<E: Into<Refusal>> From<E> for Failure {
 pub(super) async fn handle(cx: &Context<'_>, request: ProduceRequest) -> Outcome<ProduceResponse> {
     let gate = Gate::open(cx, &request).await;
     let (mut ticket, mut last_failure, mut checked_bytes) = (gate.held().map_or(Ticket::DONE, Held::ticket), None, 0);
-    let mut blame_left = MAX_BLAMED;
+    let (mut blame_left, mut woke_readers) = (MAX_BLAMED, false);
     let mut responses = Vec::with_capacity(request.topic_data.len());
     for data in request.topic_data {
         let topic = match request.acks {
@@ -43,7 +43,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: ProduceRequest) -> Outcome
             };
             partition_responses.push(match result {
                 Ok((appended, log_append_time_ms)) => {
-                    ticket = ticket.max(appended.ticket);
+                    (ticket, woke_readers) = (ticket.max(appended.ticket), woke_readers || appended.woke_readers);
                     let (index, base_offset, log_start_offset) =
                         (partition.index, appended.base_offset, appended.log_start);
                     PartitionProduceResponse {
@@ -67,6 +67,10 @@ pub(super) async fn handle(cx: &Context<'_>, request: ProduceRequest) -> Outcome
             }
         }
         responses.push(TopicProduceResponse { name: data.name, topic_id: data.topic_id, partition_responses });
+    }
+    if woke_readers {
+        // They are next on this thread, and their records should not wait for the sending of this reply.
+        tokio::task::yield_now().await;
     }
     match (request.acks, last_failure) {
         (0, None) => Outcome::Silent(ticket),

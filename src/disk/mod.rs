@@ -23,6 +23,7 @@ macro_rules! recorded {
 }
 
 mod cache;
+mod crew;
 mod file;
 mod lane;
 pub mod platform;
@@ -38,6 +39,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 pub use cache::{Cache, Cached, Slot};
+pub use crew::Crew;
 pub use file::{File, FileRange, Map};
 pub use lane::{Deferrable, Lane, On, in_parallel};
 use reserve::Reserve;

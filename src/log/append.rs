@@ -17,6 +17,8 @@ pub struct Appended {
     pub log_start: Offset,
     /// The append may be acknowledged once this is complete.
     pub ticket: Ticket,
+    /// Whether a fetch that was waiting can go on now.
+    pub woke_readers: bool,
 }
 
 impl Log {
@@ -51,7 +53,13 @@ impl Log {
         if let Some(original) = state.producers.check(&header)? {
             // The original may itself still be waiting for its sync.
             let (base_offset, max_timestamp) = (original.base_offset, original.timestamp);
-            return Ok(Appended { base_offset, max_timestamp, log_start, ticket: state.unsynced.last_ticket });
+            return Ok(Appended {
+                base_offset,
+                max_timestamp,
+                log_start,
+                ticket: state.unsynced.last_ticket,
+                woke_readers: false,
+            });
         }
         if !self.store.disk().admits(claim) {
             return Err(Chore::RefillReserve(claim).into());
@@ -83,8 +91,16 @@ impl Log {
         }
         self.note_activity(state, header.size);
         self.tell_cleaner(state);
+        let was_watched = !state.watchers.is_empty();
         let ticket = self.commit(state, header.count, now_ms);
-        Ok(Appended { base_offset: header.base_offset, max_timestamp: header.max_timestamp, log_start, ticket })
+        let woke_readers = was_watched && state.watchers.is_empty();
+        Ok(Appended {
+            base_offset: header.base_offset,
+            max_timestamp: header.max_timestamp,
+            log_start,
+            ticket,
+            woke_readers,
+        })
     }
 
     /// Does what the topic's durability asks for after an append.

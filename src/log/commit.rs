@@ -1,20 +1,14 @@
-//! Group commit. An append gets a ticket; one thread completes tickets in rounds. A round makes small writes durable
-//! through the redo log, and syncs the segments of the others.
-//!
-//! A ticket says "durable", not how. Rounds end in order, so of several tickets it is enough to wait for the greatest.
+//! One round of commits, and making one log durable. A round copies small writes to the redo log, and syncs the
+//! segments of the other logs side by side.
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
-
-use parking_lot::{Condvar, Mutex};
-use tokio::sync::Notify;
 
 use super::redo::Entry;
 use super::state::{Mark, Phase, State};
-use super::{Log, Store};
-use crate::disk::{File, in_parallel};
+use super::{Log, Store, Ticket};
+use crate::disk::{Crew, File};
 use crate::protocol::Offset;
 use crate::settings::TopicSettings;
 
@@ -30,102 +24,44 @@ pub(super) fn threads_for(logs: &[Arc<Log>]) -> usize {
     SYNC_THREADS.min(logs.len().div_ceil(16))
 }
 
-/// The round that makes an append durable.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
-
-impl Ticket {
-    /// Needs no wait.
-    pub const DONE: Self = Self(0);
-}
-
-#[derive(Default)]
-struct Round {
-    /// How many have been started.
-    started: u64,
-    logs: Vec<Arc<Log>>,
-    stopping: bool,
-}
-
-#[derive(Default)]
-pub(super) struct Scheduler {
-    next: Mutex<Round>,
-    wanted: Condvar,
-    completed: AtomicU64,
-    progress: Notify,
-}
-
-impl Scheduler {
-    fn enlist(&self, log: Arc<Log>) -> Ticket {
-        let mut next = self.next.lock();
-        next.logs.push(log);
-        self.wanted.notify_one();
-        Ticket(next.started + 1)
-    }
-
-    pub fn is_complete(&self, ticket: Ticket) -> bool {
-        self.completed.load(Ordering::Acquire) >= ticket.0
-    }
-
-    pub async fn wait(&self, ticket: Ticket) {
-        while !self.is_complete(ticket) {
-            let progress = self.progress.notified();
-            if !self.is_complete(ticket) {
-                progress.await;
-            }
-        }
-    }
-
-    fn next_round(&self) -> Option<(u64, Vec<Arc<Log>>)> {
-        let mut next = self.next.lock();
-        self.wanted.wait_while(&mut next, |next| next.logs.is_empty() && !next.stopping);
-        next.started += 1;
-        (!next.logs.is_empty()).then(|| (next.started, std::mem::take(&mut next.logs)))
-    }
-
-    /// Has `run` return after the rounds that are wanted.
-    pub fn stop(&self) {
-        self.next.lock().stopping = true;
-        self.wanted.notify_one();
-    }
-}
-
 impl Store {
     /// Runs rounds until `stop`, or until a sync fails: then no further ticket is ever completed.
     pub(super) fn run_commits(&self) {
-        while let Some((round, logs)) = self.commits.next_round() {
+        let mut crew = Crew::new(|log: Arc<Log>| log.sync());
+        while let Some(logs) = self.commits.begin_round() {
             let mut retries = 0..MAX_RETRIES;
-            while let Err(error) = self.commit(&logs) {
-                if self.disk().failure().is_some() || self.commits.next.lock().stopping || retries.next().is_none() {
+            while let Err(error) = self.commit(&logs, &mut crew) {
+                if self.disk().failure().is_some() || self.commits.is_stopping() || retries.next().is_none() {
                     return self.disk().fail(&error);
                 }
                 // No sync was tried: a directory could not be opened, for want of a descriptor as a rule.
                 tracing::error!("acknowledgements are held up: {error}");
                 std::thread::sleep(RETRY_PAUSE);
             }
-            self.commits.completed.store(round, Ordering::Release);
-            self.commits.progress.notify_waiters();
+            self.commits.end_round();
         }
     }
 
-    fn commit(&self, logs: &[Arc<Log>]) -> io::Result<()> {
+    fn commit(&self, logs: &[Arc<Log>], crew: &mut Crew<Arc<Log>>) -> io::Result<()> {
         let (mut copied, mut copies, mut synced, mut notes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for log in logs {
             let (entry, segment) = log.enter_round();
             let (logs, entries) =
                 if segment.is_some() { (&mut copied, &mut copies) } else { (&mut synced, &mut notes) };
-            logs.push(log);
+            logs.push(log.clone());
             entries.push((entry, segment));
         }
+        let helpers = synced.len().min(SYNC_THREADS).saturating_sub(copies.is_empty().into());
+        crew.begin(synced, helpers);
         if !copies.is_empty() {
             if self.redo.lock().append(&copies).and_then(|redo| redo.sync()).is_ok() {
                 copied.iter().zip(&copies).for_each(|(log, (entry, _))| log.state.lock().note_durable(entry.end));
             } else {
-                synced.append(&mut copied);
+                crew.begin(copied, copies.len().min(SYNC_THREADS) - 1);
                 notes.extend(copies.drain(..).map(|(entry, _)| (Entry { bytes: 0, ..entry }, None)));
             }
         }
-        in_parallel(&synced, SYNC_THREADS, |log| log.sync()).into_iter().collect::<io::Result<()>>()?;
+        crew.finish()?;
         let mut redo = self.redo.lock();
         if !notes.is_empty() {
             // Without the notes, recovery only knows less.

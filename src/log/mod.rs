@@ -34,6 +34,7 @@ mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod tickets;
 mod unchecked;
 mod unstable;
 mod verify;
@@ -46,7 +47,6 @@ use std::sync::Arc;
 pub use aborts::Aborted;
 pub use append::Appended;
 pub use checkpoint::Checkpoint;
-pub use commit::Ticket;
 pub use compact::{Audience, Cleaner, Pace};
 use parking_lot::Mutex;
 pub use producers::ProducerInfo;
@@ -56,6 +56,7 @@ pub use search::Stamp;
 pub use state::Bounds;
 use state::{Phase, State};
 pub use store::Store;
+pub use tickets::Ticket;
 pub use verify::{Finding, Inspection};
 pub use watch::Watch;
 

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::cap::Cap;
-use super::commit::Scheduler;
 use super::compact::Inbox;
 use super::redo::Redo;
 use super::state::State;
+use super::tickets::Scheduler;
 use super::{Log, LogError, Loss, Ticket};
 use crate::disk::{Cache, Disk, File, Map};
 use crate::settings::TopicSettings;
@@ -68,7 +68,7 @@ impl Store {
             root,
             files: Cache::new(max_open_files),
             maps: Cache::new(MAX_MAPS),
-            commits: Scheduler::default(),
+            commits: Scheduler::new(),
             commit_thread: Mutex::default(),
             active: Mutex::default(),
             became_active: Notify::new(),
@@ -77,6 +77,7 @@ impl Store {
         });
         let shared = store.clone();
         let thread = std::thread::Builder::new().name("commit".into()).spawn(move || shared.run_commits())?;
+        store.commits.set_runner(thread.thread().clone());
         *store.commit_thread.lock() = Some(thread);
         Ok(store)
     }
@@ -87,6 +88,7 @@ impl Store {
         if self.commit_thread.lock().take().is_some_and(|thread| thread.join().is_err()) {
             self.disk.fail(&io::Error::other("the commit thread panicked"));
         }
+        self.commits.clear();
         self.active.lock().clear();
     }
 

@@ -30,6 +30,10 @@ impl Watch {
 pub(super) struct Watchers(Vec<(Weak<Watch>, u64)>);
 
 impl Watchers {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn wake(&mut self) {
         for (watch, token) in self.0.drain(..) {
             if let Some(watch) = watch.upgrade() {

@@ -25,6 +25,8 @@ pub enum Fact {
         epochs: Vec<(Uuid, LeaderEpoch)>,
     },
     Stopping,
+    /// All that came before is durable, under `page-cache` too.
+    Stopped,
     /// A topic has at least this many partitions, and this `segment.jitter.ms`, which only rises.
     Made {
         id: Uuid,
@@ -94,10 +96,12 @@ impl Ledger {
 
     /// What still has to hold after a crash at this moment.
     pub fn until(&self, moment: usize, cuts_power: bool) -> Self {
-        let holds = |(since, fact): &&(usize, Fact)| match fact {
-            Fact::Stored { volatile: true, .. } | Fact::Reached { volatile: true, .. } if cuts_power => false,
-            _ => *since <= moment,
+        let past = || self.facts.iter().filter(|(since, _)| *since <= moment).map(|(_, fact)| fact).enumerate();
+        let synced = past().filter(|(_, fact)| matches!(fact, Fact::Stopped)).last().map_or(0, |(at, _)| at);
+        let holds = |(at, fact): &(usize, &Fact)| match fact {
+            Fact::Stored { volatile: true, .. } | Fact::Reached { volatile: true, .. } => !cuts_power || *at < synced,
+            _ => true,
         };
-        Self { facts: self.facts.iter().filter(holds).map(|(_, fact)| (0, fact.clone())).collect(), ..*self }
+        Self { facts: past().filter(holds).map(|(_, fact)| (0, fact.clone())).collect(), ..*self }
     }
 }

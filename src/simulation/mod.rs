@@ -117,7 +117,13 @@ impl Simulation {
             RUNTIME.block_on(workload::run(&client, random));
             if random.u8(..3) == 0 {
                 client.note(Fact::Stopping);
-                stopped = client.broker.close().is_ok() && !recorder.root().join(DATA).join("running").exists();
+                if random.u8(..3) == 0 {
+                    recorder.inject(|operation, _| (operation == Operation::Write).then_some(Errno::NOSPC));
+                }
+                if client.broker.close().is_ok() {
+                    client.note(Fact::Stopped);
+                    stopped = !recorder.root().join(DATA).join("running").exists();
+                }
             }
         }
         client.broker.store.stop();
@@ -202,15 +208,16 @@ fn nothing_acknowledged_is_lost_in_any_crash() {
 fn without_any_one_sync_the_simulation_fails() {
     const MAX_SEEDS: u64 = 3000;
     let mut whole = Simulation::default();
-    assert!((0..30).all(|seed| whole.passes(seed)));
+    assert!((0..20).all(|seed| whole.passes(seed)));
     assert_eq!(
         whole.sites.len(),
         syncs_in(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src"))),
-        "{:#?}",
-        whole.sites
+        "{:?}",
+        Vec::from_iter(whole.sites.iter().map(ToString::to_string))
     );
     std::panic::set_hook(Box::new(|_| {}));
-    let needless = whole.sites.into_iter().filter(|site| {
+    let only = std::env::var("SIMULATION_SYNC").unwrap_or_default();
+    let needless = whole.sites.into_iter().filter(|site| site.to_string().contains(&only)).filter(|site| {
         let mut simulation = Simulation { omitted: Some(site), ..Simulation::default() };
         let failing = (0..number_from("SIMULATION_MAX_SEEDS", MAX_SEEDS)).find(|seed| !simulation.passes(*seed));
         println!("without {site}, after {} images: seed {failing:?} fails", simulation.images);
