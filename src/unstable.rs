@@ -2,8 +2,17 @@
 
 pub use crate::api::reencode_request;
 use crate::disk::On;
+use crate::protocol::messages::produce::ProduceRequest;
+use crate::protocol::{Reader, RequestHeader};
 use crate::record::{Codec, Rules, admit, now_ms};
 use crate::settings::{Settings, Sources, TopicOverrides, TopicSettings};
+
+/// Decodes a Produce request, given without its size, and returns how many partitions it writes to.
+pub fn decode_produce(frame: bytes::Bytes) -> Option<usize> {
+    let mut reader = Reader::new(frame);
+    let request: ProduceRequest = RequestHeader::read(&mut reader).ok()?.body(reader).ok()?;
+    Some(request.topic_data.iter().map(|topic| topic.partition_data.len()).sum())
+}
 
 /// Checks record batches as Produce does, for a topic with the default settings.
 pub struct BatchChecker(TopicSettings);

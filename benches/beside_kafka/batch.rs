@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::iter::repeat_with;
+use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +18,10 @@ const SEED: u64 = 1;
 
 /// A broker may rewrite a batch's base offset and leader epoch, which come before this byte, and nothing after.
 const MAGIC_POSITION: usize = 16;
+/// The checksum covers all that follows it.
+const CRC: Range<usize> = 17..21;
+/// The first timestamp, then the highest.
+const TIMESTAMPS: Range<usize> = 27..43;
 
 #[derive(Clone)]
 pub struct Batch {
@@ -28,19 +33,33 @@ impl Batch {
     /// Uncompressed records without keys.
     pub fn plain(records: usize, value_bytes: usize) -> Result<Self> {
         let mut rng = Rng::with_seed(SEED);
-        let value = || repeat_with(|| rng.alphanumeric()).take(value_bytes).collect();
-        Self::encode(repeat_with(value).take(records), Compression::None)
+        Self::encode(repeat_with(|| (None, text(value_bytes, &mut rng))).take(records), Compression::None)
     }
 
-    /// JSON events of about 100 bytes, compressed with lz4.
-    pub fn json_lz4(records: usize) -> Result<Self> {
+    /// Uncompressed records with these keys, all of one value.
+    pub fn keyed(keys: impl Iterator<Item = u32>, value_bytes: usize) -> Result<Self> {
+        let value = text(value_bytes, &mut Rng::with_seed(SEED));
+        Self::encode(keys.map(|key| (Some(key.to_string()), value.clone())), Compression::None)
+    }
+
+    /// JSON events of about 100 bytes.
+    pub fn json(records: usize, compression: Compression) -> Result<Self> {
         let mut rng = Rng::with_seed(SEED);
-        Self::encode((0..records).map(|sequence| json_event(sequence, &mut rng)), Compression::Lz4)
+        Self::encode((0..records).map(|sequence| (None, json_event(sequence, &mut rng))), compression)
     }
 
     /// One record of zeros, compressed with zstd.
     pub fn zstd_zeros(value_bytes: usize) -> Result<Self> {
-        Self::encode(std::iter::once("\0".repeat(value_bytes)), Compression::Zstd)
+        Self::encode(std::iter::once((None, "\0".repeat(value_bytes))), Compression::Zstd)
+    }
+
+    /// The same records at another time, for far less than encoding them again.
+    pub fn stamped(&self, timestamp_ms: i64) -> Self {
+        let mut bytes = self.bytes.to_vec();
+        bytes[TIMESTAMPS].copy_from_slice([timestamp_ms.to_be_bytes(); 2].as_flattened());
+        let crc = crc32c::crc32c(&bytes[CRC.end..]);
+        bytes[CRC].copy_from_slice(&crc.to_be_bytes());
+        Self { bytes: bytes.into(), records: self.records }
     }
 
     /// The offset that follows `copies` of this batch at the start of a partition.
@@ -63,9 +82,10 @@ impl Batch {
         Ok(count)
     }
 
-    fn encode(values: impl Iterator<Item = String>, compression: Compression) -> Result<Self> {
-        let now_ms = i64::try_from(UNIX_EPOCH.elapsed()?.as_millis())?;
-        let records: Vec<_> = (0..).zip(values).map(|(index, value)| record(index, now_ms, value)).collect();
+    fn encode(entries: impl Iterator<Item = (Option<String>, String)>, compression: Compression) -> Result<Self> {
+        let now_ms = now_ms()?;
+        let records: Vec<_> =
+            (0..).zip(entries).map(|(index, (key, value))| record(index, now_ms, key, value)).collect();
         let mut bytes = BytesMut::new();
         let options = RecordEncodeOptions { version: 2, compression };
         let compressor = (compression != Compression::None).then_some(compress);
@@ -74,7 +94,15 @@ impl Batch {
     }
 }
 
-fn record(index: i32, timestamp: i64, value: String) -> Record {
+pub fn now_ms() -> Result<i64> {
+    Ok(UNIX_EPOCH.elapsed()?.as_millis().try_into()?)
+}
+
+fn text(bytes: usize, rng: &mut Rng) -> String {
+    repeat_with(|| rng.alphanumeric()).take(bytes).collect()
+}
+
+fn record(index: i32, timestamp: i64, key: Option<String>, value: String) -> Record {
     Record {
         transactional: false,
         control: false,
@@ -87,7 +115,7 @@ fn record(index: i32, timestamp: i64, value: String) -> Record {
         // The encoder keeps records in one batch only while their sequences rise with their offsets.
         sequence: NO_SEQUENCE + index,
         timestamp,
-        key: None,
+        key: key.map(Into::into),
         value: Some(value.into()),
         headers: Default::default(),
     }

@@ -12,7 +12,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
-use crate::broker::ADDRESS;
+use crate::broker::address;
 
 /// How long a broker may keep the benchmark waiting before it counts as stuck.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -77,7 +77,7 @@ pub fn check_code(error_code: i16) -> Result<()> {
 }
 
 pub fn connect() -> Result<TcpStream> {
-    let stream = TcpStream::connect(ADDRESS).context("cannot connect to the broker")?;
+    let stream = TcpStream::connect(address()).context("cannot connect to the broker")?;
     stream.set_nodelay(true)?;
     Ok(stream)
 }

@@ -1,6 +1,7 @@
 //! One measured number, with its name, its unit and the direction in which it gets better.
 
 use std::fmt;
+use std::time::Duration;
 
 #[derive(Clone, Copy)]
 pub struct Figure {
@@ -21,6 +22,21 @@ impl Figure {
 
     pub fn memory(name: &'static str, bytes: u64) -> Self {
         Self::cost(name, bytes as f64 / f64::from(1 << 20), "MiB")
+    }
+
+    pub fn millis(name: &'static str, time: Duration) -> Self {
+        Self::cost(name, time.as_secs_f64() * 1e3, "ms")
+    }
+
+    /// In microseconds. There must be a sample.
+    pub fn percentile(name: &'static str, samples: &mut [Duration], per_mille: usize) -> Self {
+        samples.sort_unstable();
+        let rank = (samples.len() * per_mille).div_ceil(1000);
+        Self::cost(name, samples[rank - 1].as_secs_f64() * 1e6, "µs")
+    }
+
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
     }
 
     pub fn median(mut runs: Vec<Self>) -> Option<Self> {

@@ -10,6 +10,7 @@
 
 mod batch;
 mod broker;
+mod chart;
 mod client;
 mod coordinator;
 mod figure;
@@ -18,20 +19,22 @@ mod pipeline;
 mod process;
 mod report;
 mod scratch;
-mod startup;
+mod studies;
 mod topic;
 mod trial;
 mod workloads;
 
+use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
-use crate::broker::{Broker, Mode, Product};
+use crate::broker::{Broker, Launch, Mode, Product};
 use crate::options::Options;
 use crate::report::{Report, Table};
 use crate::trial::Trial;
+use crate::workloads::Schedule;
 
 fn main() -> Result<()> {
     let options = Options::parse();
@@ -41,30 +44,37 @@ fn main() -> Result<()> {
     }
     ensure!(cfg!(target_os = "linux"), "this benchmark needs Linux: it reads CPU time and memory from /proc");
 
+    broker::use_port(options.port);
     let mut report = Report::new(&options)?;
     let outcome = options.products().into_iter().try_for_each(|product| measure(product, &options, &mut report));
     // What was measured before a failure is still worth reading.
     print!("{report}");
-    outcome
+    let drawn = options.chart.map_or(Ok(()), |path| {
+        fs::write(&path, chart::draw(&report)?).with_context(|| format!("cannot write {}", path.display()))
+    });
+    outcome.and(drawn)
 }
 
 fn measure(product: Product, options: &Options, report: &mut Report) -> Result<()> {
-    if options.selects(startup::NAME) {
-        for _ in 0..startup::runs(product, options.runs) {
-            report.add(Table::Startup, startup::NAME, product, startup::run(product)?);
-        }
+    compare(product, options, report)?;
+    for study in options.studies().filter(|study| study.with_kafka || product == Product::Kbroker) {
+        (study.run)(product, options, report).with_context(|| format!("{product} failed in {}", study.name))?;
     }
+    Ok(())
+}
+
+fn compare(product: Product, options: &Options, report: &mut Report) -> Result<()> {
     if options.workloads().is_empty() {
         return Ok(());
     }
     match product {
         Product::Kbroker => options.modes().into_iter().try_for_each(|mode| {
-            let broker = Broker::kbroker(Some(mode))?;
+            let broker = Launch::new(product, Some(mode)).start()?;
             run_workloads(&broker, mode, options, report)
         }),
         // Syncing is a topic setting in Kafka, so one warmed process serves both modes.
         Product::Apache => {
-            let broker = Broker::apache()?;
+            let broker = Launch::new(product, None).start()?;
             warm_up(&broker, options)?;
             options.modes().into_iter().try_for_each(|mode| run_workloads(&broker, mode, options, report))
         }
@@ -73,13 +83,11 @@ fn measure(product: Product, options: &Options, report: &mut Report) -> Result<(
 
 /// Workloads take turns, so that a passing disturbance spoils one run of several and not every run of one.
 fn run_workloads(broker: &Broker, mode: Mode, options: &Options, report: &mut Report) -> Result<()> {
-    for workload in std::iter::repeat_n(options.workloads(), options.runs as usize).flatten().filter(|it| !it.once) {
-        let trial = Trial::new(broker, mode, options.seconds, options.max_bytes());
-        report.add(Table::Load(mode), workload.name, broker.product, trial.run(workload)?.figures);
-    }
+    let scheduled = |schedule| options.workloads().into_iter().filter(move |it| it.schedule == schedule);
+    let repeated = (0..options.runs).flat_map(|_| scheduled(Schedule::Repeated));
     // Kafka has not got over one such topic by the time of the next, so it runs them in the last mode alone.
     let is_due = broker.product == Product::Kbroker || options.modes().last() == Some(&mode);
-    for workload in options.workloads().into_iter().filter(|it| it.once && is_due) {
+    for workload in repeated.chain(scheduled(Schedule::Once)).chain(scheduled(Schedule::Last).filter(|_| is_due)) {
         let trial = Trial::new(broker, mode, options.seconds, options.max_bytes());
         report.add(Table::Load(mode), workload.name, broker.product, trial.run(workload)?.figures);
     }
@@ -88,7 +96,11 @@ fn run_workloads(broker: &Broker, mode: Mode, options: &Options, report: &mut Re
 
 /// Gives the JVM's compiler every selected workload in turn. Only time under load counts.
 fn warm_up(broker: &Broker, options: &Options) -> Result<()> {
-    let workloads: Vec<_> = options.workloads().into_iter().filter(|workload| !workload.once).collect();
+    let selected = options.workloads();
+    let stand_ins = selected.iter().any(|it| it.schedule == Schedule::Once).then_some(workloads::STOCK_WARM_UP);
+    let is_used = |name| selected.iter().any(|it| it.name == name) || stand_ins.is_some_and(|it| it.contains(&name));
+    let workloads: Vec<_> =
+        workloads::ALL.iter().filter(|it| it.schedule == Schedule::Repeated && is_used(it.name)).collect();
     let modes = options.modes();
     let turns = modes.iter().flat_map(|&mode| workloads.iter().map(move |&workload| (mode, workload)));
     let mut remaining = options.warm_up;

@@ -1,5 +1,6 @@
 //! The command line, and which brokers, modes and workloads it selects.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,10 +8,12 @@ use clap::builder::PossibleValuesParser;
 use clap::{Parser, value_parser};
 
 use crate::broker::{Mode, Product};
-use crate::startup;
+use crate::studies::{self, Study};
 use crate::workloads::{self, Workload};
 
 /// Runs kbroker and Apache Kafka under the same load, and prints medians and ratios. Needs Linux.
+///
+/// KBROKER in the environment names a program to measure in place of the one built with the benchmark.
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench beside_kafka --")]
 pub struct Options {
@@ -42,6 +45,14 @@ pub struct Options {
     #[arg(long)]
     mode: Option<Mode>,
 
+    /// The broker's port on loopback; Kafka also takes the next
+    #[arg(long, default_value_t = 22400, value_parser = value_parser!(u16).range(1..65535))]
+    pub port: u16,
+
+    /// Draw kbroker's advantage by workload into this SVG file
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
+
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
     #[arg(long, hide = true)]
     pub bench: bool,
@@ -49,7 +60,12 @@ pub struct Options {
 
 impl Options {
     pub fn products(&self) -> Vec<Product> {
-        self.broker.map_or(vec![Product::Kbroker, Product::Apache], |product| vec![product])
+        let compares = !self.workloads().is_empty() || self.studies().any(|study| study.with_kafka);
+        match self.broker {
+            Some(product) => vec![product],
+            None if compares => vec![Product::Kbroker, Product::Apache],
+            None => vec![Product::Kbroker],
+        }
     }
 
     pub fn modes(&self) -> Vec<Mode> {
@@ -60,7 +76,11 @@ impl Options {
         workloads::ALL.iter().filter(|workload| self.selects(workload.name)).collect()
     }
 
-    pub fn selects(&self, name: &str) -> bool {
+    pub fn studies(&self) -> impl Iterator<Item = &'static Study> {
+        studies::ALL.iter().filter(|study| self.selects(study.name))
+    }
+
+    fn selects(&self, name: &str) -> bool {
         self.only.is_empty() || self.only.iter().any(|only| only == name)
     }
 
@@ -74,5 +94,7 @@ fn seconds(text: &str) -> Result<Duration> {
 }
 
 fn workload_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(workloads::ALL.iter().map(|workload| workload.name).chain([startup::NAME]))
+    PossibleValuesParser::new(
+        workloads::ALL.iter().map(|workload| workload.name).chain(studies::ALL.iter().map(|study| study.name)),
+    )
 }

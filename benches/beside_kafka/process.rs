@@ -1,6 +1,7 @@
 //! A process's CPU time and memory, as Linux reports them in /proc.
 
 use std::fs;
+use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -28,6 +29,22 @@ impl Process {
     /// Resident memory that no file backs, which the kernel cannot simply drop.
     pub fn anonymous_bytes(self) -> Result<u64> {
         size_field(&self.status(), "RssAnon")
+    }
+
+    pub fn peak_resident_bytes(self) -> Result<u64> {
+        size_field(&self.status(), "VmHWM")
+    }
+
+    /// What it has read from a disk, rather than from the page cache.
+    pub fn disk_read_bytes(self) -> Result<u64> {
+        Ok(field(&format!("/proc/{}/io", self.0), "read_bytes")?.parse()?)
+    }
+
+    /// Sleeps, and returns the CPU time used meanwhile.
+    pub fn cpu_time_over(self, interval: Duration) -> Result<Duration> {
+        let before = self.cpu_time()?;
+        sleep(interval);
+        Ok(self.cpu_time()? - before)
     }
 
     pub fn is_running(self) -> bool {

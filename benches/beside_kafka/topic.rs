@@ -1,5 +1,6 @@
-//! A topic that lives for one run: creating it, reading its end offsets and deleting it.
+//! A topic that lives for one run: creating it, changing it, reading its end offsets and deleting it.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -8,12 +9,15 @@ use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{
-    BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest, TopicName,
+    BrokerId, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, IncrementalAlterConfigsRequest,
+    ListOffsetsRequest, TopicName,
 };
 use uuid::Uuid;
 
+use crate::broker::{Mode, Product};
 use crate::client::{Client, PATIENCE, PATIENCE_MS, check_code};
 
 /// Every topic's name starts with this.
@@ -28,10 +32,18 @@ const CONSUMER: BrokerId = BrokerId(-1);
 pub struct Topic {
     pub id: Uuid,
     pub name: TopicName,
-    partitions: i32,
+    pub partitions: i32,
 }
 
 impl Topic {
+    /// Syncing is a setting of the topic in Kafka, and kbroker is started in its mode.
+    pub fn create_in(product: Product, mode: Mode, partitions: i32) -> Result<Self> {
+        match (product, mode) {
+            (Product::Apache, Mode::Fsync) => Self::create(partitions, &[("flush.messages", "1")]),
+            _ => Self::create(partitions, &[]),
+        }
+    }
+
     /// Creates a topic under a name not used before, and waits until all its partitions serve.
     pub fn create(partitions: i32, settings: &[(&'static str, &'static str)]) -> Result<Self> {
         static CREATED: AtomicU32 = AtomicU32::new(0);
@@ -56,14 +68,19 @@ impl Topic {
             check_code(grown.error_code).context("cannot grow a topic")?;
         }
 
-        // Kafka answers before it has opened the partitions.
         let topic = Self { id: created.topic_id, name, partitions };
+        topic.await_service()?;
+        Ok(topic)
+    }
+
+    /// Kafka answers before it has opened the partitions.
+    pub fn await_service(&self) -> Result<()> {
         let started = Instant::now();
-        while let Err(error) = topic.end_offsets() {
-            ensure!(started.elapsed() < PATIENCE, error.context("a new topic does not serve"));
+        while let Err(error) = self.end_offsets() {
+            ensure!(started.elapsed() < PATIENCE, error.context("a topic does not serve"));
             sleep(Duration::from_millis(50));
         }
-        Ok(topic)
+        Ok(())
     }
 
     /// Fails unless the partitions, in order, end at these offsets.
@@ -82,17 +99,30 @@ impl Topic {
         check_code(deleted.error_code).context("cannot delete a topic")
     }
 
-    fn end_offsets(&self) -> Result<Vec<i64>> {
-        let partitions = (0..self.partitions)
-            .map(|index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(LATEST_TIMESTAMP));
+    /// Asks these partitions for their first offset at or after a time.
+    pub fn offsets_request(&self, partitions: Range<i32>, timestamp: i64) -> ListOffsetsRequest {
+        let partitions = partitions
+            .map(|index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp));
         let topic = ListOffsetsTopic::default().with_name(self.name.clone()).with_partitions(partitions.collect());
-        let request = ListOffsetsRequest::default().with_replica_id(CONSUMER).with_topics(vec![topic]);
-        let reply = Client::connect()?.call(&request)?;
+        ListOffsetsRequest::default().with_replica_id(CONSUMER).with_topics(vec![topic])
+    }
 
+    pub fn end_offsets(&self) -> Result<Vec<i64>> {
+        let reply = Client::connect()?.call(&self.offsets_request(0..self.partitions, LATEST_TIMESTAMP))?;
         let mut answers: Vec<_> = reply.topics.into_iter().flat_map(|topic| topic.partitions).collect();
         answers.sort_by_key(|answer| answer.partition_index);
         let answered = answers.iter().map(|answer| answer.partition_index);
         ensure!(answered.eq(0..self.partitions), "ListOffsets did not answer for each partition");
         answers.iter().map(|answer| check_code(answer.error_code).map(|()| answer.offset)).collect()
     }
+}
+
+/// Changes one setting of a topic.
+pub fn configure(topic: &str, name: &'static str, value: String) -> Result<()> {
+    const TOPIC: i8 = 2;
+    let setting = AlterableConfig::default().with_name(name.into()).with_value(Some(value.into()));
+    let resource =
+        AlterConfigsResource::default().with_resource_type(TOPIC).with_resource_name(topic.to_owned().into());
+    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![setting])]);
+    Client::connect()?.call(&request)?.responses.iter().try_for_each(|response| check_code(response.error_code))
 }

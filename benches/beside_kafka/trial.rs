@@ -6,11 +6,8 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use kafka_protocol::messages::IncrementalAlterConfigsRequest;
-use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 
 use crate::broker::{Broker, Mode, Product};
-use crate::client::{Client, check_code};
 use crate::figure::Figure;
 use crate::process::TICK;
 use crate::topic::{self, Topic};
@@ -39,6 +36,12 @@ pub struct Trial<'a> {
 pub struct Cost {
     pub elapsed: Duration,
     pub broker_cpu: Duration,
+}
+
+impl Cost {
+    pub fn cpu_per_request(&self, requests: u64) -> Figure {
+        Figure::cost("CPU", self.broker_cpu.as_secs_f64() * 1e6 / requests as f64, "µs/request")
+    }
 }
 
 pub struct Outcome {
@@ -71,40 +74,29 @@ impl<'a> Trial<'a> {
         let mut figures = (workload.run)(&mut self)?;
         figures.push(Figure::memory("peak anonymous memory", self.peak_anonymous_bytes));
         self.topics.drain(..).try_for_each(Topic::delete)?;
-        wait_until(|| self.topic_files_are_gone())?;
+        wait_until(MAX_SETTLE_TIME, || self.topic_files_are_gone())?;
         Ok(Outcome { figures, under_load: self.under_load })
     }
 
     /// A new topic in this trial's durability mode, which is deleted when the trial ends.
     pub fn topic(&mut self, partitions: i32) -> Result<Topic> {
-        let topic = match (self.broker.product, self.mode) {
-            (Product::Apache, Mode::Fsync) => Topic::create(partitions, &[("flush.messages", "1")])?,
-            _ => Topic::create(partitions, &[])?,
-        };
+        let topic = Topic::create_in(self.broker.product, self.mode, partitions)?;
         self.topics.push(topic.clone());
         Ok(topic)
     }
 
     /// Puts one of Kafka's internal topics, which must exist, into this trial's durability mode.
     pub fn apply_mode(&self, internal_topic: &'static str) -> Result<()> {
-        const TOPIC: i8 = 2;
         if self.broker.product == Product::Kbroker {
             return Ok(());
         }
         let messages = if self.mode == Mode::Fsync { 1 } else { i64::MAX };
-        let setting =
-            AlterableConfig::default().with_name("flush.messages".into()).with_value(Some(messages.to_string().into()));
-        let resource =
-            AlterConfigsResource::default().with_resource_type(TOPIC).with_resource_name(internal_topic.into());
-        let request =
-            IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![setting])]);
-        Client::connect()?.call(&request)?.responses.iter().try_for_each(|response| check_code(response.error_code))
+        topic::configure(internal_topic, "flush.messages", messages.to_string())
     }
 
     /// Lets the disk and the broker finish earlier work, then runs `load` and meters the broker meanwhile.
     pub fn measure<T>(&mut self, load: impl FnOnce() -> Result<T>) -> Result<(T, Cost)> {
-        rustix::fs::sync();
-        wait_until(|| self.broker_is_quiet())?;
+        settle(self.broker)?;
 
         let (process, interval) = (self.broker.process, self.memory_sample_interval);
         let (running, ended) = mpsc::channel::<()>();
@@ -127,24 +119,24 @@ impl<'a> Trial<'a> {
         Ok((result, cost))
     }
 
-    fn broker_is_quiet(&self) -> Result<bool> {
-        let before = self.broker.process.cpu_time()?;
-        sleep(QUIET_INTERVAL);
-        Ok(self.broker.process.cpu_time()? - before <= TICK)
-    }
-
     fn topic_files_are_gone(&self) -> Result<bool> {
         let mut entries = fs::read_dir(self.broker.scratch.data())?.flatten();
         Ok(!entries.any(|entry| entry.file_name().to_string_lossy().starts_with(topic::NAME_PREFIX)))
     }
 }
 
+/// Lets the disk and the broker finish earlier work.
+pub fn settle(broker: &Broker) -> Result<()> {
+    rustix::fs::sync();
+    wait_until(MAX_SETTLE_TIME, || Ok(broker.process.cpu_time_over(QUIET_INTERVAL)? <= TICK))
+}
+
 /// Gives up with a warning, because a broker that stays busy can still be measured.
-fn wait_until(settled: impl Fn() -> Result<bool>) -> Result<()> {
+pub fn wait_until(limit: Duration, settled: impl Fn() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !settled()? {
-        if started.elapsed() > MAX_SETTLE_TIME {
-            eprintln!("warning: the broker has not settled in {MAX_SETTLE_TIME:?}; the next run may pay for that");
+        if started.elapsed() > limit {
+            eprintln!("warning: the broker has not settled in {limit:?}; the next run may pay for that");
             break;
         }
         sleep(Duration::from_millis(10));

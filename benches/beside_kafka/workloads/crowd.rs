@@ -12,7 +12,6 @@ use super::produce::Producer;
 use crate::batch::Batch;
 use crate::client::Client;
 use crate::figure::Figure;
-use crate::pipeline::Conversation;
 use crate::trial::Trial;
 
 const IDLE: usize = 5000;
@@ -27,8 +26,7 @@ pub fn run(trial: &mut Trial) -> Result<Vec<Figure>> {
         let mut clients = connect(IDLE + POLLING)?;
         clients[..POLLING].iter_mut().try_for_each(|client| client.send(&poll))?;
         sleep(time.min(LONGEST_WAIT));
-        clients[POLLING].send(producer.request(0))?;
-        producer.check(0, clients[POLLING].receive()?)?;
+        producer.append(&mut clients[POLLING], 0)?;
         let woken = |client: &mut Client| batch.count_copies(&fetch::records(client.receive()?)?, 0).map(drop);
         clients[..POLLING].iter_mut().try_for_each(woken)
     })?;

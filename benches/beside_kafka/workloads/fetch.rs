@@ -60,10 +60,15 @@ impl Conversation for Reader<'_> {
 
 /// The frame of a fetch without a session, which waits for its first byte.
 pub fn request(topic: &Topic, partition: i32, offset: i64) -> Result<Vec<u8>> {
+    request_of(READ_BYTES, topic, partition, offset)
+}
+
+/// A [`request`] for at most this many bytes.
+pub fn request_of(bytes: usize, topic: &Topic, partition: i32, offset: i64) -> Result<Vec<u8>> {
     let partition = FetchPartition::default()
         .with_partition(partition)
         .with_fetch_offset(offset)
-        .with_partition_max_bytes(READ_BYTES as i32);
+        .with_partition_max_bytes(bytes.try_into()?);
     let topic = FetchTopic::default().with_topic_id(topic.id).with_partitions(vec![partition]);
     client::encode(&FetchRequest::default().with_max_wait_ms(PATIENCE_MS).with_min_bytes(1).with_topics(vec![topic]))
 }

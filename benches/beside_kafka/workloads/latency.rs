@@ -31,18 +31,14 @@ pub fn run(trial: &mut Trial) -> Result<Vec<Figure>> {
         }
         Ok(samples)
     })?;
-    topic.verify_end_offsets([relay.batch.offset_after(relay.passed)])?;
+    relay.verify()?;
 
-    samples.sort_unstable();
-    let percentile = |name, per_mille: usize| {
-        let rank = (samples.len() * per_mille).div_ceil(1000);
-        Figure::cost(name, samples[rank - 1].as_secs_f64() * 1e6, "µs")
-    };
+    let mut percentile = |name, per_mille| Figure::percentile(name, &mut samples, per_mille);
     Ok(vec![percentile("p50", 500), percentile("p99", 990), percentile("p99.9", 999)])
 }
 
 /// A producer and a consumer on one partition.
-struct Relay<'a> {
+pub struct Relay<'a> {
     topic: &'a Topic,
     batch: Batch,
     producer: Producer,
@@ -52,14 +48,18 @@ struct Relay<'a> {
 }
 
 impl<'a> Relay<'a> {
-    fn connect(topic: &'a Topic) -> Result<Self> {
+    pub fn connect(topic: &'a Topic) -> Result<Self> {
         let batch = Batch::plain(1, 100)?;
         let producer = Producer::new(topic, 0..1, &batch)?;
         Ok(Self { topic, batch, producer, producing: Client::connect()?, consuming: Client::connect()?, passed: 0 })
     }
 
+    pub fn verify(&self) -> Result<()> {
+        self.topic.verify_end_offsets([self.batch.offset_after(self.passed)])
+    }
+
     /// Only sending and receiving are timed: the encoding comes before, and the checks after.
-    fn pass_record(&mut self) -> Result<Duration> {
+    pub fn pass_record(&mut self) -> Result<Duration> {
         let offset = self.batch.offset_after(self.passed);
         self.consuming.send(&fetch::request(self.topic, 0, offset)?)?;
         sleep(PARKING_TIME);

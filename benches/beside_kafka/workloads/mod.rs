@@ -7,10 +7,11 @@
 mod abuse;
 mod commit;
 mod crowd;
-mod fetch;
-mod latency;
-mod produce;
+pub mod fetch;
+pub mod latency;
+pub mod produce;
 mod settle;
+mod stock;
 mod transact;
 
 use anyhow::Result;
@@ -22,30 +23,40 @@ use crate::trial::{Cost, Trial};
 pub struct Workload {
     pub name: &'static str,
     pub run: fn(&mut Trial) -> Result<Vec<Figure>>,
-    /// It runs once, after the others, and is no warm-up: it leaves its mark on the broker, or takes Kafka long to set up.
-    pub once: bool,
+    pub schedule: Schedule,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Schedule {
+    /// As often as `--runs` says, and in Kafka's warm-up.
+    Repeated,
+    /// Once in each mode, after those.
+    Once,
+    /// Once, after all others: it leaves its mark on the broker, or takes Kafka long to set up.
+    Last,
+}
+
+/// The stock tools would spend a warm-up on starting their own JVMs, so these stand in for them.
+pub const STOCK_WARM_UP: [&str; 3] = ["small", "bulk", "fetch"];
+
 pub const ALL: &[Workload] = &[
-    Workload { name: "small", run: produce::small, once: false },
-    Workload { name: "bulk", run: produce::bulk, once: false },
-    Workload { name: "lz4", run: produce::lz4, once: false },
-    Workload { name: "wide", run: produce::wide, once: false },
-    Workload { name: "fetch", run: fetch::run, once: false },
-    Workload { name: "latency", run: latency::run, once: false },
-    Workload { name: "commit", run: commit::run, once: false },
-    Workload { name: "transact", run: transact::run, once: false },
-    Workload { name: "crowd", run: crowd::run, once: true },
-    Workload { name: "abuse", run: abuse::run, once: true },
-    Workload { name: "settle", run: settle::run, once: true },
+    Workload { name: "small", run: produce::small, schedule: Schedule::Repeated },
+    Workload { name: "bulk", run: produce::bulk, schedule: Schedule::Repeated },
+    Workload { name: "lz4", run: produce::lz4, schedule: Schedule::Repeated },
+    Workload { name: "wide", run: produce::wide, schedule: Schedule::Repeated },
+    Workload { name: "fetch", run: fetch::run, schedule: Schedule::Repeated },
+    Workload { name: "latency", run: latency::run, schedule: Schedule::Repeated },
+    Workload { name: "commit", run: commit::run, schedule: Schedule::Repeated },
+    Workload { name: "transact", run: transact::run, schedule: Schedule::Repeated },
+    Workload { name: "stock", run: stock::run, schedule: Schedule::Once },
+    Workload { name: "crowd", run: crowd::run, schedule: Schedule::Last },
+    Workload { name: "abuse", run: abuse::run, schedule: Schedule::Last },
+    Workload { name: "settle", run: settle::run, schedule: Schedule::Last },
 ];
 
 fn per_request((totals, cost): (Totals, Cost)) -> Vec<Figure> {
     let requests = totals.requests as f64;
-    vec![
-        Figure::cost("CPU", cost.broker_cpu.as_secs_f64() * 1e6 / requests, "µs/request"),
-        Figure::rate(requests / cost.elapsed.as_secs_f64(), "requests/s"),
-    ]
+    vec![cost.cpu_per_request(totals.requests), Figure::rate(requests / cost.elapsed.as_secs_f64(), "requests/s")]
 }
 
 fn per_byte((totals, cost): (Totals, Cost)) -> Vec<Figure> {
