@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -14,6 +15,9 @@ use crate::broker::{self, DataDir, Loggers};
 use crate::disk::Disk;
 use crate::server::{self, Server};
 use crate::settings::{Settings, Sources};
+
+/// A thread that is not needed ends after this long, and its buffers go with it.
+const LANE_THREAD_LINGER: Duration = Duration::from_secs(1);
 
 /// Why a broker did not start, or did not stop cleanly. It displays as one sentence for the person who runs it.
 #[derive(Debug, thiserror::Error)]
@@ -126,8 +130,12 @@ fn run(
     let disk = Disk::default();
     let dir = DataDir::open(disk.clone(), &settings.data_dir, settings.cluster_id.as_deref()).map_err(plain)?;
     let sockets = server::bind(&settings).map_err(plain)?;
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().thread_name("worker").enable_all().build().map_err(plain)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_name("worker")
+        .thread_keep_alive(LANE_THREAD_LINGER)
+        .enable_all()
+        .build()
+        .map_err(plain)?;
     let broker = Arc::new(broker::Broker::open(settings.into(), loggers, dir).map_err(plain)?);
     tracing::info!(
         "data is in {}, with log.durability={}",

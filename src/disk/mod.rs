@@ -243,12 +243,12 @@ impl Disk {
         })
     }
 
-    /// Whether the caller's caller is the sync that a test has taken out.
+    /// Until it is dropped, this thread's syncs count as those of the caller's caller, which a test may take out.
     #[cfg(test)]
     #[track_caller]
-    pub fn omits_sync(&self) -> bool {
+    pub fn enter_sync_site(&self) -> Option<recorder::Muted> {
         let site = std::panic::Location::caller();
-        self.0.recorder.as_ref().is_some_and(|recorder| recorder.omits(site))
+        self.0.recorder.as_ref().is_some_and(|recorder| recorder.omits(site)).then(recorder::Muted::new)
     }
 
     /// Declares that nothing more can be promised to be durable.

@@ -126,3 +126,13 @@ pub fn tune_allocator() {
         unsafe { libc::mallopt(parameter, value) };
     }
 }
+
+/// Gives back the free pages amid the heap, which glibc keeps otherwise.
+#[allow(unsafe_code)]
+pub fn trim_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: malloc_trim takes an integer and may be called at any time.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

@@ -156,15 +156,7 @@ impl Log {
     #[cfg_attr(test, track_caller)]
     pub fn sync(&self) -> io::Result<()> {
         #[cfg(test)]
-        if self.store.disk().omits_sync() {
-            let state = &mut *self.state.lock();
-            state.reveal(state.end_mark());
-            return Ok(());
-        }
-        self.sync_segments()
-    }
-
-    fn sync_segments(&self) -> io::Result<()> {
+        let _site = self.store.disk().enter_sync_site();
         let (names, new_dir, end) = {
             let state = self.state.lock();
             let unsynced = &state.unsynced;

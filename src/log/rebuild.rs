@@ -165,9 +165,11 @@ impl Log {
         if at_the_tail { self.paused(chores, rebuild) } else { rebuild() }
     }
 
-    /// Reads the segment whole, and mends it and its indexes. Blocks.
-    pub fn repair(&self, base: Offset) -> Result<(), LogError> {
-        self.rebuild_segment(&self.begin_chores()?, base).map(drop)
+    /// Reads the segment that has this offset whole, and mends it and its indexes. Blocks.
+    pub fn repair(&self, offset: Offset) -> Result<(), LogError> {
+        let chores = self.begin_chores()?;
+        let base = self.state.lock().segments.iter().map(Segment::base).rfind(|base| *base <= offset);
+        base.map_or(Ok(()), |base| self.rebuild_segment(&chores, base).map(drop))
     }
 
     /// Runs a read again after mending the segment in which it met damage.

@@ -13,6 +13,7 @@ use super::cursor::{Cursor, SCAN_WINDOW_BYTES};
 use super::producers::Producers;
 use super::read::Span;
 use super::rebuild::{ALL, Expected};
+use super::repair::ASIDE;
 use super::segment::{LOG, Segment, bases_in, file_path};
 use super::verify::missing_segments;
 use super::{Checkpoint, Log, LogError};
@@ -63,9 +64,10 @@ impl Log {
         };
 
         let (mut end, mut cut, mut changed, mut is_recent) = (None, false, false, false);
+        let mut leftovers = Vec::new();
         for (index, &base) in bases.iter().enumerate() {
             if end.is_some_and(|end| base < end) && swaps.iter().any(|swap| swap.removes(base)) {
-                self.remove_leftover(base)?;
+                leftovers.push(base);
                 continue;
             }
             cut |= end.is_some_and(|end| end >= protected && end != base);
@@ -104,7 +106,14 @@ impl Log {
             let (filled, _) = self.scan(expected, ALL, None)?;
             self.state.lock().push_segment(filled);
         }
+        // The checkpoint and the redo log know only of files whose names were durable, unless those were replaced since.
+        let last_known = saved.segments.last().map(|last| last.summary.base).max(redone.last_segment(self.key));
+        let replaced = !swaps.is_empty() || names.iter().any(|name| name.ends_with(ASIDE));
+        if cut || (changed && (replaced || last_known != bases.last().copied())) {
+            self.state.lock().unsynced.note_new_file(last_known.is_none());
+        }
         self.settle(log_end.max(end.unwrap_or_default()), changed || cut)?;
+        leftovers.into_iter().try_for_each(|base| self.remove_leftover(base))?;
         if is_recent && !checkpoint.after_clean_stop { self.check_tail(saved.recovery_point) } else { Ok(()) }
     }
 
@@ -118,7 +127,6 @@ impl Log {
             self.tell_cleaner(&mut state);
         }
         if changed {
-            state.unsynced.note_new_file(true);
             self.note_activity(&mut state, 0);
             drop(state);
             self.sync()?;

@@ -11,7 +11,7 @@ use crate::disk::{Claim, File, if_found, is_full};
 use crate::protocol::{LeaderEpoch, Offset};
 use crate::record::{Batch, HEADER_BYTES, Header, now_ms};
 
-const ASIDE: &str = ".damaged";
+pub(super) const ASIDE: &str = ".damaged";
 const MAX_LOSSES_KEPT: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -73,6 +73,7 @@ impl Log {
             draft.sync()?;
             // Once it has the name, the log must not go on with the old file.
             disk.rename(draft.path(), file.path())?;
+            self.state.lock().unsynced.note_new_file(false);
             file = disk.open(file.path()).inspect_err(|error| disk.fail(error))?;
         }
         for filler in holes.iter().filter_map(|hole| hole.filler) {

@@ -23,6 +23,7 @@ struct Copy {
 #[derive(Default)]
 struct Trail {
     end: Offset,
+    last_segment: Offset,
     /// By offset.
     copies: Vec<Copy>,
 }
@@ -62,7 +63,7 @@ impl Redone {
             position += u64::from(size);
             while let Some(Entry { log, end, bytes }) = Entry::read(&mut entries) {
                 let (trail, position) = (self.trails.entry(log).or_default(), position as u32 - entries.len() as u32);
-                trail.end = trail.end.max(end.offset);
+                (trail.end, trail.last_segment) = (trail.end.max(end.offset), trail.last_segment.max(end.segment));
                 if bytes > 0 && entries.split_off(..bytes as usize).is_some() {
                     trail.copies.push(Copy { end, bytes, file: self.files.len() as u8, position });
                 }
@@ -77,6 +78,10 @@ impl Redone {
     /// The log was durable up to here.
     pub fn end(&self, log: Key) -> Offset {
         self.trails.get(&log).map_or(Offset(0), |trail| trail.end)
+    }
+
+    pub fn last_segment(&self, log: Key) -> Option<Offset> {
+        self.trails.get(&log).map(|trail| trail.last_segment)
     }
 
     /// The batch that belongs at this place, and those that were copied with it.

@@ -62,6 +62,7 @@ impl Server {
             let accepting = server.clone().accept(endpoint, TcpListener::from_std(socket)?);
             server.tasks.spawn(server.stopping.clone().run_until_cancelled_owned(accepting));
         }
+        server.tasks.spawn(server.stopping.clone().run_until_cancelled_owned(buffers::tidy()));
         Ok(server)
     }
 

@@ -53,12 +53,16 @@ impl World {
         }
     }
 
+    /// The most is at stake just before a sync, and rare ones get as many crashes as common ones.
     fn crashed_after(&self, start: usize, random: &mut Rng) -> Self {
-        let tense: Vec<_> = self.history.before_syncs().filter(|moment| *moment >= start).collect();
-        let moment = match random.u8(..8) {
-            0 => self.history.now(),
-            1..5 if !tense.is_empty() => tense[random.usize(..tense.len())],
-            _ => random.usize(start..=self.history.now()),
+        let (syncs, now) = (self.history.syncs_from(start), self.history.now());
+        let moment = match (random.u8(..8), syncs.get(&None), random.choice(syncs.values())) {
+            (0, ..) => now,
+            (1..5, Some(left_out), _) => {
+                now.min(left_out[random.usize(..left_out.len())] + (random.usize(..256) >> random.u8(..6)))
+            }
+            (1..6, _, Some(moments)) => moments[random.usize(..moments.len())],
+            _ => random.usize(start..=now),
         };
         self.crashed(moment, random.u8(..4) > 0, random)
     }
@@ -151,7 +155,7 @@ impl Simulation {
             if stopped {
                 world = lived.crashed(lived.history.now(), true, &mut random);
                 world.damage(&mut random);
-                self.try_crash(world.clone(), &mut random);
+                (0..CRASHES_PER_LIFE / 2).for_each(|_| self.try_crash(world.clone(), &mut random));
             } else {
                 world = lived.crashed_after(start, &mut random);
             }

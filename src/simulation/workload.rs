@@ -165,8 +165,13 @@ async fn keep_up(client: Client, mut random: Rng) -> Option<()> {
     let checkpoint = || Checkpoint::write(store, || topics.logs(), false);
     for _ in 0..8 {
         pause(&client, &mut random).await;
-        block_in_place(|| match random.u8(..6) {
+        block_in_place(|| match random.u8(..7) {
             0 => _ = checkpoint(),
+            6 => {
+                // As a fetch has it done that finds an index damaged.
+                let Some(log) = random.choice(topics.logs()) else { return };
+                let _ = log.repair(Offset(random.i64(0..=log.bounds().high_watermark.0)));
+            }
             1 => _ = (store.tend(now_ms()), topics.purge()),
             2 | 3 => {
                 let Ok(topic) = topics.named(PLAIN) else { return };

@@ -11,6 +11,8 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
+use super::Site;
+
 /// A file or directory, whatever its name. The root is 0.
 pub(super) type Node = usize;
 /// A directory, and a name in it.
@@ -21,12 +23,28 @@ const SECTOR_BYTES: usize = 64;
 
 #[derive(Clone)]
 pub(super) enum Event {
-    Link { entry: Entry, node: Node, is_dir: bool },
+    Link {
+        entry: Entry,
+        node: Node,
+        is_dir: bool,
+    },
     Unlink(Entry),
-    Rename { from: Entry, to: Entry, node: Node },
-    Write { node: Node, position: usize, bytes: Arc<[u8]> },
-    Resize { node: Node, size: usize },
-    Sync(Node),
+    Rename {
+        from: Entry,
+        to: Entry,
+        node: Node,
+    },
+    Write {
+        node: Node,
+        position: usize,
+        bytes: Arc<[u8]>,
+    },
+    Resize {
+        node: Node,
+        size: usize,
+    },
+    /// Of no node, if it was left out.
+    Sync(Option<Node>, Site),
 }
 
 #[derive(Clone, Default)]
@@ -94,7 +112,7 @@ impl Tree {
             }
             Event::Write { node, position, bytes } => self.write(*node, *position, bytes),
             Event::Resize { node, size } => self.file(*node).resize(*size, 0),
-            Event::Sync(_) => {}
+            Event::Sync(..) => {}
         }
     }
 
@@ -177,9 +195,15 @@ impl History {
         self.events.len()
     }
 
-    /// The moments just before each sync, when the most is at stake.
-    pub fn before_syncs(&self) -> impl Iterator<Item = usize> {
-        (0..self.now()).filter(|at| matches!(self.events[*at], Event::Sync(_)))
+    /// The moments just before the syncs from `start` on, by their sites. Those that were left out have `None`.
+    pub fn syncs_from(&self, start: usize) -> BTreeMap<Option<Site>, Vec<usize>> {
+        let mut moments = BTreeMap::<_, Vec<_>>::new();
+        for (at, event) in self.events.iter().enumerate().skip(start) {
+            if let Event::Sync(node, site) = event {
+                moments.entry(node.and(Some(*site))).or_default().push(at);
+            }
+        }
+        moments
     }
 
     /// As a process that is killed at this moment leaves it: what was not durable is there, and still is not durable.
@@ -198,7 +222,7 @@ impl History {
     pub fn cut_power(&self, random: &mut Rng) -> Tree {
         let syncs = self.events.iter().enumerate();
         let last_syncs: HashMap<_, _> = syncs
-            .filter_map(|(at, event)| if let Event::Sync(node) = event { Some((*node, at)) } else { None })
+            .filter_map(|(at, event)| if let Event::Sync(Some(node), _) = event { Some((*node, at)) } else { None })
             .collect();
         // Each file and directory has its own luck, so that one can lose all while another keeps all.
         let (mut tree, mut luck) = (Tree::clone(&self.base), HashMap::new());
@@ -206,7 +230,8 @@ impl History {
             let owners = match event {
                 Event::Link { entry: (dir, _), .. } | Event::Unlink((dir, _)) => [dir; 2],
                 Event::Rename { from, to, .. } => [&to.0, &from.0],
-                Event::Write { node, .. } | Event::Resize { node, .. } | Event::Sync(node) => [node; 2],
+                Event::Write { node, .. } | Event::Resize { node, .. } => [node; 2],
+                Event::Sync(..) => continue,
             };
             let durable = owners.iter().any(|node| last_syncs.get(node).is_some_and(|synced| *synced > at));
             let chance = *luck.entry(owners[0]).or_insert_with(|| [0.0, 0.5, 0.8, 1.0][random.usize(..4)]);

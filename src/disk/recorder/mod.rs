@@ -2,6 +2,7 @@
 
 mod history;
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::panic::Location;
@@ -35,9 +36,14 @@ pub(super) enum Step<'a> {
     Read,
     Write(&'a fs::File, u64, &'a [&'a [u8]]),
     Truncate(&'a fs::File, u64),
-    Sync(&'a fs::File),
-    Create { is_dir: bool },
-    Rename { to: &'a Path },
+    /// Without a file, it was left out.
+    Sync(Option<&'a fs::File>, Site),
+    Create {
+        is_dir: bool,
+    },
+    Rename {
+        to: &'a Path,
+    },
     Remove,
 }
 
@@ -128,9 +134,28 @@ impl Recorder {
         }
         // A real sync takes a while, in which other threads get ahead.
         std::thread::yield_now();
-        let result = if self.omits(site) { Ok(()) } else { self.record(path, Step::Sync(file), || Ok(())) };
+        let file = Some(file).filter(|_| !self.omits(site) && !MUTED.get());
+        let result = self.record(path, Step::Sync(file, site), || Ok(()));
         std::thread::yield_now();
         result
+    }
+}
+
+thread_local!(static MUTED: Cell<bool> = const { Cell::new(false) });
+
+/// While it lasts, this thread's syncs do nothing.
+pub struct Muted(());
+
+impl Muted {
+    pub(super) fn new() -> Self {
+        MUTED.set(true);
+        Self(())
+    }
+}
+
+impl Drop for Muted {
+    fn drop(&mut self) {
+        MUTED.set(false);
     }
 }
 
@@ -169,7 +194,7 @@ impl Tape {
                 self.push(Event::Write { node: node(file), position: position as usize, bytes: parts.concat().into() });
             }
             Step::Truncate(file, size) => self.push(Event::Resize { node: node(file), size: size as usize }),
-            Step::Sync(file) => self.push(Event::Sync(node(file))),
+            Step::Sync(file, site) => self.push(Event::Sync(file.map(node), site)),
             Step::Create { is_dir } => self.create(root, &relative(path), is_dir),
             Step::Rename { to } => {
                 let (from, to) = (self.entry(&relative(path)), self.entry(&relative(to)));

@@ -126,10 +126,6 @@ impl Log {
     pub(in crate::log) fn find_swaps(&self, names: &[String]) -> io::Result<Vec<Swap>> {
         let (disk, dir) = (self.store.disk(), self.dir());
         let swaps: Vec<_> = names.iter().filter_map(|name| Swap::parse(name)).collect();
-        if !swaps.is_empty() {
-            // A killed process may have left a rename that is not yet durable.
-            disk.sync_dir(&dir)?;
-        }
         // A power cut may keep the indexes of a segment whose removal it lets stand.
         let indexed =
             names.iter().filter_map(|name| INDEXES.iter().find_map(|(extension, _)| parse_name(name, extension)));
@@ -145,9 +141,10 @@ impl Log {
         Ok(swaps)
     }
 
-    /// For recovery: removes a segment whose live records an earlier one has taken over.
+    /// For recovery: removes a segment whose live records an earlier one has taken over, once that is durable.
     pub(in crate::log) fn remove_leftover(&self, base: Offset) -> io::Result<()> {
         let (disk, dir) = (self.store.disk(), self.dir());
+        self.state.lock().unsynced.note_new_file(false);
         remove_indexes(disk, &dir, base)?;
         disk.remove_file(&file_path(&dir, base, LOG))
     }
