@@ -1,5 +1,5 @@
-//! Recovery: the input damages a valid data directory. The broker may refuse to start or to serve, but it never panics,
-//! never serves a wrong record, and keeps what it acknowledges afterwards.
+//! Recovery: the input damages a valid data directory. The broker may refuse to start, but it never panics, serves
+//! only right records, lets a consumer reach the end, and keeps what it acknowledges afterwards.
 
 #![no_main]
 
@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use bytes::Buf;
 use client::{Client, batch};
 use kafka_protocol::records::RecordBatchDecoder;
 use kbroker::{Broker, Config};
@@ -85,23 +86,23 @@ fn damage(image: &mut Image, [file, kind, high, low, argument]: [u8; 5]) {
     image.insert(path, bytes);
 }
 
-/// Steps over the offsets that give nothing.
+/// As a consumer does: it checks CRCs, and goes on from the end of each batch.
 fn read_all(client: &mut Client) {
     let (mut offset, end) = client.bounds("t");
-    for _ in 0..2 * RECORDS {
-        if offset >= end {
-            break;
-        }
-        let mut response = client.call(12, &Client::fetch_request("t", 0..1, offset));
-        let mut bytes = response.responses.remove(0).partitions.remove(0).records.unwrap();
-        offset += 1;
-        // Like any consumer, this one checks CRCs, and takes nothing from a batch that fails.
-        while let Ok(set) = RecordBatchDecoder::decode(&mut bytes) {
-            for record in set.records {
+    while offset < end {
+        let partition =
+            client.call(12, &Client::fetch_request("t", 0..1, offset)).responses.remove(0).partitions.remove(0);
+        assert_eq!(partition.error_code, 0, "at offset {offset}");
+        let mut bytes = partition.records.unwrap();
+        assert!(!bytes.is_empty(), "stuck at offset {offset} of {end}");
+        while !bytes.is_empty() {
+            let next = bytes.clone().get_i64() + i64::from(bytes.slice(23..).get_i32()) + 1;
+            assert!(offset < next && next <= end, "a batch ends at {next}, outside {offset}..={end}");
+            for record in RecordBatchDecoder::decode(&mut bytes).unwrap().records {
                 let found = record.value.unwrap();
                 assert!(found == APPENDED || found == value(record.offset), "{found:?} at offset {}", record.offset);
-                offset = offset.max(record.offset + 1);
             }
+            offset = next;
         }
     }
 }

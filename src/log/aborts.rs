@@ -4,14 +4,15 @@
 
 use std::collections::HashMap;
 use std::ops::{ControlFlow, Range};
+use std::path::Path;
 
 use bytes::{Buf, BufMut};
 
 use super::chores::Chore;
 use super::cursor::{Cursor, SCAN_WINDOW_BYTES};
-use super::segment::{LOG, file_path};
+use super::segment::{ABORTS, LOG, file_path};
 use super::{Log, LogError};
-use crate::disk::On;
+use crate::disk::{Disk, On};
 use crate::protocol::{Offset, ProducerId};
 use crate::record::{Decision, Header};
 
@@ -27,6 +28,13 @@ pub struct Aborted {
 }
 
 impl Aborted {
+    /// Whatever a segment's index file holds, which may be nothing or noise.
+    pub(super) fn read_unchecked(disk: &Disk, dir: &Path, base: Offset) -> Vec<Self> {
+        let bytes = disk.read(&file_path(dir, base, ABORTS)).unwrap_or_default();
+        let entries = bytes.as_chunks().0.iter().map(Self::from_bytes);
+        entries.filter(|it| it.producer_id.0 >= 0 && (Offset(0)..it.marker).contains(&it.first_offset)).collect()
+    }
+
     pub(super) fn to_bytes(self) -> [u8; ENTRY_BYTES] {
         let mut bytes = [0; ENTRY_BYTES];
         let mut after_version = &mut bytes[2..];

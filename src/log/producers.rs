@@ -157,6 +157,10 @@ impl Producers {
         });
     }
 
+    pub fn epoch(&self, id: ProducerId) -> Option<i16> {
+        self.known.get(&id).map(|producer| producer.epoch)
+    }
+
     /// For one more.
     fn make_room(&mut self) {
         let crowded = self.in_all.fetch_add(1, Ordering::Relaxed) >= MAX_IN_ALL;

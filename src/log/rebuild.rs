@@ -1,18 +1,18 @@
 //! Reads a segment whole, to index it and to mend it: at the start, or when a read has met damage.
 
-use super::aborts::History;
+use super::aborts::{Aborted, History};
 use super::checkpoint::{SegmentCheckpoint, SegmentSummary};
 use super::chores::Chores;
 use super::cursor::Cursor;
-use super::repair::{Hole, filler};
+use super::repair::Hole;
 use super::restore::Redone;
-use super::scan::Scanner;
+use super::scan::{Ending, Scanner};
 use super::segment::{LOG, Segment, file_path, parse_name, remove_indexes};
 use super::state::Mark;
 use super::{Log, LogError};
 use crate::disk::{File, On, if_found};
 use crate::protocol::Offset;
-use crate::record::{HEADER_BYTES, now_ms};
+use crate::record::{HEADER_BYTES, Header, Marker, now_ms};
 
 /// Past every offset.
 pub(super) const ALL: Offset = Offset(i64::MAX);
@@ -23,6 +23,7 @@ pub(super) struct Expected {
     pub next_base: Option<Offset>,
     /// No batch of it goes past this offset.
     pub limit: Offset,
+    pub ending: Ending,
     pub described: Option<SegmentCheckpoint>,
     /// What lies before this offset may have been acknowledged.
     pub protected: Offset,
@@ -39,24 +40,28 @@ impl Log {
         news_from: Offset,
         redone: Option<&Redone>,
     ) -> Result<(Segment, bool), LogError> {
-        let Expected { base, next_base, limit, described, protected, log_end } = expected;
+        let Expected { base, next_base, limit, ending, described, protected, log_end } = expected;
         let (disk, dir) = (self.store.disk(), self.dir());
         let mut file = disk.open(&file_path(&dir, base, LOG))?;
         let mut size = file.size()?;
+        let aborts = Aborted::read_unchecked(disk, &dir, base);
         let mut segment = match described {
             Some(described) if begins_as(&file, size, &described.summary) => Segment::resume(described, now_ms()),
             _ => remove_indexes(disk, &dir, base).map(|()| Segment::new(base, now_ms()))?,
         };
         let (interval, limit) = (self.state.lock().settings.index_interval_bytes, limit.min(base + (1 << 31)));
-        // The segment is indexed by the sizes of its batches alone, as they will lie once it is mended.
-        let cover = |segment: &mut Segment, until: Offset| {
-            let lost = segment.next_offset()..until.min(limit);
-            filler(lost.clone(), self.state.lock().epochs.at(lost.start))
-                .inspect(|filler| segment.note(filler, interval))
-        };
-        let mut scanner = Scanner::new(&file, size, segment.next_offset()..limit);
+        let mut scanner = Scanner::new(&file, size, segment.next_offset()..limit, ending);
         let mut history =
             if segment.next_offset() < news_from { History::before(self, base) } else { History::default() };
+        let mut note = |segment: &mut Segment, batch: &Header, marker: Option<Marker>| -> Result<(), LogError> {
+            segment.note(batch, interval);
+            let aborted = match batch.base_offset >= news_from {
+                true => self.state.lock().apply(batch, marker, now_ms()),
+                false => history.note(self, batch, marker.map(|marker| marker.decision))?,
+            };
+            aborted.into_iter().for_each(|aborted| segment.note_aborted(aborted));
+            Ok(())
+        };
         let (mut position, mut holes, mut restored) = (u64::from(segment.size()), Vec::new(), None);
         loop {
             let place = Mark { offset: segment.next_offset(), segment: base, position: position as u32 };
@@ -77,19 +82,16 @@ impl Log {
                 batch = scanner.take(position, true)?;
             }
             if let Some(batch) = batch {
-                segment.note(&batch, interval);
-                let marker = scanner.marker(position, &batch)?;
-                let aborted = match batch.base_offset >= news_from {
-                    true => self.state.lock().apply(&batch, marker, now_ms()),
-                    false => history.note(self, &batch, marker.map(|marker| marker.decision))?,
-                };
-                aborted.into_iter().for_each(|aborted| segment.note_aborted(aborted));
+                note(&mut segment, &batch, scanner.marker(position, &batch)?)?;
                 position += u64::from(batch.size);
             } else if place.offset < protected
                 && let (end, Some(resumes_at)) = scanner.end_of_damage(position)?
                 && resumes_at <= protected
             {
-                holes.push(Hole { bytes: position..end, filler: cover(&mut segment, resumes_at) });
+                // The segment is indexed by the sizes of its batches alone, as they will lie once it is mended.
+                let fillers = self.fillers(segment.next_offset()..resumes_at.min(limit), &aborts);
+                fillers.iter().try_for_each(|filler| note(&mut segment, &filler.header, filler.marker()))?;
+                holes.push(Hole { bytes: position..end, fillers });
                 position = end;
             } else {
                 break;
@@ -108,8 +110,10 @@ impl Log {
             None if protected == ALL => log_end.max(scanner.claimed_end(position)?),
             None => log_end,
         };
-        let tail = Hole { bytes: position..size, filler: cover(&mut segment, reached) };
-        holes.extend(Some(tail).filter(|tail| position < size || tail.filler.is_some()));
+        let fillers = self.fillers(segment.next_offset()..reached.min(limit), &aborts);
+        fillers.iter().try_for_each(|filler| note(&mut segment, &filler.header, filler.marker()))?;
+        let tail = Hole { bytes: position..size, fillers };
+        holes.extend(Some(tail).filter(|tail| position < size || !tail.fillers.is_empty()));
         if next_base.is_some() {
             segment.index_max_timestamp();
         }
@@ -135,10 +139,11 @@ impl Log {
         let rebuild = || {
             // Then nothing rests on the handle that is replaced, or on positions in the redo log.
             self.sync()?;
-            let (next_base, limit, log_end) = {
+            let (next_base, ending, log_end) = {
                 let mut state = self.state.lock();
-                let Some(limit) = state.segment(base).map(|segment| segment.next_offset()) else { return Ok(false) };
-                (state.segments.iter().map(Segment::base).find(|other| *other > base), limit, state.end)
+                let Some(segment) = state.segment(base) else { return Ok(false) };
+                let ending = Ending { offset: segment.next_offset(), is_final: true, has_gaps: segment.has_gaps() };
+                (state.segments.iter().map(Segment::base).find(|other| *other > base), ending, state.end)
             };
             // A file that has vanished has lost all its batches.
             let (disk, path) = (self.store.disk(), file_path(&self.dir(), base, LOG));
@@ -146,7 +151,8 @@ impl Log {
                 disk.create_dir(&self.dir())?;
                 disk.open_or_create(&path)?;
             }
-            let expected = Expected { base, next_base, limit, described: None, protected: ALL, log_end };
+            let expected =
+                Expected { base, next_base, limit: ending.offset, ending, described: None, protected: ALL, log_end };
             let (rebuilt, mended) = self.scan(expected, ALL, None)?;
             let mut state = self.state.lock();
             let _closed_after_unlocking = state.segment(base).map(|segment| std::mem::replace(segment, rebuilt));

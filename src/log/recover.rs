@@ -14,6 +14,7 @@ use super::producers::Producers;
 use super::read::Span;
 use super::rebuild::{ALL, Expected};
 use super::repair::ASIDE;
+use super::scan::Ending;
 use super::segment::{LOG, Segment, bases_in, file_path};
 use super::verify::missing_segments;
 use super::{Checkpoint, Log, LogError};
@@ -47,7 +48,8 @@ impl Log {
             None => Offset(0),
         };
         let saved = saved.unwrap_or_default();
-        missing_segments(&dir, &saved, &bases, &swaps).for_each(|loss| self.report_loss(loss));
+        missing_segments(&dir, &saved, &bases, &swaps, checkpoint.after_clean_stop)
+            .for_each(|loss| self.report_loss(loss));
         let known_end = saved.recovery_point.max(redone.end(self.key));
         let protected = if knows_the_end { known_end } else { ALL };
         let log_end = {
@@ -90,7 +92,9 @@ impl Log {
                 _ => {
                     changed = true;
                     let described = described.map(|at| saved.segments[at].clone());
-                    let expected = Expected { base, next_base, limit: ALL, described, protected, log_end };
+                    let has_gaps = self.may_have_gaps() || described.as_ref().is_some_and(|it| it.summary.has_gaps);
+                    let ending = Ending::before(&bases[index + 1..], &swaps, log_end, has_gaps);
+                    let expected = Expected { base, next_base, limit: ALL, ending, described, protected, log_end };
                     let copies = next_base.is_none_or(|next| next > replaced_until).then_some(redone);
                     self.scan(expected, saved.recovery_point, copies)?.0
                 }
@@ -101,11 +105,9 @@ impl Log {
         // The segments that were to lead up to the known end have been cut, so this one has to.
         let short = self.state.lock().segments.pop_back_if(|last| cut && last.next_offset() < log_end);
         if let Some(last) = short {
-            let (base, described) = (last.base(), Some(last.checkpoint()));
-            let expected = Expected { base, next_base: None, limit: ALL, described, protected, log_end };
-            let (filled, _) = self.scan(expected, ALL, None)?;
-            self.state.lock().push_segment(filled);
+            self.push_filled(&last, log_end)?;
         }
+        changed |= self.lead_up_to_empty_end()?;
         // The checkpoint and the redo log know only of files whose names were durable, unless those were replaced since.
         let last_known = saved.segments.last().map(|last| last.summary.base).max(redone.last_segment(self.key));
         let replaced = !swaps.is_empty() || names.iter().any(|name| name.ends_with(ASIDE));
@@ -115,6 +117,27 @@ impl Log {
         self.settle(log_end.max(end.unwrap_or_default()), changed || cut)?;
         leftovers.into_iter().try_for_each(|base| self.remove_leftover(base))?;
         if is_recent && !checkpoint.after_clean_stop { self.check_tail(saved.recovery_point) } else { Ok(()) }
+    }
+
+    /// Puts a segment back, with an empty batch over the offsets up to `log_end`.
+    fn push_filled(&self, short: &Segment, log_end: Offset) -> Result<(), LogError> {
+        let (base, described) = (short.base(), Some(short.checkpoint()));
+        let ending = Ending { offset: log_end, is_final: true, has_gaps: short.has_gaps() };
+        let expected = Expected { base, next_base: None, limit: ALL, ending, described, protected: log_end, log_end };
+        let (filled, _) = self.scan(expected, ALL, None)?;
+        self.state.lock().push_segment(filled);
+        Ok(())
+    }
+
+    /// Consumers pass over a missing segment only if a batch follows it. Tells whether one had to be written.
+    fn lead_up_to_empty_end(&self) -> Result<bool, LogError> {
+        let mut state = self.state.lock();
+        let Some(last) = state.segments.pop_back_if(|last| last.size() == 0) else { return Ok(false) };
+        let short = state.segments.pop_back_if(|before| before.next_offset() < last.base());
+        drop(state);
+        short.iter().try_for_each(|short| self.push_filled(short, last.base()))?;
+        self.state.lock().push_segment(last);
+        Ok(short.is_some())
     }
 
     /// Sets the bounds, and sees to it that what will be served is durable.

@@ -4,12 +4,12 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::Log;
 use super::cursor::SCAN_WINDOW_BYTES;
 use super::segment::{LOG, file_path, remove_indexes};
+use super::{Aborted, Log};
 use crate::disk::{Claim, File, if_found, is_full};
-use crate::protocol::{LeaderEpoch, Offset};
-use crate::record::{Batch, HEADER_BYTES, Header, now_ms};
+use crate::protocol::Offset;
+use crate::record::{Batch, Decision, Header, Marker, NO_TIMESTAMP, now_ms};
 
 pub(super) const ASIDE: &str = ".damaged";
 const MAX_LOSSES_KEPT: usize = 10_000;
@@ -24,14 +24,7 @@ pub struct Loss {
 /// Bytes to take out, and what goes in their place.
 pub(super) struct Hole {
     pub bytes: Range<u64>,
-    pub filler: Option<Header>,
-}
-
-/// An empty batch over offsets whose records are lost. It keeps them from being used again, and consumers step over it.
-pub(super) fn filler(lost: Range<Offset>, leader_epoch: LeaderEpoch) -> Option<Header> {
-    let last_offset_delta = i32::try_from(lost.end - lost.start - 1).ok().filter(|delta| *delta >= 0)?;
-    let header = Header { base_offset: lost.start, last_offset_delta, leader_epoch, ..Header::EMPTY };
-    Some(Batch::sealed(header, Vec::new().into()).header)
+    pub fillers: Vec<Batch<'static>>,
 }
 
 /// A name that neither recovery nor Kafka takes for a segment.
@@ -45,14 +38,39 @@ impl Log {
         Ok(if_found(self.store.disk().list(&self.dir()))?.unwrap_or_default().iter().any(|name| name.ends_with(ASIDE)))
     }
 
+    /// What goes in the place of lost offsets. Empty batches keep them from being used again, and consumers step over
+    /// those. The markers of `aborts` are made anew, or their transactions' records would count as committed.
+    pub(super) fn fillers(&self, lost: Range<Offset>, aborts: &[Aborted]) -> Vec<Batch<'static>> {
+        let (state, mut fillers, mut next) = (self.state.lock(), Vec::new(), lost.start);
+        let placed = |base_offset, Batch { header, payload }| {
+            Batch::sealed(Header { base_offset, leader_epoch: state.epochs.at(base_offset), ..header }, payload)
+        };
+        let empty = |offsets: Range<Offset>| {
+            let last_offset_delta = i32::try_from(offsets.end - offsets.start - 1).ok().filter(|delta| *delta >= 0)?;
+            let header = Header { last_offset_delta, ..Header::EMPTY };
+            Some(placed(offsets.start, Batch { header, payload: Vec::new().into() }))
+        };
+        for &Aborted { producer_id, marker: offset, .. } in aborts {
+            if (next..lost.end).contains(&offset) {
+                let producer_epoch = state.producers.epoch(producer_id).unwrap_or(0);
+                let marker = Marker { producer_id, producer_epoch, decision: Decision::Abort, coordinator_epoch: 0 };
+                fillers.extend(empty(next..offset).into_iter().chain([placed(offset, marker.to_batch(NO_TIMESTAMP))]));
+                next = offset + 1;
+            }
+        }
+        fillers.extend(empty(next..lost.end));
+        fillers
+    }
+
     /// Mends the holes, which are in order. Gives the file as it is then, which the caller has to sync with its name.
     pub(super) fn mend(&self, mut file: File, holes: &[Hole]) -> io::Result<File> {
         let (disk, size) = (self.store.disk(), file.size()?);
         holes.iter().try_for_each(|hole| self.save(&file, hole, size))?;
         disk.sync_dir(&self.dir())?;
-        let fill = |file: &File, hole: &Hole, position| match hole.filler {
-            Some(filler) => file.write_at([&filler.to_bytes()], position).map(|()| position + HEADER_BYTES as u64),
-            None => Ok(position),
+        let fill = |file: &File, hole: &Hole, position| {
+            hole.fillers.iter().try_fold(position, |position, Batch { header, payload }| {
+                file.write_at([&header.to_bytes(), payload], position).map(|()| position + u64::from(header.size))
+            })
         };
         if let [tail] = holes
             && tail.bytes.end == size
@@ -76,7 +94,7 @@ impl Log {
             self.state.lock().unsynced.note_new_file(false);
             file = disk.open(file.path()).inspect_err(|error| disk.fail(error))?;
         }
-        for filler in holes.iter().filter_map(|hole| hole.filler) {
+        for filler in holes.iter().flat_map(|hole| &hole.fillers).map(|it| it.header).filter(|it| it.count == 0) {
             self.report_loss(Loss { file: file.path().into(), offsets: filler.base_offset..filler.next_offset() });
         }
         Ok(file)
@@ -92,7 +110,7 @@ impl Log {
         if let Err(error) = copy(file, start..end, &saved, 0) {
             disk.remove_file(saved.path())?;
             // A tail that nobody was promised must not keep the broker from starting on a full disk.
-            if !is_full(&error) || hole.filler.is_some() || end < size {
+            if !is_full(&error) || !hole.fillers.is_empty() || end < size {
                 return Err(error);
             }
             tracing::warn!("{what}, and are cut off; the disk has no room to save them");

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::checkpoint::{self, IndexSummary, LogCheckpoint, SegmentCheckpoint};
 use super::compact::swap::Swap;
 use super::cursor::Cursor;
-use super::scan::Scanner;
+use super::scan::{Ending, Scanner};
 use super::segment::{INDEXES, LOG, bases_in, file_path};
 use super::{LogError, Loss};
 use crate::disk::{Disk, On, if_found};
@@ -55,9 +55,10 @@ pub(super) fn missing_segments(
     saved: &LogCheckpoint,
     bases: &[Offset],
     swaps: &[Swap],
+    after_clean_stop: bool,
 ) -> impl Iterator<Item = Loss> {
-    let is_missing = |base: Offset| {
-        bases.binary_search(&base).is_err_and(|at| at > 0 || bases.is_empty())
+    let is_missing = move |base: Offset| {
+        bases.binary_search(&base).is_err_and(|at| at > 0 || bases.is_empty() || after_clean_stop)
             && !swaps.iter().any(|it| it.removes(base))
     };
     let missing =
@@ -101,7 +102,7 @@ impl Inspection {
             let (dir, saved) = (self.root.join(log), self.checkpoint.get(log.as_str()).unwrap_or(&unknown));
             let (bases, swaps) = (bases_in(names), Vec::from_iter(names.iter().filter_map(|name| Swap::parse(name))));
             let mut found = |segment, file, fault| findings.push(Finding { log: log.clone(), segment, file, fault });
-            for Loss { file, offsets } in missing_segments(&dir, saved, &bases, &swaps) {
+            for Loss { file, offsets } in missing_segments(&dir, saved, &bases, &swaps, true) {
                 found(offsets.start, file, Fault::Missing(offsets));
             }
             for (at, &base) in bases.iter().enumerate() {
@@ -109,7 +110,10 @@ impl Inspection {
                 let described = described.ok().map(|at| &saved.segments[at]);
                 let path = file_path(&dir, base, LOG);
                 let next = described.map(|described| described.summary.next);
-                let faults = self.check_segment(&path, base, next, bases.get(at + 1).copied(), &mut progress)?;
+                let has_gaps = described.is_none_or(|described| described.summary.has_gaps);
+                let ending = Ending::before(&bases[at + 1..], &swaps, base, has_gaps);
+                let ending = next.map_or(ending, |offset| Ending { offset, is_final: true, has_gaps });
+                let faults = self.check_segment(&path, base, next, ending, &mut progress)?;
                 faults.into_iter().for_each(|fault| found(base, path.clone(), fault));
                 let indexes = described.map_or(Ok(Vec::new()), |described| self.bad_indexes(&dir, described))?;
                 indexes.into_iter().for_each(|path| found(base, path, Fault::Index));
@@ -123,12 +127,12 @@ impl Inspection {
         path: &Path,
         base: Offset,
         known_end: Option<Offset>,
-        next_base: Option<Offset>,
+        ending: Ending,
         progress: &mut impl FnMut(u64),
     ) -> Result<Vec<Fault>, LogError> {
         let file = self.disk.open(path)?;
         let (size, mut position, mut next, mut faults) = (file.size()?, 0, base, Vec::new());
-        let mut scanner = Scanner::new(&file, size, base..known_end.unwrap_or(base + (1 << 31)));
+        let mut scanner = Scanner::new(&file, size, base..known_end.unwrap_or(base + (1 << 31)), ending);
         while position < size {
             let end = match scanner.take(position, true)? {
                 Some(batch) => {
@@ -138,7 +142,7 @@ impl Inspection {
                 None => {
                     let claimed = scanner.claimed_end(position)?;
                     let (end, resumes_at) = scanner.end_of_damage(position)?;
-                    let offsets = next..resumes_at.or(known_end).or(next_base).unwrap_or(claimed);
+                    let offsets = next..resumes_at.unwrap_or(if ending.is_final { ending.offset } else { claimed });
                     next = offsets.end;
                     faults.push(Fault::Damaged { bytes: position..end, offsets });
                     end

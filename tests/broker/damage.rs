@@ -127,6 +127,44 @@ fn after_a_clean_stop_a_damaged_batch_is_never_served() {
     }
 }
 
+/// The batches end a sealed segment and the log. A byte of noise makes the start read the segment.
+#[test]
+fn a_damaged_base_offset_is_noticed_where_no_batch_follows() {
+    for (signal, has_checkpoint) in [(Signal::KILL, true), (Signal::TERM, true), (Signal::TERM, false)] {
+        for (lost, at, noise) in [(25, 7, 0), (25, 6, 1), (27, 7, 1), (27, 6, 0)] {
+            let stopped = Stopped::by(signal, 28, LARGE, SEGMENTS);
+            edit(&stopped.flip(lost, at), |bytes| bytes.resize(bytes.len() + noise, 1));
+            if !has_checkpoint {
+                fs::remove_file(stopped.dir.path().join("data/checkpoint")).unwrap();
+            }
+            let (code, said) = stopped.verify(&[]);
+            assert!(code == 1 && said.contains(&format!("with offsets {lost} to {lost}")), "{said}");
+            let broker = stopped.start();
+            assert!(broker.client().consume("t") == stopped.without(&[lost]), "byte {at} of batch {lost}");
+            assert_eq!(broker.client().append("t", &["next"]), 28);
+        }
+    }
+}
+
+#[test]
+fn consumers_pass_over_a_missing_segment_that_only_an_empty_one_follows() {
+    let stopped = Stopped::by(Signal::TERM, 52, LARGE, SEGMENTS);
+    let missing = &stopped.files("log")[1];
+    fs::write(missing.with_file_name(format!("{:020}.log", 52)), "").unwrap();
+    fs::remove_file(missing).unwrap();
+    let broker = stopped.start();
+    assert!(broker.client().consume("t") == stopped.sent[..26]);
+    assert_eq!(broker.client().append("t", &["next"]), 52);
+}
+
+#[test]
+fn after_a_clean_stop_a_missing_first_segment_is_not_taken_for_retention() {
+    let stopped = Stopped::by(Signal::TERM, 30, LARGE, SEGMENTS);
+    fs::remove_file(&stopped.files("log")[0]).unwrap();
+    assert!(matches!(stopped.verify(&[]), (1, said) if said.contains("offsets 0 to 25 are missing")));
+    assert!(stopped.start().start_log.contains("offsets 0 to 25 of"));
+}
+
 #[test]
 fn missing_and_scrambled_indexes_give_no_wrong_answer() {
     let stopped = Stopped::by(Signal::TERM, 60, LARGE, SEGMENTS);

@@ -203,3 +203,24 @@ fn compaction_drops_aborted_records_and_later_the_markers_of_transactions_that_a
     rig.compact(1 << 20, 100);
     assert_eq!((rig.offsets(), rig.files(".txnindex").len()), (vec![4, 5, 6], 0));
 }
+
+#[test]
+fn an_aborted_transaction_stays_aborted_when_its_marker_is_damaged() {
+    for truncated in [false, true] {
+        let mut rig = Rig::new(&[]);
+        let kept = write(&rig, None, 0);
+        write(&rig, Some(1), 1);
+        rig.append(&marker(1, false)).unwrap();
+        let marker_end = rig.log.size() as usize;
+        let later = write(&rig, Some(1), 2);
+        rig.append(&marker(1, true)).unwrap();
+        rig.checkpoint(true);
+        let path = rig.files(".log").remove(0);
+        let mut bytes = std::fs::read(&path).unwrap();
+        bytes[marker_end - 2] ^= 1;
+        bytes.truncate(if truncated { marker_end } else { bytes.len() });
+        std::fs::write(path, bytes).unwrap();
+        rig.reopen();
+        assert_eq!(consume(&rig, 0, || 1 << 20), [(kept, 0), (later, 2)][..if truncated { 1 } else { 2 }]);
+    }
+}
