@@ -65,7 +65,12 @@ impl Log {
     /// Mends the holes, which are in order. Gives the file as it is then, which the caller has to sync with its name.
     pub(super) fn mend(&self, mut file: File, holes: &[Hole]) -> io::Result<File> {
         let (disk, size) = (self.store.disk(), file.size()?);
-        holes.iter().try_for_each(|hole| self.save(&file, hole, size))?;
+        let (mut saved, draft_path) = (Vec::new(), file.path().with_added_extension("tmp"));
+        // Each fetch tries again, and what the failures left would eat up the reserve.
+        let undo = |paths: &[PathBuf], error| paths.iter().try_for_each(|path| disk.remove_file(path)).and(Err(error));
+        for hole in holes {
+            self.save(&file, hole, size).map(|path| saved.extend(path)).or_else(|error| undo(&saved, error))?;
+        }
         disk.sync_dir(&self.dir())?;
         let fill = |file: &File, hole: &Hole, position| {
             hole.fillers.iter().try_fold(position, |position, Batch { header, payload }| {
@@ -78,19 +83,20 @@ impl Log {
             file.truncate(tail.bytes.start)?;
             fill(&file, tail, tail.bytes.start)?;
         } else {
-            let draft = disk.create(&file.path().with_added_extension("tmp"))?;
             let (mut from, mut written) = (0, 0);
             let mut rewrite = || {
+                let draft = disk.create(&draft_path)?;
                 for hole in holes {
                     copy(&file, from..hole.bytes.start, &draft, written)?;
                     (written, from) = (fill(&draft, hole, written + hole.bytes.start - from)?, hole.bytes.end);
                 }
-                copy(&file, from..size, &draft, written)
+                copy(&file, from..size, &draft, written)?;
+                draft.sync()
             };
-            rewrite().or_else(|error| disk.remove_file(draft.path()).and(Err(error)))?;
-            draft.sync()?;
+            saved.push(draft_path.clone());
+            rewrite().or_else(|error| undo(&saved, error))?;
             // Once it has the name, the log must not go on with the old file.
-            disk.rename(draft.path(), file.path())?;
+            disk.rename(&draft_path, file.path())?;
             self.state.lock().unsynced.note_new_file(false);
             file = disk.open(file.path()).inspect_err(|error| disk.fail(error))?;
         }
@@ -100,10 +106,10 @@ impl Log {
         Ok(file)
     }
 
-    fn save(&self, file: &File, hole: &Hole, size: u64) -> io::Result<()> {
+    fn save(&self, file: &File, hole: &Hole, size: u64) -> io::Result<Option<PathBuf>> {
         let (disk, Range { start, end }) = (self.store.disk(), hole.bytes.clone());
         if start == end {
-            return Ok(());
+            return Ok(None);
         }
         let saved = disk.create(&aside_path(file.path(), start))?;
         let what = format!("bytes {start} to {end} of {} are no sound batches", file.path().display());
@@ -114,10 +120,10 @@ impl Log {
                 return Err(error);
             }
             tracing::warn!("{what}, and are cut off; the disk has no room to save them");
-            return Ok(());
+            return Ok(None);
         }
         tracing::warn!("{what}; moved to {}", saved.path().display());
-        saved.sync()
+        saved.sync().map(|()| Some(saved.path().into()))
     }
 
     pub(super) fn report_loss(&self, loss: Loss) {

@@ -46,7 +46,7 @@ proptest! {
 
     /// Any byte but those of the leader epoch, which nothing protects.
     #[test]
-    fn damage_costs_one_batch_even_with_no_checkpoint(lost in 0..24_u64, byte in prop_oneof![0..12_u64, 16..BATCH_BYTES]) {
+    fn damage_costs_one_batch_even_with_no_checkpoint(lost in 0..25_u64, byte in prop_oneof![0..12_u64, 16..BATCH_BYTES]) {
         let mut rig = filled(25);
         flip(&rig.files(".log")[lost as usize / 10], lost % 10 * BATCH_BYTES + byte);
         Disk::default().remove_file(&rig.dir.path().join("checkpoint")).unwrap();
@@ -103,6 +103,21 @@ fn a_fetch_that_trips_over_a_damaged_length_mends_the_segment() {
     flip(&rig.files(".log")[0], BATCH_BYTES + 9);
     rig.reopen();
     assert_eq!((rig.read(1, 1).unwrap()[0].header.count, rig.offsets()), (0, vec![0, 2, 3, 4]));
+}
+
+#[test]
+fn a_mending_that_fails_leaves_no_copies_behind() {
+    let mut rig = filled(5);
+    rig.checkpoint(true);
+    let path = rig.files(".log").remove(0);
+    flip(&path, BATCH_BYTES + 100);
+    rig.reopen();
+    let in_the_way = path.with_added_extension("tmp");
+    Disk::default().create_dir(&in_the_way).unwrap();
+    assert!(matches!(rig.read(1, 1), Err(LogError::Io(_))));
+    assert_eq!(saved_bytes(&rig), 0);
+    Disk::default().remove_dir(&in_the_way).unwrap();
+    assert_eq!((rig.offsets(), saved_bytes(&rig)), (vec![0, 2, 3, 4], BATCH_BYTES));
 }
 
 #[test]
