@@ -158,12 +158,15 @@ fn run(
         }
         // The caller may have gone; then it has asked for the stop too.
         let _ = endpoints.first().map(|first| started.send(first.address));
+        let mut served = Ok(());
         tokio::select! {
             () = stopping.cancelled() => server.stop().await,
             () = disk.failed() => {}
-            _ = upkeep.join_next() => return Err(plain("a background task panicked, which is a bug")),
+            _ = upkeep.join_next() => served = Err(plain("a background task panicked, which is a bug")),
         }
-        Ok(())
+        // A task that came back from blocking work to find the timers gone would panic.
+        upkeep.shutdown().await;
+        served
     });
     // This waits for whatever is still running on it, so that nothing writes after the close.
     drop(runtime);

@@ -95,3 +95,15 @@ fn there_can_be_many_more_partitions_than_descriptors() {
         assert_eq!(values(&client.call(12, &Client::fetch_request("t", 0..300, round))).len(), 300);
     }
 }
+
+#[test]
+fn a_stop_amid_background_work_causes_no_panic() {
+    let dir = tempfile::tempdir().unwrap();
+    for round in 0..15 {
+        let broker = Process::start(dir.path(), &["log.retention.check.interval.ms=1"]);
+        broker.client().create(&format!("t{round}"), 500, &[]);
+        broker.signal(Signal::TERM);
+        let log = broker.rest_of_log();
+        assert!(!log.contains("panicked") && broker.end(Signal::TERM).success(), "{log}");
+    }
+}

@@ -216,10 +216,10 @@ fn an_aborted_transaction_stays_aborted_when_its_marker_is_damaged() {
         rig.append(&marker(1, true)).unwrap();
         rig.checkpoint(true);
         let path = rig.files(".log").remove(0);
-        let mut bytes = std::fs::read(&path).unwrap();
+        let mut bytes = Disk::default().read(&path).unwrap();
         bytes[marker_end - 2] ^= 1;
         bytes.truncate(if truncated { marker_end } else { bytes.len() });
-        std::fs::write(path, bytes).unwrap();
+        Disk::default().replace(&path, &bytes).unwrap();
         rig.reopen();
         assert_eq!(consume(&rig, 0, || 1 << 20), [(kept, 0), (later, 2)][..if truncated { 1 } else { 2 }]);
     }

@@ -66,6 +66,11 @@ impl Process {
         log
     }
 
+    /// What it logs from now on, up to its exit.
+    pub fn rest_of_log(&self) -> String {
+        std::iter::from_fn(|| self.lines.recv_timeout(PATIENCE).ok()).map(|line| line + "\n").collect()
+    }
+
     pub fn client(&self) -> Client {
         Client::connect(self.addresses[0])
     }
