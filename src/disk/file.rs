@@ -2,15 +2,19 @@
 
 use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 use std::{fs, ops};
 
 use parking_lot::Mutex;
 
 use super::{Cached, Claim, Disk, during, platform};
+
+/// No page of the cache is larger, so none is cut, and changed, while a socket is still sending it.
+const FREEING_STEP_BYTES: u64 = 2 << 20;
 
 #[derive(Debug)]
 pub struct File {
@@ -66,9 +70,25 @@ impl File {
         recorded!(self.disk, &self.path, Read, platform::read_cached_at(&self.inner, buffer, position)).is_ok()
     }
 
-    /// Has the disk begin with what a later `sync` will wait for.
-    pub fn start_writeback(&self) {
-        platform::start_writeback(&self.inner);
+    /// Waits for what the last call began, and has the disk begin with the rest. It makes nothing durable, and a later
+    /// `sync` does not report its errors again.
+    pub fn write_back(&self) -> io::Result<()> {
+        platform::write_back(&self.inner).map_err(during("write to", &self.path))
+    }
+
+    /// Closes a file that has lost its name. If nobody else has it open, its space is freed in steps with pauses: all at
+    /// once, that holds up every sync on the disk for as long as it takes. Blocks.
+    pub fn free_gently(self) {
+        let size = self.inner.metadata().ok().filter(|found| found.nlink() == 0).map_or(0, |found| found.len());
+        if size > FREEING_STEP_BYTES && platform::is_open_only_here(&self.inner) {
+            for steps in (1..size.div_ceil(FREEING_STEP_BYTES)).rev() {
+                let began = Instant::now();
+                if self.inner.set_len(steps * FREEING_STEP_BYTES).is_err() {
+                    return;
+                }
+                std::thread::sleep(began.elapsed());
+            }
+        }
     }
 
     /// Makes the next `sync` a real one: also for a file that a killed process was writing.

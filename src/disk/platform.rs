@@ -3,9 +3,9 @@
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 #[cfg(target_os = "linux")]
-pub(super) use linux::{allocate, forget_cached, read_cached_at, send_file, start_writeback};
+pub(super) use linux::{allocate, forget_cached, is_open_only_here, read_cached_at, send_file, write_back};
 #[cfg(not(target_os = "linux"))]
-pub(super) use portable::{allocate, forget_cached, read_cached_at, send_file, start_writeback};
+pub(super) use portable::{allocate, forget_cached, is_open_only_here, read_cached_at, send_file, write_back};
 
 #[cfg(target_os = "linux")]
 mod linux {
@@ -34,16 +34,26 @@ mod linux {
         }
     }
 
-    /// Only a hint, as the next one is.
+    /// Only a hint.
     pub fn forget_cached(file: &File) {
         let _ = rustix::fs::fadvise(file, 0, None, Advice::DontNeed);
     }
 
-    /// Without the flags that wait, this leaves a failed write-back for the sync to report.
     #[allow(unsafe_code)]
-    pub fn start_writeback(file: &File) {
+    pub fn write_back(file: &File) -> io::Result<()> {
+        let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE;
         // SAFETY: the call takes only integers, and the descriptor is open.
-        unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+        let failed = unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) } != 0;
+        let error = failed.then(io::Error::last_os_error);
+        error.filter(|error| error.kind() != io::ErrorKind::Unsupported).map_or(Ok(()), Err)
+    }
+
+    /// A write lease is granted only then. It is given up at once, since breaking it would send a signal.
+    #[allow(unsafe_code)]
+    pub fn is_open_only_here(file: &File) -> bool {
+        // SAFETY: the call takes only integers, and the descriptor is open.
+        let lease = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } == 0;
+        lease(libc::F_WRLCK) && lease(libc::F_UNLCK)
     }
 
     pub fn send_file(socket: BorrowedFd<'_>, file: &File, mut position: u64, length: usize) -> io::Result<usize> {
@@ -76,7 +86,14 @@ mod portable {
     pub fn forget_cached(_: &File) {}
 
     #[cfg(not(target_os = "linux"))]
-    pub fn start_writeback(_: &File) {}
+    pub fn write_back(_: &File) -> io::Result<()> {
+        Ok(())
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn is_open_only_here(_: &File) -> bool {
+        false
+    }
 
     pub fn send_file(socket: BorrowedFd<'_>, file: &File, position: u64, length: usize) -> io::Result<usize> {
         let mut buffer = [0; 64 << 10];

@@ -15,8 +15,6 @@ use crate::record::Header;
 
 /// From this size on, `sendfile` is cheaper than reading and writing.
 const SENDFILE_BYTES: u64 = 64 << 10;
-/// A worker checks this much at most.
-const WORKER_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isolation {
@@ -109,7 +107,7 @@ impl Span {
         }
         // The batches that were stepped over are checked too: a damaged offset could hide the one that is wanted.
         let checked = (cursor.was_cold || self.unchecked < stop).then_some(self.from..stop);
-        if checked.is_some() && on == On::Worker && stop - start > WORKER_BYTES {
+        if checked.is_some() && on == On::Worker && by_file {
             return Err(LogError::Deferred);
         }
         if let Some(range) = checked.clone().or((!by_file).then_some(start..stop)) {
@@ -193,6 +191,10 @@ impl Log {
         })?;
         let Some((span, near_limit)) = work else { return Ok(found) };
 
+        // Even to ask for a cold page has the kernel read ahead, which takes a worker too long.
+        if on == On::Worker && span.unchecked < near_limit && near_limit.saturating_sub(span.from) >= SENDFILE_BYTES {
+            return Err(LogError::Deferred);
+        }
         // Near the tail, one read finds the batch and brings all that is sent.
         let all_of_it = (span.end - span.from) as usize;
         let window_bytes = if all_of_it <= 4 * SEEK_WINDOW_BYTES { all_of_it } else { SEEK_WINDOW_BYTES };

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use super::segment::{LOG, Segment, file_path, remove_indexes};
 use super::state::State;
 use super::{Log, LogError};
-use crate::disk::if_found;
+use crate::disk::{File, if_found};
 use crate::protocol::Offset;
 use crate::record::to_ms;
 
@@ -133,7 +133,8 @@ impl Log {
             state.relink_segments();
             oldest
         };
-        drop((chores, oldest, last_handle));
+        drop((chores, oldest));
+        last_handle.into_iter().for_each(File::free_gently);
         tracing::info!(
             partition = self.name(),
             "deleted the segment at offset {base} ({reason}); the log starts at {start}"

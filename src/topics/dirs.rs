@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::disk::if_found;
+use crate::disk::{File, if_found};
 use crate::log::Store;
 use crate::metadata::TopicValue;
 use crate::protocol::Uuid;
@@ -30,9 +30,10 @@ pub(super) fn make_way(store: &Store, name: &str) -> io::Result<()> {
     }
     let shelf = store.root().join(UNCLAIMED).join(now_ms().to_string());
     disk.create_dir(&shelf)?;
+    shelf.ancestors().skip(1).take(2).try_for_each(|dir| disk.sync_dir(dir))?;
     disk.rename(&path, &shelf.join(name))?;
     tracing::warn!("{} belonged to no topic; moved to {}", path.display(), shelf.display());
-    shelf.ancestors().take(3).try_for_each(|dir| disk.sync_dir(dir))
+    disk.sync_dir(store.root())
 }
 
 /// Frees the topics' names, durably.
@@ -50,5 +51,14 @@ pub(super) fn discard(store: &Store, topics: &[(Uuid, TopicValue)]) -> io::Resul
 
 pub(super) fn purge(store: &Store) -> io::Result<()> {
     let (disk, bin) = (store.disk(), store.root().join(DELETED));
-    if_found(disk.list(&bin))?.unwrap_or_default().iter().try_for_each(|name| disk.remove_dir(&bin.join(name)))
+    for dir in if_found(disk.list(&bin))?.unwrap_or_default().iter().map(|name| bin.join(name)) {
+        let segments = disk.list(&dir).unwrap_or_default().into_iter().filter(|name| name.ends_with(".log"));
+        for path in segments.map(|name| dir.join(name)) {
+            let last_handle = disk.open(&path);
+            disk.remove_file(&path)?;
+            last_handle.into_iter().for_each(File::free_gently);
+        }
+        disk.remove_dir(&dir)?;
+    }
+    Ok(())
 }

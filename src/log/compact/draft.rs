@@ -12,9 +12,6 @@ use crate::protocol::Offset;
 use crate::record::{Batch, now_ms};
 use crate::settings::TopicSettings;
 
-/// A draft is written back as it grows, since one large sync would hold up those that producers wait for.
-const WRITEBACK_BYTES: u32 = 1 << 20;
-
 /// What planning needs to know of a segment, taken out of the lock.
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
@@ -62,7 +59,6 @@ pub(super) struct Draft<'a> {
     file: File,
     /// The segment's last bytes.
     unwritten: Vec<u8>,
-    written_back_bytes: u32,
 }
 
 impl<'a> Draft<'a> {
@@ -72,15 +68,7 @@ impl<'a> Draft<'a> {
         let (disk, dir) = (log.store.disk(), log.dir().join(DRAFTS));
         disk.create_dir(&dir)?;
         let (file, segment) = (disk.create(&file_path(&dir, base, LOG))?, Segment::new(base, now_ms()));
-        Ok(Self {
-            log,
-            replaces: Vec::new(),
-            segment,
-            index_interval_bytes,
-            file,
-            unwritten: Vec::new(),
-            written_back_bytes: 0,
-        })
+        Ok(Self { log, replaces: Vec::new(), segment, index_interval_bytes, file, unwritten: Vec::new() })
     }
 
     pub fn extent(&self) -> Extent {
@@ -113,11 +101,8 @@ impl<'a> Draft<'a> {
         self.log.store.disk().refill_reserve(claim)?;
         self.file.write_claiming(claim, [&self.unwritten], u64::from(size) - self.unwritten.len() as u64)?;
         self.unwritten.clear();
-        if size - self.written_back_bytes >= WRITEBACK_BYTES {
-            self.file.start_writeback();
-            self.written_back_bytes = size;
-        }
-        Ok(())
+        // Bit by bit, since one large sync would hold up those that producers wait for.
+        self.file.write_back()
     }
 
     fn flush_indexes(&mut self) -> Result<(), LogError> {
@@ -143,7 +128,8 @@ impl Log {
         let names = disk.list(&dir).unwrap_or_default();
         let last_handles: Vec<_> = names.iter().map(|name| disk.open(&dir.join(name))).collect();
         disk.remove_dir(&dir)?;
-        drop((chores, last_handles));
+        drop(chores);
+        last_handles.into_iter().flatten().for_each(File::free_gently);
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use super::Interrupted;
 use super::draft::Extent;
-use crate::disk::Disk;
+use crate::disk::{Disk, File};
 use crate::log::Log;
 use crate::log::segment::{ABORTS, INDEXES, LOG, Segment, file_path, parse_name, remove_indexes};
 use crate::protocol::Offset;
@@ -107,7 +107,8 @@ impl Log {
         state.segments.insert(places.start, new);
         state.relink_segments();
         state.compaction.generation = state.compaction.generation.wrapping_add(1);
-        drop((state, chores, replaced, last_handles));
+        drop((state, chores, replaced));
+        last_handles.into_iter().flatten().for_each(File::free_gently);
         Ok(())
     }
 
