@@ -8,13 +8,14 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use tokio::task::JoinSet;
+use tokio::sync::Notify;
+use tokio::task::{JoinSet, block_in_place};
 use tokio_util::sync::CancellationToken;
 
 use crate::broker::{self, DataDir, Loggers};
 use crate::disk::Disk;
-use crate::server::{self, Server};
-use crate::settings::{Settings, Sources};
+use crate::server::{self, Endpoint, Guards, Server};
+use crate::settings::{SaslSettings, Settings, Sources};
 
 /// A thread that is not needed ends after this long, and its buffers go with it.
 const LANE_THREAD_LINGER: Duration = Duration::from_secs(1);
@@ -64,11 +65,19 @@ impl Config {
     }
 }
 
+/// What a running broker can be told.
+#[derive(Debug, Default)]
+pub(crate) struct Signals {
+    pub stop: CancellationToken,
+    /// To read certificates and password files again.
+    pub reload: Notify,
+}
+
 /// A running broker. Dropping it stops it.
 #[derive(Debug)]
 pub struct Broker {
     address: SocketAddr,
-    pub(crate) stopping: CancellationToken,
+    pub(crate) signals: Arc<Signals>,
     thread: Option<JoinHandle<Result<(), Error>>>,
 }
 
@@ -79,14 +88,14 @@ impl Broker {
     }
 
     pub(crate) fn start_with(config: &Config, loggers: Loggers) -> Result<Self, Error> {
-        let (settings, stopping) = (config.load()?, CancellationToken::new());
+        let (settings, signals) = (config.load()?, Arc::new(Signals::default()));
         let (started, address) = mpsc::channel();
-        let signal = stopping.clone();
+        let signal = signals.clone();
         let thread =
             std::thread::Builder::new().name("broker".into()).spawn(move || run(settings, loggers, &signal, started));
         let thread = thread.map_err(plain)?;
         match address.recv() {
-            Ok(address) => Ok(Self { address, stopping, thread: Some(thread) }),
+            Ok(address) => Ok(Self { address, signals, thread: Some(thread) }),
             Err(_) => Err(join(thread).err().unwrap_or_else(|| plain("the broker ended while starting"))),
         }
     }
@@ -98,7 +107,7 @@ impl Broker {
 
     /// Answers the requests that have arrived, syncs all data and lets go of the data directory.
     pub fn stop(self) -> Result<(), Error> {
-        self.stopping.cancel();
+        self.signals.stop.cancel();
         self.wait()
     }
 
@@ -110,7 +119,7 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        self.stopping.cancel();
+        self.signals.stop.cancel();
         if let Some(Err(error)) = self.thread.take().map(join) {
             tracing::error!("{error}");
         }
@@ -124,10 +133,10 @@ fn join(thread: JoinHandle<Result<(), Error>>) -> Result<(), Error> {
 fn run(
     settings: Settings,
     loggers: Loggers,
-    stopping: &CancellationToken,
+    signals: &Arc<Signals>,
     started: mpsc::Sender<SocketAddr>,
 ) -> Result<(), Error> {
-    let disk = Disk::default();
+    let (disk, guards) = (Disk::default(), Guards::load(&settings.security).map_err(plain)?);
     let dir = DataDir::open(disk.clone(), &settings.data_dir, settings.cluster_id.as_deref()).map_err(plain)?;
     let sockets = server::bind(&settings).map_err(plain)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -145,9 +154,10 @@ fn run(
     let served = runtime.block_on(async {
         broker.recover_transactions().await;
         let endpoints: Vec<_> = sockets.iter().map(|(endpoint, _)| endpoint.clone()).collect();
-        let server = Server::start(broker.clone(), sockets).map_err(plain)?;
+        let server = Server::start(broker.clone(), sockets, &guards).map_err(plain)?;
         let mut upkeep = JoinSet::new();
         broker.start_upkeep(&mut upkeep);
+        upkeep.spawn(reload_on_request(signals.clone(), guards, broker.settings.clone()));
         for endpoint in &endpoints {
             tracing::info!(
                 "{} listens on {} and advertises {}",
@@ -155,12 +165,13 @@ fn run(
                 endpoint.address,
                 endpoint.advertises()
             );
+            warn_if_open(endpoint, &broker);
         }
         // The caller may have gone; then it has asked for the stop too.
         let _ = endpoints.first().map(|first| started.send(first.address));
         let mut served = Ok(());
         tokio::select! {
-            () = stopping.cancelled() => server.stop().await,
+            () = signals.stop.cancelled() => server.stop().await,
             () = disk.failed() => {}
             _ = upkeep.join_next() => served = Err(plain("a background task panicked, which is a bug")),
         }
@@ -176,5 +187,27 @@ fn run(
             "stopping, since the disk may have lost a write ({cause}); check the disk, then start again to recover"
         ))),
         None => served.and(closed),
+    }
+}
+
+async fn reload_on_request(signals: Arc<Signals>, guards: Guards, settings: Arc<Settings>) {
+    loop {
+        signals.reload.notified().await;
+        match block_in_place(|| guards.reload(&settings.security)) {
+            Ok(()) => tracing::info!("read the certificates and password files again"),
+            Err(error) => tracing::error!("certificates and passwords stay as they were: {error}"),
+        }
+    }
+}
+
+fn warn_if_open(Endpoint { listener, address, .. }: &Endpoint, broker: &broker::Broker) {
+    let security = &broker.settings.security;
+    let protection = &security.listeners[&**listener];
+    if !protection.authenticates() && !address.ip().is_loopback() {
+        tracing::warn!("{listener} asks for no authentication, and is open to all who can reach {address}");
+    }
+    let has_none = |sasl: &SaslSettings| sasl.plain_users.is_empty() && security.users.is_empty();
+    if protection.sasl.as_ref().is_some_and(has_none) && broker.credentials.users().is_empty() {
+        tracing::warn!("nobody can log in on {listener}; add [[users]] to the settings");
     }
 }

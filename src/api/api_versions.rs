@@ -2,7 +2,6 @@
 
 use super::table::{APIS, Api};
 use super::{Context, Reply};
-use crate::log::Ticket;
 use crate::protocol::messages::api_versions::*;
 use crate::protocol::messages::produce::ProduceRequest;
 use crate::protocol::{ErrorCode, Message, RequestHeader, response_frame};
@@ -50,7 +49,7 @@ pub(super) fn renegotiate(header: &RequestHeader, api: &Api) -> Option<Reply> {
     (api.key == ApiVersionsRequest::KEY).then(|| {
         let (error_code, api_keys) = (ErrorCode::UNSUPPORTED_VERSION, vec![advertised(api)]);
         let response = ApiVersionsResponse { error_code, api_keys, ..Default::default() };
-        Reply { frame: Some(response_frame(header.correlation_id, &response, 0)), ticket: Ticket::DONE }
+        Reply::at_once(response_frame(header.correlation_id, &response, 0))
     })
 }
 

@@ -40,6 +40,7 @@ fn check(cx: &Context<'_>, asked: &CreatePartitionsTopic, added_in_all: &mut usi
         assignments.iter().try_for_each(|assignment| check_replicas(cx, &assignment.broker_ids))?;
     }
     check_request_size(*added_in_all + added)?;
+    cx.mutate(added, 3)?;
     *added_in_all += added;
     Ok((topic.id, asked.count))
 }

@@ -60,6 +60,7 @@ fn check(cx: &Context<'_>, topic: &CreatableTopic) -> Result<NewTopic, Refusal> 
     } else {
         check_replication_factor(factor)?;
     }
+    cx.mutate(count as usize, 6)?;
     Ok(NewTopic { name: topic.name.to_string(), partitions: count as usize, overrides })
 }
 

@@ -32,11 +32,11 @@ pub(super) async fn handle(cx: &Context<'_>, request: DeleteTopicsRequest) -> De
         }
     }
     let both_ways = repeated(found.iter().flatten().map(|topic| topic.id));
-    let plan = found.into_iter().map(|topic| match topic?.id {
-        id if both_ways.contains(&id) => {
+    let plan = found.into_iter().map(|topic| match topic? {
+        topic if both_ways.contains(&topic.id) => {
             Err(Refusal::invalid_request("The provided topic name maps to an ID that was already supplied."))
         }
-        id => Ok(id),
+        topic => cx.mutate(topic.partitions.len(), 5).map(|()| topic.id),
     });
     let outcomes = on_accepted(plan.collect(), async |ids: Vec<_>| cx.broker.delete_topics(&ids).await).await;
     let result = |((name, topic_id), outcome)| {

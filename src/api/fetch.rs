@@ -7,6 +7,7 @@ use crate::fetch::{Answer, Fetched, Limits, Poll, Session, Wanted};
 use crate::log::{Aborted, Isolation};
 use crate::protocol::messages::fetch::*;
 use crate::protocol::{ErrorCode, Offset, Records, Str, Uuid, owned};
+use crate::security::Usage;
 use crate::topics::TopicRef;
 
 const IDS_FROM: i16 = 13;
@@ -43,6 +44,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: FetchRequest) -> FetchResp
 
     let isolation = isolation(isolation_level);
     let max_bytes = (max_bytes.max(0) as usize).min(cx.broker.settings.fetch_max_bytes);
+    let max_bytes = cx.limit(Usage::FetchedBytes).map_or(max_bytes, |quota| max_bytes.min(quota.burst() as usize));
     let limits = Limits { isolation, min_bytes: (min_bytes.max(0) as usize).min(max_bytes.max(1)), max_bytes };
     let (topics, lane, backlog) = (&cx.broker.topics, &cx.broker.lanes.read, &*cx.peer.backlog);
     let poll = Poll { topics, lane, backlog, limits, lasting: session_id.is_some() };
@@ -59,6 +61,8 @@ pub(super) async fn handle(cx: &Context<'_>, request: FetchRequest) -> FetchResp
         sessions.put_back(id, session);
     }
     let responses = by_topic(answers, |answer| partition_data(cx, answer, isolation));
+    let records = responses.iter().flat_map(|topic| &topic.partitions).filter_map(|data| data.records.as_ref());
+    cx.charge(Usage::FetchedBytes, records.map(Records::len).sum());
     FetchResponse { session_id: session_id.unwrap_or(0), responses, ..Default::default() }
 }
 

@@ -65,7 +65,8 @@ async fn create_missing<'a>(cx: &Context<'_>, names: &'a [Str]) -> HashMap<&'a S
     let missing: Vec<_> =
         missing.take((MAX_PARTITIONS_PER_REQUEST / settings.num_partitions as usize).max(1)).collect();
     let plan = |name: &&Str| {
-        check_replication_factor(settings.default_replication_factor).map(|()| cx.broker.default_topic(name))
+        check_replication_factor(settings.default_replication_factor)?;
+        cx.mutate(settings.num_partitions as usize, i16::MAX).map(|()| cx.broker.default_topic(name))
     };
     let create = async |wanted| cx.broker.lanes.metadata.run(|| topics.create(wanted, false)).await;
     let outcomes = super::on_accepted(missing.iter().map(plan).collect(), create).await;

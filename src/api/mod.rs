@@ -46,6 +46,7 @@ mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod list_transactions;
+mod login;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -53,6 +54,7 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod produce_transaction;
+mod quota;
 mod refusal;
 mod sasl_authenticate;
 mod sasl_handshake;
@@ -68,9 +70,12 @@ use std::collections::HashSet;
 use std::hash::Hash;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use refusal::Refusal;
 use table::Api;
 #[cfg(feature = "unstable")]
@@ -81,8 +86,9 @@ pub use turn::Turn;
 use crate::broker::Broker;
 use crate::fetch::Backlog;
 use crate::log::Ticket;
-use crate::protocol::{DecodeError, Frame, Reader, RequestHeader, Str, Uuid, owned};
-use crate::security::{Principal, Resource};
+use crate::protocol::messages::produce::ProduceRequest;
+use crate::protocol::{DecodeError, Frame, Message, Reader, RequestHeader, Str, Uuid, owned};
+use crate::security::{Login, Meter, Principal, Realm, Resource, Standing, Usage};
 use crate::topics::TopicRef;
 use crate::transactions::Origin;
 
@@ -91,7 +97,11 @@ pub struct Peer {
     /// From `Peer::next_number`.
     pub number: u64,
     pub address: SocketAddr,
-    pub principal: Principal,
+    pub listener: Str,
+    /// `None` on a listener without SASL.
+    pub realm: Option<Arc<ArcSwap<Realm>>>,
+    pub login: Mutex<Login>,
+    pub meter: Mutex<Meter>,
     /// Where this client is told to find the broker.
     pub broker_host: Str,
     pub broker_port: u16,
@@ -109,6 +119,12 @@ impl Peer {
         CONNECTIONS.fetch_add(1, Ordering::Relaxed) + 1
     }
 
+    /// The size of the largest request that it may send before its login, while it has not logged in.
+    pub fn limit_before_login(&self) -> Option<usize> {
+        let realm = self.realm.as_ref().filter(|_| !self.login.lock().has_ever_succeeded())?;
+        Some(realm.load().settings.max_frame_bytes)
+    }
+
     fn origin(&self) -> Origin {
         Origin { connection: self.number, newest_connection: CONNECTIONS.load(Ordering::Relaxed) }
     }
@@ -117,6 +133,21 @@ impl Peer {
 pub struct Reply {
     pub frame: Option<Frame>,
     pub ticket: Ticket,
+    pub then: Then,
+}
+
+/// What the connection does after a reply.
+pub enum Then {
+    GoOn,
+    /// It handles no request for this long, as the client is over a quota.
+    Rest(Duration),
+    HangUp(Box<Hangup>),
+}
+
+impl Reply {
+    fn at_once(frame: Frame) -> Self {
+        Self { frame: Some(frame), ticket: Ticket::DONE, then: Then::GoOn }
+    }
 }
 
 /// Why a request ends its connection: the protocol has no way to answer it.
@@ -130,6 +161,12 @@ pub enum Hangup {
     UnknownVersion { client: Str, api: &'static str, version: i16, min: i16, max: i16 },
     #[error("client {client:?} sent a malformed {api} v{version}: {error}")]
     Malformed { client: Str, api: &'static str, version: i16, error: DecodeError },
+    #[error("it sent {0} without a login, and this listener needs SASL")]
+    NotLoggedIn(&'static str),
+    #[error("its login failed: {0}")]
+    Login(String),
+    #[error("it did not log in again within connections.max.reauth.ms")]
+    Expired,
     #[error("a produce with acks=0 failed, which only closing can tell the client: {0:?}")]
     UnacknowledgedFailure(Str),
 }
@@ -145,9 +182,15 @@ struct Context<'a> {
     broker: &'a Broker,
     peer: &'a Peer,
     header: RequestHeader,
+    principal: Principal,
+    throttle_ms: AtomicI32,
 }
 
 impl Context<'_> {
+    fn principal(&self) -> &Principal {
+        &self.principal
+    }
+
     fn version(&self) -> i16 {
         self.header.version
     }
@@ -158,7 +201,7 @@ impl Context<'_> {
 
     /// For the fields that are filled only on request.
     fn authorized_operations(&self, asked: bool, resource: Resource) -> i32 {
-        if asked { self.peer.principal.authorized_operations(resource) } else { i32::MIN }
+        if asked { self.principal().authorized_operations(resource) } else { i32::MIN }
     }
 
     fn check_partition(&self, topic: &str, index: i32) -> Result<(), Refusal> {
@@ -177,6 +220,8 @@ enum Outcome<R> {
     After(Ticket, R),
     /// The request gets no response.
     Silent(Ticket),
+    /// The connection ends after this response.
+    Last(R, Hangup),
     Hangup(Hangup),
 }
 
@@ -194,21 +239,30 @@ pub fn may_overlap(frame: &[u8]) -> bool {
 
 pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply, Hangup> {
     peer.turn.begin_request();
+    let (standing, frame_bytes) = (peer.login.lock().standing(Instant::now), frame.len());
+    if let Standing::Exchanging { is_bare: true } = standing {
+        return Box::pin(login::bare_token(broker, peer, frame)).await;
+    }
     let mut reader = Reader::new(frame);
     let mut header = RequestHeader::read(&mut reader).map_err(Hangup::Header)?;
     let (client, key, version) = (|| header.client_id.clone(), header.api_key, header.version);
     let api = Api::find(key).ok_or_else(|| Hangup::UnknownApi { client: client(), key })?;
+    let principal = login::admit(standing, key, api.name)?;
     if !api.versions.contains(&version) {
         let (min, max) = api.versions.clone().into_inner();
         let hangup = || Hangup::UnknownVersion { client: client(), api: api.name, version, min, max };
         return api_versions::renegotiate(&header, api).ok_or_else(hangup);
     }
-    tracing::trace!(peer = %peer.address, principal = %peer.principal, needs = ?api.needs, "{} v{version}", api.name);
+    tracing::trace!(peer = %peer.address, %principal, needs = ?api.needs, "{} v{version}", api.name);
     if !api.overlaps {
         // The request may wait for long, and a slice would keep the whole read buffer alive.
         header.client_id = owned(&header.client_id);
     }
-    (api.handle)(&Context { broker, peer, header }, reader).await
+    let cx = Context { broker, peer, header, principal, throttle_ms: 0.into() };
+    if key == ProduceRequest::KEY {
+        cx.charge(Usage::ProducedBytes, frame_bytes);
+    }
+    cx.timed((api.handle)(&cx, reader)).await
 }
 
 /// The keys that occur more than once.

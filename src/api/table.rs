@@ -2,9 +2,12 @@
 
 use std::ops::RangeInclusive;
 use std::pin::Pin;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use super::turn::HEAVY_BYTES;
-use super::{Context, Hangup, Outcome, Reply};
+use super::{Context, Hangup, Outcome, Reply, Then};
+use crate::log::Ticket;
 use crate::protocol::{DecodeError, Message, Reader, messages, response_frame};
 use crate::security::{Operation, Resource};
 
@@ -37,11 +40,18 @@ pub fn reencode_request(frame: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn reply<R: Message>(cx: &Context<'_>, outcome: Outcome<R>) -> Result<Reply, Hangup> {
+    let throttle_ms = cx.throttle_ms.load(Ordering::Relaxed);
+    let frame = |mut response: R| {
+        response.set_throttle_time(throttle_ms);
+        Some(response_frame(cx.header.correlation_id, &response, cx.version()))
+    };
+    let then = if throttle_ms > 0 { Then::Rest(Duration::from_millis(throttle_ms as u64)) } else { Then::GoOn };
     match outcome {
-        Outcome::After(ticket, response) => {
-            Ok(Reply { frame: Some(response_frame(cx.header.correlation_id, &response, cx.version())), ticket })
+        Outcome::After(ticket, response) => Ok(Reply { frame: frame(response), ticket, then }),
+        Outcome::Silent(ticket) => Ok(Reply { frame: None, ticket, then }),
+        Outcome::Last(response, why) => {
+            Ok(Reply { frame: frame(response), ticket: Ticket::DONE, then: Then::HangUp(why.into()) })
         }
-        Outcome::Silent(ticket) => Ok(Reply { frame: None, ticket }),
         Outcome::Hangup(hangup) => Err(hangup),
     }
 }

@@ -42,7 +42,7 @@ impl Turn {
     }
 
     /// For a request that has let go of its frame and is about to wait for other clients, which may take long.
-    pub(super) fn step_aside(&self) {
+    pub fn step_aside(&self) {
         self.waits_for_others.store(true, Ordering::Relaxed);
         self.permit.lock().take();
     }

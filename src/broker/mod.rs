@@ -52,6 +52,8 @@ pub struct Lanes {
     pub read: Lane,
     /// Inflating and compressing large batches. Each may take memory up to the limit on inflation.
     pub compute: Lane,
+    /// Deriving keys from passwords.
+    pub login: Lane,
     /// Changes to the metadata, which take turns anyway.
     pub metadata: Lane,
 }
@@ -97,7 +99,7 @@ impl Broker {
         let (metadata, mut image) = MetadataLog::open(&store, &settings.topic_defaults, &checkpoint)?;
         let live = LiveSettings::restore(&settings, metadata.clone(), &mut image)?;
         let producer_ids = ProducerIds::new(metadata.clone(), image.next_producer_id);
-        let quotas = Quotas::new(metadata.clone(), std::mem::take(&mut image.quotas));
+        let quotas = Quotas::new(metadata.clone(), std::mem::take(&mut image.quotas), settings.quota_windows);
         let credentials = Credentials::new(metadata.clone(), std::mem::take(&mut image.credentials));
         let topics = Topics::new(store.clone(), metadata.clone(), live.current(), dir.ignores_case()?);
         topics.load(image, &checkpoint, unclean)?;
@@ -118,6 +120,7 @@ impl Broker {
                 write: Lane::new(16),
                 read: Lane::new(16),
                 compute: Lane::new(cores.div_ceil(2)),
+                login: Lane::new(1),
                 metadata: Lane::new(1),
             },
             garbage: Notify::new(),

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -15,6 +15,7 @@ use tracing_subscriber::reload;
 
 use crate::broker::Loggers;
 use crate::disk::platform;
+use crate::server::Guards;
 use crate::{Broker, Config};
 
 const ENVIRONMENT_HELP: &str = "\
@@ -37,7 +38,7 @@ struct Arguments {
     #[arg(long = "override", value_name = "KEY=VALUE", global = true)]
     overrides: Vec<String>,
 
-    /// Validate the settings, print those in effect, and exit
+    /// Validate the settings and the files that they name, print those in effect, and exit
     #[arg(long)]
     check: bool,
 
@@ -92,7 +93,9 @@ fn start_logging() -> Loggers {
 }
 
 fn check(config: &Config) -> Result<(), Box<dyn std::error::Error>> {
-    match std::io::stdout().write_all(config.load()?.effective().as_bytes()) {
+    let settings = config.load()?;
+    Guards::load(&settings.security)?;
+    match std::io::stdout().write_all(settings.effective().as_bytes()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         other => Ok(other?),
     }
@@ -102,14 +105,18 @@ fn serve(config: &Config, loggers: Loggers) -> Result<(), Box<dyn std::error::Er
     platform::tune_allocator();
     platform::raise_descriptor_limit();
     // Caught from here on, so that a signal during recovery leads to a clean stop after it.
-    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let broker = Broker::start_with(config, loggers)?;
     tracing::info!("kbroker {} is ready", env!("CARGO_PKG_VERSION"));
-    let stopping = broker.stopping.clone();
+    let control = broker.signals.clone();
     std::thread::Builder::new().name("signals".into()).spawn(move || {
-        for _ in signals.forever() {
-            tracing::info!("stopping");
-            stopping.cancel();
+        for signal in signals.forever() {
+            if signal == SIGHUP {
+                control.reload.notify_one();
+            } else {
+                tracing::info!("stopping");
+                control.stop.cancel();
+            }
         }
     })?;
     broker.wait()?;

@@ -178,6 +178,16 @@ impl FileRange {
         Ok(sent)
     }
 
+    /// For a stream that cannot send from a file: the start of the range, as far as the buffer holds it.
+    pub fn peek<'a>(&self, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+        let length = self.len().min(buffer.len());
+        self.file.read_at(&mut buffer[..length], self.range.start).map(|()| &buffer[..length])
+    }
+
+    pub fn advance(&mut self, bytes: usize) {
+        self.range.start += bytes as u64;
+    }
+
     #[cfg(test)]
     pub fn to_vec(&self) -> Vec<u8> {
         let mut bytes = vec![0; self.len()];

@@ -33,7 +33,7 @@ mod reserve;
 
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
@@ -87,9 +87,9 @@ impl Disk {
         Ok(File::new(self.clone(), path, file))
     }
 
-    /// Opens a file, which is made if it is missing. Its name is durable only after `sync_dir`.
+    /// Opens a file, which is made if it is missing, and is not for others to read. Its name is durable only after `sync_dir`.
     pub fn open_or_create(&self, path: &Path) -> io::Result<File> {
-        let open = || OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path);
+        let open = || OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o640).open(path);
         let file = self.claiming(Claim::All, || recorded!(self, path, Create { is_dir: false }, open()));
         Ok(File::new(self.clone(), path, file.map_err(during("create", path))?))
     }
@@ -102,6 +102,13 @@ impl Disk {
 
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         recorded!(self, path, Read, fs::read(path)).map_err(during("read", path))
+    }
+
+    /// For a file with a secret in it.
+    pub fn warn_if_public(&self, path: &Path) {
+        if fs::metadata(path).is_ok_and(|found| found.mode() & 0o004 != 0) {
+            tracing::warn!("every user of this machine can read {0}; chmod o-r {0}", path.display());
+        }
     }
 
     /// Gives `path` this content, so that a crash leaves either the old or the new. Durable on return.

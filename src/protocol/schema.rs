@@ -72,6 +72,13 @@ macro_rules! messages {
             }
         }
 
+        impl $name {
+            #[allow(dead_code, unused_variables)]
+            fn throttle(&mut self, ms: i32) {
+                $(messages!(@throttle $field self.$field, ms);)*
+            }
+        }
+
         $(impl Message for $name {
             const VERSIONS: std::ops::RangeInclusive<i16> = $valid;
             const KEY: i16 = messages!(@or [$($key)?] -1);
@@ -79,11 +86,17 @@ macro_rules! messages {
             fn form(version: i16) -> Form {
                 Form { version, flexible: messages!(@or [$(matches!(version, $flexible))?] false) }
             }
+
+            fn set_throttle_time(&mut self, ms: i32) {
+                self.throttle(ms);
+            }
         })?
     )*};
 
     (@or [] $otherwise:expr) => { $otherwise };
     (@or [$given:expr] $otherwise:expr) => { $given };
+    (@throttle throttle_time_ms $place:expr, $ms:ident) => { $place = $ms };
+    (@throttle $other:ident $place:expr, $ms:ident) => {};
     (@plain) => { true };
     (@plain $tag:literal) => { false };
     (@tagged [] $number:ident $body:block) => {};

@@ -46,6 +46,9 @@ pub trait Message: Wire {
 
     fn form(version: i16) -> Form;
 
+    /// Does nothing in a message that has no such field.
+    fn set_throttle_time(&mut self, ms: i32);
+
     fn decode(reader: &mut Reader, version: i16) -> Result<Self, DecodeError> {
         Self::read(reader, Self::form(version))
     }

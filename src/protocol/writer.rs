@@ -44,6 +44,14 @@ impl Frame {
         Self { fields, inserts: Vec::new() }
     }
 
+    /// A frame with nothing but these bytes after its size.
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        let mut frame = Self::sized();
+        frame.put(bytes);
+        frame.seal();
+        frame
+    }
+
     pub(super) fn seal(&mut self) {
         let size = self.len() as u32 - 4;
         self.fields[..4].copy_from_slice(&size.to_be_bytes());

@@ -3,17 +3,16 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use hmac::{Hmac, KeyInit, Mac};
 use parking_lot::RwLock;
-use sha2::{Digest, Sha256, Sha512};
 
-use super::{MAX_ENTRIES, MAX_NAME_BYTES, SecurityError};
+use super::{MAX_ENTRIES, MAX_NAME_BYTES, SecurityError, scram};
 use crate::metadata::{Change, Credential, MetadataLog};
 use crate::protocol::{Str, owned};
+use crate::settings::Mechanism;
 
-/// Kafka's numbers for the mechanisms, and its bounds on their iterations.
-const SHA_256: i8 = 1;
-const SHA_512: i8 = 2;
+const SHA_256: i8 = Mechanism::ScramSha256 as i8;
+const SHA_512: i8 = Mechanism::ScramSha512 as i8;
+/// Kafka's bounds.
 const MIN_ITERATIONS: i32 = 4096;
 const MAX_ITERATIONS: i32 = 16_384;
 const MAX_SALT_BYTES: usize = 1024;
@@ -45,6 +44,10 @@ impl Credentials {
         let mut users: Vec<_> = self.all.read().keys().map(|(user, _)| user.clone()).collect();
         users.dedup();
         users
+    }
+
+    pub(super) fn get(&self, user: &Str, mechanism: Mechanism) -> Option<Credential> {
+        self.all.read().get(&(user.clone(), mechanism as i8)).cloned()
     }
 
     /// A user's mechanisms, each with its iterations.
@@ -85,16 +88,6 @@ impl Credentials {
     }
 }
 
-macro_rules! keys {
-    ($hash:ty, $salted_password:expr) => {{
-        let sign = |text: &[u8]| {
-            let mac = Hmac::<$hash>::new_from_slice($salted_password).expect("HMAC takes a key of any length");
-            mac.chain_update(text).finalize().into_bytes()
-        };
-        (<$hash>::digest(sign(b"Client Key")).to_vec(), sign(b"Server Key").to_vec())
-    }};
-}
-
 impl CredentialUpdate {
     fn credential(&self) -> Result<Option<Credential>, SecurityError> {
         let unacceptable = |why| Err(SecurityError::UnacceptableCredential(why));
@@ -111,10 +104,8 @@ impl CredentialUpdate {
             MIN_ITERATIONS..=MAX_ITERATIONS => {}
             _ => return unacceptable("Too many iterations"),
         }
-        let (stored_key, server_key) =
-            if self.mechanism == SHA_256 { keys!(Sha256, salted_password) } else { keys!(Sha512, salted_password) };
-        let (salt, stored_key, server_key) = (Bytes::copy_from_slice(salt), stored_key.into(), server_key.into());
-        Ok(Some(Credential { iterations: *iterations, salt, stored_key, server_key }))
+        let mechanism = if self.mechanism == SHA_256 { Mechanism::ScramSha256 } else { Mechanism::ScramSha512 };
+        Ok(Some(scram::credential(mechanism, salted_password, salt, *iterations)))
     }
 }
 

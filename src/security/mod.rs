@@ -1,15 +1,23 @@
 //! Who a client is, and what a request needs of it, in the terms of Kafka's ACLs; and what is kept about clients.
 
 mod credentials;
+mod login;
+mod meter;
 mod quotas;
+mod scram;
+mod users;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use credentials::{CredentialUpdate, Credentials, Secret};
+pub use login::{Answer, Login, LoginError, Realm, Standing};
+pub use meter::{Bucket, Limit, Meter, Usage};
 pub use quotas::{CLIENT_ID, IP, QuotaUpdate, Quotas, USER};
+pub use users::Users;
 
 use crate::log::LogError;
+use crate::protocol::Str;
 
 /// Of credentials, and of entities with quotas.
 const MAX_ENTRIES: usize = 20_000;
@@ -39,16 +47,28 @@ impl SecurityError {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Principal {
-    Anonymous,
+/// A user. Cheap to clone.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Principal(Str);
+
+impl Principal {
+    pub fn anonymous() -> Self {
+        Self::user(Str::from_static("ANONYMOUS"))
+    }
+
+    /// The name is kept, so it must not be a slice of a request.
+    pub fn user(name: Str) -> Self {
+        Self(name)
+    }
+
+    pub fn name(&self) -> &Str {
+        &self.0
+    }
 }
 
 impl fmt::Display for Principal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Anonymous => f.write_str("User:ANONYMOUS"),
-        }
+        write!(f, "User:{}", self.0)
     }
 }
 

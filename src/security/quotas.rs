@@ -1,13 +1,16 @@
-//! Client quotas, as they are set and kept. Nothing is throttled by them.
+//! Client quotas, as they are set and kept.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 
+use super::meter::Buckets;
 use super::{MAX_ENTRIES, MAX_NAME_BYTES, SecurityError};
 use crate::metadata::{Change, Entity, MetadataLog, Rates};
 use crate::protocol::{Str, owned};
+use crate::settings::QuotaWindows;
 
 pub const USER: &str = "user";
 pub const CLIENT_ID: &str = "client-id";
@@ -22,14 +25,29 @@ pub struct QuotaUpdate {
 pub struct Quotas {
     metadata: MetadataLog,
     all: RwLock<BTreeMap<Entity, Rates>>,
+    /// Rises with each change. It is 0 until there has been a quota.
+    version: AtomicU64,
+    pub(super) windows: QuotaWindows,
+    pub(super) buckets: Buckets,
 }
 
 impl Quotas {
-    pub fn new(metadata: MetadataLog, all: BTreeMap<Entity, Rates>) -> Self {
-        if !all.is_empty() {
-            warn();
-        }
-        Self { metadata, all: RwLock::new(all) }
+    pub fn new(metadata: MetadataLog, all: BTreeMap<Entity, Rates>, windows: QuotaWindows) -> Self {
+        let version = u64::from(!all.is_empty()).into();
+        Self { metadata, all: RwLock::new(all), version, windows, buckets: Buckets::default() }
+    }
+
+    pub(super) fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    /// If not, nothing has to be metered.
+    pub fn are_set(&self) -> bool {
+        self.version() > 0
+    }
+
+    pub(super) fn rate(&self, entity: &Entity, name: &'static str) -> Option<f64> {
+        self.all.read().get(entity)?.get(&Str::from_static(name)).copied()
     }
 
     pub fn find(&self, wanted: impl Fn(&Entity) -> bool) -> Vec<(Entity, Rates)> {
@@ -57,9 +75,6 @@ impl Quotas {
         }
         let stored = self.metadata.commit(changes.iter().cloned().map(|(entity, rates)| Change::Quota(entity, rates)));
         if stored.is_ok() {
-            if changes.iter().any(|(_, rates)| rates.is_some()) {
-                warn();
-            }
             let mut all = self.all.write();
             for (entity, rates) in changes {
                 match rates {
@@ -67,13 +82,10 @@ impl Quotas {
                     None => all.remove(&entity),
                 };
             }
+            self.version.fetch_add(1, Ordering::Release);
         }
         SecurityError::unless_stored(outcomes, stored)
     }
-}
-
-fn warn() {
-    tracing::warn!("client quotas are set; kbroker keeps and describes them, but throttles no client");
 }
 
 impl QuotaUpdate {

@@ -18,7 +18,7 @@ use super::Server;
 use super::inbox::{BadFrame, Inbox};
 use super::outbox::Outbox;
 use super::transport::Transport;
-use crate::api::{self, Hangup, Peer};
+use crate::api::{self, Hangup, Peer, Then};
 
 /// A connection that has had the worker for this long lets others run.
 const TURN: Duration = Duration::from_millis(1);
@@ -109,7 +109,9 @@ impl<'a, T: Transport> Connection<'a, T> {
         }
         self.inbox = Inbox::new(&self.server.budget, 0);
         self.outbox = Outbox::new(&self.server.broker.store, &self.server.backlog);
-        if self.transport.shutdown().await.is_ok() && self.last_active.elapsed() < LINGER {
+        // Under TLS, a shutdown has something to send.
+        if matches!(timeout(LINGER, self.transport.shutdown()).await, Ok(Ok(()))) && self.last_active.elapsed() < LINGER
+        {
             // Bytes that arrive at a closed socket reset it, and with it the replies that are still on their way.
             let _ = timeout(LINGER, tokio::io::copy(&mut self.transport, &mut tokio::io::sink())).await;
         }
@@ -118,6 +120,7 @@ impl<'a, T: Transport> Connection<'a, T> {
     async fn handle_requests(&mut self) -> Result<std::convert::Infallible, End> {
         loop {
             let mut resumed = false;
+            self.inbox.limit_before_login = self.peer.limit_before_login();
             let frame = poll_fn(|cx| {
                 if std::mem::replace(&mut resumed, true) {
                     self.turn_start = Instant::now();
@@ -135,12 +138,18 @@ impl<'a, T: Transport> Connection<'a, T> {
                 }
                 reply
             });
-            let reply = reply.await?;
+            let mut reply = reply.await?;
+            let then = std::mem::replace(&mut reply.then, Then::GoOn);
             self.inbox.release();
             self.outbox.push(reply, request_bytes);
             (self.last_active, self.was_holding) = (Instant::now(), false);
             if self.outbox.share.is_empty() {
                 self.last_sent = self.last_active;
+            }
+            match then {
+                Then::GoOn => {}
+                Then::Rest(time) => Box::pin(self.rest(time)).await,
+                Then::HangUp(why) => return Err(End::Hangup(*why)),
             }
             if self.last_active - self.turn_start > TURN && matches!(self.inbox.peek(), Ok(Some(_))) {
                 // A large reply must not wait uncounted.
@@ -151,6 +160,18 @@ impl<'a, T: Transport> Connection<'a, T> {
                 self.turn_start = Instant::now();
             }
         }
+    }
+
+    /// Sends the replies, and handles no request meanwhile.
+    async fn rest(&mut self, time: Duration) {
+        let mut over = pin!(timeout(time, self.peer.closing.cancelled()));
+        self.peer.turn.step_aside();
+        poll_fn(|cx| {
+            self.attend_meanwhile(cx);
+            over.as_mut().poll(cx).map(drop)
+        })
+        .await;
+        self.last_active = Instant::now();
     }
 
     /// Sends and receives until the next request may be handled.

@@ -25,10 +25,12 @@ const SCRAP_BYTES: usize = 4 << 10;
 pub(super) enum BadFrame {
     #[error("it spoke HTTP, and this port speaks the Kafka protocol")]
     Http,
-    #[error("it began a TLS handshake, and this listener is PLAINTEXT")]
+    #[error("it began a TLS handshake, and this listener has no TLS")]
     Tls,
     #[error("it announced a request of {size} bytes, and socket.request.max.bytes is {limit}")]
     Size { size: i32, limit: usize },
+    #[error("it announced a request of {size} bytes before its login, and sasl.server.max.receive.size is {limit}")]
+    SizeBeforeLogin { size: i32, limit: usize },
 }
 
 pub(super) struct Inbox<'a> {
@@ -40,6 +42,7 @@ pub(super) struct Inbox<'a> {
     /// The next frame is likely to be as large as the last.
     last_frame_bytes: usize,
     max_frame_bytes: usize,
+    pub limit_before_login: Option<usize>,
     charge: Charge<'a>,
     /// Whether the last read did not happen for lack of budget.
     pub held_back: bool,
@@ -48,7 +51,16 @@ pub(super) struct Inbox<'a> {
 impl<'a> Inbox<'a> {
     pub fn new(budget: &'a Budget, max_frame_bytes: usize) -> Self {
         let (buffer, charge) = (BytesMut::new(), Charge::new(budget));
-        Self { buffer, capacity: 0, resident: 0, last_frame_bytes: 0, max_frame_bytes, charge, held_back: false }
+        Self {
+            buffer,
+            capacity: 0,
+            resident: 0,
+            last_frame_bytes: 0,
+            max_frame_bytes,
+            limit_before_login: None,
+            charge,
+            held_back: false,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -68,11 +80,12 @@ impl<'a> Inbox<'a> {
     /// The size of the first frame with its prefix, once that has arrived.
     fn announced(&self) -> Result<Option<usize>, BadFrame> {
         let Some(prefix) = self.buffer.first_chunk() else { return Ok(None) };
-        let (size, limit) = (i32::from_be_bytes(*prefix), self.max_frame_bytes);
+        let (size, limit) = (i32::from_be_bytes(*prefix), self.limit_before_login.unwrap_or(self.max_frame_bytes));
         match (usize::try_from(size), prefix) {
             (Ok(size), _) if size <= limit => Ok(Some(PREFIX_BYTES + size)),
             (_, b"GET " | b"POST" | b"HEAD" | b"PUT " | b"OPTI" | b"PRI ") => Err(BadFrame::Http),
             (_, [0x16, 0x03, ..]) => Err(BadFrame::Tls),
+            _ if self.limit_before_login.is_some() => Err(BadFrame::SizeBeforeLogin { size, limit }),
             _ => Err(BadFrame::Size { size, limit }),
         }
     }

@@ -19,7 +19,7 @@ pub enum ListenError {
 /// One socket of a listener.
 #[derive(Clone, Debug)]
 pub struct Endpoint {
-    pub listener: String,
+    pub listener: Str,
     pub address: SocketAddr,
     /// `None` for the address that the client reached.
     host: Option<Str>,
@@ -74,7 +74,7 @@ fn bind_listener(listener: &Listener, network: &NetworkSettings) -> Result<Vec<(
                     Some((host, port)) => (host.as_deref(), *port),
                     None => (host, 0),
                 };
-                let (name, told_port) = (listener.name.clone(), if told_port == 0 { port } else { told_port });
+                let (name, told_port) = (Str::from(&listener.name), if told_port == 0 { port } else { told_port });
                 sockets.push((
                     Endpoint { listener: name, address, host: told_host.map(Str::from), port: told_port },
                     socket,

@@ -4,30 +4,33 @@ mod admission;
 mod budget;
 mod buffers;
 mod connection;
+mod guards;
 mod inbox;
 mod listen;
 mod outbox;
 mod throttle;
+mod tls;
 mod transport;
+mod welcome;
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use admission::Admission;
 use budget::Budget;
-use connection::Connection;
+use guards::Guard;
+pub use guards::Guards;
 pub use listen::{Endpoint, bind};
 use throttle::Throttle;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::api::{Peer, Turn};
+use crate::api::Turn;
 use crate::broker::Broker;
 use crate::fetch::Backlog;
-use crate::security::Principal;
+use crate::security::Bucket;
 
 /// How long a stop waits for clients to take their last replies.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
@@ -39,6 +42,7 @@ pub struct Server {
     backlog: Arc<Backlog>,
     turns: Turn,
     admission: Arc<Admission>,
+    connection_rate: Arc<Bucket>,
     throttle: Throttle,
     stopping: CancellationToken,
     tasks: TaskTracker,
@@ -46,20 +50,26 @@ pub struct Server {
 
 impl Server {
     /// Starts accepting. To be called on the runtime.
-    pub fn start(broker: Arc<Broker>, sockets: Vec<(Endpoint, std::net::TcpListener)>) -> io::Result<Arc<Self>> {
+    pub fn start(
+        broker: Arc<Broker>,
+        sockets: Vec<(Endpoint, std::net::TcpListener)>,
+        guards: &Guards,
+    ) -> io::Result<Arc<Self>> {
         let network = &broker.live.current().network;
         let server = Arc::new(Self {
             budget: Budget::new(network.queued_request_bytes),
             backlog: Backlog::new(broker.store.disk().max_open_files()).into(),
             turns: Turn::default(),
             admission: Admission::new(network).into(),
+            connection_rate: Arc::default(),
             throttle: Throttle::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             broker,
         });
         for (endpoint, socket) in sockets {
-            let accepting = server.clone().accept(endpoint, TcpListener::from_std(socket)?);
+            let guard = guards.of(&endpoint.listener);
+            let accepting = server.clone().accept(endpoint, guard, TcpListener::from_std(socket)?);
             server.tasks.spawn(server.stopping.clone().run_until_cancelled_owned(accepting));
         }
         server.tasks.spawn(server.stopping.clone().run_until_cancelled_owned(buffers::tidy()));
@@ -75,10 +85,10 @@ impl Server {
         }
     }
 
-    async fn accept(self: Arc<Self>, endpoint: Endpoint, listener: TcpListener) {
+    async fn accept(self: Arc<Self>, endpoint: Endpoint, guard: Guard, listener: TcpListener) {
         loop {
             match listener.accept().await {
-                Ok((stream, address)) => self.welcome(&endpoint, stream, address).await,
+                Ok((stream, address)) => self.welcome(&endpoint, &guard, stream, address).await,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     if self.throttle.allows(Instant::now()) {
@@ -88,38 +98,5 @@ impl Server {
                 }
             }
         }
-    }
-
-    /// Refuses before the next is accepted, so that a flood cannot take the descriptors that are kept for files.
-    async fn welcome(self: &Arc<Self>, endpoint: &Endpoint, stream: TcpStream, address: SocketAddr) {
-        let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-        let seat = match self.admission.admit(address.ip(), &self.broker.live.current().network).await {
-            Ok(seat) => seat,
-            Err(refused) => {
-                if self.throttle.allows(Instant::now()) {
-                    tracing::warn!("refused a connection from {address}: {refused}");
-                }
-                return;
-            }
-        };
-        // These fail only for a connection that is gone already.
-        let Ok(reached) = stream.set_nodelay(true).and_then(|()| stream.local_addr()) else { return };
-        let (broker_host, broker_port) = endpoint.advertised(reached);
-        let closing = self.stopping.child_token();
-        let peer = Peer {
-            number: Peer::next_number(),
-            address,
-            principal: Principal::Anonymous,
-            broker_host,
-            broker_port,
-            closing,
-            backlog: self.backlog.clone(),
-            turn: self.turns.another(),
-        };
-        let server = self.clone();
-        self.tasks.spawn(async move {
-            Connection::new(&server, &peer, stream).serve().await;
-            drop(seat);
-        });
     }
 }

@@ -37,6 +37,8 @@ pub(super) struct Outbox<'a> {
     copied_bytes: usize,
     peak_copied_bytes: usize,
     files: usize,
+    /// Whether the transport holds bytes that it has taken.
+    unflushed: bool,
     pub share: Share<'a>,
 }
 
@@ -52,17 +54,18 @@ impl<'a> Outbox<'a> {
             copied_bytes: 0,
             peak_copied_bytes: 0,
             files: 0,
+            unflushed: false,
             share: backlog.share(),
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty() && self.chunks.is_empty()
+        self.waiting.is_empty() && self.chunks.is_empty() && !self.unflushed
     }
 
     /// Whether the next move is the disk's, not the client's.
     pub fn awaits_disk(&self) -> bool {
-        self.chunks.is_empty() && !self.waiting.is_empty()
+        self.chunks.is_empty() && !self.unflushed && !self.waiting.is_empty()
     }
 
     pub fn has_room(&self) -> bool {
@@ -115,11 +118,12 @@ impl<'a> Outbox<'a> {
         self.release(cx);
         let sent = match self.chunks.front_mut() {
             None if self.waiting.len() < waiting => return Poll::Ready(Ok(0)),
+            None if self.unflushed => ready!(Pin::new(&mut *transport).poll_flush(cx)).map(|()| 0)?,
             None => return Poll::Pending,
             Some(Chunk::File(range)) => ready!(transport.poll_send_file(cx, range))?,
             Some(Chunk::Bytes(_)) => ready!(self.poll_write_gathered(transport, cx))?,
         };
-        self.unsent_bytes -= sent;
+        (self.unsent_bytes, self.unflushed) = (self.unsent_bytes - sent, transport.holds_unsent());
         while let Some(done) = self.chunks.pop_front_if(|chunk| chunk.is_empty()) {
             self.files -= usize::from(matches!(done, Chunk::File(_)));
         }

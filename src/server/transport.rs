@@ -13,6 +13,11 @@ pub(super) trait Transport: AsyncRead + AsyncWrite + Unpin + Send {
     /// How much can be read without waiting.
     fn arrived_bytes(&self) -> usize;
 
+    /// Whether bytes that it has taken still need a flush.
+    fn holds_unsent(&self) -> bool {
+        false
+    }
+
     /// Sends the start of the range and takes that off it. Gives the number of bytes.
     fn poll_send_file(&mut self, cx: &mut Context<'_>, range: &mut FileRange) -> Poll<io::Result<usize>>;
 }

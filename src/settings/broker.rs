@@ -10,6 +10,7 @@ use super::groups::GroupSettings;
 use super::layers::Layers;
 use super::listeners::{self, Listener};
 use super::review::review;
+use super::security::SecuritySettings;
 use super::topic::TopicSettings;
 use super::transactions::TransactionSettings;
 
@@ -32,6 +33,8 @@ pub struct Settings {
     pub fetch_session_slots: usize,
     pub cleaner: CleanerSettings,
     pub network: NetworkSettings,
+    pub security: SecuritySettings,
+    pub quota_windows: QuotaWindows,
     pub store: StoreSettings,
     pub groups: GroupSettings,
     pub transactions: TransactionSettings,
@@ -47,6 +50,8 @@ pub struct NetworkSettings {
     /// `usize::MAX` if unbounded. It may be less than `max_request_bytes`.
     pub queued_request_bytes: usize,
     pub max_connections: usize,
+    /// New ones in a second.
+    pub max_connection_rate: Option<f64>,
     pub max_connections_per_ip: usize,
     /// By address or host name.
     pub per_ip_overrides: Vec<(String, usize)>,
@@ -55,6 +60,13 @@ pub struct NetworkSettings {
     /// `None` leaves the size to the kernel.
     pub send_buffer_bytes: Option<usize>,
     pub receive_buffer_bytes: Option<usize>,
+}
+
+/// For how long a quota can be saved up.
+#[derive(Clone, Copy, Debug)]
+pub struct QuotaWindows {
+    pub clients: Duration,
+    pub mutations: Duration,
 }
 
 /// No interval is zero.
@@ -71,7 +83,8 @@ pub struct StoreSettings {
 impl Settings {
     pub(super) fn from_layers(layers: Layers, mut notices: Vec<String>) -> Result<Self, SettingsError> {
         let listeners = listeners::read(&layers, &mut notices)?;
-        review(&layers, &listeners, &mut notices)?;
+        let security = SecuritySettings::read(&layers, &listeners, &mut notices)?;
+        review(&layers, &security, &mut notices)?;
         let default_replication_factor = number(&layers, "default.replication.factor");
         if default_replication_factor > 1 {
             let remark = "is more than one node can meet, so topics created without a factor will be refused.";
@@ -93,6 +106,8 @@ impl Settings {
             fetch_session_slots: number(&layers, "max.incremental.fetch.session.cache.slots"),
             cleaner: CleanerSettings::read(&layers)?,
             network: NetworkSettings::read(&layers)?,
+            security,
+            quota_windows: QuotaWindows::read(&layers),
             store: StoreSettings::read(&layers)?,
             groups: GroupSettings::read(&layers)?,
             transactions: TransactionSettings::read(&layers),
@@ -115,6 +130,9 @@ impl NetworkSettings {
             max_request_bytes: number(layers, "socket.request.max.bytes"),
             queued_request_bytes: positive("queued.max.request.bytes").unwrap_or(usize::MAX),
             max_connections: number(layers, "max.connections"),
+            max_connection_rate: Some(number::<i32>(layers, "max.connection.creation.rate"))
+                .filter(|rate| *rate < i32::MAX)
+                .map(f64::from),
             max_connections_per_ip: number(layers, "max.connections.per.ip"),
             per_ip_overrides: per_ip_overrides(layers)?,
             idle_timeout: layers.value("connections.max.idle.ms").unsigned().map(Duration::from_millis),
@@ -127,6 +145,16 @@ impl NetworkSettings {
             return Err(layers.error("max.connections.per.ip", problem));
         }
         Ok(network)
+    }
+}
+
+impl QuotaWindows {
+    fn read(layers: &Layers) -> Self {
+        let window = |count: u64, size| Duration::from_secs(count * number::<u64>(layers, size));
+        Self {
+            clients: window(number::<u64>(layers, "quota.window.num").max(2) - 1, "quota.window.size.seconds"),
+            mutations: window(number(layers, "controller.quota.window.num"), "controller.quota.window.size.seconds"),
+        }
     }
 }
 

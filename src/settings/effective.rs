@@ -14,7 +14,8 @@ impl Settings {
             .filter(|setting| setting.status == Status::Honoured && self.uses_default_of(setting))
             .filter_map(|it| Some(line(it.name, it, &Value::default_of(it)?, &Origin::Default)));
         let gap = if given.is_empty() { "" } else { "\n" };
-        given + gap + &defaults.collect::<String>()
+        let users = self.security.users.iter().map(|user| format!("# [[users]] {} has a secret\n", quoted(&user.name)));
+        given + gap + &defaults.chain(users).collect::<String>()
     }
 
     /// Printing any other default could make it win over a synonym when the output is loaded.

@@ -7,7 +7,7 @@ use std::fmt;
 
 use super::definition::Definition;
 use super::error::{Origin, SettingsError};
-use super::input::Written;
+use super::input::{Entry, Written};
 use super::value::{Value, excerpt};
 use super::{names, table};
 
@@ -23,6 +23,7 @@ pub struct Layers {
     given: BTreeMap<String, Given>,
     /// Set at run time, the strongest first. Of a family of synonyms, only the first name can be.
     dynamic: Vec<Given>,
+    entries: Vec<Entry>,
 }
 
 impl Layers {
@@ -45,9 +46,21 @@ impl Layers {
         Ok(())
     }
 
+    pub fn set_entries(&mut self, entries: Vec<Entry>) -> Result<(), SettingsError> {
+        if let Some(Entry { list, origin, .. }) = entries.iter().find(|entry| entry.list != "users") {
+            return Err(origin.error(format!("there is no list [[{}]]; the only one is [[users]].", excerpt(list))));
+        }
+        self.entries = entries;
+        Ok(())
+    }
+
+    pub fn list(&self, name: &str) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(move |entry| entry.list == name)
+    }
+
     /// What was given at the start, under these dynamic values.
     pub fn under(&self, dynamic: Vec<Given>) -> Self {
-        Self { given: self.given.clone(), dynamic }
+        Self { given: self.given.clone(), dynamic, entries: self.entries.clone() }
     }
 
     pub fn dynamic(&self, name: &str) -> impl Iterator<Item = &Given> {

@@ -19,6 +19,8 @@ pub struct Listener {
     pub host: Option<String>,
     /// 0 asks for any free port.
     pub port: u16,
+    /// One of Kafka's four.
+    pub protocol: &'static str,
     /// Host and port of its entry in `advertised.listeners`.
     pub advertised: Option<(Option<String>, u16)>,
 }
@@ -33,6 +35,7 @@ impl Listener {
             name: name.to_uppercase(),
             host: (!host.is_empty()).then(|| host.to_owned()),
             port: port.parse().ok()?,
+            protocol: PROTOCOLS[0],
             advertised: None,
         })
     }
@@ -58,7 +61,7 @@ pub fn read(layers: &Layers, notices: &mut Vec<String>) -> Result<Vec<Listener>,
     advertise(layers, &mut listeners)?;
 
     let controllers = layers.value("controller.listener.names");
-    let (unopened, opened): (Vec<_>, Vec<_>) = listeners
+    let (unopened, mut opened): (Vec<_>, Vec<_>) = listeners
         .into_iter()
         .partition(|listener| controllers.items().iter().any(|name| name.to_uppercase() == listener.name));
     for Listener { name, .. } in unopened {
@@ -67,7 +70,7 @@ pub fn read(layers: &Layers, notices: &mut Vec<String>) -> Result<Vec<Listener>,
     if opened.is_empty() {
         return Err(layers.error(LISTENERS, "has no listener for clients; add one such as PLAINTEXT://localhost:9092."));
     }
-    check_protocols(layers, &opened)?;
+    assign_protocols(layers, &mut opened)?;
     Ok(opened)
 }
 
@@ -116,16 +119,12 @@ fn advertise(layers: &Layers, listeners: &mut [Listener]) -> Result<(), Settings
     Ok(())
 }
 
-fn check_protocols(layers: &Layers, opened: &[Listener]) -> Result<(), SettingsError> {
+fn assign_protocols(layers: &Layers, opened: &mut [Listener]) -> Result<(), SettingsError> {
     let protocols = protocol_map(layers)?;
-    for Listener { name, .. } in opened {
-        let problem = match protocols.get(name) {
-            Some(&"PLAINTEXT") => continue,
-            Some(protocol) => format!("uses {protocol}, but this version only serves PLAINTEXT."),
-            None => format!("has no protocol; add {name}:PLAINTEXT to {PROTOCOL_MAP}."),
-        };
-        let culprit = if layers.given(LISTENERS).is_some() { LISTENERS } else { PROTOCOL_MAP };
-        return Err(layers.source(culprit).1.error(format!("the listener {name} {problem}")));
+    let culprit = if layers.given(LISTENERS).is_some() { LISTENERS } else { PROTOCOL_MAP };
+    for Listener { name, protocol, .. } in opened {
+        let problem = format!("the listener {name} has no protocol; add {name}:PLAINTEXT to {PROTOCOL_MAP}.");
+        *protocol = protocols.get(name).ok_or_else(|| layers.source(culprit).1.error(problem))?;
     }
     Ok(())
 }
@@ -155,8 +154,10 @@ mod tests {
     #[test]
     fn each_listener_gets_its_own_advertised_entry() {
         let text = format!("listeners = 'a://:1, B://[::1]:2'\nadvertised.listeners = 'A://kafka:3'\n{MAP}");
-        let a = Listener { name: "A".into(), host: None, port: 1, advertised: Some((Some("kafka".into()), 3)) };
-        let b = Listener { name: "B".into(), host: Some("::1".into()), port: 2, advertised: None };
+        let protocol = "PLAINTEXT";
+        let a =
+            Listener { name: "A".into(), host: None, port: 1, protocol, advertised: Some((Some("kafka".into()), 3)) };
+        let b = Listener { name: "B".into(), host: Some("::1".into()), port: 2, protocol, advertised: None };
         assert_eq!(load(&text, &[]).listeners, [a, b]);
     }
 
@@ -182,8 +183,6 @@ mod tests {
             ("listeners = []", "no listener for clients"),
             ("listeners = 'PLAINTEXT://:1,plaintext://:2'", "names PLAINTEXT twice"),
             ("listeners = 'INSIDE://:1'", "add INSIDE:PLAINTEXT to"),
-            ("listeners = 'SSL://:1'", "only serves PLAINTEXT"),
-            ("listener.security.protocol.map = 'PLAINTEXT:SASL_SSL'", "only serves PLAINTEXT"),
             ("listener.security.protocol.map = 'PLAINTEXT:TLS'", "is not NAME:PROTOCOL"),
             ("listener.security.protocol.map = 'PLAINTEXT:SSL,PLAINTEXT:PLAINTEXT'", "names PLAINTEXT twice"),
             ("advertised.listeners = 'OTHER://a:1'", "names OTHER, which is not in listeners"),

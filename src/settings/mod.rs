@@ -20,6 +20,7 @@ mod names;
 #[cfg(test)]
 mod reference;
 mod review;
+mod security;
 mod table;
 mod topic;
 mod transactions;
@@ -27,7 +28,7 @@ mod value;
 
 use std::ffi::OsString;
 
-pub use broker::{NetworkSettings, Settings};
+pub use broker::{NetworkSettings, QuotaWindows, Settings};
 pub use cleaner::CleanerSettings;
 pub use describe::{Described, Source};
 pub use dynamic::{ChangeError, Dynamic, Scope};
@@ -35,6 +36,9 @@ pub use edit::{Edit, Overrides};
 pub use error::SettingsError;
 pub use groups::{Assignor, GroupSettings, InternalTopicSettings};
 pub use listeners::Listener;
+pub use security::{
+    ClientAuth, Material, Mechanism, Password, Protection, SaslSettings, Secret, SecuritySettings, TlsSettings, User,
+};
 pub use topic::{CompressionType, Durability, TopicOverrides, TopicSettingError, TopicSettings};
 pub use transactions::TransactionSettings;
 
@@ -54,7 +58,9 @@ impl Settings {
         let mut layers = layers::Layers::default();
         let mut notices = Vec::new();
         if let Some((name, bytes)) = &sources.file {
-            layers.push(input::file(name, bytes, &mut notices)?, &mut notices)?;
+            let (settings, entries) = input::file(name, bytes, &mut notices)?;
+            layers.push(settings, &mut notices)?;
+            layers.set_entries(entries)?;
         }
         layers.push(input::environment(&sources.environment, &mut notices)?, &mut notices)?;
         layers.push(input::overrides(&sources.overrides)?, &mut notices)?;
@@ -96,6 +102,12 @@ mod tests {
         assert!(load(EXAMPLE, &[]).notices().is_empty());
         let suggestions = EXAMPLE.lines().filter_map(|line| line.strip_prefix("# ")).filter(|it| it.contains(" = "));
         assert_eq!(load(&Vec::from_iter(suggestions).join("\n"), &[]).listeners.len(), 2);
+    }
+
+    #[test]
+    fn the_secure_example_loads_quietly() {
+        let settings = load(include_str!("../../config/secure.toml"), &[]);
+        assert!(settings.notices().is_empty() && settings.security.users.len() == 2);
     }
 
     #[test]

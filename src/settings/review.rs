@@ -3,23 +3,29 @@
 use super::definition::Status;
 use super::error::SettingsError;
 use super::layers::{Given, Layers};
-use super::listeners::Listener;
 use super::names;
+use super::security::SecuritySettings;
 use super::value::Value;
 
-pub fn review(layers: &Layers, opened: &[Listener], notices: &mut Vec<String>) -> Result<(), SettingsError> {
+pub fn review(layers: &Layers, security: &SecuritySettings, notices: &mut Vec<String>) -> Result<(), SettingsError> {
     for (name, given) in layers.all_given() {
         let listener = names::split_listener(name).map(|(listener, _)| listener.to_uppercase());
+        let used = security.uses(given.setting.name, listener.as_deref());
         let remark = match listener {
-            Some(listener) if opened.iter().all(|open| open.name != listener) => {
+            Some(listener) if !security.listeners.contains_key(&listener) => {
                 Some(format!("has no effect, because no listener {listener} is opened."))
             }
-            _ if asks_for_missing_protection(given) => {
+            _ if given.setting.status == Status::Refused && asks_for_something(given) => {
                 let problem = format!("{name} asks for security that this version lacks; remove it to run without.");
                 return Err(given.origin.error(problem));
             }
-            Some(_) => Some("is inactive: this version has no settings for single listeners.".into()),
-            None => given.setting.why_idle(),
+            _ if used == Some(false) && given.setting.status == Status::Honoured => {
+                asks_for_something(given).then(|| {
+                    "protects nothing, because no listener that it is for has that protocol; see listeners.".into()
+                })
+            }
+            Some(_) if used.is_none() => Some("is inactive: only TLS and SASL can be set for single listeners.".into()),
+            _ => given.setting.why_idle(),
         };
         notices.extend(remark.map(|remark| format!("{}: {name} {remark}", given.origin)));
     }
@@ -27,10 +33,8 @@ pub fn review(layers: &Layers, opened: &[Listener], notices: &mut Vec<String>) -
 }
 
 /// An empty value or the default is what templates write for "off".
-fn asks_for_missing_protection(given: &Given) -> bool {
-    given.setting.status == Status::Refused
-        && !given.value.to_string().is_empty()
-        && Value::default_of(given.setting).as_ref() != Some(&given.value)
+fn asks_for_something(given: &Given) -> bool {
+    !given.value.to_string().is_empty() && Value::default_of(given.setting).as_ref() != Some(&given.value)
 }
 
 #[cfg(test)]
@@ -52,9 +56,9 @@ mod tests {
         for name in [
             "authorizer.class.name",
             "super.users",
-            "ssl.keystore.password",
+            "sasl.kerberos.service.name",
             "create.topic.policy.class.name",
-            "listener.name.plaintext.plain.sasl.jaas.config",
+            "listener.name.plaintext.plain.sasl.server.callback.handler.class",
         ] {
             let expected = format!("f:1: {name} asks for security that this version lacks; remove it to run without.");
             assert_eq!(error(&format!("{name} = 'hunter2'")), expected);
@@ -62,9 +66,9 @@ mod tests {
     }
 
     #[test]
-    fn security_settings_that_ask_for_nothing_are_noted() {
+    fn security_settings_that_no_listener_uses_are_noted() {
         for setting in
-            ["ssl.client.auth=none", "ssl.keystore.location=", "listener.name.other.ssl.client.auth=required"]
+            ["sasl.kerberos.service.name=", "ssl.keystore.location=a", "listener.name.other.ssl.client.auth=required"]
         {
             assert_eq!(load("", &[setting]).notices().len(), 1);
         }

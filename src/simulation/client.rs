@@ -19,7 +19,7 @@ use crate::protocol::schema::Form;
 use crate::protocol::schema::Wire;
 use crate::protocol::{Chunk, ErrorCode, Frame, Message, Offset, ProducerId, Reader, Records, Str};
 use crate::record::{Batch, Header};
-use crate::security::Principal;
+use crate::security::{Login, Principal};
 use crate::settings::Durability;
 use crate::topics::Topic;
 
@@ -57,7 +57,10 @@ impl Client {
         let peer = Peer {
             number: Peer::next_number(),
             address: ([127, 0, 0, 1], 1).into(),
-            principal: Principal::Anonymous,
+            listener: "PLAINTEXT".into(),
+            realm: None,
+            login: Login::as_principal(Principal::anonymous()).into(),
+            meter: Default::default(),
             broker_host: "localhost".into(),
             broker_port: 1,
             closing: Default::default(),

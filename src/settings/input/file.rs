@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Written, properties, toml};
+use super::{Entry, Written, properties, toml};
 use crate::settings::error::{Origin, SettingsError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,7 +11,7 @@ enum Format {
     Properties,
 }
 
-pub fn read(name: &str, bytes: &[u8], notices: &mut Vec<String>) -> Result<Vec<Written>, SettingsError> {
+pub fn read(name: &str, bytes: &[u8], notices: &mut Vec<String>) -> Result<(Vec<Written>, Vec<Entry>), SettingsError> {
     // A byte-order mark is dropped, and may turn this into UTF-16.
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     let refuse = |culprit: char, problem: &str| {
@@ -23,10 +23,10 @@ pub fn read(name: &str, bytes: &[u8], notices: &mut Vec<String>) -> Result<Vec<W
     }
     match Format::by_name(name).unwrap_or_else(|| Format::by_content(&text)) {
         Format::Properties if is_malformed && encoding == encoding_rs::UTF_8 => {
-            properties::read(name, &latin1(bytes), notices)
+            Ok((properties::read(name, &latin1(bytes), notices)?, Vec::new()))
         }
         _ if is_malformed => refuse(char::REPLACEMENT_CHARACTER, &format!("this is not valid {}", encoding.name())),
-        Format::Properties => properties::read(name, &text, notices),
+        Format::Properties => Ok((properties::read(name, &text, notices)?, Vec::new())),
         Format::Toml => toml::read(name, &text),
     }
 }
@@ -59,7 +59,7 @@ mod tests {
     use crate::settings::input::lines;
 
     fn outcome(name: &str, bytes: &[u8]) -> String {
-        read(name, bytes, &mut Vec::new()).map_or_else(|error| error.to_string(), |found| lines(found).join("\n"))
+        read(name, bytes, &mut Vec::new()).map_or_else(|error| error.to_string(), |found| lines(found.0).join("\n"))
     }
 
     fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {

@@ -16,10 +16,19 @@ use super::error::{Origin, SettingsError};
 use super::value::excerpt;
 
 /// A setting as its user wrote it.
+#[derive(Clone)]
 pub struct Written {
     pub name: String,
     pub text: String,
     pub origin: Origin,
+}
+
+/// One table of a TOML list such as `[[users]]`.
+#[derive(Clone)]
+pub struct Entry {
+    pub list: String,
+    pub origin: Origin,
+    pub fields: Vec<Written>,
 }
 
 /// Of several overrides of one name, the last counts.

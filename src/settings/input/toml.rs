@@ -2,21 +2,35 @@
 
 use toml::de::{DeTable, DeValue};
 
-use super::Written;
+use super::{Entry, Written};
 use crate::settings::error::{Origin, SettingsError};
 
 pub fn is_valid(text: &str) -> bool {
     DeTable::parse(text).is_ok()
 }
 
-/// The settings of a TOML file in the order of its lines, with tables flattened to dotted names.
-pub fn read(name: &str, text: &str) -> Result<Vec<Written>, SettingsError> {
+/// The settings of a TOML file in the order of its lines, with tables flattened to dotted names, and its lists of tables.
+pub fn read(name: &str, text: &str) -> Result<(Vec<Written>, Vec<Entry>), SettingsError> {
     let file = TomlFile { name, text };
-    let table = DeTable::parse(file.text).map_err(|error| file.syntax_error(&error))?;
-    let mut found = Vec::new();
-    file.flatten("", table.get_ref(), &mut found)?;
-    found.sort_by_key(|(position, _)| *position);
-    Ok(found.into_iter().map(|(_, written)| written).collect())
+    let table = DeTable::parse(file.text).map_err(|error| file.syntax_error(&error))?.into_inner();
+    let (mut settings, mut entries) = (DeTable::default(), Vec::new());
+    for (key, value) in table {
+        let tables = value.get_ref().as_array().filter(|items| !items.is_empty()).and_then(|items| {
+            items.iter().map(|item| Some((item.span().start, item.get_ref().as_table()?))).collect::<Option<Vec<_>>>()
+        });
+        let Some(tables) = tables else {
+            settings.insert(key, value);
+            continue;
+        };
+        for (position, table) in tables {
+            entries.push(Entry {
+                list: key.get_ref().to_string(),
+                origin: file.origin(position),
+                fields: file.in_order(table)?,
+            });
+        }
+    }
+    Ok((file.in_order(&settings)?, entries))
 }
 
 struct TomlFile<'a> {
@@ -38,6 +52,13 @@ impl TomlFile<'_> {
             message => format!("this is not valid TOML ({message}); write name = 123 or name = \"text\"."),
         };
         self.origin(error.span().map_or(0, |span| span.start)).error(problem)
+    }
+
+    fn in_order(&self, table: &DeTable) -> Result<Vec<Written>, SettingsError> {
+        let mut found = Vec::new();
+        self.flatten("", table, &mut found)?;
+        found.sort_by_key(|(position, _)| *position);
+        Ok(found.into_iter().map(|(_, written)| written).collect())
     }
 
     fn flatten(&self, prefix: &str, table: &DeTable, found: &mut Vec<(usize, Written)>) -> Result<(), SettingsError> {
@@ -92,7 +113,7 @@ mod tests {
     fn toml_flattens_to_dotted_names_and_text() {
         let text = "z.a = 1_000\r\n\"b.c\" = ['x', 2]\r\n[log]\r\nd.e = 0x10\r\nf = { g = true, h = 0.5 }\r\n";
         let expected = ["f:1 z.a=1000", "f:2 b.c=x,2", "f:4 log.d.e=16", "f:5 log.f.g=true", "f:5 log.f.h=0.5"];
-        assert_eq!(lines(read("f", text).unwrap()), expected);
+        assert_eq!(lines(read("f", text).unwrap().0), expected);
     }
 
     #[test]

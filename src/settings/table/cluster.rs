@@ -37,7 +37,6 @@ pub static SETTINGS: &[Definition] = &[
     NoEffect.int("request.timeout.ms").default("30000").help(CONTROLLER),
     NoEffect.long("server.max.startup.time.ms").default(UNLIMITED).min(0).internal().help(CONTROLLER),
     NoEffect.long("socket.connection.setup.timeout.max.ms").default("30000").help(CONTROLLER),
-    NoEffect.long("socket.connection.setup.timeout.ms").default("10000").help(CONTROLLER),
     NoEffect.string("metadata.log.dir").help(METADATA),
     NoEffect.long("metadata.log.max.record.bytes.between.snapshots").default("20971520").min(1).help(METADATA),
     NoEffect.long("metadata.log.max.snapshot.interval.ms").default("3600000").min(0).help(METADATA),

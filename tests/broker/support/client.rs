@@ -61,8 +61,8 @@ pub fn values(response: &FetchResponse) -> Vec<String> {
     sets.flat_map(|set| set.records).map(|record| String::from_utf8(record.value.unwrap().to_vec()).unwrap()).collect()
 }
 
-pub struct Client {
-    pub stream: TcpStream,
+pub struct Client<S = TcpStream> {
+    pub stream: S,
 }
 
 impl Client {
@@ -81,8 +81,26 @@ impl Client {
         [&(body.len() as u32).to_be_bytes()[..], &body].concat()
     }
 
+    /// For v12.
+    pub fn produce_request(topic: &str, partition: i32, batch: Bytes) -> ProduceRequest {
+        let data = vec![PartitionProduceData::default().with_index(partition).with_records(Some(batch))];
+        let topics = vec![TopicProduceData::default().with_name(text(topic)).with_partition_data(data)];
+        ProduceRequest::default().with_acks(-1).with_topic_data(topics)
+    }
+
+    /// For v12, of the same offset in each partition.
+    pub fn fetch_request(topic: &str, partitions: std::ops::Range<i32>, offset: i64) -> FetchRequest {
+        let partition = |index| {
+            FetchPartition::default().with_partition(index).with_fetch_offset(offset).with_partition_max_bytes(1 << 24)
+        };
+        let topic = FetchTopic::default().with_topic(text(topic)).with_partitions(partitions.map(partition).collect());
+        FetchRequest::default().with_topics(vec![topic])
+    }
+}
+
+impl<S: Read + Write> Client<S> {
     pub fn send<R: Request>(&mut self, version: i16, request: &R) {
-        self.stream.write_all(&Self::frame(version, request)).unwrap();
+        self.stream.write_all(&Client::frame(version, request)).unwrap();
     }
 
     pub fn receive<R: Decodable + HeaderVersion>(&mut self, version: i16) -> R {
@@ -148,13 +166,6 @@ impl Client {
         self.call(4, &InitProducerIdRequest::default().with_transactional_id(None)).producer_id.0
     }
 
-    /// For v12.
-    pub fn produce_request(topic: &str, partition: i32, batch: Bytes) -> ProduceRequest {
-        let data = vec![PartitionProduceData::default().with_index(partition).with_records(Some(batch))];
-        let topics = vec![TopicProduceData::default().with_name(text(topic)).with_partition_data(data)];
-        ProduceRequest::default().with_acks(-1).with_topic_data(topics)
-    }
-
     /// The base offset, or the error code.
     pub fn produced(&mut self) -> Result<i64, i16> {
         let response: ProduceResponse = self.receive(12);
@@ -163,7 +174,7 @@ impl Client {
     }
 
     pub fn produce(&mut self, topic: &str, partition: i32, batch: Bytes) -> Result<i64, i16> {
-        self.send(12, &Self::produce_request(topic, partition, batch));
+        self.send(12, &Client::produce_request(topic, partition, batch));
         self.produced()
     }
 
@@ -172,24 +183,15 @@ impl Client {
         self.produce(topic, 0, batch(values, None)).unwrap()
     }
 
-    /// For v12, of the same offset in each partition.
-    pub fn fetch_request(topic: &str, partitions: std::ops::Range<i32>, offset: i64) -> FetchRequest {
-        let partition = |index| {
-            FetchPartition::default().with_partition(index).with_fetch_offset(offset).with_partition_max_bytes(1 << 24)
-        };
-        let topic = FetchTopic::default().with_topic(text(topic)).with_partitions(partitions.map(partition).collect());
-        FetchRequest::default().with_topics(vec![topic])
-    }
-
     pub fn fetch(&mut self, topic: &str, offset: i64) -> Vec<String> {
-        values(&self.call(12, &Self::fetch_request(topic, 0..1, offset)))
+        values(&self.call(12, &Client::fetch_request(topic, 0..1, offset)))
     }
 
     /// All of partition 0, as a consumer reads it. The batches' CRCs are checked.
     pub fn consume(&mut self, topic: &str) -> Vec<String> {
         let ((mut offset, end), mut all) = (self.bounds(topic), Vec::new());
         while offset < end {
-            let response = self.call(12, &Self::fetch_request(topic, 0..1, offset));
+            let response = self.call(12, &Client::fetch_request(topic, 0..1, offset));
             let partition = &response.responses[0].partitions[0];
             assert_eq!(partition.error_code, 0);
             let mut rest = partition.records.clone().unwrap();

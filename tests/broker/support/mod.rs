@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod bombs;
 mod client;
+mod login;
 mod process;
 mod settings;
 mod transactional;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub use bombs::bombs;
 pub use client::{Client, batch, text, values};
 use kbroker::{Broker, Config};
+pub use login::Scram;
 pub use process::{Process, complaint, program};
 pub use settings::Resource;
 use tempfile::TempDir;

@@ -1,0 +1,165 @@
+//! Keys and certificates from PEM and PKCS#12. The content tells the format, whatever `ssl.keystore.type` says.
+
+use std::path::Path;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy};
+use pkcs8::EncryptedPrivateKeyInfoRef;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use x509_parser::parse_x509_certificate;
+
+use super::{TlsError, plain};
+use crate::disk::Disk;
+use crate::settings::{Material, Secret};
+
+const BEGIN: &str = "-----BEGIN ";
+/// Those of JKS and of JCEKS.
+const JAVA_MAGIC: [[u8; 4]; 2] = [[0xfe, 0xed, 0xfe, 0xed], [0xce; 4]];
+
+#[derive(Default)]
+pub(super) struct Contents {
+    keys: Vec<PrivateKeyDer<'static>>,
+    pub certificates: Vec<CertificateDer<'static>>,
+}
+
+impl Contents {
+    pub fn read(sources: &[Material], passwords: &[Secret]) -> Result<Self, TlsError> {
+        let (mut contents, disk) = (Self::default(), Disk::default());
+        for source in sources {
+            let (setting, path) = match source {
+                Material::Inline { setting, text } if text.0.contains(BEGIN) => {
+                    contents.add_pem(&text.0, passwords).map_err(|problem| plain(format!("{setting} {problem}")))?;
+                    continue;
+                }
+                Material::Inline { setting, text } if !disk.exists(text.0.as_ref()).unwrap_or(false) => {
+                    return Err(plain(format!("{setting} is neither PEM nor the path of a file")));
+                }
+                Material::Inline { setting, text } => (setting, Path::new(&text.0)),
+                Material::File { setting, path } => (setting, path.as_path()),
+            };
+            let (bytes, keys) =
+                (disk.read(path).map_err(|error| plain(format!("{setting}: {error}")))?, contents.keys.len());
+            contents
+                .add_file(&bytes, path, passwords)
+                .map_err(|problem| plain(format!("{} {problem}", path.display())))?;
+            if contents.keys.len() > keys {
+                disk.warn_if_public(path);
+            }
+        }
+        Ok(contents)
+    }
+
+    fn add_file(&mut self, bytes: &[u8], path: &Path, passwords: &[Secret]) -> Result<(), String> {
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        if JAVA_MAGIC.iter().any(|magic| bytes.starts_with(magic)) {
+            let (old, new) = (path.display(), path.with_extension("p12"));
+            let command = format!(
+                "keytool -importkeystore -srckeystore '{old}' -destkeystore '{}' -deststoretype PKCS12",
+                new.display()
+            );
+            return Err(format!("is a JKS store, which only Java reads; convert it with: {command}"));
+        } else if text.contains(BEGIN) {
+            self.add_pem(&text, passwords)?;
+        } else if parse_x509_certificate(bytes).is_ok() {
+            self.certificates.push(bytes.to_vec().into());
+        } else {
+            self.add_pkcs12(bytes, passwords)?;
+        }
+        Ok(())
+    }
+
+    /// Lines may end in any way, or in blanks or a written `\n`, as settings files and variables leave them.
+    fn add_pem(&mut self, text: &str, passwords: &[Secret]) -> Result<(), String> {
+        for section in text.split(BEGIN).skip(1) {
+            let parts =
+                section.split_once("-----").and_then(|(label, rest)| Some((label, rest.split_once("-----END")?.0)));
+            let (label, body) = parts.ok_or("has a PEM section without an end")?;
+            if body.contains("Proc-Type:") {
+                return Err("has a key in OpenSSL's old encryption; convert it with: openssl pkcs8 -topk8".into());
+            }
+            let body = body.replace("\\n", "").replace("\\r", "").replace(|c: char| c.is_whitespace() || c == '\\', "");
+            let der = BASE64.decode(body).or(Err("has a PEM section that is not Base64"))?;
+            match label {
+                "CERTIFICATE" | "X509 CERTIFICATE" => self.certificates.push(der.into()),
+                "PRIVATE KEY" => self.keys.push(PrivateKeyDer::Pkcs8(der.into())),
+                "RSA PRIVATE KEY" => self.keys.push(PrivateKeyDer::Pkcs1(der.into())),
+                "EC PRIVATE KEY" => self.keys.push(PrivateKeyDer::Sec1(der.into())),
+                "ENCRYPTED PRIVATE KEY" => {
+                    let encrypted = EncryptedPrivateKeyInfoRef::try_from(&der[..]).or(Err(
+                        "has a key in an encryption that kbroker lacks; convert it with: openssl pkcs8 -topk8 -v2 aes256",
+                    ))?;
+                    let key = passwords.iter().find_map(|password| encrypted.decrypt(&password.0).ok());
+                    let key = key.ok_or("has an encrypted key, and ssl.key.password does not open it")?;
+                    self.keys.push(PrivateKeyDer::Pkcs8(key.as_bytes().to_vec().into()));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn add_pkcs12(&mut self, bytes: &[u8], passwords: &[Secret]) -> Result<(), String> {
+        let open = |password: &str| KeyStore::from_pkcs12(bytes, password, Pkcs12ImportPolicy::Raw);
+        let store = passwords.iter().find_map(|password| open(&password.0).ok()).map_or_else(|| open(""), Ok);
+        let store = store.map_err(|error| match error {
+            p12_keystore::error::Error::DerError(_) => "is neither PEM nor PKCS#12".into(),
+            other => format!("is not opened by the password of its store ({other})"),
+        })?;
+        for (_, entry) in store.entries() {
+            match entry {
+                KeyStoreEntry::PrivateKeyChain(chain) => {
+                    self.keys.push(PrivateKeyDer::Pkcs8(chain.key().as_der().to_vec().into()));
+                    self.certificates.extend(chain.certs().iter().map(|it| it.as_der().to_vec().into()));
+                }
+                KeyStoreEntry::Certificate(certificate) => self.certificates.push(certificate.as_der().to_vec().into()),
+                KeyStoreEntry::Secret(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The first key, and the chain from its certificate on, whatever order the certificates came in.
+    pub fn into_identity(
+        mut self,
+        provider: &CryptoProvider,
+    ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), TlsError> {
+        let key = self
+            .keys
+            .into_iter()
+            .next()
+            .ok_or(plain("the key store has no private key; ssl.keystore.key can name its file"))?;
+        let signer = provider.key_provider.load_private_key(key.clone_key());
+        let signer = signer
+            .or(Err(plain("the private key is none of RSA from 2048 bits, ECDSA P-256 or P-384, and Ed25519")))?;
+        let fits =
+            |it: &CertificateDer<'static>| CertifiedKey::new(vec![it.clone()], signer.clone()).keys_match().is_ok();
+        let Some(own) = self.certificates.iter().position(fits) else {
+            let is_old = |der: &CertificateDer<'_>| parse_x509_certificate(der).is_ok_and(|(_, it)| it.version().0 < 2);
+            return Err(plain(match self.certificates.iter().any(is_old) {
+                true => {
+                    "the certificate is of X.509 version 1; issue it again with an extension, such as subjectAltName"
+                }
+                false => "the key store has no certificate for its private key",
+            }));
+        };
+        let mut chain = vec![self.certificates.remove(own)];
+        if parse_x509_certificate(&chain[0]).is_ok_and(|(_, own)| !own.validity().is_valid()) {
+            tracing::warn!("a listener's certificate has expired, or is not valid yet; clients will refuse it");
+        }
+        let names = |der: &CertificateDer<'_>| {
+            parse_x509_certificate(der)
+                .ok()
+                .map(|(_, it)| (it.subject().as_raw().to_vec(), it.issuer().as_raw().to_vec()))
+        };
+        while let Some((_, issuer)) = chain.last().and_then(names).filter(|(subject, issuer)| subject != issuer)
+            && let Some(at) =
+                self.certificates.iter().position(|it| names(it).is_some_and(|(subject, _)| subject == issuer))
+        {
+            chain.push(self.certificates.remove(at));
+        }
+        Ok((chain, key))
+    }
+}
