@@ -1,6 +1,6 @@
 //! AddOffsetsToTxn: adds the partition that holds a group's offsets.
 
-use super::{Context, Outcome};
+use super::{Context, Outcome, Refusal};
 use crate::log::Ticket;
 use crate::protocol::messages::add_offsets_to_txn::*;
 use crate::transactions::{Producer, TransactionError};
@@ -15,4 +15,8 @@ pub(super) async fn handle(cx: &Context<'_>, request: AddOffsetsToTxnRequest) ->
         ticket,
         AddOffsetsToTxnResponse { error_code: cx.transaction_code(&result, 2), ..Default::default() },
     )
+}
+
+pub(super) fn refuse(_: AddOffsetsToTxnRequest, refusal: Refusal) -> AddOffsetsToTxnResponse {
+    AddOffsetsToTxnResponse { error_code: refusal.code, ..Default::default() }
 }

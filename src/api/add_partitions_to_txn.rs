@@ -5,10 +5,13 @@ use super::{Context, Outcome};
 use crate::log::Ticket;
 use crate::protocol::messages::add_partitions_to_txn::*;
 use crate::protocol::{ErrorCode, Str};
+use crate::security::{Access, Operation, Resource};
+use crate::topics::name;
 use crate::transactions::Producer;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
+    access: Access<'_>,
     request: AddPartitionsToTxnRequest,
 ) -> Outcome<AddPartitionsToTxnResponse> {
     let (mut ticket, mut response) = (Ticket::DONE, AddPartitionsToTxnResponse::default());
@@ -20,10 +23,12 @@ pub(super) async fn handle(
             verify_only: false,
             topics: request.v3_and_below_topics,
         };
-        response.results_by_topic_v3_and_below = answer(cx, &only, &mut ticket).await;
+        response.results_by_topic_v3_and_below = answer(cx, Some(access), &only, &mut ticket).await;
+    } else if let Err(denied) = access.check(Operation::ClusterAction, Resource::Cluster) {
+        return AddPartitionsToTxnResponse { error_code: denied.into(), ..response }.into();
     }
     for asked in request.transactions {
-        let topic_results = answer(cx, &asked, &mut ticket).await;
+        let topic_results = answer(cx, None, &asked, &mut ticket).await;
         response
             .results_by_transaction
             .push(AddPartitionsToTxnResult { transactional_id: asked.transactional_id, topic_results });
@@ -31,9 +36,10 @@ pub(super) async fn handle(
     Outcome::After(ticket, response)
 }
 
-/// All partitions are added, or none.
+/// All partitions are added, or none. The rights of a client are checked, and not those of a broker.
 async fn answer(
     cx: &Context<'_>,
+    client: Option<Access<'_>>,
     asked: &AddPartitionsToTxnTransaction,
     ticket: &mut Ticket,
 ) -> Vec<AddPartitionsToTxnTopicResult> {
@@ -41,14 +47,20 @@ async fn answer(
     let partitions =
         asked.topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.name.clone(), *index)));
     let partitions: Vec<_> = partitions.collect();
-    let exists =
-        |(topic, index): &(Str, i32)| cx.broker.topics.named(topic).is_ok_and(|topic| topic.partition(*index).is_ok());
+    let check = |(topic, index): &(Str, i32)| {
+        match client {
+            Some(_) if name::is_internal(topic) => return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED),
+            Some(access) => access.check(Operation::Write, Resource::Topic(topic))?,
+            None => {}
+        }
+        cx.check_partition(topic, *index).map_err(|refusal| refusal.code)
+    };
+    let checked: Vec<_> = partitions.iter().map(check).collect();
     let mut codes = Vec::with_capacity(partitions.len());
-    if !partitions.iter().all(exists) {
-        let code = |partition| {
-            if exists(partition) { ErrorCode::OPERATION_NOT_ATTEMPTED } else { ErrorCode::UNKNOWN_TOPIC_OR_PARTITION }
-        };
-        codes.extend(partitions.iter().map(code));
+    if let Some(Err(denied)) = client.map(|access| access.check(Operation::Write, Resource::TransactionalId(id))) {
+        codes = vec![denied.into(); partitions.len()];
+    } else if checked.iter().any(Result::is_err) {
+        codes.extend(checked.iter().map(|checked| checked.err().unwrap_or(ErrorCode::OPERATION_NOT_ATTEMPTED)));
     } else if asked.verify_only {
         for (topic, index) in &partitions {
             let (_, verified) = cx.with_transaction(id, async |held| held.admit(producer, topic, *index).await).await;

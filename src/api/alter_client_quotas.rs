@@ -30,3 +30,16 @@ pub(super) async fn handle(cx: &Context<'_>, request: AlterClientQuotasRequest) 
     };
     AlterClientQuotasResponse { entries: entities.into_iter().zip(outcomes).map(entry).collect(), ..Default::default() }
 }
+
+pub(super) fn refuse(
+    request: AlterClientQuotasRequest,
+    Refusal { code, message }: Refusal,
+) -> AlterClientQuotasResponse {
+    let part = |EntityData { entity_type, entity_name }| ResponseEntityData { entity_type, entity_name };
+    let entry = |asked: EntryData| ResponseEntryData {
+        error_code: code,
+        error_message: Some(message.clone()),
+        entity: asked.entity.into_iter().map(part).collect(),
+    };
+    AlterClientQuotasResponse { entries: request.entries.into_iter().map(entry).collect(), ..Default::default() }
+}

@@ -1,10 +1,11 @@
 //! AlterConfigs: what it does not name goes back to the default. All versions mean the same.
 
-use super::describe_configs::Subject;
+use super::describe_configs::{Subject, guard};
 use super::{Context, Refusal, on_accepted, repeated};
 use crate::broker::Edits;
 use crate::protocol::Str;
 use crate::protocol::messages::alter_configs::*;
+use crate::security::{Access, Operation};
 use crate::settings::Edit;
 use crate::topics::Alteration;
 
@@ -16,13 +17,13 @@ pub(super) struct Asked {
     pub edits: Result<Vec<(Str, Edit)>, Refusal>,
 }
 
-pub(super) async fn handle(cx: &Context<'_>, request: AlterConfigsRequest) -> AlterConfigsResponse {
+pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: AlterConfigsRequest) -> AlterConfigsResponse {
     let asked = request.resources.iter().map(|resource| {
         let edit = |config: &AlterableConfig| Ok((config.name.clone(), Edit::Set(value(&config.name, &config.value)?)));
         let (name, edits) = (resource.resource_name.clone(), resource.configs.iter().map(edit).collect());
         Asked { resource_type: resource.resource_type, name, resets_others: true, edits }
     });
-    let outcomes = alter(cx, asked.collect(), request.validate_only).await;
+    let outcomes = alter(cx, access, asked.collect(), request.validate_only).await;
     let response = |(resource, outcome): (AlterConfigsResource, _)| {
         let (error_code, error_message) = Refusal::fields(&outcome);
         let AlterConfigsResource { resource_type, resource_name, .. } = resource;
@@ -38,17 +39,23 @@ pub(super) fn value(name: &str, value: &Option<Str>) -> Result<String, Refusal> 
 }
 
 /// Gives an outcome for each resource, in order.
-pub(super) async fn alter(cx: &Context<'_>, asked: Vec<Asked>, dry_run: bool) -> Vec<Result<(), Refusal>> {
+pub(super) async fn alter(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    asked: Vec<Asked>,
+    dry_run: bool,
+) -> Vec<Result<(), Refusal>> {
     let twice = repeated(asked.iter().map(|asked| (asked.resource_type, asked.name.clone())));
     let check = |Asked { resource_type, name, resets_others, edits }| {
         if twice.contains(&(resource_type, name.clone())) {
             return Err(Refusal::invalid_request("The request names this resource more than once."));
         }
-        let (subject, by_name) = (Subject::named(cx, resource_type, &name)?, edits?);
+        let by_name = edits?;
         if let Some(setting) = repeated(by_name.iter().map(|(setting, _)| &**setting)).iter().next() {
             return Err(Refusal::invalid_request(format!("The request names {setting:.200} more than once.")));
         }
-        Ok((subject, Edits { resets_others, by_name, dry_run }))
+        access.check(Operation::AlterConfigs, guard(resource_type, &name)?)?;
+        Ok((Subject::named(cx, resource_type, &name)?, Edits { resets_others, by_name, dry_run }))
     };
     on_accepted(asked.into_iter().map(check).collect(), async |wanted| carry_out(cx, wanted, dry_run).await).await
 }

@@ -29,3 +29,25 @@ pub(super) async fn handle(
         ..Default::default()
     }
 }
+
+pub(super) fn refuse(
+    request: AlterPartitionReassignmentsRequest,
+    Refusal { code, message }: Refusal,
+) -> AlterPartitionReassignmentsResponse {
+    let partition = |asked: ReassignablePartition| ReassignablePartitionResponse {
+        partition_index: asked.partition_index,
+        error_code: code,
+        error_message: Some(message.clone()),
+    };
+    let topic = |ReassignableTopic { name, partitions }| ReassignableTopicResponse {
+        name,
+        partitions: partitions.into_iter().map(partition).collect(),
+    };
+    let responses = request.topics.into_iter().map(topic).collect();
+    AlterPartitionReassignmentsResponse {
+        error_code: code,
+        error_message: Some(message),
+        responses,
+        ..Default::default()
+    }
+}

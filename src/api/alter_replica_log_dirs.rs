@@ -28,3 +28,13 @@ pub(super) async fn handle(cx: &Context<'_>, request: AlterReplicaLogDirsRequest
     };
     AlterReplicaLogDirsResponse { results: moves.into_iter().map(topic).collect(), ..Default::default() }
 }
+
+pub(super) fn refuse(request: AlterReplicaLogDirsRequest, refusal: Refusal) -> AlterReplicaLogDirsResponse {
+    let partition = |partition_index| AlterReplicaLogDirPartitionResult { partition_index, error_code: refusal.code };
+    let topic = |AlterReplicaLogDirTopic { name, partitions }| AlterReplicaLogDirTopicResult {
+        topic_name: name,
+        partitions: partitions.into_iter().map(partition).collect(),
+    };
+    let results = request.dirs.into_iter().flat_map(|dir| dir.topics).map(topic).collect();
+    AlterReplicaLogDirsResponse { results, ..Default::default() }
+}

@@ -35,3 +35,19 @@ pub(super) async fn handle(
     let results = users.into_iter().zip(outcomes).map(result).collect();
     AlterUserScramCredentialsResponse { results, ..Default::default() }
 }
+
+pub(super) fn refuse(
+    request: AlterUserScramCredentialsRequest,
+    Refusal { code, message }: Refusal,
+) -> AlterUserScramCredentialsResponse {
+    let mut users: Vec<_> = request
+        .deletions
+        .into_iter()
+        .map(|it| it.name)
+        .chain(request.upsertions.into_iter().map(|it| it.name))
+        .collect();
+    dedup_by(&mut users, Clone::clone);
+    let result =
+        |user| AlterUserScramCredentialsResult { user, error_code: code, error_message: Some(message.clone()) };
+    AlterUserScramCredentialsResponse { results: users.into_iter().map(result).collect(), ..Default::default() }
+}

@@ -1,11 +1,31 @@
-//! CreateAcls, as Kafka answers it without an authorizer.
+//! CreateAcls. v1 adds prefixed patterns.
 
-use super::Context;
-use crate::protocol::ErrorCode;
+use super::{Context, Refusal};
+use crate::metadata::Acl;
 use crate::protocol::messages::create_acls::*;
 
-pub(super) async fn handle(_: &Context<'_>, request: CreateAclsRequest) -> CreateAclsResponse {
-    let error_message = Some("No Authorizer is configured.".into());
-    let result = AclCreationResult { error_code: ErrorCode::SECURITY_DISABLED, error_message };
-    CreateAclsResponse { results: vec![result; request.creations.len()], ..Default::default() }
+pub(super) async fn handle(cx: &Context<'_>, request: CreateAclsRequest) -> CreateAclsResponse {
+    let Some(acls) = &cx.broker.acls else { return refuse(request, Refusal::no_authorizer()) };
+    let acl = |asked: AclCreation| Acl {
+        resource_type: asked.resource_type,
+        name: asked.resource_name,
+        pattern_type: asked.resource_pattern_type,
+        principal: asked.principal,
+        host: asked.host,
+        operation: asked.operation,
+        permission: asked.permission_type,
+    };
+    let wanted: Vec<_> = request.creations.into_iter().map(acl).collect();
+    let outcomes = cx.broker.lanes.metadata.run(|| acls.create(&wanted)).await;
+    let results = outcomes.into_iter().map(|outcome| result(outcome.map_err(Refusal::from))).collect();
+    CreateAclsResponse { results, ..Default::default() }
+}
+
+pub(super) fn refuse(request: CreateAclsRequest, refusal: Refusal) -> CreateAclsResponse {
+    CreateAclsResponse { results: vec![result(Err(refusal)); request.creations.len()], ..Default::default() }
+}
+
+fn result(outcome: Result<(), Refusal>) -> AclCreationResult {
+    let (error_code, error_message) = Refusal::fields(&outcome);
+    AclCreationResult { error_code, error_message }
 }

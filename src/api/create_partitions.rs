@@ -4,16 +4,21 @@ use super::create_topics::{check_replicas, check_request_size};
 use super::{Context, Refusal, dedup_by, on_accepted, repeated};
 use crate::protocol::messages::create_partitions::*;
 use crate::protocol::{ErrorCode, Uuid};
+use crate::security::{Access, Operation, Resource};
 use crate::topics::Topics;
 
-pub(super) async fn handle(cx: &Context<'_>, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
     let mut wanted = request.topics;
     let twice = repeated(wanted.iter().map(|topic| topic.name.clone()));
     dedup_by(&mut wanted, |topic| topic.name.clone());
     let mut added = 0;
     let plan = |topic: &CreatePartitionsTopic| match twice.contains(&topic.name) {
         true => Err(Refusal::invalid_request("Duplicate topic name.")),
-        false => check(cx, topic, &mut added),
+        false => check(cx, access, topic, &mut added),
     };
     let grow = async |topics: Vec<_>| {
         cx.broker.lanes.metadata.run(|| cx.broker.topics.grow(&topics, request.validate_only)).await
@@ -26,7 +31,13 @@ pub(super) async fn handle(cx: &Context<'_>, request: CreatePartitionsRequest) -
     CreatePartitionsResponse { results: wanted.into_iter().zip(outcomes).map(result).collect(), ..Default::default() }
 }
 
-fn check(cx: &Context<'_>, asked: &CreatePartitionsTopic, added_in_all: &mut usize) -> Result<(Uuid, i32), Refusal> {
+fn check(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    asked: &CreatePartitionsTopic,
+    added_in_all: &mut usize,
+) -> Result<(Uuid, i32), Refusal> {
+    access.check(Operation::Alter, Resource::Topic(&asked.name))?;
     let topic = cx.broker.topics.named(&asked.name)?;
     let added = Topics::check_growth(&topic, asked.count)? - topic.partitions.len();
     if let Some(assignments) = &asked.assignments {

@@ -3,30 +3,43 @@
 use super::{Context, Refusal, dedup_by, on_accepted, repeated};
 use crate::protocol::messages::create_topics::*;
 use crate::protocol::{ErrorCode, Str};
+use crate::security::{Access, Denied, Operation, Resource};
 use crate::settings::TopicOverrides;
-use crate::topics::{NewTopic, Topic};
+use crate::topics::{NewTopic, Topic, TopicError, name};
 
 /// Kafka's limit.
 pub(super) const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
 
-pub(super) async fn handle(cx: &Context<'_>, request: CreateTopicsRequest) -> CreateTopicsResponse {
+pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let mut wanted = request.topics;
     let twice = repeated(wanted.iter().map(|topic| topic.name.clone()));
     dedup_by(&mut wanted, |topic| topic.name.clone());
-    let in_all = check_request_size(wanted.iter().map(|topic| partition_count(cx, topic).max(1) as usize).sum());
-    let plan = |topic: &CreatableTopic| match twice.contains(&topic.name) {
-        true => Err(Refusal::invalid_request("Duplicate topic name.")),
-        false => in_all.clone().and_then(|()| check(cx, topic)),
+    let admit = |topic: &CreatableTopic| match &topic.name {
+        name if twice.contains(name) => Err(Refusal::invalid_request("Duplicate topic name.")),
+        name if *name == name::RESERVED => Err(TopicError::Reserved(name::RESERVED).into()),
+        name => Ok(check_creator(access, name)?),
     };
+    let admitted: Vec<_> = wanted.iter().map(admit).collect();
+    let counts = wanted.iter().zip(&admitted).filter(|(_, it)| it.is_ok()).map(|(it, _)| partition_count(cx, it));
+    let in_all = check_request_size(counts.map(|count| count.max(1) as usize).sum());
+    let plan =
+        |(topic, admitted): (_, Result<(), Refusal>)| admitted.and(in_all.clone()).and_then(|()| check(cx, topic));
     let create =
         async |topics| cx.broker.lanes.metadata.run(|| cx.broker.topics.create(topics, request.validate_only)).await;
-    let outcomes = on_accepted(wanted.iter().map(plan).collect(), create).await;
+    let outcomes = on_accepted(wanted.iter().zip(admitted).map(plan).collect(), create).await;
     let result = |(asked, outcome): (CreatableTopic, Result<std::sync::Arc<Topic>, _>)| {
         let (error_code, error_message) = Refusal::fields(&outcome);
-        let rest = outcome.map(|topic| created(cx, &topic)).unwrap_or_default();
+        let rest = outcome.map(|topic| created(cx, access, &topic)).unwrap_or_default();
         CreatableTopicResult { name: asked.name, error_code, error_message, ..rest }
     };
     CreateTopicsResponse { topics: wanted.into_iter().zip(outcomes).map(result).collect(), ..Default::default() }
+}
+
+pub(super) fn check_creator(access: Access<'_>, topic: &str) -> Result<(), Denied> {
+    match access.allows(Operation::Create, Resource::Cluster) {
+        true => Ok(()),
+        false => access.check(Operation::Create, Resource::Topic(topic)),
+    }
 }
 
 fn partition_count(cx: &Context<'_>, topic: &CreatableTopic) -> i32 {
@@ -117,7 +130,11 @@ pub(super) fn check_replicas(cx: &Context<'_>, replicas: &[i32]) -> Result<(), R
     ))
 }
 
-fn created(cx: &Context<'_>, topic: &Topic) -> CreatableTopicResult {
+fn created(cx: &Context<'_>, access: Access<'_>, topic: &Topic) -> CreatableTopicResult {
+    if !access.allows(Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
+        let topic_config_error_code = Denied::Topic.into();
+        return CreatableTopicResult { topic_id: topic.id, topic_config_error_code, ..Default::default() };
+    }
     let described =
         if cx.version() >= 5 { cx.broker.live.current().describe_topic(&topic.overrides) } else { Vec::new() };
     let configs = described.into_iter().map(|setting| CreatableTopicConfigs {

@@ -4,12 +4,20 @@ use super::group_member::code;
 use super::{Context, Outcome, dedup_by};
 use crate::protocol::Str;
 use crate::protocol::messages::delete_groups::*;
+use crate::security::{Access, Operation, Resource};
 
-pub(super) async fn handle(cx: &Context<'_>, mut request: DeleteGroupsRequest) -> Outcome<DeleteGroupsResponse> {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    mut request: DeleteGroupsRequest,
+) -> Outcome<DeleteGroupsResponse> {
     dedup_by(&mut request.groups_names, Str::clone);
     cx.ask_groups(|groups, env| {
-        let delete = |group_id| DeletableGroupResult {
-            error_code: code(groups.delete(env, &group_id)),
+        let delete = |group_id: Str| DeletableGroupResult {
+            error_code: match access.check(Operation::Delete, Resource::Group(&group_id)) {
+                Ok(()) => code(groups.delete(env, &group_id)),
+                Err(denied) => denied.into(),
+            },
             group_id,
             error_message: None,
         };

@@ -6,13 +6,20 @@ use super::{Context, Refusal, on_accepted};
 use crate::log::LogError;
 use crate::protocol::messages::delete_records::*;
 use crate::protocol::{ErrorCode, Offset};
+use crate::security::{Access, Operation, Resource};
 use crate::topics::Topic;
 
 const HIGH_WATERMARK: Offset = Offset(-1);
 
-pub(super) async fn handle(cx: &Context<'_>, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
-    let checked =
-        request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|asked| check(cx, &topic.name, asked)));
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: DeleteRecordsRequest,
+) -> DeleteRecordsResponse {
+    let checked = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(|asked| check(cx, access, &topic.name, asked)));
     let delete = async |wanted: Vec<(Arc<Topic>, i32, Offset)>| {
         let done = cx.broker.lanes.metadata.run(|| cx.broker.topics.delete_records(&wanted)).await;
         let drop_segments = || {
@@ -41,7 +48,13 @@ pub(super) async fn handle(cx: &Context<'_>, request: DeleteRecordsRequest) -> D
     DeleteRecordsResponse { topics: topics.collect(), ..Default::default() }
 }
 
-fn check(cx: &Context<'_>, topic: &str, asked: &DeleteRecordsPartition) -> Result<(Arc<Topic>, i32, Offset), Refusal> {
+fn check(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    topic: &str,
+    asked: &DeleteRecordsPartition,
+) -> Result<(Arc<Topic>, i32, Offset), Refusal> {
+    access.check(Operation::Delete, Resource::Topic(topic))?;
     let topic = cx.broker.topics.named(topic)?;
     let bounds = topic.partition(asked.partition_index)?.bounds();
     if topic.is_internal() {

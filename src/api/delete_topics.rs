@@ -3,17 +3,26 @@
 use super::{Context, Refusal, dedup_by, on_accepted, repeated};
 use crate::protocol::messages::delete_topics::*;
 use crate::protocol::{ErrorCode, Uuid};
+use crate::security::{Access, Operation, Resource};
 
-pub(super) async fn handle(cx: &Context<'_>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
+pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
     let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
     let mut asked: Vec<_> =
         by_name.chain(request.topics.into_iter().map(|topic| (topic.name, topic.topic_id))).collect();
     let twice = repeated(asked.iter().cloned());
     dedup_by(&mut asked, Clone::clone);
 
+    let deletes_all = access.allows(Operation::Delete, Resource::Cluster);
+    let check =
+        |operation, name: &str| if deletes_all { Ok(()) } else { access.check(operation, Resource::Topic(name)) };
+    let by_name = |name: &str| {
+        check(Operation::Describe, name)?;
+        let topic = cx.broker.topics.named(name)?;
+        Ok(check(Operation::Delete, name).map(|()| topic)?)
+    };
     let mut found: Vec<_> = Vec::new();
-    for entry in &asked {
-        found.push(match entry {
+    for entry in &mut asked {
+        found.push(match &*entry {
             _ if !cx.broker.settings.delete_topics => Err(disabled(cx)),
             (None, id) if id.is_nil() => Err(Refusal::invalid_request("Neither topic name nor id were specified.")),
             (Some(_), id) if !id.is_nil() => {
@@ -21,8 +30,11 @@ pub(super) async fn handle(cx: &Context<'_>, request: DeleteTopicsRequest) -> De
             }
             (Some(_), _) if twice.contains(entry) => Err(Refusal::invalid_request("Duplicate topic name.")),
             (None, _) if twice.contains(entry) => Err(Refusal::invalid_request("Duplicate topic id.")),
-            (Some(name), _) => cx.broker.topics.named(name).map_err(Refusal::from),
-            (None, id) => cx.broker.topics.with_id(*id).map_err(Refusal::from),
+            (Some(name), _) => by_name(name),
+            (None, id) => cx.broker.topics.with_id(*id).map_err(Refusal::from).and_then(|topic| {
+                entry.0 = access.allows(Operation::Describe, Resource::Topic(&topic.name)).then(|| topic.name.clone());
+                Ok(check(Operation::Delete, &topic.name).map(|()| topic)?)
+            }),
         });
     }
     // From here on a topic that exists is known by both, and one that was named both ways is refused, once.

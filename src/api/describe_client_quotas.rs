@@ -15,11 +15,10 @@ const ANY: i8 = 2;
 /// For each kind, the name that it must have, or `None` for any.
 type Filter = BTreeMap<Str, Option<Option<Str>>>;
 
-pub(super) async fn handle(cx: &Context<'_>, request: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse {
-    let filter = filter(request.components);
-    let (error_code, error_message) = Refusal::fields(&filter);
-    let Ok(filter) = filter else {
-        return DescribeClientQuotasResponse { error_code, error_message, entries: None, ..Default::default() };
+pub(super) async fn handle(cx: &Context<'_>, mut request: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse {
+    let filter = match filter(std::mem::take(&mut request.components)) {
+        Ok(filter) => filter,
+        Err(refusal) => return refuse(request, refusal),
     };
     let matches = |entity: &Entity| {
         let has = |(kind, wanted): (&Str, &Option<Option<Str>>)| {
@@ -57,4 +56,11 @@ fn filter(components: Vec<ComponentData>) -> Result<Filter, Refusal> {
         return Err(Refusal::invalid_request("A filter by IP cannot be combined with a user or a client id."));
     }
     Ok(filter)
+}
+
+pub(super) fn refuse(
+    _: DescribeClientQuotasRequest,
+    Refusal { code, message }: Refusal,
+) -> DescribeClientQuotasResponse {
+    DescribeClientQuotasResponse { error_code: code, error_message: Some(message), entries: None, ..Default::default() }
 }

@@ -3,12 +3,16 @@
 use super::Context;
 use crate::protocol::messages::describe_cluster::*;
 use crate::protocol::{ErrorCode, Str};
-use crate::security::Resource;
+use crate::security::{Access, Operation, Resource};
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
-pub(super) async fn handle(cx: &Context<'_>, request: DescribeClusterRequest) -> DescribeClusterResponse {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: DescribeClusterRequest,
+) -> DescribeClusterResponse {
     let refuse = |error_code, message: String| DescribeClusterResponse {
         error_code,
         error_message: Some(message.into()),
@@ -34,8 +38,16 @@ pub(super) async fn handle(cx: &Context<'_>, request: DescribeClusterRequest) ->
         cluster_id: cx.broker.cluster_id.clone(),
         controller_id: cx.node_id(),
         brokers: vec![broker],
-        cluster_authorized_operations: cx
-            .authorized_operations(request.include_cluster_authorized_operations, Resource::Cluster),
+        cluster_authorized_operations: cluster_operations(access, request.include_cluster_authorized_operations),
         ..Default::default()
+    }
+}
+
+pub(super) fn cluster_operations(access: Access<'_>, asked: bool) -> i32 {
+    match asked {
+        true => {
+            access.check(Operation::Describe, Resource::Cluster).map_or(0, |()| access.operations(Resource::Cluster))
+        }
+        false => i32::MIN,
     }
 }

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use super::{Context, Refusal, dedup_by};
 use crate::protocol::messages::describe_configs::*;
 use crate::protocol::{ErrorCode, Str};
+use crate::security::{Access, Operation, Resource};
 use crate::settings::{Described, Scope, Source};
 
 pub(super) const TOPIC: i8 = 2;
@@ -19,14 +20,18 @@ const MAX_SETTINGS_PER_REPLY: usize = 400_000;
 const VERBOSE_WEIGHT: usize = 4;
 const LIGHT_RESOURCES: usize = 100;
 
-pub(super) async fn handle(cx: &Context<'_>, mut request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    mut request: DescribeConfigsRequest,
+) -> DescribeConfigsResponse {
     dedup_by(&mut request.resources, |resource| (resource.resource_type, resource.resource_name.clone()));
     let _turn = if request.resources.len() > LIGHT_RESOURCES { cx.peer.turn.take().await } else { None };
     let weight = if request.include_synonyms || request.include_documentation { VERBOSE_WEIGHT } else { 1 };
     let (mut results, mut total) = (Vec::new(), 0);
     for resource in &request.resources {
         let described = match total {
-            ..MAX_SETTINGS_PER_REPLY => describe(cx, resource),
+            ..MAX_SETTINGS_PER_REPLY => describe(cx, access, resource),
             _ => {
                 Err(Refusal::new(ErrorCode::POLICY_VIOLATION, "The reply is full; ask for fewer resources at a time."))
             }
@@ -42,6 +47,16 @@ pub(super) async fn handle(cx: &Context<'_>, mut request: DescribeConfigsRequest
         tokio::task::coop::consume_budget().await;
     }
     DescribeConfigsResponse { results, ..Default::default() }
+}
+
+/// The resource whose ACLs decide about these settings.
+pub(super) fn guard(resource_type: i8, name: &str) -> Result<Resource<'_>, Refusal> {
+    match resource_type {
+        TOPIC => Ok(Resource::Topic(name)),
+        GROUP => Ok(Resource::Group(name)),
+        BROKER | LOGGERS | CLIENT_METRICS => Ok(Resource::Cluster),
+        other => Err(Refusal::invalid_request(format!("Unsupported resource type: {other}"))),
+    }
 }
 
 /// What has settings.
@@ -70,7 +85,12 @@ impl Subject {
     }
 }
 
-fn describe(cx: &Context<'_>, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
+fn describe(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<Described>, Refusal> {
+    access.check(Operation::DescribeConfigs, guard(resource.resource_type, &resource.resource_name)?)?;
     let settings = cx.broker.live.current();
     Ok(match Subject::named(cx, resource.resource_type, &resource.resource_name)? {
         Subject::Topic(name) => settings.describe_topic(&cx.broker.topics.validly_named(&name)?.overrides),

@@ -3,21 +3,31 @@
 use super::{Context, Outcome, Refusal, dedup_by};
 use crate::protocol::messages::describe_groups::*;
 use crate::protocol::{ErrorCode, Str};
-use crate::security::Resource;
+use crate::security::{Access, Operation, Resource};
 
-pub(super) async fn handle(cx: &Context<'_>, mut request: DescribeGroupsRequest) -> Outcome<DescribeGroupsResponse> {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    mut request: DescribeGroupsRequest,
+) -> Outcome<DescribeGroupsResponse> {
     dedup_by(&mut request.groups, Str::clone);
-    let authorized_operations = cx.authorized_operations(request.include_authorized_operations, Resource::Group);
     cx.ask_groups(|groups, _| {
-        let describe = |group_id: Str| match groups.describe_classic(&group_id).map_err(Refusal::from) {
-            Ok(group) => DescribedGroup { authorized_operations, ..group },
-            Err(Refusal { code, message }) => DescribedGroup {
+        let describe = |group_id: Str| {
+            if let Err(denied) = access.check(Operation::Describe, Resource::Group(&group_id)) {
+                return DescribedGroup { error_code: denied.into(), group_id, ..Default::default() };
+            }
+            let dead = |Refusal { code, message }| DescribedGroup {
                 error_code: if cx.version() >= 6 { code } else { ErrorCode::NONE },
                 error_message: Some(message),
-                group_id,
+                group_id: group_id.clone(),
                 group_state: Str::from_static("Dead"),
                 ..Default::default()
-            },
+            };
+            let mut group = groups.describe_classic(&group_id).map_err(Refusal::from).unwrap_or_else(dead);
+            if request.include_authorized_operations && group.error_code == ErrorCode::NONE {
+                group.authorized_operations = access.operations(Resource::Group(&group_id));
+            }
+            group
         };
         DescribeGroupsResponse { groups: request.groups.into_iter().map(describe).collect(), ..Default::default() }
     })

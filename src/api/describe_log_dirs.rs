@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Context;
+use super::{Context, Refusal};
 use crate::protocol::Str;
 use crate::protocol::messages::describe_log_dirs::*;
 use crate::topics::Topic;
@@ -44,4 +44,8 @@ fn sizes(topic: &Topic, indexes: impl IntoIterator<Item = i32>) -> DescribeLogDi
         Some(DescribeLogDirsPartition { partition_index, partition_size, ..Default::default() })
     };
     DescribeLogDirsTopic { name: topic.name.clone(), partitions: indexes.into_iter().filter_map(partition).collect() }
+}
+
+pub(super) fn refuse(_: DescribeLogDirsRequest, refusal: Refusal) -> DescribeLogDirsResponse {
+    DescribeLogDirsResponse { error_code: refusal.code, ..Default::default() }
 }

@@ -6,15 +6,23 @@ use super::{Context, Refusal};
 use crate::log::ProducerInfo;
 use crate::protocol::Offset;
 use crate::protocol::messages::describe_producers::*;
+use crate::security::{Access, Operation, Resource};
+use crate::topics::name;
 
-pub(super) async fn handle(cx: &Context<'_>, request: DescribeProducersRequest) -> DescribeProducersResponse {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: DescribeProducersRequest,
+) -> DescribeProducersResponse {
     // A partition is answered once, or a short request could ask for a reply of any size.
     let (mut seen, mut topics) = (HashSet::new(), Vec::new());
     for asked in &request.topics {
-        let topic = cx.broker.topics.validly_named(&asked.name);
+        let topic = name::validate(&asked.name).map_err(Refusal::from).and_then(|()| {
+            access.check(Operation::Read, Resource::Topic(&asked.name))?;
+            Ok(cx.broker.topics.named(&asked.name)?)
+        });
         let partition = |&partition_index: &i32| {
             let producers = topic.clone().and_then(|topic| Ok(topic.partition(partition_index)?.producers()));
-            let producers = producers.map_err(Refusal::from);
             let (error_code, error_message) = Refusal::fields(&producers);
             let active_producers = producers.into_iter().flatten().map(state).collect();
             PartitionResponse { partition_index, error_code, error_message, active_producers }

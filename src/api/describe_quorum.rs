@@ -1,6 +1,6 @@
 //! DescribeQuorum. The node is a quorum of one, whose log is the metadata log. v2 adds where the node listens.
 
-use super::Context;
+use super::{Context, Refusal};
 use crate::protocol::messages::describe_quorum::*;
 use crate::protocol::{ErrorCode, LeaderEpoch};
 use crate::record::now_ms;
@@ -49,4 +49,8 @@ fn quorum(cx: &Context<'_>) -> ResponsePartitionData {
         current_voters: vec![voter],
         ..Default::default()
     }
+}
+
+pub(super) fn refuse(_: DescribeQuorumRequest, Refusal { code, message }: Refusal) -> DescribeQuorumResponse {
+    DescribeQuorumResponse { error_code: code, error_message: Some(message), ..Default::default() }
 }

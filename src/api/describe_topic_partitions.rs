@@ -5,11 +5,12 @@ use std::ops::Range;
 use super::{Context, Refusal};
 use crate::protocol::messages::describe_topic_partitions::*;
 use crate::protocol::{ErrorCode, Str};
-use crate::security::Resource;
+use crate::security::{Access, Operation, Resource};
 use crate::topics::{Topic, name};
 
 pub(super) async fn handle(
     cx: &Context<'_>,
+    access: Access<'_>,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
     let mut names: Vec<_> = request.topics.into_iter().map(|topic| topic.name).collect();
@@ -24,10 +25,19 @@ pub(super) async fn handle(
     names.sort_unstable();
     names.dedup();
 
-    let cursor = request.cursor.unwrap_or_default();
+    let (cursor, mut hidden) = (request.cursor.unwrap_or_default(), Vec::new());
+    names.retain(|name| match Resource::Topic(name) {
+        _ if *name < cursor.topic_name => false,
+        topic if all => access.allows(Operation::Describe, topic),
+        topic => {
+            let refuse =
+                |code| DescribeTopicPartitionsResponseTopic { is_internal: false, ..failed(name.clone(), code) };
+            access.check(Operation::Describe, topic).map_err(|denied| hidden.push(refuse(denied.into()))).is_ok()
+        }
+    });
     let mut room = (request.response_partition_limit.max(1) as usize).min(cx.broker.settings.describe_partition_limit);
     let mut response = DescribeTopicPartitionsResponse::default();
-    for name in names.into_iter().skip_while(|name| *name < cursor.topic_name) {
+    for name in names {
         if room == 0 {
             response.next_cursor = Some(ResponseCursor { topic_name: name, partition_index: 0 });
             break;
@@ -47,6 +57,11 @@ pub(super) async fn handle(
             Err(error) => response.topics.push(failed(name, Refusal::from(error).code)),
         }
     }
+    for topic in &mut response.topics {
+        topic.topic_authorized_operations =
+            access.operations(Resource::Topic(topic.name.as_deref().unwrap_or_default()));
+    }
+    response.topics.append(&mut hidden);
     response
 }
 
@@ -67,7 +82,7 @@ fn described(cx: &Context<'_>, topic: &Topic, page: Range<usize>) -> DescribeTop
         topic_id: topic.id,
         is_internal: topic.is_internal(),
         partitions: page.map(partition).collect(),
-        topic_authorized_operations: cx.authorized_operations(true, Resource::Topic),
+        ..Default::default()
     }
 }
 

@@ -4,22 +4,29 @@ use super::{Context, Outcome, Refusal, dedup_by};
 use crate::log::Ticket;
 use crate::protocol::messages::describe_transactions::*;
 use crate::protocol::{ErrorCode, Str};
+use crate::security::{Access, Operation, Resource};
 use crate::transactions::Transaction;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
+    access: Access<'_>,
     mut request: DescribeTransactionsRequest,
 ) -> Outcome<DescribeTransactionsResponse> {
     dedup_by(&mut request.transactional_ids, Str::clone);
     let (mut ticket, mut transaction_states) = (Ticket::DONE, Vec::new());
     for transactional_id in request.transactional_ids {
+        let failed = |error_code| TransactionState { error_code, ..Default::default() };
+        if let Err(denied) = access.check(Operation::Describe, Resource::TransactionalId(&transactional_id)) {
+            transaction_states.push(TransactionState { transactional_id, ..failed(denied.into()) });
+            continue;
+        }
         let (durable, found) =
             cx.with_transaction(&transactional_id, async |held| Ok(held.transaction().map(described))).await;
-        let failed = |error_code| TransactionState { error_code, ..Default::default() };
-        let state = found.map_or_else(
+        let mut state = found.map_or_else(
             |error| failed(Refusal::from(error).code),
             |found| found.unwrap_or(failed(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)),
         );
+        state.topics.retain(|it| access.allows(Operation::Describe, Resource::Topic(&it.topic)));
         transaction_states.push(TransactionState { transactional_id, ..state });
         ticket = ticket.max(durable);
     }

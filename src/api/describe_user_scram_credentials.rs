@@ -29,3 +29,21 @@ pub(super) async fn handle(
     };
     DescribeUserScramCredentialsResponse { results: users.into_iter().map(result).collect(), ..Default::default() }
 }
+
+pub(super) fn refuse(
+    request: DescribeUserScramCredentialsRequest,
+    Refusal { code, message }: Refusal,
+) -> DescribeUserScramCredentialsResponse {
+    let result = DescribeUserScramCredentialsResult {
+        error_code: code,
+        error_message: Some(message.clone()),
+        ..Default::default()
+    };
+    let results = vec![result; request.users.map_or(0, |users| users.len())];
+    DescribeUserScramCredentialsResponse {
+        error_code: code,
+        error_message: Some(message),
+        results,
+        ..Default::default()
+    }
+}

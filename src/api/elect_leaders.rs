@@ -37,3 +37,14 @@ pub(super) async fn handle(cx: &Context<'_>, request: ElectLeadersRequest) -> El
         ..Default::default()
     }
 }
+
+pub(super) fn refuse(request: ElectLeadersRequest, Refusal { code, message }: Refusal) -> ElectLeadersResponse {
+    let partition =
+        |partition_id| PartitionResult { partition_id, error_code: code, error_message: Some(message.clone()) };
+    let topic = |TopicPartitions { topic, partitions }| ReplicaElectionResult {
+        topic,
+        partition_result: partitions.into_iter().map(partition).collect(),
+    };
+    let replica_election_results = request.topic_partitions.into_iter().flatten().map(topic).collect();
+    ElectLeadersResponse { error_code: code, replica_election_results, ..Default::default() }
+}

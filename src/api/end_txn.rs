@@ -1,6 +1,6 @@
 //! EndTxn. v5 is of the second protocol: the producer goes on under a new epoch, which the response gives it.
 
-use super::Context;
+use super::{Context, Refusal};
 use crate::protocol::messages::end_txn::*;
 use crate::record::Decision;
 use crate::transactions::{End, Producer};
@@ -17,4 +17,8 @@ pub(super) async fn handle(cx: &Context<'_>, request: EndTxnRequest) -> EndTxnRe
         Ok(Producer { id, epoch }) => EndTxnResponse { producer_id: id, producer_epoch: epoch, ..Default::default() },
         failed => EndTxnResponse { error_code: cx.transaction_code(&failed, 2), ..Default::default() },
     }
+}
+
+pub(super) fn refuse(_: EndTxnRequest, refusal: Refusal) -> EndTxnResponse {
+    EndTxnResponse { error_code: refusal.code, ..Default::default() }
 }

@@ -7,7 +7,7 @@ use crate::fetch::{Answer, Fetched, Limits, Poll, Session, Wanted};
 use crate::log::{Aborted, Isolation};
 use crate::protocol::messages::fetch::*;
 use crate::protocol::{ErrorCode, Offset, Records, Str, Uuid, owned};
-use crate::security::Usage;
+use crate::security::{Access, Operation, Resource, Usage};
 use crate::topics::TopicRef;
 
 const IDS_FROM: i16 = 13;
@@ -17,9 +17,9 @@ const MAX_WAIT_MS: i32 = 600_000;
 const OPENING: i32 = 0;
 const SESSIONLESS: i32 = -1;
 
-pub(super) async fn handle(cx: &Context<'_>, request: FetchRequest) -> FetchResponse {
+pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchRequest) -> FetchResponse {
     if request.replica_id >= 0 || request.replica_state.replica_id >= 0 {
-        return refuse_replica(request);
+        return refuse_replica(access, request);
     }
     let (sessions, by_id) = (&cx.broker.fetch_sessions, cx.version() >= IDS_FROM);
     let FetchRequest { session_id, session_epoch, isolation_level, min_bytes, max_bytes, max_wait_ms, .. } = request;
@@ -47,7 +47,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: FetchRequest) -> FetchResp
     let max_bytes = cx.limit(Usage::FetchedBytes).map_or(max_bytes, |quota| max_bytes.min(quota.burst() as usize));
     let limits = Limits { isolation, min_bytes: (min_bytes.max(0) as usize).min(max_bytes.max(1)), max_bytes };
     let (topics, lane, backlog) = (&cx.broker.topics, &cx.broker.lanes.read, &*cx.peer.backlog);
-    let poll = Poll { topics, lane, backlog, limits, lasting: session_id.is_some() };
+    let poll = Poll { topics, access, lane, backlog, limits, lasting: session_id.is_some() };
     let give_up = (max_wait_ms > 0).then_some(async move {
         cx.peer.turn.step_aside();
         let _ = tokio::time::timeout(
@@ -138,9 +138,13 @@ fn failed(partition_index: i32, error_code: ErrorCode) -> PartitionData {
 }
 
 /// No partition has a follower.
-fn refuse_replica(request: FetchRequest) -> FetchResponse {
+fn refuse_replica(access: Access<'_>, request: FetchRequest) -> FetchResponse {
+    let code = match access.check(Operation::ClusterAction, Resource::Cluster) {
+        Ok(()) => ErrorCode::NOT_LEADER_OR_FOLLOWER,
+        Err(_) => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
+    };
     let refuse = |FetchTopic { topic, topic_id, partitions }| {
-        let partitions = partitions.iter().map(|asked| failed(asked.partition, ErrorCode::NOT_LEADER_OR_FOLLOWER));
+        let partitions = partitions.iter().map(|asked| failed(asked.partition, code));
         FetchableTopicResponse { topic, topic_id, partitions: partitions.collect() }
     };
     FetchResponse { responses: request.topics.into_iter().map(refuse).collect(), ..Default::default() }

@@ -5,24 +5,40 @@
 use super::Context;
 use crate::protocol::messages::find_coordinator::*;
 use crate::protocol::{ErrorCode, Str};
+use crate::security::{Access, Operation, Resource};
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
+const SHARE: i8 = 2;
 
-pub(super) async fn handle(cx: &Context<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
-    let topic = match request.key_type {
-        GROUP => Some(&cx.broker.groups.topic),
-        TRANSACTION => Some(&cx.broker.transactions.topic),
-        _ => None,
-    };
-    let (error_code, node_id, host, port) = match topic {
-        Some(topic) if cx.broker.prepare(topic).await.is_some() => {
-            (ErrorCode::NONE, cx.node_id(), cx.peer.broker_host.clone(), cx.peer.broker_port.into())
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: FindCoordinatorRequest,
+) -> FindCoordinatorResponse {
+    let check = |key: &Str| match request.key_type {
+        GROUP => Ok(access.check(Operation::Describe, Resource::Group(key))?),
+        TRANSACTION => Ok(access.check(Operation::Describe, Resource::TransactionalId(key))?),
+        SHARE if cx.version() >= 6 => {
+            access.check(Operation::ClusterAction, Resource::Cluster)?;
+            Err(ErrorCode::INVALID_REQUEST)
         }
-        Some(_) => (ErrorCode::COORDINATOR_NOT_AVAILABLE, -1, Str::new(), -1),
-        None => (ErrorCode::INVALID_REQUEST, -1, Str::new(), -1),
+        _ => Err(ErrorCode::INVALID_REQUEST),
     };
-    let coordinator = |key| Coordinator { key, node_id, host: host.clone(), port, error_code, error_message: None };
-    let coordinators = request.coordinator_keys.into_iter().map(coordinator).collect();
+    let keys = if cx.version() < 4 { vec![request.key] } else { request.coordinator_keys };
+    let checked: Vec<_> = keys.iter().map(check).collect();
+    let topic = if request.key_type == GROUP { &cx.broker.groups.topic } else { &cx.broker.transactions.topic };
+    let is_ready = checked.iter().any(Result::is_ok) && cx.broker.prepare(topic).await.is_some();
+    let coordinator = |(key, checked): (Str, Result<(), ErrorCode>)| {
+        let (error_code, node_id, host, port) = match checked {
+            Ok(()) if is_ready => {
+                (ErrorCode::NONE, cx.node_id(), cx.peer.broker_host.clone(), cx.peer.broker_port.into())
+            }
+            failed => (failed.err().unwrap_or(ErrorCode::COORDINATOR_NOT_AVAILABLE), -1, Str::new(), -1),
+        };
+        Coordinator { key, node_id, host, port, error_code, error_message: None }
+    };
+    let coordinators: Vec<_> = keys.into_iter().zip(checked).map(coordinator).collect();
+    let Coordinator { error_code, node_id, host, port, .. } = coordinators.first().cloned().unwrap_or_default();
     FindCoordinatorResponse { throttle_time_ms: 0, error_code, error_message: None, node_id, host, port, coordinators }
 }

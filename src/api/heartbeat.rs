@@ -1,11 +1,15 @@
 //! Heartbeat. v3 adds static members. The answer promises nothing that is stored, so it waits for no sync.
 
-use super::Context;
 use super::group_member::{code, identity};
+use super::{Context, Refusal};
 use crate::protocol::messages::heartbeat::*;
 
 pub(super) async fn handle(cx: &Context<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
     let who = identity(&request.member_id, request.group_instance_id.as_ref(), request.generation_id);
     let (_, result) = cx.broker.with_groups(|groups, env| groups.classic_heartbeat(env, &request.group_id, &who)).await;
     HeartbeatResponse { error_code: code(result), ..Default::default() }
+}
+
+pub(super) fn refuse(_: HeartbeatRequest, refusal: Refusal) -> HeartbeatResponse {
+    HeartbeatResponse { error_code: refusal.code, ..Default::default() }
 }

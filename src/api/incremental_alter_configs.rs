@@ -4,6 +4,7 @@ use super::alter_configs::{Asked, alter, value};
 use super::{Context, Refusal};
 use crate::protocol::Str;
 use crate::protocol::messages::incremental_alter_configs::*;
+use crate::security::Access;
 use crate::settings::Edit;
 
 const SET: i8 = 0;
@@ -13,13 +14,14 @@ const SUBTRACT: i8 = 3;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
+    access: Access<'_>,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
     let asked = request.resources.iter().map(|resource| {
         let (name, edits) = (resource.resource_name.clone(), resource.configs.iter().map(edit).collect());
         Asked { resource_type: resource.resource_type, name, resets_others: false, edits }
     });
-    let outcomes = alter(cx, asked.collect(), request.validate_only).await;
+    let outcomes = alter(cx, access, asked.collect(), request.validate_only).await;
     let response = |(resource, outcome): (AlterConfigsResource, _)| {
         let (error_code, error_message) = Refusal::fields(&outcome);
         let AlterConfigsResource { resource_type, resource_name, .. } = resource;

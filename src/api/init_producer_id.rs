@@ -6,11 +6,24 @@ use super::{Context, Outcome, Refusal};
 use crate::log::Ticket;
 use crate::protocol::messages::init_producer_id::*;
 use crate::protocol::{ErrorCode, ProducerId};
+use crate::security::{Access, Operation, Resource};
 use crate::transactions::Producer;
 
-pub(super) async fn handle(cx: &Context<'_>, request: InitProducerIdRequest) -> Outcome<InitProducerIdResponse> {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: InitProducerIdRequest,
+) -> Outcome<InitProducerIdResponse> {
     let claimed = Some(Producer { id: request.producer_id, epoch: request.producer_epoch })
         .filter(|it| it.id != ProducerId::NONE);
+    let allowed = match &request.transactional_id {
+        Some(id) => access.check(Operation::Write, Resource::TransactionalId(id)),
+        None if access.allows_on_some_topic(Operation::Write) => Ok(()),
+        None => access.check(Operation::IdempotentWrite, Resource::Cluster),
+    };
+    if let Err(denied) = allowed {
+        return failed(denied.into()).into();
+    }
     let (ticket, result) = match &request.transactional_id {
         _ if claimed.is_none() != (request.producer_epoch == -1) => (Ticket::DONE, Err(ErrorCode::INVALID_REQUEST)),
         None => {
@@ -29,7 +42,11 @@ pub(super) async fn handle(cx: &Context<'_>, request: InitProducerIdRequest) -> 
             Ok(Producer { id, epoch }) => {
                 InitProducerIdResponse { producer_id: id, producer_epoch: epoch, ..Default::default() }
             }
-            Err(error_code) => InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() },
+            Err(code) => failed(code),
         },
     )
+}
+
+fn failed(error_code: ErrorCode) -> InitProducerIdResponse {
+    InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() }
 }

@@ -8,8 +8,13 @@ use crate::groups::{GroupError, Join};
 use crate::protocol::messages::group_records::ClassicProtocol;
 use crate::protocol::messages::join_group::*;
 use crate::protocol::owned;
+use crate::security::Access;
 
-pub(super) async fn handle(cx: &Context<'_>, request: JoinGroupRequest) -> Outcome<JoinGroupResponse> {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: JoinGroupRequest,
+) -> Outcome<JoinGroupResponse> {
     let protocol = |offer: &JoinGroupRequestProtocol| ClassicProtocol {
         name: owned(&offer.name),
         metadata: Bytes::copy_from_slice(&offer.metadata),
@@ -19,6 +24,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: JoinGroupRequest) -> Outco
         member_id: member_id.clone(),
         instance_id: request.group_instance_id.as_deref().map(owned),
         client: cx.client(),
+        viewer: access.subject(),
         session_timeout_ms: request.session_timeout_ms,
         rebalance_timeout_ms: if cx.version() == 0 { request.session_timeout_ms } else { request.rebalance_timeout_ms },
         protocol_type: owned(&request.protocol_type),
@@ -34,4 +40,8 @@ pub(super) async fn handle(cx: &Context<'_>, request: JoinGroupRequest) -> Outco
         ..Default::default()
     };
     cx.await_group(|groups, env| groups.join(env, &group, join), failed).await
+}
+
+pub(super) fn refuse(_: JoinGroupRequest, refusal: Refusal) -> JoinGroupResponse {
+    JoinGroupResponse { error_code: refusal.code, protocol_name: None, ..Default::default() }
 }

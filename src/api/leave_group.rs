@@ -26,3 +26,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: LeaveGroupRequest) -> Outc
     })
     .await
 }
+
+pub(super) fn refuse(_: LeaveGroupRequest, refusal: Refusal) -> LeaveGroupResponse {
+    LeaveGroupResponse { error_code: refusal.code, ..Default::default() }
+}

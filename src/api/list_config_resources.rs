@@ -1,13 +1,18 @@
 //! ListConfigResources. v0 asks only for subscriptions to client metrics, of which there are none.
 
 use super::describe_configs::{BROKER, CLIENT_METRICS, GROUP, LOGGERS, TOPIC};
-use super::{Context, dedup_by};
+use super::{Context, Refusal, dedup_by};
 use crate::protocol::messages::list_config_resources::*;
 use crate::protocol::{ErrorCode, Str};
+use crate::security::{Access, Operation, Resource};
 
 const ALL: [i8; 5] = [GROUP, CLIENT_METRICS, LOGGERS, BROKER, TOPIC];
 
-pub(super) async fn handle(cx: &Context<'_>, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: ListConfigResourcesRequest,
+) -> ListConfigResourcesResponse {
     let mut types = match request.resource_types {
         _ if cx.version() == 0 => vec![CLIENT_METRICS],
         types if types.is_empty() => ALL.to_vec(),
@@ -18,7 +23,9 @@ pub(super) async fn handle(cx: &Context<'_>, request: ListConfigResourcesRequest
     }
     dedup_by(&mut types, |asked| *asked);
     let resources = |resource_type| {
-        names(cx, resource_type).into_iter().map(move |resource_name| ConfigResource { resource_name, resource_type })
+        names(cx, access, resource_type)
+            .into_iter()
+            .map(move |resource_name| ConfigResource { resource_name, resource_type })
     };
     ListConfigResourcesResponse {
         config_resources: types.into_iter().flat_map(resources).collect(),
@@ -26,11 +33,18 @@ pub(super) async fn handle(cx: &Context<'_>, request: ListConfigResourcesRequest
     }
 }
 
-fn names(cx: &Context<'_>, resource_type: i8) -> Vec<Str> {
+fn names(cx: &Context<'_>, access: Access<'_>, resource_type: i8) -> Vec<Str> {
+    let is_known = |name: &Str| {
+        [Operation::Describe, Operation::DescribeConfigs].into_iter().any(|it| access.allows(it, Resource::Topic(name)))
+    };
     match resource_type {
-        TOPIC => cx.broker.topics.all().iter().map(|topic| topic.name.clone()).collect(),
+        TOPIC => cx.broker.topics.all().iter().map(|topic| topic.name.clone()).filter(is_known).collect(),
         BROKER | LOGGERS => vec![cx.node_id().to_string().into()],
         GROUP => cx.broker.live.group_ids().into_iter().map(Str::from).collect(),
         _ => Vec::new(),
     }
+}
+
+pub(super) fn refuse(_: ListConfigResourcesRequest, refusal: Refusal) -> ListConfigResourcesResponse {
+    ListConfigResourcesResponse { error_code: refusal.code, ..Default::default() }
 }

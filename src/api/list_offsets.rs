@@ -6,6 +6,7 @@ use super::{Context, Refusal, repeated};
 use crate::log::{Isolation, Log, Stamp};
 use crate::protocol::messages::list_offsets::*;
 use crate::protocol::{ErrorCode, Offset};
+use crate::security::{Access, Operation, Resource};
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -15,18 +16,21 @@ const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
-pub(super) async fn handle(cx: &Context<'_>, request: ListOffsetsRequest) -> ListOffsetsResponse {
+pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: ListOffsetsRequest) -> ListOffsetsResponse {
     let asked =
         request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|one| (&topic.name, one.partition_index)));
     let twice = repeated(asked);
     let mut topics = Vec::new();
     for topic in &request.topics {
-        let mut partitions = Vec::new();
+        let (allowed, mut partitions) = (access.check(Operation::Describe, Resource::Topic(&topic.name)), Vec::new());
         for asked in &topic.partitions {
             let answer = ListOffsetsPartitionResponse { partition_index: asked.partition_index, ..Default::default() };
-            let result = match twice.contains(&(&topic.name, asked.partition_index)) {
-                true => Err(Refusal::invalid_request("the partition is named twice")),
-                false => look_up(cx, &topic.name, asked, isolation(request.isolation_level)).await,
+            let result = match allowed {
+                Err(denied) => Err(denied.into()),
+                Ok(()) if twice.contains(&(&topic.name, asked.partition_index)) => {
+                    Err(Refusal::invalid_request("the partition is named twice"))
+                }
+                Ok(()) => look_up(cx, &topic.name, asked, isolation(request.isolation_level)).await,
             };
             partitions.push(match result {
                 Ok(Some(Stamp { offset, timestamp, leader_epoch })) => {

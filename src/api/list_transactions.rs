@@ -8,9 +8,14 @@ use crate::log::Ticket;
 use crate::protocol::messages::list_transactions::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::record::now_ms;
+use crate::security::{Access, Operation, Resource};
 use crate::transactions::{State, Transaction};
 
-pub(super) async fn handle(cx: &Context<'_>, request: ListTransactionsRequest) -> Outcome<ListTransactionsResponse> {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: ListTransactionsRequest,
+) -> Outcome<ListTransactionsResponse> {
     let Ok(pattern) =
         request.transactional_id_pattern.as_deref().filter(|it| !it.is_empty()).map(whole_match).transpose()
     else {
@@ -25,7 +30,11 @@ pub(super) async fn handle(cx: &Context<'_>, request: ListTransactionsRequest) -
             && (request.duration_filter < 0 || now_ms() - transaction.started_ms > request.duration_filter)
     };
     let (mut ticket, mut transaction_states) = (Ticket::DONE, Vec::new());
-    for id in cx.broker.transactions.ids().into_iter().filter(|id| pattern.as_ref().is_none_or(|it| it.is_match(id))) {
+    let is_wanted = |id: &Str| {
+        access.allows(Operation::Describe, Resource::TransactionalId(id))
+            && pattern.as_ref().is_none_or(|it| it.is_match(id))
+    };
+    for id in cx.broker.transactions.ids().into_iter().filter(is_wanted) {
         let listed = |transaction: &Transaction| TransactionState {
             transactional_id: id.clone(),
             producer_id: transaction.producer.id,

@@ -55,6 +55,7 @@ mod offset_for_leader_epoch;
 mod produce;
 mod produce_transaction;
 mod quota;
+mod readable;
 mod refusal;
 mod sasl_authenticate;
 mod sasl_handshake;
@@ -88,7 +89,7 @@ use crate::fetch::Backlog;
 use crate::log::Ticket;
 use crate::protocol::messages::produce::ProduceRequest;
 use crate::protocol::{DecodeError, Frame, Message, Reader, RequestHeader, Str, Uuid, owned};
-use crate::security::{Login, Meter, Principal, Realm, Resource, Standing, Usage};
+use crate::security::{Login, Meter, Principal, Realm, Standing, Usage};
 use crate::topics::TopicRef;
 use crate::transactions::Origin;
 
@@ -199,11 +200,6 @@ impl Context<'_> {
         self.broker.settings.node_id
     }
 
-    /// For the fields that are filled only on request.
-    fn authorized_operations(&self, asked: bool, resource: Resource) -> i32 {
-        if asked { self.principal().authorized_operations(resource) } else { i32::MIN }
-    }
-
     fn check_partition(&self, topic: &str, index: i32) -> Result<(), Refusal> {
         Ok(self.broker.topics.named(topic)?.partition(index).map(drop)?)
     }
@@ -253,11 +249,11 @@ pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply,
         let hangup = || Hangup::UnknownVersion { client: client(), api: api.name, version, min, max };
         return api_versions::renegotiate(&header, api).ok_or_else(hangup);
     }
-    tracing::trace!(peer = %peer.address, %principal, needs = ?api.needs, "{} v{version}", api.name);
     if !api.overlaps {
         // The request may wait for long, and a slice would keep the whole read buffer alive.
         header.client_id = owned(&header.client_id);
     }
+    tracing::trace!(peer = %peer.address, principal = ?principal.name(), "{} v{version}", api.name);
     let cx = Context { broker, peer, header, principal, throttle_ms: 0.into() };
     if key == ProduceRequest::KEY {
         cx.charge(Usage::ProducedBytes, frame_bytes);

@@ -2,14 +2,26 @@
 //! epochs, and v10 names topics by id. The time of a commit is the broker's, though v1 can state one.
 
 use super::group_member::{code, identity};
-use super::{Context, Outcome};
+use super::readable::Readable;
+use super::{Context, Outcome, Refusal};
 use crate::groups::{Commit, CommitRequest};
+use crate::protocol::ErrorCode;
 use crate::protocol::messages::offset_commit::*;
+use crate::security::Access;
 
-pub(super) async fn handle(cx: &Context<'_>, request: OffsetCommitRequest) -> Outcome<OffsetCommitResponse> {
-    let commits = request.topics.iter().flat_map(|topic| {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: OffsetCommitRequest,
+) -> Outcome<OffsetCommitResponse> {
+    let named = |topic: &OffsetCommitRequestTopic| cx.topic_ref(10, &topic.name, topic.topic_id);
+    let readable = Readable::sift(cx, access, &request.topics, named);
+    if readable.is_all_refused {
+        return respond(request, readable.codes([])).into();
+    }
+    let commits = readable.of(&request.topics).flat_map(|topic| {
         topic.partitions.iter().map(|partition| Commit {
-            topic: cx.topic_ref(10, &topic.name, topic.topic_id),
+            topic: named(topic),
             partition: partition.partition_index,
             offset: partition.committed_offset,
             leader_epoch: partition.committed_leader_epoch,
@@ -24,13 +36,20 @@ pub(super) async fn handle(cx: &Context<'_>, request: OffsetCommitRequest) -> Ou
         commits: commits.collect(),
     };
     let (ticket, outcomes) = cx.broker.with_groups(|groups, env| groups.commit(env, &request.group_id, &commit)).await;
-    let mut outcomes = outcomes.into_iter();
-    let topics = request.topics.into_iter().map(|OffsetCommitRequestTopic { name, topic_id, partitions }| {
-        let partitions = partitions.iter().zip(&mut outcomes).map(|(asked, outcome)| OffsetCommitResponsePartition {
+    Outcome::After(ticket, respond(request, readable.codes(outcomes.into_iter().map(code))))
+}
+
+pub(super) fn refuse(request: OffsetCommitRequest, refusal: Refusal) -> OffsetCommitResponse {
+    respond(request, |_| refusal.code)
+}
+
+fn respond(request: OffsetCommitRequest, mut code: impl FnMut(usize) -> ErrorCode) -> OffsetCommitResponse {
+    let topic = |(place, OffsetCommitRequestTopic { name, topic_id, partitions })| {
+        let partitions = partitions.iter().map(|asked| OffsetCommitResponsePartition {
             partition_index: asked.partition_index,
-            error_code: code(outcome),
+            error_code: code(place),
         });
         OffsetCommitResponseTopic { name, topic_id, partitions: partitions.collect() }
-    });
-    Outcome::After(ticket, OffsetCommitResponse { topics: topics.collect(), ..Default::default() })
+    };
+    OffsetCommitResponse { topics: request.topics.into_iter().enumerate().map(topic).collect(), ..Default::default() }
 }

@@ -3,10 +3,17 @@
 use super::{Context, Refusal};
 use crate::protocol::messages::offset_for_leader_epoch::*;
 use crate::protocol::{LeaderEpoch, Offset};
+use crate::security::{Access, Operation, Resource};
 
-pub(super) async fn handle(cx: &Context<'_>, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: OffsetForLeaderEpochRequest,
+) -> OffsetForLeaderEpochResponse {
+    let is_broker = access.allows(Operation::ClusterAction, Resource::Cluster);
     let answer = |topic: &str, asked: &OffsetForLeaderPartition| {
-        let result = look_up(cx, topic, asked);
+        let allowed = if is_broker { Ok(()) } else { access.check(Operation::Describe, Resource::Topic(topic)) };
+        let result = allowed.map_err(Refusal::from).and_then(|()| look_up(cx, topic, asked));
         let error_code = Refusal::fields(&result).0;
         let (leader_epoch, end_offset) = result.ok().flatten().unwrap_or((LeaderEpoch::NONE, Offset::NONE));
         EpochEndOffset { error_code, partition: asked.partition, leader_epoch, end_offset }

@@ -9,6 +9,7 @@ use crate::log::{Appended, Ticket};
 use crate::protocol::messages::produce::*;
 use crate::protocol::{ErrorCode, Offset};
 use crate::record::{BatchError, Blame, Codec, Header, MAX_BLAMED, Rules, admit, now_ms};
+use crate::security::{Access, Operation};
 use crate::topics::Topic;
 
 /// After checking this much, a request lets other connections have the worker.
@@ -25,14 +26,16 @@ impl<E: Into<Refusal>> From<E> for Failure {
     }
 }
 
-pub(super) async fn handle(cx: &Context<'_>, request: ProduceRequest) -> Outcome<ProduceResponse> {
-    let gate = Gate::open(cx, &request).await;
+pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: ProduceRequest) -> Outcome<ProduceResponse> {
+    let gate = Gate::open(cx, access, &request).await;
     let (mut ticket, mut last_failure, mut checked_bytes) = (gate.held().map_or(Ticket::DONE, Held::ticket), None, 0);
     let (mut blame_left, mut woke_readers) = (MAX_BLAMED, false);
     let mut responses = Vec::with_capacity(request.topic_data.len());
     for data in request.topic_data {
-        let topic = match request.acks {
-            -1..=1 => cx.broker.topics.find(&cx.topic_ref(13, &data.name, data.topic_id)).map_err(Refusal::from),
+        let named = cx.topic_ref(13, &data.name, data.topic_id);
+        let topic = match gate.check().and_then(|()| access.find_topic(Operation::Write, &cx.broker.topics, &named)) {
+            Err(denied) => Err(denied.into()),
+            Ok(found) if (-1..=1).contains(&request.acks) => found.map_err(Refusal::from),
             _ => Err(Refusal::new(ErrorCode::INVALID_REQUIRED_ACKS, "acks must be 0, 1 or -1")),
         };
         let mut partition_responses = Vec::with_capacity(data.partition_data.len());

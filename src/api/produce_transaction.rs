@@ -8,13 +8,22 @@ use crate::log::{Log, LogError};
 use crate::protocol::messages::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 use crate::protocol::{ErrorCode, Records};
 use crate::record::Header;
+use crate::security::{Access, Denied, Operation, Resource};
 use crate::topics::Topic;
 use crate::transactions::{Producer, TransactionError};
 
 const ADDS_FROM: i16 = 12;
 
 /// The request's transactional id, held until its batches are appended, or why that cannot be.
-pub(super) struct Gate<'a>(Result<Held<'a>, Option<TransactionError>>);
+pub(super) struct Gate<'a>(Result<Held<'a>, Shut>);
+
+enum Shut {
+    /// The request has no id that it may use.
+    NoId,
+    /// It has transactional batches under an id that it may not use.
+    Denied(Denied),
+    Failed(TransactionError),
+}
 
 pub(super) fn records(data: &PartitionProduceData) -> &[u8] {
     match &data.records {
@@ -23,13 +32,22 @@ pub(super) fn records(data: &PartitionProduceData) -> &[u8] {
     }
 }
 
+fn transactional_batch(data: &PartitionProduceData) -> Option<Header> {
+    Header::parse(records(data)).ok().filter(|batch| batch.has(Header::TRANSACTIONAL))
+}
+
 fn producer_of(batch: &Header) -> Producer {
     Producer { id: batch.producer_id, epoch: batch.producer_epoch }
 }
 
 impl<'a> Gate<'a> {
-    pub async fn open(cx: &Context<'a>, request: &ProduceRequest) -> Self {
-        let Some(id) = &request.transactional_id else { return Self(Err(None)) };
+    pub async fn open(cx: &Context<'a>, access: Access<'_>, request: &ProduceRequest) -> Self {
+        let Some(id) = &request.transactional_id else { return Self(Err(Shut::NoId)) };
+        if let Err(denied) = access.check(Operation::Write, Resource::TransactionalId(id)) {
+            let mut batches =
+                request.topic_data.iter().flat_map(|topic| &topic.partition_data).filter_map(transactional_batch);
+            return Self(Err(batches.next().map_or(Shut::NoId, |_| Shut::Denied(denied))));
+        }
         let hold = async {
             let mut held = cx.broker.hold_transaction(id).await?;
             let (mut producer, mut partitions) = (None, Vec::new());
@@ -37,12 +55,9 @@ impl<'a> Gate<'a> {
                 request.topic_data.iter().filter(|_| cx.version() >= ADDS_FROM)
             {
                 let Ok(topic) = cx.broker.topics.find(&cx.topic_ref(13, name, *topic_id)) else { continue };
-                for data in
-                    partition_data.iter().filter(|data| topic.partition(data.index).is_ok() && !topic.is_internal())
-                {
-                    if let Some(batch) =
-                        Header::parse(records(data)).ok().filter(|batch| batch.has(Header::TRANSACTIONAL))
-                    {
+                let is_writable = !topic.is_internal() && access.allows(Operation::Write, Resource::Topic(&topic.name));
+                for data in partition_data.iter().filter(|data| is_writable && topic.partition(data.index).is_ok()) {
+                    if let Some(batch) = transactional_batch(data) {
                         producer.get_or_insert(producer_of(&batch));
                         partitions.push((topic.name.clone(), data.index));
                     }
@@ -54,7 +69,12 @@ impl<'a> Gate<'a> {
             Ok(held)
         };
         // Boxed, so that a produce outside any transaction does not carry its weight.
-        Self(Box::pin(hold).await.map_err(Some))
+        Self(Box::pin(hold).await.map_err(Shut::Failed))
+    }
+
+    /// A denial fails the whole request.
+    pub fn check(&self) -> Result<(), Denied> {
+        if let Err(Shut::Denied(denied)) = self.0 { Err(denied) } else { Ok(()) }
     }
 
     pub fn held(&self) -> Option<&Held<'a>> {
@@ -71,13 +91,8 @@ impl<'a> Gate<'a> {
     ) -> Result<(), Refusal> {
         let admitted = match &self.0 {
             Ok(held) => held.admit(producer_of(batch), &topic.name, index).await,
-            Err(Some(error)) => Err(*error),
-            Err(None) => {
-                return Err(Refusal::new(
-                    ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-                    "the request has no transactional id",
-                ));
-            }
+            Err(Shut::Failed(error)) => Err(*error),
+            Err(Shut::NoId | Shut::Denied(_)) => return Err(Denied::TransactionalId.into()),
         };
         admitted.map_err(|error| match error {
             // Producers retry on this code, and do not expect the coordinator's here.

@@ -8,7 +8,7 @@ use crate::groups::GroupError;
 use crate::log::LogError;
 use crate::protocol::{ErrorCode, Str};
 use crate::record::{BatchError, now_ms};
-use crate::security::SecurityError;
+use crate::security::{Denied, SecurityError};
 use crate::topics::{EpochError, TopicError};
 use crate::transactions::TransactionError;
 
@@ -26,6 +26,10 @@ impl Refusal {
 
     pub fn invalid_request(message: impl ToString) -> Self {
         Self::new(ErrorCode::INVALID_REQUEST, message)
+    }
+
+    pub fn no_authorizer() -> Self {
+        Self::new(ErrorCode::SECURITY_DISABLED, "No Authorizer is configured.")
     }
 
     /// The error code and error message of a result.
@@ -98,14 +102,31 @@ impl From<TopicError> for Refusal {
 impl From<SecurityError> for Refusal {
     fn from(error: SecurityError) -> Self {
         let code = match &error {
-            SecurityError::InvalidQuota(_) => ErrorCode::INVALID_REQUEST,
+            SecurityError::InvalidQuota(_) | SecurityError::InvalidAcl(_) => ErrorCode::INVALID_REQUEST,
             SecurityError::UnacceptableCredential(_) => ErrorCode::UNACCEPTABLE_CREDENTIAL,
             SecurityError::UnknownMechanism => ErrorCode::UNSUPPORTED_SASL_MECHANISM,
             SecurityError::NoCredential => ErrorCode::RESOURCE_NOT_FOUND,
-            SecurityError::Full(_) => ErrorCode::POLICY_VIOLATION,
+            SecurityError::Full(_) | SecurityError::TooManyFilters => ErrorCode::POLICY_VIOLATION,
             SecurityError::Storage(cause) => return storage(cause),
         };
         Self::new(code, error)
+    }
+}
+
+impl From<Denied> for ErrorCode {
+    fn from(denied: Denied) -> Self {
+        match denied {
+            Denied::Topic => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
+            Denied::Group => ErrorCode::GROUP_AUTHORIZATION_FAILED,
+            Denied::Cluster => ErrorCode::CLUSTER_AUTHORIZATION_FAILED,
+            Denied::TransactionalId => ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+        }
+    }
+}
+
+impl From<Denied> for Refusal {
+    fn from(denied: Denied) -> Self {
+        Self::new(denied.into(), denied)
     }
 }
 
@@ -144,6 +165,7 @@ impl From<EpochError> for Refusal {
 impl From<FetchError> for Refusal {
     fn from(error: FetchError) -> Self {
         match error {
+            FetchError::Denied(denied) => denied.into(),
             FetchError::Topic(error) => error.into(),
             FetchError::Epoch(error) => error.into(),
             FetchError::Log(error) => error.into(),

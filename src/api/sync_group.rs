@@ -24,3 +24,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: SyncGroupRequest) -> Outco
     let failed = |error| SyncGroupResponse { error_code: Refusal::from(error).code, ..Default::default() };
     cx.await_group(|groups, env| groups.sync(env, &group, sync), failed).await
 }
+
+pub(super) fn refuse(_: SyncGroupRequest, refusal: Refusal) -> SyncGroupResponse {
+    SyncGroupResponse { error_code: refusal.code, ..Default::default() }
+}

@@ -1,4 +1,11 @@
 //! The one list of the requests that are served. It drives dispatch, ApiVersions and docs/compatibility.md.
+//!
+//! A row does not compile unless it says what its request `needs`:
+//! - `[Read on Group(group_id), ..]`: rights that are checked here, in order, on the resources that these fields of the
+//!   request name. Without one of them the module's `refuse` answers, and its `handle` never runs.
+//! - `access`, alone or after `+`: rights that depend on what the request holds. Only then is `handle` given an
+//!   `Access`, and the lints refuse one that it leaves unused.
+//! - `nothing`.
 
 use std::ops::RangeInclusive;
 use std::pin::Pin;
@@ -9,7 +16,7 @@ use super::turn::HEAVY_BYTES;
 use super::{Context, Hangup, Outcome, Reply, Then};
 use crate::log::Ticket;
 use crate::protocol::{DecodeError, Message, Reader, messages, response_frame};
-use crate::security::{Operation, Resource};
+use crate::security::{Access, Operation, Resource};
 
 type Handling<'a> = Pin<Box<dyn Future<Output = Result<Reply, Hangup>> + Send + 'a>>;
 
@@ -17,8 +24,6 @@ pub(super) struct Api {
     pub name: &'static str,
     pub key: i16,
     pub versions: RangeInclusive<i16>,
-    /// The right that the request is chiefly about. `None` if anyone may send it.
-    pub needs: Option<(Operation, Resource)>,
     pub overlaps: bool,
     pub handle: for<'a> fn(&'a Context<'a>, Reader) -> Handling<'a>,
     #[cfg(feature = "unstable")]
@@ -56,8 +61,12 @@ fn reply<R: Message>(cx: &Context<'_>, outcome: Outcome<R>) -> Result<Reply, Han
     }
 }
 
+fn access<'a>(cx: &'a Context<'_>, request: &'static str) -> Access<'a> {
+    Access::new(cx.broker.acls.as_ref(), cx.principal(), cx.peer.address.ip(), request)
+}
+
 macro_rules! apis {
-    ($($module:ident: $request:ident => $response:ident, needs $needs:tt $(, $overlaps:ident)?;)*) => {
+    ($($module:ident: $request:ident => $response:ident, needs $needs:tt $(+ $more:ident)? $(, $overlaps:ident)?;)*) => {
         pub(super) const APIS: &[Api] = &[$({
             use messages::$module::{$request, $response};
             const NAME: &str = stringify!($request).split_at(stringify!($request).len() - "Request".len()).0;
@@ -65,7 +74,6 @@ macro_rules! apis {
                 name: NAME,
                 key: $request::KEY,
                 versions: $request::VERSIONS,
-                needs: apis!(@needs $needs),
                 overlaps: apis!(@flag $($overlaps)?),
                 handle: |cx, reader| Box::pin(async move {
                     let (client, version) = (|| cx.header.client_id.clone(), cx.version());
@@ -74,75 +82,90 @@ macro_rules! apis {
                     let is_heavy = matches!(light, Err(DecodeError::TooManyElements | DecodeError::TooMuchText));
                     let _turn = if is_heavy { cx.peer.turn.take().await } else { None };
                     let request = if is_heavy { cx.header.body(reader) } else { drop(reader); light };
-                    reply::<$response>(cx, super::$module::handle(cx, request.map_err(malformed)?).await.into())
+                    let request: $request = request.map_err(malformed)?;
+                    reply::<$response>(cx, apis!(@serve $module(cx, NAME, request) $needs $($more)?))
                 }),
                 #[cfg(feature = "unstable")]
                 reencode: |header, reader| Some(header.encode(&header.body::<$request>(reader).ok()?)),
             }
         }),*];
     };
-    (@needs nothing) => { None };
-    (@needs ($operation:ident on $resource:ident)) => { Some((Operation::$operation, Resource::$resource)) };
+    (@serve $module:ident($cx:ident, $name:ident, $request:ident) $(nothing)?) => {
+        super::$module::handle($cx, $request).await.into()
+    };
+    (@serve $module:ident($cx:ident, $name:ident, $request:ident) access) => {
+        super::$module::handle($cx, access($cx, $name), $request).await.into()
+    };
+    (@serve $module:ident($cx:ident, $name:ident, $request:ident)
+        [$($operation:ident on $resource:ident $(($field:ident))?),+] $($more:ident)?
+    ) => {
+        match Ok(())$(.and_then(|()| {
+            access($cx, $name).check(Operation::$operation, Resource::$resource $((&$request.$field))?)
+        }))+ {
+            Ok(()) => apis!(@serve $module($cx, $name, $request) $($more)?),
+            Err(denied) => super::$module::refuse($request, denied.into()).into(),
+        }
+    };
     (@flag) => { false };
     (@flag overlaps) => { true };
 }
 
 // In the order of their keys.
 apis! {
-    produce: ProduceRequest => ProduceResponse, needs (Write on Topic), overlaps;
-    fetch: FetchRequest => FetchResponse, needs (Read on Topic);
-    list_offsets: ListOffsetsRequest => ListOffsetsResponse, needs (Describe on Topic);
-    metadata: MetadataRequest => MetadataResponse, needs (Describe on Topic);
-    offset_commit: OffsetCommitRequest => OffsetCommitResponse, needs (Read on Group), overlaps;
-    offset_fetch: OffsetFetchRequest => OffsetFetchResponse, needs (Describe on Group);
-    find_coordinator: FindCoordinatorRequest => FindCoordinatorResponse, needs (Describe on Group);
-    join_group: JoinGroupRequest => JoinGroupResponse, needs (Read on Group);
-    heartbeat: HeartbeatRequest => HeartbeatResponse, needs (Read on Group);
-    leave_group: LeaveGroupRequest => LeaveGroupResponse, needs (Read on Group);
-    sync_group: SyncGroupRequest => SyncGroupResponse, needs (Read on Group);
-    describe_groups: DescribeGroupsRequest => DescribeGroupsResponse, needs (Describe on Group);
-    list_groups: ListGroupsRequest => ListGroupsResponse, needs (Describe on Group);
+    produce: ProduceRequest => ProduceResponse, needs access, overlaps;
+    fetch: FetchRequest => FetchResponse, needs access;
+    list_offsets: ListOffsetsRequest => ListOffsetsResponse, needs access;
+    metadata: MetadataRequest => MetadataResponse, needs access;
+    offset_commit: OffsetCommitRequest => OffsetCommitResponse, needs [Read on Group(group_id)] + access, overlaps;
+    offset_fetch: OffsetFetchRequest => OffsetFetchResponse, needs access;
+    find_coordinator: FindCoordinatorRequest => FindCoordinatorResponse, needs access;
+    join_group: JoinGroupRequest => JoinGroupResponse, needs [Read on Group(group_id)] + access;
+    heartbeat: HeartbeatRequest => HeartbeatResponse, needs [Read on Group(group_id)];
+    leave_group: LeaveGroupRequest => LeaveGroupResponse, needs [Read on Group(group_id)];
+    sync_group: SyncGroupRequest => SyncGroupResponse, needs [Read on Group(group_id)];
+    describe_groups: DescribeGroupsRequest => DescribeGroupsResponse, needs access;
+    list_groups: ListGroupsRequest => ListGroupsResponse, needs access;
     sasl_handshake: SaslHandshakeRequest => SaslHandshakeResponse, needs nothing;
     api_versions: ApiVersionsRequest => ApiVersionsResponse, needs nothing;
-    create_topics: CreateTopicsRequest => CreateTopicsResponse, needs (Create on Topic);
-    delete_topics: DeleteTopicsRequest => DeleteTopicsResponse, needs (Delete on Topic);
-    delete_records: DeleteRecordsRequest => DeleteRecordsResponse, needs (Delete on Topic);
-    init_producer_id: InitProducerIdRequest => InitProducerIdResponse, needs (IdempotentWrite on Cluster);
-    offset_for_leader_epoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, needs (Describe on Topic);
-    add_partitions_to_txn: AddPartitionsToTxnRequest => AddPartitionsToTxnResponse, needs (Write on TransactionalId);
-    add_offsets_to_txn: AddOffsetsToTxnRequest => AddOffsetsToTxnResponse, needs (Write on TransactionalId);
-    end_txn: EndTxnRequest => EndTxnResponse, needs (Write on TransactionalId);
-    write_txn_markers: WriteTxnMarkersRequest => WriteTxnMarkersResponse, needs (Alter on Cluster);
-    txn_offset_commit: TxnOffsetCommitRequest => TxnOffsetCommitResponse, needs (Write on TransactionalId);
-    describe_acls: DescribeAclsRequest => DescribeAclsResponse, needs (Describe on Cluster);
-    create_acls: CreateAclsRequest => CreateAclsResponse, needs (Alter on Cluster);
-    delete_acls: DeleteAclsRequest => DeleteAclsResponse, needs (Alter on Cluster);
-    describe_configs: DescribeConfigsRequest => DescribeConfigsResponse, needs (DescribeConfigs on Topic);
-    alter_configs: AlterConfigsRequest => AlterConfigsResponse, needs (AlterConfigs on Topic);
-    alter_replica_log_dirs: AlterReplicaLogDirsRequest => AlterReplicaLogDirsResponse, needs (Alter on Cluster);
-    describe_log_dirs: DescribeLogDirsRequest => DescribeLogDirsResponse, needs (Describe on Cluster);
+    create_topics: CreateTopicsRequest => CreateTopicsResponse, needs access;
+    delete_topics: DeleteTopicsRequest => DeleteTopicsResponse, needs access;
+    delete_records: DeleteRecordsRequest => DeleteRecordsResponse, needs access;
+    init_producer_id: InitProducerIdRequest => InitProducerIdResponse, needs access;
+    offset_for_leader_epoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, needs access;
+    add_partitions_to_txn: AddPartitionsToTxnRequest => AddPartitionsToTxnResponse, needs access;
+    add_offsets_to_txn: AddOffsetsToTxnRequest => AddOffsetsToTxnResponse, needs [Write on TransactionalId(transactional_id), Read on Group(group_id)];
+    end_txn: EndTxnRequest => EndTxnResponse, needs [Write on TransactionalId(transactional_id)];
+    write_txn_markers: WriteTxnMarkersRequest => WriteTxnMarkersResponse, needs access;
+    txn_offset_commit: TxnOffsetCommitRequest => TxnOffsetCommitResponse, needs [Write on TransactionalId(transactional_id), Read on Group(group_id)] + access;
+    describe_acls: DescribeAclsRequest => DescribeAclsResponse, needs [Describe on Cluster];
+    create_acls: CreateAclsRequest => CreateAclsResponse, needs [Alter on Cluster];
+    delete_acls: DeleteAclsRequest => DeleteAclsResponse, needs [Alter on Cluster];
+    describe_configs: DescribeConfigsRequest => DescribeConfigsResponse, needs access;
+    alter_configs: AlterConfigsRequest => AlterConfigsResponse, needs access;
+    alter_replica_log_dirs: AlterReplicaLogDirsRequest => AlterReplicaLogDirsResponse, needs [Alter on Cluster];
+    describe_log_dirs: DescribeLogDirsRequest => DescribeLogDirsResponse, needs [Describe on Cluster];
     sasl_authenticate: SaslAuthenticateRequest => SaslAuthenticateResponse, needs nothing;
-    create_partitions: CreatePartitionsRequest => CreatePartitionsResponse, needs (Alter on Topic);
-    delete_groups: DeleteGroupsRequest => DeleteGroupsResponse, needs (Delete on Group);
-    elect_leaders: ElectLeadersRequest => ElectLeadersResponse, needs (Alter on Cluster);
-    incremental_alter_configs: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse, needs (AlterConfigs on Topic);
-    alter_partition_reassignments: AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse, needs (Alter on Cluster);
-    list_partition_reassignments: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse, needs (Describe on Cluster);
-    offset_delete: OffsetDeleteRequest => OffsetDeleteResponse, needs (Delete on Group);
-    describe_client_quotas: DescribeClientQuotasRequest => DescribeClientQuotasResponse, needs (DescribeConfigs on Cluster);
-    alter_client_quotas: AlterClientQuotasRequest => AlterClientQuotasResponse, needs (AlterConfigs on Cluster);
-    describe_user_scram_credentials: DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse, needs (Describe on Cluster);
-    alter_user_scram_credentials: AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse, needs (Alter on Cluster);
-    describe_quorum: DescribeQuorumRequest => DescribeQuorumResponse, needs (Describe on Cluster);
-    update_features: UpdateFeaturesRequest => UpdateFeaturesResponse, needs (Alter on Cluster);
-    describe_cluster: DescribeClusterRequest => DescribeClusterResponse, needs nothing;
-    describe_producers: DescribeProducersRequest => DescribeProducersResponse, needs (Read on Topic);
-    describe_transactions: DescribeTransactionsRequest => DescribeTransactionsResponse, needs (Describe on TransactionalId);
-    list_transactions: ListTransactionsRequest => ListTransactionsResponse, needs (Describe on TransactionalId);
-    consumer_group_heartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse, needs (Read on Group);
-    consumer_group_describe: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, needs (Describe on Group);
-    list_config_resources: ListConfigResourcesRequest => ListConfigResourcesResponse, needs (DescribeConfigs on Cluster);
-    describe_topic_partitions: DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse, needs (Describe on Topic);
+    create_partitions: CreatePartitionsRequest => CreatePartitionsResponse, needs access;
+    delete_groups: DeleteGroupsRequest => DeleteGroupsResponse, needs access;
+    elect_leaders: ElectLeadersRequest => ElectLeadersResponse, needs [Alter on Cluster];
+    incremental_alter_configs: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse, needs access;
+    alter_partition_reassignments: AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse, needs [Alter on Cluster];
+    list_partition_reassignments: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse, needs [Describe on Cluster];
+    offset_delete: OffsetDeleteRequest => OffsetDeleteResponse, needs [Delete on Group(group_id)] + access;
+    describe_client_quotas: DescribeClientQuotasRequest => DescribeClientQuotasResponse, needs [DescribeConfigs on Cluster];
+    alter_client_quotas: AlterClientQuotasRequest => AlterClientQuotasResponse, needs [AlterConfigs on Cluster];
+    describe_user_scram_credentials: DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse, needs [Describe on Cluster];
+    alter_user_scram_credentials: AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse, needs [Alter on Cluster];
+    describe_quorum: DescribeQuorumRequest => DescribeQuorumResponse, needs [Describe on Cluster];
+    update_features: UpdateFeaturesRequest => UpdateFeaturesResponse, needs [Alter on Cluster];
+    describe_cluster: DescribeClusterRequest => DescribeClusterResponse, needs access;
+    describe_producers: DescribeProducersRequest => DescribeProducersResponse, needs access;
+    describe_transactions: DescribeTransactionsRequest => DescribeTransactionsResponse, needs access;
+    list_transactions: ListTransactionsRequest => ListTransactionsResponse, needs access;
+    consumer_group_heartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse, needs [Read on Group(group_id)] + access;
+    consumer_group_describe: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, needs access;
+    list_config_resources: ListConfigResourcesRequest => ListConfigResourcesResponse, needs [DescribeConfigs on Cluster] + access;
+    describe_topic_partitions: DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse, needs access;
 }
 
 #[cfg(test)]

@@ -2,18 +2,29 @@
 //! by id, and has the errors of consumer groups.
 
 use super::group_member::{code, identity};
+use super::readable::Readable;
 use super::transactional::refuse_write;
-use super::{Context, Outcome};
+use super::{Context, Outcome, Refusal};
 use crate::groups::{Commit, CommitRequest};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::txn_offset_commit::*;
+use crate::security::Access;
 use crate::transactions::{Producer, TransactionError};
 
-pub(super) async fn handle(cx: &Context<'_>, request: TxnOffsetCommitRequest) -> Outcome<TxnOffsetCommitResponse> {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: TxnOffsetCommitRequest,
+) -> Outcome<TxnOffsetCommitResponse> {
     let producer = Producer { id: request.producer_id, epoch: request.producer_epoch };
-    let commits = request.topics.iter().flat_map(|topic| {
+    let named = |topic: &TxnOffsetCommitRequestTopic| cx.topic_ref(6, &topic.name, topic.topic_id);
+    let readable = Readable::sift(cx, access, &request.topics, named);
+    if readable.is_all_refused {
+        return respond(request, readable.codes([])).into();
+    }
+    let commits = readable.of(&request.topics).flat_map(|topic| {
         topic.partitions.iter().map(|partition| Commit {
-            topic: cx.topic_ref(6, &topic.name, topic.topic_id),
+            topic: named(topic),
             partition: partition.partition_index,
             offset: partition.committed_offset,
             leader_epoch: partition.committed_leader_epoch,
@@ -40,14 +51,23 @@ pub(super) async fn handle(cx: &Context<'_>, request: TxnOffsetCommitRequest) ->
         (added, Ok((stored, outcomes))) => (added.max(stored), outcomes.into_iter().map(code).collect()),
         (added, Err(error)) => (added, vec![refuse_write(error, cx.version() >= 4).code; commit.commits.len()]),
     };
-    let mut codes = codes.into_iter();
-    let topics = request.topics.into_iter().map(|TxnOffsetCommitRequestTopic { name, topic_id, partitions }| {
-        let partitions = partitions.iter().zip(&mut codes);
-        let partitions = partitions.map(|(asked, error_code)| TxnOffsetCommitResponsePartition {
+    Outcome::After(ticket, respond(request, readable.codes(codes)))
+}
+
+pub(super) fn refuse(request: TxnOffsetCommitRequest, refusal: Refusal) -> TxnOffsetCommitResponse {
+    respond(request, |_| refusal.code)
+}
+
+fn respond(request: TxnOffsetCommitRequest, mut code: impl FnMut(usize) -> ErrorCode) -> TxnOffsetCommitResponse {
+    let topic = |(place, TxnOffsetCommitRequestTopic { name, topic_id, partitions })| {
+        let partitions = partitions.iter().map(|asked| TxnOffsetCommitResponsePartition {
             partition_index: asked.partition_index,
-            error_code,
+            error_code: code(place),
         });
         TxnOffsetCommitResponseTopic { name, topic_id, partitions: partitions.collect() }
-    });
-    Outcome::After(ticket, TxnOffsetCommitResponse { topics: topics.collect(), ..Default::default() })
+    };
+    TxnOffsetCommitResponse {
+        topics: request.topics.into_iter().enumerate().map(topic).collect(),
+        ..Default::default()
+    }
 }

@@ -32,3 +32,7 @@ fn check(update: &FeatureUpdateKey) -> Result<(), Refusal> {
     let message = format!("Invalid update version {wanted} for feature {feature}. {why}");
     Err(Refusal::new(ErrorCode::INVALID_UPDATE_VERSION, message))
 }
+
+pub(super) fn refuse(_: UpdateFeaturesRequest, Refusal { code, message }: Refusal) -> UpdateFeaturesResponse {
+    UpdateFeaturesResponse { error_code: code, error_message: Some(message), ..Default::default() }
+}

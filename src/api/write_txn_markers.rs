@@ -6,8 +6,17 @@ use crate::log::Ticket;
 use crate::protocol::messages::write_txn_markers::*;
 use crate::protocol::{ErrorCode, ProducerId};
 use crate::record::{Decision, Marker};
+use crate::security::{Access, Operation, Resource};
 
-pub(super) async fn handle(cx: &Context<'_>, request: WriteTxnMarkersRequest) -> Outcome<WriteTxnMarkersResponse> {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: WriteTxnMarkersRequest,
+) -> Outcome<WriteTxnMarkersResponse> {
+    let allowed = match access.allows(Operation::ClusterAction, Resource::Cluster) {
+        true => Ok(()),
+        false => access.check(Operation::Alter, Resource::Cluster),
+    };
     let (mut ticket, mut markers) = (Ticket::DONE, Vec::new());
     for asked in request.markers {
         let WritableTxnMarker { producer_id, producer_epoch, coordinator_epoch, transaction_version, .. } = asked;
@@ -17,9 +26,11 @@ pub(super) async fn handle(cx: &Context<'_>, request: WriteTxnMarkersRequest) ->
         for WritableTxnMarkerTopic { name, partition_indexes } in asked.topics {
             let mut partitions = Vec::new();
             for partition_index in partition_indexes {
-                let written = write(cx, &name, partition_index, marker, transaction_version >= 2)
-                    .await
-                    .inspect(|written| ticket = ticket.max(*written));
+                let written = match allowed {
+                    Ok(()) => write(cx, &name, partition_index, marker, transaction_version >= 2).await,
+                    Err(denied) => Err(denied.into()),
+                };
+                let written = written.inspect(|written| ticket = ticket.max(*written));
                 partitions.push(WritableTxnMarkerPartitionResult {
                     partition_index,
                     error_code: Refusal::fields(&written).0,

@@ -12,6 +12,7 @@ use crate::groups::{Catalog, Env, Groups, Journal, Loader, TopicInfo};
 use crate::log::Ticket;
 use crate::protocol::{ProducerId, Str, Uuid};
 use crate::record::{BatchBuilder, Entry, now_ms};
+use crate::security::{Access, Acls, Operation, Resource, Subject};
 use crate::topics::{Topic, Topics, name};
 
 pub struct GroupCoordinator {
@@ -25,21 +26,27 @@ fn info(topic: Arc<Topic>) -> TopicInfo {
     TopicInfo { id: topic.id, name: topic.name.clone(), partitions: topic.partitions.len() as i32 }
 }
 
-impl Catalog for Topics {
+struct Shelf<'a>(&'a Topics, Option<&'a Acls>);
+
+impl Catalog for Shelf<'_> {
     fn version(&self) -> u64 {
-        self.changes()
+        self.0.changes() + self.1.map_or(0, Acls::version)
     }
 
     fn by_name(&self, name: &str) -> Option<TopicInfo> {
-        self.named(name).ok().map(info)
+        self.0.named(name).ok().map(info)
     }
 
     fn by_id(&self, id: Uuid) -> Option<TopicInfo> {
-        self.with_id(id).ok().map(info)
+        self.0.with_id(id).ok().map(info)
     }
 
     fn list(&self) -> Vec<TopicInfo> {
-        self.all().into_iter().map(info).collect()
+        self.0.all().into_iter().map(info).collect()
+    }
+
+    fn shows(&self, topic: &str, Subject { principal, host }: &Subject) -> bool {
+        Access::new(self.1, principal, *host, "an assignment").allows(Operation::Describe, Resource::Topic(topic))
     }
 }
 
@@ -58,12 +65,12 @@ impl Journal for OffsetsLog<'_> {
 
 impl GroupCoordinator {
     /// Blocks.
-    pub(super) fn load(topics: &Topics, live: &LiveSettings) -> Result<Self, OpenError> {
+    pub(super) fn load(topics: &Topics, acls: Option<&Acls>, live: &LiveSettings) -> Result<Self, OpenError> {
         let settings = live.current().groups.clone();
         let (topic, mut loader) =
             (InternalTopic::new(name::CONSUMER_OFFSETS, settings.topic.clone()), Loader::default());
         topic.replay(topics, |log, batch, key, value| loader.replay(log, batch, key, value))?;
-        let env = Env { now: now(), catalog: topics, journal: &OffsetsLog(&topic, topics) };
+        let env = Env { now: now(), catalog: &Shelf(topics, acls), journal: &OffsetsLog(&topic, topics) };
         let groups = loader.finish(&env, settings, live.resolve_groups(), Uuid::new_v4().as_u64_pair().1);
         Ok(Self { alarm: Alarm::new(groups.next_deadline_ms()), state: groups.into(), topic })
     }
@@ -79,7 +86,8 @@ impl Broker {
     pub async fn with_groups<T>(&self, work: impl FnOnce(&mut Groups, &Env<'_>) -> T) -> (Ticket, T) {
         let mut groups = self.groups.state.lock().await;
         let journal = OffsetsLog(&self.groups.topic, &self.topics);
-        let result = work(&mut groups, &Env { now: now(), catalog: &self.topics, journal: &journal });
+        let catalog = Shelf(&self.topics, self.acls.as_ref());
+        let result = work(&mut groups, &Env { now: now(), catalog: &catalog, journal: &journal });
         self.groups.alarm.set(groups.next_deadline_ms());
         (self.groups.topic.last_ticket(), result)
     }

@@ -28,7 +28,7 @@ use crate::groups::Groups;
 use crate::log::{Checkpoint, LogError, Store};
 use crate::metadata::{MetadataLog, ProducerIds};
 use crate::protocol::{ProducerId, Str, Uuid};
-use crate::security::{Credentials, Quotas};
+use crate::security::{Acls, Credentials, Quotas};
 use crate::settings::{ChangeError, Settings, TopicOverrides};
 use crate::topics::{NewTopic, Topic, TopicError, Topics};
 
@@ -68,6 +68,8 @@ pub struct Broker {
     pub topics: Topics,
     pub metadata: MetadataLog,
     producer_ids: ProducerIds,
+    /// `None` without an authorizer.
+    pub acls: Option<Acls>,
     pub quotas: Quotas,
     pub credentials: Credentials,
     pub transactions: TransactionCoordinator,
@@ -99,6 +101,10 @@ impl Broker {
         let (metadata, mut image) = MetadataLog::open(&store, &settings.topic_defaults, &checkpoint)?;
         let live = LiveSettings::restore(&settings, metadata.clone(), &mut image)?;
         let producer_ids = ProducerIds::new(metadata.clone(), image.next_producer_id);
+        let acls = Acls::new(settings.authorizer.as_ref(), metadata.clone(), std::mem::take(&mut image.acls));
+        if acls.is_some() && image.damaged {
+            tracing::warn!("the metadata log has lost records, which may have been changes of ACLs; review them");
+        }
         let quotas = Quotas::new(metadata.clone(), std::mem::take(&mut image.quotas), settings.quota_windows);
         let credentials = Credentials::new(metadata.clone(), std::mem::take(&mut image.credentials));
         let topics = Topics::new(store.clone(), metadata.clone(), live.current(), dir.ignores_case()?);
@@ -112,7 +118,7 @@ impl Broker {
         drop(checkpoint);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
-            groups: GroupCoordinator::load(&topics, &live)?,
+            groups: GroupCoordinator::load(&topics, acls.as_ref(), &live)?,
             transactions: TransactionCoordinator::load(&topics, &settings.transactions)?,
             cluster_id: dir.cluster_id().into(),
             fetch_sessions: Sessions::new(settings.fetch_session_slots),
@@ -131,6 +137,7 @@ impl Broker {
             topics,
             metadata,
             producer_ids,
+            acls,
             quotas,
             credentials,
             dir,

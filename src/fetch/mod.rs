@@ -14,10 +14,13 @@ pub use session::{Session, Wanted};
 pub use sessions::{SessionError, Sessions};
 
 use crate::log::LogError;
+use crate::security::Denied;
 use crate::topics::{EpochError, TopicError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum FetchError {
+    #[error(transparent)]
+    Denied(#[from] Denied),
     #[error(transparent)]
     Topic(#[from] TopicError),
     #[error(transparent)]

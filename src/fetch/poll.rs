@@ -8,6 +8,7 @@ use super::{Backlog, FetchError, Session};
 use crate::disk::Lane;
 use crate::log::{Bounds, Found, Isolation, LogError, ReadLimit};
 use crate::protocol::{LeaderEpoch, Offset, Records};
+use crate::security::{Access, Operation};
 use crate::topics::{Topic, TopicRef, Topics};
 
 /// A reply stops growing when it holds this much in memory, or this many open files. The rest comes with the next.
@@ -44,6 +45,8 @@ struct Reading {
 
 pub struct Poll<'a> {
     pub topics: &'a Topics,
+    /// Asked at every read.
+    pub access: Access<'a>,
     pub lane: &'a Lane,
     pub backlog: &'a Backlog,
     pub limits: Limits,
@@ -65,6 +68,7 @@ impl Poll<'_> {
 
     async fn read(&self, session: &mut Session) -> Reading {
         session.take_changed();
+        session.follow_rights(self.access.version());
         let mut reading = Reading { results: Vec::with_capacity(session.due.len()), complete: false };
         let (mut bytes, mut copied, mut ranges, mut last_topic) = (0, 0, 0, None);
         let mut share = self.backlog.share();
@@ -106,7 +110,8 @@ impl Poll<'_> {
         (slot.source, slot.available) = (None, 0);
         let (_, topic) = match last_topic.take_if(|(named, _)| *named == slot.topic) {
             Some(same) => last_topic.insert(same),
-            None => last_topic.insert((slot.topic.clone(), self.topics.find(&slot.topic)?)),
+            None => last_topic
+                .insert((slot.topic.clone(), self.access.find_topic(Operation::Read, self.topics, &slot.topic)??)),
         };
         let (log, wanted) = (topic.partition(slot.partition)?, slot.wanted);
         topic.check_epoch(wanted.current_leader_epoch)?;

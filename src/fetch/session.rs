@@ -42,6 +42,8 @@ pub struct Session {
     pub(super) watch: Arc<Watch>,
     /// About what the slots take.
     pub(super) bytes: usize,
+    /// The version of the ACLs at the last read.
+    rights: u64,
 }
 
 fn slot_bytes(topic: &TopicRef) -> usize {
@@ -69,6 +71,17 @@ impl Session {
         if let Some(token) = self.tokens.remove(&(topic.clone(), partition)) {
             self.slots.remove(&token);
             self.bytes -= slot_bytes(topic);
+        }
+    }
+
+    /// Makes every partition due if the ACLs have changed, so that a client hears of a denial on a quiet one too.
+    pub(super) fn follow_rights(&mut self, version: u64) {
+        if std::mem::replace(&mut self.rights, version) != version {
+            let idle = self
+                .slots
+                .iter_mut()
+                .filter_map(|(token, slot)| (!std::mem::replace(&mut slot.due, true)).then_some(*token));
+            self.due.extend(idle);
         }
     }
 

@@ -12,6 +12,7 @@ use crate::protocol::messages::consumer_group_heartbeat::ConsumerGroupHeartbeatR
 use crate::protocol::messages::group_records::ClassicProtocol;
 use crate::protocol::messages::join_group::JoinGroupResponse;
 use crate::protocol::messages::sync_group::SyncGroupResponse;
+use crate::security::Subject;
 
 pub type Pending<T> = oneshot::Receiver<Result<T, GroupError>>;
 
@@ -35,6 +36,8 @@ pub struct Join {
     pub member_id: Str,
     pub instance_id: Option<Str>,
     pub client: Client,
+    /// The client, if there may be topics that it must not learn of.
+    pub viewer: Option<Subject>,
     pub session_timeout_ms: i32,
     pub rebalance_timeout_ms: i32,
     pub protocol_type: Str,
@@ -59,6 +62,8 @@ pub struct Sync {
 pub struct Heartbeat {
     pub who: Identity,
     pub client: Client,
+    /// As in a `Join`. `None` is not "unchanged".
+    pub viewer: Option<Subject>,
     pub rack: Option<Str>,
     pub rebalance_timeout_ms: Option<i32>,
     pub topics: Option<Vec<Str>>,

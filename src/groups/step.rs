@@ -5,6 +5,7 @@ use tokio::sync::oneshot;
 use super::{GroupError, RETRY_MS};
 use crate::protocol::{ProducerId, Str, Uuid};
 use crate::record::Entry;
+use crate::security::Subject;
 use crate::settings::GroupSettings;
 
 #[derive(Clone, Copy, Debug)]
@@ -23,11 +24,13 @@ pub struct TopicInfo {
 }
 
 pub trait Catalog {
-    /// Changes whenever a topic appears, grows or goes.
+    /// Changes whenever a topic appears, grows or goes, and whenever `shows` may have.
     fn version(&self) -> u64;
     fn by_name(&self, name: &str) -> Option<TopicInfo>;
     fn by_id(&self, id: Uuid) -> Option<TopicInfo>;
     fn list(&self) -> Vec<TopicInfo>;
+    /// Whether the client may know of the topic.
+    fn shows(&self, topic: &str, client: &Subject) -> bool;
 }
 
 pub trait Journal {

@@ -10,6 +10,7 @@ use super::*;
 use crate::protocol::messages::group_records::ClassicProtocol;
 use crate::protocol::{LeaderEpoch, Offset, Uuid};
 use crate::record::Header;
+use crate::security::Subject;
 use crate::settings::{Settings, Sources};
 use crate::topics::TopicRef;
 
@@ -41,6 +42,10 @@ impl Catalog for Outside {
 
     fn list(&self) -> Vec<TopicInfo> {
         self.topics.clone()
+    }
+
+    fn shows(&self, _: &str, _: &Subject) -> bool {
+        true
     }
 }
 

@@ -163,18 +163,21 @@ impl Log {
             ((unsynced.names > unsynced.synced_names).then_some(unsynced.names), unsynced.new_dir, state.end_mark())
         };
         self.sync_files()?;
-        if let Some(names) = names {
-            match self.store.disk().sync_dir(&self.dir()) {
-                Err(_) if self.state.lock().phase == Phase::Deleted => return Ok(()),
-                other => other?,
-            }
-            if new_dir {
-                self.store.disk().sync_dir(self.store.root())?;
-            }
-            let unsynced = &mut self.state.lock().unsynced;
-            (unsynced.synced_names, unsynced.new_dir) = (unsynced.synced_names.max(names), false);
-        }
+        names.map_or(Ok(()), |names| self.sync_names(names, new_dir))?;
         self.state.lock().note_durable(end);
+        Ok(())
+    }
+
+    fn sync_names(&self, names: u32, new_dir: bool) -> io::Result<()> {
+        match self.store.disk().sync_dir(&self.dir()) {
+            Err(_) if self.state.lock().phase == Phase::Deleted => return Ok(()),
+            other => other?,
+        }
+        if new_dir {
+            self.store.disk().sync_dir(self.store.root())?;
+        }
+        let unsynced = &mut self.state.lock().unsynced;
+        (unsynced.synced_names, unsynced.new_dir) = (unsynced.synced_names.max(names), false);
         Ok(())
     }
 

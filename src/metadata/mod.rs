@@ -7,11 +7,11 @@ mod producer_ids;
 mod records;
 mod settings;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub use producer_ids::ProducerIds;
-pub use records::{Change, Credential, Entity, Rates, TopicOverride, TopicValue};
+pub use records::{Acl, Change, Credential, Entity, Rates, TopicOverride, TopicValue};
 pub use settings::Owner;
 
 use crate::disk::{Claim, On};
@@ -35,6 +35,7 @@ pub struct Image {
     pub next_producer_id: ProducerId,
     pub quotas: BTreeMap<Entity, Rates>,
     pub credentials: BTreeMap<(Str, i8), Credential>,
+    pub acls: BTreeSet<Acl>,
     /// Whether records were ever lost, so that what is left may be out of date.
     pub damaged: bool,
 }
@@ -54,6 +55,8 @@ impl Image {
             Change::Quota(entity, None) => drop(self.quotas.remove(&entity)),
             Change::Credential(user, mechanism, Some(keys)) => drop(self.credentials.insert((user, mechanism), keys)),
             Change::Credential(user, mechanism, None) => drop(self.credentials.remove(&(user, mechanism))),
+            Change::Acl(acl, true) => drop(self.acls.insert(acl)),
+            Change::Acl(acl, false) => drop(self.acls.remove(&acl)),
         }
     }
 }

@@ -60,6 +60,18 @@ messages! {
         stored_key: Bytes [0..];
         server_key: Bytes [0..];
     }
+    /// With Kafka's numbers. All of it is the key.
+    #[derive(Eq, PartialOrd, Ord)]
+    pub message Acl [0..=0] key[5] {
+        resource_type: i8 [0..];
+        name: Str [0..];
+        pattern_type: i8 [0..];
+        principal: Str [0..];
+        host: Str [0..];
+        operation: i8 [0..];
+        permission: i8 [0..];
+    }
+    pub message AclValue [0..=0] flexible[0..] {}
 }
 
 /// Whom a quota is for: kinds such as "user", each with a name, or with none for the kind's default.
@@ -77,6 +89,8 @@ pub enum Change {
     Quota(Entity, Option<Rates>),
     /// Of a user, for a SCRAM mechanism.
     Credential(Str, i8, Option<Credential>),
+    /// With whether it exists.
+    Acl(Acl, bool),
 }
 
 impl Change {
@@ -97,6 +111,7 @@ impl Change {
             Self::Credential(user, mechanism, credential) => {
                 (CredentialKey { user, mechanism }.to_key(), credential.map(|credential| credential.to_value(0)))
             }
+            Self::Acl(acl, exists) => (acl.to_key(), exists.then(|| AclValue {}.to_value(0))),
         }
     }
 
@@ -117,6 +132,8 @@ impl Change {
             Some(Self::Quota(entity, Message::from_optional(value)?.map(rates)))
         } else if let Some(CredentialKey { user, mechanism }) = Message::from_key(key) {
             Some(Self::Credential(user, mechanism, Message::from_optional(value)?))
+        } else if let Some(acl) = Message::from_key(key) {
+            Some(Self::Acl(acl, AclValue::from_optional(value)?.is_some()))
         } else {
             ProducerIdsKey::from_key(key)?;
             Some(Self::ProducerIdsBelow(ProducerIdsValue::from_value(value?)?.next))

@@ -1,25 +1,35 @@
 //! Who a client is, and what a request needs of it, in the terms of Kafka's ACLs; and what is kept about clients.
 
+mod access;
+mod acls;
+mod binding;
 mod credentials;
 mod login;
 mod meter;
 mod quotas;
+mod rights;
+mod rules;
 mod scram;
 mod users;
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 
+pub use access::{Access, Denied};
+pub use acls::Acls;
+pub use binding::AclFilter;
 pub use credentials::{CredentialUpdate, Credentials, Secret};
 pub use login::{Answer, Login, LoginError, Realm, Standing};
 pub use meter::{Bucket, Limit, Meter, Usage};
 pub use quotas::{CLIENT_ID, IP, QuotaUpdate, Quotas, USER};
+pub use rights::{Operation, Resource};
 pub use users::Users;
 
 use crate::log::LogError;
 use crate::protocol::Str;
 
-/// Of credentials, and of entities with quotas.
+/// Of ACLs, of credentials, and of entities with quotas.
 const MAX_ENTRIES: usize = 20_000;
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -27,6 +37,10 @@ const MAX_NAME_BYTES: usize = 1024;
 pub enum SecurityError {
     #[error("{0}")]
     InvalidQuota(String),
+    #[error("{0}")]
+    InvalidAcl(String),
+    #[error("The request has too many filters; send fewer at a time.")]
+    TooManyFilters,
     #[error("{0}")]
     UnacceptableCredential(&'static str),
     #[error("Unknown SCRAM mechanism")]
@@ -41,9 +55,9 @@ pub enum SecurityError {
 
 impl SecurityError {
     /// Fails the changes that were accepted, if they could not be written.
-    fn unless_stored(outcomes: Vec<Result<(), Self>>, stored: Result<(), LogError>) -> Vec<Result<(), Self>> {
+    fn unless_stored<T>(outcomes: Vec<Result<T, Self>>, stored: Result<(), LogError>) -> Vec<Result<T, Self>> {
         let stored = stored.map_err(|error| Self::Storage(error.into()));
-        outcomes.into_iter().map(|outcome| outcome.and(stored.clone())).collect()
+        outcomes.into_iter().map(|outcome| outcome.and_then(|done| stored.clone().map(|()| done))).collect()
     }
 }
 
@@ -72,44 +86,9 @@ impl fmt::Display for Principal {
     }
 }
 
-/// With Kafka's numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Read = 3,
-    Write = 4,
-    Create = 5,
-    Delete = 6,
-    Alter = 7,
-    Describe = 8,
-    ClusterAction = 9,
-    DescribeConfigs = 10,
-    AlterConfigs = 11,
-    IdempotentWrite = 12,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Resource {
-    Cluster,
-    Topic,
-    Group,
-    TransactionalId,
-}
-
-impl Resource {
-    fn operations(self) -> &'static [Operation] {
-        use Operation::*;
-        match self {
-            Self::Cluster => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
-            Self::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
-            Self::TransactionalId => &[Write, Describe],
-            Self::Topic => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
-        }
-    }
-}
-
-impl Principal {
-    /// What the principal may do to a resource of this kind, one bit for each operation. With no authorizer, anything.
-    pub fn authorized_operations(&self, resource: Resource) -> i32 {
-        resource.operations().iter().fold(0, |bits, operation| bits | 1 << *operation as i32)
-    }
+/// All that ACLs know of a client.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Subject {
+    pub principal: Principal,
+    pub host: IpAddr,
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::authorizer::AuthorizerSettings;
 use super::cleaner::CleanerSettings;
 use super::error::SettingsError;
 use super::groups::GroupSettings;
@@ -31,6 +32,8 @@ pub struct Settings {
     pub describe_partition_limit: usize,
     pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
+    /// `None` if every client may do everything.
+    pub authorizer: Option<AuthorizerSettings>,
     pub cleaner: CleanerSettings,
     pub network: NetworkSettings,
     pub security: SecuritySettings,
@@ -104,6 +107,7 @@ impl Settings {
             describe_partition_limit: number(&layers, "max.request.partition.size.limit"),
             fetch_max_bytes: number(&layers, "fetch.max.bytes"),
             fetch_session_slots: number(&layers, "max.incremental.fetch.session.cache.slots"),
+            authorizer: AuthorizerSettings::read(&layers, &mut notices)?,
             cleaner: CleanerSettings::read(&layers)?,
             network: NetworkSettings::read(&layers)?,
             security,

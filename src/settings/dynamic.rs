@@ -139,7 +139,6 @@ mod tests {
         for (text, expected) in [
             ("listeners=PLAINTEXT://:1", "Cannot update these configs dynamically: [listeners]"),
             ("ssl.key.password=hunter2", "Cannot update these configs dynamically: [ssl.key.password]"),
-            ("max.connection.creation.rate=1", "Cannot update these"),
             ("listener.name.plaintext.max.connections=1", "Cannot update these"),
             ("retention.ms=1", "retention.ms is a topic setting"),
             ("log.retention.ms=0", "log.retention.ms must be at least 1"),

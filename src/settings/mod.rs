@@ -3,6 +3,7 @@
 //! Text goes from `input` (one reader per format) into `layers` (validated, later over earlier), and from there once
 //! into the typed fields of [`Settings`] and [`TopicSettings`]. This module is given text and touches no files.
 
+mod authorizer;
 mod broker;
 mod cleaner;
 mod definition;
@@ -28,6 +29,7 @@ mod value;
 
 use std::ffi::OsString;
 
+pub use authorizer::AuthorizerSettings;
 pub use broker::{NetworkSettings, QuotaWindows, Settings};
 pub use cleaner::CleanerSettings;
 pub use describe::{Described, Source};

@@ -54,8 +54,6 @@ mod tests {
     #[test]
     fn security_that_is_not_given_stops_the_start() {
         for name in [
-            "authorizer.class.name",
-            "super.users",
             "sasl.kerberos.service.name",
             "create.topic.policy.class.name",
             "listener.name.plaintext.plain.sasl.server.callback.handler.class",

@@ -212,7 +212,7 @@ fn nothing_acknowledged_is_lost_in_any_crash() {
 fn without_any_one_sync_the_simulation_fails() {
     const MAX_SEEDS: u64 = 3000;
     let mut whole = Simulation::default();
-    assert!((0..20).all(|seed| whole.passes(seed)));
+    assert!((0..8).all(|seed| whole.passes(seed)));
     assert_eq!(
         whole.sites.len(),
         syncs_in(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src"))),

@@ -10,7 +10,7 @@ pub const CONSUMER_OFFSETS: &str = "__consumer_offsets";
 pub const TRANSACTION_STATE: &str = "__transaction_state";
 const INTERNAL: [&str; 3] = [CONSUMER_OFFSETS, TRANSACTION_STATE, "__share_group_state"];
 /// Kafka's own metadata log. A topic of this name could not move to Kafka.
-const RESERVED: &str = "__cluster_metadata";
+pub const RESERVED: &str = "__cluster_metadata";
 
 pub fn is_internal(name: &str) -> bool {
     INTERNAL.contains(&name)

@@ -3,6 +3,7 @@
 // Tests set up and inspect files themselves.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod acls;
 mod administration;
 #[cfg(target_os = "linux")]
 mod bad_traffic;
@@ -21,6 +22,7 @@ mod groups;
 mod layers;
 mod ledger;
 mod listeners;
+mod no_rights;
 mod program;
 mod quotas;
 mod real_client;

@@ -34,7 +34,7 @@ fn a_misspelt_setting_stops_the_start_with_its_place_and_the_right_name() {
 #[test]
 fn security_that_is_not_built_stops_the_start() {
     let dir = tempfile::tempdir().unwrap();
-    let authorizer = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+    let authorizer = "authorizer.class.name=com.example.Authorizer";
     for (setting, named) in [("listeners=SSL://127.0.0.1:0", "SSL"), (authorizer, "authorizer.class.name")] {
         assert!(complaint(&mut program(dir.path(), &[setting])).contains(named));
     }

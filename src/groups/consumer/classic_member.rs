@@ -59,7 +59,11 @@ impl Profile {
             rack: wanted.rack_id.filter(|rack| !rack.is_empty()),
             client: join.client,
             rebalance_timeout_ms: join.rebalance_timeout_ms,
-            subscription: Arc::new(Subscription { names: wanted.topics.into_iter().collect(), regex: None }),
+            subscription: Arc::new(Subscription {
+                names: wanted.topics.into_iter().collect(),
+                regex: None,
+                viewer: join.viewer,
+            }),
             assignor: None,
             classic: Some(ClassicMemberMetadata {
                 session_timeout_ms: join.session_timeout_ms,

@@ -61,10 +61,12 @@ impl Heartbeat {
 
     fn applied_to(&mut self, old: &Profile) -> Profile {
         let mut subscription = old.subscription.clone();
-        if self.topics.is_some() || self.regex.is_some() {
+        let has_new_viewer = subscription.regex.is_some() && subscription.viewer != self.viewer;
+        if self.topics.is_some() || self.regex.is_some() || has_new_viewer {
             let names = self.topics.take().map_or_else(|| subscription.names.clone(), FromIterator::from_iter);
             let regex = self.regex.take().or(subscription.regex.clone()).filter(|regex| !regex.is_empty());
-            subscription = Arc::new(Subscription { names, regex });
+            let viewer = self.viewer.take().filter(|_| regex.is_some());
+            subscription = Arc::new(Subscription { names, regex, viewer });
         }
         Profile {
             instance_id: self.who.instance_id.clone().or(old.instance_id.clone()),

@@ -40,6 +40,7 @@ impl Profile {
             client: Client { id: saved.client_id, host: saved.client_host },
             rebalance_timeout_ms: saved.rebalance_timeout_ms,
             subscription: Arc::new(Subscription {
+                viewer: None,
                 names,
                 regex: saved.subscribed_topic_regex.filter(|regex| !regex.is_empty()),
             }),

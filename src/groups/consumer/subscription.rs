@@ -5,22 +5,28 @@ use std::sync::Arc;
 
 use crate::groups::{Catalog, TopicInfo, whole_match};
 use crate::protocol::Str;
+use crate::security::Subject;
 
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Subscription {
     pub names: BTreeSet<Str>,
     pub regex: Option<Str>,
+    /// Whose rights limit the topics, where no request checked them by name: for a pattern, and for a classic member.
+    /// It is not stored, so after a start it is missing until the member is heard from.
+    pub viewer: Option<Subject>,
 }
 
 impl Subscription {
     fn resolve(&self, catalog: &dyn Catalog) -> Vec<TopicInfo> {
-        match self.regex.as_deref().and_then(|pattern| whole_match(pattern).ok()) {
+        let mut topics: Vec<_> = match self.regex.as_deref().and_then(|pattern| whole_match(pattern).ok()) {
             Some(regex) => {
                 let wanted = |topic: &TopicInfo| self.names.contains(&topic.name) || regex.is_match(&topic.name);
                 catalog.list().into_iter().filter(wanted).collect()
             }
             None => self.names.iter().filter_map(|name| catalog.by_name(name)).collect(),
-        }
+        };
+        topics.retain(|topic| self.viewer.as_ref().is_none_or(|viewer| catalog.shows(&topic.name, viewer)));
+        topics
     }
 
     fn bytes(&self) -> usize {

@@ -79,6 +79,17 @@ impl Consumer {
         self.update_target(step)?;
         let member = self.members.get_mut(id).ok_or(GroupError::UnknownMember)?;
         member.expires_ms = step.deadline_in(member.profile.session_timeout_ms(step.settings));
+        // A target that has to wait for its update may be from before the member's rights were known.
+        if let Some(viewer) =
+            member.profile.subscription.viewer.as_ref().filter(|_| self.epoch != self.assignment_epoch)
+            && member
+                .target
+                .iter()
+                .filter_map(|(id, _)| step.catalog.by_id(*id))
+                .any(|it| !step.catalog.shows(&it.name, viewer))
+        {
+            return Ok(false);
+        }
         let before = (member.epoch != self.assignment_epoch || member.progress != Progress::Stable)
             .then(|| member.assigned.clone());
         if !member.reconcile(self.assignment_epoch, owned, &mut self.held) {

@@ -13,9 +13,9 @@ const STORES: &[&str] = &["PEM", "PKCS12", "JKS"];
 
 #[rustfmt::skip]
 pub static SETTINGS: &[Definition] = &[
-    Refused.string("authorizer.class.name").default("").help("Turns on access control lists."),
-    Refused.string("super.users").internal().help("Principals that access control lists do not bind, separated by semicolons."),
-    Inactive.boolean("allow.everyone.if.no.acl.found").default("false").internal().help("Whether a resource without access control lists is open to all."),
+    Honoured.string("authorizer.class.name").default("").help("Set to org.apache.kafka.metadata.authorizer.StandardAuthorizer, turns on access control lists."),
+    Honoured.string("super.users").internal().help("Principals that access control lists do not bind, separated by semicolons."),
+    Honoured.boolean("allow.everyone.if.no.acl.found").default("false").internal().help("Whether a resource without access control lists is open to all."),
     Refused.class("principal.builder.class").default("org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder").dynamic().help("Java class that names the principal of a connection."),
     Refused.class("create.topic.policy.class.name").help("Java class that may veto new topics."),
     Refused.class("alter.config.policy.class.name").help("Java class that may veto changes of settings."),
