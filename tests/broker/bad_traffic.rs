@@ -145,7 +145,7 @@ fn consumers_that_never_read_hold_little_and_are_closed() {
         let (request, mut deaf) = (Client::fetch_request("wide", 0..70, 0), broker.clients(100));
         // Several each, or the sockets may take just enough to bring the replies under the limit.
         for client in &mut deaf {
-            (0..8).for_each(|_| _ = client.send(12, &request));
+            (0..8).for_each(|_| client.send(12, &request));
         }
         deaf.iter().for_each(|client| assert_eq!(client.stream.peek(&mut [0]).unwrap(), 1));
         assert_eq!(values(&client.call(12, &request))[0], value);

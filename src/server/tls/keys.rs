@@ -5,12 +5,12 @@ use std::path::Path;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy};
-use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use x509_parser::parse_x509_certificate;
 
+use super::encrypted::decrypt;
 use super::{TlsError, plain};
 use crate::disk::Disk;
 use crate::settings::{Material, Secret};
@@ -87,14 +87,7 @@ impl Contents {
                 "PRIVATE KEY" => self.keys.push(PrivateKeyDer::Pkcs8(der.into())),
                 "RSA PRIVATE KEY" => self.keys.push(PrivateKeyDer::Pkcs1(der.into())),
                 "EC PRIVATE KEY" => self.keys.push(PrivateKeyDer::Sec1(der.into())),
-                "ENCRYPTED PRIVATE KEY" => {
-                    let encrypted = EncryptedPrivateKeyInfoRef::try_from(&der[..]).or(Err(
-                        "has a key in an encryption that kbroker lacks; convert it with: openssl pkcs8 -topk8 -v2 aes256",
-                    ))?;
-                    let key = passwords.iter().find_map(|password| encrypted.decrypt(&password.0).ok());
-                    let key = key.ok_or("has an encrypted key, and ssl.key.password does not open it")?;
-                    self.keys.push(PrivateKeyDer::Pkcs8(key.as_bytes().to_vec().into()));
-                }
+                "ENCRYPTED PRIVATE KEY" => self.keys.push(PrivateKeyDer::Pkcs8(decrypt(&der, passwords)?.into())),
                 _ => {}
             }
         }

@@ -1,5 +1,6 @@
 //! TLS for a listener: its configuration, the handshake, and whom a client's certificate stands for.
 
+mod encrypted;
 mod keys;
 mod stream;
 mod subject;

@@ -1,6 +1,6 @@
 //! Encryption, authentication and authorization.
 
-use crate::settings::definition::Status::{Honoured, Inactive, NoEffect, Refused};
+use crate::settings::definition::Status::{Honoured, NoEffect, Refused};
 use crate::settings::definition::{Check, Definition};
 
 const JAVA: &str = "Names Java code that would take part in TLS or in logins.";
