@@ -137,6 +137,9 @@ impl Log {
         if self.state.lock().segments.back().map(Segment::base) != after {
             return Ok(());
         }
+        if after.is_some() {
+            self.sync_first_name()?;
+        }
         self.paused(chores, || {
             let base = {
                 let mut state = self.state.lock();

@@ -168,6 +168,12 @@ impl Log {
         Ok(())
     }
 
+    /// Recovery takes the lowest segment for the log's start, so a later one must not outlast the first.
+    pub(super) fn sync_first_name(&self) -> io::Result<()> {
+        let Unsynced { names, new_dir, .. } = self.state.lock().unsynced;
+        if new_dir { self.sync_names(names, true) } else { Ok(()) }
+    }
+
     fn sync_names(&self, names: u32, new_dir: bool) -> io::Result<()> {
         match self.store.disk().sync_dir(&self.dir()) {
             Err(_) if self.state.lock().phase == Phase::Deleted => return Ok(()),

@@ -211,12 +211,14 @@ fn nothing_acknowledged_is_lost_in_any_crash() {
 #[ignore = "takes minutes; docs/durability.md has the command"]
 fn without_any_one_sync_the_simulation_fails() {
     const MAX_SEEDS: u64 = 3000;
-    let mut whole = Simulation::default();
-    assert!((0..8).all(|seed| whole.passes(seed)));
-    assert_eq!(
-        whole.sites.len(),
-        syncs_in(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src"))),
-        "{:?}",
+    let (mut whole, syncs) = (Simulation::default(), syncs_in(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src"))));
+    let reaches_all = (0..100).any(|seed| {
+        assert!(whole.passes(seed));
+        whole.sites.len() == syncs
+    });
+    assert!(
+        reaches_all,
+        "of {syncs} syncs, only these ran: {:?}",
         Vec::from_iter(whole.sites.iter().map(ToString::to_string))
     );
     std::panic::set_hook(Box::new(|_| {}));
