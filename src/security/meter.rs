@@ -87,10 +87,11 @@ impl Buckets {
     }
 }
 
-/// A connection's limits, which are looked up again only when the quotas or its client id change.
+/// A connection's limits, which are looked up again only when the quotas, its user or its client id change.
 #[derive(Default)]
 pub struct Meter {
     version: u64,
+    user: Str,
     client_id: Str,
     limits: [Option<Limit>; 4],
 }
@@ -98,10 +99,10 @@ pub struct Meter {
 impl Meter {
     pub fn limit(&mut self, quotas: &Quotas, user: &Str, client_id: &Str, usage: Usage) -> Option<Limit> {
         let version = quotas.version();
-        if self.version != version || self.client_id != *client_id {
+        if self.version != version || self.user != *user || self.client_id != *client_id {
             let all = [Usage::ProducedBytes, Usage::FetchedBytes, Usage::RequestTime, Usage::Mutations];
             let limits = all.map(|usage| quotas.limit_of(user, client_id, usage));
-            *self = Self { version, client_id: owned(client_id), limits };
+            *self = Self { version, user: user.clone(), client_id: owned(client_id), limits };
         }
         self.limits.get(usage as usize)?.clone()
     }

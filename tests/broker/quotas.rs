@@ -100,3 +100,20 @@ fn an_address_that_connects_too_often_is_refused() {
     until("most are closed", || (burst.iter().filter(|client| is_closed(client)).count() >= 20).then_some(()));
     assert_eq!(admin.cluster().brokers.len(), 1);
 }
+
+#[test]
+fn a_users_quota_binds_from_the_login_on() {
+    let users = r#"PlainLoginModule required user_slow="a" user_other="b";"#;
+    let broker = Embedded::start(&[("listeners", "SASL_PLAINTEXT://127.0.0.1:0"), ("sasl.jaas.config", users)]);
+    let log_in = |user, password| {
+        let mut client = broker.client();
+        assert_eq!(client.log_in(user, password).error_code, 0);
+        client
+    };
+    let mut admin = log_in("other", "b");
+    admin.create("t", 1, &[]);
+    set_quota(&mut admin, &[("user", Some("slow"))], "producer_byte_rate", Some(1000.0));
+    let request = Client::produce_request("t", 0, batch(&[&"x".repeat(100_000)], None));
+    assert!(log_in("slow", "a").call(12, &request).throttle_time_ms > 60_000);
+    assert_eq!(log_in("other", "b").call(12, &request).throttle_time_ms, 0);
+}

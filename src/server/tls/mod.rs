@@ -7,6 +7,7 @@ mod subject;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use keys::Contents;
 use rustls::crypto::CryptoProvider;
@@ -15,10 +16,13 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{InvalidMessage, RootCertStore, ServerConfig};
 pub(super) use stream::{Socket, Stream};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::security::Principal;
 use crate::settings::{ClientAuth, TlsSettings};
+
+const ALERT_TIME: Duration = Duration::from_secs(1);
 
 /// Worded for the person who runs the broker. It never holds a secret.
 #[derive(Debug, thiserror::Error)]
@@ -75,9 +79,17 @@ impl Tls {
     }
 
     pub async fn accept(&self, socket: TcpStream) -> Result<Stream, HandshakeError> {
-        self.acceptor.accept(Socket::new(socket)).await.map_err(|error| match error.downcast() {
+        let (error, mut socket) = match self.acceptor.accept(Socket::new(socket)).into_fallible().await {
+            Ok(stream) => return Ok(stream),
+            Err(failure) => failure,
+        };
+        Err(match error.downcast() {
             Ok(rustls::Error::InvalidMessage(InvalidMessage::InvalidContentType)) => HandshakeError::NotTls,
-            Ok(refusal) => HandshakeError::Refused(refusal),
+            Ok(refusal) => {
+                // Under TLS 1.3 the client is writing already, and a reset would keep it from reading the alert.
+                let _ = timeout(ALERT_TIME, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
+                HandshakeError::Refused(refusal)
+            }
             Err(other) => HandshakeError::Broken(other),
         })
     }
