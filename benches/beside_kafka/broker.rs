@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
-use std::{env, fmt};
+use std::{env, fmt, iter};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -15,6 +15,7 @@ use kafka_protocol::messages::MetadataRequest;
 use crate::client::Client;
 use crate::process::Process;
 use crate::scratch::{BROKER_TOOL, Scratch};
+use crate::tls;
 
 static PORT: OnceLock<u16> = OnceLock::new();
 
@@ -37,10 +38,12 @@ pub enum Mode {
     Fsync,
 }
 
-/// How to start a broker. All but the product apply to kbroker alone.
+/// How to start a broker. All but the product and `tls` apply to kbroker alone.
 #[derive(Clone, Copy)]
 pub struct Launch {
     pub product: Product,
+    /// Whether it has a second listener, which speaks TLS.
+    pub tls: bool,
     /// Without a mode, kbroker runs with its default.
     pub mode: Option<Mode>,
     pub settings: &'static [&'static str],
@@ -68,13 +71,14 @@ pub struct Broker {
 
 impl Launch {
     pub fn new(product: Product, mode: Option<Mode>) -> Self {
-        Self { product, mode, settings: &[], descriptors: None }
+        Self { product, tls: false, mode, settings: &[], descriptors: None }
     }
 
     /// Refuses a port in use, so that the load never reaches a broker that the benchmark did not start.
     pub fn start(self) -> Result<Broker> {
-        TcpListener::bind(address())
-            .with_context(|| format!("{} is taken: is another benchmark running?", address()))?;
+        for address in iter::once(address()).chain(self.tls.then(tls::address)) {
+            TcpListener::bind(address).with_context(|| format!("{address} is taken: is another benchmark running?"))?;
+        }
         let scratch = Scratch::create()?;
         let (child, process, started) = self.spawn(&scratch)?;
         let mut broker =
@@ -86,8 +90,22 @@ impl Launch {
     fn spawn(self, scratch: &Scratch) -> Result<(Reaped, Process, Instant)> {
         match self.product {
             Product::Kbroker => self.spawn_kbroker(scratch),
-            Product::Apache => spawn_apache(scratch),
+            Product::Apache => spawn_apache(scratch, &self.listener_settings(scratch)?),
         }
+    }
+
+    fn listener_settings(self, scratch: &Scratch) -> Result<Vec<String>> {
+        let (mut listeners, mut settings) = (format!("listeners=PLAINTEXT://{}", address()), Vec::new());
+        if self.tls {
+            listeners += &format!(",SSL://{}", tls::address());
+            settings.extend(tls::key_store(scratch.path())?);
+        }
+        if self.product == Product::Apache {
+            listeners += &format!(",CONTROLLER://{}:{}", address().ip(), address().port() + 1);
+            settings.push("listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,CONTROLLER:PLAINTEXT".into());
+        }
+        settings.push(listeners);
+        Ok(settings)
     }
 
     fn spawn_kbroker(self, scratch: &Scratch) -> Result<(Reaped, Process, Instant)> {
@@ -97,7 +115,7 @@ impl Launch {
             command = Command::new("sh");
             command.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#)]).arg(&program);
         }
-        command.args(["--override", &format!("listeners=PLAINTEXT://{}", address())]);
+        command.args(self.listener_settings(scratch)?.iter().flat_map(|setting| ["--override", setting]));
         command.args(["--override", &format!("log.dirs={}", scratch.data().display())]);
         if let Some(mode) = self.mode {
             command.args(["--override", &format!("log.durability={mode}")]);
@@ -115,13 +133,14 @@ impl Launch {
 }
 
 /// The clock starts with the broker's JVM, after the script has installed Kafka and formatted the directory.
-fn spawn_apache(scratch: &Scratch) -> Result<(Reaped, Process, Instant)> {
+fn spawn_apache(scratch: &Scratch, settings: &[String]) -> Result<(Reaped, Process, Instant)> {
     let mut script = Command::new(BROKER_TOOL)
         .env("BROKER", "apache")
         .arg("start")
         .arg(scratch.path())
         .arg(address().port().to_string())
         .args(KAFKA_SETTINGS)
+        .args(settings)
         .spawn()
         .with_context(|| format!("cannot run {BROKER_TOOL}"))?;
     loop {

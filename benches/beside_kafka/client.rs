@@ -3,7 +3,7 @@
 //! The codecs are those of the kafka-protocol crate, so the load shares no code with the broker it measures.
 
 use std::io::{BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -77,7 +77,11 @@ pub fn check_code(error_code: i16) -> Result<()> {
 }
 
 pub fn connect() -> Result<TcpStream> {
-    let stream = TcpStream::connect(address()).context("cannot connect to the broker")?;
+    connect_to(address())
+}
+
+pub fn connect_to(listener: SocketAddr) -> Result<TcpStream> {
+    let stream = TcpStream::connect(listener).context("cannot connect to the broker")?;
     stream.set_nodelay(true)?;
     Ok(stream)
 }

@@ -14,12 +14,14 @@ mod chart;
 mod client;
 mod coordinator;
 mod figure;
+mod link;
 mod options;
 mod pipeline;
 mod process;
 mod report;
 mod scratch;
 mod studies;
+mod tls;
 mod topic;
 mod trial;
 mod workloads;
@@ -67,14 +69,15 @@ fn compare(product: Product, options: &Options, report: &mut Report) -> Result<(
     if options.workloads().is_empty() {
         return Ok(());
     }
+    let tls = options.workloads().iter().any(|workload| workload.uses_tls());
     match product {
         Product::Kbroker => options.modes().into_iter().try_for_each(|mode| {
-            let broker = Launch::new(product, Some(mode)).start()?;
+            let broker = Launch { tls, ..Launch::new(product, Some(mode)) }.start()?;
             run_workloads(&broker, mode, options, report)
         }),
         // Syncing is a topic setting in Kafka, so one warmed process serves both modes.
         Product::Apache => {
-            let broker = Launch::new(product, None).start()?;
+            let broker = Launch { tls, ..Launch::new(product, None) }.start()?;
             warm_up(&broker, options)?;
             options.modes().into_iter().try_for_each(|mode| run_workloads(&broker, mode, options, report))
         }

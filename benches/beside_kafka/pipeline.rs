@@ -3,16 +3,16 @@
 //! It shares the machine with the broker, so it encodes nothing while it runs, sends all the requests that are due on
 //! a connection in one call, and checks replies in the buffer they were read into.
 
-use std::io::{ErrorKind, IoSlice, Read, Write};
+use std::io::{ErrorKind, IoSlice};
 use std::time::{Duration, Instant};
 use std::{array, mem};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Bytes, BytesMut};
-use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 
-use crate::client::{self, LENGTH_BYTES, PATIENCE};
+use crate::client::{LENGTH_BYTES, PATIENCE};
+use crate::link::{Link, Transport};
 
 /// The Java producer's default.
 const IN_FLIGHT: usize = 5;
@@ -49,11 +49,19 @@ pub struct Pipeline<C> {
 
 impl<C: Conversation> Pipeline<C> {
     pub fn connect(conversations: impl IntoIterator<Item = Result<C>>) -> Result<Self> {
+        Self::connect_over(Transport::Plain, conversations)
+    }
+
+    pub fn connect_over(transport: Transport, conversations: impl IntoIterator<Item = Result<C>>) -> Result<Self> {
         let poll = Poll::new()?;
         let mut connections = Vec::new();
         for (index, conversation) in conversations.into_iter().enumerate() {
-            let mut connection = Connection::open(conversation?)?;
-            poll.registry().register(&mut connection.stream, Token(index), Interest::READABLE | Interest::WRITABLE)?;
+            let mut connection = Connection::open(conversation?, transport)?;
+            poll.registry().register(
+                connection.link.socket(),
+                Token(index),
+                Interest::READABLE | Interest::WRITABLE,
+            )?;
             connections.push(connection);
         }
         Ok(Self { poll, connections })
@@ -100,11 +108,11 @@ impl<C: Conversation> Pipeline<C> {
 /// The counts are of requests: `answered <= sent <= due <= answered + IN_FLIGHT`.
 struct Connection<C> {
     conversation: C,
-    stream: TcpStream,
+    link: Link,
     due: usize,
     sent: usize,
     answered: usize,
-    /// How much of the next request the socket has already taken.
+    /// How much of the next request the link has already taken.
     partly_sent_bytes: usize,
     /// Always opens with the start of a reply.
     inbox: BytesMut,
@@ -112,12 +120,10 @@ struct Connection<C> {
 }
 
 impl<C: Conversation> Connection<C> {
-    fn open(conversation: C) -> Result<Self> {
-        let stream = client::connect()?;
-        stream.set_nonblocking(true)?;
+    fn open(conversation: C, transport: Transport) -> Result<Self> {
         Ok(Self {
             conversation,
-            stream: TcpStream::from_std(stream),
+            link: Link::open(transport)?,
             due: 0,
             sent: 0,
             answered: 0,
@@ -135,7 +141,7 @@ impl<C: Conversation> Connection<C> {
                 let skipped = if index == 0 { self.partly_sent_bytes } else { 0 };
                 IoSlice::new(&self.conversation.request(self.sent + index)[skipped..])
             });
-            match self.stream.write_vectored(&frames[..self.due - self.sent]) {
+            match self.link.write_vectored(&frames[..self.due - self.sent]) {
                 Ok(written) => self.partly_sent_bytes += written,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) => return Err(error).context("cannot send to the broker"),
@@ -145,7 +151,7 @@ impl<C: Conversation> Connection<C> {
                 self.sent += 1;
             }
         }
-        Ok(())
+        self.link.flush().context("cannot send to the broker")
     }
 
     /// Reads until the socket is empty.
@@ -157,7 +163,7 @@ impl<C: Conversation> Connection<C> {
             if self.inbox.len() < end {
                 self.inbox.resize(end, 0);
             }
-            match self.stream.read(&mut self.inbox[self.inbox_bytes..end]) {
+            match self.link.read(&mut self.inbox[self.inbox_bytes..end]) {
                 Ok(0) => bail!("the broker closed a connection"),
                 Ok(read) => self.inbox_bytes += read,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),

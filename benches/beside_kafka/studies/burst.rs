@@ -9,6 +9,7 @@ use super::startup::IDLE_TIME;
 use crate::batch::Batch;
 use crate::broker::{Launch, Product};
 use crate::figure::Figure;
+use crate::link::Transport;
 use crate::options::Options;
 use crate::pipeline::Until;
 use crate::report::{Report, Table};
@@ -19,7 +20,8 @@ const REQUESTS_EACH: usize = 10;
 const RECOVERY_TIME: Duration = Duration::from_secs(5);
 
 pub fn run(product: Product, options: &Options, report: &mut Report) -> Result<()> {
-    let shape = Shape { connections: 64, partitions_each: 1, batch: Batch::plain(1000, 1000)? };
+    let shape =
+        Shape { connections: 64, partitions_each: 1, batch: Batch::plain(1000, 1000)?, transport: Transport::Plain };
     for mode in super::modes(product, options) {
         let broker = Launch::new(product, Some(mode)).start()?;
         let process = broker.process;

@@ -10,6 +10,7 @@ use super::produce::Producer;
 use crate::batch::Batch;
 use crate::client::{self, PATIENCE_MS, check_code};
 use crate::figure::Figure;
+use crate::link::Transport;
 use crate::pipeline::{Conversation, Pipeline, Until};
 use crate::topic::Topic;
 use crate::trial::Trial;
@@ -18,7 +19,15 @@ const CONNECTIONS: i32 = 4;
 const READ_BYTES: usize = 1 << 20;
 const READS_PER_PARTITION: usize = 32;
 
-pub fn run(trial: &mut Trial) -> Result<Vec<Figure>> {
+pub fn plain(trial: &mut Trial) -> Result<Vec<Figure>> {
+    run(trial, Transport::Plain)
+}
+
+pub fn tls(trial: &mut Trial) -> Result<Vec<Figure>> {
+    run(trial, Transport::Tls)
+}
+
+fn run(trial: &mut Trial, transport: Transport) -> Result<Vec<Figure>> {
     let topic = trial.topic(CONNECTIONS)?;
     let batch = Batch::plain(150, 100)?;
     let batches_per_read = READ_BYTES / batch.bytes.len();
@@ -32,7 +41,7 @@ pub fn run(trial: &mut Trial) -> Result<Vec<Figure>> {
         let reads = offsets.map(|offset| Ok((offset, request(&topic, partition, offset)?)));
         Ok(Reader { reads: reads.collect::<Result<_>>()?, batch: &batch })
     });
-    let mut pipeline = Pipeline::connect(readers)?;
+    let mut pipeline = Pipeline::connect_over(transport, readers)?;
     pipeline.run(Until::Requests(READS_PER_PARTITION))?;
 
     // Reading fills no disk, so only time bounds it.

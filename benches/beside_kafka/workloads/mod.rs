@@ -26,6 +26,13 @@ pub struct Workload {
     pub schedule: Schedule,
 }
 
+impl Workload {
+    /// Whether the broker has to have its TLS listener.
+    pub fn uses_tls(&self) -> bool {
+        self.name.ends_with("-tls")
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Schedule {
     /// As often as `--runs` says, and in Kafka's warm-up.
@@ -44,10 +51,12 @@ pub const ALL: &[Workload] = &[
     Workload { name: "bulk", run: produce::bulk, schedule: Schedule::Repeated },
     Workload { name: "lz4", run: produce::lz4, schedule: Schedule::Repeated },
     Workload { name: "wide", run: produce::wide, schedule: Schedule::Repeated },
-    Workload { name: "fetch", run: fetch::run, schedule: Schedule::Repeated },
+    Workload { name: "fetch", run: fetch::plain, schedule: Schedule::Repeated },
     Workload { name: "latency", run: latency::run, schedule: Schedule::Repeated },
     Workload { name: "commit", run: commit::run, schedule: Schedule::Repeated },
     Workload { name: "transact", run: transact::run, schedule: Schedule::Repeated },
+    Workload { name: "bulk-tls", run: produce::bulk_tls, schedule: Schedule::Repeated },
+    Workload { name: "fetch-tls", run: fetch::tls, schedule: Schedule::Repeated },
     Workload { name: "stock", run: stock::run, schedule: Schedule::Once },
     Workload { name: "crowd", run: crowd::run, schedule: Schedule::Last },
     Workload { name: "abuse", run: abuse::run, schedule: Schedule::Last },

@@ -12,6 +12,7 @@ use super::{per_byte, per_request};
 use crate::batch::Batch;
 use crate::client::{self, Client, PATIENCE_MS, check_code};
 use crate::figure::Figure;
+use crate::link::Transport;
 use crate::pipeline::{Conversation, Pipeline, Totals, Until};
 use crate::topic::Topic;
 use crate::trial::{Cost, Trial};
@@ -27,6 +28,10 @@ pub fn small(trial: &mut Trial) -> Result<Vec<Figure>> {
 
 pub fn bulk(trial: &mut Trial) -> Result<Vec<Figure>> {
     Shape::bulk()?.run(trial).map(per_byte)
+}
+
+pub fn bulk_tls(trial: &mut Trial) -> Result<Vec<Figure>> {
+    Shape { transport: Transport::Tls, ..Shape::bulk()? }.run(trial).map(per_byte)
 }
 
 pub fn lz4(trial: &mut Trial) -> Result<Vec<Figure>> {
@@ -58,19 +63,20 @@ pub struct Shape {
     pub connections: i32,
     pub partitions_each: i32,
     pub batch: Batch,
+    pub transport: Transport,
 }
 
 impl Shape {
     pub fn small() -> Result<Self> {
-        Ok(Self { connections: 16, partitions_each: 1, batch: Batch::plain(1, 100)? })
+        Ok(Self { connections: 16, partitions_each: 1, batch: Batch::plain(1, 100)?, transport: Transport::Plain })
     }
 
     pub fn bulk() -> Result<Self> {
-        Ok(Self { connections: 4, partitions_each: 4, batch: Batch::plain(150, 100)? })
+        Ok(Self { connections: 4, partitions_each: 4, batch: Batch::plain(150, 100)?, transport: Transport::Plain })
     }
 
     pub fn wide() -> Result<Self> {
-        Ok(Self { connections: 4, partitions_each: 250, batch: Batch::plain(1, 1024)? })
+        Ok(Self { connections: 4, partitions_each: 250, batch: Batch::plain(1, 1024)?, transport: Transport::Plain })
     }
 
     fn run(&self, trial: &mut Trial) -> Result<(Totals, Cost)> {
@@ -89,7 +95,7 @@ impl Shape {
             let first = connection * self.partitions_each;
             Producer::new(&topic, first..first + self.partitions_each, &self.batch)
         });
-        let mut pipeline = Pipeline::connect(producers)?;
+        let mut pipeline = Pipeline::connect_over(self.transport, producers)?;
         // A partition's first append may create its files.
         pipeline.run(Until::Requests(1))?;
 
