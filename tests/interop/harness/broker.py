@@ -11,14 +11,14 @@ from harness.process import INTEROP, run
 Settings = Mapping[str, str | int]
 
 IS_APACHE = os.environ.get("BROKER") == "apache"
-PORTS_PER_BROKER = 4
-FIRST_PORTS = range(22200, 22300, PORTS_PER_BROKER)
+PORTS_PER_BROKER = 6
+FIRST_PORTS = range(22200, 22296, PORTS_PER_BROKER)
 # Kafka would otherwise wait half a minute before it first applies retention.
 BASE_SETTINGS: Settings = {"log.initial.task.delay.ms": 0} if IS_APACHE else {}
 
 
 class Broker:
-    """Owns a folder and four ports: one for clients, one for Kafka's controller, two for further listeners."""
+    """Owns a folder and six ports: one for clients, one for Kafka's controller, four for further listeners."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -32,6 +32,18 @@ class Broker:
         """Returns once the broker serves. Data and settings of an earlier start are kept."""
         self.settings = {**self.settings, **(settings or {})}
         self._control("start", str(self.port), *(f"{key}={value}" for key, value in self.settings.items()))
+
+    def listeners(self, protocols: Mapping[str, str]) -> Settings:
+        """The settings for further listeners, given by name. They take the spare ports in order."""
+        ports = dict(zip(protocols, self.spare_ports, strict=False))
+        # The usual one is opened last, since a start waits for it alone.
+        ports |= {"CONTROLLER": self.controller_port, "PLAINTEXT": self.port}
+        protocols = {**protocols, "CONTROLLER": "PLAINTEXT", "PLAINTEXT": "PLAINTEXT"}
+        return {
+            "listeners": ",".join(f"{name}://127.0.0.1:{ports[name]}" for name in protocols),
+            "listener.security.protocol.map": ",".join(f"{name}:{protocol}" for name, protocol in protocols.items()),
+            "controller.listener.names": "CONTROLLER",
+        }
 
     def stop(self) -> None:
         """SIGTERM, and wait for the exit."""

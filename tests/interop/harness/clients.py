@@ -1,10 +1,12 @@
 """The client libraries under test, each behind its driver in ../clients."""
 
+import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from harness.broker import Settings
 from harness.java import QUICK_START, kafka_home
 from harness.process import INTEROP, Command, Outcome, run
 from harness.segments import CODECS
@@ -26,22 +28,24 @@ class Client:
 class Driver:
     client: Client
     address: str
+    settings: Settings = field(default_factory=dict)  # in the client's own names
 
     def create(self, topic: str, partitions: int) -> None:
-        self._run("create", topic, str(partitions))
+        self.run("create", topic, str(partitions))
 
     def configure(self, topic: str, key: str, value: str) -> None:
-        self._run("configure", topic, key, value)
+        self.run("configure", topic, key, value)
 
-    def produce(self, topic: str, lines: Iterable[str], codec: str) -> None:
-        self._run("produce", topic, codec, stdin="".join(f"{line}\n" for line in lines))
+    def produce(self, topic: str, lines: Iterable[str], codec: str = "none", status: int = 0) -> Outcome:
+        return self.run("produce", topic, codec, stdin="".join(f"{line}\n" for line in lines), status=status)
 
     def consume(self, topic: str, group: str, count: int, protocol: str = "classic") -> list[str]:
         """Joins the group, reads, commits and leaves."""
-        return self._run("consume", topic, group, str(count), *([] if protocol == "classic" else [protocol])).lines
+        return self.run("consume", topic, group, str(count), *([] if protocol == "classic" else [protocol])).lines
 
-    def _run(self, *arguments: str, stdin: str = "") -> Outcome:
-        return run([*self.client.command(), self.address, *arguments], stdin=stdin)
+    def run(self, *arguments: str, stdin: str = "", status: int = 0) -> Outcome:
+        env = {**os.environ, "CLIENT_SETTINGS": "\n".join(f"{key}={value}" for key, value in self.settings.items())}
+        return run([*self.client.command(), self.address, *arguments], stdin=stdin, status=status, env=env)
 
 
 @cache
@@ -70,6 +74,8 @@ def _go(program: str, build: str = "go") -> Command:
 
 JAVA = Client("java", _java, has_consumer_protocol=True)
 KCAT = Client("kcat", lambda: [DRIVERS / "kcat"], has_admin_api=False)
+CONFLUENT_KAFKA = Client("confluent-kafka", lambda: _python("drive_confluent_kafka.py"), has_consumer_protocol=True)
+OLD_KAFKA_PYTHON = Client("kafka-python-2", lambda: _python("drive_kafka_python.py", "requirements-old.txt"))
 # By default it speaks as to Kafka 1.0, which had neither zstd nor IncrementalAlterConfigs.
 OLD_SARAMA = Client(
     "sarama-1.38", lambda: _go("sarama", "old-sarama"), codecs=("none", "gzip", "snappy", "lz4"), has_admin_api=False
@@ -77,9 +83,9 @@ OLD_SARAMA = Client(
 CLIENTS = [
     JAVA,
     KCAT,
-    Client("confluent-kafka", lambda: _python("drive_confluent_kafka.py"), has_consumer_protocol=True),
+    CONFLUENT_KAFKA,
     Client("kafka-python-3", lambda: _python("drive_kafka_python.py")),
-    Client("kafka-python-2", lambda: _python("drive_kafka_python.py", "requirements-old.txt")),
+    OLD_KAFKA_PYTHON,
     Client("aiokafka", lambda: _python("drive_aiokafka.py")),
     Client("kafkajs", _node, codecs=("none", "gzip")),
     Client("sarama", lambda: _go("sarama")),

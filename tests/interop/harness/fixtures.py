@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from harness.broker import Broker
+from harness.certificates import Authority
 from harness.java import Java
 from harness.kcat import Kcat
 from harness.members import Group
+from harness.secured import Secured
 
 LOG_LINES_SHOWN = 40
 UNDER_TEST = pytest.StashKey[Broker]()
@@ -35,10 +37,29 @@ def own_broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
     own.kill()
 
 
+@pytest.fixture(scope="module")
+def authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
+    return Authority.create(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture(scope="module")
+def secured(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory, authority: Authority
+) -> Iterator[Secured]:
+    """In place of the shared broker, one with TLS, logins and ACLs."""
+    shared = Secured(tmp_path_factory.mktemp("broker"), authority)
+    try:
+        shared.start(getattr(request.module, "SETTINGS", None))
+        yield shared
+    finally:
+        shared.kill()
+
+
 @pytest.fixture
 def address(request: pytest.FixtureRequest) -> str:
     """Where clients find the test's own broker, if it has one, or else the shared one."""
-    chosen: Broker = request.getfixturevalue("own_broker" if "own_broker" in request.fixturenames else "broker")
+    fixture = next((name for name in ("own_broker", "secured") if name in request.fixturenames), "broker")
+    chosen: Broker = request.getfixturevalue(fixture)
     request.node.stash[UNDER_TEST] = chosen
     return chosen.address
 

@@ -30,9 +30,10 @@ class Record:
 @dataclass(frozen=True)
 class Kcat:
     address: str
+    options: tuple[str, ...] = ()
 
     def run(self, *arguments: str, stdin: str = "", status: int = 0) -> Outcome:
-        return run(["kcat", "-b", self.address, *arguments], stdin=stdin, status=status)
+        return run(["kcat", "-b", self.address, *self.options, *arguments], stdin=stdin, status=status)
 
     def metadata(self) -> Any:
         return json.loads(self.run("-L", "-J").stdout)

@@ -7,7 +7,7 @@ from harness.kcat import Kcat
 
 
 def test_each_listener_answers_with_its_own_advertised_address(own_broker, topic):
-    outside, forwarded = own_broker.spare_ports
+    outside, forwarded = own_broker.spare_ports[:2]
     own_broker.start(
         {
             "listeners": f"INSIDE://{own_broker.address},OUTSIDE://127.0.0.1:{outside},"

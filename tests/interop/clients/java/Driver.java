@@ -25,6 +25,9 @@ public final class Driver {
 
     private Driver(String address, String topic) {
         settings.put("bootstrap.servers", address);
+        System.getenv().getOrDefault("CLIENT_SETTINGS", "").lines()
+                .map(line -> line.split("=", 2))
+                .forEach(setting -> settings.put(setting[0], setting[1]));
         this.topic = topic;
     }
 

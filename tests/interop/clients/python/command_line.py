@@ -1,10 +1,15 @@
 """The command line that the Python drivers share. ../README.md describes it."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Callable
 
 Action = Callable[..., object]
+
+
+def given_settings() -> dict[str, str]:
+    return dict(line.split("=", 1) for line in os.environ.get("CLIENT_SETTINGS", "").splitlines())
 
 
 def dispatch(create: Action, configure: Action, produce: Action, consume: Action) -> None:
