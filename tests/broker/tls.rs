@@ -142,7 +142,7 @@ fn a_clients_certificate_is_checked_and_names_its_user() {
             [LISTENER, ONE_FILE, "ssl.truststore.location=ca.pem", &format!("ssl.client.auth={mode}"), rules];
         let broker = Process::spawn(program(dir.path(), &settings).env("RUST_LOG", "trace"));
         let serves = |identity: Identity| is_served(authority.connect(&broker, Some(&identity)));
-        for (name, principal) in [("App", "principal=User:app "), ("x+y", r"principal=User:CN=x\+y,O=Acme\, Inc ")] {
+        for (name, principal) in [("App", r#"principal="app""#), ("x+y", r#"principal="CN=x\\+y,O=Acme\\, Inc""#)] {
             assert!(serves(authority.issue(name, 3000)));
             broker.log_until(principal);
         }

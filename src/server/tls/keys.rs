@@ -5,9 +5,12 @@ use std::path::Path;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy};
+use pkcs8::PrivateKeyInfoRef;
+use pkcs8::der::{Decode, Encode};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
+use sec1::EcPrivateKey;
 use x509_parser::parse_x509_certificate;
 
 use super::encrypted::decrypt;
@@ -124,9 +127,13 @@ impl Contents {
             .into_iter()
             .next()
             .ok_or(plain("the key store has no private key; ssl.keystore.key can name its file"))?;
-        let signer = provider.key_provider.load_private_key(key.clone_key());
-        let signer = signer
-            .or(Err(plain("the private key is none of RSA from 2048 bits, ECDSA P-256 or P-384, and Ed25519")))?;
+        let completed: Vec<_> = self.certificates.iter().filter_map(|it| with_public_point(&key, it)).collect();
+        let load =
+            |key: PrivateKeyDer<'static>| Some((provider.key_provider.load_private_key(key.clone_key()).ok()?, key));
+        let (signer, key) = std::iter::once(key)
+            .chain(completed)
+            .find_map(load)
+            .ok_or(plain("the private key is none of RSA from 2048 bits, ECDSA P-256 or P-384, and Ed25519"))?;
         let fits =
             |it: &CertificateDer<'static>| CertifiedKey::new(vec![it.clone()], signer.clone()).keys_match().is_ok();
         let Some(own) = self.certificates.iter().position(fits) else {
@@ -155,4 +162,13 @@ impl Contents {
         }
         Ok((chain, key))
     }
+}
+
+/// Java leaves the public half out of an EC key, and ring needs it. Loading tells whether this certificate has the right one.
+fn with_public_point(key: &PrivateKeyDer<'_>, certificate: &CertificateDer<'_>) -> Option<PrivateKeyDer<'static>> {
+    let wrapped = PrivateKeyInfoRef::from_der(key.secret_der()).ok()?;
+    let bare = EcPrivateKey::from_der(wrapped.private_key.as_bytes()).ok()?;
+    let (_, certificate) = parse_x509_certificate(certificate).ok()?;
+    let public_key = Some(&*certificate.public_key().subject_public_key.data);
+    Some(PrivateKeyDer::Sec1(EcPrivateKey { public_key, ..bare }.to_der().ok()?.into()))
 }
