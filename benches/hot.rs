@@ -15,7 +15,7 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::{ProduceRequest, RequestHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request};
 use kafka_protocol::records::Compression;
-use kbroker::unstable::{BatchChecker, decode_produce};
+use kbroker::unstable::{BatchChecker, RequestCounter, decode_produce};
 
 use crate::batch::Batch;
 
@@ -28,6 +28,8 @@ fn main() -> Result<()> {
     check(&mut criterion, &checker)?;
     compress(&mut criterion, &checker)?;
     decode(&mut criterion)?;
+    let counter = RequestCounter::default();
+    criterion.bench_function("count a request", |bencher| bencher.iter(|| counter.note()));
     criterion.final_summary();
     Ok(())
 }

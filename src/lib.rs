@@ -1,21 +1,23 @@
 //! A single-node, Kafka-compatible broker.
 //!
-//! The `kbroker` program is the usual way to run it. This library starts and stops one inside another program:
+//! The `kbroker` program is the usual way to run it. This library starts one inside another program, such as a test:
 //!
 //! ```
-//! # let dir = tempfile::tempdir()?;
-//! let config = kbroker::Config::new().set("listeners", "PLAINTEXT://127.0.0.1:0").set("log.dirs", dir.path().display());
-//! let broker = kbroker::Broker::start(&config)?;
+//! let broker = kbroker::Broker::start(&kbroker::Config::temporary()?.set("num.partitions", 3))?;
 //! println!("bootstrap.servers={}", broker.address());
-//! broker.stop()?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! # Ok::<(), kbroker::Error>(())
 //! ```
+//!
+//! That one has a free port and a directory of its own, so any number can run side by side. Dropping it stops it and
+//! removes the directory. It logs through `tracing`.
 
 // From the top down: each module imports only from those after it.
 #[doc(hidden)]
 pub mod cli;
 
 mod service;
+
+mod http;
 
 mod server;
 
@@ -29,6 +31,8 @@ mod transactions;
 
 mod groups;
 
+mod client;
+
 mod security;
 
 mod topics;
@@ -36,6 +40,8 @@ mod topics;
 mod metadata;
 
 mod log;
+
+mod metrics;
 
 mod record;
 

@@ -3,19 +3,22 @@
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use tempfile::TempDir;
 use tokio::sync::Notify;
 use tokio::task::{JoinSet, block_in_place};
 use tokio_util::sync::CancellationToken;
 
 use crate::broker::{self, DataDir, Loggers};
 use crate::disk::Disk;
+use crate::http;
 use crate::server::{self, Endpoint, Guards, Server};
-use crate::settings::{SaslSettings, Settings, Sources};
+use crate::settings::{Settings, Sources};
+use crate::topics::check_declared;
 
 /// A thread that is not needed ends after this long, and its buffers go with it.
 const LANE_THREAD_LINGER: Duration = Duration::from_secs(1);
@@ -37,11 +40,23 @@ pub struct Config {
     /// Only the program fills this: an embedded broker does not heed the variables of its host.
     pub(crate) environment: Vec<(OsString, OsString)>,
     pub(crate) overrides: Vec<String>,
+    /// It goes with the last `Config` or `Broker` that has it.
+    pub(crate) scratch: Option<Arc<TempDir>>,
 }
 
 impl Config {
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// For a broker on a free port of 127.0.0.1, with its data in a new temporary directory.
+    ///
+    /// The directory is removed once this and the brokers started from it are dropped. So a broker can be stopped and
+    /// started again on its data, and brokers that run side by side each need a call of their own.
+    pub fn temporary() -> Result<Self, Error> {
+        let dir = TempDir::with_prefix("kbroker-")
+            .map_err(|error| plain(format!("cannot make a temporary directory: {error}")))?;
+        Ok(Self { scratch: Some(dir.into()), ..Self::new() }.set("listeners", "PLAINTEXT://127.0.0.1:0"))
     }
 
     /// Reads settings from a TOML file or a Kafka `server.properties`.
@@ -56,11 +71,17 @@ impl Config {
     }
 
     pub(crate) fn load(&self) -> Result<Settings, Error> {
+        self.load_quietly().inspect(|settings| settings.notices().iter().for_each(|notice| tracing::warn!("{notice}")))
+    }
+
+    pub(crate) fn load_quietly(&self) -> Result<Settings, Error> {
         let read = |path: &PathBuf| Disk::default().read(path).map(|bytes| (path.display().to_string(), bytes));
         let file = self.file.as_ref().map(read).transpose().map_err(plain)?;
-        let sources = Sources { file, environment: self.environment.clone(), overrides: self.overrides.clone() };
-        let settings = Settings::load(&sources).map_err(plain)?;
-        settings.notices().iter().for_each(|notice| tracing::warn!("{notice}"));
+        let scratch = self.scratch.iter().map(|dir| format!("log.dirs={}", dir.path().display()));
+        let overrides = scratch.chain(self.overrides.iter().cloned()).collect();
+        let settings =
+            Settings::load(&Sources { file, environment: self.environment.clone(), overrides }).map_err(plain)?;
+        check_declared(&settings.declared_topics).map_err(plain)?;
         Ok(settings)
     }
 }
@@ -76,9 +97,17 @@ pub(crate) struct Signals {
 /// A running broker. Dropping it stops it.
 #[derive(Debug)]
 pub struct Broker {
-    address: SocketAddr,
+    whereabouts: Whereabouts,
     pub(crate) signals: Arc<Signals>,
     thread: Option<JoinHandle<Result<(), Error>>>,
+    _scratch: Option<Arc<TempDir>>,
+}
+
+#[derive(Debug)]
+struct Whereabouts {
+    address: SocketAddr,
+    http_address: Option<SocketAddr>,
+    data_dir: PathBuf,
 }
 
 impl Broker {
@@ -89,20 +118,31 @@ impl Broker {
 
     pub(crate) fn start_with(config: &Config, loggers: Loggers) -> Result<Self, Error> {
         let (settings, signals) = (config.load()?, Arc::new(Signals::default()));
-        let (started, address) = mpsc::channel();
+        let (started, whereabouts) = mpsc::channel();
         let signal = signals.clone();
         let thread =
             std::thread::Builder::new().name("broker".into()).spawn(move || run(settings, loggers, &signal, started));
         let thread = thread.map_err(plain)?;
-        match address.recv() {
-            Ok(address) => Ok(Self { address, signals, thread: Some(thread) }),
+        match whereabouts.recv() {
+            Ok(whereabouts) => {
+                Ok(Self { whereabouts, signals, thread: Some(thread), _scratch: config.scratch.clone() })
+            }
             Err(_) => Err(join(thread).err().unwrap_or_else(|| plain("the broker ended while starting"))),
         }
     }
 
     /// The address of the first listener. This tells the port, if the setting asked for port 0.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.whereabouts.address
+    }
+
+    /// Where health, metrics and the console are served, if `http.listener` is set.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.whereabouts.http_address
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.whereabouts.data_dir
     }
 
     /// Answers the requests that have arrived, syncs all data and lets go of the data directory.
@@ -134,11 +174,13 @@ fn run(
     settings: Settings,
     loggers: Loggers,
     signals: &Arc<Signals>,
-    started: mpsc::Sender<SocketAddr>,
+    started: mpsc::Sender<Whereabouts>,
 ) -> Result<(), Error> {
     let (disk, guards) = (Disk::default(), Guards::load(&settings.security).map_err(plain)?);
     let dir = DataDir::open(disk.clone(), &settings.data_dir, settings.cluster_id.as_deref()).map_err(plain)?;
-    let sockets = server::bind(&settings).map_err(plain)?;
+    let sockets = server::bind(&settings.listeners, &settings.network).map_err(plain)?;
+    let http_listener = settings.http.as_ref().map(|http| http.listener.clone());
+    let http_sockets = server::bind(http_listener.as_slice(), &settings.network).map_err(plain)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_name("worker")
         .thread_keep_alive(LANE_THREAD_LINGER)
@@ -147,16 +189,20 @@ fn run(
         .map_err(plain)?;
     let broker = Arc::new(broker::Broker::open(settings.into(), loggers, dir).map_err(plain)?);
     tracing::info!(
-        "data is in {}, with log.durability={}",
+        "kbroker {}: data is in {}, with log.durability={}",
+        env!("CARGO_PKG_VERSION"),
         broker.store.root().display(),
         broker.settings.topic_defaults.durability
     );
     let served = runtime.block_on(async {
         broker.recover_transactions().await;
+        block_in_place(|| broker.topics.declare(&broker.settings.declared_topics)).map_err(plain)?;
         let endpoints: Vec<_> = sockets.iter().map(|(endpoint, _)| endpoint.clone()).collect();
         let server = Server::start(broker.clone(), sockets, &guards).map_err(plain)?;
         let mut upkeep = JoinSet::new();
         broker.start_upkeep(&mut upkeep);
+        let http_address = http_sockets.first().map(|(endpoint, _)| endpoint.address);
+        http::start(&broker, http_sockets, &guards, &mut upkeep).map_err(plain)?;
         upkeep.spawn(reload_on_request(signals.clone(), guards, broker.settings.clone()));
         for endpoint in &endpoints {
             tracing::info!(
@@ -167,8 +213,10 @@ fn run(
             );
             warn_if_open(endpoint, &broker);
         }
+        let data_dir = broker.store.root().into();
         // The caller may have gone; then it has asked for the stop too.
-        let _ = endpoints.first().map(|first| started.send(first.address));
+        let _ =
+            endpoints.first().map(|first| started.send(Whereabouts { address: first.address, http_address, data_dir }));
         let mut served = Ok(());
         tokio::select! {
             () = signals.stop.cancelled() => server.stop().await,
@@ -201,13 +249,10 @@ async fn reload_on_request(signals: Arc<Signals>, guards: Guards, settings: Arc<
 }
 
 fn warn_if_open(Endpoint { listener, address, .. }: &Endpoint, broker: &broker::Broker) {
-    let security = &broker.settings.security;
-    let protection = &security.listeners[&**listener];
-    if !protection.authenticates() && !address.ip().is_loopback() {
+    if !broker.settings.security.listeners[&**listener].authenticates() && !address.ip().is_loopback() {
         tracing::warn!("{listener} asks for no authentication, and is open to all who can reach {address}");
     }
-    let has_none = |sasl: &SaslSettings| sasl.plain_users.is_empty() && security.users.is_empty();
-    if protection.sasl.as_ref().is_some_and(has_none) && broker.credentials.users().is_empty() {
+    if broker.has_nobody_for(listener) {
         tracing::warn!("nobody can log in on {listener}; add [[users]] to the settings");
     }
 }

@@ -1,9 +1,12 @@
 //! Ways in for benchmarks and fuzzers. Any release may change them.
 
+use std::time::Instant;
+
 pub use crate::api::reencode_request;
 use crate::disk::On;
+use crate::metrics::{Exchange, Traffic};
 use crate::protocol::messages::produce::ProduceRequest;
-use crate::protocol::{Reader, RequestHeader};
+use crate::protocol::{ErrorCode, Reader, RequestHeader};
 use crate::record::{Codec, Rules, admit, now_ms};
 use crate::settings::{Settings, Sources, TopicOverrides, TopicSettings};
 
@@ -31,5 +34,21 @@ impl BatchChecker {
     /// A batch's payload under the codec with this id.
     pub fn compress(&self, codec: u8, records: &[u8]) -> Vec<u8> {
         Codec::from_id(codec.into()).and_then(|codec| codec.compress(records.into(), &self.0).ok()).unwrap_or_default()
+    }
+}
+
+/// What `http.listener` adds to each request: a look at the clock, and the counting.
+pub struct RequestCounter(Traffic, Instant);
+
+impl Default for RequestCounter {
+    fn default() -> Self {
+        Self(Traffic::default(), Instant::now())
+    }
+}
+
+impl RequestCounter {
+    pub fn note(&self) {
+        let (time, error) = (self.1.elapsed(), ErrorCode::NONE);
+        self.0.note(&Exchange { key: 0, received_bytes: 200, sent_bytes: 60, error, time });
     }
 }

@@ -2,6 +2,8 @@
 
 use super::table::{APIS, Api};
 use super::{Context, Reply};
+use crate::broker::Visitor;
+use crate::client::HEALTH_CHECK;
 use crate::protocol::messages::api_versions::*;
 use crate::protocol::messages::produce::ProduceRequest;
 use crate::protocol::{ErrorCode, Message, RequestHeader, response_frame};
@@ -15,6 +17,9 @@ pub(super) async fn handle(cx: &Context<'_>, request: ApiVersionsRequest) -> Api
     let software = [&request.client_software_name, &request.client_software_version];
     let error_code = match (&request.cluster_id, request.node_id) {
         _ if cx.version() >= 3 && !software.iter().all(|word| is_software_word(word)) => ErrorCode::INVALID_REQUEST,
+        _ if request.client_software_name == HEALTH_CHECK && cx.broker.check_health().await.is_err() => {
+            ErrorCode::KAFKA_STORAGE_ERROR
+        }
         (None, -1) => ErrorCode::NONE,
         (None, _) | (_, -1) => ErrorCode::INVALID_REQUEST,
         (Some(cluster), node) if *cluster == cx.broker.cluster_id && node == cx.node_id() => ErrorCode::NONE,
@@ -22,6 +27,9 @@ pub(super) async fn handle(cx: &Context<'_>, request: ApiVersionsRequest) -> Api
     };
     if error_code != ErrorCode::NONE {
         return ApiVersionsResponse { error_code, ..Default::default() };
+    }
+    if cx.version() >= 3 {
+        cx.peer.visitor.software.get_or_init(|| Visitor::short(&format!("{} {}", software[0], software[1])));
     }
     // Before v4, a client cannot take a feature whose lowest level is 0.
     let supported = FEATURES.iter().filter(|(_, min, _)| *min > 0 || cx.version() >= 4);
@@ -49,7 +57,7 @@ pub(super) fn renegotiate(header: &RequestHeader, api: &Api) -> Option<Reply> {
     (api.key == ApiVersionsRequest::KEY).then(|| {
         let (error_code, api_keys) = (ErrorCode::UNSUPPORTED_VERSION, vec![advertised(api)]);
         let response = ApiVersionsResponse { error_code, api_keys, ..Default::default() };
-        Reply::at_once(response_frame(header.correlation_id, &response, 0))
+        Reply::at_once(api.key, response_frame(header.correlation_id, &response, 0))
     })
 }
 

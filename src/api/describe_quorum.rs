@@ -26,8 +26,11 @@ pub(super) async fn handle(cx: &Context<'_>, request: DescribeQuorumRequest) -> 
         topic_name,
         partitions: partitions.into_iter().map(partition).collect(),
     });
-    let listener =
-        Listener { name: cx.peer.listener.clone(), host: cx.peer.broker_host.clone(), port: cx.peer.broker_port };
+    let listener = Listener {
+        name: cx.peer.visitor.listener.clone(),
+        host: cx.peer.broker_host.clone(),
+        port: cx.peer.broker_port,
+    };
     let node = asks_for_the_quorum.then(|| Node { node_id: cx.node_id(), listeners: vec![listener] });
     DescribeQuorumResponse { topics: topics.collect(), nodes: node.into_iter().collect(), ..Default::default() }
 }

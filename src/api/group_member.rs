@@ -7,7 +7,7 @@ use crate::protocol::{ErrorCode, Str, owned};
 impl Context<'_> {
     /// The host is written as Java prints an address.
     pub(super) fn client(&self) -> Client {
-        Client { id: self.header.client_id.clone(), host: format!("/{}", self.peer.address.ip()).into() }
+        Client { id: self.header.client_id.clone(), host: format!("/{}", self.peer.visitor.address.ip()).into() }
     }
 
     /// Has the coordinator make a response, which leaves when all that it rests on is durable.

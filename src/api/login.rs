@@ -38,7 +38,7 @@ pub(super) async fn step(broker: &Broker, peer: &Peer, token: &[u8]) -> Result<A
 /// After SaslHandshake v0, each token is a frame, and a failure can only be told by closing.
 pub(super) async fn bare_token(broker: &Broker, peer: &Peer, token: Bytes) -> Result<Reply, Hangup> {
     let answer = step(broker, peer, &token).await.map_err(failed)?;
-    Ok(Reply::at_once(Frame::of_bytes(&answer.token)))
+    Ok(Reply::at_once(SaslAuthenticateRequest::KEY, Frame::of_bytes(&answer.token)))
 }
 
 pub(super) fn failed(error: LoginError) -> Hangup {

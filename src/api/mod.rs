@@ -65,11 +65,11 @@ mod transactional;
 mod turn;
 mod txn_offset_commit;
 mod update_features;
+mod visit;
 mod write_txn_markers;
 
 use std::collections::HashSet;
 use std::hash::Hash;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -84,7 +84,7 @@ pub use table::reencode_request;
 use tokio_util::sync::CancellationToken;
 pub use turn::Turn;
 
-use crate::broker::Broker;
+use crate::broker::{Broker, Visitor};
 use crate::fetch::Backlog;
 use crate::log::Ticket;
 use crate::protocol::messages::produce::ProduceRequest;
@@ -95,10 +95,7 @@ use crate::transactions::Origin;
 
 /// The client at the other end of a connection.
 pub struct Peer {
-    /// From `Peer::next_number`.
-    pub number: u64,
-    pub address: SocketAddr,
-    pub listener: Str,
+    pub visitor: Arc<Visitor>,
     /// `None` on a listener without SASL.
     pub realm: Option<Arc<ArcSwap<Realm>>>,
     pub login: Mutex<Login>,
@@ -106,6 +103,8 @@ pub struct Peer {
     /// Where this client is told to find the broker.
     pub broker_host: Str,
     pub broker_port: u16,
+    /// Whether it is sure to be able to reach that.
+    pub came_as_advertised: bool,
     /// Cancelled when the connection is about to end. A request that waits is then answered at once.
     pub closing: CancellationToken,
     pub backlog: Arc<Backlog>,
@@ -115,7 +114,6 @@ pub struct Peer {
 static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
 
 impl Peer {
-    /// Connections are numbered in the order in which they are accepted.
     pub fn next_number() -> u64 {
         CONNECTIONS.fetch_add(1, Ordering::Relaxed) + 1
     }
@@ -127,11 +125,13 @@ impl Peer {
     }
 
     fn origin(&self) -> Origin {
-        Origin { connection: self.number, newest_connection: CONNECTIONS.load(Ordering::Relaxed) }
+        Origin { connection: self.visitor.number, newest_connection: CONNECTIONS.load(Ordering::Relaxed) }
     }
 }
 
 pub struct Reply {
+    /// Of its API.
+    pub key: i16,
     pub frame: Option<Frame>,
     pub ticket: Ticket,
     pub then: Then,
@@ -146,8 +146,8 @@ pub enum Then {
 }
 
 impl Reply {
-    fn at_once(frame: Frame) -> Self {
-        Self { frame: Some(frame), ticket: Ticket::DONE, then: Then::GoOn }
+    fn at_once(key: i16, frame: Frame) -> Self {
+        Self { key, frame: Some(frame), ticket: Ticket::DONE, then: Then::GoOn }
     }
 }
 
@@ -253,12 +253,18 @@ pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply,
         // The request may wait for long, and a slice would keep the whole read buffer alive.
         header.client_id = owned(&header.client_id);
     }
-    tracing::trace!(peer = %peer.address, principal = ?principal.name(), "{} v{version}", api.name);
+    tracing::trace!(peer = %peer.visitor.address, principal = ?principal.name(), "{} v{version}", api.name);
     let cx = Context { broker, peer, header, principal, throttle_ms: 0.into() };
+    cx.note_visit();
     if key == ProduceRequest::KEY {
         cx.charge(Usage::ProducedBytes, frame_bytes);
     }
     cx.timed((api.handle)(&cx, reader)).await
+}
+
+/// The key and the name of each request that is served.
+pub fn served() -> impl Iterator<Item = (i16, &'static str)> {
+    table::APIS.iter().map(|api| (api.key, api.name))
 }
 
 /// The keys that occur more than once.

@@ -52,17 +52,17 @@ fn reply<R: Message>(cx: &Context<'_>, outcome: Outcome<R>) -> Result<Reply, Han
     };
     let then = if throttle_ms > 0 { Then::Rest(Duration::from_millis(throttle_ms as u64)) } else { Then::GoOn };
     match outcome {
-        Outcome::After(ticket, response) => Ok(Reply { frame: frame(response), ticket, then }),
-        Outcome::Silent(ticket) => Ok(Reply { frame: None, ticket, then }),
+        Outcome::After(ticket, response) => Ok(Reply { key: R::KEY, frame: frame(response), ticket, then }),
+        Outcome::Silent(ticket) => Ok(Reply { key: R::KEY, frame: None, ticket, then }),
         Outcome::Last(response, why) => {
-            Ok(Reply { frame: frame(response), ticket: Ticket::DONE, then: Then::HangUp(why.into()) })
+            Ok(Reply { key: R::KEY, frame: frame(response), ticket: Ticket::DONE, then: Then::HangUp(why.into()) })
         }
         Outcome::Hangup(hangup) => Err(hangup),
     }
 }
 
 fn access<'a>(cx: &'a Context<'_>, request: &'static str) -> Access<'a> {
-    Access::new(cx.broker.acls.as_ref(), cx.principal(), cx.peer.address.ip(), request)
+    Access::new(cx.broker.acls.as_ref(), cx.principal(), cx.peer.visitor.address.ip(), request)
 }
 
 macro_rules! apis {

@@ -92,6 +92,11 @@ impl Broker {
         (self.groups.topic.last_ticket(), result)
     }
 
+    /// Blocks. What it shows may not be durable yet.
+    pub fn peek_at_groups<T>(&self, look: impl FnOnce(&Groups, &dyn Catalog) -> T) -> T {
+        look(&self.groups.blocking_lock(), &Shelf(&self.topics, self.acls.as_ref()))
+    }
+
     /// The partition that holds the group's offsets. `None` if its topic cannot be created.
     pub async fn offsets_partition(&self, group: &str) -> Option<(Str, i32)> {
         self.prepare(&self.groups.topic)

@@ -10,7 +10,7 @@ use crate::protocol::Str;
 use crate::settings::{Described, Edit};
 
 const ROOT: &str = "root";
-const MODULES: [&str; 13] = [
+const MODULES: [&str; 15] = [
     "kbroker",
     "kbroker.api",
     "kbroker.broker",
@@ -18,8 +18,10 @@ const MODULES: [&str; 13] = [
     "kbroker.disk",
     "kbroker.fetch",
     "kbroker.groups",
+    "kbroker.http",
     "kbroker.log",
     "kbroker.metadata",
+    "kbroker.security",
     "kbroker.server",
     "kbroker.service",
     "kbroker.topics",

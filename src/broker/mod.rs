@@ -1,17 +1,21 @@
 //! Owns the broker's parts, opens them in order and closes them again.
 
+mod clients;
 mod clock;
 mod data_dir;
 mod dynamic;
 mod groups;
 mod internal_topic;
 mod loggers;
+mod progress;
 mod transactions;
 mod upkeep;
 mod verify;
 
 use std::sync::Arc;
 
+use clients::Clients;
+pub use clients::Visitor;
 pub use data_dir::DataDir;
 use dynamic::LiveSettings;
 pub use dynamic::{ConfigureError, Edits};
@@ -25,8 +29,9 @@ pub use verify::inspect;
 use crate::disk::{Lane, is_full};
 use crate::fetch::Sessions;
 use crate::groups::Groups;
-use crate::log::{Checkpoint, LogError, Store};
+use crate::log::{Checkpoint, Hindrance, LogError, Store};
 use crate::metadata::{MetadataLog, ProducerIds};
+use crate::metrics::Traffic;
 use crate::protocol::{ProducerId, Str, Uuid};
 use crate::security::{Acls, Credentials, Quotas};
 use crate::settings::{ChangeError, Settings, TopicOverrides};
@@ -56,6 +61,8 @@ pub struct Lanes {
     pub login: Lane,
     /// Changes to the metadata, which take turns anyway.
     pub metadata: Lane,
+    /// Asking the disk whether it has room.
+    health: Lane,
 }
 
 pub struct Broker {
@@ -75,6 +82,9 @@ pub struct Broker {
     pub transactions: TransactionCoordinator,
     pub groups: GroupCoordinator,
     pub fetch_sessions: Sessions,
+    pub clients: Clients,
+    /// Counted only if there is an HTTP listener to tell of it.
+    pub traffic: Option<Traffic>,
     pub lanes: Lanes,
     /// Raised when files can be removed.
     garbage: Notify,
@@ -86,7 +96,8 @@ impl Broker {
     pub fn open(settings: Arc<Settings>, loggers: Loggers, dir: DataDir) -> Result<Self, OpenError> {
         let disk = dir.disk();
         let store = Store::start(disk.clone(), dir.path().into(), disk.max_open_files(), settings.store.max_bytes)?;
-        Self::recover(settings, loggers, dir, store.clone()).inspect_err(|_| store.stop())
+        progress::with_progress(&store.stats, || Self::recover(settings, loggers, dir, store.clone()))
+            .inspect_err(|_| store.stop())
     }
 
     fn recover(settings: Arc<Settings>, loggers: Loggers, dir: DataDir, store: Arc<Store>) -> Result<Self, OpenError> {
@@ -122,12 +133,15 @@ impl Broker {
             transactions: TransactionCoordinator::load(&topics, &settings.transactions)?,
             cluster_id: dir.cluster_id().into(),
             fetch_sessions: Sessions::new(settings.fetch_session_slots),
+            clients: Clients::default(),
+            traffic: settings.http.as_ref().map(|_| Traffic::default()),
             lanes: Lanes {
                 write: Lane::new(16),
                 read: Lane::new(16),
                 compute: Lane::new(cores.div_ceil(2)),
                 login: Lane::new(1),
                 metadata: Lane::new(1),
+                health: Lane::new(1),
             },
             garbage: Notify::new(),
             settings,
@@ -154,6 +168,18 @@ impl Broker {
             partitions: self.settings.num_partitions as usize,
             overrides: TopicOverrides::new(),
         }
+    }
+
+    /// Whether the listener asks for a login that nobody could give.
+    pub fn has_nobody_for(&self, listener: &str) -> bool {
+        let security = &self.settings.security;
+        let lists_nobody = security.listeners[listener].sasl.as_ref().is_some_and(|sasl| sasl.plain_users.is_empty());
+        lists_nobody && security.users.is_empty() && self.credentials.users().is_empty()
+    }
+
+    /// Whether records can be written.
+    pub async fn check_health(&self) -> Result<(), Hindrance> {
+        self.lanes.health.run(|| self.store.check_writable()).await
     }
 
     pub async fn new_producer_id(&self) -> Result<ProducerId, LogError> {

@@ -1,34 +1,44 @@
 //! The `kbroker` program: its arguments, its log output and its signals.
 
+mod health;
+mod logging;
 mod verify;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use logging::Format;
+use sd_notify::{NotifyState, notify};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
-use tracing_subscriber::reload;
 
 use crate::broker::Loggers;
 use crate::disk::platform;
 use crate::server::Guards;
-use crate::{Broker, Config};
+use crate::service::{Broker, Config};
 
-const ENVIRONMENT_HELP: &str = "\
+const MORE_HELP: &str = "\
+Examples:
+  kbroker                                                Serve localhost:9092, with the data in ./data
+  kbroker --override http.listener=127.0.0.1:9644        The same, with a console at http://127.0.0.1:9644/
+  kbroker --override listeners=PLAINTEXT://:9092         Open to other machines, with no login
+  kbroker --config broker.toml                           With lines such as: log.dirs = \"/var/lib/kbroker\"
+  kbroker --check                                        Show every setting that is in force
+
 Environment:
   KAFKA_*, KAFKA_CFG_*  Settings that win over the file, as in Kafka's Docker images: KAFKA_NUM_PARTITIONS=3
   CLUSTER_ID            The id of a new data directory
-  RUST_LOG              How much to log, such as debug";
+  RUST_LOG              How much to log, such as debug
+
+SIGTERM or Ctrl-C stops it cleanly. SIGHUP reads certificates and password files again.";
 
 /// A single-node, Kafka-compatible broker.
 ///
 /// With no arguments it serves localhost:9092 and keeps its data in ./data.
 #[derive(Parser)]
-#[command(name = "kbroker", version, after_help = ENVIRONMENT_HELP)]
+#[command(name = "kbroker", version, after_help = MORE_HELP)]
 struct Arguments {
     /// Settings by Kafka's names: a TOML file, or a server.properties as it is
     #[arg(long, value_name = "FILE", global = true)]
@@ -42,12 +52,19 @@ struct Arguments {
     #[arg(long)]
     check: bool,
 
+    /// The form of the log, which goes to stderr
+    #[arg(long, value_name = "FORMAT", default_value = "text", global = true)]
+    log_format: Format,
+
     #[command(subcommand)]
     command: Option<Command>,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Ask the running broker whether it can take writes. Exits with 0 if so, and otherwise with 1
+    Health,
+
     /// Check every batch and index of a stopped broker's data. Exits with 1 if any is damaged
     Verify {
         /// The data directory, if not that of the settings
@@ -57,45 +74,45 @@ enum Command {
         #[arg(long)]
         repair: bool,
     },
+
+    /// Print a script that completes kbroker's arguments in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let loggers = start_logging();
-    let config =
-        Config { file: arguments.config, environment: std::env::vars_os().collect(), overrides: arguments.overrides };
+    let loggers = logging::start(arguments.log_format);
+    let (file, environment, overrides) = (arguments.config, std::env::vars_os().collect(), arguments.overrides);
+    let config = Config { file, environment, overrides, scratch: None };
     let outcome = match arguments.command {
         _ if arguments.check => check(&config),
+        Some(Command::Health) => health::run(&config),
         Some(Command::Verify { dir, repair }) => verify::run(&config, dir, repair),
+        Some(Command::Completions { shell }) => completions(shell),
         None => serve(&config, loggers),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("kbroker: {error}");
-            ExitCode::FAILURE
-        }
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    match arguments.log_format {
+        Format::Json if tracing::enabled!(tracing::Level::ERROR) => tracing::error!("{error}"),
+        _ => eprintln!("kbroker: {error}"),
     }
+    ExitCode::FAILURE
 }
 
-fn start_logging() -> Loggers {
-    let asked = std::env::var("RUST_LOG").ok().filter(|text| !text.is_empty()).map(|text| text.parse::<Targets>());
-    let filter = asked.as_ref().and_then(|asked| asked.as_ref().ok()).cloned();
-    let output =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
-    let filter = filter.unwrap_or_else(|| Targets::new().with_default(LevelFilter::INFO));
-    let (filter, handle) = reload::Layer::new(filter);
-    tracing_subscriber::registry().with(filter).with(output.with_target(false)).init();
-    if let Some(Err(error)) = asked {
-        tracing::warn!("RUST_LOG has no effect: {error}");
-    }
-    Loggers::new(handle)
+fn completions(shell: clap_complete::Shell) -> Result<(), Box<dyn std::error::Error>> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "kbroker", &mut script);
+    print(&script)
 }
 
 fn check(config: &Config) -> Result<(), Box<dyn std::error::Error>> {
     let settings = config.load()?;
     Guards::load(&settings.security)?;
-    match std::io::stdout().write_all(settings.effective().as_bytes()) {
+    print(settings.effective().as_bytes())
+}
+
+fn print(text: &[u8]) -> Result<(), Box<dyn std::error::Error>> {
+    match std::io::stdout().write_all(text) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         other => Ok(other?),
     }
@@ -107,7 +124,10 @@ fn serve(config: &Config, loggers: Loggers) -> Result<(), Box<dyn std::error::Er
     // Caught from here on, so that a signal during recovery leads to a clean stop after it.
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let broker = Broker::start_with(config, loggers)?;
-    tracing::info!("kbroker {} is ready", env!("CARGO_PKG_VERSION"));
+    if let Err(error) = notify(&[NotifyState::Ready]) {
+        tracing::warn!("systemd was not told that the broker is ready: {error}");
+    }
+    tracing::info!(target: logging::READY, "Kafka Server started");
     let control = broker.signals.clone();
     std::thread::Builder::new().name("signals".into()).spawn(move || {
         for signal in signals.forever() {
@@ -115,6 +135,7 @@ fn serve(config: &Config, loggers: Loggers) -> Result<(), Box<dyn std::error::Er
                 control.reload.notify_one();
             } else {
                 tracing::info!("stopping");
+                let _ = notify(&[NotifyState::Stopping]);
                 control.stop.cancel();
             }
         }

@@ -188,11 +188,10 @@ impl FileRange {
         self.range.start += bytes as u64;
     }
 
-    #[cfg(test)]
-    pub fn to_vec(&self) -> Vec<u8> {
+    /// May block.
+    pub fn read(&self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.len()];
-        self.file.read_at(&mut bytes, self.range.start).unwrap();
-        bytes
+        self.file.read_at(&mut bytes, self.range.start).map(|()| bytes)
     }
 }
 

@@ -4,20 +4,24 @@ use super::assign::{Partition, by_topic};
 use super::classic::State;
 use super::membership::check_group_id;
 use super::migrate::CONSUMER;
-use super::{Catalog, GroupError, Groups, Kind};
+use super::{Catalog, Group, GroupError, Groups, Kind};
 use crate::protocol::Str;
 use crate::protocol::messages::list_groups::ListedGroup;
 use crate::protocol::messages::{consumer_group_describe as consumer, describe_groups as classic};
 
+impl Group {
+    pub(super) fn listed(&self, id: &Str) -> ListedGroup {
+        let (protocol_type, group_state, group_type) = match &self.kind {
+            Kind::Classic(group) => (group.protocol_type.clone(), format!("{:?}", group.state).into(), "classic"),
+            Kind::Consumer(group) => (Str::from_static(CONSUMER), Str::from_static(group.state()), "consumer"),
+        };
+        ListedGroup { group_id: id.clone(), protocol_type, group_state, group_type: Str::from_static(group_type) }
+    }
+}
+
 impl Groups {
     pub fn list(&self) -> impl Iterator<Item = ListedGroup> {
-        self.groups.iter().map(|(id, group)| {
-            let (protocol_type, group_state, group_type) = match &group.kind {
-                Kind::Classic(group) => (group.protocol_type.clone(), format!("{:?}", group.state).into(), "classic"),
-                Kind::Consumer(group) => (Str::from_static(CONSUMER), Str::from_static(group.state()), "consumer"),
-            };
-            ListedGroup { group_id: id.clone(), protocol_type, group_state, group_type: Str::from_static(group_type) }
-        })
+        self.groups.iter().map(|(id, group)| group.listed(id))
     }
 
     /// Metadata and assignments are shown only while the group is stable.

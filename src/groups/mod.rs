@@ -15,6 +15,7 @@ mod load;
 mod membership;
 mod migrate;
 mod offsets;
+mod overview;
 mod pattern;
 mod pending;
 mod step;

@@ -82,6 +82,12 @@ impl Cap {
         Err(io::Error::new(io::ErrorKind::QuotaExceeded, message).into())
     }
 
+    /// Whether the last batch found no room, and a small one would find none now. Blocks.
+    pub fn is_reached(&self, store: &Store) -> bool {
+        let has_failed = self.last_failure.lock().is_some();
+        has_failed && self.make_room(store, self.segment_bytes()).is_err()
+    }
+
     /// Gives what is free afterwards.
     fn drop_segments(&self, store: &Store, wanted: u64) -> Result<u64, LogError> {
         // Kept free: for the redo log, for the segment that compaction writes, and for the checkpoint and the coordinators.

@@ -3,7 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::redo::Entry;
 use super::state::{Mark, Phase, State};
@@ -29,7 +29,7 @@ impl Store {
     pub(super) fn run_commits(&self) {
         let mut crew = Crew::new(|log: Arc<Log>| log.sync());
         while let Some(logs) = self.commits.begin_round() {
-            let mut retries = 0..MAX_RETRIES;
+            let (mut retries, began) = (0..MAX_RETRIES, *self.stats.round_began.lock().insert(Instant::now()));
             while let Err(error) = self.commit(&logs, &mut crew) {
                 if self.disk().failure().is_some() || self.commits.is_stopping() || retries.next().is_none() {
                     return self.disk().fail(&error);
@@ -39,6 +39,8 @@ impl Store {
                 std::thread::sleep(RETRY_PAUSE);
             }
             self.commits.end_round();
+            self.stats.round_began.lock().take();
+            self.stats.sync_times.note(began.elapsed());
         }
     }
 

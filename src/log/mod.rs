@@ -31,6 +31,7 @@ mod scan;
 mod search;
 mod segment;
 mod state;
+mod stats;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -55,6 +56,7 @@ pub use repair::Loss;
 pub use search::Stamp;
 pub use state::Bounds;
 use state::{Phase, State};
+pub use stats::{Hindrance, Stats};
 pub use store::Store;
 pub use tickets::Ticket;
 pub use verify::{Finding, Inspection};

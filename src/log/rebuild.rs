@@ -84,6 +84,7 @@ impl Log {
             if let Some(batch) = batch {
                 note(&mut segment, &batch, scanner.marker(position, &batch)?)?;
                 position += u64::from(batch.size);
+                self.store.stats.scanned_bytes.add(batch.size.into());
             } else if place.offset < protected
                 && let (end, Some(resumes_at)) = scanner.end_of_damage(position)?
                 && resumes_at <= protected

@@ -31,7 +31,9 @@ const RECENT: Duration = Duration::from_secs(300);
 impl Log {
     /// Brings new `Log`s up to what their files hold. Blocks.
     pub fn recover_all(logs: &[Arc<Self>], checkpoint: &Checkpoint) -> Result<(), LogError> {
-        in_parallel(logs, threads_for(logs), |log| log.recover(checkpoint)).into_iter().collect()
+        logs.first().inspect(|log| log.store.stats.listed_logs.add(logs.len() as u64));
+        let recover = |log: &Arc<Self>| log.recover(checkpoint).map(|()| log.store.stats.recovered_logs.add(1));
+        in_parallel(logs, threads_for(logs), recover).into_iter().collect()
     }
 
     fn recover(self: &Arc<Self>, checkpoint: &Checkpoint) -> Result<(), LogError> {

@@ -14,7 +14,7 @@ use super::compact::Inbox;
 use super::redo::Redo;
 use super::state::State;
 use super::tickets::Scheduler;
-use super::{Log, LogError, Loss, Ticket};
+use super::{Log, LogError, Loss, Stats, Ticket};
 use crate::disk::{Cache, Disk, File, Map};
 use crate::settings::TopicSettings;
 
@@ -28,6 +28,7 @@ const RESERVE: &str = "reserve";
 pub struct Store {
     disk: Disk,
     root: PathBuf,
+    pub stats: Stats,
     pub(super) files: Cache<File>,
     pub(super) maps: Cache<Map>,
     pub(super) commits: Scheduler,
@@ -66,6 +67,7 @@ impl Store {
             losses: Mutex::default(),
             disk,
             root,
+            stats: Stats::default(),
             files: Cache::new(max_open_files),
             maps: Cache::new(MAX_MAPS),
             commits: Scheduler::new(),

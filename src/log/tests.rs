@@ -111,7 +111,7 @@ fn open(root: PathBuf, settings: &Arc<TopicSettings>, epoch: LeaderEpoch, start:
 fn batches_in(records: Records) -> Vec<Batch<'static>> {
     let bytes = match records {
         Records::Bytes(bytes) => bytes.to_vec(),
-        Records::File(range) => range.to_vec(),
+        Records::File(range) => range.read().unwrap(),
     };
     let (mut rest, mut batches) = (&bytes[..], Vec::new());
     while !rest.is_empty() {

@@ -1,5 +1,7 @@
 //! The headers around a request and a response.
 
+use bytes::Bytes;
+
 use super::messages::api_versions::ApiVersionsResponse;
 use super::wire::{Form, Nullable, Wire};
 use super::{DecodeError, Frame, Message, Reader, Str};
@@ -35,7 +37,6 @@ impl RequestHeader {
     }
 
     /// The request without its size.
-    #[cfg(feature = "unstable")]
     pub fn encode<M: Message>(&self, body: &M) -> Vec<u8> {
         let (mut frame, form, mut bytes) = (Frame::default(), M::form(self.version), Vec::new());
         [self.api_key, self.version].iter().for_each(|field| field.write(&mut frame, FIXED));
@@ -65,4 +66,15 @@ pub fn response_frame<M: Message>(correlation_id: i32, body: &M, version: i16) -
     body.write(&mut frame, form);
     frame.seal();
     frame
+}
+
+/// A response without its size. Also gives its correlation id.
+pub fn read_response<M: Message>(frame: Bytes, version: i16) -> Result<(i32, M), DecodeError> {
+    // It is from a broker that the settings name, and as large as what that holds.
+    let mut reader = Reader::unbudgeted(frame);
+    let correlation_id = i32::read(&mut reader, FIXED)?;
+    if M::form(version).flexible && M::KEY != ApiVersionsResponse::KEY {
+        reader.tagged_fields(|_, _| Ok(()))?;
+    }
+    Ok((correlation_id, M::decode(&mut reader, version)?))
 }

@@ -114,10 +114,22 @@ fixed_size! {
     i64: i64::from_be_bytes, i64::to_be_bytes;
     f64: f64::from_be_bytes, f64::to_be_bytes;
     Uuid: Uuid::from_bytes, Uuid::into_bytes;
-    ErrorCode: |bytes| Self(i16::from_be_bytes(bytes)), |Self(value)| value.to_be_bytes();
     Offset: |bytes| Self(i64::from_be_bytes(bytes)), |Self(value)| value.to_be_bytes();
     ProducerId: |bytes| Self(i64::from_be_bytes(bytes)), |Self(value)| value.to_be_bytes();
     LeaderEpoch: |bytes| Self(i32::from_be_bytes(bytes)), |Self(value)| value.to_be_bytes();
+}
+
+impl Wire for ErrorCode {
+    fn read(reader: &mut Reader, form: Form) -> Result<Self, DecodeError> {
+        i16::read(reader, form).map(Self)
+    }
+
+    fn write(&self, frame: &mut Frame, form: Form) {
+        if frame.first_error == Self::NONE {
+            frame.first_error = *self;
+        }
+        self.0.write(frame, form);
+    }
 }
 
 /// The width of a length in the versions that are not flexible.

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::ErrorCode;
 use crate::disk::FileRange;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +22,14 @@ impl Chunk {
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
+
+    /// May block.
+    pub fn into_bytes(self) -> std::io::Result<Bytes> {
+        match self {
+            Self::Bytes(bytes) => Ok(bytes),
+            Self::File(range) => range.read().map(Bytes::from),
+        }
+    }
 }
 
 impl Default for Chunk {
@@ -34,6 +43,7 @@ impl Default for Chunk {
 pub struct Frame {
     fields: Vec<u8>,
     inserts: Vec<(usize, Chunk)>,
+    pub first_error: ErrorCode,
 }
 
 impl Frame {
@@ -41,7 +51,7 @@ impl Frame {
     pub(super) fn sized() -> Self {
         let mut fields = Vec::with_capacity(128);
         fields.extend_from_slice(&[0; 4]);
-        Self { fields, inserts: Vec::new() }
+        Self { fields, ..Self::default() }
     }
 
     /// A frame with nothing but these bytes after its size.

@@ -25,6 +25,13 @@ impl<'a> Batch<'a> {
         Ok(Self { header, payload: Cow::Borrowed(&bytes[HEADER_BYTES..]) })
     }
 
+    /// The batches of a read, up to the first that is cut or unsound.
+    pub fn each(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            Self::parse(bytes).ok().inspect(|batch| bytes = &bytes[batch.header.size as usize..])
+        })
+    }
+
     /// A batch of these parts, with its size and CRC set to match them.
     pub fn sealed(mut header: Header, payload: Cow<'a, [u8]>) -> Self {
         header.size = (HEADER_BYTES + payload.len()) as u32;

@@ -44,6 +44,13 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// Names and values.
+    pub fn each_header(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        let mut rest = self.headers;
+        (0..varint(&mut rest).unwrap_or(0))
+            .map_while(move |_| Some((nullable_bytes(&mut rest)??, nullable_bytes(&mut rest)?)))
+    }
+
     /// The variable-length numbers, in their order.
     fn numbers(&self) -> [i64; 4] {
         let length = |bytes: Option<&[u8]>| bytes.map_or(-1, |bytes| bytes.len() as i64);

@@ -19,6 +19,16 @@ pub struct Realm {
     pub plain_users: Users,
 }
 
+impl Realm {
+    /// For a password that comes as it is, from a user of any kind. Blocks.
+    pub fn admits(&self, stored: &Credentials, user: &str, password: &str) -> bool {
+        let fits =
+            |mechanism| stored.get(&owned(user), mechanism).is_some_and(|it| scram::is_of(mechanism, &it, password));
+        let is_listed = self.plain_users.has(user, password) | self.users.has(user, password);
+        !password.is_empty() && (is_listed || fits(Mechanism::ScramSha256) || fits(Mechanism::ScramSha512))
+    }
+}
+
 /// The texts are those that Kafka's clients print. None tells an unknown user from a wrong password.
 #[derive(Debug, thiserror::Error)]
 pub enum LoginError {

@@ -4,6 +4,7 @@ mod access;
 mod acls;
 mod binding;
 mod credentials;
+pub mod keys;
 mod login;
 mod meter;
 mod quotas;

@@ -36,11 +36,17 @@ pub(super) fn credential(mechanism: Mechanism, salted_password: &[u8], salt: &[u
 }
 
 /// Takes milliseconds.
-pub(super) fn derive(mechanism: Mechanism, password: &str, salt: &[u8]) -> Credential {
+pub(super) fn derive(mechanism: Mechanism, password: &str, salt: &[u8], iterations: NonZeroU32) -> Credential {
     let (hmac, pbkdf2) = algorithms(mechanism);
     let mut salted = vec![0; hmac.digest_algorithm().output_len()];
-    pbkdf2::derive(pbkdf2, ITERATIONS, salt, password.as_bytes(), &mut salted);
-    credential(mechanism, &salted, salt, ITERATIONS.get() as i32)
+    pbkdf2::derive(pbkdf2, iterations, salt, password.as_bytes(), &mut salted);
+    credential(mechanism, &salted, salt, iterations.get() as i32)
+}
+
+pub(super) fn is_of(mechanism: Mechanism, credential: &Credential, password: &str) -> bool {
+    let derived =
+        NonZeroU32::new(credential.iterations as u32).map(|it| derive(mechanism, password, &credential.salt, it));
+    derived.is_some_and(|derived| derived.stored_key.ct_eq(&credential.stored_key).into())
 }
 
 /// The client's first message.
@@ -118,7 +124,8 @@ mod tests {
         let (mechanism, salt) = (Mechanism::ScramSha256, BASE64.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap());
         let challenge = Hello::parse(b"n,,n=user,r=rOprNGfwEbeRWgbNEkqO").unwrap().challenge_with(NONCE, &salt, 4096);
         let answer = format!("c=biws,r=rOprNGfwEbeRWgbNEkqO{NONCE},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=");
-        let verify = |password| challenge.verify(mechanism, &derive(mechanism, password, &salt), answer.as_bytes());
+        let verify =
+            |password| challenge.verify(mechanism, &derive(mechanism, password, &salt, ITERATIONS), answer.as_bytes());
         assert_eq!(verify("pencil").unwrap(), "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=");
         assert_eq!(verify("pen"), None);
     }

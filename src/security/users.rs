@@ -69,7 +69,7 @@ impl Account {
     /// `None` if that takes a key derivation, and `may_derive` is false.
     pub fn credential(&self, mechanism: Mechanism, may_derive: bool) -> Option<&Credential> {
         let slot = &self.derived[usize::from(mechanism == Mechanism::ScramSha512)];
-        let derive = || scram::derive(mechanism, &self.password, &salt_of(&self.name, mechanism));
+        let derive = || scram::derive(mechanism, &self.password, &salt_of(&self.name, mechanism), scram::ITERATIONS);
         if may_derive { Some(slot.get_or_init(derive)) } else { slot.get() }
     }
 }

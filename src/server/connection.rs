@@ -81,7 +81,7 @@ impl<'a, T: Transport> Connection<'a, T> {
             peer,
             transport,
             inbox: Inbox::new(&server.budget, server.broker.settings.network.max_request_bytes),
-            outbox: Outbox::new(&server.broker.store, &server.backlog),
+            outbox: Outbox::new(server),
             open: Some(Box::pin(peer.closing.cancelled())),
             timer: Box::pin(sleep(A_YEAR)),
             last_active: Instant::now(),
@@ -94,7 +94,7 @@ impl<'a, T: Transport> Connection<'a, T> {
 
     pub async fn serve(mut self) {
         let Err(end) = self.handle_requests().await;
-        let address = self.peer.address;
+        let address = self.peer.visitor.address;
         match end {
             End::Closed | End::Broken(_) => tracing::debug!("the connection from {address} ended: {end}"),
             _ if !self.server.throttle.allows(Instant::now().into_std()) => {}
@@ -108,7 +108,7 @@ impl<'a, T: Transport> Connection<'a, T> {
             let _ = poll_fn(|cx| self.poll_frame(cx)).await;
         }
         self.inbox = Inbox::new(&self.server.budget, 0);
-        self.outbox = Outbox::new(&self.server.broker.store, &self.server.backlog);
+        self.outbox = Outbox::new(self.server);
         // Under TLS, a shutdown has something to send.
         if matches!(timeout(LINGER, self.transport.shutdown()).await, Ok(Ok(()))) && self.last_active.elapsed() < LINGER
         {
@@ -128,7 +128,8 @@ impl<'a, T: Transport> Connection<'a, T> {
                 self.poll_frame(cx)
             });
             let frame = frame.await?;
-            let request_bytes = frame.len();
+            // The last thing that happened was its arrival, or the end of what it had to wait for.
+            let (request_bytes, began) = (frame.len(), self.last_active);
             let mut handling = pin!(api::handle(&self.server.broker, self.peer, frame));
             // A handler is never cancelled, so that it cannot leave a change half made.
             let reply = poll_fn(|cx| {
@@ -141,7 +142,7 @@ impl<'a, T: Transport> Connection<'a, T> {
             let mut reply = reply.await?;
             let then = std::mem::replace(&mut reply.then, Then::GoOn);
             self.inbox.release();
-            self.outbox.push(reply, request_bytes);
+            self.outbox.push(reply, request_bytes, began);
             (self.last_active, self.was_holding) = (Instant::now(), false);
             if self.outbox.share.is_empty() {
                 self.last_sent = self.last_active;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use super::tls::{Tls, TlsError};
+use super::tls::Tls;
+use crate::security::keys::TlsError;
 use crate::security::{Realm, Users};
 use crate::settings::{Protection, SecuritySettings};
 
@@ -18,7 +19,7 @@ pub enum GuardError {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Guard {
+pub struct Guard {
     pub tls: Option<Arc<ArcSwap<Tls>>>,
     pub realm: Option<Arc<ArcSwap<Realm>>>,
 }
@@ -50,7 +51,7 @@ impl Guards {
         Ok(())
     }
 
-    pub(super) fn of(&self, listener: &str) -> Guard {
+    pub fn of(&self, listener: &str) -> Guard {
         self.0[listener].clone()
     }
 }

@@ -6,12 +6,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddr
 use socket2::{Domain, Socket, Type};
 
 use crate::protocol::Str;
-use crate::settings::{Listener, NetworkSettings, Settings};
+use crate::settings::{HTTP, Listener, NetworkSettings};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ListenError {
-    #[error("cannot listen on {0}: the port is in use; stop what holds it, or set other listeners")]
-    InUse(SocketAddr),
+    #[error("cannot listen on {0}: the port is in use; stop what holds it, or change {1}")]
+    InUse(SocketAddr, &'static str),
     #[error("cannot listen on {0}: {1}")]
     Other(String, io::Error),
 }
@@ -31,6 +31,14 @@ impl Endpoint {
         (self.host.clone().unwrap_or_else(|| reached.ip().to_canonical().to_string().into()), self.port)
     }
 
+    /// Whether a client that reached this address can reach the advertised one too, as far as can be told.
+    pub(super) fn is_as_advertised(&self, reached: SocketAddr) -> bool {
+        let (ip, host) = (reached.ip().to_canonical(), self.host.as_deref());
+        let is_same = host.is_none_or(|host| host == ip.to_string() || host == "localhost");
+        // Beyond loopback, a port may have been forwarded from anywhere.
+        is_same && ip.is_loopback() && self.port == reached.port()
+    }
+
     /// For the log.
     pub fn advertises(&self) -> String {
         self.host.as_ref().map_or("the address that a client reaches".into(), |host| format!("{host}:{}", self.port))
@@ -38,20 +46,20 @@ impl Endpoint {
 }
 
 /// Clients can connect from now on, and wait until the server starts.
-pub fn bind(settings: &Settings) -> Result<Vec<(Endpoint, TcpListener)>, ListenError> {
+pub fn bind(listeners: &[Listener], network: &NetworkSettings) -> Result<Vec<(Endpoint, TcpListener)>, ListenError> {
     let mut sockets = Vec::new();
-    for listener in &settings.listeners {
+    for listener in listeners {
         // A free port of one address may be taken on the listener's next.
         let attempts = if listener.port == 0 { 10 } else { 1 };
-        let mut tries = std::iter::repeat_with(|| bind_listener(listener, &settings.network)).take(attempts - 1);
-        let bound = tries.find(|result| !matches!(result, Err(ListenError::InUse(_))));
-        sockets.extend(bound.unwrap_or_else(|| bind_listener(listener, &settings.network))?);
+        let mut tries = std::iter::repeat_with(|| bind_listener(listener, network)).take(attempts - 1);
+        let bound = tries.find(|result| !matches!(result, Err(ListenError::InUse(..))));
+        sockets.extend(bound.unwrap_or_else(|| bind_listener(listener, network))?);
     }
     Ok(sockets)
 }
 
 fn bind_listener(listener: &Listener, network: &NetworkSettings) -> Result<Vec<(Endpoint, TcpListener)>, ListenError> {
-    let host = listener.host.as_deref().filter(|host| !host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()));
+    let host = listener.named_host();
     let failed = |error| {
         ListenError::Other(format!("{}:{}", listener.host.as_deref().unwrap_or_default(), listener.port), error)
     };
@@ -84,7 +92,8 @@ fn bind_listener(listener: &Listener, network: &NetworkSettings) -> Result<Vec<(
                 }
             }
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-                return Err(ListenError::InUse(SocketAddr::new(ip, port)));
+                let setting = if listener.name == HTTP { "http.listener" } else { "listeners" };
+                return Err(ListenError::InUse(SocketAddr::new(ip, port), setting));
             }
             Err(error) => last_error = error,
         }

@@ -19,10 +19,9 @@ use std::time::{Duration, Instant};
 
 use admission::Admission;
 use budget::Budget;
-use guards::Guard;
-pub use guards::Guards;
+pub use guards::{Guard, Guards};
 pub use listen::{Endpoint, bind};
-use throttle::Throttle;
+pub use throttle::Throttle;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;

@@ -6,12 +6,15 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Buf;
+use tokio::time::Instant;
 
+use super::Server;
 use super::transport::Transport;
 use crate::api::Reply;
-use crate::fetch::{Backlog, Share};
+use crate::fetch::Share;
 use crate::log::{Store, Ticket};
-use crate::protocol::Chunk;
+use crate::metrics::{Exchange, Traffic};
+use crate::protocol::{Chunk, Frame};
 
 /// A connection is not read while it has this many requests waiting for a sync, or this many bytes of them,
 const MAX_WAITING: usize = 1024;
@@ -26,8 +29,9 @@ type Wait<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
 
 pub(super) struct Outbox<'a> {
     store: &'a Store,
-    /// Each with the size of its request.
-    waiting: VecDeque<(Reply, usize)>,
+    traffic: Option<&'a Traffic>,
+    /// Each with the size of its request, and the time at which that was taken up.
+    waiting: VecDeque<(Reply, usize, Instant)>,
     waiting_bytes: usize,
     /// The wait for the first ticket.
     wait: Option<(Ticket, Wait<'a>)>,
@@ -43,9 +47,10 @@ pub(super) struct Outbox<'a> {
 }
 
 impl<'a> Outbox<'a> {
-    pub fn new(store: &'a Store, backlog: &'a Backlog) -> Self {
+    pub fn new(server: &'a Server) -> Self {
         Self {
-            store,
+            store: &server.broker.store,
+            traffic: server.broker.traffic.as_ref(),
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             wait: None,
@@ -55,7 +60,7 @@ impl<'a> Outbox<'a> {
             peak_copied_bytes: 0,
             files: 0,
             unflushed: false,
-            share: backlog.share(),
+            share: server.backlog.share(),
         }
     }
 
@@ -74,15 +79,16 @@ impl<'a> Outbox<'a> {
             && self.unsent_bytes < MAX_UNSENT_BYTES
     }
 
-    pub fn push(&mut self, reply: Reply, request_bytes: usize) {
-        self.unsent_bytes += reply.frame.as_ref().map_or(0, |frame| frame.len());
+    pub fn push(&mut self, reply: Reply, request_bytes: usize, began: Instant) {
+        self.unsent_bytes += reply.frame.as_ref().map_or(0, Frame::len);
         self.waiting_bytes += request_bytes;
-        self.waiting.push_back((reply, request_bytes));
+        self.waiting.push_back((reply, request_bytes, began));
     }
 
     /// Moves on the replies whose tickets are complete, and has the task woken for the next.
     fn release(&mut self, cx: &mut Context<'_>) {
-        while let Some(ticket) = self.waiting.front().map(|(reply, _)| reply.ticket) {
+        let mut now = None;
+        while let Some(ticket) = self.waiting.front().map(|(reply, ..)| reply.ticket) {
             if !self.store.is_durable(ticket) {
                 self.wait.take_if(|(awaited, _)| *awaited != ticket);
                 let (_, wait) = self.wait.get_or_insert_with(|| (ticket, Box::pin(self.store.durable(ticket))));
@@ -91,8 +97,14 @@ impl<'a> Outbox<'a> {
                 }
             }
             self.wait = None;
-            if let Some((reply, request_bytes)) = self.waiting.pop_front() {
-                self.waiting_bytes -= request_bytes;
+            if let Some((reply, received_bytes, began)) = self.waiting.pop_front() {
+                self.waiting_bytes -= received_bytes;
+                if let Some(traffic) = self.traffic {
+                    let (sent_bytes, error) =
+                        reply.frame.as_ref().map(|it| (it.len(), it.first_error)).unwrap_or_default();
+                    let time = *now.get_or_insert_with(Instant::now) - began;
+                    traffic.note(&Exchange { key: reply.key, received_bytes, sent_bytes, error, time });
+                }
                 reply.frame.into_iter().for_each(|frame| frame.into_chunks(|chunk| self.queue(chunk)));
             }
         }

@@ -9,7 +9,7 @@ const PERIOD: Duration = Duration::from_secs(10);
 
 /// When the period began, and how many lines were asked for since.
 #[derive(Default)]
-pub(super) struct Throttle(Mutex<Option<(Instant, usize)>>);
+pub struct Throttle(Mutex<Option<(Instant, usize)>>);
 
 impl Throttle {
     /// Whether a line about a connection may be logged now.

@@ -13,6 +13,7 @@ use super::tls::{HandshakeError, Tls};
 use super::transport::Transport;
 use super::{Endpoint, Server};
 use crate::api::Peer;
+use crate::broker::Visitor;
 use crate::security::{Limit, Login, Principal};
 
 /// A connection over its address's quota is held back this long at most, and closed if that is not enough.
@@ -45,20 +46,20 @@ impl Server {
         let (broker_host, broker_port) = endpoint.advertised(reached);
         let login = if guard.realm.is_some() { Login::required() } else { Login::as_principal(Principal::anonymous()) };
         let peer = Peer {
-            number: Peer::next_number(),
-            address,
-            listener: endpoint.listener.clone(),
+            visitor: Visitor::new(Peer::next_number(), address, endpoint.listener.clone()).into(),
             realm: guard.realm.clone(),
             login: login.into(),
             meter: Default::default(),
             broker_host,
             broker_port,
+            came_as_advertised: endpoint.is_as_advertised(reached),
             closing: self.stopping.child_token(),
             backlog: self.backlog.clone(),
             turn: self.turns.another(),
         };
         let (server, tls) = (self.clone(), guard.tls.as_ref().map(|tls| tls.load_full()));
         self.tasks.spawn(async move {
+            server.broker.clients.enter(&peer.visitor);
             if !hold.is_zero() {
                 sleep(hold).await;
             }
@@ -67,6 +68,7 @@ impl Server {
                 Some(tls) => Box::pin(server.serve_tls(&peer, tls, stream)).await,
                 None => server.serve(&peer, stream, server.broker.settings.security.login_timeout).await,
             }
+            server.broker.clients.leave(&peer.visitor);
             drop(seat);
         });
     }
@@ -93,11 +95,11 @@ impl Server {
         match peer.closing.run_until_cancelled(timeout(time, handshake)).await {
             Some(Ok(Ok(stream))) => self.serve(peer, stream, time.saturating_sub(began.elapsed())).await,
             Some(Ok(Err(HandshakeError::Broken(error)))) => {
-                tracing::debug!("the connection from {} ended: {error}", peer.address)
+                tracing::debug!("the connection from {} ended: {error}", peer.visitor.address)
             }
-            Some(Ok(Err(error))) => self.log_refusal(peer.address, &error),
+            Some(Ok(Err(error))) => self.log_refusal(peer.visitor.address, &error),
             Some(Err(_)) => {
-                self.log_refusal(peer.address, &"its TLS handshake took socket.connection.setup.timeout.ms")
+                self.log_refusal(peer.visitor.address, &"its TLS handshake took socket.connection.setup.timeout.ms")
             }
             None => {}
         }
@@ -114,11 +116,12 @@ impl Server {
         tokio::select! {
             biased;
             () = Connection::new(self, peer, transport).serve() => {}
-            true = is_late => self.log_refusal(peer.address, &"it did not log in within socket.connection.setup.timeout.ms"),
+            true = is_late => self.log_refusal(peer.visitor.address, &"it did not log in within socket.connection.setup.timeout.ms"),
         }
     }
 
     fn log_refusal(&self, address: SocketAddr, why: &dyn std::fmt::Display) {
+        self.broker.clients.refused.add(1);
         if self.throttle.allows(Instant::now()) {
             tracing::warn!("refused a connection from {address}: {why}");
         }

@@ -14,6 +14,7 @@ use super::review::review;
 use super::security::SecuritySettings;
 use super::topic::TopicSettings;
 use super::transactions::TransactionSettings;
+use super::{DeclaredTopic, HttpSettings};
 
 #[derive(Debug)]
 pub struct Settings {
@@ -24,6 +25,8 @@ pub struct Settings {
     pub data_dir: PathBuf,
     /// Those to open; there is at least one.
     pub listeners: Vec<Listener>,
+    pub http: Option<HttpSettings>,
+    pub declared_topics: Vec<DeclaredTopic>,
     pub auto_create_topics: bool,
     pub delete_topics: bool,
     pub num_partitions: i32,
@@ -44,7 +47,7 @@ pub struct Settings {
     /// The settings of a topic without overrides.
     pub topic_defaults: Arc<TopicSettings>,
     pub(super) layers: Layers,
-    notices: Vec<String>,
+    pub(super) notices: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -86,7 +89,8 @@ pub struct StoreSettings {
 impl Settings {
     pub(super) fn from_layers(layers: Layers, mut notices: Vec<String>) -> Result<Self, SettingsError> {
         let listeners = listeners::read(&layers, &mut notices)?;
-        let security = SecuritySettings::read(&layers, &listeners, &mut notices)?;
+        let http = HttpSettings::read(&layers, &listeners)?;
+        let security = SecuritySettings::read(&layers, &listeners, http.as_ref(), &mut notices)?;
         review(&layers, &security, &mut notices)?;
         let default_replication_factor = number(&layers, "default.replication.factor");
         if default_replication_factor > 1 {
@@ -99,6 +103,8 @@ impl Settings {
             rack: Some(layers.value("broker.rack").to_string()).filter(|rack| !rack.is_empty()),
             data_dir: data_dir(&layers, &mut notices)?,
             listeners,
+            http,
+            declared_topics: Vec::new(),
             auto_create_topics: layers.value("auto.create.topics.enable").is_true(),
             delete_topics: layers.value("delete.topic.enable").is_true(),
             num_partitions: number(&layers, "num.partitions"),

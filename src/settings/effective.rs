@@ -6,7 +6,7 @@ use super::value::Value;
 use super::{Settings, table};
 
 impl Settings {
-    /// What was given, then the honoured defaults. Loading it gives the same settings, secrets apart.
+    /// What was given, then the honoured defaults. Loading it gives the same settings, secrets and lists apart.
     pub fn effective(&self) -> String {
         let given: String =
             self.layers.all_given().map(|(name, it)| line(name, it.setting, &it.value, &it.origin)).collect();
@@ -15,7 +15,8 @@ impl Settings {
             .filter_map(|it| Some(line(it.name, it, &Value::default_of(it)?, &Origin::Default)));
         let gap = if given.is_empty() { "" } else { "\n" };
         let users = self.security.users.iter().map(|user| format!("# [[users]] {} has a secret\n", quoted(&user.name)));
-        given + gap + &defaults.chain(users).collect::<String>()
+        let topics = self.declared_topics.iter().map(|topic| format!("# [[topics]] {}\n", quoted(&topic.name)));
+        given + gap + &defaults.chain(topics).chain(users).collect::<String>()
     }
 
     /// Printing any other default could make it win over a synonym when the output is loaded.

@@ -47,8 +47,12 @@ impl Layers {
     }
 
     pub fn set_entries(&mut self, entries: Vec<Entry>) -> Result<(), SettingsError> {
-        if let Some(Entry { list, origin, .. }) = entries.iter().find(|entry| entry.list != "users") {
-            return Err(origin.error(format!("there is no list [[{}]]; the only one is [[users]].", excerpt(list))));
+        if let Some(Entry { list, origin, .. }) =
+            entries.iter().find(|entry| !matches!(&*entry.list, "topics" | "users"))
+        {
+            return Err(
+                origin.error(format!("there is no list [[{}]]; there are [[topics]] and [[users]].", excerpt(list)))
+            );
         }
         self.entries = entries;
         Ok(())

@@ -26,7 +26,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    fn parse(entry: &str) -> Option<Self> {
+    pub(super) fn parse(entry: &str) -> Option<Self> {
         let (name, address) = entry.split_once("://")?;
         let (host, port) = address.rsplit_once(':')?;
         let host = unbracketed(host);
@@ -40,12 +40,21 @@ impl Listener {
         })
     }
 
+    /// `None` for a wildcard.
+    pub fn named_host(&self) -> Option<&str> {
+        self.host.as_deref().filter(|_| !self.address().is_some_and(|address| address.is_unspecified()))
+    }
+
+    pub(super) fn is_loopback(&self) -> bool {
+        self.host.as_deref() == Some("localhost") || self.address().is_some_and(|address| address.is_loopback())
+    }
+
     fn address(&self) -> Option<IpAddr> {
         self.host.as_ref()?.parse().ok()
     }
 
     /// As in Kafka, only an IPv4 and an IPv6 address may share a port.
-    fn collides_with(&self, other: &Self) -> bool {
+    pub(super) fn collides_with(&self, other: &Self) -> bool {
         let families_differ = self.address().zip(other.address()).is_some_and(|(a, b)| a.is_ipv4() != b.is_ipv4());
         self.port == other.port && self.port != 0 && !families_differ
     }

@@ -6,6 +6,7 @@
 mod authorizer;
 mod broker;
 mod cleaner;
+mod declared;
 mod definition;
 mod describe;
 mod dynamic;
@@ -14,6 +15,7 @@ mod effective;
 mod error;
 mod group;
 mod groups;
+mod http;
 mod input;
 mod layers;
 mod listeners;
@@ -32,11 +34,13 @@ use std::ffi::OsString;
 pub use authorizer::AuthorizerSettings;
 pub use broker::{NetworkSettings, QuotaWindows, Settings};
 pub use cleaner::CleanerSettings;
+pub use declared::DeclaredTopic;
 pub use describe::{Described, Source};
 pub use dynamic::{ChangeError, Dynamic, Scope};
 pub use edit::{Edit, Overrides};
 pub use error::SettingsError;
 pub use groups::{Assignor, GroupSettings, InternalTopicSettings};
+pub use http::{HTTP, HttpSettings};
 pub use listeners::Listener;
 pub use security::{
     ClientAuth, Material, Mechanism, Password, Protection, SaslSettings, Secret, SecuritySettings, TlsSettings, User,
@@ -66,7 +70,8 @@ impl Settings {
         }
         layers.push(input::environment(&sources.environment, &mut notices)?, &mut notices)?;
         layers.push(input::overrides(&sources.overrides)?, &mut notices)?;
-        Self::from_layers(layers, notices)
+        let settings = Self::from_layers(layers, notices)?;
+        Ok(Self { declared_topics: settings.read_declared()?, ..settings })
     }
 }
 
@@ -102,7 +107,10 @@ mod tests {
     #[test]
     fn the_example_file_loads_quietly_even_with_its_suggestions_turned_on() {
         assert!(load(EXAMPLE, &[]).notices().is_empty());
-        let suggestions = EXAMPLE.lines().filter_map(|line| line.strip_prefix("# ")).filter(|it| it.contains(" = "));
+        let suggestions = EXAMPLE
+            .lines()
+            .filter_map(|line| line.strip_prefix("# "))
+            .filter(|it| it.contains(" = ") || it.starts_with("[["));
         assert_eq!(load(&Vec::from_iter(suggestions).join("\n"), &[]).listeners.len(), 2);
     }
 

@@ -105,7 +105,7 @@ impl Settings {
     }
 }
 
-fn parse(overrides: &TopicOverrides) -> Result<Parsed, TopicSettingError> {
+pub(super) fn parse(overrides: &TopicOverrides) -> Result<Parsed, TopicSettingError> {
     // Kafka reports an unknown name before any bad value.
     let find = |name: &String| table::topic_setting(name).ok_or_else(|| TopicSettingError::UnknownName(excerpt(name)));
     let settings = overrides.keys().map(find).collect::<Result<Vec<_>, _>>()?;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::ledger::{Content, Fact, Ledger, Place};
 use crate::api::{self, Peer};
-use crate::broker::Broker;
+use crate::broker::{Broker, Visitor};
 use crate::disk::recorder::Recorder;
 use crate::fetch::Backlog;
 use crate::log::Ticket;
@@ -17,7 +17,7 @@ use crate::protocol::messages::init_producer_id::*;
 use crate::protocol::messages::produce::*;
 use crate::protocol::schema::Form;
 use crate::protocol::schema::Wire;
-use crate::protocol::{Chunk, ErrorCode, Frame, Message, Offset, ProducerId, Reader, Records, Str};
+use crate::protocol::{ErrorCode, Frame, Message, Offset, ProducerId, Reader, Records, Str};
 use crate::record::{Batch, Header};
 use crate::security::{Login, Principal};
 use crate::settings::Durability;
@@ -41,10 +41,7 @@ pub struct Seen {
 
 fn to_bytes(frame: Frame) -> Bytes {
     let mut bytes = Vec::new();
-    frame.into_chunks(|chunk| match chunk {
-        Chunk::Bytes(part) => bytes.extend(part),
-        Chunk::File(range) => bytes.extend(range.to_vec()),
-    });
+    frame.into_chunks(|chunk| bytes.extend(chunk.into_bytes().unwrap()));
     bytes.into()
 }
 
@@ -55,14 +52,13 @@ pub fn is_volatile(topic: &Topic) -> bool {
 impl Client {
     pub fn start(recorder: &Arc<Recorder>, ledger: Ledger) -> Result<Self, Box<dyn std::error::Error>> {
         let peer = Peer {
-            number: Peer::next_number(),
-            address: ([127, 0, 0, 1], 1).into(),
-            listener: "PLAINTEXT".into(),
+            visitor: Visitor::new(Peer::next_number(), ([127, 0, 0, 1], 1).into(), "PLAINTEXT".into()).into(),
             realm: None,
             login: Login::as_principal(Principal::anonymous()).into(),
             meter: Default::default(),
             broker_host: "localhost".into(),
             broker_port: 1,
+            came_as_advertised: true,
             closing: Default::default(),
             backlog: Backlog::new(usize::MAX).into(),
             turn: Default::default(),

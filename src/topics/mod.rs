@@ -5,6 +5,7 @@
 
 mod change;
 mod configure;
+mod declared;
 mod dirs;
 mod load;
 pub mod name;
@@ -15,6 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use change::NewTopic;
 pub use configure::Alteration;
 use dashmap::DashMap;
+pub use declared::check_declared;
 pub use dirs::parse as parse_dir_name;
 use parking_lot::{Mutex, RwLock};
 

@@ -98,6 +98,7 @@ fn a_full_disk_refuses_records_and_lets_everything_else_go_on() {
             client = broker.client();
             assert_eq!(client.consume("t").len() as i64, end);
             assert_eq!(client.produce("t", 0, batch(&[&value(end)], None)), Err(STORAGE_ERROR));
+            assert_eq!(crate::health::ask_program("PLAINTEXT", broker.addresses[0], &[]).status.code(), Some(1));
         }
 
         // Each way of making room works on a full disk, and writes resume after it.

@@ -21,8 +21,12 @@ fn imports_point_down_the_list_in_the_architecture_page() {
     for (rank, module) in listed.iter().enumerate() {
         let code = sources(&root.join("src").join(module));
         assert!(!code.is_empty());
-        listed[..rank]
-            .iter()
-            .for_each(|above| assert!(!code.contains(&format!("crate::{above}")), "{module} uses {above}"));
+        for path in code.split("crate::").skip(1) {
+            let used = path.split(|letter: char| !letter.is_alphanumeric()).next().unwrap();
+            assert!(!used.is_empty(), "{module} imports from several modules at once, which hides them from this test");
+            // The public types are the service's.
+            let used = if used.starts_with(char::is_uppercase) { "service" } else { used };
+            assert!(!listed[..rank].contains(&used), "{module} uses {used}");
+        }
     }
 }

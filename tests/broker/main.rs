@@ -9,20 +9,26 @@ mod administration;
 mod bad_traffic;
 mod compaction;
 mod connections;
+mod console;
 #[cfg(target_os = "linux")]
 mod crowd;
 mod damage;
 mod data_directory;
+mod declared_topics;
 mod disk_cap;
 mod dynamic_settings;
+mod embedding;
 mod fetching;
 #[cfg(target_os = "linux")]
 mod full_disk;
 mod groups;
+mod health;
 mod layers;
 mod ledger;
 mod listeners;
+mod metrics;
 mod no_rights;
+mod output;
 mod program;
 mod quotas;
 mod real_client;

@@ -172,3 +172,30 @@ fn sighup_brings_new_certificates_and_drops_no_connection() {
     broker.log_until("read the certificates");
     assert_eq!((served(), open.append("t", &["a"])), ([false, true], 0));
 }
+
+#[test]
+fn health_is_asked_over_tls_and_the_console_has_it_too() {
+    let (dir, authority) = (tempfile::tempdir().unwrap(), Authority::new());
+    authority.equip(&dir);
+    fs::write(dir.path().join("other.pem"), Authority::new().0.pem()).unwrap();
+    let key_store = format!("ssl.keystore.location={}", dir.path().join("both.pem").display());
+    for (client_auth, trusted, said) in
+        [("none", "ca", "is healthy"), ("required", "ca", "is healthy"), ("required", "other", "is running")]
+    {
+        let trusted = format!("ssl.truststore.location={}/{trusted}.pem", dir.path().display());
+        let settings = [&*key_store, &trusted, &format!("ssl.client.auth={client_auth}")];
+        let mut broker =
+            Process::start(dir.path(), &[&settings[..], &[LISTENER, "http.listener=127.0.0.1:0"]].concat());
+        let output = crate::health::ask_program("SSL", broker.addresses[0], &settings);
+        assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains(said), "{output:?}");
+
+        let console = broker.start_log.split_once("https://").unwrap().1.split_once('/').unwrap().0;
+        broker.addresses[0] = console.parse().unwrap();
+        let (mut stream, mut status) = (authority.connect(&broker, None).stream, [0; 12]);
+        stream
+            .write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            .and_then(|()| stream.read_exact(&mut status))
+            .unwrap();
+        assert_eq!(&status, if client_auth == "none" { b"HTTP/1.1 200" } else { b"HTTP/1.1 401" });
+    }
+}

@@ -95,7 +95,8 @@ impl Cleaner {
                 Err(Interrupted::Failed(error)) => Err(error),
                 other => Ok(other),
             };
-            match log.mending(On::Lane, attempt).unwrap_or_else(|error| Err(error.into())) {
+            let outcome = log.mending(On::Lane, attempt).unwrap_or_else(|error| Err(error.into()));
+            match outcome.inspect(|()| self.store.stats.compactions.add(1)) {
                 Ok(()) | Err(Interrupted::Overtaken) => self.book(&log, clock(), false),
                 Err(Interrupted::Stopping) => return,
                 Err(Interrupted::Failed(error)) => self.postpone(&log, &error, clock()),
@@ -140,6 +141,7 @@ impl Cleaner {
 
     fn postpone(&mut self, log: &Arc<Log>, error: &LogError, now_ms: i64) {
         if !matches!(error, LogError::Deleted) {
+            self.store.stats.failed_compactions.add(1);
             tracing::error!(partition = log.name(), "compaction failed, and is tried again in five minutes: {error}");
             self.book(log, now_ms.saturating_add(REST_MS), true);
         }

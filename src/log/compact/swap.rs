@@ -102,6 +102,8 @@ impl Log {
         // Only recovery can tell how far a failed swap came.
         stages[1..].iter().try_for_each(run).inspect_err(|error| disk.fail(error))?;
 
+        self.store.stats.compacted_bytes.add(old.iter().map(|old| u64::from(old.size)).sum());
+        self.store.stats.kept_bytes.add(new.size().into());
         let mut state = self.state.lock();
         let replaced: Vec<_> = state.segments.drain(places.clone()).collect();
         state.segments.insert(places.start, new);

@@ -1,7 +1,5 @@
 //! TLS for a listener: its configuration, the handshake, and whom a client's certificate stands for.
 
-mod encrypted;
-mod keys;
 mod stream;
 mod subject;
 
@@ -9,32 +7,22 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keys::Contents;
-use rustls::crypto::CryptoProvider;
 use rustls::server::WebPkiClientVerifier;
 use rustls::version::{TLS12, TLS13};
 use rustls::{InvalidMessage, RootCertStore, ServerConfig};
-pub(super) use stream::{Socket, Stream};
+use stream::{Socket, Stream};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::security::Principal;
+use crate::security::keys::{Contents, TlsError, plain, provider};
 use crate::settings::{ClientAuth, TlsSettings};
 
 const ALERT_TIME: Duration = Duration::from_secs(1);
 
-/// Worded for the person who runs the broker. It never holds a secret.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct TlsError(String);
-
-fn plain(error: impl std::fmt::Display) -> TlsError {
-    TlsError(error.to_string())
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum HandshakeError {
+pub enum HandshakeError {
     #[error("it did not speak TLS, and this listener does")]
     NotTls,
     #[error("its TLS handshake failed: {0}")]
@@ -45,7 +33,7 @@ pub(super) enum HandshakeError {
     Broken(io::Error),
 }
 
-pub(super) struct Tls {
+pub struct Tls {
     acceptor: TlsAcceptor,
     settings: TlsSettings,
 }
@@ -100,23 +88,4 @@ impl Tls {
         let subject = subject::of(certificate).ok_or(HandshakeError::Refused(unreadable))?;
         self.settings.user_of(&subject).map(|user| Principal::user(user.into())).ok_or(HandshakeError::NoRule(subject))
     }
-}
-
-/// With the cipher suites of these standard names, or with all.
-fn provider(wanted: &[String]) -> Result<CryptoProvider, TlsError> {
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, and the other provider is a far larger build"
-    )]
-    let mut provider = rustls::crypto::ring::default_provider();
-    let name = |suite: &rustls::SupportedCipherSuite| format!("{:?}", suite.suite()).replace("TLS13_", "TLS_");
-    let known: Vec<_> = provider.cipher_suites.iter().map(name).collect();
-    provider.cipher_suites.retain(|suite| wanted.is_empty() || wanted.contains(&name(suite)));
-    if provider.cipher_suites.is_empty() {
-        return Err(plain(format!("ssl.cipher.suites has none of {}", known.join(", "))));
-    }
-    for unknown in wanted.iter().filter(|name| !known.contains(name)) {
-        tracing::warn!("ssl.cipher.suites has {unknown:?}, which is not served");
-    }
-    Ok(provider)
 }

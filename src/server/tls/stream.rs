@@ -16,10 +16,10 @@ use crate::server::transport::Transport;
 /// As much as rustls holds for sending.
 const STEP_BYTES: usize = 64 << 10;
 
-pub(in crate::server) type Stream = tokio_rustls::server::TlsStream<Socket>;
+pub type Stream = tokio_rustls::server::TlsStream<Socket>;
 
 /// Reads ahead, since rustls asks for 4 KiB at a time. It has a buffer only while something is in it.
-pub(in crate::server) struct Socket {
+pub struct Socket {
     stream: TcpStream,
     received: BytesMut,
 }

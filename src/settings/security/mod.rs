@@ -13,6 +13,7 @@ pub use tls::{ClientAuth, Material, TlsSettings};
 
 use super::broker::number;
 use super::error::SettingsError;
+use super::http::{HTTP, HttpSettings};
 use super::layers::{Given, Layers};
 use super::listeners::Listener;
 use super::names;
@@ -47,6 +48,32 @@ pub struct SecuritySettings {
 impl Protection {
     pub fn authenticates(&self) -> bool {
         self.sasl.is_some() || self.tls.as_ref().is_some_and(|tls| tls.client_auth == ClientAuth::Required)
+    }
+
+    /// It has TLS and asks for a login if another listener does. A login is as with PLAIN, by any user of any of them.
+    fn of_http(
+        layers: &Layers,
+        http: &HttpSettings,
+        others: &BTreeMap<String, Self>,
+        has_users: bool,
+    ) -> Result<Self, SettingsError> {
+        let view = View { layers, listener: HTTP };
+        let has_own_key = ["ssl.keystore.location", "ssl.keystore.key"].iter().any(|name| view.own(name).is_some());
+        let tls = match (http.asks_for_tls, others.values().find_map(|other| other.tls.clone())) {
+            (Some(false), _) => None,
+            (_, Some(tls)) if !has_own_key && view.own("ssl.client.auth").is_none() => {
+                Some(TlsSettings { client_auth: ClientAuth::None, ..tls })
+            }
+            (None, None) if !has_own_key => None,
+            _ => Some(TlsSettings::read(&view, true, &mut Vec::new())?),
+        };
+        let needs_login = has_users || !http.listener.is_loopback() || others.values().any(Self::authenticates);
+        let plain_users =
+            others.values().flat_map(|other| &other.sasl).flat_map(|sasl| sasl.plain_users.clone()).collect();
+        Ok(Self {
+            tls,
+            sasl: needs_login.then_some(SaslSettings { mechanisms: Vec::new(), plain_users, max_frame_bytes: 0 }),
+        })
     }
 }
 
@@ -96,7 +123,12 @@ impl<'a> View<'a> {
 }
 
 impl SecuritySettings {
-    pub(super) fn read(layers: &Layers, opened: &[Listener], notices: &mut Vec<String>) -> Result<Self, SettingsError> {
+    pub(super) fn read(
+        layers: &Layers,
+        opened: &[Listener],
+        http: Option<&HttpSettings>,
+        notices: &mut Vec<String>,
+    ) -> Result<Self, SettingsError> {
         let mut listeners = BTreeMap::new();
         for Listener { name, protocol, .. } in opened {
             let (view, has_sasl) = (View { layers, listener: name }, protocol.starts_with("SASL"));
@@ -105,6 +137,9 @@ impl SecuritySettings {
             listeners.insert(name.clone(), Protection { tls, sasl });
         }
         let users = sasl::users(layers)?;
+        if let Some(http) = http {
+            listeners.insert(HTTP.into(), Protection::of_http(layers, http, &listeners, !users.is_empty())?);
+        }
         if let Some(entry) = layers.list(sasl::USERS).next().filter(|_| listeners.values().all(|it| it.sasl.is_none()))
         {
             let problem = "[[users]] protects nothing until a listener asks for a login; \
@@ -126,7 +161,7 @@ impl SecuritySettings {
         match setting {
             _ if setting.starts_with("ssl.") => Some(listeners.any(|(_, it)| it.tls.is_some())),
             _ if setting.starts_with("sasl.") || setting == sasl::REAUTH => {
-                Some(listeners.any(|(_, it)| it.sasl.is_some()))
+                Some(listeners.any(|(name, it)| it.sasl.is_some() && name != HTTP))
             }
             _ => None,
         }

@@ -34,7 +34,7 @@ pub enum Material {
 }
 
 #[derive(Clone, Debug)]
-struct Rule {
+pub(super) struct Rule {
     /// The pattern for the whole name, and as it was written. `None` for the rule that keeps the name.
     patterns: Option<[Regex; 2]>,
     replacement: String,
@@ -53,7 +53,7 @@ pub struct TlsSettings {
     pub versions: [bool; 2],
     /// Empty for all.
     pub cipher_suites: Vec<String>,
-    rules: Vec<Rule>,
+    pub(super) rules: Vec<Rule>,
 }
 
 impl TlsSettings {

@@ -9,6 +9,7 @@ mod settings;
 mod transactional;
 #[cfg(target_os = "linux")]
 mod usage;
+mod web;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -20,8 +21,8 @@ use kbroker::{Broker, Config};
 pub use login::Scram;
 pub use process::{Process, complaint, program};
 pub use settings::Resource;
-use tempfile::TempDir;
 pub use transactional::{Transactional, read_committed};
+pub use web::{HTTP, Web};
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -29,7 +30,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Embedded {
     broker: Option<Broker>,
     config: Config,
-    dir: TempDir,
+    dir: PathBuf,
 }
 
 pub fn config(dir: &Path) -> Config {
@@ -38,9 +39,12 @@ pub fn config(dir: &Path) -> Config {
 
 impl Embedded {
     pub fn start(settings: &[(&str, &str)]) -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        let config = settings.iter().fold(config(dir.path()), |config, (name, value)| config.set(name, value));
-        Self { broker: Some(Broker::start(&config).unwrap()), config, dir }
+        Self::of(settings.iter().fold(Config::temporary().unwrap(), |config, (name, value)| config.set(name, value)))
+    }
+
+    pub fn of(config: Config) -> Self {
+        let broker = Broker::start(&config).unwrap();
+        Self { dir: broker.data_dir().into(), broker: Some(broker), config }
     }
 
     pub fn address(&self) -> std::net::SocketAddr {
@@ -51,14 +55,18 @@ impl Embedded {
         Client::connect(self.address())
     }
 
+    pub fn web(&self) -> Web {
+        Web::at(self.broker.as_ref().unwrap().http_address().unwrap())
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
-        self.dir.path().join(name)
+        self.dir.join(name)
     }
 
     /// Stops cleanly, lets the test work on the files, and starts again.
     pub fn restart(&mut self, meanwhile: impl FnOnce(&Path)) {
         self.broker.take().unwrap().stop().unwrap();
-        meanwhile(self.dir.path());
+        meanwhile(&self.dir);
         self.broker = Some(Broker::start(&self.config).unwrap());
     }
 }

@@ -50,7 +50,7 @@ impl Process {
         let (output, (sender, lines)) = (BufReader::new(child.stderr.take().unwrap()), channel());
         std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
         let mut process = Self { child, lines, start_log: String::new(), addresses: Vec::new() };
-        process.start_log = process.log_until("is ready");
+        process.start_log = process.log_until("Kafka Server started");
         let sockets = process.start_log.split(" listens on ").skip(1);
         process.addresses = sockets.map(|rest| rest.split(' ').next().unwrap().parse().unwrap()).collect();
         process

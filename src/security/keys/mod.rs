@@ -1,9 +1,12 @@
 //! Keys and certificates from PEM and PKCS#12. The content tells the format, whatever `ssl.keystore.type` says.
 
+mod encrypted;
+
 use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
+use encrypted::decrypt;
 use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy};
 use pkcs8::PrivateKeyInfoRef;
 use pkcs8::der::{Decode, Encode};
@@ -13,8 +16,6 @@ use rustls::sign::CertifiedKey;
 use sec1::EcPrivateKey;
 use x509_parser::parse_x509_certificate;
 
-use super::encrypted::decrypt;
-use super::{TlsError, plain};
 use crate::disk::Disk;
 use crate::settings::{Material, Secret};
 
@@ -22,8 +23,17 @@ const BEGIN: &str = "-----BEGIN ";
 /// Those of JKS and of JCEKS.
 const JAVA_MAGIC: [[u8; 4]; 2] = [[0xfe, 0xed, 0xfe, 0xed], [0xce; 4]];
 
+/// Worded for the person who runs the broker. It never holds a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TlsError(String);
+
+pub fn plain(error: impl std::fmt::Display) -> TlsError {
+    TlsError(error.to_string())
+}
+
 #[derive(Default)]
-pub(super) struct Contents {
+pub struct Contents {
     keys: Vec<PrivateKeyDer<'static>>,
     pub certificates: Vec<CertificateDer<'static>>,
 }
@@ -171,4 +181,23 @@ fn with_public_point(key: &PrivateKeyDer<'_>, certificate: &CertificateDer<'_>) 
     let (_, certificate) = parse_x509_certificate(certificate).ok()?;
     let public_key = Some(&*certificate.public_key().subject_public_key.data);
     Some(PrivateKeyDer::Sec1(EcPrivateKey { public_key, ..bare }.to_der().ok()?.into()))
+}
+
+/// With the cipher suites of these standard names, or with all.
+pub fn provider(wanted: &[String]) -> Result<CryptoProvider, TlsError> {
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, and the other provider is a far larger build"
+    )]
+    let mut provider = rustls::crypto::ring::default_provider();
+    let name = |suite: &rustls::SupportedCipherSuite| format!("{:?}", suite.suite()).replace("TLS13_", "TLS_");
+    let known: Vec<_> = provider.cipher_suites.iter().map(name).collect();
+    provider.cipher_suites.retain(|suite| wanted.is_empty() || wanted.contains(&name(suite)));
+    if provider.cipher_suites.is_empty() {
+        return Err(plain(format!("ssl.cipher.suites has none of {}", known.join(", "))));
+    }
+    for unknown in wanted.iter().filter(|name| !known.contains(name)) {
+        tracing::warn!("ssl.cipher.suites has {unknown:?}, which is not served");
+    }
+    Ok(provider)
 }
