@@ -23,6 +23,8 @@ mod server;
 
 mod api;
 
+mod mirror;
+
 mod broker;
 
 mod fetch;

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::broker::{self, DataDir, Loggers};
 use crate::disk::Disk;
 use crate::http;
+use crate::mirror;
 use crate::server::{self, Endpoint, Guards, Server};
 use crate::settings::{Settings, Sources};
 use crate::topics::check_declared;
@@ -177,6 +178,7 @@ fn run(
     started: mpsc::Sender<Whereabouts>,
 ) -> Result<(), Error> {
     let (disk, guards) = (Disk::default(), Guards::load(&settings.security).map_err(plain)?);
+    let route = settings.mirror.as_ref().map(mirror::route).transpose().map_err(plain)?;
     let dir = DataDir::open(disk.clone(), &settings.data_dir, settings.cluster_id.as_deref()).map_err(plain)?;
     let sockets = server::bind(&settings.listeners, &settings.network).map_err(plain)?;
     let http_listener = settings.http.as_ref().map(|http| http.listener.clone());
@@ -195,14 +197,18 @@ fn run(
         broker.settings.topic_defaults.durability
     );
     let served = runtime.block_on(async {
-        broker.recover_transactions().await;
-        block_in_place(|| broker.topics.declare(&broker.settings.declared_topics)).map_err(plain)?;
+        broker.take_up_role().await.map_err(plain)?;
+        match &broker.settings.declared_topics[..] {
+            [_, ..] if broker.is_mirror() => tracing::warn!("[[topics]] has no effect until this mirror takes over"),
+            declared => block_in_place(|| broker.topics.declare(declared)).map_err(plain)?,
+        }
         let endpoints: Vec<_> = sockets.iter().map(|(endpoint, _)| endpoint.clone()).collect();
         let server = Server::start(broker.clone(), sockets, &guards).map_err(plain)?;
         let mut upkeep = JoinSet::new();
         broker.start_upkeep(&mut upkeep);
         let http_address = http_sockets.first().map(|(endpoint, _)| endpoint.address);
         http::start(&broker, http_sockets, &guards, &mut upkeep).map_err(plain)?;
+        route.into_iter().for_each(|route| mirror::start(&broker, route, &mut upkeep));
         upkeep.spawn(reload_on_request(signals.clone(), guards, broker.settings.clone()));
         for endpoint in &endpoints {
             tracing::info!(

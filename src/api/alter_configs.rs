@@ -2,7 +2,7 @@
 
 use super::describe_configs::{Subject, guard};
 use super::{Context, Refusal, on_accepted, repeated};
-use crate::broker::Edits;
+use crate::broker::{Edits, ReadOnly};
 use crate::protocol::Str;
 use crate::protocol::messages::alter_configs::*;
 use crate::security::{Access, Operation};
@@ -69,6 +69,7 @@ async fn carry_out(cx: &Context<'_>, wanted: Vec<(Subject, Edits)>, dry_run: boo
             Subject::Node(scope) => Some(lane.run(|| Ok(broker.configure(scope, &edits)?)).await),
             Subject::Group(id) => Some(lane.run(|| Ok(broker.configure_group(&id, &edits)?)).await),
             Subject::Loggers => Some(broker.loggers.configure(&edits).map_err(Refusal::from)),
+            Subject::Topic(_) if broker.is_mirror() => Some(Err(ReadOnly.into())),
             Subject::Topic(topic) => {
                 topics.push(Alteration { topic, resets_others: edits.resets_others, edits: edits.by_name });
                 None

@@ -38,6 +38,7 @@ fn check(
     added_in_all: &mut usize,
 ) -> Result<(Uuid, i32), Refusal> {
     access.check(Operation::Alter, Resource::Topic(&asked.name))?;
+    cx.broker.check_not_mirror()?;
     let topic = cx.broker.topics.named(&asked.name)?;
     let added = Topics::check_growth(&topic, asked.count)? - topic.partitions.len();
     if let Some(assignments) = &asked.assignments {

@@ -53,6 +53,7 @@ fn partition_count(cx: &Context<'_>, topic: &CreatableTopic) -> i32 {
 /// In Kafka's order, which decides the error of a topic with several faults.
 fn check(cx: &Context<'_>, topic: &CreatableTopic) -> Result<NewTopic, Refusal> {
     cx.broker.topics.check_new_name(&topic.name)?;
+    cx.broker.check_not_mirror()?;
     let mut overrides = TopicOverrides::new();
     for CreatableTopicConfig { name, value } in &topic.configs {
         let null =

@@ -55,6 +55,7 @@ fn check(
     asked: &DeleteRecordsPartition,
 ) -> Result<(Arc<Topic>, i32, Offset), Refusal> {
     access.check(Operation::Delete, Resource::Topic(topic))?;
+    cx.broker.check_not_mirror()?;
     let topic = cx.broker.topics.named(topic)?;
     let bounds = topic.partition(asked.partition_index)?.bounds();
     if topic.is_internal() {

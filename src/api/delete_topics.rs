@@ -1,6 +1,7 @@
 //! DeleteTopics. v3 has an error of its own for deletion being off, and v6 takes a name or an id for each topic.
 
 use super::{Context, Refusal, dedup_by, on_accepted, repeated};
+use crate::broker::ReadOnly;
 use crate::protocol::messages::delete_topics::*;
 use crate::protocol::{ErrorCode, Uuid};
 use crate::security::{Access, Operation, Resource};
@@ -45,6 +46,7 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: Delete
     }
     let both_ways = repeated(found.iter().flatten().map(|topic| topic.id));
     let plan = found.into_iter().map(|topic| match topic? {
+        _ if cx.broker.is_mirror() => Err(ReadOnly.into()),
         topic if both_ways.contains(&topic.id) => {
             Err(Refusal::invalid_request("The provided topic name maps to an ID that was already supplied."))
         }

@@ -22,7 +22,8 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: Metada
         }
         Some(asked) => {
             let names = asked.into_iter().filter_map(|topic| topic.name).collect();
-            by_name(cx, access, names, request.allow_auto_topic_creation && cx.broker.settings.auto_create_topics).await
+            let creates = cx.broker.settings.auto_create_topics && !cx.broker.is_mirror();
+            by_name(cx, access, names, request.allow_auto_topic_creation && creates).await
         }
     };
     for topic in topics.iter_mut().filter(|_| request.include_topic_authorized_operations) {

@@ -91,6 +91,7 @@ async fn append(
     checked_bytes: &mut usize,
 ) -> Result<(Appended, i64), Failure> {
     let log = topic.partition(data.index)?;
+    cx.broker.check_not_mirror()?;
     if topic.is_internal() {
         let message = format!("Cannot append to internal topic {}", topic.name);
         return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message).into());
@@ -124,7 +125,8 @@ fn refused(cx: &Context<'_>, index: i32, failure: Failure) -> PartitionProduceRe
         code => code,
     };
     // For the other errors Kafka sends no text, and clients print their own, which users know and search for.
-    let explained = matches!(error_code, ErrorCode::INVALID_RECORD | ErrorCode::INVALID_TIMESTAMP);
+    let explained =
+        matches!(error_code, ErrorCode::INVALID_RECORD | ErrorCode::INVALID_TIMESTAMP | ErrorCode::POLICY_VIOLATION);
     let blame = |blame: Blame| BatchIndexAndErrorMessage {
         batch_index: blame.index,
         batch_index_error_message: Some(blame.reason.into()),

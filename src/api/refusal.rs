@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use crate::broker::{ConfigureError, LoggerError};
+use crate::broker::{ConfigureError, LoggerError, ReadOnly};
 use crate::fetch::{FetchError, SessionError};
 use crate::groups::GroupError;
 use crate::log::LogError;
@@ -46,6 +46,12 @@ fn storage(error: &LogError) -> Refusal {
         tracing::error!("{error}");
     }
     Refusal::new(ErrorCode::KAFKA_STORAGE_ERROR, "The broker's disk failed the request; its log has the cause.")
+}
+
+impl From<ReadOnly> for Refusal {
+    fn from(error: ReadOnly) -> Self {
+        Self::new(ErrorCode::POLICY_VIOLATION, error)
+    }
 }
 
 impl From<LogError> for Refusal {
@@ -225,7 +231,7 @@ impl From<TransactionError> for Refusal {
             TransactionError::InvalidState => ErrorCode::INVALID_TXN_STATE,
             TransactionError::NotAdded => ErrorCode::TRANSACTION_ABORTABLE,
             TransactionError::Concurrent => ErrorCode::CONCURRENT_TRANSACTIONS,
-            TransactionError::Full => ErrorCode::POLICY_VIOLATION,
+            TransactionError::Full | TransactionError::ReadOnly => ErrorCode::POLICY_VIOLATION,
             TransactionError::Unavailable => ErrorCode::COORDINATOR_NOT_AVAILABLE,
         };
         Self::new(code, error)

@@ -45,6 +45,7 @@ pub(super) async fn handle(
 }
 
 async fn write(cx: &Context<'_>, topic: &str, partition: i32, marker: Marker, bumps: bool) -> Result<Ticket, Refusal> {
+    cx.broker.check_not_mirror()?;
     let topic = cx.broker.topics.named(topic)?;
     if marker.producer_id <= ProducerId::NONE || marker.producer_epoch < 0 {
         return Err(Refusal::invalid_request("a marker needs a producer id and an epoch"));

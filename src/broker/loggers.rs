@@ -10,7 +10,7 @@ use crate::protocol::Str;
 use crate::settings::{Described, Edit};
 
 const ROOT: &str = "root";
-const MODULES: [&str; 15] = [
+const MODULES: [&str; 16] = [
     "kbroker",
     "kbroker.api",
     "kbroker.broker",
@@ -21,6 +21,7 @@ const MODULES: [&str; 15] = [
     "kbroker.http",
     "kbroker.log",
     "kbroker.metadata",
+    "kbroker.mirror",
     "kbroker.security",
     "kbroker.server",
     "kbroker.service",

@@ -7,6 +7,7 @@ mod dynamic;
 mod groups;
 mod internal_topic;
 mod loggers;
+mod mirror;
 mod progress;
 mod transactions;
 mod upkeep;
@@ -21,6 +22,8 @@ use dynamic::LiveSettings;
 pub use dynamic::{ConfigureError, Edits};
 use groups::GroupCoordinator;
 pub use loggers::{LoggerError, Loggers};
+use mirror::MirrorStatus;
+pub use mirror::{Following, Original, ReadOnly};
 use tokio::sync::Notify;
 pub use transactions::Held;
 use transactions::TransactionCoordinator;
@@ -47,6 +50,15 @@ pub enum OpenError {
     Topics(#[from] TopicError),
     #[error(transparent)]
     Settings(#[from] ChangeError),
+}
+
+/// Anybody may read these.
+#[derive(Debug, thiserror::Error)]
+pub enum Ailment {
+    #[error(transparent)]
+    Disk(#[from] Hindrance),
+    #[error("the mirror has stopped following its source; the log says why")]
+    MirrorStopped,
 }
 
 /// One for each kind of slow work, so that none can crowd out another.
@@ -83,6 +95,7 @@ pub struct Broker {
     pub groups: GroupCoordinator,
     pub fetch_sessions: Sessions,
     pub clients: Clients,
+    pub mirror: MirrorStatus,
     /// Counted only if there is an HTTP listener to tell of it.
     pub traffic: Option<Traffic>,
     pub lanes: Lanes,
@@ -118,6 +131,7 @@ impl Broker {
         }
         let quotas = Quotas::new(metadata.clone(), std::mem::take(&mut image.quotas), settings.quota_windows);
         let credentials = Credentials::new(metadata.clone(), std::mem::take(&mut image.credentials));
+        let mirror = MirrorStatus { source: image.source.take().into(), ..MirrorStatus::default() };
         let topics = Topics::new(store.clone(), metadata.clone(), live.current(), dir.ignores_case()?);
         topics.load(image, &checkpoint, unclean)?;
         if checkpoint.is_outdated() {
@@ -134,6 +148,7 @@ impl Broker {
             cluster_id: dir.cluster_id().into(),
             fetch_sessions: Sessions::new(settings.fetch_session_slots),
             clients: Clients::default(),
+            mirror,
             traffic: settings.http.as_ref().map(|_| Traffic::default()),
             lanes: Lanes {
                 write: Lane::new(16),
@@ -177,9 +192,10 @@ impl Broker {
         lists_nobody && security.users.is_empty() && self.credentials.users().is_empty()
     }
 
-    /// Whether records can be written.
-    pub async fn check_health(&self) -> Result<(), Hindrance> {
-        self.lanes.health.run(|| self.store.check_writable()).await
+    /// Whether records can be written: those of clients, or for a mirror those of its source.
+    pub async fn check_health(&self) -> Result<(), Ailment> {
+        self.lanes.health.run(|| self.store.check_writable()).await?;
+        if let Some(Following::Stopped(_)) = self.following() { Err(Ailment::MirrorStopped) } else { Ok(()) }
     }
 
     pub async fn new_producer_id(&self) -> Result<ProducerId, LogError> {

@@ -27,8 +27,11 @@ impl Broker {
         tasks.spawn(self.clone().collect_garbage());
         tasks.spawn(self.clone().watch_groups());
         tasks.spawn(self.clone().expire_offsets());
-        tasks.spawn(self.clone().time_out_transactions());
-        tasks.spawn(self.clone().expire_transactional_ids());
+        // A marker would take an offset that is the source's.
+        if !self.is_mirror() {
+            tasks.spawn(self.clone().time_out_transactions());
+            tasks.spawn(self.clone().expire_transactional_ids());
+        }
     }
 
     /// Follows the logs that are being written, and takes a checkpoint after a time, after so many bytes that

@@ -18,15 +18,21 @@ pub(super) fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     let listener = settings.listeners.iter().filter(|listener| listener.port != 0).min_by_key(hurdle);
     let listener = listener.ok_or("the listeners have port 0, so the settings do not tell where the broker is")?;
     let (host, port) = (listener.named_host().unwrap_or("localhost"), listener.port);
-    let route =
-        Route { software: HEALTH_CHECK, tls: tls_of(listener).map(trusting_anyone).transpose()?, patience: PATIENCE };
+    let route = Route {
+        software: HEALTH_CHECK,
+        tls: tls_of(listener).map(trusting_anyone).transpose()?,
+        login: None,
+        patience: PATIENCE,
+    };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let verdict = match runtime.block_on(Connection::open(host, port, &route)) {
+        Ok(_) if settings.mirror.is_some() => "is healthy, and a read-only mirror",
         Ok(_) => "is healthy",
         Err(ClientError::Refused(ErrorCode::KAFKA_STORAGE_ERROR)) => {
-            return Err(
-                format!("the broker at {host}:{port} cannot take writes, as its disk is full or failing").into()
-            );
+            return Err(format!(
+                "the broker at {host}:{port} is unhealthy: its disk is full or failing, or its mirror has stopped"
+            )
+            .into());
         }
         Err(ClientError::Io(error)) if hurdle(&listener) == Some(true) && is_alert(&error) => {
             "is running; it tells no more, since it does not take its own certificate for a client's"

@@ -16,6 +16,7 @@ use signal_hook::iterator::Signals;
 
 use crate::broker::Loggers;
 use crate::disk::platform;
+use crate::mirror;
 use crate::server::Guards;
 use crate::service::{Broker, Config};
 
@@ -108,6 +109,7 @@ fn completions(shell: clap_complete::Shell) -> Result<(), Box<dyn std::error::Er
 fn check(config: &Config) -> Result<(), Box<dyn std::error::Error>> {
     let settings = config.load()?;
     Guards::load(&settings.security)?;
+    settings.mirror.as_ref().map(mirror::route).transpose()?;
     print(settings.effective().as_bytes())
 }
 

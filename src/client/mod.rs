@@ -1,5 +1,6 @@
 //! The broker as a client of the Kafka protocol.
 
+mod login;
 mod trust;
 
 use std::collections::HashMap;
@@ -15,10 +16,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
-pub use trust::trusting_anyone;
+pub use trust::{trusting, trusting_anyone};
 
 use crate::protocol::messages::api_versions::{ApiVersionsRequest, ApiVersionsResponse};
 use crate::protocol::{DecodeError, ErrorCode, Message, RequestHeader, read_response};
+use crate::settings::ClientLogin;
 
 /// A kbroker that cannot take writes answers the ApiVersions of this software with `KAFKA_STORAGE_ERROR`.
 pub const HEALTH_CHECK: &str = "kbroker-health";
@@ -38,6 +40,12 @@ pub enum ClientError {
     TooOld(i16, i16),
     #[error("the broker answered {0:?}")]
     Refused(ErrorCode),
+    #[error("the login failed: {0}")]
+    Login(String),
+    #[error(
+        "the broker closed the connection; if it always does, the listener's protocol may not be the one that is set here"
+    )]
+    Closed,
 }
 
 /// How connections are made.
@@ -45,6 +53,7 @@ pub enum ClientError {
 pub struct Route {
     pub software: &'static str,
     pub tls: Option<Arc<ClientConfig>>,
+    pub login: Option<ClientLogin>,
     /// For connecting, and for each request.
     pub patience: Duration,
 }
@@ -78,6 +87,9 @@ impl Connection {
         }
         connection.versions =
             answer.api_keys.iter().map(|api| (api.api_key, api.min_version..=api.max_version)).collect();
+        if let Some(login) = &route.login {
+            connection.log_in(login).await?;
+        }
         Ok(connection)
     }
 
@@ -101,7 +113,10 @@ impl Connection {
     async fn exchange(&mut self, body: &[u8]) -> Result<BytesMut, ClientError> {
         self.stream.write_all(&[&(body.len() as u32).to_be_bytes(), body].concat()).await?;
         self.stream.flush().await?;
-        let size = self.stream.read_u32().await? as usize;
+        let size = match self.stream.read_u32().await {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(ClientError::Closed),
+            size => size? as usize,
+        };
         if size > MAX_REPLY_BYTES {
             return Err(ClientError::Foreign);
         }
@@ -109,7 +124,7 @@ impl Connection {
         while self.buffer.len() < size {
             let missing = size - self.buffer.len();
             if (&mut self.stream).take(missing as u64).read_buf(&mut self.buffer).await? == 0 {
-                return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+                return Err(ClientError::Closed);
             }
         }
         Ok(self.buffer.split())

@@ -237,7 +237,7 @@ impl Group {
         }
     }
 
-    fn store_offsets(
+    pub(super) fn store_offsets(
         &mut self,
         step: &mut Step<'_>,
         producer: Option<(ProducerId, i16)>,

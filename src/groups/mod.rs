@@ -9,6 +9,7 @@ mod assign;
 mod classic;
 mod commit;
 mod consumer;
+mod copy;
 mod describe;
 mod error;
 mod load;

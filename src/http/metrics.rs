@@ -11,7 +11,7 @@ use prometheus_client::registry::Registry;
 use super::groups::{Group, Position};
 use super::routes::Asked;
 use crate::api;
-use crate::broker::Broker;
+use crate::broker::{Broker, Following};
 use crate::log::Bounds;
 use crate::metrics::Spread;
 use crate::protocol::Str;
@@ -27,6 +27,7 @@ struct TopicRow {
     name: Str,
     count: usize,
     bytes: u64,
+    mirror_lag: i64,
     /// Empty if there was no room for them.
     partitions: Vec<Bounds>,
 }
@@ -73,7 +74,8 @@ impl Snapshot {
         let max_series = asked.site.settings.max_series;
         let (mut allowance, mut groups, mut kept) = (Allowance { left: max_series, refused: 0 }, Vec::new(), 0);
         let mut topics = asked.visible_topics();
-        let unlisted = topics.extract_if(.., |topic| !allowance.grants(2, topic.name.len()));
+        let unlisted = topics
+            .extract_if(.., |topic| !allowance.grants(2 + usize::from(asked.broker.is_mirror()), topic.name.len()));
         let unlisted_partitions: usize = unlisted.map(|topic| topic.partitions.len()).sum();
         allowance.refused += unlisted_partitions * SERIES_PER_PARTITION;
         for mut group in asked.visible_groups().into_iter().filter_map(|id| asked.group(id)) {
@@ -102,7 +104,14 @@ impl Snapshot {
             let (logs, count) = (topic.partitions.iter(), topic.partitions.len());
             let shown = if allowance.grants(count * SERIES_PER_PARTITION, topic.name.len()) { count } else { 0 };
             let partitions = logs.clone().take(shown).map(|log| log.bounds()).collect();
-            TopicRow { name: topic.name.clone(), count, bytes: logs.map(|log| log.size()).sum(), partitions }
+            let mirror_lag = if asked.broker.is_mirror() { asked.broker.mirror.lag_of(topic) } else { 0 };
+            TopicRow {
+                name: topic.name.clone(),
+                mirror_lag,
+                count,
+                bytes: logs.map(|log| log.size()).sum(),
+                partitions,
+            }
         }));
         let is_healthy = asked.access.allows(Operation::Describe, Resource::Cluster).then_some(is_healthy);
         Self { broker: asked.site.broker.clone(), is_healthy, topics, groups, left_out: allowance.refused }
@@ -139,6 +148,23 @@ impl Snapshot {
         }
         let help = "Time that a round of syncs took.";
         spread(page.family("kbroker_sync_duration_seconds", help, Histogram)?, &stats.sync_times.spread())
+    }
+
+    fn of_mirror(&self, page: &mut Page<'_>, state: &Following) -> fmt::Result {
+        let status = &self.broker.mirror;
+        let silence = status.last_contact.lock().map_or(f64::INFINITY, |time| time.elapsed().as_secs_f64());
+        let help = "1 while nothing keeps the mirror from following its source.";
+        page.family("kbroker_mirror_following", help, Gauge)?.encode_gauge(&i64::from(*state == Following::Well))?;
+        page.family("kbroker_mirror_silence_seconds", "Time since the source last answered.", Gauge)?
+            .encode_gauge(&silence)?;
+        let help = "Offsets that the source was ahead when it last answered.";
+        page.family("kbroker_mirror_lag", help, Gauge)?.encode_gauge(&self.broker.mirror_lag())?;
+        let lags = self.topics.iter().map(|it| ([("topic", &*it.name)], it.mirror_lag));
+        page.gauges("kbroker_mirror_topic_lag", "The same, for one topic.", lags)?;
+        let help = "Offsets that the source deleted before they were copied.";
+        count(page.family("kbroker_mirror_missed_offsets", help, Counter)?, status.missed.get())?;
+        let help = "Offsets that the source took back after they were copied.";
+        count(page.family("kbroker_mirror_truncated_offsets", help, Counter)?, status.cut.get())
     }
 
     fn of_requests(&self, page: &mut Page<'_>) -> fmt::Result {
@@ -234,6 +260,7 @@ impl Collector for Snapshot {
         let (page, settings) = (&mut Page(encoder), &self.broker.settings);
         if let Some(is_healthy) = self.is_healthy {
             self.of_broker(page, is_healthy).and_then(|()| self.of_requests(page))?;
+            self.broker.following().iter().try_for_each(|state| self.of_mirror(page, state))?;
         }
         let (id, first) = (settings.node_id.to_string(), &settings.listeners[0]);
         let (host, port) = first.advertised.clone().unwrap_or((first.host.clone(), first.port));

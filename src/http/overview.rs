@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::routes::{Asked, Problem};
 use crate::api;
+use crate::broker::{Broker, Following};
 use crate::protocol::Message;
 use crate::protocol::messages::fetch::FetchRequest;
 use crate::protocol::messages::produce::ProduceRequest;
@@ -33,9 +34,20 @@ pub(super) fn overview(asked: &Asked<'_>) -> Result<Value, Problem> {
         "produced": of(ProduceRequest::KEY).received_bytes,
         "fetched": of(FetchRequest::KEY).sent_bytes,
         "requests": api::served().map(|(key, _)| of(key).times.count()).sum::<u64>(),
+        "mirror": broker.following().map(|state| mirror(broker, state)),
         "syncs": syncs.count(),
         "syncSeconds": syncs.seconds(),
     }))
+}
+
+fn mirror(broker: &Broker, state: Following) -> Value {
+    let (state, why) = match state {
+        Following::Starting => ("starting", None),
+        Following::Well => ("following", None),
+        Following::Hindered(why) => ("held up", Some(why)),
+        Following::Stopped(why) => ("stopped", Some(why)),
+    };
+    json!({ "state": state, "why": why, "lag": broker.mirror_lag() })
 }
 
 pub(super) fn clients(Asked { broker, access, query, .. }: &Asked<'_>) -> Result<Value, Problem> {

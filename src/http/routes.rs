@@ -152,6 +152,9 @@ impl Site {
 
     async fn health(&self) -> Value {
         match self.broker.check_health().await {
+            Ok(()) if self.broker.is_mirror() => {
+                json!({ "healthy": true, "writable": false, "reason": "a read-only mirror" })
+            }
             Ok(()) => json!({ "healthy": true, "writable": true }),
             Err(why) => json!({ "healthy": false, "writable": false, "reason": why.to_string() }),
         }

@@ -21,6 +21,14 @@ pub struct Appended {
     pub woke_readers: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Numbering {
+    /// The batch gets the next offsets and the current epoch, and its sequence number is checked.
+    Next,
+    /// It has been through that in another log.
+    Own,
+}
+
 impl Log {
     /// Gives the batch the next offsets and writes it. Its header must be true.
     pub fn append(self: &Arc<Self>, batch: &Batch<'_>, now_ms: i64, on: On) -> Result<Appended, LogError> {
@@ -35,22 +43,33 @@ impl Log {
         now_ms: i64,
         on: On,
     ) -> Result<Appended, LogError> {
-        self.with_state(on, |state| self.try_append(state, claim, batch, now_ms))
+        self.with_state(on, |state| self.try_append(state, claim, Numbering::Next, batch, now_ms))
     }
 
-    fn try_append(
+    pub(super) fn try_append(
         self: &Arc<Self>,
         state: &mut State,
         claim: Claim,
+        numbering: Numbering,
         batch: &Batch<'_>,
         now_ms: i64,
     ) -> Result<Appended, Halt> {
         if state.phase == Phase::Paused {
             return Err(Chore::Wait.into());
         }
-        let header = Header { base_offset: state.end, leader_epoch: state.epochs.current(), ..batch.header };
+        let header = match (numbering, batch.header.base_offset) {
+            (Numbering::Next, _) => {
+                Header { base_offset: state.end, leader_epoch: state.epochs.current(), ..batch.header }
+            }
+            (Numbering::Own, offset) if offset == state.end => batch.header,
+            (Numbering::Own, offset) => {
+                return Err(LogError::OutOfRange { offset, start: state.end, end: state.end }.into());
+            }
+        };
         let (settings, log_start) = (&state.settings, state.start);
-        if let Some(original) = state.producers.check(&header)? {
+        if numbering == Numbering::Next
+            && let Some(original) = state.producers.check(&header)?
+        {
             // The original may itself still be waiting for its sync.
             let (base_offset, max_timestamp) = (original.base_offset, original.timestamp);
             return Ok(Appended {

@@ -112,6 +112,10 @@ impl Checkpoint {
         Ok(Self { logs, taken, redone: Redone::load(store)?, after_clean_stop })
     }
 
+    pub(super) fn none() -> Self {
+        Self { logs: None, taken: SystemTime::UNIX_EPOCH, redone: Redone::default(), after_clean_stop: true }
+    }
+
     /// Whether recovery had more to go by, so that a new one is due before anything is served.
     pub fn is_outdated(&self) -> bool {
         self.logs.is_none() || !self.after_clean_stop || !self.redone.is_empty()

@@ -19,9 +19,13 @@ impl Epochs {
         self.current
     }
 
+    pub fn raise(&mut self, epoch: LeaderEpoch) {
+        self.current = self.current.max(epoch);
+    }
+
     pub fn note(&mut self, batch: &Header) {
         // The CRC does not cover a batch's epoch, so one from the future is damage, and is not learnt.
-        let is_new = self.history.last().is_none_or(|last| last.epoch < batch.leader_epoch);
+        let is_new = self.history.last().map_or(LeaderEpoch::NONE, |last| last.epoch) < batch.leader_epoch;
         if is_new && batch.leader_epoch <= self.current {
             self.history.reserve_exact(1);
             self.history.push(EpochStart { epoch: batch.leader_epoch, start: batch.base_offset });

@@ -15,6 +15,7 @@ mod checkpoint;
 mod chores;
 mod commit;
 mod compact;
+mod copy;
 mod cursor;
 mod epochs;
 mod index;

@@ -32,11 +32,12 @@ impl Log {
     /// Brings new `Log`s up to what their files hold. Blocks.
     pub fn recover_all(logs: &[Arc<Self>], checkpoint: &Checkpoint) -> Result<(), LogError> {
         logs.first().inspect(|log| log.store.stats.listed_logs.add(logs.len() as u64));
-        let recover = |log: &Arc<Self>| log.recover(checkpoint).map(|()| log.store.stats.recovered_logs.add(1));
+        let recover = |log: &Arc<Self>| log.recover(checkpoint, None).map(|()| log.store.stats.recovered_logs.add(1));
         in_parallel(logs, threads_for(logs), recover).into_iter().collect()
     }
 
-    fn recover(self: &Arc<Self>, checkpoint: &Checkpoint) -> Result<(), LogError> {
+    /// With `until`, the log ends there, whatever its files hold.
+    pub(super) fn recover(self: &Arc<Self>, checkpoint: &Checkpoint, until: Option<Offset>) -> Result<(), LogError> {
         let (disk, dir, now) = (self.store.disk(), self.dir(), now_ms());
         let names = if_found(disk.list(&dir))?.unwrap_or_default();
         let (bases, swaps) = (bases_in(&names), self.find_swaps(&names)?);
@@ -52,8 +53,8 @@ impl Log {
         let saved = saved.unwrap_or_default();
         missing_segments(&dir, &saved, &bases, &swaps, checkpoint.after_clean_stop)
             .for_each(|loss| self.report_loss(loss));
-        let known_end = saved.recovery_point.max(redone.end(self.key));
-        let protected = if knows_the_end { known_end } else { ALL };
+        let known_end = until.unwrap_or(saved.recovery_point.max(redone.end(self.key)));
+        let protected = if knows_the_end || until.is_some() { known_end } else { ALL };
         let log_end = {
             let mut state = self.state.lock();
             state.epochs.history = saved.epochs;
@@ -74,7 +75,7 @@ impl Log {
                 leftovers.push(base);
                 continue;
             }
-            cut |= end.is_some_and(|end| end >= protected && end != base);
+            cut |= end.is_some_and(|end| end >= protected && end != base) || until.is_some_and(|until| base > until);
             if cut {
                 self.set_segment_aside(base)?;
                 continue;
@@ -96,7 +97,15 @@ impl Log {
                     let described = described.map(|at| saved.segments[at].clone());
                     let has_gaps = self.may_have_gaps() || described.as_ref().is_some_and(|it| it.summary.has_gaps);
                     let ending = Ending::before(&bases[index + 1..], &swaps, log_end, has_gaps);
-                    let expected = Expected { base, next_base, limit: ALL, ending, described, protected, log_end };
+                    let expected = Expected {
+                        base,
+                        next_base,
+                        limit: until.unwrap_or(ALL),
+                        ending,
+                        described,
+                        protected,
+                        log_end,
+                    };
                     let copies = next_base.is_none_or(|next| next > replaced_until).then_some(redone);
                     self.scan(expected, saved.recovery_point, copies)?.0
                 }

@@ -119,7 +119,13 @@ impl Redo {
     /// For a clean stop, after its checkpoint.
     pub fn remove(&mut self) -> io::Result<()> {
         (self.current, self.needed) = (None, [false; 2]);
-        FILE_NAMES.iter().try_for_each(|name| self.disk.remove_file(&self.root.join(name)))
+        self.remove_free()
+    }
+
+    /// Recovery reads a file that is no longer needed too.
+    pub fn remove_free(&self) -> io::Result<()> {
+        let mut free = FILE_NAMES.iter().zip(self.needed).filter(|(_, needed)| !needed);
+        free.try_for_each(|(name, _)| self.disk.remove_file(&self.root.join(name)))
     }
 
     fn begin_file(&mut self) -> io::Result<Current> {

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub use producer_ids::ProducerIds;
-pub use records::{Acl, Change, Credential, Entity, Rates, TopicOverride, TopicValue};
+pub use records::{Acl, Change, Credential, Entity, Rates, Source, TopicOverride, TopicValue};
 pub use settings::Owner;
 
 use crate::disk::{Claim, On};
@@ -32,6 +32,8 @@ pub struct Image {
     pub group_settings: BTreeMap<String, Overrides>,
     pub topics: HashMap<Uuid, TopicValue>,
     pub log_starts: HashMap<(Uuid, i32), Offset>,
+    pub cuts: HashMap<(Uuid, i32), Offset>,
+    pub source: Option<Source>,
     pub next_producer_id: ProducerId,
     pub quotas: BTreeMap<Entity, Rates>,
     pub credentials: BTreeMap<(Str, i8), Credential>,
@@ -50,6 +52,9 @@ impl Image {
             Change::Topic(id, None) => drop(self.topics.remove(&id)),
             Change::LogStart(id, partition, Some(offset)) => drop(self.log_starts.insert((id, partition), offset)),
             Change::LogStart(id, partition, None) => drop(self.log_starts.remove(&(id, partition))),
+            Change::Cut(id, partition, Some(end)) => drop(self.cuts.insert((id, partition), end)),
+            Change::Cut(id, partition, None) => drop(self.cuts.remove(&(id, partition))),
+            Change::Source(source) => self.source = source,
             Change::ProducerIdsBelow(next) => self.next_producer_id = next,
             Change::Quota(entity, Some(rates)) => drop(self.quotas.insert(entity, rates)),
             Change::Quota(entity, None) => drop(self.quotas.remove(&entity)),

@@ -10,6 +10,8 @@ use crate::log::LogError;
 use crate::protocol::ProducerId;
 
 const BLOCK: i64 = 1000;
+/// The ids that a source has given out and that no copied batch has yet lie within this of those that one has.
+const CLEARANCE: i64 = 1 << 32;
 
 pub struct ProducerIds {
     metadata: MetadataLog,
@@ -19,6 +21,18 @@ pub struct ProducerIds {
 impl ProducerIds {
     pub fn new(metadata: MetadataLog, next: ProducerId) -> Self {
         Self { metadata, reserved: Mutex::new(next.0..next.0) }
+    }
+
+    /// From now on, all ids lie far above this one of another cluster. Blocks.
+    pub fn stay_clear_of(&self, other: ProducerId) -> Result<(), LogError> {
+        let (mut reserved, least) = (self.reserved.lock(), other.0.min(i64::MAX / 2) + CLEARANCE);
+        if reserved.start < least {
+            // At random, since the source may itself have been a mirror.
+            let next = least + fastrand::i64(CLEARANCE / 2..CLEARANCE);
+            self.metadata.commit([Change::ProducerIdsBelow(ProducerId(next))])?;
+            *reserved = next..next;
+        }
+        Ok(())
     }
 
     pub fn next(&self, on: On) -> Result<ProducerId, LogError> {

@@ -72,6 +72,18 @@ messages! {
         permission: i8 [0..];
     }
     pub message AclValue [0..=0] flexible[0..] {}
+    pub message SourceKey [0..=0] key[6] {}
+    /// The cluster of which this is a mirror.
+    pub message Source [0..=0] flexible[0..] {
+        cluster_id: Str [0..];
+        /// The id of one of its internal topics, if it has any. No cluster that is set up anew has that.
+        witness: Uuid [0..];
+    }
+    /// Its value is a `LogStartValue` with the partition's new end.
+    pub message CutKey [0..=0] key[7] {
+        topic_id: Uuid [0..];
+        partition: i32 [0..];
+    }
 }
 
 /// Whom a quota is for: kinds such as "user", each with a name, or with none for the kind's default.
@@ -84,6 +96,9 @@ pub enum Change {
     Topic(Uuid, Option<TopicValue>),
     /// Records before the offset were deleted on request.
     LogStart(Uuid, i32, Option<Offset>),
+    /// A mirror is taking back the records from the offset on.
+    Cut(Uuid, i32, Option<Offset>),
+    Source(Option<Source>),
     /// Ids below this one may have been given out.
     ProducerIdsBelow(ProducerId),
     Quota(Entity, Option<Rates>),
@@ -102,6 +117,10 @@ impl Change {
                 LogStartKey { topic_id, partition }.to_key(),
                 offset.map(|offset| LogStartValue { offset }.to_value(0)),
             ),
+            Self::Cut(topic_id, partition, offset) => {
+                (CutKey { topic_id, partition }.to_key(), offset.map(|offset| LogStartValue { offset }.to_value(0)))
+            }
+            Self::Source(source) => (SourceKey {}.to_key(), source.map(|source| source.to_value(0))),
             Self::ProducerIdsBelow(next) => (ProducerIdsKey {}.to_key(), Some(ProducerIdsValue { next }.to_value(0))),
             Self::Quota(entity, rates) => {
                 let entity = entity.into_iter().map(|(kind, name)| EntityPart { kind, name }).collect();
@@ -126,6 +145,10 @@ impl Change {
                 partition,
                 Message::from_optional(value)?.map(|LogStartValue { offset }| offset),
             ))
+        } else if let Some(CutKey { topic_id, partition }) = Message::from_key(key) {
+            Some(Self::Cut(topic_id, partition, Message::from_optional(value)?.map(|LogStartValue { offset }| offset)))
+        } else if let Some(SourceKey {}) = Message::from_key(key) {
+            Some(Self::Source(Message::from_optional(value)?))
         } else if let Some(QuotaKey { entity }) = Message::from_key(key) {
             let rates = |QuotaValue { rates }| rates.into_iter().map(|rate| (rate.name, rate.value)).collect();
             let entity = entity.into_iter().map(|part| (part.kind, part.name)).collect();

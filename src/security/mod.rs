@@ -25,6 +25,7 @@ pub use login::{Answer, Login, LoginError, Realm, Standing};
 pub use meter::{Bucket, Limit, Meter, Usage};
 pub use quotas::{CLIENT_ID, IP, QuotaUpdate, Quotas, USER};
 pub use rights::{Operation, Resource};
+pub use scram::Greeting;
 pub use users::Users;
 
 use crate::log::LogError;

@@ -1,4 +1,4 @@
-//! The server's side of SCRAM (RFC 5802), without channel binding.
+//! Both sides of SCRAM (RFC 5802), without channel binding.
 
 use std::num::NonZeroU32;
 
@@ -13,6 +13,8 @@ use crate::settings::Mechanism;
 
 /// Kafka's least, and what its tools choose.
 pub(super) const ITERATIONS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
+/// Far more than any broker asks for.
+const MAX_ITERATIONS: NonZeroU32 = NonZeroU32::new(1 << 20).unwrap();
 
 fn algorithms(mechanism: Mechanism) -> (hmac::Algorithm, pbkdf2::Algorithm) {
     match mechanism {
@@ -36,11 +38,15 @@ pub(super) fn credential(mechanism: Mechanism, salted_password: &[u8], salt: &[u
 }
 
 /// Takes milliseconds.
-pub(super) fn derive(mechanism: Mechanism, password: &str, salt: &[u8], iterations: NonZeroU32) -> Credential {
+fn salted(mechanism: Mechanism, password: &str, salt: &[u8], iterations: NonZeroU32) -> Vec<u8> {
     let (hmac, pbkdf2) = algorithms(mechanism);
     let mut salted = vec![0; hmac.digest_algorithm().output_len()];
     pbkdf2::derive(pbkdf2, iterations, salt, password.as_bytes(), &mut salted);
-    credential(mechanism, &salted, salt, iterations.get() as i32)
+    salted
+}
+
+pub(super) fn derive(mechanism: Mechanism, password: &str, salt: &[u8], iterations: NonZeroU32) -> Credential {
+    credential(mechanism, &salted(mechanism, password, salt, iterations), salt, iterations.get() as i32)
 }
 
 pub(super) fn is_of(mechanism: Mechanism, credential: &Credential, password: &str) -> bool {
@@ -110,6 +116,43 @@ impl Challenge {
         let is_proven = bool::from(hash(mechanism, &client_key).ct_eq(&credential.stored_key));
         (is_proven && is_ours && proof.len() == signature.len() && header == BASE64.encode(&self.hello.header))
             .then(|| format!("v={}", BASE64.encode(sign(mechanism, &credential.server_key, transcript.as_bytes()))))
+    }
+}
+
+/// The first message, as a client makes it.
+pub struct Greeting {
+    bare: String,
+    nonce: String,
+}
+
+impl Greeting {
+    pub fn new(user: &str) -> Self {
+        let nonce = Uuid::new_v4().simple().to_string();
+        Self { bare: format!("n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C")), nonce }
+    }
+
+    pub fn message(&self) -> String {
+        format!("n,,{}", self.bare)
+    }
+
+    /// The last message, and the answer of a server that has the password too.
+    pub fn answer(&self, mechanism: Mechanism, password: &str, challenge: &[u8]) -> Option<(String, String)> {
+        let challenge = str::from_utf8(challenge).ok()?;
+        let field = |name| challenge.split(',').find_map(|field| field.strip_prefix(name));
+        let (nonce, salt) =
+            (field("r=").filter(|nonce| nonce.starts_with(&self.nonce))?, BASE64.decode(field("s=")?).ok()?);
+        let iterations = field("i=")?.parse().ok().filter(|count| (ITERATIONS..=MAX_ITERATIONS).contains(count))?;
+        let (salted, answer) = (salted(mechanism, password, &salt, iterations), format!("c=biws,r={nonce}"));
+        let (keys, transcript) =
+            (credential(mechanism, &salted, &salt, 0), format!("{},{challenge},{answer}", self.bare));
+        let [signature, reply] =
+            [&keys.stored_key, &keys.server_key].map(|key| sign(mechanism, key, transcript.as_bytes()));
+        let proof: Vec<_> = sign(mechanism, &salted, b"Client Key")
+            .iter()
+            .zip(signature)
+            .map(|(key, signature)| key ^ signature)
+            .collect();
+        Some((format!("{answer},p={}", BASE64.encode(proof)), format!("v={}", BASE64.encode(reply))))
     }
 }
 

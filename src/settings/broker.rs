@@ -14,7 +14,7 @@ use super::review::review;
 use super::security::SecuritySettings;
 use super::topic::TopicSettings;
 use super::transactions::TransactionSettings;
-use super::{DeclaredTopic, HttpSettings};
+use super::{DeclaredTopic, HttpSettings, MirrorSettings};
 
 #[derive(Debug)]
 pub struct Settings {
@@ -26,6 +26,7 @@ pub struct Settings {
     /// Those to open; there is at least one.
     pub listeners: Vec<Listener>,
     pub http: Option<HttpSettings>,
+    pub mirror: Option<MirrorSettings>,
     pub declared_topics: Vec<DeclaredTopic>,
     pub auto_create_topics: bool,
     pub delete_topics: bool,
@@ -104,6 +105,7 @@ impl Settings {
             data_dir: data_dir(&layers, &mut notices)?,
             listeners,
             http,
+            mirror: MirrorSettings::read(&layers, &mut notices)?,
             declared_topics: Vec::new(),
             auto_create_topics: layers.value("auto.create.topics.enable").is_true(),
             delete_topics: layers.value("delete.topic.enable").is_true(),

@@ -12,6 +12,7 @@ impl Settings {
             self.layers.all_given().map(|(name, it)| line(name, it.setting, &it.value, &it.origin)).collect();
         let defaults = table::broker_settings()
             .filter(|setting| setting.status == Status::Honoured && self.uses_default_of(setting))
+            .filter(|setting| !setting.name.starts_with("mirror."))
             .filter_map(|it| Some(line(it.name, it, &Value::default_of(it)?, &Origin::Default)));
         let gap = if given.is_empty() { "" } else { "\n" };
         let users = self.security.users.iter().map(|user| format!("# [[users]] {} has a secret\n", quoted(&user.name)));

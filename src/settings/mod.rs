@@ -43,7 +43,8 @@ pub use groups::{Assignor, GroupSettings, InternalTopicSettings};
 pub use http::{HTTP, HttpSettings};
 pub use listeners::Listener;
 pub use security::{
-    ClientAuth, Material, Mechanism, Password, Protection, SaslSettings, Secret, SecuritySettings, TlsSettings, User,
+    ClientAuth, ClientLogin, ClientTls, Material, Mechanism, MirrorSettings, Password, Protection, SaslSettings,
+    Secret, SecuritySettings, TlsSettings, User,
 };
 pub use topic::{CompressionType, Durability, TopicOverrides, TopicSettingError, TopicSettings};
 pub use transactions::TransactionSettings;
@@ -122,7 +123,8 @@ mod tests {
 
     #[test]
     fn the_examples_in_the_docs_load() {
-        for block in include_str!("../../docs/configuration.md").split("```toml").skip(1) {
+        let pages = [include_str!("../../docs/configuration.md"), include_str!("../../docs/replication.md")];
+        for block in pages.iter().flat_map(|page| page.split("```toml").skip(1)) {
             load(block.split_once("```").unwrap().0, &[]);
         }
     }

@@ -1,4 +1,4 @@
-//! What becomes of EIO from each kind of operation.
+//! What becomes of EIO from each kind of operation, and of a crash while a mirror cuts a partition back.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -124,4 +124,29 @@ fn a_failed_sync_is_never_acknowledged_or_retried_and_stops_the_broker() {
     assert!(rig.0.broker.close().is_err() && !store.is_durable(ticket));
     assert_eq!(rig.values(), Ok(vec![1]));
     assert_eq!(Rig::start(&rig.after_power_cut()).unwrap().values().unwrap()[0], 1);
+}
+
+#[test]
+fn a_cut_is_made_wholly_or_not_at_all_and_what_it_took_never_comes_back() {
+    let (rig, mut random) = (Rig::new(), Rng::with_seed(1));
+    (2..=30).for_each(|value| rig.append(value));
+    let (broker, recorder) = (&rig.0.broker, &rig.0.recorder);
+    let (topic, began) = (broker.topics.named("t").unwrap(), recorder.now());
+    RUNTIME.block_on(broker.cut_back(&topic, 0, Offset(11))).unwrap();
+    let cut = recorder.now();
+    rig.append(99);
+    let (all, kept) = (Vec::from_iter(1..=30), Vec::from_iter(1..=11));
+    let (history, continued) = (recorder.history(), [&kept[..], &[99]].concat());
+    assert_eq!(rig.values().as_ref(), Ok(&continued));
+    for (moment, cuts_power) in (began..=history.now()).flat_map(|moment| [(moment, false), (moment, true)]) {
+        let left = history.until(moment);
+        let left = if cuts_power { left.cut_power(&mut random).into() } else { left };
+        let found = Rig::start(&Recorder::resume(left, None)).unwrap();
+        let (values, end) = (found.values().unwrap(), found.send(100).unwrap().1);
+        let may_be = [(&all, moment < cut), (&kept, moment < history.now()), (&continued, moment > cut)];
+        assert!(
+            may_be.contains(&(&values, true)) && end.0 == values.len() as i64,
+            "at {moment}: {values:?} up to {end}"
+        );
+    }
 }

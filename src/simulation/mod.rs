@@ -183,7 +183,7 @@ fn failing_writes(mut random: Rng) -> impl FnMut(Operation, &Path) -> Option<Err
 fn open(recorder: &Arc<Recorder>) -> Result<Broker, Box<dyn std::error::Error>> {
     let dir = DataDir::open(recorder.disk(), &recorder.root().join(DATA), None)?;
     let broker = Broker::open(SETTINGS.clone(), Loggers::default(), dir)?;
-    RUNTIME.block_on(broker.recover_transactions());
+    RUNTIME.block_on(broker.take_up_role())?;
     Ok(broker)
 }
 

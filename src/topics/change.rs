@@ -32,14 +32,19 @@ impl Topics {
 
     /// Gives an outcome for each topic, in order. With `dry_run` they are only what would be.
     pub fn create(&self, wanted: Vec<NewTopic>, dry_run: bool) -> Vec<Outcome> {
+        self.create_with_ids(wanted.into_iter().map(|topic| (new_id(), topic)).collect(), dry_run)
+    }
+
+    /// No topic may have any of the ids.
+    pub fn create_with_ids(&self, wanted: Vec<(Uuid, NewTopic)>, dry_run: bool) -> Vec<Outcome> {
         let mut books = self.changing.lock();
         let cleared = self.finish_deletions(&mut books).map_err(TopicError::from);
         let (mut total, claimed) = (books.partitions, self.lookalikes.empty());
-        let mut plan = |new: NewTopic| {
+        let mut plan = |(id, new): (Uuid, NewTopic)| {
             cleared.clone()?;
             self.check_new_name(&new.name).and_then(|()| claimed.check(&new.name))?;
             let (name, settings) = (Str::from(new.name), self.resolve(&new.overrides)?);
-            let (id, leader_epoch) = (new_id(), LeaderEpoch(0));
+            let leader_epoch = LeaderEpoch(0);
             let empty = Topic { name, id, partitions: Vec::new(), overrides: new.overrides, settings, leader_epoch };
             let topic = self.with_partitions(empty, new.partitions, &mut total, dry_run)?;
             // Later topics of the same call may collide with this one.

@@ -41,7 +41,7 @@ impl Topics {
             self.metadata
                 .commit_from_reserve(live.iter().map(|(id, topic)| Change::Topic(*id, Some(topic.clone()))))?;
         }
-        let mut logs = Vec::new();
+        let (mut logs, mut cut) = (Vec::new(), Vec::new());
         for (id, record) in live {
             let overrides =
                 record.overrides.iter().map(|item| (item.name.to_string(), item.value.to_string())).collect();
@@ -50,11 +50,18 @@ impl Topics {
             let start = |index| image.log_starts.get(&(id, index)).copied().unwrap_or_default();
             topic.partitions =
                 (0..record.partitions).map(|index| self.new_log(&topic, index as usize, start(index))).collect();
-            logs.extend_from_slice(&topic.partitions);
+            for (index, log) in (0..).zip(topic.partitions.iter().cloned()) {
+                match image.cuts.get(&(id, index)) {
+                    Some(end) => cut.push((log, *end)),
+                    None => logs.push(log),
+                }
+            }
             self.publish(topic);
         }
-        books.partitions = logs.len();
+        books.partitions = logs.len() + cut.len();
         Log::recover_all(&logs, checkpoint)?;
+        cut.iter().try_for_each(|(log, end)| log.recover_until(*end))?;
+        self.finish_cuts(image.cuts.into_keys().collect())?;
 
         for name in self.store.disk().list(self.store.root()).map_err(LogError::Io)? {
             let unclaimed = |(topic, index)| !self.named(topic).is_ok_and(|topic| topic.partition(index).is_ok());

@@ -5,6 +5,7 @@
 
 mod change;
 mod configure;
+mod copy;
 mod declared;
 mod dirs;
 mod load;

@@ -20,6 +20,8 @@ const LAST_EPOCH: i16 = i16::MAX;
 pub enum TransactionError {
     #[error("The transactional id is empty.")]
     EmptyId,
+    #[error("This broker is a read-only mirror.")]
+    ReadOnly,
     #[error("The transaction timeout is not positive, or is above transaction.max.timeout.ms.")]
     InvalidTimeout,
     #[error("The producer id is not that of the transactional id.")]

@@ -27,6 +27,7 @@ mod layers;
 mod ledger;
 mod listeners;
 mod metrics;
+mod mirror;
 mod no_rights;
 mod output;
 mod program;

@@ -57,6 +57,7 @@ impl TransactionCoordinator {
 impl Broker {
     /// Takes the id's lock. Its last transaction is complete by then, unless a marker cannot be written.
     pub async fn hold_transaction(&self, id: &Str) -> Result<Held<'_>, TransactionError> {
+        self.check_not_mirror().or(Err(TransactionError::ReadOnly))?;
         if id.is_empty() {
             return Err(TransactionError::EmptyId);
         }

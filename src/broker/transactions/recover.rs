@@ -59,8 +59,8 @@ impl Broker {
         open
     }
 
-    /// To be done before the first request. What cannot be written now, as on a full disk, is left to upkeep.
-    pub async fn recover_transactions(&self) {
+    /// What cannot be written now, as on a full disk, is left to upkeep.
+    pub(in crate::broker) async fn recover_transactions(&self) {
         let (mut open, ids) = (self.open_transactions(), self.transactions.ids());
         // A prepared transaction still needs a marker wherever it is open, and nowhere else.
         for slot in &self.transactions.slots {

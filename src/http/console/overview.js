@@ -7,7 +7,8 @@ import { ask, box, element, keepDoing, tiles } from "./parts.js";
 /**
  * @typedef {"node" | "seconds" | "topics" | "partitions" | "groups" | "connections" | "stored" | "disk" | "free"
  *   | "produced" | "fetched" | "requests" | "syncs" | "syncSeconds" | "ms"} Figure
- * @typedef {Record<Figure, number> & Record<"version" | "cluster" | "durability", string>} Reading
+ * @typedef {{mirror: {state: string, why: string | null, lag: number} | null}} Role
+ * @typedef {Record<Figure, number> & Record<"version" | "cluster" | "durability", string> & Role} Reading
  */
 
 /**
@@ -22,6 +23,8 @@ export function overview(signal) {
   const throughput = chart("Throughput", ["produced", "fetched"], (value) => `${bytes(value)}/s`);
   const disk = chart("Disk", ["stored"], bytes);
   const requests = chart("Requests", ["answered"], (value) => `${rough(value)}/s`);
+  const [lag, trouble] = [chart("Lag of the mirror", ["offsets"], rough), element("p", { class: "problem" })];
+  lag.figure.hidden = true;
   const syncs = chart("Time for a sync", ["mean"], (value) => `${rough(value)} ms`);
 
   /** @type {(values: (rise: (figure: Figure) => number) => number[]) => import("./chart.js").Sample[]} */
@@ -47,12 +50,16 @@ export function overview(signal) {
         [`Free of ${bytes(now.disk)}`]: bytes(now.free),
       }),
     );
+    lag.figure.hidden = !now.mirror;
+    trouble.textContent = now.mirror?.why ? `The mirror is ${now.mirror.state}: ${now.mirror.why}` : "";
+    if (now.mirror) figures.prepend(...tiles({ [`Mirror, ${now.mirror.state}`]: `lag ${rough(now.mirror.lag)}` }));
+    lag.draw(readings.map(({ ms, mirror }) => ({ ms, values: [mirror?.lag ?? 0] })));
     throughput.draw(changes((rise) => [rise("produced") / rise("seconds"), rise("fetched") / rise("seconds")]));
     disk.draw(readings.map(({ ms, stored }) => ({ ms, values: [stored] })));
     requests.draw(changes((rise) => [rise("requests") / rise("seconds")]));
     syncs.draw(changes((rise) => [(1000 * rise("syncSeconds")) / Math.max(rise("syncs"), 1)]));
   }
 
-  const charts = box("charts", ...[throughput, disk, requests, syncs].map(({ figure }) => figure));
-  return [element("h1", {}, "Overview"), about, keepDoing(signal, load, 1000), figures, charts];
+  const charts = box("charts", ...[lag, throughput, disk, requests, syncs].map(({ figure }) => figure));
+  return [element("h1", {}, "Overview"), about, keepDoing(signal, load, 1000), trouble, figures, charts];
 }

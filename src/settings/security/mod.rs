@@ -1,6 +1,7 @@
 //! What protects each listener. A setting under `listener.name.<listener>.` wins over the one without.
 
 mod jaas;
+mod mirror;
 mod sasl;
 mod tls;
 
@@ -8,6 +9,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+pub use mirror::{ClientLogin, ClientTls, MirrorSettings};
 pub use sasl::{Mechanism, Password, SaslSettings, User};
 pub use tls::{ClientAuth, Material, TlsSettings};
 

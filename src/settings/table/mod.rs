@@ -6,6 +6,7 @@ mod cluster;
 mod group;
 mod groups;
 mod log;
+mod mirror;
 mod network;
 mod security;
 mod topic;
@@ -30,13 +31,14 @@ const CONTROLLER: &str = "One node needs no controller quorum, registration or t
 const TIERED: &str = "There is no tiered storage: all data stays in the data directory.";
 
 /// The broker's settings, by the title of their area.
-pub static AREAS: [(&str, &[Definition]); 6] = [
+pub static AREAS: [(&str, &[Definition]); 7] = [
     ("Topics and logs", log::SETTINGS),
     ("Network", network::SETTINGS),
     ("Node and cluster", cluster::SETTINGS),
     ("Groups", groups::SETTINGS),
     ("Transactions", transactions::SETTINGS),
     ("Security", security::SETTINGS),
+    ("Mirror", mirror::SETTINGS),
 ];
 
 /// One of several names for the same thing, and the factor that turns its unit into that of the first name.

@@ -63,6 +63,11 @@ impl Embedded {
         self.dir.join(name)
     }
 
+    /// For the starts to come.
+    pub fn set(&mut self, name: &str, value: impl std::fmt::Display) {
+        self.config = self.config.clone().set(name, value);
+    }
+
     /// Stops cleanly, lets the test work on the files, and starts again.
     pub fn restart(&mut self, meanwhile: impl FnOnce(&Path)) {
         self.broker.take().unwrap().stop().unwrap();

@@ -142,4 +142,7 @@ def test_the_metrics_are_what_prometheus_reads(site):
     [lag] = [it for it in families["kafka_consumergroup_lag"].samples if it.labels["topic"] == "orders"]
     assert (lag.labels, lag.value) == ({"consumergroup": MARKUP, "topic": "orders", "partition": "0"}, 200)
     assert len(families["kafka_topic_partition_current_offset"].samples) == 10_007
-    assert (families["kbroker_requests"].type, families["kbroker_sync_duration_seconds"].type) == ("counter", "histogram")
+    assert (families["kbroker_requests"].type, families["kbroker_sync_duration_seconds"].type) == (
+        "counter",
+        "histogram",
+    )
