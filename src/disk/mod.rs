@@ -34,7 +34,7 @@ mod reserve;
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
@@ -136,6 +136,19 @@ impl Disk {
 
     pub fn exists(&self, path: &Path) -> io::Result<bool> {
         fs::exists(path).map_err(during("inspect", path))
+    }
+
+    /// The absolute path without links or `..`. Its end need not exist.
+    pub fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        let step = |mut so_far: PathBuf, part: Component<'_>| {
+            match part {
+                Component::ParentDir => _ = so_far.pop(),
+                _ => so_far.push(part),
+            }
+            Ok(if_found(fs::canonicalize(&so_far))?.unwrap_or(so_far))
+        };
+        let resolved = std::path::absolute(path).and_then(|whole| whole.components().try_fold(PathBuf::new(), step));
+        resolved.map_err(during("inspect", path))
     }
 
     /// The size of the filesystem that holds `dir`, and how much of it is free for this process.

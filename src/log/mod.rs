@@ -34,6 +34,7 @@ mod segment;
 mod state;
 mod stats;
 mod store;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod tickets;
@@ -59,6 +60,7 @@ pub use state::Bounds;
 use state::{Phase, State};
 pub use stats::{Hindrance, Stats};
 pub use store::Store;
+pub use stored::{Stored, StoredLog};
 pub use tickets::Ticket;
 pub use verify::{Finding, Inspection};
 pub use watch::Watch;

@@ -6,6 +6,7 @@
 mod producer_ids;
 mod records;
 mod settings;
+mod stored;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;

@@ -26,7 +26,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub(super) fn parse(entry: &str) -> Option<Self> {
+    pub fn parse(entry: &str) -> Option<Self> {
         let (name, address) = entry.split_once("://")?;
         let (host, port) = address.rsplit_once(':')?;
         let host = unbracketed(host);

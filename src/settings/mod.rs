@@ -20,6 +20,7 @@ mod input;
 mod layers;
 mod listeners;
 mod names;
+mod portable;
 #[cfg(test)]
 mod reference;
 mod review;
@@ -42,6 +43,7 @@ pub use error::SettingsError;
 pub use groups::{Assignor, GroupSettings, InternalTopicSettings};
 pub use http::{HTTP, HttpSettings};
 pub use listeners::Listener;
+pub use portable::Portable;
 pub use security::{
     ClientAuth, ClientLogin, ClientTls, Material, Mechanism, MirrorSettings, Password, Protection, SaslSettings,
     Secret, SecuritySettings, TlsSettings, User,
