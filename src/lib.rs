@@ -15,6 +15,8 @@
 #[doc(hidden)]
 pub mod cli;
 
+mod export;
+
 mod service;
 
 mod http;

@@ -1,5 +1,6 @@
 //! The `kbroker` program: its arguments, its log output and its signals.
 
+mod export;
 mod health;
 mod logging;
 mod verify;
@@ -16,6 +17,7 @@ use signal_hook::iterator::Signals;
 
 use crate::broker::Loggers;
 use crate::disk::platform;
+use crate::export::Endpoint;
 use crate::mirror;
 use crate::server::Guards;
 use crate::service::{Broker, Config};
@@ -76,6 +78,20 @@ enum Command {
         repair: bool,
     },
 
+    /// Write a stopped broker's data as a directory that Apache Kafka 4.4 starts from. The data is left untouched
+    Export {
+        /// The data directory, if not that of the settings
+        dir: Option<PathBuf>,
+
+        /// A new or empty directory, for Kafka's data and its server.properties
+        #[arg(long, value_name = "TARGET")]
+        to: PathBuf,
+
+        /// Where Kafka's controller is to listen. Brokers that join later have to reach it
+        #[arg(long, value_name = "HOST:PORT", default_value = "localhost:9093")]
+        controller: Endpoint,
+    },
+
     /// Print a script that completes kbroker's arguments in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -89,6 +105,7 @@ pub fn main() -> ExitCode {
         _ if arguments.check => check(&config),
         Some(Command::Health) => health::run(&config),
         Some(Command::Verify { dir, repair }) => verify::run(&config, dir, repair),
+        Some(Command::Export { dir, to, controller }) => export::run(&config, dir, &to, controller),
         Some(Command::Completions { shell }) => completions(shell),
         None => serve(&config, loggers),
     };

@@ -238,7 +238,7 @@ fn without_any_one_sync_the_simulation_fails() {
 fn syncs_in(path: &Path) -> usize {
     let disk = crate::disk::Disk::default();
     match path.file_stem().and_then(|name| name.to_str()) {
-        Some("tests" | "simulation" | "recorder") => 0,
+        Some("tests" | "simulation" | "recorder" | "export") => 0,
         _ if path.is_dir() => disk.list(path).unwrap().iter().map(|name| syncs_in(&path.join(name))).sum(),
         _ => {
             let source = String::from_utf8(disk.read(path).unwrap()).unwrap();

@@ -18,6 +18,7 @@ mod declared_topics;
 mod disk_cap;
 mod dynamic_settings;
 mod embedding;
+mod export;
 mod fetching;
 #[cfg(target_os = "linux")]
 mod full_disk;
