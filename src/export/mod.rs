@@ -87,6 +87,10 @@ impl<'a> Export<'a> {
         let stored = Stored::open(source.disk(), source.path())?;
         let stored = stored.ok_or_else(|| ExportError::NoCheckpoint(source.path().into()))?;
         let mut image = Image::read(&stored)?;
+        // A mirror was taking records back, which only a start can finish.
+        if !image.cuts.is_empty() {
+            return Err(ExportError::Unclean(source.path().into()));
+        }
         let (dynamic, mut remarks) = settings.fitting(&image.dynamic);
         let node = Node::new(&settings.with(&dynamic)?, new_id(), controller, &mut remarks)?;
         let mut topics = Vec::new();

@@ -119,17 +119,14 @@ fn an_open_transaction_that_an_id_claims_is_left_to_kafka() {
 }
 
 #[test]
-fn an_open_transaction_that_no_id_claims_is_aborted() {
-    let dir = stopped(|client| assert_eq!(Transactional::init(client, true, 600_000).write(client, 0, "held"), Ok(3)));
-    // As in a mirror, the coordinator has no record of it. A start would abort it, so the checkpoint is edited instead.
-    let path = dir.path().join("data/checkpoint");
-    let (mut checkpoint, name) = (fs::read(&path).unwrap(), b"__transaction_state-0");
-    let at = checkpoint.windows(name.len()).position(|window| window == name).unwrap();
-    checkpoint[at] = b'x';
-    let crc = crc32c::crc32c(&checkpoint[4..]);
-    checkpoint[..4].copy_from_slice(&crc.to_be_bytes());
-    fs::write(path, checkpoint).unwrap();
-    fs::remove_dir_all(dir.path().join("data/__transaction_state-0")).unwrap();
+fn a_transaction_that_a_mirror_has_open_is_aborted() {
+    let (_source_dir, source) =
+        used(|client| assert_eq!(Transactional::init(client, true, 600_000).write(client, 0, "held"), Ok(3)));
+    let dir = tempfile::tempdir().unwrap();
+    let mirror = Process::start(dir.path(), &[&format!("mirror.bootstrap.servers={}", source.addresses[0])]);
+    let segment = || fs::read(dir.path().join("data").join(SEGMENT)).ok();
+    until("all is copied", || segment().filter(|bytes| bytes.windows(4).any(|window| window == b"held")));
+    assert!(mirror.end(Signal::TERM).success());
 
     assert!(report(&mut export(&dir, "out")).contains("t-0: aborted a transaction of producer"));
     let records = exported_records(&dir);
