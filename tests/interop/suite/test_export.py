@@ -93,7 +93,8 @@ def test_kafka_serves_the_export(own_broker, java, kcat, serve, tmp_path):
     before = {name: contents(kcat, name) for name in TOPICS}
     ids = topic_ids(java.run("topics", "--describe").stdout)
     own_broker.stop()
-    assert "not carried over: local.retention.ms of the topic compacted" in export(own_broker, tmp_path / "kafka").stdout
+    report = export(own_broker, tmp_path / "kafka").stdout
+    assert "not carried over: local.retention.ms of the topic compacted" in report
     serve(tmp_path / "kafka")
     await_leaders(kcat, TOPICS)
 
