@@ -49,6 +49,8 @@ pub struct Launch {
     pub settings: &'static [&'static str],
     /// The hard limit on open files, if it is to be lowered.
     pub descriptors: Option<u32>,
+    /// Whether it follows the broker under test, and listens on [`mirror_address`].
+    pub is_mirror: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -71,12 +73,16 @@ pub struct Broker {
 
 impl Launch {
     pub fn new(product: Product, mode: Option<Mode>) -> Self {
-        Self { product, tls: false, mode, settings: &[], descriptors: None }
+        Self { product, tls: false, mode, settings: &[], descriptors: None, is_mirror: false }
+    }
+
+    fn address(self) -> SocketAddr {
+        if self.is_mirror { mirror_address() } else { address() }
     }
 
     /// Refuses a port in use, so that the load never reaches a broker that the benchmark did not start.
     pub fn start(self) -> Result<Broker> {
-        for address in iter::once(address()).chain(self.tls.then(tls::address)) {
+        for address in iter::once(self.address()).chain(self.tls.then(tls::address)) {
             TcpListener::bind(address).with_context(|| format!("{address} is taken: is another benchmark running?"))?;
         }
         let scratch = Scratch::create()?;
@@ -95,7 +101,7 @@ impl Launch {
     }
 
     fn listener_settings(self, scratch: &Scratch) -> Result<Vec<String>> {
-        let (mut listeners, mut settings) = (format!("listeners=PLAINTEXT://{}", address()), Vec::new());
+        let (mut listeners, mut settings) = (format!("listeners=PLAINTEXT://{}", self.address()), Vec::new());
         if self.tls {
             listeners += &format!(",SSL://{}", tls::address());
             settings.extend(tls::key_store(scratch.path())?);
@@ -119,6 +125,9 @@ impl Launch {
         command.args(["--override", &format!("log.dirs={}", scratch.data().display())]);
         if let Some(mode) = self.mode {
             command.args(["--override", &format!("log.durability={mode}")]);
+        }
+        if self.is_mirror {
+            command.args(["--override", &format!("mirror.bootstrap.servers={}", address())]);
         }
         command.args(self.settings.iter().flat_map(|setting| ["--override", setting]));
         let log = File::create(scratch.log())?;
@@ -173,7 +182,7 @@ impl Broker {
     }
 
     fn await_answer(&mut self, started: Instant) -> Result<()> {
-        while !answers_metadata() {
+        while !answers_metadata(self.launch.address()) {
             let elapsed = started.elapsed();
             let is_starting = self.process.is_running() && elapsed < MAX_START_TIME;
             ensure!(is_starting, "{} did not start. {}", self.product, self.scratch.log_tail());
@@ -194,9 +203,15 @@ pub fn address() -> SocketAddr {
     (Ipv4Addr::LOCALHOST, *PORT.get().expect("the port is chosen first")).into()
 }
 
-fn answers_metadata() -> bool {
+/// A mirror never runs beside Kafka, so it takes the port of Kafka's controller.
+pub fn mirror_address() -> SocketAddr {
+    (address().ip(), address().port() + 1).into()
+}
+
+fn answers_metadata(listener: SocketAddr) -> bool {
     let request = MetadataRequest::default().with_topics(Some(Vec::new()));
-    Client::connect().and_then(|mut client| client.call(&request)).is_ok_and(|reply| !reply.brokers.is_empty())
+    let reply = Client::connect_to(listener).and_then(|mut client| client.call(&request));
+    reply.is_ok_and(|reply| !reply.brokers.is_empty())
 }
 
 /// A child that is waited for when dropped.

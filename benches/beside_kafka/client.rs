@@ -90,7 +90,11 @@ pub struct Client(BufReader<TcpStream>);
 
 impl Client {
     pub fn connect() -> Result<Self> {
-        let stream = connect()?;
+        Self::connect_to(address())
+    }
+
+    pub fn connect_to(listener: SocketAddr) -> Result<Self> {
+        let stream = connect_to(listener)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
         Ok(Self(BufReader::new(stream)))

@@ -45,7 +45,7 @@ pub struct Options {
     #[arg(long)]
     mode: Option<Mode>,
 
-    /// The broker's port on loopback; Kafka also takes the next, and TLS the one after that
+    /// The broker's port on loopback; Kafka or a mirror also takes the next, and TLS the one after that
     #[arg(long, default_value_t = 22400, value_parser = value_parser!(u16).range(1..65534))]
     pub port: u16,
 

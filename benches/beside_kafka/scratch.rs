@@ -7,6 +7,7 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result};
 
@@ -15,7 +16,7 @@ pub const BROKER_TOOL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/intero
 
 const CLEANER: &str = r#"read -r _; [ -s "$1/pid" ] && "$0" kill "$1"; rm -rf "$1""#;
 
-/// Laid out as [`BROKER_TOOL`] expects. One exists at a time.
+/// Laid out as [`BROKER_TOOL`] expects.
 pub struct Scratch {
     path: PathBuf,
     cleaner: Child,
@@ -24,7 +25,9 @@ pub struct Scratch {
 impl Scratch {
     /// Lies under `target/`, because `/tmp` is often kept in memory, where syncing costs nothing.
     pub fn create() -> Result<Self> {
-        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("beside_kafka-{}", process::id()));
+        static CREATED: AtomicU32 = AtomicU32::new(0);
+        let name = format!("beside_kafka-{}-{}", process::id(), CREATED.fetch_add(1, Ordering::Relaxed));
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
         fs::create_dir_all(path.join("data")).with_context(|| format!("cannot create {}", path.display()))?;
         let cleaner = Command::new("sh")
             .args(["-c", CLEANER, BROKER_TOOL])

@@ -108,7 +108,11 @@ impl Topic {
     }
 
     pub fn end_offsets(&self) -> Result<Vec<i64>> {
-        let reply = Client::connect()?.call(&self.offsets_request(0..self.partitions, LATEST_TIMESTAMP))?;
+        self.end_offsets_through(&mut Client::connect()?)
+    }
+
+    pub fn end_offsets_through(&self, client: &mut Client) -> Result<Vec<i64>> {
+        let reply = client.call(&self.offsets_request(0..self.partitions, LATEST_TIMESTAMP))?;
         let mut answers: Vec<_> = reply.topics.into_iter().flat_map(|topic| topic.partitions).collect();
         answers.sort_by_key(|answer| answer.partition_index);
         let answered = answers.iter().map(|answer| answer.partition_index);

@@ -2,6 +2,7 @@
 
 mod burst;
 mod growth;
+mod mirror;
 mod neighbours;
 mod partitions;
 mod session;
@@ -26,6 +27,7 @@ pub const ALL: &[Study] = &[
     Study { name: "growth", run: growth::run, with_kafka: false },
     Study { name: "neighbours", run: neighbours::run, with_kafka: false },
     Study { name: "sustained", run: sustained::run, with_kafka: false },
+    Study { name: "mirror", run: mirror::run, with_kafka: false },
     Study { name: "partitions", run: partitions::run, with_kafka: true },
     Study { name: "many", run: partitions::many, with_kafka: false },
 ];

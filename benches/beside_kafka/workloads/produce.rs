@@ -79,6 +79,10 @@ impl Shape {
         Ok(Self { connections: 4, partitions_each: 250, batch: Batch::plain(1, 1024)?, transport: Transport::Plain })
     }
 
+    pub fn partitions(&self) -> i32 {
+        self.connections * self.partitions_each
+    }
+
     fn run(&self, trial: &mut Trial) -> Result<(Totals, Cost)> {
         let until = Until::Spent { time: trial.time, bytes: trial.max_bytes };
         self.drive(trial, |pipeline| pipeline.run(until))
@@ -90,10 +94,19 @@ impl Shape {
         trial: &mut Trial,
         load: impl FnOnce(&mut Pipeline<Producer>) -> Result<T>,
     ) -> Result<(T, Cost)> {
-        let topic = trial.topic(self.connections * self.partitions_each)?;
+        self.drive_into(&trial.topic(self.partitions())?, trial, load)
+    }
+
+    /// As [`Self::drive`], on an empty topic with [`Self::partitions`].
+    pub fn drive_into<T>(
+        &self,
+        topic: &Topic,
+        trial: &mut Trial,
+        load: impl FnOnce(&mut Pipeline<Producer>) -> Result<T>,
+    ) -> Result<(T, Cost)> {
         let producers = (0..self.connections).map(|connection| {
             let first = connection * self.partitions_each;
-            Producer::new(&topic, first..first + self.partitions_each, &self.batch)
+            Producer::new(topic, first..first + self.partitions_each, &self.batch)
         });
         let mut pipeline = Pipeline::connect_over(self.transport, producers)?;
         // A partition's first append may create its files.
