@@ -22,7 +22,7 @@ class Broker:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.port = _free_ports()
+        self.port = free_ports()
         self.controller_port = self.port + 1
         self.spare_ports = range(self.port + 2, self.port + PORTS_PER_BROKER)
         self.address = f"127.0.0.1:{self.port}"
@@ -71,7 +71,7 @@ class Broker:
         run([INTEROP / "tools" / "broker", action, self.folder, *arguments], patience_s=120)
 
 
-def _free_ports() -> int:
+def free_ports() -> int:
     # In random order, so that two runs on one machine rarely pick the same ones.
     for first in random.sample(FIRST_PORTS, len(FIRST_PORTS)):
         if all(_is_free(first + n) for n in range(PORTS_PER_BROKER)):
