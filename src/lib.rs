@@ -33,6 +33,8 @@ mod fetch;
 
 mod transactions;
 
+mod shares;
+
 mod groups;
 
 mod client;

@@ -10,8 +10,8 @@ use crate::protocol::{ErrorCode, Message, RequestHeader, response_frame};
 
 /// The features by which clients choose protocols: the name, the lowest level, and the level in force.
 /// Level 33 of the metadata is Kafka 4.4's.
-pub(super) const FEATURES: [(&str, i16, i16); 3] =
-    [("metadata.version", 7, 33), ("group.version", 0, 1), ("transaction.version", 0, 2)];
+pub(super) const FEATURES: [(&str, i16, i16); 4] =
+    [("metadata.version", 7, 33), ("group.version", 0, 1), ("transaction.version", 0, 2), ("share.version", 0, 1)];
 
 pub(super) async fn handle(cx: &Context<'_>, request: ApiVersionsRequest) -> ApiVersionsResponse {
     let software = [&request.client_software_name, &request.client_software_version];

@@ -1,5 +1,7 @@
 //! DeleteGroups. v3 has room for a message, which Kafka leaves empty for these errors.
 
+use std::collections::HashSet;
+
 use super::group_member::code;
 use super::{Context, Outcome, dedup_by};
 use crate::protocol::Str;
@@ -12,16 +14,23 @@ pub(super) async fn handle(
     mut request: DeleteGroupsRequest,
 ) -> Outcome<DeleteGroupsResponse> {
     dedup_by(&mut request.groups_names, Str::clone);
-    cx.ask_groups(|groups, env| {
-        let delete = |group_id: Str| DeletableGroupResult {
-            error_code: match access.check(Operation::Delete, Resource::Group(&group_id)) {
-                Ok(()) => code(groups.delete(env, &group_id)),
-                Err(denied) => denied.into(),
-            },
-            group_id,
-            error_message: None,
-        };
-        DeleteGroupsResponse { results: request.groups_names.into_iter().map(delete).collect(), ..Default::default() }
-    })
-    .await
+    let named = HashSet::<_>::from_iter(request.groups_names.clone());
+    let outcome = cx
+        .ask_groups(|groups, env| {
+            let delete = |group_id: Str| DeletableGroupResult {
+                error_code: match access.check(Operation::Delete, Resource::Group(&group_id)) {
+                    Ok(()) => code(groups.delete(env, &group_id)),
+                    Err(denied) => denied.into(),
+                },
+                group_id,
+                error_message: None,
+            };
+            DeleteGroupsResponse {
+                results: request.groups_names.into_iter().map(delete).collect(),
+                ..Default::default()
+            }
+        })
+        .await;
+    cx.broker.tidy_shares(|group, _| named.contains(group)).await;
+    outcome
 }

@@ -43,19 +43,11 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchR
     };
 
     let isolation = isolation(isolation_level);
-    let max_bytes = (max_bytes.max(0) as usize).min(cx.broker.settings.fetch_max_bytes);
-    let max_bytes = cx.limit(Usage::FetchedBytes).map_or(max_bytes, |quota| max_bytes.min(quota.burst() as usize));
+    let max_bytes = cx.fetch_limit(max_bytes);
     let limits = Limits { isolation, min_bytes: (min_bytes.max(0) as usize).min(max_bytes.max(1)), max_bytes };
     let (topics, lane, backlog) = (&cx.broker.topics, &cx.broker.lanes.read, &*cx.peer.backlog);
     let poll = Poll { topics, access, lane, backlog, limits, lasting: session_id.is_some() };
-    let give_up = (max_wait_ms > 0).then_some(async move {
-        cx.peer.turn.step_aside();
-        let _ = tokio::time::timeout(
-            Duration::from_millis(max_wait_ms.min(MAX_WAIT_MS) as u64),
-            cx.peer.closing.cancelled(),
-        )
-        .await;
-    });
+    let give_up = (max_wait_ms > 0).then(|| cx.long_poll(max_wait_ms));
     let answers = poll.run(&mut session, give_up).await;
     if let Some(id) = session_id {
         sessions.put_back(id, session);
@@ -64,6 +56,23 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchR
     let records = responses.iter().flat_map(|topic| &topic.partitions).filter_map(|data| data.records.as_ref());
     cx.charge(Usage::FetchedBytes, records.map(Records::len).sum());
     FetchResponse { session_id: session_id.unwrap_or(0), responses, ..Default::default() }
+}
+
+impl Context<'_> {
+    /// What a client asks for, within the broker's limit and its own quota.
+    pub(super) fn fetch_limit(&self, max_bytes: i32) -> usize {
+        let max_bytes = (max_bytes.max(0) as usize).min(self.broker.settings.fetch_max_bytes);
+        self.limit(Usage::FetchedBytes).map_or(max_bytes, |quota| max_bytes.min(quota.burst() as usize))
+    }
+
+    /// Ends when a request has waited for records long enough.
+    pub(super) async fn long_poll(&self, max_wait_ms: i32) {
+        if max_wait_ms > 0 {
+            self.peer.turn.step_aside();
+            let time = Duration::from_millis(max_wait_ms.min(MAX_WAIT_MS) as u64);
+            let _ = tokio::time::timeout(time, self.peer.closing.cancelled()).await;
+        }
+    }
 }
 
 pub(super) fn isolation(level: i8) -> Isolation {

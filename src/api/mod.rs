@@ -9,6 +9,7 @@ mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
+mod alter_share_group_offsets;
 mod alter_user_scram_credentials;
 mod api_versions;
 mod consumer_group_describe;
@@ -19,6 +20,7 @@ mod create_topics;
 mod delete_acls;
 mod delete_groups;
 mod delete_records;
+mod delete_share_group_offsets;
 mod delete_topics;
 mod describe_acls;
 mod describe_client_quotas;
@@ -28,6 +30,7 @@ mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
+mod describe_share_group_offsets;
 mod describe_topic_partitions;
 mod describe_transactions;
 mod describe_user_scram_credentials;
@@ -59,6 +62,11 @@ mod readable;
 mod refusal;
 mod sasl_authenticate;
 mod sasl_handshake;
+mod share_acknowledge;
+mod share_fetch;
+mod share_group_describe;
+mod share_group_heartbeat;
+mod share_session;
 mod sync_group;
 mod table;
 mod transactional;
@@ -71,13 +79,14 @@ mod write_txn_markers;
 use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use refusal::Refusal;
+pub use share_session::end_sessions;
 use table::Api;
 #[cfg(feature = "unstable")]
 pub use table::reencode_request;
@@ -109,6 +118,7 @@ pub struct Peer {
     pub closing: CancellationToken,
     pub backlog: Arc<Backlog>,
     pub turn: Turn,
+    pub has_share_sessions: AtomicBool,
 }
 
 static CONNECTIONS: AtomicU64 = AtomicU64::new(0);

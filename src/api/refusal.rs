@@ -9,6 +9,7 @@ use crate::log::LogError;
 use crate::protocol::{ErrorCode, Str};
 use crate::record::{BatchError, now_ms};
 use crate::security::{Denied, SecurityError};
+use crate::shares::ShareError;
 use crate::topics::{EpochError, TopicError};
 use crate::transactions::TransactionError;
 
@@ -175,6 +176,7 @@ impl From<FetchError> for Refusal {
             FetchError::Topic(error) => error.into(),
             FetchError::Epoch(error) => error.into(),
             FetchError::Log(error) => error.into(),
+            FetchError::Share(error) => error.into(),
         }
     }
 }
@@ -216,6 +218,22 @@ impl From<GroupError> for Refusal {
             GroupError::MetadataTooLarge => ErrorCode::OFFSET_METADATA_TOO_LARGE,
             GroupError::Full => ErrorCode::POLICY_VIOLATION,
             GroupError::Unavailable => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<ShareError> for Refusal {
+    fn from(error: ShareError) -> Self {
+        let code = match error {
+            ShareError::InvalidRequest(_) => ErrorCode::INVALID_REQUEST,
+            ShareError::NotHeld | ShareError::NoRenewal => ErrorCode::INVALID_RECORD_STATE,
+            ShareError::NotAssigned => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            ShareError::NoSession => ErrorCode::SHARE_SESSION_NOT_FOUND,
+            ShareError::WrongEpoch => ErrorCode::INVALID_SHARE_SESSION_EPOCH,
+            ShareError::TooManySessions => ErrorCode::SHARE_SESSION_LIMIT_REACHED,
+            ShareError::Full => ErrorCode::POLICY_VIOLATION,
+            ShareError::Unavailable => ErrorCode::COORDINATOR_NOT_AVAILABLE,
         };
         Self::new(code, error)
     }

@@ -166,6 +166,13 @@ apis! {
     consumer_group_describe: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, needs access;
     list_config_resources: ListConfigResourcesRequest => ListConfigResourcesResponse, needs [DescribeConfigs on Cluster] + access;
     describe_topic_partitions: DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse, needs access;
+    share_group_heartbeat: ShareGroupHeartbeatRequest => ShareGroupHeartbeatResponse, needs [Read on Group(group_id)] + access;
+    share_group_describe: ShareGroupDescribeRequest => ShareGroupDescribeResponse, needs access;
+    share_fetch: ShareFetchRequest => ShareFetchResponse, needs access;
+    share_acknowledge: ShareAcknowledgeRequest => ShareAcknowledgeResponse, needs access;
+    describe_share_group_offsets: DescribeShareGroupOffsetsRequest => DescribeShareGroupOffsetsResponse, needs access;
+    alter_share_group_offsets: AlterShareGroupOffsetsRequest => AlterShareGroupOffsetsResponse, needs [Read on Group(group_id)] + access;
+    delete_share_group_offsets: DeleteShareGroupOffsetsRequest => DeleteShareGroupOffsetsResponse, needs [Delete on Group(group_id)] + access;
 }
 
 #[cfg(test)]

@@ -7,8 +7,7 @@ use crate::protocol::ErrorCode;
 use crate::protocol::messages::update_features::*;
 
 /// Kafka's other features, which are at level 0 here.
-const FEATURES_OFF: [&str; 4] =
-    ["kraft.version", "eligible.leader.replicas.version", "share.version", "streams.version"];
+const FEATURES_OFF: [&str; 3] = ["kraft.version", "eligible.leader.replicas.version", "streams.version"];
 /// An upgrade, a safe downgrade and an unsafe one.
 const UPGRADE_TYPES: std::ops::RangeInclusive<i8> = 1..=3;
 

@@ -1,7 +1,7 @@
 //! Changes settings while the broker runs: first durably in the metadata log, then in every part that uses them. So a
 //! change is in force by the time it is answered.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
@@ -12,7 +12,7 @@ use crate::groups::OwnSettings;
 use crate::log::LogError;
 use crate::metadata::{Change, Image, MetadataLog, Owner};
 use crate::protocol::Str;
-use crate::settings::{ChangeError, Dynamic, Edit, Overrides, Scope, Settings};
+use crate::settings::{ChangeError, Dynamic, Edit, Overrides, Scope, Settings, ShareSettings};
 use crate::topics::{Alteration, Topic, TopicError};
 
 const MAX_GROUPS: usize = 10_000;
@@ -58,6 +58,8 @@ pub struct LiveSettings {
     /// Held for the whole of any change, disk waits included.
     dynamic: Mutex<Dynamic>,
     groups: RwLock<BTreeMap<String, Overrides>>,
+    /// What `groups` comes to for share groups, which ask with every request.
+    shares: RwLock<HashMap<String, ShareSettings>>,
 }
 
 impl LiveSettings {
@@ -69,7 +71,14 @@ impl LiveSettings {
             tracing::info!("dynamic settings win over those given: {broker:?} for the broker, {cluster:?} by default");
         }
         let (current, groups) = (Arc::new(start.with(&dynamic)?), std::mem::take(&mut image.group_settings));
-        Ok(Self { metadata, current: watch::Sender::new(current), dynamic: dynamic.into(), groups: groups.into() })
+        let shares = HashMap::from_iter(groups.iter().map(|(id, own)| (id.clone(), current.group(own).share))).into();
+        Ok(Self {
+            metadata,
+            current: watch::Sender::new(current),
+            dynamic: dynamic.into(),
+            groups: groups.into(),
+            shares,
+        })
     }
 
     pub fn current(&self) -> Arc<Settings> {
@@ -82,6 +91,10 @@ impl LiveSettings {
 
     pub fn of_group(&self, id: &str) -> Overrides {
         self.groups.read().get(id).cloned().unwrap_or_default()
+    }
+
+    pub fn of_share_group(&self, id: &str) -> ShareSettings {
+        self.shares.read().get(id).copied().unwrap_or_else(|| self.current.borrow().groups.share)
     }
 
     /// Those with settings of their own, whether they exist or not.
@@ -122,6 +135,7 @@ impl Broker {
         self.topics.inherit(current.clone());
         self.live.current.send_replace(current.clone());
         let own = self.live.resolve_groups();
+        *self.live.shares.write() = own.iter().map(|(id, own)| (id.clone(), own.share)).collect();
         self.groups.blocking_lock().configure_all(current.groups.clone(), own);
 
         let whose = if scope == Scope::Broker { "broker's dynamic settings" } else { "cluster's dynamic defaults" };
@@ -148,10 +162,12 @@ impl Broker {
 
         tracing::info!("the settings of group {id:?} are now {own:?}");
         Settings::group_notices(&own).iter().for_each(|notice| tracing::warn!("group {id:?}: {notice}"));
-        let mut groups = self.live.groups.write();
+        let (mut groups, mut shares) = (self.live.groups.write(), self.live.shares.write());
         if own.is_empty() {
             groups.remove(id);
+            shares.remove(id);
         } else {
+            shares.insert(id.into(), current.group(&own).share);
             groups.insert(id.into(), own);
         }
         Ok(())

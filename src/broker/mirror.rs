@@ -101,6 +101,7 @@ impl Broker {
         self.store.durable(topic.partition(index)?.last_ticket()).await;
         self.lanes.metadata.run(|| self.topics.cut_back(topic.id, index, end)).await?;
         self.pull_offsets_back().await;
+        self.tidy_shares(|_, partition| partition == (topic.id, index)).await;
         Ok(())
     }
 
@@ -131,6 +132,7 @@ impl Broker {
         if !self.is_mirror() {
             self.recover_transactions().await;
         }
+        self.tidy_shares(|_, _| true).await;
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ mod internal_topic;
 mod loggers;
 mod mirror;
 mod progress;
+mod shares;
 mod transactions;
 mod upkeep;
 mod verify;
@@ -24,6 +25,8 @@ use groups::GroupCoordinator;
 pub use loggers::{LoggerError, Loggers};
 use mirror::MirrorStatus;
 pub use mirror::{Following, Original, ReadOnly};
+use shares::Shares;
+pub use shares::{CLOSING, Delivery, OPENING, ShareFetch};
 use tokio::sync::Notify;
 pub use transactions::Held;
 use transactions::TransactionCoordinator;
@@ -93,6 +96,7 @@ pub struct Broker {
     pub credentials: Credentials,
     pub transactions: TransactionCoordinator,
     pub groups: GroupCoordinator,
+    pub shares: Shares,
     pub fetch_sessions: Sessions,
     pub clients: Clients,
     pub mirror: MirrorStatus,
@@ -145,6 +149,7 @@ impl Broker {
         Ok(Self {
             groups: GroupCoordinator::load(&topics, acls.as_ref(), &live)?,
             transactions: TransactionCoordinator::load(&topics, &settings.transactions)?,
+            shares: Shares::load(&topics, &settings.groups.share_topic)?,
             cluster_id: dir.cluster_id().into(),
             fetch_sessions: Sessions::new(settings.fetch_session_slots),
             clients: Clients::default(),
@@ -175,7 +180,9 @@ impl Broker {
 
     /// A topic as it is created when a client merely asks for it.
     pub fn default_topic(&self, name: &str) -> NewTopic {
-        if let Some(internal) = [&self.groups.topic, &self.transactions.topic].into_iter().find(|it| it.name == name) {
+        if let Some(internal) =
+            [&self.groups.topic, &self.transactions.topic, &self.shares.topic].into_iter().find(|it| it.name == name)
+        {
             return internal.blueprint();
         }
         NewTopic {
@@ -208,6 +215,7 @@ impl Broker {
         self.garbage.notify_one();
         let (ticket, ()) = self.with_groups(Groups::forget_deleted_topics).await;
         self.store.durable(ticket).await;
+        self.tidy_shares(|_, (id, _)| self.topics.with_id(id).is_err()).await;
         outcomes
     }
 

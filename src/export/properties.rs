@@ -7,7 +7,7 @@ use std::str::FromStr;
 use super::{ExportError, Topic};
 use crate::protocol::{Uuid, uuid_text};
 use crate::settings::{Listener, Portable, Settings};
-use crate::topics::name::{CONSUMER_OFFSETS, TRANSACTION_STATE};
+use crate::topics::name::{CONSUMER_OFFSETS, SHARE_GROUP_STATE, TRANSACTION_STATE};
 
 /// The name of the controller's listener.
 pub(super) const CONTROLLER: &str = "CONTROLLER";
@@ -19,7 +19,7 @@ const USUAL_PORT: u16 = 9092;
 const INTERNAL: [(&str, &str); 3] = [
     (CONSUMER_OFFSETS, "offsets.topic"),
     (TRANSACTION_STATE, "transaction.state.log"),
-    ("__share_group_state", "share.coordinator.state.topic"),
+    (SHARE_GROUP_STATE, "share.coordinator.state.topic"),
 ];
 
 #[derive(Clone, Debug)]

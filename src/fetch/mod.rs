@@ -5,16 +5,19 @@
 
 mod backlog;
 mod poll;
+mod room;
 mod session;
 mod sessions;
 
 pub use backlog::{Backlog, Share};
 pub use poll::{Answer, Fetched, Limits, Poll};
+pub use room::Room;
 pub use session::{Session, Wanted};
 pub use sessions::{SessionError, Sessions};
 
 use crate::log::LogError;
 use crate::security::Denied;
+use crate::shares::ShareError;
 use crate::topics::{EpochError, TopicError};
 
 #[derive(Debug, thiserror::Error)]
@@ -27,4 +30,6 @@ pub enum FetchError {
     Epoch(#[from] EpochError),
     #[error(transparent)]
     Log(#[from] LogError),
+    #[error(transparent)]
+    Share(#[from] ShareError),
 }

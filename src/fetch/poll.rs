@@ -4,16 +4,12 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use super::session::Slot;
-use super::{Backlog, FetchError, Session};
+use super::{Backlog, FetchError, Room, Session};
 use crate::disk::Lane;
 use crate::log::{Bounds, Found, Isolation, LogError, ReadLimit};
-use crate::protocol::{LeaderEpoch, Offset, Records};
+use crate::protocol::{LeaderEpoch, Offset};
 use crate::security::{Access, Operation};
 use crate::topics::{Topic, TopicRef, Topics};
-
-/// A reply stops growing when it holds this much in memory, or this many open files. The rest comes with the next.
-const MAX_COPIED_BYTES: usize = 4 << 20;
-const MAX_FILE_RANGES: usize = 256;
 
 pub struct Limits {
     pub isolation: Isolation,
@@ -70,34 +66,27 @@ impl Poll<'_> {
         session.take_changed();
         session.follow_rights(self.access.version());
         let mut reading = Reading { results: Vec::with_capacity(session.due.len()), complete: false };
-        let (mut bytes, mut copied, mut ranges, mut last_topic) = (0, 0, 0, None);
-        let mut share = self.backlog.share();
+        let (mut room, mut last_topic) = (Room::new(self.backlog, self.limits.max_bytes), None);
         for &token in &session.due {
             let Some(slot) = session.slots.get_mut(&token) else { continue };
-            let full = copied >= MAX_COPIED_BYTES || ranges >= MAX_FILE_RANGES || share.is_tight();
-            let room = if full { 0 } else { self.limits.max_bytes.saturating_sub(bytes) };
+            let left = room.left();
             let limit = ReadLimit {
                 isolation: self.limits.isolation,
-                max_bytes: room.min(slot.wanted.max_bytes),
-                at_least_one: bytes == 0,
+                max_bytes: left.min(slot.wanted.max_bytes),
+                at_least_one: room.bytes() == 0,
             };
             let result = self.read_slot(slot, limit, &mut last_topic).await;
             match &result {
                 Ok(Fetched::Records(found)) => {
-                    bytes += found.records.len();
-                    match &found.records {
-                        Records::Bytes(records) => copied += records.len(),
-                        Records::File(_) => ranges += 1,
-                    }
-                    share.set(copied, ranges);
-                    reading.complete |= found.more && room < slot.wanted.max_bytes;
+                    room.fill(&found.records);
+                    reading.complete |= found.more && left < slot.wanted.max_bytes;
                 }
                 _ => reading.complete = true,
             }
             reading.results.push((token, result));
             tokio::task::coop::consume_budget().await;
         }
-        reading.complete |= bytes >= self.limits.min_bytes;
+        reading.complete |= room.bytes() >= self.limits.min_bytes;
         reading
     }
 

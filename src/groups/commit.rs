@@ -8,7 +8,7 @@ use super::membership::check_group_id;
 use super::migrate::CONSUMER;
 use super::offsets::{self, Committed};
 use super::step::Step;
-use super::{Catalog, Env, Group, GroupError, Groups, Identity, Kind, TopicInfo};
+use super::{Catalog, Env, Group, GroupError, Groups, Identity, Kind, Share, TopicInfo};
 use crate::protocol::messages::consumer_protocol::ConsumerProtocolSubscription;
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Str, owned};
 use crate::topics::TopicRef;
@@ -47,6 +47,10 @@ fn find(catalog: &dyn Catalog, topic: &TopicRef, partition: i32) -> Result<Topic
         TopicRef::Id(id) => catalog.by_id(*id).ok_or(GroupError::UnknownTopicId)?,
     };
     if (0..topic.partitions).contains(&partition) { Ok(topic) } else { Err(GroupError::UnknownPartition) }
+}
+
+fn keeps_no_offsets(id: &str) -> GroupError {
+    GroupError::NotFound(format!("Group {id} is a share group, which commits no offsets."))
 }
 
 impl Groups {
@@ -123,6 +127,9 @@ impl Groups {
     ) -> Result<Outcomes, GroupError> {
         check_group_id(id)?;
         self.change(env, id, |group, step| {
+            if group.is_share() {
+                return Err(keeps_no_offsets(id));
+            }
             let subscribed = group.subscribed_topics(step).ok_or(GroupError::NotEmpty)?;
             let check = |(topic, index): &(Str, i32)| {
                 find(step.catalog, &TopicRef::Name(topic.clone()), *index)?;
@@ -156,6 +163,7 @@ impl Groups {
         self.for_each(env, affected, |group, step| {
             group.remove_offsets(step, |topic, _, committed| is_gone(topic, committed))
         });
+        self.unshare_deleted_topics(env);
     }
 
     /// Removes the offsets that nobody has used for `offsets.retention.minutes`, and empty groups that have none.
@@ -169,6 +177,7 @@ impl Groups {
                     _ if group.has_members() => 0,
                     Kind::Classic(classic) => classic.state_since_ms,
                     Kind::Consumer(consumer) => consumer.emptied_ms,
+                    Kind::Share(_) => return Ok(()),
                 };
                 let (now_ms, retention_ms) = (step.now.wall_ms, step.settings.offsets_retention_ms);
                 group.remove_offsets(step, |topic, _, committed| {
@@ -204,6 +213,7 @@ impl Group {
     ) -> Result<(), GroupError> {
         let (who, is_empty, in_transaction) = (&request.who, !self.has_members(), request.producer.is_some());
         match &mut self.kind {
+            Kind::Share(_) => Err(keeps_no_offsets(step.id)),
             _ if who.generation < 0 && is_empty => Ok(()),
             // Older transactional producers know nothing of the consumer whose offsets they commit.
             _ if in_transaction && who.generation < 0 && who.member_id.is_empty() && who.instance_id.is_none() => {
@@ -289,6 +299,7 @@ impl Group {
         match &self.kind {
             Kind::Classic(group) => tombstones.extend(group.tombstone(step.id)),
             Kind::Consumer(group) => tombstones.extend(group.tombstones(step.id)),
+            Kind::Share(_) => tombstones.extend(Share::tombstones(step.id)),
         }
         step.write(&tombstones)?;
         (self.kind, self.offsets) = (Kind::Classic(Classic::default()), Default::default());
@@ -299,6 +310,7 @@ impl Group {
     fn subscribed_topics(&mut self, step: &Step<'_>) -> Option<BTreeSet<Str>> {
         match &mut self.kind {
             Kind::Consumer(group) => Some(group.subscriptions.topic_names(step.catalog)),
+            Kind::Share(_) => None,
             Kind::Classic(group) if group.has_members() && group.protocol_type != CONSUMER => None,
             Kind::Classic(group) => {
                 let topics = |member: &super::classic::Member| {

@@ -1,6 +1,6 @@
 //! Offsets that a mirror has from its source.
 
-use super::{Commit, CommitRequest, Committed, Env, Group, GroupError, Groups, Identity};
+use super::{Commit, CommitRequest, Committed, Env, GroupError, Groups, Identity};
 use crate::protocol::{LeaderEpoch, Offset, Str};
 use crate::topics::TopicRef;
 
@@ -12,7 +12,7 @@ impl Groups {
             let stored = self.committed(id, topic, commit.partition);
             stored.is_none_or(|it| (it.offset, &it.metadata) != (commit.offset, &commit.metadata))
         });
-        if commits.is_empty() || self.get(id).is_ok_and(Group::has_members) {
+        if commits.is_empty() || self.get(id).is_ok_and(|group| group.has_members() || group.is_share()) {
             return Ok(());
         }
         let request = CommitRequest {

@@ -14,6 +14,7 @@ impl Group {
         let (protocol_type, group_state, group_type) = match &self.kind {
             Kind::Classic(group) => (group.protocol_type.clone(), format!("{:?}", group.state).into(), "classic"),
             Kind::Consumer(group) => (Str::from_static(CONSUMER), Str::from_static(group.state()), "consumer"),
+            Kind::Share(group) => (Str::from_static("share"), Str::from_static(group.state()), "share"),
         };
         ListedGroup { group_id: id.clone(), protocol_type, group_state, group_type: Str::from_static(group_type) }
     }

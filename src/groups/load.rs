@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::classic::Classic;
 use super::consumer::Saved;
 use super::offsets::Offsets;
-use super::{Env, Group, Groups, Kind, OwnSettings};
+use super::{Env, Group, Groups, Kind, OwnSettings, Share};
 use crate::protocol::messages::group_records::*;
 use crate::protocol::{Message, ProducerId, Str, owned};
 use crate::record::{Decision, Header};
@@ -15,6 +15,8 @@ use crate::settings::GroupSettings;
 struct Image {
     classic: Option<GroupMetadataValue>,
     consumer: Saved,
+    share: Option<ShareGroupMetadataValue>,
+    shared: Option<ShareGroupStatePartitionMetadataValue>,
     offsets: Offsets,
 }
 
@@ -66,6 +68,10 @@ impl Loader {
             set(&mut self.image(group_id).consumer.targets, member_id, Message::from_optional(value)?);
         } else if let Some(ConsumerGroupCurrentMemberAssignmentKey { group_id, member_id }) = Message::from_key(key) {
             set(&mut self.image(group_id).consumer.assignments, member_id, Message::from_optional(value)?);
+        } else if let Some(ShareGroupMetadataKey { group_id }) = Message::from_key(key) {
+            self.image(group_id).share = Message::from_optional(value)?;
+        } else if let Some(ShareGroupStatePartitionMetadataKey { group_id }) = Message::from_key(key) {
+            self.image(group_id).shared = Message::from_optional(value)?;
         }
         Some(())
     }
@@ -73,10 +79,12 @@ impl Loader {
     /// `seed` is for the ids of members.
     pub fn finish(self, env: &Env<'_>, settings: GroupSettings, own: OwnSettings, seed: u64) -> Groups {
         let mut groups = Groups::new(settings, own, seed);
-        for (id, Image { classic, consumer, offsets }) in self.images {
-            let kind = consumer
-                .restore()
-                .map_or_else(|| Kind::Classic(classic.map(Classic::restore).unwrap_or_default()), Kind::Consumer);
+        for (id, Image { classic, consumer, share, shared, offsets }) in self.images {
+            let kind = match (share, consumer.restore()) {
+                (Some(share), _) => Kind::Share(Share::restore(&share, shared)),
+                (None, Some(consumer)) => Kind::Consumer(consumer),
+                (None, None) => Kind::Classic(classic.map(Classic::restore).unwrap_or_default()),
+            };
             groups.groups.insert(id, Group { offsets, ..Group::new(kind) });
         }
         for ((_, producer), ids) in self.open {
@@ -89,6 +97,7 @@ impl Loader {
                 match &mut group.kind {
                     Kind::Classic(classic) => classic.resume(step),
                     Kind::Consumer(consumer) => consumer.resume(step),
+                    Kind::Share(_) => {}
                 }
                 Ok(())
             },

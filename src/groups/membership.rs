@@ -111,6 +111,7 @@ impl Groups {
             migrate::vacate_for_classic(&mut group.kind, &join, step);
             match &mut group.kind {
                 Kind::Classic(classic) => classic.join(step, join, waiter),
+                Kind::Share(_) => Err(GroupError::InconsistentProtocol),
                 Kind::Consumer(consumer) => {
                     consumer.classic_join(step, join).map(|joined| step.reply(Some(waiter), Ok(joined)))
                 }
@@ -124,6 +125,7 @@ impl Groups {
         let (waiter, pending) = oneshot::channel();
         let started = self.change(env, id, |group, step| match &mut group.kind {
             Kind::Classic(classic) => classic.sync(step, sync, waiter),
+            Kind::Share(_) => Err(GroupError::UnknownMember),
             Kind::Consumer(consumer) => {
                 consumer.classic_sync(step, &sync).map(|synced| step.reply(Some(waiter), Ok(synced)))
             }
@@ -135,6 +137,7 @@ impl Groups {
         check_group_id(id)?;
         let result = self.change(env, id, |group, step| match &mut group.kind {
             Kind::Classic(classic) => classic.heartbeat(step, who),
+            Kind::Share(_) => Err(GroupError::UnknownMember),
             Kind::Consumer(consumer) => consumer.classic_heartbeat(step, who),
         });
         result.map_err(as_unknown_member)
@@ -150,6 +153,7 @@ impl Groups {
         check_group_id(id)?;
         let result = self.change(env, id, |group, step| match &mut group.kind {
             Kind::Classic(classic) => Ok(classic.leave(step, members)),
+            Kind::Share(_) => Ok(vec![Err(GroupError::UnknownMember); members.len()]),
             Kind::Consumer(consumer) => Ok(members.iter().map(|who| consumer.classic_leave(step, who)).collect()),
         });
         match result {
@@ -175,7 +179,9 @@ impl Groups {
             }
             match &mut group.kind {
                 Kind::Consumer(consumer) => consumer.heartbeat(step, beat),
-                Kind::Classic(_) => Err(GroupError::NotFound(format!("Group {id} is not a consumer group."))),
+                Kind::Classic(_) | Kind::Share(_) => {
+                    Err(GroupError::NotFound(format!("Group {id} is not a consumer group.")))
+                }
             }
         })
     }

@@ -19,13 +19,15 @@ mod offsets;
 mod overview;
 mod pattern;
 mod pending;
+mod share;
+mod sharing;
 mod step;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 
-pub use assign::flatten;
+pub use assign::{Partition, by_topic, flatten};
 use classic::Classic;
 pub use commit::{Commit, CommitRequest};
 use consumer::Consumer;
@@ -35,6 +37,8 @@ pub use membership::{Client, Heartbeat, Identity, Join, Pending, Sync};
 pub use offsets::Committed;
 use offsets::Offsets;
 pub use pattern::whole_match;
+use share::Share;
+pub use share::ShareHeartbeat;
 use step::Step;
 pub use step::{Catalog, Env, Journal, Time, TopicInfo};
 
@@ -53,6 +57,7 @@ const RETRY_MS: i64 = 1000;
 enum Kind {
     Classic(Classic),
     Consumer(Consumer),
+    Share(Share),
 }
 
 struct Group {
@@ -74,6 +79,7 @@ impl Group {
         match &self.kind {
             Kind::Classic(group) => group.has_members(),
             Kind::Consumer(group) => group.has_members(),
+            Kind::Share(group) => !group.members.is_empty(),
         }
     }
 
@@ -89,6 +95,7 @@ impl Group {
             + match &self.kind {
                 Kind::Classic(group) => group.bytes(),
                 Kind::Consumer(group) => group.bytes(),
+                Kind::Share(group) => group.bytes(),
             }
     }
 }
@@ -143,6 +150,7 @@ impl Groups {
                 match &mut group.kind {
                     Kind::Classic(classic) => classic.on_time(step),
                     Kind::Consumer(consumer) => consumer.on_time(step),
+                    Kind::Share(share) => share.on_time(step),
                 }
                 Ok(())
             });

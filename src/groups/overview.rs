@@ -36,6 +36,7 @@ impl Groups {
         let members = match &group.kind {
             Kind::Classic(group) => group.members().len(),
             Kind::Consumer(group) => group.members().len(),
+            Kind::Share(group) => group.members.len(),
         };
         let offsets = group.offsets.iter().map(|(topic, index, it)| (topic.clone(), index, it.offset)).collect();
         let listed = group.listed(id);
@@ -51,6 +52,10 @@ impl Groups {
                     .filter(|_| group.protocol_type == CONSUMER);
                 let topics = assignment.into_iter().flat_map(|(assignment, _)| assignment.assigned_partitions);
                 let partitions = topics.map(|it| (it.topic, it.partitions)).collect();
+                MemberOverview { id: id.clone(), client: member.client.clone(), partitions }
+            })),
+            Some(Kind::Share(group)) => Vec::from_iter(group.members.iter().map(|(id, member)| {
+                let partitions = by_topic(&member.assigned, named).into_iter().flatten().collect();
                 MemberOverview { id: id.clone(), client: member.client.clone(), partitions }
             })),
             Some(Kind::Consumer(group)) => Vec::from_iter(group.members().iter().map(|(id, member)| {

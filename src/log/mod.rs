@@ -63,7 +63,7 @@ pub use store::Store;
 pub use stored::{Stored, StoredLog};
 pub use tickets::Ticket;
 pub use verify::{Finding, Inspection};
-pub use watch::Watch;
+pub use watch::{Watch, Watchers};
 
 use crate::disk::Deferrable;
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Uuid};

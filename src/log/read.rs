@@ -51,6 +51,10 @@ pub struct Found {
     pub place: Place,
     /// Whether there was more to read than was given.
     pub more: bool,
+    /// The offset after the records.
+    pub next: Offset,
+    /// Only from `read_batches`.
+    pub batches: Vec<Header>,
 }
 
 /// A part of a segment, taken out of the lock.
@@ -153,10 +157,15 @@ impl State {
 impl Log {
     /// The batch that holds `offset`, or the first one after it, and those that follow within the limit.
     pub fn read(&self, offset: Offset, limit: ReadLimit, on: On) -> Result<Found, LogError> {
-        self.mending(on, || self.try_read(offset, limit, on))
+        self.mending(on, || self.try_read(offset, None, limit, on))
     }
 
-    fn try_read(&self, offset: Offset, limit: ReadLimit, on: On) -> Result<Found, LogError> {
+    /// Like `read`, but only batches with some of these offsets. It also gives their headers.
+    pub fn read_batches(&self, offsets: Range<Offset>, limit: ReadLimit, on: On) -> Result<Found, LogError> {
+        self.mending(on, || self.try_read(offsets.start, Some(offsets.end), limit, on))
+    }
+
+    fn try_read(&self, offset: Offset, until: Option<Offset>, limit: ReadLimit, on: On) -> Result<Found, LogError> {
         let max_bytes = limit.max_bytes.min(i32::MAX as usize) as u64;
         let (found, work) = self.with_state(on, |state| {
             if offset < state.start || offset > state.end {
@@ -172,8 +181,15 @@ impl Log {
             };
             let place = Place { offset, isolation, segment: base, position, generation };
             let segment = segment.filter(|_| offset < bounds.end(isolation));
-            let nothing =
-                Found { bounds, records: Records::default(), aborted: Vec::new(), place, more: segment.is_some() };
+            let nothing = Found {
+                bounds,
+                records: Records::default(),
+                aborted: Vec::new(),
+                place,
+                more: segment.is_some(),
+                next: offset,
+                batches: Vec::new(),
+            };
             let Some(segment) = segment.filter(|_| max_bytes > 0 || limit.at_least_one) else {
                 return Ok((nothing, None));
             };
@@ -182,11 +198,8 @@ impl Log {
                 limit if limit >= span.end => span.end,
                 limit => segment.position_before(limit as u32).or(Err(Chore::MapIndexes(span.base)))?.into(),
             };
-            let near_end = if bounds.end(isolation) < span.next {
-                position_before(segment, bounds.end(isolation))?.into()
-            } else {
-                span.end
-            };
+            let end = until.into_iter().fold(bounds.end(isolation), Offset::min);
+            let near_end = if end < span.next { position_before(segment, end)?.into() } else { span.end };
             Ok((nothing, Some((span, near_limit.min(near_end)))))
         })?;
         let Some((span, near_limit)) = work else { return Ok(found) };
@@ -199,8 +212,8 @@ impl Log {
         let all_of_it = (span.end - span.from) as usize;
         let window_bytes = if all_of_it <= 4 * SEEK_WINDOW_BYTES { all_of_it } else { SEEK_WINDOW_BYTES };
         let mut cursor = Cursor::new(&span.file, span.end, window_bytes, on);
-        let outcome = Self::read_span(&span, &mut cursor, near_limit, found, limit, on);
-        let checked = outcome.as_ref().ok().and_then(|(_, _, checked)| checked.clone());
+        let outcome = Self::read_span(&span, &mut cursor, (near_limit, until), found, limit, on);
+        let checked = outcome.as_ref().ok().and_then(|(_, checked)| checked.clone());
         if (cursor.was_cold || checked.is_some())
             && let Some(segment) = self.state.lock().segment(span.base)
             && segment.file.get().is_some_and(|file| Arc::ptr_eq(&file, &span.file))
@@ -211,25 +224,26 @@ impl Log {
             }
             checked.into_iter().for_each(|range| segment.unchecked.remove(range.start as u32..range.end as u32));
         }
-        let (mut found, next, _) = outcome?;
+        let (mut found, _) = outcome?;
         if limit.isolation == Isolation::Committed && !found.records.is_empty() {
-            found.aborted = self.aborted(offset.max(span.base)..next, on)?;
+            found.aborted = self.aborted(offset.max(span.base)..found.next, on)?;
         }
         Ok(found)
     }
 
-    /// Also gives the offset after the records, and what was checked.
+    /// Also gives what was checked.
     fn read_span(
         span: &Span,
         cursor: &mut Cursor<'_>,
-        near_limit: u64,
+        (near_limit, until): (u64, Option<Offset>),
         found: Found,
         limit: ReadLimit,
         on: On,
-    ) -> Result<(Found, Offset, Option<Range<u64>>), LogError> {
+    ) -> Result<(Found, Option<Range<u64>>), LogError> {
         let first = cursor.seek(span.from, |_, batch| batch.last_offset() >= found.place.offset)?;
         let (start, first) = first.ok_or_else(|| cursor.damaged(span.from))?;
-        let (end, max_bytes) = (found.bounds.end(limit.isolation), limit.max_bytes.min(i32::MAX as usize) as u64);
+        let end = until.into_iter().fold(found.bounds.end(limit.isolation), Offset::min);
+        let max_bytes = limit.max_bytes.min(i32::MAX as usize) as u64;
         let room = if limit.at_least_one { max_bytes.max(first.size.into()) } else { max_bytes };
         let is_left_out =
             |at: u64, batch: &Header| at + u64::from(batch.size) > start + room || batch.base_offset >= end;
@@ -243,6 +257,12 @@ impl Log {
         let (stop, next) = left_out.map_or((span.end, span.next), |(position, batch)| (position, batch.base_offset));
         let (records, checked) = span.records(cursor, start, stop, next, on)?;
         let place = Place { segment: span.base, position: start as u32, ..found.place };
-        Ok((Found { records, place, more: next < end, ..found }, next, checked))
+        let (mut batches, mut position) = (Vec::new(), start);
+        while until.is_some() && position < stop {
+            let header = cursor.header(position)?;
+            position += u64::from(header.size);
+            batches.push(header);
+        }
+        Ok((Found { records, place, more: next < end, next, batches, ..found }, checked))
     }
 }

@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::state::Phase;
-use super::{Bounds, Log, LogError, Place};
+use super::{Bounds, Isolation, Log, LogError, Place};
+use crate::protocol::Offset;
 
 /// Collects the tokens of the logs that changed.
 #[derive(Default)]
@@ -27,11 +28,24 @@ impl Watch {
 }
 
 #[derive(Default)]
-pub(super) struct Watchers(Vec<(Weak<Watch>, u64)>);
+pub struct Watchers(Vec<(Weak<Watch>, u64)>);
 
 impl Watchers {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn add(&mut self, watch: &Arc<Watch>, token: u64) {
+        // Readers leave without a word. Sweeping only when full, and then making room, costs each a constant.
+        let watchers = &mut self.0;
+        if watchers.len() == watchers.capacity() {
+            watchers.retain(|(watch, _)| watch.strong_count() > 0);
+            // A session that names a partition again has a new token for it.
+            watchers.sort_unstable_by_key(|(watch, token)| (watch.as_ptr(), std::cmp::Reverse(*token)));
+            watchers.dedup_by_key(|(watch, _)| watch.as_ptr());
+            watchers.reserve(watchers.len());
+        }
+        watchers.push((Arc::downgrade(watch), token));
     }
 
     pub fn wake(&mut self) {
@@ -45,6 +59,16 @@ impl Watchers {
 }
 
 impl Log {
+    /// Whether a read from `offset` would find anything. If not, the watch is handed the token at the next change.
+    pub fn has_or_watch(&self, offset: Offset, isolation: Isolation, (watch, token): (&Arc<Watch>, u64)) -> bool {
+        let mut state = self.state.lock();
+        let has = offset < state.bounds().end(isolation) || state.phase == Phase::Deleted;
+        if !has {
+            state.watchers.add(watch, token);
+        }
+        has
+    }
+
     /// The log's bounds, and how many bytes are visible from `place` on, up to `enough`. Reads no file.
     /// If a watch is given, it is handed the token at the next change after this look, once.
     pub fn look(
@@ -58,16 +82,7 @@ impl Log {
             return Err(LogError::Deleted);
         }
         if let Some((watch, token)) = watch {
-            // Readers leave without a word. Sweeping only when full, and then making room, costs each a constant.
-            let watchers = &mut state.watchers.0;
-            if watchers.len() == watchers.capacity() {
-                watchers.retain(|(watch, _)| watch.strong_count() > 0);
-                // A session that names a partition again has a new token for it.
-                watchers.sort_unstable_by_key(|(watch, token)| (watch.as_ptr(), std::cmp::Reverse(*token)));
-                watchers.dedup_by_key(|(watch, _)| watch.as_ptr());
-                watchers.reserve(watchers.len());
-            }
-            watchers.push((Arc::downgrade(watch), token));
+            state.watchers.add(watch, token);
         }
         Ok((state.bounds(), state.bytes_from(place, enough)))
     }

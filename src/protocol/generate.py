@@ -29,6 +29,8 @@ AddOffsetsToTxn AddPartitionsToTxn DescribeTransactions EndTxn ListTransactions 
 AlterPartitionReassignments AlterReplicaLogDirs DescribeLogDirs DescribeQuorum ElectLeaders UpdateFeatures
 AlterClientQuotas AlterUserScramCredentials CreateAcls DeleteAcls DescribeAcls DescribeClientQuotas
 DescribeUserScramCredentials SaslAuthenticate SaslHandshake
+AlterShareGroupOffsets DeleteShareGroupOffsets DescribeShareGroupOffsets ShareAcknowledge ShareFetch
+ShareGroupDescribe ShareGroupHeartbeat
 """
 # These get back the versions that Kafka 4.0 dropped. Those of Produce and Fetch need the old message formats.
 RESTORED = """
@@ -38,14 +40,17 @@ ListOffsets OffsetCommit OffsetFetch OffsetForLeaderEpoch WriteTxnMarkers
 GROUP_RECORDS = """
 OffsetCommit GroupMetadata ConsumerGroupMetadata ConsumerGroupMemberMetadata ConsumerGroupTargetAssignmentMetadata
 ConsumerGroupTargetAssignmentMember ConsumerGroupCurrentMemberAssignment
+ShareGroupMetadata ShareGroupMemberMetadata ShareGroupTargetAssignmentMetadata ShareGroupTargetAssignmentMember
+ShareGroupCurrentMemberAssignment ShareGroupStatePartitionMetadata
 """
 RECORDS = {  # module: the schemas in it
     "consumer_protocol": ["ConsumerProtocolSubscription", "ConsumerProtocolAssignment"],
     "group_records": [name + part for name in GROUP_RECORDS.split() for part in ("Key", "Value")],
+    "share_records": ["ShareSnapshotKey", "ShareSnapshotValue", "ShareUpdateKey", "ShareUpdateValue"],
     "transaction_records": ["TransactionLogKey", "TransactionLogValue"],
 }
 
-JARS = ("kafka-clients-[0-9]*", "kafka-group-coordinator-[0-9]*", "kafka-transaction-coordinator-[0-9]*")
+JARS = ("kafka-clients-[0-9]*", *(f"kafka-{kind}-coordinator-[0-9]*" for kind in ("group", "share", "transaction")))
 TYPES = {"bool": "bool", "int8": "i8", "int16": "i16", "uint16": "u16", "int32": "i32", "int64": "i64"}
 TYPES |= {"float64": "f64", "string": "Str", "bytes": "Bytes", "records": "Records", "uuid": "Uuid"}
 NEWTYPES = {  # of protocol::ids and protocol::error_code: the wire type, and the names of the fields that get it

@@ -12,7 +12,7 @@ use super::guards::Guard;
 use super::tls::{HandshakeError, Tls};
 use super::transport::Transport;
 use super::{Endpoint, Server};
-use crate::api::Peer;
+use crate::api::{Peer, end_sessions};
 use crate::broker::Visitor;
 use crate::security::{Limit, Login, Principal};
 
@@ -56,6 +56,7 @@ impl Server {
             closing: self.stopping.child_token(),
             backlog: self.backlog.clone(),
             turn: self.turns.another(),
+            has_share_sessions: false.into(),
         };
         let (server, tls) = (self.clone(), guard.tls.as_ref().map(|tls| tls.load_full()));
         self.tasks.spawn(async move {
@@ -68,6 +69,7 @@ impl Server {
                 Some(tls) => Box::pin(server.serve_tls(&peer, tls, stream)).await,
                 None => server.serve(&peer, stream, server.broker.settings.security.login_timeout).await,
             }
+            Box::pin(end_sessions(&server.broker, &peer)).await;
             server.broker.clients.leave(&peer.visitor);
             drop(seat);
         });

@@ -66,6 +66,7 @@ impl Settings {
         if let Some(interval_ms) = ms("consumer.assignment.interval.ms") {
             group.assignment_interval_ms = interval_ms.into();
         }
+        group.share = group.share.with(|name| self.own_group_value(table::group_setting(name)?, own));
         group
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::broker::number;
 use super::error::SettingsError;
 use super::layers::Layers;
+use super::share::{self, ShareSettings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Assignor {
@@ -55,10 +56,12 @@ pub struct GroupSettings {
     pub offsets_retention_ms: i64,
     pub offsets_check_interval: Duration,
     pub topic: InternalTopicSettings,
+    pub share: ShareSettings,
+    pub share_topic: InternalTopicSettings,
 }
 
 /// A value that has to lie between two other settings.
-fn bounded(layers: &Layers, [min, name, max]: [&'static str; 3]) -> Result<i32, SettingsError> {
+pub(super) fn bounded(layers: &Layers, [min, name, max]: [&'static str; 3]) -> Result<i32, SettingsError> {
     let (value, allowed) = (number(layers, name), number(layers, min)..=number(layers, max));
     if allowed.contains(&value) {
         return Ok(value);
@@ -107,6 +110,8 @@ impl GroupSettings {
                 segment_bytes: number(layers, "offsets.topic.segment.bytes"),
                 codec: number(layers, "offsets.topic.compression.codec"),
             },
+            share: ShareSettings::read(layers)?,
+            share_topic: share::state_topic(layers),
         })
     }
 }

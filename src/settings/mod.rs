@@ -25,6 +25,7 @@ mod portable;
 mod reference;
 mod review;
 mod security;
+mod share;
 mod table;
 mod topic;
 mod transactions;
@@ -48,6 +49,7 @@ pub use security::{
     ClientAuth, ClientLogin, ClientTls, Material, Mechanism, MirrorSettings, Password, Protection, SaslSettings,
     Secret, SecuritySettings, TlsSettings, User,
 };
+pub use share::{OffsetReset, ShareSettings};
 pub use topic::{CompressionType, Durability, TopicOverrides, TopicSettingError, TopicSettings};
 pub use transactions::TransactionSettings;
 

@@ -143,11 +143,18 @@ fn objection(check: Check, value: &Value) -> Option<String> {
 }
 
 fn is_offset_reset(text: &str) -> bool {
-    const FORM: &str =
-        r"^(earliest|latest|by_duration:(?i)P([0-9]+D)?(T([0-9]+H)?([0-9]+M)?([0-9]+([.,][0-9]*)?S)?)?)$";
-    // Every part of a duration is optional, but some part has to follow the P and the T.
-    let dangles = text.starts_with("by_duration:") && text.ends_with(['P', 'p', 'T', 't']);
-    !dangles && regex_lite::Regex::new(FORM).is_ok_and(|form| form.is_match(text))
+    matches!(text, "earliest" | "latest") || text.strip_prefix("by_duration:").and_then(duration_ms).is_some()
+}
+
+/// From ISO 8601's `PnDTnHnMn.nS`.
+pub(super) fn duration_ms(text: &str) -> Option<i64> {
+    const FORM: &str = r"(?i)^P(?:([0-9]+)D)?(?:T(?:([0-9]+)H)?(?:([0-9]+)M)?(?:([0-9]+(?:[.,][0-9]*)?)S)?)?$";
+    // Every part is optional, but some part has to follow the P and the T.
+    let parts = regex_lite::Regex::new(FORM).ok()?.captures(text).filter(|_| !text.ends_with(['P', 'p', 'T', 't']))?;
+    let number = |part: regex_lite::Match<'_>| part.as_str().replace(',', ".").parse::<f64>().ok();
+    let in_ms =
+        parts.iter().skip(1).zip([86_400e3, 3600e3, 60e3, 1e3]).filter_map(|(part, ms)| Some(number(part?)? * ms));
+    Some(in_ms.sum::<f64>() as i64)
 }
 
 fn not_among(choices: &[&str]) -> String {

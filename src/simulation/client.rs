@@ -62,6 +62,7 @@ impl Client {
             closing: Default::default(),
             backlog: Backlog::new(usize::MAX).into(),
             turn: Default::default(),
+            has_share_sessions: false.into(),
         };
         let (broker, ledger) = (super::open(recorder)?.into(), Arc::new(ledger.into()));
         Ok(Self { broker, recorder: recorder.clone(), ledger, peer: peer.into() })

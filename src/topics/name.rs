@@ -8,7 +8,8 @@ use crate::protocol::Str;
 const MAX_LENGTH: usize = 249;
 pub const CONSUMER_OFFSETS: &str = "__consumer_offsets";
 pub const TRANSACTION_STATE: &str = "__transaction_state";
-const INTERNAL: [&str; 3] = [CONSUMER_OFFSETS, TRANSACTION_STATE, "__share_group_state"];
+pub const SHARE_GROUP_STATE: &str = "__share_group_state";
+const INTERNAL: [&str; 3] = [CONSUMER_OFFSETS, TRANSACTION_STATE, SHARE_GROUP_STATE];
 /// Kafka's own metadata log. A topic of this name could not move to Kafka.
 pub const RESERVED: &str = "__cluster_metadata";
 

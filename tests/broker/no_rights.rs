@@ -154,6 +154,13 @@ fn attempt(client: &mut Client, key: ApiKey) -> (Option<i16>, Box<dyn Debug>) {
         ConsumerGroupDescribe 0 => GROUP_DENIED, |it: ConsumerGroupDescribeRequest| it.group_ids = vec![text("g")];
         ListConfigResources 1 => CLUSTER_DENIED, |_: ListConfigResourcesRequest| ();
         DescribeTopicPartitions 0 => None, |_: DescribeTopicPartitionsRequest| ();
+        ShareGroupHeartbeat 1 => GROUP_DENIED, |it: ShareGroupHeartbeatRequest| it.group_id = text("g");
+        ShareGroupDescribe 1 => GROUP_DENIED, |it: ShareGroupDescribeRequest| it.group_ids = vec![text("g")];
+        ShareFetch 1 => GROUP_DENIED, |it: ShareFetchRequest| it.group_id = Some(text("g"));
+        ShareAcknowledge 1 => GROUP_DENIED, |it: ShareAcknowledgeRequest| it.group_id = Some(text("g"));
+        DescribeShareGroupOffsets 0 => GROUP_DENIED, |it: DescribeShareGroupOffsetsRequest| add(&mut it.groups).group_id = text("g");
+        AlterShareGroupOffsets 0 => GROUP_DENIED, |it: AlterShareGroupOffsetsRequest| it.group_id = text("g");
+        DeleteShareGroupOffsets 0 => GROUP_DENIED, |it: DeleteShareGroupOffsetsRequest| it.group_id = text("g");
     }
 }
 

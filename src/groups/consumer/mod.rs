@@ -16,8 +16,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 pub(super) use classic_member::{embedded, encode_assignment, partitions_named};
 pub(super) use member::{Member, Profile, Progress};
 pub(super) use record::Saved;
-pub(super) use subscription::Subscription;
-use subscription::Subscriptions;
+pub(super) use subscription::{Subscription, Subscriptions};
+pub(super) use target::LARGE_GROUP;
 
 use super::assign::Partition;
 use super::commit::MAX_KEY_BYTES;
@@ -28,7 +28,7 @@ use crate::protocol::Str;
 /// The epoch of a static member that has left and means to return.
 pub(super) const AWAY: i32 = -2;
 /// About what a partition takes in a target, in an assignment and among those held.
-const PARTITION_BYTES: usize = 100;
+pub(super) const PARTITION_BYTES: usize = 100;
 
 #[derive(Default)]
 pub(super) struct Consumer {

@@ -1,6 +1,6 @@
 //! What members subscribe to, and the topics that this comes to. Members with the same subscription share one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::groups::{Catalog, TopicInfo, whole_match};
@@ -50,7 +50,7 @@ pub struct Subscriptions {
 
 impl Subscriptions {
     /// Gives the shared one that is equal to this.
-    pub(super) fn add(&mut self, subscription: &Arc<Subscription>) -> Arc<Subscription> {
+    pub fn add(&mut self, subscription: &Arc<Subscription>) -> Arc<Subscription> {
         let shared = self.interests.get_key_value(subscription).map_or(subscription, |(shared, _)| shared).clone();
         let interest = self.interests.entry(shared.clone()).or_default();
         interest.members += 1;
@@ -58,7 +58,7 @@ impl Subscriptions {
         shared
     }
 
-    pub(super) fn remove(&mut self, subscription: &Subscription) {
+    pub fn remove(&mut self, subscription: &Subscription) {
         let Some(interest) = self.interests.get_mut(subscription) else { return };
         interest.members -= 1;
         if interest.members == 0 {
@@ -67,16 +67,16 @@ impl Subscriptions {
         }
     }
 
-    pub(super) fn cost_of(&self, subscription: &Subscription) -> usize {
+    pub fn cost_of(&self, subscription: &Subscription) -> usize {
         if self.interests.contains_key(subscription) { 0 } else { subscription.bytes() }
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.interests.keys().map(|subscription| subscription.bytes()).sum()
     }
 
     /// Brings the topics up to date, and gives a hash of their ids and sizes that is the same in every run.
-    pub(super) fn resolve(&mut self, catalog: &dyn Catalog) -> i64 {
+    pub fn resolve(&mut self, catalog: &dyn Catalog) -> i64 {
         let version = catalog.version();
         if let Some((_, hash)) = self.resolved.filter(|(resolved, _)| *resolved == version) {
             return hash;
@@ -95,10 +95,17 @@ impl Subscriptions {
     }
 
     /// As of the last `resolve`.
-    pub(super) fn all(&self) -> impl Iterator<Item = (&Arc<Subscription>, &[TopicInfo])> {
+    fn all(&self) -> impl Iterator<Item = (&Arc<Subscription>, &[TopicInfo])> {
         self.interests
             .iter()
             .map(|(shared, interest)| (shared, interest.topics.as_ref().map_or(&[][..], |(_, topics)| topics)))
+    }
+
+    /// The topics of each subscription, and where among them a member's is.
+    pub fn for_assignor(&self) -> (Vec<&[TopicInfo]>, impl Fn(&Arc<Subscription>) -> usize + use<>) {
+        let (shared, topics): (Vec<_>, Vec<_>) = self.all().unzip();
+        let places: HashMap<_, _> = shared.into_iter().map(Arc::as_ptr).zip(0..).collect();
+        (topics, move |subscription: &Arc<Subscription>| places[&Arc::as_ptr(subscription)])
     }
 
     /// The names of all subscribed topics.

@@ -1,8 +1,5 @@
 //! The group's epoch, and the target assignment that follows it.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use super::{Consumer, PARTITION_BYTES, Progress};
 use crate::groups::GroupError;
 use crate::groups::assign::{Partitions, Subscriber, assign};
@@ -12,7 +9,7 @@ use crate::settings::{Assignor, GroupSettings};
 
 /// A larger group is assigned at most once in `group.consumer.assignment.interval.ms`, or the work for a wave of
 /// joins would grow with its square. A smaller one never waits.
-const LARGE_GROUP: usize = 100;
+pub const LARGE_GROUP: usize = 100;
 
 impl Consumer {
     pub(super) fn next_epoch(&mut self, step: &mut Step<'_>) {
@@ -41,13 +38,12 @@ impl Consumer {
         {
             return Ok(());
         }
-        let (shared, subscriptions): (Vec<_>, Vec<_>) = self.subscriptions.all().unzip();
-        let index: HashMap<_, _> = shared.into_iter().map(Arc::as_ptr).zip(0..).collect();
+        let (subscriptions, place_of) = self.subscriptions.for_assignor();
         // Static members come first, by their instance ids, so that under `range` a restart moves nothing.
         let mut members: Vec<_> = self.members.iter().collect();
         members.sort_by_key(|(_, member)| (member.profile.instance_id.is_none(), &member.profile.instance_id));
         let subscribers = members.iter().map(|(_, member)| Subscriber {
-            subscription: index[&Arc::as_ptr(&member.profile.subscription)],
+            subscription: place_of(&member.profile.subscription),
             current: &member.target,
         });
         let targets = assign(self.assignor(step.settings), &subscriptions, &subscribers.collect::<Vec<_>>());

@@ -102,6 +102,7 @@ impl Simulation {
     /// The partitions that members own, none of them twice. One that was thrown out can no longer commit.
     fn owned(&self) -> Partitions {
         let is_member = |client: &&Simulated| match self.world.groups.get(&GROUP).map(|group| &group.kind) {
+            Ok(Kind::Share(_)) => false,
             Ok(Kind::Classic(group)) => group.members().contains_key(&client.who.member_id),
             Ok(Kind::Consumer(group)) => group.members().contains_key(&client.who.member_id),
             Err(_) => false,

@@ -143,3 +143,105 @@ messages! {
         assignment_epochs: Option<Vec<i32>> [0..] null[0..] tag[0] = Some(Default::default());
     }
 }
+
+messages! {
+    pub message ShareGroupMetadataKey [0..=0] key[11] {
+        group_id: Str [0];
+    }
+}
+
+messages! {
+    pub message ShareGroupMetadataValue [0..=0] flexible[0..] key[11] {
+        epoch: i32 [0..];
+        metadata_hash: i64 [0..];
+    }
+}
+
+messages! {
+    pub message ShareGroupMemberMetadataKey [0..=0] key[10] {
+        group_id: Str [0];
+        member_id: Str [0];
+    }
+}
+
+messages! {
+    pub message ShareGroupMemberMetadataValue [0..=0] flexible[0..] key[10] {
+        rack_id: Option<Str> [0..] null[0..] = Some(Default::default());
+        client_id: Str [0..];
+        client_host: Str [0..];
+        subscribed_topic_names: Vec<Str> [0..];
+    }
+}
+
+messages! {
+    pub message ShareGroupTargetAssignmentMetadataKey [0..=0] key[12] {
+        group_id: Str [0];
+    }
+}
+
+messages! {
+    pub message ShareGroupTargetAssignmentMetadataValue [0..=0] flexible[0..] key[12] {
+        assignment_epoch: i32 [0..];
+        assignment_timestamp: i64 [0..] tag[0];
+    }
+}
+
+messages! {
+    pub message ShareGroupTargetAssignmentMemberKey [0..=0] key[13] {
+        group_id: Str [0];
+        member_id: Str [0];
+    }
+}
+
+messages! {
+    pub message ShareGroupTargetAssignmentMemberValue [0..=0] flexible[0..] key[13] {
+        topic_partitions: Vec<ShareGroupTargetAssignmentMemberValueTopicPartition> [0..];
+    }
+    pub struct ShareGroupTargetAssignmentMemberValueTopicPartition {
+        topic_id: Uuid [0..];
+        partitions: Vec<i32> [0..];
+    }
+}
+
+messages! {
+    pub message ShareGroupCurrentMemberAssignmentKey [0..=0] key[14] {
+        group_id: Str [0];
+        member_id: Str [0];
+    }
+}
+
+messages! {
+    pub message ShareGroupCurrentMemberAssignmentValue [0..=0] flexible[0..] key[14] {
+        member_epoch: i32 [0..];
+        previous_member_epoch: i32 [0..];
+        state: i8 [0..];
+        assigned_partitions: Vec<ShareGroupCurrentMemberAssignmentValueTopicPartitions> [0..];
+    }
+    pub struct ShareGroupCurrentMemberAssignmentValueTopicPartitions {
+        topic_id: Uuid [0..];
+        partitions: Vec<i32> [0..];
+    }
+}
+
+messages! {
+    pub message ShareGroupStatePartitionMetadataKey [0..=0] key[15] {
+        group_id: Str [0];
+    }
+}
+
+messages! {
+    pub message ShareGroupStatePartitionMetadataValue [0..=0] flexible[0..] key[15] {
+        initializing_topics: Vec<TopicPartitionsInfo> [0..];
+        initialized_topics: Vec<TopicPartitionsInfo> [0..];
+        deleting_topics: Vec<TopicInfo> [0..];
+    }
+    pub struct TopicPartitionsInfo {
+        topic_id: Uuid [0..];
+        topic_name: Str [0..];
+        partitions: Vec<i32> [0..];
+    }
+    pub struct TopicInfo {
+        topic_id: Uuid [0..];
+        topic_name: Str [0..];
+    }
+}

@@ -6,6 +6,7 @@ pub mod alter_client_quotas;
 pub mod alter_configs;
 pub mod alter_partition_reassignments;
 pub mod alter_replica_log_dirs;
+pub mod alter_share_group_offsets;
 pub mod alter_user_scram_credentials;
 pub mod api_versions;
 pub mod consumer_group_describe;
@@ -17,6 +18,7 @@ pub mod create_topics;
 pub mod delete_acls;
 pub mod delete_groups;
 pub mod delete_records;
+pub mod delete_share_group_offsets;
 pub mod delete_topics;
 pub mod describe_acls;
 pub mod describe_client_quotas;
@@ -26,6 +28,7 @@ pub mod describe_groups;
 pub mod describe_log_dirs;
 pub mod describe_producers;
 pub mod describe_quorum;
+pub mod describe_share_group_offsets;
 pub mod describe_topic_partitions;
 pub mod describe_transactions;
 pub mod describe_user_scram_credentials;
@@ -52,6 +55,11 @@ pub mod offset_for_leader_epoch;
 pub mod produce;
 pub mod sasl_authenticate;
 pub mod sasl_handshake;
+pub mod share_acknowledge;
+pub mod share_fetch;
+pub mod share_group_describe;
+pub mod share_group_heartbeat;
+pub mod share_records;
 pub mod sync_group;
 pub mod transaction_records;
 pub mod txn_offset_commit;
@@ -72,6 +80,8 @@ crate::protocol::vectors::listed! {
     alter_partition_reassignments::AlterPartitionReassignmentsResponse,
     alter_replica_log_dirs::AlterReplicaLogDirsRequest,
     alter_replica_log_dirs::AlterReplicaLogDirsResponse,
+    alter_share_group_offsets::AlterShareGroupOffsetsRequest,
+    alter_share_group_offsets::AlterShareGroupOffsetsResponse,
     alter_user_scram_credentials::AlterUserScramCredentialsRequest,
     alter_user_scram_credentials::AlterUserScramCredentialsResponse,
     api_versions::ApiVersionsRequest,
@@ -94,6 +104,8 @@ crate::protocol::vectors::listed! {
     delete_groups::DeleteGroupsResponse,
     delete_records::DeleteRecordsRequest,
     delete_records::DeleteRecordsResponse,
+    delete_share_group_offsets::DeleteShareGroupOffsetsRequest,
+    delete_share_group_offsets::DeleteShareGroupOffsetsResponse,
     delete_topics::DeleteTopicsRequest,
     delete_topics::DeleteTopicsResponse,
     describe_acls::DescribeAclsRequest,
@@ -112,6 +124,8 @@ crate::protocol::vectors::listed! {
     describe_producers::DescribeProducersResponse,
     describe_quorum::DescribeQuorumRequest,
     describe_quorum::DescribeQuorumResponse,
+    describe_share_group_offsets::DescribeShareGroupOffsetsRequest,
+    describe_share_group_offsets::DescribeShareGroupOffsetsResponse,
     describe_topic_partitions::DescribeTopicPartitionsRequest,
     describe_topic_partitions::DescribeTopicPartitionsResponse,
     describe_transactions::DescribeTransactionsRequest,
@@ -140,6 +154,18 @@ crate::protocol::vectors::listed! {
     group_records::ConsumerGroupTargetAssignmentMemberValue,
     group_records::ConsumerGroupCurrentMemberAssignmentKey,
     group_records::ConsumerGroupCurrentMemberAssignmentValue,
+    group_records::ShareGroupMetadataKey,
+    group_records::ShareGroupMetadataValue,
+    group_records::ShareGroupMemberMetadataKey,
+    group_records::ShareGroupMemberMetadataValue,
+    group_records::ShareGroupTargetAssignmentMetadataKey,
+    group_records::ShareGroupTargetAssignmentMetadataValue,
+    group_records::ShareGroupTargetAssignmentMemberKey,
+    group_records::ShareGroupTargetAssignmentMemberValue,
+    group_records::ShareGroupCurrentMemberAssignmentKey,
+    group_records::ShareGroupCurrentMemberAssignmentValue,
+    group_records::ShareGroupStatePartitionMetadataKey,
+    group_records::ShareGroupStatePartitionMetadataValue,
     heartbeat::HeartbeatRequest,
     heartbeat::HeartbeatResponse,
     incremental_alter_configs::IncrementalAlterConfigsRequest,
@@ -176,6 +202,18 @@ crate::protocol::vectors::listed! {
     sasl_authenticate::SaslAuthenticateResponse,
     sasl_handshake::SaslHandshakeRequest,
     sasl_handshake::SaslHandshakeResponse,
+    share_acknowledge::ShareAcknowledgeRequest,
+    share_acknowledge::ShareAcknowledgeResponse,
+    share_fetch::ShareFetchRequest,
+    share_fetch::ShareFetchResponse,
+    share_group_describe::ShareGroupDescribeRequest,
+    share_group_describe::ShareGroupDescribeResponse,
+    share_group_heartbeat::ShareGroupHeartbeatRequest,
+    share_group_heartbeat::ShareGroupHeartbeatResponse,
+    share_records::ShareSnapshotKey,
+    share_records::ShareSnapshotValue,
+    share_records::ShareUpdateKey,
+    share_records::ShareUpdateValue,
     sync_group::SyncGroupRequest,
     sync_group::SyncGroupResponse,
     transaction_records::TransactionLogKey,

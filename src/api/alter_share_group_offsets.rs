@@ -1,0 +1,60 @@
+//! AlterShareGroupOffsets, for a group without members. It forgets what the group has done in those partitions.
+
+use super::{Context, Outcome, Refusal};
+use crate::groups::Partition;
+use crate::protocol::messages::alter_share_group_offsets::*;
+use crate::protocol::{Offset, Str};
+use crate::security::{Access, Operation, Resource};
+
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: AlterShareGroupOffsetsRequest,
+) -> Outcome<AlterShareGroupOffsetsResponse> {
+    let find = |topic: &Str, index| -> Result<Partition, Refusal> {
+        access.check(Operation::Read, Resource::Topic(topic))?;
+        let topic = cx.broker.topics.named(topic)?;
+        Ok(topic.partition(index).map(|_| (topic.id, index))?)
+    };
+    let found = request
+        .topics
+        .iter()
+        .map(|topic| Vec::from_iter(topic.partitions.iter().map(|it| find(&topic.topic_name, it.partition_index))));
+    let (found, group) = (Vec::from_iter(found), &request.group_id);
+    let (mut ticket, shared) = cx
+        .broker
+        .with_groups(|groups, env| groups.share_partitions(env, group, found.iter().flatten().flatten().copied()))
+        .await;
+    if let Err(error) = shared {
+        return Outcome::After(ticket, refuse(request, error.into()));
+    }
+    let mut responses = Vec::new();
+    for (topic, found) in request.topics.iter().zip(found) {
+        let (topic_id, mut partitions) =
+            (found.iter().flatten().map(|(id, _)| *id).next().unwrap_or_default(), Vec::new());
+        for (asked, found) in topic.partitions.iter().zip(found) {
+            let start = Some(asked.start_offset).filter(|start| *start >= Offset(0));
+            let outcome = async { Ok(cx.broker.restart_share(group, found?, start).await?) }.await;
+            let (error_code, error_message) = Refusal::fields(&outcome);
+            partitions.push(AlterShareGroupOffsetsResponsePartition {
+                partition_index: asked.partition_index,
+                error_code,
+                error_message,
+            });
+            ticket = ticket.max(outcome.unwrap_or_default());
+        }
+        responses.push(AlterShareGroupOffsetsResponseTopic {
+            topic_name: topic.topic_name.clone(),
+            topic_id,
+            partitions,
+        });
+    }
+    Outcome::After(ticket, AlterShareGroupOffsetsResponse { responses, ..Default::default() })
+}
+
+pub(super) fn refuse(
+    _: AlterShareGroupOffsetsRequest,
+    Refusal { code, message }: Refusal,
+) -> AlterShareGroupOffsetsResponse {
+    AlterShareGroupOffsetsResponse { error_code: code, error_message: Some(message), ..Default::default() }
+}

@@ -1,0 +1,159 @@
+//! ShareFetch: acknowledges, and then takes more. v2 adds renewing locks, and taking no more records than were asked for.
+//!
+//! It is answered as soon as there is a record, whatever `min_bytes` says, since waiting for more would use up its lock.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+
+use super::share_session::who;
+use super::{Context, Outcome, Refusal};
+use crate::broker::{CLOSING, Delivery, OPENING, ShareFetch};
+use crate::groups::{Partition, flatten};
+use crate::log::Ticket;
+use crate::protocol::messages::share_fetch::*;
+use crate::protocol::{Records, Str};
+use crate::security::{Access, Usage};
+use crate::shares::{Appetite, Grant, ShareError};
+
+const RECORD_LIMIT: i8 = 1;
+
+type Answers = BTreeMap<Partition, PartitionData>;
+
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: ShareFetchRequest,
+) -> Outcome<ShareFetchResponse> {
+    let ShareFetchRequest { share_session_epoch: epoch, max_wait_ms, max_bytes, max_records, batch_size, .. } = request;
+    let appetite = Appetite {
+        max_records: max_records.into(),
+        is_exact: request.share_acquire_mode == RECORD_LIMIT,
+        lot_size: batch_size.into(),
+    };
+    let mut answers = Answers::new();
+    let (who, partitions) = match enter(cx, access, &request, &mut answers) {
+        Ok(entered) => entered,
+        Err(refusal) => {
+            drop(request);
+            // Its client asks again at once.
+            if refusal.code == Refusal::from(ShareError::TooManySessions).code {
+                cx.long_poll(max_wait_ms).await;
+            }
+            return ShareFetchResponse {
+                error_code: refusal.code,
+                error_message: Some(refusal.message),
+                ..Default::default()
+            }
+            .into();
+        }
+    };
+    let (broker, settings) = (cx.broker, cx.broker.live.of_share_group(&who.0));
+    let ticket = acknowledge(cx, access, &who, request, &mut answers).await;
+    let (backlog, max_bytes) = (&*cx.peer.backlog, cx.fetch_limit(max_bytes));
+    let mut fetch =
+        ShareFetch { broker, access, backlog, group: &who.0, member: &who.1, settings, appetite, max_bytes, ticket };
+    if epoch == CLOSING {
+        cx.close_session(&who).await;
+    } else if max_records > 0 {
+        let has_errors = answers.values().any(|answer| answer.error_code != Default::default());
+        let waits = !has_errors && !partitions.is_empty();
+        for (partition, outcome) in fetch.run(partitions, cx.long_poll(if waits { max_wait_ms } else { 0 })).await {
+            deliver(answer(&mut answers, partition), outcome.map_err(Refusal::from));
+        }
+    }
+    cx.charge(Usage::FetchedBytes, answers.values().flat_map(|it| &it.records).map(Records::len).sum());
+    let mut responses: Vec<ShareFetchableTopicResponse> = Vec::new();
+    for ((topic_id, _), data) in answers {
+        match responses.last_mut().filter(|last| last.topic_id == topic_id) {
+            Some(last) => last.partitions.push(data),
+            None => responses.push(ShareFetchableTopicResponse { topic_id, partitions: vec![data] }),
+        }
+    }
+    Outcome::After(
+        fetch.ticket,
+        ShareFetchResponse { acquisition_lock_timeout_ms: settings.lock_ms, responses, ..Default::default() },
+    )
+}
+
+fn answer(answers: &mut Answers, partition: Partition) -> &mut PartitionData {
+    answers.entry(partition).or_insert_with(|| PartitionData {
+        partition_index: partition.1,
+        records: Some(Records::default()),
+        ..Default::default()
+    })
+}
+
+fn named(request: &ShareFetchRequest) -> impl Iterator<Item = (Partition, &[AcknowledgementBatch])> {
+    request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|it| ((topic.topic_id, it.partition_index), &it.acknowledgement_batches[..]))
+    })
+}
+
+/// Gives the session's partitions. Those that cannot be read do not enter it, and are answered.
+fn enter(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: &ShareFetchRequest,
+    answers: &mut Answers,
+) -> Result<((Str, Str), Vec<Partition>), Refusal> {
+    let (who, epoch) =
+        (who(access, request.group_id.as_ref(), request.member_id.as_ref())?, request.share_session_epoch);
+    if request.is_renew_ack
+        && [request.max_bytes, request.min_bytes, request.max_records, request.max_wait_ms] != [0; 4]
+    {
+        return Err(Refusal::invalid_request("A request that renews locks must not ask for records."));
+    }
+    let sessions = &cx.broker.shares.sessions;
+    if epoch == OPENING {
+        if named(request).any(|(_, batches)| !batches.is_empty()) {
+            return Err(Refusal::invalid_request("The request that opens a share session cannot acknowledge."));
+        }
+        cx.peer.has_share_sessions.store(true, Ordering::Relaxed);
+        sessions.open(&who, cx.peer.visitor.number, cx.broker.settings.groups.share.max_sessions)?;
+    }
+    let mut added = Vec::new();
+    for (partition, _) in named(request).filter(|_| epoch != CLOSING) {
+        match cx.check_shared(access, partition) {
+            Ok(()) => added.push(partition),
+            Err(refusal) => deliver(answer(answers, partition), Err(refusal)),
+        }
+    }
+    let forgotten =
+        Vec::from_iter(request.forgotten_topics_data.iter().flat_map(|it| flatten(it.topic_id, &it.partitions)));
+    let partitions = sessions.advance(&who, epoch, &added, &forgotten)?;
+    added.into_iter().filter(|_| epoch == OPENING).for_each(|partition| _ = answer(answers, partition));
+    Ok((who, partitions))
+}
+
+/// Uses the request up, so that its frame is free during the wait.
+async fn acknowledge(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    who: &(Str, Str),
+    request: ShareFetchRequest,
+    answers: &mut Answers,
+) -> Ticket {
+    let (mut ticket, mut all) = (Ticket::DONE, Vec::from_iter(named(&request)));
+    all.retain(|(_, batches)| !batches.is_empty());
+    for (partition, batches) in all {
+        let batches =
+            Vec::from_iter(batches.iter().map(|it| (it.first_offset, it.last_offset, &it.acknowledge_types[..])));
+        let outcome = cx.acknowledge(access, who, partition, (batches.into_iter(), request.is_renew_ack)).await;
+        let data = answer(answers, partition);
+        (data.acknowledge_error_code, data.acknowledge_error_message) = Refusal::fields(&outcome);
+        ticket = ticket.max(outcome.unwrap_or_default());
+    }
+    ticket
+}
+
+fn deliver(data: &mut PartitionData, outcome: Result<Delivery, Refusal>) {
+    (data.error_code, data.error_message) = Refusal::fields(&outcome);
+    if let Ok(Delivery { records, grants }) = outcome {
+        let acquired = |Grant { offsets, deliveries }| AcquiredRecords {
+            first_offset: offsets.start,
+            last_offset: offsets.end + -1,
+            delivery_count: deliveries,
+        };
+        (data.records, data.acquired_records) = (Some(records), grants.into_iter().map(acquired).collect());
+    }
+}
