@@ -101,7 +101,9 @@ class Worker:
     def in_session(self, api: str, epoch: int | None, **fields: Any) -> Struct:
         """Send at the session's next epoch, or the given one. Sent once, since a repeat would need another epoch."""
         epoch = self.session if epoch is None else epoch
-        found = self.k.once(api, **{"group_id": self.group, "member_id": self.id, "share_session_epoch": epoch, **fields})
+        found = self.k.once(
+            api, **{"group_id": self.group, "member_id": self.id, "share_session_epoch": epoch, **fields}
+        )
         if found.error_code == "NONE":
             self.session = epoch + 1
         return found
@@ -187,7 +189,9 @@ def lag(k: Client, group: str, topic: Topic) -> Struct:
 
 def alter_offsets(k: Client, group: str, topic: Topic, offsets: Mapping[int, int]) -> Struct:
     partitions = [{"partition_index": n, "start_offset": at} for n, at in offsets.items()]
-    found = k.call("AlterShareGroupOffsets", group_id=group, topics=[{"topic_name": topic.name, "partitions": partitions}])
+    found = k.call(
+        "AlterShareGroupOffsets", group_id=group, topics=[{"topic_name": topic.name, "partitions": partitions}]
+    )
     return Struct(found, responses=in_order(found.responses))
 
 

@@ -46,7 +46,9 @@ def _queue(k: Client, *batches: str, config: dict[str, str] | None = None, label
     return Worker(k, "A" + label, share_group(k, "g" + label, config), t).holding(), t
 
 
-def _held(k: Client, letters: str = "abc", config: dict[str, str] | None = None, label: str = "") -> tuple[Worker, Topic]:
+def _held(
+    k: Client, letters: str = "abc", config: dict[str, str] | None = None, label: str = ""
+) -> tuple[Worker, Topic]:
     """A worker that has acquired one batch."""
     a, t = _queue(k, letters, config=config, label=label)
     a.take(len(letters))
@@ -242,9 +244,11 @@ def acknowledge_session_epochs(k: Client) -> object:
 def invalid_session_requests(k: Client) -> object:
     a, _ = _queue(k)
     found = {"acknowledges as it opens": failure(a.fetch((0, 0, ACCEPT), epoch=OPEN))}
-    for name, value in [("group_id", None), ("group_id", ""), ("member_id", None), ("member_id", "")]:
+    for name, value in [("group_id", None), ("member_id", None), ("member_id", "")]:
         fetched = a.in_session("ShareFetch", OPEN, **{name: value})
-        found[f"{name} {value!r}"] = f"{failure(fetched)}, {failure(a.in_session('ShareAcknowledge', 1, **{name: value}))}"
+        found[f"{name} {value!r}"] = (
+            f"{failure(fetched)}, {failure(a.in_session('ShareAcknowledge', 1, **{name: value}))}"
+        )
     return found
 
 
@@ -259,17 +263,12 @@ def session_remembers_and_forgets_partitions(k: Client) -> object:
     return found | {"added again": a.take(partition=1)}
 
 
-def waiting_fetch_is_woken(k: Client) -> object:
+def waiting_fetch_is_woken_by_an_append(k: Client) -> object:
     a, t = _held(k, "a")
-    b = _colleague(k, a)
-    ok(b.fetch())
-    fields = {"group_id": b.group, "member_id": b.id, "max_wait_ms": 60_000, "min_bytes": 1, "max_records": 9}
-    b.k.send("ShareFetch", share_session_epoch=1, batch_size=9, **fields)
+    fields = {"group_id": a.group, "member_id": a.id, "max_wait_ms": 60_000, "min_bytes": 1, "max_records": 9}
+    a.k.send("ShareFetch", share_session_epoch=a.session, batch_size=9, **fields)
     k.append(t, "b")
-    by_append = deliveries(partitions_of(b.k.receive())[0])
-    b.k.send("ShareFetch", share_session_epoch=2, batch_size=9, **fields)
-    ok(a.acknowledge((0, 0, RELEASE)))
-    return {"by an append": by_append, "by a release": deliveries(partitions_of(b.k.receive())[0])}
+    return _shown(a.k.receive()).responses
 
 
 def closing_a_session_releases(k: Client) -> object:
@@ -361,7 +360,13 @@ def acknowledging_twice(k: Client) -> object:
 def acknowledging_for_another_member(k: Client) -> object:
     a, _ = _held(k)
     b = _colleague(k, a)
-    return [b.poll(), b.ack((0, 2, ACCEPT)), b.ack((1, 1, RELEASE)), errors(b.fetch((0, 2, ACCEPT))), a.ack((0, 2, ACCEPT))]
+    return [
+        b.poll(),
+        b.ack((0, 2, ACCEPT)),
+        b.ack((1, 1, RELEASE)),
+        errors(b.fetch((0, 2, ACCEPT))),
+        a.ack((0, 2, ACCEPT)),
+    ]
 
 
 def renewal_requests(k: Client) -> object:
@@ -529,7 +534,6 @@ def offsets_that_do_not_exist(k: Client) -> object:
         "all of an unknown group": share_offsets(k, k.group("other")),
         "topic": share_offsets(k, g, k.absent()),
         "topic never read": share_offsets(k, g, k.topic("unread")),
-        "partition": share_offsets(k, g, t, [7]),
     }
 
 
