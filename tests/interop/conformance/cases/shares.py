@@ -13,6 +13,7 @@ from workers import (
     REJECT,
     RELEASE,
     RENEW,
+    Ack,
     Worker,
     acknowledging,
     alter_offsets,
@@ -133,7 +134,7 @@ def more_members_than_partitions(k: Client) -> object:
     g, t = k.group(), k.topic(partitions=2)
     workers = [Worker(k, "A", g, t).holding(2), *(Worker(k, label, g, t) for label in "BCD")]
     ok([worker.join() for worker in workers[1:]])
-    until(lambda: all([ok(worker.beat()) and worker.partitions for worker in workers]))
+    until(lambda: [ok(worker.beat()) and worker.partitions for worker in workers], all)
     covered = sorted({partition for worker in workers for partition in worker.partitions})
     ok([worker.leave() for worker in workers[1:]])
     return {"covered": covered, "alone again": workers[0].holding(2).partitions}
@@ -327,7 +328,7 @@ def a_type_for_each_offset(k: Client) -> object:
 
 def invalid_acknowledgements(k: Client) -> object:
     a, _ = _held(k, "abcde")
-    attempts = {
+    attempts: dict[str, list[Ack]] = {
         "backwards": [(2, 1, ACCEPT)],
         "overlapping": [(0, 2, ACCEPT), (1, 3, ACCEPT)],
         "out of order": [(3, 3, ACCEPT), (0, 0, ACCEPT)],
@@ -346,7 +347,7 @@ def invalid_acknowledgements(k: Client) -> object:
 
 
 def acknowledging_twice(k: Client) -> object:
-    a, t = _held(k, "abcde")
+    a, _ = _held(k, "abcde")
     ok(a.acknowledge((0, 0, ACCEPT), (2, 2, ACCEPT), (3, 3, RELEASE)))
     return {
         "below the start": a.ack((0, 0, ACCEPT)),
@@ -450,7 +451,8 @@ def groups_are_independent(k: Client) -> object:
 def reset_to_latest_by_default(k: Client) -> object:
     k.append(t := k.topic(), "old")
     a = Worker(k, "A", k.group(), t).holding()
-    return until(lambda: k.append(t, "new") and a.poll(max_wait_ms=200))[0][1:]
+    _, found = until(lambda: (k.append(t, "new"), a.poll(max_wait_ms=200)), all)
+    return found[0][1:]
 
 
 def reset_by_duration(k: Client) -> object:
