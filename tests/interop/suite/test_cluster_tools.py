@@ -33,7 +33,7 @@ def test_list_endpoints(broker, java):
 def test_features_are_those_of_kafka_4_4(java):
     levels = features(java)
     assert levels["metadata.version"].startswith("4.4-IV")
-    assert [levels["group.version"], levels["transaction.version"]] == ["1", "2"]
+    assert [levels["group.version"], levels["share.version"], levels["transaction.version"]] == ["1", "1", "2"]
 
 
 @pytest.mark.slow

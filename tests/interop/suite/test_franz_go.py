@@ -6,9 +6,11 @@ from harness import franz
 
 pytestmark = pytest.mark.slow
 
+# Its share tests release a record more often than the default allows.
+SETTINGS = {"group.share.delivery.count.limit": 10}
+
 # By a part of the test's name.
 LEFT_OUT = {
-    "Share": "kbroker has no share groups",
     "BrokerTooOld": "it skips itself where Produce is advertised from v0, as by Kafka",
 }
 
