@@ -47,6 +47,8 @@ versions! {
     OffsetCommitRequest => 9,
     OffsetFetchRequest => 7,
     ProduceRequest => 13,
+    ShareFetchRequest => 1,
+    ShareGroupHeartbeatRequest => 1,
 }
 
 /// A whole frame, which may be sent any number of times: replies come in order, so the correlation id stays 0.

@@ -28,6 +28,10 @@ const MAX_FIRST_PARTITIONS: i32 = 5000;
 const LATEST_TIMESTAMP: i64 = -1;
 const CONSUMER: BrokerId = BrokerId(-1);
 
+/// The kinds of resource that have settings.
+const TOPIC: i8 = 2;
+pub const GROUP: i8 = 32;
+
 #[derive(Clone)]
 pub struct Topic {
     pub id: Uuid,
@@ -123,10 +127,13 @@ impl Topic {
 
 /// Changes one setting of a topic.
 pub fn configure(topic: &str, name: &'static str, value: String) -> Result<()> {
-    const TOPIC: i8 = 2;
+    configure_resource(TOPIC, topic, name, value)
+}
+
+pub fn configure_resource(kind: i8, resource: &str, name: &'static str, value: String) -> Result<()> {
     let setting = AlterableConfig::default().with_name(name.into()).with_value(Some(value.into()));
     let resource =
-        AlterConfigsResource::default().with_resource_type(TOPIC).with_resource_name(topic.to_owned().into());
+        AlterConfigsResource::default().with_resource_type(kind).with_resource_name(resource.to_owned().into());
     let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![setting])]);
     Client::connect()?.call(&request)?.responses.iter().try_for_each(|response| check_code(response.error_code))
 }

@@ -11,6 +11,7 @@ pub mod fetch;
 pub mod latency;
 pub mod produce;
 mod settle;
+mod share;
 mod stock;
 mod transact;
 
@@ -55,6 +56,7 @@ pub const ALL: &[Workload] = &[
     Workload { name: "latency", run: latency::run, schedule: Schedule::Repeated },
     Workload { name: "commit", run: commit::run, schedule: Schedule::Repeated },
     Workload { name: "transact", run: transact::run, schedule: Schedule::Repeated },
+    Workload { name: "share", run: share::run, schedule: Schedule::Repeated },
     Workload { name: "bulk-tls", run: produce::bulk_tls, schedule: Schedule::Repeated },
     Workload { name: "fetch-tls", run: fetch::tls, schedule: Schedule::Repeated },
     Workload { name: "stock", run: stock::run, schedule: Schedule::Once },
