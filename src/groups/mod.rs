@@ -19,6 +19,7 @@ mod offsets;
 mod overview;
 mod pattern;
 mod pending;
+mod removal;
 mod share;
 mod sharing;
 mod step;
