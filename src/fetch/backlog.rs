@@ -72,6 +72,14 @@ impl Share<'_> {
         (self.bytes > 0 && self.backlog.bytes.is_tight()) || (self.files > 0 && self.backlog.files.is_tight())
     }
 
+    /// Whether a fetch should stop here. Its own bytes do not count: clients that take nothing are closed only while
+    /// they alone make it tight, and those that remain must not keep every fetch short.
+    pub fn has_enough(&self) -> bool {
+        let Backlog { bytes, files } = self.backlog;
+        (self.bytes > 0 && bytes.used.load(Ordering::Relaxed) > bytes.tight + self.bytes)
+            || (self.files > 0 && files.is_tight())
+    }
+
     pub fn is_too_much(&self) -> bool {
         self.backlog.bytes.refuses(self.bytes) || self.backlog.files.refuses(self.files)
     }

@@ -26,7 +26,8 @@ impl<'a> Room<'a> {
     }
 
     pub fn left(&self) -> usize {
-        let is_full = self.copied_bytes >= MAX_COPIED_BYTES || self.ranges >= MAX_FILE_RANGES || self.share.is_tight();
+        let is_full =
+            self.copied_bytes >= MAX_COPIED_BYTES || self.ranges >= MAX_FILE_RANGES || self.share.has_enough();
         if is_full { 0 } else { self.max_bytes.saturating_sub(self.bytes) }
     }
 
