@@ -28,7 +28,7 @@ const MAX_REPLY_BYTES: usize = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
-    #[error(transparent)]
+    #[error("{0}{advice}", advice = tls_advice(.0))]
     Io(#[from] io::Error),
     #[error("there was no answer within {0:?}")]
     Silent(Duration),
@@ -46,6 +46,20 @@ pub enum ClientError {
         "the broker closed the connection; if it always does, the listener's protocol may not be the one that is set here"
     )]
     Closed,
+}
+
+/// The words of rustls do not say whose certificate is at fault.
+fn tls_advice(error: &io::Error) -> &'static str {
+    use rustls::AlertDescription::*;
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::AlertReceived(
+            DecryptError | BadCertificate | UnknownCA | CertificateRequired | CertificateUnknown | CertificateExpired,
+        )) => "; the broker wants a client certificate that it trusts, from a mirror in mirror.ssl.keystore.location",
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            "; a mirror checks the broker's certificate against mirror.ssl.truststore.location"
+        }
+        _ => "",
+    }
 }
 
 /// How connections are made.
