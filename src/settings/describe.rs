@@ -230,7 +230,7 @@ mod tests {
         assert_eq!(summary(&described, "log.retention.ms"), "null Default");
         assert!(summary(&described, "broker.id").starts_with("3 "));
         // Kafka 4.4 lists 350; the others are kbroker's own.
-        assert_eq!((described.len(), described.iter().filter(|it| !it.read_only).count()), (353, 64));
+        assert_eq!((described.len(), described.iter().filter(|it| !it.read_only).count()), (353, 65));
     }
 
     #[test]

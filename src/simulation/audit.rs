@@ -22,6 +22,7 @@ pub async fn run(client: &Client) {
         }
     }
     check_nothing_is_thrown_away(client, &ledger);
+    super::sharing::audit(client, &ledger).await;
     check_transactions(client, &ledger).await;
     let (producer, _) = client.init_producer(None).await.unwrap();
     let given = |fact: &Fact| matches!(fact, Fact::GotProducerId(earlier) if *earlier == producer);

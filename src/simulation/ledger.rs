@@ -65,6 +65,9 @@ pub enum Fact {
     Trimmed(Place, Offset),
     Committing(Offset),
     Committed(Offset),
+    /// Records that a member of a share group is done with.
+    Accepting(Place, Vec<Offset>),
+    Accepted(Place, Vec<Offset>),
     /// The records of a transaction, which is known by the first. It commits that number as its group's offset.
     Ending(Str, Vec<u64>),
     Ended(u64),

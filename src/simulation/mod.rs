@@ -11,6 +11,7 @@ mod client;
 mod faults;
 mod ledger;
 mod producers;
+mod sharing;
 mod workload;
 
 use std::collections::BTreeSet;

@@ -1,4 +1,4 @@
-//! One life's work: producers, a consumer, an administrator and the broker's upkeep, all at once.
+//! One life's work: producers, a consumer, a share group, an administrator and the broker's upkeep, all at once.
 
 use fastrand::Rng;
 use tokio::task::{JoinSet, block_in_place, yield_now};
@@ -47,6 +47,7 @@ pub async fn run(client: &Client, random: &mut Rng) {
     (0..2).for_each(|name| _ = actors.spawn(produce(client.clone(), random.fork(), name)));
     TRANSACTIONAL_IDS.iter().for_each(|id| _ = actors.spawn(transact(client.clone(), random.fork(), (*id).into())));
     actors.spawn(consume(client.clone(), random.fork()));
+    actors.spawn(super::sharing::work(client.clone(), random.fork()));
     actors.spawn(administer(client.clone(), random.fork()));
     actors.spawn(keep_up(client.clone(), random.fork()));
     tokio::select! {
@@ -74,7 +75,7 @@ pub async fn create(client: &Client, name: &str, num_partitions: i32, setting: (
 }
 
 /// Lets the others get a little further.
-async fn pause(client: &Client, random: &mut Rng) {
+pub async fn pause(client: &Client, random: &mut Rng) {
     let until = client.recorder.now() + random.usize(..60);
     for _ in 0..50 {
         if client.recorder.now() < until {

@@ -37,6 +37,7 @@ mod real_client;
 mod restarts;
 mod sasl;
 mod settings_sources;
+mod shares;
 mod support;
 mod tls;
 mod topics;

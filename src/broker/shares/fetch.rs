@@ -17,7 +17,7 @@ use crate::record::Header;
 use crate::security::{Access, Operation};
 use crate::settings::{OffsetReset, ShareSettings};
 use crate::shares::{Appetite, Grant, ShareError, Window};
-use crate::topics::TopicRef;
+use crate::topics::{TopicError, TopicRef};
 
 pub struct ShareFetch<'a> {
     pub broker: &'a Broker,
@@ -103,7 +103,9 @@ impl ShareFetch<'_> {
         watch: (&Arc<Watch>, u64),
     ) -> Result<Take, FetchError> {
         let (broker, settings) = (self.broker, self.settings);
-        let topic = self.access.find_topic(Operation::Read, &broker.topics, &TopicRef::Id(partition.0))??;
+        let topic = self.access.find_topic(Operation::Read, &broker.topics, &TopicRef::Id(partition.0))?;
+        // It was there when it entered the session.
+        let topic = topic.or(Err(TopicError::Unknown))?;
         let (log, mut held) = (topic.partition(partition.1)?, broker.hold(self.group, partition).await);
         let (is_new, mut window) = match held.current(&settings) {
             Some(window) => (false, window),
