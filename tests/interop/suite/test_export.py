@@ -115,6 +115,22 @@ def test_kafka_serves_the_export(own_broker, java, kcat, serve, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_share_group_goes_on_in_kafka(own_broker, java, kcat, serve, tmp_path):
+    def take(count):
+        arguments = ["--topic", "jobs", "--group", "workers", "--max-messages", str(count)]
+        return java.run("console-share-consumer", *arguments).lines
+
+    own_broker.start()
+    kcat.produce("jobs", "abcde")
+    java.run("configs", "--alter", "--group", "workers", "--add-config", "share.auto.offset.reset=earliest")
+    assert take(3) == list("abc")
+    own_broker.stop()
+    export(own_broker, tmp_path / "kafka")
+    serve(tmp_path / "kafka")
+    assert take(2) == list("de")
+
+
+@pytest.mark.slow
 def test_kafka_keeps_acls_credentials_quotas_and_dynamic_settings(own_broker, java, kcat, serve, tmp_path):
     authorizer = {
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
