@@ -33,7 +33,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     match (choice >> 3) & 7 {
         0 => drop(CHECKER.check(rest)),
         1 => drop(rest.split_at_checked(HEADER_BYTES).map(|(header, payload)| CHECKER.check(&sealed(header, payload)))),
-        2 | 3 => assert!(check(codec, rest).is_none_or(|counted| counted == count.into())),
+        2 | 3 => assert!(check(codec, rest).is_none_or(|counted| counted == i32::from(count))),
         // Compression changes no verdict.
         4 | 5 => assert_eq!(check(codec, &CHECKER.compress(codec, rest)), check(0, rest)),
         _ => {
@@ -41,7 +41,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             let mut payload = CHECKER.compress(codec, records);
             let position = usize::from(position) % payload.len().max(1);
             payload.iter_mut().skip(position).take(1).for_each(|byte| *byte ^= mask);
-            assert!(check(codec, &payload).is_none_or(|counted| counted == count.into()));
+            assert!(check(codec, &payload).is_none_or(|counted| counted == i32::from(count)));
         }
     }
 });
