@@ -30,7 +30,7 @@ pub(super) fn run(config: &Config) -> Result<(), Box<dyn Error>> {
         Ok(_) => "is healthy",
         Err(ClientError::Refused(ErrorCode::KAFKA_STORAGE_ERROR)) => {
             return Err(format!(
-                "the broker at {host}:{port} is unhealthy: its disk is full or failing, or its mirror has stopped"
+                "the broker at {host}:{port} is unhealthy: its disk is full, stalled or failing, or its mirror has stopped"
             )
             .into());
         }

@@ -35,7 +35,7 @@ Environment:
   CLUSTER_ID            The id of a new data directory
   RUST_LOG              How much to log, such as debug
 
-SIGTERM or Ctrl-C stops it cleanly. SIGHUP reads certificates and password files again.";
+SIGTERM or Ctrl-C stops it cleanly. SIGHUP reads the listeners' certificates and password files again.";
 
 /// A single-node, Kafka-compatible broker.
 ///
@@ -65,7 +65,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Ask the running broker whether it can take writes. Exits with 0 if so, and otherwise with 1
+    /// Ask the running broker whether it is healthy. Exits with 0 if so, and otherwise with 1
     Health,
 
     /// Check every batch and index of a stopped broker's data. Exits with 1 if any is damaged

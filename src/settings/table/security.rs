@@ -4,7 +4,7 @@ use crate::settings::definition::Status::{Honoured, NoEffect, Refused};
 use crate::settings::definition::{Check, Definition};
 
 const JAVA: &str = "Names Java code that would take part in TLS or in logins.";
-const AS_CLIENT: &str = "Is about connections that a broker makes to others, and one node makes none.";
+const AS_CLIENT: &str = "Is about connections between brokers; those of a mirror have the mirror.* settings.";
 const JVM: &str = "Chooses among Java's ways to do what kbroker does in one way.";
 const KERBEROS: &str = "Sets up Kerberos authentication.";
 const OAUTH: &str = "Sets up OAuth authentication.";
