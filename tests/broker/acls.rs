@@ -8,8 +8,8 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-const AUTHORIZER: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
-const SUPER_USER: &str = "super.users=User:ANONYMOUS";
+pub const AUTHORIZER: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+pub const SUPER_USER: &str = "super.users=User:ANONYMOUS";
 const OPEN: &str = "allow.everyone.if.no.acl.found=true";
 pub const TOPIC: i8 = 2;
 const GROUP: i8 = 3;

@@ -30,6 +30,7 @@ mod listeners;
 mod metrics;
 mod mirror;
 mod no_rights;
+mod old_formats;
 mod output;
 mod program;
 mod quotas;

@@ -8,7 +8,7 @@ use crate::support::*;
 const THROTTLING_QUOTA_EXCEEDED: i16 = 89;
 
 /// Each part of the entity is a kind, with a name or with none for the default.
-fn set_quota(client: &mut Client, entity: &[(&str, Option<&str>)], key: &str, rate: Option<f64>) {
+pub fn set_quota(client: &mut Client, entity: &[(&str, Option<&str>)], key: &str, rate: Option<f64>) {
     let part = |(kind, name): &(&str, Option<&str>)| {
         EntityData::default().with_entity_type(text(kind)).with_entity_name(name.map(text))
     };

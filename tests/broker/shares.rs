@@ -5,20 +5,19 @@ use kafka_protocol::messages::*;
 
 use crate::support::*;
 
-const GROUP: Resource = (32, "workers");
-const ACCEPT: i8 = 1;
+pub const GROUP: Resource = (32, "workers");
+pub const ACCEPT: i8 = 1;
 const RELEASE: i8 = 2;
 const SESSION_LIMIT_REACHED: i16 = 133;
 const LAG: &str = r#"kafka_consumergroup_lag{consumergroup="workers",partition="0",topic="t"}"#;
 
-struct Worker {
+pub struct Worker {
     client: Client,
     request: ShareFetchRequest,
 }
 
 impl Worker {
-    fn join(broker: &Embedded, name: &str) -> Self {
-        let mut client = broker.client();
+    pub fn join(mut client: Client, name: &str) -> Self {
         let beat = ShareGroupHeartbeatRequest::default().with_group_id(text(GROUP.1)).with_member_id(text(name));
         assert_eq!(client.call(1, &beat.with_subscribed_topic_names(Some(vec![text("t")]))).error_code, 0);
         let topic = FetchTopic::default()
@@ -54,12 +53,12 @@ impl Worker {
         acquired.flat_map(|it| (it.first_offset..=it.last_offset).map(|offset| (offset, it.delivery_count))).collect()
     }
 
-    fn take(&mut self) -> Vec<(i64, i16)> {
+    pub fn take(&mut self) -> Vec<(i64, i16)> {
         self.send(&[], 100, 0);
         self.receive()
     }
 
-    fn acknowledge(&mut self, verdicts: &[(i64, i8)]) {
+    pub fn acknowledge(&mut self, verdicts: &[(i64, i8)]) {
         self.send(verdicts, 0, 0);
         self.receive();
     }
@@ -72,7 +71,7 @@ fn queue(settings: &[(&str, &str)]) -> (Embedded, Worker) {
     admin.create("t", 1, &[]);
     admin.append("t", &["a", "b", "c"]);
     admin.set(GROUP, "share.auto.offset.reset", "earliest");
-    let mut worker = Worker::join(&broker, "first");
+    let mut worker = Worker::join(broker.client(), "first");
     assert_eq!(worker.take(), [(0, 1), (1, 1), (2, 1)]);
     (broker, worker)
 }
@@ -80,7 +79,7 @@ fn queue(settings: &[(&str, &str)]) -> (Embedded, Worker) {
 #[test]
 fn a_waiting_worker_gets_what_is_released_produced_or_left_behind() {
     let (broker, mut first) = queue(&[]);
-    let mut second = Worker::join(&broker, "second");
+    let mut second = Worker::join(broker.client(), "second");
     second.send(&[], 100, 600_000);
     first.acknowledge(&[(0, ACCEPT), (1, RELEASE)]);
     assert_eq!(second.receive(), [(1, 2)]);
@@ -98,7 +97,7 @@ fn after_a_restart_all_but_the_accepted_records_come_again_and_count_as_lag() {
     worker.acknowledge(&[(1, ACCEPT)]);
     broker.restart(|_| {});
     assert_eq!(broker.web().metric(LAG), Some(2.0));
-    let mut worker = Worker::join(&broker, "second");
+    let mut worker = Worker::join(broker.client(), "second");
     assert_eq!(Vec::from_iter(worker.take().into_iter().map(|(offset, _)| offset)), [0, 2]);
     assert_eq!(broker.web().metric(r#"kafka_consumergroup_members{consumergroup="workers"}"#), Some(1.0));
     worker.acknowledge(&[(0, ACCEPT), (2, ACCEPT)]);
@@ -113,13 +112,13 @@ fn a_deleted_group_leaves_nothing_for_the_next_of_its_name() {
     let deletion = DeleteGroupsRequest::default().with_groups_names(vec![text(GROUP.1)]);
     assert_eq!(broker.client().call(2, &deletion).results[0].error_code, 0);
     broker.restart(|_| {});
-    assert_eq!(Worker::join(&broker, "second").take(), [(0, 1), (1, 1), (2, 1)]);
+    assert_eq!(Worker::join(broker.client(), "second").take(), [(0, 1), (1, 1), (2, 1)]);
 }
 
 #[test]
 fn a_session_past_the_limit_is_refused_until_another_ends() {
     let (broker, first) = queue(&[("group.share.max.share.sessions", "1")]);
-    let mut second = Worker::join(&broker, "second");
+    let mut second = Worker::join(broker.client(), "second");
     assert_eq!(second.client.call(1, &second.request).error_code, SESSION_LIMIT_REACHED);
     drop(first);
     until("the session ends", || (second.client.call(1, &second.request).error_code == 0).then_some(()));
