@@ -1,5 +1,7 @@
 //! AlterShareGroupOffsets, for a group without members. It forgets what the group has done in those partitions.
 
+use std::collections::HashMap;
+
 use super::{Context, Outcome, Refusal};
 use crate::groups::Partition;
 use crate::protocol::messages::alter_share_group_offsets::*;
@@ -28,13 +30,20 @@ pub(super) async fn handle(
     if let Err(error) = shared {
         return Outcome::After(ticket, refuse(request, error.into()));
     }
+    // Of a partition that is named twice the last counts, and it is written once.
+    let asked = request.topics.iter().flat_map(|topic| &topic.partitions).zip(found.iter().flatten());
+    let starts: HashMap<_, _> =
+        asked.filter_map(|(it, found)| Some((*found.as_ref().ok()?, it.start_offset))).collect();
+    let start_of = |partition| starts.get(&partition).copied().filter(|start| *start >= Offset(0));
     let mut responses = Vec::new();
     for (topic, found) in request.topics.iter().zip(found) {
         let (topic_id, mut partitions) =
             (found.iter().flatten().map(|(id, _)| *id).next().unwrap_or_default(), Vec::new());
         for (asked, found) in topic.partitions.iter().zip(found) {
-            let start = Some(asked.start_offset).filter(|start| *start >= Offset(0));
-            let outcome = async { Ok(cx.broker.restart_share(group, found?, start).await?) }.await;
+            let outcome = match found {
+                Ok(it) => cx.broker.restart_share(group, it, start_of(it)).await.map_err(Refusal::from),
+                Err(refusal) => Err(refusal),
+            };
             let (error_code, error_message) = Refusal::fields(&outcome);
             partitions.push(AlterShareGroupOffsetsResponsePartition {
                 partition_index: asked.partition_index,

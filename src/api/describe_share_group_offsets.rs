@@ -1,7 +1,9 @@
 //! DescribeShareGroupOffsets. v1 adds the lag.
 
+use std::collections::hash_map::{Entry, HashMap};
+
 use super::{Context, Outcome, Refusal, dedup_by};
-use crate::groups::by_topic;
+use crate::groups::{Partition, by_topic};
 use crate::log::Ticket;
 use crate::protocol::messages::describe_share_group_offsets::{
     DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequestTopic as Asked,
@@ -11,6 +13,9 @@ use crate::protocol::messages::describe_share_group_offsets::{
 };
 use crate::protocol::{ErrorCode, LeaderEpoch, Offset, Str};
 use crate::security::{Access, Operation, Resource};
+
+/// What has been looked up for a group, so that naming a partition again costs little.
+type Positions = HashMap<Partition, Option<(Ticket, Offset, i64)>>;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
@@ -27,9 +32,11 @@ pub(super) async fn handle(
             (_, None) => all_of(cx, access, &id).await,
         };
         let ((error_code, error_message), mut topics) = (Refusal::fields(&asked), Vec::new());
+        let mut positions = Positions::new();
         for topic in asked.unwrap_or_default() {
-            topics.push(describe(cx, access, &id, topic, &mut ticket).await);
+            topics.push(describe(cx, access, &id, topic, &mut positions).await);
         }
+        ticket = positions.into_values().flatten().map(|(written, ..)| written).fold(ticket, Ticket::max);
         groups.push(GroupAnswer { group_id: id, topics, error_code, error_message });
     }
     Outcome::After(ticket, DescribeShareGroupOffsetsResponse { groups, ..Default::default() })
@@ -49,7 +56,13 @@ async fn all_of(cx: &Context<'_>, access: Access<'_>, group: &str) -> Result<Vec
 }
 
 /// What does not exist has no offset, and that is no error.
-async fn describe(cx: &Context<'_>, access: Access<'_>, group: &Str, asked: Asked, ticket: &mut Ticket) -> TopicAnswer {
+async fn describe(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    group: &Str,
+    asked: Asked,
+    positions: &mut Positions,
+) -> TopicAnswer {
     let allowed = access.check(Operation::Describe, Resource::Topic(&asked.topic_name));
     let (topic, mut partitions) =
         (cx.broker.topics.named(&asked.topic_name).ok().filter(|_| allowed.is_ok()), Vec::new());
@@ -57,12 +70,18 @@ async fn describe(cx: &Context<'_>, access: Access<'_>, group: &Str, asked: Aske
         let error_code = allowed.err().map_or(ErrorCode::NONE, ErrorCode::from);
         let mut answer =
             PartitionAnswer { partition_index, start_offset: Offset::NONE, error_code, ..Default::default() };
-        if let Some((topic, Ok(log))) = topic.as_ref().map(|topic| (topic, topic.partition(partition_index)))
-            && let Some((written, start, lag)) =
-                cx.broker.share_position(group, (topic.id, partition_index), log.bounds().high_watermark).await
-        {
-            (*ticket, answer.start_offset, answer.lag) = (written.max(*ticket), start, lag);
-            answer.leader_epoch = log.epoch_at(start).max(LeaderEpoch(0));
+        if let Some((topic, Ok(log))) = topic.as_ref().map(|topic| (topic, topic.partition(partition_index))) {
+            let position = match positions.entry((topic.id, partition_index)) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => {
+                    let position = cx.broker.share_position(group, *new.key(), log).await;
+                    *new.insert(position)
+                }
+            };
+            if let Some((_, start, lag)) = position {
+                (answer.start_offset, answer.lag) = (start, lag);
+                answer.leader_epoch = log.epoch_at(start).max(LeaderEpoch(0));
+            }
         }
         partitions.push(answer);
         tokio::task::coop::consume_budget().await;

@@ -1,9 +1,8 @@
 //! ShareAcknowledge. v2 adds renewing locks.
 
-use super::share_session::who;
+use super::share_session::{Acknowledgements, who};
 use super::{Context, Outcome, Refusal};
 use crate::broker::{CLOSING, OPENING};
-use crate::log::Ticket;
 use crate::protocol::messages::share_acknowledge::*;
 use crate::security::Access;
 use crate::shares::ShareError;
@@ -23,26 +22,20 @@ pub(super) async fn handle(
     let Ok(who) = entered else {
         return ShareAcknowledgeResponse { error_code, error_message, ..Default::default() }.into();
     };
-    let (mut ticket, mut responses) = (Ticket::DONE, Vec::new());
-    for AcknowledgeTopic { topic_id, partitions: asked } in request.topics {
-        let mut partitions = Vec::new();
-        for AcknowledgePartition { partition_index, acknowledgement_batches } in &asked {
-            let batches = Vec::from_iter(
-                acknowledgement_batches.iter().map(|it| (it.first_offset, it.last_offset, &it.acknowledge_types[..])),
-            );
-            let outcome = cx
-                .acknowledge(access, &who, (topic_id, *partition_index), (batches.into_iter(), request.is_renew_ack))
-                .await;
-            let (error_code, error_message) = Refusal::fields(&outcome);
-            partitions.push(PartitionData {
-                partition_index: *partition_index,
-                error_code,
-                error_message,
-                ..Default::default()
-            });
-            ticket = ticket.max(outcome.unwrap_or_default());
-        }
-        responses.push(ShareAcknowledgeTopicResponse { topic_id, partitions });
+    let mut all = Acknowledgements::new();
+    for (id, asked) in request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|it| (topic.topic_id, it))) {
+        let batches = asked.acknowledgement_batches.iter();
+        let batches = batches.map(|it| (it.first_offset, it.last_offset, &it.acknowledge_types[..]));
+        all.entry((id, asked.partition_index)).or_default().extend(batches);
+    }
+    let (ticket, outcomes) = cx.acknowledge(access, &who, all, request.is_renew_ack).await;
+    let mut responses: Vec<ShareAcknowledgeTopicResponse> = Vec::new();
+    for of_topic in outcomes.chunk_by(|(one, _), (next, _)| one.0 == next.0) {
+        let partitions = of_topic.iter().map(|&((_, partition_index), ref outcome)| {
+            let (error_code, error_message) = Refusal::fields(outcome);
+            PartitionData { partition_index, error_code, error_message, ..Default::default() }
+        });
+        responses.push(ShareAcknowledgeTopicResponse { topic_id: of_topic[0].0.0, partitions: partitions.collect() });
     }
     if request.share_session_epoch == CLOSING {
         cx.close_session(&who).await;

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
-use super::share_session::who;
+use super::share_session::{Acknowledgements, who};
 use super::{Context, Outcome, Refusal};
 use crate::broker::{CLOSING, Delivery, OPENING, ShareFetch};
 use crate::groups::{Partition, flatten};
@@ -31,7 +31,7 @@ pub(super) async fn handle(
         lot_size: batch_size.into(),
     };
     let mut answers = Answers::new();
-    let (who, partitions) = match enter(cx, access, &request, &mut answers) {
+    let Entered { who, added, partitions } = match enter(cx, access, &request, &mut answers) {
         Ok(entered) => entered,
         Err(refusal) => {
             drop(request);
@@ -52,6 +52,7 @@ pub(super) async fn handle(
     let (backlog, max_bytes) = (&*cx.peer.backlog, cx.fetch_limit(max_bytes));
     let mut fetch =
         ShareFetch { broker, access, backlog, group: &who.0, member: &who.1, settings, appetite, max_bytes, ticket };
+    fetch.begin(&added).await;
     if epoch == CLOSING {
         cx.close_session(&who).await;
     } else if max_records > 0 {
@@ -89,13 +90,21 @@ fn named(request: &ShareFetchRequest) -> impl Iterator<Item = (Partition, &[Ackn
     })
 }
 
-/// Gives the session's partitions. Those that cannot be read do not enter it, and are answered.
+struct Entered {
+    who: (Str, Str),
+    /// The partitions that the request names.
+    added: Vec<Partition>,
+    /// All those of the session.
+    partitions: Vec<Partition>,
+}
+
+/// Partitions that cannot be read do not enter the session, and are answered.
 fn enter(
     cx: &Context<'_>,
     access: Access<'_>,
     request: &ShareFetchRequest,
     answers: &mut Answers,
-) -> Result<((Str, Str), Vec<Partition>), Refusal> {
+) -> Result<Entered, Refusal> {
     let (who, epoch) =
         (who(access, request.group_id.as_ref(), request.member_id.as_ref())?, request.share_session_epoch);
     if request.is_renew_ack
@@ -121,8 +130,8 @@ fn enter(
     let forgotten =
         Vec::from_iter(request.forgotten_topics_data.iter().flat_map(|it| flatten(it.topic_id, &it.partitions)));
     let partitions = sessions.advance(&who, epoch, &added, &forgotten)?;
-    added.into_iter().filter(|_| epoch == OPENING).for_each(|partition| _ = answer(answers, partition));
-    Ok((who, partitions))
+    added.iter().filter(|_| epoch == OPENING).for_each(|partition| _ = answer(answers, *partition));
+    Ok(Entered { who, added, partitions })
 }
 
 /// Uses the request up, so that its frame is free during the wait.
@@ -133,15 +142,15 @@ async fn acknowledge(
     request: ShareFetchRequest,
     answers: &mut Answers,
 ) -> Ticket {
-    let (mut ticket, mut all) = (Ticket::DONE, Vec::from_iter(named(&request)));
-    all.retain(|(_, batches)| !batches.is_empty());
-    for (partition, batches) in all {
-        let batches =
-            Vec::from_iter(batches.iter().map(|it| (it.first_offset, it.last_offset, &it.acknowledge_types[..])));
-        let outcome = cx.acknowledge(access, who, partition, (batches.into_iter(), request.is_renew_ack)).await;
+    let mut all = Acknowledgements::new();
+    for (partition, batches) in named(&request).filter(|(_, batches)| !batches.is_empty()) {
+        let batches = batches.iter().map(|it| (it.first_offset, it.last_offset, &it.acknowledge_types[..]));
+        all.entry(partition).or_default().extend(batches);
+    }
+    let (ticket, outcomes) = cx.acknowledge(access, who, all, request.is_renew_ack).await;
+    for (partition, outcome) in outcomes {
         let data = answer(answers, partition);
         (data.acknowledge_error_code, data.acknowledge_error_message) = Refusal::fields(&outcome);
-        ticket = ticket.max(outcome.unwrap_or_default());
     }
     ticket
 }

@@ -1,10 +1,11 @@
 //! What ShareFetch and ShareAcknowledge have in common: whose session it is, and the acknowledgements.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{Context, Peer, Refusal};
 use crate::broker::Broker;
-use crate::groups::Partition;
+use crate::groups::{Partition, check_share_id};
 use crate::log::Ticket;
 use crate::protocol::{Offset, Str, owned};
 use crate::security::{Access, Operation, Resource};
@@ -15,19 +16,21 @@ use crate::topics::TopicRef;
 const MAX_MEMBER_ID_BYTES: usize = 36;
 const RENEW: i8 = 4;
 
+/// The first offset, the last, and one type for all or one for each.
+type Batch<'a> = (Offset, Offset, &'a [i8]);
+/// A partition that a request names twice has one entry, and so one write and one outcome.
+pub(super) type Acknowledgements<'a> = BTreeMap<Partition, Vec<Batch<'a>>>;
+
 /// The group and the member, apart from the request's frame.
 pub(super) fn who(access: Access<'_>, group: Option<&Str>, member: Option<&Str>) -> Result<(Str, Str), Refusal> {
     let group = group.ok_or_else(|| Refusal::invalid_request("Invalid group id in the request."))?;
     access.check(Operation::Read, Resource::Group(group))?;
+    check_share_id(group)?;
     let member = member.filter(|id| (1..=MAX_MEMBER_ID_BYTES).contains(&id.len()));
     Ok((owned(group), owned(member.ok_or_else(|| Refusal::invalid_request("Invalid member id in the request."))?)))
 }
 
-/// From first offsets, last offsets, and one type for all or one for each.
-fn verdicts<'a>(
-    batches: impl Iterator<Item = (Offset, Offset, &'a [i8])>,
-    may_renew: bool,
-) -> Option<Vec<(Range<Offset>, Verdict)>> {
+fn verdicts(batches: Vec<Batch<'_>>, may_renew: bool) -> Option<Vec<(Range<Offset>, Verdict)>> {
     let (mut all, mut next) = (Vec::new(), Offset(0));
     for (first, last, types) in batches {
         let is_each = types.len() as i64 - 1 == last - first;
@@ -54,19 +57,28 @@ impl Context<'_> {
         Ok(access.find_topic(Operation::Read, &self.broker.topics, &TopicRef::Id(id))??.partition(index).map(drop)?)
     }
 
-    pub(super) async fn acknowledge<'a>(
+    /// The outcomes are in order, and may be told once the ticket is complete.
+    pub(super) async fn acknowledge(
         &self,
         access: Access<'_>,
         (group, member): &(Str, Str),
-        partition: Partition,
-        (batches, may_renew): (impl Iterator<Item = (Offset, Offset, &'a [i8])>, bool),
-    ) -> Result<Ticket, Refusal> {
-        let verdicts = verdicts(batches, may_renew);
-        self.check_shared(access, partition)?;
-        match verdicts.ok_or_else(|| Refusal::invalid_request("The acknowledgements' offsets or types are invalid."))? {
-            verdicts if verdicts.is_empty() => Ok(Ticket::DONE),
-            verdicts => Ok(self.broker.acknowledge(group, member, partition, &verdicts).await?),
+        all: Acknowledgements<'_>,
+        may_renew: bool,
+    ) -> (Ticket, Vec<(Partition, Result<(), Refusal>)>) {
+        let (mut ticket, mut outcomes) = (Ticket::DONE, Vec::new());
+        for (partition, batches) in all {
+            let outcome = async {
+                self.check_shared(access, partition)?;
+                let verdicts = verdicts(batches, may_renew)
+                    .ok_or_else(|| Refusal::invalid_request("The acknowledgements' offsets or types are invalid."))?;
+                if !verdicts.is_empty() {
+                    ticket = ticket.max(self.broker.acknowledge(group, member, partition, &verdicts).await?);
+                }
+                Ok(())
+            };
+            outcomes.push((partition, outcome.await));
         }
+        (ticket, outcomes)
     }
 
     pub(super) async fn close_session(&self, who: &(Str, Str)) {

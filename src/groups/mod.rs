@@ -40,6 +40,7 @@ use offsets::Offsets;
 pub use pattern::whole_match;
 use share::Share;
 pub use share::ShareHeartbeat;
+pub use sharing::check_share_id;
 use step::Step;
 pub use step::{Catalog, Env, Journal, Time, TopicInfo};
 

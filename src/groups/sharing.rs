@@ -9,6 +9,12 @@ use crate::protocol::messages::share_group_describe::{Assignment, DescribedGroup
 use crate::protocol::messages::share_group_heartbeat::ShareGroupHeartbeatResponse;
 use crate::protocol::{Str, Uuid};
 
+/// The state of each of its partitions repeats it, in memory and in every record.
+pub fn check_share_id(id: &str) -> Result<(), GroupError> {
+    const TOO_LONG: GroupError = GroupError::InvalidRequest("The id of a share group can have at most 1024 bytes.");
+    if id.len() > 1024 { Err(TOO_LONG) } else { Ok(()) }
+}
+
 fn other_kind(id: &str) -> GroupError {
     GroupError::NotFound(format!("Group {id} is not a share group."))
 }
@@ -21,6 +27,7 @@ impl Group {
     /// Only a group that has just been made can become one.
     fn as_share(&mut self, step: &mut Step<'_>) -> Result<&mut Share, GroupError> {
         if self.is_blank() {
+            check_share_id(step.id)?;
             let mut share = Share::default();
             share.next_epoch(step);
             self.kind = Kind::Share(share);

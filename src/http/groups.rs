@@ -45,8 +45,8 @@ impl Asked<'_> {
             let end = found.partition(partition).ok()?.bounds().high_watermark;
             Some(Position { topic, partition, offset, end, lag: (end - offset).max(0) })
         };
-        let shared = self.broker.peek_at_shares(&id).into_iter().filter_map(|(topic, partition, window)| {
-            position((topic, partition, window.start())).map(|it| Position { lag: window.lag(it.end), ..it })
+        let shared = self.broker.peek_at_shares(&id).into_iter().filter_map(|(topic, partition, start, lag)| {
+            position((topic, partition, start)).map(|it| Position { lag, ..it })
         });
         let positions = found.offsets.into_iter().filter_map(position).chain(shared).collect();
         Some(Group { id, kind: found.kind, state: found.state, members: found.members, positions })

@@ -69,7 +69,10 @@ impl Server {
                 Some(tls) => Box::pin(server.serve_tls(&peer, tls, stream)).await,
                 None => server.serve(&peer, stream, server.broker.settings.security.login_timeout).await,
             }
-            Box::pin(end_sessions(&server.broker, &peer)).await;
+            // A stop is no fault of the workers, and must not use up a delivery of what they hold.
+            if !server.stopping.is_cancelled() {
+                Box::pin(end_sessions(&server.broker, &peer)).await;
+            }
             server.broker.clients.leave(&peer.visitor);
             drop(seat);
         });

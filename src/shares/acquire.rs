@@ -6,6 +6,9 @@ use super::{DONE, Run, State, Window};
 use crate::protocol::{Offset, Str};
 use crate::settings::ShareSettings;
 
+/// The rest of a batch is granted past all limits, but no more of it than this, or a window could grow without bound.
+const MAX_OVERSHOOT: i64 = 10_000;
+
 /// What a member asks for.
 #[derive(Clone, Copy)]
 pub struct Appetite {
@@ -85,7 +88,7 @@ impl Window {
         expires_ms: i64,
     ) -> Vec<Grant> {
         let (read_end, old_end) = (batches.iter().chain(void).map(|it| it.end).max().unwrap_or_default(), self.end);
-        let new_end = if plan.appetite.is_exact { read_end.min(plan.new.end) } else { read_end };
+        let new_end = read_end.min(plan.new.end + if plan.appetite.is_exact { 0 } else { MAX_OVERSHOOT });
         let new = old_end..if plan.new.is_empty() { old_end } else { new_end.max(old_end) };
         let mut first = new.start;
         for boundary in batches.iter().map(|batch| batch.start).filter(|at| new.contains(at)).chain([new.end]) {

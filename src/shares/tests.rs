@@ -114,3 +114,15 @@ fn it_follows_the_start_and_the_end_of_its_log() {
     window.fit(Offset(21)..Offset(40));
     assert_eq!(window, Window::at(Offset(25)));
 }
+
+#[test]
+fn a_huge_batch_is_handed_out_in_parts() {
+    let (settings, mut window) = (settings(), Window::at(Offset(0)));
+    let (appetite, batch) = (Appetite { max_records: 1, is_exact: false, lot_size: 1 }, Offset(0)..Offset(25_000));
+    for part in [0..10_001, 10_001..20_002, 20_002..25_000].map(|it| Offset(it.start)..Offset(it.end)) {
+        let plan = window.plan(appetite, &settings).unwrap();
+        let grants = window.acquire(plan, (std::slice::from_ref(&batch), &[]), &"0".to_string().into(), 1);
+        assert_eq!(grants, [Grant { offsets: part.clone(), deliveries: 1 }]);
+        window.acknowledge("0", &[(part, Verdict::Done)], 0, &settings).unwrap();
+    }
+}

@@ -8,6 +8,8 @@ use crate::support::*;
 pub const GROUP: Resource = (32, "workers");
 pub const ACCEPT: i8 = 1;
 const RELEASE: i8 = 2;
+const INVALID_REQUEST: i16 = 42;
+const INVALID_RECORD_STATE: i16 = 121;
 const SESSION_LIMIT_REACHED: i16 = 133;
 const LAG: &str = r#"kafka_consumergroup_lag{consumergroup="workers",partition="0",topic="t"}"#;
 
@@ -122,4 +124,63 @@ fn a_session_past_the_limit_is_refused_until_another_ends() {
     assert_eq!(second.client.call(1, &second.request).error_code, SESSION_LIMIT_REACHED);
     drop(first);
     until("the session ends", || (second.client.call(1, &second.request).error_code == 0).then_some(()));
+}
+
+#[test]
+fn a_partition_begins_where_it_ended_when_it_entered_the_session() {
+    let broker = Embedded::start(&[]);
+    let mut admin = broker.client();
+    admin.create("t", 20, &[]);
+    let mut worker = Worker::join(broker.client(), "first");
+    worker.take();
+    admin.append("t", &["a"]);
+    let others = (1..20).map(|index| FetchPartition::default().with_partition_index(index));
+    worker.request.topics[0].partitions.extend(others);
+    worker.send(&[], 1, 0);
+    assert_eq!(worker.receive(), [(0, 1)]);
+    (1..20).for_each(|index| assert_eq!(admin.produce("t", index, batch(&["b"], None)), Ok(0)));
+    assert_eq!(worker.take(), [(0, 1); 19]);
+}
+
+#[test]
+fn a_clean_stop_uses_up_no_delivery() {
+    let (mut broker, mut worker) = queue(&[("group.share.delivery.count.limit", "2")]);
+    worker.acknowledge(&[(0, ACCEPT), (1, ACCEPT), (2, RELEASE)]);
+    assert_eq!(worker.take(), [(2, 2)]);
+    broker.restart(|_| {});
+    assert_eq!(Worker::join(broker.client(), "second").take(), [(2, 2)]);
+}
+
+#[test]
+fn lag_leaves_out_deleted_records() {
+    let (broker, _worker) = queue(&[HTTP]);
+    assert_eq!(broker.client().delete_records("t", 2), 0);
+    assert_eq!(broker.web().metric(LAG), Some(1.0));
+}
+
+#[test]
+fn a_partition_that_is_named_twice_is_acknowledged_whole_or_not_at_all() {
+    let (_broker, mut worker) = queue(&[]);
+    worker.acknowledge(&[(1, ACCEPT)]);
+    let entry = |offset| {
+        let batch = AcknowledgementBatch::default().with_first_offset(offset).with_last_offset(offset);
+        FetchPartition::default().with_acknowledgement_batches(vec![batch.with_acknowledge_types(vec![RELEASE])])
+    };
+    worker.request.topics[0].partitions = vec![entry(1), entry(2)];
+    let response = worker.client.call(1, &worker.request.with_max_records(100));
+    let answer = &response.responses[0].partitions[0];
+    assert_eq!((answer.acknowledge_error_code, answer.acquired_records.len()), (INVALID_RECORD_STATE, 0));
+}
+
+#[test]
+fn an_overlong_id_makes_no_group_and_no_session() {
+    let (_broker, mut worker) = queue(&[]);
+    for (bytes, error) in [(1024, 0), (1025, INVALID_REQUEST)] {
+        let id: GroupId = text(&"g".repeat(bytes));
+        let fetch = worker.request.clone().with_group_id(Some(id.clone())).with_share_session_epoch(0);
+        assert_eq!(worker.client.call(1, &fetch).error_code, error);
+        let beat = ShareGroupHeartbeatRequest::default().with_group_id(id).with_member_id(text("m"));
+        assert_eq!(worker.client.call(1, &beat.with_subscribed_topic_names(Some(vec![text("t")]))).error_code, error);
+    }
+    assert_eq!(worker.client.call(4, &ListGroupsRequest::default()).groups.len(), 2);
 }

@@ -47,6 +47,18 @@ enum Take {
 }
 
 impl ShareFetch<'_> {
+    /// Chooses the start of those that have none. A fetch that gets its fill elsewhere may not reach them for long, and
+    /// `latest` would pass over what came meanwhile. Errors are told when a fetch does reach them.
+    pub async fn begin(&mut self, partitions: &[Partition]) {
+        for &(id, index) in partitions {
+            if let Ok(topic) = self.broker.topics.with_id(id)
+                && let Ok(log) = topic.partition(index)
+            {
+                let _ = self.start(&mut self.broker.hold(self.group, (id, index)).await, log).await;
+            }
+        }
+    }
+
     /// Gives the partitions that have records or errors. Waits until `give_up` at the longest.
     pub async fn run(
         &mut self,
@@ -107,10 +119,8 @@ impl ShareFetch<'_> {
         // It was there when it entered the session.
         let topic = topic.or(Err(TopicError::Unknown))?;
         let (log, mut held) = (topic.partition(partition.1)?, broker.hold(self.group, partition).await);
-        let (is_new, mut window) = match held.current(&settings) {
-            Some(window) => (false, window),
-            None => (true, Window::at(self.first_offset(&held, log).await?)),
-        };
+        self.start(&mut held, log).await?;
+        let mut window = held.current(&settings).ok_or(ShareError::NotAssigned)?;
         let isolation = if settings.reads_committed { Isolation::Committed } else { Isolation::Uncommitted };
         let mut outcome = Take::Wait(window.next_expiry_ms());
         if let Some(plan) =
@@ -133,22 +143,21 @@ impl ShareFetch<'_> {
             };
         }
         held.replace(Some(window)).await?;
-        if is_new {
-            // Or a start after a crash could choose a later one, and the records in between would be lost.
-            self.ticket = self.ticket.max(held.queue.ticket);
-        }
         if let Take::Wait(_) = outcome {
             held.queue.watchers.add(watch.0, watch.1);
         }
         Ok(outcome)
     }
 
-    async fn first_offset(&self, held: &Held<'_>, log: &Log) -> Result<Offset, FetchError> {
-        if !held.is_known_to_group().await {
+    /// Gives the queue a window if it has none.
+    async fn start(&mut self, held: &mut Held<'_>, log: &Log) -> Result<(), FetchError> {
+        if held.queue.window.is_some() {
+            return Ok(());
+        } else if !held.is_known_to_group().await {
             return Err(ShareError::NotAssigned.into());
         }
         let bounds = log.bounds();
-        Ok(match self.settings.reset {
+        let first = match self.settings.reset {
             OffsetReset::Earliest => bounds.start,
             OffsetReset::Latest => bounds.high_watermark,
             OffsetReset::Ago(ms) => {
@@ -156,7 +165,11 @@ impl ShareFetch<'_> {
                     self.broker.lanes.read.run(|| log.find_by_time(now().wall_ms.saturating_sub(ms).max(0))).await?;
                 found.map_or(bounds.high_watermark, |found| found.offset)
             }
-        })
+        };
+        held.replace(Some(Window::at(first))).await?;
+        // Or a start after a crash could choose a later one, and the records in between would be lost.
+        self.ticket = self.ticket.max(held.queue.ticket);
+        Ok(())
     }
 }
 

@@ -20,7 +20,7 @@ use super::clock::now;
 use super::internal_topic::InternalTopic;
 use super::{Broker, OpenError};
 use crate::groups::{Groups, Partition};
-use crate::log::{Ticket, Watchers};
+use crate::log::{Log, Ticket, Watchers};
 use crate::protocol::{Offset, Str, owned, uuid_text};
 use crate::record::Header;
 use crate::settings::{InternalTopicSettings, ShareSettings};
@@ -30,6 +30,7 @@ use crate::topics::{Topics, name};
 /// In all windows, each of which counts as a few besides its own. That comes to about 128 MiB.
 const MAX_RUNS: usize = 1_000_000;
 const RUNS_PER_WINDOW: usize = 4;
+const RUN_BYTES: usize = 128;
 
 #[derive(Default)]
 struct Queue {
@@ -50,8 +51,25 @@ pub struct Shares {
     pub topic: InternalTopic,
 }
 
-fn weight(window: Option<&Window>) -> usize {
-    window.map_or(0, |window| RUNS_PER_WINDOW + window.run_count())
+/// Each window has a copy of its group's id.
+fn weight(group: &str, window: Option<&Window>) -> usize {
+    window.map_or(0, |window| RUNS_PER_WINDOW + group.len() / RUN_BYTES + window.run_count())
+}
+
+/// A copy of the window as it is by now: within its log, and without the locks that have expired.
+fn as_of_now(window: &Window, log: Option<&Log>, settings: &ShareSettings) -> Window {
+    let mut window = window.clone();
+    if let Some(bounds) = log.map(Log::bounds) {
+        window.fit(bounds.start..bounds.high_watermark);
+    }
+    window.expire(now().steady_ms, settings);
+    window
+}
+
+/// The start of the window and the lag, by now. An offset that was set past the end is told as it was set.
+fn position(window: &Window, log: &Log, settings: &ShareSettings) -> (Offset, i64) {
+    let (current, end) = (as_of_now(window, Some(log), settings), log.bounds().high_watermark);
+    (current.start().max(window.start()), current.lag(end))
 }
 
 impl Shares {
@@ -65,7 +83,7 @@ impl Shares {
                 .map(|(key, it)| _ = found.insert((key.group_id, (key.topic_id, key.partition)), it)),
         })?;
         found.retain(|_, window| window.is_some());
-        let runs = found.values().map(|window| weight(window.as_ref())).sum::<usize>().into();
+        let runs = found.iter().map(|((group, _), window)| weight(group, window.as_ref())).sum::<usize>().into();
         let queues = found
             .into_iter()
             .map(|(key, window)| (key, Arc::new(Queue { window, ..Queue::default() }.into())))
@@ -92,23 +110,17 @@ impl Drop for Held<'_> {
 }
 
 impl Held<'_> {
-    /// A copy of the window as it is by now: within its log, and without the locks that have expired.
     fn current(&self, settings: &ShareSettings) -> Option<Window> {
-        let (mut window, (id, index)) = (self.queue.window.clone()?, self.partition);
-        if let Some(bounds) =
-            self.broker.topics.with_id(id).ok().and_then(|topic| Some(topic.partition(index).ok()?.bounds()))
-        {
-            window.fit(bounds.start..bounds.high_watermark);
-        }
-        window.expire(now().steady_ms, settings);
-        Some(window)
+        let topic = self.broker.topics.with_id(self.partition.0).ok();
+        let log = topic.as_ref().and_then(|topic| topic.partition(self.partition.1).ok());
+        Some(as_of_now(self.queue.window.as_ref()?, log.map(|log| &**log), settings))
     }
 
     /// Makes this the window, once what has to be stored of it is written.
     async fn replace(&mut self, new: Option<Window>) -> Result<(), ShareError> {
         let (shares, old) = (&self.broker.shares, self.queue.window.as_ref());
-        let (before, after) = (weight(old), weight(new.as_ref()));
-        // A window that holds little may always go on, so that no group can bring the others to a halt.
+        let (before, after) = (weight(self.group, old), weight(self.group, new.as_ref()));
+        // A window that holds little may always go on, whatever the others hold.
         if after > before && (before == 0 || after > 16 * RUNS_PER_WINDOW) && shares.runs.load(Relaxed) > MAX_RUNS {
             return Err(ShareError::Full);
         }
@@ -178,32 +190,25 @@ impl Broker {
     }
 
     /// The start of the window, and the lag. They may be told once the ticket is complete.
-    pub async fn share_position(
-        &self,
-        group: &Str,
-        partition: Partition,
-        log_end: Offset,
-    ) -> Option<(Ticket, Offset, i64)> {
+    pub async fn share_position(&self, group: &Str, partition: Partition, log: &Log) -> Option<(Ticket, Offset, i64)> {
         let held = self.hold(group, partition).await;
-        let mut window = held.queue.window.clone()?;
-        let current = held.current(&self.live.of_share_group(group))?;
-        // An offset that was set past the end is told as it was set.
-        if window.start() <= log_end {
-            window = current;
-        }
-        Some((held.queue.ticket, window.start(), window.lag(log_end)))
+        let (start, lag) = position(held.queue.window.as_ref()?, log, &self.live.of_share_group(group));
+        Some((held.queue.ticket, start, lag))
     }
 
-    /// The windows of a share group, by topic and partition. Blocks.
-    pub fn peek_at_shares(&self, group: &Str) -> Vec<(Str, i32, Window)> {
+    /// The same for all windows of a share group, by topic and partition. Blocks.
+    pub fn peek_at_shares(&self, group: &Str) -> Vec<(Str, i32, Offset, i64)> {
         let partitions = self.peek_at_groups(|groups, _| groups.shared_partitions(group).cloned().unwrap_or_default());
-        let window = |(id, index): Partition| {
-            let queue = self.shares.queues.get(&(group.clone(), (id, index)))?.clone();
-            let window = queue.blocking_lock().window.clone()?;
-            Some((self.topics.with_id(id).ok()?.name.clone(), index, window))
+        let settings = self.live.of_share_group(group);
+        let peek = |(id, index): Partition| {
+            let (queue, topic) =
+                (self.shares.queues.get(&(group.clone(), (id, index)))?.clone(), self.topics.with_id(id).ok()?);
+            let (start, lag) =
+                position(queue.blocking_lock().window.as_ref()?, topic.partition(index).ok()?, &settings);
+            Some((topic.name.clone(), index, start, lag))
         };
-        let mut all = Vec::from_iter(partitions.into_iter().filter_map(window));
-        all.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut all = Vec::from_iter(partitions.into_iter().filter_map(peek));
+        all.sort();
         all
     }
 
