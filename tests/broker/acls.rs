@@ -10,12 +10,12 @@ use crate::support::*;
 
 pub const AUTHORIZER: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
 pub const SUPER_USER: &str = "super.users=User:ANONYMOUS";
-const OPEN: &str = "allow.everyone.if.no.acl.found=true";
+pub const OPEN: &str = "allow.everyone.if.no.acl.found=true";
 pub const TOPIC: i8 = 2;
 const GROUP: i8 = 3;
 const CLUSTER: i8 = 4;
 const TRANSACTIONAL_ID: i8 = 5;
-const DENY: i8 = 2;
+pub const DENY: i8 = 2;
 pub const ALLOW: i8 = 3;
 pub const READ: i8 = 3;
 const WRITE: i8 = 4;

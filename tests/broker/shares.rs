@@ -3,6 +3,7 @@
 use kafka_protocol::messages::share_fetch_request::{AcknowledgementBatch, FetchPartition, FetchTopic};
 use kafka_protocol::messages::*;
 
+use crate::acls::{DENY, OPEN, READ, TOPIC, TOPIC_DENIED, acl, grant, restricted};
 use crate::support::*;
 
 pub const GROUP: Resource = (32, "workers");
@@ -183,4 +184,20 @@ fn an_overlong_id_makes_no_group_and_no_session() {
         assert_eq!(worker.client.call(1, &beat.with_subscribed_topic_names(Some(vec![text("t")]))).error_code, error);
     }
     assert_eq!(worker.client.call(4, &ListGroupsRequest::default()).groups.len(), 2);
+}
+
+#[test]
+fn a_worker_loses_its_right_to_a_topic_at_once() {
+    let (broker, _dir) = restricted(&[OPEN], |admin| admin.create("t", 1, &[]));
+    let (mut admin, mut worker) = (broker.client(), Worker::join(broker.client(), "first"));
+    worker.take();
+    admin.append("t", &["a"]);
+    assert_eq!(worker.take(), [(0, 1)]);
+    admin.append("t", &["b"]);
+    grant(&mut admin, [acl(DENY, READ, TOPIC, "t")]);
+    worker.send(&[(0, ACCEPT)], 100, 0);
+    let response: ShareFetchResponse = worker.client.receive(1);
+    let answer = &response.responses[0].partitions[0];
+    assert_eq!((answer.error_code, answer.acknowledge_error_code), (TOPIC_DENIED, TOPIC_DENIED));
+    assert!(answer.acquired_records.is_empty() && answer.records.iter().all(|it| it.is_empty()));
 }

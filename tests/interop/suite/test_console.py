@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness.broker import Broker
+from harness.java import Java
 from harness.kcat import Kcat
 from harness.process import background
 
@@ -146,3 +147,15 @@ def test_the_metrics_are_what_prometheus_reads(site):
         "counter",
         "histogram",
     )
+
+
+def test_a_share_group_shows_its_lag_and_workers(page, site, tmp_path):
+    """It comes last, since it adds an internal topic to those that are counted."""
+    page.goto("#/groups")
+    arguments = ["--topic", "odd", "--group", "workers"]
+    with Java(site.address).background("console-share-consumer", *arguments, output=tmp_path / "records"):
+        expect(page.locator("tr", has_text="workers")).to_contain_text("share")
+        page.get_by_role("link", name="workers").click()
+        expect(page.locator("tr", has_text="console-share-consumer")).to_contain_text("odd 0, 1, 2")
+        expect(page.locator("figcaption")).to_contain_text("0")
+        expect(page.locator("table", has_text="Done up to").locator("tbody tr")).to_have_count(3)
