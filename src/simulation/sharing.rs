@@ -101,9 +101,14 @@ pub async fn audit(client: &Client, ledger: &Ledger) {
     if found.start_offset == Offset::NONE {
         return assert!(answered.is_empty(), "a share group's state is lost");
     }
-    let outside = |done: &BTreeSet<Offset>| {
-        (bounds.start.0..bounds.high_watermark.0).filter(|it| !done.contains(&Offset(*it))).count() as i64
+    let outside = |done: &BTreeSet<Offset>, from: Offset| {
+        (from.0..bounds.high_watermark.0).filter(|it| !done.contains(&Offset(*it))).count() as i64
     };
-    assert!(found.lag <= outside(&answered), "an acknowledgement is lost: {found:?} after {answered:?}");
-    assert!(found.lag >= outside(&asked), "a record is skipped: {found:?} after {asked:?}");
+    // What retention has removed has left the queue, even if a power cut brings its files back.
+    let kept = ledger.facts().fold(bounds.start, |start, fact| match fact {
+        Fact::Trimming(place, offset) if *place == (topic.id, 0) => start.max(*offset),
+        _ => start,
+    });
+    assert!(found.lag <= outside(&answered, bounds.start), "an acknowledgement is lost: {found:?} after {answered:?}");
+    assert!(found.lag >= outside(&asked, kept), "a record is skipped: {found:?} after {asked:?}");
 }
