@@ -227,6 +227,10 @@ impl Log {
         let (mut found, _) = outcome?;
         if limit.isolation == Isolation::Committed && !found.records.is_empty() {
             found.aborted = self.aborted(offset.max(span.base)..found.next, on)?;
+            // Compaction may have dropped an aborted record that was read, and then the note of its abort.
+            if self.state.lock().compaction.generation != found.place.generation {
+                return self.try_read(offset, until, limit, on);
+            }
         }
         Ok(found)
     }

@@ -1,6 +1,7 @@
 //! What a `read_committed` consumer sees, whatever happens to the log.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -222,5 +223,34 @@ fn an_aborted_transaction_stays_aborted_when_its_marker_is_damaged() {
         Disk::default().replace(&path, &bytes).unwrap();
         rig.reopen();
         assert_eq!(consume(&rig, 0, || 1 << 20), [(kept, 0), (later, 2)][..if truncated { 1 } else { 2 }]);
+    }
+}
+
+/// There are more readers than cores, so that some are held up between their records and their list of aborts.
+#[test]
+fn a_read_that_compaction_overtakes_shows_no_aborted_record() {
+    let rig =
+        Rig::new(&[("cleanup.policy", "compact"), ("delete.retention.ms", "0"), ("min.cleanable.dirty.ratio", "0")]);
+    for _ in 0..60 {
+        let from = write(&rig, Some(0), 0);
+        rig.append(&marker(0, false)).unwrap();
+        // Neither the producer's last batch nor the segment's would be dropped.
+        let plain = write(&rig, None, 1);
+        rig.seal();
+        write(&rig, Some(0), 0);
+        rig.append(&marker(0, false)).unwrap();
+        let is_compacted = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            for _ in 0..16 {
+                scope.spawn(|| {
+                    while !is_compacted.load(Ordering::Relaxed) {
+                        assert_eq!(consume(&rig, from, || 4000), [(plain, 1)]);
+                    }
+                });
+            }
+            // The first drops the record, and the second its marker.
+            (0..2).for_each(|now_ms| rig.compact(1 << 20, now_ms));
+            is_compacted.store(true, Ordering::Relaxed);
+        });
     }
 }
