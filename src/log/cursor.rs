@@ -44,6 +44,8 @@ impl<'a> Cursor<'a> {
         if self.on == On::Worker {
             return Err(LogError::Deferred);
         }
+        // Behind the kernel's read-ahead this rarely sleeps, and would keep its core from a tailing consumer's worker.
+        std::thread::yield_now();
         self.file.read_at(buffer, position).map_err(|error| match error.kind() {
             std::io::ErrorKind::UnexpectedEof => self.damaged(position),
             _ => error.into(),
