@@ -7,7 +7,7 @@ use super::state::{Phase, State};
 use super::{Audience, Log, LogError, Ticket};
 use crate::disk::{Claim, On};
 use crate::protocol::Offset;
-use crate::record::{Batch, Header};
+use crate::record::{Batch, Header, Marker};
 use crate::settings::Durability;
 
 pub struct Appended {
@@ -19,14 +19,6 @@ pub struct Appended {
     pub ticket: Ticket,
     /// Whether a fetch that was waiting can go on now.
     pub woke_readers: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Numbering {
-    /// The batch gets the next offsets and the current epoch, and its sequence number is checked.
-    Next,
-    /// It has been through that in another log.
-    Own,
 }
 
 impl Log {
@@ -43,33 +35,22 @@ impl Log {
         now_ms: i64,
         on: On,
     ) -> Result<Appended, LogError> {
-        self.with_state(on, |state| self.try_append(state, claim, Numbering::Next, batch, now_ms))
+        self.with_state(on, |state| self.try_append(state, claim, batch, now_ms))
     }
 
-    pub(super) fn try_append(
+    fn try_append(
         self: &Arc<Self>,
         state: &mut State,
         claim: Claim,
-        numbering: Numbering,
         batch: &Batch<'_>,
         now_ms: i64,
     ) -> Result<Appended, Halt> {
         if state.phase == Phase::Paused {
             return Err(Chore::Wait.into());
         }
-        let header = match (numbering, batch.header.base_offset) {
-            (Numbering::Next, _) => {
-                Header { base_offset: state.end, leader_epoch: state.epochs.current(), ..batch.header }
-            }
-            (Numbering::Own, offset) if offset == state.end => batch.header,
-            (Numbering::Own, offset) => {
-                return Err(LogError::OutOfRange { offset, start: state.end, end: state.end }.into());
-            }
-        };
-        let (settings, log_start) = (&state.settings, state.start);
-        if numbering == Numbering::Next
-            && let Some(original) = state.producers.check(&header)?
-        {
+        let header = Header { base_offset: state.end, leader_epoch: state.epochs.current(), ..batch.header };
+        let log_start = state.start;
+        if let Some(original) = state.producers.check(&header)? {
             // The original may itself still be waiting for its sync.
             let (base_offset, max_timestamp) = (original.base_offset, original.timestamp);
             return Ok(Appended {
@@ -80,36 +61,8 @@ impl Log {
                 woke_readers: false,
             });
         }
-        if !self.store.disk().admits(claim) {
-            return Err(Chore::RefillReserve(claim).into());
-        }
-        let segment = match state.segments.back_mut() {
-            Some(last) if !last.is_full_for(&header, self.store.segment_bytes(settings), settings, now_ms) => last,
-            last => return Err(Chore::Roll { after: last.map(|last| last.base()) }.into()),
-        };
-        if segment.is_overdue_for_flush() {
-            return Err(Chore::FlushIndexes.into());
-        }
-        let file = segment.file.get().ok_or(Chore::Open(segment.base()))?;
-        match &self.store.cap {
-            Some(cap) if claim != Claim::Nothing => cap.spend(header.size),
-            Some(cap) if !cap.try_spend(header.size) => return Err(Chore::MakeRoom(header.size).into()),
-            _ => {}
-        }
-        let position = segment.size().into();
-        if let Err(error) = file.write_claiming(claim, [&header.to_bytes(), &batch.payload], position) {
-            // Recovery would take a part of a batch for the log's end, and cut off all that is written after it.
-            file.truncate(position).inspect_err(|error| self.store.disk().fail(error)).map_err(LogError::Io)?;
-            return Err(LogError::Io(error).into());
-        }
-        segment.note(&header, settings.index_interval_bytes);
-        if let Some(aborted) = state.apply(&header, batch.marker(), now_ms)
-            && let Some(segment) = state.segments.back_mut()
-        {
-            segment.note_aborted(aborted);
-        }
-        self.note_activity(state, header.size);
-        self.tell_cleaner(state);
+        self.write(state, claim, &header, [&header.to_bytes(), &batch.payload], now_ms)?;
+        self.note_written(state, &header, batch.marker(), now_ms);
         let was_watched = !state.watchers.is_empty();
         let ticket = self.commit(state, header.count, now_ms);
         let woke_readers = was_watched && state.watchers.is_empty();
@@ -122,8 +75,62 @@ impl Log {
         })
     }
 
+    /// Puts the bytes that the header describes at the end of the last segment. Each batch in them is then to be noted.
+    pub(super) fn write<const N: usize>(
+        &self,
+        state: &State,
+        claim: Claim,
+        header: &Header,
+        bytes: [&[u8]; N],
+        now_ms: i64,
+    ) -> Result<(), Halt> {
+        let settings = &state.settings;
+        if !self.store.disk().admits(claim) {
+            return Err(Chore::RefillReserve(claim).into());
+        }
+        let segment = match state.segments.back() {
+            Some(last) if !last.is_full_for(header, self.store.segment_bytes(settings), settings, now_ms) => last,
+            last => return Err(Chore::Roll { after: last.map(|last| last.base()) }.into()),
+        };
+        if segment.is_overdue_for_flush() {
+            return Err(Chore::FlushIndexes.into());
+        }
+        let file = segment.file.get().ok_or(Chore::Open(segment.base()))?;
+        match &self.store.cap {
+            Some(cap) if claim != Claim::Nothing => cap.spend(header.size),
+            Some(cap) if !cap.try_spend(header.size) => return Err(Chore::MakeRoom(header.size).into()),
+            _ => {}
+        }
+        let position = segment.size().into();
+        if let Err(error) = file.write_claiming(claim, bytes, position) {
+            // Recovery would take a part of a batch for the log's end, and cut off all that is written after it.
+            file.truncate(position).inspect_err(|error| self.store.disk().fail(error)).map_err(LogError::Io)?;
+            return Err(LogError::Io(error).into());
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_written(
+        self: &Arc<Self>,
+        state: &mut State,
+        header: &Header,
+        marker: Option<Marker>,
+        now_ms: i64,
+    ) {
+        if let Some(segment) = state.segments.back_mut() {
+            segment.note(header, state.settings.index_interval_bytes);
+        }
+        if let Some(aborted) = state.apply(header, marker, now_ms)
+            && let Some(segment) = state.segments.back_mut()
+        {
+            segment.note_aborted(aborted);
+        }
+        self.note_activity(state, header.size);
+        self.tell_cleaner(state);
+    }
+
     /// Does what the topic's durability asks for after an append.
-    fn commit(self: &Arc<Self>, state: &mut State, records: i32, now_ms: i64) -> Ticket {
+    pub(super) fn commit(self: &Arc<Self>, state: &mut State, records: i32, now_ms: i64) -> Ticket {
         if state.settings.durability == Durability::Fsync {
             return self.request_sync(state);
         }

@@ -4,14 +4,29 @@
 
 use std::sync::Arc;
 
-use super::append::Numbering;
-use super::{Aborted, Checkpoint, Log, LogError, Store, Ticket};
+use super::chores::Chore;
+use super::state::Phase;
+use super::{Aborted, Checkpoint, Log, LogError, Store};
 use crate::disk::{Claim, On};
 use crate::protocol::{LeaderEpoch, Offset};
-use crate::record::{Batch, now_ms};
+use crate::record::{Batch, Header, now_ms};
 
 /// One empty batch covers at most this many offsets.
 const MAX_COVERED: i64 = 1 << 30;
+/// Batches that follow on each other go in one write of up to this size, which costs the kernel half as much.
+const MAX_WRITE_BYTES: u32 = 256 << 10;
+
+/// What two batches would be as one, if they may be written together.
+fn joined(run: &Header, next: &Header) -> Option<Header> {
+    let (size, offsets) = (run.size + next.size, next.last_offset() - run.base_offset);
+    (next.base_offset == run.next_offset() && size <= MAX_WRITE_BYTES && offsets < MAX_COVERED).then(|| Header {
+        size,
+        last_offset_delta: offsets as i32,
+        count: run.count.saturating_add(next.count),
+        max_timestamp: run.max_timestamp.max(next.max_timestamp),
+        ..*run
+    })
+}
 
 impl Log {
     /// Where the next batch goes, and the epoch of the record before that, if there is one.
@@ -24,10 +39,16 @@ impl Log {
         self.state.lock().epochs.raise(epoch);
     }
 
-    /// It must begin at the end or later. Blocks.
-    pub fn append_copy(self: &Arc<Self>, batch: &Batch<'_>) -> Result<Ticket, LogError> {
-        self.cover(batch.header.base_offset, &[])?;
-        self.append_numbered(batch)
+    /// `bytes` begin with these batches, which rise from the log's end or later. Blocks.
+    pub fn append_copies(self: &Arc<Self>, mut batches: &[Batch<'_>], mut bytes: &[u8]) -> Result<(), LogError> {
+        while let [first, rest @ ..] = batches {
+            let runs = rest.iter().scan(first.header, |run, next| joined(run, &next.header).inspect(|it| *run = *it));
+            let (run, count) = runs.zip(2..).last().unwrap_or((first.header, 1));
+            self.cover(run.base_offset, &[])?;
+            self.append_numbered(&run, &batches[..count], &bytes[..run.size as usize])?;
+            (batches, bytes) = (&batches[count..], &bytes[run.size as usize..]);
+        }
+        Ok(())
     }
 
     /// Passes over offsets that the source has deleted. The markers of open transactions may have been among them, so
@@ -46,14 +67,28 @@ impl Log {
     fn cover(self: &Arc<Self>, until: Offset, aborts: &[Aborted]) -> Result<(), LogError> {
         while let Some(end) = Some(self.tip().0).filter(|end| *end < until) {
             let fillers = self.fillers(end..until.min(end + MAX_COVERED), aborts);
-            fillers.iter().try_for_each(|filler| self.append_numbered(filler).map(drop))?;
+            for filler in &fillers {
+                let bytes = [&filler.header.to_bytes(), &filler.payload[..]].concat();
+                self.append_numbered(&filler.header, std::slice::from_ref(filler), &bytes)?;
+            }
         }
         Ok(())
     }
 
-    fn append_numbered(self: &Arc<Self>, batch: &Batch<'_>) -> Result<Ticket, LogError> {
-        let append = |state: &mut _| self.try_append(state, Claim::Nothing, Numbering::Own, batch, now_ms());
-        self.with_state(On::Lane, append).map(|appended| appended.ticket)
+    /// `run` describes the batches as one. Their sequence numbers were checked in another log.
+    fn append_numbered(self: &Arc<Self>, run: &Header, batches: &[Batch<'_>], bytes: &[u8]) -> Result<(), LogError> {
+        self.with_state(On::Lane, |state| {
+            let (offset, end, now_ms) = (run.base_offset, state.end, now_ms());
+            if state.phase == Phase::Paused {
+                return Err(Chore::Wait.into());
+            } else if offset != end {
+                return Err(LogError::OutOfRange { offset, start: end, end }.into());
+            }
+            self.write(state, Claim::Nothing, run, [bytes], now_ms)?;
+            batches.iter().for_each(|batch| self.note_written(state, &batch.header, batch.marker(), now_ms));
+            self.commit(state, run.count, now_ms);
+            Ok(())
+        })
     }
 
     /// Brings a new `Log` up to what its files hold before `end`, and sets the rest aside. All of it is read, since

@@ -238,3 +238,22 @@ fn each_leader_epoch_ends_where_the_next_one_wrote_first() {
         [0, 1, 2, 3, 4].map(|epoch| rig.log.end_of_epoch(LeaderEpoch(epoch)).map(|(epoch, end)| (epoch.0, end.0)));
     assert_eq!(ends, [Some((0, 2)), Some((0, 2)), Some((2, 5)), Some((3, 5)), None]);
 }
+
+#[test]
+fn copies_keep_their_offsets_across_gaps_and_the_bounds_of_a_write() {
+    let mut rig = Rig::new(&[]);
+    let at = |offset: &i64| {
+        let batch = batch(1, 30_000, *offset);
+        Batch { header: Header { base_offset: Offset(*offset), leader_epoch: LeaderEpoch(0), ..batch.header }, ..batch }
+    };
+    let offsets = Vec::from_iter((3..25).chain(40..43).chain([3 << 30]));
+    let batches = Vec::from_iter(offsets.iter().map(at));
+    let bytes = Vec::from_iter(batches.iter().flat_map(|it| [&it.header.to_bytes(), &it.payload[..]].concat()));
+    rig.log.append_copies(&batches, &bytes).unwrap();
+    rig.log.sync().unwrap();
+    assert_eq!(rig.offsets(), offsets);
+    assert_eq!(rig.log.find_by_time(20).unwrap().unwrap().offset, Offset(20));
+    assert!(matches!(rig.log.append_copies(&batches, &bytes), Err(LogError::OutOfRange { .. })));
+    rig.reopen();
+    assert_eq!(rig.offsets(), offsets);
+}

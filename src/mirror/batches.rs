@@ -1,5 +1,6 @@
 //! Appends fetched batches as they are.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::broker::Broker;
@@ -28,7 +29,7 @@ pub(super) fn append(
     broker: &Broker,
     topic: &Topic,
     log: &Arc<Log>,
-    mut bytes: &[u8],
+    bytes: &[u8],
     resumes_at: Option<Offset>,
     source_end: Offset,
 ) -> Result<(), CopyError> {
@@ -48,10 +49,24 @@ pub(super) fn append(
             );
         }
     }
+    // What comes before a faulty batch is copied all the same.
+    let mut batches = Vec::new();
+    let checked = check(broker, topic, bytes, log.tip().0..source_end, &mut batches);
+    log.append_copies(&batches, bytes)?;
+    checked
+}
+
+fn check<'a>(
+    broker: &Broker,
+    topic: &Topic,
+    mut bytes: &'a [u8],
+    Range { start: mut end, end: source_end }: Range<Offset>,
+    sound: &mut Vec<Batch<'a>>,
+) -> Result<(), CopyError> {
     // Kafka ends a fetch with as much of a batch as there is room for.
     while bytes.len() >= HEADER_BYTES && Header::parse(bytes)?.size as usize <= bytes.len() {
         let batch = Batch::parse(bytes)?;
-        let (header, end) = (batch.header, log.tip().0);
+        let header = batch.header;
         if header.base_offset < end {
             return Err(CopyError::Overlap);
         }
@@ -60,8 +75,8 @@ pub(super) fn append(
             return Err(CopyError::Ahead);
         }
         broker.avoid_producer_id(header.producer_id)?;
-        log.append_copy(&batch)?;
-        bytes = &bytes[header.size as usize..];
+        sound.push(batch);
+        (bytes, end) = (&bytes[header.size as usize..], header.next_offset());
     }
     Ok(())
 }

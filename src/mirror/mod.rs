@@ -1,7 +1,7 @@
 //! Follows another cluster as an ordinary client.
 //!
 //! One task looks at the source again and again: it makes sure that it is the same `source`, brings the `topics` and the
-//! groups' `offsets` in line, and keeps a `fetcher` running for each of its brokers. Only fetchers append, each partition
+//! groups' `offsets` in line, and keeps a few `fetcher`s running for each of its brokers. Only fetchers append, each partition
 //! has one at a time, and nothing is kept but what is in the logs, so a restart of either side needs no special case.
 
 mod batches;
@@ -35,6 +35,11 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// Between two looks at the source lies at least this many times what the last took, so that a large one is not kept busy.
 const REST_FACTOR: u32 = 4;
 const MAX_REST: Duration = Duration::from_secs(10);
+/// Each waits for its answer and then writes it, so one alone would leave the network and the cores idle in turn.
+const FETCHERS_PER_BROKER: u128 = 4;
+
+/// A broker of the source, and which of its fetchers.
+type Post = (Address, u128);
 
 #[derive(Debug, thiserror::Error)]
 enum MirrorError {
@@ -63,7 +68,7 @@ struct Mirror {
     settings: MirrorSettings,
     cluster: Cluster,
     keeper: topics::Keeper,
-    fetchers: HashMap<Address, (Vec<Task>, AbortOnDropHandle<()>)>,
+    fetchers: HashMap<Post, (Vec<Task>, AbortOnDropHandle<()>)>,
 }
 
 /// Reads the files that the settings name. Blocks.
@@ -115,8 +120,7 @@ impl Mirror {
         offsets::copy(&shared, &mut self.cluster, &view, &self.settings.topics).await
     }
 
-    /// By the leader.
-    fn tasks(&self, view: &View) -> BTreeMap<Address, Vec<Task>> {
+    fn tasks(&self, view: &View) -> BTreeMap<Post, Vec<Task>> {
         let (mut tasks, broker) = (BTreeMap::<_, Vec<_>>::new(), &self.shared.broker);
         for (topic, original) in
             view.matching(&self.settings.topics).filter_map(|it| Some((broker.topics.with_id(it.topic_id).ok()?, it)))
@@ -125,7 +129,11 @@ impl Mirror {
                 let place = (topic.id, partition.partition_index);
                 match view.brokers.get(&partition.leader_id) {
                     Some(leader) => {
-                        tasks.entry(leader.clone()).or_default().push(Task { place, epoch: partition.leader_epoch })
+                        let number = topic.id.as_u128().wrapping_add(place.1 as u128) % FETCHERS_PER_BROKER;
+                        tasks
+                            .entry((leader.clone(), number))
+                            .or_default()
+                            .push(Task { place, epoch: partition.leader_epoch })
                     }
                     None => self
                         .shared
@@ -139,19 +147,18 @@ impl Mirror {
     }
 
     /// All fetchers that change have ended before any begins.
-    async fn assign(&mut self, wanted: BTreeMap<Address, Vec<Task>>) {
-        let outdated = self
-            .fetchers
-            .extract_if(|address, (tasks, running)| wanted.get(address) != Some(tasks) || running.is_finished());
+    async fn assign(&mut self, wanted: BTreeMap<Post, Vec<Task>>) {
+        let outdated =
+            self.fetchers.extract_if(|post, (tasks, running)| wanted.get(post) != Some(tasks) || running.is_finished());
         for (_, (_, running)) in Vec::from_iter(outdated) {
             running.abort();
             if let Some(panic) = running.await.err().and_then(|error| error.try_into_panic().ok()) {
                 std::panic::resume_unwind(panic);
             }
         }
-        for (address, tasks) in wanted {
-            self.fetchers.entry(address.clone()).or_insert_with(|| {
-                let fetcher = Fetcher::new(self.shared.clone(), address, &tasks);
+        for (post, tasks) in wanted {
+            self.fetchers.entry(post.clone()).or_insert_with(|| {
+                let fetcher = Fetcher::new(self.shared.clone(), post.0, &tasks);
                 (tasks, AbortOnDropHandle::new(tokio::spawn(fetcher.run())))
             });
         }

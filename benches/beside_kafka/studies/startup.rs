@@ -23,6 +23,7 @@ pub fn run(product: Product, options: &Options, report: &mut Report) -> Result<(
         let figures = vec![
             Figure::millis("time to first answer", broker.start_time),
             Figure::memory("idle memory (RSS)", broker.process.resident_bytes()?),
+            Figure::memory("anonymous memory", broker.process.anonymous_bytes()?),
         ];
         report.add(Table::Startup, "start", product, figures);
     }
