@@ -1,4 +1,5 @@
-# From the top of the repository: docker build -f config/Dockerfile -t kbroker .
+# Build the image from the top of the repository:
+#   docker build -f config/Dockerfile -t kbroker .
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
@@ -9,12 +10,12 @@ FROM debian:bookworm-slim
 COPY --from=build /installed/bin/kbroker /usr/local/bin/kbroker
 COPY config/container.toml /etc/kbroker/broker.toml
 RUN install -d -o 10001 -g 10001 /var/lib/kbroker
-# A number, so that Kubernetes can tell that it is not root.
+# The user is given as a number, so that Kubernetes can verify that the container does not run as root.
 USER 10001:10001
 WORKDIR /var/lib/kbroker
 VOLUME ["/var/lib/kbroker"]
 EXPOSE 9092
-# Failures in the start period do not count, which leaves time for recovery.
+# Failed checks do not count during the start period, which gives the broker time to recover its data.
 HEALTHCHECK --interval=5s --timeout=10s --start-period=5m \
     CMD ["kbroker", "health", "--config", "/etc/kbroker/broker.toml"]
 ENTRYPOINT ["kbroker", "--config", "/etc/kbroker/broker.toml"]

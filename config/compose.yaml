@@ -1,4 +1,5 @@
-# Other containers reach the broker at kafka:9092, and the host at localhost:29092.
+# This file runs one broker. Other containers connect to kafka:9092, and clients on the host to localhost:29092.
+# The first command starts the broker. The second creates a topic, writes a record and reads it back.
 #
 #   docker compose -f config/compose.yaml up --wait
 #   docker compose -f config/compose.yaml run --rm tools
@@ -15,13 +16,13 @@ services:
       KAFKA_ADVERTISED_LISTENERS: INSIDE://kafka:9092,OUTSIDE://localhost:29092
       KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INSIDE:PLAINTEXT,OUTSIDE:PLAINTEXT
     ports:
-      # There is no login, so other machines are kept out.
+      # The broker does not authenticate clients, so the port is published only on loopback.
       - "127.0.0.1:29092:29092"
     volumes:
       - data:/var/lib/kbroker
     stop_grace_period: 1m
 
-  # Kafka's stock tools. Apache's image is here only for them.
+  # This service uses Apache's image only for Kafka's command-line tools.
   tools:
     image: apache/kafka:4.4.0
     profiles: [tools]
