@@ -1,56 +1,99 @@
-// Shows the page that the address names, and keeps the header current.
+// This module shows the page that the address names, and runs the header's health badge and theme switch.
 
-import { clients } from "./clients.js";
-import { group, groups } from "./groups.js";
-import { overview } from "./overview.js";
-import { keepDoing } from "./parts.js";
-import { topic, topics } from "./topics.js";
+import { clientsPage } from "./clients.js";
+import { groupListPage, groupPage } from "./groups.js";
+import { overviewPage } from "./overview.js";
+import { brokerUrl, poll } from "./parts.js";
+import { topicListPage, topicPage } from "./topics.js";
 
-/** @type {(selector: string) => HTMLElement} */
-const find = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
+const HEALTH_POLL_MS = 5000;
 
-/** @type {(text: string) => string} */
-function decode(text) {
+/** Aborting this controller stops the requests and the polling of the page that is shown. */
+let pageController = new AbortController();
+
+/**
+ * Returns an element that is known to exist.
+ * @type {(selector: string) => HTMLElement}
+ */
+function findElement(selector) {
+  return /** @type {HTMLElement} */ (document.querySelector(selector));
+}
+
+/**
+ * Decodes a part of the address. A part with a malformed escape is taken as it is.
+ * @type {(part: string) => string}
+ */
+function decodePathPart(part) {
   try {
-    return decodeURIComponent(text);
+    return decodeURIComponent(part);
   } catch {
-    return text;
+    return part;
   }
 }
 
-/** @type {(signal: AbortSignal, path: string[]) => Node[]} */
-function page(signal, [section, name, tab]) {
-  if (section === "topics") return name ? topic(signal, name, tab) : topics(signal);
-  if (section === "groups") return name === undefined ? groups(signal) : group(signal, name);
-  return section === "clients" ? clients(signal) : overview(signal);
+/**
+ * Builds the page for a path such as `topics/orders/settings`. An unknown path gives the overview.
+ * @type {(signal: AbortSignal, path: string[]) => Node[]}
+ */
+function buildPage(signal, [section, name, tab]) {
+  switch (section) {
+    case "topics":
+      return name ? topicPage(signal, name, tab) : topicListPage(signal);
+    case "groups":
+      // Unlike a topic's name, a group's id may be empty.
+      return name === undefined ? groupListPage(signal) : groupPage(signal, name);
+    case "clients":
+      return clientsPage(signal);
+    default:
+      return overviewPage(signal);
+  }
 }
 
-let leaving = new AbortController();
+function showPage() {
+  pageController.abort();
+  pageController = new AbortController();
 
-function show() {
-  leaving.abort();
-  leaving = new AbortController();
-  const path = location.hash.split("/").slice(1).map(decode);
-  find("main").replaceChildren(...page(leaving.signal, path));
-  document.title = `${find("h1").textContent} · kbroker`;
+  const path = location.hash.split("/").slice(1).map(decodePathPart);
+  findElement("main").replaceChildren(...buildPage(pageController.signal, path));
+  document.title = `${findElement("h1").textContent} · kbroker`;
+
+  const sectionHref = `#/${path[0] ?? ""}`;
   for (const anchor of document.querySelectorAll("header nav a")) {
-    anchor.ariaCurrent = anchor.getAttribute("href") === `#/${path[0] ?? ""}` ? "page" : null;
+    anchor.ariaCurrent = anchor.getAttribute("href") === sectionHref ? "page" : null;
+  }
+}
+
+/** @type {() => Promise<{healthy: boolean, reason?: string}>} */
+async function fetchHealth() {
+  try {
+    const response = await fetch(brokerUrl("health"));
+    return await response.json();
+  } catch {
+    return { healthy: false, reason: "not reachable" };
   }
 }
 
 async function showHealth() {
-  const asked = fetch(new URL("health", location.origin + location.pathname)).then((response) => response.json());
-  /** @type {{healthy: boolean, reason?: string}} */
-  const { healthy, reason } = await asked.catch(() => ({ healthy: false, reason: "not reachable" }));
-  Object.assign(find("#health"), { className: `badge ${healthy ? "good" : "bad"}`, textContent: reason ?? "healthy" });
+  const { healthy, reason } = await fetchHealth();
+  const badge = findElement("#health");
+  badge.className = `badge ${healthy ? "good" : "bad"}`;
+  badge.textContent = reason ?? "healthy";
 }
 
-const { dataset } = document.documentElement;
-dataset.theme = localStorage.getItem("theme") ?? "";
-find("#theme").onclick = () => {
+/** Switches between light and dark, and stores the choice. Until the first switch, the system's theme applies. */
+function toggleTheme() {
+  const { dataset } = document.documentElement;
   const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  localStorage.setItem("theme", (dataset.theme = isDark ? "light" : "dark"));
-};
-addEventListener("hashchange", show);
-show();
-keepDoing(new AbortController().signal, showHealth, 5000);
+  const theme = isDark ? "light" : "dark";
+  dataset.theme = theme;
+  localStorage.setItem("theme", theme);
+}
+
+document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
+findElement("#theme").onclick = toggleTheme;
+
+addEventListener("hashchange", showPage);
+showPage();
+
+// The header stays on every page, so its polling is never aborted.
+poll(new AbortController().signal, showHealth, HEALTH_POLL_MS);

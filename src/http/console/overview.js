@@ -1,65 +1,134 @@
-// The broker as a whole.
+// This module builds the overview, which shows the figures and charts of the whole broker.
 
-import { chart, remember } from "./chart.js";
-import { bytes, count, duration, rough } from "./format.js";
-import { ask, box, element, keepDoing, tiles } from "./parts.js";
+import { addSample, chart } from "./chart.js";
+import { formatBytes, formatCompact, formatCount, formatDuration } from "./format.js";
+import { div, element, fetchView, poll, tiles } from "./parts.js";
 
 /**
  * @typedef {"node" | "seconds" | "topics" | "partitions" | "groups" | "connections" | "stored" | "disk" | "free"
- *   | "produced" | "fetched" | "requests" | "syncs" | "syncSeconds" | "ms"} Figure
- * @typedef {{mirror: {state: string, why: string | null, lag: number} | null}} Role
- * @typedef {Record<Figure, number> & Record<"version" | "cluster" | "durability", string> & Role} Reading
+ *   | "produced" | "fetched" | "requests" | "syncs" | "syncSeconds" | "ms"} NumberField
+ * @typedef {"version" | "cluster" | "durability"} TextField
+ * @typedef {{state: string, why: string | null, lag: number}} Mirror
  */
 
 /**
- * They outlast the page, so that the charts are still there on coming back.
+ * One reply of the overview view. `seconds` is the broker's uptime, and the page adds the same time as `ms`.
+ * @typedef {Record<NumberField, number> & Record<TextField, string> & {mirror: Mirror | null}} Reading
+ */
+
+const POLL_MS = 1000;
+
+/**
+ * The readings outlast the page, so that the charts are still there when the reader comes back.
  * @type {Reading[]}
  */
 const readings = [];
 
 /** @type {(signal: AbortSignal) => Node[]} */
-export function overview(signal) {
-  const [about, figures] = [element("p", { class: "faint" }), box("tiles")];
-  const throughput = chart("Throughput", ["produced", "fetched"], (value) => `${bytes(value)}/s`);
-  const disk = chart("Disk", ["stored"], bytes);
-  const requests = chart("Requests", ["answered"], (value) => `${rough(value)}/s`);
-  const [lag, trouble] = [chart("Lag of the mirror", ["offsets"], rough), element("p", { class: "problem" })];
+export function overviewPage(signal) {
+  const description = element("p", { class: "faint" });
+  const mirrorProblem = element("p", { class: "problem" });
+  const summary = div("tiles");
+
+  const lag = chart("Lag of the mirror", ["offsets"], formatCompact);
   lag.figure.hidden = true;
-  const syncs = chart("Time for a sync", ["mean"], (value) => `${rough(value)} ms`);
+  const throughput = chart("Throughput", ["produced", "fetched"], (value) => `${formatBytes(value)}/s`);
+  const disk = chart("Disk", ["stored"], formatBytes);
+  const requests = chart("Requests", ["answered"], (value) => `${formatCompact(value)}/s`);
+  const syncs = chart("Time for a sync", ["mean"], (value) => `${formatCompact(value)} ms`);
 
-  /** @type {(values: (rise: (figure: Figure) => number) => number[]) => import("./chart.js").Sample[]} */
-  const changes = (values) =>
-    readings.slice(1).map((it, at) => ({ ms: it.ms, values: values((figure) => it[figure] - readings[at][figure]) }));
-
-  async function load() {
-    const found = await ask("overview", {}, signal);
+  async function refresh() {
+    const reply = await fetchView("overview", {}, signal);
     /** @type {Reading} */
-    const now = { ...found, ms: found.seconds * 1000 };
-    // After a restart the broker counts from zero.
-    if (now.ms <= (readings.at(-1)?.ms ?? 0)) readings.length = 0;
-    remember(readings, now);
-    const facts = [`kbroker ${now.version}`, `node ${now.node} of ${now.cluster}`, `durability ${now.durability}`];
-    about.textContent = [...facts, `up ${duration(now.seconds)}`].join(" · ");
-    figures.replaceChildren(
-      ...tiles({
-        Topics: count(now.topics),
-        Partitions: count(now.partitions),
-        Groups: count(now.groups),
-        Connections: count(now.connections),
-        Stored: bytes(now.stored),
-        [`Free of ${bytes(now.disk)}`]: bytes(now.free),
-      }),
-    );
-    lag.figure.hidden = !now.mirror;
-    trouble.textContent = now.mirror?.why ? `The mirror is ${now.mirror.state}: ${now.mirror.why}` : "";
-    if (now.mirror) figures.prepend(...tiles({ [`Mirror, ${now.mirror.state}`]: `lag ${rough(now.mirror.lag)}` }));
+    const reading = { ...reply, ms: reply.seconds * 1000 };
+    addReading(reading);
+
+    const { mirror } = reading;
+    description.textContent = describeBroker(reading);
+    mirrorProblem.textContent = mirror?.why ? `The mirror is ${mirror.state}: ${mirror.why}` : "";
+    summary.replaceChildren(...summaryTiles(reading));
+
+    lag.figure.hidden = !mirror;
     lag.draw(readings.map(({ ms, mirror }) => ({ ms, values: [mirror?.lag ?? 0] })));
-    throughput.draw(changes((rise) => [rise("produced") / rise("seconds"), rise("fetched") / rise("seconds")]));
+    throughput.draw(intervalSamples(bytesPerSecond));
     disk.draw(readings.map(({ ms, stored }) => ({ ms, values: [stored] })));
-    requests.draw(changes((rise) => [rise("requests") / rise("seconds")]));
-    syncs.draw(changes((rise) => [(1000 * rise("syncSeconds")) / Math.max(rise("syncs"), 1)]));
+    requests.draw(intervalSamples(requestsPerSecond));
+    syncs.draw(intervalSamples(meanSyncMs));
   }
 
-  const charts = box("charts", ...[lag, throughput, disk, requests, syncs].map(({ figure }) => figure));
-  return [element("h1", {}, "Overview"), about, keepDoing(signal, load, 1000), trouble, figures, charts];
+  const charts = div("charts", lag.figure, throughput.figure, disk.figure, requests.figure, syncs.figure);
+  const errorMessage = poll(signal, refresh, POLL_MS);
+  return [element("h1", {}, "Overview"), description, errorMessage, mirrorProblem, summary, charts];
+}
+
+/** @type {(reading: Reading) => void} */
+function addReading(reading) {
+  // After a restart the broker counts from zero, so the earlier readings cannot be compared with the new ones.
+  const hasRestarted = reading.ms <= (readings.at(-1)?.ms ?? 0);
+  if (hasRestarted) readings.length = 0;
+  addSample(readings, reading);
+}
+
+/** @type {(reading: Reading) => string} */
+function describeBroker({ version, node, cluster, durability, seconds }) {
+  const facts = [
+    `kbroker ${version}`,
+    `node ${node} of ${cluster}`,
+    `durability ${durability}`,
+    `up ${formatDuration(seconds)}`,
+  ];
+  return facts.join(" · ");
+}
+
+/** @type {(reading: Reading) => HTMLElement[]} */
+function summaryTiles(reading) {
+  const { mirror } = reading;
+  const mirrorTiles = mirror ? tiles({ [`Mirror, ${mirror.state}`]: `lag ${formatCompact(mirror.lag)}` }) : [];
+  const brokerTiles = tiles({
+    Topics: formatCount(reading.topics),
+    Partitions: formatCount(reading.partitions),
+    Groups: formatCount(reading.groups),
+    Connections: formatCount(reading.connections),
+    Stored: formatBytes(reading.stored),
+    [`Free of ${formatBytes(reading.disk)}`]: formatBytes(reading.free),
+  });
+  return [...mirrorTiles, ...brokerTiles];
+}
+
+/**
+ * Computes a chart's values from the counters at the start and the end of an interval.
+ * @typedef {(before: Reading, after: Reading) => number[]} IntervalValues
+ */
+
+/**
+ * Returns a sample for each interval between two readings.
+ * @type {(valuesOf: IntervalValues) => import("./chart.js").Sample[]}
+ */
+function intervalSamples(valuesOf) {
+  const samples = [];
+  for (let index = 1; index < readings.length; index++) {
+    const before = readings[index - 1];
+    const after = readings[index];
+    samples.push({ ms: after.ms, values: valuesOf(before, after) });
+  }
+  return samples;
+}
+
+/** @type {IntervalValues} */
+function bytesPerSecond(before, after) {
+  const seconds = after.seconds - before.seconds;
+  return [(after.produced - before.produced) / seconds, (after.fetched - before.fetched) / seconds];
+}
+
+/** @type {IntervalValues} */
+function requestsPerSecond(before, after) {
+  return [(after.requests - before.requests) / (after.seconds - before.seconds)];
+}
+
+/** @type {IntervalValues} */
+function meanSyncMs(before, after) {
+  const totalMs = 1000 * (after.syncSeconds - before.syncSeconds);
+  // An interval without a sync shows as 0 ms.
+  const syncs = Math.max(after.syncs - before.syncs, 1);
+  return [totalMs / syncs];
 }

@@ -1,138 +1,237 @@
-// What pages are made of. Text only ever becomes a text node, so nothing from the broker is taken for markup.
+// This module holds what the pages share: elements, requests to the broker, polling, and the table.
+//
+// Text only ever becomes a text node, so nothing from the broker is taken for markup.
 
-import { count } from "./format.js";
+import { formatCount } from "./format.js";
 
 /** @typedef {Node | string} Child */
-/** @typedef {Record<string, string>} Texts */
+/** @typedef {Record<string, string>} StringMap */
+
 /**
+ * One page of a view's rows, as the broker sends it. Pages are numbered from 0.
  * @template Row
  * @typedef {{rows: Row[], total: number, page: number, pages: number}} Page
  */
 
-const REFRESH_MS = 2000;
+/**
+ * A column of a table. `cell` returns the content for one row, and `className` is the CSS class of the cells.
+ * @template Row
+ * @typedef {{title: string, cell: (row: Row) => Child | Child[], className?: string}} Column
+ */
+
+const DEFAULT_POLL_MS = 2000;
 
 /**
+ * Creates an HTML element.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
- * @param {Texts} attributes
+ * @param {StringMap} attributes
  * @param {...Child} children
  * @returns {HTMLElementTagNameMap[Tag]}
  */
 export function element(tag, attributes = {}, ...children) {
-  const made = document.createElement(tag);
-  Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
-  made.append(...children);
-  return made;
+  const node = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    node.setAttribute(name, value);
+  }
+  node.append(...children);
+  return node;
 }
 
 /** @type {(classes: string, ...children: Child[]) => HTMLElement} */
-export const span = (classes, ...children) => element("span", { class: classes }, ...children);
+export function span(classes, ...children) {
+  return element("span", { class: classes }, ...children);
+}
 
 /** @type {(classes: string, ...children: Child[]) => HTMLElement} */
-export const box = (classes, ...children) => element("div", { class: classes }, ...children);
-
-/** @type {(text: string, ...path: string[]) => HTMLElement} */
-export const link = (text, ...path) => element("a", { href: `#/${path.map(encodeURIComponent).join("/")}` }, text);
-
-/** @type {(text: string, click: () => void) => HTMLButtonElement} */
-export const button = (text, click) => Object.assign(element("button", { type: "button" }, text), { onclick: click });
-
-/** @type {(figures: Texts) => HTMLElement[]} */
-export const tiles = (figures) =>
-  Object.entries(figures).map(([name, figure]) => box("card", span("faint", name), element("b", {}, figure)));
+export function div(classes, ...children) {
+  return element("div", { class: classes }, ...children);
+}
 
 /**
+ * Creates a link to a page of the console. `path` has the parts of the page's address, which are escaped here.
+ * @type {(text: string, ...path: string[]) => HTMLElement}
+ */
+export function link(text, ...path) {
+  return element("a", { href: `#/${path.map(encodeURIComponent).join("/")}` }, text);
+}
+
+/** @type {(text: string, onClick: () => void) => HTMLButtonElement} */
+export function button(text, onClick) {
+  const node = element("button", { type: "button" }, text);
+  node.onclick = onClick;
+  return node;
+}
+
+/**
+ * Creates a card for each figure, with the figure's name above its value.
+ * @type {(figures: StringMap) => HTMLElement[]}
+ */
+export function tiles(figures) {
+  return Object.entries(figures).map(([name, value]) => div("card", span("faint", name), element("b", {}, value)));
+}
+
+/**
+ * Creates an empty paragraph for an error message, which screen readers announce.
+ * @type {() => HTMLElement}
+ */
+export function errorParagraph() {
+  return element("p", { class: "problem", role: "alert" });
+}
+
+/**
+ * Returns the URL of a path on the broker.
+ * @type {(path: string) => URL}
+ */
+export function brokerUrl(path) {
+  // The page's own address may have a user and a password, which fetch refuses. The origin leaves them out.
+  return new URL(path, location.origin + location.pathname);
+}
+
+/**
+ * Fetches one of the broker's views under /api/. If the broker refuses, its message becomes the error.
  * @param {string} view
- * @param {Texts} parameters
+ * @param {StringMap} parameters
  * @param {AbortSignal} [signal]
  * @returns {Promise<any>}
  */
-export async function ask(view, parameters = {}, signal) {
-  // Without the user and password that the page's own address may have, which fetch refuses.
-  const address = new URL(`api/${view}?${new URLSearchParams(parameters)}`, location.origin + location.pathname);
-  const response = await fetch(address, { signal });
+export async function fetchView(view, parameters = {}, signal) {
+  const response = await fetch(brokerUrl(`api/${view}?${new URLSearchParams(parameters)}`), { signal });
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }
 
 /**
- * Does the work now, and again while the page is shown. Gives the element that tells of its failures.
+ * Runs `work` now, and again after each pause until `signal` aborts. The repeats are skipped while the tab is hidden.
  * @param {AbortSignal} signal
  * @param {() => Promise<void>} work
  * @param {number} pauseMs
- * @returns {HTMLElement}
+ * @returns {HTMLElement} The paragraph that shows the error of the latest run.
  */
-export function keepDoing(signal, work, pauseMs = REFRESH_MS) {
-  const problem = element("p", { class: "problem", role: "alert" });
-  /** @type {(isFirst?: boolean) => Promise<void>} */
-  const turn = async (isFirst) => {
+export function poll(signal, work, pauseMs = DEFAULT_POLL_MS) {
+  const errorMessage = errorParagraph();
+  let isFirstRun = true;
+
+  async function run() {
     if (signal.aborted) return;
-    if (isFirst || !document.hidden) await report(problem, work);
-    setTimeout(turn, pauseMs);
-  };
-  turn(true);
-  return problem;
+    if (isFirstRun || !document.hidden) await runAndShowError(errorMessage, work);
+    isFirstRun = false;
+    setTimeout(run, pauseMs);
+  }
+
+  run();
+  return errorMessage;
 }
 
-/** @type {(problem: HTMLElement, work: () => Promise<void>) => Promise<void>} */
-export async function report(problem, work) {
+/**
+ * Runs `work`, and shows its error in `errorMessage`. A success clears the message.
+ * @type {(errorMessage: HTMLElement, work: () => Promise<void>) => Promise<void>}
+ */
+export async function runAndShowError(errorMessage, work) {
   try {
     await work();
-    problem.textContent = "";
+    errorMessage.textContent = "";
   } catch (error) {
+    // A request is aborted when the reader leaves the page, which is no failure.
     if (!(error instanceof Error) || error.name === "AbortError") return;
-    problem.textContent = error instanceof TypeError ? "The broker does not answer." : error.message;
+    // fetch reports a network failure as a TypeError.
+    errorMessage.textContent = error instanceof TypeError ? "The broker does not answer." : error.message;
   }
 }
 
 /**
- * A table that shows one page of a view, and follows it.
+ * Creates a table that shows one page of a view, and keeps the page up to date.
  * @template Row
  * @param {AbortSignal} signal
- * @param {object} listing
- * @param {string} listing.view
- * @param {Texts} [listing.parameters]
- * @param {string} listing.things What its rows are.
- * @param {boolean} [listing.hasSearch]
- * @param {[string, (row: Row) => Child | Child[], string?][]} listing.columns Title, cell and class.
- * @param {(page: any) => void} [listing.onPage]
+ * @param {object} options
+ * @param {string} options.view
+ * @param {StringMap} [options.parameters]
+ * @param {string} options.noun What the rows are called, in the plural.
+ * @param {boolean} [options.hasSearch]
+ * @param {Column<Row>[]} options.columns
+ * @param {(page: any) => void} [options.onPage] Receives each reply, which may hold more than the rows.
  * @returns {HTMLElement}
  */
-export function table(signal, { view, parameters, things, hasSearch, columns, onPage }) {
-  let [page, shown, latest] = [0, "", 0];
-  const [body, status] = [element("tbody"), span("faint")];
-  const search = element("input", { type: "search", placeholder: `Search ${things}`, "aria-label": `Search ${things}` });
-  /** @type {(to: number) => void} */
-  const go = (to) => {
-    page = to;
-    report(problem, load);
-  };
-  const [back, on] = [button("Previous", () => go(Math.max(page - 1, 0))), button("Next", () => go(page + 1))];
-  search.oninput = () => go(0);
-  back.hidden = on.hidden = true;
+export function table(signal, { view, parameters, noun, hasSearch, columns, onPage }) {
+  let pageNumber = 0;
+  let shownRowsJson = "";
+  let latestRequest = 0;
 
-  async function load() {
-    const own = ++latest;
-    /** @type {Page<Row>} */
-    const found = await ask(view, { ...parameters, search: search.value, page: String(page) }, signal);
-    if (own !== latest) return;
-    onPage?.(found);
-    page = found.page;
-    [back.disabled, on.disabled] = [page === 0, page + 1 === found.pages];
-    back.hidden = on.hidden = found.pages === 1;
-    status.textContent = found.pages > 1 ? `${count(found.total)} ${things}, page ${page + 1} of ${found.pages}` : "";
-    // Rows that have not changed stay, and with them what the reader has selected.
-    if (shown === (shown = JSON.stringify(found.rows))) return;
-    /** @type {(row: Row) => HTMLElement} */
-    const line = (row) =>
-      element("tr", {}, ...columns.map(([, cell, kind = ""]) => element("td", { class: kind }, ...[cell(row)].flat())));
-    const none = element("td", { class: "empty", colspan: String(columns.length) }, `No ${things}`);
-    body.replaceChildren(...(found.rows.length ? found.rows.map(line) : [element("tr", {}, none)]));
+  const body = element("tbody");
+  const status = span("faint");
+  const search = element("input", { type: "search", placeholder: `Search ${noun}`, "aria-label": `Search ${noun}` });
+  search.oninput = () => goToPage(0);
+  const previous = button("Previous", () => goToPage(Math.max(pageNumber - 1, 0)));
+  const next = button("Next", () => goToPage(pageNumber + 1));
+  previous.hidden = true;
+  next.hidden = true;
+
+  /** @type {(number: number) => void} */
+  function goToPage(number) {
+    pageNumber = number;
+    runAndShowError(errorMessage, load);
   }
 
-  const problem = keepDoing(signal, load);
-  const titles = columns.map(([title, , kind]) => element("th", kind === "number" ? { class: kind } : {}, title));
-  const grid = element("table", {}, element("thead", {}, element("tr", {}, ...titles)), body);
-  const top = hasSearch ? [box("tools", search)] : [];
-  return box("", problem, ...top, box("card scroll", grid), box("tools", status, back, on));
+  async function load() {
+    const request = ++latestRequest;
+    /** @type {Page<Row>} */
+    const page = await fetchView(view, { ...parameters, search: search.value, page: String(pageNumber) }, signal);
+    // Replies may arrive out of order, and only the reply to the latest request is shown.
+    if (request !== latestRequest) return;
+
+    onPage?.(page);
+    pageNumber = page.page;
+    showPager(page);
+    showRows(page.rows);
+  }
+
+  /** @type {(page: Page<Row>) => void} */
+  function showPager({ page, pages, total }) {
+    previous.disabled = page === 0;
+    next.disabled = page + 1 === pages;
+    previous.hidden = pages === 1;
+    next.hidden = pages === 1;
+    status.textContent = pages > 1 ? `${formatCount(total)} ${noun}, page ${page + 1} of ${pages}` : "";
+  }
+
+  /** @type {(rows: Row[]) => void} */
+  function showRows(rows) {
+    // If nothing has changed, the elements stay, and with them the text that the reader has selected.
+    const rowsJson = JSON.stringify(rows);
+    if (rowsJson === shownRowsJson) return;
+    shownRowsJson = rowsJson;
+
+    if (rows.length > 0) {
+      body.replaceChildren(...rows.map((row) => tableRow(columns, row)));
+    } else {
+      const notice = element("td", { class: "empty", colspan: String(columns.length) }, `No ${noun}`);
+      body.replaceChildren(element("tr", {}, notice));
+    }
+  }
+
+  const errorMessage = poll(signal, load);
+  const container = div("", errorMessage);
+  if (hasSearch) container.append(div("tools", search));
+  container.append(div("card scroll", element("table", {}, tableHead(columns), body)));
+  container.append(div("tools", status, previous, next));
+  return container;
+}
+
+/** @type {<Row>(columns: Column<Row>[]) => HTMLElement} */
+function tableHead(columns) {
+  // A heading takes its column's class only for numbers, to be aligned with them.
+  const headings = columns.map(({ title, className }) =>
+    element("th", className === "number" ? { class: className } : {}, title),
+  );
+  return element("thead", {}, element("tr", {}, ...headings));
+}
+
+/** @type {<Row>(columns: Column<Row>[], row: Row) => HTMLElement} */
+function tableRow(columns, row) {
+  const cells = columns.map(({ cell, className = "" }) => {
+    const content = cell(row);
+    const children = Array.isArray(content) ? content : [content];
+    return element("td", { class: className }, ...children);
+  });
+  return element("tr", {}, ...cells);
 }

@@ -1,166 +1,359 @@
-// A topic's records: browsed, searched and tailed.
+// This module builds the tab in which a topic's records are browsed, searched and tailed.
 
-import { bytes, count, moment } from "./format.js";
-import { ask, box, button, element, keepDoing, report, span } from "./parts.js";
+import { formatBytes, formatCount, formatTimestamp } from "./format.js";
+import { button, div, element, errorParagraph, fetchView, poll, runAndShowError, span } from "./parts.js";
 
 /**
+ * A key, a value or a part of a header. The broker sends either `text` or, for binary content, `hex`. `size` is the
+ * full size in bytes, and `isCut` says that only the beginning was sent.
  * @typedef {{text?: string, hex?: string, size: number, isCut: boolean} | null} Content
+ */
+
+/**
+ * A record. `headers` may hold fewer headers than the `headerCount` that the record has.
  * @typedef {{partition: number, offset: number, time: number, key: Content, value: Content,
  *   headers: [Content, Content][], headerCount: number, isTransactional: boolean}} Row
  */
 
-const MAX_SHOWN = 1000;
-const MAX_COLOURED_CHARS = 200000;
-const TOKENS = /"(?:[^"\\]|\\.)*"\s*:?|\{\s*\}|\[\s*\]|[{}[\],]|[^\s{}[\],]+/g;
-
 /**
- * From its own tokens, since parsing would round long numbers.
- * @type {(text: string) => Node | string}
+ * One reply of the records view. The next request continues from `cursor`, and `left` offsets are still unread.
+ * @typedef {{rows: Row[], cursor: string, left: number, partitions: number}} RecordsReply
  */
-function layOut(text) {
-  try {
-    if (text.length > MAX_COLOURED_CHARS || typeof JSON.parse(text) !== "object") return text;
-  } catch {
-    return text;
+
+/** One read goes on until it has found this many records. */
+const RECORDS_PER_READ = 25;
+const MAX_SHOWN_RECORDS = 1000;
+const TAIL_POLL_MS = 500;
+
+const PREVIEW_TEXT_CHARS = 512;
+const PREVIEW_HEX_DIGITS = 200;
+const DUMP_BYTES_PER_LINE = 16;
+
+const MAX_HIGHLIGHTED_CHARS = 200000;
+const MAX_INDENT_LEVELS = 40;
+/** A token is a string with the colon that may follow it, an empty object or array, punctuation, or a literal. */
+const JSON_TOKENS = /"(?:[^"\\]|\\.)*"\s*:?|\{\s*\}|\[\s*\]|[{}[\],]|[^\s{}[\],]+/g;
+
+// These are the choices of where to start reading.
+const NEWEST = "Newest";
+const OLDEST = "Oldest";
+const FROM_OFFSET = "From offset";
+const FROM_TIME = "From time";
+
+/** @type {(signal: AbortSignal, topic: string) => Node} */
+export function recordBrowser(signal, topic) {
+  const startOptions = [NEWEST, OLDEST, FROM_OFFSET, FROM_TIME].map((title) => element("option", {}, title));
+  const startSelect = element("select", { "aria-label": "Start" }, ...startOptions);
+  const partitionInput = input("Partition", "number");
+  const offsetInput = input("Offset", "number");
+  const timeInput = input("Time", "datetime-local");
+  const searchInput = input("Search keys, values and headers", "search");
+  const tailButton = button("Tail", toggleTail);
+  tailButton.setAttribute("aria-pressed", "false");
+
+  const list = div("");
+  const status = span("faint");
+  const readError = errorParagraph();
+  const moreButton = button("Read on", () => runAndShowError(readError, () => read({ cursor })));
+  moreButton.hidden = true;
+
+  // The cursor comes from the broker's latest reply, and says where the next request continues.
+  let cursor = "";
+  // Reads are numbered, so that a read can tell when a later one has replaced it.
+  let latestRead = 0;
+  let isReading = false;
+
+  const isNewestFirst = () => startSelect.value === NEWEST;
+  const isTailing = () => tailButton.getAttribute("aria-pressed") === "true";
+
+  /**
+   * Adds records to the list until it has added enough, the end is reached, or a later read begins.
+   * @type {(start: Record<string, string>) => Promise<void>}
+   */
+  async function read(start) {
+    const thisRead = ++latestRead;
+    isReading = true;
+    try {
+      let position = start;
+      let added = 0;
+      // A reply may hold few records or none, as in a search, so a read may take many requests.
+      while (added < RECORDS_PER_READ) {
+        const parameters = { topic, partition: partitionInput.value, search: searchInput.value, ...position };
+        /** @type {RecordsReply} */
+        const reply = await fetchView("records", parameters, signal);
+        if (thisRead !== latestRead) return;
+
+        addRecords(reply.rows);
+        added += reply.rows.length;
+        showProgress(reply);
+
+        const hasAdvanced = reply.cursor !== cursor;
+        cursor = reply.cursor;
+        if (reply.left === 0 || !hasAdvanced) return;
+        position = { cursor };
+      }
+    } finally {
+      if (thisRead === latestRead) isReading = false;
+    }
   }
-  let depth = 0;
-  const [laid, line] = [new DocumentFragment(), () => `\n${"  ".repeat(Math.min(depth, 40))}`];
-  for (const [token] of text.matchAll(TOKENS)) {
-    depth += Number(token === "{" || token === "[") - Number(token === "}" || token === "]");
-    if ("{[,".includes(token)) laid.append(token + line());
-    else if ("}]".includes(token)) laid.append(line() + token);
-    else if (token.endsWith(":")) laid.append(span("name", token.slice(0, -1).trimEnd()), ": ");
-    else laid.append(span(token.startsWith('"') ? "string" : "literal", token.trimEnd()));
+
+  /**
+   * Adds records at the list's growing end, and drops the excess from its other end.
+   * @type {(rows: Row[]) => void}
+   */
+  function addRecords(rows) {
+    const entries = rows.map((row) => recordEntry(topic, row));
+    if (isNewestFirst()) {
+      list.prepend(...entries.reverse());
+    } else {
+      list.append(...entries);
+    }
+    while (list.children.length > MAX_SHOWN_RECORDS) {
+      const earliestAdded = isNewestFirst() ? list.lastChild : list.firstChild;
+      earliestAdded?.remove();
+    }
   }
-  return laid;
+
+  /** @type {(reply: RecordsReply) => void} */
+  function showProgress({ partitions, left }) {
+    const scope = partitions > 1 ? ` of partitions 0 to ${partitions - 1}` : "";
+    const remainder = left ? `; ${formatCount(left)} offsets to go` : "";
+    status.textContent = `${formatCount(list.children.length)} records${scope}${remainder}`;
+    moreButton.hidden = left === 0;
+  }
+
+  /**
+   * Returns the request parameters for the chosen start. Without any, the broker starts at the newest records.
+   * @type {() => Record<string, string>}
+   */
+  function startParameters() {
+    /** @type {Record<string, string>} */
+    const parameters = {};
+    if (startSelect.value === OLDEST) parameters.offset = "0";
+    if (startSelect.value === FROM_OFFSET) parameters.offset = offsetInput.value || "0";
+    if (startSelect.value === FROM_TIME) parameters.time = String(new Date(timeInput.value).getTime() || 0);
+    return parameters;
+  }
+
+  /** Empties the list, and reads from the start that the controls now describe. */
+  function restart() {
+    offsetInput.hidden = startSelect.value !== FROM_OFFSET;
+    timeInput.hidden = startSelect.value !== FROM_TIME;
+    list.replaceChildren();
+    cursor = "";
+    status.textContent = "Reading…";
+    runAndShowError(readError, () => read(startParameters()));
+  }
+
+  function toggleTail() {
+    tailButton.setAttribute("aria-pressed", String(!isTailing()));
+    if (isTailing()) {
+      startSelect.value = NEWEST;
+      restart();
+    }
+  }
+
+  async function readTail() {
+    if (isTailing() && !isReading) await read({ cursor });
+  }
+
+  for (const control of [startSelect, partitionInput, offsetInput, timeInput]) {
+    control.oninput = restart;
+  }
+  searchInput.oninput = () => {
+    // A search covers the whole topic, unless it narrows the tail.
+    if (isNewestFirst() && !isTailing()) startSelect.value = OLDEST;
+    restart();
+  };
+  const tailError = poll(signal, readTail, TAIL_POLL_MS);
+  restart();
+
+  return div(
+    "",
+    div("tools", startSelect, offsetInput, timeInput, partitionInput, searchInput, tailButton),
+    readError,
+    tailError,
+    div("card scroll", div("records", columnHeadings(), list)),
+    div("tools", status, moreButton),
+  );
 }
 
-/** @type {(hex: string) => string} */
-function dump(hex) {
-  const lines = (hex.match(/.{1,32}/g) ?? []).map((line, number) => {
-    const pairs = line.match(/../g) ?? [];
-    const letters = pairs.map((pair) => (pair >= "20" && pair < "7f" ? String.fromCharCode(parseInt(pair, 16)) : "."));
-    return `${(number * 16).toString(16).padStart(6, "0")}  ${pairs.join(" ").padEnd(47)}  ${letters.join("")}`;
+/** @type {(label: string, type: string) => HTMLInputElement} */
+function input(label, type) {
+  return element("input", { type, placeholder: label, "aria-label": label, min: "0", step: "1" });
+}
+
+/** @type {() => HTMLElement} */
+function columnHeadings() {
+  const numbers = ["Partition", "Offset"].map((title) => span("number", title));
+  const others = ["Time", "Key", "Value"].map((title) => span("", title));
+  return div("line", ...numbers, ...others);
+}
+
+/**
+ * Creates a record's line in the list. The details are built when the line is first opened.
+ * @type {(topic: string, row: Row) => HTMLElement}
+ */
+function recordEntry(topic, row) {
+  const summary = element(
+    "summary",
+    { class: "line" },
+    span("number", String(row.partition)),
+    span("number", String(row.offset)),
+    span("mono faint", formatTimestamp(row.time)),
+    contentPreview(row.key),
+    contentPreview(row.value),
+  );
+  const entry = element("details", {}, summary);
+
+  entry.ontoggle = async () => {
+    entry.ontoggle = null;
+    const details = recordDetails(row);
+    entry.append(details);
+
+    const isCut = row.key?.isCut || row.value?.isCut;
+    if (!isCut) return;
+    const fullerRow = await fetchSingleRecord(topic, row);
+    if (fullerRow) details.replaceWith(recordDetails(fullerRow));
+  };
+  return entry;
+}
+
+/**
+ * Fetches one record by itself, for which the broker sends more of the key and the value than in a list.
+ * Returns null if the request fails or the record is gone.
+ * @type {(topic: string, row: Row) => Promise<Row | null>}
+ */
+async function fetchSingleRecord(topic, { partition, offset }) {
+  const parameters = { topic, partition: String(partition), offset: String(offset), single: "1" };
+  /** @type {RecordsReply | null} */
+  const reply = await fetchView("records", parameters).catch(() => null);
+  const row = reply?.rows[0];
+  return row?.offset === offset ? row : null;
+}
+
+/** @type {(row: Row) => HTMLElement} */
+function recordDetails({ key, value, headers, headerCount, isTransactional }) {
+  const headerLines = headers.map(([name, content]) =>
+    div("", span("name", contentPreview(name)), ": ", contentPreview(content)),
+  );
+  const unlistedHeaders = headerCount - headers.length;
+  if (unlistedHeaders > 0) headerLines.push(div("faint", `and ${formatCount(unlistedHeaders)} more`));
+
+  const details = element("dl");
+  /** @type {(name: string, content: Node) => void} */
+  const addField = (name, content) => details.append(element("dt", {}, name), element("dd", {}, content));
+  addField("Key", fullContent(key));
+  if (headerLines.length > 0) addField("Headers", div("", ...headerLines));
+  addField("Value", fullContent(value));
+  if (isTransactional) addField("", span("faint", "Written in a transaction, which may have been aborted"));
+  return details;
+}
+
+/**
+ * Shows the beginning of the content on one line.
+ * @type {(content: Content) => HTMLElement}
+ */
+function contentPreview(content) {
+  if (!content) return span("faint", "null");
+  if (content.hex !== undefined) {
+    const bytes = splitEvery(content.hex.slice(0, PREVIEW_HEX_DIGITS), 2);
+    return span("mono literal", bytes.join(" "));
+  }
+  if (!content.text) return span("faint", "empty");
+  return span("mono", content.text.slice(0, PREVIEW_TEXT_CHARS));
+}
+
+/**
+ * Shows all of the content that the broker sent.
+ * @type {(content: Content) => HTMLElement}
+ */
+function fullContent(content) {
+  if (!content?.size) return contentPreview(content);
+
+  const formatted = content.hex === undefined ? formatText(content.text ?? "") : hexDump(content.hex);
+  const container = div("", element("pre", {}, formatted));
+  if (content.isCut) container.append(span("faint", `The beginning of ${formatBytes(content.size)}`));
+  return container;
+}
+
+/**
+ * Indents and highlights a JSON object or array. Any other text, and very long JSON, is returned as it is.
+ * @type {(text: string) => Node | string}
+ */
+function formatText(text) {
+  const isHighlighted = text.length <= MAX_HIGHLIGHTED_CHARS && parsesAsObject(text);
+  return isHighlighted ? highlightJson(text) : text;
+}
+
+/** @type {(text: string) => boolean} */
+function parsesAsObject(text) {
+  try {
+    return typeof JSON.parse(text) === "object";
+  } catch {
+    return false;
+  }
+}
+
+/**
+ * Indents and highlights valid JSON. This works from the text's own tokens, because parsing would round long numbers.
+ * @type {(json: string) => Node}
+ */
+function highlightJson(json) {
+  const output = new DocumentFragment();
+  let depth = 0;
+  const newLine = () => `\n${"  ".repeat(Math.min(depth, MAX_INDENT_LEVELS))}`;
+
+  for (const [token] of json.matchAll(JSON_TOKENS)) {
+    if (token === "{" || token === "[") {
+      depth += 1;
+      output.append(token + newLine());
+    } else if (token === "}" || token === "]") {
+      depth -= 1;
+      output.append(newLine() + token);
+    } else if (token === ",") {
+      output.append(token + newLine());
+    } else if (token.endsWith(":")) {
+      const name = token.slice(0, -1).trimEnd();
+      output.append(span("name", name), ": ");
+    } else {
+      const className = token.startsWith('"') ? "string" : "literal";
+      output.append(span(className, token.trimEnd()));
+    }
+  }
+  return output;
+}
+
+/**
+ * Formats binary content as lines that each show a position, the bytes in hex, and the same bytes as ASCII.
+ * @type {(hex: string) => string}
+ */
+function hexDump(hex) {
+  // A byte takes two digits and a space, and the last byte of a line has no space.
+  const hexColumnWidth = 3 * DUMP_BYTES_PER_LINE - 1;
+  const lines = splitEvery(hex, 2 * DUMP_BYTES_PER_LINE).map((digits, lineNumber) => {
+    const position = (lineNumber * DUMP_BYTES_PER_LINE).toString(16).padStart(6, "0");
+    const bytes = splitEvery(digits, 2);
+    return `${position}  ${bytes.join(" ").padEnd(hexColumnWidth)}  ${bytes.map(asciiOrDot).join("")}`;
   });
   return lines.join("\n");
 }
 
-/** @type {(content: Content) => HTMLElement} */
-function brief(content) {
-  if (content?.hex !== undefined) return span("mono literal", content.hex.slice(0, 200).replace(/..(?!$)/g, "$& "));
-  return content?.text ? span("mono", content.text.slice(0, 512)) : span("faint", content ? "empty" : "null");
+/** @type {(hexByte: string) => string} */
+function asciiOrDot(hexByte) {
+  const code = parseInt(hexByte, 16);
+  const isPrintable = code >= 0x20 && code < 0x7f;
+  return isPrintable ? String.fromCharCode(code) : ".";
 }
 
-/** @type {(content: Content) => HTMLElement} */
-function whole(content) {
-  if (!content?.size) return brief(content);
-  const shown = element("pre", {}, content.hex === undefined ? layOut(content.text ?? "") : dump(content.hex));
-  return box("", shown, ...(content.isCut ? [span("faint", `The beginning of ${bytes(content.size)}`)] : []));
-}
-
-/** @type {(row: Row) => HTMLElement} */
-function fields({ key, value, headers, headerCount, isTransactional }) {
-  const lines = headers.map(([name, content]) => box("", span("name", brief(name)), ": ", brief(content)));
-  if (headerCount > headers.length) lines.push(box("faint", `and ${count(headerCount - headers.length)} more`));
-  /** @type {[string, Node | false][]} */
-  const all = [
-    ["Key", whole(key)],
-    ["Headers", lines.length > 0 && box("", ...lines)],
-    ["Value", whole(value)],
-    ["", isTransactional && span("faint", "Written in a transaction, which may have been aborted")],
-  ];
-  return element("dl", {}, ...all.flatMap(([name, it]) => (it ? [element("dt", {}, name), element("dd", {}, it)] : [])));
-}
-
-/** @type {(topic: string, row: Row) => HTMLElement} */
-function record(topic, row) {
-  const place = { partition: String(row.partition), offset: String(row.offset) };
-  const cells = [span("number", place.partition), span("number", place.offset), span("mono faint", moment(row.time))];
-  const details = element("details", {}, element("summary", { class: "line" }, ...cells, brief(row.key), brief(row.value)));
-  details.ontoggle = async () => {
-    details.ontoggle = null;
-    const first = details.appendChild(fields(row));
-    if (!row.value?.isCut && !row.key?.isCut) return;
-    const found = await ask("records", { topic, ...place, single: "1" }).catch(() => null);
-    if (found?.rows[0]?.offset === row.offset) first.replaceWith(fields(found.rows[0]));
-  };
-  return details;
-}
-
-/** @type {(label: string, type: string) => HTMLInputElement} */
-const field = (label, type) => element("input", { type, placeholder: label, "aria-label": label, min: "0", step: "1" });
-
-/** @type {(signal: AbortSignal, topic: string) => Node} */
-export function records(signal, topic) {
-  const starts = ["Newest", "Oldest", "From offset", "From time"].map((title) => element("option", {}, title));
-  const start = element("select", { "aria-label": "Start" }, ...starts);
-  const [partition, offset] = [field("Partition", "number"), field("Offset", "number")];
-  const [time, search] = [field("Time", "datetime-local"), field("Search keys, values and headers", "search")];
-  const [list, status, problem] = [box(""), span("faint"), element("p", { class: "problem", role: "alert" })];
-  let [cursor, run, isBusy] = ["", 0, false];
-  const isNewestFirst = () => start.value === "Newest";
-
-  /**
-   * Reads on until a page is full, the end is reached, or another run begins.
-   * @type {(from: Record<string, string>) => Promise<void>}
-   */
-  async function read(from) {
-    const own = ++run;
-    isBusy = true;
-    try {
-      for (let added = 0, before = null; added < 25 && cursor !== before; from = { cursor }) {
-        const found = await ask("records", { topic, partition: partition.value, search: search.value, ...from }, signal);
-        if (own !== run) return;
-        const rows = found.rows.map((/** @type {Row} */ row) => record(topic, row));
-        if (isNewestFirst()) list.prepend(...rows.reverse());
-        else list.append(...rows);
-        while (list.children.length > MAX_SHOWN) (isNewestFirst() ? list.lastChild : list.firstChild)?.remove();
-        [before, cursor, added] = [cursor, found.cursor, added + rows.length];
-        const scope = found.partitions > 1 ? ` of partitions 0 to ${found.partitions - 1}` : "";
-        const rest = found.left ? `; ${count(found.left)} offsets to go` : "";
-        status.textContent = `${count(list.children.length)} records${scope}${rest}`;
-        more.hidden = found.left === 0;
-        if (found.left === 0) break;
-      }
-    } finally {
-      if (own === run) isBusy = false;
-    }
+/**
+ * Cuts a text into pieces of the given length. The last piece may be shorter.
+ * @type {(text: string, length: number) => string[]}
+ */
+function splitEvery(text, length) {
+  const pieces = [];
+  for (let start = 0; start < text.length; start += length) {
+    pieces.push(text.slice(start, start + length));
   }
-
-  function begin() {
-    [offset.hidden, time.hidden] = [start.value !== "From offset", start.value !== "From time"];
-    list.replaceChildren();
-    [cursor, status.textContent] = ["", "Reading…"];
-    /** @type {Record<string, Record<string, string>>} */
-    const ways = {
-      Newest: {},
-      Oldest: { offset: "0" },
-      "From offset": { offset: offset.value || "0" },
-      "From time": { time: String(new Date(time.value).getTime() || 0) },
-    };
-    report(problem, () => read(ways[start.value]));
-  }
-
-  const more = button("Read on", () => report(problem, () => read({ cursor })));
-  const isTailing = () => tail.getAttribute("aria-pressed") === "true";
-  const tail = button("Tail", () => {
-    tail.setAttribute("aria-pressed", String(!isTailing()));
-    if (!isTailing()) return;
-    start.value = "Newest";
-    begin();
-  });
-  tail.setAttribute("aria-pressed", "false");
-  more.hidden = true;
-  for (const control of [start, partition, offset, time]) control.oninput = begin;
-  search.oninput = () => {
-    // A search is for the whole topic, unless it narrows the tail.
-    if (isNewestFirst() && !isTailing()) start.value = "Oldest";
-    begin();
-  };
-  const tailing = keepDoing(signal, async () => (isTailing() && !isBusy ? read({ cursor }) : undefined), 500);
-  begin();
-
-  const titles = ["Partition", "Offset", "Time", "Key", "Value"].map((title, at) => span(at < 2 ? "number" : "", title));
-  const grid = box("card scroll", box("records", box("line", ...titles), list));
-  return box("", box("tools", start, offset, time, partition, search, tail), problem, tailing, grid, box("tools", status, more));
+  return pieces;
 }
