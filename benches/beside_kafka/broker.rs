@@ -1,12 +1,12 @@
-//! Starts kbroker or Apache Kafka on an empty directory or again on its own, and times how long it takes to answer.
+//! Starts and restarts kbroker or Apache Kafka, and times how long the broker takes to give its first answer.
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::OnceLock;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
-use std::{env, fmt, iter};
+use std::{env, fmt, io};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -14,9 +14,10 @@ use kafka_protocol::messages::MetadataRequest;
 
 use crate::client::Client;
 use crate::process::Process;
-use crate::scratch::{BROKER_TOOL, Scratch};
+use crate::scratch::{BROKER_TOOL, ScratchDir};
 use crate::tls;
 
+/// The plaintext port of the broker under test. The other ports follow from it.
 static PORT: OnceLock<u16> = OnceLock::new();
 
 /// Kafka takes about a minute to recover 10,000 partitions.
@@ -25,124 +26,165 @@ const MAX_START_TIME: Duration = Duration::from_secs(600);
 /// With its defaults, Kafka keeps a deleted topic's files for a minute, and the runs would fill the disk.
 const KAFKA_SETTINGS: [&str; 2] = ["log.segment.delete.delay.ms=100", "log.initial.task.delay.ms=100"];
 
+/// A starting broker is polled at a hundredth of the time it has taken so far, within these bounds. That times a quick
+/// start finely, without taking CPU time from a slow one.
+const MIN_POLL_INTERVAL: Duration = Duration::from_micros(50);
+const MAX_POLL_INTERVAL: Duration = Duration::from_micros(900);
+
+/// A broker implementation that the benchmark can measure.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Product {
     Kbroker,
     Apache,
 }
 
-/// Whether a record is on the disk when it is acknowledged.
+/// The durability mode, which decides whether a record is on the disk when it is acknowledged.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Mode {
     PageCache,
     Fsync,
 }
 
-/// How to start a broker. All but the product and `tls` apply to kbroker alone.
+/// Describes how to start a broker. The fields other than `product` and `tls` apply only to kbroker.
 #[derive(Clone, Copy)]
-pub struct Launch {
+pub struct LaunchOptions {
     pub product: Product,
-    /// Whether it has a second listener, which speaks TLS.
+    /// Whether the broker has a second listener, which speaks TLS.
     pub tls: bool,
     /// Without a mode, kbroker runs with its default.
     pub mode: Option<Mode>,
+    /// Further settings, each written as `name=value`.
     pub settings: &'static [&'static str],
-    /// The hard limit on open files, if it is to be lowered.
-    pub descriptors: Option<u32>,
-    /// Whether it follows the broker under test, and listens on [`mirror_address`].
+    /// The hard limit on open files, if the limit is to be lowered.
+    pub max_open_files: Option<u32>,
+    /// Whether this broker mirrors the broker under test. A mirror listens on [`mirror_address`].
     pub is_mirror: bool,
 }
 
-#[derive(Clone, Copy)]
+/// The way in which a broker is ended before a restart.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Stop {
     Clean,
     Kill,
 }
 
-/// A broker that answers. Dropping it ends the process and removes its data.
+/// A running broker that answers requests. Dropping it ends the process and removes its data.
 pub struct Broker {
     pub product: Product,
     pub process: Process,
-    /// From the latest start of the process to its first answer.
+    /// The time from the latest start of the process to its first answer.
     pub start_time: Duration,
-    pub scratch: Scratch,
-    launch: Launch,
-    // Declared after `scratch`, which ends the process, because fields are dropped in order.
-    child: Reaped,
+    pub scratch: ScratchDir,
+    launch: LaunchOptions,
+    // Fields are dropped in order. Dropping `scratch` ends the process, so the wait for the child must come after it.
+    child: WaitOnDrop,
 }
 
-impl Launch {
+/// A broker whose process has been started, and which may not answer yet.
+struct Spawned {
+    /// The benchmark's own child: kbroker itself, or the script that starts Kafka.
+    child: WaitOnDrop,
+    /// The broker's process.
+    process: Process,
+    started_at: Instant,
+}
+
+impl LaunchOptions {
+    /// Returns the options for a broker under test with one plaintext listener and default settings.
     pub fn new(product: Product, mode: Option<Mode>) -> Self {
-        Self { product, tls: false, mode, settings: &[], descriptors: None, is_mirror: false }
+        Self { product, tls: false, mode, settings: &[], max_open_files: None, is_mirror: false }
+    }
+
+    /// Starts the broker on an empty directory, and waits until it answers.
+    pub fn start(self) -> Result<Broker> {
+        ensure_port_is_free(self.address())?;
+        if self.tls {
+            ensure_port_is_free(tls::address())?;
+        }
+
+        let scratch = ScratchDir::create()?;
+        let Spawned { child, process, started_at } = self.spawn(&scratch)?;
+        let mut broker =
+            Broker { product: self.product, process, start_time: Duration::ZERO, scratch, launch: self, child };
+        broker.wait_for_first_answer(started_at)?;
+        Ok(broker)
     }
 
     fn address(self) -> SocketAddr {
         if self.is_mirror { mirror_address() } else { address() }
     }
 
-    /// Refuses a port in use, so that the load never reaches a broker that the benchmark did not start.
-    pub fn start(self) -> Result<Broker> {
-        for address in iter::once(self.address()).chain(self.tls.then(tls::address)) {
-            TcpListener::bind(address).with_context(|| format!("{address} is taken: is another benchmark running?"))?;
-        }
-        let scratch = Scratch::create()?;
-        let (child, process, started) = self.spawn(&scratch)?;
-        let mut broker =
-            Broker { product: self.product, process, start_time: Duration::ZERO, scratch, launch: self, child };
-        broker.await_answer(started)?;
-        Ok(broker)
-    }
-
-    fn spawn(self, scratch: &Scratch) -> Result<(Reaped, Process, Instant)> {
+    fn spawn(self, scratch: &ScratchDir) -> Result<Spawned> {
         match self.product {
             Product::Kbroker => self.spawn_kbroker(scratch),
             Product::Apache => spawn_apache(scratch, &self.listener_settings(scratch)?),
         }
     }
 
-    fn listener_settings(self, scratch: &Scratch) -> Result<Vec<String>> {
-        let (mut listeners, mut settings) = (format!("listeners=PLAINTEXT://{}", self.address()), Vec::new());
+    /// Returns the settings that define the listeners. For a TLS listener, this also writes the key store.
+    fn listener_settings(self, scratch: &ScratchDir) -> Result<Vec<String>> {
+        let mut listeners = format!("listeners=PLAINTEXT://{}", self.address());
+        let mut settings = Vec::new();
         if self.tls {
             listeners += &format!(",SSL://{}", tls::address());
-            settings.extend(tls::key_store(scratch.path())?);
+            settings.extend(tls::write_key_store(scratch.path())?);
         }
         if self.product == Product::Apache {
-            listeners += &format!(",CONTROLLER://{}:{}", address().ip(), address().port() + 1);
+            listeners += &format!(",CONTROLLER://{}", controller_address());
             settings.push("listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,CONTROLLER:PLAINTEXT".into());
         }
         settings.push(listeners);
         Ok(settings)
     }
 
-    fn spawn_kbroker(self, scratch: &Scratch) -> Result<(Reaped, Process, Instant)> {
-        let program = std::path::absolute(env::var_os("KBROKER").unwrap_or(env!("CARGO_BIN_EXE_kbroker").into()))?;
-        let mut command = Command::new(&program);
-        if let Some(limit) = self.descriptors {
-            command = Command::new("sh");
-            command.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#)]).arg(&program);
-        }
-        command.args(self.listener_settings(scratch)?.iter().flat_map(|setting| ["--override", setting]));
-        command.args(["--override", &format!("log.dirs={}", scratch.data().display())]);
+    fn kbroker_settings(self, scratch: &ScratchDir) -> Result<Vec<String>> {
+        let mut settings = self.listener_settings(scratch)?;
+        settings.push(format!("log.dirs={}", scratch.data_dir().display()));
         if let Some(mode) = self.mode {
-            command.args(["--override", &format!("log.durability={mode}")]);
+            settings.push(format!("log.durability={mode}"));
         }
         if self.is_mirror {
-            command.args(["--override", &format!("mirror.bootstrap.servers={}", address())]);
+            settings.push(format!("mirror.bootstrap.servers={}", address()));
         }
-        command.args(self.settings.iter().flat_map(|setting| ["--override", setting]));
-        let log = File::create(scratch.log())?;
+        settings.extend(self.settings.iter().map(|setting| setting.to_string()));
+        Ok(settings)
+    }
+
+    fn spawn_kbroker(self, scratch: &ScratchDir) -> Result<Spawned> {
+        let program = env::var_os("KBROKER").unwrap_or(env!("CARGO_BIN_EXE_kbroker").into());
+        let program = std::path::absolute(program)?;
+        let mut command = match self.max_open_files {
+            None => Command::new(&program),
+            Some(limit) => {
+                let mut shell = Command::new("sh");
+                shell.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#)]).arg(&program);
+                shell
+            }
+        };
+        for setting in self.kbroker_settings(scratch)? {
+            command.args(["--override", &setting]);
+        }
+        let log = File::create(scratch.log_file())?;
         command.current_dir(scratch.path()).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
 
-        let started = Instant::now();
+        let started_at = Instant::now();
         let child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
-        let process = Process(child.id());
-        fs::write(scratch.pid_file(), process.0.to_string())?;
-        Ok((Reaped(child), process, started))
+        let process = Process { pid: child.id() };
+        fs::write(scratch.pid_file(), process.pid.to_string())?;
+        Ok(Spawned { child: WaitOnDrop(child), process, started_at })
     }
 }
 
+/// Fails if the port is in use, so that the load never reaches a broker that the benchmark did not start.
+fn ensure_port_is_free(address: SocketAddr) -> Result<()> {
+    TcpListener::bind(address).with_context(|| format!("{address} is taken: is another benchmark running?"))?;
+    Ok(())
+}
+
+/// Starts Apache Kafka through [`BROKER_TOOL`].
+///
 /// The clock starts with the broker's JVM, after the script has installed Kafka and formatted the directory.
-fn spawn_apache(scratch: &Scratch, settings: &[String]) -> Result<(Reaped, Process, Instant)> {
+fn spawn_apache(scratch: &ScratchDir, settings: &[String]) -> Result<Spawned> {
     let mut script = Command::new(BROKER_TOOL)
         .env("BROKER", "apache")
         .arg("start")
@@ -153,8 +195,8 @@ fn spawn_apache(scratch: &Scratch, settings: &[String]) -> Result<(Reaped, Proce
         .spawn()
         .with_context(|| format!("cannot run {BROKER_TOOL}"))?;
     loop {
-        if let Some(pid) = fs::read_to_string(scratch.pid_file()).ok().and_then(|pid| pid.trim().parse().ok()) {
-            return Ok((Reaped(script), Process(pid), Instant::now()));
+        if let Some(pid) = scratch.read_pid() {
+            return Ok(Spawned { child: WaitOnDrop(script), process: Process { pid }, started_at: Instant::now() });
         }
         ensure!(script.try_wait()?.is_none(), "cannot start Apache Kafka, which needs Java 17 or later and Maven");
         sleep(Duration::from_millis(1));
@@ -162,64 +204,90 @@ fn spawn_apache(scratch: &Scratch, settings: &[String]) -> Result<(Reaped, Proce
 }
 
 impl Broker {
+    /// Stops the broker, and starts it again on the same directory.
+    ///
     /// Returns the time from the new process's start to its first answer. The stop is not timed.
     pub fn restart(&mut self, stop: Stop) -> Result<Duration> {
+        self.stop(stop)?;
+
+        let spawned = self.launch.spawn(&self.scratch)?;
+        self.child = spawned.child;
+        self.process = spawned.process;
+        self.wait_for_first_answer(spawned.started_at)?;
+        Ok(self.start_time)
+    }
+
+    fn stop(&mut self, stop: Stop) -> Result<()> {
         let verb = match stop {
             Stop::Clean => "stop",
             Stop::Kill => "kill",
         };
-        let status = Command::new(BROKER_TOOL).arg(verb).arg(self.scratch.path()).status()?;
-        ensure!(status.success(), "cannot {verb} {}", self.product);
+        let tool_status = Command::new(BROKER_TOOL).arg(verb).arg(self.scratch.path()).status()?;
+        ensure!(tool_status.success(), "cannot {verb} {}", self.product);
         fs::remove_file(self.scratch.pid_file())?;
-        let status = self.child.0.wait()?;
-        let failed = self.product == Product::Kbroker && matches!(stop, Stop::Clean) && !status.success();
-        ensure!(!failed, "kbroker did not stop cleanly ({status}). {}", self.scratch.log_tail());
 
-        let started;
-        (self.child, self.process, started) = self.launch.spawn(&self.scratch)?;
-        self.await_answer(started)?;
-        Ok(self.start_time)
+        let status = self.child.wait()?;
+        if self.product == Product::Kbroker && stop == Stop::Clean {
+            ensure!(status.success(), "kbroker did not stop cleanly ({status}). {}", self.scratch.log_tail());
+        }
+        Ok(())
     }
 
-    fn await_answer(&mut self, started: Instant) -> Result<()> {
+    /// Polls the broker until it answers, and sets `start_time`.
+    fn wait_for_first_answer(&mut self, started_at: Instant) -> Result<()> {
         while !answers_metadata(self.launch.address()) {
-            let elapsed = started.elapsed();
+            let elapsed = started_at.elapsed();
             let is_starting = self.process.is_running() && elapsed < MAX_START_TIME;
             ensure!(is_starting, "{} did not start. {}", self.product, self.scratch.log_tail());
-            // Fine steps for a quick start, without taking a slow one's CPU.
-            sleep((elapsed / 100).clamp(Duration::from_micros(50), Duration::from_micros(900)));
+            sleep((elapsed / 100).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL));
         }
-        self.start_time = started.elapsed();
+        self.start_time = started_at.elapsed();
         Ok(())
     }
 }
 
-pub fn use_port(port: u16) {
+/// Sets the port of the broker under test. This must be called once, before any address is asked for.
+pub fn set_port(port: u16) {
     PORT.set(port).expect("the port is chosen once");
 }
 
-/// Where the broker under test listens. Kafka's controller takes the next port.
+/// Returns the plaintext address of the broker under test.
 pub fn address() -> SocketAddr {
-    (Ipv4Addr::LOCALHOST, *PORT.get().expect("the port is chosen first")).into()
+    let port = *PORT.get().expect("the port is chosen first");
+    SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port)
 }
 
-/// A mirror never runs beside Kafka, so it takes the port of Kafka's controller.
+/// Returns the address of Kafka's controller, which takes the port after the broker's.
+fn controller_address() -> SocketAddr {
+    let broker = address();
+    SocketAddr::new(broker.ip(), broker.port() + 1)
+}
+
+/// Returns the address of a mirror. A mirror never runs beside Kafka, so it takes the port of Kafka's controller.
 pub fn mirror_address() -> SocketAddr {
-    (address().ip(), address().port() + 1).into()
+    controller_address()
 }
 
+/// Returns whether the listener answers a Metadata request with at least one broker.
 fn answers_metadata(listener: SocketAddr) -> bool {
     let request = MetadataRequest::default().with_topics(Some(Vec::new()));
     let reply = Client::connect_to(listener).and_then(|mut client| client.call(&request));
     reply.is_ok_and(|reply| !reply.brokers.is_empty())
 }
 
-/// A child that is waited for when dropped.
-struct Reaped(Child);
+/// A child process that is waited for when dropped, so that it leaves no zombie.
+struct WaitOnDrop(Child);
 
-impl Drop for Reaped {
+impl WaitOnDrop {
+    fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.0.wait()
+    }
+}
+
+impl Drop for WaitOnDrop {
     fn drop(&mut self) {
-        let _ = self.0.wait();
+        // A destructor has nobody to report a failed wait to.
+        let _ = self.wait();
     }
 }
 

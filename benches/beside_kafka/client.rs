@@ -1,4 +1,4 @@
-//! Kafka's framing, and a blocking connection that waits for each reply.
+//! Encodes and decodes Kafka's frames, and provides a blocking client that waits for each reply.
 //!
 //! The codecs are those of the kafka-protocol crate, so the load shares no code with the broker it measures.
 
@@ -15,13 +15,13 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use crate::broker::address;
 
 /// How long a broker may keep the benchmark waiting before it counts as stuck.
-pub const PATIENCE: Duration = Duration::from_secs(60);
-pub const PATIENCE_MS: i32 = PATIENCE.as_millis() as i32;
+pub const TIMEOUT: Duration = Duration::from_secs(60);
+pub const TIMEOUT_MS: i32 = TIMEOUT.as_millis() as i32;
 
-/// Every frame opens with its length.
+/// The size of the length with which every frame starts.
 pub const LENGTH_BYTES: usize = 4;
 
-/// A request, and the version at which both brokers receive it.
+/// A request type, with the one version at which the benchmark sends it to both brokers.
 pub trait Api: Request {
     const VERSION: i16;
 }
@@ -51,7 +51,9 @@ versions! {
     ShareGroupHeartbeatRequest => 1,
 }
 
-/// A whole frame, which may be sent any number of times: replies come in order, so the correlation id stays 0.
+/// Encodes a request as a whole frame, which may be sent any number of times.
+///
+/// Replies come in order, so the correlation id is always 0.
 pub fn encode<R: Api>(request: &R) -> Result<Vec<u8>> {
     let mut frame = vec![0; LENGTH_BYTES];
     RequestHeader::default()
@@ -60,6 +62,7 @@ pub fn encode<R: Api>(request: &R) -> Result<Vec<u8>> {
         .with_client_id(Some("beside_kafka".into()))
         .encode(&mut frame, R::header_version(R::VERSION))?;
     request.encode(&mut frame, R::VERSION)?;
+
     let length = u32::try_from(frame.len() - LENGTH_BYTES)?;
     frame[..LENGTH_BYTES].copy_from_slice(&length.to_be_bytes());
     Ok(frame)
@@ -71,6 +74,7 @@ pub fn decode<R: Api>(mut reply: Bytes) -> Result<R::Response> {
     R::Response::decode(&mut reply, R::VERSION).context("cannot decode the broker's reply")
 }
 
+/// Fails unless the error code of a reply means success.
 pub fn check_code(error_code: i16) -> Result<()> {
     match ResponseError::try_from_code(error_code) {
         None => Ok(()),
@@ -78,44 +82,54 @@ pub fn check_code(error_code: i16) -> Result<()> {
     }
 }
 
+/// Opens a socket to the broker under test.
 pub fn connect() -> Result<TcpStream> {
     connect_to(address())
 }
 
+/// Opens a socket that sends each write at once.
 pub fn connect_to(listener: SocketAddr) -> Result<TcpStream> {
     let stream = TcpStream::connect(listener).context("cannot connect to the broker")?;
     stream.set_nodelay(true)?;
     Ok(stream)
 }
 
-pub struct Client(BufReader<TcpStream>);
+/// A blocking plaintext connection. A read or a write fails after [`TIMEOUT`].
+pub struct Client {
+    stream: BufReader<TcpStream>,
+}
 
 impl Client {
+    /// Connects to the broker under test.
     pub fn connect() -> Result<Self> {
         Self::connect_to(address())
     }
 
+    /// Connects to any listener, such as a mirror's.
     pub fn connect_to(listener: SocketAddr) -> Result<Self> {
         let stream = connect_to(listener)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
-        Ok(Self(BufReader::new(stream)))
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
+        Ok(Self { stream: BufReader::new(stream) })
     }
 
+    /// Sends a request and waits for its reply. The caller checks the error codes.
     pub fn call<R: Api>(&mut self, request: &R) -> Result<R::Response> {
         self.send(&encode(request)?)?;
         decode::<R>(self.receive()?)
     }
 
+    /// Writes encoded bytes, without waiting for a reply.
     pub fn send(&mut self, frame: &[u8]) -> Result<()> {
-        self.0.get_mut().write_all(frame).context("cannot send to the broker")
+        self.stream.get_mut().write_all(frame).context("cannot send to the broker")
     }
 
+    /// Waits for the next reply, and returns it without its length.
     pub fn receive(&mut self) -> Result<Bytes> {
         let mut length = [0; LENGTH_BYTES];
-        self.0.read_exact(&mut length).context("no reply from the broker")?;
+        self.stream.read_exact(&mut length).context("no reply from the broker")?;
         let mut reply = vec![0; u32::from_be_bytes(length) as usize];
-        self.0.read_exact(&mut reply).context("the broker's reply is cut short")?;
+        self.stream.read_exact(&mut reply).context("the broker's reply is cut short")?;
         Ok(reply.into())
     }
 }

@@ -1,6 +1,9 @@
 //! Runs kbroker and Apache Kafka one after the other under the same load, and prints medians and ratios.
 //!
 //! Progress goes to stderr and the Markdown report to stdout. `docs/performance.md` describes the method.
+//!
+//! A *workload* is a load that runs on a broker which it shares with the other workloads. A *trial* is one run of one
+//! workload. A *study* is a measurement that starts brokers of its own. Both yield *figures* for the report.
 
 #![allow(
     clippy::disallowed_methods,
@@ -14,7 +17,6 @@ mod chart;
 mod client;
 mod coordinator;
 mod figure;
-mod link;
 mod options;
 mod pipeline;
 mod process;
@@ -23,20 +25,22 @@ mod scratch;
 mod studies;
 mod tls;
 mod topic;
+mod transport;
 mod trial;
 mod workloads;
 
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
-use crate::broker::{Broker, Launch, Mode, Product};
+use crate::broker::{Broker, LaunchOptions, Mode, Product};
 use crate::options::Options;
 use crate::report::{Report, Table};
 use crate::trial::Trial;
-use crate::workloads::Schedule;
+use crate::workloads::{Schedule, Workload};
 
 fn main() -> Result<()> {
     let options = Options::parse();
@@ -46,79 +50,131 @@ fn main() -> Result<()> {
     }
     ensure!(cfg!(target_os = "linux"), "this benchmark needs Linux: it reads CPU time and memory from /proc");
 
-    broker::use_port(options.port);
+    broker::set_port(options.port);
     let mut report = Report::new(&options)?;
-    let outcome = options.products().into_iter().try_for_each(|product| measure(product, &options, &mut report));
-    // What was measured before a failure is still worth reading.
+    let measured = measure_all(&options, &mut report);
+
+    // What was measured before a failure is still worth reading, so the report and the chart come before the error.
     print!("{report}");
-    let drawn = options.chart.map_or(Ok(()), |path| {
-        fs::write(&path, chart::draw(&report)?).with_context(|| format!("cannot write {}", path.display()))
-    });
-    outcome.and(drawn)
+    let charted = match &options.chart {
+        Some(path) => write_chart(&report, path),
+        None => Ok(()),
+    };
+    measured.and(charted)
 }
 
-fn measure(product: Product, options: &Options, report: &mut Report) -> Result<()> {
-    compare(product, options, report)?;
-    for study in options.studies().filter(|study| study.with_kafka || product == Product::Kbroker) {
-        (study.run)(product, options, report).with_context(|| format!("{product} failed in {}", study.name))?;
-    }
-    Ok(())
+fn write_chart(report: &Report, path: &Path) -> Result<()> {
+    let svg = chart::draw(report)?;
+    fs::write(path, svg).with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn compare(product: Product, options: &Options, report: &mut Report) -> Result<()> {
-    if options.workloads().is_empty() {
-        return Ok(());
-    }
-    let tls = options.workloads().iter().any(|workload| workload.uses_tls());
-    match product {
-        Product::Kbroker => options.modes().into_iter().try_for_each(|mode| {
-            let broker = Launch { tls, ..Launch::new(product, Some(mode)) }.start()?;
-            run_workloads(&broker, mode, options, report)
-        }),
-        // Syncing is a topic setting in Kafka, so one warmed process serves both modes.
-        Product::Apache => {
-            let broker = Launch { tls, ..Launch::new(product, None) }.start()?;
-            warm_up(&broker, options)?;
-            options.modes().into_iter().try_for_each(|mode| run_workloads(&broker, mode, options, report))
+/// Runs the selected workloads and then the selected studies, on one product after the other.
+fn measure_all(options: &Options, report: &mut Report) -> Result<()> {
+    for product in options.products() {
+        measure_workloads(product, options, report)?;
+        for study in options.studies() {
+            if product == Product::Kbroker || study.includes_kafka {
+                (study.run)(product, options, report).with_context(|| format!("{product} failed in {}", study.name))?;
+            }
         }
     }
+    Ok(())
 }
 
-/// Workloads take turns, so that a passing disturbance spoils one run of several and not every run of one.
-fn run_workloads(broker: &Broker, mode: Mode, options: &Options, report: &mut Report) -> Result<()> {
-    let scheduled = |schedule| options.workloads().into_iter().filter(move |it| it.schedule == schedule);
-    let repeated = (0..options.runs).flat_map(|_| scheduled(Schedule::Repeated));
-    // Kafka has not got over one such topic by the time of the next, so it runs them in the last mode alone.
-    let is_due = broker.product == Product::Kbroker || options.modes().last() == Some(&mode);
-    for workload in repeated.chain(scheduled(Schedule::Once)).chain(scheduled(Schedule::Last).filter(|_| is_due)) {
-        let trial = Trial::new(broker, mode, options.seconds, options.max_bytes());
-        report.add(Table::Load(mode), workload.name, broker.product, trial.run(workload)?.figures);
+/// Starts the product, and runs the selected workloads on it in each selected mode.
+fn measure_workloads(product: Product, options: &Options, report: &mut Report) -> Result<()> {
+    let workloads = options.workloads();
+    if workloads.is_empty() {
+        return Ok(());
+    }
+    let tls = workloads.iter().any(|workload| workload.uses_tls());
+
+    match product {
+        Product::Kbroker => {
+            for mode in options.modes() {
+                let broker = LaunchOptions { tls, ..LaunchOptions::new(product, Some(mode)) }.start()?;
+                run_workloads(&broker, mode, options, report)?;
+            }
+        }
+        // Syncing is a topic setting in Kafka, so one warmed process serves both modes.
+        Product::Apache => {
+            let broker = LaunchOptions { tls, ..LaunchOptions::new(product, None) }.start()?;
+            warm_up(&broker, options)?;
+            for mode in options.modes() {
+                run_workloads(&broker, mode, options, report)?;
+            }
+        }
     }
     Ok(())
 }
 
-/// Gives the JVM's compiler every selected workload in turn. Only time under load counts.
+fn run_workloads(broker: &Broker, mode: Mode, options: &Options, report: &mut Report) -> Result<()> {
+    for workload in run_order(broker.product, mode, options) {
+        let trial = Trial::new(broker, mode, options.seconds, options.max_bytes());
+        let outcome = trial.run(workload)?;
+        report.add(Table::Load(mode), workload.name, broker.product, outcome.figures);
+    }
+    Ok(())
+}
+
+/// Returns the runs to make in one mode, in order. A workload appears once for each of its runs.
+fn run_order(product: Product, mode: Mode, options: &Options) -> Vec<&'static Workload> {
+    let with_schedule =
+        |schedule| options.workloads().into_iter().filter(move |workload| workload.schedule == schedule);
+    let mut runs = Vec::new();
+
+    // Workloads take turns, so that a passing disturbance spoils one run of several and not every run of one.
+    for _ in 0..options.runs {
+        runs.extend(with_schedule(Schedule::Repeated));
+    }
+    runs.extend(with_schedule(Schedule::Once));
+
+    // Kafka would still be busy with the large topics of these workloads in the next mode, so it runs them only in
+    // the last.
+    let is_last_mode = options.modes().last() == Some(&mode);
+    if product == Product::Kbroker || is_last_mode {
+        runs.extend(with_schedule(Schedule::Last));
+    }
+    runs
+}
+
+/// Runs the selected workloads in turn, so that the JVM compiles the code they use. Only time under load counts.
 fn warm_up(broker: &Broker, options: &Options) -> Result<()> {
-    let selected = options.workloads();
-    let stand_ins = selected.iter().any(|it| it.schedule == Schedule::Once).then_some(workloads::STOCK_WARM_UP);
-    let is_used = |name| selected.iter().any(|it| it.name == name) || stand_ins.is_some_and(|it| it.contains(&name));
-    let workloads: Vec<_> =
-        workloads::ALL.iter().filter(|it| it.schedule == Schedule::Repeated && is_used(it.name)).collect();
-    let modes = options.modes();
-    let turns = modes.iter().flat_map(|&mode| workloads.iter().map(move |&workload| (mode, workload)));
+    let mut turns = Vec::new();
+    for mode in options.modes() {
+        for workload in warm_up_workloads(options) {
+            turns.push((mode, workload));
+        }
+    }
+
     let mut remaining = options.warm_up;
-    for (mode, workload) in turns.cycle() {
+    for (mode, workload) in turns.into_iter().cycle() {
         if remaining.is_zero() {
             break;
         }
         eprintln!("warming up {}: {:.0} s of load to go", broker.product, remaining.as_secs_f64());
-        // A broker that waits for the disk runs little code, so those turns are shorter.
-        let turn = match mode {
+        // A broker that waits for the disk runs little code, so the turns in fsync mode are shorter.
+        let turn_length = match mode {
             Mode::PageCache => Duration::from_secs(5),
             Mode::Fsync => Duration::from_secs(2),
         };
-        let trial = Trial::new(broker, mode, turn.min(remaining), options.max_bytes());
-        remaining = remaining.saturating_sub(trial.run(workload).context("while warming up")?.under_load);
+        let trial = Trial::new(broker, mode, turn_length.min(remaining), options.max_bytes());
+        let outcome = trial.run(workload).context("while warming up")?;
+        remaining = remaining.saturating_sub(outcome.time_under_load);
     }
     Ok(())
+}
+
+/// Returns the repeated workloads that are selected, or that stand in for `stock` when it is selected.
+fn warm_up_workloads(options: &Options) -> Vec<&'static Workload> {
+    let selected = options.workloads();
+    let mut names: Vec<_> = selected.iter().map(|workload| workload.name).collect();
+    let runs_stock_tools = selected.iter().any(|workload| workload.schedule == Schedule::Once);
+    if runs_stock_tools {
+        names.extend(workloads::STOCK_WARM_UP);
+    }
+    workloads::ALL
+        .iter()
+        .filter(|workload| workload.schedule == Schedule::Repeated && names.contains(&workload.name))
+        .collect()
 }

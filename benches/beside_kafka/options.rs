@@ -1,4 +1,4 @@
-//! The command line, and which brokers, modes and workloads it selects.
+//! Parses the command line, and says which brokers, modes, workloads and studies it selects.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use crate::workloads::{self, Workload};
 #[command(bin_name = "cargo bench --bench beside_kafka --")]
 pub struct Options {
     /// How long each run lasts
-    #[arg(long, default_value = "3", value_parser = seconds)]
+    #[arg(long, default_value = "3", value_parser = parse_seconds)]
     pub seconds: Duration,
 
     /// End a run early once it has written this many gigabytes
@@ -30,7 +30,7 @@ pub struct Options {
     pub runs: u32,
 
     /// How long Apache Kafka is under load before it is measured
-    #[arg(long, default_value = "90", value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, default_value = "90", value_name = "SECONDS", value_parser = parse_seconds)]
     pub warm_up: Duration,
 
     /// Run only these workloads (repeatable, or separated by commas)
@@ -59,42 +59,50 @@ pub struct Options {
 }
 
 impl Options {
+    /// Returns the brokers to measure. By default Kafka is among them only if a selected workload or study uses it.
     pub fn products(&self) -> Vec<Product> {
-        let compares = !self.workloads().is_empty() || self.studies().any(|study| study.with_kafka);
-        match self.broker {
-            Some(product) => vec![product],
-            None if compares => vec![Product::Kbroker, Product::Apache],
-            None => vec![Product::Kbroker],
+        if let Some(product) = self.broker {
+            return vec![product];
+        }
+        let needs_kafka = !self.workloads().is_empty() || self.studies().any(|study| study.includes_kafka);
+        if needs_kafka { vec![Product::Kbroker, Product::Apache] } else { vec![Product::Kbroker] }
+    }
+
+    /// Returns the selected durability modes.
+    pub fn modes(&self) -> Vec<Mode> {
+        match self.mode {
+            Some(mode) => vec![mode],
+            None => vec![Mode::PageCache, Mode::Fsync],
         }
     }
 
-    pub fn modes(&self) -> Vec<Mode> {
-        self.mode.map_or(vec![Mode::PageCache, Mode::Fsync], |mode| vec![mode])
-    }
-
+    /// Returns the selected workloads, in the order of [`workloads::ALL`].
     pub fn workloads(&self) -> Vec<&'static Workload> {
-        workloads::ALL.iter().filter(|workload| self.selects(workload.name)).collect()
+        workloads::ALL.iter().filter(|workload| self.is_selected(workload.name)).collect()
     }
 
+    /// Returns the selected studies, in the order of [`studies::ALL`].
     pub fn studies(&self) -> impl Iterator<Item = &'static Study> {
-        studies::ALL.iter().filter(|study| self.selects(study.name))
+        studies::ALL.iter().filter(|study| self.is_selected(study.name))
     }
 
-    fn selects(&self, name: &str) -> bool {
-        self.only.is_empty() || self.only.iter().any(|only| only == name)
+    fn is_selected(&self, name: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|selected| selected == name)
     }
 
+    /// Returns how many bytes a run may write.
     pub fn max_bytes(&self) -> u64 {
         u64::from(self.gigabytes) * 1_000_000_000
     }
 }
 
-fn seconds(text: &str) -> Result<Duration> {
+fn parse_seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
+/// Returns the parser of `--only`, which accepts the name of any workload or study.
 fn workload_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(
-        workloads::ALL.iter().map(|workload| workload.name).chain(studies::ALL.iter().map(|study| study.name)),
-    )
+    let workloads = workloads::ALL.iter().map(|workload| workload.name);
+    let studies = studies::ALL.iter().map(|study| study.name);
+    PossibleValuesParser::new(workloads.chain(studies))
 }

@@ -1,7 +1,7 @@
-//! The load generator: one thread that keeps five requests in flight on each of several connections.
+//! Generates load from one thread, which keeps five requests in flight on each of several connections.
 //!
-//! It shares the machine with the broker, so it encodes nothing while it runs, sends all the requests that are due on
-//! a connection in one call, and checks replies in the buffer they were read into.
+//! The thread shares the machine with the broker, so it encodes nothing while it runs, sends all the requests that are
+//! due on a connection in one call, and checks replies in the buffer they were read into.
 
 use std::io::{ErrorKind, IoSlice};
 use std::time::{Duration, Instant};
@@ -11,84 +11,102 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::{Bytes, BytesMut};
 use mio::{Events, Interest, Poll, Token};
 
-use crate::client::{LENGTH_BYTES, PATIENCE};
-use crate::link::{Link, Transport};
+use crate::client::{LENGTH_BYTES, TIMEOUT};
+use crate::transport::{NonBlockingStream, Transport};
 
-/// The Java producer's default.
-const IN_FLIGHT: usize = 5;
+/// This is the Java producer's default for `max.in.flight.requests.per.connection`.
+const MAX_IN_FLIGHT: usize = 5;
 const MIN_READ_BYTES: usize = 64 * 1024;
 
-/// What one connection sends and expects. Its requests are numbered from 0.
-pub trait Conversation {
-    /// The whole frame, encoded beforehand.
+/// The requests that one connection sends, numbered from 0, and the replies that it expects.
+pub trait RequestSequence {
+    /// Returns the whole frame of a request. The frame must have been encoded beforehand.
     fn request(&self, number: usize) -> &[u8];
 
-    /// Fails unless this is the right reply. Returns how many bytes of record batches the exchange moved.
+    /// Fails unless `reply` is right for the request. Returns how many bytes of record batches the two carried.
     fn check(&self, number: usize, reply: Bytes) -> Result<u64>;
 }
 
-/// When to stop sending. Requests in flight are still awaited, and count.
+/// Says when to stop sending. Requests that are in flight by then are still awaited and counted.
 #[derive(Clone, Copy)]
 pub enum Until {
-    /// Each connection has sent this many since it was opened.
+    /// Each connection has sent this many requests since it was opened.
     Requests(usize),
-    /// Either bound is reached.
-    Spent { time: Duration, bytes: u64 },
+    /// The run has lasted for `time`, or has carried `bytes` of record batches.
+    TimeOrBytes { time: Duration, bytes: u64 },
 }
 
+impl Until {
+    /// Returns a limit on time alone.
+    pub fn time(time: Duration) -> Self {
+        Self::TimeOrBytes { time, bytes: u64::MAX }
+    }
+}
+
+/// The requests that were answered in one run, and the bytes of record batches that they carried.
 #[derive(Default)]
 pub struct Totals {
     pub requests: u64,
     pub bytes: u64,
 }
 
-pub struct Pipeline<C> {
+/// A set of connections, each with its own sequence of requests.
+pub struct Pipeline<S> {
     poll: Poll,
-    connections: Vec<Connection<C>>,
+    /// A connection's index is its token in `poll`.
+    connections: Vec<Connection<S>>,
 }
 
-impl<C: Conversation> Pipeline<C> {
-    pub fn connect(conversations: impl IntoIterator<Item = Result<C>>) -> Result<Self> {
-        Self::connect_over(Transport::Plain, conversations)
+impl<S: RequestSequence> Pipeline<S> {
+    /// Opens a plaintext connection for each sequence.
+    pub fn connect(sequences: impl IntoIterator<Item = Result<S>>) -> Result<Self> {
+        Self::connect_over(Transport::Plain, sequences)
     }
 
-    pub fn connect_over(transport: Transport, conversations: impl IntoIterator<Item = Result<C>>) -> Result<Self> {
+    /// Opens a connection of the given kind for each sequence.
+    pub fn connect_over(transport: Transport, sequences: impl IntoIterator<Item = Result<S>>) -> Result<Self> {
         let poll = Poll::new()?;
         let mut connections = Vec::new();
-        for (index, conversation) in conversations.into_iter().enumerate() {
-            let mut connection = Connection::open(conversation?, transport)?;
-            poll.registry().register(
-                connection.link.socket(),
-                Token(index),
-                Interest::READABLE | Interest::WRITABLE,
-            )?;
+        for (index, sequence) in sequences.into_iter().enumerate() {
+            let mut connection = Connection::open(sequence?, transport)?;
+            let interest = Interest::READABLE | Interest::WRITABLE;
+            poll.registry().register(connection.stream.socket(), Token(index), interest)?;
             connections.push(connection);
         }
         Ok(Self { poll, connections })
     }
 
+    /// Sends requests and checks their replies until the limit is reached. A later call continues each sequence.
     pub fn run(&mut self, until: Until) -> Result<Totals> {
         let started = Instant::now();
         let mut totals = Totals::default();
         let mut events = Events::with_capacity(self.connections.len());
         let mut request_limit = match until {
             Until::Requests(count) => count,
-            Until::Spent { .. } => usize::MAX,
+            Until::TimeOrBytes { .. } => usize::MAX,
         };
         for connection in &mut self.connections {
             connection.send(request_limit)?;
         }
-        while self.connections.iter().any(|connection| connection.answered < connection.due) {
-            match self.poll.poll(&mut events, Some(PATIENCE)) {
+
+        while self.connections.iter().any(Connection::awaits_reply) {
+            match self.poll.poll(&mut events, Some(TIMEOUT)) {
+                Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                outcome => outcome?,
+                Err(error) => return Err(error.into()),
             }
-            ensure!(!events.is_empty(), "the broker has not answered for {PATIENCE:?}");
-            if matches!(until, Until::Spent { time, bytes } if started.elapsed() >= time || totals.bytes >= bytes) {
+            ensure!(!events.is_empty(), "the broker has not answered for {TIMEOUT:?}");
+
+            if let Until::TimeOrBytes { time, bytes } = until
+                && (started.elapsed() >= time || totals.bytes >= bytes)
+            {
+                // No further request becomes due, and the loop ends with the last reply.
                 request_limit = 0;
             }
+
             for event in &events {
-                let connection = &mut self.connections[event.token().0];
+                let Token(index) = event.token();
+                let connection = &mut self.connections[index];
                 if event.is_readable() {
                     connection.receive(&mut totals)?;
                 }
@@ -99,77 +117,93 @@ impl<C: Conversation> Pipeline<C> {
         Ok(totals)
     }
 
-    /// Each conversation, and how many of its requests have been answered.
-    pub fn progress(&self) -> impl Iterator<Item = (&C, usize)> {
-        self.connections.iter().map(|connection| (&connection.conversation, connection.answered))
+    /// Returns each sequence, with the number of its requests that have been answered.
+    pub fn progress(&self) -> impl Iterator<Item = (&S, usize)> {
+        self.connections.iter().map(|connection| (&connection.sequence, connection.answered))
     }
 }
 
-/// The counts are of requests: `answered <= sent <= due <= answered + IN_FLIGHT`.
-struct Connection<C> {
-    conversation: C,
-    link: Link,
+/// One connection of a pipeline. Its counts of requests obey `answered <= sent <= due <= answered + MAX_IN_FLIGHT`.
+struct Connection<S> {
+    sequence: S,
+    stream: NonBlockingStream,
+    /// How many requests have been sent, or will be sent as soon as the socket has room.
     due: usize,
+    /// How many requests the stream has taken in full.
     sent: usize,
     answered: usize,
-    /// How much of the next request the link has already taken.
+    /// How much of the next request the stream has already taken.
     partly_sent_bytes: usize,
-    /// Always opens with the start of a reply.
-    inbox: BytesMut,
-    inbox_bytes: usize,
+    /// The bytes that have been read and not yet checked. The buffer always begins at the start of a reply.
+    read_buffer: BytesMut,
+    /// How much of `read_buffer` is filled.
+    buffered_bytes: usize,
 }
 
-impl<C: Conversation> Connection<C> {
-    fn open(conversation: C, transport: Transport) -> Result<Self> {
+impl<S: RequestSequence> Connection<S> {
+    fn open(sequence: S, transport: Transport) -> Result<Self> {
         Ok(Self {
-            conversation,
-            link: Link::open(transport)?,
+            sequence,
+            stream: NonBlockingStream::open(transport)?,
             due: 0,
             sent: 0,
             answered: 0,
             partly_sent_bytes: 0,
-            inbox: BytesMut::new(),
-            inbox_bytes: 0,
+            read_buffer: BytesMut::new(),
+            buffered_bytes: 0,
         })
+    }
+
+    fn awaits_reply(&self) -> bool {
+        self.answered < self.due
     }
 
     /// Fills the window with requests numbered below `request_limit`, and writes until the socket is full.
     fn send(&mut self, request_limit: usize) -> Result<()> {
-        self.due = self.due.max(request_limit.min(self.answered + IN_FLIGHT));
+        let window_end = request_limit.min(self.answered + MAX_IN_FLIGHT);
+        self.due = self.due.max(window_end);
+
         while self.sent < self.due {
-            let frames: [IoSlice; IN_FLIGHT] = array::from_fn(|index| {
-                let skipped = if index == 0 { self.partly_sent_bytes } else { 0 };
-                IoSlice::new(&self.conversation.request(self.sent + index)[skipped..])
+            let frames: [IoSlice; MAX_IN_FLIGHT] = array::from_fn(|index| {
+                let already_sent = if index == 0 { self.partly_sent_bytes } else { 0 };
+                IoSlice::new(&self.sequence.request(self.sent + index)[already_sent..])
             });
-            match self.link.write_vectored(&frames[..self.due - self.sent]) {
-                Ok(written) => self.partly_sent_bytes += written,
+            match self.stream.write_vectored(&frames[..self.due - self.sent]) {
+                Ok(written) => self.advance_sent(written),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) => return Err(error).context("cannot send to the broker"),
             }
-            while let Some(rest) = self.partly_sent_bytes.checked_sub(self.conversation.request(self.sent).len()) {
-                self.partly_sent_bytes = rest;
-                self.sent += 1;
-            }
         }
-        self.link.flush().context("cannot send to the broker")
+        self.stream.flush().context("cannot send to the broker")
     }
 
-    /// Reads until the socket is empty.
+    /// Counts as sent the requests that a write of `written` bytes has completed.
+    fn advance_sent(&mut self, written: usize) {
+        self.partly_sent_bytes += written;
+        while let Some(rest) = self.partly_sent_bytes.checked_sub(self.sequence.request(self.sent).len()) {
+            self.partly_sent_bytes = rest;
+            self.sent += 1;
+        }
+    }
+
+    /// Reads and checks replies until the socket is empty.
     fn receive(&mut self, totals: &mut Totals) -> Result<()> {
         loop {
-            // A read stops just after a large reply, so that little of the next has to move to the front.
-            let reply_bytes = frame_bytes(&self.inbox[..self.inbox_bytes]).unwrap_or(0);
-            let end = MIN_READ_BYTES.max(reply_bytes + LENGTH_BYTES);
-            if self.inbox.len() < end {
-                self.inbox.resize(end, 0);
+            // A read stops just after a large reply, so that little of the next reply has to move to the front.
+            let reply_bytes = frame_size(&self.read_buffer[..self.buffered_bytes]).unwrap_or(0);
+            let read_end = MIN_READ_BYTES.max(reply_bytes + LENGTH_BYTES);
+            if self.read_buffer.len() < read_end {
+                self.read_buffer.resize(read_end, 0);
             }
-            match self.link.read(&mut self.inbox[self.inbox_bytes..end]) {
+
+            match self.stream.read(&mut self.read_buffer[self.buffered_bytes..read_end]) {
                 Ok(0) => bail!("the broker closed a connection"),
-                Ok(read) => self.inbox_bytes += read,
+                Ok(read) => self.buffered_bytes += read,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) => return Err(error).context("cannot read from the broker"),
             }
-            let socket_is_empty = self.inbox_bytes < end;
+            let socket_is_empty = self.buffered_bytes < read_end;
+
             self.check_replies(totals)?;
             if socket_is_empty {
                 return Ok(());
@@ -177,29 +211,34 @@ impl<C: Conversation> Connection<C> {
         }
     }
 
-    /// Checks the whole replies in the inbox, and removes them.
+    /// Checks the whole replies in the read buffer, and removes them from it.
     fn check_replies(&mut self, totals: &mut Totals) -> Result<()> {
-        let inbox = mem::take(&mut self.inbox).freeze();
-        let mut unread = 0..self.inbox_bytes;
-        while let Some(length) = frame_bytes(&inbox[unread.clone()]).filter(|&length| length <= unread.len()) {
+        let buffer = mem::take(&mut self.read_buffer).freeze();
+        let mut unchecked = 0..self.buffered_bytes;
+        while let Some(size) = frame_size(&buffer[unchecked.clone()]) {
+            if size > unchecked.len() {
+                break;
+            }
             ensure!(self.answered < self.sent, "the broker sent more replies than it had requests");
-            let reply = inbox.slice(unread.start + LENGTH_BYTES..unread.start + length);
-            totals.bytes += self.conversation.check(self.answered, reply)?;
+            let reply = buffer.slice(unchecked.start + LENGTH_BYTES..unchecked.start + size);
+            totals.bytes += self.sequence.check(self.answered, reply)?;
             totals.requests += 1;
             self.answered += 1;
-            unread.start += length;
+            unchecked.start += size;
         }
+
         // No reply is still borrowed, so this takes the buffer back without a copy.
-        self.inbox = inbox.into();
-        self.inbox_bytes = unread.len();
-        if unread.start > 0 {
-            self.inbox.copy_within(unread, 0);
+        self.read_buffer = buffer.into();
+        self.buffered_bytes = unchecked.len();
+        if unchecked.start > 0 {
+            self.read_buffer.copy_within(unchecked, 0);
         }
         Ok(())
     }
 }
 
-/// The size of the frame that `bytes` opens with, once its length has arrived.
-fn frame_bytes(bytes: &[u8]) -> Option<usize> {
-    bytes.first_chunk().map(|&length| LENGTH_BYTES + u32::from_be_bytes(length) as usize)
+/// Returns the size of the frame at the start of `bytes`, or `None` if its length has not arrived yet.
+fn frame_size(bytes: &[u8]) -> Option<usize> {
+    let length = u32::from_be_bytes(*bytes.first_chunk()?);
+    Some(LENGTH_BYTES + length as usize)
 }

@@ -1,69 +1,86 @@
-//! A process's CPU time and memory, as Linux reports them in /proc.
+//! Reads a process's CPU time, memory and disk reads from Linux's /proc.
 
 use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 /// The unit of CPU time in /proc, whatever the kernel's own tick.
 pub const TICK: Duration = Duration::from_millis(10);
 
+/// How many fields of `/proc/PID/stat` lie between the command's name and `utime`, which `stime` follows.
+const FIELDS_BEFORE_UTIME: usize = 11;
+
+/// A process that the benchmark observes.
 #[derive(Clone, Copy)]
-pub struct Process(pub u32);
+pub struct Process {
+    pub pid: u32,
+}
 
 impl Process {
-    /// User and system time of all threads, including those that have ended.
+    /// Returns the user and system time of all threads, including threads that have ended.
     pub fn cpu_time(self) -> Result<Duration> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0)).context("the broker has exited")?;
-        // The command's name may hold spaces. After it, utime and stime are the 12th and 13th fields.
+        let stat = fs::read_to_string(self.proc_path("stat")).context("the broker has exited")?;
+        // The command's name may hold spaces, so the fields are counted from the parenthesis that closes it.
         let (_, fields) = stat.rsplit_once(')').context("unexpected format of /proc/PID/stat")?;
-        let ticks: Result<u32, _> = fields.split_whitespace().skip(11).take(2).map(str::parse::<u32>).sum();
-        Ok(TICK * ticks?)
+        let utime_and_stime = fields.split_whitespace().skip(FIELDS_BEFORE_UTIME).take(2);
+        let ticks = utime_and_stime.map(str::parse::<u32>).sum::<Result<u32, _>>()?;
+        Ok(TICK * ticks)
     }
 
+    /// Returns the resident set size (RSS).
     pub fn resident_bytes(self) -> Result<u64> {
-        size_field(&self.status(), "VmRSS")
+        read_size_field(&self.proc_path("status"), "VmRSS")
     }
 
-    /// Resident memory that no file backs, which the kernel cannot simply drop.
+    /// Returns the resident memory that no file backs, which the kernel cannot simply drop.
     pub fn anonymous_bytes(self) -> Result<u64> {
-        size_field(&self.status(), "RssAnon")
+        read_size_field(&self.proc_path("status"), "RssAnon")
     }
 
+    /// Returns the highest resident set size since the process started.
     pub fn peak_resident_bytes(self) -> Result<u64> {
-        size_field(&self.status(), "VmHWM")
+        read_size_field(&self.proc_path("status"), "VmHWM")
     }
 
-    /// What it has read from a disk, rather than from the page cache.
+    /// Returns how much the process has read from a disk, rather than from the page cache.
     pub fn disk_read_bytes(self) -> Result<u64> {
-        Ok(field(&format!("/proc/{}/io", self.0), "read_bytes")?.parse()?)
+        Ok(read_field(&self.proc_path("io"), "read_bytes")?.parse()?)
     }
 
-    /// Sleeps, and returns the CPU time used meanwhile.
+    /// Sleeps for `interval`, and returns the CPU time that the process used meanwhile.
     pub fn cpu_time_over(self, interval: Duration) -> Result<Duration> {
         let before = self.cpu_time()?;
         sleep(interval);
         Ok(self.cpu_time()? - before)
     }
 
+    /// Returns whether the process exists, and is neither a zombie (`Z`) nor dead (`X`).
     pub fn is_running(self) -> bool {
-        field(&self.status(), "State").is_ok_and(|state| !state.starts_with(['Z', 'X']))
+        read_field(&self.proc_path("status"), "State").is_ok_and(|state| !state.starts_with(['Z', 'X']))
     }
 
-    fn status(self) -> String {
-        format!("/proc/{}/status", self.0)
+    fn proc_path(self, file: &str) -> String {
+        format!("/proc/{}/{file}", self.pid)
     }
 }
 
-/// The value of the first `name: value` line of a file in /proc.
-pub fn field(path: &str, name: &str) -> Result<String> {
+/// Returns the value in the first `name: value` line of a file in /proc.
+pub fn read_field(path: &str, name: &str) -> Result<String> {
     let text = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
-    let line = text.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name);
-    Ok(line.with_context(|| format!("{path} has no {name}"))?.1.trim().to_owned())
+    for line in text.lines() {
+        if let Some((key, value)) = line.split_once(':')
+            && key.trim() == name
+        {
+            return Ok(value.trim().to_owned());
+        }
+    }
+    bail!("{path} has no {name}")
 }
 
-/// A [`field`] that is given in kB, in bytes.
-pub fn size_field(path: &str, name: &str) -> Result<u64> {
-    Ok(field(path, name)?.trim_end_matches(" kB").parse::<u64>()? * 1024)
+/// Reads a field that /proc gives in kB, and returns its value in bytes.
+pub fn read_size_field(path: &str, name: &str) -> Result<u64> {
+    let kibibytes: u64 = read_field(path, name)?.trim_end_matches(" kB").parse()?;
+    Ok(kibibytes * 1024)
 }

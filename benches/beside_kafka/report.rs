@@ -8,16 +8,22 @@ use anyhow::Result;
 use crate::broker::{Mode, Product};
 use crate::figure::{Figure, rounded};
 use crate::options::Options;
-use crate::process::{field, size_field};
+use crate::process::{read_field, read_size_field};
 
+/// A table of the report. Each table compares two columns.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Table {
+    /// Compares kbroker with Kafka under load.
     Load(Mode),
+    /// Compares the start of kbroker with the start of Kafka.
     Startup,
+    /// Compares kbroker at its usual size with kbroker at ten times that size.
     Growth(Mode),
+    /// Compares a consumer's latency on an otherwise idle kbroker with its latency beside other work.
     Neighbours(Mode),
 }
 
+/// The tables in the order in which they are printed.
 const TABLES: [Table; 7] = [
     Table::Load(Mode::PageCache),
     Table::Load(Mode::Fsync),
@@ -31,11 +37,18 @@ const TABLES: [Table; 7] = [
 /// One side of the comparison that a table makes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Column {
-    Of(Product),
+    Product(Product),
     Usual,
     TenTimes,
     Alone,
     Beside,
+}
+
+/// The two sides that a table compares, and the heading of their ratio.
+struct Comparison {
+    first: Column,
+    second: Column,
+    ratio_heading: &'static str,
 }
 
 impl Table {
@@ -49,26 +62,29 @@ impl Table {
         }
     }
 
-    /// The two sides, and the heading of their ratio.
-    fn columns(self) -> (Column, Column, &'static str) {
+    fn comparison(self) -> Comparison {
         match self {
-            Self::Load(_) | Self::Startup => (Product::Kbroker.into(), Product::Apache.into(), "kbroker's advantage"),
-            Self::Growth(_) => (Column::Usual, Column::TenTimes, "ratio"),
-            Self::Neighbours(_) => (Column::Alone, Column::Beside, "ratio"),
+            Self::Load(_) | Self::Startup => Comparison {
+                first: Column::Product(Product::Kbroker),
+                second: Column::Product(Product::Apache),
+                ratio_heading: "kbroker's advantage",
+            },
+            Self::Growth(_) => Comparison { first: Column::Usual, second: Column::TenTimes, ratio_heading: "ratio" },
+            Self::Neighbours(_) => Comparison { first: Column::Alone, second: Column::Beside, ratio_heading: "ratio" },
         }
     }
 }
 
 impl From<Product> for Column {
     fn from(product: Product) -> Self {
-        Self::Of(product)
+        Self::Product(product)
     }
 }
 
 impl fmt::Display for Column {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Of(product) => product.fmt(f),
+            Self::Product(product) => product.fmt(f),
             Self::Usual => f.write_str("usual"),
             Self::TenTimes => f.write_str("ten times"),
             Self::Alone => f.write_str("alone"),
@@ -77,7 +93,9 @@ impl fmt::Display for Column {
     }
 }
 
+/// All the figures measured so far. Displaying the report gives its Markdown.
 pub struct Report {
+    /// Describes the machine and the length of the runs.
     preamble: String,
     rows: Vec<Row>,
 }
@@ -86,15 +104,23 @@ pub struct Report {
 struct Row {
     table: Table,
     workload: &'static str,
-    figure: &'static str,
-    runs: Vec<(Column, Figure)>,
+    figure_name: &'static str,
+    samples: Vec<Sample>,
+}
+
+/// The figure from one run, and the side on which it was measured.
+struct Sample {
+    column: Column,
+    figure: Figure,
 }
 
 impl Report {
+    /// Returns a report without figures, which describes this machine and the options.
     pub fn new(options: &Options) -> Result<Self> {
-        let (runs, seconds) = (options.runs, options.seconds.as_secs_f64());
-        let mut preamble = format!("{}.\nMedians of {runs} × {seconds} s.", hardware()?);
-        if options.products().contains(&Product::Apache) && !options.workloads().is_empty() {
+        let seconds = options.seconds.as_secs_f64();
+        let mut preamble = format!("{}.\nMedians of {} × {seconds} s.", describe_hardware()?, options.runs);
+        let warms_up_kafka = options.products().contains(&Product::Apache) && !options.workloads().is_empty();
+        if warms_up_kafka {
             preamble += &format!(" Kafka was warmed up for {} s.", options.warm_up.as_secs_f64());
         }
         Ok(Self { preamble, rows: Vec::new() })
@@ -103,28 +129,32 @@ impl Report {
     /// Keeps the figures of one run, and shows them on stderr.
     pub fn add(&mut self, table: Table, workload: &'static str, column: impl Into<Column>, figures: Vec<Figure>) {
         let column = column.into();
-        let shown: Vec<_> = figures.iter().map(|figure| format!("{} {figure}", figure.name)).collect();
-        match table {
-            Table::Load(mode) | Table::Growth(mode) | Table::Neighbours(mode) => {
-                eprintln!("{column} {workload} ({mode}): {}", shown.join(", "))
-            }
-            Table::Startup => eprintln!("{column} {workload}: {}", shown.join(", ")),
-        }
+        print_progress(table, workload, column, &figures);
+
         for figure in figures {
-            let key = (table, workload, figure.name);
-            match self.rows.iter_mut().find(|row| (row.table, row.workload, row.figure) == key) {
-                Some(row) => row.runs.push((column, figure)),
-                None => self.rows.push(Row { table, workload, figure: figure.name, runs: vec![(column, figure)] }),
+            let sample = Sample { column, figure };
+            match self.rows.iter_mut().find(|row| row.matches(table, workload, figure.name)) {
+                Some(row) => row.samples.push(sample),
+                None => self.rows.push(Row { table, workload, figure_name: figure.name, samples: vec![sample] }),
             }
         }
     }
 
-    /// kbroker's advantage, if both brokers were measured.
-    pub fn advantage(&self, mode: Mode, workload: &str, figure: &str) -> Option<f64> {
-        self.rows
-            .iter()
-            .find(|row| (row.table, row.workload, row.figure) == (Table::Load(mode), workload, figure))?
-            .ratio()
+    /// Returns how many times better kbroker's figure is than Kafka's, if both brokers were measured.
+    pub fn advantage(&self, mode: Mode, workload: &str, figure_name: &str) -> Option<f64> {
+        let row = self.rows.iter().find(|row| row.matches(Table::Load(mode), workload, figure_name))?;
+        row.ratio()
+    }
+}
+
+fn print_progress(table: Table, workload: &str, column: Column, figures: &[Figure]) {
+    let figures: Vec<_> = figures.iter().map(|figure| format!("{} {figure}", figure.name)).collect();
+    let figures = figures.join(", ");
+    match table {
+        Table::Load(mode) | Table::Growth(mode) | Table::Neighbours(mode) => {
+            eprintln!("{column} {workload} ({mode}): {figures}")
+        }
+        Table::Startup => eprintln!("{column} {workload}: {figures}"),
     }
 }
 
@@ -134,12 +164,16 @@ impl fmt::Display for Report {
             writeln!(f, "{}", self.preamble)?;
         }
         for table in TABLES {
-            let mut rows = self.rows.iter().filter(|row| row.table == table).peekable();
-            if rows.peek().is_some() {
-                let (first, second, ratio) = table.columns();
-                writeln!(f, "\n### {}\n", table.title())?;
-                writeln!(f, "| Workload | Figure | {first} | {second} | {ratio} |\n|---|---|--:|--:|--:|")?;
-                rows.try_for_each(|row| writeln!(f, "{row}"))?;
+            let rows: Vec<_> = self.rows.iter().filter(|row| row.table == table).collect();
+            if rows.is_empty() {
+                continue;
+            }
+            let Comparison { first, second, ratio_heading } = table.comparison();
+            writeln!(f, "\n### {}\n", table.title())?;
+            writeln!(f, "| Workload | Figure | {first} | {second} | {ratio_heading} |")?;
+            writeln!(f, "|---|---|--:|--:|--:|")?;
+            for row in rows {
+                writeln!(f, "{row}")?;
             }
         }
         Ok(())
@@ -147,40 +181,59 @@ impl fmt::Display for Report {
 }
 
 impl Row {
-    fn medians(&self) -> (Option<Figure>, Option<Figure>) {
-        let median = |column| Figure::median(self.runs.iter().filter(|run| run.0 == column).map(|run| run.1).collect());
-        let (first, second, _) = self.table.columns();
-        (median(first), median(second))
+    fn matches(&self, table: Table, workload: &str, figure_name: &str) -> bool {
+        self.table == table && self.workload == workload && self.figure_name == figure_name
     }
 
+    /// Returns the median of one side's runs, or `None` if that side was not measured.
+    fn median(&self, column: Column) -> Option<Figure> {
+        let samples = self.samples.iter().filter(|sample| sample.column == column);
+        Figure::median(samples.map(|sample| sample.figure).collect())
+    }
+
+    /// Returns how many times better the first side's median is than the second side's.
     fn ratio(&self) -> Option<f64> {
-        let (first, second) = self.medians();
-        Some(first?.advantage_over(second?))
+        let comparison = self.table.comparison();
+        let first = self.median(comparison.first)?;
+        let second = self.median(comparison.second)?;
+        Some(first.advantage_over(second))
     }
 }
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ((first, second), ratio) = (self.medians(), self.ratio().map(|ratio| format!("{}×", rounded(ratio))));
-        write!(f, "| {} | {} | {} | {} | {} |", self.workload, self.figure, cell(first), cell(second), cell(ratio))
+        let comparison = self.table.comparison();
+        let first = cell(self.median(comparison.first));
+        let second = cell(self.median(comparison.second));
+        let ratio = cell(self.ratio().map(|ratio| format!("{}×", rounded(ratio))));
+        write!(f, "| {} | {} | {first} | {second} | {ratio} |", self.workload, self.figure_name)
     }
 }
 
+/// Returns the text of a table cell, which is a dash for a missing value.
 fn cell(value: Option<impl ToString>) -> String {
-    value.map_or("–".to_owned(), |value| value.to_string())
+    match value {
+        Some(value) => value.to_string(),
+        None => "–".to_owned(),
+    }
 }
 
-fn hardware() -> Result<String> {
+fn describe_hardware() -> Result<String> {
+    const BYTES_PER_GIB: f64 = 1024.0 * 1024.0 * 1024.0;
+
     let cores = thread::available_parallelism()?;
     // Not every architecture names its processor.
-    let processor = field("/proc/cpuinfo", "model name").unwrap_or_else(|_| std::env::consts::ARCH.to_owned());
-    let memory_gib = size_field("/proc/meminfo", "MemTotal")? as f64 / f64::from(1 << 30);
+    let processor = read_field("/proc/cpuinfo", "model name").unwrap_or_else(|_| std::env::consts::ARCH.to_owned());
+    let memory_gib = read_size_field("/proc/meminfo", "MemTotal")? as f64 / BYTES_PER_GIB;
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
-    let file_system = file_system().unwrap_or_else(|| "an unknown file system".to_owned());
+    let file_system = file_system_type().unwrap_or_else(|| "an unknown file system".to_owned());
     Ok(format!("{cores} cores of {processor}, {memory_gib:.0} GiB, Linux {}, data on {file_system}", kernel.trim()))
 }
 
-fn file_system() -> Option<String> {
+/// Returns the type of the file system that holds the brokers' data.
+fn file_system_type() -> Option<String> {
     let df = Command::new("df").args(["--output=fstype", env!("CARGO_TARGET_TMPDIR")]).output().ok()?;
-    Some(String::from_utf8(df.stdout).ok()?.lines().nth(1)?.to_owned())
+    let output = String::from_utf8(df.stdout).ok()?;
+    // The first line is a heading.
+    Some(output.lines().nth(1)?.to_owned())
 }

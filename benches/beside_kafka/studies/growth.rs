@@ -1,6 +1,6 @@
-//! What an operation and a restart cost with a log of a usual size, and with ten times the segments and bytes.
+//! Measures what requests and restarts cost with a log of a usual size, and with ten times the segments and bytes.
 
-use std::iter::{repeat_n, repeat_with};
+use std::iter::repeat_n;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -10,144 +10,205 @@ use kafka_protocol::messages::ListOffsetsRequest;
 
 use super::session;
 use crate::batch::{Batch, now_ms};
-use crate::broker::{Broker, Launch, Mode, Product, Stop};
+use crate::broker::{Broker, LaunchOptions, Mode, Product, Stop};
 use crate::client::{self, check_code};
 use crate::figure::Figure;
 use crate::options::Options;
-use crate::pipeline::{Conversation, Pipeline, Until};
+use crate::pipeline::{Pipeline, RequestSequence, Until};
 use crate::report::{Column, Report, Table};
 use crate::topic::Topic;
 use crate::trial::Trial;
 use crate::workloads::fetch;
-use crate::workloads::produce::{Producer, fill};
+use crate::workloads::produce::{Producer, append_batches};
 
 const USUAL_SEGMENTS: usize = 100;
-const USUAL_SUBSCRIBED: i32 = 1000;
+const USUAL_SESSION_PARTITIONS: i32 = 1000;
 const SEGMENT_BYTES: &str = "1048576";
-/// Enough to reach nearly every segment of the larger log.
-const PROBES: usize = 4096;
+/// This many random requests reach nearly every segment of the larger log.
+const RANDOM_REQUESTS: usize = 4096;
+const SEED: u64 = 1;
 const RUN_TIME: Duration = Duration::from_millis(500);
 
+/// Runs the `growth` study.
 pub fn run(product: Product, options: &Options, report: &mut Report) -> Result<()> {
     for mode in options.modes() {
         for (column, scale) in [(Column::Usual, 1), (Column::TenTimes, 10)] {
-            let mut add = |name, figure| report.add(Table::Growth(mode), name, column, vec![figure]);
-            let broker = Launch::new(product, Some(mode)).start()?;
-            let mut log = Log::fill(broker, mode, USUAL_SEGMENTS * scale)?;
-            add("restart", Figure::millis("after a kill, all just written", log.restart(Stop::Kill)?));
-            let (fetches, lookups) = (log.fetches()?, log.lookups()?);
-            for _ in 0..options.runs {
-                add("fetch at a random offset", log.cpu_per_request(&fetches)?.0);
-                add("time lookup", log.cpu_per_request(&lookups)?.0);
-                add("append", log.append()?);
-            }
-            for _ in 0..options.runs {
-                add("restart", Figure::millis("after a clean stop", log.restart(Stop::Clean)?));
-                log.add_segment()?;
-                add("restart", Figure::millis("after a kill, 1 MiB just written", log.restart(Stop::Kill)?));
-            }
-            add("incremental fetch", session::measure(&log.broker, USUAL_SUBSCRIBED * scale as i32)?);
+            let broker = LaunchOptions::new(product, Some(mode)).start()?;
+            let add_figure = |name, figure| report.add(Table::Growth(mode), name, column, vec![figure]);
+            measure_at_scale(broker, mode, scale, options.runs, add_figure)?;
         }
     }
     Ok(())
 }
 
-/// One partition, which opens with `stamped` batches that lie a millisecond apart.
-struct Log {
+/// Takes all the figures of one column, with a log and a fetch session of `scale` times the usual size.
+fn measure_at_scale(
+    broker: Broker,
+    mode: Mode,
+    scale: usize,
+    runs: u32,
+    mut add_figure: impl FnMut(&'static str, Figure),
+) -> Result<()> {
+    let mut log = FilledLog::create(broker, mode, USUAL_SEGMENTS * scale)?;
+    add_figure("restart", Figure::millis("after a kill, all just written", log.restart(Stop::Kill)?));
+
+    let fetches = log.random_fetches()?;
+    let lookups = log.random_time_lookups()?;
+    for _ in 0..runs {
+        add_figure("fetch at a random offset", log.measure(&fetches)?.cpu_per_request);
+        add_figure("time lookup", log.measure(&lookups)?.cpu_per_request);
+        add_figure("append", log.measure_appends()?);
+    }
+
+    for _ in 0..runs {
+        add_figure("restart", Figure::millis("after a clean stop", log.restart(Stop::Clean)?));
+        log.append_segment()?;
+        add_figure("restart", Figure::millis("after a kill, 1 MiB just written", log.restart(Stop::Kill)?));
+    }
+
+    let session_partitions = USUAL_SESSION_PARTITIONS * scale as i32;
+    add_figure("incremental fetch", session::measure(&log.broker, session_partitions)?);
+    Ok(())
+}
+
+/// A broker with one partition of many segments.
+///
+/// The partition starts with `initial_batches` copies of `batch`, whose timestamps lie a millisecond apart.
+struct FilledLog {
     broker: Broker,
     mode: Mode,
     topic: Topic,
     batch: Batch,
     batches_per_segment: usize,
-    stamped: usize,
-    first_ms: i64,
+    initial_batches: usize,
+    first_timestamp: i64,
     end_offset: i64,
 }
 
-impl Log {
-    fn fill(broker: Broker, mode: Mode, segments: usize) -> Result<Self> {
-        let (topic, batch) = (Topic::create(1, &[("segment.bytes", SEGMENT_BYTES)])?, Batch::plain(150, 100)?);
+/// The result of sending requests for [`RUN_TIME`].
+struct Measurement {
+    cpu_per_request: Figure,
+    answered_requests: usize,
+}
+
+impl FilledLog {
+    fn create(broker: Broker, mode: Mode, segments: usize) -> Result<Self> {
+        let topic = Topic::create(1, &[("segment.bytes", SEGMENT_BYTES)])?;
+        let batch = Batch::bulk()?;
         let batches_per_segment = SEGMENT_BYTES.parse::<usize>()? / batch.bytes.len();
-        let stamped = segments * batches_per_segment;
+        let initial_batches = segments * batches_per_segment;
+
         let now_ms = now_ms()?;
-        let first_ms = now_ms - stamped as i64;
-        let end_offset = fill(&topic, 0, (first_ms..now_ms).map(|time| Ok(batch.stamped(time))))?;
-        Ok(Self { broker, mode, topic, batch, batches_per_segment, stamped, first_ms, end_offset })
+        let first_timestamp = now_ms - initial_batches as i64;
+        let batches = (first_timestamp..now_ms).map(|timestamp| Ok(batch.with_timestamp(timestamp)));
+        let end_offset = append_batches(&topic, 0, batches)?;
+        Ok(Self { broker, mode, topic, batch, batches_per_segment, initial_batches, first_timestamp, end_offset })
     }
 
-    fn add_segment(&mut self) -> Result<()> {
+    /// Appends as many batches as fill one segment.
+    fn append_segment(&mut self) -> Result<()> {
         let batches = repeat_n(self.batch.clone(), self.batches_per_segment).map(Ok);
-        self.end_offset = fill(&self.topic, self.end_offset, batches)?;
+        self.end_offset = append_batches(&self.topic, self.end_offset, batches)?;
         Ok(())
     }
 
+    /// Restarts the broker, verifies the end offset, and returns the time that the start took.
     fn restart(&mut self, stop: Stop) -> Result<Duration> {
-        let time = self.broker.restart(stop)?;
+        let start_time = self.broker.restart(stop)?;
         self.topic.verify_end_offsets([self.end_offset])?;
-        Ok(time)
+        Ok(start_time)
     }
 
-    fn append(&mut self) -> Result<Figure> {
-        let record = Batch::plain(1, 100)?;
-        let (figure, appended) =
-            self.cpu_per_request(Producer::new(&self.topic, 0..1, &record)?.starting_at(self.end_offset))?;
-        self.end_offset += record.offset_after(appended);
-        Ok(figure)
+    /// Appends single records, and returns the broker's CPU time for each.
+    fn measure_appends(&mut self) -> Result<Figure> {
+        let batch = Batch::small()?;
+        let producer = Producer::new(&self.topic, 0..1, &batch)?.starting_at(self.end_offset);
+        let measurement = self.measure(producer)?;
+        self.end_offset += batch.offset_after(measurement.answered_requests);
+        Ok(measurement.cpu_per_request)
     }
 
-    fn fetches(&self) -> Result<Probes> {
-        self.probes(|offset, time| {
-            let batch = self.batch.stamped(time);
-            let frame = fetch::request_of(batch.bytes.len(), &self.topic, 0, offset)?;
-            Ok((frame, Box::new(move |reply| batch.count_copies(&fetch::records(reply)?, offset).map(drop))))
-        })
-    }
-
-    fn lookups(&self) -> Result<Probes> {
-        self.probes(|offset, time| {
-            let check = move |reply| {
-                let mut answers =
-                    client::decode::<ListOffsetsRequest>(reply)?.topics.into_iter().flat_map(|it| it.partitions);
-                let answer = answers.next().context("ListOffsets answered for no partition")?;
-                check_code(answer.error_code)?;
-                ensure!(answer.offset == offset, "time {time} was found at offset {}, not {offset}", answer.offset);
+    /// Returns fetches that each read one batch.
+    fn random_fetches(&self) -> Result<RandomRequests> {
+        self.random_requests(|offset, timestamp| {
+            let expected = self.batch.with_timestamp(timestamp);
+            let frame = fetch::request_with_limit(&self.topic, 0, offset, expected.bytes.len())?;
+            let check_reply = move |reply| {
+                expected.count_copies(&fetch::decode_records(reply)?, offset)?;
                 Ok(())
             };
-            Ok((client::encode(&self.topic.offsets_request(0..1, time))?, Box::new(check)))
+            Ok(CheckedRequest { frame, check_reply: Box::new(check_reply) })
         })
     }
 
-    /// Gives `probe` the offset and the time of random batches.
-    fn probes(&self, probe: impl Fn(i64, i64) -> Result<Probe>) -> Result<Probes> {
-        let mut rng = Rng::with_seed(1);
-        let batches = repeat_with(|| rng.usize(..self.stamped)).take(PROBES);
-        batches
-            .map(|index| probe(self.batch.offset_after(index), self.first_ms + index as i64))
-            .collect::<Result<_>>()
-            .map(Probes)
+    /// Returns ListOffsets requests that each look up the timestamp of one batch.
+    fn random_time_lookups(&self) -> Result<RandomRequests> {
+        self.random_requests(|offset, timestamp| {
+            let frame = client::encode(&self.topic.list_offsets_request(0..1, timestamp))?;
+            let check_reply = move |reply| check_time_lookup(reply, timestamp, offset);
+            Ok(CheckedRequest { frame, check_reply: Box::new(check_reply) })
+        })
     }
 
-    /// Also returns how many requests were answered.
-    fn cpu_per_request(&self, conversation: impl Conversation) -> Result<(Figure, usize)> {
-        let mut pipeline = Pipeline::connect([Ok(conversation)])?;
+    /// Picks random initial batches, and has `build` make a request from each batch's offset and timestamp.
+    fn random_requests(&self, build: impl Fn(i64, i64) -> Result<CheckedRequest>) -> Result<RandomRequests> {
+        let mut rng = Rng::with_seed(SEED);
+        let mut requests = Vec::new();
+        for _ in 0..RANDOM_REQUESTS {
+            let index = rng.usize(..self.initial_batches);
+            let offset = self.batch.offset_after(index);
+            let timestamp = self.first_timestamp + index as i64;
+            requests.push(build(offset, timestamp)?);
+        }
+        Ok(RandomRequests { requests })
+    }
+
+    /// Sends the requests on one connection for [`RUN_TIME`].
+    fn measure(&self, requests: impl RequestSequence) -> Result<Measurement> {
+        let mut pipeline = Pipeline::connect([Ok(requests)])?;
         let mut trial = Trial::new(&self.broker, self.mode, RUN_TIME, u64::MAX);
-        let until = Until::Spent { time: trial.time, bytes: trial.max_bytes };
-        let (totals, cost) = trial.measure(|| pipeline.run(until))?;
-        Ok((cost.cpu_per_request(totals.requests), totals.requests as usize))
+        let (totals, cost) = trial.measure(|| pipeline.run(Until::time(RUN_TIME)))?;
+        Ok(Measurement {
+            cpu_per_request: cost.cpu_per_request(totals.requests),
+            answered_requests: totals.requests as usize,
+        })
     }
 }
 
-/// A request's frame, and the check of its reply.
-type Probe = (Vec<u8>, Box<dyn Fn(Bytes) -> Result<()>>);
+/// Fails unless the ListOffsets reply found `timestamp` at the `expected` offset.
+fn check_time_lookup(reply: Bytes, timestamp: i64, expected: i64) -> Result<()> {
+    let reply = client::decode::<ListOffsetsRequest>(reply)?;
+    let mut answers = reply.topics.into_iter().flat_map(|topic| topic.partitions);
+    let answer = answers.next().context("ListOffsets answered for no partition")?;
+    check_code(answer.error_code)?;
+    ensure!(answer.offset == expected, "time {timestamp} was found at offset {}, not {expected}", answer.offset);
+    Ok(())
+}
 
-struct Probes(Vec<Probe>);
+/// An encoded request, and the check of its reply.
+struct CheckedRequest {
+    frame: Vec<u8>,
+    check_reply: Box<dyn Fn(Bytes) -> Result<()>>,
+}
 
-impl Conversation for &Probes {
+/// Requests for random places in the log, which are sent in order and start over after the last.
+struct RandomRequests {
+    requests: Vec<CheckedRequest>,
+}
+
+impl RandomRequests {
+    fn get(&self, number: usize) -> &CheckedRequest {
+        &self.requests[number % self.requests.len()]
+    }
+}
+
+impl RequestSequence for &RandomRequests {
     fn request(&self, number: usize) -> &[u8] {
-        &self.0[number % self.0.len()].0
+        &self.get(number).frame
     }
 
     fn check(&self, number: usize, reply: Bytes) -> Result<u64> {
-        self.0[number % self.0.len()].1(reply).map(|()| 0)
+        (self.get(number).check_reply)(reply)?;
+        Ok(0)
     }
 }

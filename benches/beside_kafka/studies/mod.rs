@@ -1,4 +1,4 @@
-//! The list of studies: measurements that start brokers of their own, because they need a fresh one or restart it.
+//! Lists the studies.
 
 mod burst;
 mod growth;
@@ -15,24 +15,32 @@ use crate::broker::{Mode, Product};
 use crate::options::Options;
 use crate::report::Report;
 
+/// A measurement that starts brokers of its own, because it needs a fresh broker or restarts one.
 pub struct Study {
+    /// The name that `--only` accepts.
     pub name: &'static str,
     pub run: fn(Product, &Options, &mut Report) -> Result<()>,
-    pub with_kafka: bool,
+    /// Whether the study also runs on Apache Kafka.
+    pub includes_kafka: bool,
 }
 
+/// The studies run in this order, after the workloads.
 pub const ALL: &[Study] = &[
-    Study { name: "start", run: startup::run, with_kafka: true },
-    Study { name: "burst", run: burst::run, with_kafka: true },
-    Study { name: "growth", run: growth::run, with_kafka: false },
-    Study { name: "neighbours", run: neighbours::run, with_kafka: false },
-    Study { name: "sustained", run: sustained::run, with_kafka: false },
-    Study { name: "mirror", run: mirror::run, with_kafka: false },
-    Study { name: "partitions", run: partitions::run, with_kafka: true },
-    Study { name: "many", run: partitions::many, with_kafka: false },
+    Study { name: "start", run: startup::run, includes_kafka: true },
+    Study { name: "burst", run: burst::run, includes_kafka: true },
+    Study { name: "growth", run: growth::run, includes_kafka: false },
+    Study { name: "neighbours", run: neighbours::run, includes_kafka: false },
+    Study { name: "sustained", run: sustained::run, includes_kafka: false },
+    Study { name: "mirror", run: mirror::run, includes_kafka: false },
+    Study { name: "partitions", run: partitions::run, includes_kafka: true },
+    Study { name: "many", run: partitions::run_many, includes_kafka: false },
 ];
 
-/// Kafka is slow to start, so it is studied in the first mode alone.
-fn modes(product: Product, options: &Options) -> impl Iterator<Item = Mode> {
-    options.modes().into_iter().take(if product == Product::Apache { 1 } else { usize::MAX })
+/// Returns the modes in which to study a product. Kafka is slow to start, so it is studied only in the first mode.
+fn modes_to_study(product: Product, options: &Options) -> Vec<Mode> {
+    let mut modes = options.modes();
+    if product == Product::Apache {
+        modes.truncate(1);
+    }
+    modes
 }

@@ -1,56 +1,73 @@
-//! The time of an incremental fetch when one of the session's partitions has a new record.
+//! Measures the time of an incremental fetch when one of the session's partitions has a new record.
+//!
+//! This is a part of the `growth` study.
 
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
 use kafka_protocol::messages::FetchRequest;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 
 use crate::batch::Batch;
 use crate::broker::Broker;
 use crate::client::{self, Client, check_code};
-use crate::figure::Figure;
+use crate::figure::{Figure, Percentile};
 use crate::topic::Topic;
-use crate::trial::settle;
+use crate::trial::wait_until_idle;
+use crate::workloads::fetch;
 use crate::workloads::produce::Producer;
 
 const FETCHES: usize = 2000;
 
-pub fn measure(broker: &Broker, subscribed: i32) -> Result<Figure> {
-    let (topic, batch) = (Topic::create(subscribed, &[])?, Batch::plain(1, 100)?);
+/// A fetch with this epoch opens a session. The incremental fetches count up from the next epoch.
+const INITIAL_EPOCH: i32 = 0;
+/// A broker answers with this id if it did not open a session.
+const INVALID_SESSION_ID: i32 = 0;
+
+/// Returns the median time of an incremental fetch in a session with the given number of partitions.
+pub fn measure(broker: &Broker, partitions: i32) -> Result<Figure> {
+    let topic = Topic::create(partitions, &[])?;
+    let batch = Batch::small()?;
     let producer = Producer::new(&topic, 0..1, &batch)?;
-    let (mut producing, mut consuming) = (Client::connect()?, Client::connect()?);
-    let opened = consuming.call(&request(&topic, subscribed, 0).with_session_epoch(0))?;
-    check_code(opened.error_code)?;
-    ensure!(opened.session_id != 0, "the broker opened no fetch session");
-    settle(broker)?;
+    let mut produce_client = Client::connect()?;
+    let mut fetch_client = Client::connect()?;
+    let session_id = open_session(&mut fetch_client, &topic)?;
+    wait_until_idle(broker)?;
 
     let mut samples = Vec::new();
-    for (number, epoch) in (0..FETCHES).zip(1..) {
-        producer.append(&mut producing, number)?;
+    for (number, epoch) in (0..FETCHES).zip(INITIAL_EPOCH + 1..) {
+        producer.append(&mut produce_client, number)?;
         let offset = batch.offset_after(number);
-        let frame =
-            client::encode(&request(&topic, 1, offset).with_session_id(opened.session_id).with_session_epoch(epoch))?;
-        let sent = Instant::now();
-        consuming.send(&frame)?;
-        let reply = consuming.receive()?;
-        samples.push(sent.elapsed());
+        let request =
+            fetch::immediate_request(&topic, 0..1, offset).with_session_id(session_id).with_session_epoch(epoch);
+        let frame = client::encode(&request)?;
 
-        let reply = client::decode::<FetchRequest>(reply)?;
-        check_code(reply.error_code)?;
-        let changed: Vec<_> = reply.responses.iter().flat_map(|topic| &topic.partitions).collect();
-        let [partition] = changed[..] else { bail!("a fetch answered for {} partitions, not one", changed.len()) };
-        check_code(partition.error_code)?;
-        batch.count_copies(partition.records.as_deref().unwrap_or_default(), offset)?;
+        let sent_at = Instant::now();
+        fetch_client.send(&frame)?;
+        let reply = fetch_client.receive()?;
+        samples.push(sent_at.elapsed());
+
+        check_incremental_reply(reply, &batch, offset)?;
     }
-    Ok(Figure::percentile("p50", &mut samples, 500))
+    Ok(Figure::percentile("p50", &mut samples, Percentile::P50))
 }
 
-/// Names the topic's first partitions, and does not wait.
-fn request(topic: &Topic, partitions: i32, offset: i64) -> FetchRequest {
-    let partition = |index| {
-        FetchPartition::default().with_partition(index).with_fetch_offset(offset).with_partition_max_bytes(1 << 20)
-    };
-    let topic = FetchTopic::default().with_topic_id(topic.id).with_partitions((0..partitions).map(partition).collect());
-    FetchRequest::default().with_topics(vec![topic])
+/// Opens a fetch session for all the topic's partitions, and returns the session's id.
+fn open_session(client: &mut Client, topic: &Topic) -> Result<i32> {
+    let request = fetch::immediate_request(topic, 0..topic.partitions, 0).with_session_epoch(INITIAL_EPOCH);
+    let reply = client.call(&request)?;
+    check_code(reply.error_code)?;
+    ensure!(reply.session_id != INVALID_SESSION_ID, "the broker opened no fetch session");
+    Ok(reply.session_id)
+}
+
+/// Fails unless the reply names exactly one partition, and holds `batch` at `offset`.
+fn check_incremental_reply(reply: Bytes, batch: &Batch, offset: i64) -> Result<()> {
+    let reply = client::decode::<FetchRequest>(reply)?;
+    check_code(reply.error_code)?;
+    let changed: Vec<_> = reply.responses.iter().flat_map(|topic| &topic.partitions).collect();
+    let [partition] = changed[..] else { bail!("a fetch answered for {} partitions, not one", changed.len()) };
+    check_code(partition.error_code)?;
+    batch.count_copies(partition.records.as_deref().unwrap_or_default(), offset)?;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Memory for a crowd: connections that have made one request and fallen silent, and fetches that wait.
+//! Measures the broker's memory with many connections: some are idle after one request, and some wait in a fetch.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -14,33 +14,50 @@ use crate::client::Client;
 use crate::figure::Figure;
 use crate::trial::Trial;
 
-const IDLE: usize = 5000;
-const POLLING: usize = 500;
-/// Well within the time for which a fetch waits.
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const IDLE_CONNECTIONS: usize = 5000;
+const WAITING_FETCHES: usize = 500;
+/// The connections are held for at most this long, which is well within the time for which a fetch waits.
+const MAX_HOLD_TIME: Duration = Duration::from_secs(30);
 
+/// Runs the `crowd` workload. Its only figure is the peak memory, which the trial adds to every workload.
 pub fn run(trial: &mut Trial) -> Result<Vec<Figure>> {
-    let (topic, batch, time) = (trial.topic(1)?, Batch::plain(1, 100)?, trial.time);
-    let (producer, poll) = (Producer::new(&topic, 0..1, &batch)?, fetch::request(&topic, 0, 0)?);
+    let topic = trial.create_topic(1)?;
+    let batch = Batch::small()?;
+    let producer = Producer::new(&topic, 0..1, &batch)?;
+    let fetch_frame = fetch::request(&topic, 0, 0)?;
+    let hold_time = trial.duration.min(MAX_HOLD_TIME);
+
     trial.measure(|| {
-        let mut clients = connect(IDLE + POLLING)?;
-        clients[..POLLING].iter_mut().try_for_each(|client| client.send(&poll))?;
-        sleep(time.min(LONGEST_WAIT));
-        producer.append(&mut clients[POLLING], 0)?;
-        let woken = |client: &mut Client| batch.count_copies(&fetch::records(client.receive()?)?, 0).map(drop);
-        clients[..POLLING].iter_mut().try_for_each(woken)
+        let mut clients = connect(IDLE_CONNECTIONS + WAITING_FETCHES)?;
+        let (consumers, idle) = clients.split_at_mut(WAITING_FETCHES);
+        for consumer in consumers.iter_mut() {
+            consumer.send(&fetch_frame)?;
+        }
+        sleep(hold_time);
+
+        // One record completes all the fetches.
+        producer.append(&mut idle[0], 0)?;
+        for consumer in consumers {
+            let records = fetch::decode_records(consumer.receive()?)?;
+            batch.count_copies(&records, 0)?;
+        }
+        Ok(())
     })?;
     Ok(Vec::new())
 }
 
-/// Each is answered before the next connects, so that none waits for a place in the listener's queue.
+/// Raises this process's limit on open files, and opens `count` connections.
+///
+/// Each connection has a request answered before the next connects, so that none waits in the listener's backlog.
 pub fn connect(count: usize) -> Result<Vec<Client>> {
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
-    let greeted = |_| {
+
+    let mut clients = Vec::new();
+    for _ in 0..count {
         let mut client = Client::connect()?;
         client.call(&MetadataRequest::default().with_topics(Some(Vec::new())))?;
-        Ok(client)
-    };
-    (0..count).map(greeted).collect()
+        clients.push(client);
+    }
+    Ok(clients)
 }

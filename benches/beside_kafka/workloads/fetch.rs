@@ -1,93 +1,127 @@
-//! Reads of 1 MiB from the page cache: each connection goes round and round a partition of its own.
+//! Measures reads of 1 MiB from the page cache, and builds the Fetch requests of other workloads.
+//!
+//! Each connection reads a partition of its own from start to end, again and again.
+
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 
-use super::per_byte;
-use super::produce::Producer;
+use super::byte_figures;
+use super::produce::fill_partitions;
 use crate::batch::Batch;
-use crate::client::{self, PATIENCE_MS, check_code};
+use crate::client::{self, TIMEOUT_MS, check_code};
 use crate::figure::Figure;
-use crate::link::Transport;
-use crate::pipeline::{Conversation, Pipeline, Until};
+use crate::pipeline::{Pipeline, RequestSequence, Until};
 use crate::topic::Topic;
+use crate::transport::Transport;
 use crate::trial::Trial;
 
 const CONNECTIONS: i32 = 4;
+/// How many bytes a fetch asks for from one partition. This is also the Java consumer's default.
 const READ_BYTES: usize = 1 << 20;
 const READS_PER_PARTITION: usize = 32;
 
+/// Runs the `fetch` workload.
 pub fn plain(trial: &mut Trial) -> Result<Vec<Figure>> {
     run(trial, Transport::Plain)
 }
 
+/// Runs the `fetch` workload over TLS.
 pub fn tls(trial: &mut Trial) -> Result<Vec<Figure>> {
     run(trial, Transport::Tls)
 }
 
 fn run(trial: &mut Trial, transport: Transport) -> Result<Vec<Figure>> {
-    let topic = trial.topic(CONNECTIONS)?;
-    let batch = Batch::plain(150, 100)?;
+    let topic = trial.create_topic(CONNECTIONS)?;
+    let batch = Batch::bulk()?;
     let batches_per_read = READ_BYTES / batch.bytes.len();
-    let batches = batches_per_read * READS_PER_PARTITION;
-    let producers = (0..CONNECTIONS).map(|partition| Producer::new(&topic, partition..partition + 1, &batch));
-    Pipeline::connect(producers)?.run(Until::Requests(batches))?;
-    topic.verify_end_offsets((0..CONNECTIONS).map(|_| batch.offset_after(batches)))?;
+    fill_partitions(&topic, &batch, batches_per_read * READS_PER_PARTITION)?;
 
-    let readers = (0..CONNECTIONS).map(|partition| {
-        let offsets = (0..READS_PER_PARTITION).map(|read| batch.offset_after(read * batches_per_read));
-        let reads = offsets.map(|offset| Ok((offset, request(&topic, partition, offset)?)));
-        Ok(Reader { reads: reads.collect::<Result<_>>()?, batch: &batch })
-    });
+    let readers = (0..CONNECTIONS).map(|partition| Reader::new(&topic, partition, &batch, batches_per_read));
     let mut pipeline = Pipeline::connect_over(transport, readers)?;
+    // The first pass over each partition is not measured.
     pipeline.run(Until::Requests(READS_PER_PARTITION))?;
 
-    // Reading fills no disk, so only time bounds it.
-    let until = Until::Spent { time: trial.time, bytes: u64::MAX };
-    trial.measure(|| pipeline.run(until)).map(per_byte)
+    // Reading fills no disk, so only time limits the run.
+    let until = Until::time(trial.duration);
+    let (totals, cost) = trial.measure(|| pipeline.run(until))?;
+    Ok(byte_figures(&totals, &cost))
 }
 
+/// Reads one partition, which holds copies of `batch`, and starts over at the end.
 struct Reader<'a> {
-    /// Each request's offset and frame.
-    reads: Vec<(i64, Vec<u8>)>,
+    fetches: Vec<EncodedFetch>,
     batch: &'a Batch,
 }
 
-impl Conversation for Reader<'_> {
+struct EncodedFetch {
+    offset: i64,
+    frame: Vec<u8>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(topic: &Topic, partition: i32, batch: &'a Batch, batches_per_read: usize) -> Result<Self> {
+        let mut fetches = Vec::new();
+        for read in 0..READS_PER_PARTITION {
+            let offset = batch.offset_after(read * batches_per_read);
+            fetches.push(EncodedFetch { offset, frame: request(topic, partition, offset)? });
+        }
+        Ok(Self { fetches, batch })
+    }
+
+    fn fetch(&self, number: usize) -> &EncodedFetch {
+        &self.fetches[number % self.fetches.len()]
+    }
+}
+
+impl RequestSequence for Reader<'_> {
     fn request(&self, number: usize) -> &[u8] {
-        &self.reads[number % self.reads.len()].1
+        &self.fetch(number).frame
     }
 
-    /// A batch cut short at the end of a reply is of no use to a consumer, and does not count.
     fn check(&self, number: usize, reply: Bytes) -> Result<u64> {
-        let offset = self.reads[number % self.reads.len()].0;
-        Ok((self.batch.count_copies(&records(reply)?, offset)? * self.batch.bytes.len()) as u64)
+        // A batch cut short at the end of a reply is of no use to a consumer, and does not count.
+        let whole_batches = self.batch.count_copies(&decode_records(reply)?, self.fetch(number).offset)?;
+        Ok((whole_batches * self.batch.bytes.len()) as u64)
     }
 }
 
-/// The frame of a fetch without a session, which waits for its first byte.
+/// Encodes a fetch without a session, which waits for its first byte and asks for up to [`READ_BYTES`].
 pub fn request(topic: &Topic, partition: i32, offset: i64) -> Result<Vec<u8>> {
-    request_of(READ_BYTES, topic, partition, offset)
+    request_with_limit(topic, partition, offset, READ_BYTES)
 }
 
-/// A [`request`] for at most this many bytes.
-pub fn request_of(bytes: usize, topic: &Topic, partition: i32, offset: i64) -> Result<Vec<u8>> {
+/// Encodes a fetch like [`request`], which asks for up to `max_bytes`.
+pub fn request_with_limit(topic: &Topic, partition: i32, offset: i64, max_bytes: usize) -> Result<Vec<u8>> {
     let partition = FetchPartition::default()
         .with_partition(partition)
         .with_fetch_offset(offset)
-        .with_partition_max_bytes(bytes.try_into()?);
+        .with_partition_max_bytes(max_bytes.try_into()?);
     let topic = FetchTopic::default().with_topic_id(topic.id).with_partitions(vec![partition]);
-    client::encode(&FetchRequest::default().with_max_wait_ms(PATIENCE_MS).with_min_bytes(1).with_topics(vec![topic]))
+    client::encode(&FetchRequest::default().with_max_wait_ms(TIMEOUT_MS).with_min_bytes(1).with_topics(vec![topic]))
 }
 
-/// The records in the reply to a [`request`].
-pub fn records(reply: Bytes) -> Result<Bytes> {
+/// Builds a fetch that does not wait, for up to [`READ_BYTES`] from each of `partitions`.
+pub fn immediate_request(topic: &Topic, partitions: Range<i32>, offset: i64) -> FetchRequest {
+    let partitions = partitions.map(|index| {
+        FetchPartition::default()
+            .with_partition(index)
+            .with_fetch_offset(offset)
+            .with_partition_max_bytes(READ_BYTES as i32)
+    });
+    let topic = FetchTopic::default().with_topic_id(topic.id).with_partitions(partitions.collect());
+    FetchRequest::default().with_topics(vec![topic])
+}
+
+/// Decodes the reply to a [`request`], checks its error codes, and returns its records.
+pub fn decode_records(reply: Bytes) -> Result<Bytes> {
     let reply = client::decode::<FetchRequest>(reply)?;
     check_code(reply.error_code)?;
-    let partition = reply.responses.into_iter().flat_map(|topic| topic.partitions).next();
-    let partition = partition.context("Fetch answered for no partition")?;
+    let mut partitions = reply.responses.into_iter().flat_map(|topic| topic.partitions);
+    let partition = partitions.next().context("Fetch answered for no partition")?;
     check_code(partition.error_code)?;
     partition.records.context("Fetch answered with null records")
 }

@@ -1,8 +1,8 @@
-//! The list of workloads.
+//! Lists the workloads.
 //!
-//! A workload is a function and a line in [`ALL`]. It takes topics from its [`Trial`], touches every partition, puts
-//! the load inside [`Trial::measure`], verifies what the broker did, and returns figures under names of its choosing.
-//! The options, the warm-up and the report all follow from the list.
+//! A workload is a function and a line in [`ALL`]. The function takes topics from its [`Trial`], touches every
+//! partition, puts the load inside [`Trial::measure`], verifies what the broker did, and returns figures under names of
+//! its choosing. The options, the warm-up and the report all follow from the list.
 
 mod abuse;
 mod commit;
@@ -21,32 +21,37 @@ use crate::figure::Figure;
 use crate::pipeline::Totals;
 use crate::trial::{Cost, Trial};
 
+/// A load that runs on a broker which it shares with the other workloads.
 pub struct Workload {
+    /// The name that `--only` accepts and the report shows.
     pub name: &'static str,
     pub run: fn(&mut Trial) -> Result<Vec<Figure>>,
     pub schedule: Schedule,
 }
 
 impl Workload {
-    /// Whether the broker has to have its TLS listener.
+    /// Returns whether the broker has to have its TLS listener.
     pub fn uses_tls(&self) -> bool {
         self.name.ends_with("-tls")
     }
 }
 
+/// Says when and how often a workload runs.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Schedule {
-    /// As often as `--runs` says, and in Kafka's warm-up.
+    /// The workload runs as often as `--runs` says, and also in Kafka's warm-up.
     Repeated,
-    /// Once in each mode, after those.
+    /// The workload runs once in each mode, after the repeated workloads.
     Once,
-    /// Once, after all others: it leaves its mark on the broker, or takes Kafka long to set up.
+    /// The workload runs once and after all others, because it has a lasting effect on the broker, or takes Kafka
+    /// long to set up.
     Last,
 }
 
-/// The stock tools would spend a warm-up on starting their own JVMs, so these stand in for them.
+/// The stock tools would spend a warm-up on starting their own JVMs, so these workloads stand in for them.
 pub const STOCK_WARM_UP: [&str; 3] = ["small", "bulk", "fetch"];
 
+/// Workloads with the same schedule run in this order.
 pub const ALL: &[Workload] = &[
     Workload { name: "small", run: produce::small, schedule: Schedule::Repeated },
     Workload { name: "bulk", run: produce::bulk, schedule: Schedule::Repeated },
@@ -65,15 +70,13 @@ pub const ALL: &[Workload] = &[
     Workload { name: "settle", run: settle::run, schedule: Schedule::Last },
 ];
 
-fn per_request((totals, cost): (Totals, Cost)) -> Vec<Figure> {
-    let requests = totals.requests as f64;
-    vec![cost.cpu_per_request(totals.requests), Figure::rate(requests / cost.elapsed.as_secs_f64(), "requests/s")]
+/// Returns the CPU time for each request, and the rate of requests.
+fn request_figures(totals: &Totals, cost: &Cost) -> Vec<Figure> {
+    let rate = totals.requests as f64 / cost.elapsed.as_secs_f64();
+    vec![cost.cpu_per_request(totals.requests), Figure::rate(rate, "requests/s")]
 }
 
-fn per_byte((totals, cost): (Totals, Cost)) -> Vec<Figure> {
-    let bytes = totals.bytes as f64;
-    vec![
-        Figure::cost("CPU", cost.broker_cpu.as_secs_f64() * 1e9 / bytes, "s/GB"),
-        Figure::rate(bytes / 1e6 / cost.elapsed.as_secs_f64(), "MB/s"),
-    ]
+/// Returns the CPU time for each gigabyte, and the rate of bytes.
+fn byte_figures(totals: &Totals, cost: &Cost) -> Vec<Figure> {
+    vec![Figure::cpu_per_gigabyte("CPU", cost.broker_cpu, totals.bytes), Figure::throughput(totals.bytes, cost.elapsed)]
 }
