@@ -55,6 +55,8 @@ mod protocol;
 
 mod settings;
 
+mod blocking;
+
 mod disk;
 
 #[cfg(test)]

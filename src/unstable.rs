@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 pub use crate::api::reencode_request;
-use crate::disk::On;
+use crate::blocking::On;
 use crate::metrics::{Exchange, Traffic};
 use crate::protocol::messages::produce::ProduceRequest;
 use crate::protocol::{ErrorCode, Reader, RequestHeader};

@@ -1,6 +1,6 @@
 //! ConsumerGroupHeartbeat. In v0 the broker makes a new member's id; v1 has the member make it, and adds patterns.
 
-use super::group_member::identity;
+use super::common::group_member::identity;
 use super::{Context, Outcome, Refusal};
 use crate::groups::{GroupError, Heartbeat, flatten};
 use crate::protocol::messages::consumer_group_heartbeat::*;

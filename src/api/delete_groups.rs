@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::group_member::code;
+use super::common::group_member::code;
 use super::{Context, Outcome, dedup_by};
 use crate::protocol::Str;
 use crate::protocol::messages::delete_groups::*;

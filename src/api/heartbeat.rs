@@ -1,6 +1,6 @@
 //! Heartbeat. v3 adds static members. The answer promises nothing that is stored, so it waits for no sync.
 
-use super::group_member::{code, identity};
+use super::common::group_member::{code, identity};
 use super::{Context, Refusal};
 use crate::protocol::messages::heartbeat::*;
 

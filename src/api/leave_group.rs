@@ -1,6 +1,6 @@
 //! LeaveGroup. Up to v2 it is about one member, whose error is the response's; v3 takes many, also by instance id.
 
-use super::group_member::{code, identity};
+use super::common::group_member::{code, identity};
 use super::{Context, Outcome, Refusal};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::leave_group::*;

@@ -12,6 +12,7 @@ mod alter_replica_log_dirs;
 mod alter_share_group_offsets;
 mod alter_user_scram_credentials;
 mod api_versions;
+mod common;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod create_acls;
@@ -38,7 +39,6 @@ mod elect_leaders;
 mod end_txn;
 mod fetch;
 mod find_coordinator;
-mod group_member;
 mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
@@ -49,31 +49,22 @@ mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod list_transactions;
-mod login;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
-mod produce_transaction;
-mod quota;
-mod readable;
-mod refusal;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod share_acknowledge;
 mod share_fetch;
 mod share_group_describe;
 mod share_group_heartbeat;
-mod share_session;
 mod sync_group;
 mod table;
-mod transactional;
-mod turn;
 mod txn_offset_commit;
 mod update_features;
-mod visit;
 mod write_txn_markers;
 
 use std::collections::HashSet;
@@ -84,14 +75,14 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use common::refusal::Refusal;
+pub use common::share_session::end_sessions;
+pub use common::turn::Turn;
 use parking_lot::Mutex;
-use refusal::Refusal;
-pub use share_session::end_sessions;
 use table::Api;
 #[cfg(feature = "unstable")]
 pub use table::reencode_request;
 use tokio_util::sync::CancellationToken;
-pub use turn::Turn;
 
 use crate::broker::{Broker, Visitor};
 use crate::fetch::Backlog;
@@ -247,13 +238,13 @@ pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply,
     peer.turn.begin_request();
     let (standing, frame_bytes) = (peer.login.lock().standing(Instant::now), frame.len());
     if let Standing::Exchanging { is_bare: true } = standing {
-        return Box::pin(login::bare_token(broker, peer, frame)).await;
+        return Box::pin(common::login::bare_token(broker, peer, frame)).await;
     }
     let mut reader = Reader::new(frame);
     let mut header = RequestHeader::read(&mut reader).map_err(Hangup::Header)?;
     let (client, key, version) = (|| header.client_id.clone(), header.api_key, header.version);
     let api = Api::find(key).ok_or_else(|| Hangup::UnknownApi { client: client(), key })?;
-    let principal = login::admit(standing, key, api.name)?;
+    let principal = common::login::admit(standing, key, api.name)?;
     if !api.versions.contains(&version) {
         let (min, max) = api.versions.clone().into_inner();
         let hangup = || Hangup::UnknownVersion { client: client(), api: api.name, version, min, max };

@@ -1,8 +1,8 @@
 //! OffsetCommit. v1 adds the member, v2 to v4 can ask for a retention time, v6 adds the leader epoch, v9 member
 //! epochs, and v10 names topics by id. The time of a commit is the broker's, though v1 can state one.
 
-use super::group_member::{code, identity};
-use super::readable::Readable;
+use super::common::group_member::{code, identity};
+use super::common::readable::Readable;
 use super::{Context, Outcome, Refusal};
 use crate::groups::{Commit, CommitRequest};
 use crate::protocol::ErrorCode;

@@ -1,7 +1,7 @@
 //! OffsetDelete.
 
-use super::group_member::code;
-use super::readable::Readable;
+use super::common::group_member::code;
+use super::common::readable::Readable;
 use super::{Context, Outcome, Refusal};
 use crate::protocol::messages::offset_delete::*;
 use crate::security::Access;

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use super::group_member::code;
+use super::common::group_member::code;
 use super::{Context, Outcome};
 use crate::groups::{Catalog, Committed, Groups};
 use crate::protocol::messages::offset_fetch::*;

@@ -2,7 +2,7 @@
 //!
 //! acks of 1 and of all mean the same on one node: the reply waits for what the topic's durability promises.
 
-use super::produce_transaction::{Gate, records};
+use super::common::produce_transaction::{Gate, records};
 use super::{Context, Hangup, Outcome, Refusal};
 use crate::broker::Held;
 use crate::log::{Appended, Ticket};

@@ -1,6 +1,6 @@
 //! SaslAuthenticate. v1 tells the client when it has to log in again.
 
-use super::{Context, Outcome, login};
+use super::{Context, Outcome, common::login};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::sasl_authenticate::*;
 use crate::security::LoginError;

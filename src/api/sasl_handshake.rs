@@ -1,6 +1,6 @@
 //! SaslHandshake. After v0 the tokens follow in frames of their own, and after v1 in SaslAuthenticate.
 
-use super::{Context, Outcome, login};
+use super::{Context, Outcome, common::login};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::sasl_handshake::*;
 use crate::security::LoginError;

@@ -1,6 +1,6 @@
 //! ShareAcknowledge. v2 adds renewing locks.
 
-use super::share_session::{Acknowledgements, who};
+use super::common::share_session::{Acknowledgements, who};
 use super::{Context, Outcome, Refusal};
 use crate::broker::{CLOSING, OPENING};
 use crate::protocol::messages::share_acknowledge::*;

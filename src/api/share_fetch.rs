@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
-use super::share_session::{Acknowledgements, who};
+use super::common::share_session::{Acknowledgements, who};
 use super::{Context, Outcome, Refusal};
 use crate::broker::{CLOSING, Delivery, OPENING, ShareFetch};
 use crate::groups::{Partition, flatten};

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::group_member::identity;
+use super::common::group_member::identity;
 use super::{Context, Outcome, Refusal};
 use crate::groups::Sync;
 use crate::protocol::messages::sync_group::*;

@@ -12,7 +12,7 @@ use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::turn::HEAVY_BYTES;
+use super::common::turn::HEAVY_BYTES;
 use super::{Context, Hangup, Outcome, Reply, Then};
 use crate::log::Ticket;
 use crate::protocol::{DecodeError, Message, Reader, messages, response_frame};

@@ -1,9 +1,9 @@
 //! TxnOffsetCommit. v3 says which member commits; from v5 it adds the group to the transaction itself; v6 names topics
 //! by id, and has the errors of consumer groups.
 
-use super::group_member::{code, identity};
-use super::readable::Readable;
-use super::transactional::refuse_write;
+use super::common::group_member::{code, identity};
+use super::common::readable::Readable;
+use super::common::transactional::refuse_write;
 use super::{Context, Outcome, Refusal};
 use crate::groups::{Commit, CommitRequest};
 use crate::protocol::ErrorCode;

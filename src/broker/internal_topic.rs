@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
 use super::{Broker, OpenError};
-use crate::disk::On;
+use crate::blocking::On;
 use crate::log::{Log, LogError, Ticket};
 use crate::record::{Batch, BatchBuilder, Codec, Entry, Header, now_ms};
 use crate::settings::InternalTopicSettings;

@@ -32,7 +32,8 @@ pub use transactions::Held;
 use transactions::TransactionCoordinator;
 pub use verify::inspect;
 
-use crate::disk::{Lane, is_full};
+use crate::blocking::Lane;
+use crate::disk::is_full;
 use crate::fetch::Sessions;
 use crate::groups::Groups;
 use crate::log::{Checkpoint, Hindrance, LogError, Store};

@@ -23,9 +23,7 @@ macro_rules! recorded {
 }
 
 mod cache;
-mod crew;
 mod file;
-mod lane;
 pub mod platform;
 #[cfg(test)]
 pub mod recorder;
@@ -39,9 +37,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 pub use cache::{Cache, Cached, Slot};
-pub use crew::Crew;
 pub use file::{File, FileRange, Map};
-pub use lane::{Deferrable, Lane, On, in_parallel};
 use reserve::Reserve;
 pub use reserve::{Claim, is_full};
 use tokio::sync::SetOnce;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::session::Slot;
 use super::{Backlog, FetchError, Room, Session};
-use crate::disk::Lane;
+use crate::blocking::Lane;
 use crate::log::{Bounds, Found, Isolation, LogError, ReadLimit};
 use crate::protocol::{LeaderEpoch, Offset};
 use crate::security::{Access, Operation};

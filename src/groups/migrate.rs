@@ -5,8 +5,8 @@ use std::collections::HashSet;
 
 use super::assign::Partitions;
 use super::classic::{self, Classic, State};
-use super::commit::MAX_KEY_BYTES;
 use super::consumer::{self, Consumer, Profile, Progress, embedded, encode_assignment, partitions_named};
+use super::offsets::commit::MAX_KEY_BYTES;
 use super::step::Step;
 use super::{GroupError, Join, Kind};
 use crate::protocol::Str;

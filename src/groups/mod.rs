@@ -7,9 +7,7 @@
 
 mod assign;
 mod classic;
-mod commit;
 mod consumer;
-mod copy;
 mod describe;
 mod error;
 mod load;
@@ -18,10 +16,8 @@ mod migrate;
 mod offsets;
 mod overview;
 mod pattern;
-mod pending;
 mod removal;
 mod share;
-mod sharing;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -30,17 +26,17 @@ use std::collections::{BTreeSet, HashMap};
 
 pub use assign::{Partition, by_topic, flatten};
 use classic::Classic;
-pub use commit::{Commit, CommitRequest};
 use consumer::Consumer;
 pub use error::GroupError;
 pub use load::Loader;
 pub use membership::{Client, Heartbeat, Identity, Join, Pending, Sync};
 pub use offsets::Committed;
 use offsets::Offsets;
+pub use offsets::commit::{Commit, CommitRequest};
 pub use pattern::whole_match;
 use share::Share;
 pub use share::ShareHeartbeat;
-pub use sharing::check_share_id;
+pub use share::requests::check_share_id;
 use step::Step;
 pub use step::{Catalog, Env, Journal, Time, TopicInfo};
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::classic::Classic;
-use super::commit::{Outcomes, find, keeps_no_offsets};
 use super::consumer::embedded;
 use super::membership::check_group_id;
 use super::migrate::CONSUMER;
+use super::offsets::commit::{Outcomes, find, keeps_no_offsets};
 use super::offsets::{self, Committed};
 use super::step::Step;
 use super::{Env, Group, GroupError, Groups, Kind, Share};

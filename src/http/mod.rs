@@ -24,8 +24,8 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::blocking::Lane;
 use crate::broker::Broker;
-use crate::disk::Lane;
 use crate::server::{Endpoint, Guard, Guards, Throttle};
 use crate::settings::{HTTP, HttpSettings};
 

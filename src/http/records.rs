@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::query::{PAGE_ROWS, malformed};
 use super::routes::{Asked, Problem};
-use crate::disk::On;
+use crate::blocking::On;
 use crate::log::{Isolation, Log, LogError, ReadLimit};
 use crate::protocol::Offset;
 use crate::record::{Batch, Header, Record};

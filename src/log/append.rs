@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::chores::{Chore, Halt};
+use super::blocking_op::{Chore, Halt};
 use super::state::{Phase, State};
 use super::{Audience, Log, LogError, Ticket};
-use crate::disk::{Claim, On};
+use crate::blocking::On;
+use crate::disk::Claim;
 use crate::protocol::Offset;
 use crate::record::{Batch, Header, Marker};
 use crate::settings::Durability;

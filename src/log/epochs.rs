@@ -1,6 +1,6 @@
 //! Which leader epoch wrote which offsets. Consumers ask, to find out whether what they read has been lost since.
 
-use super::checkpoint::EpochStart;
+use super::commit::checkpoint::EpochStart;
 use crate::protocol::{LeaderEpoch, Offset};
 use crate::record::Header;
 

@@ -8,64 +8,46 @@
 //! `state` is held only for work in memory and for writes to the page cache. Anything slower is a `Chore`: it runs in
 //! a lane, holding `chores`, and the operation that needed it is then tried again.
 
-mod aborts;
 mod append;
-mod cap;
-mod checkpoint;
-mod chores;
+mod blocking_op;
 mod commit;
 mod compact;
-mod copy;
-mod cursor;
 mod epochs;
-mod index;
-mod producers;
+mod follower;
+mod manager;
+mod offline;
+mod producer;
 mod read;
-mod rebuild;
-mod recover;
-mod redo;
-mod repair;
-mod replay;
-mod restore;
+mod recovery;
 mod retention;
-mod scan;
-mod search;
 mod segment;
 mod state;
-mod stats;
-mod store;
-mod stored;
 #[cfg(test)]
 mod tests;
-mod tickets;
-mod unchecked;
-mod unstable;
-mod verify;
-mod watch;
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use aborts::Aborted;
 pub use append::Appended;
-pub use checkpoint::Checkpoint;
+pub use commit::checkpoint::Checkpoint;
+pub use commit::scheduler::Ticket;
 pub use compact::{Audience, Cleaner, Pace};
+pub use manager::Store;
+pub use manager::health::{Hindrance, Stats};
+pub use offline::reader::{Stored, StoredLog};
+pub use offline::verify::{Finding, Inspection};
 use parking_lot::Mutex;
-pub use producers::ProducerInfo;
+pub use producer::state::ProducerInfo;
+pub use read::by_time::Stamp;
+pub use read::watch::{Watch, Watchers};
 pub use read::{Found, Isolation, Place, ReadLimit};
-pub use repair::Loss;
-pub use search::Stamp;
+pub use recovery::repair::Loss;
+pub use segment::txn_index::Aborted;
 pub use state::Bounds;
 use state::{Phase, State};
-pub use stats::{Hindrance, Stats};
-pub use store::Store;
-pub use stored::{Stored, StoredLog};
-pub use tickets::Ticket;
-pub use verify::{Finding, Inspection};
-pub use watch::{Watch, Watchers};
 
-use crate::disk::Deferrable;
+use crate::blocking::Deferrable;
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Uuid};
 use crate::settings::{Durability, TopicSettings};
 

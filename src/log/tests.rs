@@ -11,7 +11,8 @@ use std::sync::Arc;
 use tempfile::TempDir;
 
 use super::*;
-use crate::disk::{Disk, On};
+use crate::blocking::On;
+use crate::disk::Disk;
 use crate::protocol::Records;
 use crate::record::{Batch, BatchBuilder, Header};
 use crate::testing::topic_settings;

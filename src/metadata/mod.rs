@@ -15,7 +15,8 @@ pub use producer_ids::ProducerIds;
 pub use records::{Acl, Change, Credential, Entity, Rates, Source, TopicOverride, TopicValue};
 pub use settings::Owner;
 
-use crate::disk::{Claim, On};
+use crate::blocking::On;
+use crate::disk::Claim;
 use crate::log::{Audience, Checkpoint, Log, LogError, LogSpec, Store};
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Str, Uuid};
 use crate::record::{BatchBuilder, now_ms};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use parking_lot::Mutex;
 
 use super::{Change, MetadataLog};
-use crate::disk::On;
+use crate::blocking::On;
 use crate::log::LogError;
 use crate::protocol::ProducerId;
 

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::view::Record;
 use super::{Batch, BatchBuilder, BatchError, Blame, Codec, Header, NO_TIMESTAMP};
-use crate::disk::On;
+use crate::blocking::On;
 use crate::protocol::Offset;
 use crate::settings::{CompressionType, TopicSettings};
 

@@ -21,7 +21,7 @@ pub use header::{CRC_START, HEADER_BYTES, Header, NO_TIMESTAMP};
 pub use marker::{Decision, Marker};
 pub use view::Record;
 
-use crate::disk::Deferrable;
+use crate::blocking::Deferrable;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 
 use super::view::Record;
 use super::*;
-use crate::disk::On;
+use crate::blocking::On;
 use crate::testing::{seeded, topic_settings};
 
 type Owned = (Option<Vec<u8>>, Option<Vec<u8>>, i64);

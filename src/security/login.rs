@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::scram::{self, Challenge, Hello};
 use super::users::{Account, Users, salt_of};
 use super::{Credentials, Principal};
-use crate::disk::{Deferrable, On};
+use crate::blocking::{Deferrable, On};
 use crate::metadata::Credential;
 use crate::protocol::{Str, owned};
 use crate::settings::{Mechanism, SaslSettings};

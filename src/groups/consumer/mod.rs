@@ -20,7 +20,7 @@ pub(super) use subscription::{Subscription, Subscriptions};
 pub(super) use target::LARGE_GROUP;
 
 use super::assign::Partition;
-use super::commit::MAX_KEY_BYTES;
+use super::offsets::commit::MAX_KEY_BYTES;
 use super::step::Step;
 use super::{GroupError, Identity, MAX_MEMBERS};
 use crate::protocol::Str;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{Audience, Interrupted, Pace};
-use crate::disk::On;
+use crate::blocking::On;
 use crate::log::state::State;
 use crate::log::{Log, LogError, Store};
 use crate::protocol::Offset;

@@ -5,7 +5,7 @@ use std::io;
 use super::Interrupted;
 use super::swap::DRAFTS;
 use crate::disk::{Claim, File};
-use crate::log::cursor::SCAN_WINDOW_BYTES;
+use crate::log::segment::reader::SCAN_WINDOW_BYTES;
 use crate::log::segment::{LOG, Segment, file_path};
 use crate::log::{Aborted, Audience, Log, LogError};
 use crate::protocol::Offset;

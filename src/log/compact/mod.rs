@@ -26,7 +26,7 @@ pub use pace::Pace;
 use swap::Swap;
 
 use super::LogError;
-use super::checkpoint::Compacted;
+use super::commit::checkpoint::Compacted;
 use crate::protocol::Offset;
 
 /// Who reads a log, which decides how soon it is compacted.

@@ -1,0 +1,45 @@
+//! What the requests of group members share.
+
+use crate::api::{Context, Outcome, Refusal};
+use crate::groups::{Client, Env, GroupError, Groups, Identity, Pending};
+use crate::protocol::{ErrorCode, Str, owned};
+
+impl Context<'_> {
+    /// The host is written as Java prints an address.
+    pub(in crate::api) fn client(&self) -> Client {
+        Client { id: self.header.client_id.clone(), host: format!("/{}", self.peer.visitor.address.ip()).into() }
+    }
+
+    /// Has the coordinator make a response, which leaves when all that it rests on is durable.
+    pub(in crate::api) async fn ask_groups<R>(&self, work: impl FnOnce(&mut Groups, &Env<'_>) -> R) -> Outcome<R> {
+        let (ticket, response) = self.broker.with_groups(work).await;
+        Outcome::After(ticket, response)
+    }
+
+    /// Waits for an answer that depends on the group's other members.
+    pub(in crate::api) async fn await_group<R>(
+        &self,
+        start: impl FnOnce(&mut Groups, &Env<'_>) -> Result<Pending<R>, GroupError>,
+        failed: impl FnOnce(GroupError) -> R,
+    ) -> Outcome<R> {
+        let (_, started) = self.broker.with_groups(start).await;
+        self.peer.turn.step_aside();
+        let answer = match started {
+            Ok(pending) => tokio::select! {
+                biased;
+                answer = pending => answer.unwrap_or(Err(GroupError::Unavailable)),
+                () = self.peer.closing.cancelled() => Err(GroupError::Unavailable),
+            },
+            Err(error) => Err(error),
+        };
+        Outcome::After(self.broker.groups.topic.last_ticket(), answer.unwrap_or_else(failed))
+    }
+}
+
+pub(in crate::api) fn identity(member_id: &str, instance_id: Option<&Str>, generation: i32) -> Identity {
+    Identity { member_id: owned(member_id), instance_id: instance_id.map(|id| owned(id)), generation }
+}
+
+pub(in crate::api) fn code<T>(result: Result<T, GroupError>) -> ErrorCode {
+    Refusal::fields(&result.map_err(Refusal::from)).0
+}

@@ -1,0 +1,257 @@
+//! The one place where the errors of the modules below become Kafka's error codes.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use crate::broker::{ConfigureError, LoggerError, ReadOnly};
+use crate::fetch::{FetchError, SessionError};
+use crate::groups::GroupError;
+use crate::log::LogError;
+use crate::protocol::{ErrorCode, Str};
+use crate::record::{BatchError, now_ms};
+use crate::security::{Denied, SecurityError};
+use crate::shares::ShareError;
+use crate::topics::{EpochError, TopicError};
+use crate::transactions::TransactionError;
+
+/// An error as a client is told of it.
+#[derive(Clone, Debug)]
+pub(in crate::api) struct Refusal {
+    pub code: ErrorCode,
+    pub message: Str,
+}
+
+impl Refusal {
+    pub fn new(code: ErrorCode, message: impl ToString) -> Self {
+        Self { code, message: message.to_string().into() }
+    }
+
+    pub fn invalid_request(message: impl ToString) -> Self {
+        Self::new(ErrorCode::INVALID_REQUEST, message)
+    }
+
+    pub fn no_authorizer() -> Self {
+        Self::new(ErrorCode::SECURITY_DISABLED, "No Authorizer is configured.")
+    }
+
+    /// The error code and error message of a result.
+    pub fn fields<T>(result: &Result<T, Self>) -> (ErrorCode, Option<Str>) {
+        result.as_ref().err().map_or((ErrorCode::NONE, None), |refusal| (refusal.code, Some(refusal.message.clone())))
+    }
+}
+
+/// The operator gets the cause, once a second at most, since clients retry. The client learns no path.
+fn storage(error: &LogError) -> Refusal {
+    static LAST_LOGGED_SECOND: AtomicI64 = AtomicI64::new(0);
+    let second = now_ms() / 1000;
+    if LAST_LOGGED_SECOND.swap(second, Ordering::Relaxed) != second {
+        tracing::error!("{error}");
+    }
+    Refusal::new(ErrorCode::KAFKA_STORAGE_ERROR, "The broker's disk failed the request; its log has the cause.")
+}
+
+impl From<ReadOnly> for Refusal {
+    fn from(error: ReadOnly) -> Self {
+        Self::new(ErrorCode::POLICY_VIOLATION, error)
+    }
+}
+
+impl From<LogError> for Refusal {
+    fn from(error: LogError) -> Self {
+        let code = match error {
+            LogError::OutOfRange { .. } => ErrorCode::OFFSET_OUT_OF_RANGE,
+            LogError::OutOfSequence { .. } => ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
+            LogError::StaleProducerEpoch { .. } => ErrorCode::INVALID_PRODUCER_EPOCH,
+            LogError::OutsideTransaction(_) => ErrorCode::INVALID_TXN_STATE,
+            LogError::Deleted => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            LogError::Damaged { .. } | LogError::Unreadable { .. } | LogError::Io(_) | LogError::Deferred => {
+                return storage(&error);
+            }
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<&BatchError> for Refusal {
+    fn from(error: &BatchError) -> Self {
+        let code = match error {
+            BatchError::Corrupt(_) => ErrorCode::CORRUPT_MESSAGE,
+            BatchError::Refused(blamed) if blamed.iter().any(|blame| blame.for_timestamp) => {
+                ErrorCode::INVALID_TIMESTAMP
+            }
+            BatchError::Invalid(_) | BatchError::Refused(_) => ErrorCode::INVALID_RECORD,
+            BatchError::TooLarge { .. } | BatchError::InflatesTooFar { .. } => ErrorCode::MESSAGE_TOO_LARGE,
+            BatchError::LargerThanSegment { .. } => ErrorCode::RECORD_LIST_TOO_LARGE,
+            BatchError::Deferred => ErrorCode::UNKNOWN_SERVER_ERROR,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<TopicError> for Refusal {
+    fn from(error: TopicError) -> Self {
+        let code = match &error {
+            TopicError::InvalidName(_) | TopicError::Collides { .. } => ErrorCode::INVALID_TOPIC_EXCEPTION,
+            TopicError::Reserved(_) => ErrorCode::INVALID_REQUEST,
+            TopicError::Exists(_) => ErrorCode::TOPIC_ALREADY_EXISTS,
+            TopicError::Unknown => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            TopicError::UnknownId => ErrorCode::UNKNOWN_TOPIC_ID,
+            TopicError::SameCount(_) | TopicError::FewerPartitions { .. } => ErrorCode::INVALID_PARTITIONS,
+            TopicError::Internal(_) | TopicError::TooManyInTopic | TopicError::TooManyInAll(_) => {
+                ErrorCode::POLICY_VIOLATION
+            }
+            TopicError::Setting(_) => ErrorCode::INVALID_CONFIG,
+            TopicError::Storage(cause) => return storage(cause),
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<SecurityError> for Refusal {
+    fn from(error: SecurityError) -> Self {
+        let code = match &error {
+            SecurityError::InvalidQuota(_) | SecurityError::InvalidAcl(_) => ErrorCode::INVALID_REQUEST,
+            SecurityError::UnacceptableCredential(_) => ErrorCode::UNACCEPTABLE_CREDENTIAL,
+            SecurityError::UnknownMechanism => ErrorCode::UNSUPPORTED_SASL_MECHANISM,
+            SecurityError::NoCredential => ErrorCode::RESOURCE_NOT_FOUND,
+            SecurityError::Full(_) | SecurityError::TooManyFilters => ErrorCode::POLICY_VIOLATION,
+            SecurityError::Storage(cause) => return storage(cause),
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<Denied> for ErrorCode {
+    fn from(denied: Denied) -> Self {
+        match denied {
+            Denied::Topic => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
+            Denied::Group => ErrorCode::GROUP_AUTHORIZATION_FAILED,
+            Denied::Cluster => ErrorCode::CLUSTER_AUTHORIZATION_FAILED,
+            Denied::TransactionalId => ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+        }
+    }
+}
+
+impl From<Denied> for Refusal {
+    fn from(denied: Denied) -> Self {
+        Self::new(denied.into(), denied)
+    }
+}
+
+impl From<ConfigureError> for Refusal {
+    fn from(error: ConfigureError) -> Self {
+        let code = match &error {
+            ConfigureError::Broker(_) => ErrorCode::INVALID_REQUEST,
+            ConfigureError::Group(_) => ErrorCode::INVALID_CONFIG,
+            ConfigureError::GroupLimit => ErrorCode::POLICY_VIOLATION,
+            ConfigureError::Storage(cause) => return storage(cause),
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<LoggerError> for Refusal {
+    fn from(error: LoggerError) -> Self {
+        let code = match error {
+            LoggerError::Unknown(_) | LoggerError::Level { .. } => ErrorCode::INVALID_CONFIG,
+            LoggerError::RootUnset | LoggerError::Operation | LoggerError::Embedded => ErrorCode::INVALID_REQUEST,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<EpochError> for Refusal {
+    fn from(error: EpochError) -> Self {
+        let code = match error {
+            EpochError::Stale => ErrorCode::FENCED_LEADER_EPOCH,
+            EpochError::Ahead => ErrorCode::UNKNOWN_LEADER_EPOCH,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<FetchError> for Refusal {
+    fn from(error: FetchError) -> Self {
+        match error {
+            FetchError::Denied(denied) => denied.into(),
+            FetchError::Topic(error) => error.into(),
+            FetchError::Epoch(error) => error.into(),
+            FetchError::Log(error) => error.into(),
+            FetchError::Share(error) => error.into(),
+        }
+    }
+}
+
+impl From<SessionError> for ErrorCode {
+    fn from(error: SessionError) -> Self {
+        match error {
+            SessionError::NotFound => ErrorCode::FETCH_SESSION_ID_NOT_FOUND,
+            SessionError::WrongEpoch => ErrorCode::INVALID_FETCH_SESSION_EPOCH,
+            SessionError::WrongNaming => ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR,
+        }
+    }
+}
+
+impl From<GroupError> for Refusal {
+    fn from(error: GroupError) -> Self {
+        let code = match error {
+            GroupError::InvalidGroupId => ErrorCode::INVALID_GROUP_ID,
+            GroupError::NotFound(..) => ErrorCode::GROUP_ID_NOT_FOUND,
+            GroupError::InvalidRequest(..) => ErrorCode::INVALID_REQUEST,
+            GroupError::UnknownMember => ErrorCode::UNKNOWN_MEMBER_ID,
+            GroupError::MemberIdRequired(..) => ErrorCode::MEMBER_ID_REQUIRED,
+            GroupError::IllegalGeneration => ErrorCode::ILLEGAL_GENERATION,
+            GroupError::Rebalancing => ErrorCode::REBALANCE_IN_PROGRESS,
+            GroupError::InconsistentProtocol => ErrorCode::INCONSISTENT_GROUP_PROTOCOL,
+            GroupError::InvalidSessionTimeout => ErrorCode::INVALID_SESSION_TIMEOUT,
+            GroupError::MaxSize(..) => ErrorCode::GROUP_MAX_SIZE_REACHED,
+            GroupError::FencedInstance => ErrorCode::FENCED_INSTANCE_ID,
+            GroupError::UnreleasedInstance => ErrorCode::UNRELEASED_INSTANCE_ID,
+            GroupError::FencedEpoch => ErrorCode::FENCED_MEMBER_EPOCH,
+            GroupError::StaleEpoch => ErrorCode::STALE_MEMBER_EPOCH,
+            GroupError::UnsupportedAssignor(..) => ErrorCode::UNSUPPORTED_ASSIGNOR,
+            GroupError::InvalidRegex(..) => ErrorCode::INVALID_REGULAR_EXPRESSION,
+            GroupError::Unsupported(..) => ErrorCode::UNSUPPORTED_VERSION,
+            GroupError::NotEmpty => ErrorCode::NON_EMPTY_GROUP,
+            GroupError::Subscribed => ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC,
+            GroupError::UnknownPartition => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            GroupError::UnknownTopicId => ErrorCode::UNKNOWN_TOPIC_ID,
+            GroupError::MetadataTooLarge => ErrorCode::OFFSET_METADATA_TOO_LARGE,
+            GroupError::Full => ErrorCode::POLICY_VIOLATION,
+            GroupError::Unavailable => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<ShareError> for Refusal {
+    fn from(error: ShareError) -> Self {
+        let code = match error {
+            ShareError::InvalidRequest(_) => ErrorCode::INVALID_REQUEST,
+            ShareError::NotHeld | ShareError::NoRenewal => ErrorCode::INVALID_RECORD_STATE,
+            ShareError::NotAssigned => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            ShareError::NoSession => ErrorCode::SHARE_SESSION_NOT_FOUND,
+            ShareError::WrongEpoch => ErrorCode::INVALID_SHARE_SESSION_EPOCH,
+            ShareError::TooManySessions => ErrorCode::SHARE_SESSION_LIMIT_REACHED,
+            ShareError::Full => ErrorCode::POLICY_VIOLATION,
+            ShareError::Unavailable => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<TransactionError> for Refusal {
+    fn from(error: TransactionError) -> Self {
+        let code = match error {
+            TransactionError::EmptyId => ErrorCode::INVALID_REQUEST,
+            TransactionError::InvalidTimeout => ErrorCode::INVALID_TRANSACTION_TIMEOUT,
+            TransactionError::WrongProducer => ErrorCode::INVALID_PRODUCER_ID_MAPPING,
+            TransactionError::Fenced => ErrorCode::PRODUCER_FENCED,
+            TransactionError::InvalidState => ErrorCode::INVALID_TXN_STATE,
+            TransactionError::NotAdded => ErrorCode::TRANSACTION_ABORTABLE,
+            TransactionError::Concurrent => ErrorCode::CONCURRENT_TRANSACTIONS,
+            TransactionError::Full | TransactionError::ReadOnly => ErrorCode::POLICY_VIOLATION,
+            TransactionError::Unavailable => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+        };
+        Self::new(code, error)
+    }
+}

@@ -1,0 +1,7 @@
+//! Keeps slow work off the threads that serve connections.
+
+mod pool;
+mod sync_pool;
+
+pub use pool::{Deferrable, Lane, On, in_parallel};
+pub use sync_pool::Crew;
