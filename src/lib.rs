@@ -55,6 +55,8 @@ mod protocol;
 
 mod settings;
 
+mod rate_limit;
+
 mod blocking;
 
 mod disk;

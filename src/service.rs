@@ -193,7 +193,7 @@ fn run(
     tracing::info!(
         "kbroker {}: data is in {}, with log.durability={}",
         env!("CARGO_PKG_VERSION"),
-        broker.store.root().display(),
+        broker.log_manager.root().display(),
         broker.settings.topic_defaults.durability
     );
     let served = runtime.block_on(async {
@@ -219,7 +219,7 @@ fn run(
             );
             warn_if_open(endpoint, &broker);
         }
-        let data_dir = broker.store.root().into();
+        let data_dir = broker.log_manager.root().into();
         // The caller may have gone; then it has asked for the stop too.
         let _ =
             endpoints.first().map(|first| started.send(Whereabouts { address: first.address, http_address, data_dir }));

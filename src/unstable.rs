@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 pub use crate::api::reencode_request;
-use crate::blocking::On;
+use crate::blocking::Blocking;
 use crate::metrics::{Exchange, Traffic};
 use crate::protocol::messages::produce::ProduceRequest;
 use crate::protocol::{ErrorCode, Reader, RequestHeader};
-use crate::record::{Codec, Rules, admit, now_ms};
+use crate::record::{Compression, ValidationRules, now_ms, validate_batch};
 use crate::settings::{Settings, Sources, TopicOverrides, TopicSettings};
 
 /// Decodes a Produce request, given without its size, and returns how many partitions it writes to.
@@ -27,13 +27,15 @@ impl BatchChecker {
 
     /// The number of records in the batch, or why it is refused.
     pub fn check(&self, batch: &[u8]) -> Result<i32, String> {
-        let admitted = admit(batch, &Rules { topic: &self.0, now_ms: now_ms() }, On::Lane);
+        let admitted = validate_batch(batch, &ValidationRules { topic: &self.0, now_ms: now_ms() }, Blocking::Allowed);
         admitted.map(|admitted| admitted.batch.header.count).map_err(|error| error.to_string())
     }
 
     /// A batch's payload under the codec with this id.
     pub fn compress(&self, codec: u8, records: &[u8]) -> Vec<u8> {
-        Codec::from_id(codec.into()).and_then(|codec| codec.compress(records.into(), &self.0).ok()).unwrap_or_default()
+        Compression::from_id(codec.into())
+            .and_then(|codec| codec.compress(records.into(), &self.0).ok())
+            .unwrap_or_default()
     }
 }
 

@@ -1,12 +1,12 @@
 //! AddOffsetsToTxn: adds the partition that holds a group's offsets.
 
-use super::{Context, Outcome, Refusal};
+use super::{ApiError, Context, Outcome};
 use crate::log::Ticket;
 use crate::protocol::messages::add_offsets_to_txn::*;
-use crate::transactions::{Producer, TransactionError};
+use crate::transactions::{ProducerIdAndEpoch, TransactionError};
 
 pub(super) async fn handle(cx: &Context<'_>, request: AddOffsetsToTxnRequest) -> Outcome<AddOffsetsToTxnResponse> {
-    let producer = Producer { id: request.producer_id, epoch: request.producer_epoch };
+    let producer = ProducerIdAndEpoch { id: request.producer_id, epoch: request.producer_epoch };
     let (ticket, result) = match cx.broker.offsets_partition(&request.group_id).await {
         Some(partition) => cx.add_to_transaction(&request.transactional_id, producer, &[partition]).await,
         None => (Ticket::DONE, Err(TransactionError::Unavailable)),
@@ -17,6 +17,6 @@ pub(super) async fn handle(cx: &Context<'_>, request: AddOffsetsToTxnRequest) ->
     )
 }
 
-pub(super) fn refuse(_: AddOffsetsToTxnRequest, refusal: Refusal) -> AddOffsetsToTxnResponse {
+pub(super) fn refuse(_: AddOffsetsToTxnRequest, refusal: ApiError) -> AddOffsetsToTxnResponse {
     AddOffsetsToTxnResponse { error_code: refusal.code, ..Default::default() }
 }

@@ -7,7 +7,7 @@ use crate::protocol::messages::add_partitions_to_txn::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::security::{Access, Operation, Resource};
 use crate::topics::name;
-use crate::transactions::Producer;
+use crate::transactions::ProducerIdAndEpoch;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
@@ -43,7 +43,8 @@ async fn answer(
     asked: &AddPartitionsToTxnTransaction,
     ticket: &mut Ticket,
 ) -> Vec<AddPartitionsToTxnTopicResult> {
-    let (id, producer) = (&asked.transactional_id, Producer { id: asked.producer_id, epoch: asked.producer_epoch });
+    let (id, producer) =
+        (&asked.transactional_id, ProducerIdAndEpoch { id: asked.producer_id, epoch: asked.producer_epoch });
     let partitions =
         asked.topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.name.clone(), *index)));
     let partitions: Vec<_> = partitions.collect();
@@ -63,7 +64,8 @@ async fn answer(
         codes.extend(checked.iter().map(|checked| checked.err().unwrap_or(ErrorCode::OPERATION_NOT_ATTEMPTED)));
     } else if asked.verify_only {
         for (topic, index) in &partitions {
-            let (_, verified) = cx.with_transaction(id, async |held| held.admit(producer, topic, *index).await).await;
+            let (_, verified) =
+                cx.with_transaction(id, async |held| held.verify_partition(producer, topic, *index).await).await;
             codes.push(cx.transaction_code(&verified, 2));
         }
     } else {

@@ -1,6 +1,6 @@
 //! AlterClientQuotas. Each entity succeeds or fails as a whole.
 
-use super::{Context, Refusal, dedup_by, on_accepted, repeated};
+use super::{ApiError, Context, dedup_by, on_accepted, repeated};
 use crate::metadata::Entity;
 use crate::protocol::messages::alter_client_quotas::*;
 use crate::security::QuotaUpdate;
@@ -15,15 +15,15 @@ pub(super) async fn handle(cx: &Context<'_>, request: AlterClientQuotasRequest) 
     dedup_by(&mut updates, |update| update.entity.clone());
     let entities: Vec<_> = updates.iter().map(|update| update.entity.clone()).collect();
     let checked = updates.into_iter().map(|update| match twice.contains(&update.entity) {
-        true => Err(Refusal::invalid_request("The entity is named twice.")),
+        true => Err(ApiError::invalid_request("The entity is named twice.")),
         false => Ok(update),
     });
     let alter = async |updates: Vec<_>| {
-        cx.broker.lanes.metadata.run(|| cx.broker.quotas.alter(&updates, request.validate_only)).await
+        cx.broker.pools.metadata.run(|| cx.broker.quotas.alter(&updates, request.validate_only)).await
     };
     let outcomes = on_accepted(checked.collect(), alter).await;
     let entry = |(entity, outcome): (Entity, _)| {
-        let (error_code, error_message) = Refusal::fields(&outcome);
+        let (error_code, error_message) = ApiError::fields(&outcome);
         let entity =
             entity.into_iter().map(|(entity_type, entity_name)| ResponseEntityData { entity_type, entity_name });
         ResponseEntryData { error_code, error_message, entity: entity.collect() }
@@ -33,7 +33,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: AlterClientQuotasRequest) 
 
 pub(super) fn refuse(
     request: AlterClientQuotasRequest,
-    Refusal { code, message }: Refusal,
+    ApiError { code, message }: ApiError,
 ) -> AlterClientQuotasResponse {
     let part = |EntityData { entity_type, entity_name }| ResponseEntityData { entity_type, entity_name };
     let entry = |asked: EntryData| ResponseEntryData {

@@ -1,7 +1,7 @@
 //! AlterConfigs: what it does not name goes back to the default. All versions mean the same.
 
 use super::describe_configs::{Subject, guard};
-use super::{Context, Refusal, on_accepted, repeated};
+use super::{ApiError, Context, on_accepted, repeated};
 use crate::broker::{Edits, ReadOnly};
 use crate::protocol::Str;
 use crate::protocol::messages::alter_configs::*;
@@ -14,7 +14,7 @@ pub(super) struct Asked {
     pub resource_type: i8,
     pub name: Str,
     pub resets_others: bool,
-    pub edits: Result<Vec<(Str, Edit)>, Refusal>,
+    pub edits: Result<Vec<(Str, Edit)>, ApiError>,
 }
 
 pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: AlterConfigsRequest) -> AlterConfigsResponse {
@@ -25,7 +25,7 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: AlterC
     });
     let outcomes = alter(cx, access, asked.collect(), request.validate_only).await;
     let response = |(resource, outcome): (AlterConfigsResource, _)| {
-        let (error_code, error_message) = Refusal::fields(&outcome);
+        let (error_code, error_message) = ApiError::fields(&outcome);
         let AlterConfigsResource { resource_type, resource_name, .. } = resource;
         AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
     };
@@ -33,8 +33,8 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: AlterC
     AlterConfigsResponse { responses, ..Default::default() }
 }
 
-pub(super) fn value(name: &str, value: &Option<Str>) -> Result<String, Refusal> {
-    let null = || Refusal::invalid_request(format!("The value of {name:.200} is null."));
+pub(super) fn value(name: &str, value: &Option<Str>) -> Result<String, ApiError> {
+    let null = || ApiError::invalid_request(format!("The value of {name:.200} is null."));
     value.as_ref().map(Str::to_string).ok_or_else(null)
 }
 
@@ -44,15 +44,15 @@ pub(super) async fn alter(
     access: Access<'_>,
     asked: Vec<Asked>,
     dry_run: bool,
-) -> Vec<Result<(), Refusal>> {
+) -> Vec<Result<(), ApiError>> {
     let twice = repeated(asked.iter().map(|asked| (asked.resource_type, asked.name.clone())));
     let check = |Asked { resource_type, name, resets_others, edits }| {
         if twice.contains(&(resource_type, name.clone())) {
-            return Err(Refusal::invalid_request("The request names this resource more than once."));
+            return Err(ApiError::invalid_request("The request names this resource more than once."));
         }
         let by_name = edits?;
         if let Some(setting) = repeated(by_name.iter().map(|(setting, _)| &**setting)).iter().next() {
-            return Err(Refusal::invalid_request(format!("The request names {setting:.200} more than once.")));
+            return Err(ApiError::invalid_request(format!("The request names {setting:.200} more than once.")));
         }
         access.check(Operation::AlterConfigs, guard(resource_type, &name)?)?;
         Ok((Subject::named(cx, resource_type, &name)?, Edits { resets_others, by_name, dry_run }))
@@ -61,14 +61,14 @@ pub(super) async fn alter(
 }
 
 /// The topics go last and together, so that they share one sync.
-async fn carry_out(cx: &Context<'_>, wanted: Vec<(Subject, Edits)>, dry_run: bool) -> Vec<Result<(), Refusal>> {
+async fn carry_out(cx: &Context<'_>, wanted: Vec<(Subject, Edits)>, dry_run: bool) -> Vec<Result<(), ApiError>> {
     let (broker, mut topics, mut outcomes) = (cx.broker, Vec::new(), Vec::new());
-    let lane = &broker.lanes.metadata;
+    let lane = &broker.pools.metadata;
     for (subject, edits) in wanted {
         outcomes.push(match subject {
             Subject::Node(scope) => Some(lane.run(|| Ok(broker.configure(scope, &edits)?)).await),
             Subject::Group(id) => Some(lane.run(|| Ok(broker.configure_group(&id, &edits)?)).await),
-            Subject::Loggers => Some(broker.loggers.configure(&edits).map_err(Refusal::from)),
+            Subject::Loggers => Some(broker.loggers.configure(&edits).map_err(ApiError::from)),
             Subject::Topic(_) if broker.is_mirror() => Some(Err(ReadOnly.into())),
             Subject::Topic(topic) => {
                 topics.push(Alteration { topic, resets_others: edits.resets_others, edits: edits.by_name });
@@ -77,6 +77,6 @@ async fn carry_out(cx: &Context<'_>, wanted: Vec<(Subject, Edits)>, dry_run: boo
         });
     }
     let of_topics = broker.configure_topics(&topics, dry_run).await;
-    let mut of_topics = of_topics.into_iter().map(|outcome| outcome.map(drop).map_err(Refusal::from));
+    let mut of_topics = of_topics.into_iter().map(|outcome| outcome.map(drop).map_err(ApiError::from));
     outcomes.into_iter().filter_map(|outcome| outcome.or_else(|| of_topics.next())).collect()
 }

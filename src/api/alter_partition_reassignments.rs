@@ -1,7 +1,7 @@
 //! AlterPartitionReassignments. The only assignment that can be met is the present one, so there is none to cancel.
 
 use super::create_topics::check_replicas;
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::alter_partition_reassignments::*;
 
@@ -10,14 +10,14 @@ pub(super) async fn handle(
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
     let nothing_to_cancel =
-        Refusal::new(ErrorCode::NO_REASSIGNMENT_IN_PROGRESS, "No partition reassignment is in progress.");
+        ApiError::new(ErrorCode::NO_REASSIGNMENT_IN_PROGRESS, "No partition reassignment is in progress.");
     let topic = |ReassignableTopic { name, partitions }| {
         let partition = |ReassignablePartition { partition_index, replicas }| {
             let outcome = cx.check_partition(&name, partition_index).and_then(|()| match replicas {
                 Some(replicas) => check_replicas(cx, &replicas),
                 None => Err(nothing_to_cancel.clone()),
             });
-            let (error_code, error_message) = Refusal::fields(&outcome);
+            let (error_code, error_message) = ApiError::fields(&outcome);
             ReassignablePartitionResponse { partition_index, error_code, error_message }
         };
         ReassignableTopicResponse { partitions: partitions.into_iter().map(partition).collect(), name }
@@ -32,7 +32,7 @@ pub(super) async fn handle(
 
 pub(super) fn refuse(
     request: AlterPartitionReassignmentsRequest,
-    Refusal { code, message }: Refusal,
+    ApiError { code, message }: ApiError,
 ) -> AlterPartitionReassignmentsResponse {
     let partition = |asked: ReassignablePartition| ReassignablePartitionResponse {
         partition_index: asked.partition_index,

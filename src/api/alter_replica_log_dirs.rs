@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::protocol::messages::alter_replica_log_dirs::*;
 use crate::protocol::{ErrorCode, Str};
 
@@ -11,7 +11,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: AlterReplicaLogDirsRequest
     // Of two moves of a partition, the later counts.
     let mut moves = BTreeMap::<Str, BTreeMap<i32, bool>>::new();
     for dir in request.dirs {
-        let here = Path::new(&*dir.path) == cx.broker.store.root();
+        let here = Path::new(&*dir.path) == cx.broker.log_manager.root();
         for AlterReplicaLogDirTopic { name, partitions } in dir.topics {
             moves.entry(name).or_default().extend(partitions.into_iter().map(|index| (index, here)));
         }
@@ -19,7 +19,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: AlterReplicaLogDirsRequest
     let topic = |(topic_name, moves): (Str, BTreeMap<i32, bool>)| {
         let partition = |(partition_index, here)| {
             let error_code = match here {
-                true => Refusal::fields(&cx.check_partition(&topic_name, partition_index)).0,
+                true => ApiError::fields(&cx.check_partition(&topic_name, partition_index)).0,
                 false => ErrorCode::LOG_DIR_NOT_FOUND,
             };
             AlterReplicaLogDirPartitionResult { partition_index, error_code }
@@ -29,7 +29,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: AlterReplicaLogDirsRequest
     AlterReplicaLogDirsResponse { results: moves.into_iter().map(topic).collect(), ..Default::default() }
 }
 
-pub(super) fn refuse(request: AlterReplicaLogDirsRequest, refusal: Refusal) -> AlterReplicaLogDirsResponse {
+pub(super) fn refuse(request: AlterReplicaLogDirsRequest, refusal: ApiError) -> AlterReplicaLogDirsResponse {
     let partition = |partition_index| AlterReplicaLogDirPartitionResult { partition_index, error_code: refusal.code };
     let topic = |AlterReplicaLogDirTopic { name, partitions }| AlterReplicaLogDirTopicResult {
         topic_name: name,

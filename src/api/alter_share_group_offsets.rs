@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Context, Outcome, Refusal};
+use super::{ApiError, Context, Outcome};
 use crate::groups::Partition;
 use crate::protocol::messages::alter_share_group_offsets::*;
 use crate::protocol::{Offset, Str};
@@ -13,7 +13,7 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: AlterShareGroupOffsetsRequest,
 ) -> Outcome<AlterShareGroupOffsetsResponse> {
-    let find = |topic: &Str, index| -> Result<Partition, Refusal> {
+    let find = |topic: &Str, index| -> Result<Partition, ApiError> {
         access.check(Operation::Read, Resource::Topic(topic))?;
         let topic = cx.broker.topics.named(topic)?;
         Ok(topic.partition(index).map(|_| (topic.id, index))?)
@@ -41,10 +41,10 @@ pub(super) async fn handle(
             (found.iter().flatten().map(|(id, _)| *id).next().unwrap_or_default(), Vec::new());
         for (asked, found) in topic.partitions.iter().zip(found) {
             let outcome = match found {
-                Ok(it) => cx.broker.restart_share(group, it, start_of(it)).await.map_err(Refusal::from),
+                Ok(it) => cx.broker.restart_share(group, it, start_of(it)).await.map_err(ApiError::from),
                 Err(refusal) => Err(refusal),
             };
-            let (error_code, error_message) = Refusal::fields(&outcome);
+            let (error_code, error_message) = ApiError::fields(&outcome);
             partitions.push(AlterShareGroupOffsetsResponsePartition {
                 partition_index: asked.partition_index,
                 error_code,
@@ -63,7 +63,7 @@ pub(super) async fn handle(
 
 pub(super) fn refuse(
     _: AlterShareGroupOffsetsRequest,
-    Refusal { code, message }: Refusal,
+    ApiError { code, message }: ApiError,
 ) -> AlterShareGroupOffsetsResponse {
     AlterShareGroupOffsetsResponse { error_code: code, error_message: Some(message), ..Default::default() }
 }

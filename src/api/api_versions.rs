@@ -2,7 +2,7 @@
 
 use super::table::{APIS, Api};
 use super::{Context, Reply};
-use crate::broker::Visitor;
+use crate::broker::ConnectionInfo;
 use crate::client::HEALTH_CHECK;
 use crate::protocol::messages::api_versions::*;
 use crate::protocol::messages::produce::ProduceRequest;
@@ -29,7 +29,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: ApiVersionsRequest) -> Api
         return ApiVersionsResponse { error_code, ..Default::default() };
     }
     if cx.version() >= 3 {
-        cx.peer.visitor.software.get_or_init(|| Visitor::short(&format!("{} {}", software[0], software[1])));
+        cx.peer.info.software.get_or_init(|| ConnectionInfo::short(&format!("{} {}", software[0], software[1])));
     }
     // Before v4, a client cannot take a feature whose lowest level is 0.
     let supported = FEATURES.iter().filter(|(_, min, _)| *min > 0 || cx.version() >= 4);

@@ -1,6 +1,6 @@
 //! ConsumerGroupDescribe. v1 says which protocol each member speaks.
 
-use super::{Context, Outcome, Refusal, dedup_by};
+use super::{ApiError, Context, Outcome, dedup_by};
 use crate::protocol::Str;
 use crate::protocol::messages::consumer_group_describe::*;
 use crate::security::{Access, Operation, Resource};
@@ -26,7 +26,7 @@ pub(super) async fn handle(
         };
         let describe = |group_id: Str| match find(&group_id) {
             Ok(group) => group,
-            Err(Refusal { code, message }) => {
+            Err(ApiError { code, message }) => {
                 DescribedGroup { error_code: code, error_message: Some(message), group_id, ..Default::default() }
             }
         };

@@ -1,7 +1,7 @@
 //! ConsumerGroupHeartbeat. In v0 the broker makes a new member's id; v1 has the member make it, and adds patterns.
 
 use super::common::group_member::identity;
-use super::{Context, Outcome, Refusal};
+use super::{ApiError, Context, Outcome};
 use crate::groups::{GroupError, Heartbeat, flatten};
 use crate::protocol::messages::consumer_group_heartbeat::*;
 use crate::protocol::owned;
@@ -36,10 +36,10 @@ pub(super) async fn handle(
     cx.ask_groups(|groups, env| groups.heartbeat(env, &request.group_id, beat).unwrap_or_else(failed)).await
 }
 
-pub(super) fn refuse(_: ConsumerGroupHeartbeatRequest, refusal: Refusal) -> ConsumerGroupHeartbeatResponse {
+pub(super) fn refuse(_: ConsumerGroupHeartbeatRequest, refusal: ApiError) -> ConsumerGroupHeartbeatResponse {
     failed_with(refusal)
 }
 
-fn failed_with(Refusal { code, message }: Refusal) -> ConsumerGroupHeartbeatResponse {
+fn failed_with(ApiError { code, message }: ApiError) -> ConsumerGroupHeartbeatResponse {
     ConsumerGroupHeartbeatResponse { error_code: code, error_message: Some(message), ..Default::default() }
 }

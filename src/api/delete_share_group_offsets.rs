@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Context, Outcome, Refusal};
+use super::{ApiError, Context, Outcome};
 use crate::protocol::messages::delete_share_group_offsets::*;
 use crate::protocol::{ErrorCode, Uuid};
 use crate::security::{Access, Operation, Resource};
@@ -12,7 +12,7 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: DeleteShareGroupOffsetsRequest,
 ) -> Outcome<DeleteShareGroupOffsetsResponse> {
-    let find = |asked: &DeleteShareGroupOffsetsRequestTopic| -> Result<Uuid, Refusal> {
+    let find = |asked: &DeleteShareGroupOffsetsRequestTopic| -> Result<Uuid, ApiError> {
         access.check(Operation::Read, Resource::Topic(&asked.topic_name))?;
         Ok(cx.broker.topics.named(&asked.topic_name)?.id)
     };
@@ -23,11 +23,11 @@ pub(super) async fn handle(
         (ticket, Err(error)) => return Outcome::After(ticket, refuse(request, error.into())),
     };
     cx.broker.tidy_shares(|other, (id, _)| other == group && had.contains(&id)).await;
-    let answer = |(asked, found): (DeleteShareGroupOffsetsRequestTopic, Result<Uuid, Refusal>)| {
+    let answer = |(asked, found): (DeleteShareGroupOffsetsRequestTopic, Result<Uuid, ApiError>)| {
         let had_none =
-            || Refusal::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "There is no offset information to delete.");
+            || ApiError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "There is no offset information to delete.");
         let outcome = found.and_then(|id| had.get(&id).copied().ok_or_else(had_none));
-        let (error_code, error_message) = Refusal::fields(&outcome);
+        let (error_code, error_message) = ApiError::fields(&outcome);
         DeleteShareGroupOffsetsResponseTopic {
             topic_name: asked.topic_name,
             topic_id: outcome.unwrap_or_default(),
@@ -41,7 +41,7 @@ pub(super) async fn handle(
 
 pub(super) fn refuse(
     _: DeleteShareGroupOffsetsRequest,
-    Refusal { code, message }: Refusal,
+    ApiError { code, message }: ApiError,
 ) -> DeleteShareGroupOffsetsResponse {
     DeleteShareGroupOffsetsResponse { error_code: code, error_message: Some(message), ..Default::default() }
 }

@@ -1,6 +1,6 @@
 //! DeleteTopics. v3 has an error of its own for deletion being off, and v6 takes a name or an id for each topic.
 
-use super::{Context, Refusal, dedup_by, on_accepted, repeated};
+use super::{ApiError, Context, dedup_by, on_accepted, repeated};
 use crate::broker::ReadOnly;
 use crate::protocol::messages::delete_topics::*;
 use crate::protocol::{ErrorCode, Uuid};
@@ -25,14 +25,14 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: Delete
     for entry in &mut asked {
         found.push(match &*entry {
             _ if !cx.broker.settings.delete_topics => Err(disabled(cx)),
-            (None, id) if id.is_nil() => Err(Refusal::invalid_request("Neither topic name nor id were specified.")),
+            (None, id) if id.is_nil() => Err(ApiError::invalid_request("Neither topic name nor id were specified.")),
             (Some(_), id) if !id.is_nil() => {
-                Err(Refusal::invalid_request("You may not specify both topic name and topic id."))
+                Err(ApiError::invalid_request("You may not specify both topic name and topic id."))
             }
-            (Some(_), _) if twice.contains(entry) => Err(Refusal::invalid_request("Duplicate topic name.")),
-            (None, _) if twice.contains(entry) => Err(Refusal::invalid_request("Duplicate topic id.")),
+            (Some(_), _) if twice.contains(entry) => Err(ApiError::invalid_request("Duplicate topic name.")),
+            (None, _) if twice.contains(entry) => Err(ApiError::invalid_request("Duplicate topic id.")),
             (Some(name), _) => by_name(name),
-            (None, id) => cx.broker.topics.with_id(*id).map_err(Refusal::from).and_then(|topic| {
+            (None, id) => cx.broker.topics.with_id(*id).map_err(ApiError::from).and_then(|topic| {
                 entry.0 = access.allows(Operation::Describe, Resource::Topic(&topic.name)).then(|| topic.name.clone());
                 Ok(check(Operation::Delete, &topic.name).map(|()| topic)?)
             }),
@@ -48,13 +48,13 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: Delete
     let plan = found.into_iter().map(|topic| match topic? {
         _ if cx.broker.is_mirror() => Err(ReadOnly.into()),
         topic if both_ways.contains(&topic.id) => {
-            Err(Refusal::invalid_request("The provided topic name maps to an ID that was already supplied."))
+            Err(ApiError::invalid_request("The provided topic name maps to an ID that was already supplied."))
         }
         topic => cx.mutate(topic.partitions.len(), 5).map(|()| topic.id),
     });
     let outcomes = on_accepted(plan.collect(), async |ids: Vec<_>| cx.broker.delete_topics(&ids).await).await;
     let result = |((name, topic_id), outcome)| {
-        let (error_code, error_message) = Refusal::fields(&outcome);
+        let (error_code, error_message) = ApiError::fields(&outcome);
         DeletableTopicResult { name, topic_id, error_code, error_message }
     };
     let mut responses = asked.into_iter().zip(outcomes).map(result).collect();
@@ -62,7 +62,7 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: Delete
     DeleteTopicsResponse { responses, ..Default::default() }
 }
 
-fn disabled(cx: &Context<'_>) -> Refusal {
+fn disabled(cx: &Context<'_>) -> ApiError {
     let code = if cx.version() < 3 { ErrorCode::INVALID_REQUEST } else { ErrorCode::TOPIC_DELETION_DISABLED };
-    Refusal::new(code, "Topic deletion is disabled.")
+    ApiError::new(code, "Topic deletion is disabled.")
 }

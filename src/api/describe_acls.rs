@@ -1,6 +1,6 @@
 //! DescribeAcls. v1 adds prefixed patterns; v0 finds only literal ones.
 
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::metadata::Acl;
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::describe_acls::*;
@@ -10,7 +10,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: DescribeAclsRequest) -> De
     let Some(acls) = &cx.broker.acls else {
         return refuse(
             request,
-            Refusal::new(ErrorCode::SECURITY_DISABLED, "No Authorizer is configured on the broker"),
+            ApiError::new(ErrorCode::SECURITY_DISABLED, "No Authorizer is configured on the broker"),
         );
     };
     let filter = AclFilter {
@@ -25,13 +25,13 @@ pub(super) async fn handle(cx: &Context<'_>, request: DescribeAclsRequest) -> De
     let same_pattern =
         |a: &Acl, b: &Acl| (a.resource_type, &a.name, a.pattern_type) == (b.resource_type, &b.name, b.pattern_type);
     let describe = || acls.find(&filter).map(|found| found.chunk_by(same_pattern).map(resource).collect());
-    match cx.broker.lanes.read.run(describe).await {
+    match cx.broker.pools.read.run(describe).await {
         Ok(resources) => DescribeAclsResponse { resources, error_message: None, ..Default::default() },
         Err(error) => refuse(request, error.into()),
     }
 }
 
-pub(super) fn refuse(_: DescribeAclsRequest, Refusal { code, message }: Refusal) -> DescribeAclsResponse {
+pub(super) fn refuse(_: DescribeAclsRequest, ApiError { code, message }: ApiError) -> DescribeAclsResponse {
     DescribeAclsResponse { error_code: code, error_message: Some(message), ..Default::default() }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::metadata::{Entity, Rates};
 use crate::protocol::messages::describe_client_quotas::*;
 use crate::protocol::{ErrorCode, Str};
@@ -30,37 +30,37 @@ pub(super) async fn handle(cx: &Context<'_>, mut request: DescribeClientQuotasRe
         entity: entity.into_iter().map(|(entity_type, entity_name)| EntityData { entity_type, entity_name }).collect(),
         values: rates.into_iter().map(|(key, value)| ValueData { key, value }).collect(),
     };
-    let entries = cx.broker.lanes.read.run(|| cx.broker.quotas.find(matches).into_iter().map(entry).collect()).await;
+    let entries = cx.broker.pools.read.run(|| cx.broker.quotas.find(matches).into_iter().map(entry).collect()).await;
     DescribeClientQuotasResponse { entries: Some(entries), ..Default::default() }
 }
 
-fn filter(components: Vec<ComponentData>) -> Result<Filter, Refusal> {
+fn filter(components: Vec<ComponentData>) -> Result<Filter, ApiError> {
     let mut filter = Filter::new();
     for ComponentData { entity_type: kind, match_type, r#match: name } in components {
         let wanted = match (&*kind, match_type, name) {
-            ("", ..) => Err(Refusal::invalid_request("Invalid empty entity type.")),
-            _ if filter.contains_key(&kind) => {
-                Err(Refusal::invalid_request(format!("Entity type {kind} cannot appear more than once in the filter.")))
-            }
+            ("", ..) => Err(ApiError::invalid_request("Invalid empty entity type.")),
+            _ if filter.contains_key(&kind) => Err(ApiError::invalid_request(format!(
+                "Entity type {kind} cannot appear more than once in the filter."
+            ))),
             (USER | CLIENT_ID | IP, EXACT, Some(name)) => Ok(Some(Some(name))),
             (USER | CLIENT_ID | IP, DEFAULT, None) => Ok(Some(None)),
             (USER | CLIENT_ID | IP, ANY, None) => Ok(None),
             (USER | CLIENT_ID | IP, ..) => {
-                Err(Refusal::invalid_request("An exact match needs a name, and no other takes one."))
+                Err(ApiError::invalid_request("An exact match needs a name, and no other takes one."))
             }
-            _ => Err(Refusal::new(ErrorCode::UNSUPPORTED_VERSION, format!("Unsupported entity type {kind}"))),
+            _ => Err(ApiError::new(ErrorCode::UNSUPPORTED_VERSION, format!("Unsupported entity type {kind}"))),
         }?;
         filter.insert(kind, wanted);
     }
     if filter.len() > 1 && filter.contains_key(&Str::from(IP)) {
-        return Err(Refusal::invalid_request("A filter by IP cannot be combined with a user or a client id."));
+        return Err(ApiError::invalid_request("A filter by IP cannot be combined with a user or a client id."));
     }
     Ok(filter)
 }
 
 pub(super) fn refuse(
     _: DescribeClientQuotasRequest,
-    Refusal { code, message }: Refusal,
+    ApiError { code, message }: ApiError,
 ) -> DescribeClientQuotasResponse {
     DescribeClientQuotasResponse { error_code: code, error_message: Some(message), entries: None, ..Default::default() }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::{Context, Refusal, dedup_by};
+use super::{ApiError, Context, dedup_by};
 use crate::protocol::messages::describe_configs::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::security::{Access, Operation, Resource};
@@ -33,10 +33,10 @@ pub(super) async fn handle(
         let described = match total {
             ..MAX_SETTINGS_PER_REPLY => describe(cx, access, resource),
             _ => {
-                Err(Refusal::new(ErrorCode::POLICY_VIOLATION, "The reply is full; ask for fewer resources at a time."))
+                Err(ApiError::new(ErrorCode::POLICY_VIOLATION, "The reply is full; ask for fewer resources at a time."))
             }
         };
-        let (error_code, error_message) = Refusal::fields(&described);
+        let (error_code, error_message) = ApiError::fields(&described);
         let keys: HashSet<&str> = resource.configuration_keys.iter().flatten().map(|key| &**key).collect();
         let wanted = described.into_iter().flatten().filter(|setting| keys.is_empty() || keys.contains(&*setting.name));
         let mut configs: Vec<_> = wanted.map(|setting| entry(setting, &request)).collect();
@@ -50,12 +50,12 @@ pub(super) async fn handle(
 }
 
 /// The resource whose ACLs decide about these settings.
-pub(super) fn guard(resource_type: i8, name: &str) -> Result<Resource<'_>, Refusal> {
+pub(super) fn guard(resource_type: i8, name: &str) -> Result<Resource<'_>, ApiError> {
     match resource_type {
         TOPIC => Ok(Resource::Topic(name)),
         GROUP => Ok(Resource::Group(name)),
         BROKER | LOGGERS | CLIENT_METRICS => Ok(Resource::Cluster),
-        other => Err(Refusal::invalid_request(format!("Unsupported resource type: {other}"))),
+        other => Err(ApiError::invalid_request(format!("Unsupported resource type: {other}"))),
     }
 }
 
@@ -68,7 +68,7 @@ pub(super) enum Subject {
 }
 
 impl Subject {
-    pub fn named(cx: &Context<'_>, resource_type: i8, name: &Str) -> Result<Self, Refusal> {
+    pub fn named(cx: &Context<'_>, resource_type: i8, name: &Str) -> Result<Self, ApiError> {
         let node = cx.node_id();
         let problem = match resource_type {
             TOPIC => return Ok(Self::Topic(name.clone())),
@@ -81,7 +81,7 @@ impl Subject {
             GROUP => "Group name must not be empty".into(),
             other => format!("Unsupported resource type: {other}"),
         };
-        Err(Refusal::invalid_request(problem))
+        Err(ApiError::invalid_request(problem))
     }
 }
 
@@ -89,7 +89,7 @@ fn describe(
     cx: &Context<'_>,
     access: Access<'_>,
     resource: &DescribeConfigsResource,
-) -> Result<Vec<Described>, Refusal> {
+) -> Result<Vec<Described>, ApiError> {
     access.check(Operation::DescribeConfigs, guard(resource.resource_type, &resource.resource_name)?)?;
     let settings = cx.broker.live.current();
     Ok(match Subject::named(cx, resource.resource_type, &resource.resource_name)? {

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::protocol::Str;
 use crate::protocol::messages::describe_log_dirs::*;
 use crate::topics::Topic;
 
 pub(super) async fn handle(cx: &Context<'_>, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
-    let store = &cx.broker.store;
+    let store = &cx.broker.log_manager;
     let describe = || {
         let space = store.disk().space(store.root());
         let (total_bytes, usable_bytes) = space.map_or((-1, -1), |(total, usable)| (total as i64, usable as i64));
@@ -21,7 +21,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: DescribeLogDirsRequest) ->
             ..Default::default()
         }
     };
-    DescribeLogDirsResponse { results: vec![cx.broker.lanes.read.run(describe).await], ..Default::default() }
+    DescribeLogDirsResponse { results: vec![cx.broker.pools.read.run(describe).await], ..Default::default() }
 }
 
 /// What does not exist is left out.
@@ -46,6 +46,6 @@ fn sizes(topic: &Topic, indexes: impl IntoIterator<Item = i32>) -> DescribeLogDi
     DescribeLogDirsTopic { name: topic.name.clone(), partitions: indexes.into_iter().filter_map(partition).collect() }
 }
 
-pub(super) fn refuse(_: DescribeLogDirsRequest, refusal: Refusal) -> DescribeLogDirsResponse {
+pub(super) fn refuse(_: DescribeLogDirsRequest, refusal: ApiError) -> DescribeLogDirsResponse {
     DescribeLogDirsResponse { error_code: refusal.code, ..Default::default() }
 }

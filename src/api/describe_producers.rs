@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::log::ProducerInfo;
 use crate::protocol::Offset;
 use crate::protocol::messages::describe_producers::*;
@@ -17,13 +17,13 @@ pub(super) async fn handle(
     // A partition is answered once, or a short request could ask for a reply of any size.
     let (mut seen, mut topics) = (HashSet::new(), Vec::new());
     for asked in &request.topics {
-        let topic = name::validate(&asked.name).map_err(Refusal::from).and_then(|()| {
+        let topic = name::validate(&asked.name).map_err(ApiError::from).and_then(|()| {
             access.check(Operation::Read, Resource::Topic(&asked.name))?;
             Ok(cx.broker.topics.named(&asked.name)?)
         });
         let partition = |&partition_index: &i32| {
             let producers = topic.clone().and_then(|topic| Ok(topic.partition(partition_index)?.producers()));
-            let (error_code, error_message) = Refusal::fields(&producers);
+            let (error_code, error_message) = ApiError::fields(&producers);
             let active_producers = producers.into_iter().flatten().map(state).collect();
             PartitionResponse { partition_index, error_code, error_message, active_producers }
         };

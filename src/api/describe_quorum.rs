@@ -1,6 +1,6 @@
 //! DescribeQuorum. The node is a quorum of one, whose log is the metadata log. v2 adds where the node listens.
 
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::protocol::messages::describe_quorum::*;
 use crate::protocol::{ErrorCode, LeaderEpoch};
 use crate::record::now_ms;
@@ -26,17 +26,14 @@ pub(super) async fn handle(cx: &Context<'_>, request: DescribeQuorumRequest) -> 
         topic_name,
         partitions: partitions.into_iter().map(partition).collect(),
     });
-    let listener = Listener {
-        name: cx.peer.visitor.listener.clone(),
-        host: cx.peer.broker_host.clone(),
-        port: cx.peer.broker_port,
-    };
+    let listener =
+        Listener { name: cx.peer.info.listener.clone(), host: cx.peer.broker_host.clone(), port: cx.peer.broker_port };
     let node = asks_for_the_quorum.then(|| Node { node_id: cx.node_id(), listeners: vec![listener] });
     DescribeQuorumResponse { topics: topics.collect(), nodes: node.into_iter().collect(), ..Default::default() }
 }
 
 fn quorum(cx: &Context<'_>) -> ResponsePartitionData {
-    let (high_watermark, now) = (cx.broker.metadata.log().bounds().high_watermark, now_ms());
+    let (high_watermark, now) = (cx.broker.metadata.log().offset_snapshot().high_watermark, now_ms());
     let voter = ReplicaState {
         replica_id: cx.node_id(),
         log_end_offset: high_watermark,
@@ -54,6 +51,6 @@ fn quorum(cx: &Context<'_>) -> ResponsePartitionData {
     }
 }
 
-pub(super) fn refuse(_: DescribeQuorumRequest, Refusal { code, message }: Refusal) -> DescribeQuorumResponse {
+pub(super) fn refuse(_: DescribeQuorumRequest, ApiError { code, message }: ApiError) -> DescribeQuorumResponse {
     DescribeQuorumResponse { error_code: code, error_message: Some(message), ..Default::default() }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::{Entry, HashMap};
 
-use super::{Context, Outcome, Refusal, dedup_by};
+use super::{ApiError, Context, Outcome, dedup_by};
 use crate::groups::{Partition, by_topic};
 use crate::log::Ticket;
 use crate::protocol::messages::describe_share_group_offsets::{
@@ -31,7 +31,7 @@ pub(super) async fn handle(
             (_, Some(topics)) => Ok(topics),
             (_, None) => all_of(cx, access, &id).await,
         };
-        let ((error_code, error_message), mut topics) = (Refusal::fields(&asked), Vec::new());
+        let ((error_code, error_message), mut topics) = (ApiError::fields(&asked), Vec::new());
         let mut positions = Positions::new();
         for topic in asked.unwrap_or_default() {
             topics.push(describe(cx, access, &id, topic, &mut positions).await);
@@ -42,7 +42,7 @@ pub(super) async fn handle(
     Outcome::After(ticket, DescribeShareGroupOffsetsResponse { groups, ..Default::default() })
 }
 
-async fn all_of(cx: &Context<'_>, access: Access<'_>, group: &str) -> Result<Vec<Asked>, Refusal> {
+async fn all_of(cx: &Context<'_>, access: Access<'_>, group: &str) -> Result<Vec<Asked>, ApiError> {
     let named =
         |(id, partitions)| Some(Asked { topic_name: cx.broker.topics.with_id(id).ok()?.name.clone(), partitions });
     let (_, all) =

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::protocol::messages::describe_topic_partitions::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::security::{Access, Operation, Resource};
@@ -54,7 +54,7 @@ pub(super) async fn handle(
                 }
             }
             Err(_) if all => {}
-            Err(error) => response.topics.push(failed(name, Refusal::from(error).code)),
+            Err(error) => response.topics.push(failed(name, ApiError::from(error).code)),
         }
     }
     for topic in &mut response.topics {

@@ -1,11 +1,11 @@
 //! DescribeTransactions.
 
-use super::{Context, Outcome, Refusal, dedup_by};
+use super::{ApiError, Context, Outcome, dedup_by};
 use crate::log::Ticket;
 use crate::protocol::messages::describe_transactions::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::security::{Access, Operation, Resource};
-use crate::transactions::Transaction;
+use crate::transactions::TransactionMetadata;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
@@ -23,7 +23,7 @@ pub(super) async fn handle(
         let (durable, found) =
             cx.with_transaction(&transactional_id, async |held| Ok(held.transaction().map(described))).await;
         let mut state = found.map_or_else(
-            |error| failed(Refusal::from(error).code),
+            |error| failed(ApiError::from(error).code),
             |found| found.unwrap_or(failed(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)),
         );
         state.topics.retain(|it| access.allows(Operation::Describe, Resource::Topic(&it.topic)));
@@ -33,7 +33,7 @@ pub(super) async fn handle(
     Outcome::After(ticket, DescribeTransactionsResponse { transaction_states, ..Default::default() })
 }
 
-fn described(transaction: &Transaction) -> TransactionState {
+fn described(transaction: &TransactionMetadata) -> TransactionState {
     TransactionState {
         transaction_state: Str::from_static(transaction.state.name()),
         transaction_timeout_ms: transaction.timeout_ms,

@@ -1,6 +1,6 @@
 //! DescribeUserScramCredentials. No users means all. Nothing secret is told.
 
-use super::{Context, Refusal, dedup_by, repeated};
+use super::{ApiError, Context, dedup_by, repeated};
 use crate::protocol::messages::describe_user_scram_credentials::*;
 use crate::protocol::{ErrorCode, Str};
 
@@ -16,14 +16,14 @@ pub(super) async fn handle(
     }
     let result = |user: Str| {
         let found = match cx.broker.credentials.describe(&user) {
-            _ if twice.contains(&user) => Err(Refusal::new(ErrorCode::DUPLICATE_RESOURCE, "The user is named twice.")),
-            none if none.is_empty() => Err(Refusal::new(
+            _ if twice.contains(&user) => Err(ApiError::new(ErrorCode::DUPLICATE_RESOURCE, "The user is named twice.")),
+            none if none.is_empty() => Err(ApiError::new(
                 ErrorCode::RESOURCE_NOT_FOUND,
                 format!("Attempt to describe a user credential that does not exist: {user}"),
             )),
             found => Ok(found),
         };
-        let (error_code, error_message) = Refusal::fields(&found);
+        let (error_code, error_message) = ApiError::fields(&found);
         let infos = found.into_iter().flatten().map(|(mechanism, iterations)| CredentialInfo { mechanism, iterations });
         DescribeUserScramCredentialsResult { user, error_code, error_message, credential_infos: infos.collect() }
     };
@@ -32,7 +32,7 @@ pub(super) async fn handle(
 
 pub(super) fn refuse(
     request: DescribeUserScramCredentialsRequest,
-    Refusal { code, message }: Refusal,
+    ApiError { code, message }: ApiError,
 ) -> DescribeUserScramCredentialsResponse {
     let result = DescribeUserScramCredentialsResult {
         error_code: code,

@@ -1,6 +1,6 @@
 //! ElectLeaders. Every partition has its preferred leader already.
 
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::elect_leaders::*;
 
@@ -9,11 +9,11 @@ const UNCLEAN: i8 = 1;
 
 pub(super) async fn handle(cx: &Context<'_>, request: ElectLeadersRequest) -> ElectLeadersResponse {
     let known_type = matches!(request.election_type, PREFERRED | UNCLEAN);
-    let not_needed = Refusal::new(ErrorCode::ELECTION_NOT_NEEDED, "Leader election not needed for topic partition.");
-    let unknown_type = Refusal::invalid_request(format!("Unknown election type {}", request.election_type));
+    let not_needed = ApiError::new(ErrorCode::ELECTION_NOT_NEEDED, "Leader election not needed for topic partition.");
+    let unknown_type = ApiError::invalid_request(format!("Unknown election type {}", request.election_type));
     let result = |TopicPartitions { topic, partitions }| {
         let partition = |partition_id| {
-            let Refusal { code, message } = match known_type {
+            let ApiError { code, message } = match known_type {
                 true => cx.check_partition(&topic, partition_id).err().unwrap_or_else(|| not_needed.clone()),
                 false => unknown_type.clone(),
             };
@@ -38,7 +38,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: ElectLeadersRequest) -> El
     }
 }
 
-pub(super) fn refuse(request: ElectLeadersRequest, Refusal { code, message }: Refusal) -> ElectLeadersResponse {
+pub(super) fn refuse(request: ElectLeadersRequest, ApiError { code, message }: ApiError) -> ElectLeadersResponse {
     let partition =
         |partition_id| PartitionResult { partition_id, error_code: code, error_message: Some(message.clone()) };
     let topic = |TopicPartitions { topic, partitions }| ReplicaElectionResult {

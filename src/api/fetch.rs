@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Context, Refusal};
-use crate::fetch::{Answer, Fetched, Limits, Poll, Session, Wanted};
-use crate::log::{Aborted, Isolation};
+use super::{ApiError, Context};
+use crate::fetch::{FetchLimits, FetchSession, Fetched, LongPoll, PartitionResult, RequestedPartition};
+use crate::log::{AbortedTxn, IsolationLevel};
 use crate::protocol::messages::fetch::*;
 use crate::protocol::{ErrorCode, Offset, Records, Str, Uuid, owned};
 use crate::security::{Access, Operation, Resource, Usage};
@@ -28,7 +28,7 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchR
             if session_id != 0 {
                 sessions.close(session_id);
             }
-            Session::default()
+            FetchSession::default()
         }
         epoch => match sessions.take(session_id, epoch, by_id) {
             Ok(session) => session,
@@ -44,9 +44,9 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchR
 
     let isolation = isolation(isolation_level);
     let max_bytes = cx.fetch_limit(max_bytes);
-    let limits = Limits { isolation, min_bytes: (min_bytes.max(0) as usize).min(max_bytes.max(1)), max_bytes };
-    let (topics, lane, backlog) = (&cx.broker.topics, &cx.broker.lanes.read, &*cx.peer.backlog);
-    let poll = Poll { topics, access, lane, backlog, limits, lasting: session_id.is_some() };
+    let limits = FetchLimits { isolation, min_bytes: (min_bytes.max(0) as usize).min(max_bytes.max(1)), max_bytes };
+    let (topics, lane, backlog) = (&cx.broker.topics, &cx.broker.pools.read, &*cx.peer.backlog);
+    let poll = LongPoll { topics, access, lane, backlog, limits, lasting: session_id.is_some() };
     let give_up = (max_wait_ms > 0).then(|| cx.long_poll(max_wait_ms));
     let answers = poll.run(&mut session, give_up).await;
     if let Some(id) = session_id {
@@ -68,23 +68,23 @@ impl Context<'_> {
     /// Ends when a request has waited for records long enough.
     pub(super) async fn long_poll(&self, max_wait_ms: i32) {
         if max_wait_ms > 0 {
-            self.peer.turn.step_aside();
+            self.peer.turn.release_for_long_poll();
             let time = Duration::from_millis(max_wait_ms.min(MAX_WAIT_MS) as u64);
             let _ = tokio::time::timeout(time, self.peer.closing.cancelled()).await;
         }
     }
 }
 
-pub(super) fn isolation(level: i8) -> Isolation {
-    if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
+pub(super) fn isolation(level: i8) -> IsolationLevel {
+    if level == 1 { IsolationLevel::Committed } else { IsolationLevel::Uncommitted }
 }
 
 /// Uses the request up, so that its frame is free during the wait.
-fn update(cx: &Context<'_>, session: &mut Session, request: FetchRequest) {
+fn update(cx: &Context<'_>, session: &mut FetchSession, request: FetchRequest) {
     for topic in &request.topics {
         let named = cx.topic_ref(IDS_FROM, &owned(&topic.topic), topic.topic_id);
         for partition in &topic.partitions {
-            let wanted = Wanted {
+            let wanted = RequestedPartition {
                 offset: partition.fetch_offset,
                 max_bytes: partition.partition_max_bytes.max(0) as usize,
                 current_leader_epoch: partition.current_leader_epoch,
@@ -100,7 +100,10 @@ fn update(cx: &Context<'_>, session: &mut Session, request: FetchRequest) {
 }
 
 /// Keeps the order, so a topic can appear more than once.
-fn by_topic(answers: Vec<Answer>, shape: impl Fn(Answer) -> PartitionData) -> Vec<FetchableTopicResponse> {
+fn by_topic(
+    answers: Vec<PartitionResult>,
+    shape: impl Fn(PartitionResult) -> PartitionData,
+) -> Vec<FetchableTopicResponse> {
     let mut topics: Vec<FetchableTopicResponse> = Vec::new();
     for answer in answers {
         let (topic, topic_id) = match &answer.topic {
@@ -115,8 +118,8 @@ fn by_topic(answers: Vec<Answer>, shape: impl Fn(Answer) -> PartitionData) -> Ve
     topics
 }
 
-fn partition_data(cx: &Context<'_>, answer: Answer, isolation: Isolation) -> PartitionData {
-    let (bounds, records, aborted, diverging_epoch) = match answer.result.map_err(|error| Refusal::from(error).code) {
+fn partition_data(cx: &Context<'_>, answer: PartitionResult, isolation: IsolationLevel) -> PartitionData {
+    let (bounds, records, aborted, diverging_epoch) = match answer.result.map_err(|error| ApiError::from(error).code) {
         Ok(Fetched::Records(found)) => (found.bounds, found.records, found.aborted, EpochEndOffset::default()),
         Ok(Fetched::Diverged { bounds, epoch, end }) => {
             (bounds, Records::default(), Vec::new(), EpochEndOffset { epoch: epoch.0, end_offset: end })
@@ -127,14 +130,15 @@ fn partition_data(cx: &Context<'_>, answer: Answer, isolation: Isolation) -> Par
         }
         Err(code) => return failed(answer.partition, code),
     };
-    let listed = |Aborted { producer_id, first_offset, .. }| AbortedTransaction { producer_id, first_offset };
+    let listed = |AbortedTxn { producer_id, first_offset, .. }| AbortedTransaction { producer_id, first_offset };
     PartitionData {
         partition_index: answer.partition,
         high_watermark: bounds.high_watermark,
-        last_stable_offset: bounds.last_stable,
-        log_start_offset: bounds.start,
+        last_stable_offset: bounds.last_stable_offset,
+        log_start_offset: bounds.log_start_offset,
         diverging_epoch,
-        aborted_transactions: (isolation == Isolation::Committed).then(|| aborted.into_iter().map(listed).collect()),
+        aborted_transactions: (isolation == IsolationLevel::Committed)
+            .then(|| aborted.into_iter().map(listed).collect()),
         records: Some(records),
         ..Default::default()
     }

@@ -1,7 +1,7 @@
 //! Heartbeat. v3 adds static members. The answer promises nothing that is stored, so it waits for no sync.
 
 use super::common::group_member::{code, identity};
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::protocol::messages::heartbeat::*;
 
 pub(super) async fn handle(cx: &Context<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
@@ -10,6 +10,6 @@ pub(super) async fn handle(cx: &Context<'_>, request: HeartbeatRequest) -> Heart
     HeartbeatResponse { error_code: code(result), ..Default::default() }
 }
 
-pub(super) fn refuse(_: HeartbeatRequest, refusal: Refusal) -> HeartbeatResponse {
+pub(super) fn refuse(_: HeartbeatRequest, refusal: ApiError) -> HeartbeatResponse {
     HeartbeatResponse { error_code: refusal.code, ..Default::default() }
 }

@@ -1,7 +1,7 @@
 //! IncrementalAlterConfigs: what it does not name stays as it is. All versions mean the same.
 
 use super::alter_configs::{Asked, alter, value};
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::protocol::Str;
 use crate::protocol::messages::incremental_alter_configs::*;
 use crate::security::Access;
@@ -23,7 +23,7 @@ pub(super) async fn handle(
     });
     let outcomes = alter(cx, access, asked.collect(), request.validate_only).await;
     let response = |(resource, outcome): (AlterConfigsResource, _)| {
-        let (error_code, error_message) = Refusal::fields(&outcome);
+        let (error_code, error_message) = ApiError::fields(&outcome);
         let AlterConfigsResource { resource_type, resource_name, .. } = resource;
         AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
     };
@@ -31,14 +31,14 @@ pub(super) async fn handle(
     IncrementalAlterConfigsResponse { responses, ..Default::default() }
 }
 
-fn edit(config: &AlterableConfig) -> Result<(Str, Edit), Refusal> {
+fn edit(config: &AlterableConfig) -> Result<(Str, Edit), ApiError> {
     let value = || value(&config.name, &config.value);
     let edit = match config.config_operation {
         SET => Edit::Set(value()?),
         DELETE => Edit::Unset,
         APPEND => Edit::Append(value()?),
         SUBTRACT => Edit::Subtract(value()?),
-        other => return Err(Refusal::invalid_request(format!("There is no operation {other} on settings."))),
+        other => return Err(ApiError::invalid_request(format!("There is no operation {other} on settings."))),
     };
     Ok((config.name.clone(), edit))
 }

@@ -2,19 +2,19 @@
 //!
 //! Without a transactional id, it gets a new producer id each time.
 
-use super::{Context, Outcome, Refusal};
+use super::{ApiError, Context, Outcome};
 use crate::log::Ticket;
 use crate::protocol::messages::init_producer_id::*;
 use crate::protocol::{ErrorCode, ProducerId};
 use crate::security::{Access, Operation, Resource};
-use crate::transactions::Producer;
+use crate::transactions::ProducerIdAndEpoch;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: InitProducerIdRequest,
 ) -> Outcome<InitProducerIdResponse> {
-    let claimed = Some(Producer { id: request.producer_id, epoch: request.producer_epoch })
+    let claimed = Some(ProducerIdAndEpoch { id: request.producer_id, epoch: request.producer_epoch })
         .filter(|it| it.id != ProducerId::NONE);
     let allowed = match &request.transactional_id {
         Some(id) => access.check(Operation::Write, Resource::TransactionalId(id)),
@@ -27,8 +27,8 @@ pub(super) async fn handle(
     let (ticket, result) = match &request.transactional_id {
         _ if claimed.is_none() != (request.producer_epoch == -1) => (Ticket::DONE, Err(ErrorCode::INVALID_REQUEST)),
         None => {
-            let id = cx.broker.new_producer_id().await.map_err(|error| Refusal::from(error).code);
-            (Ticket::DONE, id.map(|id| Producer { id, epoch: 0 }))
+            let id = cx.broker.new_producer_id().await.map_err(|error| ApiError::from(error).code);
+            (Ticket::DONE, id.map(|id| ProducerIdAndEpoch { id, epoch: 0 }))
         }
         Some(id) => {
             let (ticket, result) =
@@ -39,7 +39,7 @@ pub(super) async fn handle(
     Outcome::After(
         ticket,
         match result {
-            Ok(Producer { id, epoch }) => {
+            Ok(ProducerIdAndEpoch { id, epoch }) => {
                 InitProducerIdResponse { producer_id: id, producer_epoch: epoch, ..Default::default() }
             }
             Err(code) => failed(code),

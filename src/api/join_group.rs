@@ -3,8 +3,8 @@
 
 use bytes::Bytes;
 
-use super::{Context, Outcome, Refusal};
-use crate::groups::{GroupError, Join};
+use super::{ApiError, Context, Outcome};
+use crate::groups::{GroupError, JoinGroup};
 use crate::protocol::messages::group_records::ClassicProtocol;
 use crate::protocol::messages::join_group::*;
 use crate::protocol::owned;
@@ -20,7 +20,7 @@ pub(super) async fn handle(
         metadata: Bytes::copy_from_slice(&offer.metadata),
     };
     let (group, member_id) = (owned(&request.group_id), owned(&request.member_id));
-    let join = Join {
+    let join = JoinGroup {
         member_id: member_id.clone(),
         instance_id: request.group_instance_id.as_deref().map(owned),
         client: cx.client(),
@@ -35,13 +35,13 @@ pub(super) async fn handle(
     drop(request);
     let failed = |error: GroupError| JoinGroupResponse {
         member_id: if let GroupError::MemberIdRequired(given) = &error { given.clone() } else { member_id },
-        error_code: Refusal::from(error).code,
+        error_code: ApiError::from(error).code,
         protocol_name: None,
         ..Default::default()
     };
     cx.await_group(|groups, env| groups.join(env, &group, join), failed).await
 }
 
-pub(super) fn refuse(_: JoinGroupRequest, refusal: Refusal) -> JoinGroupResponse {
+pub(super) fn refuse(_: JoinGroupRequest, refusal: ApiError) -> JoinGroupResponse {
     JoinGroupResponse { error_code: refusal.code, protocol_name: None, ..Default::default() }
 }

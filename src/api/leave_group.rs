@@ -1,7 +1,7 @@
 //! LeaveGroup. Up to v2 it is about one member, whose error is the response's; v3 takes many, also by instance id.
 
 use super::common::group_member::{code, identity};
-use super::{Context, Outcome, Refusal};
+use super::{ApiError, Context, Outcome};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::leave_group::*;
 
@@ -22,11 +22,11 @@ pub(super) async fn handle(cx: &Context<'_>, request: LeaveGroupRequest) -> Outc
                 members.first().filter(|_| cx.version() < 3).map_or(ErrorCode::NONE, |only| only.error_code);
             LeaveGroupResponse { error_code, members, ..Default::default() }
         }
-        Err(error) => LeaveGroupResponse { error_code: Refusal::from(error).code, ..Default::default() },
+        Err(error) => LeaveGroupResponse { error_code: ApiError::from(error).code, ..Default::default() },
     })
     .await
 }
 
-pub(super) fn refuse(_: LeaveGroupRequest, refusal: Refusal) -> LeaveGroupResponse {
+pub(super) fn refuse(_: LeaveGroupRequest, refusal: ApiError) -> LeaveGroupResponse {
     LeaveGroupResponse { error_code: refusal.code, ..Default::default() }
 }

@@ -1,7 +1,7 @@
 //! ListConfigResources. v0 asks only for subscriptions to client metrics, of which there are none.
 
 use super::describe_configs::{BROKER, CLIENT_METRICS, GROUP, LOGGERS, TOPIC};
-use super::{Context, Refusal, dedup_by};
+use super::{ApiError, Context, dedup_by};
 use crate::protocol::messages::list_config_resources::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::security::{Access, Operation, Resource};
@@ -45,6 +45,6 @@ fn names(cx: &Context<'_>, access: Access<'_>, resource_type: i8) -> Vec<Str> {
     }
 }
 
-pub(super) fn refuse(_: ListConfigResourcesRequest, refusal: Refusal) -> ListConfigResourcesResponse {
+pub(super) fn refuse(_: ListConfigResourcesRequest, refusal: ApiError) -> ListConfigResourcesResponse {
     ListConfigResourcesResponse { error_code: refusal.code, ..Default::default() }
 }

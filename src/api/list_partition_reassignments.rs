@@ -1,6 +1,6 @@
 //! ListPartitionReassignments. On one node no partition is ever on its way to another, but `kafka-topics.sh` asks.
 
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::protocol::messages::list_partition_reassignments::*;
 
 pub(super) async fn handle(
@@ -12,7 +12,7 @@ pub(super) async fn handle(
 
 pub(super) fn refuse(
     _: ListPartitionReassignmentsRequest,
-    Refusal { code, message }: Refusal,
+    ApiError { code, message }: ApiError,
 ) -> ListPartitionReassignmentsResponse {
     ListPartitionReassignmentsResponse { error_code: code, error_message: Some(message), ..Default::default() }
 }

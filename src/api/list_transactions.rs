@@ -9,7 +9,7 @@ use crate::protocol::messages::list_transactions::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::record::now_ms;
 use crate::security::{Access, Operation, Resource};
-use crate::transactions::{State, Transaction};
+use crate::transactions::{self, TransactionMetadata};
 
 pub(super) async fn handle(
     cx: &Context<'_>,
@@ -24,7 +24,7 @@ pub(super) async fn handle(
     };
     let states: HashSet<&str> = request.state_filters.iter().map(|state| &**state).collect();
     let producers: HashSet<i64> = request.producer_id_filters.into_iter().collect();
-    let passes = |transaction: &&Transaction| {
+    let passes = |transaction: &&TransactionMetadata| {
         (states.is_empty() || states.contains(transaction.state.name()))
             && (producers.is_empty() || producers.contains(&transaction.producer.id.0))
             && (request.duration_filter < 0 || now_ms() - transaction.started_ms > request.duration_filter)
@@ -35,7 +35,7 @@ pub(super) async fn handle(
             && pattern.as_ref().is_none_or(|it| it.is_match(id))
     };
     for id in cx.broker.transactions.ids().into_iter().filter(is_wanted) {
-        let listed = |transaction: &Transaction| TransactionState {
+        let listed = |transaction: &TransactionMetadata| TransactionState {
             transactional_id: id.clone(),
             producer_id: transaction.producer.id,
             transaction_state: Str::from_static(transaction.state.name()),
@@ -45,7 +45,11 @@ pub(super) async fn handle(
         transaction_states.extend(found.ok().flatten());
         ticket = ticket.max(durable);
     }
-    let unknown_state_filters =
-        request.state_filters.iter().filter(|state| !State::NAMES.contains(&&***state)).cloned().collect();
+    let unknown_state_filters = request
+        .state_filters
+        .iter()
+        .filter(|state| !transactions::TransactionState::NAMES.contains(&&***state))
+        .cloned()
+        .collect();
     Outcome::After(ticket, ListTransactionsResponse { unknown_state_filters, transaction_states, ..Default::default() })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::create_topics::{MAX_PARTITIONS_PER_REQUEST, check_creator, check_replication_factor};
 use super::describe_cluster::cluster_operations;
-use super::{Context, Refusal, dedup_by};
+use super::{ApiError, Context, dedup_by};
 use crate::protocol::messages::metadata::*;
 use crate::protocol::{ErrorCode, Str, Uuid};
 use crate::security::{Access, Denied, Operation, Resource};
@@ -51,7 +51,7 @@ fn by_id(cx: &Context<'_>, access: Access<'_>, mut asked: Vec<MetadataRequestTop
     dedup_by(&mut asked, |topic| topic.topic_id);
     let answer = |id| match access.find_topic(Operation::Describe, &cx.broker.topics, &TopicRef::Id(id)) {
         Ok(Ok(topic)) => described(cx, &topic),
-        Ok(Err(error)) => failed(None, id, Refusal::from(error).code),
+        Ok(Err(error)) => failed(None, id, ApiError::from(error).code),
         Err(denied) => failed(None, id, denied.into()),
     };
     asked.iter().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).map(answer).collect()
@@ -77,7 +77,7 @@ async fn by_name(
     let answer = |name: &Str| match cx.broker.topics.validly_named(name) {
         Ok(topic) => described(cx, &topic),
         Err(error) => {
-            failed(Some(name.clone()), Uuid::nil(), *refusals.get(name).unwrap_or(&Refusal::from(error).code))
+            failed(Some(name.clone()), Uuid::nil(), *refusals.get(name).unwrap_or(&ApiError::from(error).code))
         }
     };
     names.iter().map(answer).chain(hidden).collect()
@@ -98,7 +98,7 @@ async fn create_missing<'a>(cx: &Context<'_>, access: Access<'_>, names: &'a [St
         check_replication_factor(settings.default_replication_factor)?;
         cx.mutate(settings.num_partitions as usize, i16::MAX).map(|()| cx.broker.default_topic(name))
     };
-    let create = async |wanted| cx.broker.lanes.metadata.run(|| topics.create(wanted, false)).await;
+    let create = async |wanted| cx.broker.pools.metadata.run(|| topics.create(wanted, false)).await;
     let outcomes = super::on_accepted(missing.iter().map(plan).collect(), create).await;
     refusals.extend(missing.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, outcome.err()?.code))));
     refusals

@@ -75,30 +75,30 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
-use common::refusal::Refusal;
+use common::refusal::ApiError;
 pub use common::share_session::end_sessions;
-pub use common::turn::Turn;
+pub use common::turn::LargeRequestPermit;
 use parking_lot::Mutex;
 use table::Api;
 #[cfg(feature = "unstable")]
 pub use table::reencode_request;
 use tokio_util::sync::CancellationToken;
 
-use crate::broker::{Broker, Visitor};
-use crate::fetch::Backlog;
+use crate::broker::{Broker, ConnectionInfo};
+use crate::fetch::ResponseMemory;
 use crate::log::Ticket;
 use crate::protocol::messages::produce::ProduceRequest;
 use crate::protocol::{DecodeError, Frame, Message, Reader, RequestHeader, Str, Uuid, owned};
-use crate::security::{Login, Meter, Principal, Realm, Standing, Usage};
+use crate::security::{AuthState, Meter, Principal, Realm, SaslAuthenticator, Usage};
 use crate::topics::TopicRef;
-use crate::transactions::Origin;
+use crate::transactions::RequestOrigin;
 
 /// The client at the other end of a connection.
 pub struct Peer {
-    pub visitor: Arc<Visitor>,
+    pub info: Arc<ConnectionInfo>,
     /// `None` on a listener without SASL.
     pub realm: Option<Arc<ArcSwap<Realm>>>,
-    pub login: Mutex<Login>,
+    pub login: Mutex<SaslAuthenticator>,
     pub meter: Mutex<Meter>,
     /// Where this client is told to find the broker.
     pub broker_host: Str,
@@ -107,8 +107,8 @@ pub struct Peer {
     pub came_as_advertised: bool,
     /// Cancelled when the connection is about to end. A request that waits is then answered at once.
     pub closing: CancellationToken,
-    pub backlog: Arc<Backlog>,
-    pub turn: Turn,
+    pub backlog: Arc<ResponseMemory>,
+    pub turn: LargeRequestPermit,
     pub has_share_sessions: AtomicBool,
 }
 
@@ -125,8 +125,8 @@ impl Peer {
         Some(realm.load().settings.max_frame_bytes)
     }
 
-    fn origin(&self) -> Origin {
-        Origin { connection: self.visitor.number, newest_connection: CONNECTIONS.load(Ordering::Relaxed) }
+    fn origin(&self) -> RequestOrigin {
+        RequestOrigin { connection: self.info.number, newest_connection: CONNECTIONS.load(Ordering::Relaxed) }
     }
 }
 
@@ -143,7 +143,7 @@ pub enum Then {
     GoOn,
     /// It handles no request for this long, as the client is over a quota.
     Rest(Duration),
-    HangUp(Box<Hangup>),
+    HangUp(Box<CloseReason>),
 }
 
 impl Reply {
@@ -154,7 +154,7 @@ impl Reply {
 
 /// Why a request ends its connection: the protocol has no way to answer it.
 #[derive(Debug, thiserror::Error)]
-pub enum Hangup {
+pub enum CloseReason {
     #[error("a request's header is malformed: {0}")]
     Header(DecodeError),
     #[error("client {client:?} sent a request with API key {key}, which kbroker does not serve")]
@@ -201,7 +201,7 @@ impl Context<'_> {
         self.broker.settings.node_id
     }
 
-    fn check_partition(&self, topic: &str, index: i32) -> Result<(), Refusal> {
+    fn check_partition(&self, topic: &str, index: i32) -> Result<(), ApiError> {
         Ok(self.broker.topics.named(topic)?.partition(index).map(drop)?)
     }
 
@@ -218,8 +218,8 @@ enum Outcome<R> {
     /// The request gets no response.
     Silent(Ticket),
     /// The connection ends after this response.
-    Last(R, Hangup),
-    Hangup(Hangup),
+    Last(R, CloseReason),
+    Hangup(CloseReason),
 }
 
 impl<R> From<R> for Outcome<R> {
@@ -234,27 +234,27 @@ pub fn may_overlap(frame: &[u8]) -> bool {
     frame.first_chunk().and_then(|key| Api::find(i16::from_be_bytes(*key))).is_some_and(|api| api.overlaps)
 }
 
-pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply, Hangup> {
+pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply, CloseReason> {
     peer.turn.begin_request();
     let (standing, frame_bytes) = (peer.login.lock().standing(Instant::now), frame.len());
-    if let Standing::Exchanging { is_bare: true } = standing {
+    if let AuthState::Exchanging { is_bare: true } = standing {
         return Box::pin(common::login::bare_token(broker, peer, frame)).await;
     }
     let mut reader = Reader::new(frame);
-    let mut header = RequestHeader::read(&mut reader).map_err(Hangup::Header)?;
+    let mut header = RequestHeader::read(&mut reader).map_err(CloseReason::Header)?;
     let (client, key, version) = (|| header.client_id.clone(), header.api_key, header.version);
-    let api = Api::find(key).ok_or_else(|| Hangup::UnknownApi { client: client(), key })?;
-    let principal = common::login::admit(standing, key, api.name)?;
+    let api = Api::find(key).ok_or_else(|| CloseReason::UnknownApi { client: client(), key })?;
+    let principal = common::login::require_authenticated(standing, key, api.name)?;
     if !api.versions.contains(&version) {
         let (min, max) = api.versions.clone().into_inner();
-        let hangup = || Hangup::UnknownVersion { client: client(), api: api.name, version, min, max };
+        let hangup = || CloseReason::UnknownVersion { client: client(), api: api.name, version, min, max };
         return api_versions::renegotiate(&header, api).ok_or_else(hangup);
     }
     if !api.overlaps {
         // The request may wait for long, and a slice would keep the whole read buffer alive.
         header.client_id = owned(&header.client_id);
     }
-    tracing::trace!(peer = %peer.visitor.address, principal = ?principal.name(), "{} v{version}", api.name);
+    tracing::trace!(peer = %peer.info.address, principal = ?principal.name(), "{} v{version}", api.name);
     let cx = Context { broker, peer, header, principal, throttle_ms: 0.into() };
     cx.note_visit();
     if key == ProduceRequest::KEY {
@@ -281,14 +281,14 @@ fn dedup_by<T, K: Hash + Eq>(items: &mut Vec<T>, key: impl Fn(&T) -> K) {
 }
 
 /// Runs a batch operation on the items that passed their checks, and puts its outcomes in their places.
-async fn on_accepted<T, U, E: Into<Refusal>>(
-    checked: Vec<Result<T, Refusal>>,
+async fn on_accepted<T, U, E: Into<ApiError>>(
+    checked: Vec<Result<T, ApiError>>,
     operation: impl AsyncFnOnce(Vec<T>) -> Vec<Result<U, E>>,
-) -> Vec<Result<U, Refusal>> {
+) -> Vec<Result<U, ApiError>> {
     let mut accepted = Vec::new();
     let places: Vec<_> = checked.into_iter().map(|item| item.map(|item| accepted.push(item))).collect();
     let mut outcomes = if accepted.is_empty() { Vec::new() } else { operation(accepted).await }.into_iter();
-    let fill = |place: Result<(), Refusal>| match place {
+    let fill = |place: Result<(), ApiError>| match place {
         Ok(()) => outcomes.next().map(|outcome| outcome.map_err(E::into)),
         Err(refusal) => Some(Err(refusal)),
     };

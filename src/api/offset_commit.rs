@@ -3,7 +3,7 @@
 
 use super::common::group_member::{code, identity};
 use super::common::readable::Readable;
-use super::{Context, Outcome, Refusal};
+use super::{ApiError, Context, Outcome};
 use crate::groups::{Commit, CommitRequest};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::offset_commit::*;
@@ -39,7 +39,7 @@ pub(super) async fn handle(
     Outcome::After(ticket, respond(request, readable.codes(outcomes.into_iter().map(code))))
 }
 
-pub(super) fn refuse(request: OffsetCommitRequest, refusal: Refusal) -> OffsetCommitResponse {
+pub(super) fn refuse(request: OffsetCommitRequest, refusal: ApiError) -> OffsetCommitResponse {
     respond(request, |_| refusal.code)
 }
 

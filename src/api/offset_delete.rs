@@ -2,7 +2,7 @@
 
 use super::common::group_member::code;
 use super::common::readable::Readable;
-use super::{Context, Outcome, Refusal};
+use super::{ApiError, Context, Outcome};
 use crate::protocol::messages::offset_delete::*;
 use crate::security::Access;
 use crate::topics::TopicRef;
@@ -35,6 +35,6 @@ pub(super) async fn handle(
     .await
 }
 
-pub(super) fn refuse(_: OffsetDeleteRequest, refusal: Refusal) -> OffsetDeleteResponse {
+pub(super) fn refuse(_: OffsetDeleteRequest, refusal: ApiError) -> OffsetDeleteResponse {
     OffsetDeleteResponse { error_code: refusal.code, ..Default::default() }
 }

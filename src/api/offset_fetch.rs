@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use super::common::group_member::code;
 use super::{Context, Outcome};
-use crate::groups::{Catalog, Committed, Groups};
+use crate::groups::{Catalog, CommittedOffset, Groups};
 use crate::protocol::messages::offset_fetch::*;
 use crate::protocol::{ErrorCode, Offset, Str};
 use crate::security::{Access, Operation, Resource};
@@ -97,7 +97,7 @@ fn answer(
         Some(topics) => topics.into_iter().map(named).collect(),
         None => {
             let all: Vec<_> = groups.all_committed(&group_id).collect();
-            let topic = |run: &[(&Str, i32, &Committed)]| {
+            let topic = |run: &[(&Str, i32, &CommittedOffset)]| {
                 let topic = catalog
                     .by_name(run[0].0)
                     .filter(|it| access.allows(Operation::Describe, Resource::Topic(&it.name)))?;
@@ -110,7 +110,7 @@ fn answer(
     OffsetFetchResponseGroup { group_id, topics, error_code }
 }
 
-fn partition(partition_index: i32, committed: Option<&Committed>) -> OffsetFetchResponsePartitions {
+fn partition(partition_index: i32, committed: Option<&CommittedOffset>) -> OffsetFetchResponsePartitions {
     let none = OffsetFetchResponsePartitions { partition_index, committed_offset: Offset::NONE, ..Default::default() };
     committed.map_or(none.clone(), |committed| OffsetFetchResponsePartitions {
         committed_offset: committed.offset,

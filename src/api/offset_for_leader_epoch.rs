@@ -1,6 +1,6 @@
 //! OffsetForLeaderEpoch: where an epoch ended, from which a consumer can tell whether what it read is still there.
 
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::protocol::messages::offset_for_leader_epoch::*;
 use crate::protocol::{LeaderEpoch, Offset};
 use crate::security::{Access, Operation, Resource};
@@ -13,8 +13,8 @@ pub(super) async fn handle(
     let is_broker = access.allows(Operation::ClusterAction, Resource::Cluster);
     let answer = |topic: &str, asked: &OffsetForLeaderPartition| {
         let allowed = if is_broker { Ok(()) } else { access.check(Operation::Describe, Resource::Topic(topic)) };
-        let result = allowed.map_err(Refusal::from).and_then(|()| look_up(cx, topic, asked));
-        let error_code = Refusal::fields(&result).0;
+        let result = allowed.map_err(ApiError::from).and_then(|()| look_up(cx, topic, asked));
+        let error_code = ApiError::fields(&result).0;
         let (leader_epoch, end_offset) = result.ok().flatten().unwrap_or((LeaderEpoch::NONE, Offset::NONE));
         EpochEndOffset { error_code, partition: asked.partition, leader_epoch, end_offset }
     };
@@ -28,7 +28,7 @@ fn look_up(
     cx: &Context<'_>,
     topic: &str,
     asked: &OffsetForLeaderPartition,
-) -> Result<Option<(LeaderEpoch, Offset)>, Refusal> {
+) -> Result<Option<(LeaderEpoch, Offset)>, ApiError> {
     let topic = cx.broker.topics.named(topic)?;
     let log = topic.partition(asked.partition)?;
     topic.check_epoch(asked.current_leader_epoch)?;

@@ -3,12 +3,14 @@
 //! acks of 1 and of all mean the same on one node: the reply waits for what the topic's durability promises.
 
 use super::common::produce_transaction::{Gate, records};
-use super::{Context, Hangup, Outcome, Refusal};
-use crate::broker::Held;
+use super::{ApiError, CloseReason, Context, Outcome};
+use crate::broker::TransactionGuard;
 use crate::log::{Appended, Ticket};
 use crate::protocol::messages::produce::*;
 use crate::protocol::{ErrorCode, Offset};
-use crate::record::{BatchError, Blame, Codec, Header, MAX_BLAMED, Rules, admit, now_ms};
+use crate::record::{
+    BatchError, BatchHeader, Compression, MAX_BLAMED, RecordError, ValidationRules, now_ms, validate_batch,
+};
 use crate::security::{Access, Operation};
 use crate::topics::Topic;
 
@@ -16,11 +18,11 @@ use crate::topics::Topic;
 const TURN_BYTES: usize = 1 << 20;
 
 struct Failure {
-    refusal: Refusal,
-    blamed: Vec<Blame>,
+    refusal: ApiError,
+    blamed: Vec<RecordError>,
 }
 
-impl<E: Into<Refusal>> From<E> for Failure {
+impl<E: Into<ApiError>> From<E> for Failure {
     fn from(error: E) -> Self {
         Self { refusal: error.into(), blamed: Vec::new() }
     }
@@ -28,15 +30,16 @@ impl<E: Into<Refusal>> From<E> for Failure {
 
 pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: ProduceRequest) -> Outcome<ProduceResponse> {
     let gate = Gate::open(cx, access, &request).await;
-    let (mut ticket, mut last_failure, mut checked_bytes) = (gate.held().map_or(Ticket::DONE, Held::ticket), None, 0);
+    let (mut ticket, mut last_failure, mut checked_bytes) =
+        (gate.held().map_or(Ticket::DONE, TransactionGuard::ticket), None, 0);
     let (mut blame_left, mut woke_readers) = (MAX_BLAMED, false);
     let mut responses = Vec::with_capacity(request.topic_data.len());
     for data in request.topic_data {
         let named = cx.topic_ref(13, &data.name, data.topic_id);
         let topic = match gate.check().and_then(|()| access.find_topic(Operation::Write, &cx.broker.topics, &named)) {
             Err(denied) => Err(denied.into()),
-            Ok(found) if (-1..=1).contains(&request.acks) => found.map_err(Refusal::from),
-            _ => Err(Refusal::new(ErrorCode::INVALID_REQUIRED_ACKS, "acks must be 0, 1 or -1")),
+            Ok(found) if (-1..=1).contains(&request.acks) => found.map_err(ApiError::from),
+            _ => Err(ApiError::new(ErrorCode::INVALID_REQUIRED_ACKS, "acks must be 0, 1 or -1")),
         };
         let mut partition_responses = Vec::with_capacity(data.partition_data.len());
         for partition in &data.partition_data {
@@ -77,7 +80,7 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: Produc
     }
     match (request.acks, last_failure) {
         (0, None) => Outcome::Silent(ticket),
-        (0, Some(message)) => Outcome::Hangup(Hangup::UnacknowledgedFailure(message)),
+        (0, Some(message)) => Outcome::Hangup(CloseReason::UnacknowledgedFailure(message)),
         _ => Outcome::After(ticket, ProduceResponse { responses, ..Default::default() }),
     }
 }
@@ -94,26 +97,26 @@ async fn append(
     cx.broker.check_not_mirror()?;
     if topic.is_internal() {
         let message = format!("Cannot append to internal topic {}", topic.name);
-        return Err(Refusal::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message).into());
+        return Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message).into());
     }
     let bytes = records(data);
-    if cx.version() < 7 && Header::parse(bytes).and_then(|header| header.codec()) == Ok(Codec::Zstd) {
-        return Err(Refusal::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce v7 or later").into());
+    if cx.version() < 7 && BatchHeader::parse(bytes).and_then(|header| header.codec()) == Ok(Compression::Zstd) {
+        return Err(ApiError::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce v7 or later").into());
     }
-    let rules = Rules { topic: &topic.settings, now_ms: now_ms() };
-    let admitted = cx.broker.lanes.compute.attempt(|on| admit(bytes, &rules, on)).await.map_err(|error| {
+    let rules = ValidationRules { topic: &topic.settings, now_ms: now_ms() };
+    let admitted = cx.broker.pools.compute.attempt(|on| validate_batch(bytes, &rules, on)).await.map_err(|error| {
         // How far it was inflated is not known, so it counts as a whole turn.
         *checked_bytes += TURN_BYTES;
         Failure {
-            refusal: Refusal::from(&error),
+            refusal: ApiError::from(&error),
             blamed: if let BatchError::Refused(all) = error { all } else { Vec::new() },
         }
     })?;
     *checked_bytes += admitted.inflated_bytes;
-    if admitted.batch.header.has(Header::TRANSACTIONAL) {
+    if admitted.batch.header.has(BatchHeader::TRANSACTIONAL) {
         gate.admit(cx, topic, data.index, log, &admitted.batch.header).await?;
     }
-    let appended = cx.broker.lanes.write.attempt(|on| log.append(&admitted.batch, rules.now_ms, on)).await?;
+    let appended = cx.broker.pools.write.attempt(|on| log.append(&admitted.batch, rules.now_ms, on)).await?;
     let time = if topic.settings.log_append_time { appended.max_timestamp } else { -1 };
     Ok((appended, time))
 }
@@ -127,7 +130,7 @@ fn refused(cx: &Context<'_>, index: i32, failure: Failure) -> PartitionProduceRe
     // For the other errors Kafka sends no text, and clients print their own, which users know and search for.
     let explained =
         matches!(error_code, ErrorCode::INVALID_RECORD | ErrorCode::INVALID_TIMESTAMP | ErrorCode::POLICY_VIOLATION);
-    let blame = |blame: Blame| BatchIndexAndErrorMessage {
+    let blame = |blame: RecordError| BatchIndexAndErrorMessage {
         batch_index: blame.index,
         batch_index_error_message: Some(blame.reason.into()),
     };

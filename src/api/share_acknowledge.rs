@@ -1,7 +1,7 @@
 //! ShareAcknowledge. v2 adds renewing locks.
 
 use super::common::share_session::{Acknowledgements, who};
-use super::{Context, Outcome, Refusal};
+use super::{ApiError, Context, Outcome};
 use crate::broker::{CLOSING, OPENING};
 use crate::protocol::messages::share_acknowledge::*;
 use crate::security::Access;
@@ -18,7 +18,7 @@ pub(super) async fn handle(
             epoch => Ok(cx.broker.shares.sessions.advance(&who, epoch, &[], &[]).map(|_| who)?),
         }
     });
-    let (error_code, error_message) = Refusal::fields(&entered);
+    let (error_code, error_message) = ApiError::fields(&entered);
     let Ok(who) = entered else {
         return ShareAcknowledgeResponse { error_code, error_message, ..Default::default() }.into();
     };
@@ -32,7 +32,7 @@ pub(super) async fn handle(
     let mut responses: Vec<ShareAcknowledgeTopicResponse> = Vec::new();
     for of_topic in outcomes.chunk_by(|(one, _), (next, _)| one.0 == next.0) {
         let partitions = of_topic.iter().map(|&((_, partition_index), ref outcome)| {
-            let (error_code, error_message) = Refusal::fields(outcome);
+            let (error_code, error_message) = ApiError::fields(outcome);
             PartitionData { partition_index, error_code, error_message, ..Default::default() }
         });
         responses.push(ShareAcknowledgeTopicResponse { topic_id: of_topic[0].0.0, partitions: partitions.collect() });

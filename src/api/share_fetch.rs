@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use super::common::share_session::{Acknowledgements, who};
-use super::{Context, Outcome, Refusal};
+use super::{ApiError, Context, Outcome};
 use crate::broker::{CLOSING, Delivery, OPENING, ShareFetch};
 use crate::groups::{Partition, flatten};
 use crate::log::Ticket;
 use crate::protocol::messages::share_fetch::*;
 use crate::protocol::{Records, Str};
 use crate::security::{Access, Usage};
-use crate::shares::{Appetite, Grant, ShareError};
+use crate::shares::{self, AcquireLimits, ShareError};
 
 const RECORD_LIMIT: i8 = 1;
 
@@ -25,7 +25,7 @@ pub(super) async fn handle(
     request: ShareFetchRequest,
 ) -> Outcome<ShareFetchResponse> {
     let ShareFetchRequest { share_session_epoch: epoch, max_wait_ms, max_bytes, max_records, batch_size, .. } = request;
-    let appetite = Appetite {
+    let appetite = AcquireLimits {
         max_records: max_records.into(),
         is_exact: request.share_acquire_mode == RECORD_LIMIT,
         lot_size: batch_size.into(),
@@ -36,7 +36,7 @@ pub(super) async fn handle(
         Err(refusal) => {
             drop(request);
             // Its client asks again at once.
-            if refusal.code == Refusal::from(ShareError::TooManySessions).code {
+            if refusal.code == ApiError::from(ShareError::TooManySessions).code {
                 cx.long_poll(max_wait_ms).await;
             }
             return ShareFetchResponse {
@@ -59,7 +59,7 @@ pub(super) async fn handle(
         let has_errors = answers.values().any(|answer| answer.error_code != Default::default());
         let waits = !has_errors && !partitions.is_empty();
         for (partition, outcome) in fetch.run(partitions, cx.long_poll(if waits { max_wait_ms } else { 0 })).await {
-            deliver(answer(&mut answers, partition), outcome.map_err(Refusal::from));
+            deliver(answer(&mut answers, partition), outcome.map_err(ApiError::from));
         }
     }
     cx.charge(Usage::FetchedBytes, answers.values().flat_map(|it| &it.records).map(Records::len).sum());
@@ -104,21 +104,21 @@ fn enter(
     access: Access<'_>,
     request: &ShareFetchRequest,
     answers: &mut Answers,
-) -> Result<Entered, Refusal> {
+) -> Result<Entered, ApiError> {
     let (who, epoch) =
         (who(access, request.group_id.as_ref(), request.member_id.as_ref())?, request.share_session_epoch);
     if request.is_renew_ack
         && [request.max_bytes, request.min_bytes, request.max_records, request.max_wait_ms] != [0; 4]
     {
-        return Err(Refusal::invalid_request("A request that renews locks must not ask for records."));
+        return Err(ApiError::invalid_request("A request that renews locks must not ask for records."));
     }
     let sessions = &cx.broker.shares.sessions;
     if epoch == OPENING {
         if named(request).any(|(_, batches)| !batches.is_empty()) {
-            return Err(Refusal::invalid_request("The request that opens a share session cannot acknowledge."));
+            return Err(ApiError::invalid_request("The request that opens a share session cannot acknowledge."));
         }
         cx.peer.has_share_sessions.store(true, Ordering::Relaxed);
-        sessions.open(&who, cx.peer.visitor.number, cx.broker.settings.groups.share.max_sessions)?;
+        sessions.open(&who, cx.peer.info.number, cx.broker.settings.groups.share.max_sessions)?;
     }
     let mut added = Vec::new();
     for (partition, _) in named(request).filter(|_| epoch != CLOSING) {
@@ -150,15 +150,15 @@ async fn acknowledge(
     let (ticket, outcomes) = cx.acknowledge(access, who, all, request.is_renew_ack).await;
     for (partition, outcome) in outcomes {
         let data = answer(answers, partition);
-        (data.acknowledge_error_code, data.acknowledge_error_message) = Refusal::fields(&outcome);
+        (data.acknowledge_error_code, data.acknowledge_error_message) = ApiError::fields(&outcome);
     }
     ticket
 }
 
-fn deliver(data: &mut PartitionData, outcome: Result<Delivery, Refusal>) {
-    (data.error_code, data.error_message) = Refusal::fields(&outcome);
+fn deliver(data: &mut PartitionData, outcome: Result<Delivery, ApiError>) {
+    (data.error_code, data.error_message) = ApiError::fields(&outcome);
     if let Ok(Delivery { records, grants }) = outcome {
-        let acquired = |Grant { offsets, deliveries }| AcquiredRecords {
+        let acquired = |shares::AcquiredRecords { offsets, deliveries }| AcquiredRecords {
             first_offset: offsets.start,
             last_offset: offsets.end + -1,
             delivery_count: deliveries,

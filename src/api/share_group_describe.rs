@@ -1,6 +1,6 @@
 //! ShareGroupDescribe.
 
-use super::{Context, Outcome, Refusal, dedup_by};
+use super::{ApiError, Context, Outcome, dedup_by};
 use crate::protocol::Str;
 use crate::protocol::messages::share_group_describe::*;
 use crate::security::{Access, Operation, Resource};
@@ -24,7 +24,7 @@ pub(super) async fn handle(
             Ok(group)
         };
         let describe = |group_id: Str| {
-            find(&group_id).unwrap_or_else(|Refusal { code, message }| DescribedGroup {
+            find(&group_id).unwrap_or_else(|ApiError { code, message }| DescribedGroup {
                 error_code: code,
                 error_message: Some(message),
                 group_id,

@@ -1,6 +1,6 @@
 //! ShareGroupHeartbeat, by which a member joins, is told its partitions and leaves.
 
-use super::{Context, Outcome, Refusal};
+use super::{ApiError, Context, Outcome};
 use crate::groups::ShareHeartbeat;
 use crate::protocol::messages::share_group_heartbeat::*;
 use crate::protocol::owned;
@@ -28,10 +28,10 @@ pub(super) async fn handle(
     .await
 }
 
-pub(super) fn refuse(_: ShareGroupHeartbeatRequest, refusal: Refusal) -> ShareGroupHeartbeatResponse {
+pub(super) fn refuse(_: ShareGroupHeartbeatRequest, refusal: ApiError) -> ShareGroupHeartbeatResponse {
     failed(refusal)
 }
 
-fn failed(Refusal { code, message }: Refusal) -> ShareGroupHeartbeatResponse {
+fn failed(ApiError { code, message }: ApiError) -> ShareGroupHeartbeatResponse {
     ShareGroupHeartbeatResponse { error_code: code, error_message: Some(message), ..Default::default() }
 }

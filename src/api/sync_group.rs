@@ -3,14 +3,14 @@
 use bytes::Bytes;
 
 use super::common::group_member::identity;
-use super::{Context, Outcome, Refusal};
-use crate::groups::Sync;
+use super::{ApiError, Context, Outcome};
+use crate::groups::SyncGroup;
 use crate::protocol::messages::sync_group::*;
 use crate::protocol::owned;
 
 pub(super) async fn handle(cx: &Context<'_>, request: SyncGroupRequest) -> Outcome<SyncGroupResponse> {
     let group = owned(&request.group_id);
-    let sync = Sync {
+    let sync = SyncGroup {
         who: identity(&request.member_id, request.group_instance_id.as_ref(), request.generation_id),
         protocol_type: request.protocol_type.as_deref().map(owned),
         protocol_name: request.protocol_name.as_deref().map(owned),
@@ -21,10 +21,10 @@ pub(super) async fn handle(cx: &Context<'_>, request: SyncGroupRequest) -> Outco
             .collect(),
     };
     drop(request);
-    let failed = |error| SyncGroupResponse { error_code: Refusal::from(error).code, ..Default::default() };
+    let failed = |error| SyncGroupResponse { error_code: ApiError::from(error).code, ..Default::default() };
     cx.await_group(|groups, env| groups.sync(env, &group, sync), failed).await
 }
 
-pub(super) fn refuse(_: SyncGroupRequest, refusal: Refusal) -> SyncGroupResponse {
+pub(super) fn refuse(_: SyncGroupRequest, refusal: ApiError) -> SyncGroupResponse {
     SyncGroupResponse { error_code: refusal.code, ..Default::default() }
 }

@@ -13,12 +13,12 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::common::turn::HEAVY_BYTES;
-use super::{Context, Hangup, Outcome, Reply, Then};
+use super::{CloseReason, Context, Outcome, Reply, Then};
 use crate::log::Ticket;
 use crate::protocol::{DecodeError, Message, Reader, messages, response_frame};
 use crate::security::{Access, Operation, Resource};
 
-type Handling<'a> = Pin<Box<dyn Future<Output = Result<Reply, Hangup>> + Send + 'a>>;
+type Handling<'a> = Pin<Box<dyn Future<Output = Result<Reply, CloseReason>> + Send + 'a>>;
 
 pub(super) struct Api {
     pub name: &'static str,
@@ -44,7 +44,7 @@ pub fn reencode_request(frame: &[u8]) -> Option<Vec<u8>> {
     (Api::find(header.api_key).filter(|api| api.versions.contains(&header.version))?.reencode)(&header, reader)
 }
 
-fn reply<R: Message>(cx: &Context<'_>, outcome: Outcome<R>) -> Result<Reply, Hangup> {
+fn reply<R: Message>(cx: &Context<'_>, outcome: Outcome<R>) -> Result<Reply, CloseReason> {
     let throttle_ms = cx.throttle_ms.load(Ordering::Relaxed);
     let frame = |mut response: R| {
         response.set_throttle_time(throttle_ms);
@@ -62,7 +62,7 @@ fn reply<R: Message>(cx: &Context<'_>, outcome: Outcome<R>) -> Result<Reply, Han
 }
 
 fn access<'a>(cx: &'a Context<'_>, request: &'static str) -> Access<'a> {
-    Access::new(cx.broker.acls.as_ref(), cx.principal(), cx.peer.visitor.address.ip(), request)
+    Access::new(cx.broker.acls.as_ref(), cx.principal(), cx.peer.info.address.ip(), request)
 }
 
 macro_rules! apis {
@@ -77,7 +77,7 @@ macro_rules! apis {
                 overlaps: apis!(@flag $($overlaps)?),
                 handle: |cx, reader| Box::pin(async move {
                     let (client, version) = (|| cx.header.client_id.clone(), cx.version());
-                    let malformed = |error| Hangup::Malformed { client: client(), api: NAME, version, error };
+                    let malformed = |error| CloseReason::Malformed { client: client(), api: NAME, version, error };
                     let light = cx.header.body::<$request>(reader.with_budget(HEAVY_BYTES));
                     let is_heavy = matches!(light, Err(DecodeError::TooManyElements | DecodeError::TooMuchText));
                     let _turn = if is_heavy { cx.peer.turn.take().await } else { None };

@@ -4,19 +4,19 @@
 use super::common::group_member::{code, identity};
 use super::common::readable::Readable;
 use super::common::transactional::refuse_write;
-use super::{Context, Outcome, Refusal};
+use super::{ApiError, Context, Outcome};
 use crate::groups::{Commit, CommitRequest};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::txn_offset_commit::*;
 use crate::security::Access;
-use crate::transactions::{Producer, TransactionError};
+use crate::transactions::{ProducerIdAndEpoch, TransactionError};
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: TxnOffsetCommitRequest,
 ) -> Outcome<TxnOffsetCommitResponse> {
-    let producer = Producer { id: request.producer_id, epoch: request.producer_epoch };
+    let producer = ProducerIdAndEpoch { id: request.producer_id, epoch: request.producer_epoch };
     let named = |topic: &TxnOffsetCommitRequestTopic| cx.topic_ref(6, &topic.name, topic.topic_id);
     let readable = Readable::sift(cx, access, &request.topics, named);
     if readable.is_all_refused {
@@ -44,7 +44,7 @@ pub(super) async fn handle(
         if cx.version() >= 5 {
             held.add(producer, &[(topic.clone(), index)], None).await?;
         }
-        held.admit(producer, &topic, index).await?;
+        held.verify_partition(producer, &topic, index).await?;
         Ok(cx.broker.with_groups(|groups, env| groups.commit(env, &request.group_id, &commit)).await)
     });
     let (ticket, codes): (_, Vec<ErrorCode>) = match written.await {
@@ -54,7 +54,7 @@ pub(super) async fn handle(
     Outcome::After(ticket, respond(request, readable.codes(codes)))
 }
 
-pub(super) fn refuse(request: TxnOffsetCommitRequest, refusal: Refusal) -> TxnOffsetCommitResponse {
+pub(super) fn refuse(request: TxnOffsetCommitRequest, refusal: ApiError) -> TxnOffsetCommitResponse {
     respond(request, |_| refusal.code)
 }
 

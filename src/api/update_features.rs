@@ -2,7 +2,7 @@
 //! is told for each feature.
 
 use super::api_versions::FEATURES;
-use super::{Context, Refusal};
+use super::{ApiError, Context};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::update_features::*;
 
@@ -13,13 +13,13 @@ const UPGRADE_TYPES: std::ops::RangeInclusive<i8> = 1..=3;
 
 pub(super) async fn handle(_: &Context<'_>, request: UpdateFeaturesRequest) -> UpdateFeaturesResponse {
     let outcome = request.feature_updates.iter().try_for_each(check);
-    let (error_code, error_message) = Refusal::fields(&outcome);
+    let (error_code, error_message) = ApiError::fields(&outcome);
     let updated = request.feature_updates.into_iter().filter(|_| outcome.is_ok());
     let results = updated.map(|update| UpdatableFeatureResult { feature: update.feature, ..Default::default() });
     UpdateFeaturesResponse { error_code, error_message, results: results.collect(), ..Default::default() }
 }
 
-fn check(update: &FeatureUpdateKey) -> Result<(), Refusal> {
+fn check(update: &FeatureUpdateKey) -> Result<(), ApiError> {
     let FeatureUpdateKey { feature, max_version_level: wanted, upgrade_type, .. } = update;
     let on = FEATURES.iter().find(|(name, ..)| feature == name).map(|(.., level)| *level);
     let why = match on.or(FEATURES_OFF.contains(&&**feature).then_some(0)) {
@@ -29,9 +29,9 @@ fn check(update: &FeatureUpdateKey) -> Result<(), Refusal> {
         None => "There is no such feature.".to_owned(),
     };
     let message = format!("Invalid update version {wanted} for feature {feature}. {why}");
-    Err(Refusal::new(ErrorCode::INVALID_UPDATE_VERSION, message))
+    Err(ApiError::new(ErrorCode::INVALID_UPDATE_VERSION, message))
 }
 
-pub(super) fn refuse(_: UpdateFeaturesRequest, Refusal { code, message }: Refusal) -> UpdateFeaturesResponse {
+pub(super) fn refuse(_: UpdateFeaturesRequest, ApiError { code, message }: ApiError) -> UpdateFeaturesResponse {
     UpdateFeaturesResponse { error_code: code, error_message: Some(message), ..Default::default() }
 }

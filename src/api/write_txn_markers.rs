@@ -1,11 +1,11 @@
 //! WriteTxnMarkers, by which `kafka-transactions.sh` aborts a transaction in one partition, past its coordinator.
 //! v2 says of which protocol the transaction is.
 
-use super::{Context, Outcome, Refusal};
+use super::{ApiError, Context, Outcome};
 use crate::log::Ticket;
 use crate::protocol::messages::write_txn_markers::*;
 use crate::protocol::{ErrorCode, ProducerId};
-use crate::record::{Decision, Marker};
+use crate::record::{TxnMarker, TxnResult};
 use crate::security::{Access, Operation, Resource};
 
 pub(super) async fn handle(
@@ -20,8 +20,12 @@ pub(super) async fn handle(
     let (mut ticket, mut markers) = (Ticket::DONE, Vec::new());
     for asked in request.markers {
         let WritableTxnMarker { producer_id, producer_epoch, coordinator_epoch, transaction_version, .. } = asked;
-        let marker =
-            Marker { producer_id, producer_epoch, decision: Decision::of(asked.transaction_result), coordinator_epoch };
+        let marker = TxnMarker {
+            producer_id,
+            producer_epoch,
+            decision: TxnResult::of(asked.transaction_result),
+            coordinator_epoch,
+        };
         let mut topics = Vec::new();
         for WritableTxnMarkerTopic { name, partition_indexes } in asked.topics {
             let mut partitions = Vec::new();
@@ -33,7 +37,7 @@ pub(super) async fn handle(
                 let written = written.inspect(|written| ticket = ticket.max(*written));
                 partitions.push(WritableTxnMarkerPartitionResult {
                     partition_index,
-                    error_code: Refusal::fields(&written).0,
+                    error_code: ApiError::fields(&written).0,
                 });
                 tokio::task::coop::consume_budget().await;
             }
@@ -44,18 +48,24 @@ pub(super) async fn handle(
     Outcome::After(ticket, WriteTxnMarkersResponse { markers })
 }
 
-async fn write(cx: &Context<'_>, topic: &str, partition: i32, marker: Marker, bumps: bool) -> Result<Ticket, Refusal> {
+async fn write(
+    cx: &Context<'_>,
+    topic: &str,
+    partition: i32,
+    marker: TxnMarker,
+    bumps: bool,
+) -> Result<Ticket, ApiError> {
     cx.broker.check_not_mirror()?;
     let topic = cx.broker.topics.named(topic)?;
     if marker.producer_id <= ProducerId::NONE || marker.producer_epoch < 0 {
-        return Err(Refusal::invalid_request("a marker needs a producer id and an epoch"));
+        return Err(ApiError::invalid_request("a marker needs a producer id and an epoch"));
     }
     if let Some(known) = topic.partition(partition)?.producer(marker.producer_id) {
         if bumps && known.open_since.is_some() && known.epoch == marker.producer_epoch {
-            return Err(Refusal::new(ErrorCode::INVALID_PRODUCER_EPOCH, "the marker needs a new epoch"));
+            return Err(ApiError::new(ErrorCode::INVALID_PRODUCER_EPOCH, "the marker needs a new epoch"));
         }
         if marker.coordinator_epoch < known.coordinator_epoch {
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 ErrorCode::TRANSACTION_COORDINATOR_FENCED,
                 "a later coordinator has written a marker",
             ));

@@ -3,5 +3,5 @@
 mod pool;
 mod sync_pool;
 
-pub use pool::{Deferrable, Lane, On, in_parallel};
-pub use sync_pool::Crew;
+pub use pool::{Blocking, BlockingPool, WouldBlock, in_parallel};
+pub use sync_pool::SyncPool;

@@ -1,7 +1,7 @@
 //! Keeps slow work off the threads that serve connections.
 //!
-//! An operation that is usually quick takes an `On`. It is tried on the worker first; if it would have to wait there,
-//! it returns before changing anything, and is run again in a `Lane`, where it may.
+//! An operation that is usually quick takes an `Blocking`. It is tried on the worker first; if it would have to wait there,
+//! it returns before changing anything, and is run again in a `BlockingPool`, where it may.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -9,22 +9,22 @@ use tokio::sync::Semaphore;
 
 /// Where a call runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum On {
+pub enum Blocking {
     /// A thread that other connections are waiting for.
-    Worker,
+    Forbidden,
     /// A thread that may block.
-    Lane,
+    Allowed,
 }
 
 /// An error type that can say "not on a worker".
-pub trait Deferrable {
-    fn is_deferred(&self) -> bool;
+pub trait WouldBlock {
+    fn would_block(&self) -> bool;
 }
 
 /// Runs a bounded number of blocking calls at once. The others queue, in order and without a thread.
-pub struct Lane(Semaphore);
+pub struct BlockingPool(Semaphore);
 
-impl Lane {
+impl BlockingPool {
     pub fn new(width: usize) -> Self {
         Self(Semaphore::new(width))
     }
@@ -35,12 +35,12 @@ impl Lane {
         tokio::task::block_in_place(work)
     }
 
-    pub async fn attempt<T, E: Deferrable>(&self, mut work: impl FnMut(On) -> Result<T, E>) -> Result<T, E> {
-        match work(On::Worker) {
-            Err(error) if error.is_deferred() => {}
+    pub async fn attempt<T, E: WouldBlock>(&self, mut work: impl FnMut(Blocking) -> Result<T, E>) -> Result<T, E> {
+        match work(Blocking::Forbidden) {
+            Err(error) if error.would_block() => {}
             done => return done,
         }
-        self.run(|| work(On::Lane)).await
+        self.run(|| work(Blocking::Allowed)).await
     }
 }
 

@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 const LINGER: Duration = Duration::from_secs(2);
 
-struct Board<T> {
+struct WorkQueue<T> {
     todo: Vec<T>,
     unfinished: usize,
     error: Option<io::Error>,
@@ -18,16 +18,16 @@ struct Board<T> {
 
 struct Shared<T> {
     work: fn(T) -> io::Result<()>,
-    board: Mutex<Board<T>>,
+    board: Mutex<WorkQueue<T>>,
     posted: Condvar,
     finished: Condvar,
 }
 
-pub struct Crew<T>(Arc<Shared<T>>);
+pub struct SyncPool<T>(Arc<Shared<T>>);
 
-impl<T: Send + 'static> Crew<T> {
+impl<T: Send + 'static> SyncPool<T> {
     pub fn new(work: fn(T) -> io::Result<()>) -> Self {
-        let board = Board { todo: Vec::new(), unfinished: 0, error: None, threads: 0 };
+        let board = WorkQueue { todo: Vec::new(), unfinished: 0, error: None, threads: 0 };
         Self(Arc::new(Shared { work, board: board.into(), posted: Condvar::new(), finished: Condvar::new() }))
     }
 
@@ -67,7 +67,7 @@ impl<T> Shared<T> {
         }
     }
 
-    fn work_off(&self, board: &mut MutexGuard<'_, Board<T>>) {
+    fn work_off(&self, board: &mut MutexGuard<'_, WorkQueue<T>>) {
         while let Some(item) = board.todo.pop() {
             let error = MutexGuard::unlocked(board, || (self.work)(item)).err();
             (board.error, board.unfinished) = (board.error.take().or(error), board.unfinished - 1);

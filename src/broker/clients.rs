@@ -20,7 +20,7 @@ const LOST_WITHIN: Duration = Duration::from_secs(120);
 const MAX_SEEKERS: usize = 1024;
 
 /// One connection. Its names are the first that it gave.
-pub struct Visitor {
+pub struct ConnectionInfo {
     /// Connections are numbered in the order in which they are accepted.
     pub number: u64,
     pub address: SocketAddr,
@@ -34,7 +34,7 @@ pub struct Visitor {
     pub has_arrived: AtomicBool,
 }
 
-impl Visitor {
+impl ConnectionInfo {
     pub fn new(number: u64, address: SocketAddr, listener: Str) -> Self {
         let (principal, client_id, software, requests, has_arrived) = Default::default();
         Self { number, address, listener, since: Instant::now(), principal, client_id, software, requests, has_arrived }
@@ -53,7 +53,7 @@ type Identity = (IpAddr, Str);
 
 #[derive(Default)]
 pub struct Clients {
-    open: DashMap<u64, Arc<Visitor>>,
+    open: DashMap<u64, Arc<ConnectionInfo>>,
     pub accepted: Counter,
     pub refused: Counter,
     /// When each began to ask, and how often it has.
@@ -61,12 +61,12 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn enter(&self, visitor: &Arc<Visitor>) {
+    pub fn enter(&self, visitor: &Arc<ConnectionInfo>) {
         self.accepted.add(1);
         self.open.insert(visitor.number, visitor.clone());
     }
 
-    pub fn leave(&self, visitor: &Visitor) {
+    pub fn leave(&self, visitor: &ConnectionInfo) {
         self.open.remove(&visitor.number);
     }
 
@@ -75,13 +75,13 @@ impl Clients {
     }
 
     /// The oldest first.
-    pub fn all(&self) -> Vec<Arc<Visitor>> {
+    pub fn all(&self) -> Vec<Arc<ConnectionInfo>> {
         let mut all: Vec<_> = self.open.iter().map(|visitor| visitor.clone()).collect();
         all.sort_unstable_by_key(|visitor| visitor.number);
         all
     }
 
-    pub fn note_arrival(&self, visitor: &Visitor) {
+    pub fn note_arrival(&self, visitor: &ConnectionInfo) {
         if !visitor.has_arrived.load(Relaxed) {
             visitor.has_arrived.store(true, Relaxed);
             self.seekers.lock().remove(&visitor.identity());
@@ -89,7 +89,7 @@ impl Clients {
     }
 
     /// Counts a request for the broker's address. True for the one that shows the client to be lost.
-    pub fn note_seeking(&self, visitor: &Visitor) -> bool {
+    pub fn note_seeking(&self, visitor: &ConnectionInfo) -> bool {
         if visitor.has_arrived.load(Relaxed) {
             return false;
         }

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use super::{Broker, OpenError};
 use crate::groups::OwnSettings;
 use crate::log::LogError;
-use crate::metadata::{Change, Image, MetadataLog, Owner};
+use crate::metadata::{MetadataImage, MetadataLog, MetadataRecord, Owner};
 use crate::protocol::Str;
 use crate::settings::{ChangeError, Dynamic, Edit, Overrides, Scope, Settings, ShareSettings};
 use crate::topics::{Alteration, Topic, TopicError};
@@ -63,7 +63,11 @@ pub struct LiveSettings {
 }
 
 impl LiveSettings {
-    pub(super) fn restore(start: &Settings, metadata: MetadataLog, image: &mut Image) -> Result<Self, OpenError> {
+    pub(super) fn restore(
+        start: &Settings,
+        metadata: MetadataLog,
+        image: &mut MetadataImage,
+    ) -> Result<Self, OpenError> {
         let (dynamic, remarks) = start.fitting(&image.dynamic);
         remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
         if dynamic != Dynamic::default() {
@@ -111,10 +115,10 @@ impl LiveSettings {
 impl Broker {
     /// Returns when a topic that now asks for `fsync` has all its records on the disk.
     pub async fn configure_topics(&self, wanted: &[Alteration], dry_run: bool) -> Vec<Result<Arc<Topic>, TopicError>> {
-        let outcomes = self.lanes.metadata.run(|| self.topics.configure(wanted, dry_run)).await;
+        let outcomes = self.pools.metadata.run(|| self.topics.configure(wanted, dry_run)).await;
         let logs = outcomes.iter().flatten().flat_map(|topic| &topic.partitions);
         let ticket = logs.map(|log| log.last_ticket()).max().unwrap_or_default();
-        self.store.durable(ticket).await;
+        self.log_manager.wait_durable(ticket).await;
         outcomes
     }
 
@@ -129,7 +133,7 @@ impl Broker {
             return Ok(());
         }
         // Both are written, so that a value that was left out at the start cannot come back against this one.
-        let record = |scope| Change::Settings(Owner::Node(scope), dynamic.of(scope).clone());
+        let record = |scope| MetadataRecord::Settings(Owner::Node(scope), dynamic.of(scope).clone());
         self.live.metadata.commit([Scope::Broker, Scope::Cluster].map(record))?;
         *stored = dynamic;
         self.topics.inherit(current.clone());
@@ -157,7 +161,7 @@ impl Broker {
         if edits.dry_run || own == before {
             return Ok(());
         }
-        self.live.metadata.commit([Change::Settings(Owner::Group(id.into()), own.clone())])?;
+        self.live.metadata.commit([MetadataRecord::Settings(Owner::Group(id.into()), own.clone())])?;
         self.groups.blocking_lock().configure(id, (!own.is_empty()).then(|| current.group(&own)));
 
         tracing::info!("the settings of group {id:?} are now {own:?}");

@@ -6,19 +6,19 @@ use tokio::task::block_in_place;
 use tokio::time::sleep;
 
 use super::clock::{Alarm, now};
-use super::internal_topic::InternalTopic;
+use super::internal_topic::StateTopic;
 use super::{Broker, LiveSettings, OpenError};
 use crate::groups::{Catalog, Env, Groups, Journal, Loader, TopicInfo};
 use crate::log::Ticket;
 use crate::protocol::{ProducerId, Str, Uuid};
-use crate::record::{BatchBuilder, Entry, now_ms};
+use crate::record::{BatchBuilder, KeyValue, now_ms};
 use crate::security::{Access, Acls, Operation, Resource, Subject};
 use crate::topics::{Topic, Topics, name};
 
 pub struct GroupCoordinator {
     /// Waiting for it holds up no worker, though its holder may be waiting for the disk.
     state: tokio::sync::Mutex<Groups>,
-    pub topic: InternalTopic,
+    pub topic: StateTopic,
     alarm: Alarm,
 }
 
@@ -26,9 +26,9 @@ fn info(topic: Arc<Topic>) -> TopicInfo {
     TopicInfo { id: topic.id, name: topic.name.clone(), partitions: topic.partitions.len() as i32 }
 }
 
-struct Shelf<'a>(&'a Topics, Option<&'a Acls>);
+struct TopicCatalog<'a>(&'a Topics, Option<&'a Acls>);
 
-impl Catalog for Shelf<'_> {
+impl Catalog for TopicCatalog<'_> {
     fn version(&self) -> u64 {
         self.0.changes() + self.1.map_or(0, Acls::version)
     }
@@ -45,15 +45,15 @@ impl Catalog for Shelf<'_> {
         self.0.all().into_iter().map(info).collect()
     }
 
-    fn shows(&self, topic: &str, Subject { principal, host }: &Subject) -> bool {
+    fn may_describe(&self, topic: &str, Subject { principal, host }: &Subject) -> bool {
         Access::new(self.1, principal, *host, "an assignment").allows(Operation::Describe, Resource::Topic(topic))
     }
 }
 
-struct OffsetsLog<'a>(&'a InternalTopic, &'a Topics);
+struct OffsetsLog<'a>(&'a StateTopic, &'a Topics);
 
 impl Journal for OffsetsLog<'_> {
-    fn append(&self, group: &str, producer: Option<(ProducerId, i16)>, entries: &[Entry]) -> bool {
+    fn append(&self, group: &str, producer: Option<(ProducerId, i16)>, entries: &[KeyValue]) -> bool {
         let records = BatchBuilder::of(entries, now_ms());
         self.0.append(
             self.1,
@@ -67,10 +67,9 @@ impl GroupCoordinator {
     /// Blocks.
     pub(super) fn load(topics: &Topics, acls: Option<&Acls>, live: &LiveSettings) -> Result<Self, OpenError> {
         let settings = live.current().groups.clone();
-        let (topic, mut loader) =
-            (InternalTopic::new(name::CONSUMER_OFFSETS, settings.topic.clone()), Loader::default());
+        let (topic, mut loader) = (StateTopic::new(name::CONSUMER_OFFSETS, settings.topic.clone()), Loader::default());
         topic.replay(topics, |log, batch, key, value| loader.replay(log, batch, key, value))?;
-        let env = Env { now: now(), catalog: &Shelf(topics, acls), journal: &OffsetsLog(&topic, topics) };
+        let env = Env { now: now(), catalog: &TopicCatalog(topics, acls), journal: &OffsetsLog(&topic, topics) };
         let groups = loader.finish(&env, settings, live.resolve_groups(), Uuid::new_v4().as_u64_pair().1);
         Ok(Self { alarm: Alarm::new(groups.next_deadline_ms()), state: groups.into(), topic })
     }
@@ -86,7 +85,7 @@ impl Broker {
     pub async fn with_groups<T>(&self, work: impl FnOnce(&mut Groups, &Env<'_>) -> T) -> (Ticket, T) {
         let mut groups = self.groups.state.lock().await;
         let journal = OffsetsLog(&self.groups.topic, &self.topics);
-        let catalog = Shelf(&self.topics, self.acls.as_ref());
+        let catalog = TopicCatalog(&self.topics, self.acls.as_ref());
         let result = work(&mut groups, &Env { now: now(), catalog: &catalog, journal: &journal });
         self.groups.alarm.set(groups.next_deadline_ms());
         (self.groups.topic.last_ticket(), result)
@@ -94,14 +93,14 @@ impl Broker {
 
     /// Blocks. What it shows may not be durable yet.
     pub fn peek_at_groups<T>(&self, look: impl FnOnce(&Groups, &dyn Catalog) -> T) -> T {
-        look(&self.groups.blocking_lock(), &Shelf(&self.topics, self.acls.as_ref()))
+        look(&self.groups.blocking_lock(), &TopicCatalog(&self.topics, self.acls.as_ref()))
     }
 
     /// The partition that holds the group's offsets. `None` if its topic cannot be created.
     pub async fn offsets_partition(&self, group: &str) -> Option<(Str, i32)> {
-        self.prepare(&self.groups.topic)
+        self.ensure_created(&self.groups.topic)
             .await
-            .map(|topic| (topic.name.clone(), InternalTopic::partition_of(&topic, group)))
+            .map(|topic| (topic.name.clone(), StateTopic::partition_of(&topic, group)))
     }
 
     pub(super) async fn watch_groups(self: Arc<Self>) {

@@ -6,16 +6,16 @@ use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
 use super::{Broker, OpenError};
-use crate::blocking::On;
+use crate::blocking::Blocking;
 use crate::log::{Log, LogError, Ticket};
-use crate::record::{Batch, BatchBuilder, Codec, Entry, Header, now_ms};
+use crate::record::{Batch, BatchBuilder, BatchHeader, Compression, KeyValue, now_ms};
 use crate::settings::InternalTopicSettings;
 use crate::topics::{NewTopic, Topic, TopicError, Topics};
 
 /// The least that `segment.bytes` can be.
 const MIN_SEGMENT_BYTES: u32 = 1 << 20;
 
-pub struct InternalTopic {
+pub struct StateTopic {
     pub name: &'static str,
     settings: InternalTopicSettings,
     last_ticket: Mutex<Ticket>,
@@ -29,19 +29,19 @@ fn partition_of(key: &str, partitions: usize) -> usize {
 
 /// For the group coordinator, which writes while it holds its one lock. So at most one thread waits here.
 pub(super) fn append_now(log: &Arc<Log>, batch: &Batch<'_>) -> Result<Ticket, LogError> {
-    let appended = match log.append(batch, now_ms(), On::Worker) {
-        Err(LogError::Deferred) => block_in_place(|| log.append(batch, now_ms(), On::Lane)),
+    let appended = match log.append(batch, now_ms(), Blocking::Forbidden) {
+        Err(LogError::WouldBlock) => block_in_place(|| log.append(batch, now_ms(), Blocking::Allowed)),
         done => done,
     };
     appended.map(|appended| appended.ticket)
 }
 
-impl InternalTopic {
+impl StateTopic {
     pub fn new(name: &'static str, settings: InternalTopicSettings) -> Self {
         Self { name, settings, last_ticket: Mutex::default() }
     }
 
-    pub fn blueprint(&self) -> NewTopic {
+    pub fn topic_spec(&self) -> NewTopic {
         let segment_bytes = self.settings.segment_bytes.max(MIN_SEGMENT_BYTES).to_string();
         let overrides =
             [("cleanup.policy", "compact"), ("compression.type", "producer"), ("segment.bytes", &segment_bytes)];
@@ -56,7 +56,8 @@ impl InternalTopic {
 
     fn get_or_create(&self, topics: &Topics) -> Result<Arc<Topic>, TopicError> {
         topics.named(self.name).or_else(|missing| {
-            let created = block_in_place(|| topics.create(vec![self.blueprint()], false)).pop().unwrap_or(Err(missing));
+            let created =
+                block_in_place(|| topics.create(vec![self.topic_spec()], false)).pop().unwrap_or(Err(missing));
             // A client may have had it created meanwhile.
             created.or_else(|error| topics.named(self.name).or(Err(error)))
         })
@@ -76,8 +77,8 @@ impl InternalTopic {
     pub fn append(&self, topics: &Topics, key: &str, records: BatchBuilder) -> bool {
         let append = || {
             let topic = self.get_or_create(topics)?;
-            let batch =
-                records.compress(Codec::from_id(self.settings.codec).unwrap_or(Codec::None), &topic.settings)?;
+            let batch = records
+                .compress(Compression::from_id(self.settings.codec).unwrap_or(Compression::None), &topic.settings)?;
             self.note(append_now(topic.partition(Self::partition_of(&topic, key))?, &batch)?);
             Ok::<_, Box<dyn std::error::Error>>(())
         };
@@ -88,7 +89,7 @@ impl InternalTopic {
     pub fn replay(
         &self,
         topics: &Topics,
-        mut visit: impl FnMut(usize, &Header, &[u8], Option<&[u8]>) -> Option<()>,
+        mut visit: impl FnMut(usize, &BatchHeader, &[u8], Option<&[u8]>) -> Option<()>,
     ) -> Result<(), OpenError> {
         let Ok(topic) = topics.named(self.name) else { return Ok(()) };
         let mut logs = topic.partitions.iter().enumerate();
@@ -98,19 +99,19 @@ impl InternalTopic {
 
 impl Broker {
     /// Creates the topic if it is missing. A failure is logged.
-    pub async fn prepare(&self, topic: &InternalTopic) -> Option<Arc<Topic>> {
+    pub async fn ensure_created(&self, topic: &StateTopic) -> Option<Arc<Topic>> {
         if let Ok(found) = self.topics.named(topic.name) {
             return Some(found);
         }
-        let created = self.lanes.metadata.run(|| topic.get_or_create(&self.topics)).await;
+        let created = self.pools.metadata.run(|| topic.get_or_create(&self.topics)).await;
         created.inspect_err(|error| tracing::error!("cannot create {}: {error}", topic.name)).ok()
     }
 
-    /// Like `InternalTopic::append`, for a coordinator with many locks, whose writers wait in a lane.
-    pub(super) async fn append_internal(&self, internal: &InternalTopic, key: &str, entry: Entry) -> Option<Ticket> {
-        let (topic, batch) = (self.prepare(internal).await?, BatchBuilder::of(&[entry], now_ms()).finish());
-        let log = topic.partition(InternalTopic::partition_of(&topic, key)).ok()?;
-        let appended = self.lanes.write.attempt(|on| log.append(&batch, now_ms(), on)).await;
+    /// Like `StateTopic::append`, for a coordinator with many locks, whose writers wait in a lane.
+    pub(super) async fn append_internal(&self, internal: &StateTopic, key: &str, entry: KeyValue) -> Option<Ticket> {
+        let (topic, batch) = (self.ensure_created(internal).await?, BatchBuilder::of(&[entry], now_ms()).finish());
+        let log = topic.partition(StateTopic::partition_of(&topic, key)).ok()?;
+        let appended = self.pools.write.attempt(|on| log.append(&batch, now_ms(), on)).await;
         Some(appended.inspect_err(|error| tracing::error!("cannot write to {}: {error}", internal.name)).ok()?.ticket)
     }
 }

@@ -9,7 +9,7 @@ use tokio::task::block_in_place;
 
 use super::Broker;
 use crate::log::{Log, LogError};
-use crate::metadata::{Change, Source};
+use crate::metadata::{MetadataRecord, Source};
 use crate::metrics::Counter;
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Uuid};
 use crate::topics::{Topic, TopicError};
@@ -24,19 +24,19 @@ const TAKEOVER_EPOCHS: i32 = 1000;
 pub struct ReadOnly;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Following {
+pub enum MirrorState {
     #[default]
     Starting,
-    Well,
+    Running,
     /// For a reason that may pass by itself.
-    Hindered(String),
+    Retrying(String),
     /// Going on would cost the copy records.
     Stopped(String),
 }
 
 /// A partition at the source, when it was last heard of.
 #[derive(Clone, Copy, Default)]
-pub struct Original {
+pub struct SourceOffsets {
     pub start: Offset,
     pub end: Offset,
 }
@@ -45,9 +45,9 @@ pub struct Original {
 pub struct MirrorStatus {
     /// As stored. It is there from the first contact until a takeover.
     pub source: Mutex<Option<Source>>,
-    pub following: Mutex<Following>,
+    pub state: Mutex<MirrorState>,
     pub last_contact: Mutex<Option<Instant>>,
-    pub originals: DashMap<(Uuid, i32), Original>,
+    pub source_offsets: DashMap<(Uuid, i32), SourceOffsets>,
     /// Offsets that the source deleted before they were copied, and that it took back after.
     pub missed: Counter,
     pub cut: Counter,
@@ -57,8 +57,8 @@ impl MirrorStatus {
     /// How many offsets the source is ahead.
     pub fn lag_of(&self, topic: &Topic) -> i64 {
         let lag = |(index, log): (i32, &Arc<Log>)| {
-            let original = *self.originals.get(&(topic.id, index))?;
-            Some((original.end - log.bounds().high_watermark.max(original.start)).max(0))
+            let original = *self.source_offsets.get(&(topic.id, index))?;
+            Some((original.end - log.offset_snapshot().high_watermark.max(original.start)).max(0))
         };
         (0..).zip(&topic.partitions).filter_map(lag).sum()
     }
@@ -74,8 +74,8 @@ impl Broker {
     }
 
     /// `None` unless it is a mirror.
-    pub fn following(&self) -> Option<Following> {
-        self.is_mirror().then(|| self.mirror.following.lock().clone())
+    pub fn mirror_state(&self) -> Option<MirrorState> {
+        self.is_mirror().then(|| self.mirror.state.lock().clone())
     }
 
     pub fn mirror_lag(&self) -> i64 {
@@ -85,7 +85,7 @@ impl Broker {
     /// Blocks.
     pub fn remember_source(&self, source: Option<Source>) -> Result<(), LogError> {
         if *self.mirror.source.lock() != source {
-            self.metadata.commit_from_reserve([Change::Source(source.clone())])?;
+            self.metadata.commit_from_reserve([MetadataRecord::Source(source.clone())])?;
             *self.mirror.source.lock() = source;
         }
         Ok(())
@@ -97,19 +97,20 @@ impl Broker {
     }
 
     /// Nobody may be appending to the partition.
-    pub async fn cut_back(&self, topic: &Topic, index: i32, end: Offset) -> Result<(), TopicError> {
-        self.store.durable(topic.partition(index)?.last_ticket()).await;
-        self.lanes.metadata.run(|| self.topics.cut_back(topic.id, index, end)).await?;
+    pub async fn truncate_to(&self, topic: &Topic, index: i32, end: Offset) -> Result<(), TopicError> {
+        self.log_manager.wait_durable(topic.partition(index)?.last_ticket()).await;
+        self.pools.metadata.run(|| self.topics.truncate_to(topic.id, index, end)).await?;
         self.pull_offsets_back().await;
         self.tidy_shares(|_, partition| partition == (topic.id, index)).await;
         Ok(())
     }
 
     async fn pull_offsets_back(&self) {
-        let end_of =
-            |topic: &str, index| Some(self.topics.named(topic).ok()?.partition(index).ok()?.bounds().high_watermark);
+        let end_of = |topic: &str, index| {
+            Some(self.topics.named(topic).ok()?.partition(index).ok()?.offset_snapshot().high_watermark)
+        };
         let (ticket, ()) = self.with_groups(|groups, env| groups.pull_offsets_back(env, end_of)).await;
-        self.store.durable(ticket).await;
+        self.log_manager.wait_durable(ticket).await;
     }
 
     /// To be done before the first request. The open transactions of a copy have no coordinator, so a takeover aborts

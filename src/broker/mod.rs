@@ -17,26 +17,26 @@ mod verify;
 use std::sync::Arc;
 
 use clients::Clients;
-pub use clients::Visitor;
+pub use clients::ConnectionInfo;
 pub use data_dir::DataDir;
 use dynamic::LiveSettings;
 pub use dynamic::{ConfigureError, Edits};
 use groups::GroupCoordinator;
 pub use loggers::{LoggerError, Loggers};
 use mirror::MirrorStatus;
-pub use mirror::{Following, Original, ReadOnly};
-use shares::Shares;
+pub use mirror::{MirrorState, ReadOnly, SourceOffsets};
+use shares::ShareCoordinator;
 pub use shares::{CLOSING, Delivery, OPENING, ShareFetch};
 use tokio::sync::Notify;
-pub use transactions::Held;
 use transactions::TransactionCoordinator;
+pub use transactions::TransactionGuard;
 pub use verify::inspect;
 
-use crate::blocking::Lane;
+use crate::blocking::BlockingPool;
 use crate::disk::is_full;
-use crate::fetch::Sessions;
+use crate::fetch::FetchSessions;
 use crate::groups::Groups;
-use crate::log::{Checkpoint, Hindrance, LogError, Store};
+use crate::log::{Checkpoint, LogError, LogManager, StorageHealthError};
 use crate::metadata::{MetadataLog, ProducerIds};
 use crate::metrics::Traffic;
 use crate::protocol::{ProducerId, Str, Uuid};
@@ -58,27 +58,27 @@ pub enum OpenError {
 
 /// Anybody may read these.
 #[derive(Debug, thiserror::Error)]
-pub enum Ailment {
+pub enum HealthError {
     #[error(transparent)]
-    Disk(#[from] Hindrance),
+    Disk(#[from] StorageHealthError),
     #[error("the mirror has stopped following its source; the log says why")]
     MirrorStopped,
 }
 
 /// One for each kind of slow work, so that none can crowd out another.
-pub struct Lanes {
+pub struct BlockingPools {
     /// Opening files and rolling segments, for writers.
-    pub write: Lane,
+    pub write: BlockingPool,
     /// Reading what is not in the page cache.
-    pub read: Lane,
+    pub read: BlockingPool,
     /// Inflating and compressing large batches. Each may take memory up to the limit on inflation.
-    pub compute: Lane,
+    pub compute: BlockingPool,
     /// Deriving keys from passwords.
-    pub login: Lane,
+    pub login: BlockingPool,
     /// Changes to the metadata, which take turns anyway.
-    pub metadata: Lane,
+    pub metadata: BlockingPool,
     /// Asking the disk whether it has room.
-    health: Lane,
+    health: BlockingPool,
 }
 
 pub struct Broker {
@@ -87,7 +87,7 @@ pub struct Broker {
     pub live: LiveSettings,
     pub loggers: Loggers,
     pub cluster_id: Str,
-    pub store: Arc<Store>,
+    pub log_manager: Arc<LogManager>,
     pub topics: Topics,
     pub metadata: MetadataLog,
     producer_ids: ProducerIds,
@@ -97,13 +97,13 @@ pub struct Broker {
     pub credentials: Credentials,
     pub transactions: TransactionCoordinator,
     pub groups: GroupCoordinator,
-    pub shares: Shares,
-    pub fetch_sessions: Sessions,
+    pub shares: ShareCoordinator,
+    pub fetch_sessions: FetchSessions,
     pub clients: Clients,
     pub mirror: MirrorStatus,
     /// Counted only if there is an HTTP listener to tell of it.
     pub traffic: Option<Traffic>,
-    pub lanes: Lanes,
+    pub pools: BlockingPools,
     /// Raised when files can be removed.
     garbage: Notify,
     dir: DataDir,
@@ -113,12 +113,18 @@ impl Broker {
     /// Recovers the data directory. Blocks.
     pub fn open(settings: Arc<Settings>, loggers: Loggers, dir: DataDir) -> Result<Self, OpenError> {
         let disk = dir.disk();
-        let store = Store::start(disk.clone(), dir.path().into(), disk.max_open_files(), settings.store.max_bytes)?;
+        let store =
+            LogManager::start(disk.clone(), dir.path().into(), disk.max_open_files(), settings.store.max_bytes)?;
         progress::with_progress(&store.stats, || Self::recover(settings, loggers, dir, store.clone()))
             .inspect_err(|_| store.stop())
     }
 
-    fn recover(settings: Arc<Settings>, loggers: Loggers, dir: DataDir, store: Arc<Store>) -> Result<Self, OpenError> {
+    fn recover(
+        settings: Arc<Settings>,
+        loggers: Loggers,
+        dir: DataDir,
+        store: Arc<LogManager>,
+    ) -> Result<Self, OpenError> {
         if dir.is_new() {
             Checkpoint::write(&store, Vec::new, false)?;
         }
@@ -150,25 +156,25 @@ impl Broker {
         Ok(Self {
             groups: GroupCoordinator::load(&topics, acls.as_ref(), &live)?,
             transactions: TransactionCoordinator::load(&topics, &settings.transactions)?,
-            shares: Shares::load(&topics, &settings.groups.share_topic)?,
+            shares: ShareCoordinator::load(&topics, &settings.groups.share_topic)?,
             cluster_id: dir.cluster_id().into(),
-            fetch_sessions: Sessions::new(settings.fetch_session_slots),
+            fetch_sessions: FetchSessions::new(settings.fetch_session_slots),
             clients: Clients::default(),
             mirror,
             traffic: settings.http.as_ref().map(|_| Traffic::default()),
-            lanes: Lanes {
-                write: Lane::new(16),
-                read: Lane::new(16),
-                compute: Lane::new(cores.div_ceil(2)),
-                login: Lane::new(1),
-                metadata: Lane::new(1),
-                health: Lane::new(1),
+            pools: BlockingPools {
+                write: BlockingPool::new(16),
+                read: BlockingPool::new(16),
+                compute: BlockingPool::new(cores.div_ceil(2)),
+                login: BlockingPool::new(1),
+                metadata: BlockingPool::new(1),
+                health: BlockingPool::new(1),
             },
             garbage: Notify::new(),
             settings,
             live,
             loggers,
-            store,
+            log_manager: store,
             topics,
             metadata,
             producer_ids,
@@ -184,7 +190,7 @@ impl Broker {
         if let Some(internal) =
             [&self.groups.topic, &self.transactions.topic, &self.shares.topic].into_iter().find(|it| it.name == name)
         {
-            return internal.blueprint();
+            return internal.topic_spec();
         }
         NewTopic {
             name: name.into(),
@@ -201,29 +207,29 @@ impl Broker {
     }
 
     /// Whether records can be written: those of clients, or for a mirror those of its source.
-    pub async fn check_health(&self) -> Result<(), Ailment> {
-        self.lanes.health.run(|| self.store.check_writable()).await?;
-        if let Some(Following::Stopped(_)) = self.following() { Err(Ailment::MirrorStopped) } else { Ok(()) }
+    pub async fn check_health(&self) -> Result<(), HealthError> {
+        self.pools.health.run(|| self.log_manager.check_writable()).await?;
+        if let Some(MirrorState::Stopped(_)) = self.mirror_state() { Err(HealthError::MirrorStopped) } else { Ok(()) }
     }
 
     pub async fn new_producer_id(&self) -> Result<ProducerId, LogError> {
-        self.lanes.metadata.attempt(|on| self.producer_ids.next(on)).await
+        self.pools.metadata.attempt(|on| self.producer_ids.next(on)).await
     }
 
     /// Deletes topics, each named once, with all that belongs to them.
     pub async fn delete_topics(&self, ids: &[Uuid]) -> Vec<Result<Arc<Topic>, TopicError>> {
-        let outcomes = self.lanes.metadata.run(|| self.topics.delete(ids)).await;
+        let outcomes = self.pools.metadata.run(|| self.topics.delete(ids)).await;
         self.garbage.notify_one();
         let (ticket, ()) = self.with_groups(Groups::forget_deleted_topics).await;
-        self.store.durable(ticket).await;
+        self.log_manager.wait_durable(ticket).await;
         self.tidy_shares(|_, (id, _)| self.topics.with_id(id).is_err()).await;
         outcomes
     }
 
     /// Syncs everything and marks the stop as clean. Nothing may be appending any more. Blocks.
     pub fn close(&self) -> std::io::Result<()> {
-        self.store.stop();
-        match Checkpoint::write(&self.store, || self.topics.logs(), true) {
+        self.log_manager.stop();
+        match Checkpoint::write(&self.log_manager, || self.topics.logs(), true) {
             Err(error) if is_full(&error) => {
                 tracing::warn!("the next start has more to check, since no checkpoint was taken: {error}");
                 self.topics.logs().iter().try_for_each(|log| log.sync())

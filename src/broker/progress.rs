@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 
-use crate::log::Stats;
+use crate::log::StorageStats;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) fn with_progress<T>(stats: &Stats, recover: impl FnOnce() -> T) -> T {
+pub(super) fn with_progress<T>(stats: &StorageStats, recover: impl FnOnce() -> T) -> T {
     let (running, ended) = channel::<()>();
     let report = move || {
         while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {

@@ -10,7 +10,7 @@ use tokio::task::{JoinSet, block_in_place, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Broker;
-use crate::log::{Audience, Checkpoint, Cleaner, LogError, Pace};
+use crate::log::{Checkpoint, Cleaner, LogError, LogKind, Throttler};
 use crate::record::now_ms;
 use crate::settings::{CleanerSettings, Durability};
 
@@ -21,8 +21,8 @@ impl Broker {
     pub fn start_upkeep(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
         tasks.spawn(self.clone().keep_checkpoints());
         tasks.spawn(self.clone().enforce_retention());
-        tasks.spawn(self.clone().compact(Audience::Clients));
-        tasks.spawn(self.clone().compact(Audience::Broker));
+        tasks.spawn(self.clone().compact(LogKind::User));
+        tasks.spawn(self.clone().compact(LogKind::Internal));
         tasks.spawn(self.clone().expire_clients());
         tasks.spawn(self.clone().collect_garbage());
         tasks.spawn(self.clone().watch_groups());
@@ -44,24 +44,24 @@ impl Broker {
         };
         loop {
             let time_or_bytes = async {
-                self.store.activity().await;
+                self.log_manager.activity().await;
                 let (since, mut bytes) = (Instant::now(), 0);
                 while bytes < max_bytes
                     && let Some(left) = self.settings.store.checkpoint_interval.checked_sub(since.elapsed())
                 {
-                    if timeout(left, self.store.activity()).await.is_ok() {
+                    if timeout(left, self.log_manager.activity()).await.is_ok() {
                         sleep(TICK.min(left)).await;
-                        bytes += block_in_place(|| self.store.tend(now_ms()));
+                        bytes += block_in_place(|| self.log_manager.flush_idle_logs(now_ms()));
                     }
                 }
             };
             let urgent = tokio::select! {
                 () = time_or_bytes => false,
-                () = self.store.redo_filling() => true,
+                () = self.log_manager.redo_filling() => true,
             };
             let taken = block_in_place(|| {
-                self.store.tend(now_ms());
-                Checkpoint::write(&self.store, || self.topics.logs(), false)
+                self.log_manager.flush_idle_logs(now_ms());
+                Checkpoint::write(&self.log_manager, || self.topics.logs(), false)
             });
             if taken.inspect_err(|error| tracing::error!("no checkpoint was taken: {error}")).is_err() || !urgent {
                 sleep(TICK).await;
@@ -71,7 +71,7 @@ impl Broker {
 
     async fn enforce_retention(self: Arc<Self>) {
         loop {
-            if let Err(error) = block_in_place(|| self.store.enforce_cap()) {
+            if let Err(error) = block_in_place(|| self.log_manager.enforce_disk_limit()) {
                 tracing::error!("{error}");
             }
             sleep(self.settings.store.retention_check_interval).await;
@@ -86,19 +86,19 @@ impl Broker {
         }
     }
 
-    fn cleaner_settings(&self, audience: Audience) -> CleanerSettings {
+    fn cleaner_settings(&self, audience: LogKind) -> CleanerSettings {
         let topics = self.live.current().cleaner.clone();
         match audience {
-            Audience::Clients => topics,
-            Audience::Broker => {
+            LogKind::User => topics,
+            LogKind::Internal => {
                 CleanerSettings { enabled: true, backoff: TICK, max_bytes_per_second: f64::INFINITY, ..topics }
             }
         }
     }
 
-    async fn compact(self: Arc<Self>, audience: Audience) {
+    async fn compact(self: Arc<Self>, audience: LogKind) {
         let mut changes = self.live.subscribe();
-        let (pace, permit) = Pace::new(self.cleaner_settings(audience).max_bytes_per_second);
+        let (pace, permit) = Throttler::new(self.cleaner_settings(audience).max_bytes_per_second);
         let follow_rate = async {
             while changes.changed().await.is_ok() {
                 permit.set_rate(self.cleaner_settings(audience).max_bytes_per_second);
@@ -111,11 +111,11 @@ impl Broker {
     }
 
     /// Rounds run on a thread of their own, so that this task can be dropped meanwhile, and its permit with it.
-    async fn compact_in_rounds(self: &Arc<Self>, audience: Audience, pace: Pace) {
-        let mut cleaner = Cleaner::new(self.store.clone(), audience, self.cleaner_settings(audience), pace);
+    async fn compact_in_rounds(self: &Arc<Self>, audience: LogKind, pace: Throttler) {
+        let mut cleaner = Cleaner::new(self.log_manager.clone(), audience, self.cleaner_settings(audience), pace);
         loop {
             let idle_ms = cleaner.next_round_ms().map_or(i64::MAX, |at_ms| at_ms.saturating_sub(now_ms()).max(0));
-            let _ = timeout(Duration::from_millis(idle_ms as u64), self.store.compactable_change(audience)).await;
+            let _ = timeout(Duration::from_millis(idle_ms as u64), self.log_manager.compactable_change(audience)).await;
             let (since, mut changes) = (Instant::now(), self.live.subscribe());
             while let Some(left) = self.cleaner_settings(audience).backoff.checked_sub(since.elapsed())
                 && timeout(left, changes.changed()).await.is_ok()
@@ -123,7 +123,7 @@ impl Broker {
             cleaner.configure(self.cleaner_settings(audience));
             let broker = self.clone();
             let round = spawn_blocking(move || {
-                cleaner.round(now_ms, || Checkpoint::write(&broker.store, || broker.topics.logs(), false));
+                cleaner.round(now_ms, || Checkpoint::write(&broker.log_manager, || broker.topics.logs(), false));
                 cleaner
             });
             let Ok(returned) = round.await else { return };

@@ -23,6 +23,6 @@ impl Broker {
             own.try_for_each(|(_, base)| log.repair(*base))
         });
         self.close()?;
-        Ok(repaired.map(|()| self.store.losses())?)
+        Ok(repaired.map(|()| self.log_manager.losses())?)
     }
 }

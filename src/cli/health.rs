@@ -5,7 +5,7 @@ use std::io::{Write, stdout};
 use std::time::Duration;
 
 use crate::Config;
-use crate::client::{ClientError, Connection, HEALTH_CHECK, Route, trusting_anyone};
+use crate::client::{ClientConnection, ClientError, ConnectOptions, HEALTH_CHECK, trusting_anyone};
 use crate::protocol::ErrorCode;
 use crate::settings::{ClientAuth, Listener};
 
@@ -18,14 +18,14 @@ pub(super) fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     let listener = settings.listeners.iter().filter(|listener| listener.port != 0).min_by_key(hurdle);
     let listener = listener.ok_or("the listeners have port 0, so the settings do not tell where the broker is")?;
     let (host, port) = (listener.named_host().unwrap_or("localhost"), listener.port);
-    let route = Route {
+    let route = ConnectOptions {
         software: HEALTH_CHECK,
         tls: tls_of(listener).map(trusting_anyone).transpose()?,
         login: None,
-        patience: PATIENCE,
+        request_timeout: PATIENCE,
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let verdict = match runtime.block_on(Connection::open(host, port, &route)) {
+    let verdict = match runtime.block_on(ClientConnection::open(host, port, &route)) {
         Ok(_) if settings.mirror.is_some() => "is healthy, and a read-only mirror",
         Ok(_) => "is healthy",
         Err(ClientError::Refused(ErrorCode::KAFKA_STORAGE_ERROR)) => {

@@ -3,14 +3,14 @@
 use bytes::Bytes;
 use tokio::task::block_in_place;
 
-use super::{ClientError, Connection};
+use super::{ClientConnection, ClientError};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::sasl_authenticate::*;
 use crate::protocol::messages::sasl_handshake::*;
 use crate::security::Greeting;
 use crate::settings::{ClientLogin, Mechanism};
 
-impl Connection {
+impl ClientConnection {
     pub(super) async fn log_in(
         &mut self,
         ClientLogin { mechanism, user, password }: &ClientLogin,

@@ -64,12 +64,12 @@ fn tls_advice(error: &io::Error) -> &'static str {
 
 /// How connections are made.
 #[derive(Clone)]
-pub struct Route {
+pub struct ConnectOptions {
     pub software: &'static str,
     pub tls: Option<Arc<ClientConfig>>,
     pub login: Option<ClientLogin>,
     /// For connecting, and for each request.
-    pub patience: Duration,
+    pub request_timeout: Duration,
 }
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -77,19 +77,19 @@ trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 /// One request at a time. After an error, or a call that was dropped, it is of no more use.
-pub struct Connection {
+pub struct ClientConnection {
     stream: Box<dyn Stream>,
-    route: Route,
+    route: ConnectOptions,
     versions: HashMap<i16, RangeInclusive<i16>>,
     correlation_id: i32,
     buffer: BytesMut,
 }
 
-impl Connection {
-    pub async fn open(host: &str, port: u16, route: &Route) -> Result<Self, ClientError> {
-        let stream = timeout(route.patience, connect(host, port, route))
+impl ClientConnection {
+    pub async fn open(host: &str, port: u16, route: &ConnectOptions) -> Result<Self, ClientError> {
+        let stream = timeout(route.request_timeout, connect(host, port, route))
             .await
-            .or(Err(ClientError::Silent(route.patience)))??;
+            .or(Err(ClientError::Silent(route.request_timeout)))??;
         let versions = [(ApiVersionsRequest::KEY, 3..=3)].into();
         let mut connection =
             Self { stream, route: route.clone(), versions, correlation_id: 0, buffer: BytesMut::new() };
@@ -118,7 +118,7 @@ impl Connection {
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let (correlation_id, client_id) = (self.correlation_id, self.route.software.into());
         let body = RequestHeader { api_key: Q::KEY, version, correlation_id, client_id }.encode(request);
-        let patience = self.route.patience;
+        let patience = self.route.request_timeout;
         let frame = timeout(patience, self.exchange(&body)).await.or(Err(ClientError::Silent(patience)))??;
         let (answered, response) = read_response(frame.freeze(), version)?;
         if answered == correlation_id { Ok(response) } else { Err(ClientError::Foreign) }
@@ -145,7 +145,7 @@ impl Connection {
     }
 }
 
-async fn connect(host: &str, port: u16, route: &Route) -> io::Result<Box<dyn Stream>> {
+async fn connect(host: &str, port: u16, route: &ConnectOptions) -> io::Result<Box<dyn Stream>> {
     let socket = TcpStream::connect((host, port)).await?;
     socket.set_nodelay(true)?;
     let Some(config) = &route.tls else { return Ok(Box::new(socket)) };

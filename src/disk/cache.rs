@@ -1,6 +1,6 @@
 //! Bounds how many files are open, or mapped, at once.
 //!
-//! Each user owns a `Slot` and reads it without touching anything shared. The `Cache` is involved only when a slot is
+//! Each user owns a `FileSlot` and reads it without touching anything shared. The `FileCache` is involved only when a slot is
 //! filled: it then empties slots that were not used lately (the clock algorithm), but none that is in use or dirty.
 
 use std::collections::VecDeque;
@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-pub trait Cached {
+pub trait CachedFile {
     /// Whether dropping this now could lose data, or the news of its loss.
     fn is_dirty(&self) -> bool {
         false
@@ -26,39 +26,39 @@ struct Content<T> {
     used: AtomicBool,
 }
 
-pub struct Slot<T>(Arc<Content<T>>);
+pub struct FileSlot<T>(Arc<Content<T>>);
 
-impl<T> Slot<T> {
+impl<T> FileSlot<T> {
     pub fn get(&self) -> Option<Arc<T>> {
         self.0.used.store(true, Ordering::Relaxed);
         self.0.value.lock().clone()
     }
 }
 
-impl<T> Default for Slot<T> {
+impl<T> Default for FileSlot<T> {
     fn default() -> Self {
         Self(Arc::new(Content { value: Mutex::new(None), used: AtomicBool::new(false) }))
     }
 }
 
-impl<T> Clone for Slot<T> {
+impl<T> Clone for FileSlot<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-pub struct Cache<T> {
+pub struct FileCache<T> {
     capacity: usize,
     filled: Mutex<VecDeque<Weak<Content<T>>>>,
 }
 
-impl<T: Cached> Cache<T> {
+impl<T: CachedFile> FileCache<T> {
     pub fn new(capacity: usize) -> Self {
         Self { capacity, filled: Mutex::default() }
     }
 
     /// The slot's value, which `load` gives if it has none. May wait for the disk.
-    pub fn fill(&self, slot: &Slot<T>, load: impl FnOnce() -> io::Result<T>) -> io::Result<Arc<T>> {
+    pub fn fill(&self, slot: &FileSlot<T>, load: impl FnOnce() -> io::Result<T>) -> io::Result<Arc<T>> {
         if let Some(value) = slot.get() {
             return Ok(value);
         }
@@ -110,7 +110,7 @@ mod tests {
         dirty: AtomicBool,
     }
 
-    impl Cached for Page {
+    impl CachedFile for Page {
         fn is_dirty(&self) -> bool {
             self.dirty.load(Ordering::Relaxed)
         }
@@ -129,13 +129,13 @@ mod tests {
 
     #[test]
     fn stays_within_capacity_and_keeps_what_is_in_use_or_cleans_it_first() {
-        let (cache, slots) = (Cache::new(4), [(); 50].map(|()| Slot::default()));
+        let (cache, slots) = (FileCache::new(4), [(); 50].map(|()| FileSlot::default()));
         let load = || Ok(Page { dirty: true.into() });
         let held = cache.fill(&slots[0], load).unwrap();
         for slot in &slots[1..] {
             cache.fill(slot, load).unwrap();
         }
-        let left: Vec<_> = slots.iter().filter_map(Slot::get).collect();
+        let left: Vec<_> = slots.iter().filter_map(FileSlot::get).collect();
         assert_eq!(left.len(), 4);
         assert!(Arc::ptr_eq(&left[0], &held));
         left.iter().for_each(|page| page.clean().unwrap());

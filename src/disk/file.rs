@@ -11,7 +11,7 @@ use std::{fs, ops};
 
 use parking_lot::Mutex;
 
-use super::{Cached, Claim, Disk, during, platform};
+use super::{CachedFile, Disk, WritePriority, during, platform};
 
 /// No page of the cache is larger, so none is cut, and changed, while a socket is still sending it.
 const FREEING_STEP_BYTES: u64 = 2 << 20;
@@ -42,10 +42,15 @@ impl File {
 
     /// Writes the parts one after the other, with one system call as a rule.
     pub fn write_at<const N: usize>(&self, parts: [&[u8]; N], position: u64) -> io::Result<()> {
-        self.write_claiming(Claim::All, parts, position)
+        self.write_claiming(WritePriority::Critical, parts, position)
     }
 
-    pub fn write_claiming<const N: usize>(&self, claim: Claim, parts: [&[u8]; N], position: u64) -> io::Result<()> {
+    pub fn write_claiming<const N: usize>(
+        &self,
+        claim: WritePriority,
+        parts: [&[u8]; N],
+        position: u64,
+    ) -> io::Result<()> {
         let Self { disk, path, inner, .. } = self;
         let result = disk.claiming(claim, || {
             recorded!(disk, path, Write(inner, position, &parts), write_all(inner, parts, position))
@@ -129,7 +134,7 @@ fn write_all<const N: usize>(file: &fs::File, parts: [&[u8]; N], mut position: u
     Ok(())
 }
 
-impl Cached for File {
+impl CachedFile for File {
     fn is_dirty(&self) -> bool {
         self.synced_writes.load(Ordering::Acquire) < self.writes.load(Ordering::Acquire)
     }
@@ -142,7 +147,7 @@ impl Cached for File {
 /// A file's content, mapped read-only.
 pub struct Map(memmap2::Mmap);
 
-impl Cached for Map {}
+impl CachedFile for Map {}
 
 impl ops::Deref for Map {
     type Target = [u8];

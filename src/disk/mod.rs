@@ -36,10 +36,10 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-pub use cache::{Cache, Cached, Slot};
+pub use cache::{CachedFile, FileCache, FileSlot};
 pub use file::{File, FileRange, Map};
 use reserve::Reserve;
-pub use reserve::{Claim, is_full};
+pub use reserve::{WritePriority, is_full};
 use tokio::sync::SetOnce;
 
 #[derive(Clone, Debug, Default)]
@@ -86,7 +86,7 @@ impl Disk {
     /// Opens a file, which is made if it is missing, and is not for others to read. Its name is durable only after `sync_dir`.
     pub fn open_or_create(&self, path: &Path) -> io::Result<File> {
         let open = || OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o640).open(path);
-        let file = self.claiming(Claim::All, || recorded!(self, path, Create { is_dir: false }, open()));
+        let file = self.claiming(WritePriority::Critical, || recorded!(self, path, Create { is_dir: false }, open()));
         Ok(File::new(self.clone(), path, file.map_err(during("create", path))?))
     }
 
@@ -168,22 +168,22 @@ impl Disk {
     /// Sets space aside in this file, as far as there is any. From now on a full disk draws on it.
     pub fn keep_reserve(&self, path: &Path, bytes: u64) -> io::Result<()> {
         let reserve = Reserve::open(path, bytes)?;
-        if let Err(error) = self.0.reserve.get_or_init(|| reserve).refill(Claim::Nothing) {
+        if let Err(error) = self.0.reserve.get_or_init(|| reserve).refill(WritePriority::Normal) {
             tracing::warn!("no records are accepted until there is room: {error}");
         }
         Ok(())
     }
 
     /// If not, `refill_reserve` has to succeed before such a write.
-    pub fn admits(&self, claim: Claim) -> bool {
+    pub fn has_room_for(&self, claim: WritePriority) -> bool {
         self.0.reserve.get().is_none_or(|reserve| reserve.admits(claim))
     }
 
-    pub fn refill_reserve(&self, claim: Claim) -> io::Result<()> {
+    pub fn refill_reserve(&self, claim: WritePriority) -> io::Result<()> {
         self.0.reserve.get().map_or(Ok(()), |reserve| reserve.refill(claim))
     }
 
-    fn claiming<T>(&self, claim: Claim, mut work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    fn claiming<T>(&self, claim: WritePriority, mut work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         loop {
             match work() {
                 Err(error) if is_full(&error) && self.0.reserve.get().is_some_and(|it| it.give_back(claim)) => {}
@@ -206,12 +206,14 @@ impl Disk {
 
     /// Makes a directory and those above it, where they are missing.
     pub fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        self.claiming(Claim::All, || recorded!(self, dir, Create { is_dir: true }, fs::create_dir_all(dir)))
-            .map_err(during("create", dir))
+        self.claiming(WritePriority::Critical, || {
+            recorded!(self, dir, Create { is_dir: true }, fs::create_dir_all(dir))
+        })
+        .map_err(during("create", dir))
     }
 
     pub fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.claiming(Claim::All, || recorded!(self, from, Rename { to }, fs::rename(from, to)))
+        self.claiming(WritePriority::Critical, || recorded!(self, from, Rename { to }, fs::rename(from, to)))
             .map_err(during("rename", from))
     }
 

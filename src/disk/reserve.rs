@@ -14,13 +14,13 @@ const STEPS: u64 = 16;
 
 /// How much of the reserve a write may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Claim {
+pub enum WritePriority {
     /// Clients' records, and whatever can wait.
-    Nothing,
+    Normal,
     /// What keeps consumers going: groups, offsets, the ends of transactions.
-    Half,
+    Coordinator,
     /// Starting, and making room.
-    All,
+    Critical,
 }
 
 pub fn is_full(error: &io::Error) -> bool {
@@ -51,21 +51,21 @@ impl Reserve {
     }
 
     /// What has to stay in the reserve.
-    fn floor(&self, claim: Claim) -> u64 {
+    fn floor(&self, claim: WritePriority) -> u64 {
         match claim {
-            Claim::Nothing => self.step_bytes * STEPS,
-            Claim::Half => self.step_bytes * STEPS / 2,
-            Claim::All => 0,
+            WritePriority::Normal => self.step_bytes * STEPS,
+            WritePriority::Coordinator => self.step_bytes * STEPS / 2,
+            WritePriority::Critical => 0,
         }
     }
 
     /// If not, such a write would take the space that was given back for a more urgent one.
-    pub fn admits(&self, claim: Claim) -> bool {
+    pub fn admits(&self, claim: WritePriority) -> bool {
         self.held_bytes.load(Ordering::Relaxed) >= self.floor(claim)
     }
 
     /// False if the claim allows no more.
-    pub fn give_back(&self, claim: Claim) -> bool {
+    pub fn give_back(&self, claim: WritePriority) -> bool {
         let file = self.file.lock();
         let held = self.held_bytes.load(Ordering::Relaxed);
         let left = held.saturating_sub(self.step_bytes).max(self.floor(claim));
@@ -77,7 +77,7 @@ impl Reserve {
     }
 
     /// Takes space until the claim is admitted.
-    pub fn refill(&self, claim: Claim) -> io::Result<()> {
+    pub fn refill(&self, claim: WritePriority) -> io::Result<()> {
         let file = self.file.lock();
         let (held, wanted) = (self.held_bytes.load(Ordering::Relaxed), self.floor(claim));
         if held < wanted {

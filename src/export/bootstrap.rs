@@ -5,7 +5,7 @@ use super::partition::Seen;
 use super::properties::Node;
 use super::records::*;
 use super::snapshot::Framed;
-use crate::metadata::{Acl, Credential, Image};
+use crate::metadata::{Acl, Credential, MetadataImage};
 use crate::protocol::{LeaderEpoch, ProducerId, new_id};
 use crate::settings::Settings;
 use crate::topics::name::TRANSACTION_STATE;
@@ -29,7 +29,7 @@ const PRODUCER_ID_GAP: i64 = 1 << 32;
 /// `seen` has an entry for each topic.
 pub(super) fn records(
     node: &Node,
-    image: &Image,
+    image: &MetadataImage,
     topics: &[Topic],
     seen: &[Seen],
     remarks: &mut Vec<String>,
@@ -87,7 +87,7 @@ fn push_topic(records: &mut Vec<Framed>, node: &Node, topic: &Topic, epoch: Lead
     }));
 }
 
-fn push_security(records: &mut Vec<Framed>, image: &Image) {
+fn push_security(records: &mut Vec<Framed>, image: &MetadataImage) {
     for acl in image.acls.iter().cloned() {
         let Acl { resource_type, name, pattern_type, principal, host, operation, permission } = acl;
         records.push(Framed::of(AccessControlEntryRecord {

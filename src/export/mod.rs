@@ -21,8 +21,8 @@ use target::Target;
 use transactions::Claims;
 
 use crate::broker::DataDir;
-use crate::log::{LogError, Stored};
-use crate::metadata::{Image, TopicValue};
+use crate::log::{LogError, OfflineLogDir};
+use crate::metadata::{MetadataImage, TopicValue};
 use crate::protocol::{Offset, Uuid, new_id};
 use crate::settings::{ChangeError, Settings};
 
@@ -58,7 +58,7 @@ pub struct Export<'a> {
     source: &'a DataDir,
     target: Target,
     node: Node,
-    image: Image,
+    image: MetadataImage,
     topics: Vec<Topic>,
     remarks: Vec<String>,
 }
@@ -84,11 +84,11 @@ impl<'a> Export<'a> {
             return Err(ExportError::Unclean(source.path().into()));
         }
         let target = Target::check(source, to)?;
-        let stored = Stored::open(source.disk(), source.path())?;
+        let stored = OfflineLogDir::open(source.disk(), source.path())?;
         let stored = stored.ok_or_else(|| ExportError::NoCheckpoint(source.path().into()))?;
-        let mut image = Image::read(&stored)?;
+        let mut image = MetadataImage::read(&stored)?;
         // A mirror was taking records back, which only a start can finish.
-        if !image.cuts.is_empty() {
+        if !image.pending_truncations.is_empty() {
             return Err(ExportError::Unclean(source.path().into()));
         }
         let (dynamic, mut remarks) = settings.fitting(&image.dynamic);

@@ -7,10 +7,10 @@ use super::ExportError;
 use super::target::Target;
 use super::transactions::Claims;
 use crate::disk::File;
-use crate::log::{Stored, StoredLog};
-use crate::metadata::{Image, TopicValue};
+use crate::log::{OfflineLog, OfflineLogDir};
+use crate::metadata::{MetadataImage, TopicValue};
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Str, Uuid, uuid_text};
-use crate::record::{Batch, Decision, Header, now_ms};
+use crate::record::{Batch, BatchHeader, TxnResult, now_ms};
 
 const WRITE_BYTES: usize = 1 << 20;
 /// A client can put any id in a batch. Kafka never counts this far, and must not be made to begin near the end.
@@ -20,7 +20,7 @@ pub(super) struct Partition {
     pub topic: Str,
     pub index: i32,
     pub start: Offset,
-    pub log: StoredLog,
+    pub log: OfflineLog,
     topic_id: Uuid,
 }
 
@@ -33,7 +33,7 @@ pub(super) struct Seen {
 }
 
 impl Partition {
-    pub fn new(stored: &Stored, image: &Image, topic_id: Uuid, topic: &TopicValue, index: i32) -> Self {
+    pub fn new(stored: &OfflineLogDir, image: &MetadataImage, topic_id: Uuid, topic: &TopicValue, index: i32) -> Self {
         let log = stored.log(&format!("{}-{index}", topic.name), topic_id);
         let start = image.log_starts.get(&(topic_id, index)).copied().unwrap_or_default().max(log.base());
         Self { topic: topic.name.clone(), index, start, log, topic_id }
@@ -67,7 +67,7 @@ impl Partition {
             if let Some(marker) = batch.marker() {
                 seen.coordinator_epoch = seen.coordinator_epoch.max(marker.coordinator_epoch);
                 open.remove(&marker.producer_id);
-            } else if header.has(Header::TRANSACTIONAL) && !header.has(Header::CONTROL) {
+            } else if header.has(BatchHeader::TRANSACTIONAL) && !header.has(BatchHeader::CONTROL) {
                 open.insert(header.producer_id, header.producer_epoch);
             }
             next = header.next_offset();
@@ -82,12 +82,12 @@ impl Partition {
         }
         let markers = Vec::from_iter(open.into_iter().filter_map(|(id, epoch)| claims.missing_marker(self, id, epoch)));
         remarks.extend(markers.iter().map(|marker| {
-            let how = if marker.decision == Decision::Abort { "aborted" } else { "committed" };
+            let how = if marker.decision == TxnResult::Abort { "aborted" } else { "committed" };
             format!("{dir}: {how} a transaction of producer {}, which had no marker", marker.producer_id)
         }));
         let endings = markers.iter().map(|marker| marker.to_batch(now_ms())).chain(claims.completions(self));
         for (at, mut batch) in (0..).zip(endings) {
-            batch.header = Header { base_offset: end + at, leader_epoch: seen.leader_epoch, ..batch.header };
+            batch.header = BatchHeader { base_offset: end + at, leader_epoch: seen.leader_epoch, ..batch.header };
             segments.push(end, &batch)?;
         }
         segments.close()?;

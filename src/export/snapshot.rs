@@ -4,7 +4,7 @@
 use super::properties::{CONTROLLER, Node};
 use super::records::*;
 use crate::protocol::{LeaderEpoch, Message, Offset};
-use crate::record::{BatchBuilder, Header, now_ms};
+use crate::record::{BatchBuilder, BatchHeader, now_ms};
 
 pub(super) const DIR: &str = "__cluster_metadata-0";
 /// Kafka reads batches of up to 8 MiB, and a setting's value can have 32 KiB.
@@ -30,9 +30,10 @@ pub(super) fn path() -> String {
 
 pub(super) fn encode(node: &Node, records: &[Framed]) -> Vec<u8> {
     let now = now_ms();
-    let blank = Header { leader_epoch: LeaderEpoch(0), base_timestamp: now, max_timestamp: now, ..Header::EMPTY };
+    let blank =
+        BatchHeader { leader_epoch: LeaderEpoch(0), base_timestamp: now, max_timestamp: now, ..BatchHeader::EMPTY };
     let [mut opening, mut closing] =
-        [(); 2].map(|()| BatchBuilder::like(Header { attributes: Header::CONTROL, ..blank }));
+        [(); 2].map(|()| BatchBuilder::like(BatchHeader { attributes: BatchHeader::CONTROL, ..blank }));
     push_control(&mut opening, SnapshotHeaderRecord { last_contained_log_timestamp: now });
     push_control(&mut opening, KRaftVersionRecord { kraft_version: KRAFT_VERSION });
     push_control(&mut opening, VotersRecord { voters: vec![voter(node)] });
@@ -44,7 +45,7 @@ pub(super) fn encode(node: &Node, records: &[Framed]) -> Vec<u8> {
     });
     let (mut bytes, mut base_offset) = (Vec::new(), Offset(0));
     for batch in [opening].into_iter().chain(body).chain([closing]).map(BatchBuilder::finish) {
-        let header = Header { base_offset, ..batch.header };
+        let header = BatchHeader { base_offset, ..batch.header };
         bytes.extend_from_slice(&header.to_bytes());
         bytes.extend_from_slice(&batch.payload);
         base_offset = header.next_offset();

@@ -9,15 +9,15 @@ use super::Topic;
 use super::partition::Partition;
 use crate::log::LogError;
 use crate::protocol::{ProducerId, Str};
-use crate::record::{Batch, BatchBuilder, Decision, Marker, now_ms};
+use crate::record::{Batch, BatchBuilder, TxnMarker, TxnResult, now_ms};
 use crate::topics::name::TRANSACTION_STATE;
-use crate::transactions::{State, Transaction};
+use crate::transactions::{TransactionMetadata, TransactionState};
 
 struct Claim {
     id: Str,
     /// The partition that has its records.
     home: i32,
-    transaction: Transaction,
+    transaction: TransactionMetadata,
 }
 
 pub(super) struct Claims(HashMap<ProducerId, Claim>);
@@ -27,7 +27,7 @@ impl Claims {
         let mut by_id = HashMap::new();
         for partition in topics.iter().filter(|it| it.record.name == TRANSACTION_STATE).flat_map(|it| &it.partitions) {
             partition.log.walk_keyed(|key, value| {
-                let (id, transaction) = Transaction::from_record(key, value)?;
+                let (id, transaction) = TransactionMetadata::from_record(key, value)?;
                 by_id.insert(
                     id.clone(),
                     transaction.map(|transaction| Claim { id, home: partition.index, transaction }),
@@ -39,17 +39,21 @@ impl Claims {
     }
 
     /// For a transaction that has no marker in the partition. `None` if Kafka's coordinator will write one.
-    pub fn missing_marker(&self, partition: &Partition, id: ProducerId, epoch: i16) -> Option<Marker> {
-        let marker = |decision| Marker { producer_id: id, producer_epoch: epoch, decision, coordinator_epoch: 0 };
+    pub fn missing_marker(&self, partition: &Partition, id: ProducerId, epoch: i16) -> Option<TxnMarker> {
+        let marker = |decision| TxnMarker { producer_id: id, producer_epoch: epoch, decision, coordinator_epoch: 0 };
         if !partition.log.has_open_transaction(id) {
             // Its marker was lost to damage, and consumers have been served its records as committed.
-            return Some(marker(Decision::Commit));
+            return Some(marker(TxnResult::Commit));
         }
-        let Some(Claim { transaction, .. }) = self.0.get(&id) else { return Some(marker(Decision::Abort)) };
+        let Some(Claim { transaction, .. }) = self.0.get(&id) else { return Some(marker(TxnResult::Abort)) };
         match transaction.state {
-            State::Ongoing if transaction.partitions.contains(&(partition.topic.clone(), partition.index)) => None,
-            State::Prepared(_) if transaction.was_written_under(epoch) => transaction.marker(),
-            _ => Some(marker(Decision::Abort)),
+            TransactionState::Ongoing
+                if transaction.partitions.contains(&(partition.topic.clone(), partition.index)) =>
+            {
+                None
+            }
+            TransactionState::Prepared(_) if transaction.was_written_under(epoch) => transaction.marker(),
+            _ => Some(marker(TxnResult::Abort)),
         }
     }
 

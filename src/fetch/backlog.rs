@@ -31,12 +31,12 @@ impl Gauge {
     }
 }
 
-pub struct Backlog {
+pub struct ResponseMemory {
     bytes: Gauge,
     files: Gauge,
 }
 
-impl Backlog {
+impl ResponseMemory {
     /// Replies never hold all of the open files, so that writers can always open theirs.
     pub fn new(max_open_files: usize) -> Self {
         Self {
@@ -45,19 +45,19 @@ impl Backlog {
         }
     }
 
-    pub fn share(&self) -> Share<'_> {
-        Share { backlog: self, bytes: 0, files: 0 }
+    pub fn share(&self) -> Reservation<'_> {
+        Reservation { backlog: self, bytes: 0, files: 0 }
     }
 }
 
 /// What one fetch or one connection holds.
-pub struct Share<'a> {
-    backlog: &'a Backlog,
+pub struct Reservation<'a> {
+    backlog: &'a ResponseMemory,
     bytes: usize,
     files: usize,
 }
 
-impl Share<'_> {
+impl Reservation<'_> {
     pub fn set(&mut self, bytes: usize, files: usize) {
         self.backlog.bytes.change(std::mem::replace(&mut self.bytes, bytes), bytes);
         self.backlog.files.change(std::mem::replace(&mut self.files, files), files);
@@ -75,7 +75,7 @@ impl Share<'_> {
     /// Whether a fetch should stop here. Its own bytes do not count: clients that take nothing are closed only while
     /// they alone make it tight, and those that remain must not keep every fetch short.
     pub fn has_enough(&self) -> bool {
-        let Backlog { bytes, files } = self.backlog;
+        let ResponseMemory { bytes, files } = self.backlog;
         (self.bytes > 0 && bytes.used.load(Ordering::Relaxed) > bytes.tight + self.bytes)
             || (self.files > 0 && files.is_tight())
     }
@@ -85,7 +85,7 @@ impl Share<'_> {
     }
 }
 
-impl Drop for Share<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         self.set(0, 0);
     }

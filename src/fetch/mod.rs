@@ -9,11 +9,11 @@ mod room;
 mod session;
 mod sessions;
 
-pub use backlog::{Backlog, Share};
-pub use poll::{Answer, Fetched, Limits, Poll};
-pub use room::Room;
-pub use session::{Session, Wanted};
-pub use sessions::{SessionError, Sessions};
+pub use backlog::{Reservation, ResponseMemory};
+pub use poll::{FetchLimits, Fetched, LongPoll, PartitionResult};
+pub use room::FetchBudget;
+pub use session::{FetchSession, RequestedPartition};
+pub use sessions::{FetchSessions, SessionError};
 
 use crate::log::LogError;
 use crate::security::Denied;

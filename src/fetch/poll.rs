@@ -4,30 +4,30 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use super::session::Slot;
-use super::{Backlog, FetchError, Room, Session};
-use crate::blocking::Lane;
-use crate::log::{Bounds, Found, Isolation, LogError, ReadLimit};
+use super::{FetchBudget, FetchError, FetchSession, ResponseMemory};
+use crate::blocking::BlockingPool;
+use crate::log::{IsolationLevel, LogError, LogOffsetSnapshot, LogReadInfo, ReadLimit};
 use crate::protocol::{LeaderEpoch, Offset};
 use crate::security::{Access, Operation};
 use crate::topics::{Topic, TopicRef, Topics};
 
-pub struct Limits {
-    pub isolation: Isolation,
+pub struct FetchLimits {
+    pub isolation: IsolationLevel,
     pub min_bytes: usize,
     pub max_bytes: usize,
 }
 
 pub enum Fetched {
-    Records(Found),
+    Records(LogReadInfo),
     /// The client has read records that the log has lost. They begin where this epoch ended.
     Diverged {
-        bounds: Bounds,
+        bounds: LogOffsetSnapshot,
         epoch: LeaderEpoch,
         end: Offset,
     },
 }
 
-pub struct Answer {
+pub struct PartitionResult {
     pub topic: TopicRef,
     pub partition: i32,
     pub result: Result<Fetched, FetchError>,
@@ -39,20 +39,20 @@ struct Reading {
     complete: bool,
 }
 
-pub struct Poll<'a> {
+pub struct LongPoll<'a> {
     pub topics: &'a Topics,
     /// Asked at every read.
     pub access: Access<'a>,
-    pub lane: &'a Lane,
-    pub backlog: &'a Backlog,
-    pub limits: Limits,
+    pub lane: &'a BlockingPool,
+    pub backlog: &'a ResponseMemory,
+    pub limits: FetchLimits,
     /// Whether the session is used again.
     pub lasting: bool,
 }
 
-impl Poll<'_> {
+impl LongPoll<'_> {
     /// Gives the partitions of which the client has something to learn. Waits until `give_up` at the longest.
-    pub async fn run(&self, session: &mut Session, give_up: Option<impl Future>) -> Vec<Answer> {
+    pub async fn run(&self, session: &mut FetchSession, give_up: Option<impl Future>) -> Vec<PartitionResult> {
         let mut reading = self.read(session).await;
         if let Some(give_up) = give_up.filter(|_| !reading.complete && !session.slots.is_empty()) {
             drop(reading);
@@ -62,11 +62,11 @@ impl Poll<'_> {
         self.report(session, reading)
     }
 
-    async fn read(&self, session: &mut Session) -> Reading {
+    async fn read(&self, session: &mut FetchSession) -> Reading {
         session.take_changed();
         session.follow_rights(self.access.version());
         let mut reading = Reading { results: Vec::with_capacity(session.due.len()), complete: false };
-        let (mut room, mut last_topic) = (Room::new(self.backlog, self.limits.max_bytes), None);
+        let (mut room, mut last_topic) = (FetchBudget::new(self.backlog, self.limits.max_bytes), None);
         for &token in &session.due {
             let Some(slot) = session.slots.get_mut(&token) else { continue };
             let left = room.left();
@@ -105,11 +105,14 @@ impl Poll<'_> {
         let (log, wanted) = (topic.partition(slot.partition)?, slot.wanted);
         topic.check_epoch(wanted.current_leader_epoch)?;
         if wanted.last_fetched_epoch > LeaderEpoch::NONE {
-            let bounds = log.bounds();
-            let out_of_range =
-                LogError::OutOfRange { offset: wanted.offset, start: bounds.start, end: bounds.high_watermark };
+            let bounds = log.offset_snapshot();
+            let out_of_range = LogError::OutOfRange {
+                offset: wanted.offset,
+                start: bounds.log_start_offset,
+                end: bounds.high_watermark,
+            };
             let (epoch, end) = log.end_of_epoch(wanted.last_fetched_epoch).ok_or(out_of_range)?;
-            if wanted.offset >= bounds.start && (epoch < wanted.last_fetched_epoch || end < wanted.offset) {
+            if wanted.offset >= bounds.log_start_offset && (epoch < wanted.last_fetched_epoch || end < wanted.offset) {
                 return Ok(Fetched::Diverged { bounds, epoch, end });
             }
         }
@@ -119,13 +122,14 @@ impl Poll<'_> {
     }
 
     /// Counts bytes as they arrive, without reading them.
-    async fn wait(&self, session: &mut Session, give_up: impl Future) {
+    async fn wait(&self, session: &mut FetchSession, give_up: impl Future) {
         let (mut give_up, mut changed, mut available) = (pin!(give_up), session.due.clone(), 0);
         loop {
             for token in changed {
                 let Some(slot) = session.slots.get_mut(&token) else { continue };
                 available -= slot.available;
-                if !slot.watch(&session.watch, token).is_ok_and(|bounds| bounds.start <= slot.wanted.offset) {
+                if !slot.watch(&session.watch, token).is_ok_and(|bounds| bounds.log_start_offset <= slot.wanted.offset)
+                {
                     return;
                 }
                 available += slot.available;
@@ -142,7 +146,7 @@ impl Poll<'_> {
     }
 
     /// Partitions that gave records go to the back of the line, so that a limit starves none.
-    fn report(&self, session: &mut Session, reading: Reading) -> Vec<Answer> {
+    fn report(&self, session: &mut FetchSession, reading: Reading) -> Vec<PartitionResult> {
         let (mut answers, mut served) = (Vec::new(), Vec::new());
         session.due.clear();
         for (token, result) in reading.results {
@@ -159,7 +163,7 @@ impl Poll<'_> {
                 session.due.push(token);
             }
             if std::mem::replace(&mut slot.reported, bounds) != bounds || has_records || bounds.is_none() {
-                answers.push(Answer { topic: slot.topic.clone(), partition: slot.partition, result });
+                answers.push(PartitionResult { topic: slot.topic.clone(), partition: slot.partition, result });
             }
         }
         session.due.append(&mut served);

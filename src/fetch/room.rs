@@ -1,22 +1,22 @@
 //! How much more a reply may take.
 
-use super::{Backlog, Share};
+use super::{Reservation, ResponseMemory};
 use crate::protocol::Records;
 
 /// A reply stops growing when it holds this much in memory, or this many open files. The rest comes with the next.
 const MAX_COPIED_BYTES: usize = 4 << 20;
 const MAX_FILE_RANGES: usize = 256;
 
-pub struct Room<'a> {
+pub struct FetchBudget<'a> {
     max_bytes: usize,
     bytes: usize,
     copied_bytes: usize,
     ranges: usize,
-    share: Share<'a>,
+    share: Reservation<'a>,
 }
 
-impl<'a> Room<'a> {
-    pub fn new(backlog: &'a Backlog, max_bytes: usize) -> Self {
+impl<'a> FetchBudget<'a> {
+    pub fn new(backlog: &'a ResponseMemory, max_bytes: usize) -> Self {
         Self { max_bytes, bytes: 0, copied_bytes: 0, ranges: 0, share: backlog.share() }
     }
 

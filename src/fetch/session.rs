@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::log::{Bounds, Log, LogError, Place, Watch};
+use crate::log::{Log, LogError, LogOffsetSnapshot, ReadPosition, Watch};
 use crate::protocol::{LeaderEpoch, Offset};
 use crate::topics::TopicRef;
 
 /// What a client asks of one partition.
 #[derive(Clone, Copy)]
-pub struct Wanted {
+pub struct RequestedPartition {
     pub offset: Offset,
     pub max_bytes: usize,
     pub current_leader_epoch: LeaderEpoch,
@@ -19,11 +19,11 @@ pub struct Wanted {
 pub(super) struct Slot {
     pub topic: TopicRef,
     pub partition: i32,
-    pub wanted: Wanted,
+    pub wanted: RequestedPartition,
     /// What the client was last told.
-    pub reported: Option<Bounds>,
+    pub reported: Option<LogOffsetSnapshot>,
     /// Where the last read began.
-    pub source: Option<(Arc<Log>, Place)>,
+    pub source: Option<(Arc<Log>, ReadPosition)>,
     /// The bytes that count towards `min_bytes`.
     pub available: usize,
     pub due: bool,
@@ -33,7 +33,7 @@ pub(super) struct Slot {
 
 /// Slots go by tokens, which are never used twice, so a log's word about a forgotten one is harmless.
 #[derive(Default)]
-pub struct Session {
+pub struct FetchSession {
     pub(super) slots: HashMap<u64, Slot>,
     tokens: HashMap<(TopicRef, i32), u64>,
     next_token: u64,
@@ -50,9 +50,9 @@ fn slot_bytes(topic: &TopicRef) -> usize {
     2 * size_of::<Slot>() + if let TopicRef::Name(name) = topic { name.len() } else { 0 }
 }
 
-impl Session {
+impl FetchSession {
     /// Adds a partition, or changes what is asked of it.
-    pub fn want(&mut self, topic: &TopicRef, partition: i32, wanted: Wanted) {
+    pub fn want(&mut self, topic: &TopicRef, partition: i32, wanted: RequestedPartition) {
         let token = *self.tokens.entry((topic.clone(), partition)).or_insert(self.next_token);
         self.next_token += 1;
         let new = || {
@@ -100,7 +100,7 @@ impl Session {
 
 impl Slot {
     /// Counts what there is to read since the last read began, and has the log tell of its next change.
-    pub fn watch(&mut self, watch: &Arc<Watch>, token: u64) -> Result<Bounds, LogError> {
+    pub fn watch(&mut self, watch: &Arc<Watch>, token: u64) -> Result<LogOffsetSnapshot, LogError> {
         let (log, place) = self.source.as_ref().ok_or(LogError::Deleted)?;
         let watch = (!self.watching).then_some((watch, token));
         let (bounds, available) = log.look(*place, self.wanted.max_bytes.max(1), watch)?;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use dashmap::DashMap;
 use dashmap::mapref::entry::Entry;
 
-use super::Session;
+use super::FetchSession;
 
 const MAX_BYTES: usize = 48 << 20;
 /// A session that has not been used for this long may be dropped.
@@ -27,7 +27,7 @@ pub enum SessionError {
 
 struct Kept {
     /// `None` while a request has it.
-    session: Option<Session>,
+    session: Option<FetchSession>,
     next_epoch: i32,
     by_id: bool,
     last_used: Instant,
@@ -53,19 +53,19 @@ impl Drop for Charge {
     }
 }
 
-pub struct Sessions {
+pub struct FetchSessions {
     slots: usize,
     kept: DashMap<i32, Kept>,
     bytes: Arc<AtomicUsize>,
 }
 
-impl Sessions {
+impl FetchSessions {
     pub fn new(slots: usize) -> Self {
         Self { slots, kept: DashMap::new(), bytes: Arc::default() }
     }
 
     /// Gives an id to a new session, if there is room. The caller has the session until `put_back`.
-    pub fn open(&self, session: &Session, by_id: bool) -> Option<i32> {
+    pub fn open(&self, session: &FetchSession, by_id: bool) -> Option<i32> {
         let mut charge = Charge { bytes: 0, total: self.bytes.clone() };
         if !charge.set(session.bytes) || self.kept.len() >= self.slots {
             self.drop_stale();
@@ -83,7 +83,7 @@ impl Sessions {
     }
 
     /// Hands out a session for the request with this epoch.
-    pub fn take(&self, id: i32, epoch: i32, by_id: bool) -> Result<Session, SessionError> {
+    pub fn take(&self, id: i32, epoch: i32, by_id: bool) -> Result<FetchSession, SessionError> {
         let mut kept = self.kept.get_mut(&id).ok_or(SessionError::NotFound)?;
         if epoch != kept.next_epoch {
             return Err(SessionError::WrongEpoch);
@@ -97,7 +97,7 @@ impl Sessions {
     }
 
     /// A session that has outgrown the budget is dropped, which its client learns from its next request.
-    pub fn put_back(&self, id: i32, session: Session) {
+    pub fn put_back(&self, id: i32, session: FetchSession) {
         self.kept.remove_if_mut(&id, |_, kept| {
             let fits = kept.charge.set(session.bytes);
             (kept.session, kept.last_used) = (Some(session), Instant::now());

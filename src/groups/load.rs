@@ -8,7 +8,7 @@ use super::offsets::Offsets;
 use super::{Env, Group, Groups, Kind, OwnSettings, Share};
 use crate::protocol::messages::group_records::*;
 use crate::protocol::{Message, ProducerId, Str, owned};
-use crate::record::{Decision, Header};
+use crate::record::{BatchHeader, TxnResult};
 use crate::settings::GroupSettings;
 
 #[derive(Default)]
@@ -40,17 +40,17 @@ impl Loader {
     }
 
     /// `None` if the record cannot be read. One of a type that is not used here is passed over.
-    pub fn replay(&mut self, log: usize, batch: &Header, key: &[u8], value: Option<&[u8]>) -> Option<()> {
+    pub fn replay(&mut self, log: usize, batch: &BatchHeader, key: &[u8], value: Option<&[u8]>) -> Option<()> {
         let producer = batch.producer_id;
-        if batch.has(Header::CONTROL) {
+        if batch.has(BatchHeader::CONTROL) {
             for group in self.open.remove(&(log, producer)).unwrap_or_default() {
-                self.image(group).offsets.end_transaction(producer, Decision::from_key(key)?);
+                self.image(group).offsets.end_transaction(producer, TxnResult::from_key(key)?);
             }
         } else if let Some(OffsetCommitKey { group, topic, partition }) = Message::from_key(key) {
             let committed = OffsetCommitValue::from_optional(value)?;
             let committed = committed.map(|it| OffsetCommitValue { metadata: owned(&it.metadata), ..it });
             match committed {
-                Some(committed) if batch.has(Header::TRANSACTIONAL) => {
+                Some(committed) if batch.has(BatchHeader::TRANSACTIONAL) => {
                     self.open.entry((log, producer)).or_default().insert(group.clone());
                     self.image(group).offsets.set_pending(producer, &topic, partition, committed);
                 }

@@ -17,14 +17,14 @@ use crate::security::Subject;
 pub type Pending<T> = oneshot::Receiver<Result<T, GroupError>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Client {
+pub struct MemberClient {
     pub id: Str,
     pub host: Str,
 }
 
 /// Who a request claims to come from.
 #[derive(Clone, Debug, Default)]
-pub struct Identity {
+pub struct MemberIdentity {
     pub member_id: Str,
     pub instance_id: Option<Str>,
     /// Or the member's epoch.
@@ -32,10 +32,10 @@ pub struct Identity {
 }
 
 #[derive(Clone, Default)]
-pub struct Join {
+pub struct JoinGroup {
     pub member_id: Str,
     pub instance_id: Option<Str>,
-    pub client: Client,
+    pub client: MemberClient,
     /// The client, if there may be topics that it must not learn of.
     pub viewer: Option<Subject>,
     pub session_timeout_ms: i32,
@@ -50,8 +50,8 @@ pub struct Join {
 }
 
 #[derive(Default)]
-pub struct Sync {
-    pub who: Identity,
+pub struct SyncGroup {
+    pub who: MemberIdentity,
     pub protocol_type: Option<Str>,
     pub protocol_name: Option<Str>,
     pub assignments: Vec<(Str, Bytes)>,
@@ -60,9 +60,9 @@ pub struct Sync {
 /// Of the consumer protocol. What is `None` has not changed.
 #[derive(Clone, Default)]
 pub struct Heartbeat {
-    pub who: Identity,
-    pub client: Client,
-    /// As in a `Join`. `None` is not "unchanged".
+    pub who: MemberIdentity,
+    pub client: MemberClient,
+    /// As in a `JoinGroup`. `None` is not "unchanged".
     pub viewer: Option<Subject>,
     pub rack: Option<Str>,
     pub rebalance_timeout_ms: Option<i32>,
@@ -72,7 +72,7 @@ pub struct Heartbeat {
     pub owned: Option<Partitions>,
 }
 
-impl Join {
+impl JoinGroup {
     pub(super) fn bytes(&self) -> usize {
         let names = self.member_id.len() + self.client.id.len() + self.instance_id.as_deref().map_or(0, str::len);
         names + self.protocol_type.len() + protocol_bytes(&self.protocols)
@@ -96,7 +96,12 @@ pub(super) fn check_group_id(id: &str) -> Result<(), GroupError> {
 }
 
 impl Groups {
-    pub fn join(&mut self, env: &Env<'_>, id: &Str, mut join: Join) -> Result<Pending<JoinGroupResponse>, GroupError> {
+    pub fn join(
+        &mut self,
+        env: &Env<'_>,
+        id: &Str,
+        mut join: JoinGroup,
+    ) -> Result<Pending<JoinGroupResponse>, GroupError> {
         check_group_id(id)?;
         if !self.settings.session_timeout_ms.contains(&join.session_timeout_ms) {
             return Err(GroupError::InvalidSessionTimeout);
@@ -120,7 +125,7 @@ impl Groups {
         Ok(pending)
     }
 
-    pub fn sync(&mut self, env: &Env<'_>, id: &Str, sync: Sync) -> Result<Pending<SyncGroupResponse>, GroupError> {
+    pub fn sync(&mut self, env: &Env<'_>, id: &Str, sync: SyncGroup) -> Result<Pending<SyncGroupResponse>, GroupError> {
         check_group_id(id)?;
         let (waiter, pending) = oneshot::channel();
         let started = self.change(env, id, |group, step| match &mut group.kind {
@@ -133,7 +138,7 @@ impl Groups {
         started.map(|()| pending).map_err(as_unknown_member)
     }
 
-    pub fn classic_heartbeat(&mut self, env: &Env<'_>, id: &Str, who: &Identity) -> Result<(), GroupError> {
+    pub fn classic_heartbeat(&mut self, env: &Env<'_>, id: &Str, who: &MemberIdentity) -> Result<(), GroupError> {
         check_group_id(id)?;
         let result = self.change(env, id, |group, step| match &mut group.kind {
             Kind::Classic(classic) => classic.heartbeat(step, who),
@@ -148,7 +153,7 @@ impl Groups {
         &mut self,
         env: &Env<'_>,
         id: &Str,
-        members: &[Identity],
+        members: &[MemberIdentity],
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
         check_group_id(id)?;
         let result = self.change(env, id, |group, step| match &mut group.kind {

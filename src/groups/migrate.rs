@@ -8,14 +8,14 @@ use super::classic::{self, Classic, State};
 use super::consumer::{self, Consumer, Profile, Progress, embedded, encode_assignment, partitions_named};
 use super::offsets::commit::MAX_KEY_BYTES;
 use super::step::Step;
-use super::{GroupError, Join, Kind};
+use super::{GroupError, JoinGroup, Kind};
 use crate::protocol::Str;
 use crate::protocol::messages::consumer_protocol::ConsumerProtocolAssignment;
 
 /// The protocol type of consumers, the only one whose metadata the broker can read.
 pub(super) const CONSUMER: &str = "consumer";
 
-pub(super) fn vacate_for_classic(kind: &mut Kind, join: &Join, step: &mut Step<'_>) {
+pub(super) fn vacate_for_classic(kind: &mut Kind, join: &JoinGroup, step: &mut Step<'_>) {
     if let Kind::Consumer(group) = kind
         && !group.has_members()
         && join.member_id.is_empty()
@@ -74,13 +74,13 @@ pub(super) fn upgrade(kind: &mut Kind, step: &mut Step<'_>) -> Result<(), GroupE
 }
 
 fn profile(step: &Step<'_>, member: &classic::Member) -> Option<(Profile, Partitions)> {
-    let join = Join {
+    let join = JoinGroup {
         instance_id: member.instance_id.clone(),
         client: member.client.clone(),
         session_timeout_ms: member.session_timeout_ms,
         rebalance_timeout_ms: member.rebalance_timeout_ms,
         protocols: member.protocols.clone(),
-        ..Join::default()
+        ..JoinGroup::default()
     };
     Profile::of_classic(step.catalog, join)
 }

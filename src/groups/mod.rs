@@ -29,8 +29,8 @@ use classic::Classic;
 use consumer::Consumer;
 pub use error::GroupError;
 pub use load::Loader;
-pub use membership::{Client, Heartbeat, Identity, Join, Pending, Sync};
-pub use offsets::Committed;
+pub use membership::{Heartbeat, JoinGroup, MemberClient, MemberIdentity, Pending, SyncGroup};
+pub use offsets::CommittedOffset;
 use offsets::Offsets;
 pub use offsets::commit::{Commit, CommitRequest};
 pub use pattern::whole_match;
@@ -41,7 +41,7 @@ use step::Step;
 pub use step::{Catalog, Env, Journal, Time, TopicInfo};
 
 use crate::protocol::{ProducerId, Str, owned};
-use crate::record::Entry;
+use crate::record::KeyValue;
 use crate::settings::GroupSettings;
 
 const MAX_GROUPS: usize = 100_000;
@@ -63,7 +63,7 @@ struct Group {
     kind: Kind,
     offsets: Offsets,
     /// The records of a change whose write failed.
-    unsaved: Vec<Entry>,
+    unsaved: Vec<KeyValue>,
     /// At or before its next deadline.
     wake_ms: Option<i64>,
 }

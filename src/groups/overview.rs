@@ -3,7 +3,7 @@
 use super::assign::by_topic;
 use super::consumer::embedded;
 use super::migrate::CONSUMER;
-use super::{Catalog, Client, Groups, Kind};
+use super::{Catalog, Groups, Kind, MemberClient};
 use crate::protocol::messages::consumer_protocol::ConsumerProtocolAssignment;
 use crate::protocol::{Offset, Str};
 
@@ -17,7 +17,7 @@ pub struct Overview {
 
 pub struct MemberOverview {
     pub id: Str,
-    pub client: Client,
+    pub client: MemberClient,
     pub partitions: Vec<(Str, Vec<i32>)>,
 }
 

@@ -7,7 +7,7 @@ use super::consumer::embedded;
 use super::membership::check_group_id;
 use super::migrate::CONSUMER;
 use super::offsets::commit::{Outcomes, find, keeps_no_offsets};
-use super::offsets::{self, Committed};
+use super::offsets::{self, CommittedOffset};
 use super::step::Step;
 use super::{Env, Group, GroupError, Groups, Kind, Share};
 use crate::protocol::Str;
@@ -50,7 +50,7 @@ impl Groups {
 
     /// Removes the offsets of topics that were deleted, whether or not another has their name now.
     pub fn forget_deleted_topics(&mut self, env: &Env<'_>) {
-        let is_gone = |topic: &Str, committed: &Committed| {
+        let is_gone = |topic: &Str, committed: &CommittedOffset| {
             env.catalog
                 .by_name(topic)
                 .is_none_or(|topic| !committed.topic_id.is_nil() && topic.id != committed.topic_id)
@@ -105,7 +105,7 @@ impl Group {
     fn remove_offsets(
         &mut self,
         step: &Step<'_>,
-        doomed: impl Fn(&Str, i32, &Committed) -> bool,
+        doomed: impl Fn(&Str, i32, &CommittedOffset) -> bool,
     ) -> Result<(), GroupError> {
         // A tombstone takes all of a partition's offsets, so one that is to stay saves the others.
         let mut verdicts = BTreeMap::new();

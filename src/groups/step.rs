@@ -4,7 +4,7 @@ use tokio::sync::oneshot;
 
 use super::{GroupError, RETRY_MS};
 use crate::protocol::{ProducerId, Str, Uuid};
-use crate::record::Entry;
+use crate::record::KeyValue;
 use crate::security::Subject;
 use crate::settings::GroupSettings;
 
@@ -30,12 +30,12 @@ pub trait Catalog {
     fn by_id(&self, id: Uuid) -> Option<TopicInfo>;
     fn list(&self) -> Vec<TopicInfo>;
     /// Whether the client may know of the topic.
-    fn shows(&self, topic: &str, client: &Subject) -> bool;
+    fn may_describe(&self, topic: &str, client: &Subject) -> bool;
 }
 
 pub trait Journal {
     /// Writes a group's records, all or none. False if it was none. A producer's are part of its transaction.
-    fn append(&self, group: &str, producer: Option<(ProducerId, i16)>, entries: &[Entry]) -> bool;
+    fn append(&self, group: &str, producer: Option<(ProducerId, i16)>, entries: &[KeyValue]) -> bool;
 }
 
 #[derive(Clone, Copy)]
@@ -60,7 +60,7 @@ pub(super) struct Step<'a> {
 }
 
 pub(super) struct Outcome {
-    pub unsaved: Vec<Entry>,
+    pub unsaved: Vec<KeyValue>,
     pub wake_ms: Option<i64>,
     /// How many more bytes the groups may take.
     pub room: usize,
@@ -73,14 +73,14 @@ impl<'a> Step<'a> {
         settings: &'a GroupSettings,
         random: &'a mut fastrand::Rng,
         room: usize,
-        unsaved: Vec<Entry>,
+        unsaved: Vec<KeyValue>,
     ) -> Self {
         let (Env { now, catalog, journal }, outcome) = (*env, Outcome { unsaved, wake_ms: None, room });
         Self { id, now, catalog, settings, journal, random, replies: Vec::new(), outcome }
     }
 
     /// Records a change that has been made in memory.
-    pub fn put(&mut self, entry: Entry) {
+    pub fn put(&mut self, entry: KeyValue) {
         self.outcome.unsaved.push(entry);
     }
 
@@ -89,11 +89,11 @@ impl<'a> Step<'a> {
     }
 
     /// Writes the records of a change that is yet to be made.
-    pub fn write(&self, entries: &[Entry]) -> Result<(), GroupError> {
+    pub fn write(&self, entries: &[KeyValue]) -> Result<(), GroupError> {
         self.write_as(None, entries)
     }
 
-    pub fn write_as(&self, producer: Option<(ProducerId, i16)>, entries: &[Entry]) -> Result<(), GroupError> {
+    pub fn write_as(&self, producer: Option<(ProducerId, i16)>, entries: &[KeyValue]) -> Result<(), GroupError> {
         if entries.is_empty() || self.journal.append(self.id, producer, entries) {
             Ok(())
         } else {

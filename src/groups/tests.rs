@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use super::*;
 use crate::protocol::messages::group_records::ClassicProtocol;
 use crate::protocol::{LeaderEpoch, Offset, Uuid};
-use crate::record::Header;
+use crate::record::BatchHeader;
 use crate::security::Subject;
 use crate::settings::{Settings, Sources};
 use crate::topics::TopicRef;
@@ -44,15 +44,15 @@ impl Catalog for Outside {
         self.topics.clone()
     }
 
-    fn shows(&self, _: &str, _: &Subject) -> bool {
+    fn may_describe(&self, _: &str, _: &Subject) -> bool {
         true
     }
 }
 
 impl Journal for Outside {
-    fn append(&self, _: &str, _: Option<(ProducerId, i16)>, entries: &[Entry]) -> bool {
+    fn append(&self, _: &str, _: Option<(ProducerId, i16)>, entries: &[KeyValue]) -> bool {
         let mut records = self.records.borrow_mut();
-        for Entry { key, value } in entries.iter().filter(|_| !self.disk_full.get()).cloned() {
+        for KeyValue { key, value } in entries.iter().filter(|_| !self.disk_full.get()).cloned() {
             match value {
                 Some(value) => records.insert(key, value),
                 None => records.remove(&key),
@@ -108,7 +108,7 @@ impl World {
             .records
             .borrow()
             .iter()
-            .for_each(|(key, value)| loader.replay(0, &Header::EMPTY, key, Some(value)).unwrap());
+            .for_each(|(key, value)| loader.replay(0, &BatchHeader::EMPTY, key, Some(value)).unwrap());
         self.groups = loader.finish(
             &self.outside.env(),
             self.groups.settings.clone(),
@@ -121,8 +121,11 @@ impl World {
         let (topic, offset) = (TopicRef::Name("t".into()), Offset(offset));
         let commits =
             vec![Commit { topic, partition: 0, offset, leader_epoch: LeaderEpoch::NONE, metadata: "".into() }];
-        let request =
-            CommitRequest { who: Identity { generation: -1, ..Identity::default() }, commits, ..Default::default() };
+        let request = CommitRequest {
+            who: MemberIdentity { generation: -1, ..MemberIdentity::default() },
+            commits,
+            ..Default::default()
+        };
         self.groups.commit(&self.outside.env(), &GROUP, &request).remove(0)
     }
 
@@ -137,14 +140,14 @@ impl World {
     }
 }
 
-fn plain_join() -> Join {
+fn plain_join() -> JoinGroup {
     let protocols = vec![ClassicProtocol { name: "p".into(), ..Default::default() }];
-    Join {
+    JoinGroup {
         session_timeout_ms: 10_000,
         rebalance_timeout_ms: 5000,
         protocol_type: "connect".into(),
         protocols,
-        ..Join::default()
+        ..JoinGroup::default()
     }
 }
 
@@ -173,7 +176,7 @@ fn a_commit_that_cannot_be_written_is_refused_and_not_seen() {
 fn offsets_expire_a_week_after_the_group_emptied_and_the_group_goes_with_them() {
     let mut world = World::new(&["group.max.session.timeout.ms=2000000000"]);
     world.commit(1).unwrap();
-    let join = Join { session_timeout_ms: 10 * DAY_MS as i32, rebalance_timeout_ms: i32::MAX, ..plain_join() };
+    let join = JoinGroup { session_timeout_ms: 10 * DAY_MS as i32, rebalance_timeout_ms: i32::MAX, ..plain_join() };
     world.groups.join(&world.outside.env(), &GROUP, join).unwrap();
     assert_eq!([9 * DAY_MS, 8 * DAY_MS - 1].map(|ms| world.expire_after(ms)), [Some(1); 2]);
     world.restart();
@@ -198,7 +201,7 @@ fn past_the_memory_limit_nothing_is_added_and_what_is_there_still_works() {
     let metadata = bytes::Bytes::from(vec![0; MAX_BYTES / 4 - 10_000]);
     let mut join = |group: &str, metadata: &bytes::Bytes| {
         let protocols = vec![ClassicProtocol { name: "p".into(), metadata: metadata.clone() }];
-        world.groups.join(&world.outside.env(), &group.into(), Join { protocols, ..plain_join() }).err()
+        world.groups.join(&world.outside.env(), &group.into(), JoinGroup { protocols, ..plain_join() }).err()
     };
     assert_eq!(
         ["a", "b", "c", "d", "e"].map(|group| join(group, &metadata)),

@@ -10,7 +10,7 @@ use hyper::{HeaderMap, StatusCode, header};
 
 use super::Site;
 use super::routes::Problem;
-use crate::broker::Visitor;
+use crate::broker::ConnectionInfo;
 use crate::security::Principal;
 
 impl Site {
@@ -32,13 +32,13 @@ impl Site {
         };
         let refusal = || Problem(StatusCode::UNAUTHORIZED, "Log in as one of the broker's users.".into());
         let ((user, password), began) = (basic_login(headers).ok_or_else(refusal)?, Instant::now());
-        if self.broker.lanes.login.run(|| realm.admits(&self.broker.credentials, &user, &password)).await {
+        if self.broker.pools.login.run(|| realm.admits(&self.broker.credentials, &user, &password)).await {
             return Ok(Principal::user(user.into()));
         }
-        if self.throttle.allows(began) {
+        if self.connection_log.allows(began) {
             tracing::warn!(
                 "the console refused {from}: a wrong password, or no such user as {:?}",
-                Visitor::short(&user)
+                ConnectionInfo::short(&user)
             );
         }
         tokio::time::sleep_until((began + self.broker.settings.security.failure_delay).into()).await;

@@ -42,7 +42,7 @@ impl Asked<'_> {
         let position = |(topic, partition, offset): (Str, i32, Offset)| {
             let found =
                 self.broker.topics.named(&topic).ok().filter(|_| offset >= Offset(0) && self.may_see(&topic))?;
-            let end = found.partition(partition).ok()?.bounds().high_watermark;
+            let end = found.partition(partition).ok()?.offset_snapshot().high_watermark;
             Some(Position { topic, partition, offset, end, lag: (end - offset).max(0) })
         };
         let shared = self.broker.peek_at_shares(&id).into_iter().filter_map(|(topic, partition, start, lag)| {

@@ -11,8 +11,8 @@ use prometheus_client::registry::Registry;
 use super::groups::{Group, Position};
 use super::routes::Asked;
 use crate::api;
-use crate::broker::{Broker, Following};
-use crate::log::Bounds;
+use crate::broker::{Broker, MirrorState};
+use crate::log::LogOffsetSnapshot;
 use crate::metrics::Spread;
 use crate::protocol::Str;
 use crate::security::{Operation, Resource};
@@ -21,7 +21,7 @@ const SERIES_PER_PARTITION: usize = 7;
 /// Names are repeated in each series, so a longer one counts as several.
 const BYTES_PER_SERIES: usize = 100;
 
-type Figure<'a> = &'a dyn Fn(&Bounds) -> i64;
+type Figure<'a> = &'a dyn Fn(&LogOffsetSnapshot) -> i64;
 
 struct TopicRow {
     name: Str,
@@ -29,7 +29,7 @@ struct TopicRow {
     bytes: u64,
     mirror_lag: i64,
     /// Empty if there was no room for them.
-    partitions: Vec<Bounds>,
+    partitions: Vec<LogOffsetSnapshot>,
 }
 
 struct GroupRow {
@@ -103,7 +103,7 @@ impl Snapshot {
         let topics = Vec::from_iter(topics.iter().map(|topic| {
             let (logs, count) = (topic.partitions.iter(), topic.partitions.len());
             let shown = if allowance.grants(count * SERIES_PER_PARTITION, topic.name.len()) { count } else { 0 };
-            let partitions = logs.clone().take(shown).map(|log| log.bounds()).collect();
+            let partitions = logs.clone().take(shown).map(|log| log.offset_snapshot()).collect();
             let mirror_lag = if asked.broker.is_mirror() { asked.broker.mirror.lag_of(topic) } else { 0 };
             TopicRow {
                 name: topic.name.clone(),
@@ -118,8 +118,8 @@ impl Snapshot {
     }
 
     fn of_broker(&self, page: &mut Page<'_>, is_healthy: bool) -> fmt::Result {
-        let (broker, stats) = (&*self.broker, &self.broker.store.stats);
-        let (disk_bytes, free_bytes) = broker.store.disk().space(broker.store.root()).unwrap_or_default();
+        let (broker, stats) = (&*self.broker, &self.broker.log_manager.stats);
+        let (disk_bytes, free_bytes) = broker.log_manager.disk().space(broker.log_manager.root()).unwrap_or_default();
         let durability = broker.live.current().topic_defaults.durability.to_string();
         let about =
             [("version", env!("CARGO_PKG_VERSION")), ("cluster_id", &broker.cluster_id), ("durability", &durability)];
@@ -150,11 +150,12 @@ impl Snapshot {
         spread(page.family("kbroker_sync_duration_seconds", help, Histogram)?, &stats.sync_times.spread())
     }
 
-    fn of_mirror(&self, page: &mut Page<'_>, state: &Following) -> fmt::Result {
+    fn of_mirror(&self, page: &mut Page<'_>, state: &MirrorState) -> fmt::Result {
         let status = &self.broker.mirror;
         let silence = status.last_contact.lock().map_or(f64::INFINITY, |time| time.elapsed().as_secs_f64());
         let help = "1 while nothing keeps the mirror from following its source.";
-        page.family("kbroker_mirror_following", help, Gauge)?.encode_gauge(&i64::from(*state == Following::Well))?;
+        page.family("kbroker_mirror_following", help, Gauge)?
+            .encode_gauge(&i64::from(*state == MirrorState::Running))?;
         page.family("kbroker_mirror_silence_seconds", "Time since the source last answered.", Gauge)?
             .encode_gauge(&silence)?;
         let help = "Offsets that the source was ahead when it last answered.";
@@ -203,7 +204,7 @@ impl Snapshot {
         let node = i64::from(self.broker.settings.node_id);
         let figures: [(_, _, Figure<'_>); SERIES_PER_PARTITION] = [
             ("current_offset", "The high watermark.", &|it| it.high_watermark.0),
-            ("oldest_offset", "The first offset.", &|it| it.start.0),
+            ("oldest_offset", "The first offset.", &|it| it.log_start_offset.0),
             ("leader", "The broker's id.", &|_| node),
             ("leader_is_preferred", "Always 1.", &|_| 1),
             ("replicas", "Always 1.", &|_| 1),
@@ -260,7 +261,7 @@ impl Collector for Snapshot {
         let (page, settings) = (&mut Page(encoder), &self.broker.settings);
         if let Some(is_healthy) = self.is_healthy {
             self.of_broker(page, is_healthy).and_then(|()| self.of_requests(page))?;
-            self.broker.following().iter().try_for_each(|state| self.of_mirror(page, state))?;
+            self.broker.mirror_state().iter().try_for_each(|state| self.of_mirror(page, state))?;
         }
         let (id, first) = (settings.node_id.to_string(), &settings.listeners[0]);
         let (host, port) = first.advertised.clone().unwrap_or((first.host.clone(), first.port));

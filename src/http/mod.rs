@@ -24,9 +24,9 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::blocking::Lane;
+use crate::blocking::BlockingPool;
 use crate::broker::Broker;
-use crate::server::{Endpoint, Guard, Guards, Throttle};
+use crate::server::{ConnectionLog, Endpoint, Guards, ListenerSecurity};
 use crate::settings::{HTTP, HttpSettings};
 
 /// For each socket. Past it, the oldest is closed, so that idle ones cannot keep a health check out.
@@ -42,12 +42,12 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 struct Site {
     broker: Arc<Broker>,
     settings: HttpSettings,
-    guard: Guard,
+    guard: ListenerSecurity,
     started: Instant,
     /// Answers are made one at a time, and off the workers.
-    lane: Lane,
+    lane: BlockingPool,
     unsent: Arc<Semaphore>,
-    throttle: Throttle,
+    connection_log: ConnectionLog,
 }
 
 /// None of the tasks ever ends.
@@ -59,8 +59,8 @@ pub fn start(
 ) -> io::Result<()> {
     let Some(settings) = broker.settings.http.clone() else { return Ok(()) };
     let (guard, unsent) = (guards.of(HTTP), Semaphore::new(MAX_UNSENT_BYTES).into());
-    let (started, lane, throttle) = (Instant::now(), Lane::new(1), Throttle::default());
-    let site = Arc::new(Site { broker: broker.clone(), settings, guard, started, lane, unsent, throttle });
+    let (started, lane, connection_log) = (Instant::now(), BlockingPool::new(1), ConnectionLog::default());
+    let site = Arc::new(Site { broker: broker.clone(), settings, guard, started, lane, unsent, connection_log });
     for (endpoint, socket) in sockets {
         let scheme = if site.guard.tls.is_some() { "https" } else { "http" };
         tracing::info!("the console is at {scheme}://{}/, with /metrics and /health", endpoint.address);
@@ -99,7 +99,7 @@ impl Site {
         };
         match timeout(HEAD_TIME, tls.accept(stream)).await {
             Ok(Ok(stream)) => self.serve(stream, address).await,
-            Ok(Err(error)) if self.throttle.allows(Instant::now()) => {
+            Ok(Err(error)) if self.connection_log.allows(Instant::now()) => {
                 tracing::warn!("the console refused a connection from {address}: {error}");
             }
             _ => {}

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::routes::{Asked, Problem};
 use crate::api;
-use crate::broker::{Broker, Following};
+use crate::broker::{Broker, MirrorState};
 use crate::protocol::Message;
 use crate::protocol::messages::fetch::FetchRequest;
 use crate::protocol::messages::produce::ProduceRequest;
@@ -16,8 +16,8 @@ pub(super) fn overview(asked: &Asked<'_>) -> Result<Value, Problem> {
     access.check(Operation::Describe, Resource::Cluster)?;
     let (topics, of) = (broker.topics.all(), |key| broker.traffic.as_ref().map(|it| it.of(key)).unwrap_or_default());
     let logs = || topics.iter().flat_map(|topic| &topic.partitions);
-    let (disk_bytes, free_bytes) = broker.store.disk().space(broker.store.root()).unwrap_or_default();
-    let syncs = broker.store.stats.sync_times.spread();
+    let (disk_bytes, free_bytes) = broker.log_manager.disk().space(broker.log_manager.root()).unwrap_or_default();
+    let syncs = broker.log_manager.stats.sync_times.spread();
     Ok(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "cluster": *broker.cluster_id,
@@ -34,18 +34,18 @@ pub(super) fn overview(asked: &Asked<'_>) -> Result<Value, Problem> {
         "produced": of(ProduceRequest::KEY).received_bytes,
         "fetched": of(FetchRequest::KEY).sent_bytes,
         "requests": api::served().map(|(key, _)| of(key).times.count()).sum::<u64>(),
-        "mirror": broker.following().map(|state| mirror(broker, state)),
+        "mirror": broker.mirror_state().map(|state| mirror(broker, state)),
         "syncs": syncs.count(),
         "syncSeconds": syncs.seconds(),
     }))
 }
 
-fn mirror(broker: &Broker, state: Following) -> Value {
+fn mirror(broker: &Broker, state: MirrorState) -> Value {
     let (state, why) = match state {
-        Following::Starting => ("starting", None),
-        Following::Well => ("following", None),
-        Following::Hindered(why) => ("held up", Some(why)),
-        Following::Stopped(why) => ("stopped", Some(why)),
+        MirrorState::Starting => ("starting", None),
+        MirrorState::Running => ("following", None),
+        MirrorState::Retrying(why) => ("held up", Some(why)),
+        MirrorState::Stopped(why) => ("stopped", Some(why)),
     };
     json!({ "state": state, "why": why, "lag": broker.mirror_lag() })
 }

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::query::{PAGE_ROWS, malformed};
 use super::routes::{Asked, Problem};
-use crate::blocking::On;
-use crate::log::{Isolation, Log, LogError, ReadLimit};
+use crate::blocking::Blocking;
+use crate::log::{IsolationLevel, Log, LogError, ReadLimit};
 use crate::protocol::Offset;
-use crate::record::{Batch, Header, Record};
+use crate::record::{Batch, BatchHeader, Record};
 use crate::security::Operation;
 
 /// Without a partition, the first this many are read together.
@@ -45,14 +45,14 @@ pub(super) fn browse(asked: &Asked<'_>) -> Result<Value, Problem> {
     let (is_single, given) = (!query.text("single").is_empty(), cursor(query.text("cursor"))?);
     let (mut next, mut ends) = (BTreeMap::new(), BTreeMap::new());
     for index in indexes.clone() {
-        let (log, bounds) = topic.partition(index).map(|log| (log, log.bounds()))?;
+        let (log, bounds) = topic.partition(index).map(|log| (log, log.offset_snapshot()))?;
         let from = match (given.get(&index).or(offset.as_ref()), time) {
             (Some(offset), _) => *offset,
             (None, Some(time)) => log.find_by_time(time)?.map_or(bounds.high_watermark, |found| found.offset),
             (None, None) if given.is_empty() => bounds.high_watermark + -(PAGE_ROWS as i64),
-            (None, None) => bounds.start,
+            (None, None) => bounds.log_start_offset,
         };
-        next.insert(index, from.clamp(bounds.start, bounds.high_watermark.max(bounds.start)));
+        next.insert(index, from.clamp(bounds.log_start_offset, bounds.high_watermark.max(bounds.log_start_offset)));
         ends.insert(index, bounds.high_watermark);
     }
     let busy = indexes.clone().filter(|index| next[index] < ends[index]).count().max(1);
@@ -91,11 +91,11 @@ impl Scan {
         let (mut rows, mut scanned, mut latest) = (VecDeque::new(), 0, i64::MIN);
         let is_full = |rows: &VecDeque<_>| rows.len() >= self.rows && !self.keeps_last;
         let (limit, end) = (
-            ReadLimit { isolation: Isolation::Uncommitted, max_bytes: READ_BYTES, at_least_one: true },
-            log.bounds().high_watermark,
+            ReadLimit { isolation: IsolationLevel::Uncommitted, max_bytes: READ_BYTES, at_least_one: true },
+            log.offset_snapshot().high_watermark,
         );
         while *next < end && scanned < self.bytes && !is_full(&rows) {
-            let bytes = match log.read(*next, limit, On::Lane) {
+            let bytes = match log.read(*next, limit, Blocking::Allowed) {
                 Err(LogError::OutOfRange { .. }) => break,
                 found => found?.records.into_bytes()?,
             };
@@ -107,7 +107,7 @@ impl Scan {
                     scanned += record.value.map_or(0, <[u8]>::len) + record.key.map_or(0, <[u8]>::len);
                     if record.offset(&header) >= *next
                         && !is_full(&rows)
-                        && !header.has(Header::CONTROL)
+                        && !header.has(BatchHeader::CONTROL)
                         && self.finds(&record)
                     {
                         (*next, latest) = (record.offset(&header) + 1, latest.max(record.timestamp(&header)));
@@ -135,7 +135,7 @@ impl Scan {
         self.search.is_empty() || [record.key, record.value].into_iter().chain(headers).flatten().any(has_it)
     }
 
-    fn show(&self, partition: i32, batch: &Header, record: &Record<'_>) -> Value {
+    fn show(&self, partition: i32, batch: &BatchHeader, record: &Record<'_>) -> Value {
         let header = |(name, value)| json!([content(Some(name), KEY_BYTES), content(value, KEY_BYTES)]);
         json!({
             "partition": partition,
@@ -145,7 +145,7 @@ impl Scan {
             "value": content(record.value, self.value_bytes),
             "headers": Vec::from_iter(record.each_header().take(MAX_HEADERS).map(header)),
             "headerCount": record.each_header().count(),
-            "isTransactional": batch.has(Header::TRANSACTIONAL),
+            "isTransactional": batch.has(BatchHeader::TRANSACTIONAL),
         })
     }
 }

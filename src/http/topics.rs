@@ -28,7 +28,7 @@ impl Asked<'_> {
 }
 
 fn summary(topic: &Topic) -> Value {
-    let span = |log: &Arc<Log>| Some(log.bounds()).map_or(0, |it| it.high_watermark - it.start);
+    let span = |log: &Arc<Log>| Some(log.offset_snapshot()).map_or(0, |it| it.high_watermark - it.log_start_offset);
     json!({
         "name": *topic.name,
         "partitions": topic.partitions.len(),
@@ -50,8 +50,8 @@ pub(super) fn list(asked: &Asked<'_>) -> Result<Value, Problem> {
 pub(super) fn partitions(asked: &Asked<'_>) -> Result<Value, Problem> {
     let topic = asked.topic(Operation::Describe)?;
     let mut page = asked.query.page(topic.partitions.iter().enumerate().collect(), |(index, log)| {
-        let bounds = log.bounds();
-        json!({ "partition": index, "start": bounds.start.0, "stable": bounds.last_stable.0, "end": bounds.high_watermark.0, "size": log.size() })
+        let bounds = log.offset_snapshot();
+        json!({ "partition": index, "start": bounds.log_start_offset.0, "stable": bounds.last_stable_offset.0, "end": bounds.high_watermark.0, "size": log.size() })
     })?;
     page["topic"] = summary(&topic);
     Ok(page)

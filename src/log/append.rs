@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::blocking_op::{Chore, Halt};
-use super::state::{Phase, State};
-use super::{Audience, Log, LogError, Ticket};
-use crate::blocking::On;
-use crate::disk::Claim;
+use super::blocking_op::{BlockingOp, TryError};
+use super::state::{LogState, Phase};
+use super::{Log, LogError, LogKind, Ticket};
+use crate::blocking::Blocking;
+use crate::disk::WritePriority;
 use crate::protocol::Offset;
-use crate::record::{Batch, Header, Marker};
+use crate::record::{Batch, BatchHeader, TxnMarker};
 use crate::settings::Durability;
 
 pub struct Appended {
@@ -24,33 +24,39 @@ pub struct Appended {
 
 impl Log {
     /// Gives the batch the next offsets and writes it. Its header must be true.
-    pub fn append(self: &Arc<Self>, batch: &Batch<'_>, now_ms: i64, on: On) -> Result<Appended, LogError> {
-        let keeps_consumers_going = self.audience == Audience::Broker || batch.header.has(Header::CONTROL);
-        self.append_claiming(if keeps_consumers_going { Claim::Half } else { Claim::Nothing }, batch, now_ms, on)
+    pub fn append(self: &Arc<Self>, batch: &Batch<'_>, now_ms: i64, on: Blocking) -> Result<Appended, LogError> {
+        let keeps_consumers_going = self.kind == LogKind::Internal || batch.header.has(BatchHeader::CONTROL);
+        self.append_claiming(
+            if keeps_consumers_going { WritePriority::Coordinator } else { WritePriority::Normal },
+            batch,
+            now_ms,
+            on,
+        )
     }
 
     pub fn append_claiming(
         self: &Arc<Self>,
-        claim: Claim,
+        claim: WritePriority,
         batch: &Batch<'_>,
         now_ms: i64,
-        on: On,
+        on: Blocking,
     ) -> Result<Appended, LogError> {
         self.with_state(on, |state| self.try_append(state, claim, batch, now_ms))
     }
 
     fn try_append(
         self: &Arc<Self>,
-        state: &mut State,
-        claim: Claim,
+        state: &mut LogState,
+        claim: WritePriority,
         batch: &Batch<'_>,
         now_ms: i64,
-    ) -> Result<Appended, Halt> {
+    ) -> Result<Appended, TryError> {
         if state.phase == Phase::Paused {
-            return Err(Chore::Wait.into());
+            return Err(BlockingOp::Wait.into());
         }
-        let header = Header { base_offset: state.end, leader_epoch: state.epochs.current(), ..batch.header };
-        let log_start = state.start;
+        let header =
+            BatchHeader { base_offset: state.log_end_offset, leader_epoch: state.epochs.current(), ..batch.header };
+        let log_start = state.log_start_offset;
         if let Some(original) = state.producers.check(&header)? {
             // The original may itself still be waiting for its sync.
             let (base_offset, max_timestamp) = (original.base_offset, original.timestamp);
@@ -79,33 +85,33 @@ impl Log {
     /// Puts the bytes that the header describes at the end of the last segment. Each batch in them is then to be noted.
     pub(super) fn write<const N: usize>(
         &self,
-        state: &State,
-        claim: Claim,
-        header: &Header,
+        state: &LogState,
+        claim: WritePriority,
+        header: &BatchHeader,
         bytes: [&[u8]; N],
         now_ms: i64,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), TryError> {
         let settings = &state.settings;
-        if !self.store.disk().admits(claim) {
-            return Err(Chore::RefillReserve(claim).into());
+        if !self.manager.disk().has_room_for(claim) {
+            return Err(BlockingOp::RefillReserve(claim).into());
         }
         let segment = match state.segments.back() {
-            Some(last) if !last.is_full_for(header, self.store.segment_bytes(settings), settings, now_ms) => last,
-            last => return Err(Chore::Roll { after: last.map(|last| last.base()) }.into()),
+            Some(last) if !last.is_full_for(header, self.manager.segment_bytes(settings), settings, now_ms) => last,
+            last => return Err(BlockingOp::Roll { after: last.map(|last| last.base()) }.into()),
         };
         if segment.is_overdue_for_flush() {
-            return Err(Chore::FlushIndexes.into());
+            return Err(BlockingOp::FlushIndexes.into());
         }
-        let file = segment.file.get().ok_or(Chore::Open(segment.base()))?;
-        match &self.store.cap {
-            Some(cap) if claim != Claim::Nothing => cap.spend(header.size),
-            Some(cap) if !cap.try_spend(header.size) => return Err(Chore::MakeRoom(header.size).into()),
+        let file = segment.file.get().ok_or(BlockingOp::Open(segment.base()))?;
+        match &self.manager.cap {
+            Some(cap) if claim != WritePriority::Normal => cap.spend(header.size),
+            Some(cap) if !cap.try_spend(header.size) => return Err(BlockingOp::MakeRoom(header.size).into()),
             _ => {}
         }
         let position = segment.size().into();
         if let Err(error) = file.write_claiming(claim, bytes, position) {
             // Recovery would take a part of a batch for the log's end, and cut off all that is written after it.
-            file.truncate(position).inspect_err(|error| self.store.disk().fail(error)).map_err(LogError::Io)?;
+            file.truncate(position).inspect_err(|error| self.manager.disk().fail(error)).map_err(LogError::Io)?;
             return Err(LogError::Io(error).into());
         }
         Ok(())
@@ -113,9 +119,9 @@ impl Log {
 
     pub(super) fn note_written(
         self: &Arc<Self>,
-        state: &mut State,
-        header: &Header,
-        marker: Option<Marker>,
+        state: &mut LogState,
+        header: &BatchHeader,
+        marker: Option<TxnMarker>,
         now_ms: i64,
     ) {
         if let Some(segment) = state.segments.back_mut() {
@@ -131,11 +137,11 @@ impl Log {
     }
 
     /// Does what the topic's durability asks for after an append.
-    pub(super) fn commit(self: &Arc<Self>, state: &mut State, records: i32, now_ms: i64) -> Ticket {
+    pub(super) fn commit(self: &Arc<Self>, state: &mut LogState, records: i32, now_ms: i64) -> Ticket {
         if state.settings.durability == Durability::Fsync {
             return self.request_sync(state);
         }
-        state.reveal(state.end_mark());
+        state.advance_high_watermark(state.end_mark());
         state.unsynced.add(records, now_ms);
         if state.unsynced.is_due(&state.settings, now_ms) { self.request_sync(state) } else { Ticket::DONE }
     }

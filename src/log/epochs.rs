@@ -2,7 +2,7 @@
 
 use super::commit::checkpoint::EpochStart;
 use crate::protocol::{LeaderEpoch, Offset};
-use crate::record::Header;
+use crate::record::BatchHeader;
 
 pub(super) struct Epochs {
     current: LeaderEpoch,
@@ -23,7 +23,7 @@ impl Epochs {
         self.current = self.current.max(epoch);
     }
 
-    pub fn note(&mut self, batch: &Header) {
+    pub fn note(&mut self, batch: &BatchHeader) {
         // The CRC does not cover a batch's epoch, so one from the future is damage, and is not learnt.
         let is_new = self.history.last().map_or(LeaderEpoch::NONE, |last| last.epoch) < batch.leader_epoch;
         if is_new && batch.leader_epoch <= self.current {

@@ -4,13 +4,13 @@
 
 use std::sync::Arc;
 
-use super::blocking_op::Chore;
+use super::blocking_op::BlockingOp;
 use super::state::Phase;
-use super::{Aborted, Checkpoint, Log, LogError, Store};
-use crate::blocking::On;
-use crate::disk::Claim;
+use super::{AbortedTxn, Checkpoint, Log, LogError, LogManager};
+use crate::blocking::Blocking;
+use crate::disk::WritePriority;
 use crate::protocol::{LeaderEpoch, Offset};
-use crate::record::{Batch, Header, now_ms};
+use crate::record::{Batch, BatchHeader, now_ms};
 
 /// One empty batch covers at most this many offsets.
 const MAX_COVERED: i64 = 1 << 30;
@@ -18,9 +18,9 @@ const MAX_COVERED: i64 = 1 << 30;
 const MAX_WRITE_BYTES: u32 = 256 << 10;
 
 /// What two batches would be as one, if they may be written together.
-fn joined(run: &Header, next: &Header) -> Option<Header> {
+fn joined(run: &BatchHeader, next: &BatchHeader) -> Option<BatchHeader> {
     let (size, offsets) = (run.size + next.size, next.last_offset() - run.base_offset);
-    (next.base_offset == run.next_offset() && size <= MAX_WRITE_BYTES && offsets < MAX_COVERED).then(|| Header {
+    (next.base_offset == run.next_offset() && size <= MAX_WRITE_BYTES && offsets < MAX_COVERED).then(|| BatchHeader {
         size,
         last_offset_delta: offsets as i32,
         count: run.count.saturating_add(next.count),
@@ -31,9 +31,16 @@ fn joined(run: &Header, next: &Header) -> Option<Header> {
 
 impl Log {
     /// Where the next batch goes, and the epoch of the record before that, if there is one.
-    pub fn tip(&self) -> (Offset, LeaderEpoch) {
+    pub fn end_offset_and_epoch(&self) -> (Offset, LeaderEpoch) {
         let state = self.state.lock();
-        (state.end, if state.start < state.end { state.epochs.at(state.end) } else { LeaderEpoch::NONE })
+        (
+            state.log_end_offset,
+            if state.log_start_offset < state.log_end_offset {
+                state.epochs.at(state.log_end_offset)
+            } else {
+                LeaderEpoch::NONE
+            },
+        )
     }
 
     pub fn raise_epoch(&self, epoch: LeaderEpoch) {
@@ -41,7 +48,7 @@ impl Log {
     }
 
     /// `bytes` begin with these batches, which rise from the log's end or later. Blocks.
-    pub fn append_copies(self: &Arc<Self>, mut batches: &[Batch<'_>], mut bytes: &[u8]) -> Result<(), LogError> {
+    pub fn append_as_follower(self: &Arc<Self>, mut batches: &[Batch<'_>], mut bytes: &[u8]) -> Result<(), LogError> {
         while let [first, rest @ ..] = batches {
             let runs = rest.iter().scan(first.header, |run, next| joined(run, &next.header).inspect(|it| *run = *it));
             let (run, count) = runs.zip(2..).last().unwrap_or((first.header, 1));
@@ -55,8 +62,11 @@ impl Log {
     /// Passes over offsets that the source has deleted. The markers of open transactions may have been among them, so
     /// those are aborted. Blocks.
     pub fn skip_to(self: &Arc<Self>, offset: Offset) -> Result<(), LogError> {
-        let (open, end) = (self.producers().into_iter().filter_map(|it| Some((it.id, it.open_since?))), self.tip().0);
-        let abort = |((producer_id, first_offset), place)| Aborted {
+        let (open, end) = (
+            self.producers().into_iter().filter_map(|it| Some((it.id, it.open_since?))),
+            self.end_offset_and_epoch().0,
+        );
+        let abort = |((producer_id, first_offset), place)| AbortedTxn {
             producer_id,
             first_offset,
             marker: end + place,
@@ -65,8 +75,8 @@ impl Log {
         self.cover(offset, &Vec::from_iter(open.zip(0..).map(abort)))
     }
 
-    fn cover(self: &Arc<Self>, until: Offset, aborts: &[Aborted]) -> Result<(), LogError> {
-        while let Some(end) = Some(self.tip().0).filter(|end| *end < until) {
+    fn cover(self: &Arc<Self>, until: Offset, aborts: &[AbortedTxn]) -> Result<(), LogError> {
+        while let Some(end) = Some(self.end_offset_and_epoch().0).filter(|end| *end < until) {
             let fillers = self.fillers(end..until.min(end + MAX_COVERED), aborts);
             for filler in &fillers {
                 let bytes = [&filler.header.to_bytes(), &filler.payload[..]].concat();
@@ -77,15 +87,20 @@ impl Log {
     }
 
     /// `run` describes the batches as one. Their sequence numbers were checked in another log.
-    fn append_numbered(self: &Arc<Self>, run: &Header, batches: &[Batch<'_>], bytes: &[u8]) -> Result<(), LogError> {
-        self.with_state(On::Lane, |state| {
-            let (offset, end, now_ms) = (run.base_offset, state.end, now_ms());
+    fn append_numbered(
+        self: &Arc<Self>,
+        run: &BatchHeader,
+        batches: &[Batch<'_>],
+        bytes: &[u8],
+    ) -> Result<(), LogError> {
+        self.with_state(Blocking::Allowed, |state| {
+            let (offset, end, now_ms) = (run.base_offset, state.log_end_offset, now_ms());
             if state.phase == Phase::Paused {
-                return Err(Chore::Wait.into());
+                return Err(BlockingOp::Wait.into());
             } else if offset != end {
                 return Err(LogError::OutOfRange { offset, start: end, end }.into());
             }
-            self.write(state, Claim::Nothing, run, [bytes], now_ms)?;
+            self.write(state, WritePriority::Normal, run, [bytes], now_ms)?;
             batches.iter().for_each(|batch| self.note_written(state, &batch.header, batch.marker(), now_ms));
             self.commit(state, run.count, now_ms);
             Ok(())
@@ -99,7 +114,7 @@ impl Log {
     }
 }
 
-impl Store {
+impl LogManager {
     /// Sees to it that no start believes what was noted of a log before it was cut back or deleted. Blocks.
     pub fn forget_old_logs(&self, all_logs: impl Fn() -> Vec<Arc<Log>>) -> std::io::Result<()> {
         // Each checkpoint frees one file of the redo log at least, and the next makes its removal durable.

@@ -32,23 +32,23 @@ use std::sync::Arc;
 pub use append::Appended;
 pub use commit::checkpoint::Checkpoint;
 pub use commit::scheduler::Ticket;
-pub use compact::{Audience, Cleaner, Pace};
-pub use manager::Store;
-pub use manager::health::{Hindrance, Stats};
-pub use offline::reader::{Stored, StoredLog};
+pub use compact::{Cleaner, LogKind, Throttler};
+pub use manager::LogManager;
+pub use manager::health::{StorageHealthError, StorageStats};
+pub use offline::reader::{OfflineLog, OfflineLogDir};
 pub use offline::verify::{Finding, Inspection};
 use parking_lot::Mutex;
 pub use producer::state::ProducerInfo;
-pub use read::by_time::Stamp;
+pub use read::by_time::TimestampAndOffset;
 pub use read::watch::{Watch, Watchers};
-pub use read::{Found, Isolation, Place, ReadLimit};
+pub use read::{IsolationLevel, LogReadInfo, ReadLimit, ReadPosition};
 pub use recovery::repair::Loss;
-pub use segment::txn_index::Aborted;
-pub use state::Bounds;
-use state::{Phase, State};
+pub use segment::txn_index::AbortedTxn;
+pub use state::LogOffsetSnapshot;
+use state::{LogState, Phase};
 
-use crate::blocking::Deferrable;
-use crate::protocol::{LeaderEpoch, Offset, ProducerId, Uuid};
+use crate::blocking::WouldBlock;
+use crate::protocol::{LeaderEpoch, Offset, ProducerId, TopicIdPartition, Uuid};
 use crate::settings::{Durability, TopicSettings};
 
 #[derive(Debug, thiserror::Error)]
@@ -70,12 +70,12 @@ pub enum LogError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("a worker thread may not wait for the disk")]
-    Deferred,
+    WouldBlock,
 }
 
-impl Deferrable for LogError {
-    fn is_deferred(&self) -> bool {
-        matches!(self, Self::Deferred)
+impl WouldBlock for LogError {
+    fn would_block(&self) -> bool {
+        matches!(self, Self::WouldBlock)
     }
 }
 
@@ -86,37 +86,34 @@ pub struct LogSpec {
     /// Tells it from an earlier partition of the same name.
     pub topic_id: Uuid,
     pub index: i32,
-    pub audience: Audience,
+    pub kind: LogKind,
     pub settings: Arc<TopicSettings>,
     pub leader_epoch: LeaderEpoch,
     /// Records before this offset were deleted on request.
     pub deleted_before: Offset,
 }
 
-/// A topic's id and a partition's index.
-type Key = (Uuid, i32);
-
 pub struct Log {
-    store: Arc<Store>,
+    manager: Arc<LogManager>,
     name: Box<str>,
-    key: Key,
-    audience: Audience,
-    state: Mutex<State>,
+    key: TopicIdPartition,
+    kind: LogKind,
+    state: Mutex<LogState>,
     /// Held by whoever opens, adds, replaces or removes the log's files. Taken before `state`, and only in a lane.
-    chores: Mutex<()>,
+    file_lock: Mutex<()>,
 }
 
 impl Log {
     /// A log without records. Its directory appears with the first.
-    pub fn new(store: &Arc<Store>, spec: LogSpec) -> Arc<Self> {
-        let state = Mutex::new(State::new(spec.settings, spec.leader_epoch, spec.deleted_before));
+    pub fn new(store: &Arc<LogManager>, spec: LogSpec) -> Arc<Self> {
+        let state = Mutex::new(LogState::new(spec.settings, spec.leader_epoch, spec.deleted_before));
         let log = Arc::new(Self {
-            store: store.clone(),
+            manager: store.clone(),
             name: spec.name.into(),
-            key: (spec.topic_id, spec.index),
-            audience: spec.audience,
+            key: TopicIdPartition::new(spec.topic_id, spec.index),
+            kind: spec.kind,
             state,
-            chores: Mutex::new(()),
+            file_lock: Mutex::new(()),
         });
         store.cap.iter().for_each(|cap| cap.register(&log));
         log
@@ -127,7 +124,7 @@ impl Log {
     }
 
     fn dir(&self) -> PathBuf {
-        self.store.root().join(&*self.name)
+        self.manager.root().join(&*self.name)
     }
 
     /// Puts new settings in force.
@@ -150,7 +147,7 @@ impl Log {
         }
     }
 
-    pub fn bounds(&self) -> Bounds {
+    pub fn offset_snapshot(&self) -> LogOffsetSnapshot {
         self.state.lock().bounds()
     }
 
@@ -162,13 +159,16 @@ impl Log {
     /// The epoch under which the record at `offset` was written, or would be.
     pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
         let state = self.state.lock();
-        if offset >= state.end { state.epochs.current() } else { state.epochs.at(offset) }
+        if offset >= state.log_end_offset { state.epochs.current() } else { state.epochs.at(offset) }
     }
 
     /// The last epoch up to `epoch`, and the offset at which it ended. `None` for an epoch that is yet to come.
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         let state = self.state.lock();
-        state.epochs.end_of(epoch, state.visible.offset).map(|(epoch, end)| (epoch, end.max(state.start)))
+        state
+            .epochs
+            .end_of(epoch, state.high_watermark.offset)
+            .map(|(epoch, end)| (epoch, end.max(state.log_start_offset)))
     }
 
     pub fn producers(&self) -> Vec<ProducerInfo> {
@@ -181,7 +181,7 @@ impl Log {
 
     /// Ends all use of the log and lets go of its files, which are then the caller's to remove. May block.
     pub fn close_for_deletion(&self) {
-        let _chores = self.chores.lock();
+        let _chores = self.file_lock.lock();
         let mut state = self.state.lock();
         state.phase = Phase::Deleted;
         let _closed_after_unlocking = std::mem::take(&mut state.segments);

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::segment::{LOG, Segment, file_path, remove_indexes};
-use super::state::State;
+use super::state::LogState;
 use super::{Log, LogError};
 use crate::disk::{File, if_found};
 use crate::protocol::Offset;
@@ -21,9 +21,9 @@ enum Occasion {
     Cap,
 }
 
-impl State {
+impl LogState {
     fn oldest_deletable(&self) -> Option<&Segment> {
-        let (is_last, stable) = (self.segments.len() == 1, self.bounds().last_stable);
+        let (is_last, stable) = (self.segments.len() == 1, self.bounds().last_stable_offset);
         self.segments.front().filter(|oldest| oldest.next_offset() <= stable && (oldest.size() > 0 || !is_last))
     }
 }
@@ -42,8 +42,8 @@ impl Log {
 
     fn advance_start(&self, offset: Offset) {
         let mut state = self.state.lock();
-        if offset > state.start {
-            state.start = offset;
+        if offset > state.log_start_offset {
+            state.log_start_offset = offset;
             state.epochs.trim(offset);
             state.watchers.wake();
         }
@@ -73,7 +73,7 @@ impl Log {
         let state = self.state.lock();
         let base = state.oldest_deletable().filter(|_| state.settings.delete)?.base();
         drop(state);
-        Some(self.store.disk().stat(&file_path(&self.dir(), base, LOG)).ok()?.modified)
+        Some(self.manager.disk().stat(&file_path(&self.dir(), base, LOG)).ok()?.modified)
     }
 
     pub(super) fn drop_for_cap(&self) -> Result<Option<u64>, LogError> {
@@ -91,10 +91,11 @@ impl Log {
             let is_last = state.segments.len() == 1;
             let Some(oldest) = state.oldest_deletable() else { return Ok(None) };
             // Compaction may leave it ending short of the next one, and the log's start must not move over that gap.
-            let all_deleted = state.segments.get(1).map_or(oldest.next_offset(), Segment::base) <= state.start;
+            let all_deleted =
+                state.segments.get(1).map_or(oldest.next_offset(), Segment::base) <= state.log_start_offset;
             (oldest.base(), oldest.size(), oldest.max_timestamp(), is_last, state.settings.clone(), all_deleted)
         };
-        let (disk, dir) = (self.store.disk(), self.dir());
+        let (disk, dir) = (self.manager.disk(), self.dir());
         let path = file_path(&dir, base, LOG);
         if timestamp < 0 {
             timestamp = to_ms(disk.stat(&path)?.modified);

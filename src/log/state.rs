@@ -11,40 +11,40 @@ use super::producer::ongoing_txns::Unstable;
 use super::producer::state::Producers;
 use super::read::watch::Watchers;
 use super::segment::Segment;
-use super::{Aborted, Isolation};
+use super::{AbortedTxn, IsolationLevel};
 use crate::protocol::{LeaderEpoch, Offset};
-use crate::record::{Decision, Header, Marker, NO_TIMESTAMP};
+use crate::record::{BatchHeader, NO_TIMESTAMP, TxnMarker, TxnResult};
 use crate::settings::TopicSettings;
 
 /// What consumers are told of a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bounds {
-    pub start: Offset,
+pub struct LogOffsetSnapshot {
+    pub log_start_offset: Offset,
     pub high_watermark: Offset,
     /// Every transaction that began before it has ended.
-    pub last_stable: Offset,
+    pub last_stable_offset: Offset,
 }
 
-impl Bounds {
+impl LogOffsetSnapshot {
     /// How far a consumer may read.
-    pub fn end(&self, isolation: Isolation) -> Offset {
+    pub fn end(&self, isolation: IsolationLevel) -> Offset {
         match isolation {
-            Isolation::Uncommitted => self.high_watermark,
-            Isolation::Committed => self.last_stable,
+            IsolationLevel::Uncommitted => self.high_watermark,
+            IsolationLevel::Committed => self.last_stable_offset,
         }
     }
 }
 
 /// A boundary between batches, as an offset and as a place in a file.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Mark {
+pub(super) struct LogOffsetMetadata {
     pub offset: Offset,
     /// The base offset of the segment.
     pub segment: Offset,
     pub position: u32,
 }
 
-impl Mark {
+impl LogOffsetMetadata {
     /// How many bytes of a segment lie before the mark.
     pub fn bytes_of(&self, segment: &Segment) -> u32 {
         match segment.base().cmp(&self.segment) {
@@ -63,17 +63,17 @@ pub(super) enum Phase {
     Deleted,
 }
 
-pub(super) struct State {
+pub(super) struct LogState {
     pub settings: Arc<TopicSettings>,
     pub phase: Phase,
     /// By offset. The last one takes the appends.
     pub segments: VecDeque<Segment>,
-    pub start: Offset,
+    pub log_start_offset: Offset,
     /// On request.
     pub deleted_before: Offset,
     /// The high watermark.
-    pub visible: Mark,
-    pub end: Offset,
+    pub high_watermark: LogOffsetMetadata,
+    pub log_end_offset: Offset,
     pub epochs: Epochs,
     pub producers: Producers,
     pub unstable: Unstable,
@@ -83,16 +83,16 @@ pub(super) struct State {
     pub compaction: Compaction,
 }
 
-impl State {
+impl LogState {
     pub fn new(settings: Arc<TopicSettings>, epoch: LeaderEpoch, start: Offset) -> Self {
         Self {
             settings,
             phase: Phase::Open,
             segments: VecDeque::new(),
-            start,
+            log_start_offset: start,
             deleted_before: start,
-            visible: Mark { offset: start, segment: start, position: 0 },
-            end: start,
+            high_watermark: LogOffsetMetadata { offset: start, segment: start, position: 0 },
+            log_end_offset: start,
             epochs: Epochs::new(epoch),
             producers: Producers::default(),
             unstable: Unstable::default(),
@@ -103,56 +103,57 @@ impl State {
         }
     }
 
-    pub fn bounds(&self) -> Bounds {
-        let (start, high_watermark) = (self.start, self.visible.offset);
+    pub fn bounds(&self) -> LogOffsetSnapshot {
+        let (start, high_watermark) = (self.log_start_offset, self.high_watermark.offset);
         let last_stable = self.unstable.first().map_or(high_watermark, |first| first.max(start).min(high_watermark));
-        Bounds { start, high_watermark, last_stable }
+        LogOffsetSnapshot { log_start_offset: start, high_watermark, last_stable_offset: last_stable }
     }
 
-    pub fn end_mark(&self) -> Mark {
-        let (segment, position) = self.segments.back().map_or((self.end, 0), |last| (last.base(), last.size()));
-        Mark { offset: self.end, segment, position }
+    pub fn end_mark(&self) -> LogOffsetMetadata {
+        let (segment, position) =
+            self.segments.back().map_or((self.log_end_offset, 0), |last| (last.base(), last.size()));
+        LogOffsetMetadata { offset: self.log_end_offset, segment, position }
     }
 
     /// Raises the high watermark to `mark`.
-    pub fn reveal(&mut self, mark: Mark) {
-        if mark.offset > self.visible.offset {
-            self.visible = mark;
+    pub fn advance_high_watermark(&mut self, mark: LogOffsetMetadata) {
+        if mark.offset > self.high_watermark.offset {
+            self.high_watermark = mark;
             self.unstable.reveal(mark.offset);
             self.watchers.wake();
         }
         // The end may have moved to a new segment without a new record.
-        if self.visible.offset == self.end {
-            self.visible = self.end_mark();
+        if self.high_watermark.offset == self.log_end_offset {
+            self.high_watermark = self.end_mark();
         }
     }
 
     /// Takes note of what a batch means for the log as a whole, when it is appended and when it is recovered.
     /// A marker gives the transaction that it aborts.
-    pub fn apply(&mut self, batch: &Header, marker: Option<Marker>, now_ms: i64) -> Option<Aborted> {
+    pub fn apply(&mut self, batch: &BatchHeader, marker: Option<TxnMarker>, now_ms: i64) -> Option<AbortedTxn> {
         let (producer_id, offset) = (batch.producer_id, batch.base_offset);
-        let open_since = batch.has(Header::TRANSACTIONAL).then(|| self.producers.open_since(producer_id));
+        let open_since = batch.has(BatchHeader::TRANSACTIONAL).then(|| self.producers.open_since(producer_id));
         self.epochs.note(batch);
         self.producers.note(batch, marker, now_ms);
-        self.end = batch.next_offset();
-        match (open_since?, batch.has(Header::CONTROL)) {
+        self.log_end_offset = batch.next_offset();
+        match (open_since?, batch.has(BatchHeader::CONTROL)) {
             (None, false) => self.unstable.begin(offset),
             (Some(first_offset), true) => self.unstable.end(first_offset, offset),
             _ => {}
         }
-        let first_offset = open_since?.filter(|_| marker.is_some_and(|marker| marker.decision == Decision::Abort))?;
-        Some(Aborted { producer_id, first_offset, marker: offset, stable: self.stable_at_end() })
+        let first_offset = open_since?.filter(|_| marker.is_some_and(|marker| marker.decision == TxnResult::Abort))?;
+        Some(AbortedTxn { producer_id, first_offset, marker: offset, stable: self.stable_at_end() })
     }
 
     /// No transaction that began before this offset is open, whether its marker is visible or not.
     pub fn stable_at_end(&self) -> Offset {
-        self.unstable.first_open().unwrap_or(self.end)
+        self.unstable.first_open().unwrap_or(self.log_end_offset)
     }
 
     /// For recovery and mending, after which all that the log holds is durable.
-    pub fn reveal_all(&mut self) {
-        (self.visible, self.unsynced.durable) = (self.end_mark(), self.end_mark());
-        self.unstable.reveal(self.end);
+    pub fn reset_high_watermark_to_end(&mut self) {
+        (self.high_watermark, self.unsynced.durable) = (self.end_mark(), self.end_mark());
+        self.unstable.reveal(self.log_end_offset);
         self.watchers.wake();
     }
 

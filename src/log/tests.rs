@@ -11,10 +11,10 @@ use std::sync::Arc;
 use tempfile::TempDir;
 
 use super::*;
-use crate::blocking::On;
+use crate::blocking::Blocking;
 use crate::disk::Disk;
 use crate::protocol::Records;
-use crate::record::{Batch, BatchBuilder, Header};
+use crate::record::{Batch, BatchBuilder, BatchHeader};
 use crate::testing::topic_settings;
 
 /// One log in a directory of its own, which can be stopped, killed and opened again.
@@ -23,7 +23,7 @@ struct Rig {
     settings: Arc<TopicSettings>,
     deleted_before: Offset,
     epoch: LeaderEpoch,
-    store: Arc<Store>,
+    store: Arc<LogManager>,
     log: Arc<Log>,
 }
 
@@ -50,7 +50,7 @@ impl Rig {
     }
 
     fn append(&self, batch: &Batch<'_>) -> Result<Offset, LogError> {
-        let appended = self.log.append(batch, 0, On::Lane)?;
+        let appended = self.log.append(batch, 0, Blocking::Allowed)?;
         self.log.sync().unwrap();
         Ok(appended.base_offset)
     }
@@ -58,15 +58,16 @@ impl Rig {
     fn read(&self, offset: i64, max_bytes: usize) -> Result<Vec<Batch<'static>>, LogError> {
         let found = self.log.read(
             Offset(offset),
-            ReadLimit { isolation: Isolation::Uncommitted, max_bytes, at_least_one: true },
-            On::Lane,
+            ReadLimit { isolation: IsolationLevel::Uncommitted, max_bytes, at_least_one: true },
+            Blocking::Allowed,
         )?;
         Ok(batches_in(found.records))
     }
 
     /// The offsets of all records, as a consumer that reads from the start to the end sees them.
     fn offsets(&self) -> Vec<i64> {
-        let (Bounds { start: mut next, high_watermark, .. }, mut offsets) = (self.log.bounds(), Vec::new());
+        let (LogOffsetSnapshot { log_start_offset: mut next, high_watermark, .. }, mut offsets) =
+            (self.log.offset_snapshot(), Vec::new());
         while next < high_watermark {
             let batches = self.read(next.0, 700).unwrap();
             for batch in &batches {
@@ -91,8 +92,13 @@ impl Drop for Rig {
     }
 }
 
-fn open(root: PathBuf, settings: &Arc<TopicSettings>, epoch: LeaderEpoch, start: Offset) -> (Arc<Store>, Arc<Log>) {
-    let store = Store::start(Disk::default(), root, 2, None).unwrap();
+fn open(
+    root: PathBuf,
+    settings: &Arc<TopicSettings>,
+    epoch: LeaderEpoch,
+    start: Offset,
+) -> (Arc<LogManager>, Arc<Log>) {
+    let store = LogManager::start(Disk::default(), root, 2, None).unwrap();
     let (name, settings) = ("t-0".into(), settings.clone());
     let log = Log::new(
         &store,
@@ -100,7 +106,7 @@ fn open(root: PathBuf, settings: &Arc<TopicSettings>, epoch: LeaderEpoch, start:
             name,
             topic_id: Uuid::max(),
             index: 0,
-            audience: Audience::Clients,
+            kind: LogKind::User,
             settings,
             leader_epoch: epoch,
             deleted_before: start,
@@ -131,7 +137,7 @@ fn batch(records: usize, value_bytes: usize, timestamp: i64) -> Batch<'static> {
 
 fn from_producer(batch: Batch<'static>, id: i64, base_sequence: i32) -> Batch<'static> {
     Batch::sealed(
-        Header { producer_id: ProducerId(id), producer_epoch: 0, base_sequence, ..batch.header },
+        BatchHeader { producer_id: ProducerId(id), producer_epoch: 0, base_sequence, ..batch.header },
         batch.payload,
     )
 }
@@ -141,9 +147,9 @@ fn nothing_is_visible_before_its_ticket_is_complete() {
     let rig = Rig::new(&[]);
     rig.store.stop();
     let sent = from_producer(batch(2, 10, 0), 7, 0);
-    let [first, retry] = [(); 2].map(|()| rig.log.append(&sent, 0, On::Lane).unwrap());
+    let [first, retry] = [(); 2].map(|()| rig.log.append(&sent, 0, Blocking::Allowed).unwrap());
     assert!(!rig.store.is_durable(first.ticket) && !rig.store.is_durable(retry.ticket));
-    assert_eq!((rig.log.bounds().high_watermark, rig.read(0, 100).unwrap().len()), (Offset(0), 0));
+    assert_eq!((rig.log.offset_snapshot().high_watermark, rig.read(0, 100).unwrap().len()), (Offset(0), 0));
     rig.store.run_commits();
     assert!(rig.store.is_durable(first.ticket) && rig.store.is_durable(retry.ticket));
     assert_eq!(rig.offsets(), [0, 1]);
@@ -152,7 +158,8 @@ fn nothing_is_visible_before_its_ticket_is_complete() {
 #[test]
 fn under_page_cache_only_flush_messages_makes_an_append_wait() {
     let rig = Rig::new(&[("flush.messages", "3"), ("durability", "page-cache")]);
-    let waits = [(); 4].map(|()| rig.log.append(&batch(1, 10, 0), 0, On::Lane).unwrap().ticket != Ticket::DONE);
+    let waits =
+        [(); 4].map(|()| rig.log.append(&batch(1, 10, 0), 0, Blocking::Allowed).unwrap().ticket != Ticket::DONE);
     assert_eq!((waits, rig.offsets().len()), ([false, false, true, false], 4));
 }
 
@@ -161,9 +168,9 @@ fn a_change_to_fsync_syncs_what_came_before_and_a_retry_waits_for_that() {
     let rig = Rig::new(&[("durability", "page-cache")]);
     rig.store.stop();
     let sent = from_producer(batch(2, 10, 0), 7, 0);
-    assert_eq!(rig.log.append(&sent, 0, On::Lane).unwrap().ticket, Ticket::DONE);
+    assert_eq!(rig.log.append(&sent, 0, Blocking::Allowed).unwrap().ticket, Ticket::DONE);
     rig.log.configure(topic_settings(&[]).into());
-    let [retry, next] = [sent, batch(1, 10, 0)].map(|batch| rig.log.append(&batch, 0, On::Lane).unwrap());
+    let [retry, next] = [sent, batch(1, 10, 0)].map(|batch| rig.log.append(&batch, 0, Blocking::Allowed).unwrap());
     assert!(!rig.store.is_durable(retry.ticket) && !rig.store.is_durable(next.ticket));
     assert_eq!(rig.offsets(), [0, 1]);
     rig.store.run_commits();
@@ -174,9 +181,9 @@ fn a_change_to_fsync_syncs_what_came_before_and_a_retry_waits_for_that() {
 fn after_a_change_to_page_cache_an_earlier_append_still_waits_for_its_sync() {
     let rig = Rig::new(&[]);
     rig.store.stop();
-    let earlier = rig.log.append(&batch(1, 10, 0), 0, On::Lane).unwrap();
+    let earlier = rig.log.append(&batch(1, 10, 0), 0, Blocking::Allowed).unwrap();
     rig.log.configure(topic_settings(&[("durability", "page-cache")]).into());
-    assert_eq!(rig.log.append(&batch(1, 10, 0), 0, On::Lane).unwrap().ticket, Ticket::DONE);
+    assert_eq!(rig.log.append(&batch(1, 10, 0), 0, Blocking::Allowed).unwrap().ticket, Ticket::DONE);
     assert_eq!((rig.store.is_durable(earlier.ticket), rig.offsets()), (false, vec![0, 1]));
     rig.store.run_commits();
     assert_eq!((rig.store.is_durable(earlier.ticket), rig.offsets()), (true, vec![0, 1]));
@@ -185,16 +192,16 @@ fn after_a_change_to_page_cache_an_earlier_append_still_waits_for_its_sync() {
 #[test]
 fn a_worker_is_sent_to_a_lane_for_a_new_segment_and_for_nothing_else() {
     let rig = Rig::new(&[]);
-    assert!(matches!(rig.log.append(&batch(1, 10, 0), 0, On::Worker), Err(LogError::Deferred)));
+    assert!(matches!(rig.log.append(&batch(1, 10, 0), 0, Blocking::Forbidden), Err(LogError::WouldBlock)));
     assert_eq!(rig.files("").len(), 0);
     rig.append(&batch(1, 10, 0)).unwrap();
-    assert_eq!(rig.log.append(&batch(1, 10, 0), 0, On::Worker).unwrap().base_offset, Offset(1));
+    assert_eq!(rig.log.append(&batch(1, 10, 0), 0, Blocking::Forbidden).unwrap().base_offset, Offset(1));
     assert!(
         rig.log
             .read(
                 Offset(0),
-                ReadLimit { isolation: Isolation::Uncommitted, max_bytes: 1, at_least_one: true },
-                On::Worker
+                ReadLimit { isolation: IsolationLevel::Uncommitted, max_bytes: 1, at_least_one: true },
+                Blocking::Forbidden
             )
             .is_ok()
     );
@@ -216,7 +223,7 @@ fn a_quiet_logs_last_segment_expires_and_its_offsets_are_not_used_again() {
     assert_eq!(rig.offsets(), [0, 1, 2]);
     rig.log.enforce_retention(6001).unwrap();
     rig.reopen();
-    assert_eq!((rig.log.bounds().start, rig.files(".log").len()), (Offset(3), 1));
+    assert_eq!((rig.log.offset_snapshot().log_start_offset, rig.files(".log").len()), (Offset(3), 1));
     assert_eq!(rig.append(&batch(1, 10, 7000)).unwrap(), Offset(3));
 }
 
@@ -245,16 +252,19 @@ fn copies_keep_their_offsets_across_gaps_and_the_bounds_of_a_write() {
     let mut rig = Rig::new(&[]);
     let at = |offset: &i64| {
         let batch = batch(1, 30_000, *offset);
-        Batch { header: Header { base_offset: Offset(*offset), leader_epoch: LeaderEpoch(0), ..batch.header }, ..batch }
+        Batch {
+            header: BatchHeader { base_offset: Offset(*offset), leader_epoch: LeaderEpoch(0), ..batch.header },
+            ..batch
+        }
     };
     let offsets = Vec::from_iter((3..25).chain(40..43).chain([3 << 30]));
     let batches = Vec::from_iter(offsets.iter().map(at));
     let bytes = Vec::from_iter(batches.iter().flat_map(|it| [&it.header.to_bytes(), &it.payload[..]].concat()));
-    rig.log.append_copies(&batches, &bytes).unwrap();
+    rig.log.append_as_follower(&batches, &bytes).unwrap();
     rig.log.sync().unwrap();
     assert_eq!(rig.offsets(), offsets);
     assert_eq!(rig.log.find_by_time(20).unwrap().unwrap().offset, Offset(20));
-    assert!(matches!(rig.log.append_copies(&batches, &bytes), Err(LogError::OutOfRange { .. })));
+    assert!(matches!(rig.log.append_as_follower(&batches, &bytes), Err(LogError::OutOfRange { .. })));
     rig.reopen();
     assert_eq!(rig.offsets(), offsets);
 }

@@ -12,12 +12,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub use producer_ids::ProducerIds;
-pub use records::{Acl, Change, Credential, Entity, Rates, Source, TopicOverride, TopicValue};
+pub use records::{Acl, Credential, Entity, MetadataRecord, Rates, Source, TopicOverride, TopicValue};
 pub use settings::Owner;
 
-use crate::blocking::On;
-use crate::disk::Claim;
-use crate::log::{Audience, Checkpoint, Log, LogError, LogSpec, Store};
+use crate::blocking::Blocking;
+use crate::disk::WritePriority;
+use crate::log::{Checkpoint, Log, LogError, LogKind, LogManager, LogSpec};
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Str, Uuid};
 use crate::record::{BatchBuilder, now_ms};
 use crate::settings::{Durability, Dynamic, Overrides, TopicSettings};
@@ -29,12 +29,12 @@ const INDEX_INTERVAL_BYTES: u32 = 4096;
 
 /// What the records come to.
 #[derive(Default)]
-pub struct Image {
+pub struct MetadataImage {
     pub dynamic: Dynamic,
     pub group_settings: BTreeMap<String, Overrides>,
     pub topics: HashMap<Uuid, TopicValue>,
     pub log_starts: HashMap<(Uuid, i32), Offset>,
-    pub cuts: HashMap<(Uuid, i32), Offset>,
+    pub pending_truncations: HashMap<(Uuid, i32), Offset>,
     pub source: Option<Source>,
     pub next_producer_id: ProducerId,
     pub quotas: BTreeMap<Entity, Rates>,
@@ -44,42 +44,50 @@ pub struct Image {
     pub damaged: bool,
 }
 
-impl Image {
-    fn apply(&mut self, change: Change) {
+impl MetadataImage {
+    fn apply(&mut self, change: MetadataRecord) {
         match change {
-            Change::Settings(Owner::Node(scope), own) => *self.dynamic.of(scope) = own,
-            Change::Settings(Owner::Group(id), own) if own.is_empty() => drop(self.group_settings.remove(&id)),
-            Change::Settings(Owner::Group(id), own) => drop(self.group_settings.insert(id, own)),
-            Change::Topic(id, Some(topic)) => drop(self.topics.insert(id, topic)),
-            Change::Topic(id, None) => drop(self.topics.remove(&id)),
-            Change::LogStart(id, partition, Some(offset)) => drop(self.log_starts.insert((id, partition), offset)),
-            Change::LogStart(id, partition, None) => drop(self.log_starts.remove(&(id, partition))),
-            Change::Cut(id, partition, Some(end)) => drop(self.cuts.insert((id, partition), end)),
-            Change::Cut(id, partition, None) => drop(self.cuts.remove(&(id, partition))),
-            Change::Source(source) => self.source = source,
-            Change::ProducerIdsBelow(next) => self.next_producer_id = next,
-            Change::Quota(entity, Some(rates)) => drop(self.quotas.insert(entity, rates)),
-            Change::Quota(entity, None) => drop(self.quotas.remove(&entity)),
-            Change::Credential(user, mechanism, Some(keys)) => drop(self.credentials.insert((user, mechanism), keys)),
-            Change::Credential(user, mechanism, None) => drop(self.credentials.remove(&(user, mechanism))),
-            Change::Acl(acl, true) => drop(self.acls.insert(acl)),
-            Change::Acl(acl, false) => drop(self.acls.remove(&acl)),
+            MetadataRecord::Settings(Owner::Node(scope), own) => *self.dynamic.of(scope) = own,
+            MetadataRecord::Settings(Owner::Group(id), own) if own.is_empty() => drop(self.group_settings.remove(&id)),
+            MetadataRecord::Settings(Owner::Group(id), own) => drop(self.group_settings.insert(id, own)),
+            MetadataRecord::Topic(id, Some(topic)) => drop(self.topics.insert(id, topic)),
+            MetadataRecord::Topic(id, None) => drop(self.topics.remove(&id)),
+            MetadataRecord::LogStart(id, partition, Some(offset)) => {
+                drop(self.log_starts.insert((id, partition), offset))
+            }
+            MetadataRecord::LogStart(id, partition, None) => drop(self.log_starts.remove(&(id, partition))),
+            MetadataRecord::PendingTruncation(id, partition, Some(end)) => {
+                drop(self.pending_truncations.insert((id, partition), end))
+            }
+            MetadataRecord::PendingTruncation(id, partition, None) => {
+                drop(self.pending_truncations.remove(&(id, partition)))
+            }
+            MetadataRecord::Source(source) => self.source = source,
+            MetadataRecord::ProducerIdsBelow(next) => self.next_producer_id = next,
+            MetadataRecord::Quota(entity, Some(rates)) => drop(self.quotas.insert(entity, rates)),
+            MetadataRecord::Quota(entity, None) => drop(self.quotas.remove(&entity)),
+            MetadataRecord::Credential(user, mechanism, Some(keys)) => {
+                drop(self.credentials.insert((user, mechanism), keys))
+            }
+            MetadataRecord::Credential(user, mechanism, None) => drop(self.credentials.remove(&(user, mechanism))),
+            MetadataRecord::Acl(acl, true) => drop(self.acls.insert(acl)),
+            MetadataRecord::Acl(acl, false) => drop(self.acls.remove(&acl)),
         }
     }
 }
 
 #[derive(Clone)]
 pub struct MetadataLog {
-    store: Arc<Store>,
+    store: Arc<LogManager>,
     log: Arc<Log>,
 }
 
 impl MetadataLog {
     pub fn open(
-        store: &Arc<Store>,
+        store: &Arc<LogManager>,
         defaults: &TopicSettings,
         checkpoint: &Checkpoint,
-    ) -> Result<(Self, Image), LogError> {
+    ) -> Result<(Self, MetadataImage), LogError> {
         let settings = Arc::new(TopicSettings {
             durability: Durability::Fsync,
             delete: false,
@@ -97,13 +105,15 @@ impl MetadataLog {
             // The others are for clients' batches, or for the codecs and the retention that this log does not use.
             ..defaults.clone()
         });
-        let (name, topic_id, audience) = (DIR_NAME.to_owned(), Uuid::nil(), Audience::Broker);
+        let (name, topic_id, audience) = (DIR_NAME.to_owned(), Uuid::nil(), LogKind::Internal);
         let (leader_epoch, deleted_before) = (LeaderEpoch(0), Offset(0));
-        let log =
-            Log::new(store, LogSpec { name, topic_id, index: 0, audience, settings, leader_epoch, deleted_before });
+        let log = Log::new(
+            store,
+            LogSpec { name, topic_id, index: 0, kind: audience, settings, leader_epoch, deleted_before },
+        );
         Log::recover_all(std::slice::from_ref(&log), checkpoint)?;
-        let mut image = Image::default();
-        log.replay_keyed(|_, key, value| Change::decode(key, value).map(|change| image.apply(change)))?;
+        let mut image = MetadataImage::default();
+        log.replay_keyed(|_, key, value| MetadataRecord::decode(key, value).map(|change| image.apply(change)))?;
         image.damaged = log.has_been_mended()?;
         Ok((Self { store: store.clone(), log }, image))
     }
@@ -113,24 +123,24 @@ impl MetadataLog {
     }
 
     /// Makes the changes durable, all or none. Blocks.
-    pub fn commit(&self, changes: impl IntoIterator<Item = Change>) -> Result<(), LogError> {
-        self.write(Claim::Half, changes)
+    pub fn commit(&self, changes: impl IntoIterator<Item = MetadataRecord>) -> Result<(), LogError> {
+        self.write(WritePriority::Coordinator, changes)
     }
 
     /// For the changes that a start or a deletion needs, which a full disk must not hold up.
-    pub fn commit_from_reserve(&self, changes: impl IntoIterator<Item = Change>) -> Result<(), LogError> {
-        self.write(Claim::All, changes)
+    pub fn commit_from_reserve(&self, changes: impl IntoIterator<Item = MetadataRecord>) -> Result<(), LogError> {
+        self.write(WritePriority::Critical, changes)
     }
 
-    fn write(&self, claim: Claim, changes: impl IntoIterator<Item = Change>) -> Result<(), LogError> {
+    fn write(&self, claim: WritePriority, changes: impl IntoIterator<Item = MetadataRecord>) -> Result<(), LogError> {
         let mut batch = BatchBuilder::new(now_ms());
-        for (key, value) in changes.into_iter().map(Change::encode) {
+        for (key, value) in changes.into_iter().map(MetadataRecord::encode) {
             batch.push(Some(&key), value.as_deref());
         }
         if batch.is_empty() {
             return Ok(());
         }
-        self.log.append_claiming(claim, &batch.finish(), now_ms(), On::Lane)?;
+        self.log.append_claiming(claim, &batch.finish(), now_ms(), Blocking::Allowed)?;
         // The batch is in the log now, and a restart would find it, so the broker cannot go on as if it were not.
         Ok(self.log.sync().inspect_err(|error| self.store.disk().fail(error))?)
     }

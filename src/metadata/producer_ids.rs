@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 
-use super::{Change, MetadataLog};
-use crate::blocking::On;
+use super::{MetadataLog, MetadataRecord};
+use crate::blocking::Blocking;
 use crate::log::LogError;
 use crate::protocol::ProducerId;
 
@@ -29,20 +29,22 @@ impl ProducerIds {
         if reserved.start < least {
             // At random, since the source may itself have been a mirror.
             let next = least + fastrand::i64(CLEARANCE / 2..CLEARANCE);
-            self.metadata.commit([Change::ProducerIdsBelow(ProducerId(next))])?;
+            self.metadata.commit([MetadataRecord::ProducerIdsBelow(ProducerId(next))])?;
             *reserved = next..next;
         }
         Ok(())
     }
 
-    pub fn next(&self, on: On) -> Result<ProducerId, LogError> {
+    pub fn next(&self, on: Blocking) -> Result<ProducerId, LogError> {
         // The lock is held during a write, which a worker must not wait for.
         let mut reserved = match on {
-            On::Worker => self.reserved.try_lock().filter(|reserved| !reserved.is_empty()).ok_or(LogError::Deferred)?,
-            On::Lane => self.reserved.lock(),
+            Blocking::Forbidden => {
+                self.reserved.try_lock().filter(|reserved| !reserved.is_empty()).ok_or(LogError::WouldBlock)?
+            }
+            Blocking::Allowed => self.reserved.lock(),
         };
         if reserved.is_empty() {
-            self.metadata.commit([Change::ProducerIdsBelow(ProducerId(reserved.end + BLOCK))])?;
+            self.metadata.commit([MetadataRecord::ProducerIdsBelow(ProducerId(reserved.end + BLOCK))])?;
             reserved.end += BLOCK;
         }
         reserved.start += 1;

@@ -91,13 +91,13 @@ pub type Entity = BTreeMap<Str, Option<Str>>;
 /// Quotas by their names.
 pub type Rates = BTreeMap<Str, f64>;
 
-pub enum Change {
+pub enum MetadataRecord {
     Settings(Owner, Overrides),
     Topic(Uuid, Option<TopicValue>),
     /// Records before the offset were deleted on request.
     LogStart(Uuid, i32, Option<Offset>),
     /// A mirror is taking back the records from the offset on.
-    Cut(Uuid, i32, Option<Offset>),
+    PendingTruncation(Uuid, i32, Option<Offset>),
     Source(Option<Source>),
     /// Ids below this one may have been given out.
     ProducerIdsBelow(ProducerId),
@@ -108,7 +108,7 @@ pub enum Change {
     Acl(Acl, bool),
 }
 
-impl Change {
+impl MetadataRecord {
     pub(super) fn encode(self) -> (Vec<u8>, Option<Vec<u8>>) {
         match self {
             Self::Settings(owner, own) => settings::encode(owner, &own),
@@ -117,7 +117,7 @@ impl Change {
                 LogStartKey { topic_id, partition }.to_key(),
                 offset.map(|offset| LogStartValue { offset }.to_value(0)),
             ),
-            Self::Cut(topic_id, partition, offset) => {
+            Self::PendingTruncation(topic_id, partition, offset) => {
                 (CutKey { topic_id, partition }.to_key(), offset.map(|offset| LogStartValue { offset }.to_value(0)))
             }
             Self::Source(source) => (SourceKey {}.to_key(), source.map(|source| source.to_value(0))),
@@ -146,7 +146,11 @@ impl Change {
                 Message::from_optional(value)?.map(|LogStartValue { offset }| offset),
             ))
         } else if let Some(CutKey { topic_id, partition }) = Message::from_key(key) {
-            Some(Self::Cut(topic_id, partition, Message::from_optional(value)?.map(|LogStartValue { offset }| offset)))
+            Some(Self::PendingTruncation(
+                topic_id,
+                partition,
+                Message::from_optional(value)?.map(|LogStartValue { offset }| offset),
+            ))
         } else if let Some(SourceKey {}) = Message::from_key(key) {
             Some(Self::Source(Message::from_optional(value)?))
         } else if let Some(QuotaKey { entity }) = Message::from_key(key) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::broker::Broker;
 use crate::log::{Log, LogError};
 use crate::protocol::Offset;
-use crate::record::{Batch, BatchError, HEADER_BYTES, Header};
+use crate::record::{Batch, BatchError, BatchHeader, HEADER_BYTES};
 use crate::topics::Topic;
 
 /// No partition holds this many records, so a greater step is a damaged offset.
@@ -33,12 +33,13 @@ pub(super) fn append(
     resumes_at: Option<Offset>,
     source_end: Offset,
 ) -> Result<(), CopyError> {
-    if source_end - log.tip().0 > MAX_STEP {
+    if source_end - log.end_offset_and_epoch().0 > MAX_STEP {
         return Err(CopyError::Ahead);
     }
     if let Some(start) = resumes_at {
         // The source's start may lie inside its first batch.
-        let ((end, _), first) = (log.tip(), Header::parse(bytes).map_or(start, |first| first.base_offset.min(start)));
+        let ((end, _), first) =
+            (log.end_offset_and_epoch(), BatchHeader::parse(bytes).map_or(start, |first| first.base_offset.min(start)));
         log.skip_to(first)?;
         if end > Offset(0) && first > end {
             broker.mirror.missed.add((first - end) as u64);
@@ -51,8 +52,8 @@ pub(super) fn append(
     }
     // What comes before a faulty batch is copied all the same.
     let mut batches = Vec::new();
-    let checked = check(broker, topic, bytes, log.tip().0..source_end, &mut batches);
-    log.append_copies(&batches, bytes)?;
+    let checked = check(broker, topic, bytes, log.end_offset_and_epoch().0..source_end, &mut batches);
+    log.append_as_follower(&batches, bytes)?;
     checked
 }
 
@@ -64,7 +65,7 @@ fn check<'a>(
     sound: &mut Vec<Batch<'a>>,
 ) -> Result<(), CopyError> {
     // Kafka ends a fetch with as much of a batch as there is room for.
-    while bytes.len() >= HEADER_BYTES && Header::parse(bytes)?.size as usize <= bytes.len() {
+    while bytes.len() >= HEADER_BYTES && BatchHeader::parse(bytes)?.size as usize <= bytes.len() {
         let batch = Batch::parse(bytes)?;
         let header = batch.header;
         if header.base_offset < end {

@@ -9,8 +9,8 @@ use tokio::time::sleep;
 use super::report::Place;
 use super::source::Address;
 use super::{Shared, batches};
-use crate::broker::{Following, Original};
-use crate::client::{ClientError, Connection};
+use crate::broker::{MirrorState, SourceOffsets};
+use crate::client::{ClientConnection, ClientError};
 use crate::log::{Log, LogError, Ticket};
 use crate::protocol::messages::fetch::*;
 use crate::protocol::messages::list_offsets::*;
@@ -53,15 +53,15 @@ pub(super) struct Fetcher {
 
 enum Setback {
     Connection(ClientError),
-    Partition(Following),
+    Partition(MirrorState),
 }
 
 fn hindered(log: &Log, why: impl std::fmt::Display) -> Setback {
-    Setback::Partition(Following::Hindered(format!("{}: {why}", log.name())))
+    Setback::Partition(MirrorState::Retrying(format!("{}: {why}", log.name())))
 }
 
 fn stopped(log: &Log, why: &str) -> Setback {
-    Setback::Partition(Following::Stopped(format!("{why} in {}; its copy is kept as it is", log.name())))
+    Setback::Partition(MirrorState::Stopped(format!("{why} in {}; its copy is kept as it is", log.name())))
 }
 
 impl Fetcher {
@@ -76,7 +76,7 @@ impl Fetcher {
     pub async fn run(mut self) {
         loop {
             let Err(error) = self.follow().await;
-            let trouble = Following::Hindered(format!("the source at {}: {error}", self.leader));
+            let trouble = MirrorState::Retrying(format!("the source at {}: {error}", self.leader));
             if let Some((place, progress)) = self.partitions.iter_mut().next() {
                 progress.is_troubled = true;
                 self.shared.report.note(*place, trouble);
@@ -87,7 +87,7 @@ impl Fetcher {
     }
 
     async fn follow(&mut self) -> Result<std::convert::Infallible, ClientError> {
-        let mut connection = Connection::open(&self.leader.0, self.leader.1, &self.shared.route).await?;
+        let mut connection = ClientConnection::open(&self.leader.0, self.leader.1, &self.shared.route).await?;
         let (mut session_id, mut session_epoch, mut unsynced) = (0, 0, Ticket::DONE);
         loop {
             let request = self.request(session_id, session_epoch);
@@ -105,7 +105,7 @@ impl Fetcher {
                 (code, _) => return Err(ClientError::Refused(code)),
             };
             // One response is synced while the next is on its way.
-            self.shared.broker.store.durable(unsynced).await;
+            self.shared.broker.log_manager.wait_durable(unsynced).await;
             for (topic_id, data) in response
                 .responses
                 .into_iter()
@@ -138,7 +138,9 @@ impl Fetcher {
         for place @ (topic_id, partition) in places {
             let Some(progress) = self.partitions.get_mut(&place) else { continue };
             let topic = self.shared.broker.topics.with_id(topic_id).ok().filter(|_| !self.resting.contains_key(&place));
-            let Some((end, last_epoch)) = topic.and_then(|topic| Some(topic.partition(partition).ok()?.tip())) else {
+            let Some((end, last_epoch)) =
+                topic.and_then(|topic| Some(topic.partition(partition).ok()?.end_offset_and_epoch()))
+            else {
                 let forgotten = ForgottenTopic { topic_id, partitions: vec![partition], ..Default::default() };
                 request.forgotten_topics_data.extend(progress.asked.take().map(|_| forgotten));
                 continue;
@@ -165,7 +167,7 @@ impl Fetcher {
 
     async fn take(
         &mut self,
-        connection: &mut Connection,
+        connection: &mut ClientConnection,
         topic_id: Uuid,
         data: PartitionData,
     ) -> Result<Ticket, ClientError> {
@@ -200,7 +202,7 @@ struct Partition<'a> {
 }
 
 impl Partition<'_> {
-    async fn take(&mut self, connection: &mut Connection, data: PartitionData) -> Result<(), Setback> {
+    async fn take(&mut self, connection: &mut ClientConnection, data: PartitionData) -> Result<(), Setback> {
         let (broker, log, resumes_at) = (&*self.shared.broker, self.log, self.progress.resumes_at.take());
         match data.error_code {
             ErrorCode::NONE => {}
@@ -217,8 +219,8 @@ impl Partition<'_> {
                 .cut_back(log.end_of_epoch(LeaderEpoch(epoch)).map_or(end_offset, |(_, own)| own.min(end_offset)))
                 .await;
         }
-        let original = Original { start: data.log_start_offset, end: data.high_watermark };
-        broker.mirror.originals.insert((self.topic.id, self.index), original);
+        let original = SourceOffsets { start: data.log_start_offset, end: data.high_watermark };
+        broker.mirror.source_offsets.insert((self.topic.id, self.index), original);
         let records = data.records.unwrap_or_default();
         if records.is_empty() && resumes_at.is_none() {
             return Ok(());
@@ -233,15 +235,15 @@ impl Partition<'_> {
                 original.end,
             )
         };
-        broker.lanes.write.run(copy).await.map_err(|error| match error {
+        broker.pools.write.run(copy).await.map_err(|error| match error {
             batches::CopyError::Overlap => stopped(log, "the source has other records than were copied"),
             other => hindered(log, other),
         })
     }
 
     /// The copy's end is not among the source's offsets, or its epoch is not among the source's.
-    async fn find_footing(&mut self, connection: &mut Connection) -> Result<(), Setback> {
-        let ((own_end, _), start) = (self.log.tip(), self.source_offset(connection, EARLIEST).await?);
+    async fn find_footing(&mut self, connection: &mut ClientConnection) -> Result<(), Setback> {
+        let ((own_end, _), start) = (self.log.end_offset_and_epoch(), self.source_offset(connection, EARLIEST).await?);
         if own_end < start {
             self.progress.resumes_at = Some(start);
             return Ok(());
@@ -252,7 +254,7 @@ impl Partition<'_> {
         }
     }
 
-    async fn source_offset(&self, connection: &mut Connection, timestamp: i64) -> Result<Offset, Setback> {
+    async fn source_offset(&self, connection: &mut ClientConnection, timestamp: i64) -> Result<Offset, Setback> {
         let wanted = ListOffsetsPartition {
             partition_index: self.index,
             current_leader_epoch: self.progress.epoch,
@@ -272,8 +274,8 @@ impl Partition<'_> {
     }
 
     async fn cut_back(&self, end: Offset) -> Result<(), Setback> {
-        let (broker, (own_end, _)) = (&self.shared.broker, self.log.tip());
-        if end <= self.log.bounds().start || end >= own_end {
+        let (broker, (own_end, _)) = (&self.shared.broker, self.log.end_offset_and_epoch());
+        if end <= self.log.offset_snapshot().log_start_offset || end >= own_end {
             return Err(stopped(self.log, "the source has lost all the records that were copied"));
         }
         let name = self.log.name();
@@ -281,7 +283,7 @@ impl Partition<'_> {
             "mirror: the source has truncated {name}, so offsets {end} to {} of the copy are set aside",
             own_end + -1
         );
-        broker.cut_back(self.topic, self.index, end).await.map_err(|error| hindered(self.log, error))?;
+        broker.truncate_to(self.topic, self.index, end).await.map_err(|error| hindered(self.log, error))?;
         broker.mirror.cut.add((own_end - end) as u64);
         Ok(())
     }

@@ -24,8 +24,8 @@ use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::broker::{Broker, Following};
-use crate::client::{ClientError, Route, trusting};
+use crate::broker::{Broker, MirrorState};
+use crate::client::{ClientError, ConnectOptions, trusting};
 use crate::log::LogError;
 use crate::security::keys::TlsError;
 use crate::settings::MirrorSettings;
@@ -57,7 +57,7 @@ enum MirrorError {
 /// What the fetchers share with the task that runs them.
 struct Shared {
     broker: Arc<Broker>,
-    route: Route,
+    route: ConnectOptions,
     report: Report,
     /// Raised when what is known of the source seems out of date.
     outdated: Notify,
@@ -72,13 +72,13 @@ struct Mirror {
 }
 
 /// Reads the files that the settings name. Blocks.
-pub fn route(settings: &MirrorSettings) -> Result<Route, TlsError> {
+pub fn route(settings: &MirrorSettings) -> Result<ConnectOptions, TlsError> {
     let tls = settings.tls.as_ref().map(trusting).transpose()?;
-    Ok(Route { software: "kbroker-mirror", tls, login: settings.login.clone(), patience: PATIENCE })
+    Ok(ConnectOptions { software: "kbroker-mirror", tls, login: settings.login.clone(), request_timeout: PATIENCE })
 }
 
 /// The task never ends.
-pub fn start(broker: &Arc<Broker>, route: Route, tasks: &mut JoinSet<()>) {
+pub fn start(broker: &Arc<Broker>, route: ConnectOptions, tasks: &mut JoinSet<()>) {
     let Some(settings) = broker.settings.mirror.clone() else { return };
     let servers: Vec<_> = settings.servers.iter().map(|(host, port)| Address(host.clone(), *port)).collect();
     tracing::info!(
@@ -95,12 +95,12 @@ impl Mirror {
         loop {
             let began = Instant::now();
             let state = match self.look().await {
-                Ok(()) => Following::Well,
+                Ok(()) => MirrorState::Running,
                 Err(MirrorError::Stranger(why)) => {
                     self.assign(BTreeMap::new()).await;
-                    Following::Stopped(why)
+                    MirrorState::Stopped(why)
                 }
-                Err(error) => Following::Hindered(error.to_string()),
+                Err(error) => MirrorState::Retrying(error.to_string()),
             };
             self.shared.report.publish(&self.shared.broker, state);
             let rest = (began.elapsed() * REST_FACTOR).min(MAX_REST).max(self.settings.refresh / 10);
@@ -138,7 +138,7 @@ impl Mirror {
                     None => self
                         .shared
                         .report
-                        .note(place, Following::Hindered(format!("{}-{} has no leader", topic.name, place.1))),
+                        .note(place, MirrorState::Retrying(format!("{}-{} has no leader", topic.name, place.1))),
                 }
             }
         }

@@ -69,7 +69,8 @@ fn commits(broker: &Broker, followed: &Followed, found: &OffsetFetchResponseTopi
         return Vec::new();
     };
     let commit = |it: &OffsetFetchResponsePartitions| {
-        let offset = it.committed_offset.min(topic.partition(it.partition_index).ok()?.bounds().high_watermark);
+        let offset =
+            it.committed_offset.min(topic.partition(it.partition_index).ok()?.offset_snapshot().high_watermark);
         (it.error_code == ErrorCode::NONE && offset >= Offset(0)).then(|| Commit {
             topic: TopicRef::Name(topic.name.clone()),
             partition: it.partition_index,

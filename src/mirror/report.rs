@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::broker::{Broker, Following};
+use crate::broker::{Broker, MirrorState};
 use crate::protocol::Uuid;
 
 /// A topic's id and a partition's index, which is -1 for the topic as a whole.
@@ -18,14 +18,14 @@ const MAX_REMARKS: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct Report {
-    troubles: Mutex<BTreeMap<Place, (Following, Instant)>>,
+    troubles: Mutex<BTreeMap<Place, (MirrorState, Instant)>>,
     remarks: Mutex<HashSet<String>>,
     /// When the lag was last logged, and what it was.
     logged_lag: Mutex<Option<(Instant, i64)>>,
 }
 
 impl Report {
-    pub fn note(&self, place: Place, trouble: Following) {
+    pub fn note(&self, place: Place, trouble: MirrorState) {
         self.troubles.lock().insert(place, (trouble, Instant::now()));
     }
 
@@ -41,9 +41,10 @@ impl Report {
     }
 
     /// With how the source as a whole is followed. The worst counts.
-    pub fn publish(&self, broker: &Broker, whole: Following) {
-        let rank =
-            |state: &Following| u8::from(*state == Following::Well) + u8::from(!matches!(state, Following::Stopped(_)));
+    pub fn publish(&self, broker: &Broker, whole: MirrorState) {
+        let rank = |state: &MirrorState| {
+            u8::from(*state == MirrorState::Running) + u8::from(!matches!(state, MirrorState::Stopped(_)))
+        };
         let state = {
             let mut troubles = self.troubles.lock();
             troubles.retain(|_, (_, since)| since.elapsed() < TROUBLE_LASTS);
@@ -54,15 +55,15 @@ impl Report {
                 .unwrap_or(&whole)
                 .clone()
         };
-        if std::mem::replace(&mut *broker.mirror.following.lock(), state.clone()) != state {
+        if std::mem::replace(&mut *broker.mirror.state.lock(), state.clone()) != state {
             match &state {
-                Following::Stopped(why) => tracing::error!("mirror: stopped, since {why}"),
-                Following::Hindered(why) => tracing::warn!("mirror: {why}; trying again"),
-                Following::Well | Following::Starting => tracing::info!("mirror: following the source"),
+                MirrorState::Stopped(why) => tracing::error!("mirror: stopped, since {why}"),
+                MirrorState::Retrying(why) => tracing::warn!("mirror: {why}; trying again"),
+                MirrorState::Running | MirrorState::Starting => tracing::info!("mirror: following the source"),
             }
         }
         let mut logged = self.logged_lag.lock();
-        if state == Following::Well && !broker.mirror.originals.is_empty() {
+        if state == MirrorState::Running && !broker.mirror.source_offsets.is_empty() {
             let lag = broker.mirror_lag();
             let is_due = |(at, last): (Instant, i64)| at.elapsed() >= LAG_INTERVAL && (lag, last) != (0, 0);
             if logged.is_none_or(is_due) {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::source::{Cluster, name_of};
 use super::{MirrorError, Shared};
-use crate::broker::Following;
+use crate::broker::MirrorState;
 use crate::protocol::messages::describe_configs::*;
 use crate::protocol::messages::metadata::MetadataResponseTopic;
 use crate::protocol::{ErrorCode, Str};
@@ -59,7 +59,7 @@ pub(super) async fn of(
                         "the source answers {code:?} for the settings of topic {:?}, so only its records are copied",
                         &**name
                     );
-                    shared.report.note((topic.topic_id, -1), Following::Hindered(why));
+                    shared.report.note((topic.topic_id, -1), MirrorState::Retrying(why));
                     continue;
                 }
             }

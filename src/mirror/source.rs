@@ -8,7 +8,7 @@ use regex_lite::Regex;
 
 use super::MirrorError;
 use crate::broker::Broker;
-use crate::client::{Connection, Route};
+use crate::client::{ClientConnection, ConnectOptions};
 use crate::metadata::Source;
 use crate::protocol::messages::metadata::*;
 use crate::protocol::{ErrorCode, Message, Str, Uuid, owned};
@@ -47,17 +47,17 @@ impl View {
 }
 
 pub(super) struct Cluster {
-    route: Route,
+    route: ConnectOptions,
     servers: Vec<Address>,
     /// The brokers of the last view to be trusted.
     known: Vec<Address>,
     /// The one that is asked about the cluster as a whole, and whether its connection gave that view.
     informant: Option<(Address, bool)>,
-    connections: HashMap<Address, Connection>,
+    connections: HashMap<Address, ClientConnection>,
 }
 
 impl Cluster {
-    pub fn new(servers: Vec<Address>, route: Route) -> Self {
+    pub fn new(servers: Vec<Address>, route: ConnectOptions) -> Self {
         Self { route, servers, known: Vec::new(), informant: None, connections: HashMap::new() }
     }
 
@@ -72,7 +72,7 @@ impl Cluster {
         let call = async {
             let mut connection = match open {
                 Some(connection) => connection,
-                None => Connection::open(&whom.0, whom.1, &self.route).await?,
+                None => ClientConnection::open(&whom.0, whom.1, &self.route).await?,
             };
             connection.call(versions, request).await.map(|response| (connection, response))
         };

@@ -7,7 +7,7 @@ use regex_lite::Regex;
 
 use super::source::{Cluster, View, name_of};
 use super::{MirrorError, Shared, settings};
-use crate::broker::{Broker, Following};
+use crate::broker::{Broker, MirrorState};
 use crate::log::LogError;
 use crate::protocol::messages::metadata::MetadataResponseTopic;
 use crate::protocol::{ErrorCode, Offset, Str, Uuid};
@@ -32,12 +32,12 @@ impl Keeper {
         self.delete_gone(shared, cluster, view, pattern).await?;
         let originals: Vec<_> = view.matching(pattern).filter(|it| !self.is_in_the_way(broker, name_of(it))).collect();
         let mut wanted = settings::of(shared, cluster, &originals).await?;
-        let outcomes = broker.lanes.metadata.run(|| adjust(broker, &originals, &mut wanted)).await?;
+        let outcomes = broker.pools.metadata.run(|| adjust(broker, &originals, &mut wanted)).await?;
         for (original, error) in outcomes {
             let why = format!("topic {:?} cannot be as at the source: {error}", name_of(original));
-            shared.report.note((original.topic_id, -1), Following::Hindered(why));
+            shared.report.note((original.topic_id, -1), MirrorState::Retrying(why));
         }
-        Ok(broker.lanes.write.run(|| follow_starts(broker)).await?)
+        Ok(broker.pools.write.run(|| follow_starts(broker)).await?)
     }
 
     fn is_in_the_way(&self, broker: &Broker, name: &str) -> bool {
@@ -74,7 +74,7 @@ impl Keeper {
                 code => {
                     shared
                         .report
-                        .note((id, -1), Following::Hindered(format!("the source answers {code:?} for topic {name}")));
+                        .note((id, -1), MirrorState::Retrying(format!("the source answers {code:?} for topic {name}")));
                     continue;
                 }
             }
@@ -84,13 +84,13 @@ impl Keeper {
         if !gone.is_empty() {
             // If the source was wrong, the topic comes back under the same id.
             broker
-                .lanes
+                .pools
                 .metadata
-                .run(|| broker.store.forget_old_logs(|| broker.topics.logs()))
+                .run(|| broker.log_manager.forget_old_logs(|| broker.topics.logs()))
                 .await
                 .map_err(LogError::Io)?;
         }
-        broker.mirror.originals.retain(|(id, _), _| broker.topics.with_id(*id).is_ok());
+        broker.mirror.source_offsets.retain(|(id, _), _| broker.topics.with_id(*id).is_ok());
         Ok(())
     }
 }
@@ -138,11 +138,11 @@ fn adjust<'a>(
 
 /// Blocks.
 fn follow_starts(broker: &Broker) -> Result<(), TopicError> {
-    let starts: Vec<_> = broker.mirror.originals.iter().map(|it| (*it.key(), it.start)).collect();
+    let starts: Vec<_> = broker.mirror.source_offsets.iter().map(|it| (*it.key(), it.start)).collect();
     let due = |((id, index), start): (_, Offset)| {
         let topic = broker.topics.with_id(id).ok()?;
-        let bounds = topic.partition(index).ok()?.bounds();
-        Some((topic, index, start.min(bounds.high_watermark))).filter(|(.., start)| *start > bounds.start)
+        let bounds = topic.partition(index).ok()?.offset_snapshot();
+        Some((topic, index, start.min(bounds.high_watermark))).filter(|(.., start)| *start > bounds.log_start_offset)
     };
     let due: Vec<_> = starts.into_iter().filter_map(due).collect();
     broker.topics.delete_records(&due)?;

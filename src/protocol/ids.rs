@@ -56,6 +56,19 @@ impl Sub for Offset {
     }
 }
 
+/// A partition, named by the id of its topic. A topic that is deleted and created again has a new id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicIdPartition {
+    pub topic_id: Uuid,
+    pub partition: i32,
+}
+
+impl TopicIdPartition {
+    pub fn new(topic_id: Uuid, partition: i32) -> Self {
+        Self { topic_id, partition }
+    }
+}
+
 /// An id as Kafka's tools print it.
 pub fn uuid_text(id: Uuid) -> String {
     base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(id)

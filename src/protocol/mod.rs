@@ -18,7 +18,7 @@ mod writer;
 pub use bytes_utils::Str;
 pub use error_code::ErrorCode;
 pub use header::{RequestHeader, read_response, response_frame};
-pub use ids::{LeaderEpoch, Offset, ProducerId, Uuid, new_id, uuid_text};
+pub use ids::{LeaderEpoch, Offset, ProducerId, TopicIdPartition, Uuid, new_id, uuid_text};
 pub use reader::{DecodeError, Reader};
 pub use wire::{Message, Records};
 pub use writer::{Chunk, Frame};

@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use super::header::CRC_START;
 use super::inflate::inflate;
 use super::view::{MALFORMED, Record, varint};
-use super::{BatchError, Codec, HEADER_BYTES, Header};
+use super::{BatchError, BatchHeader, Compression, HEADER_BYTES};
 
 #[derive(Clone, Debug)]
 pub struct Batch<'a> {
-    pub header: Header,
+    pub header: BatchHeader,
     /// The records, compressed if the header says so.
     pub payload: Cow<'a, [u8]>,
 }
@@ -17,7 +17,7 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// The batch at the start of `bytes`.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, BatchError> {
-        let header = Header::parse(bytes)?;
+        let header = BatchHeader::parse(bytes)?;
         let bytes = bytes.get(..header.size as usize).ok_or(BatchError::Invalid("it is cut short"))?;
         if crc32c::crc32c(&bytes[CRC_START..]) != header.crc {
             return Err(BatchError::Corrupt("its CRC does not match its content"));
@@ -33,7 +33,7 @@ impl<'a> Batch<'a> {
     }
 
     /// A batch of these parts, with its size and CRC set to match them.
-    pub fn sealed(mut header: Header, payload: Cow<'a, [u8]>) -> Self {
+    pub fn sealed(mut header: BatchHeader, payload: Cow<'a, [u8]>) -> Self {
         header.size = (HEADER_BYTES + payload.len()) as u32;
         header.crc = crc32c::crc32c_append(header.crc_of_header(), &payload);
         Self { header, payload }
@@ -62,7 +62,7 @@ impl<'a> Batch<'a> {
             Ok(left_over)
         };
         let left_over = match self.header.codec()? {
-            Codec::None => take(&self.payload).map_err(|error| match error {
+            Compression::None => take(&self.payload).map_err(|error| match error {
                 BatchError::InflatesTooFar { .. } => MALFORMED,
                 other => other,
             })?,

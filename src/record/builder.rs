@@ -1,18 +1,18 @@
 //! Makes batches: of the broker's own records, or of records taken from another batch.
 
 use super::view::Record;
-use super::{Batch, BatchError, Codec, Header};
+use super::{Batch, BatchError, BatchHeader, Compression};
 use crate::protocol::{Message, ProducerId};
 use crate::settings::TopicSettings;
 
 /// A record of a log in which the last one for each key counts.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct KeyValue {
     pub key: Vec<u8>,
     pub value: Option<Vec<u8>>,
 }
 
-impl Entry {
+impl KeyValue {
     pub fn new(key: &impl Message, value: &impl Message, version: i16) -> Self {
         Self { key: key.to_key(), value: Some(value.to_value(version)) }
     }
@@ -23,30 +23,31 @@ impl Entry {
 }
 
 pub struct BatchBuilder {
-    header: Header,
+    header: BatchHeader,
     records: Vec<u8>,
 }
 
 impl BatchBuilder {
     /// For new records, all of this time.
     pub fn new(timestamp: i64) -> Self {
-        Self::like(Header { base_timestamp: timestamp, max_timestamp: timestamp, ..Header::EMPTY })
+        Self::like(BatchHeader { base_timestamp: timestamp, max_timestamp: timestamp, ..BatchHeader::EMPTY })
     }
 
-    pub fn of(entries: &[Entry], timestamp: i64) -> Self {
+    pub fn of(entries: &[KeyValue], timestamp: i64) -> Self {
         let mut builder = Self::new(timestamp);
         entries.iter().for_each(|entry| builder.push(Some(&entry.key), entry.value.as_deref()));
         builder
     }
 
     /// For records that keep their place in a batch with this header.
-    pub fn like(header: Header) -> Self {
-        Self { header: Header { count: 0, ..header }, records: Vec::new() }
+    pub fn like(header: BatchHeader) -> Self {
+        Self { header: BatchHeader { count: 0, ..header }, records: Vec::new() }
     }
 
     /// Makes the batch a part of the producer's transaction. It has no sequence number, as only the broker's can.
     pub fn in_transaction(mut self, producer_id: ProducerId, producer_epoch: i16, flags: i16) -> Self {
-        self.header = Header { producer_id, producer_epoch, attributes: Header::TRANSACTIONAL | flags, ..self.header };
+        self.header =
+            BatchHeader { producer_id, producer_epoch, attributes: BatchHeader::TRANSACTIONAL | flags, ..self.header };
         self
     }
 
@@ -66,11 +67,11 @@ impl BatchBuilder {
     }
 
     pub fn finish(mut self) -> Batch<'static> {
-        self.header.set_codec(Codec::None);
+        self.header.set_codec(Compression::None);
         Batch::sealed(self.header, self.records.into())
     }
 
-    pub fn compress(mut self, codec: Codec, settings: &TopicSettings) -> Result<Batch<'static>, BatchError> {
+    pub fn compress(mut self, codec: Compression, settings: &TopicSettings) -> Result<Batch<'static>, BatchError> {
         self.header.set_codec(codec);
         let payload = codec.compress(self.records, settings).or(Err(BatchError::Invalid("it cannot be compressed")))?;
         Ok(Batch::sealed(self.header, payload.into()))

@@ -5,8 +5,8 @@
 use parking_lot::Mutex;
 
 use super::view::Record;
-use super::{Batch, BatchBuilder, BatchError, Blame, Codec, Header, NO_TIMESTAMP};
-use crate::blocking::On;
+use super::{Batch, BatchBuilder, BatchError, BatchHeader, Compression, NO_TIMESTAMP, RecordError};
+use crate::blocking::Blocking;
 use crate::protocol::Offset;
 use crate::settings::{CompressionType, TopicSettings};
 
@@ -20,31 +20,35 @@ static LARGE: Mutex<()> = Mutex::new(());
 /// A reply names this many of the records that were refused.
 pub const MAX_BLAMED: usize = 1000;
 
-pub struct Rules<'a> {
+pub struct ValidationRules<'a> {
     pub topic: &'a TopicSettings,
     pub now_ms: i64,
 }
 
-pub struct Admitted<'a> {
+pub struct ValidatedBatch<'a> {
     pub batch: Batch<'a>,
     /// A measure of the work that checking took.
     pub inflated_bytes: usize,
 }
 
 /// Checks the records of one partition of a Produce request, which must be exactly one batch.
-pub fn admit<'a>(bytes: &'a [u8], rules: &Rules<'_>, on: On) -> Result<Admitted<'a>, BatchError> {
-    let (topic, header) = (rules.topic, Header::parse(bytes)?);
+pub fn validate_batch<'a>(
+    bytes: &'a [u8],
+    rules: &ValidationRules<'_>,
+    on: Blocking,
+) -> Result<ValidatedBatch<'a>, BatchError> {
+    let (topic, header) = (rules.topic, BatchHeader::parse(bytes)?);
     check_header(&header, bytes.len())?;
     check_size(&header, topic)?;
     let recompress = target_codec(topic).filter(|target| header.codec() != Ok(*target));
-    if on == On::Worker && (recompress.is_some() || bytes.len() > WORKER_BYTES) {
-        return Err(BatchError::Deferred);
+    if on == Blocking::Forbidden && (recompress.is_some() || bytes.len() > WORKER_BYTES) {
+        return Err(BatchError::WouldBlock);
     }
     let mut batch = Batch::parse(bytes)?;
     let _turn;
     let (max_timestamp, inflated_bytes) =
-        match check_records(&batch, rules, if on == On::Worker { WORKER_BYTES } else { SHARED_BYTES }) {
-            Err(BatchError::InflatesTooFar { .. }) if on == On::Worker => return Err(BatchError::Deferred),
+        match check_records(&batch, rules, if on == Blocking::Forbidden { WORKER_BYTES } else { SHARED_BYTES }) {
+            Err(BatchError::InflatesTooFar { .. }) if on == Blocking::Forbidden => return Err(BatchError::WouldBlock),
             Err(BatchError::InflatesTooFar { .. }) => {
                 _turn = LARGE.lock();
                 // Compressing anew takes a copy of all records.
@@ -55,11 +59,14 @@ pub fn admit<'a>(bytes: &'a [u8], rules: &Rules<'_>, on: On) -> Result<Admitted<
         };
 
     // Sarama leaves the maximum unset, and these two flags are the broker's to set.
-    let attributes = header.attributes & !(Header::DELETE_HORIZON | Header::LOG_APPEND_TIME);
-    let mut wanted = Header { max_timestamp, attributes, ..header };
+    let attributes = header.attributes & !(BatchHeader::DELETE_HORIZON | BatchHeader::LOG_APPEND_TIME);
+    let mut wanted = BatchHeader { max_timestamp, attributes, ..header };
     if topic.log_append_time {
-        wanted =
-            Header { max_timestamp: rules.now_ms, attributes: wanted.attributes | Header::LOG_APPEND_TIME, ..wanted };
+        wanted = BatchHeader {
+            max_timestamp: rules.now_ms,
+            attributes: wanted.attributes | BatchHeader::LOG_APPEND_TIME,
+            ..wanted
+        };
     }
     if let Some(codec) = recompress {
         let mut builder = BatchBuilder::like(wanted);
@@ -69,21 +76,21 @@ pub fn admit<'a>(bytes: &'a [u8], rules: &Rules<'_>, on: On) -> Result<Admitted<
     } else if wanted != header {
         batch = Batch::sealed(wanted, batch.payload);
     }
-    Ok(Admitted { batch, inflated_bytes })
+    Ok(ValidatedBatch { batch, inflated_bytes })
 }
 
-fn target_codec(topic: &TopicSettings) -> Option<Codec> {
+fn target_codec(topic: &TopicSettings) -> Option<Compression> {
     match topic.compression {
         CompressionType::Producer => None,
-        CompressionType::Uncompressed => Some(Codec::None),
-        CompressionType::Gzip => Some(Codec::Gzip),
-        CompressionType::Snappy => Some(Codec::Snappy),
-        CompressionType::Lz4 => Some(Codec::Lz4),
-        CompressionType::Zstd => Some(Codec::Zstd),
+        CompressionType::Uncompressed => Some(Compression::None),
+        CompressionType::Gzip => Some(Compression::Gzip),
+        CompressionType::Snappy => Some(Compression::Snappy),
+        CompressionType::Lz4 => Some(Compression::Lz4),
+        CompressionType::Zstd => Some(Compression::Zstd),
     }
 }
 
-fn check_size(header: &Header, topic: &TopicSettings) -> Result<(), BatchError> {
+fn check_size(header: &BatchHeader, topic: &TopicSettings) -> Result<(), BatchError> {
     match header.size as usize {
         size if size > topic.max_message_bytes => Err(BatchError::TooLarge { size, limit: topic.max_message_bytes }),
         size if header.size > topic.segment_bytes => {
@@ -93,7 +100,7 @@ fn check_size(header: &Header, topic: &TopicSettings) -> Result<(), BatchError> 
     }
 }
 
-fn check_header(header: &Header, sent_bytes: usize) -> Result<(), BatchError> {
+fn check_header(header: &BatchHeader, sent_bytes: usize) -> Result<(), BatchError> {
     let fault = if header.size as usize > sent_bytes {
         "it is cut short"
     } else if (header.size as usize) < sent_bytes {
@@ -102,7 +109,7 @@ fn check_header(header: &Header, sent_bytes: usize) -> Result<(), BatchError> {
         "its base offset is not 0"
     } else if header.count <= 0 || header.last_offset_delta != header.count - 1 {
         "its count of records and its range of offsets disagree, or are empty"
-    } else if header.has(Header::CONTROL) {
+    } else if header.has(BatchHeader::CONTROL) {
         "clients may not write control records"
     } else if header.has_producer() && header.base_sequence < 0 {
         "it has a producer id and a negative sequence number"
@@ -113,7 +120,7 @@ fn check_header(header: &Header, sent_bytes: usize) -> Result<(), BatchError> {
 }
 
 /// Gives the largest timestamp and the inflated size.
-fn check_records(batch: &Batch<'_>, rules: &Rules<'_>, limit: usize) -> Result<(i64, usize), BatchError> {
+fn check_records(batch: &Batch<'_>, rules: &ValidationRules<'_>, limit: usize) -> Result<(i64, usize), BatchError> {
     let topic = rules.topic;
     let (earliest, latest) = match topic.log_append_time {
         true => (i64::MIN, i64::MAX),
@@ -122,8 +129,8 @@ fn check_records(batch: &Batch<'_>, rules: &Rules<'_>, limit: usize) -> Result<(
             rules.now_ms.saturating_add(topic.timestamp_after_max_ms),
         ),
     };
-    let record_limit =
-        Some(topic.max_inflated_record_bytes).filter(|bytes| *bytes < limit && batch.header.codec() != Ok(Codec::None));
+    let record_limit = Some(topic.max_inflated_record_bytes)
+        .filter(|bytes| *bytes < limit && batch.header.codec() != Ok(Compression::None));
     let (mut index, mut max_timestamp, mut blamed) = (0, NO_TIMESTAMP, Vec::new());
     let size = batch.walk(limit, |record| {
         if record.offset_delta != index {
@@ -145,7 +152,7 @@ fn check_records(batch: &Batch<'_>, rules: &Rules<'_>, limit: usize) -> Result<(
 }
 
 #[cold]
-fn blame(record: &Record<'_>, keyless: bool, timestamp: i64, (earliest, latest): (i64, i64)) -> Blame {
+fn blame(record: &Record<'_>, keyless: bool, timestamp: i64, (earliest, latest): (i64, i64)) -> RecordError {
     let index = record.offset_delta;
     let reason = match keyless {
         true => "Compacted topic cannot accept message without key".to_owned(),
@@ -154,5 +161,5 @@ fn blame(record: &Record<'_>, keyless: bool, timestamp: i64, (earliest, latest):
              The timestamp should be within [{earliest}, {latest}]"
         ),
     };
-    Blame { index, for_timestamp: !keyless, reason }
+    RecordError { index, for_timestamp: !keyless, reason }
 }

@@ -12,7 +12,7 @@ pub(super) const XERIAL_MAGIC_BYTES: usize = 8;
 const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Codec {
+pub enum Compression {
     None = 0,
     Gzip = 1,
     Snappy = 2,
@@ -20,7 +20,7 @@ pub enum Codec {
     Zstd = 4,
 }
 
-impl Codec {
+impl Compression {
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
     pub fn from_id(id: i16) -> Option<Self> {

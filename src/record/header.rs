@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{BatchError, Codec};
+use super::{BatchError, Compression};
 use crate::protocol::{LeaderEpoch, Offset, ProducerId};
 
 pub const HEADER_BYTES: usize = 61;
@@ -17,7 +17,7 @@ const MAGIC: u8 = 2;
 const CODEC_BITS: i16 = 0x07;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Header {
+pub struct BatchHeader {
     pub base_offset: Offset,
     /// Of the whole batch.
     pub size: u32,
@@ -33,7 +33,7 @@ pub struct Header {
     pub count: i32,
 }
 
-impl Header {
+impl BatchHeader {
     pub const LOG_APPEND_TIME: i16 = 0x08;
     pub const TRANSACTIONAL: i16 = 0x10;
     pub const CONTROL: i16 = 0x20;
@@ -117,11 +117,12 @@ impl Header {
         self.has(Self::DELETE_HORIZON).then_some(self.base_timestamp)
     }
 
-    pub fn codec(&self) -> Result<Codec, BatchError> {
-        Codec::from_id(self.attributes & CODEC_BITS).ok_or(BatchError::Invalid("its compression codec is unknown"))
+    pub fn codec(&self) -> Result<Compression, BatchError> {
+        Compression::from_id(self.attributes & CODEC_BITS)
+            .ok_or(BatchError::Invalid("its compression codec is unknown"))
     }
 
-    pub(super) fn set_codec(&mut self, codec: Codec) {
+    pub(super) fn set_codec(&mut self, codec: Compression) {
         self.attributes = self.attributes & !CODEC_BITS | codec as i16;
     }
 

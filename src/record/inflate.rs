@@ -10,7 +10,7 @@ use twox_hash::XxHash32;
 use zstd::zstd_safe::{DCtx, InBuffer, OutBuffer, ResetDirective};
 
 use super::compress::{XERIAL_HEADER, XERIAL_MAGIC_BYTES};
-use super::{BatchError, Codec};
+use super::{BatchError, Compression};
 
 const STEP_BYTES: usize = 128 << 10;
 /// A thread keeps a buffer or a zstd context up to this size for the next batch.
@@ -61,14 +61,19 @@ impl Sink<'_> {
 }
 
 /// Feeds the inflated payload to `consumer`. Gives the number of bytes that it left over at the end.
-pub(super) fn inflate(codec: Codec, payload: &[u8], limit: usize, consumer: Consumer<'_>) -> Result<usize, BatchError> {
+pub(super) fn inflate(
+    codec: Compression,
+    payload: &[u8],
+    limit: usize,
+    consumer: Consumer<'_>,
+) -> Result<usize, BatchError> {
     let mut sink = Sink { buffer: BUFFER.take(), filled: 0, total: 0, limit, consumer };
     let result = match codec {
-        Codec::None => return (sink.consumer)(payload),
-        Codec::Gzip => gzip(payload, &mut sink),
-        Codec::Snappy => snappy(payload, &mut sink),
-        Codec::Lz4 => lz4(payload, &mut sink),
-        Codec::Zstd => zstd(payload, &mut sink),
+        Compression::None => return (sink.consumer)(payload),
+        Compression::Gzip => gzip(payload, &mut sink),
+        Compression::Snappy => snappy(payload, &mut sink),
+        Compression::Lz4 => lz4(payload, &mut sink),
+        Compression::Zstd => zstd(payload, &mut sink),
     };
     if sink.buffer.capacity() <= KEPT_BYTES {
         BUFFER.set(sink.buffer);

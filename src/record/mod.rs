@@ -14,14 +14,14 @@ mod tests;
 mod view;
 
 pub use batch::Batch;
-pub use builder::{BatchBuilder, Entry};
-pub use check::{MAX_BLAMED, Rules, admit};
-pub use compress::Codec;
-pub use header::{CRC_START, HEADER_BYTES, Header, NO_TIMESTAMP};
-pub use marker::{Decision, Marker};
+pub use builder::{BatchBuilder, KeyValue};
+pub use check::{MAX_BLAMED, ValidationRules, validate_batch};
+pub use compress::Compression;
+pub use header::{BatchHeader, CRC_START, HEADER_BYTES, NO_TIMESTAMP};
+pub use marker::{TxnMarker, TxnResult};
 pub use view::Record;
 
-use crate::blocking::Deferrable;
+use crate::blocking::WouldBlock;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
@@ -37,20 +37,20 @@ pub enum BatchError {
     #[error("the record batch has {size} bytes, and segment.bytes is {limit}")]
     LargerThanSegment { size: usize, limit: usize },
     #[error("records were refused; the first: {}", .0.first().map_or("", |blame| &blame.reason))]
-    Refused(Vec<Blame>),
+    Refused(Vec<RecordError>),
     #[error("too much work for a worker thread")]
-    Deferred,
+    WouldBlock,
 }
 
-impl Deferrable for BatchError {
-    fn is_deferred(&self) -> bool {
-        *self == Self::Deferred
+impl WouldBlock for BatchError {
+    fn would_block(&self) -> bool {
+        *self == Self::WouldBlock
     }
 }
 
 /// A well-formed record that the topic does not take.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Blame {
+pub struct RecordError {
     pub index: i32,
     pub for_timestamp: bool,
     pub reason: String,

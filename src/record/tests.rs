@@ -5,14 +5,17 @@ use proptest::prelude::*;
 
 use super::view::Record;
 use super::*;
-use crate::blocking::On;
+use crate::blocking::Blocking;
 use crate::testing::{seeded, topic_settings};
 
 type Owned = (Option<Vec<u8>>, Option<Vec<u8>>, i64);
 
 fn builder(records: &[Owned]) -> BatchBuilder {
-    let mut builder =
-        BatchBuilder::like(Header { base_timestamp: 0, last_offset_delta: records.len() as i32 - 1, ..Header::EMPTY });
+    let mut builder = BatchBuilder::like(BatchHeader {
+        base_timestamp: 0,
+        last_offset_delta: records.len() as i32 - 1,
+        ..BatchHeader::EMPTY
+    });
     for (index, (key, value, timestamp_delta)) in records.iter().enumerate() {
         let (key, value, timestamp_delta) = (key.as_deref(), value.as_deref(), *timestamp_delta);
         builder.copy(Record { offset_delta: index as i32, timestamp_delta, key, value, headers: b"\x02\x02h\x01" });
@@ -27,8 +30,8 @@ fn contents(batch: &Batch<'_>) -> Vec<Owned> {
     found
 }
 
-fn admitted(bytes: &[u8], settings: &[(&str, &str)], on: On) -> Result<Batch<'static>, BatchError> {
-    let batch = admit(bytes, &Rules { topic: &topic_settings(settings), now_ms: 1000 }, on)?.batch;
+fn admitted(bytes: &[u8], settings: &[(&str, &str)], on: Blocking) -> Result<Batch<'static>, BatchError> {
+    let batch = validate_batch(bytes, &ValidationRules { topic: &topic_settings(settings), now_ms: 1000 }, on)?.batch;
     Ok(Batch { header: batch.header, payload: batch.payload.into_owned().into() })
 }
 
@@ -40,7 +43,7 @@ fn lz4_framed(frame: FrameInfo) -> Vec<u8> {
     let mut batch = zeros(3, 200_000).finish();
     let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
     encoder.write_all(&batch.payload).unwrap();
-    batch.header.set_codec(Codec::Lz4);
+    batch.header.set_codec(Compression::Lz4);
     Batch::sealed(batch.header, encoder.finish().unwrap().into()).to_vec()
 }
 
@@ -55,11 +58,11 @@ proptest! {
 
     #[test]
     fn records_survive_every_codec_and_get_a_true_maximum_timestamp(records in records(), from in 0..5_usize, to in 0..6_usize) {
-        let sent = builder(&records).compress(Codec::ALL[from], &topic_settings(&[])).unwrap().to_vec();
+        let sent = builder(&records).compress(Compression::ALL[from], &topic_settings(&[])).unwrap().to_vec();
         let target = ["uncompressed", "gzip", "snappy", "lz4", "zstd", "producer"][to];
-        let stored = admitted(&sent, &[("compression.type", target)], On::Lane).unwrap().to_vec();
+        let stored = admitted(&sent, &[("compression.type", target)], Blocking::Allowed).unwrap().to_vec();
         let stored = Batch::parse(&stored).unwrap();
-        prop_assert_eq!(stored.header.codec(), Ok(*Codec::ALL.get(to).unwrap_or(&Codec::ALL[from])));
+        prop_assert_eq!(stored.header.codec(), Ok(*Compression::ALL.get(to).unwrap_or(&Compression::ALL[from])));
         prop_assert_eq!(Some(stored.header.max_timestamp), records.iter().map(|record| record.2).max());
         prop_assert_eq!(contents(&stored), records);
     }
@@ -68,10 +71,10 @@ proptest! {
     fn a_mangled_payload_is_refused_or_readable(
         records in records(), codec in 0..5_usize, at: prop::sample::Index, byte: u8, cut: bool,
     ) {
-        let batch = builder(&records).compress(Codec::ALL[codec], &topic_settings(&[])).unwrap();
+        let batch = builder(&records).compress(Compression::ALL[codec], &topic_settings(&[])).unwrap();
         let (mut payload, at) = (batch.payload.to_vec(), at.index(batch.payload.len()));
         if cut { payload.truncate(at) } else { payload[at] = byte }
-        if let Ok(stored) = admitted(&Batch::sealed(batch.header, payload.into()).to_vec(), &[], On::Lane) {
+        if let Ok(stored) = admitted(&Batch::sealed(batch.header, payload.into()).to_vec(), &[], Blocking::Allowed) {
             prop_assert!(!cut);
             prop_assert_eq!(contents(&stored).len(), records.len());
         }
@@ -80,13 +83,14 @@ proptest! {
 
 #[test]
 fn a_batch_that_inflates_far_leaves_the_worker_and_one_that_inflates_too_far_is_refused() {
-    let compressed = |builder: BatchBuilder| builder.compress(Codec::Zstd, &topic_settings(&[])).unwrap().to_vec();
+    let compressed =
+        |builder: BatchBuilder| builder.compress(Compression::Zstd, &topic_settings(&[])).unwrap().to_vec();
     let large = compressed(zeros(5, 1 << 20));
-    assert_eq!(admitted(&large, &[], On::Worker).unwrap_err(), BatchError::Deferred);
-    assert_eq!(admitted(&large, &[], On::Lane).unwrap().header.count, 5);
+    assert_eq!(admitted(&large, &[], Blocking::Forbidden).unwrap_err(), BatchError::WouldBlock);
+    assert_eq!(admitted(&large, &[], Blocking::Allowed).unwrap().header.count, 5);
     for bomb in [zeros(65, 1 << 20), zeros(1, 65 << 20)] {
         assert_eq!(
-            admitted(&compressed(bomb), &[], On::Lane).unwrap_err(),
+            admitted(&compressed(bomb), &[], Blocking::Allowed).unwrap_err(),
             BatchError::InflatesTooFar { limit: 64 << 20 }
         );
     }
@@ -97,11 +101,11 @@ fn lz4_frames_may_have_any_block_size_and_checksums_but_no_linked_blocks() {
     let size = zeros(3, 200_000).finish().payload.len() as u64;
     let checked = FrameInfo::new().block_checksums(true).content_checksum(true).content_size(Some(size));
     for block_size in [BlockSize::Max64KB, BlockSize::Max256KB, BlockSize::Max4MB] {
-        let batch = admitted(&lz4_framed(checked.clone().block_size(block_size)), &[], On::Worker).unwrap();
+        let batch = admitted(&lz4_framed(checked.clone().block_size(block_size)), &[], Blocking::Forbidden).unwrap();
         assert_eq!(contents(&batch).len(), 3);
     }
     let linked = lz4_framed(FrameInfo::new().block_mode(BlockMode::Linked));
-    assert!(matches!(admitted(&linked, &[], On::Worker), Err(BatchError::Invalid(_))));
+    assert!(matches!(admitted(&linked, &[], Blocking::Forbidden), Err(BatchError::Invalid(_))));
 }
 
 #[test]
@@ -109,15 +113,19 @@ fn a_true_batch_is_stored_without_a_copy() {
     let mut builder = BatchBuilder::new(5);
     builder.push(None, Some(b"value"));
     let sent = builder.finish().to_vec();
-    let batch = admit(&sent, &Rules { topic: &topic_settings(&[]), now_ms: 1000 }, On::Worker).unwrap().batch;
+    let batch =
+        validate_batch(&sent, &ValidationRules { topic: &topic_settings(&[]), now_ms: 1000 }, Blocking::Forbidden)
+            .unwrap()
+            .batch;
     assert_eq!(batch.payload.as_ptr(), sent[HEADER_BYTES..].as_ptr());
 }
 
 #[test]
 fn the_limit_on_a_records_inflated_size_binds_only_compressed_batches() {
-    let verdicts = [(Codec::Gzip, 900), (Codec::Gzip, 1100), (Codec::None, 1100)].map(|(codec, size)| {
-        let sent = zeros(3, size).compress(codec, &topic_settings(&[])).unwrap().to_vec();
-        admitted(&sent, &[("max.decompressed.message.bytes", "1000")], On::Worker).is_ok()
-    });
+    let verdicts =
+        [(Compression::Gzip, 900), (Compression::Gzip, 1100), (Compression::None, 1100)].map(|(codec, size)| {
+            let sent = zeros(3, size).compress(codec, &topic_settings(&[])).unwrap().to_vec();
+            admitted(&sent, &[("max.decompressed.message.bytes", "1000")], Blocking::Forbidden).is_ok()
+        });
     assert_eq!(verdicts, [true, false, true]);
 }

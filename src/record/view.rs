@@ -1,6 +1,6 @@
 //! One record, viewed inside its batch.
 
-use super::{BatchError, Header};
+use super::{BatchError, BatchHeader};
 use crate::protocol::Offset;
 
 pub(super) const MALFORMED: BatchError = BatchError::Invalid("a record's lengths do not add up");
@@ -31,13 +31,13 @@ impl<'a> Record<'a> {
         rest.is_empty().then_some(Self { offset_delta, timestamp_delta, key, value, headers })
     }
 
-    pub fn offset(&self, batch: &Header) -> Offset {
+    pub fn offset(&self, batch: &BatchHeader) -> Offset {
         batch.base_offset + self.offset_delta.into()
     }
 
     /// The timestamp that a consumer sees.
-    pub fn timestamp(&self, batch: &Header) -> i64 {
-        if batch.has(Header::LOG_APPEND_TIME) {
+    pub fn timestamp(&self, batch: &BatchHeader) -> i64 {
+        if batch.has(BatchHeader::LOG_APPEND_TIME) {
             batch.max_timestamp
         } else {
             batch.base_timestamp.wrapping_add(self.timestamp_delta)

@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use super::{Acls, Operation, Principal, Resource, Subject};
-use crate::record::now_ms;
+use crate::rate_limit::LogRateLimiter;
 use crate::topics::{Topic, TopicError, TopicRef, Topics};
 
 const LINES_PER_SECOND: usize = 20;
@@ -83,7 +83,7 @@ impl<'a> Access<'a> {
             Resource::Cluster => Denied::Cluster,
             Resource::TransactionalId(_) => Denied::TransactionalId,
         };
-        if self.acls.is_some_and(|acls| acls.denials.has_room(now_ms() / 1000)) {
+        if self.acls.is_some_and(|acls| acls.denials.allows()) {
             let short = |text: &str| text.chars().take(LOGGED_CHARS).collect::<String>();
             let (who, name, Self { host, request, .. }) =
                 (short(&self.principal.to_string()), short(resource.key().1), self);
@@ -116,27 +116,22 @@ impl<'a> Access<'a> {
     }
 }
 
-/// Keeps a client that retries from flooding the log.
-#[derive(Default)]
-pub(super) struct DenialLog {
-    second: AtomicI64,
-    denials: AtomicUsize,
-}
+/// Keeps a client that retries from flooding the log with denials.
+pub(super) struct DenialLog(LogRateLimiter);
 
-impl DenialLog {
-    fn has_room(&self, second: i64) -> bool {
-        if self.second.load(Relaxed) != second && self.second.swap(second, Relaxed) != second {
-            let left_out = self.denials.swap(0, Relaxed).saturating_sub(LINES_PER_SECOND);
-            if left_out > 0 {
-                tracing::info!("{left_out} more denials were not logged");
-            }
-        }
-        self.denials.fetch_add(1, Relaxed) < LINES_PER_SECOND
+impl Default for DenialLog {
+    fn default() -> Self {
+        Self(LogRateLimiter::new(LINES_PER_SECOND, Duration::from_secs(1)))
     }
 }
 
-#[test]
-fn each_second_has_its_lines() {
-    let log = DenialLog::default();
-    assert_eq!([1, 2].map(|second| (0..1000).filter(|_| log.has_room(second)).count()), [LINES_PER_SECOND; 2]);
+impl DenialLog {
+    /// Returns whether a denial may be logged now.
+    fn allows(&self) -> bool {
+        let allowance = self.0.count_line(Instant::now());
+        if allowance.suppressed_before > 0 {
+            tracing::info!("{} more denials were not logged", allowance.suppressed_before);
+        }
+        allowance.may_log
+    }
 }

@@ -9,7 +9,7 @@ use super::access::DenialLog;
 use super::binding::{self, AclFilter};
 use super::rules::Rules;
 use super::{MAX_ENTRIES, SecurityError};
-use crate::metadata::{Acl, Change, MetadataLog};
+use crate::metadata::{Acl, MetadataLog, MetadataRecord};
 use crate::protocol::owned;
 use crate::settings::AuthorizerSettings;
 
@@ -64,7 +64,7 @@ impl Acls {
                 let acl =
                     Acl { name: owned(&acl.name), principal: owned(&acl.principal), host: owned(&acl.host), ..*acl };
                 all.insert(acl.clone());
-                changes.push(Change::Acl(acl, true));
+                changes.push(MetadataRecord::Acl(acl, true));
             }
             Ok(())
         };
@@ -85,14 +85,14 @@ impl Acls {
         };
         let outcomes: Vec<_> = filters.iter().map(find).collect();
         let gone = outcomes.iter().flatten().flatten().filter(|acl| all.remove(*acl));
-        let changes = gone.map(|acl| Change::Acl(acl.clone(), false)).collect();
+        let changes = gone.map(|acl| MetadataRecord::Acl(acl.clone(), false)).collect();
         self.store(all, changes, outcomes)
     }
 
     fn store<T>(
         &self,
         all: BTreeSet<Acl>,
-        changes: Vec<Change>,
+        changes: Vec<MetadataRecord>,
         outcomes: Vec<Result<T, SecurityError>>,
     ) -> Vec<Result<T, SecurityError>> {
         if changes.is_empty() {

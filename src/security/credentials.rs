@@ -6,7 +6,7 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 
 use super::{MAX_ENTRIES, MAX_NAME_BYTES, SecurityError, scram};
-use crate::metadata::{Change, Credential, MetadataLog};
+use crate::metadata::{Credential, MetadataLog, MetadataRecord};
 use crate::protocol::{Str, owned};
 use crate::settings::Mechanism;
 
@@ -21,10 +21,10 @@ pub struct CredentialUpdate {
     pub user: Str,
     pub mechanism: i8,
     /// `None` removes the credential.
-    pub secret: Option<Secret>,
+    pub secret: Option<SaltedPassword>,
 }
 
-pub struct Secret {
+pub struct SaltedPassword {
     pub iterations: i32,
     pub salt: Bytes,
     pub salted_password: Bytes,
@@ -73,7 +73,7 @@ impl Credentials {
             Ok(())
         };
         let outcomes = updates.iter().map(&mut plan).collect();
-        let change = |((user, mechanism), credential)| Change::Credential(user, mechanism, credential);
+        let change = |((user, mechanism), credential)| MetadataRecord::Credential(user, mechanism, credential);
         let stored = self.metadata.commit(changes.iter().cloned().map(change));
         if stored.is_ok() {
             let mut all = self.all.write();
@@ -97,7 +97,7 @@ impl CredentialUpdate {
             (_, SHA_256 | SHA_512) => {}
             _ => return Err(SecurityError::UnknownMechanism),
         }
-        let Some(Secret { iterations, salt, salted_password }) = &self.secret else { return Ok(None) };
+        let Some(SaltedPassword { iterations, salt, salted_password }) = &self.secret else { return Ok(None) };
         match *iterations {
             ..MIN_ITERATIONS => return unacceptable("Too few iterations"),
             MIN_ITERATIONS..=MAX_ITERATIONS if salt.len() > MAX_SALT_BYTES => return unacceptable("Salt is too long"),
@@ -115,7 +115,7 @@ mod tests {
 
     #[test]
     fn the_keys_are_those_of_rfc_5802() {
-        let secret = Secret { iterations: 4096, salt: "salt".into(), salted_password: "salted".into() };
+        let secret = SaltedPassword { iterations: 4096, salt: "salt".into(), salted_password: "salted".into() };
         let update = CredentialUpdate { user: "user".into(), mechanism: SHA_256, secret: Some(secret) };
         let credential = update.credential().unwrap().unwrap();
         // From Python's hmac and hashlib.

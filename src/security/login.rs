@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::scram::{self, Challenge, Hello};
 use super::users::{Account, Users, salt_of};
 use super::{Credentials, Principal};
-use crate::blocking::{Deferrable, On};
+use crate::blocking::{Blocking, WouldBlock};
 use crate::metadata::Credential;
 use crate::protocol::{Str, owned};
 use crate::settings::{Mechanism, SaslSettings};
@@ -46,8 +46,8 @@ pub enum LoginError {
     Deferred,
 }
 
-impl Deferrable for LoginError {
-    fn is_deferred(&self) -> bool {
+impl WouldBlock for LoginError {
+    fn would_block(&self) -> bool {
         matches!(self, Self::Deferred)
     }
 }
@@ -73,29 +73,29 @@ struct Session {
     expires: Option<Instant>,
 }
 
-pub struct Login {
+pub struct SaslAuthenticator {
     session: Option<Session>,
     exchange: Option<Box<Exchange>>,
 }
 
 /// What a connection may send next.
-pub enum Standing {
-    In(Principal),
+pub enum AuthState {
+    Authenticated(Principal),
     /// Only a new login is left.
     Expired,
-    Out,
+    Unauthenticated,
     Exchanging {
         is_bare: bool,
     },
 }
 
-pub struct Answer {
+pub struct SaslReply {
     pub token: Vec<u8>,
     /// Of the session, once the login is complete and if it has to be renewed.
     pub lifetime: Option<Duration>,
 }
 
-impl Login {
+impl SaslAuthenticator {
     pub fn required() -> Self {
         Self { session: None, exchange: None }
     }
@@ -108,12 +108,12 @@ impl Login {
         self.session.is_some()
     }
 
-    pub fn standing(&self, now: impl FnOnce() -> Instant) -> Standing {
+    pub fn standing(&self, now: impl FnOnce() -> Instant) -> AuthState {
         match (&self.exchange, &self.session) {
-            (Some(exchange), _) => Standing::Exchanging { is_bare: exchange.is_bare },
-            (None, None) => Standing::Out,
-            (None, Some(session)) if session.expires.is_some_and(|expires| expires <= now()) => Standing::Expired,
-            (None, Some(session)) => Standing::In(session.principal.clone()),
+            (Some(exchange), _) => AuthState::Exchanging { is_bare: exchange.is_bare },
+            (None, None) => AuthState::Unauthenticated,
+            (None, Some(session)) if session.expires.is_some_and(|expires| expires <= now()) => AuthState::Expired,
+            (None, Some(session)) => AuthState::Authenticated(session.principal.clone()),
         }
     }
 
@@ -135,8 +135,8 @@ impl Login {
         stored: &Credentials,
         token: &[u8],
         now: Instant,
-        on: On,
-    ) -> Result<Answer, LoginError> {
+        on: Blocking,
+    ) -> Result<SaslReply, LoginError> {
         let exchange = self.exchange.as_mut().ok_or(LoginError::OutOfTurn)?;
         let (mechanism, lifetime) = (exchange.mechanism, exchange.lifetime);
         if self.session.as_ref().is_some_and(|session| session.mechanism != Some(mechanism)) {
@@ -149,7 +149,7 @@ impl Login {
             }
             None => {
                 let (challenge, _) = exchange.challenge.insert(challenge(mechanism, realm, stored, token)?);
-                return Ok(Answer { token: challenge.text.clone().into(), lifetime: None });
+                return Ok(SaslReply { token: challenge.text.clone().into(), lifetime: None });
             }
         };
         if self.session.as_ref().is_some_and(|session| *session.principal.name() != user) {
@@ -158,7 +158,7 @@ impl Login {
         let expires = lifetime.and_then(|lifetime| now.checked_add(lifetime));
         let session = Session { principal: Principal::user(user), mechanism: Some(mechanism), expires };
         *self = Self { session: Some(session), exchange: None };
-        Ok(Answer { token, lifetime })
+        Ok(SaslReply { token, lifetime })
     }
 }
 
@@ -198,11 +198,13 @@ fn verify(
     challenge: &Challenge,
     secret: &Secret,
     token: &[u8],
-    on: On,
+    on: Blocking,
 ) -> Result<Vec<u8>, LoginError> {
     let credential = match secret {
         Secret::Stored(credential) => Some(credential),
-        Secret::Configured(account) => Some(account.credential(mechanism, on == On::Lane).ok_or(LoginError::Deferred)?),
+        Secret::Configured(account) => {
+            Some(account.credential(mechanism, on == Blocking::Allowed).ok_or(LoginError::Deferred)?)
+        }
         Secret::Unknown => None,
     };
     let signature = credential.and_then(|credential| challenge.verify(mechanism, credential, token));

@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 
 use super::meter::Buckets;
 use super::{MAX_ENTRIES, MAX_NAME_BYTES, SecurityError};
-use crate::metadata::{Change, Entity, MetadataLog, Rates};
+use crate::metadata::{Entity, MetadataLog, MetadataRecord, Rates};
 use crate::protocol::{Str, owned};
 use crate::settings::QuotaWindows;
 
@@ -73,7 +73,8 @@ impl Quotas {
         if validate_only {
             return outcomes;
         }
-        let stored = self.metadata.commit(changes.iter().cloned().map(|(entity, rates)| Change::Quota(entity, rates)));
+        let stored =
+            self.metadata.commit(changes.iter().cloned().map(|(entity, rates)| MetadataRecord::Quota(entity, rates)));
         if stored.is_ok() {
             let mut all = self.all.write();
             for (entity, rates) in changes {

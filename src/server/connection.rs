@@ -18,7 +18,7 @@ use super::Server;
 use super::inbox::{BadFrame, Inbox};
 use super::outbox::Outbox;
 use super::transport::Transport;
-use crate::api::{self, Hangup, Peer, Then};
+use crate::api::{self, CloseReason, Peer, Then};
 
 /// A connection that has had the worker for this long lets others run.
 const TURN: Duration = Duration::from_millis(1);
@@ -53,7 +53,7 @@ enum End {
     #[error(transparent)]
     BadFrame(#[from] BadFrame),
     #[error(transparent)]
-    Hangup(#[from] Hangup),
+    Hangup(#[from] CloseReason),
 }
 
 pub(super) struct Connection<'a, T> {
@@ -94,10 +94,10 @@ impl<'a, T: Transport> Connection<'a, T> {
 
     pub async fn serve(mut self) {
         let Err(end) = self.handle_requests().await;
-        let address = self.peer.visitor.address;
+        let address = self.peer.info.address;
         match end {
             End::Closed | End::Broken(_) => tracing::debug!("the connection from {address} ended: {end}"),
-            _ if !self.server.throttle.allows(Instant::now().into_std()) => {}
+            _ if !self.server.connection_log.allows(Instant::now().into_std()) => {}
             End::Idle => tracing::info!("closed the connection from {address}: {end}"),
             _ => tracing::warn!("closed the connection from {address}: {end}"),
         }
@@ -166,7 +166,7 @@ impl<'a, T: Transport> Connection<'a, T> {
     /// Sends the replies, and handles no request meanwhile.
     async fn rest(&mut self, time: Duration) {
         let mut over = pin!(timeout(time, self.peer.closing.cancelled()));
-        self.peer.turn.step_aside();
+        self.peer.turn.release_for_long_poll();
         poll_fn(|cx| {
             self.attend_meanwhile(cx);
             over.as_mut().poll(cx).map(drop)

@@ -19,13 +19,13 @@ pub enum GuardError {
 }
 
 #[derive(Clone, Default)]
-pub struct Guard {
+pub struct ListenerSecurity {
     pub tls: Option<Arc<ArcSwap<Tls>>>,
     pub realm: Option<Arc<ArcSwap<Realm>>>,
 }
 
 /// By the listeners' names.
-pub struct Guards(HashMap<String, Guard>);
+pub struct Guards(HashMap<String, ListenerSecurity>);
 
 impl Guards {
     /// Blocks.
@@ -36,7 +36,7 @@ impl Guards {
             let plain_users = Users::load(sasl.as_ref().map_or(&[], |sasl| &sasl.plain_users))?;
             let realm = sasl.clone().map(|settings| Realm { settings, users: users.clone(), plain_users });
             let (tls, realm) = (tls.map(ArcSwap::from_pointee), realm.map(ArcSwap::from_pointee));
-            Ok((name.clone(), Guard { tls: tls.map(Arc::new), realm: realm.map(Arc::new) }))
+            Ok((name.clone(), ListenerSecurity { tls: tls.map(Arc::new), realm: realm.map(Arc::new) }))
         };
         settings.listeners.iter().map(guard).collect::<Result<_, _>>().map(Self)
     }
@@ -51,7 +51,7 @@ impl Guards {
         Ok(())
     }
 
-    pub fn of(&self, listener: &str) -> Guard {
+    pub fn of(&self, listener: &str) -> ListenerSecurity {
         self.0[listener].clone()
     }
 }

@@ -4,11 +4,11 @@ mod admission;
 mod budget;
 mod buffers;
 mod connection;
+mod connection_log;
 mod guards;
 mod inbox;
 mod listen;
 mod outbox;
-mod throttle;
 mod tls;
 mod transport;
 mod welcome;
@@ -19,16 +19,16 @@ use std::time::{Duration, Instant};
 
 use admission::Admission;
 use budget::Budget;
-pub use guards::{Guard, Guards};
+pub use connection_log::ConnectionLog;
+pub use guards::{Guards, ListenerSecurity};
 pub use listen::{Endpoint, bind};
-pub use throttle::Throttle;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::api::Turn;
+use crate::api::LargeRequestPermit;
 use crate::broker::Broker;
-use crate::fetch::Backlog;
+use crate::fetch::ResponseMemory;
 use crate::security::Bucket;
 
 /// How long a stop waits for clients to take their last replies.
@@ -38,11 +38,11 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub struct Server {
     broker: Arc<Broker>,
     budget: Budget,
-    backlog: Arc<Backlog>,
-    turns: Turn,
+    backlog: Arc<ResponseMemory>,
+    turns: LargeRequestPermit,
     admission: Arc<Admission>,
     connection_rate: Arc<Bucket>,
-    throttle: Throttle,
+    connection_log: ConnectionLog,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
@@ -57,11 +57,11 @@ impl Server {
         let network = &broker.live.current().network;
         let server = Arc::new(Self {
             budget: Budget::new(network.queued_request_bytes),
-            backlog: Backlog::new(broker.store.disk().max_open_files()).into(),
-            turns: Turn::default(),
+            backlog: ResponseMemory::new(broker.log_manager.disk().max_open_files()).into(),
+            turns: LargeRequestPermit::default(),
             admission: Admission::new(network).into(),
             connection_rate: Arc::default(),
-            throttle: Throttle::default(),
+            connection_log: ConnectionLog::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             broker,
@@ -84,13 +84,13 @@ impl Server {
         }
     }
 
-    async fn accept(self: Arc<Self>, endpoint: Endpoint, guard: Guard, listener: TcpListener) {
+    async fn accept(self: Arc<Self>, endpoint: Endpoint, guard: ListenerSecurity, listener: TcpListener) {
         loop {
             match listener.accept().await {
                 Ok((stream, address)) => self.welcome(&endpoint, &guard, stream, address).await,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    if self.throttle.allows(Instant::now()) {
+                    if self.connection_log.allows(Instant::now()) {
                         tracing::error!("cannot accept a connection on {}: {error}", endpoint.address);
                     }
                     tokio::time::sleep(ACCEPT_PAUSE).await;

@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use super::Server;
 use super::transport::Transport;
 use crate::api::Reply;
-use crate::fetch::Share;
-use crate::log::{Store, Ticket};
+use crate::fetch::Reservation;
+use crate::log::{LogManager, Ticket};
 use crate::metrics::{Exchange, Traffic};
 use crate::protocol::{Chunk, Frame};
 
@@ -28,7 +28,7 @@ const MAX_GATHERED: usize = 64;
 type Wait<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
 
 pub(super) struct Outbox<'a> {
-    store: &'a Store,
+    store: &'a LogManager,
     traffic: Option<&'a Traffic>,
     /// Each with the size of its request, and the time at which that was taken up.
     waiting: VecDeque<(Reply, usize, Instant)>,
@@ -43,13 +43,13 @@ pub(super) struct Outbox<'a> {
     files: usize,
     /// Whether the transport holds bytes that it has taken.
     unflushed: bool,
-    pub share: Share<'a>,
+    pub share: Reservation<'a>,
 }
 
 impl<'a> Outbox<'a> {
     pub fn new(server: &'a Server) -> Self {
         Self {
-            store: &server.broker.store,
+            store: &server.broker.log_manager,
             traffic: server.broker.traffic.as_ref(),
             waiting: VecDeque::new(),
             waiting_bytes: 0,
@@ -91,7 +91,7 @@ impl<'a> Outbox<'a> {
         while let Some(ticket) = self.waiting.front().map(|(reply, ..)| reply.ticket) {
             if !self.store.is_durable(ticket) {
                 self.wait.take_if(|(awaited, _)| *awaited != ticket);
-                let (_, wait) = self.wait.get_or_insert_with(|| (ticket, Box::pin(self.store.durable(ticket))));
+                let (_, wait) = self.wait.get_or_insert_with(|| (ticket, Box::pin(self.store.wait_durable(ticket))));
                 if wait.as_mut().poll(cx).is_pending() {
                     return;
                 }

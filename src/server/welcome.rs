@@ -8,13 +8,13 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::connection::Connection;
-use super::guards::Guard;
+use super::guards::ListenerSecurity;
 use super::tls::{HandshakeError, Tls};
 use super::transport::Transport;
 use super::{Endpoint, Server};
 use crate::api::{Peer, end_sessions};
-use crate::broker::Visitor;
-use crate::security::{Limit, Login, Principal};
+use crate::broker::ConnectionInfo;
+use crate::security::{Limit, Principal, SaslAuthenticator};
 
 /// A connection over its address's quota is held back this long at most, and closed if that is not enough.
 const MAX_HOLD: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ impl Server {
     pub(super) async fn welcome(
         self: &Arc<Self>,
         endpoint: &Endpoint,
-        guard: &Guard,
+        guard: &ListenerSecurity,
         stream: TcpStream,
         address: SocketAddr,
     ) {
@@ -44,9 +44,13 @@ impl Server {
         // These fail only for a connection that is gone already.
         let Ok(reached) = stream.set_nodelay(true).and_then(|()| stream.local_addr()) else { return };
         let (broker_host, broker_port) = endpoint.advertised(reached);
-        let login = if guard.realm.is_some() { Login::required() } else { Login::as_principal(Principal::anonymous()) };
+        let login = if guard.realm.is_some() {
+            SaslAuthenticator::required()
+        } else {
+            SaslAuthenticator::as_principal(Principal::anonymous())
+        };
         let peer = Peer {
-            visitor: Visitor::new(Peer::next_number(), address, endpoint.listener.clone()).into(),
+            info: ConnectionInfo::new(Peer::next_number(), address, endpoint.listener.clone()).into(),
             realm: guard.realm.clone(),
             login: login.into(),
             meter: Default::default(),
@@ -60,7 +64,7 @@ impl Server {
         };
         let (server, tls) = (self.clone(), guard.tls.as_ref().map(|tls| tls.load_full()));
         self.tasks.spawn(async move {
-            server.broker.clients.enter(&peer.visitor);
+            server.broker.clients.enter(&peer.info);
             if !hold.is_zero() {
                 sleep(hold).await;
             }
@@ -73,7 +77,7 @@ impl Server {
             if !server.stopping.is_cancelled() {
                 Box::pin(end_sessions(&server.broker, &peer)).await;
             }
-            server.broker.clients.leave(&peer.visitor);
+            server.broker.clients.leave(&peer.info);
             drop(seat);
         });
     }
@@ -93,18 +97,18 @@ impl Server {
         let handshake = async {
             let stream = tls.accept(stream).await?;
             if peer.realm.is_none() {
-                *peer.login.lock() = Login::as_principal(tls.principal(&stream)?);
+                *peer.login.lock() = SaslAuthenticator::as_principal(tls.principal(&stream)?);
             }
             Ok(stream)
         };
         match peer.closing.run_until_cancelled(timeout(time, handshake)).await {
             Some(Ok(Ok(stream))) => self.serve(peer, stream, time.saturating_sub(began.elapsed())).await,
             Some(Ok(Err(HandshakeError::Broken(error)))) => {
-                tracing::debug!("the connection from {} ended: {error}", peer.visitor.address)
+                tracing::debug!("the connection from {} ended: {error}", peer.info.address)
             }
-            Some(Ok(Err(error))) => self.log_refusal(peer.visitor.address, &error),
+            Some(Ok(Err(error))) => self.log_refusal(peer.info.address, &error),
             Some(Err(_)) => {
-                self.log_refusal(peer.visitor.address, &"its TLS handshake took socket.connection.setup.timeout.ms")
+                self.log_refusal(peer.info.address, &"its TLS handshake took socket.connection.setup.timeout.ms")
             }
             None => {}
         }
@@ -121,13 +125,13 @@ impl Server {
         tokio::select! {
             biased;
             () = Connection::new(self, peer, transport).serve() => {}
-            true = is_late => self.log_refusal(peer.visitor.address, &"it did not log in within socket.connection.setup.timeout.ms"),
+            true = is_late => self.log_refusal(peer.info.address, &"it did not log in within socket.connection.setup.timeout.ms"),
         }
     }
 
     fn log_refusal(&self, address: SocketAddr, why: &dyn std::fmt::Display) {
         self.broker.clients.refused.add(1);
-        if self.throttle.allows(Instant::now()) {
+        if self.connection_log.allows(Instant::now()) {
             tracing::warn!("refused a connection from {address}: {why}");
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{DONE, Run, State, Window};
+use super::{DONE, InFlightBatch, InFlightRecords, RecordState};
 use crate::protocol::{Offset, Str};
 use crate::settings::ShareSettings;
 
@@ -11,7 +11,7 @@ const MAX_OVERSHOOT: i64 = 10_000;
 
 /// What a member asks for.
 #[derive(Clone, Copy)]
-pub struct Appetite {
+pub struct AcquireLimits {
     pub max_records: i64,
     /// Otherwise it gets whole batches, which may be more.
     pub is_exact: bool,
@@ -24,11 +24,11 @@ pub struct Plan {
     again: Vec<Range<Offset>>,
     /// From the window's end on.
     new: Range<Offset>,
-    appetite: Appetite,
+    appetite: AcquireLimits,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Grant {
+pub struct AcquiredRecords {
     pub offsets: Range<Offset>,
     pub deliveries: i16,
 }
@@ -41,7 +41,7 @@ impl Plan {
     }
 }
 
-impl Run {
+impl InFlightBatch {
     /// Records that keep coming back go out by themselves, fewer each time, and at last one by one. So one that kills its
     /// worker does not use up the deliveries of the others.
     fn ration(&self, settings: &ShareSettings) -> Option<i64> {
@@ -54,11 +54,11 @@ impl Run {
     }
 }
 
-impl Window {
+impl InFlightRecords {
     /// `None` if nothing is free, and no more may be in flight.
-    pub fn plan(&self, appetite: Appetite, settings: &ShareSettings) -> Option<Plan> {
+    pub fn plan(&self, appetite: AcquireLimits, settings: &ShareSettings) -> Option<Plan> {
         let (mut again, mut left, mut last_lot) = (Vec::new(), appetite.max_records, None);
-        for (span, run) in self.spans().filter(|(_, run)| run.state == State::Free) {
+        for (span, run) in self.spans().filter(|(_, run)| run.state == RecordState::Available) {
             let (ration, goes_on) =
                 (run.ration(settings), last_lot.replace(&run.lot) == Some(&run.lot) && !appetite.is_exact);
             if (left <= 0 && !goes_on) || (ration.is_some() && !again.is_empty()) {
@@ -86,7 +86,7 @@ impl Window {
         (batches, void): (&[Range<Offset>], &[Range<Offset>]),
         member: &Str,
         expires_ms: i64,
-    ) -> Vec<Grant> {
+    ) -> Vec<AcquiredRecords> {
         let (read_end, old_end) = (batches.iter().chain(void).map(|it| it.end).max().unwrap_or_default(), self.end);
         let new_end = read_end.min(plan.new.end + if plan.appetite.is_exact { 0 } else { MAX_OVERSHOOT });
         let new = old_end..if plan.new.is_empty() { old_end } else { new_end.max(old_end) };
@@ -94,7 +94,10 @@ impl Window {
         for boundary in batches.iter().map(|batch| batch.start).filter(|at| new.contains(at)).chain([new.end]) {
             let is_enough = !plan.appetite.is_exact && boundary - first >= plan.appetite.lot_size;
             if first < boundary && (is_enough || boundary == new.end) {
-                self.runs.insert(first, Run { state: State::Free, deliveries: 0, lot: first..boundary });
+                self.runs.insert(
+                    first,
+                    InFlightBatch { state: RecordState::Available, deliveries: 0, lot: first..boundary },
+                );
                 first = boundary;
             }
         }
@@ -104,9 +107,9 @@ impl Window {
             if offsets.start <= self.end && self.end < offsets.end {
                 self.runs.insert(std::mem::replace(&mut self.end, offsets.end), DONE);
             }
-            self.within(offsets.clone()).filter(|run| run.state == State::Free).for_each(|run| *run = DONE);
+            self.within(offsets.clone()).filter(|run| run.state == RecordState::Available).for_each(|run| *run = DONE);
         }
-        let mut grants: Vec<(Grant, Range<Offset>)> = Vec::new();
+        let mut grants: Vec<(AcquiredRecords, Range<Offset>)> = Vec::new();
         for wanted in
             plan.again.into_iter().chain([new]).map(|it| it.start..it.end.min(read_end)).filter(|it| !it.is_empty())
         {
@@ -115,10 +118,10 @@ impl Window {
             let mut runs = self.runs.range_mut(wanted.clone()).peekable();
             while let Some((first, run)) = runs.next() {
                 let offsets = *first..runs.peek().map_or(wanted.end, |(next, _)| **next);
-                if run.state == State::Free {
+                if run.state == RecordState::Available {
                     (run.state, run.deliveries) =
-                        (State::Held { member: member.clone(), expires_ms }, run.deliveries + 1);
-                    grants.push((Grant { offsets, deliveries: run.deliveries }, run.lot.clone()));
+                        (RecordState::Acquired { member: member.clone(), expires_ms }, run.deliveries + 1);
+                    grants.push((AcquiredRecords { offsets, deliveries: run.deliveries }, run.lot.clone()));
                 }
             }
         }

@@ -11,8 +11,8 @@ mod tests;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-pub use acquire::{Appetite, Grant};
-pub use record::{Key, tombstone};
+pub use acquire::{AcquireLimits, AcquiredRecords};
+pub use record::{SharePartitionKey, tombstone};
 
 use crate::protocol::{Offset, Str};
 use crate::settings::ShareSettings;
@@ -42,7 +42,7 @@ pub enum ShareError {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum AcknowledgeType {
     /// Accepted or rejected, or there is no record at that offset.
     Done,
     Release,
@@ -50,42 +50,45 @@ pub enum Verdict {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum State {
-    Free,
-    Held { member: Str, expires_ms: i64 },
-    Done,
+enum RecordState {
+    Available,
+    Acquired { member: Str, expires_ms: i64 },
+    Archived,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Run {
-    state: State,
+struct InFlightBatch {
+    state: RecordState,
     deliveries: i16,
     /// The offsets with which it was first handed out. They are handed out together again.
     lot: Range<Offset>,
 }
 
-const DONE: Run = Run { state: State::Done, deliveries: 0, lot: Offset(0)..Offset(0) };
+const DONE: InFlightBatch = InFlightBatch { state: RecordState::Archived, deliveries: 0, lot: Offset(0)..Offset(0) };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Window {
+pub struct InFlightRecords {
     /// By their first offsets. Each reaches up to the next, and the last up to `end`.
-    runs: BTreeMap<Offset, Run>,
+    runs: BTreeMap<Offset, InFlightBatch>,
     end: Offset,
 }
 
-impl Run {
+impl InFlightBatch {
     /// It is free again, unless it has had its last chance.
     fn release(&mut self, settings: &ShareSettings) {
-        *self =
-            if self.deliveries >= settings.delivery_limit { DONE } else { Self { state: State::Free, ..self.clone() } };
+        *self = if self.deliveries >= settings.delivery_limit {
+            DONE
+        } else {
+            Self { state: RecordState::Available, ..self.clone() }
+        };
     }
 
     fn is_held_by(&self, who: &str) -> bool {
-        matches!(&self.state, State::Held { member, .. } if *member == who)
+        matches!(&self.state, RecordState::Acquired { member, .. } if *member == who)
     }
 }
 
-impl Window {
+impl InFlightRecords {
     pub fn at(start: Offset) -> Self {
         Self { runs: BTreeMap::new(), end: start }
     }
@@ -100,7 +103,7 @@ impl Window {
     }
 
     fn done_count(&self) -> i64 {
-        self.spans().filter(|(_, run)| run.state == State::Done).map(|(span, _)| span.end - span.start).sum()
+        self.spans().filter(|(_, run)| run.state == RecordState::Archived).map(|(span, _)| span.end - span.start).sum()
     }
 
     /// A measure of its memory.
@@ -108,7 +111,7 @@ impl Window {
         self.runs.len()
     }
 
-    fn spans(&self) -> impl Iterator<Item = (Range<Offset>, &Run)> {
+    fn spans(&self) -> impl Iterator<Item = (Range<Offset>, &InFlightBatch)> {
         let ends = self.runs.keys().skip(1).chain([&self.end]);
         self.runs.iter().zip(ends).map(|((first, run), end)| (*first..*end, run))
     }
@@ -122,7 +125,7 @@ impl Window {
     }
 
     /// The runs that make up as much of these offsets as lies within the window.
-    fn within(&mut self, offsets: Range<Offset>) -> impl Iterator<Item = &mut Run> {
+    fn within(&mut self, offsets: Range<Offset>) -> impl Iterator<Item = &mut InFlightBatch> {
         self.split_at(offsets.start);
         self.split_at(offsets.end);
         self.runs.range_mut(offsets).map(|(_, run)| run)
@@ -148,19 +151,24 @@ impl Window {
     pub fn next_expiry_ms(&self) -> Option<i64> {
         self.runs
             .values()
-            .filter_map(|run| if let State::Held { expires_ms, .. } = run.state { Some(expires_ms) } else { None })
+            .filter_map(
+                |run| if let RecordState::Acquired { expires_ms, .. } = run.state { Some(expires_ms) } else { None },
+            )
             .min()
     }
 
     pub fn expire(&mut self, now_ms: i64, settings: &ShareSettings) {
-        self.release_where(settings, |run| matches!(run.state, State::Held { expires_ms, .. } if expires_ms <= now_ms));
+        self.release_where(
+            settings,
+            |run| matches!(run.state, RecordState::Acquired { expires_ms, .. } if expires_ms <= now_ms),
+        );
     }
 
     pub fn release_all(&mut self, member: &str, settings: &ShareSettings) {
         self.release_where(settings, |run| run.is_held_by(member));
     }
 
-    fn release_where(&mut self, settings: &ShareSettings, is_due: impl Fn(&Run) -> bool) {
+    fn release_where(&mut self, settings: &ShareSettings, is_due: impl Fn(&InFlightBatch) -> bool) {
         self.runs.values_mut().filter(|run| is_due(run)).for_each(|run| run.release(settings));
         self.tidy();
     }
@@ -169,7 +177,7 @@ impl Window {
     pub fn acknowledge(
         &mut self,
         member: &str,
-        verdicts: &[(Range<Offset>, Verdict)],
+        verdicts: &[(Range<Offset>, AcknowledgeType)],
         now_ms: i64,
         settings: &ShareSettings,
     ) -> Result<(), ShareError> {
@@ -183,11 +191,11 @@ impl Window {
             for run in self.within(offsets.clone()) {
                 match verdict {
                     _ if !run.is_held_by(member) => return Err(ShareError::NotHeld),
-                    Verdict::Done => *run = DONE,
-                    Verdict::Release => run.release(settings),
-                    Verdict::Renew if !settings.renews => return Err(ShareError::NoRenewal),
-                    Verdict::Renew => {
-                        if let State::Held { expires_ms, .. } = &mut run.state {
+                    AcknowledgeType::Done => *run = DONE,
+                    AcknowledgeType::Release => run.release(settings),
+                    AcknowledgeType::Renew if !settings.renews => return Err(ShareError::NoRenewal),
+                    AcknowledgeType::Renew => {
+                        if let RecordState::Acquired { expires_ms, .. } = &mut run.state {
                             *expires_ms = now_ms + i64::from(settings.lock_ms);
                         }
                     }

@@ -1,27 +1,27 @@
 //! A window as a record in Kafka's format. Each is a whole snapshot, so the last one for a key is all that counts.
 
-use super::{DONE, Run, State, Window};
+use super::{DONE, InFlightBatch, InFlightRecords, RecordState};
 use crate::protocol::messages::share_records::{ShareSnapshotKey, ShareSnapshotValue, StateBatch};
 use crate::protocol::{Message, Offset};
-use crate::record::Entry;
+use crate::record::KeyValue;
 
 const AVAILABLE: i8 = 0;
 const ACKNOWLEDGED: i8 = 2;
 
 /// A group, and a partition.
-pub type Key = ShareSnapshotKey;
+pub type SharePartitionKey = ShareSnapshotKey;
 
-pub fn tombstone(key: &Key) -> Entry {
-    Entry::tombstone(key)
+pub fn tombstone(key: &SharePartitionKey) -> KeyValue {
+    KeyValue::tombstone(key)
 }
 
-impl Window {
+impl InFlightRecords {
     /// What is stored of it. A delivery counts once it has failed.
     fn batches(&self) -> Vec<StateBatch> {
         let mut batches: Vec<StateBatch> = Vec::new();
         for (span, run) in self.spans() {
-            let delivery_state = if run.state == State::Done { ACKNOWLEDGED } else { AVAILABLE };
-            let delivery_count = run.deliveries - i16::from(matches!(run.state, State::Held { .. }));
+            let delivery_state = if run.state == RecordState::Archived { ACKNOWLEDGED } else { AVAILABLE };
+            let delivery_count = run.deliveries - i16::from(matches!(run.state, RecordState::Acquired { .. }));
             let (first_offset, last_offset) = (span.start, span.end + -1);
             match batches
                 .last_mut()
@@ -39,7 +39,7 @@ impl Window {
         self.start() == other.start() && self.batches() == other.batches()
     }
 
-    pub fn to_record(&self, key: &Key, now_ms: i64) -> Entry {
+    pub fn to_record(&self, key: &SharePartitionKey, now_ms: i64) -> KeyValue {
         let value = ShareSnapshotValue {
             start_offset: self.start(),
             delivery_complete_count: i32::try_from(self.done_count()).unwrap_or(-1),
@@ -48,20 +48,21 @@ impl Window {
             state_batches: self.batches(),
             ..Default::default()
         };
-        Entry::new(key, &value, 0)
+        KeyValue::new(key, &value, 0)
     }
 
     /// `None` if it cannot be read. The inner `None` is for a tombstone.
-    pub fn from_record(key: &[u8], value: Option<&[u8]>) -> Option<(Key, Option<Self>)> {
-        Some((Key::from_key(key)?, ShareSnapshotValue::from_optional(value)?.map(Self::restore)))
+    pub fn from_record(key: &[u8], value: Option<&[u8]>) -> Option<(SharePartitionKey, Option<Self>)> {
+        Some((SharePartitionKey::from_key(key)?, ShareSnapshotValue::from_optional(value)?.map(Self::restore)))
     }
 
     fn restore(saved: ShareSnapshotValue) -> Self {
         let mut window = Self::at(saved.start_offset.max(Offset(0)));
         for batch in saved.state_batches {
             let (first, end) = (batch.first_offset.max(window.end), batch.last_offset + 1);
-            let free =
-                |lot: std::ops::Range<Offset>, deliveries| (lot.start, Run { state: State::Free, deliveries, lot });
+            let free = |lot: std::ops::Range<Offset>, deliveries| {
+                (lot.start, InFlightBatch { state: RecordState::Available, deliveries, lot })
+            };
             if first < end {
                 window.runs.extend((window.end < first).then(|| free(window.end..first, 0)));
                 window.runs.extend([if batch.delivery_state == AVAILABLE {

@@ -25,7 +25,13 @@ fn settings() -> ShareSettings {
 }
 
 /// Batches have ten offsets, and every seventh has nothing to deliver.
-fn take(window: &mut Window, appetite: Appetite, member: usize, now_ms: i64, settings: &ShareSettings) -> Vec<Grant> {
+fn take(
+    window: &mut InFlightRecords,
+    appetite: AcquireLimits,
+    member: usize,
+    now_ms: i64,
+    settings: &ShareSettings,
+) -> Vec<AcquiredRecords> {
     let Some(plan) = window.plan(appetite, settings) else { return Vec::new() };
     let numbers = plan.offsets().start.0 / 10..(plan.offsets().end.0.min(END) + 9) / 10;
     let batches = Vec::from_iter(numbers.map(|number| Offset(number * 10)..Offset(number * 10 + 10)));
@@ -37,7 +43,7 @@ fn take(window: &mut Window, appetite: Appetite, member: usize, now_ms: i64, set
 fn each_record_has_one_holder_at_a_time_until_it_is_done_and_none_is_lost() {
     let settings = settings();
     for seed in 0..40 {
-        let (mut random, mut window, mut now_ms) = (Rng::with_seed(seed), Window::at(Offset(0)), 0);
+        let (mut random, mut window, mut now_ms) = (Rng::with_seed(seed), InFlightRecords::at(Offset(0)), 0);
         let mut fates = Vec::from_iter((0..END).map(|at| Fate { is_done: at % 70 / 10 == 3, ..Fate::default() }));
         while window.start() < Offset(END) {
             now_ms += random.i64(1..3000);
@@ -49,7 +55,7 @@ fn each_record_has_one_holder_at_a_time_until_it_is_done_and_none_is_lost() {
                 .for_each(|it| it.release(&settings));
             let member = random.usize(..3);
             let appetite =
-                Appetite { max_records: random.i64(1..40), is_exact: random.bool(), lot_size: random.i64(1..30) };
+                AcquireLimits { max_records: random.i64(1..40), is_exact: random.bool(), lot_size: random.i64(1..30) };
             let grants = take(&mut window, appetite, member, now_ms, &settings);
             let granted =
                 grants.iter().flat_map(|it| (it.offsets.start.0..it.offsets.end.0).map(|at| (at, it.deliveries)));
@@ -63,8 +69,9 @@ fn each_record_has_one_holder_at_a_time_until_it_is_done_and_none_is_lost() {
                 (fate.holder, fate.deliveries) = (Some((member, now_ms + i64::from(settings.lock_ms))), deliveries);
             }
             for at in (window.start().0..window.end.0).filter(|_| random.u8(..3) == 0).collect::<Vec<_>>() {
-                let verdict = [Verdict::Done, Verdict::Done, Verdict::Release, Verdict::Renew]
-                    [(at as usize + seed as usize + now_ms as usize) % 4];
+                let verdict =
+                    [AcknowledgeType::Done, AcknowledgeType::Done, AcknowledgeType::Release, AcknowledgeType::Renew]
+                        [(at as usize + seed as usize + now_ms as usize) % 4];
                 let (fate, mut changed) = (&mut fates[at as usize], window.clone());
                 let outcome = changed.acknowledge(
                     &member.to_string(),
@@ -76,15 +83,15 @@ fn each_record_has_one_holder_at_a_time_until_it_is_done_and_none_is_lost() {
                 assert_eq!(outcome.is_ok(), is_held || Offset(at) < window.start(), "seed {seed} at {at}");
                 match verdict {
                     _ if !is_held => continue,
-                    Verdict::Done => (fate.holder, fate.is_done) = (None, true),
-                    Verdict::Release => fate.release(&settings),
-                    Verdict::Renew => fate.holder = Some((member, now_ms + i64::from(settings.lock_ms))),
+                    AcknowledgeType::Done => (fate.holder, fate.is_done) = (None, true),
+                    AcknowledgeType::Release => fate.release(&settings),
+                    AcknowledgeType::Renew => fate.holder = Some((member, now_ms + i64::from(settings.lock_ms))),
                 }
                 window = changed;
             }
             if random.u8(..20) == 0 {
-                let entry = window.to_record(&Key::default(), 0);
-                window = Window::from_record(&entry.key, entry.value.as_deref()).unwrap().1.unwrap();
+                let entry = window.to_record(&SharePartitionKey::default(), 0);
+                window = InFlightRecords::from_record(&entry.key, entry.value.as_deref()).unwrap().1.unwrap();
                 fates.iter_mut().for_each(|fate| fate.deliveries -= i16::from(fate.holder.take().is_some()));
             }
             assert!(fates[..window.start().0 as usize].iter().all(|fate| fate.is_done), "seed {seed}");
@@ -95,9 +102,10 @@ fn each_record_has_one_holder_at_a_time_until_it_is_done_and_none_is_lost() {
 
 #[test]
 fn records_that_keep_coming_back_go_out_in_smaller_lots_and_at_last_alone() {
-    let (settings, mut window) = (settings(), Window::at(Offset(0)));
+    let (settings, mut window) = (settings(), InFlightRecords::at(Offset(0)));
     let sizes = [(); 6].map(|()| {
-        let grants = take(&mut window, Appetite { max_records: 10, is_exact: false, lot_size: 10 }, 0, 0, &settings);
+        let grants =
+            take(&mut window, AcquireLimits { max_records: 10, is_exact: false, lot_size: 10 }, 0, 0, &settings);
         window.release_all("0", &settings);
         (grants[0].offsets.start.0, grants[0].offsets.end.0, grants[0].deliveries)
     });
@@ -106,23 +114,23 @@ fn records_that_keep_coming_back_go_out_in_smaller_lots_and_at_last_alone() {
 
 #[test]
 fn it_follows_the_start_and_the_end_of_its_log() {
-    let (settings, mut window) = (settings(), Window::at(Offset(0)));
-    take(&mut window, Appetite { max_records: 30, is_exact: true, lot_size: 30 }, 0, 0, &settings);
-    window.acknowledge("0", &[(Offset(20)..Offset(30), Verdict::Done)], 0, &settings).unwrap();
+    let (settings, mut window) = (settings(), InFlightRecords::at(Offset(0)));
+    take(&mut window, AcquireLimits { max_records: 30, is_exact: true, lot_size: 30 }, 0, 0, &settings);
+    window.acknowledge("0", &[(Offset(20)..Offset(30), AcknowledgeType::Done)], 0, &settings).unwrap();
     window.fit(Offset(5)..Offset(25));
     assert_eq!((window.start(), window.lag(Offset(40))), (Offset(5), 30));
     window.fit(Offset(21)..Offset(40));
-    assert_eq!(window, Window::at(Offset(25)));
+    assert_eq!(window, InFlightRecords::at(Offset(25)));
 }
 
 #[test]
 fn a_huge_batch_is_handed_out_in_parts() {
-    let (settings, mut window) = (settings(), Window::at(Offset(0)));
-    let (appetite, batch) = (Appetite { max_records: 1, is_exact: false, lot_size: 1 }, Offset(0)..Offset(25_000));
+    let (settings, mut window) = (settings(), InFlightRecords::at(Offset(0)));
+    let (appetite, batch) = (AcquireLimits { max_records: 1, is_exact: false, lot_size: 1 }, Offset(0)..Offset(25_000));
     for part in [0..10_001, 10_001..20_002, 20_002..25_000].map(|it| Offset(it.start)..Offset(it.end)) {
         let plan = window.plan(appetite, &settings).unwrap();
         let grants = window.acquire(plan, (std::slice::from_ref(&batch), &[]), &"0".to_string().into(), 1);
-        assert_eq!(grants, [Grant { offsets: part.clone(), deliveries: 1 }]);
-        window.acknowledge("0", &[(part, Verdict::Done)], 0, &settings).unwrap();
+        assert_eq!(grants, [AcquiredRecords { offsets: part.clone(), deliveries: 1 }]);
+        window.acknowledge("0", &[(part, AcknowledgeType::Done)], 0, &settings).unwrap();
     }
 }

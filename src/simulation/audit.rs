@@ -156,8 +156,8 @@ async fn check_transactions(client: &Client, ledger: &Ledger) {
     }
     let mut visible = HashSet::new();
     for index in 0..2 {
-        let bounds = topic.partitions[index as usize].bounds();
-        assert_eq!(bounds.last_stable, bounds.high_watermark, "a transaction hangs");
+        let bounds = topic.partitions[index as usize].offset_snapshot();
+        assert_eq!(bounds.last_stable_offset, bounds.high_watermark, "a transaction hangs");
         for (_, content) in check_partition(client, ledger, &topic, index).await.records {
             assert!(visible.insert(content.value.unwrap()), "{content:?} is there twice");
         }

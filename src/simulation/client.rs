@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 
 use super::ledger::{Content, Fact, Ledger, Place};
 use crate::api::{self, Peer};
-use crate::broker::{Broker, Visitor};
+use crate::broker::{Broker, ConnectionInfo};
 use crate::disk::recorder::Recorder;
-use crate::fetch::Backlog;
+use crate::fetch::ResponseMemory;
 use crate::log::Ticket;
 use crate::protocol::messages::fetch::*;
 use crate::protocol::messages::init_producer_id::*;
@@ -18,8 +18,8 @@ use crate::protocol::messages::produce::*;
 use crate::protocol::schema::Form;
 use crate::protocol::schema::Wire;
 use crate::protocol::{ErrorCode, Frame, Message, Offset, ProducerId, Reader, Records, Str};
-use crate::record::{Batch, Header};
-use crate::security::{Login, Principal};
+use crate::record::{Batch, BatchHeader};
+use crate::security::{Principal, SaslAuthenticator};
 use crate::settings::Durability;
 use crate::topics::Topic;
 
@@ -52,15 +52,15 @@ pub fn is_volatile(topic: &Topic) -> bool {
 impl Client {
     pub fn start(recorder: &Arc<Recorder>, ledger: Ledger) -> Result<Self, Box<dyn std::error::Error>> {
         let peer = Peer {
-            visitor: Visitor::new(Peer::next_number(), ([127, 0, 0, 1], 1).into(), "PLAINTEXT".into()).into(),
+            info: ConnectionInfo::new(Peer::next_number(), ([127, 0, 0, 1], 1).into(), "PLAINTEXT".into()).into(),
             realm: None,
-            login: Login::as_principal(Principal::anonymous()).into(),
+            login: SaslAuthenticator::as_principal(Principal::anonymous()).into(),
             meter: Default::default(),
             broker_host: "localhost".into(),
             broker_port: 1,
             came_as_advertised: true,
             closing: Default::default(),
-            backlog: Backlog::new(usize::MAX).into(),
+            backlog: ResponseMemory::new(usize::MAX).into(),
             turn: Default::default(),
             has_share_sessions: false.into(),
         };
@@ -92,7 +92,7 @@ impl Client {
 
     pub async fn call<Q: Message, R: Message>(&self, version: i16, request: Q) -> R {
         let (ticket, response) = self.send(version, request).await;
-        self.broker.store.durable(ticket).await;
+        self.broker.log_manager.wait_durable(ticket).await;
         response
     }
 
@@ -130,7 +130,7 @@ impl Client {
 
     /// Reads a partition from its start to its end.
     pub async fn consume(&self, topic: &Topic, index: i32, committed: bool) -> Result<Seen, ErrorCode> {
-        let start = topic.partitions[index as usize].bounds().start;
+        let start = topic.partitions[index as usize].offset_snapshot().log_start_offset;
         let mut seen = Seen { start, end: start, records: Vec::new() };
         loop {
             let data = self.fetch((topic.id, index), seen.end, committed).await;
@@ -152,7 +152,7 @@ impl Client {
                 while let Some(begun) = aborted.next_if(|it| it.first_offset <= header.last_offset()) {
                     aborting.insert(begun.producer_id);
                 }
-                if header.has(Header::CONTROL) {
+                if header.has(BatchHeader::CONTROL) {
                     aborting.remove(&header.producer_id);
                 } else if !aborting.contains(&header.producer_id) {
                     seen.records.extend(contents(&batch).into_iter().filter(|(offset, _)| *offset >= from));

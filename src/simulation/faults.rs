@@ -8,7 +8,7 @@ use rustix::io::Errno;
 
 use super::client::Client;
 use super::{RUNTIME, workload};
-use crate::disk::recorder::{History, Operation, Recorder};
+use crate::disk::recorder::{DiskOperation, History, Recorder};
 use crate::log::Ticket;
 use crate::protocol::{ErrorCode, Offset};
 use crate::record::{BatchBuilder, now_ms};
@@ -40,7 +40,7 @@ impl Rig {
 
     fn append(&self, value: u64) {
         let (ticket, _) = self.send(value).unwrap();
-        RUNTIME.block_on(self.0.broker.store.durable(ticket));
+        RUNTIME.block_on(self.0.broker.log_manager.wait_durable(ticket));
     }
 
     fn values(&self) -> Result<Vec<u64>, ErrorCode> {
@@ -55,11 +55,11 @@ impl Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        self.0.broker.store.stop();
+        self.0.broker.log_manager.stop();
     }
 }
 
-fn fail(recorder: &Recorder, operations: &'static [Operation], in_path: &'static str) {
+fn fail(recorder: &Recorder, operations: &'static [DiskOperation], in_path: &'static str) {
     recorder.inject(move |operation, path: &Path| {
         (operations.contains(&operation) && path.to_string_lossy().contains(in_path)).then_some(Errno::IO)
     });
@@ -68,7 +68,7 @@ fn fail(recorder: &Recorder, operations: &'static [Operation], in_path: &'static
 #[test]
 fn a_failed_read_fails_its_fetch_and_sets_nothing_aside() {
     let rig = Rig::new();
-    fail(&rig.0.recorder, &[Operation::Read], "/t-0/");
+    fail(&rig.0.recorder, &[DiskOperation::Read], "/t-0/");
     assert_eq!(rig.values(), Err(ErrorCode::KAFKA_STORAGE_ERROR));
     rig.append(2);
     rig.heal();
@@ -78,7 +78,7 @@ fn a_failed_read_fails_its_fetch_and_sets_nothing_aside() {
 #[test]
 fn a_failed_read_in_recovery_stops_the_start_and_cuts_nothing() {
     let recorder = Rig::new().after_power_cut();
-    fail(&recorder, &[Operation::Read], "/t-0/");
+    fail(&recorder, &[DiskOperation::Read], "/t-0/");
     let error = Rig::start(&recorder).err().unwrap().to_string();
     assert!(error.contains("cannot read") && error.contains("t-0/00000000000000000000.log"), "{error}");
     recorder.inject(|_, _| None);
@@ -90,7 +90,7 @@ fn a_failed_write_is_refused_and_undone_and_the_next_takes_its_offset() {
     let rig = Rig::new();
     let size = || rig.0.recorder.history().tree().files().map(|(_, bytes)| bytes.len()).sum::<usize>();
     let before = size();
-    fail(&rig.0.recorder, &[Operation::Write], "/t-0/");
+    fail(&rig.0.recorder, &[DiskOperation::Write], "/t-0/");
     assert_eq!((rig.send(2), size()), (Err(ErrorCode::KAFKA_STORAGE_ERROR), before));
     rig.heal();
     assert_eq!(rig.send(3).unwrap().1, Offset(1));
@@ -99,16 +99,16 @@ fn a_failed_write_is_refused_and_undone_and_the_next_takes_its_offset() {
 #[test]
 fn a_failed_write_that_cannot_be_undone_stops_the_broker() {
     let rig = Rig::new();
-    fail(&rig.0.recorder, &[Operation::Write, Operation::Truncate], "/t-0/");
+    fail(&rig.0.recorder, &[DiskOperation::Write, DiskOperation::Truncate], "/t-0/");
     assert_eq!(rig.send(2), Err(ErrorCode::KAFKA_STORAGE_ERROR));
-    assert!(rig.0.broker.store.disk().failure().unwrap().contains("cannot truncate"));
+    assert!(rig.0.broker.log_manager.disk().failure().unwrap().contains("cannot truncate"));
     assert_eq!(Rig::start(&rig.after_power_cut()).unwrap().values(), Ok(vec![1]));
 }
 
 #[test]
 fn a_failed_write_to_the_redo_log_has_the_segment_synced_instead() {
     let rig = Rig::new();
-    fail(&rig.0.recorder, &[Operation::Write], "/redo");
+    fail(&rig.0.recorder, &[DiskOperation::Write], "/redo");
     rig.append(2);
     assert_eq!(Rig::start(&rig.after_power_cut()).unwrap().values(), Ok(vec![1, 2]));
 }
@@ -116,10 +116,10 @@ fn a_failed_write_to_the_redo_log_has_the_segment_synced_instead() {
 #[test]
 fn a_failed_sync_is_never_acknowledged_or_retried_and_stops_the_broker() {
     let (rig, mut first) = (Rig::new(), true);
-    rig.0
-        .recorder
-        .inject(move |operation, _| (operation == Operation::Sync && std::mem::take(&mut first)).then_some(Errno::IO));
-    let ((ticket, _), store) = (rig.send(2).unwrap(), &rig.0.broker.store);
+    rig.0.recorder.inject(move |operation, _| {
+        (operation == DiskOperation::Sync && std::mem::take(&mut first)).then_some(Errno::IO)
+    });
+    let ((ticket, _), store) = (rig.send(2).unwrap(), &rig.0.broker.log_manager);
     RUNTIME.block_on(store.disk().failed());
     assert!(rig.0.broker.close().is_err() && !store.is_durable(ticket));
     assert_eq!(rig.values(), Ok(vec![1]));
@@ -132,7 +132,7 @@ fn a_cut_is_made_wholly_or_not_at_all_and_what_it_took_never_comes_back() {
     (2..=30).for_each(|value| rig.append(value));
     let (broker, recorder) = (&rig.0.broker, &rig.0.recorder);
     let (topic, began) = (broker.topics.named("t").unwrap(), recorder.now());
-    RUNTIME.block_on(broker.cut_back(&topic, 0, Offset(11))).unwrap();
+    RUNTIME.block_on(broker.truncate_to(&topic, 0, Offset(11))).unwrap();
     let cut = recorder.now();
     rig.append(99);
     let (all, kept) = (Vec::from_iter(1..=30), Vec::from_iter(1..=11));

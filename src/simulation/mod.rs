@@ -26,7 +26,7 @@ use rustix::io::Errno;
 use tokio::runtime::Runtime;
 
 use crate::broker::{Broker, DataDir, Loggers};
-use crate::disk::recorder::{History, Operation, Recorder, Site, Tree};
+use crate::disk::recorder::{CallSite, DiskOperation, History, Recorder, Tree};
 use crate::record::{Batch, BatchBuilder};
 use crate::settings::{Settings, Sources};
 
@@ -100,8 +100,8 @@ impl World {
 
 #[derive(Default)]
 struct Simulation {
-    omitted: Option<Site>,
-    sites: BTreeSet<Site>,
+    omitted: Option<CallSite>,
+    sites: BTreeSet<CallSite>,
     images: usize,
     /// What the broker was last started on.
     last_image: History,
@@ -123,7 +123,7 @@ impl Simulation {
             if random.u8(..3) == 0 {
                 client.note(Fact::Stopping);
                 if random.u8(..3) == 0 {
-                    recorder.inject(|operation, _| (operation == Operation::Write).then_some(Errno::NOSPC));
+                    recorder.inject(|operation, _| (operation == DiskOperation::Write).then_some(Errno::NOSPC));
                 }
                 if client.broker.close().is_ok() {
                     client.note(Fact::Stopped);
@@ -131,7 +131,7 @@ impl Simulation {
                 }
             }
         }
-        client.broker.store.stop();
+        client.broker.log_manager.stop();
         self.sites.extend(recorder.sites());
         (World { history: recorder.history(), ledger: client.ledger.lock().clone() }, stopped)
     }
@@ -174,9 +174,9 @@ impl Simulation {
     }
 }
 
-fn failing_writes(mut random: Rng) -> impl FnMut(Operation, &Path) -> Option<Errno> {
+fn failing_writes(mut random: Rng) -> impl FnMut(DiskOperation, &Path) -> Option<Errno> {
     move |operation, _| {
-        let fails = matches!(operation, Operation::Write | Operation::Create) && random.u8(..30) == 0;
+        let fails = matches!(operation, DiskOperation::Write | DiskOperation::Create) && random.u8(..30) == 0;
         fails.then(|| if random.bool() { Errno::NOSPC } else { Errno::IO })
     }
 }

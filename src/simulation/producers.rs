@@ -13,13 +13,13 @@ use crate::protocol::messages::add_partitions_to_txn::*;
 use crate::protocol::messages::end_txn::*;
 use crate::protocol::messages::txn_offset_commit::*;
 use crate::protocol::{ErrorCode, Offset, ProducerId, Str};
-use crate::record::{Batch, BatchBuilder, Header, now_ms};
+use crate::record::{Batch, BatchBuilder, BatchHeader, now_ms};
 
 /// By the protocol that each speaks.
 pub const TRANSACTIONAL_IDS: [&str; 2] = ["first", "second"];
 
-fn encode(records: &[Content], header: Header, random: &mut Rng) -> Bytes {
-    let mut builder = BatchBuilder::like(Header { base_timestamp: now_ms(), max_timestamp: now_ms(), ..header });
+fn encode(records: &[Content], header: BatchHeader, random: &mut Rng) -> Bytes {
+    let mut builder = BatchBuilder::like(BatchHeader { base_timestamp: now_ms(), max_timestamp: now_ms(), ..header });
     for Content { key, value } in records {
         let value = value.map(|value| format!("{value:<width$}", width = random.usize(..80)));
         builder.push(Some(key.as_bytes()), value.as_ref().map(String::as_bytes));
@@ -47,7 +47,8 @@ pub async fn produce(client: Client, mut random: Rng, name: usize) -> Option<()>
             Content { key, value: Some(number).filter(|_| !erases) }
         };
         let (records, sequence) = (Vec::from_iter(numbers.clone().map(record)), sequences.entry(place).or_default());
-        let header = Header { producer_id: producer, producer_epoch: 0, base_sequence: *sequence, ..Header::EMPTY };
+        let header =
+            BatchHeader { producer_id: producer, producer_epoch: 0, base_sequence: *sequence, ..BatchHeader::EMPTY };
         let batch = encode(&records, header, &mut random);
         client.note(Fact::Sending { place, producer, batch: batch.clone(), numbers });
         loop {
@@ -63,7 +64,7 @@ pub async fn produce(client: Client, mut random: Rng, name: usize) -> Option<()>
         *sequence += records.len() as i32;
         if left == 0 || random.bool() {
             for (ticket, place, base, records, volatile) in in_flight.drain(..) {
-                client.broker.store.durable(ticket).await;
+                client.broker.log_manager.wait_durable(ticket).await;
                 for (delta, content) in (0..).zip(records) {
                     client.note(Fact::Stored { place, offset: base + delta, content, volatile });
                 }
@@ -134,17 +135,17 @@ impl Transactional<'_> {
             };
             client.call::<_, AddPartitionsToTxnResponse>(3, request).await;
         }
-        let header = Header {
-            attributes: Header::TRANSACTIONAL,
+        let header = BatchHeader {
+            attributes: BatchHeader::TRANSACTIONAL,
             producer_id: self.producer_id,
             producer_epoch: self.epoch,
             base_sequence: self.sequences[index as usize],
-            ..Header::EMPTY
+            ..BatchHeader::EMPTY
         };
         let batch = encode(&[Content { key: number.to_string(), value: Some(number) }], header, random);
         let version = if self.is_first_protocol() { 11 } else { 13 };
         let (ticket, _) = client.produce(version, Some(self.id.clone()), (&topic, index), batch).await.ok()?;
-        client.broker.store.durable(ticket).await;
+        client.broker.log_manager.wait_durable(ticket).await;
         self.sequences[index as usize] += 1;
         Some(())
     }
@@ -187,7 +188,7 @@ pub async fn retry_last_batches(client: &Client) {
         };
         // What it sent before may have been lost too, and is then missed.
         if let Ok((ticket, base)) = client.produce(13, None, (&topic, place.1), batch.clone()).await {
-            client.broker.store.durable(ticket).await;
+            client.broker.log_manager.wait_durable(ticket).await;
             for (delta, content) in contents(&Batch::parse(&batch).unwrap()) {
                 client.note(Fact::Stored { place, offset: base + delta.0, content, volatile: is_volatile(&topic) });
             }

@@ -93,7 +93,7 @@ pub async fn work(client: Client, mut random: Rng) -> Option<()> {
 /// The lag counts the offsets that will be handed out. No accepted one is among them, and every other is.
 pub async fn audit(client: &Client, ledger: &Ledger) {
     let Ok(topic) = client.broker.topics.named(PLAIN) else { return };
-    let ((answered, asked), bounds) = (accepted(ledger, (topic.id, 0)), topic.partitions[0].bounds());
+    let ((answered, asked), bounds) = (accepted(ledger, (topic.id, 0)), topic.partitions[0].offset_snapshot());
     let topics = Some(vec![DescribeShareGroupOffsetsRequestTopic { topic_name: PLAIN.into(), partitions: vec![0] }]);
     let groups = vec![DescribeShareGroupOffsetsRequestGroup { group_id: GROUP.into(), topics }];
     let response: DescribeShareGroupOffsetsResponse = client.call(1, DescribeShareGroupOffsetsRequest { groups }).await;
@@ -105,10 +105,13 @@ pub async fn audit(client: &Client, ledger: &Ledger) {
         (from.0..bounds.high_watermark.0).filter(|it| !done.contains(&Offset(*it))).count() as i64
     };
     // What retention has removed has left the queue, even if a power cut brings its files back.
-    let kept = ledger.facts().fold(bounds.start, |start, fact| match fact {
+    let kept = ledger.facts().fold(bounds.log_start_offset, |start, fact| match fact {
         Fact::Trimming(place, offset) if *place == (topic.id, 0) => start.max(*offset),
         _ => start,
     });
-    assert!(found.lag <= outside(&answered, bounds.start), "an acknowledgement is lost: {found:?} after {answered:?}");
+    assert!(
+        found.lag <= outside(&answered, bounds.log_start_offset),
+        "an acknowledgement is lost: {found:?} after {answered:?}"
+    );
     assert!(found.lag >= outside(&asked, kept), "a record is skipped: {found:?} after {asked:?}");
 }

@@ -6,7 +6,7 @@ use tokio::task::{JoinSet, block_in_place, yield_now};
 use super::client::Client;
 use super::ledger::Fact;
 use super::producers::{TRANSACTIONAL_IDS, produce, transact};
-use crate::log::{Audience, Checkpoint, Cleaner, Pace};
+use crate::log::{Checkpoint, Cleaner, LogKind, Throttler};
 use crate::protocol::messages::create_partitions::*;
 use crate::protocol::messages::create_topics::*;
 use crate::protocol::messages::delete_records::*;
@@ -52,7 +52,7 @@ pub async fn run(client: &Client, random: &mut Rng) {
     actors.spawn(keep_up(client.clone(), random.fork()));
     tokio::select! {
         () = async { while actors.join_next().await.transpose().unwrap().is_some() {} } => {}
-        () = client.broker.store.disk().failed() => {}
+        () = client.broker.log_manager.disk().failed() => {}
     }
     actors.shutdown().await;
 }
@@ -148,7 +148,7 @@ async fn administer(client: Client, mut random: Rng) -> Option<()> {
 async fn delete_records(client: &Client, random: &mut Rng) -> Option<()> {
     let topic = client.broker.topics.named(random.choice([PLAIN, PLAIN, "cached"])?).ok()?;
     let partition_index = random.i32(0..topic.partitions.len() as i32);
-    let end = topic.partitions[partition_index as usize].bounds().high_watermark;
+    let end = topic.partitions[partition_index as usize].offset_snapshot().high_watermark;
     let (place, offset) = ((topic.id, partition_index), Offset(random.i64(0..=end.0 * 3 / 2).min(end.0)));
     client.note(Fact::Trimming(place, offset));
     let partitions = vec![DeleteRecordsPartition { partition_index, offset }];
@@ -162,7 +162,7 @@ async fn delete_records(client: &Client, random: &mut Rng) -> Option<()> {
 
 /// Each step may fail, since writes do.
 async fn keep_up(client: Client, mut random: Rng) -> Option<()> {
-    let (store, topics) = (&client.broker.store, &client.broker.topics);
+    let (store, topics) = (&client.broker.log_manager, &client.broker.topics);
     let checkpoint = || Checkpoint::write(store, || topics.logs(), false);
     for _ in 0..8 {
         pause(&client, &mut random).await;
@@ -171,19 +171,22 @@ async fn keep_up(client: Client, mut random: Rng) -> Option<()> {
             6 => {
                 // As a fetch has it done that finds an index damaged.
                 let Some(log) = random.choice(topics.logs()) else { return };
-                let _ = log.repair(Offset(random.i64(0..=log.bounds().high_watermark.0)));
+                let _ = log.repair(Offset(random.i64(0..=log.offset_snapshot().high_watermark.0)));
             }
-            1 => _ = (store.tend(now_ms()), topics.purge()),
+            1 => _ = (store.flush_idle_logs(now_ms()), topics.purge()),
             2 | 3 => {
                 let Ok(topic) = topics.named(PLAIN) else { return };
                 for (index, log) in (0..).zip(&topic.partitions) {
                     let (before, _) = (client.recorder.now(), log.enforce_retention(now_ms()));
-                    client.ledger.lock().note(before, Fact::Trimming((topic.id, index), log.bounds().start));
+                    client
+                        .ledger
+                        .lock()
+                        .note(before, Fact::Trimming((topic.id, index), log.offset_snapshot().log_start_offset));
                 }
             }
             _ => {
-                let audience = if random.u8(..3) == 0 { Audience::Broker } else { Audience::Clients };
-                let (pace, _permit) = Pace::new(f64::INFINITY);
+                let audience = if random.u8(..3) == 0 { LogKind::Internal } else { LogKind::User };
+                let (pace, _permit) = Throttler::new(f64::INFINITY);
                 let mut cleaner = Cleaner::new(store.clone(), audience, cleaner_settings(1024), pace);
                 // At the end of time everything is due, and tombstones go in the round after the one that finds them.
                 (0..random.u8(1..3)).for_each(|_| cleaner.round(|| i64::MAX, checkpoint));

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::{MAX_PARTITIONS_PER_TOPIC, Topic, TopicError, Topics, dirs};
-use crate::log::{Audience, Log, LogError, LogSpec};
-use crate::metadata::{Change, TopicValue};
+use crate::log::{Log, LogError, LogKind, LogSpec};
+use crate::metadata::{MetadataRecord, TopicValue};
 use crate::protocol::{LeaderEpoch, Offset, Str, Uuid, new_id};
 use crate::settings::{Settings, TopicOverrides};
 
@@ -16,7 +16,7 @@ pub struct NewTopic {
 }
 
 #[derive(Default)]
-pub(super) struct Books {
+pub(super) struct MutationState {
     /// In all topics.
     pub partitions: usize,
     /// Deleted topics whose directories are not yet out of the way. No topic is created while there are any.
@@ -112,16 +112,16 @@ impl Topics {
     pub(super) fn new_log(&self, topic: &Topic, index: usize, deleted_before: Offset) -> Arc<Log> {
         let (name, settings) = (dirs::partition_dir(&topic.name, index), topic.settings.clone());
         let (topic_id, leader_epoch) = (topic.id, topic.leader_epoch);
-        let audience = if topic.is_internal() { Audience::Broker } else { Audience::Clients };
+        let audience = if topic.is_internal() { LogKind::Internal } else { LogKind::User };
         Log::new(
             &self.store,
-            LogSpec { name, topic_id, index: index as i32, audience, settings, leader_epoch, deleted_before },
+            LogSpec { name, topic_id, index: index as i32, kind: audience, settings, leader_epoch, deleted_before },
         )
     }
 
     pub(super) fn carry_out(
         &self,
-        books: &mut Books,
+        books: &mut MutationState,
         planned: Vec<Result<Topic, TopicError>>,
         total: usize,
         dry_run: bool,
@@ -129,7 +129,7 @@ impl Topics {
         if dry_run {
             return planned.into_iter().map(|topic| topic.map(Arc::new)).collect();
         }
-        let changes = planned.iter().flatten().map(|topic| Change::Topic(topic.id, Some(topic.to_record())));
+        let changes = planned.iter().flatten().map(|topic| MetadataRecord::Topic(topic.id, Some(topic.to_record())));
         let committed = self.metadata.commit(changes).map_err(TopicError::from);
         if committed.is_ok() {
             books.partitions = total;
@@ -148,7 +148,7 @@ impl Topics {
         let records: Vec<_> = records.collect();
         if let Err(error) = self
             .metadata
-            .commit_from_reserve(records.iter().map(|(id, record)| Change::Topic(*id, Some(record.clone()))))
+            .commit_from_reserve(records.iter().map(|(id, record)| MetadataRecord::Topic(*id, Some(record.clone()))))
         {
             let error = TopicError::from(error);
             return found.into_iter().map(|topic| topic.and(Err(error.clone()))).collect();
@@ -162,7 +162,9 @@ impl Topics {
             books.partitions -= topic.partitions.len();
             for (index, log) in (0..).zip(&topic.partitions) {
                 log.close_for_deletion();
-                trimmed.extend((log.deleted_before() > Offset(0)).then_some(Change::LogStart(topic.id, index, None)));
+                trimmed.extend(
+                    (log.deleted_before() > Offset(0)).then_some(MetadataRecord::LogStart(topic.id, index, None)),
+                );
             }
             tracing::info!("deleted topic {}", topic.name);
         }
@@ -174,10 +176,10 @@ impl Topics {
         found
     }
 
-    pub(super) fn finish_deletions(&self, books: &mut Books) -> Result<(), LogError> {
+    pub(super) fn finish_deletions(&self, books: &mut MutationState) -> Result<(), LogError> {
         if !books.deleted.is_empty() {
             dirs::discard(&self.store, &books.deleted)?;
-            self.metadata.commit_from_reserve(books.deleted.iter().map(|(id, _)| Change::Topic(*id, None)))?;
+            self.metadata.commit_from_reserve(books.deleted.iter().map(|(id, _)| MetadataRecord::Topic(*id, None)))?;
             books.deleted.clear();
         }
         Ok(())
@@ -200,7 +202,7 @@ impl Topics {
             }
         }
         self.metadata.commit_from_reserve(
-            moves.iter().map(|(&(id, index), (_, offset))| Change::LogStart(id, index, Some(*offset))),
+            moves.iter().map(|(&(id, index), (_, offset))| MetadataRecord::LogStart(id, index, Some(*offset))),
         )?;
         moves.into_values().for_each(|(log, offset)| log.delete_before(offset));
         Ok(())

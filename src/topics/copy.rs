@@ -2,7 +2,7 @@
 
 use super::{Topic, TopicError, Topics};
 use crate::log::LogError;
-use crate::metadata::Change;
+use crate::metadata::MetadataRecord;
 use crate::protocol::{LeaderEpoch, Offset, Uuid};
 
 impl Topics {
@@ -15,7 +15,7 @@ impl Topics {
         };
         let topics: Vec<_> = wanted.into_iter().filter_map(raised).collect();
         self.metadata
-            .commit_from_reserve(topics.iter().map(|topic| Change::Topic(topic.id, Some(topic.to_record()))))?;
+            .commit_from_reserve(topics.iter().map(|topic| MetadataRecord::Topic(topic.id, Some(topic.to_record()))))?;
         for topic in topics {
             topic.partitions.iter().for_each(|log| log.raise_epoch(topic.leader_epoch));
             self.publish(topic);
@@ -26,11 +26,11 @@ impl Topics {
     /// Sets a partition's records from `end` on aside. Nobody may be appending to it, or waiting for its sync.
     ///
     /// The cut is noted in the metadata until it is complete, so that a start after a crash makes it again.
-    pub fn cut_back(&self, id: Uuid, index: i32, end: Offset) -> Result<(), TopicError> {
+    pub fn truncate_to(&self, id: Uuid, index: i32, end: Offset) -> Result<(), TopicError> {
         let _books = self.changing.lock();
         let mut topic = Topic::clone(&*self.with_id(id)?);
         let old = topic.partition(index)?.clone();
-        self.metadata.commit([Change::Cut(id, index, Some(end))])?;
+        self.metadata.commit([MetadataRecord::PendingTruncation(id, index, Some(end))])?;
         old.close_for_deletion();
         let log = self.new_log(&topic, index as usize, old.deleted_before());
         let cut = log.recover_until(end).and_then(|()| {
@@ -46,6 +46,8 @@ impl Topics {
         if !places.is_empty() {
             self.store.forget_old_logs(|| self.logs())?;
         }
-        self.metadata.commit_from_reserve(places.into_iter().map(|(id, index)| Change::Cut(id, index, None)))
+        self.metadata.commit_from_reserve(
+            places.into_iter().map(|(id, index)| MetadataRecord::PendingTruncation(id, index, None)),
+        )
     }
 }

@@ -17,7 +17,7 @@ fn blame(topic: &DeclaredTopic) -> impl FnOnce(TopicError) -> DeclarationError {
 
 /// What can be told without the data directory.
 pub fn check_declared(declared: &[DeclaredTopic]) -> Result<(), DeclarationError> {
-    let claimed = name::Lookalikes::new(false);
+    let claimed = name::CollisionIndex::new(false);
     declared.iter().try_for_each(|topic| {
         let is_free =
             if name::is_internal(&topic.name) { Err(TopicError::Internal(topic.name.clone().into())) } else { Ok(()) };

@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::disk::{File, if_found};
-use crate::log::Store;
+use crate::log::LogManager;
 use crate::metadata::TopicValue;
 use crate::protocol::Uuid;
 use crate::record::now_ms;
@@ -23,7 +23,7 @@ pub fn parse(name: &str) -> Option<(&str, i32)> {
 }
 
 /// Sees to it that a new partition does not inherit what lies under its name.
-pub(super) fn make_way(store: &Store, name: &str) -> io::Result<()> {
+pub(super) fn make_way(store: &LogManager, name: &str) -> io::Result<()> {
     let (disk, path) = (store.disk(), store.root().join(name));
     if !disk.exists(&path)? {
         return Ok(());
@@ -37,7 +37,7 @@ pub(super) fn make_way(store: &Store, name: &str) -> io::Result<()> {
 }
 
 /// Frees the topics' names, durably.
-pub(super) fn discard(store: &Store, topics: &[(Uuid, TopicValue)]) -> io::Result<()> {
+pub(super) fn discard(store: &LogManager, topics: &[(Uuid, TopicValue)]) -> io::Result<()> {
     let (disk, bin) = (store.disk(), store.root().join(DELETED));
     disk.create_dir(&bin)?;
     for (id, topic) in topics {
@@ -49,7 +49,7 @@ pub(super) fn discard(store: &Store, topics: &[(Uuid, TopicValue)]) -> io::Resul
     disk.sync_dir(store.root())
 }
 
-pub(super) fn purge(store: &Store) -> io::Result<()> {
+pub(super) fn purge(store: &LogManager) -> io::Result<()> {
     let (disk, bin) = (store.disk(), store.root().join(DELETED));
     for dir in if_found(disk.list(&bin))?.unwrap_or_default().iter().map(|name| bin.join(name)) {
         let segments = disk.list(&dir).unwrap_or_default().into_iter().filter(|name| name.ends_with(".log"));

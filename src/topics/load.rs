@@ -2,30 +2,35 @@
 
 use std::sync::Arc;
 
-use super::change::Books;
-use super::name::Lookalikes;
+use super::change::MutationState;
+use super::name::CollisionIndex;
 use super::{Topic, TopicError, Topics, dirs};
-use crate::log::{Checkpoint, Log, LogError, Store};
-use crate::metadata::{Change, Image, MetadataLog};
+use crate::log::{Checkpoint, Log, LogError, LogManager};
+use crate::metadata::{MetadataImage, MetadataLog, MetadataRecord};
 use crate::protocol::LeaderEpoch;
 use crate::settings::Settings;
 
 impl Topics {
-    pub fn new(store: Arc<Store>, metadata: MetadataLog, settings: Arc<Settings>, disk_ignores_case: bool) -> Self {
+    pub fn new(
+        store: Arc<LogManager>,
+        metadata: MetadataLog,
+        settings: Arc<Settings>,
+        disk_ignores_case: bool,
+    ) -> Self {
         Self {
             store,
             metadata,
             settings: settings.into(),
             by_name: Default::default(),
             by_id: Default::default(),
-            lookalikes: Lookalikes::new(disk_ignores_case),
+            lookalikes: CollisionIndex::new(disk_ignores_case),
             changes: 0.into(),
-            changing: Books::default().into(),
+            changing: MutationState::default().into(),
         }
     }
 
     /// After an unclean stop, a log may have lost records that a consumer saw, so every leader epoch rises.
-    pub fn load(&self, image: Image, checkpoint: &Checkpoint, unclean: bool) -> Result<(), TopicError> {
+    pub fn load(&self, image: MetadataImage, checkpoint: &Checkpoint, unclean: bool) -> Result<(), TopicError> {
         let mut books = self.changing.lock();
         let (deleted, mut live): (Vec<_>, Vec<_>) = image.topics.into_iter().partition(|(_, topic)| topic.deleted);
         books.deleted = deleted;
@@ -39,7 +44,7 @@ impl Topics {
         if unclean {
             live.iter_mut().for_each(|(_, topic)| topic.leader_epoch = LeaderEpoch(topic.leader_epoch.0 + 1));
             self.metadata
-                .commit_from_reserve(live.iter().map(|(id, topic)| Change::Topic(*id, Some(topic.clone()))))?;
+                .commit_from_reserve(live.iter().map(|(id, topic)| MetadataRecord::Topic(*id, Some(topic.clone()))))?;
         }
         let (mut logs, mut cut) = (Vec::new(), Vec::new());
         for (id, record) in live {
@@ -51,7 +56,7 @@ impl Topics {
             topic.partitions =
                 (0..record.partitions).map(|index| self.new_log(&topic, index as usize, start(index))).collect();
             for (index, log) in (0..).zip(topic.partitions.iter().cloned()) {
-                match image.cuts.get(&(id, index)) {
+                match image.pending_truncations.get(&(id, index)) {
                     Some(end) => cut.push((log, *end)),
                     None => logs.push(log),
                 }
@@ -61,7 +66,7 @@ impl Topics {
         books.partitions = logs.len() + cut.len();
         Log::recover_all(&logs, checkpoint)?;
         cut.iter().try_for_each(|(log, end)| log.recover_until(*end))?;
-        self.finish_cuts(image.cuts.into_keys().collect())?;
+        self.finish_cuts(image.pending_truncations.into_keys().collect())?;
 
         for name in self.store.disk().list(self.store.root()).map_err(LogError::Io)? {
             let unclaimed = |(topic, index)| !self.named(topic).is_ok_and(|topic| topic.partition(index).is_ok());

@@ -21,7 +21,7 @@ pub use declared::check_declared;
 pub use dirs::parse as parse_dir_name;
 use parking_lot::{Mutex, RwLock};
 
-use crate::log::{Log, LogError, Store};
+use crate::log::{Log, LogError, LogManager};
 use crate::metadata::{MetadataLog, TopicOverride, TopicValue};
 use crate::protocol::{LeaderEpoch, Str, Uuid};
 use crate::settings::{Settings, TopicOverrides, TopicSettingError, TopicSettings};
@@ -128,16 +128,16 @@ impl Topic {
 }
 
 pub struct Topics {
-    store: Arc<Store>,
+    store: Arc<LogManager>,
     metadata: MetadataLog,
     /// Replaced only while `changing` is held.
     settings: RwLock<Arc<Settings>>,
     by_name: DashMap<Str, Arc<Topic>>,
     by_id: DashMap<Uuid, Arc<Topic>>,
-    lookalikes: name::Lookalikes,
+    lookalikes: name::CollisionIndex,
     changes: AtomicU64,
     /// Held for the whole of a change, disk waits included.
-    changing: Mutex<change::Books>,
+    changing: Mutex<change::MutationState>,
 }
 
 impl Topics {

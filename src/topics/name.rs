@@ -33,12 +33,12 @@ pub fn validate(name: &str) -> Result<(), TopicError> {
 }
 
 /// Kafka takes `.` and `_` for the same, and some disks take `a` and `A` for the same.
-pub(super) struct Lookalikes {
+pub(super) struct CollisionIndex {
     ignore_case: bool,
     taken: DashMap<String, Str>,
 }
 
-impl Lookalikes {
+impl CollisionIndex {
     pub fn new(ignore_case: bool) -> Self {
         Self { ignore_case, taken: DashMap::new() }
     }
@@ -82,7 +82,7 @@ mod tests {
     #[test]
     fn names_that_differ_in_case_collide_only_on_a_disk_that_ignores_case() {
         for ignore_case in [false, true] {
-            let names = Lookalikes::new(ignore_case);
+            let names = CollisionIndex::new(ignore_case);
             names.insert(&"my.Topic".into());
             assert!(matches!(names.check("my_Topic"), Err(TopicError::Collides { .. })));
             assert_eq!(names.check("my.topic").is_err(), ignore_case);

@@ -11,7 +11,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 use crate::protocol::{ProducerId, Str, owned};
-use crate::record::{Decision, Marker};
+use crate::record::{TxnMarker, TxnResult};
 
 /// No producer is given this epoch, so that there is always one left to fence it with.
 const LAST_EPOCH: i16 = i16::MAX;
@@ -41,21 +41,21 @@ pub enum TransactionError {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Producer {
+pub struct ProducerIdAndEpoch {
     pub id: ProducerId,
     pub epoch: i16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum TransactionState {
     Empty,
     Ongoing,
     /// Decided, and its markers may not all be durable.
-    Prepared(Decision),
-    Complete(Decision),
+    Prepared(TxnResult),
+    Complete(TxnResult),
 }
 
-impl State {
+impl TransactionState {
     /// Kafka's, in the order of its numbers. The last two are never seen here.
     pub const NAMES: [&str; 8] = [
         "Empty",
@@ -70,10 +70,10 @@ impl State {
     const ALL: [Self; 6] = [
         Self::Empty,
         Self::Ongoing,
-        Self::Prepared(Decision::Commit),
-        Self::Prepared(Decision::Abort),
-        Self::Complete(Decision::Commit),
-        Self::Complete(Decision::Abort),
+        Self::Prepared(TxnResult::Commit),
+        Self::Prepared(TxnResult::Abort),
+        Self::Complete(TxnResult::Commit),
+        Self::Complete(TxnResult::Abort),
     ];
 
     fn number(self) -> usize {
@@ -87,16 +87,16 @@ impl State {
 
 /// Where a request came from. Connections are numbered as they are accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Origin {
+pub struct RequestOrigin {
     pub connection: u64,
     pub newest_connection: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Transaction {
+pub struct TransactionMetadata {
     /// Once a transaction is prepared, that of its markers.
-    pub producer: Producer,
-    pub state: State,
+    pub producer: ProducerIdAndEpoch,
+    pub state: TransactionState,
     pub partitions: BTreeSet<(Str, i32)>,
     pub timeout_ms: i32,
     /// By the wall clock, so that they mean the same after a restart.
@@ -108,18 +108,18 @@ pub struct Transaction {
     next_id: ProducerId,
     previous_id: ProducerId,
     /// What the producer was before it asked for its current epoch, in case it lost the answer. Not stored.
-    asked_as: Option<Producer>,
+    asked_as: Option<ProducerIdAndEpoch>,
     /// Of the EndTxn of the last transaction under this epoch. Not stored, as connections do not outlive the broker.
-    last_end: Option<Origin>,
+    last_end: Option<RequestOrigin>,
     /// The connection that last added to the transaction.
     added_by: Option<u64>,
 }
 
-impl Transaction {
+impl TransactionMetadata {
     pub fn new(id: ProducerId, timeout_ms: i32, now_ms: i64) -> Self {
         Self {
-            producer: Producer { id, epoch: 0 },
-            state: State::Empty,
+            producer: ProducerIdAndEpoch { id, epoch: 0 },
+            state: TransactionState::Empty,
             partitions: BTreeSet::new(),
             timeout_ms,
             started_ms: -1,
@@ -143,10 +143,12 @@ impl Transaction {
         self.bumped
     }
 
-    pub fn check(&self, producer: Producer) -> Result<(), TransactionError> {
+    pub fn check(&self, producer: ProducerIdAndEpoch) -> Result<(), TransactionError> {
         match producer {
             _ if producer == self.producer && producer.epoch < LAST_EPOCH => Ok(()),
-            Producer { id, .. } if id == self.producer.id || (id == self.previous_id && id != ProducerId::NONE) => {
+            ProducerIdAndEpoch { id, .. }
+                if id == self.producer.id || (id == self.previous_id && id != ProducerId::NONE) =>
+            {
                 Err(TransactionError::Fenced)
             }
             _ => Err(TransactionError::WrongProducer),
@@ -154,16 +156,16 @@ impl Transaction {
     }
 
     /// Whether this is what the producer was until its last transaction ended with a new epoch.
-    fn ended_as(&self, producer: Producer) -> bool {
+    fn ended_as(&self, producer: ProducerIdAndEpoch) -> bool {
         let before = match self.producer.epoch {
-            0 => Producer { id: self.previous_id, epoch: LAST_EPOCH - 1 },
-            epoch => Producer { epoch: epoch - 1, ..self.producer },
+            0 => ProducerIdAndEpoch { id: self.previous_id, epoch: LAST_EPOCH - 1 },
+            epoch => ProducerIdAndEpoch { epoch: epoch - 1, ..self.producer },
         };
-        self.bumped && matches!(self.state, State::Complete(_)) && producer == before
+        self.bumped && matches!(self.state, TransactionState::Complete(_)) && producer == before
     }
 
     /// Checks a producer that asks for a new epoch and says which it has. True if it was given one already.
-    pub fn is_repeated_init(&self, claimed: Option<Producer>) -> Result<bool, TransactionError> {
+    pub fn is_repeated_init(&self, claimed: Option<ProducerIdAndEpoch>) -> Result<bool, TransactionError> {
         match claimed {
             Some(_) if claimed == self.asked_as => Ok(true),
             Some(claimed) if !self.ended_as(claimed) => {
@@ -174,80 +176,88 @@ impl Transaction {
     }
 
     /// For a new instance of the producer, or one that starts afresh. No transaction may be under way.
-    pub fn initialised(&self, claimed: Option<Producer>, timeout_ms: i32, spare: ProducerId, now_ms: i64) -> Self {
+    pub fn initialised(
+        &self,
+        claimed: Option<ProducerIdAndEpoch>,
+        timeout_ms: i32,
+        spare: ProducerId,
+        now_ms: i64,
+    ) -> Self {
         let (producer, previous_id) = match claimed {
             // Nobody has used the epoch with which its transaction ended, as after a timeout.
             Some(claimed) if self.ended_as(claimed) => (self.producer, self.previous_id),
-            _ if self.is_exhausted() => (Producer { id: spare, epoch: 0 }, self.producer.id),
-            _ => (Producer { epoch: self.producer.epoch + 1, ..self.producer }, self.previous_id),
+            _ if self.is_exhausted() => (ProducerIdAndEpoch { id: spare, epoch: 0 }, self.producer.id),
+            _ => (ProducerIdAndEpoch { epoch: self.producer.epoch + 1, ..self.producer }, self.previous_id),
         };
         Self { producer, previous_id, asked_as: claimed, ..Self::new(spare, timeout_ms, now_ms) }
     }
 
     pub fn contains(&self, topic: &Str, partition: i32) -> bool {
-        self.state == State::Ongoing && self.partitions.contains(&(topic.clone(), partition))
+        self.state == TransactionState::Ongoing && self.partitions.contains(&(topic.clone(), partition))
     }
 
     /// `None` if it has the partitions already.
     pub fn with_partitions(&self, added: &[(Str, i32)], now_ms: i64) -> Option<Self> {
-        if self.state == State::Ongoing && added.iter().all(|partition| self.partitions.contains(partition)) {
+        if self.state == TransactionState::Ongoing && added.iter().all(|partition| self.partitions.contains(partition))
+        {
             return None;
         }
-        let started_ms = if self.state == State::Ongoing { self.started_ms } else { now_ms };
-        let mut next = Self { state: State::Ongoing, started_ms, updated_ms: now_ms, ..self.clone() };
+        let started_ms = if self.state == TransactionState::Ongoing { self.started_ms } else { now_ms };
+        let mut next = Self { state: TransactionState::Ongoing, started_ms, updated_ms: now_ms, ..self.clone() };
         next.partitions.extend(added.iter().map(|(topic, index)| (owned(topic), *index)));
         Some(next)
     }
 
-    pub fn note_addition(&mut self, origin: Origin) {
+    pub fn note_addition(&mut self, origin: RequestOrigin) {
         self.added_by = Some(origin.connection);
     }
 
     /// Copies of the request may be on their way on any connection that is open by now.
-    pub fn note_repeated(&mut self, end: &End) {
-        self.last_end = (!end.bumps).then_some(end.origin);
+    pub fn note_repeated(&mut self, end: &EndTxn) {
+        self.last_end = (!end.is_v2).then_some(end.origin);
     }
 
     /// `None` if the request repeats the one that ended the last transaction.
-    pub fn ended(&self, end: &End, spare: ProducerId, now_ms: i64) -> Result<Option<Self>, TransactionError> {
-        let is_last = |producer| if end.bumps { self.ended_as(producer) } else { self.check(producer).is_ok() };
+    pub fn ended(&self, end: &EndTxn, spare: ProducerId, now_ms: i64) -> Result<Option<Self>, TransactionError> {
+        let is_last = |producer| if end.is_v2 { self.ended_as(producer) } else { self.check(producer).is_ok() };
         match self.state {
-            State::Complete(decision) if is_last(end.producer) => {
+            TransactionState::Complete(decision) if is_last(end.producer) => {
                 return if decision == end.decision { Ok(None) } else { Err(TransactionError::InvalidState) };
             }
-            State::Prepared(_) => return Err(TransactionError::Concurrent),
+            TransactionState::Prepared(_) => return Err(TransactionError::Concurrent),
             _ => self.check(end.producer)?,
         }
         // Under the second protocol a producer may not know whether any write arrived, so it can abort nothing.
-        let has_something = self.state == State::Ongoing || (end.bumps && end.decision == Decision::Abort);
-        if !has_something || (!end.bumps && self.is_straggler(end.origin)) {
+        let has_something = self.state == TransactionState::Ongoing || (end.is_v2 && end.decision == TxnResult::Abort);
+        if !has_something || (!end.is_v2 && self.is_straggler(end.origin)) {
             return Err(TransactionError::InvalidState);
         }
-        let prepared = self.prepared(end.decision, end.bumps.then_some(spare), now_ms);
-        Ok(Some(Self { last_end: (!end.bumps).then_some(end.origin), ..prepared }))
+        let prepared = self.prepared(end.decision, end.is_v2.then_some(spare), now_ms);
+        Ok(Some(Self { last_end: (!end.is_v2).then_some(end.origin), ..prepared }))
     }
 
     /// The first protocol cannot tell an EndTxn from a late copy of the last one. But such a copy comes on a connection
     /// that was open before the last transaction ended on another, and that the producer has not used since.
-    fn is_straggler(&self, origin: Origin) -> bool {
+    fn is_straggler(&self, origin: RequestOrigin) -> bool {
         let passed_over =
-            |last: Origin| origin.connection != last.connection && origin.connection <= last.newest_connection;
+            |last: RequestOrigin| origin.connection != last.connection && origin.connection <= last.newest_connection;
         self.last_end.is_some_and(passed_over) && self.added_by.is_some_and(|used| used != origin.connection)
     }
 
     /// Aborted by the broker, under an epoch that its producer does not have.
     pub fn fenced(&self, spare: ProducerId, now_ms: i64) -> Self {
-        Self { last_end: None, ..self.prepared(Decision::Abort, Some(spare), now_ms) }
+        Self { last_end: None, ..self.prepared(TxnResult::Abort, Some(spare), now_ms) }
     }
 
     /// With a spare id, under a new epoch.
-    fn prepared(&self, decision: Decision, spare: Option<ProducerId>, now_ms: i64) -> Self {
-        let producer = Producer { epoch: self.producer.epoch.saturating_add(spare.is_some().into()), ..self.producer };
+    fn prepared(&self, decision: TxnResult, spare: Option<ProducerId>, now_ms: i64) -> Self {
+        let producer =
+            ProducerIdAndEpoch { epoch: self.producer.epoch.saturating_add(spare.is_some().into()), ..self.producer };
         let next_id = spare.filter(|_| self.is_exhausted()).unwrap_or(ProducerId::NONE);
-        let started_ms = if self.state == State::Ongoing { self.started_ms } else { now_ms };
+        let started_ms = if self.state == TransactionState::Ongoing { self.started_ms } else { now_ms };
         Self {
             producer,
-            state: State::Prepared(decision),
+            state: TransactionState::Prepared(decision),
             bumped: spare.is_some(),
             next_id,
             started_ms,
@@ -259,9 +269,9 @@ impl Transaction {
     }
 
     /// What a prepared transaction writes to its partitions.
-    pub fn marker(&self) -> Option<Marker> {
-        let State::Prepared(decision) = self.state else { return None };
-        Some(Marker {
+    pub fn marker(&self) -> Option<TxnMarker> {
+        let TransactionState::Prepared(decision) = self.state else { return None };
+        Some(TxnMarker {
             producer_id: self.producer.id,
             producer_epoch: self.producer.epoch,
             decision,
@@ -275,27 +285,27 @@ impl Transaction {
     }
 
     /// What the producer goes on as.
-    pub fn next_producer(&self) -> Producer {
-        if self.next_id == ProducerId::NONE { self.producer } else { Producer { id: self.next_id, epoch: 0 } }
+    pub fn next_producer(&self) -> ProducerIdAndEpoch {
+        if self.next_id == ProducerId::NONE { self.producer } else { ProducerIdAndEpoch { id: self.next_id, epoch: 0 } }
     }
 
     /// For when the markers are durable.
     pub fn complete(&mut self) {
-        let State::Prepared(decision) = self.state else { return };
+        let TransactionState::Prepared(decision) = self.state else { return };
         if self.next_id != ProducerId::NONE {
             (self.previous_id, self.producer, self.next_id) =
                 (self.producer.id, self.next_producer(), ProducerId::NONE);
         }
-        self.state = State::Complete(decision);
+        self.state = TransactionState::Complete(decision);
         self.partitions.clear();
     }
 
     pub fn has_timed_out(&self, now_ms: i64) -> bool {
-        self.state == State::Ongoing && now_ms - self.started_ms > self.timeout_ms.into()
+        self.state == TransactionState::Ongoing && now_ms - self.started_ms > self.timeout_ms.into()
     }
 
     pub fn is_idle_since(&self, time_ms: i64) -> bool {
-        matches!(self.state, State::Empty | State::Complete(_)) && self.updated_ms <= time_ms
+        matches!(self.state, TransactionState::Empty | TransactionState::Complete(_)) && self.updated_ms <= time_ms
     }
 
     /// About what it takes in memory.
@@ -304,10 +314,10 @@ impl Transaction {
     }
 }
 
-pub struct End {
-    pub producer: Producer,
-    pub decision: Decision,
+pub struct EndTxn {
+    pub producer: ProducerIdAndEpoch,
+    pub decision: TxnResult,
     /// Whether it is of the second protocol.
-    pub bumps: bool,
-    pub origin: Origin,
+    pub is_v2: bool,
+    pub origin: RequestOrigin,
 }

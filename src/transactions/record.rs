@@ -1,16 +1,16 @@
 //! A transactional id as one record in Kafka's format.
 
-use super::{Producer, State, Transaction};
+use super::{ProducerIdAndEpoch, TransactionMetadata, TransactionState};
 use crate::protocol::messages::transaction_records::{PartitionsSchema, TransactionLogKey, TransactionLogValue};
 use crate::protocol::{Message, Str};
-use crate::record::Entry;
+use crate::record::KeyValue;
 
 const VERSION: i16 = 1;
 /// Kafka's number of the protocol under which transactions end with a new epoch.
 const BUMPING: i16 = 2;
 
-impl Transaction {
-    pub fn to_entry(&self, id: &Str) -> Entry {
+impl TransactionMetadata {
+    pub fn to_entry(&self, id: &Str) -> KeyValue {
         let topics = self.by_topic().map(|(topic, partition_ids)| PartitionsSchema { topic, partition_ids });
         let value = TransactionLogValue {
             producer_id: self.producer.id,
@@ -19,17 +19,17 @@ impl Transaction {
             producer_epoch: self.producer.epoch,
             transaction_timeout_ms: self.timeout_ms,
             transaction_status: self.state.number() as i8,
-            transaction_partitions: (self.state != State::Empty).then(|| topics.collect()),
+            transaction_partitions: (self.state != TransactionState::Empty).then(|| topics.collect()),
             transaction_last_update_timestamp_ms: self.updated_ms,
             transaction_start_timestamp_ms: self.started_ms,
             client_transaction_version: if self.bumped { BUMPING } else { 0 },
             ..Default::default()
         };
-        Entry::new(&TransactionLogKey { transactional_id: id.clone() }, &value, VERSION)
+        KeyValue::new(&TransactionLogKey { transactional_id: id.clone() }, &value, VERSION)
     }
 
-    pub fn tombstone(id: &Str) -> Entry {
-        Entry::tombstone(&TransactionLogKey { transactional_id: id.clone() })
+    pub fn tombstone(id: &Str) -> KeyValue {
+        KeyValue::tombstone(&TransactionLogKey { transactional_id: id.clone() })
     }
 
     /// The id and its state, which is `None` once it has expired. The outer `None` is for a record that is unreadable.
@@ -38,8 +38,8 @@ impl Transaction {
         let Some(saved) = TransactionLogValue::from_optional(value)? else { return Some((id, None)) };
         let topics = saved.transaction_partitions.iter().flatten();
         let restored = Self {
-            producer: Producer { id: saved.producer_id, epoch: saved.producer_epoch },
-            state: *State::ALL.get(saved.transaction_status as usize)?,
+            producer: ProducerIdAndEpoch { id: saved.producer_id, epoch: saved.producer_epoch },
+            state: *TransactionState::ALL.get(saved.transaction_status as usize)?,
             partitions: topics.flat_map(|it| it.partition_ids.iter().map(|index| (it.topic.clone(), *index))).collect(),
             started_ms: saved.transaction_start_timestamp_ms,
             bumped: saved.client_transaction_version >= BUMPING,

@@ -2,23 +2,28 @@ use super::*;
 
 const SPARE: ProducerId = ProducerId(99);
 
-fn ongoing(epoch: i16) -> Transaction {
-    let mut transaction = Transaction::new(ProducerId(1), 1000, 0);
+fn ongoing(epoch: i16) -> TransactionMetadata {
+    let mut transaction = TransactionMetadata::new(ProducerId(1), 1000, 0);
     transaction.producer.epoch = epoch;
     transaction.with_partitions(&[("t".into(), 0), ("t".into(), 1), ("u".into(), 0)], 5).unwrap()
 }
 
-fn commit(producer: Producer, bumps: bool) -> End {
-    End { producer, decision: Decision::Commit, bumps, origin: Origin { connection: 1, newest_connection: 1 } }
+fn commit(producer: ProducerIdAndEpoch, bumps: bool) -> EndTxn {
+    EndTxn {
+        producer,
+        decision: TxnResult::Commit,
+        is_v2: bumps,
+        origin: RequestOrigin { connection: 1, newest_connection: 1 },
+    }
 }
 
 /// As a restart finds it.
-fn stored(transaction: &Transaction) -> Transaction {
+fn stored(transaction: &TransactionMetadata) -> TransactionMetadata {
     let entry = transaction.to_entry(&"id".into());
-    Transaction::from_record(&entry.key, entry.value.as_deref()).unwrap().1.unwrap()
+    TransactionMetadata::from_record(&entry.key, entry.value.as_deref()).unwrap().1.unwrap()
 }
 
-fn completed(mut transaction: Transaction) -> Transaction {
+fn completed(mut transaction: TransactionMetadata) -> TransactionMetadata {
     transaction.complete();
     transaction
 }
@@ -38,7 +43,10 @@ fn a_commit_that_uses_up_the_epochs_moves_to_a_new_id_and_may_be_repeated_after_
         Some((ProducerId(1), LAST_EPOCH))
     );
     for after in [completed(stored(&prepared)), stored(&completed(prepared))] {
-        assert_eq!((after.producer, after.ended(&end, SPARE, 9)), (Producer { id: SPARE, epoch: 0 }, Ok(None)));
+        assert_eq!(
+            (after.producer, after.ended(&end, SPARE, 9)),
+            (ProducerIdAndEpoch { id: SPARE, epoch: 0 }, Ok(None))
+        );
         assert_eq!(after.check(before.producer), Err(TransactionError::Fenced));
     }
 }
@@ -49,7 +57,7 @@ fn an_instance_that_uses_up_the_epochs_gets_a_new_id_and_may_ask_again() {
     let after = before.initialised(Some(before.producer), 1000, SPARE, 9);
     assert_eq!(
         (after.producer, after.is_repeated_init(Some(before.producer))),
-        (Producer { id: SPARE, epoch: 0 }, Ok(true))
+        (ProducerIdAndEpoch { id: SPARE, epoch: 0 }, Ok(true))
     );
 }
 

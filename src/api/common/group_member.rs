@@ -1,13 +1,13 @@
 //! What the requests of group members share.
 
-use crate::api::{Context, Outcome, Refusal};
-use crate::groups::{Client, Env, GroupError, Groups, Identity, Pending};
+use crate::api::{ApiError, Context, Outcome};
+use crate::groups::{Env, GroupError, Groups, MemberClient, MemberIdentity, Pending};
 use crate::protocol::{ErrorCode, Str, owned};
 
 impl Context<'_> {
     /// The host is written as Java prints an address.
-    pub(in crate::api) fn client(&self) -> Client {
-        Client { id: self.header.client_id.clone(), host: format!("/{}", self.peer.visitor.address.ip()).into() }
+    pub(in crate::api) fn client(&self) -> MemberClient {
+        MemberClient { id: self.header.client_id.clone(), host: format!("/{}", self.peer.info.address.ip()).into() }
     }
 
     /// Has the coordinator make a response, which leaves when all that it rests on is durable.
@@ -23,7 +23,7 @@ impl Context<'_> {
         failed: impl FnOnce(GroupError) -> R,
     ) -> Outcome<R> {
         let (_, started) = self.broker.with_groups(start).await;
-        self.peer.turn.step_aside();
+        self.peer.turn.release_for_long_poll();
         let answer = match started {
             Ok(pending) => tokio::select! {
                 biased;
@@ -36,10 +36,10 @@ impl Context<'_> {
     }
 }
 
-pub(in crate::api) fn identity(member_id: &str, instance_id: Option<&Str>, generation: i32) -> Identity {
-    Identity { member_id: owned(member_id), instance_id: instance_id.map(|id| owned(id)), generation }
+pub(in crate::api) fn identity(member_id: &str, instance_id: Option<&Str>, generation: i32) -> MemberIdentity {
+    MemberIdentity { member_id: owned(member_id), instance_id: instance_id.map(|id| owned(id)), generation }
 }
 
 pub(in crate::api) fn code<T>(result: Result<T, GroupError>) -> ErrorCode {
-    Refusal::fields(&result.map_err(Refusal::from)).0
+    ApiError::fields(&result.map_err(ApiError::from)).0
 }

@@ -2,20 +2,20 @@
 //! partitions to that.
 
 use super::transactional::refuse_write;
-use crate::api::{Context, Refusal};
-use crate::broker::Held;
+use crate::api::{ApiError, Context};
+use crate::broker::TransactionGuard;
 use crate::log::{Log, LogError};
 use crate::protocol::messages::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 use crate::protocol::{ErrorCode, Records};
-use crate::record::Header;
+use crate::record::BatchHeader;
 use crate::security::{Access, Denied, Operation, Resource};
 use crate::topics::Topic;
-use crate::transactions::{Producer, TransactionError};
+use crate::transactions::{ProducerIdAndEpoch, TransactionError};
 
 const ADDS_FROM: i16 = 12;
 
 /// The request's transactional id, held until its batches are appended, or why that cannot be.
-pub(in crate::api) struct Gate<'a>(Result<Held<'a>, Shut>);
+pub(in crate::api) struct Gate<'a>(Result<TransactionGuard<'a>, Shut>);
 
 enum Shut {
     /// The request has no id that it may use.
@@ -32,12 +32,12 @@ pub(in crate::api) fn records(data: &PartitionProduceData) -> &[u8] {
     }
 }
 
-fn transactional_batch(data: &PartitionProduceData) -> Option<Header> {
-    Header::parse(records(data)).ok().filter(|batch| batch.has(Header::TRANSACTIONAL))
+fn transactional_batch(data: &PartitionProduceData) -> Option<BatchHeader> {
+    BatchHeader::parse(records(data)).ok().filter(|batch| batch.has(BatchHeader::TRANSACTIONAL))
 }
 
-fn producer_of(batch: &Header) -> Producer {
-    Producer { id: batch.producer_id, epoch: batch.producer_epoch }
+fn producer_of(batch: &BatchHeader) -> ProducerIdAndEpoch {
+    ProducerIdAndEpoch { id: batch.producer_id, epoch: batch.producer_epoch }
 }
 
 impl<'a> Gate<'a> {
@@ -77,7 +77,7 @@ impl<'a> Gate<'a> {
         if let Err(Shut::Denied(denied)) = self.0 { Err(denied) } else { Ok(()) }
     }
 
-    pub fn held(&self) -> Option<&Held<'a>> {
+    pub fn held(&self) -> Option<&TransactionGuard<'a>> {
         self.0.as_ref().ok()
     }
 
@@ -87,18 +87,18 @@ impl<'a> Gate<'a> {
         topic: &Topic,
         index: i32,
         log: &Log,
-        batch: &Header,
-    ) -> Result<(), Refusal> {
+        batch: &BatchHeader,
+    ) -> Result<(), ApiError> {
         let admitted = match &self.0 {
-            Ok(held) => held.admit(producer_of(batch), &topic.name, index).await,
+            Ok(held) => held.verify_partition(producer_of(batch), &topic.name, index).await,
             Err(Shut::Failed(error)) => Err(*error),
             Err(Shut::NoId | Shut::Denied(_)) => return Err(Denied::TransactionalId.into()),
         };
         admitted.map_err(|error| match error {
             // Producers retry on this code, and do not expect the coordinator's here.
-            TransactionError::Unavailable => Refusal::new(ErrorCode::NOT_ENOUGH_REPLICAS, error),
+            TransactionError::Unavailable => ApiError::new(ErrorCode::NOT_ENOUGH_REPLICAS, error),
             TransactionError::Concurrent if cx.version() < ADDS_FROM => {
-                Refusal::new(ErrorCode::NOT_ENOUGH_REPLICAS, error)
+                ApiError::new(ErrorCode::NOT_ENOUGH_REPLICAS, error)
             }
             other => refuse_write(other, cx.version() >= 11),
         })?;

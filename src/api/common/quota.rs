@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use crate::api::{Context, Refusal};
+use crate::api::{ApiError, Context};
 use crate::protocol::ErrorCode;
 use crate::security::{Limit, Usage};
 
@@ -27,12 +27,12 @@ impl Context<'_> {
 
     /// For a topic with this many partitions to create or delete. From version `refused_from` on, a client that is over
     /// its quota already is refused; before it, only told to wait.
-    pub(in crate::api) fn mutate(&self, partitions: usize, refused_from: i16) -> Result<(), Refusal> {
+    pub(in crate::api) fn mutate(&self, partitions: usize, refused_from: i16) -> Result<(), ApiError> {
         let Some(limit) = self.limit(Usage::Mutations) else { return Ok(()) };
         let (owed, is_strict) = (limit.charge(0.0, Instant::now()), self.version() >= refused_from);
         if is_strict && !owed.is_zero() {
             self.throttle(owed.max(Duration::from_millis(1)));
-            return Err(Refusal::new(ErrorCode::THROTTLING_QUOTA_EXCEEDED, "The throttling quota has been exceeded."));
+            return Err(ApiError::new(ErrorCode::THROTTLING_QUOTA_EXCEEDED, "The throttling quota has been exceeded."));
         }
         let wait = limit.charge(partitions as f64, Instant::now());
         self.throttle(if is_strict { Duration::ZERO } else { wait });

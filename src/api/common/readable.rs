@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::{Context, Refusal};
+use crate::api::{ApiError, Context};
 use crate::protocol::ErrorCode;
 use crate::security::{Access, Operation, Resource};
 use crate::topics::TopicRef;
@@ -15,7 +15,7 @@ pub(in crate::api) struct Readable {
 
 impl Readable {
     pub fn sift<T>(cx: &Context<'_>, access: Access<'_>, topics: &[T], named: impl Fn(&T) -> TopicRef) -> Self {
-        let check = |topic| -> Result<(), Refusal> {
+        let check = |topic| -> Result<(), ApiError> {
             match named(topic) {
                 TopicRef::Name(name) => Ok(access.check(Operation::Read, Resource::Topic(&name))?),
                 id => Ok(access.find_topic(Operation::Read, &cx.broker.topics, &id)?.map(drop)?),

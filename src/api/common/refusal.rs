@@ -1,13 +1,14 @@
 //! The one place where the errors of the modules below become Kafka's error codes.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
 
 use crate::broker::{ConfigureError, LoggerError, ReadOnly};
 use crate::fetch::{FetchError, SessionError};
 use crate::groups::GroupError;
 use crate::log::LogError;
 use crate::protocol::{ErrorCode, Str};
-use crate::record::{BatchError, now_ms};
+use crate::rate_limit::LogRateLimiter;
+use crate::record::BatchError;
 use crate::security::{Denied, SecurityError};
 use crate::shares::ShareError;
 use crate::topics::{EpochError, TopicError};
@@ -15,12 +16,12 @@ use crate::transactions::TransactionError;
 
 /// An error as a client is told of it.
 #[derive(Clone, Debug)]
-pub(in crate::api) struct Refusal {
+pub(in crate::api) struct ApiError {
     pub code: ErrorCode,
     pub message: Str,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(code: ErrorCode, message: impl ToString) -> Self {
         Self { code, message: message.to_string().into() }
     }
@@ -40,22 +41,21 @@ impl Refusal {
 }
 
 /// The operator gets the cause, once a second at most, since clients retry. The client learns no path.
-fn storage(error: &LogError) -> Refusal {
-    static LAST_LOGGED_SECOND: AtomicI64 = AtomicI64::new(0);
-    let second = now_ms() / 1000;
-    if LAST_LOGGED_SECOND.swap(second, Ordering::Relaxed) != second {
+fn storage(error: &LogError) -> ApiError {
+    static LIMITER: LogRateLimiter = LogRateLimiter::new(1, Duration::from_secs(1));
+    if LIMITER.count_line(Instant::now()).may_log {
         tracing::error!("{error}");
     }
-    Refusal::new(ErrorCode::KAFKA_STORAGE_ERROR, "The broker's disk failed the request; its log has the cause.")
+    ApiError::new(ErrorCode::KAFKA_STORAGE_ERROR, "The broker's disk failed the request; its log has the cause.")
 }
 
-impl From<ReadOnly> for Refusal {
+impl From<ReadOnly> for ApiError {
     fn from(error: ReadOnly) -> Self {
         Self::new(ErrorCode::POLICY_VIOLATION, error)
     }
 }
 
-impl From<LogError> for Refusal {
+impl From<LogError> for ApiError {
     fn from(error: LogError) -> Self {
         let code = match error {
             LogError::OutOfRange { .. } => ErrorCode::OFFSET_OUT_OF_RANGE,
@@ -63,7 +63,7 @@ impl From<LogError> for Refusal {
             LogError::StaleProducerEpoch { .. } => ErrorCode::INVALID_PRODUCER_EPOCH,
             LogError::OutsideTransaction(_) => ErrorCode::INVALID_TXN_STATE,
             LogError::Deleted => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-            LogError::Damaged { .. } | LogError::Unreadable { .. } | LogError::Io(_) | LogError::Deferred => {
+            LogError::Damaged { .. } | LogError::Unreadable { .. } | LogError::Io(_) | LogError::WouldBlock => {
                 return storage(&error);
             }
         };
@@ -71,7 +71,7 @@ impl From<LogError> for Refusal {
     }
 }
 
-impl From<&BatchError> for Refusal {
+impl From<&BatchError> for ApiError {
     fn from(error: &BatchError) -> Self {
         let code = match error {
             BatchError::Corrupt(_) => ErrorCode::CORRUPT_MESSAGE,
@@ -81,13 +81,13 @@ impl From<&BatchError> for Refusal {
             BatchError::Invalid(_) | BatchError::Refused(_) => ErrorCode::INVALID_RECORD,
             BatchError::TooLarge { .. } | BatchError::InflatesTooFar { .. } => ErrorCode::MESSAGE_TOO_LARGE,
             BatchError::LargerThanSegment { .. } => ErrorCode::RECORD_LIST_TOO_LARGE,
-            BatchError::Deferred => ErrorCode::UNKNOWN_SERVER_ERROR,
+            BatchError::WouldBlock => ErrorCode::UNKNOWN_SERVER_ERROR,
         };
         Self::new(code, error)
     }
 }
 
-impl From<TopicError> for Refusal {
+impl From<TopicError> for ApiError {
     fn from(error: TopicError) -> Self {
         let code = match &error {
             TopicError::InvalidName(_) | TopicError::Collides { .. } => ErrorCode::INVALID_TOPIC_EXCEPTION,
@@ -106,7 +106,7 @@ impl From<TopicError> for Refusal {
     }
 }
 
-impl From<SecurityError> for Refusal {
+impl From<SecurityError> for ApiError {
     fn from(error: SecurityError) -> Self {
         let code = match &error {
             SecurityError::InvalidQuota(_) | SecurityError::InvalidAcl(_) => ErrorCode::INVALID_REQUEST,
@@ -131,13 +131,13 @@ impl From<Denied> for ErrorCode {
     }
 }
 
-impl From<Denied> for Refusal {
+impl From<Denied> for ApiError {
     fn from(denied: Denied) -> Self {
         Self::new(denied.into(), denied)
     }
 }
 
-impl From<ConfigureError> for Refusal {
+impl From<ConfigureError> for ApiError {
     fn from(error: ConfigureError) -> Self {
         let code = match &error {
             ConfigureError::Broker(_) => ErrorCode::INVALID_REQUEST,
@@ -149,7 +149,7 @@ impl From<ConfigureError> for Refusal {
     }
 }
 
-impl From<LoggerError> for Refusal {
+impl From<LoggerError> for ApiError {
     fn from(error: LoggerError) -> Self {
         let code = match error {
             LoggerError::Unknown(_) | LoggerError::Level { .. } => ErrorCode::INVALID_CONFIG,
@@ -159,7 +159,7 @@ impl From<LoggerError> for Refusal {
     }
 }
 
-impl From<EpochError> for Refusal {
+impl From<EpochError> for ApiError {
     fn from(error: EpochError) -> Self {
         let code = match error {
             EpochError::Stale => ErrorCode::FENCED_LEADER_EPOCH,
@@ -169,7 +169,7 @@ impl From<EpochError> for Refusal {
     }
 }
 
-impl From<FetchError> for Refusal {
+impl From<FetchError> for ApiError {
     fn from(error: FetchError) -> Self {
         match error {
             FetchError::Denied(denied) => denied.into(),
@@ -191,7 +191,7 @@ impl From<SessionError> for ErrorCode {
     }
 }
 
-impl From<GroupError> for Refusal {
+impl From<GroupError> for ApiError {
     fn from(error: GroupError) -> Self {
         let code = match error {
             GroupError::InvalidGroupId => ErrorCode::INVALID_GROUP_ID,
@@ -223,7 +223,7 @@ impl From<GroupError> for Refusal {
     }
 }
 
-impl From<ShareError> for Refusal {
+impl From<ShareError> for ApiError {
     fn from(error: ShareError) -> Self {
         let code = match error {
             ShareError::InvalidRequest(_) => ErrorCode::INVALID_REQUEST,
@@ -239,7 +239,7 @@ impl From<ShareError> for Refusal {
     }
 }
 
-impl From<TransactionError> for Refusal {
+impl From<TransactionError> for ApiError {
     fn from(error: TransactionError) -> Self {
         let code = match error {
             TransactionError::EmptyId => ErrorCode::INVALID_REQUEST,

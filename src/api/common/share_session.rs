@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::api::{Context, Peer, Refusal};
+use crate::api::{ApiError, Context, Peer};
 use crate::broker::Broker;
 use crate::groups::{Partition, check_share_id};
 use crate::log::Ticket;
 use crate::protocol::{Offset, Str, owned};
 use crate::security::{Access, Operation, Resource};
-use crate::shares::Verdict;
+use crate::shares::AcknowledgeType;
 use crate::topics::TopicRef;
 
 /// That of a UUID with dashes.
@@ -26,15 +26,15 @@ pub(in crate::api) fn who(
     access: Access<'_>,
     group: Option<&Str>,
     member: Option<&Str>,
-) -> Result<(Str, Str), Refusal> {
-    let group = group.ok_or_else(|| Refusal::invalid_request("Invalid group id in the request."))?;
+) -> Result<(Str, Str), ApiError> {
+    let group = group.ok_or_else(|| ApiError::invalid_request("Invalid group id in the request."))?;
     access.check(Operation::Read, Resource::Group(group))?;
     check_share_id(group)?;
     let member = member.filter(|id| (1..=MAX_MEMBER_ID_BYTES).contains(&id.len()));
-    Ok((owned(group), owned(member.ok_or_else(|| Refusal::invalid_request("Invalid member id in the request."))?)))
+    Ok((owned(group), owned(member.ok_or_else(|| ApiError::invalid_request("Invalid member id in the request."))?)))
 }
 
-fn verdicts(batches: Vec<Batch<'_>>, may_renew: bool) -> Option<Vec<(Range<Offset>, Verdict)>> {
+fn verdicts(batches: Vec<Batch<'_>>, may_renew: bool) -> Option<Vec<(Range<Offset>, AcknowledgeType)>> {
     let (mut all, mut next) = (Vec::new(), Offset(0));
     for (first, last, types) in batches {
         let is_each = types.len() as i64 - 1 == last - first;
@@ -44,9 +44,9 @@ fn verdicts(batches: Vec<Batch<'_>>, may_renew: bool) -> Option<Vec<(Range<Offse
         next = first;
         for same in types.chunk_by(PartialEq::eq) {
             let verdict = match same[0] {
-                0 | 1 | 3 => Verdict::Done,
-                2 => Verdict::Release,
-                RENEW if may_renew => Verdict::Renew,
+                0 | 1 | 3 => AcknowledgeType::Done,
+                2 => AcknowledgeType::Release,
+                RENEW if may_renew => AcknowledgeType::Renew,
                 _ => return None,
             };
             let end = if is_each { next + same.len() as i64 } else { last + 1 };
@@ -57,7 +57,7 @@ fn verdicts(batches: Vec<Batch<'_>>, may_renew: bool) -> Option<Vec<(Range<Offse
 }
 
 impl Context<'_> {
-    pub(in crate::api) fn check_shared(&self, access: Access<'_>, (id, index): Partition) -> Result<(), Refusal> {
+    pub(in crate::api) fn check_shared(&self, access: Access<'_>, (id, index): Partition) -> Result<(), ApiError> {
         Ok(access.find_topic(Operation::Read, &self.broker.topics, &TopicRef::Id(id))??.partition(index).map(drop)?)
     }
 
@@ -68,13 +68,13 @@ impl Context<'_> {
         (group, member): &(Str, Str),
         all: Acknowledgements<'_>,
         may_renew: bool,
-    ) -> (Ticket, Vec<(Partition, Result<(), Refusal>)>) {
+    ) -> (Ticket, Vec<(Partition, Result<(), ApiError>)>) {
         let (mut ticket, mut outcomes) = (Ticket::DONE, Vec::new());
         for (partition, batches) in all {
             let outcome = async {
                 self.check_shared(access, partition)?;
                 let verdicts = verdicts(batches, may_renew)
-                    .ok_or_else(|| Refusal::invalid_request("The acknowledgements' offsets or types are invalid."))?;
+                    .ok_or_else(|| ApiError::invalid_request("The acknowledgements' offsets or types are invalid."))?;
                 if !verdicts.is_empty() {
                     ticket = ticket.max(self.broker.acknowledge(group, member, partition, &verdicts).await?);
                 }
@@ -93,7 +93,7 @@ impl Context<'_> {
 /// To be called when a connection has ended. Other members then get its records at once.
 pub async fn end_sessions(broker: &Broker, peer: &Peer) {
     if peer.has_share_sessions.load(std::sync::atomic::Ordering::Relaxed) {
-        for ((group, member), partitions) in broker.shares.sessions.close_all_of(peer.visitor.number) {
+        for ((group, member), partitions) in broker.shares.sessions.close_all_of(peer.info.number) {
             broker.release_records(&group, &member, partitions).await;
         }
     }

@@ -1,17 +1,17 @@
 //! What the requests of transactional producers share.
 
-use crate::api::{Context, Refusal};
-use crate::broker::Held;
+use crate::api::{ApiError, Context};
+use crate::broker::TransactionGuard;
 use crate::log::Ticket;
 use crate::protocol::{ErrorCode, Str};
-use crate::transactions::{Producer, TransactionError};
+use crate::transactions::{ProducerIdAndEpoch, TransactionError};
 
 impl Context<'_> {
     /// Has the coordinator do something with one transactional id. Its answer may leave once the ticket is complete.
     pub(in crate::api) async fn with_transaction<T>(
         &self,
         id: &Str,
-        work: impl AsyncFnOnce(&mut Held<'_>) -> Result<T, TransactionError>,
+        work: impl AsyncFnOnce(&mut TransactionGuard<'_>) -> Result<T, TransactionError>,
     ) -> (Ticket, Result<T, TransactionError>) {
         match self.broker.hold_transaction(id).await {
             Ok(mut held) => {
@@ -25,7 +25,7 @@ impl Context<'_> {
     pub(in crate::api) async fn add_to_transaction(
         &self,
         id: &Str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         partitions: &[(Str, i32)],
     ) -> (Ticket, Result<(), TransactionError>) {
         self.with_transaction(id, async |held| held.add(producer, partitions, Some(self.peer.origin())).await).await
@@ -40,16 +40,16 @@ impl Context<'_> {
         match result {
             Ok(_) => ErrorCode::NONE,
             Err(TransactionError::Fenced) if self.version() < knows_fenced_from => ErrorCode::INVALID_PRODUCER_EPOCH,
-            Err(error) => Refusal::from(*error).code,
+            Err(error) => ApiError::from(*error).code,
         }
     }
 }
 
 /// For writes. They never call a producer fenced, since only its coordinator can say that it cannot recover.
-pub(in crate::api) fn refuse_write(error: TransactionError, knows_abortable: bool) -> Refusal {
+pub(in crate::api) fn refuse_write(error: TransactionError, knows_abortable: bool) -> ApiError {
     match error {
-        TransactionError::Fenced => Refusal::new(ErrorCode::INVALID_PRODUCER_EPOCH, error),
-        TransactionError::NotAdded if !knows_abortable => Refusal::new(ErrorCode::INVALID_TXN_STATE, error),
+        TransactionError::Fenced => ApiError::new(ErrorCode::INVALID_PRODUCER_EPOCH, error),
+        TransactionError::NotAdded if !knows_abortable => ApiError::new(ErrorCode::INVALID_TXN_STATE, error),
         other => other.into(),
     }
 }

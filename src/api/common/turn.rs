@@ -10,19 +10,19 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 pub(in crate::api) const HEAVY_BYTES: usize = 2 << 20;
 
 /// One connection's place in the line.
-pub struct Turn {
+pub struct LargeRequestPermit {
     line: Arc<Semaphore>,
     waits_for_others: AtomicBool,
     permit: Mutex<Option<OwnedSemaphorePermit>>,
 }
 
-impl Default for Turn {
+impl Default for LargeRequestPermit {
     fn default() -> Self {
         Self::in_line(Arc::new(Semaphore::new(1)))
     }
 }
 
-impl Turn {
+impl LargeRequestPermit {
     fn in_line(line: Arc<Semaphore>) -> Self {
         Self { line, waits_for_others: false.into(), permit: Mutex::default() }
     }
@@ -42,7 +42,7 @@ impl Turn {
     }
 
     /// For a request that has let go of its frame and is about to wait for other clients, which may take long.
-    pub fn step_aside(&self) {
+    pub fn release_for_long_poll(&self) {
         self.waits_for_others.store(true, Ordering::Relaxed);
         self.permit.lock().take();
     }
@@ -56,7 +56,7 @@ impl Turn {
     }
 }
 
-pub(in crate::api) struct Taken<'a>(&'a Turn);
+pub(in crate::api) struct Taken<'a>(&'a LargeRequestPermit);
 
 impl Drop for Taken<'_> {
     fn drop(&mut self) {

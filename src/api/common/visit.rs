@@ -1,9 +1,9 @@
 //! What each request tells about its client: its names, and whether it has found the broker where that said it is.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
 
 use crate::api::Context;
-use crate::broker::Visitor;
+use crate::broker::ConnectionInfo;
 use crate::protocol::Message;
 use crate::protocol::messages::api_versions::ApiVersionsRequest;
 use crate::protocol::messages::describe_cluster::DescribeClusterRequest;
@@ -12,13 +12,13 @@ use crate::protocol::messages::init_producer_id::InitProducerIdRequest;
 use crate::protocol::messages::metadata::MetadataRequest;
 use crate::protocol::messages::sasl_authenticate::SaslAuthenticateRequest;
 use crate::protocol::messages::sasl_handshake::SaslHandshakeRequest;
-use crate::record::now_ms;
+use crate::rate_limit::LogRateLimiter;
 
 impl Context<'_> {
     pub(in crate::api) fn note_visit(&self) {
-        let (clients, visitor) = (&self.broker.clients, &self.peer.visitor);
+        let (clients, visitor) = (&self.broker.clients, &self.peer.info);
         visitor.requests.add(1);
-        visitor.client_id.get_or_init(|| Visitor::short(&self.header.client_id));
+        visitor.client_id.get_or_init(|| ConnectionInfo::short(&self.header.client_id));
         match self.header.api_key {
             ApiVersionsRequest::KEY | SaslHandshakeRequest::KEY | SaslAuthenticateRequest::KEY => return,
             // Clients send these to any address that they know.
@@ -35,14 +35,14 @@ impl Context<'_> {
 
     /// Once in ten seconds at most.
     fn warn_of_lost_client(&self) {
-        static LAST_PERIOD: AtomicI64 = AtomicI64::new(0);
-        let (period, peer) = (now_ms() / 10_000, self.peer);
-        if LAST_PERIOD.swap(period, Ordering::Relaxed) != period {
-            let (id, listener) = (Visitor::short(&self.header.client_id), &peer.visitor.listener);
+        static LIMITER: LogRateLimiter = LogRateLimiter::new(1, Duration::from_secs(10));
+        let peer = self.peer;
+        if LIMITER.count_line(Instant::now()).may_log {
+            let (id, listener) = (ConnectionInfo::short(&self.header.client_id), &peer.info.listener);
             tracing::warn!(
                 "client {id:?} at {} keeps asking where the broker is, is told {}:{}, and never comes back for more. \
                  If it cannot reach that address, give {listener} one that it can in advertised.listeners",
-                peer.visitor.address.ip(),
+                peer.info.address.ip(),
                 peer.broker_host,
                 peer.broker_port,
             );

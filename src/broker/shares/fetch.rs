@@ -6,28 +6,28 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Held;
+use super::SharePartitionGuard;
 use crate::broker::Broker;
 use crate::broker::clock::now;
-use crate::fetch::{Backlog, FetchError, Room};
+use crate::fetch::{FetchBudget, FetchError, ResponseMemory};
 use crate::groups::Partition;
-use crate::log::{Found, Isolation, Log, ReadLimit, Ticket, Watch};
+use crate::log::{IsolationLevel, Log, LogReadInfo, ReadLimit, Ticket, Watch};
 use crate::protocol::{Offset, Records, Str};
-use crate::record::Header;
+use crate::record::BatchHeader;
 use crate::security::{Access, Operation};
 use crate::settings::{OffsetReset, ShareSettings};
-use crate::shares::{Appetite, Grant, ShareError, Window};
+use crate::shares::{AcquireLimits, AcquiredRecords, InFlightRecords, ShareError};
 use crate::topics::{TopicError, TopicRef};
 
 pub struct ShareFetch<'a> {
     pub broker: &'a Broker,
     pub access: Access<'a>,
-    pub backlog: &'a Backlog,
+    pub backlog: &'a ResponseMemory,
     pub group: &'a Str,
     /// It is kept, so it must not be a slice of the request.
     pub member: &'a Str,
     pub settings: ShareSettings,
-    pub appetite: Appetite,
+    pub appetite: AcquireLimits,
     pub max_bytes: usize,
     /// Rises with what is written. The reply has to wait for it.
     pub ticket: Ticket,
@@ -35,7 +35,7 @@ pub struct ShareFetch<'a> {
 
 pub struct Delivery {
     pub records: Records,
-    pub grants: Vec<Grant>,
+    pub grants: Vec<AcquiredRecords>,
 }
 
 enum Take {
@@ -72,7 +72,7 @@ impl ShareFetch<'_> {
         let (mut due, mut expiries) = (BTreeSet::from_iter(0..partitions.len() as u64), BTreeSet::new());
         loop {
             let (mut answers, mut room, mut appetite) =
-                (Vec::new(), Room::new(self.backlog, self.max_bytes), self.appetite);
+                (Vec::new(), FetchBudget::new(self.backlog, self.max_bytes), self.appetite);
             for token in std::mem::take(&mut due) {
                 if appetite.max_records <= 0 || (room.bytes() > 0 && room.left() == 0) {
                     break;
@@ -110,8 +110,8 @@ impl ShareFetch<'_> {
     async fn take(
         &mut self,
         partition: Partition,
-        appetite: Appetite,
-        room: &Room<'_>,
+        appetite: AcquireLimits,
+        room: &FetchBudget<'_>,
         watch: (&Arc<Watch>, u64),
     ) -> Result<Take, FetchError> {
         let (broker, settings) = (self.broker, self.settings);
@@ -121,14 +121,14 @@ impl ShareFetch<'_> {
         let (log, mut held) = (topic.partition(partition.1)?, broker.hold(self.group, partition).await);
         self.start(&mut held, log).await?;
         let mut window = held.current(&settings).ok_or(ShareError::NotAssigned)?;
-        let isolation = if settings.reads_committed { Isolation::Committed } else { Isolation::Uncommitted };
+        let isolation = if settings.reads_committed { IsolationLevel::Committed } else { IsolationLevel::Uncommitted };
         let mut outcome = Take::Wait(window.next_expiry_ms());
         if let Some(plan) =
             window.plan(appetite, &settings).filter(|plan| log.has_or_watch(plan.offsets().start, isolation, watch))
         {
             let (offsets, limit) =
                 (plan.offsets(), ReadLimit { isolation, max_bytes: room.left(), at_least_one: room.bytes() == 0 });
-            let found = match broker.lanes.read.attempt(|on| log.read_batches(offsets.clone(), limit, on)).await {
+            let found = match broker.pools.read.attempt(|on| log.read_batches(offsets.clone(), limit, on)).await {
                 // Retention has overtaken it.
                 Err(crate::log::LogError::OutOfRange { .. }) => return Ok(Take::Again),
                 found => found?,
@@ -150,23 +150,23 @@ impl ShareFetch<'_> {
     }
 
     /// Gives the queue a window if it has none.
-    async fn start(&mut self, held: &mut Held<'_>, log: &Log) -> Result<(), FetchError> {
+    async fn start(&mut self, held: &mut SharePartitionGuard<'_>, log: &Log) -> Result<(), FetchError> {
         if held.queue.window.is_some() {
             return Ok(());
         } else if !held.is_known_to_group().await {
             return Err(ShareError::NotAssigned.into());
         }
-        let bounds = log.bounds();
+        let bounds = log.offset_snapshot();
         let first = match self.settings.reset {
-            OffsetReset::Earliest => bounds.start,
+            OffsetReset::Earliest => bounds.log_start_offset,
             OffsetReset::Latest => bounds.high_watermark,
             OffsetReset::Ago(ms) => {
                 let found =
-                    self.broker.lanes.read.run(|| log.find_by_time(now().wall_ms.saturating_sub(ms).max(0))).await?;
+                    self.broker.pools.read.run(|| log.find_by_time(now().wall_ms.saturating_sub(ms).max(0))).await?;
                 found.map_or(bounds.high_watermark, |found| found.offset)
             }
         };
-        held.replace(Some(Window::at(first))).await?;
+        held.replace(Some(InFlightRecords::at(first))).await?;
         // Or a start after a crash could choose a later one, and the records in between would be lost.
         self.ticket = self.ticket.max(held.queue.ticket);
         Ok(())
@@ -175,7 +175,7 @@ impl ShareFetch<'_> {
 
 /// The offsets from `from` on that have nothing to deliver: before the first batch, in empty batches, and in aborted
 /// transactions. As with Kafka, markers and the gaps between batches are handed out, and clients acknowledge them.
-fn void_in(found: &Found, from: Offset) -> Vec<Range<Offset>> {
+fn void_in(found: &LogReadInfo, from: Offset) -> Vec<Range<Offset>> {
     let first = found.batches.first().map_or(found.next, |batch| batch.base_offset);
     let (mut void, mut aborting) = (Vec::from_iter((from < first).then_some(from..first)), HashSet::new());
     let mut aborted = found.aborted.iter().peekable();
@@ -183,10 +183,10 @@ fn void_in(found: &Found, from: Offset) -> Vec<Range<Offset>> {
         while let Some(begun) = aborted.next_if(|it| it.first_offset <= batch.last_offset()) {
             aborting.insert(begun.producer_id);
         }
-        if batch.has(Header::CONTROL) {
+        if batch.has(BatchHeader::CONTROL) {
             aborting.remove(&batch.producer_id);
         }
-        if batch.count == 0 || (batch.has(Header::TRANSACTIONAL) && aborting.contains(&batch.producer_id)) {
+        if batch.count == 0 || (batch.has(BatchHeader::TRANSACTIONAL) && aborting.contains(&batch.producer_id)) {
             void.push(batch.base_offset..batch.next_offset());
         }
     }

@@ -13,18 +13,18 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use dashmap::DashMap;
 pub use fetch::{Delivery, ShareFetch};
-pub use sessions::{CLOSING, OPENING, Sessions};
+pub use sessions::{CLOSING, OPENING, ShareSessions};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::clock::now;
-use super::internal_topic::InternalTopic;
+use super::internal_topic::StateTopic;
 use super::{Broker, OpenError};
 use crate::groups::{Groups, Partition};
 use crate::log::{Log, Ticket, Watchers};
 use crate::protocol::{Offset, Str, owned, uuid_text};
-use crate::record::Header;
+use crate::record::BatchHeader;
 use crate::settings::{InternalTopicSettings, ShareSettings};
-use crate::shares::{Key, ShareError, Verdict, Window, tombstone};
+use crate::shares::{AcknowledgeType, InFlightRecords, ShareError, SharePartitionKey, tombstone};
 use crate::topics::{Topics, name};
 
 /// In all windows, each of which counts as a few besides its own. That comes to about 128 MiB.
@@ -33,10 +33,10 @@ const RUNS_PER_WINDOW: usize = 4;
 const RUN_BYTES: usize = 128;
 
 #[derive(Default)]
-struct Queue {
+struct SharePartition {
     /// `None` until its start is chosen.
-    window: Option<Window>,
-    /// Whether it has been taken out of `Shares::queues`.
+    window: Option<InFlightRecords>,
+    /// Whether it has been taken out of `ShareCoordinator::queues`.
     is_gone: bool,
     /// The fetches that wait for records to become free.
     watchers: Watchers,
@@ -44,63 +44,63 @@ struct Queue {
     ticket: Ticket,
 }
 
-pub struct Shares {
-    queues: DashMap<(Str, Partition), Arc<Mutex<Queue>>>,
+pub struct ShareCoordinator {
+    queues: DashMap<(Str, Partition), Arc<Mutex<SharePartition>>>,
     runs: AtomicUsize,
-    pub sessions: Sessions,
-    pub topic: InternalTopic,
+    pub sessions: ShareSessions,
+    pub topic: StateTopic,
 }
 
 /// Each window has a copy of its group's id.
-fn weight(group: &str, window: Option<&Window>) -> usize {
+fn weight(group: &str, window: Option<&InFlightRecords>) -> usize {
     window.map_or(0, |window| RUNS_PER_WINDOW + group.len() / RUN_BYTES + window.run_count())
 }
 
 /// A copy of the window as it is by now: within its log, and without the locks that have expired.
-fn as_of_now(window: &Window, log: Option<&Log>, settings: &ShareSettings) -> Window {
+fn as_of_now(window: &InFlightRecords, log: Option<&Log>, settings: &ShareSettings) -> InFlightRecords {
     let mut window = window.clone();
-    if let Some(bounds) = log.map(Log::bounds) {
-        window.fit(bounds.start..bounds.high_watermark);
+    if let Some(bounds) = log.map(Log::offset_snapshot) {
+        window.fit(bounds.log_start_offset..bounds.high_watermark);
     }
     window.expire(now().steady_ms, settings);
     window
 }
 
 /// The start of the window and the lag, by now. An offset that was set past the end is told as it was set.
-fn position(window: &Window, log: &Log, settings: &ShareSettings) -> (Offset, i64) {
-    let (current, end) = (as_of_now(window, Some(log), settings), log.bounds().high_watermark);
+fn position(window: &InFlightRecords, log: &Log, settings: &ShareSettings) -> (Offset, i64) {
+    let (current, end) = (as_of_now(window, Some(log), settings), log.offset_snapshot().high_watermark);
     (current.start().max(window.start()), current.lag(end))
 }
 
-impl Shares {
+impl ShareCoordinator {
     /// Blocks.
     pub(super) fn load(topics: &Topics, settings: &InternalTopicSettings) -> Result<Self, OpenError> {
-        let (topic, mut found) = (InternalTopic::new(name::SHARE_GROUP_STATE, settings.clone()), HashMap::new());
-        topic.replay(topics, |_, batch, key, value| match batch.has(Header::CONTROL) {
+        let (topic, mut found) = (StateTopic::new(name::SHARE_GROUP_STATE, settings.clone()), HashMap::new());
+        topic.replay(topics, |_, batch, key, value| match batch.has(BatchHeader::CONTROL) {
             // A client can have a marker written to any partition, these too.
             true => Some(()),
-            false => Window::from_record(key, value)
+            false => InFlightRecords::from_record(key, value)
                 .map(|(key, it)| _ = found.insert((key.group_id, (key.topic_id, key.partition)), it)),
         })?;
         found.retain(|_, window| window.is_some());
         let runs = found.iter().map(|((group, _), window)| weight(group, window.as_ref())).sum::<usize>().into();
         let queues = found
             .into_iter()
-            .map(|(key, window)| (key, Arc::new(Queue { window, ..Queue::default() }.into())))
+            .map(|(key, window)| (key, Arc::new(SharePartition { window, ..SharePartition::default() }.into())))
             .collect();
-        Ok(Self { queues, runs, sessions: Sessions::default(), topic })
+        Ok(Self { queues, runs, sessions: ShareSessions::default(), topic })
     }
 }
 
 /// A queue while its lock is held. One without a window is forgotten when this is dropped.
-struct Held<'a> {
+struct SharePartitionGuard<'a> {
     broker: &'a Broker,
     group: &'a Str,
     partition: Partition,
-    queue: OwnedMutexGuard<Queue>,
+    queue: OwnedMutexGuard<SharePartition>,
 }
 
-impl Drop for Held<'_> {
+impl Drop for SharePartitionGuard<'_> {
     fn drop(&mut self) {
         if self.queue.window.is_none() {
             self.queue.is_gone = true;
@@ -109,15 +109,15 @@ impl Drop for Held<'_> {
     }
 }
 
-impl Held<'_> {
-    fn current(&self, settings: &ShareSettings) -> Option<Window> {
+impl SharePartitionGuard<'_> {
+    fn current(&self, settings: &ShareSettings) -> Option<InFlightRecords> {
         let topic = self.broker.topics.with_id(self.partition.0).ok();
         let log = topic.as_ref().and_then(|topic| topic.partition(self.partition.1).ok());
         Some(as_of_now(self.queue.window.as_ref()?, log.map(|log| &**log), settings))
     }
 
     /// Makes this the window, once what has to be stored of it is written.
-    async fn replace(&mut self, new: Option<Window>) -> Result<(), ShareError> {
+    async fn replace(&mut self, new: Option<InFlightRecords>) -> Result<(), ShareError> {
         let (shares, old) = (&self.broker.shares, self.queue.window.as_ref());
         let (before, after) = (weight(self.group, old), weight(self.group, new.as_ref()));
         // A window that holds little may always go on, whatever the others hold.
@@ -125,7 +125,11 @@ impl Held<'_> {
             return Err(ShareError::Full);
         }
         if !old.zip(new.as_ref()).map_or(before == after, |(old, new)| old.is_stored_as(new)) {
-            let key = Key { group_id: self.group.clone(), topic_id: self.partition.0, partition: self.partition.1 };
+            let key = SharePartitionKey {
+                group_id: self.group.clone(),
+                topic_id: self.partition.0,
+                partition: self.partition.1,
+            };
             let entry = new.as_ref().map_or_else(|| tombstone(&key), |window| window.to_record(&key, now().wall_ms));
             let place = format!("{}:{}:{}", key.group_id, uuid_text(key.topic_id), key.partition);
             self.queue.ticket =
@@ -143,13 +147,13 @@ impl Held<'_> {
         let is_known =
             |groups: &Groups| groups.shared_partitions(self.group).is_ok_and(|it| it.contains(&self.partition));
         let (ticket, is_known) = self.broker.with_groups(|groups, _| is_known(groups)).await;
-        self.broker.store.durable(ticket).await;
+        self.broker.log_manager.wait_durable(ticket).await;
         is_known
     }
 }
 
 impl Broker {
-    async fn hold<'a>(&'a self, group: &'a Str, partition: Partition) -> Held<'a> {
+    async fn hold<'a>(&'a self, group: &'a Str, partition: Partition) -> SharePartitionGuard<'a> {
         loop {
             let (queues, key) = (&self.shares.queues, (group.clone(), partition));
             let found = queues.get(&key).map(|queue| queue.clone());
@@ -158,7 +162,7 @@ impl Broker {
                 .lock_owned()
                 .await;
             if !queue.is_gone {
-                return Held { broker: self, group, partition, queue };
+                return SharePartitionGuard { broker: self, group, partition, queue };
             }
         }
     }
@@ -169,7 +173,7 @@ impl Broker {
         group: &Str,
         member: &str,
         partition: Partition,
-        verdicts: &[(Range<Offset>, Verdict)],
+        verdicts: &[(Range<Offset>, AcknowledgeType)],
     ) -> Result<Ticket, ShareError> {
         let (mut held, settings) = (self.hold(group, partition).await, self.live.of_share_group(group));
         let mut window = held.current(&settings).ok_or(ShareError::NotAssigned)?;
@@ -223,7 +227,7 @@ impl Broker {
         if !held.is_known_to_group().await {
             return Err(ShareError::NotAssigned);
         }
-        held.replace(start.map(Window::at)).await.map(|()| held.queue.ticket)
+        held.replace(start.map(InFlightRecords::at)).await.map(|()| held.queue.ticket)
     }
 
     /// Drops the windows that their groups no longer have, and fits the others to their logs, which may have lost their
@@ -239,6 +243,6 @@ impl Broker {
             let _ = held.replace(kept).await;
             ticket = ticket.max(held.queue.ticket);
         }
-        self.store.durable(ticket).await;
+        self.log_manager.wait_durable(ticket).await;
     }
 }

@@ -19,7 +19,7 @@ const FEW_PARTITIONS: usize = 64;
 /// A group and a member.
 type Who = (Str, Str);
 
-struct Session {
+struct ShareSession {
     next_epoch: i32,
     partitions: BTreeSet<Partition>,
     /// The number of the one that opened it. It ends with that.
@@ -27,19 +27,19 @@ struct Session {
 }
 
 #[derive(Default)]
-pub struct Sessions {
-    open: DashMap<Who, Session>,
+pub struct ShareSessions {
+    open: DashMap<Who, ShareSession>,
     partitions: AtomicUsize,
 }
 
-impl Sessions {
+impl ShareSessions {
     /// It takes the place of the member's last, whose records the member keeps.
     pub fn open(&self, who: &Who, connection: u64, max_sessions: usize) -> Result<(), ShareError> {
         self.close(who);
         if self.open.len() >= max_sessions {
             return Err(ShareError::TooManySessions);
         }
-        let session = Session { next_epoch: OPENING, partitions: BTreeSet::new(), connection };
+        let session = ShareSession { next_epoch: OPENING, partitions: BTreeSet::new(), connection };
         let replaced = self.open.insert((owned(&who.0), owned(&who.1)), session);
         self.partitions.fetch_sub(replaced.map_or(0, |it| it.partitions.len()), Relaxed);
         Ok(())
@@ -84,7 +84,7 @@ impl Sessions {
         closed.map(|(who, session)| (who, self.count_out(session))).collect()
     }
 
-    fn count_out(&self, session: Session) -> Vec<Partition> {
+    fn count_out(&self, session: ShareSession) -> Vec<Partition> {
         self.partitions.fetch_sub(session.partitions.len(), Relaxed);
         session.partitions.into_iter().collect()
     }

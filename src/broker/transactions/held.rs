@@ -10,20 +10,22 @@ use crate::broker::Broker;
 use crate::log::{LogError, Ticket};
 use crate::protocol::{ProducerId, Str};
 use crate::record::now_ms;
-use crate::transactions::{End, Origin, Producer, State, Transaction, TransactionError};
+use crate::transactions::{
+    EndTxn, ProducerIdAndEpoch, RequestOrigin, TransactionError, TransactionMetadata, TransactionState,
+};
 
 /// About what all transactional ids and the partitions of their open transactions may take.
 const MAX_BYTES: usize = 80 << 20;
 /// New ids are refused earlier, so that idle ones cannot keep the others from opening a transaction.
 const MAX_BYTES_FOR_NEW_IDS: usize = 64 << 20;
 
-pub struct Held<'a> {
+pub struct TransactionGuard<'a> {
     broker: &'a Broker,
     id: Str,
     slot: OwnedMutexGuard<Slot>,
 }
 
-impl Drop for Held<'_> {
+impl Drop for TransactionGuard<'_> {
     /// A slot is kept only while it has a transaction or somebody waits for it.
     fn drop(&mut self) {
         if self.slot.transaction.is_none() {
@@ -32,12 +34,12 @@ impl Drop for Held<'_> {
     }
 }
 
-impl<'a> Held<'a> {
+impl<'a> TransactionGuard<'a> {
     pub(super) fn new(broker: &'a Broker, id: Str, slot: OwnedMutexGuard<Slot>) -> Self {
         Self { broker, id, slot }
     }
 
-    pub fn transaction(&self) -> Option<&Transaction> {
+    pub fn transaction(&self) -> Option<&TransactionMetadata> {
         self.slot.transaction.as_ref()
     }
 
@@ -47,22 +49,24 @@ impl<'a> Held<'a> {
     }
 
     /// For a step that needs the last transaction to be complete.
-    fn current(&self) -> Result<&Transaction, TransactionError> {
+    fn current(&self) -> Result<&TransactionMetadata, TransactionError> {
         match self.transaction().ok_or(TransactionError::WrongProducer)? {
-            Transaction { state: State::Prepared(_), .. } => Err(TransactionError::Concurrent),
+            TransactionMetadata { state: TransactionState::Prepared(_), .. } => Err(TransactionError::Concurrent),
             transaction => Ok(transaction),
         }
     }
 
-    pub(super) async fn store(&mut self, next: Option<Transaction>) -> Result<(), TransactionError> {
+    pub(super) async fn store(&mut self, next: Option<TransactionMetadata>) -> Result<(), TransactionError> {
         let (coordinator, before) = (&self.broker.transactions, self.slot.bytes);
         let bytes = next.as_ref().map_or(0, |next| self.id.len() + next.bytes());
-        let opens = next.as_ref().is_some_and(|next| matches!(next.state, State::Empty | State::Ongoing));
+        let opens =
+            next.as_ref().is_some_and(|next| matches!(next.state, TransactionState::Empty | TransactionState::Ongoing));
         let limit = if before == 0 { MAX_BYTES_FOR_NEW_IDS } else { MAX_BYTES };
         if opens && bytes > before && coordinator.bytes.load(Ordering::Relaxed) + bytes - before > limit {
             return Err(TransactionError::Full);
         }
-        let entry = next.as_ref().map_or_else(|| Transaction::tombstone(&self.id), |next| next.to_entry(&self.id));
+        let entry =
+            next.as_ref().map_or_else(|| TransactionMetadata::tombstone(&self.id), |next| next.to_entry(&self.id));
         let ticket = self
             .broker
             .append_internal(&coordinator.topic, &self.id, entry)
@@ -83,14 +87,18 @@ impl<'a> Held<'a> {
     }
 
     /// Fences earlier instances of the producer, and aborts what they left open.
-    pub async fn init(&mut self, claimed: Option<Producer>, timeout_ms: i32) -> Result<Producer, TransactionError> {
+    pub async fn init(
+        &mut self,
+        claimed: Option<ProducerIdAndEpoch>,
+        timeout_ms: i32,
+    ) -> Result<ProducerIdAndEpoch, TransactionError> {
         if !(1..=self.broker.settings.transactions.max_timeout_ms).contains(&timeout_ms) {
             return Err(TransactionError::InvalidTimeout);
         }
         if self.transaction().is_none() {
-            self.store(Some(Transaction::new(self.spare_id().await?, timeout_ms, now_ms()))).await?;
+            self.store(Some(TransactionMetadata::new(self.spare_id().await?, timeout_ms, now_ms()))).await?;
         } else if !self.current()?.is_repeated_init(claimed)? {
-            if self.current()?.state == State::Ongoing {
+            if self.current()?.state == TransactionState::Ongoing {
                 self.fence().await?;
             }
             let spare = self.spare_id().await?;
@@ -102,9 +110,9 @@ impl<'a> Held<'a> {
     /// The partitions must exist.
     pub async fn add(
         &mut self,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         partitions: &[(Str, i32)],
-        origin: Option<Origin>,
+        origin: Option<RequestOrigin>,
     ) -> Result<(), TransactionError> {
         let current = self.current()?;
         current.check(producer)?;
@@ -129,39 +137,44 @@ impl<'a> Held<'a> {
     }
 
     /// Whether the producer may write to the partition now, and for as long as this is held.
-    pub async fn admit(&self, producer: Producer, topic: &Str, partition: i32) -> Result<(), TransactionError> {
+    pub async fn verify_partition(
+        &self,
+        producer: ProducerIdAndEpoch,
+        topic: &Str,
+        partition: i32,
+    ) -> Result<(), TransactionError> {
         let current = self.current()?;
         current.check(producer)?;
         if !current.contains(topic, partition) {
             return Err(TransactionError::NotAdded);
         }
         if !current.has_own_epoch() {
-            self.broker.store.durable(self.slot.ticket).await;
+            self.broker.log_manager.wait_durable(self.slot.ticket).await;
         }
         Ok(())
     }
 
     /// Returns when the decision is durable, and gives what the producer goes on as.
-    pub async fn end(&mut self, end: &End) -> Result<Producer, TransactionError> {
-        let spare = if end.bumps && self.transaction().is_some() { self.spare_id().await? } else { ProducerId::NONE };
+    pub async fn end(&mut self, end: &EndTxn) -> Result<ProducerIdAndEpoch, TransactionError> {
+        let spare = if end.is_v2 && self.transaction().is_some() { self.spare_id().await? } else { ProducerId::NONE };
         if let Some(prepared) = self.current()?.ended(end, spare, now_ms())? {
             self.decide(prepared).await?;
         } else if let Some(transaction) = &mut self.slot.transaction {
             transaction.note_repeated(end);
         }
-        self.transaction().map(Transaction::next_producer).ok_or(TransactionError::WrongProducer)
+        self.transaction().map(TransactionMetadata::next_producer).ok_or(TransactionError::WrongProducer)
     }
 
     async fn fence(&mut self) -> Result<(), TransactionError> {
         let spare = self.spare_id().await?;
         self.decide(self.current()?.fenced(spare, now_ms())).await?;
-        self.settle().await;
+        self.complete_prepared().await;
         Ok(())
     }
 
-    async fn decide(&mut self, prepared: Transaction) -> Result<(), TransactionError> {
+    async fn decide(&mut self, prepared: TransactionMetadata) -> Result<(), TransactionError> {
         self.store(Some(prepared)).await?;
-        self.broker.store.durable(self.slot.ticket).await;
+        self.broker.log_manager.wait_durable(self.slot.ticket).await;
         self.write_markers().await;
         Ok(())
     }
@@ -185,20 +198,20 @@ impl<'a> Held<'a> {
     }
 
     /// Completes a prepared transaction, if all its markers can be written.
-    pub(super) async fn settle(&mut self) {
+    pub(super) async fn complete_prepared(&mut self) {
         self.write_markers().await;
         let slot = &mut *self.slot;
         if let Some(transaction) =
             slot.transaction.as_mut().filter(|it| it.marker().is_some() && it.partitions.is_empty())
         {
-            self.broker.store.durable(slot.ticket).await;
+            self.broker.log_manager.wait_durable(slot.ticket).await;
             transaction.complete();
             slot.completion_unwritten = true;
         }
     }
 
     /// Aborts a transaction that has run out of time, and writes down one that is complete.
-    pub(super) async fn tend(&mut self) -> Result<(), TransactionError> {
+    pub(super) async fn abort_if_expired(&mut self) -> Result<(), TransactionError> {
         if self.current()?.has_timed_out(now_ms()) {
             tracing::warn!("aborting the transaction of {:?}, which has run out of time", self.id);
             self.fence().await?;

@@ -15,22 +15,22 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use dashmap::DashMap;
-pub use held::Held;
+pub use held::TransactionGuard;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::Broker;
-use super::internal_topic::{InternalTopic, append_now};
+use super::internal_topic::{StateTopic, append_now};
 use crate::log::{LogError, Ticket};
 use crate::protocol::{ProducerId, Str, owned};
-use crate::record::{Marker, now_ms};
+use crate::record::{TxnMarker, now_ms};
 use crate::topics::Topic;
-use crate::transactions::{Transaction, TransactionError};
+use crate::transactions::{TransactionError, TransactionMetadata};
 
 #[derive(Default)]
 struct Slot {
     /// `None` before the id's first record and after its last.
-    transaction: Option<Transaction>,
+    transaction: Option<TransactionMetadata>,
     /// Of its last record, or of its markers.
     ticket: Ticket,
     /// Whether its last record still says "prepared". That is as good as "complete" to recovery, so it is left for
@@ -42,7 +42,7 @@ struct Slot {
 
 pub struct TransactionCoordinator {
     slots: DashMap<Str, Arc<Mutex<Slot>>>,
-    pub topic: InternalTopic,
+    pub topic: StateTopic,
     bytes: AtomicUsize,
     /// Transactions that partitions had open at the start, and no id claimed.
     orphans: Mutex<Vec<(ProducerId, recover::Open)>>,
@@ -56,7 +56,7 @@ impl TransactionCoordinator {
 
 impl Broker {
     /// Takes the id's lock. Its last transaction is complete by then, unless a marker cannot be written.
-    pub async fn hold_transaction(&self, id: &Str) -> Result<Held<'_>, TransactionError> {
+    pub async fn hold_transaction(&self, id: &Str) -> Result<TransactionGuard<'_>, TransactionError> {
         self.check_not_mirror().or(Err(TransactionError::ReadOnly))?;
         if id.is_empty() {
             return Err(TransactionError::EmptyId);
@@ -64,22 +64,22 @@ impl Broker {
         let slots = &self.transactions.slots;
         let slot =
             slots.get(id).map(|slot| slot.clone()).unwrap_or_else(|| slots.entry(owned(id)).or_default().clone());
-        let mut held = Held::new(self, id.clone(), slot.lock_owned().await);
-        held.settle().await;
+        let mut held = TransactionGuard::new(self, id.clone(), slot.lock_owned().await);
+        held.complete_prepared().await;
         Ok(held)
     }
 
     /// Ends a producer's transaction in one partition.
-    pub async fn write_marker(&self, topic: &Topic, partition: i32, marker: Marker) -> Result<Ticket, LogError> {
+    pub async fn write_marker(&self, topic: &Topic, partition: i32, marker: TxnMarker) -> Result<Ticket, LogError> {
         let (log, batch) = (topic.partition(partition).or(Err(LogError::Deleted))?, marker.to_batch(now_ms()));
         let offsets = &self.groups.topic;
         if topic.name != offsets.name {
-            return Ok(self.lanes.write.attempt(|on| log.append(&batch, now_ms(), on)).await?.ticket);
+            return Ok(self.pools.write.attempt(|on| log.append(&batch, now_ms(), on)).await?.ticket);
         }
         // Under the groups' lock, so that the offsets take effect in the order of their records.
         let end = self.with_groups(|groups, _| {
             let ticket = append_now(log, &batch).map(|ticket| offsets.note(ticket))?;
-            groups.end_transaction(marker, |group| InternalTopic::partition_of(topic, group) == partition);
+            groups.end_transaction(marker, |group| StateTopic::partition_of(topic, group) == partition);
             Ok(ticket)
         });
         end.await.1
@@ -92,7 +92,7 @@ impl Broker {
             self.abort_orphans().await;
             for id in self.transactions.ids() {
                 let Ok(mut held) = self.hold_transaction(&id).await else { continue };
-                let _ = held.tend().await;
+                let _ = held.abort_if_expired().await;
             }
         }
     }

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Slot, TransactionCoordinator};
-use crate::broker::internal_topic::InternalTopic;
+use crate::broker::internal_topic::StateTopic;
 use crate::broker::{Broker, OpenError};
 use crate::log::LogError;
 use crate::protocol::{ProducerId, Str};
-use crate::record::{Decision, Header, Marker};
+use crate::record::{BatchHeader, TxnMarker, TxnResult};
 use crate::settings::TransactionSettings;
 use crate::topics::{Topic, Topics, name};
-use crate::transactions::Transaction;
+use crate::transactions::TransactionMetadata;
 
 /// A transaction that a partition has open.
 pub(super) struct Open {
@@ -23,15 +23,15 @@ pub(super) struct Open {
 impl TransactionCoordinator {
     /// Blocks.
     pub(in crate::broker) fn load(topics: &Topics, settings: &TransactionSettings) -> Result<Self, OpenError> {
-        let (topic, mut found) = (InternalTopic::new(name::TRANSACTION_STATE, settings.topic.clone()), HashMap::new());
+        let (topic, mut found) = (StateTopic::new(name::TRANSACTION_STATE, settings.topic.clone()), HashMap::new());
         topic.replay(topics, |_, batch, key, value| {
             // A client can have a marker written to any partition, these too.
-            if batch.has(Header::CONTROL) {
+            if batch.has(BatchHeader::CONTROL) {
                 return Some(());
             }
-            Transaction::from_record(key, value).map(|(id, transaction)| _ = found.insert(id, transaction))
+            TransactionMetadata::from_record(key, value).map(|(id, transaction)| _ = found.insert(id, transaction))
         })?;
-        let slot = |(id, transaction): (Str, Option<Transaction>)| {
+        let slot = |(id, transaction): (Str, Option<TransactionMetadata>)| {
             let bytes = id.len() + transaction.as_ref()?.bytes();
             Some((id, Slot { transaction, bytes, ..Slot::default() }))
         };
@@ -79,13 +79,13 @@ impl Broker {
         // them again and be told that they are there, so they have to be part of its transaction.
         for id in &ids {
             let Ok(mut held) = self.hold_transaction(id).await else { continue };
-            let Some(producer) = held.transaction().map(Transaction::next_producer) else { continue };
+            let Some(producer) = held.transaction().map(TransactionMetadata::next_producer) else { continue };
             let own = open.entry(producer.id).or_default().extract_if(.., |it| it.epoch == producer.epoch);
             let partitions: Vec<_> = own.map(|it| (it.topic.name.clone(), it.partition)).collect();
             if !partitions.is_empty() && held.adopt(&partitions).await.is_err() {
                 tracing::error!("the transaction of {id:?} has records that it cannot take in before the next start");
             }
-            self.store.durable(held.ticket()).await;
+            self.log_manager.wait_durable(held.ticket()).await;
         }
         *self.transactions.orphans.lock().await =
             open.into_iter().flat_map(|(id, all)| all.into_iter().map(move |it| (id, it))).collect();
@@ -99,9 +99,9 @@ impl Broker {
             let Open { topic, partition, epoch } = &open;
             tracing::warn!("aborting a transaction of producer {id} in {}-{partition}, which no id claims", topic.name);
             let marker =
-                Marker { producer_id: id, producer_epoch: *epoch, decision: Decision::Abort, coordinator_epoch: 0 };
+                TxnMarker { producer_id: id, producer_epoch: *epoch, decision: TxnResult::Abort, coordinator_epoch: 0 };
             match self.write_marker(topic, *partition, marker).await {
-                Ok(ticket) => self.store.durable(ticket).await,
+                Ok(ticket) => self.log_manager.wait_durable(ticket).await,
                 Err(LogError::Deleted | LogError::StaleProducerEpoch { .. }) => {}
                 Err(error) => {
                     tracing::error!("{error}");

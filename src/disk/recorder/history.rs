@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::Site;
+use super::CallSite;
 
 /// A file or directory, whatever its name. The root is 0.
 pub(super) type Node = usize;
@@ -44,7 +44,7 @@ pub(super) enum Event {
         size: usize,
     },
     /// Of no node, if it was left out.
-    Sync(Option<Node>, Site),
+    Sync(Option<Node>, CallSite),
 }
 
 #[derive(Clone, Default)]
@@ -196,7 +196,7 @@ impl History {
     }
 
     /// The moments just before the syncs from `start` on, by their sites. Those that were left out have `None`.
-    pub fn syncs_from(&self, start: usize) -> BTreeMap<Option<Site>, Vec<usize>> {
+    pub fn syncs_from(&self, start: usize) -> BTreeMap<Option<CallSite>, Vec<usize>> {
         let mut moments = BTreeMap::<_, Vec<_>>::new();
         for (at, event) in self.events.iter().enumerate().skip(start) {
             if let Event::Sync(node, site) = event {

@@ -19,10 +19,10 @@ use tempfile::TempDir;
 use super::{Disk, Shared};
 
 /// A place in the source that syncs.
-pub type Site = &'static Location<'static>;
+pub type CallSite = &'static Location<'static>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
+pub enum DiskOperation {
     Read,
     Write,
     Truncate,
@@ -37,7 +37,7 @@ pub(super) enum Step<'a> {
     Write(&'a fs::File, u64, &'a [&'a [u8]]),
     Truncate(&'a fs::File, u64),
     /// Without a file, it was left out.
-    Sync(Option<&'a fs::File>, Site),
+    Sync(Option<&'a fs::File>, CallSite),
     Create {
         is_dir: bool,
     },
@@ -47,7 +47,7 @@ pub(super) enum Step<'a> {
     Remove,
 }
 
-type Fault = Box<dyn FnMut(Operation, &Path) -> Option<Errno> + Send>;
+type Fault = Box<dyn FnMut(DiskOperation, &Path) -> Option<Errno> + Send>;
 
 #[derive(Default)]
 struct Tape {
@@ -55,13 +55,13 @@ struct Tape {
     tree: Tree,
     by_inode: HashMap<u64, Node>,
     fault: Option<Fault>,
-    sites: BTreeSet<Site>,
+    sites: BTreeSet<CallSite>,
 }
 
 pub struct Recorder {
     root: TempDir,
     /// The sync that does nothing, to show that it is needed.
-    omitted: Option<Site>,
+    omitted: Option<CallSite>,
     tape: Mutex<Tape>,
 }
 
@@ -77,7 +77,7 @@ impl Recorder {
     pub(super) const DESCRIPTORS: usize = 20;
 
     /// Writes the files into a new directory, in memory if the system has one for that, and goes on from there.
-    pub fn resume(history: History, omitted: Option<Site>) -> Arc<Self> {
+    pub fn resume(history: History, omitted: Option<CallSite>) -> Arc<Self> {
         let (root, tree) = (TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap(), history.tree());
         let tape = Tape { by_inode: tree.write_to(root.path()), history, tree, ..Tape::default() };
         Arc::new(Self { root, omitted, tape: tape.into() })
@@ -100,16 +100,16 @@ impl Recorder {
     }
 
     /// Those that were reached.
-    pub fn sites(&self) -> BTreeSet<Site> {
+    pub fn sites(&self) -> BTreeSet<CallSite> {
         self.tape.lock().sites.clone()
     }
 
     /// From now on, `fault` is asked before each operation. A write that fails is carried out by half.
-    pub fn inject(&self, fault: impl FnMut(Operation, &Path) -> Option<Errno> + Send + 'static) {
+    pub fn inject(&self, fault: impl FnMut(DiskOperation, &Path) -> Option<Errno> + Send + 'static) {
         self.tape.lock().fault = Some(Box::new(fault));
     }
 
-    pub(super) fn omits(&self, site: Site) -> bool {
+    pub(super) fn omits(&self, site: CallSite) -> bool {
         self.tape.lock().sites.insert(site);
         self.omitted == Some(site)
     }
@@ -128,7 +128,7 @@ impl Recorder {
         real().inspect(|_| tape.note(self.root(), path, step))
     }
 
-    pub(super) fn sync(&self, path: &Path, file: &fs::File, site: Site) -> io::Result<()> {
+    pub(super) fn sync(&self, path: &Path, file: &fs::File, site: CallSite) -> io::Result<()> {
         if !path.starts_with(self.root()) {
             return Ok(());
         }
@@ -160,15 +160,15 @@ impl Drop for Muted {
 }
 
 impl Step<'_> {
-    fn operation(&self) -> Operation {
+    fn operation(&self) -> DiskOperation {
         match self {
-            Self::Read => Operation::Read,
-            Self::Write(..) => Operation::Write,
-            Self::Truncate(..) => Operation::Truncate,
-            Self::Sync(..) => Operation::Sync,
-            Self::Create { .. } => Operation::Create,
-            Self::Rename { .. } => Operation::Rename,
-            Self::Remove => Operation::Remove,
+            Self::Read => DiskOperation::Read,
+            Self::Write(..) => DiskOperation::Write,
+            Self::Truncate(..) => DiskOperation::Truncate,
+            Self::Sync(..) => DiskOperation::Sync,
+            Self::Create { .. } => DiskOperation::Create,
+            Self::Rename { .. } => DiskOperation::Rename,
+            Self::Remove => DiskOperation::Remove,
         }
     }
 }

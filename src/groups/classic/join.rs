@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Classic, Member, State};
 use crate::groups::step::{Step, Waiter};
-use crate::groups::{GroupError, Join, MAX_MEMBERS};
+use crate::groups::{GroupError, JoinGroup, MAX_MEMBERS};
 use crate::protocol::Str;
 use crate::protocol::messages::join_group::{JoinGroupResponse, JoinGroupResponseMember};
 
@@ -12,7 +12,7 @@ impl Classic {
     pub fn join(
         &mut self,
         step: &mut Step<'_>,
-        join: Join,
+        join: JoinGroup,
         waiter: Waiter<JoinGroupResponse>,
     ) -> Result<(), GroupError> {
         let instance_holder = join.instance_id.as_ref().and_then(|instance| self.instances.get(instance)).cloned();
@@ -35,7 +35,7 @@ impl Classic {
     }
 
     /// During a rebalance, the places go to those who join first.
-    fn check_size(&mut self, step: &Step<'_>, join: &Join) -> Result<(), GroupError> {
+    fn check_size(&mut self, step: &Step<'_>, join: &JoinGroup) -> Result<(), GroupError> {
         let limit = step.settings.max_classic_size.min(MAX_MEMBERS);
         let taken = if self.state == State::PreparingRebalance { self.joining } else { self.members.len() };
         let invitations = if join.member_id.is_empty() { self.invited.len() } else { 0 };
@@ -50,14 +50,19 @@ impl Classic {
         self.offers.get(protocol).copied().unwrap_or(0) == self.members.len()
     }
 
-    fn check_protocols(&self, join: &Join) -> Result<(), GroupError> {
+    fn check_protocols(&self, join: &JoinGroup) -> Result<(), GroupError> {
         let fits_type =
             if self.has_members() { join.protocol_type == self.protocol_type } else { !join.protocol_type.is_empty() };
         let fits = fits_type && join.protocols.iter().any(|offered| self.is_common(&offered.name));
         if fits { Ok(()) } else { Err(GroupError::InconsistentProtocol) }
     }
 
-    fn admit(&mut self, step: &mut Step<'_>, join: Join, waiter: Waiter<JoinGroupResponse>) -> Result<(), GroupError> {
+    fn admit(
+        &mut self,
+        step: &mut Step<'_>,
+        join: JoinGroup,
+        waiter: Waiter<JoinGroupResponse>,
+    ) -> Result<(), GroupError> {
         let mut id = join.member_id.clone();
         if self.invited.remove(&id).is_none() {
             id = step.new_member_id(join.instance_id.as_ref().unwrap_or(&join.client.id));
@@ -75,7 +80,12 @@ impl Classic {
         Ok(())
     }
 
-    fn rejoin(&mut self, step: &mut Step<'_>, join: Join, waiter: Waiter<JoinGroupResponse>) -> Result<(), GroupError> {
+    fn rejoin(
+        &mut self,
+        step: &mut Step<'_>,
+        join: JoinGroup,
+        waiter: Waiter<JoinGroupResponse>,
+    ) -> Result<(), GroupError> {
         let id = join.member_id.clone();
         self.check_member(&id, join.instance_id.as_ref())?;
         let limit = step.settings.max_classic_size;
@@ -102,7 +112,7 @@ impl Classic {
     }
 
     /// A static member has restarted. It gets a new id, which fences its past, and keeps its assignment if it can.
-    fn replace(&mut self, step: &mut Step<'_>, old_id: &Str, join: Join, waiter: Waiter<JoinGroupResponse>) {
+    fn replace(&mut self, step: &mut Step<'_>, old_id: &Str, join: JoinGroup, waiter: Waiter<JoinGroupResponse>) {
         let Some(mut member) = self.take(old_id) else { return };
         step.reply(member.joining.take(), Err(GroupError::FencedInstance));
         step.reply(member.syncing.take(), Err(GroupError::FencedInstance));
@@ -134,10 +144,10 @@ impl Classic {
         step: &mut Step<'_>,
         id: Str,
         old: Member,
-        join: Join,
+        join: JoinGroup,
         joining: Option<Waiter<JoinGroupResponse>>,
     ) {
-        let Join { client, session_timeout_ms, rebalance_timeout_ms, protocols, .. } = join;
+        let JoinGroup { client, session_timeout_ms, rebalance_timeout_ms, protocols, .. } = join;
         step.reply(old.joining, Err(GroupError::Rebalancing));
         let expires_ms = step.deadline_in(session_timeout_ms);
         self.add(

@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use super::membership::protocol_bytes;
 use super::step::{Step, Waiter};
-use super::{Client, GroupError, Identity};
+use super::{GroupError, MemberClient, MemberIdentity};
 use crate::protocol::Str;
 use crate::protocol::messages::group_records::ClassicProtocol;
 use crate::protocol::messages::join_group::JoinGroupResponse;
@@ -31,7 +31,7 @@ pub(super) enum State {
 #[derive(Default)]
 pub(super) struct Member {
     pub instance_id: Option<Str>,
-    pub client: Client,
+    pub client: MemberClient,
     pub session_timeout_ms: i32,
     pub rebalance_timeout_ms: i32,
     pub protocols: Vec<ClassicProtocol>,
@@ -136,7 +136,7 @@ impl Classic {
     }
 
     /// Checks that the request comes from a member of this generation, and counts it as a sign of life.
-    pub fn touch(&mut self, step: &mut Step<'_>, who: &Identity) -> Result<&mut Member, GroupError> {
+    pub fn touch(&mut self, step: &mut Step<'_>, who: &MemberIdentity) -> Result<&mut Member, GroupError> {
         self.check_member(&who.member_id, who.instance_id.as_ref())?;
         if who.generation != self.generation {
             return Err(GroupError::IllegalGeneration);
@@ -146,14 +146,14 @@ impl Classic {
         Ok(member)
     }
 
-    pub fn heartbeat(&mut self, step: &mut Step<'_>, who: &Identity) -> Result<(), GroupError> {
+    pub fn heartbeat(&mut self, step: &mut Step<'_>, who: &MemberIdentity) -> Result<(), GroupError> {
         self.touch(step, who)?;
         if self.state == State::PreparingRebalance { Err(GroupError::Rebalancing) } else { Ok(()) }
     }
 
-    pub fn leave(&mut self, step: &mut Step<'_>, leavers: &[Identity]) -> Vec<Result<(), GroupError>> {
+    pub fn leave(&mut self, step: &mut Step<'_>, leavers: &[MemberIdentity]) -> Vec<Result<(), GroupError>> {
         let before = self.members.len();
-        let leave = |who: &Identity| {
+        let leave = |who: &MemberIdentity| {
             let by_instance = who.instance_id.as_ref().filter(|_| who.member_id.is_empty());
             let id = by_instance.and_then(|instance| self.instances.get(instance)).unwrap_or(&who.member_id).clone();
             if self.invited.remove(&id).is_none() {

@@ -1,11 +1,11 @@
 //! A classic group as one record in Kafka's format.
 
 use super::{Classic, Member, State};
-use crate::groups::Client;
+use crate::groups::MemberClient;
 use crate::groups::step::Step;
 use crate::protocol::Str;
 use crate::protocol::messages::group_records::{ClassicProtocol, GroupMetadataKey, GroupMetadataValue, MemberMetadata};
-use crate::record::Entry;
+use crate::record::KeyValue;
 
 const VERSION: i16 = 3;
 
@@ -29,12 +29,12 @@ impl Classic {
             current_state_timestamp: self.state_since_ms,
             members: self.members.iter().map(member).collect(),
         };
-        step.put(Entry::new(&GroupMetadataKey { group: step.id.clone() }, &value, VERSION));
+        step.put(KeyValue::new(&GroupMetadataKey { group: step.id.clone() }, &value, VERSION));
         self.stored = true;
     }
 
-    pub fn tombstone(&self, group: &Str) -> Option<Entry> {
-        self.stored.then(|| Entry::tombstone(&GroupMetadataKey { group: group.clone() }))
+    pub fn tombstone(&self, group: &Str) -> Option<KeyValue> {
+        self.stored.then(|| KeyValue::tombstone(&GroupMetadataKey { group: group.clone() }))
     }
 
     /// The group as it was when last written. Only the protocol that was chosen is known of its members.
@@ -56,7 +56,7 @@ impl Classic {
         for saved in members {
             let member = Member {
                 instance_id: saved.group_instance_id,
-                client: Client { id: saved.client_id, host: saved.client_host },
+                client: MemberClient { id: saved.client_id, host: saved.client_host },
                 session_timeout_ms: saved.session_timeout,
                 rebalance_timeout_ms: saved.rebalance_timeout,
                 protocols: vec![ClassicProtocol { name: name.clone(), metadata: saved.subscription }],

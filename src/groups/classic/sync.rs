@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use super::{Classic, State};
 use crate::groups::step::{Step, Waiter};
-use crate::groups::{GroupError, Sync};
+use crate::groups::{GroupError, SyncGroup};
 use crate::protocol::messages::sync_group::SyncGroupResponse;
 
 impl Classic {
     pub fn sync(
         &mut self,
         step: &mut Step<'_>,
-        sync: Sync,
+        sync: SyncGroup,
         waiter: Waiter<SyncGroupResponse>,
     ) -> Result<(), GroupError> {
         let (state, protocol_type, protocol_name) =

@@ -11,7 +11,7 @@ use super::{Consumer, Member, Profile, Progress, Subscription};
 use crate::groups::assign::{Partition, Partitions, by_topic, flatten};
 use crate::groups::migrate::CONSUMER;
 use crate::groups::step::Step;
-use crate::groups::{Catalog, GroupError, Identity, Join, Sync};
+use crate::groups::{Catalog, GroupError, JoinGroup, MemberIdentity, SyncGroup};
 use crate::protocol::messages::consumer_protocol::*;
 use crate::protocol::messages::group_records::{ClassicMemberMetadata, ClassicProtocol};
 use crate::protocol::messages::join_group::JoinGroupResponse;
@@ -50,7 +50,7 @@ pub fn encode_assignment<'a>(
 
 impl Profile {
     /// Of a classic member, and the partitions that it says it owns. `None` if its metadata is not a subscription.
-    pub fn of_classic(catalog: &dyn Catalog, join: Join) -> Option<(Self, Partitions)> {
+    pub fn of_classic(catalog: &dyn Catalog, join: JoinGroup) -> Option<(Self, Partitions)> {
         let (wanted, _) = embedded::<ConsumerProtocolSubscription>(&join.protocols.first()?.metadata)?;
         let owned =
             partitions_named(catalog, wanted.owned_partitions.iter().map(|owned| (&owned.topic, &owned.partitions)));
@@ -79,7 +79,7 @@ impl Profile {
 }
 
 impl Consumer {
-    pub fn classic_join(&mut self, step: &mut Step<'_>, join: Join) -> Result<JoinGroupResponse, GroupError> {
+    pub fn classic_join(&mut self, step: &mut Step<'_>, join: JoinGroup) -> Result<JoinGroupResponse, GroupError> {
         // The classic members must have a protocol in common, for when only they are left.
         let classic = || self.members.values().filter(|member| member.profile.classic.is_some());
         let is_common =
@@ -95,7 +95,7 @@ impl Consumer {
             }
             predecessor = join.instance_id.as_ref().and_then(|instance| self.instances.get(instance)).cloned();
         } else if join.instance_id.is_some() {
-            self.find(&Identity { member_id: id.clone(), instance_id: join.instance_id.clone(), generation: 0 })?;
+            self.find(&MemberIdentity { member_id: id.clone(), instance_id: join.instance_id.clone(), generation: 0 })?;
         }
         let (profile, owned) = Profile::of_classic(step.catalog, join).ok_or(GroupError::InconsistentProtocol)?;
         let protocol_name = profile.offers().first().map(|offer| offer.name.clone());
@@ -114,7 +114,7 @@ impl Consumer {
     }
 
     /// Checks that the request comes from a classic member at its epoch, and counts it as a sign of life.
-    fn touch_classic(&mut self, step: &mut Step<'_>, who: &Identity) -> Result<&mut Member, GroupError> {
+    fn touch_classic(&mut self, step: &mut Step<'_>, who: &MemberIdentity) -> Result<&mut Member, GroupError> {
         let member = self.find(who)?;
         if member.profile.classic.is_none() {
             return Err(GroupError::UnknownMember);
@@ -126,7 +126,7 @@ impl Consumer {
         Ok(member)
     }
 
-    pub fn classic_sync(&mut self, step: &mut Step<'_>, sync: &Sync) -> Result<SyncGroupResponse, GroupError> {
+    pub fn classic_sync(&mut self, step: &mut Step<'_>, sync: &SyncGroup) -> Result<SyncGroupResponse, GroupError> {
         let (assignment_epoch, member) = (self.assignment_epoch, self.touch_classic(step, &sync.who)?);
         let protocol_name = member.profile.offers().first().map(|offer| offer.name.clone());
         if sync.protocol_type.as_ref().is_some_and(|claimed| *claimed != CONSUMER)
@@ -148,7 +148,7 @@ impl Consumer {
         })
     }
 
-    pub fn classic_heartbeat(&mut self, step: &mut Step<'_>, who: &Identity) -> Result<(), GroupError> {
+    pub fn classic_heartbeat(&mut self, step: &mut Step<'_>, who: &MemberIdentity) -> Result<(), GroupError> {
         self.touch_classic(step, who)?;
         self.follow_topics(step);
         let member = self.members.get_mut(&who.member_id).ok_or(GroupError::UnknownMember)?;
@@ -165,10 +165,10 @@ impl Consumer {
     }
 
     /// Administrators remove members of either protocol this way.
-    pub fn classic_leave(&mut self, step: &mut Step<'_>, who: &Identity) -> Result<(), GroupError> {
+    pub fn classic_leave(&mut self, step: &mut Step<'_>, who: &MemberIdentity) -> Result<(), GroupError> {
         let by_instance = who.instance_id.as_ref().filter(|_| who.member_id.is_empty());
         let member_id = by_instance.and_then(|instance| self.instances.get(instance)).unwrap_or(&who.member_id).clone();
-        self.find(&Identity { member_id: member_id.clone(), ..who.clone() })?;
+        self.find(&MemberIdentity { member_id: member_id.clone(), ..who.clone() })?;
         self.dismiss(step, &member_id, "it left");
         Ok(())
     }

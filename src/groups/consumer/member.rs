@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::Subscription;
-use crate::groups::Client;
+use crate::groups::MemberClient;
 use crate::groups::assign::{Partition, Partitions};
 use crate::groups::membership::protocol_bytes;
 use crate::protocol::Str;
@@ -16,7 +16,7 @@ use crate::settings::{Assignor, GroupSettings};
 pub struct Profile {
     pub instance_id: Option<Str>,
     pub rack: Option<Str>,
-    pub client: Client,
+    pub client: MemberClient,
     pub rebalance_timeout_ms: i32,
     pub subscription: Arc<Subscription>,
     pub assignor: Option<Assignor>,

@@ -22,7 +22,7 @@ pub(super) use target::LARGE_GROUP;
 use super::assign::Partition;
 use super::offsets::commit::MAX_KEY_BYTES;
 use super::step::Step;
-use super::{GroupError, Identity, MAX_MEMBERS};
+use super::{GroupError, MAX_MEMBERS, MemberIdentity};
 use crate::protocol::Str;
 
 /// The epoch of a static member that has left and means to return.
@@ -110,7 +110,7 @@ impl Consumer {
     }
 
     /// The member that a request names. With an instance id, that has to be the member's.
-    pub fn find(&mut self, who: &Identity) -> Result<&mut Member, GroupError> {
+    pub fn find(&mut self, who: &MemberIdentity) -> Result<&mut Member, GroupError> {
         match who.instance_id.as_ref().map(|instance| self.instances.get(instance)) {
             Some(Some(holder)) if *holder != who.member_id => Err(GroupError::FencedInstance),
             Some(None) => Err(GroupError::UnknownMember),

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::{Consumer, Member, Profile, Progress, Subscription};
-use crate::groups::Client;
+use crate::groups::MemberClient;
 use crate::groups::assign::{Partition, by_topic, flatten};
 use crate::groups::step::Step;
 use crate::protocol::Str;
 use crate::protocol::messages::group_records::*;
-use crate::record::Entry;
+use crate::record::KeyValue;
 use crate::settings::Assignor;
 
 impl Profile {
@@ -25,7 +25,7 @@ impl Profile {
             server_assignor: self.assignor.map(|assignor| Str::from_static(assignor.name())),
             classic_member_metadata: self.classic.clone(),
         };
-        step.put(Entry::new(
+        step.put(KeyValue::new(
             &ConsumerGroupMemberMetadataKey { group_id: step.id.clone(), member_id: id.clone() },
             &value,
             0,
@@ -37,7 +37,7 @@ impl Profile {
         Self {
             instance_id: saved.instance_id,
             rack: saved.rack_id,
-            client: Client { id: saved.client_id, host: saved.client_host },
+            client: MemberClient { id: saved.client_id, host: saved.client_host },
             rebalance_timeout_ms: saved.rebalance_timeout_ms,
             subscription: Arc::new(Subscription {
                 viewer: None,
@@ -69,7 +69,7 @@ impl Member {
     pub(super) fn store_target(&self, step: &mut Step<'_>, id: &Str) {
         let topic_partitions = by_topic(&self.target, |(topic_id, partitions)| TopicPartition { topic_id, partitions });
         let key = ConsumerGroupTargetAssignmentMemberKey { group_id: step.id.clone(), member_id: id.clone() };
-        step.put(Entry::new(&key, &ConsumerGroupTargetAssignmentMemberValue { topic_partitions }, 0));
+        step.put(KeyValue::new(&key, &ConsumerGroupTargetAssignmentMemberValue { topic_partitions }, 0));
     }
 
     pub(super) fn store_assignment(&self, step: &mut Step<'_>, id: &Str) {
@@ -81,7 +81,7 @@ impl Member {
             partitions_pending_revocation: with_epochs(&self.revoking),
         };
         let key = ConsumerGroupCurrentMemberAssignmentKey { group_id: step.id.clone(), member_id: id.clone() };
-        step.put(Entry::new(&key, &value, 0));
+        step.put(KeyValue::new(&key, &value, 0));
     }
 
     pub(super) fn store_all(&self, step: &mut Step<'_>, id: &Str) {
@@ -92,25 +92,25 @@ impl Member {
 }
 
 /// In the order in which Kafka can replay them.
-fn member_tombstones(group: &Str, id: &Str) -> [Entry; 3] {
+fn member_tombstones(group: &Str, id: &Str) -> [KeyValue; 3] {
     let (group_id, member_id) = (|| group.clone(), || id.clone());
     [
-        Entry::tombstone(&ConsumerGroupCurrentMemberAssignmentKey { group_id: group_id(), member_id: member_id() }),
-        Entry::tombstone(&ConsumerGroupTargetAssignmentMemberKey { group_id: group_id(), member_id: member_id() }),
-        Entry::tombstone(&ConsumerGroupMemberMetadataKey { group_id: group_id(), member_id: member_id() }),
+        KeyValue::tombstone(&ConsumerGroupCurrentMemberAssignmentKey { group_id: group_id(), member_id: member_id() }),
+        KeyValue::tombstone(&ConsumerGroupTargetAssignmentMemberKey { group_id: group_id(), member_id: member_id() }),
+        KeyValue::tombstone(&ConsumerGroupMemberMetadataKey { group_id: group_id(), member_id: member_id() }),
     ]
 }
 
 impl Consumer {
     pub(super) fn store_epoch(&self, step: &mut Step<'_>) {
         let value = ConsumerGroupMetadataValue { epoch: self.epoch, metadata_hash: self.topics_hash };
-        step.put(Entry::new(&ConsumerGroupMetadataKey { group_id: step.id.clone() }, &value, 0));
+        step.put(KeyValue::new(&ConsumerGroupMetadataKey { group_id: step.id.clone() }, &value, 0));
     }
 
     pub(super) fn store_assignment_epoch(&self, step: &mut Step<'_>) {
         let (assignment_epoch, assignment_timestamp) = (self.assignment_epoch, step.now.wall_ms);
         let value = ConsumerGroupTargetAssignmentMetadataValue { assignment_epoch, assignment_timestamp };
-        step.put(Entry::new(&ConsumerGroupTargetAssignmentMetadataKey { group_id: step.id.clone() }, &value, 0));
+        step.put(KeyValue::new(&ConsumerGroupTargetAssignmentMetadataKey { group_id: step.id.clone() }, &value, 0));
     }
 
     pub fn store_all(&self, step: &mut Step<'_>) {
@@ -123,10 +123,10 @@ impl Consumer {
         member_tombstones(step.id, id).into_iter().for_each(|entry| step.put(entry));
     }
 
-    pub fn tombstones(&self, group: &Str) -> Vec<Entry> {
+    pub fn tombstones(&self, group: &Str) -> Vec<KeyValue> {
         let own = [
-            Entry::tombstone(&ConsumerGroupTargetAssignmentMetadataKey { group_id: group.clone() }),
-            Entry::tombstone(&ConsumerGroupMetadataKey { group_id: group.clone() }),
+            KeyValue::tombstone(&ConsumerGroupTargetAssignmentMetadataKey { group_id: group.clone() }),
+            KeyValue::tombstone(&ConsumerGroupMetadataKey { group_id: group.clone() }),
         ];
         self.members.keys().flat_map(|id| member_tombstones(group, id)).chain(own).collect()
     }

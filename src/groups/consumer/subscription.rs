@@ -25,7 +25,7 @@ impl Subscription {
             }
             None => self.names.iter().filter_map(|name| catalog.by_name(name)).collect(),
         };
-        topics.retain(|topic| self.viewer.as_ref().is_none_or(|viewer| catalog.shows(&topic.name, viewer)));
+        topics.retain(|topic| self.viewer.as_ref().is_none_or(|viewer| catalog.may_describe(&topic.name, viewer)));
         topics
     }
 

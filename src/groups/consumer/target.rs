@@ -82,7 +82,7 @@ impl Consumer {
                 .target
                 .iter()
                 .filter_map(|(id, _)| step.catalog.by_id(*id))
-                .any(|it| !step.catalog.shows(&it.name, viewer))
+                .any(|it| !step.catalog.may_describe(&it.name, viewer))
         {
             return Ok(false);
         }

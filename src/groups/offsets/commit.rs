@@ -1,9 +1,9 @@
 //! Committing and fetching offsets.
 
-use super::Committed;
+use super::CommittedOffset;
 use crate::groups::classic::State;
 use crate::groups::step::Step;
-use crate::groups::{Catalog, Env, Group, GroupError, Groups, Identity, Kind, TopicInfo};
+use crate::groups::{Catalog, Env, Group, GroupError, Groups, Kind, MemberIdentity, TopicInfo};
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Str, owned};
 use crate::topics::TopicRef;
 
@@ -24,7 +24,7 @@ pub struct Commit {
 #[derive(Default)]
 pub struct CommitRequest {
     /// A generation below 0 comes from outside the group: from a tool, or a consumer that assigns itself.
-    pub who: Identity,
+    pub who: MemberIdentity,
     /// Whether the client knows of member epochs.
     pub knows_epochs: bool,
     /// With its epoch, for offsets that are part of a transaction.
@@ -66,7 +66,7 @@ impl Groups {
                 (
                     topic.name.clone(),
                     commit.partition,
-                    Committed {
+                    CommittedOffset {
                         offset: commit.offset,
                         leader_epoch: commit.leader_epoch,
                         metadata: owned(&commit.metadata),
@@ -107,12 +107,12 @@ impl Groups {
         }
     }
 
-    pub fn committed(&self, id: &str, topic: &str, partition: i32) -> Option<&Committed> {
+    pub fn committed(&self, id: &str, topic: &str, partition: i32) -> Option<&CommittedOffset> {
         self.groups.get(id)?.offsets.get(topic, partition)
     }
 
     /// By topic and partition.
-    pub fn all_committed(&self, id: &str) -> impl Iterator<Item = (&Str, i32, &Committed)> {
+    pub fn all_committed(&self, id: &str) -> impl Iterator<Item = (&Str, i32, &CommittedOffset)> {
         self.groups.get(id).into_iter().flat_map(|group| group.offsets.iter())
     }
 }
@@ -142,7 +142,7 @@ impl Group {
                 }
             }
             Kind::Consumer(group) => {
-                let member = group.find(&Identity { instance_id: None, ..who.clone() })?;
+                let member = group.find(&MemberIdentity { instance_id: None, ..who.clone() })?;
                 let is_classic = member.profile.classic.is_some();
                 if !is_classic && !request.knows_epochs && !in_transaction {
                     return Err(GroupError::Unsupported(
@@ -164,7 +164,7 @@ impl Group {
         &mut self,
         step: &mut Step<'_>,
         producer: Option<(ProducerId, i16)>,
-        stored: Vec<(Str, i32, Committed)>,
+        stored: Vec<(Str, i32, CommittedOffset)>,
     ) -> Result<(), GroupError> {
         let held = if step.id.len() > SHORT_ID_BYTES { self.offsets.with_pending().count() } else { 0 };
         let new = stored.iter().filter(|(topic, index, _)| self.offsets.get(topic, *index).is_none()).count();

@@ -1,6 +1,6 @@
 //! Offsets that a mirror has from its source.
 
-use crate::groups::{Commit, CommitRequest, Committed, Env, GroupError, Groups, Identity};
+use crate::groups::{Commit, CommitRequest, CommittedOffset, Env, GroupError, Groups, MemberIdentity};
 use crate::protocol::{LeaderEpoch, Offset, Str};
 use crate::topics::TopicRef;
 
@@ -16,7 +16,7 @@ impl Groups {
             return Ok(());
         }
         let request = CommitRequest {
-            who: Identity { generation: -1, ..Identity::default() },
+            who: MemberIdentity { generation: -1, ..MemberIdentity::default() },
             commits,
             ..CommitRequest::default()
         };
@@ -25,9 +25,13 @@ impl Groups {
 
     /// Moves each offset that lies past its partition's end to that end.
     pub fn pull_offsets_back(&mut self, env: &Env<'_>, end_of: impl Fn(&str, i32) -> Option<Offset>) {
-        let pulled = |(topic, index, committed): (&Str, i32, &Committed)| {
+        let pulled = |(topic, index, committed): (&Str, i32, &CommittedOffset)| {
             let offset = end_of(topic, index).filter(|end| *end < committed.offset)?;
-            Some((topic.clone(), index, Committed { offset, leader_epoch: LeaderEpoch::NONE, ..committed.clone() }))
+            Some((
+                topic.clone(),
+                index,
+                CommittedOffset { offset, leader_epoch: LeaderEpoch::NONE, ..committed.clone() },
+            ))
         };
         self.for_each(
             env,

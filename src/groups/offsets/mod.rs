@@ -8,31 +8,31 @@ use std::collections::BTreeMap;
 
 use crate::protocol::messages::group_records::{OffsetCommitKey, OffsetCommitValue};
 use crate::protocol::{ProducerId, Str, owned};
-use crate::record::Entry;
+use crate::record::KeyValue;
 
 /// An offset as it is stored.
-pub type Committed = OffsetCommitValue;
+pub type CommittedOffset = OffsetCommitValue;
 
-type Waiting = (ProducerId, Option<Committed>);
+type Waiting = (ProducerId, Option<CommittedOffset>);
 
 #[derive(Default)]
 pub(super) struct Offsets {
-    committed: BTreeMap<Str, BTreeMap<i32, Committed>>,
+    committed: BTreeMap<Str, BTreeMap<i32, CommittedOffset>>,
     /// Those of open transactions, in the order of their records. One is `None` once a later record has counted.
     pub pending: BTreeMap<(Str, i32), Vec<Waiting>>,
 }
 
-pub(super) fn bytes_of(committed: &Committed) -> usize {
-    size_of::<Committed>() * 3 / 2 + committed.metadata.len()
+pub(super) fn bytes_of(committed: &CommittedOffset) -> usize {
+    size_of::<CommittedOffset>() * 3 / 2 + committed.metadata.len()
 }
 
 /// `None` removes the offset.
-pub(super) fn entry(group: &Str, topic: &Str, partition: i32, committed: Option<&Committed>) -> Entry {
+pub(super) fn entry(group: &Str, topic: &Str, partition: i32, committed: Option<&CommittedOffset>) -> KeyValue {
     let key = OffsetCommitKey { group: group.clone(), topic: topic.clone(), partition };
     match committed {
         // Only the oldest format has a place for the expiry that old clients can ask for.
-        Some(committed) => Entry::new(&key, committed, if committed.expire_timestamp >= 0 { 1 } else { 4 }),
-        None => Entry::tombstone(&key),
+        Some(committed) => KeyValue::new(&key, committed, if committed.expire_timestamp >= 0 { 1 } else { 4 }),
+        None => KeyValue::tombstone(&key),
     }
 }
 
@@ -45,19 +45,19 @@ impl Offsets {
         self.with_pending().map(|(_, _, committed)| bytes_of(committed)).sum()
     }
 
-    pub fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
+    pub fn get(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
         self.committed.get(topic)?.get(&partition)
     }
 
     /// By topic and partition.
-    pub fn iter(&self) -> impl Iterator<Item = (&Str, i32, &Committed)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&Str, i32, &CommittedOffset)> {
         self.committed
             .iter()
             .flat_map(|(topic, partitions)| partitions.iter().map(move |(index, committed)| (topic, *index, committed)))
     }
 
     /// A partition can occur more than once.
-    pub fn with_pending(&self) -> impl Iterator<Item = (&Str, i32, &Committed)> {
+    pub fn with_pending(&self) -> impl Iterator<Item = (&Str, i32, &CommittedOffset)> {
         let pending = self.pending.iter().flat_map(|((topic, index), all)| {
             all.iter().filter_map(move |(_, it)| Some((topic, *index, it.as_ref()?)))
         });
@@ -65,7 +65,7 @@ impl Offsets {
     }
 
     /// Applies a record, live or at start.
-    pub fn set(&mut self, topic: &Str, partition: i32, committed: Option<Committed>) {
+    pub fn set(&mut self, topic: &Str, partition: i32, committed: Option<CommittedOffset>) {
         // A later commit overrules the pending offsets, and a removal takes them with it.
         if let Some((key, waiting)) = self.pending.remove_entry(&(topic.clone(), partition))
             && committed.is_some()

@@ -12,11 +12,11 @@ use std::sync::Arc;
 use super::assign::{Partition, Partitions, Subscriber, assign, by_topic, flatten};
 use super::consumer::{LARGE_GROUP, PARTITION_BYTES, Subscription, Subscriptions};
 use super::step::Step;
-use super::{Catalog, Client, GroupError};
+use super::{Catalog, GroupError, MemberClient};
 use crate::protocol::Str;
 use crate::protocol::messages::group_records::*;
 use crate::protocol::messages::share_group_heartbeat::{Assignment, ShareGroupHeartbeatResponse, TopicPartitions};
-use crate::record::Entry;
+use crate::record::KeyValue;
 use crate::settings::Assignor;
 
 const JOINING: i32 = 0;
@@ -26,14 +26,14 @@ const LEAVING: i32 = -1;
 pub struct ShareHeartbeat {
     pub member_id: Str,
     pub epoch: i32,
-    pub client: Client,
+    pub client: MemberClient,
     pub rack: Option<Str>,
     pub topics: Option<Vec<Str>>,
 }
 
 #[derive(Default)]
 pub(super) struct Member {
-    pub client: Client,
+    pub client: MemberClient,
     pub rack: Option<Str>,
     pub subscription: Arc<Subscription>,
     pub epoch: i32,
@@ -173,7 +173,7 @@ impl Share {
     pub fn next_epoch(&mut self, step: &mut Step<'_>) {
         (self.epoch, self.topics_hash) = (self.epoch.saturating_add(1), self.subscriptions.resolve(step.catalog));
         let value = ShareGroupMetadataValue { epoch: self.epoch, metadata_hash: self.topics_hash };
-        step.put(Entry::new(&ShareGroupMetadataKey { group_id: step.id.clone() }, &value, 0));
+        step.put(KeyValue::new(&ShareGroupMetadataKey { group_id: step.id.clone() }, &value, 0));
     }
 
     /// As `uniform` does. Then each member that is left without a partition joins those with the least company.
@@ -236,7 +236,7 @@ impl Share {
         };
         let initialized_topics = by_topic(&self.partitions, topic).into_iter().flatten().collect();
         let value = ShareGroupStatePartitionMetadataValue { initialized_topics, ..Default::default() };
-        step.put(Entry::new(&ShareGroupStatePartitionMetadataKey { group_id: step.id.clone() }, &value, 0));
+        step.put(KeyValue::new(&ShareGroupStatePartitionMetadataKey { group_id: step.id.clone() }, &value, 0));
     }
 
     fn dismiss(&mut self, step: &mut Step<'_>, id: &Str, reason: &str) {
@@ -253,10 +253,10 @@ impl Share {
         Vec::from_iter(overdue).iter().for_each(|id| self.dismiss(step, id, "its session timed out"));
     }
 
-    pub fn tombstones(group: &Str) -> [Entry; 2] {
+    pub fn tombstones(group: &Str) -> [KeyValue; 2] {
         [
-            Entry::tombstone(&ShareGroupStatePartitionMetadataKey { group_id: group.clone() }),
-            Entry::tombstone(&ShareGroupMetadataKey { group_id: group.clone() }),
+            KeyValue::tombstone(&ShareGroupStatePartitionMetadataKey { group_id: group.clone() }),
+            KeyValue::tombstone(&ShareGroupMetadataKey { group_id: group.clone() }),
         ]
     }
 }

@@ -27,7 +27,7 @@ pub enum Phase {
 }
 
 pub struct Simulated {
-    pub who: Identity,
+    pub who: MemberIdentity,
     pub owned: Partitions,
     pub phase: Phase,
     pub cooperative: bool,
@@ -80,7 +80,7 @@ impl Simulated {
         });
     }
 
-    fn join(&mut self, env: &Env<'_>) -> Join {
+    fn join(&mut self, env: &Env<'_>) -> JoinGroup {
         self.owned.retain(|_| self.cooperative);
         let topic = |(id, partitions)| Some(TopicPartition { topic: env.catalog.by_id(id)?.name, partitions });
         let owned_partitions = by_topic(&self.owned, topic).into_iter().flatten().collect();
@@ -89,7 +89,7 @@ impl Simulated {
             owned_partitions,
             ..Default::default()
         };
-        Join {
+        JoinGroup {
             member_id: self.who.member_id.clone(),
             instance_id: self.who.instance_id.clone(),
             protocol_type: "consumer".into(),
@@ -101,7 +101,7 @@ impl Simulated {
     }
 
     /// A leader deals the partitions out in turn, and holds back those that another member still owns.
-    fn sync(&mut self, env: &Env<'_>, mut joined: JoinGroupResponse) -> Sync {
+    fn sync(&mut self, env: &Env<'_>, mut joined: JoinGroupResponse) -> SyncGroup {
         (self.who.member_id, self.who.generation) = (joined.member_id, joined.generation_id);
         joined.members.sort_by_key(|member| (member.group_instance_id.clone(), member.member_id.clone()));
         let owned = |metadata: &Bytes| {
@@ -116,7 +116,7 @@ impl Simulated {
                 share.filter(|it| owned.iter().enumerate().all(|(other, has)| other == rank || !has.contains(it)));
             (member.member_id.clone(), encode_assignment(env.catalog, free, &[]))
         });
-        Sync { who: self.who.clone(), assignments: assignments.collect(), ..Sync::default() }
+        SyncGroup { who: self.who.clone(), assignments: assignments.collect(), ..SyncGroup::default() }
     }
 
     fn adopt(&mut self, env: &Env<'_>, assignment: &Bytes) -> Phase {
@@ -173,7 +173,7 @@ impl Simulated {
                 _ = groups.heartbeat(
                     env,
                     &GROUP,
-                    Heartbeat { who: Identity { generation, ..self.who }, ..Default::default() },
+                    Heartbeat { who: MemberIdentity { generation, ..self.who }, ..Default::default() },
                 )
             }
             _ => _ = groups.leave(env, &GROUP, &[self.who]),

@@ -66,8 +66,11 @@ impl Simulation {
             Event::Start { seat, modern, is_static } => {
                 let modern = if self.allowed[usize::from(modern)] { modern } else { !modern };
                 let member_id = if modern { format!("m{}", world.groups.random.u32(..)).into() } else { Str::new() };
-                let who =
-                    Identity { member_id, instance_id: is_static.then(|| format!("i{seat}").into()), generation: 0 };
+                let who = MemberIdentity {
+                    member_id,
+                    instance_id: is_static.then(|| format!("i{seat}").into()),
+                    generation: 0,
+                };
                 let phase =
                     if modern { Phase::Beating { told: Partitions::new(), full: true } } else { Phase::MustJoin };
                 self.seats[seat] =

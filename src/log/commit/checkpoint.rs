@@ -14,7 +14,7 @@ use crate::blocking::in_parallel;
 use crate::disk::{Disk, if_found};
 use crate::log::recovery::redo_replay::Redone;
 use crate::log::segment::Segment;
-use crate::log::{Log, LogError, Store};
+use crate::log::{Log, LogError, LogManager};
 use crate::protocol::schema::*;
 
 const FILE_NAME: &str = "checkpoint";
@@ -103,7 +103,7 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub fn load(store: &Store, after_clean_stop: bool) -> Result<Self, LogError> {
+    pub fn load(store: &LogManager, after_clean_stop: bool) -> Result<Self, LogError> {
         let (disk, path) = (store.disk(), store.root().join(FILE_NAME));
         let logs = read(disk, store.root())?;
         if logs.is_none() {
@@ -124,7 +124,7 @@ impl Checkpoint {
 
     /// A log that the checkpoint does not know had no records then, so its recovery point is 0.
     pub(in crate::log) fn of(&self, log: &Log) -> Option<LogCheckpoint> {
-        let saved = self.logs.as_ref()?.get(log.name()).filter(|saved| saved.topic_id == log.key.0);
+        let saved = self.logs.as_ref()?.get(log.name()).filter(|saved| saved.topic_id == log.key.topic_id);
         Some(saved.cloned().unwrap_or_default())
     }
 
@@ -132,7 +132,7 @@ impl Checkpoint {
     ///
     /// `all_logs` is asked only when it is this checkpoint's turn. With an older list it could leave out a log that was
     /// compacted on the word of the checkpoint before.
-    pub fn write(store: &Store, all_logs: impl FnOnce() -> Vec<Arc<Log>>, stopping: bool) -> io::Result<()> {
+    pub fn write(store: &LogManager, all_logs: impl FnOnce() -> Vec<Arc<Log>>, stopping: bool) -> io::Result<()> {
         let _alone = store.checkpointing.lock();
         let closed = store.redo.lock().begin_checkpoint();
         let (all_logs, mut logs, mut seen) = (all_logs(), Vec::new(), Vec::new());
@@ -179,10 +179,10 @@ impl Log {
             if stopping {
                 state.segments.back_mut().map(Segment::index_max_timestamp);
             }
-            let saved = (state.end > Offset(0)).then(|| LogCheckpoint {
+            let saved = (state.log_end_offset > Offset(0)).then(|| LogCheckpoint {
                 name: self.name().into(),
-                topic_id: self.key.0,
-                recovery_point: state.end,
+                topic_id: self.key.topic_id,
+                recovery_point: state.log_end_offset,
                 segments: state.segments.iter().map(Segment::checkpoint).collect(),
                 epochs: state.epochs.history.clone(),
                 producers: state.producers.checkpoint(),

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::commit::redo::Entry;
-use super::state::{Mark, Phase, State};
-use super::{Log, Store, Ticket};
-use crate::blocking::Crew;
+use super::state::{LogOffsetMetadata, LogState, Phase};
+use super::{Log, LogManager, Ticket};
+use crate::blocking::SyncPool;
 use crate::disk::File;
 use crate::protocol::Offset;
 use crate::settings::TopicSettings;
@@ -29,10 +29,10 @@ pub(super) fn threads_for(logs: &[Arc<Log>]) -> usize {
     SYNC_THREADS.min(logs.len().div_ceil(16))
 }
 
-impl Store {
+impl LogManager {
     /// Runs rounds until `stop`, or until a sync fails: then no further ticket is ever completed.
     pub(super) fn run_commits(&self) {
-        let mut crew = Crew::new(|log: Arc<Log>| log.sync());
+        let mut crew = SyncPool::new(|log: Arc<Log>| log.sync());
         while let Some(logs) = self.commits.begin_round() {
             let (mut retries, began) = (0..MAX_RETRIES, *self.stats.round_began.lock().insert(Instant::now()));
             while let Err(error) = self.commit(&logs, &mut crew) {
@@ -49,7 +49,7 @@ impl Store {
         }
     }
 
-    fn commit(&self, logs: &[Arc<Log>], crew: &mut Crew<Arc<Log>>) -> io::Result<()> {
+    fn commit(&self, logs: &[Arc<Log>], crew: &mut SyncPool<Arc<Log>>) -> io::Result<()> {
         let (mut copied, mut copies, mut synced, mut notes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for log in logs {
             let (entry, segment) = log.enter_round();
@@ -81,12 +81,12 @@ impl Store {
     }
 }
 
-impl State {
-    fn note_durable(&mut self, mark: Mark) {
+impl LogState {
+    fn note_durable(&mut self, mark: LogOffsetMetadata) {
         if (mark.offset, mark.segment) > (self.unsynced.durable.offset, self.unsynced.durable.segment) {
             self.unsynced.durable = mark;
         }
-        self.reveal(mark);
+        self.advance_high_watermark(mark);
     }
 }
 
@@ -94,7 +94,7 @@ impl State {
 #[derive(Default)]
 pub(super) struct Unsynced {
     /// Up to here, segments or the redo log have it.
-    pub durable: Mark,
+    pub durable: LogOffsetMetadata,
     /// The base offset of the first segment that may have unsynced writes.
     pub first_segment: Offset,
     /// How many files were made in the log's directory, and how many of those names are durable.
@@ -133,10 +133,10 @@ impl Unsynced {
 }
 
 impl Log {
-    pub(super) fn request_sync(self: &Arc<Self>, state: &mut State) -> Ticket {
+    pub(super) fn request_sync(self: &Arc<Self>, state: &mut LogState) -> Ticket {
         let unsynced = &mut state.unsynced;
         if !unsynced.enlisted {
-            (unsynced.enlisted, unsynced.last_ticket) = (true, self.store.commits.enlist(self.clone()));
+            (unsynced.enlisted, unsynced.last_ticket) = (true, self.manager.commits.enlist(self.clone()));
         }
         unsynced.records = 0;
         unsynced.last_ticket
@@ -163,7 +163,7 @@ impl Log {
     #[cfg_attr(test, track_caller)]
     pub fn sync(&self) -> io::Result<()> {
         #[cfg(test)]
-        let _site = self.store.disk().enter_sync_site();
+        let _site = self.manager.disk().enter_sync_site();
         let (names, new_dir, end) = {
             let state = self.state.lock();
             let unsynced = &state.unsynced;
@@ -182,12 +182,12 @@ impl Log {
     }
 
     fn sync_names(&self, names: u32, new_dir: bool) -> io::Result<()> {
-        match self.store.disk().sync_dir(&self.dir()) {
+        match self.manager.disk().sync_dir(&self.dir()) {
             Err(_) if self.state.lock().phase == Phase::Deleted => return Ok(()),
             other => other?,
         }
         if new_dir {
-            self.store.disk().sync_dir(self.store.root())?;
+            self.manager.disk().sync_dir(self.manager.root())?;
         }
         let unsynced = &mut self.state.lock().unsynced;
         (unsynced.synced_names, unsynced.new_dir) = (unsynced.synced_names.max(names), false);

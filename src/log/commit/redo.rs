@@ -17,10 +17,9 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 
-use crate::disk::{Claim, Disk, File};
-use crate::log::Key;
-use crate::log::state::Mark;
-use crate::protocol::{Offset, Uuid};
+use crate::disk::{Disk, File, WritePriority};
+use crate::log::state::LogOffsetMetadata;
+use crate::protocol::{Offset, TopicIdPartition, Uuid};
 
 pub(in crate::log) const FILE_NAMES: [&str; 2] = ["redo.a", "redo.b"];
 pub(in crate::log) const SALT_BYTES: usize = 8;
@@ -33,17 +32,17 @@ const GROWTH_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub(in crate::log) struct Entry {
-    pub log: Key,
+    pub log: TopicIdPartition,
     /// The log is durable up to here.
-    pub end: Mark,
+    pub end: LogOffsetMetadata,
     /// How many of the bytes before `end` come with the entry.
     pub bytes: u32,
 }
 
 impl Entry {
     fn write(&self, out: &mut Vec<u8>) {
-        out.put_u128(self.log.0.as_u128());
-        out.put_i32(self.log.1);
+        out.put_u128(self.log.topic_id.as_u128());
+        out.put_i32(self.log.partition);
         out.put_i64(self.end.offset.0);
         out.put_i64(self.end.segment.0);
         out.put_u32(self.end.position);
@@ -52,9 +51,9 @@ impl Entry {
 
     pub fn read(rest: &mut &[u8]) -> Option<Self> {
         let mut fields = rest.split_off(..ENTRY_BYTES)?;
-        let log = (Uuid::from_u128(fields.get_u128()), fields.get_i32());
+        let log = TopicIdPartition::new(Uuid::from_u128(fields.get_u128()), fields.get_i32());
         let (offset, segment) = (Offset(fields.get_i64()), Offset(fields.get_i64()));
-        let (end, bytes) = (Mark { offset, segment, position: fields.get_u32() }, fields.get_u32());
+        let (end, bytes) = (LogOffsetMetadata { offset, segment, position: fields.get_u32() }, fields.get_u32());
         (bytes <= end.position).then_some(Self { log, end, bytes })
     }
 
@@ -135,14 +134,14 @@ impl Redo {
         if size == 0 {
             self.disk.sync_dir(&self.root)?;
         }
-        file.write_claiming(Claim::Nothing, [&salt], 0)?;
+        file.write_claiming(WritePriority::Normal, [&salt], 0)?;
         self.needed[index] = true;
         Ok(Current { index, file, salt, position: SALT_BYTES as u64, size })
     }
 
     /// Writes the entries, each with the segment that has its bytes, if it has any. Gives the file to sync.
     pub fn append(&mut self, entries: &[(Entry, Option<Arc<File>>)]) -> io::Result<&File> {
-        if !self.disk.admits(Claim::Nothing) {
+        if !self.disk.has_room_for(WritePriority::Normal) {
             return Err(io::ErrorKind::StorageFull.into());
         }
         let current = self.current.take().map_or_else(|| self.begin_file(), Ok)?;
@@ -173,7 +172,7 @@ impl Current {
         header.put_u32(entries.len() as u32);
         header.put_u32(checksum(&self.salt, entries));
         let ahead = if end > self.size && frame.len() < FRAME_BYTES / 4 { GROWTH_BYTES.min(capacity - end) } else { 0 };
-        self.file.write_claiming(Claim::Nothing, [frame, &vec![0; ahead as usize]], self.position)?;
+        self.file.write_claiming(WritePriority::Normal, [frame, &vec![0; ahead as usize]], self.position)?;
         (self.position, self.size) = (end, self.size.max(end + ahead));
         Ok(())
     }

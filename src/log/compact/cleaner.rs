@@ -8,10 +8,10 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Audience, Interrupted, Pace};
-use crate::blocking::On;
-use crate::log::state::State;
-use crate::log::{Log, LogError, Store};
+use super::{Interrupted, LogKind, Throttler};
+use crate::blocking::Blocking;
+use crate::log::state::LogState;
+use crate::log::{Log, LogError, LogManager};
 use crate::protocol::Offset;
 use crate::settings::CleanerSettings;
 
@@ -34,21 +34,21 @@ struct Appointment {
 
 /// Compacts the logs of one audience, one at a time. A store has at most one for each.
 pub struct Cleaner {
-    store: Arc<Store>,
-    audience: Audience,
+    store: Arc<LogManager>,
+    audience: LogKind,
     settings: CleanerSettings,
-    pace: Pace,
+    pace: Throttler,
     /// By the address of the log.
     agenda: HashMap<usize, Appointment>,
 }
 
-impl Store {
-    fn inbox(&self, audience: Audience) -> &Inbox {
+impl LogManager {
+    fn inbox(&self, audience: LogKind) -> &Inbox {
         &self.cleaner_inboxes[audience as usize]
     }
 
     /// Waits until a compacted log of this audience has changed.
-    pub async fn compactable_change(&self, audience: Audience) {
+    pub async fn compactable_change(&self, audience: LogKind) {
         let inbox = self.inbox(audience);
         while inbox.logs.lock().is_empty() {
             inbox.filled.notified().await;
@@ -57,7 +57,7 @@ impl Store {
 }
 
 impl Cleaner {
-    pub fn new(store: Arc<Store>, audience: Audience, settings: CleanerSettings, pace: Pace) -> Self {
+    pub fn new(store: Arc<LogManager>, audience: LogKind, settings: CleanerSettings, pace: Throttler) -> Self {
         Self { store, audience, settings, pace, agenda: HashMap::new() }
     }
 
@@ -95,7 +95,7 @@ impl Cleaner {
                 Err(Interrupted::Failed(error)) => Err(error),
                 other => Ok(other),
             };
-            let outcome = log.mending(On::Lane, attempt).unwrap_or_else(|error| Err(error.into()));
+            let outcome = log.mending(Blocking::Allowed, attempt).unwrap_or_else(|error| Err(error.into()));
             match outcome.inspect(|()| self.store.stats.compactions.add(1)) {
                 Ok(()) | Err(Interrupted::Overtaken) => self.book(&log, clock(), false),
                 Err(Interrupted::Stopping) => return,
@@ -122,7 +122,7 @@ impl Cleaner {
         let look = || {
             let mut state = log.state.lock();
             state.compaction.listed = false;
-            state.compaction_need(log.audience, now_ms)
+            state.compaction_need(log.kind, now_ms)
         };
         let mut need = look();
         if need.roll.is_some() {
@@ -154,9 +154,9 @@ fn address(log: &Arc<Log>) -> usize {
 
 impl Log {
     /// Has the cleaner look at the log in its next round.
-    pub(in crate::log) fn tell_cleaner(self: &Arc<Self>, state: &mut State) {
+    pub(in crate::log) fn tell_cleaner(self: &Arc<Self>, state: &mut LogState) {
         if state.settings.compact && !std::mem::replace(&mut state.compaction.listed, true) {
-            let inbox = self.store.inbox(self.audience);
+            let inbox = self.manager.inbox(self.kind);
             inbox.logs.lock().push(Arc::downgrade(self));
             inbox.filled.notify_one();
         }

@@ -4,10 +4,10 @@ use std::io;
 
 use super::Interrupted;
 use super::swap::DRAFTS;
-use crate::disk::{Claim, File};
+use crate::disk::{File, WritePriority};
 use crate::log::segment::reader::SCAN_WINDOW_BYTES;
 use crate::log::segment::{LOG, Segment, file_path};
-use crate::log::{Aborted, Audience, Log, LogError};
+use crate::log::{AbortedTxn, Log, LogError, LogKind};
 use crate::protocol::Offset;
 use crate::record::{Batch, now_ms};
 use crate::settings::TopicSettings;
@@ -65,7 +65,7 @@ impl<'a> Draft<'a> {
     pub fn begin(log: &'a Log, base: Offset, index_interval_bytes: u32) -> Result<Self, LogError> {
         // Paths mean this log's files only under the lock: without it, a new topic of the same name may have them.
         let _chores = log.begin_chores()?;
-        let (disk, dir) = (log.store.disk(), log.dir().join(DRAFTS));
+        let (disk, dir) = (log.manager.disk(), log.dir().join(DRAFTS));
         disk.create_dir(&dir)?;
         let (file, segment) = (disk.create(&file_path(&dir, base, LOG))?, Segment::new(base, now_ms()));
         Ok(Self { log, replaces: Vec::new(), segment, index_interval_bytes, file, unwritten: Vec::new() })
@@ -76,7 +76,7 @@ impl<'a> Draft<'a> {
     }
 
     /// A marker comes with the transaction that it aborts.
-    pub fn push(&mut self, batch: &Batch<'_>, aborted: Option<Aborted>) -> Result<(), Interrupted> {
+    pub fn push(&mut self, batch: &Batch<'_>, aborted: Option<AbortedTxn>) -> Result<(), Interrupted> {
         // A batch can grow when it gets a delete horizon or is compressed anew.
         if self.segment.size().saturating_add(batch.header.size) > i32::MAX as u32 {
             return Err(io::Error::other(format!("{} would outgrow 2 GiB", self.file.path().display())).into());
@@ -97,8 +97,8 @@ impl<'a> Draft<'a> {
     fn write(&mut self) -> io::Result<()> {
         let size = self.segment.size();
         // The broker's own logs shrink to a small part, which makes room for what keeps consumers going.
-        let claim = if self.log.audience == Audience::Broker { Claim::All } else { Claim::Nothing };
-        self.log.store.disk().refill_reserve(claim)?;
+        let claim = if self.log.kind == LogKind::Internal { WritePriority::Critical } else { WritePriority::Normal };
+        self.log.manager.disk().refill_reserve(claim)?;
         self.file.write_claiming(claim, [&self.unwritten], u64::from(size) - self.unwritten.len() as u64)?;
         self.unwritten.clear();
         // Bit by bit, since one large sync would hold up those that producers wait for.
@@ -107,7 +107,7 @@ impl<'a> Draft<'a> {
 
     fn flush_indexes(&mut self) -> Result<(), LogError> {
         let _chores = self.log.begin_chores()?;
-        Ok(self.segment.flush_indexes(self.log.store.disk(), &self.log.dir().join(DRAFTS))?)
+        Ok(self.segment.flush_indexes(self.log.manager.disk(), &self.log.dir().join(DRAFTS))?)
     }
 
     /// Makes it durable, and puts it in the place of the segments that it replaces.
@@ -123,7 +123,7 @@ impl<'a> Draft<'a> {
 
 impl Log {
     pub(super) fn remove_drafts(&self) -> Result<(), LogError> {
-        let (disk, dir, chores) = (self.store.disk(), self.dir().join(DRAFTS), self.begin_chores()?);
+        let (disk, dir, chores) = (self.manager.disk(), self.dir().join(DRAFTS), self.begin_chores()?);
         // Freeing a large file takes long, and happens when it is closed: after the lock is let go.
         let names = disk.list(&dir).unwrap_or_default();
         let last_handles: Vec<_> = names.iter().map(|name| disk.open(&dir.join(name))).collect();

@@ -1,8 +1,8 @@
 //! When a log is to be compacted, and how far. All of it is decided from memory.
 
-use super::Audience;
+use super::LogKind;
 use crate::log::segment::Segment;
-use crate::log::state::State;
+use crate::log::state::LogState;
 use crate::protocol::Offset;
 
 /// A log that the broker replays may have this much that is not compacted, or as much as is compacted if that is more.
@@ -18,10 +18,10 @@ pub(super) struct Need {
     pub look_again_ms: Option<i64>,
 }
 
-impl State {
+impl LogState {
     /// No record from here on is dropped, or makes an older one obsolete.
     fn compaction_limit(&self) -> Offset {
-        self.bounds().last_stable
+        self.bounds().last_stable_offset
     }
 
     /// From when on a sealed segment may be compacted.
@@ -36,7 +36,7 @@ impl State {
         segment.next_offset() <= self.compaction.done.clean_offset
     }
 
-    pub(super) fn compaction_need(&self, audience: Audience, now_ms: i64) -> Need {
+    pub(super) fn compaction_need(&self, audience: LogKind, now_ms: i64) -> Need {
         let Some(active) = self.segments.back().filter(|_| self.settings.compact) else { return Need::default() };
         let sealed = || self.segments.range(..self.segments.len() - 1);
         let is_ready =
@@ -47,7 +47,7 @@ impl State {
 
         let (ready_bytes, dirty_bytes) = (bytes(ready()), bytes(dirty()));
         let clean_bytes = ready_bytes - dirty_bytes;
-        let slows_start = audience == Audience::Broker
+        let slows_start = audience == LogKind::Internal
             && bytes(self.segments.iter()) - clean_bytes > clean_bytes.max(REPLAY_SLACK_BYTES);
         // While older segments have to wait, sealing this one at every look would only make many small ones.
         let worth_sealing = held_back.is_none() || u64::from(active.size()) >= REPLAY_SLACK_BYTES;

@@ -22,7 +22,7 @@ use std::io;
 
 pub use cleaner::Cleaner;
 pub(super) use cleaner::Inbox;
-pub use pace::Pace;
+pub use pace::Throttler;
 use swap::Swap;
 
 use super::LogError;
@@ -31,10 +31,10 @@ use crate::protocol::Offset;
 
 /// Who reads a log, which decides how soon it is compacted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Audience {
-    Clients,
+pub enum LogKind {
+    User,
     /// The broker replays it whole at every start, so it has to stay near the size of its live keys.
-    Broker,
+    Internal,
 }
 
 /// What a log keeps in memory for compaction.

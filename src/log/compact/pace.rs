@@ -11,7 +11,7 @@ use super::Interrupted;
 /// The clock and the stop are looked at after this many bytes.
 const STRIDE_BYTES: u64 = 16 << 10;
 
-pub struct Pace {
+pub struct Throttler {
     bytes_per_second: Arc<Mutex<f64>>,
     bytes: u64,
     since: Instant,
@@ -19,12 +19,12 @@ pub struct Pace {
 }
 
 /// Compaction goes on until this is dropped.
-pub struct Permit {
+pub struct ThrottlerHandle {
     bytes_per_second: Arc<Mutex<f64>>,
     wake: SyncSender<()>,
 }
 
-impl Permit {
+impl ThrottlerHandle {
     /// Also ends a wait that the earlier rate asked for.
     pub fn set_rate(&self, bytes_per_second: f64) {
         if std::mem::replace(&mut *self.bytes_per_second.lock(), bytes_per_second) != bytes_per_second {
@@ -34,11 +34,11 @@ impl Permit {
     }
 }
 
-impl Pace {
-    pub fn new(bytes_per_second: f64) -> (Self, Permit) {
+impl Throttler {
+    pub fn new(bytes_per_second: f64) -> (Self, ThrottlerHandle) {
         let ((wake, permit), bytes_per_second) = (mpsc::sync_channel(1), Arc::new(Mutex::new(bytes_per_second)));
         let pace = Self { bytes_per_second: bytes_per_second.clone(), bytes: 0, since: Instant::now(), permit };
-        (pace, Permit { bytes_per_second, wake })
+        (pace, ThrottlerHandle { bytes_per_second, wake })
     }
 
     /// Accounts for bytes that were read or written, and waits if they came too fast.
@@ -62,7 +62,7 @@ mod tests {
     #[test]
     fn bytes_take_their_time_unless_the_broker_stops() {
         let began = Instant::now();
-        let (mut pace, permit) = Pace::new(1e6);
+        let (mut pace, permit) = Throttler::new(1e6);
         pace.spend(20_000).unwrap();
         assert!(began.elapsed() >= Duration::from_millis(20));
         drop(permit);
@@ -71,7 +71,7 @@ mod tests {
 
     #[test]
     fn a_new_rate_ends_the_wait_for_the_old_one() {
-        let (mut pace, permit) = Pace::new(1.0);
+        let (mut pace, permit) = Throttler::new(1.0);
         let spending = std::thread::spawn(move || pace.spend(1 << 20).is_ok());
         permit.set_rate(f64::INFINITY);
         assert!(spending.join().unwrap());

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use super::draft::{Draft, Extent};
 use super::keys::KeyMap;
 use super::sieve::{Sieve, Verdict};
-use super::{Audience, Interrupted, Pace};
-use crate::blocking::On;
+use super::{Interrupted, LogKind, Throttler};
+use crate::blocking::Blocking;
 use crate::log::Log;
 use crate::log::commit::checkpoint::Compacted;
 use crate::log::read::Span;
 use crate::log::segment::reader::{Cursor, SCAN_WINDOW_BYTES};
-use crate::log::state::State;
+use crate::log::state::LogState;
 use crate::protocol::{Offset, ProducerId};
 use crate::record::{Batch, BatchError};
 use crate::settings::{CleanerSettings, TopicSettings};
@@ -25,7 +25,7 @@ const SMALL_SHARE: u32 = 8;
 struct Pass<'a> {
     log: &'a Log,
     sieve: Sieve,
-    pace: &'a mut Pace,
+    pace: &'a mut Throttler,
 }
 
 impl Log {
@@ -34,7 +34,7 @@ impl Log {
         self: &Arc<Self>,
         until: Offset,
         settings: &CleanerSettings,
-        pace: &mut Pace,
+        pace: &mut Throttler,
         clock: impl Fn() -> i64,
     ) -> Result<(), Interrupted> {
         loop {
@@ -43,18 +43,19 @@ impl Log {
             if !state.settings.compact {
                 return Ok(());
             }
-            let (sources, from) = (state.compactable(until), state.compaction.done.clean_offset.max(state.start));
+            let (sources, from) =
+                (state.compactable(until), state.compaction.done.clean_offset.max(state.log_start_offset));
             let end = sources.last().map_or(Offset(0), |last| last.next);
             let (topic, producers_last): (Arc<TopicSettings>, _) =
                 (state.settings.clone(), state.producers.last_batches().collect());
             drop(state);
 
             let keys = KeyMap::new(usize::try_from(end - from).unwrap_or_default(), settings);
-            let aborted = sources.first().map(|first| self.aborted(first.base..end, On::Lane)).transpose()?;
+            let aborted = sources.first().map(|first| self.aborted(first.base..end, Blocking::Allowed)).transpose()?;
             let sieve = Sieve {
                 aborted: aborted.into_iter().flatten().map(|it| ((it.producer_id, it.marker), it)).collect(),
                 with_remains: HashSet::new(),
-                marker_retention_ms: (self.audience == Audience::Clients).then_some(topic.delete_retention_ms),
+                marker_retention_ms: (self.kind == LogKind::User).then_some(topic.delete_retention_ms),
                 settings: topic,
                 now_ms: clock(),
                 keys,
@@ -86,15 +87,15 @@ impl Log {
     fn visit_batches(
         &self,
         source: &Extent,
-        pace: &mut Pace,
-        mut visit: impl FnMut(Batch<'_>, &mut Pace) -> Result<ControlFlow<()>, Fault>,
+        pace: &mut Throttler,
+        mut visit: impl FnMut(Batch<'_>, &mut Throttler) -> Result<ControlFlow<()>, Fault>,
     ) -> Result<ControlFlow<()>, Interrupted> {
-        let span = self.with_state(On::Lane, |state| {
+        let span = self.with_state(Blocking::Allowed, |state| {
             let segment = state.segments.get(state.segments.partition_point(|found| found.base() < source.base));
             segment.filter(|found| source.describes(found)).map(|found| Span::of(state, found, source.base)).transpose()
         })?;
         let span = span.ok_or(Interrupted::Overtaken)?;
-        let (mut cursor, mut position) = (Cursor::new(&span.file, span.end, SCAN_WINDOW_BYTES, On::Lane), 0);
+        let (mut cursor, mut position) = (Cursor::new(&span.file, span.end, SCAN_WINDOW_BYTES, Blocking::Allowed), 0);
         let mut next = span.base;
         while position < span.end {
             // No CRC covers a batch's offset, and a wrong one must not be copied or make others obsolete.
@@ -131,12 +132,12 @@ impl From<BatchError> for Fault {
     }
 }
 
-impl State {
+impl LogState {
     /// The high watermark's segment is left out too, since the mark holds a position in it.
     fn compactable(&self, until: Offset) -> Vec<Extent> {
         let until = until.min(self.compaction.recovery_point);
         let segments = self.segments.iter().map(Extent::of);
-        segments.take_while(|segment| segment.next <= until && segment.base < self.visible.segment).collect()
+        segments.take_while(|segment| segment.next <= until && segment.base < self.high_watermark.segment).collect()
     }
 }
 
@@ -156,7 +157,7 @@ impl Pass<'_> {
 
     fn rewrite(&mut self, sources: &[Extent]) -> Result<(), Interrupted> {
         let settings = self.sieve.settings.clone();
-        let max_bytes = self.log.store.segment_bytes(&settings);
+        let max_bytes = self.log.manager.segment_bytes(&settings);
         let is_small = |source: &Extent| source.size < max_bytes / SMALL_SHARE;
         let mut rest = &sources[..sources.partition_point(|source| source.base < self.sieve.end)];
         while let Some(first) = rest.split_off_first() {
@@ -191,7 +192,7 @@ impl Pass<'_> {
 
     fn sift(&mut self, source: &Extent, draft: &mut Draft<'_>) -> Result<(), Interrupted> {
         draft.replaces.push(*source);
-        let copy = |batch: Batch<'_>, pace: &mut Pace| {
+        let copy = |batch: Batch<'_>, pace: &mut Throttler| {
             if let Some(left) = self.sieve.sift(batch)? {
                 let aborted = self.sieve.aborted.get(&(left.header.producer_id, left.header.base_offset));
                 draft

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::keys::KeyMap;
-use crate::log::Aborted;
+use crate::log::AbortedTxn;
 use crate::protocol::{Offset, ProducerId};
-use crate::record::{Batch, BatchBuilder, BatchError, Header, NO_TIMESTAMP, Record};
+use crate::record::{Batch, BatchBuilder, BatchError, BatchHeader, NO_TIMESTAMP, Record};
 use crate::settings::TopicSettings;
 
 /// How a batch is treated, as far as its header tells.
@@ -24,7 +24,7 @@ pub(super) enum Verdict {
     /// Only the header stays.
     Empty,
     /// The records that stay go under this header.
-    Rewrite(Header),
+    Rewrite(BatchHeader),
 }
 
 pub(super) struct Sieve {
@@ -38,7 +38,7 @@ pub(super) struct Sieve {
     /// The batch that ends here stays too, or a consumer might find nothing that takes it to the log's end.
     pub last_batch_end: Offset,
     /// Of the whole log, by producer and marker.
-    pub aborted: BTreeMap<(ProducerId, Offset), Aborted>,
+    pub aborted: BTreeMap<(ProducerId, Offset), AbortedTxn>,
     /// The producers of whose current transaction a batch stays, as far as the pass has come.
     pub with_remains: HashSet<ProducerId>,
     /// How long a marker outlives its transaction, for consumers that are in the middle of that.
@@ -48,16 +48,16 @@ pub(super) struct Sieve {
 }
 
 impl Sieve {
-    fn is_aborted(&self, batch: &Header) -> bool {
+    fn is_aborted(&self, batch: &BatchHeader) -> bool {
         let next_abort =
             || self.aborted.range((batch.producer_id, batch.base_offset)..).next().map(|(_, aborted)| aborted);
-        batch.has(Header::TRANSACTIONAL)
+        batch.has(BatchHeader::TRANSACTIONAL)
             && next_abort()
                 .is_some_and(|it| it.producer_id == batch.producer_id && it.first_offset <= batch.base_offset)
     }
 
-    fn treatment(&self, batch: &Header) -> Treatment {
-        if batch.has(Header::CONTROL) || batch.base_offset >= self.end {
+    fn treatment(&self, batch: &BatchHeader) -> Treatment {
+        if batch.has(BatchHeader::CONTROL) || batch.base_offset >= self.end {
             Treatment::KeepWhole
         } else if batch.count == 0 || self.is_aborted(batch) {
             Treatment::DropWhole
@@ -79,27 +79,27 @@ impl Sieve {
         })
     }
 
-    fn keeps(&self, record: &Record<'_>, batch: &Header) -> bool {
+    fn keeps(&self, record: &Record<'_>, batch: &BatchHeader) -> bool {
         let offset = record.offset(batch);
         let expired = record.value.is_none() && batch.delete_horizon().is_some_and(|horizon| horizon <= self.now_ms);
         let is_last = |key| self.keys.last_offset(key).is_none_or(|last| last <= offset);
-        offset >= self.end || batch.has(Header::CONTROL) || (!expired && record.key.is_some_and(is_last))
+        offset >= self.end || batch.has(BatchHeader::CONTROL) || (!expired && record.key.is_some_and(is_last))
     }
 
     /// To be given each batch in order, since a marker stays as long as anything of its transaction does.
     pub fn judge(&mut self, batch: &Batch<'_>) -> Result<Verdict, BatchError> {
         let header = &batch.header;
-        if header.has(Header::CONTROL) {
+        if header.has(BatchHeader::CONTROL) {
             return Ok(self.judge_marker(header));
         }
         let verdict = self.judge_records(batch)?;
-        if header.has(Header::TRANSACTIONAL) && !matches!(verdict, Verdict::Drop) {
+        if header.has(BatchHeader::TRANSACTIONAL) && !matches!(verdict, Verdict::Drop) {
             self.with_remains.insert(header.producer_id);
         }
         Ok(verdict)
     }
 
-    fn judge_marker(&mut self, header: &Header) -> Verdict {
+    fn judge_marker(&mut self, header: &BatchHeader) -> Verdict {
         if self.with_remains.remove(&header.producer_id) || header.next_offset() >= self.end.min(self.last_batch_end) {
             return Verdict::Keep;
         }
@@ -107,8 +107,8 @@ impl Sieve {
             (Some(horizon), _) if horizon > self.now_ms => (horizon, Verdict::Keep),
             (None, Some(retention_ms)) => {
                 let (attributes, horizon) =
-                    (header.attributes | Header::DELETE_HORIZON, self.now_ms.saturating_add(retention_ms));
-                (horizon, Verdict::Rewrite(Header { attributes, base_timestamp: horizon, ..*header }))
+                    (header.attributes | BatchHeader::DELETE_HORIZON, self.now_ms.saturating_add(retention_ms));
+                (horizon, Verdict::Rewrite(BatchHeader { attributes, base_timestamp: horizon, ..*header }))
             }
             _ => return Verdict::Drop,
         };
@@ -150,9 +150,9 @@ impl Sieve {
         if count == header.count && horizon == header.delete_horizon() {
             return Ok(Verdict::Keep);
         }
-        let flag = if horizon.is_some() { Header::DELETE_HORIZON } else { 0 };
-        Ok(Verdict::Rewrite(Header {
-            attributes: header.attributes & !Header::DELETE_HORIZON | flag,
+        let flag = if horizon.is_some() { BatchHeader::DELETE_HORIZON } else { 0 };
+        Ok(Verdict::Rewrite(BatchHeader {
+            attributes: header.attributes & !BatchHeader::DELETE_HORIZON | flag,
             base_timestamp: horizon.unwrap_or(first_timestamp),
             max_timestamp,
             ..*header
@@ -166,8 +166,8 @@ impl Sieve {
             Verdict::Keep => Some(batch),
             Verdict::Drop => None,
             Verdict::Empty => {
-                let attributes = old.attributes & !Header::DELETE_HORIZON;
-                Some(BatchBuilder::like(Header { attributes, base_timestamp: NO_TIMESTAMP, ..old }).finish())
+                let attributes = old.attributes & !BatchHeader::DELETE_HORIZON;
+                Some(BatchBuilder::like(BatchHeader { attributes, base_timestamp: NO_TIMESTAMP, ..old }).finish())
             }
             Verdict::Rewrite(new) => {
                 let mut builder = BatchBuilder::like(new);

@@ -79,7 +79,7 @@ impl Swap {
 impl Log {
     pub(super) fn swap(&self, new: Segment, old: &[Extent]) -> Result<(), Interrupted> {
         let chores = self.begin_chores()?;
-        let (disk, dir) = (self.store.disk(), self.dir());
+        let (disk, dir) = (self.manager.disk(), self.dir());
         let swap = Swap { base: new.base(), until: old.last().map_or(new.base(), |last| last.next) };
         let places = {
             let mut state = self.state.lock();
@@ -102,8 +102,8 @@ impl Log {
         // Only recovery can tell how far a failed swap came.
         stages[1..].iter().try_for_each(run).inspect_err(|error| disk.fail(error))?;
 
-        self.store.stats.compacted_bytes.add(old.iter().map(|old| u64::from(old.size)).sum());
-        self.store.stats.kept_bytes.add(new.size().into());
+        self.manager.stats.compacted_bytes.add(old.iter().map(|old| u64::from(old.size)).sum());
+        self.manager.stats.kept_bytes.add(new.size().into());
         let mut state = self.state.lock();
         let replaced: Vec<_> = state.segments.drain(places.clone()).collect();
         state.segments.insert(places.start, new);
@@ -122,12 +122,12 @@ impl Log {
             compaction.recovery_point = recovery_point;
             if compaction.generation == generation { std::mem::take(&mut compaction.swaps) } else { Vec::new() }
         };
-        described.iter().try_for_each(|swap| self.store.disk().remove_file(&swap.marker(&self.dir())))
+        described.iter().try_for_each(|swap| self.manager.disk().remove_file(&swap.marker(&self.dir())))
     }
 
     /// For recovery: removes the drafts, and gives the swaps that have markers among these names.
     pub(in crate::log) fn find_swaps(&self, names: &[String]) -> io::Result<Vec<Swap>> {
-        let (disk, dir) = (self.store.disk(), self.dir());
+        let (disk, dir) = (self.manager.disk(), self.dir());
         let swaps: Vec<_> = names.iter().filter_map(|name| Swap::parse(name)).collect();
         // A power cut may keep the indexes of a segment whose removal it lets stand.
         let indexed =
@@ -146,7 +146,7 @@ impl Log {
 
     /// For recovery: removes a segment whose live records an earlier one has taken over, once that is durable.
     pub(in crate::log) fn remove_leftover(&self, base: Offset) -> io::Result<()> {
-        let (disk, dir) = (self.store.disk(), self.dir());
+        let (disk, dir) = (self.manager.disk(), self.dir());
         self.state.lock().unsynced.note_new_file(false);
         remove_indexes(disk, &dir, base)?;
         disk.remove_file(&file_path(&dir, base, LOG))

@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::log::{Log, LogError, Store};
+use crate::log::{Log, LogError, LogManager};
 
 /// While nothing can be dropped, the directory is measured no more often than this.
 const PAUSE: Duration = Duration::from_millis(250);
 /// What a new segment takes in blocks, with its indexes and its directory.
 pub(in crate::log) const SEGMENT_OVERHEAD_BYTES: u32 = 16 << 10;
 
-pub(in crate::log) struct Cap {
+pub(in crate::log) struct DiskUsageLimit {
     max_bytes: u64,
     allowance: AtomicU64,
     logs: Mutex<Vec<Weak<Log>>>,
@@ -30,7 +30,7 @@ fn cost(bytes: u32) -> u64 {
     u64::from(bytes + bytes / 64)
 }
 
-impl Cap {
+impl DiskUsageLimit {
     pub fn new(max_bytes: u64) -> Self {
         Self { max_bytes, allowance: 0.into(), logs: Mutex::default(), last_failure: Mutex::default() }
     }
@@ -63,7 +63,7 @@ impl Cap {
     }
 
     /// Sees to it that the allowance covers this much. Blocks.
-    pub fn make_room(&self, store: &Store, bytes: u32) -> Result<(), LogError> {
+    pub fn make_room(&self, store: &LogManager, bytes: u32) -> Result<(), LogError> {
         let mut last_failure = self.last_failure.lock();
         if self.allowance.load(Ordering::Relaxed) > cost(bytes) {
             return Ok(());
@@ -83,13 +83,13 @@ impl Cap {
     }
 
     /// Whether the last batch found no room, and a small one would find none now. Blocks.
-    pub fn is_reached(&self, store: &Store) -> bool {
+    pub fn is_reached(&self, store: &LogManager) -> bool {
         let has_failed = self.last_failure.lock().is_some();
         has_failed && self.make_room(store, self.segment_bytes()).is_err()
     }
 
     /// Gives what is free afterwards.
-    fn drop_segments(&self, store: &Store, wanted: u64) -> Result<u64, LogError> {
+    fn drop_segments(&self, store: &LogManager, wanted: u64) -> Result<u64, LogError> {
         // Kept free: for the redo log, for the segment that compaction writes, and for the checkpoint and the coordinators.
         let kept_free = store.redo.lock().room_to_grow()? + u64::from(self.segment_bytes()) + self.max_bytes / 64;
         let mut taken = store.disk().usage(store.root())? + kept_free;

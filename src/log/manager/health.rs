@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::disk::{Claim, is_full};
-use crate::log::Store;
+use crate::disk::{WritePriority, is_full};
+use crate::log::LogManager;
 use crate::metrics::{Counter, Histogram};
 
 /// With less than this, a batch of the default size may not fit.
@@ -13,7 +13,7 @@ const MIN_FREE_BYTES: u64 = 1 << 20;
 const MAX_ROUND: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Stats {
+pub struct StorageStats {
     /// Of the rounds of commits.
     pub sync_times: Histogram,
     pub compactions: Counter,
@@ -30,7 +30,7 @@ pub struct Stats {
 
 /// Why records are not taken. Anybody may read these, so they name no path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Hindrance {
+pub enum StorageHealthError {
     #[error("the disk is full")]
     Full,
     #[error("log.disk.max.bytes is reached, and no segment can be dropped")]
@@ -41,23 +41,23 @@ pub enum Hindrance {
     Failing,
 }
 
-impl Store {
+impl LogManager {
     /// Blocks.
-    pub fn check_writable(&self) -> Result<(), Hindrance> {
+    pub fn check_writable(&self) -> Result<(), StorageHealthError> {
         if self.stats.round_began.lock().is_some_and(|began| began.elapsed() > MAX_ROUND) {
-            return Err(Hindrance::Stalled);
+            return Err(StorageHealthError::Stalled);
         }
         let (disk, root) = (self.disk(), self.root());
         let space = disk
             .check_writable(root)
-            .and_then(|()| disk.refill_reserve(Claim::Nothing))
+            .and_then(|()| disk.refill_reserve(WritePriority::Normal))
             .and_then(|()| disk.space(root));
         match space {
-            _ if disk.failure().is_some() => Err(Hindrance::Failing),
-            Err(error) => Err(if is_full(&error) { Hindrance::Full } else { Hindrance::Failing }),
+            _ if disk.failure().is_some() => Err(StorageHealthError::Failing),
+            Err(error) => Err(if is_full(&error) { StorageHealthError::Full } else { StorageHealthError::Failing }),
             // Some filesystems do not tell their size.
-            Ok((1.., ..MIN_FREE_BYTES)) => Err(Hindrance::Full),
-            Ok(_) if self.cap.as_ref().is_some_and(|cap| cap.is_reached(self)) => Err(Hindrance::Capped),
+            Ok((1.., ..MIN_FREE_BYTES)) => Err(StorageHealthError::Full),
+            Ok(_) if self.cap.as_ref().is_some_and(|cap| cap.is_reached(self)) => Err(StorageHealthError::Capped),
             Ok(_) => Ok(()),
         }
     }

@@ -15,10 +15,10 @@ use tokio::sync::Notify;
 use super::commit::redo::Redo;
 use super::commit::scheduler::Scheduler;
 use super::compact::Inbox;
-use super::manager::disk_limit::Cap;
-use super::state::State;
-use super::{Log, LogError, Loss, Stats, Ticket};
-use crate::disk::{Cache, Disk, File, Map};
+use super::manager::disk_limit::DiskUsageLimit;
+use super::state::LogState;
+use super::{Log, LogError, Loss, StorageStats, Ticket};
+use crate::disk::{Disk, File, FileCache, Map};
 use crate::settings::TopicSettings;
 
 /// Linux allows a process about 65,000 maps.
@@ -28,16 +28,16 @@ const MAX_RESERVE_BYTES: u64 = 4 << 20;
 const MAX_REDO_BYTES: u64 = 128 << 20;
 const RESERVE: &str = "reserve";
 
-pub struct Store {
+pub struct LogManager {
     disk: Disk,
     root: PathBuf,
-    pub stats: Stats,
-    pub(super) files: Cache<File>,
-    pub(super) maps: Cache<Map>,
+    pub stats: StorageStats,
+    pub(super) files: FileCache<File>,
+    pub(super) maps: FileCache<Map>,
     pub(super) commits: Scheduler,
     pub(super) redo: Mutex<Redo>,
     pub(super) checkpoint_wanted: Notify,
-    pub(super) cap: Option<Cap>,
+    pub(super) cap: Option<DiskUsageLimit>,
     /// The first of those since the start.
     pub(super) losses: Mutex<Vec<Loss>>,
     commit_thread: Mutex<Option<JoinHandle<()>>>,
@@ -49,14 +49,14 @@ pub struct Store {
     pub(super) checkpointing: Mutex<()>,
 }
 
-/// What happened to a log since `Store::tend` last looked.
+/// What happened to a log since `LogManager::tend` last looked.
 #[derive(Default)]
 pub(super) struct Activity {
     listed: bool,
     bytes: u64,
 }
 
-impl Store {
+impl LogManager {
     /// Starts the commit thread, which runs until `stop`.
     pub fn start(disk: Disk, root: PathBuf, max_open_files: usize, max_bytes: Option<u64>) -> io::Result<Arc<Self>> {
         // Some filesystems do not tell their size.
@@ -66,13 +66,13 @@ impl Store {
         let store = Arc::new(Self {
             redo: Redo::new(disk.clone(), &root, share.min(MAX_REDO_BYTES))?.into(),
             checkpoint_wanted: Notify::new(),
-            cap: max_bytes.map(Cap::new),
+            cap: max_bytes.map(DiskUsageLimit::new),
             losses: Mutex::default(),
             disk,
             root,
-            stats: Stats::default(),
-            files: Cache::new(max_open_files),
-            maps: Cache::new(MAX_MAPS),
+            stats: StorageStats::default(),
+            files: FileCache::new(max_open_files),
+            maps: FileCache::new(MAX_MAPS),
             commits: Scheduler::new(),
             commit_thread: Mutex::default(),
             active: Mutex::default(),
@@ -110,7 +110,7 @@ impl Store {
     }
 
     /// Never returns if a sync fails; the broker stops then.
-    pub async fn durable(&self, ticket: Ticket) {
+    pub async fn wait_durable(&self, ticket: Ticket) {
         self.commits.wait(ticket).await;
     }
 
@@ -125,12 +125,12 @@ impl Store {
     }
 
     /// Drops segments if the directory has outgrown `log.disk.max.bytes`. Blocks.
-    pub fn enforce_cap(&self) -> Result<(), LogError> {
+    pub fn enforce_disk_limit(&self) -> Result<(), LogError> {
         self.cap.as_ref().map_or(Ok(()), |cap| cap.make_room(self, 0))
     }
 
     pub(super) fn segment_bytes(&self, settings: &TopicSettings) -> u32 {
-        self.cap.as_ref().map_or(u32::MAX, Cap::segment_bytes).min(settings.segment_bytes)
+        self.cap.as_ref().map_or(u32::MAX, DiskUsageLimit::segment_bytes).min(settings.segment_bytes)
     }
 
     /// The records that were found to be lost.
@@ -147,7 +147,7 @@ impl Store {
 
     /// Honours `flush.ms`, and writes the index entries of logs that went quiet. To be called about once a second.
     /// Gives the number of bytes appended since the last call. Blocks.
-    pub fn tend(&self, now_ms: i64) -> u64 {
+    pub fn flush_idle_logs(&self, now_ms: i64) -> u64 {
         let (logs, mut total) = (std::mem::take(&mut *self.active.lock()), 0);
         for log in logs {
             let mut state = log.state.lock();
@@ -173,11 +173,11 @@ impl Store {
 }
 
 impl Log {
-    pub(super) fn note_activity(self: &Arc<Self>, state: &mut State, bytes: u32) {
+    pub(super) fn note_activity(self: &Arc<Self>, state: &mut LogState, bytes: u32) {
         state.activity.bytes += u64::from(bytes);
         if !std::mem::replace(&mut state.activity.listed, true) {
-            self.store.active.lock().push(self.clone());
-            self.store.became_active.notify_one();
+            self.manager.active.lock().push(self.clone());
+            self.manager.became_active.notify_one();
         }
     }
 }

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use crate::blocking::On;
+use crate::blocking::Blocking;
 use crate::disk::{Disk, if_found};
 use crate::log::LogError;
 use crate::log::commit::checkpoint::{self, LogCheckpoint};
@@ -13,34 +13,34 @@ use crate::log::compact::swap::Swap;
 use crate::log::segment::reader::{Cursor, SCAN_WINDOW_BYTES};
 use crate::log::segment::{LOG, bases_in, file_path};
 use crate::protocol::{Offset, ProducerId, Str, Uuid};
-use crate::record::{Batch, Header};
+use crate::record::{Batch, BatchHeader};
 
-pub struct Stored {
+pub struct OfflineLogDir {
     disk: Disk,
     root: PathBuf,
     logs: HashMap<Str, LogCheckpoint>,
 }
 
-pub struct StoredLog {
+pub struct OfflineLog {
     disk: Disk,
     dir: PathBuf,
     saved: LogCheckpoint,
 }
 
-impl Stored {
+impl OfflineLogDir {
     /// `None` without a sound checkpoint.
     pub fn open(disk: &Disk, root: &Path) -> Result<Option<Self>, LogError> {
         Ok(checkpoint::read(disk, root)?.map(|logs| Self { disk: disk.clone(), root: root.into(), logs }))
     }
 
     /// One that never had a record is empty.
-    pub fn log(&self, name: &str, topic_id: Uuid) -> StoredLog {
+    pub fn log(&self, name: &str, topic_id: Uuid) -> OfflineLog {
         let saved = self.logs.get(name).filter(|saved| saved.topic_id == topic_id).cloned().unwrap_or_default();
-        StoredLog { disk: self.disk.clone(), dir: self.root.join(name), saved }
+        OfflineLog { disk: self.disk.clone(), dir: self.root.join(name), saved }
     }
 }
 
-impl StoredLog {
+impl OfflineLog {
     /// Where the first segment begins. DeleteRecords may have moved the log's start past that.
     pub fn base(&self) -> Offset {
         self.saved.segments.first().map_or(self.end(), |first| first.summary.base)
@@ -64,11 +64,11 @@ impl StoredLog {
         for summary in self.saved.segments.iter().map(|segment| &segment.summary).filter(|it| it.size > 0) {
             let file = self.disk.open(&file_path(&self.dir, summary.base, LOG)).map_err(LogError::Io)?;
             let (size, mut position, mut next) = (u64::from(summary.size), 0, summary.base);
-            let mut cursor = Cursor::new(&file, size, SCAN_WINDOW_BYTES, On::Lane);
+            let mut cursor = Cursor::new(&file, size, SCAN_WINDOW_BYTES, Blocking::Allowed);
             let damaged = |position| LogError::Damaged { file: file.path().into(), position };
             while position < size {
                 let batch = cursor.batch(position)?;
-                let Header { base_offset, size: batch_size, .. } = batch.header;
+                let BatchHeader { base_offset, size: batch_size, .. } = batch.header;
                 // No CRC covers the offsets.
                 let follows = base_offset == next || (summary.has_gaps && base_offset > next);
                 next = batch.header.next_offset();
@@ -89,7 +89,7 @@ impl StoredLog {
     pub fn walk_keyed(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Option<()>) -> Result<(), LogError> {
         self.walk(|_, batch| {
             let (mut readable, offset) = (true, batch.header.base_offset);
-            let walked = batch.header.has(Header::CONTROL)
+            let walked = batch.header.has(BatchHeader::CONTROL)
                 || batch.for_each(|it| readable &= it.key.and_then(|key| visit(key, it.value)).is_some()).is_ok();
             let unreadable = || LogError::Unreadable { log: self.dir.display().to_string(), offset };
             (walked && readable).then_some(()).ok_or_else(unreadable)

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::blocking::On;
+use crate::blocking::Blocking;
 use crate::disk::{Disk, if_found};
 use crate::log::commit::checkpoint::{self, IndexSummary, LogCheckpoint, SegmentCheckpoint};
 use crate::log::compact::swap::Swap;
@@ -161,7 +161,7 @@ impl Inspection {
         for (&IndexSummary { bytes, crc }, (extension, _)) in summaries.into_iter().zip(INDEXES) {
             let path = file_path(dir, described.summary.base, extension);
             let found = if_found(self.disk.open(&path))?
-                .and_then(|file| Cursor::new(&file, bytes.into(), 0, On::Lane).crc(0, 0..bytes.into()).ok());
+                .and_then(|file| Cursor::new(&file, bytes.into(), 0, Blocking::Allowed).crc(0, 0..bytes.into()).ok());
             bad.extend((bytes > 0 && found != Some(crc)).then_some(path));
         }
         Ok(bad)

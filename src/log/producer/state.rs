@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use crate::log::LogError;
 use crate::log::commit::checkpoint::{Producer, ProducerBatch};
 use crate::protocol::{Offset, ProducerId};
-use crate::record::{Header, Marker};
+use crate::record::{BatchHeader, TxnMarker};
 
 /// As many as a producer may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
@@ -93,7 +93,7 @@ impl Producers {
     }
 
     /// Gives the original if the batch is a retry. A producer that is not known may start at any sequence number.
-    pub fn check(&self, batch: &Header) -> Result<Option<&ProducerBatch>, LogError> {
+    pub fn check(&self, batch: &BatchHeader) -> Result<Option<&ProducerBatch>, LogError> {
         let Some(known) = self.known.get(&batch.producer_id) else { return Ok(None) };
         let producer = batch.producer_id;
         if batch.producer_epoch < known.epoch {
@@ -116,13 +116,13 @@ impl Producers {
         if batch.base_sequence != expected {
             return Err(LogError::OutOfSequence { producer, expected, got: batch.base_sequence });
         }
-        if known.open_since().is_some() && !batch.has(Header::TRANSACTIONAL) {
+        if known.open_since().is_some() && !batch.has(BatchHeader::TRANSACTIONAL) {
             return Err(LogError::OutsideTransaction(producer));
         }
         Ok(None)
     }
 
-    pub fn note(&mut self, batch: &Header, marker: Option<Marker>, now_ms: i64) {
+    pub fn note(&mut self, batch: &BatchHeader, marker: Option<TxnMarker>, now_ms: i64) {
         if !batch.has_producer() {
             return;
         }
@@ -136,10 +136,10 @@ impl Producers {
         }
         (producer.epoch, producer.last_timestamp, producer.seen_ms) =
             (batch.producer_epoch, batch.max_timestamp, now_ms);
-        if batch.has(Header::CONTROL) {
+        if batch.has(BatchHeader::CONTROL) {
             (producer.open_since, producer.coordinator_epoch) =
                 (Offset::NONE, marker.map_or(-1, |it| it.coordinator_epoch));
-        } else if batch.has(Header::TRANSACTIONAL) {
+        } else if batch.has(BatchHeader::TRANSACTIONAL) {
             producer.open_since = producer.open_since().unwrap_or(batch.base_offset);
         }
         if batch.base_sequence < 0 {
@@ -200,13 +200,13 @@ impl Producers {
 mod tests {
     use super::*;
 
-    fn batch(id: i64, base_sequence: i32, count: i32) -> Header {
-        Header {
+    fn batch(id: i64, base_sequence: i32, count: i32) -> BatchHeader {
+        BatchHeader {
             producer_id: ProducerId(id),
             producer_epoch: 0,
             base_sequence,
             last_offset_delta: count - 1,
-            ..Header::EMPTY
+            ..BatchHeader::EMPTY
         }
     }
 

@@ -1,15 +1,15 @@
 //! Finding records by time. Answers are exact: the search goes on inside the batch, compressed or not. Blocks.
 
 use super::Span;
-use crate::blocking::On;
-use crate::log::blocking_op::Chore;
+use crate::blocking::Blocking;
+use crate::log::blocking_op::BlockingOp;
 use crate::log::segment::Segment;
 use crate::log::segment::reader::{Cursor, SEEK_WINDOW_BYTES};
 use crate::log::{Log, LogError};
 use crate::protocol::{LeaderEpoch, Offset};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
+pub struct TimestampAndOffset {
     pub offset: Offset,
     pub timestamp: i64,
     pub leader_epoch: LeaderEpoch,
@@ -22,22 +22,23 @@ impl Log {
     }
 
     /// The first visible record whose timestamp is at least this.
-    pub fn find_by_time(&self, timestamp: i64) -> Result<Option<Stamp>, LogError> {
-        self.mending(On::Lane, || self.try_find_by_time(timestamp))
+    pub fn find_by_time(&self, timestamp: i64) -> Result<Option<TimestampAndOffset>, LogError> {
+        self.mending(Blocking::Allowed, || self.try_find_by_time(timestamp))
     }
 
-    fn try_find_by_time(&self, timestamp: i64) -> Result<Option<Stamp>, LogError> {
+    fn try_find_by_time(&self, timestamp: i64) -> Result<Option<TimestampAndOffset>, LogError> {
         let mut from = Offset(0);
         loop {
-            let span = self.with_state(On::Lane, |state| {
-                from = from.max(state.start);
+            let span = self.with_state(Blocking::Allowed, |state| {
+                from = from.max(state.log_start_offset);
                 let reaching = state.segments.partition_point(|segment| segment.running_max_timestamp() < timestamp);
                 let mut later = state.segments.range(reaching.max(state.segment_index(from))..);
                 let segment = later.find(|segment| segment.max_timestamp() >= timestamp && segment.size() > 0);
-                let Some(segment) = segment.filter(|found| from.max(found.base()) < state.visible.offset) else {
+                let Some(segment) = segment.filter(|found| from.max(found.base()) < state.high_watermark.offset) else {
                     return Ok(None);
                 };
-                let by_time = segment.position_before_time(timestamp).or(Err(Chore::MapIndexes(segment.base())))?;
+                let by_time =
+                    segment.position_before_time(timestamp).or(Err(BlockingOp::MapIndexes(segment.base())))?;
                 Ok(Some(Span::of(state, segment, from)?.starting_at(by_time)))
             })?;
             let Some(span) = span else { return Ok(None) };
@@ -49,8 +50,8 @@ impl Log {
     }
 }
 
-fn search(span: &Span, from: Offset, wanted: i64) -> Result<Option<Stamp>, LogError> {
-    let (mut cursor, mut next) = (Cursor::new(&span.file, span.end, SEEK_WINDOW_BYTES, On::Lane), span.from);
+fn search(span: &Span, from: Offset, wanted: i64) -> Result<Option<TimestampAndOffset>, LogError> {
+    let (mut cursor, mut next) = (Cursor::new(&span.file, span.end, SEEK_WINDOW_BYTES, Blocking::Allowed), span.from);
     while let Some((position, header)) =
         cursor.seek(next, |_, batch| batch.max_timestamp >= wanted && batch.last_offset() >= from)?
     {
@@ -62,7 +63,7 @@ fn search(span: &Span, from: Offset, wanted: i64) -> Result<Option<Stamp>, LogEr
         let readable = cursor.batch(position)?.for_each(|record| {
             let (offset, timestamp) = (record.offset(&header), record.timestamp(&header));
             if found.is_none() && offset >= from && timestamp >= wanted {
-                found = Some(Stamp { offset, timestamp, leader_epoch: header.leader_epoch });
+                found = Some(TimestampAndOffset { offset, timestamp, leader_epoch: header.leader_epoch });
             }
         });
         readable.map_err(|_| cursor.damaged(position))?;

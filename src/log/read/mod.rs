@@ -7,22 +7,22 @@ pub(super) mod watch;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::blocking_op::{Chore, Halt};
+use super::blocking_op::{BlockingOp, TryError};
 use super::segment::Segment;
 use super::segment::reader::{Cursor, SEEK_WINDOW_BYTES};
 use super::segment::unverified::Unchecked;
-use super::state::State;
-use super::{Aborted, Bounds, Log, LogError};
-use crate::blocking::On;
+use super::state::LogState;
+use super::{AbortedTxn, Log, LogError, LogOffsetSnapshot};
+use crate::blocking::Blocking;
 use crate::disk::{File, FileRange};
 use crate::protocol::{Offset, Records};
-use crate::record::Header;
+use crate::record::BatchHeader;
 
 /// From this size on, `sendfile` is cheaper than reading and writing.
 const SENDFILE_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Isolation {
+pub enum IsolationLevel {
     /// Up to the high watermark.
     Uncommitted,
     /// Up to the last stable offset.
@@ -31,7 +31,7 @@ pub enum Isolation {
 
 #[derive(Clone, Copy)]
 pub struct ReadLimit {
-    pub isolation: Isolation,
+    pub isolation: IsolationLevel,
     pub max_bytes: usize,
     /// Whether the first batch is wanted even if it is larger.
     pub at_least_one: bool,
@@ -39,27 +39,27 @@ pub struct ReadLimit {
 
 /// Where a read began.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct ReadPosition {
     offset: Offset,
-    isolation: Isolation,
+    isolation: IsolationLevel,
     segment: Offset,
     position: u32,
     /// Of compaction, which moves batches.
     generation: u32,
 }
 
-pub struct Found {
-    pub bounds: Bounds,
+pub struct LogReadInfo {
+    pub bounds: LogOffsetSnapshot,
     pub records: Records,
-    /// Among the records, for `Isolation::Committed`.
-    pub aborted: Vec<Aborted>,
-    pub place: Place,
+    /// Among the records, for `IsolationLevel::Committed`.
+    pub aborted: Vec<AbortedTxn>,
+    pub place: ReadPosition,
     /// Whether there was more to read than was given.
     pub more: bool,
     /// The offset after the records.
     pub next: Offset,
     /// Only from `read_batches`.
-    pub batches: Vec<Header>,
+    pub batches: Vec<BatchHeader>,
 }
 
 /// A part of a segment, taken out of the lock.
@@ -76,11 +76,11 @@ pub(super) struct Span {
     unchecked: u64,
 }
 
-fn position_before(segment: &Segment, offset: Offset) -> Result<u32, Chore> {
+fn position_before(segment: &Segment, offset: Offset) -> Result<u32, BlockingOp> {
     if offset <= segment.base() {
         Ok(0)
     } else {
-        segment.position_before_offset(offset).or(Err(Chore::MapIndexes(segment.base())))
+        segment.position_before_offset(offset).or(Err(BlockingOp::MapIndexes(segment.base())))
     }
 }
 
@@ -88,11 +88,12 @@ type Checked = (Records, Option<Range<u64>>);
 
 impl Span {
     /// The visible part of the segment, from the batch before `offset` on.
-    pub fn of(state: &State, segment: &Segment, offset: Offset) -> Result<Self, Halt> {
+    pub fn of(state: &LogState, segment: &Segment, offset: Offset) -> Result<Self, TryError> {
         let base = segment.base();
         let from = position_before(segment, offset)?;
-        let file = segment.file.get().ok_or(Chore::Open(base))?;
-        let (next, end) = (segment.next_offset().min(state.visible.offset), state.visible.bytes_of(segment));
+        let file = segment.file.get().ok_or(BlockingOp::Open(base))?;
+        let (next, end) =
+            (segment.next_offset().min(state.high_watermark.offset), state.high_watermark.bytes_of(segment));
         let unchecked = segment.unchecked.first_from(from).map_or(u64::MAX, u64::from);
         Ok(Self { file, base, next, from: from.into(), end: end.into(), has_gaps: segment.has_gaps(), unchecked })
     }
@@ -108,7 +109,7 @@ impl Span {
         start: u64,
         stop: u64,
         next: Offset,
-        on: On,
+        on: Blocking,
     ) -> Result<Checked, LogError> {
         let by_file = stop - start >= SENDFILE_BYTES;
         if by_file && self.unchecked >= stop {
@@ -116,8 +117,8 @@ impl Span {
         }
         // The batches that were stepped over are checked too: a damaged offset could hide the one that is wanted.
         let checked = (cursor.was_cold || self.unchecked < stop).then_some(self.from..stop);
-        if checked.is_some() && on == On::Worker && by_file {
-            return Err(LogError::Deferred);
+        if checked.is_some() && on == Blocking::Forbidden && by_file {
+            return Err(LogError::WouldBlock);
         }
         if let Some(range) = checked.clone().or((!by_file).then_some(start..stop)) {
             cursor.check(range, self.base..next, self.has_gaps)?;
@@ -130,21 +131,21 @@ impl Span {
     }
 }
 
-impl State {
+impl LogState {
     /// How many bytes are visible from `place` on, counting to `enough` at most.
-    pub(super) fn bytes_from(&self, place: Place, enough: usize) -> usize {
+    pub(super) fn bytes_from(&self, place: ReadPosition, enough: usize) -> usize {
         // Otherwise what lies behind an open transaction counts too, which can only end a wait early.
         if self.bounds().end(place.isolation) <= place.offset {
             return 0;
         }
-        if place.generation != self.compaction.generation && place.segment < self.visible.segment {
+        if place.generation != self.compaction.generation && place.segment < self.high_watermark.segment {
             // Only another read can tell.
             return enough;
         }
         let mut bytes = 0;
         for segment in self.segments.range(self.segments.partition_point(|found| found.base() < place.segment)..) {
             let skipped = if segment.base() == place.segment { place.position } else { 0 };
-            bytes += self.visible.bytes_of(segment).saturating_sub(skipped) as usize;
+            bytes += self.high_watermark.bytes_of(segment).saturating_sub(skipped) as usize;
             if bytes >= enough {
                 break;
             }
@@ -155,26 +156,42 @@ impl State {
     /// The segment in which a read from `offset` finds something.
     pub(super) fn visible_segment(&self, offset: Offset) -> Option<&Segment> {
         let holds_any = |segment: &&Segment| segment.size() > 0;
-        self.segments.range(self.segment_index(offset)..).find(holds_any).filter(|_| offset < self.visible.offset)
+        self.segments
+            .range(self.segment_index(offset)..)
+            .find(holds_any)
+            .filter(|_| offset < self.high_watermark.offset)
     }
 }
 
 impl Log {
     /// The batch that holds `offset`, or the first one after it, and those that follow within the limit.
-    pub fn read(&self, offset: Offset, limit: ReadLimit, on: On) -> Result<Found, LogError> {
+    pub fn read(&self, offset: Offset, limit: ReadLimit, on: Blocking) -> Result<LogReadInfo, LogError> {
         self.mending(on, || self.try_read(offset, None, limit, on))
     }
 
     /// Like `read`, but only batches with some of these offsets. It also gives their headers.
-    pub fn read_batches(&self, offsets: Range<Offset>, limit: ReadLimit, on: On) -> Result<Found, LogError> {
+    pub fn read_batches(
+        &self,
+        offsets: Range<Offset>,
+        limit: ReadLimit,
+        on: Blocking,
+    ) -> Result<LogReadInfo, LogError> {
         self.mending(on, || self.try_read(offsets.start, Some(offsets.end), limit, on))
     }
 
-    fn try_read(&self, offset: Offset, until: Option<Offset>, limit: ReadLimit, on: On) -> Result<Found, LogError> {
+    fn try_read(
+        &self,
+        offset: Offset,
+        until: Option<Offset>,
+        limit: ReadLimit,
+        on: Blocking,
+    ) -> Result<LogReadInfo, LogError> {
         let max_bytes = limit.max_bytes.min(i32::MAX as usize) as u64;
         let (found, work) = self.with_state(on, |state| {
-            if offset < state.start || offset > state.end {
-                return Err(LogError::OutOfRange { offset, start: state.start, end: state.end }.into());
+            if offset < state.log_start_offset || offset > state.log_end_offset {
+                return Err(
+                    LogError::OutOfRange { offset, start: state.log_start_offset, end: state.log_end_offset }.into()
+                );
             }
             let (bounds, isolation, generation) = (state.bounds(), limit.isolation, state.compaction.generation);
             let segment = state.visible_segment(offset);
@@ -182,11 +199,11 @@ impl Log {
                 Some(held_back) if offset >= bounds.end(isolation) => {
                     (held_back.base(), position_before(held_back, offset)?)
                 }
-                _ => (state.visible.segment, state.visible.position),
+                _ => (state.high_watermark.segment, state.high_watermark.position),
             };
-            let place = Place { offset, isolation, segment: base, position, generation };
+            let place = ReadPosition { offset, isolation, segment: base, position, generation };
             let segment = segment.filter(|_| offset < bounds.end(isolation));
-            let nothing = Found {
+            let nothing = LogReadInfo {
                 bounds,
                 records: Records::default(),
                 aborted: Vec::new(),
@@ -201,7 +218,7 @@ impl Log {
             let span = Span::of(state, segment, offset)?;
             let near_limit = match span.from + max_bytes {
                 limit if limit >= span.end => span.end,
-                limit => segment.position_before(limit as u32).or(Err(Chore::MapIndexes(span.base)))?.into(),
+                limit => segment.position_before(limit as u32).or(Err(BlockingOp::MapIndexes(span.base)))?.into(),
             };
             let end = until.into_iter().fold(bounds.end(isolation), Offset::min);
             let near_end = if end < span.next { position_before(segment, end)?.into() } else { span.end };
@@ -210,8 +227,11 @@ impl Log {
         let Some((span, near_limit)) = work else { return Ok(found) };
 
         // Even to ask for a cold page has the kernel read ahead, which takes a worker too long.
-        if on == On::Worker && span.unchecked < near_limit && near_limit.saturating_sub(span.from) >= SENDFILE_BYTES {
-            return Err(LogError::Deferred);
+        if on == Blocking::Forbidden
+            && span.unchecked < near_limit
+            && near_limit.saturating_sub(span.from) >= SENDFILE_BYTES
+        {
+            return Err(LogError::WouldBlock);
         }
         // Near the tail, one read finds the batch and brings all that is sent.
         let all_of_it = (span.end - span.from) as usize;
@@ -230,7 +250,7 @@ impl Log {
             checked.into_iter().for_each(|range| segment.unchecked.remove(range.start as u32..range.end as u32));
         }
         let (mut found, _) = outcome?;
-        if limit.isolation == Isolation::Committed && !found.records.is_empty() {
+        if limit.isolation == IsolationLevel::Committed && !found.records.is_empty() {
             found.aborted = self.aborted(offset.max(span.base)..found.next, on)?;
             // Compaction may have dropped an aborted record that was read, and then the note of its abort.
             if self.state.lock().compaction.generation != found.place.generation {
@@ -245,17 +265,17 @@ impl Log {
         span: &Span,
         cursor: &mut Cursor<'_>,
         (near_limit, until): (u64, Option<Offset>),
-        found: Found,
+        found: LogReadInfo,
         limit: ReadLimit,
-        on: On,
-    ) -> Result<(Found, Option<Range<u64>>), LogError> {
+        on: Blocking,
+    ) -> Result<(LogReadInfo, Option<Range<u64>>), LogError> {
         let first = cursor.seek(span.from, |_, batch| batch.last_offset() >= found.place.offset)?;
         let (start, first) = first.ok_or_else(|| cursor.damaged(span.from))?;
         let end = until.into_iter().fold(found.bounds.end(limit.isolation), Offset::min);
         let max_bytes = limit.max_bytes.min(i32::MAX as usize) as u64;
         let room = if limit.at_least_one { max_bytes.max(first.size.into()) } else { max_bytes };
         let is_left_out =
-            |at: u64, batch: &Header| at + u64::from(batch.size) > start + room || batch.base_offset >= end;
+            |at: u64, batch: &BatchHeader| at + u64::from(batch.size) > start + room || batch.base_offset >= end;
         let left_out = match is_left_out(start, &first) {
             // Otherwise a damaged offset would look like the end.
             true if first.next_offset() > span.next => return Err(cursor.damaged(start)),
@@ -265,13 +285,13 @@ impl Log {
         };
         let (stop, next) = left_out.map_or((span.end, span.next), |(position, batch)| (position, batch.base_offset));
         let (records, checked) = span.records(cursor, start, stop, next, on)?;
-        let place = Place { segment: span.base, position: start as u32, ..found.place };
+        let place = ReadPosition { segment: span.base, position: start as u32, ..found.place };
         let (mut batches, mut position) = (Vec::new(), start);
         while until.is_some() && position < stop {
             let header = cursor.header(position)?;
             position += u64::from(header.size);
             batches.push(header);
         }
-        Ok((Found { records, place, more: next < end, next, batches, ..found }, checked))
+        Ok((LogReadInfo { records, place, more: next < end, next, batches, ..found }, checked))
     }
 }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::log::state::Phase;
-use crate::log::{Bounds, Isolation, Log, LogError, Place};
+use crate::log::{IsolationLevel, Log, LogError, LogOffsetSnapshot, ReadPosition};
 use crate::protocol::Offset;
 
 /// Collects the tokens of the logs that changed.
@@ -60,7 +60,7 @@ impl Watchers {
 
 impl Log {
     /// Whether a read from `offset` would find anything. If not, the watch is handed the token at the next change.
-    pub fn has_or_watch(&self, offset: Offset, isolation: Isolation, (watch, token): (&Arc<Watch>, u64)) -> bool {
+    pub fn has_or_watch(&self, offset: Offset, isolation: IsolationLevel, (watch, token): (&Arc<Watch>, u64)) -> bool {
         let mut state = self.state.lock();
         let has = offset < state.bounds().end(isolation) || state.phase == Phase::Deleted;
         if !has {
@@ -73,10 +73,10 @@ impl Log {
     /// If a watch is given, it is handed the token at the next change after this look, once.
     pub fn look(
         &self,
-        place: Place,
+        place: ReadPosition,
         enough: usize,
         watch: Option<(&Arc<Watch>, u64)>,
-    ) -> Result<(Bounds, usize), LogError> {
+    ) -> Result<(LogOffsetSnapshot, usize), LogError> {
         let mut state = self.state.lock();
         if state.phase == Phase::Deleted {
             return Err(LogError::Deleted);

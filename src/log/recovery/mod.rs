@@ -12,7 +12,7 @@ pub(super) mod scanner;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::blocking_op::Chore;
+use super::blocking_op::BlockingOp;
 use super::commit::threads_for;
 use super::offline::verify::missing_segments;
 use super::producer::state::Producers;
@@ -23,7 +23,7 @@ use super::recovery::scanner::Ending;
 use super::segment::reader::{Cursor, SCAN_WINDOW_BYTES};
 use super::segment::{LOG, Segment, bases_in, file_path};
 use super::{Checkpoint, Log, LogError};
-use crate::blocking::{On, in_parallel};
+use crate::blocking::{Blocking, in_parallel};
 use crate::disk::if_found;
 use crate::protocol::Offset;
 use crate::record::now_ms;
@@ -37,14 +37,14 @@ const RECENT: Duration = Duration::from_secs(300);
 impl Log {
     /// Brings new `Log`s up to what their files hold. Blocks.
     pub fn recover_all(logs: &[Arc<Self>], checkpoint: &Checkpoint) -> Result<(), LogError> {
-        logs.first().inspect(|log| log.store.stats.listed_logs.add(logs.len() as u64));
-        let recover = |log: &Arc<Self>| log.recover(checkpoint, None).map(|()| log.store.stats.recovered_logs.add(1));
+        logs.first().inspect(|log| log.manager.stats.listed_logs.add(logs.len() as u64));
+        let recover = |log: &Arc<Self>| log.recover(checkpoint, None).map(|()| log.manager.stats.recovered_logs.add(1));
         in_parallel(logs, threads_for(logs), recover).into_iter().collect()
     }
 
     /// With `until`, the log ends there, whatever its files hold.
     pub(super) fn recover(self: &Arc<Self>, checkpoint: &Checkpoint, until: Option<Offset>) -> Result<(), LogError> {
-        let (disk, dir, now) = (self.store.disk(), self.dir(), now_ms());
+        let (disk, dir, now) = (self.manager.disk(), self.dir(), now_ms());
         let names = if_found(disk.list(&dir))?.unwrap_or_default();
         let (bases, swaps) = (bases_in(&names), self.find_swaps(&names)?);
         let (saved, redone) = (checkpoint.of(self), &checkpoint.redone);
@@ -71,7 +71,7 @@ impl Log {
                 let open = state.producers.describe().into_iter().filter_map(|producer| producer.open_since);
                 open.for_each(|first_offset| state.unstable.begin(first_offset));
             }
-            state.start.max(known_end)
+            state.log_start_offset.max(known_end)
         };
 
         let (mut end, mut cut, mut changed, mut is_recent) = (None, false, false, false);
@@ -160,9 +160,9 @@ impl Log {
     /// Sets the bounds, and sees to it that what will be served is durable.
     fn settle(self: &Arc<Self>, end: Offset, changed: bool) -> Result<(), LogError> {
         let mut state = self.state.lock();
-        state.end = end;
-        state.start = state.start.max(state.segments.front().map_or(end, Segment::base));
-        state.reveal_all();
+        state.log_end_offset = end;
+        state.log_start_offset = state.log_start_offset.max(state.segments.front().map_or(end, Segment::base));
+        state.reset_high_watermark_to_end();
         if !state.segments.is_empty() {
             self.tell_cleaner(&mut state);
         }
@@ -178,17 +178,17 @@ impl Log {
     fn check_tail(&self, recovery_point: Offset) -> Result<(), LogError> {
         let (mut before, mut left) = (recovery_point, TAIL_BYTES);
         while left > 0 {
-            let checked = self.mending(On::Lane, || {
-                let span = self.with_state(On::Lane, |state| {
+            let checked = self.mending(Blocking::Allowed, || {
+                let span = self.with_state(Blocking::Allowed, |state| {
                     let earlier = state.segments.partition_point(|segment| segment.base() < before);
                     let Some(segment) = earlier.checked_sub(1).map(|at| &state.segments[at]) else { return Ok(None) };
                     let end = segment.unchecked.end();
                     let from = if end > left { segment.position_before(end - left) } else { Ok(0) };
-                    let from = from.or(Err(Chore::MapIndexes(segment.base())))?;
+                    let from = from.or(Err(BlockingOp::MapIndexes(segment.base())))?;
                     Ok(Some((Span::of(state, segment, segment.base())?.starting_at(from), u64::from(end))))
                 })?;
                 let Some((span, end)) = span else { return Ok(None) };
-                let mut cursor = Cursor::new(&span.file, span.end, SCAN_WINDOW_BYTES, On::Lane);
+                let mut cursor = Cursor::new(&span.file, span.end, SCAN_WINDOW_BYTES, Blocking::Allowed);
                 let next = if end < span.end { cursor.header(end)?.base_offset } else { span.next };
                 cursor.check(span.from..end, span.base..next, span.has_gaps)?;
                 Ok(Some((span.base, end - span.from)))

@@ -3,17 +3,17 @@
 use super::redo_replay::Redone;
 use super::repair::Hole;
 use super::scanner::{Ending, Scanner};
-use crate::blocking::On;
+use crate::blocking::Blocking;
 use crate::disk::{File, if_found};
 use crate::log::blocking_op::Chores;
 use crate::log::commit::checkpoint::{SegmentCheckpoint, SegmentSummary};
 use crate::log::segment::reader::Cursor;
-use crate::log::segment::txn_index::{Aborted, History};
+use crate::log::segment::txn_index::{AbortedTxn, History};
 use crate::log::segment::{LOG, Segment, file_path, parse_name, remove_indexes};
-use crate::log::state::Mark;
+use crate::log::state::LogOffsetMetadata;
 use crate::log::{Log, LogError};
 use crate::protocol::Offset;
-use crate::record::{HEADER_BYTES, Header, Marker, now_ms};
+use crate::record::{BatchHeader, HEADER_BYTES, TxnMarker, now_ms};
 
 /// Past every offset.
 pub(in crate::log) const ALL: Offset = Offset(i64::MAX);
@@ -42,10 +42,10 @@ impl Log {
         redone: Option<&Redone>,
     ) -> Result<(Segment, bool), LogError> {
         let Expected { base, next_base, limit, ending, described, protected, log_end } = expected;
-        let (disk, dir) = (self.store.disk(), self.dir());
+        let (disk, dir) = (self.manager.disk(), self.dir());
         let mut file = disk.open(&file_path(&dir, base, LOG))?;
         let mut size = file.size()?;
-        let aborts = Aborted::read_unchecked(disk, &dir, base);
+        let aborts = AbortedTxn::read_unchecked(disk, &dir, base);
         let mut segment = match described {
             Some(described) if begins_as(&file, size, &described.summary) => Segment::resume(described, now_ms()),
             _ => remove_indexes(disk, &dir, base).map(|()| Segment::new(base, now_ms()))?,
@@ -54,18 +54,19 @@ impl Log {
         let mut scanner = Scanner::new(&file, size, segment.next_offset()..limit, ending);
         let mut history =
             if segment.next_offset() < news_from { History::before(self, base) } else { History::default() };
-        let mut note = |segment: &mut Segment, batch: &Header, marker: Option<Marker>| -> Result<(), LogError> {
-            segment.note(batch, interval);
-            let aborted = match batch.base_offset >= news_from {
-                true => self.state.lock().apply(batch, marker, now_ms()),
-                false => history.note(self, batch, marker.map(|marker| marker.decision))?,
+        let mut note =
+            |segment: &mut Segment, batch: &BatchHeader, marker: Option<TxnMarker>| -> Result<(), LogError> {
+                segment.note(batch, interval);
+                let aborted = match batch.base_offset >= news_from {
+                    true => self.state.lock().apply(batch, marker, now_ms()),
+                    false => history.note(self, batch, marker.map(|marker| marker.decision))?,
+                };
+                aborted.into_iter().for_each(|aborted| segment.note_aborted(aborted));
+                Ok(())
             };
-            aborted.into_iter().for_each(|aborted| segment.note_aborted(aborted));
-            Ok(())
-        };
         let (mut position, mut holes, mut restored) = (u64::from(segment.size()), Vec::new(), None);
         loop {
-            let place = Mark { offset: segment.next_offset(), segment: base, position: position as u32 };
+            let place = LogOffsetMetadata { offset: segment.next_offset(), segment: base, position: position as u32 };
             let copy = || redone.map_or(Ok(None), |redone| redone.batches_at(self.key, place));
             // A gap may be a damaged offset, so the redo log is asked first.
             let mut batch = scanner.take(position, false)?;
@@ -85,7 +86,7 @@ impl Log {
             if let Some(batch) = batch {
                 note(&mut segment, &batch, scanner.marker(position, &batch)?)?;
                 position += u64::from(batch.size);
-                self.store.stats.scanned_bytes.add(batch.size.into());
+                self.manager.stats.scanned_bytes.add(batch.size.into());
             } else if place.offset < protected
                 && let (end, Some(resumes_at)) = scanner.end_of_damage(position)?
                 && resumes_at <= protected
@@ -99,7 +100,7 @@ impl Log {
                 break;
             }
         }
-        if let Some((Mark { offset, position, .. }, _)) = restored {
+        if let Some((LogOffsetMetadata { offset, position, .. }, _)) = restored {
             let path = file.path().display();
             tracing::warn!(
                 "{path} was short or damaged from byte {position} (offset {offset}); the redo log restored it"
@@ -126,7 +127,7 @@ impl Log {
         }
         // A killed process leaves its writes in the page cache, where they look no different from durable ones.
         file.assume_unsynced();
-        self.store.files.fill(&segment.file, || Ok(file))?;
+        self.manager.files.fill(&segment.file, || Ok(file))?;
         Ok((segment, !holes.is_empty()))
     }
 
@@ -137,7 +138,7 @@ impl Log {
 
     /// Reads a segment anew while the log is in use. Tells whether it had to be mended.
     pub(in crate::log) fn rebuild_segment(&self, chores: &Chores<'_>, base: Offset) -> Result<bool, LogError> {
-        let at_the_tail = base >= self.state.lock().visible.segment;
+        let at_the_tail = base >= self.state.lock().high_watermark.segment;
         let rebuild = || {
             // Then nothing rests on the handle that is replaced, or on positions in the redo log.
             self.sync()?;
@@ -145,10 +146,10 @@ impl Log {
                 let mut state = self.state.lock();
                 let Some(segment) = state.segment(base) else { return Ok(false) };
                 let ending = Ending { offset: segment.next_offset(), is_final: true, has_gaps: segment.has_gaps() };
-                (state.segments.iter().map(Segment::base).find(|other| *other > base), ending, state.end)
+                (state.segments.iter().map(Segment::base).find(|other| *other > base), ending, state.log_end_offset)
             };
             // A file that has vanished has lost all its batches.
-            let (disk, path) = (self.store.disk(), file_path(&self.dir(), base, LOG));
+            let (disk, path) = (self.manager.disk(), file_path(&self.dir(), base, LOG));
             if if_found(disk.stat(&path))?.is_none() {
                 disk.create_dir(&self.dir())?;
                 disk.open_or_create(&path)?;
@@ -165,7 +166,7 @@ impl Log {
             }
             if mended && at_the_tail {
                 // Positions have moved.
-                state.reveal_all();
+                state.reset_high_watermark_to_end();
             }
             drop(state);
             Ok(mended)
@@ -183,17 +184,17 @@ impl Log {
     /// Runs a read again after mending the segment in which it met damage.
     pub(in crate::log) fn mending<T>(
         &self,
-        on: On,
+        on: Blocking,
         mut read: impl FnMut() -> Result<T, LogError>,
     ) -> Result<T, LogError> {
         let mut tried = None;
         loop {
-            let generation = (on == On::Lane).then(|| self.state.lock().compaction.generation);
+            let generation = (on == Blocking::Allowed).then(|| self.state.lock().compaction.generation);
             let result = read();
             let Err(LogError::Damaged { file, .. }) = &result else { return result };
             let Some(base) = file.file_name().and_then(|name| parse_name(name.to_str()?, LOG)) else { return result };
-            if on == On::Worker {
-                return Err(LogError::Deferred);
+            if on == Blocking::Forbidden {
+                return Err(LogError::WouldBlock);
             }
             let chores = self.begin_chores()?;
             let mut state = self.state.lock();
@@ -213,7 +214,7 @@ impl Log {
 }
 
 fn begins_as(file: &File, size: u64, summary: &SegmentSummary) -> bool {
-    let last = Cursor::new(file, size, HEADER_BYTES, On::Lane).header(summary.last_position.into());
+    let last = Cursor::new(file, size, HEADER_BYTES, Blocking::Allowed).header(summary.last_position.into());
     last.is_ok_and(|last| {
         (last.crc, last.next_offset()) == (summary.last_crc, summary.next)
             && summary.last_position.checked_add(last.size) == Some(summary.size)

@@ -4,18 +4,18 @@ use std::collections::HashMap;
 
 use bytes::Buf;
 
-use crate::blocking::On;
+use crate::blocking::Blocking;
 use crate::disk::{File, if_found};
 use crate::log::commit::redo::{Entry, FILE_NAMES, FRAME_HEADER_BYTES, SALT_BYTES, checksum};
 use crate::log::segment::reader::{Cursor, SCAN_WINDOW_BYTES};
-use crate::log::state::Mark;
-use crate::log::{Key, LogError, Store};
-use crate::protocol::Offset;
-use crate::record::Header;
+use crate::log::state::LogOffsetMetadata;
+use crate::log::{LogError, LogManager};
+use crate::protocol::{Offset, TopicIdPartition};
+use crate::record::BatchHeader;
 
 /// An entry with bytes, and where they lie in the redo log.
 struct Copy {
-    end: Mark,
+    end: LogOffsetMetadata,
     bytes: u32,
     file: u8,
     position: u32,
@@ -32,11 +32,11 @@ struct Trail {
 #[derive(Default)]
 pub(in crate::log) struct Redone {
     files: Vec<File>,
-    trails: HashMap<Key, Trail>,
+    trails: HashMap<TopicIdPartition, Trail>,
 }
 
 impl Redone {
-    pub fn load(store: &Store) -> Result<Self, LogError> {
+    pub fn load(store: &LogManager) -> Result<Self, LogError> {
         let mut redone = Self::default();
         for name in FILE_NAMES {
             let Some(file) = if_found(store.disk().open(&store.root().join(name)))? else { continue };
@@ -51,7 +51,7 @@ impl Redone {
     }
 
     fn read(&mut self, file: &File) -> Result<(), LogError> {
-        let mut cursor = Cursor::new(file, file.size()?.min(u32::MAX.into()), 2 * SCAN_WINDOW_BYTES, On::Lane);
+        let mut cursor = Cursor::new(file, file.size()?.min(u32::MAX.into()), 2 * SCAN_WINDOW_BYTES, Blocking::Allowed);
         let (salt, mut position) = (cursor.bytes(0, SALT_BYTES)?.to_vec(), SALT_BYTES as u64);
         loop {
             let mut header = cursor.bytes(position, FRAME_HEADER_BYTES)?;
@@ -77,16 +77,16 @@ impl Redone {
     }
 
     /// The log was durable up to here.
-    pub fn end(&self, log: Key) -> Offset {
+    pub fn end(&self, log: TopicIdPartition) -> Offset {
         self.trails.get(&log).map_or(Offset(0), |trail| trail.end)
     }
 
-    pub fn last_segment(&self, log: Key) -> Option<Offset> {
+    pub fn last_segment(&self, log: TopicIdPartition) -> Option<Offset> {
         self.trails.get(&log).map(|trail| trail.last_segment)
     }
 
     /// The batch that belongs at this place, and those that were copied with it.
-    pub fn batches_at(&self, log: Key, place: Mark) -> Result<Option<Vec<u8>>, LogError> {
+    pub fn batches_at(&self, log: TopicIdPartition, place: LogOffsetMetadata) -> Result<Option<Vec<u8>>, LogError> {
         let copies = self.trails.get(&log).map_or(&[][..], |trail| &trail.copies);
         let copy = copies.get(copies.partition_point(|copy| copy.end.offset <= place.offset));
         let Some(copy) = copy.filter(|copy| copy.end.segment == place.segment) else { return Ok(None) };
@@ -96,6 +96,6 @@ impl Redone {
         let mut bytes = vec![0; length as usize];
         self.files[usize::from(copy.file)].read_at(&mut bytes, (copy.position + copy.bytes - length).into())?;
         // Mending may have moved the batches since.
-        Ok(Some(bytes).filter(|bytes| Header::parse(bytes).is_ok_and(|first| first.base_offset == place.offset)))
+        Ok(Some(bytes).filter(|bytes| BatchHeader::parse(bytes).is_ok_and(|first| first.base_offset == place.offset)))
     }
 }

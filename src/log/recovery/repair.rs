@@ -4,12 +4,12 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::disk::{Claim, File, if_found, is_full};
+use crate::disk::{File, WritePriority, if_found, is_full};
 use crate::log::segment::reader::SCAN_WINDOW_BYTES;
 use crate::log::segment::{LOG, file_path, remove_indexes};
-use crate::log::{Aborted, Log};
+use crate::log::{AbortedTxn, Log};
 use crate::protocol::Offset;
-use crate::record::{Batch, Decision, Header, Marker, NO_TIMESTAMP, now_ms};
+use crate::record::{Batch, BatchHeader, NO_TIMESTAMP, TxnMarker, TxnResult, now_ms};
 
 pub(in crate::log) const ASIDE: &str = ".damaged";
 const MAX_LOSSES_KEPT: usize = 10_000;
@@ -35,25 +35,29 @@ fn aside_path(file: &Path, position: u64) -> PathBuf {
 impl Log {
     /// Whether anything that was taken out of the log still lies beside it.
     pub fn has_been_mended(&self) -> io::Result<bool> {
-        Ok(if_found(self.store.disk().list(&self.dir()))?.unwrap_or_default().iter().any(|name| name.ends_with(ASIDE)))
+        Ok(if_found(self.manager.disk().list(&self.dir()))?
+            .unwrap_or_default()
+            .iter()
+            .any(|name| name.ends_with(ASIDE)))
     }
 
     /// What goes in the place of lost offsets. Empty batches keep them from being used again, and consumers step over
     /// those. The markers of `aborts` are made anew, or their transactions' records would count as committed.
-    pub(in crate::log) fn fillers(&self, lost: Range<Offset>, aborts: &[Aborted]) -> Vec<Batch<'static>> {
+    pub(in crate::log) fn fillers(&self, lost: Range<Offset>, aborts: &[AbortedTxn]) -> Vec<Batch<'static>> {
         let (state, mut fillers, mut next) = (self.state.lock(), Vec::new(), lost.start);
         let placed = |base_offset, Batch { header, payload }| {
-            Batch::sealed(Header { base_offset, leader_epoch: state.epochs.at(base_offset), ..header }, payload)
+            Batch::sealed(BatchHeader { base_offset, leader_epoch: state.epochs.at(base_offset), ..header }, payload)
         };
         let empty = |offsets: Range<Offset>| {
             let last_offset_delta = i32::try_from(offsets.end - offsets.start - 1).ok().filter(|delta| *delta >= 0)?;
-            let header = Header { last_offset_delta, ..Header::EMPTY };
+            let header = BatchHeader { last_offset_delta, ..BatchHeader::EMPTY };
             Some(placed(offsets.start, Batch { header, payload: Vec::new().into() }))
         };
-        for &Aborted { producer_id, marker: offset, .. } in aborts {
+        for &AbortedTxn { producer_id, marker: offset, .. } in aborts {
             if (next..lost.end).contains(&offset) {
                 let producer_epoch = state.producers.epoch(producer_id).unwrap_or(0);
-                let marker = Marker { producer_id, producer_epoch, decision: Decision::Abort, coordinator_epoch: 0 };
+                let marker =
+                    TxnMarker { producer_id, producer_epoch, decision: TxnResult::Abort, coordinator_epoch: 0 };
                 fillers.extend(empty(next..offset).into_iter().chain([placed(offset, marker.to_batch(NO_TIMESTAMP))]));
                 next = offset + 1;
             }
@@ -64,7 +68,7 @@ impl Log {
 
     /// Mends the holes, which are in order. Gives the file as it is then, which the caller has to sync with its name.
     pub(in crate::log) fn mend(&self, mut file: File, holes: &[Hole]) -> io::Result<File> {
-        let (disk, size) = (self.store.disk(), file.size()?);
+        let (disk, size) = (self.manager.disk(), file.size()?);
         let (mut saved, draft_path) = (Vec::new(), file.path().with_added_extension("tmp"));
         // Each fetch tries again, and what the failures left would eat up the reserve.
         let undo = |paths: &[PathBuf], error| paths.iter().try_for_each(|path| disk.remove_file(path)).and(Err(error));
@@ -107,7 +111,7 @@ impl Log {
     }
 
     fn save(&self, file: &File, hole: &Hole, size: u64) -> io::Result<Option<PathBuf>> {
-        let (disk, Range { start, end }) = (self.store.disk(), hole.bytes.clone());
+        let (disk, Range { start, end }) = (self.manager.disk(), hole.bytes.clone());
         if start == end {
             return Ok(None);
         }
@@ -128,7 +132,7 @@ impl Log {
 
     pub(in crate::log) fn report_loss(&self, loss: Loss) {
         tracing::error!("{loss}");
-        let mut losses = self.store.losses.lock();
+        let mut losses = self.manager.losses.lock();
         if losses.len() < MAX_LOSSES_KEPT {
             losses.push(loss);
         }
@@ -136,7 +140,7 @@ impl Log {
 
     /// For a segment that lies past the log's end.
     pub(in crate::log) fn set_segment_aside(&self, base: Offset) -> io::Result<()> {
-        let (disk, dir) = (self.store.disk(), self.dir());
+        let (disk, dir) = (self.manager.disk(), self.dir());
         let path = file_path(&dir, base, LOG);
         remove_indexes(disk, &dir, base)?;
         if disk.stat(&path)?.size == 0 {
@@ -153,6 +157,6 @@ fn copy(from: &File, range: Range<u64>, to: &File, position: u64) -> io::Result<
     range.clone().step_by(SCAN_WINDOW_BYTES).try_for_each(|at| {
         let part = &mut buffer[..SCAN_WINDOW_BYTES.min((range.end - at) as usize)];
         from.read_at(part, at)?;
-        to.write_claiming(Claim::Half, [part], position + at - range.start)
+        to.write_claiming(WritePriority::Coordinator, [part], position + at - range.start)
     })
 }

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use crate::blocking::On;
+use crate::blocking::Blocking;
 use crate::disk::File;
 use crate::log::LogError;
 use crate::log::compact::swap::Swap;
 use crate::log::segment::reader::{Cursor, SCAN_WINDOW_BYTES};
 use crate::protocol::Offset;
-use crate::record::{HEADER_BYTES, Header, Marker};
+use crate::record::{BatchHeader, HEADER_BYTES, TxnMarker};
 
 /// What is known of where a segment ends. No CRC covers a base offset, so a batch that follows a gap is believed only
 /// if the next batch or this agrees with it.
@@ -46,7 +46,7 @@ pub(in crate::log) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(file: &'a File, size: u64, offsets: Range<Offset>, ending: Ending) -> Self {
-        Self { cursor: Cursor::new(file, size, SCAN_WINDOW_BYTES, On::Lane), offsets, ending }
+        Self { cursor: Cursor::new(file, size, SCAN_WINDOW_BYTES, Blocking::Allowed), offsets, ending }
     }
 
     /// For a file that was written to, and now has this size.
@@ -55,7 +55,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// The batch at `position`, if it is sound. Then the next one has to come after it.
-    pub fn take(&mut self, position: u64, allow_gap: bool) -> Result<Option<Header>, LogError> {
+    pub fn take(&mut self, position: u64, allow_gap: bool) -> Result<Option<BatchHeader>, LogError> {
         let header = self.sound(position, if allow_gap { Gap::Compaction } else { Gap::Never })?;
         self.ending.has_gaps |= header.is_some_and(|header| header.base_offset > self.offsets.start);
         self.offsets.start = header.map_or(self.offsets.start, |header| header.next_offset());
@@ -63,18 +63,18 @@ impl<'a> Scanner<'a> {
     }
 
     /// Of the sound batch at `position`, if it is a marker.
-    pub fn marker(&mut self, position: u64, batch: &Header) -> Result<Option<Marker>, LogError> {
-        Ok(if batch.has(Header::CONTROL) { self.cursor.batch(position)?.marker() } else { None })
+    pub fn marker(&mut self, position: u64, batch: &BatchHeader) -> Result<Option<TxnMarker>, LogError> {
+        Ok(if batch.has(BatchHeader::CONTROL) { self.cursor.batch(position)?.marker() } else { None })
     }
 
-    fn header(&mut self, position: u64) -> Result<Option<Header>, LogError> {
+    fn header(&mut self, position: u64) -> Result<Option<BatchHeader>, LogError> {
         match self.cursor.header(position) {
             Err(LogError::Damaged { .. }) => Ok(None),
             other => other.map(Some),
         }
     }
 
-    fn sound(&mut self, position: u64, allowed: Gap) -> Result<Option<Header>, LogError> {
+    fn sound(&mut self, position: u64, allowed: Gap) -> Result<Option<BatchHeader>, LogError> {
         let Some(header) = self.header(position)? else { return Ok(None) };
         let (gap, end) = (header.base_offset > self.offsets.start, position + u64::from(header.size));
         let in_range = header.base_offset >= self.offsets.start && header.next_offset() <= self.offsets.end;
@@ -110,7 +110,7 @@ impl<'a> Scanner<'a> {
         let by_length = self.header(position)?.map(|header| position + u64::from(header.size));
         let last_start = self.cursor.end.saturating_sub(HEADER_BYTES as u64);
         for candidate in by_length.into_iter().filter(|at| *at <= last_start).chain(position + 1..=last_start) {
-            if Header::parse(self.cursor.bytes(candidate, HEADER_BYTES)?).is_ok()
+            if BatchHeader::parse(self.cursor.bytes(candidate, HEADER_BYTES)?).is_ok()
                 && let Some(batch) = self.sound(candidate, Gap::Damage)?
             {
                 self.offsets.start = batch.base_offset;

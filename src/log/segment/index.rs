@@ -9,8 +9,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::reader::Cursor;
-use crate::blocking::On;
-use crate::disk::{Disk, File, Map, Slot, if_found};
+use crate::blocking::Blocking;
+use crate::disk::{Disk, File, FileSlot, Map, if_found};
 use crate::log::commit::checkpoint::IndexSummary;
 
 /// An append waits for a flush when this many entries are only in memory.
@@ -25,7 +25,7 @@ pub(in crate::log) struct Index {
     /// The entries' last bytes. Those before them are in the file.
     recent: Vec<u8>,
     written_bytes: u32,
-    map: Slot<Map>,
+    map: FileSlot<Map>,
 }
 
 /// The index has to be mapped first.
@@ -39,7 +39,7 @@ pub(in crate::log) struct Flush {
 
 /// What mapping an index needs to know, taken out so that no lock is held meanwhile.
 pub(in crate::log) struct Mapping {
-    pub slot: Slot<Map>,
+    pub slot: FileSlot<Map>,
     bytes: usize,
     /// The entries after those, and the checksum of all.
     recent: Vec<u8>,
@@ -112,7 +112,7 @@ impl Index {
         let kept_from = (self.written_bytes as usize).saturating_sub(KEPT * entry_bytes);
         if kept_from > self.mapped_bytes() {
             self.recent = self.recent[kept_from - self.mapped_bytes()..].to_vec();
-            self.map = Slot::default();
+            self.map = FileSlot::default();
         }
     }
 
@@ -148,7 +148,7 @@ impl Mapping {
         let file = if_found(disk.open(path))?;
         // Read, and not through the map, where a bad sector would be a signal.
         let is_intact = |file: &File| {
-            let crc = Cursor::new(file, self.bytes as u64, 0, On::Lane).crc(0, 0..self.bytes as u64);
+            let crc = Cursor::new(file, self.bytes as u64, 0, Blocking::Allowed).crc(0, 0..self.bytes as u64);
             crc.is_ok_and(|crc| crc32c::crc32c_append(crc, &self.recent) == self.crc)
         };
         file.filter(is_intact).ok_or(io::ErrorKind::InvalidData)?.map()

@@ -11,11 +11,11 @@ use std::path::{Path, PathBuf};
 
 use super::commit::checkpoint::{SegmentCheckpoint, SegmentSummary};
 use super::segment::index::{Flush, Index, Unmapped};
-use super::segment::txn_index::Aborted;
+use super::segment::txn_index::AbortedTxn;
 use super::segment::unverified::Unchecked;
-use crate::disk::{Disk, File, Slot};
+use crate::disk::{Disk, File, FileSlot};
 use crate::protocol::Offset;
-use crate::record::{Header, NO_TIMESTAMP};
+use crate::record::{BatchHeader, NO_TIMESTAMP};
 use crate::settings::TopicSettings;
 
 pub(super) const LOG: &str = "log";
@@ -45,7 +45,7 @@ pub(super) fn bases_in(names: &[String]) -> Vec<Offset> {
 pub(super) struct Segment {
     summary: SegmentSummary,
     pub indexes: [Index; 3],
-    pub file: Slot<File>,
+    pub file: FileSlot<File>,
     /// The largest timestamp of all earlier segments, which lets a search by time bisect them.
     pub earlier_max_timestamp: i64,
     pub unchecked: Unchecked,
@@ -71,7 +71,7 @@ impl Segment {
     }
 
     fn with(summary: SegmentSummary, indexes: [Index; 3], opened_ms: i64) -> Self {
-        let (file, jitter) = (Slot::default(), fastrand::f32());
+        let (file, jitter) = (FileSlot::default(), fastrand::f32());
         let (unchecked, earlier_max_timestamp) = (Unchecked::all(summary.size), NO_TIMESTAMP);
         Self { summary, indexes, file, earlier_max_timestamp, unchecked, is_beyond_mending: false, opened_ms, jitter }
     }
@@ -120,7 +120,7 @@ impl Segment {
     }
 
     /// Whether the batch has to begin a new segment.
-    pub fn is_full_for(&self, batch: &Header, max_bytes: u32, settings: &TopicSettings, now_ms: i64) -> bool {
+    pub fn is_full_for(&self, batch: &BatchHeader, max_bytes: u32, settings: &TopicSettings, now_ms: i64) -> bool {
         let age_ms = match self.summary.first_timestamp {
             first @ 0.. => batch.max_timestamp.saturating_sub(first),
             _ => now_ms - self.opened_ms,
@@ -137,7 +137,7 @@ impl Segment {
     }
 
     /// Takes note of a batch that now ends the file.
-    pub fn note(&mut self, batch: &Header, index_interval_bytes: u32) {
+    pub fn note(&mut self, batch: &BatchHeader, index_interval_bytes: u32) {
         let summary = &mut self.summary;
         if summary.size == 0 {
             summary.first_timestamp = batch.max_timestamp;
@@ -199,7 +199,7 @@ impl Segment {
         self.indexed(|last_offset, _| last_offset < reached_by)
     }
 
-    pub fn note_aborted(&mut self, aborted: Aborted) {
+    pub fn note_aborted(&mut self, aborted: AbortedTxn) {
         self.indexes[2].push(&aborted.to_bytes());
     }
 
@@ -211,10 +211,12 @@ impl Segment {
     pub fn visit_aborted(
         &self,
         offset: Offset,
-        mut visit: impl FnMut(Aborted) -> ControlFlow<()>,
+        mut visit: impl FnMut(AbortedTxn) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>, Unmapped> {
-        self.indexes[2]
-            .visit_from(|entry| Aborted::from_bytes(entry).marker < offset, |entry| visit(Aborted::from_bytes(entry)))
+        self.indexes[2].visit_from(
+            |entry| AbortedTxn::from_bytes(entry).marker < offset,
+            |entry| visit(AbortedTxn::from_bytes(entry)),
+        )
     }
 
     pub fn stable_at_end(&self) -> Offset {

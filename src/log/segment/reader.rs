@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use crate::blocking::On;
+use crate::blocking::Blocking;
 use crate::disk::File;
 use crate::log::LogError;
 use crate::protocol::Offset;
-use crate::record::{Batch, CRC_START, HEADER_BYTES, Header};
+use crate::record::{Batch, BatchHeader, CRC_START, HEADER_BYTES};
 
 /// Covers one interval of the offset index, at its default.
 pub(in crate::log) const SEEK_WINDOW_BYTES: usize = 4096 + 2 * HEADER_BYTES;
@@ -18,14 +18,14 @@ pub(in crate::log) struct Cursor<'a> {
     pub end: u64,
     /// Whether something that was wanted was not in the page cache.
     pub was_cold: bool,
-    on: On,
+    on: Blocking,
     window_bytes: usize,
     window: Vec<u8>,
     window_start: u64,
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(file: &'a File, end: u64, window_bytes: usize, on: On) -> Self {
+    pub fn new(file: &'a File, end: u64, window_bytes: usize, on: Blocking) -> Self {
         Self { file, end, was_cold: false, on, window_bytes, window: Vec::new(), window_start: 0 }
     }
 
@@ -42,8 +42,8 @@ impl<'a> Cursor<'a> {
             return Ok(());
         }
         self.was_cold = true;
-        if self.on == On::Worker {
-            return Err(LogError::Deferred);
+        if self.on == Blocking::Forbidden {
+            return Err(LogError::WouldBlock);
         }
         // Behind the kernel's read-ahead this rarely sleeps, and would keep its core from a tailing consumer's worker.
         std::thread::yield_now();
@@ -74,13 +74,13 @@ impl<'a> Cursor<'a> {
     }
 
     /// Whether the batch at `position`, which has this header, matches its CRC.
-    pub fn is_intact(&mut self, position: u64, header: &Header) -> Result<bool, LogError> {
+    pub fn is_intact(&mut self, position: u64, header: &BatchHeader) -> Result<bool, LogError> {
         Ok(self.crc(0, position + CRC_START as u64..position + u64::from(header.size))? == header.crc)
     }
 
     /// The header of a batch that ends within the cursor's range.
-    pub fn header(&mut self, position: u64) -> Result<Header, LogError> {
-        let header = Header::parse(self.bytes(position, HEADER_BYTES)?).ok();
+    pub fn header(&mut self, position: u64) -> Result<BatchHeader, LogError> {
+        let header = BatchHeader::parse(self.bytes(position, HEADER_BYTES)?).ok();
         header.filter(|header| position + u64::from(header.size) <= self.end).ok_or_else(|| self.damaged(position))
     }
 
@@ -88,8 +88,8 @@ impl<'a> Cursor<'a> {
     pub fn seek(
         &mut self,
         mut position: u64,
-        mut wanted: impl FnMut(u64, &Header) -> bool,
-    ) -> Result<Option<(u64, Header)>, LogError> {
+        mut wanted: impl FnMut(u64, &BatchHeader) -> bool,
+    ) -> Result<Option<(u64, BatchHeader)>, LogError> {
         while position < self.end {
             let header = self.header(position)?;
             if wanted(position, &header) {

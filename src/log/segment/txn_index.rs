@@ -10,17 +10,17 @@ use bytes::{Buf, BufMut};
 
 use super::reader::{Cursor, SCAN_WINDOW_BYTES};
 use super::{ABORTS, LOG, file_path};
-use crate::blocking::On;
+use crate::blocking::Blocking;
 use crate::disk::Disk;
-use crate::log::blocking_op::Chore;
+use crate::log::blocking_op::BlockingOp;
 use crate::log::{Log, LogError};
 use crate::protocol::{Offset, ProducerId};
-use crate::record::{Decision, Header};
+use crate::record::{BatchHeader, TxnResult};
 
 pub(in crate::log) const ENTRY_BYTES: usize = 34;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Aborted {
+pub struct AbortedTxn {
     pub producer_id: ProducerId,
     pub first_offset: Offset,
     pub(in crate::log) marker: Offset,
@@ -28,7 +28,7 @@ pub struct Aborted {
     pub(in crate::log) stable: Offset,
 }
 
-impl Aborted {
+impl AbortedTxn {
     /// Whatever a segment's index file holds, which may be nothing or noise.
     pub(in crate::log) fn read_unchecked(disk: &Disk, dir: &Path, base: Offset) -> Vec<Self> {
         let bytes = disk.read(&file_path(dir, base, ABORTS)).unwrap_or_default();
@@ -59,12 +59,17 @@ impl Aborted {
 
 impl Log {
     /// Those with records among these offsets, by their first offsets.
-    pub(in crate::log) fn aborted(&self, offsets: Range<Offset>, on: On) -> Result<Vec<Aborted>, LogError> {
+    pub(in crate::log) fn aborted(&self, offsets: Range<Offset>, on: Blocking) -> Result<Vec<AbortedTxn>, LogError> {
         let (mut found, mut from) = (Vec::new(), offsets.start);
         self.with_state(on, |state| {
             // Retention may have taken an index since the records were read.
             if state.segments.front().is_some_and(|oldest| from < oldest.base()) {
-                return Err(LogError::OutOfRange { offset: from, start: state.start, end: state.end }.into());
+                return Err(LogError::OutOfRange {
+                    offset: from,
+                    start: state.log_start_offset,
+                    end: state.log_end_offset,
+                }
+                .into());
             }
             for segment in state.segments.range(state.segment_index(from)..) {
                 let flow = segment.visit_aborted(from, |aborted| {
@@ -72,7 +77,8 @@ impl Log {
                     if aborted.stable >= offsets.end { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
                 });
                 // Also when nothing that was open at the end of these offsets can have ended later.
-                if flow.or(Err(Chore::MapIndexes(segment.base())))?.is_break() || segment.stable_at_end() >= offsets.end
+                if flow.or(Err(BlockingOp::MapIndexes(segment.base())))?.is_break()
+                    || segment.stable_at_end() >= offsets.end
                 {
                     break;
                 }
@@ -108,10 +114,10 @@ impl History {
         Self { traces: HashMap::new(), unread: earlier.map(|segment| (segment.base(), segment.size())).collect() }
     }
 
-    fn trace(&mut self, batch: &Header) {
-        if batch.has(Header::TRANSACTIONAL) {
+    fn trace(&mut self, batch: &BatchHeader) {
+        if batch.has(BatchHeader::TRANSACTIONAL) {
             let trace = self.traces.entry(batch.producer_id).or_default();
-            match batch.has(Header::CONTROL) {
+            match batch.has(BatchHeader::CONTROL) {
                 true => *trace = Trace { first_offset: None, has_marker: true },
                 false => _ = trace.first_offset.get_or_insert(batch.base_offset),
             }
@@ -119,15 +125,20 @@ impl History {
     }
 
     /// Takes the segment's next batch. Earlier segments are read only as far back as an abort needs.
-    pub fn note(&mut self, log: &Log, batch: &Header, decision: Option<Decision>) -> Result<Option<Aborted>, LogError> {
+    pub fn note(
+        &mut self,
+        log: &Log,
+        batch: &BatchHeader,
+        decision: Option<TxnResult>,
+    ) -> Result<Option<AbortedTxn>, LogError> {
         let (producer_id, mut first_offset) = (batch.producer_id, None);
-        if decision == Some(Decision::Abort) {
+        if decision == Some(TxnResult::Abort) {
             while !self.traces.get(&producer_id).is_some_and(|trace| trace.has_marker) && self.read_earlier(log)? {}
             first_offset = self.traces.get(&producer_id).and_then(|trace| trace.first_offset);
         }
         self.trace(batch);
         // What else was open is not known, so the entry lets no search end early.
-        Ok(first_offset.map(|first_offset| Aborted {
+        Ok(first_offset.map(|first_offset| AbortedTxn {
             producer_id,
             first_offset,
             marker: batch.base_offset,
@@ -137,8 +148,8 @@ impl History {
 
     fn read_earlier(&mut self, log: &Log) -> Result<bool, LogError> {
         let Some((base, size)) = self.unread.pop() else { return Ok(false) };
-        let (file, mut earlier) = (log.store.disk().open(&file_path(&log.dir(), base, LOG))?, Self::default());
-        let walked = Cursor::new(&file, size.into(), SCAN_WINDOW_BYTES, On::Lane).seek(0, |_, batch| {
+        let (file, mut earlier) = (log.manager.disk().open(&file_path(&log.dir(), base, LOG))?, Self::default());
+        let walked = Cursor::new(&file, size.into(), SCAN_WINDOW_BYTES, Blocking::Allowed).seek(0, |_, batch| {
             earlier.trace(batch);
             false
         });

@@ -77,7 +77,7 @@ impl Model {
                 rig.log.delete_before(rig.deleted_before);
                 rig.log.enforce_retention(0).unwrap();
             }
-            Step::Tend => drop([rig.store.tend(0), rig.store.tend(0)]),
+            Step::Tend => drop([rig.store.flush_idle_logs(0), rig.store.flush_idle_logs(0)]),
             Step::Checkpoint => rig.checkpoint(false),
             Step::Kill => rig.reopen(),
             Step::Restart { index_damage } => {
@@ -91,8 +91,8 @@ impl Model {
                 rig.reopen();
             }
         }
-        let bounds = rig.log.bounds();
-        assert_eq!((bounds.start.0, bounds.high_watermark.0), (self.start, self.end));
+        let bounds = rig.log.offset_snapshot();
+        assert_eq!((bounds.log_start_offset.0, bounds.high_watermark.0), (self.start, self.end));
     }
 
     /// A read gives the next batches, as many as fit the limit and lie in one segment.

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::*;
-use crate::record::{Decision, Marker};
+use crate::record::{TxnMarker, TxnResult};
 use crate::testing::seeded;
 
 const PRODUCERS: usize = 3;
@@ -49,10 +49,10 @@ fn write(rig: &Rig, producer: Option<i64>, key: u8) -> i64 {
 }
 
 fn marker(producer: i64, commit: bool) -> Batch<'static> {
-    Marker {
+    TxnMarker {
         producer_id: ProducerId(producer),
         producer_epoch: 0,
-        decision: Decision::of(commit),
+        decision: TxnResult::of(commit),
         coordinator_epoch: 0,
     }
     .to_batch(0)
@@ -62,8 +62,8 @@ fn marker(producer: i64, commit: bool) -> Batch<'static> {
 fn consume(rig: &Rig, mut next: i64, mut max_bytes: impl FnMut() -> usize) -> Vec<(i64, u8)> {
     let mut seen = Vec::new();
     loop {
-        let limit = ReadLimit { isolation: Isolation::Committed, max_bytes: max_bytes(), at_least_one: true };
-        let found = rig.log.read(Offset(next), limit, On::Lane).unwrap();
+        let limit = ReadLimit { isolation: IsolationLevel::Committed, max_bytes: max_bytes(), at_least_one: true };
+        let found = rig.log.read(Offset(next), limit, Blocking::Allowed).unwrap();
         assert!(found.aborted.is_sorted_by_key(|aborted| aborted.first_offset));
         let (mut listed, mut aborting, batches) =
             (found.aborted.iter().peekable(), HashSet::new(), batches_in(found.records));
@@ -72,13 +72,13 @@ fn consume(rig: &Rig, mut next: i64, mut max_bytes: impl FnMut() -> usize) -> Ve
         }
         for batch in batches {
             let header = batch.header;
-            assert!(header.next_offset() <= found.bounds.last_stable);
+            assert!(header.next_offset() <= found.bounds.last_stable_offset);
             aborting.extend(
                 std::iter::from_fn(|| listed.next_if(|it| it.first_offset <= header.last_offset()))
                     .map(|it| it.producer_id),
             );
             match batch.marker().map(|marker| marker.decision) {
-                Some(Decision::Abort) => _ = aborting.remove(&header.producer_id),
+                Some(TxnResult::Abort) => _ = aborting.remove(&header.producer_id),
                 None if !aborting.contains(&header.producer_id) => {
                     batch.for_each(|record| seen.push((record.offset(&header).0, record.key.unwrap()[0]))).unwrap();
                 }
@@ -120,8 +120,9 @@ impl Model {
                 rig.compact(1 << 20, 1);
             }
             Step::DeleteBefore(pick) => {
-                rig.deleted_before =
-                    rig.deleted_before.max(Offset(pick.index(rig.log.bounds().last_stable.0 as usize + 1) as i64));
+                rig.deleted_before = rig
+                    .deleted_before
+                    .max(Offset(pick.index(rig.log.offset_snapshot().last_stable_offset.0 as usize + 1) as i64));
                 rig.log.delete_before(rig.deleted_before);
                 rig.log.enforce_retention(0).unwrap();
             }
@@ -130,15 +131,15 @@ impl Model {
 
     /// All that is committed and stable is seen, unless compaction has a later committed record of its key.
     fn check(&self, rig: &Rig, from: i64, random: &mut fastrand::Rng) {
-        let bounds = rig.log.bounds();
+        let bounds = rig.log.offset_snapshot();
         let first_open = self.open.iter().filter_map(|open| open.first()).map(|(offset, _)| *offset).min();
-        assert_eq!(bounds.last_stable.0, first_open.unwrap_or(bounds.high_watermark.0));
+        assert_eq!(bounds.last_stable_offset.0, first_open.unwrap_or(bounds.high_watermark.0));
         let seen = consume(rig, from, || random.usize(..400));
         assert!(
             seen.is_sorted_by(|a, b| a.0 < b.0)
                 && seen.iter().all(|(offset, key)| self.committed.get(offset) == Some(key))
         );
-        for (offset, key) in self.committed.range(from..).filter(|(offset, _)| **offset < bounds.last_stable.0) {
+        for (offset, key) in self.committed.range(from..).filter(|(offset, _)| **offset < bounds.last_stable_offset.0) {
             let superseded = self.compacted && seen.iter().any(|(later, same)| later > offset && same == key);
             assert!(superseded || seen.contains(&(*offset, *key)), "offset {offset} is missing");
         }
@@ -158,10 +159,10 @@ proptest! {
         let (mut rig, mut model, mut random) = (Rig::new(&settings), Model::default(), fastrand::Rng::with_seed(seed));
         for step in &steps {
             model.play(&mut rig, step);
-            model.check(&rig, rig.log.bounds().start.0, &mut random);
+            model.check(&rig, rig.log.offset_snapshot().log_start_offset.0, &mut random);
         }
-        let bounds = rig.log.bounds();
-        (bounds.start.0..=bounds.high_watermark.0).for_each(|from| model.check(&rig, from, &mut random));
+        let bounds = rig.log.offset_snapshot();
+        (bounds.log_start_offset.0..=bounds.high_watermark.0).for_each(|from| model.check(&rig, from, &mut random));
     }
 }
 
@@ -170,10 +171,10 @@ fn a_transaction_is_not_stable_before_its_marker_is_durable() {
     let rig = Rig::new(&[]);
     rig.store.stop();
     write(&rig, Some(1), 0);
-    rig.log.append(&marker(1, true), 0, On::Lane).unwrap();
-    assert_eq!(rig.log.bounds().last_stable, Offset(0));
+    rig.log.append(&marker(1, true), 0, Blocking::Allowed).unwrap();
+    assert_eq!(rig.log.offset_snapshot().last_stable_offset, Offset(0));
     rig.log.sync().unwrap();
-    assert_eq!(rig.log.bounds().last_stable, Offset(2));
+    assert_eq!(rig.log.offset_snapshot().last_stable_offset, Offset(2));
 }
 
 #[test]
@@ -182,11 +183,14 @@ fn retention_and_expiry_wait_for_an_open_transaction() {
     write(&rig, Some(1), 0);
     rig.log.expire_producers(i64::MAX);
     rig.log.enforce_retention(1000).unwrap();
-    assert_eq!((rig.log.bounds().start, rig.log.producers().len()), (Offset(0), 1));
+    assert_eq!((rig.log.offset_snapshot().log_start_offset, rig.log.producers().len()), (Offset(0), 1));
     rig.append(&marker(1, false)).unwrap();
     rig.log.expire_producers(i64::MAX);
     rig.log.enforce_retention(1000).unwrap();
-    assert_eq!((rig.log.bounds().start, rig.log.producers().len(), rig.files(".txnindex").len()), (Offset(2), 0, 0));
+    assert_eq!(
+        (rig.log.offset_snapshot().log_start_offset, rig.log.producers().len(), rig.files(".txnindex").len()),
+        (Offset(2), 0, 0)
+    );
 }
 
 #[test]

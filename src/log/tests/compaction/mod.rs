@@ -2,7 +2,7 @@ mod crashes;
 mod model;
 
 use super::*;
-use crate::record::Codec;
+use crate::record::Compression;
 use crate::testing::cleaner_settings;
 
 /// A record as a consumer sees it.
@@ -33,8 +33,8 @@ fn keyed(keys: &str, value_bytes: usize, timestamp: i64) -> Batch<'static> {
 
 impl Rig {
     fn cleaner(&self, map_bytes: usize) -> (Cleaner, impl Sized + use<>) {
-        let (pace, permit) = Pace::new(f64::INFINITY);
-        (Cleaner::new(self.store.clone(), self.log.audience, cleaner_settings(map_bytes), pace), permit)
+        let (pace, permit) = Throttler::new(f64::INFINITY);
+        (Cleaner::new(self.store.clone(), self.log.kind, cleaner_settings(map_bytes), pace), permit)
     }
 
     fn round(&self, cleaner: &mut Cleaner, now_ms: i64) {
@@ -61,7 +61,8 @@ impl Rig {
     }
 
     fn batches(&self) -> Vec<Batch<'static>> {
-        let (Bounds { start: mut next, high_watermark, .. }, mut batches) = (self.log.bounds(), Vec::new());
+        let (LogOffsetSnapshot { log_start_offset: mut next, high_watermark, .. }, mut batches) =
+            (self.log.offset_snapshot(), Vec::new());
         while next < high_watermark {
             let read = self.read(next.0, 700).unwrap();
             next = read.last().expect("a consumer gets further").header.next_offset();
@@ -79,7 +80,7 @@ impl Rig {
             });
             visited.unwrap();
         }
-        seen.retain(|record| record.offset >= self.log.bounds().start.0);
+        seen.retain(|record| record.offset >= self.log.offset_snapshot().log_start_offset.0);
         seen
     }
 }
@@ -155,7 +156,11 @@ fn a_waiting_reader_is_sent_to_read_again_when_its_place_has_moved() {
     rig.append(&keyed("a", 900, 0)).unwrap();
     let place = rig
         .log
-        .read(Offset(1), ReadLimit { isolation: Isolation::Uncommitted, max_bytes: 1, at_least_one: true }, On::Lane)
+        .read(
+            Offset(1),
+            ReadLimit { isolation: IsolationLevel::Uncommitted, max_bytes: 1, at_least_one: true },
+            Blocking::Allowed,
+        )
         .unwrap()
         .place;
     rig.append_sealed(&keyed("a", 5, 0));

@@ -12,7 +12,7 @@ enum Step {
     /// Each record is a key, the size of its value and its timestamp.
     Append {
         records: Vec<(Option<u8>, Option<usize>, i64)>,
-        codec: Codec,
+        codec: Compression,
     },
     Seal,
     Compact {
@@ -27,7 +27,7 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     let record = (prop::option::weighted(0.95, 0..12_u8), prop::option::weighted(0.75, 0..90_usize), 0..300_i64);
-    let append = (prop::collection::vec(record, 1..7), select(&Codec::ALL[..]));
+    let append = (prop::collection::vec(record, 1..7), select(&Compression::ALL[..]));
     prop_oneof![
         20 => append.prop_map(|(records, codec)| Step::Append { records, codec }),
         4 => Just(Step::Seal),
@@ -77,16 +77,20 @@ impl Model {
                 rig.reopen();
             }
         }
-        let bounds = rig.log.bounds();
-        assert_eq!((bounds.start.0, bounds.high_watermark.0), (self.start, self.end));
+        let bounds = rig.log.offset_snapshot();
+        assert_eq!((bounds.log_start_offset.0, bounds.high_watermark.0), (self.start, self.end));
         assert_eq!(rig.records(), self.records);
     }
 
-    fn append(&mut self, rig: &Rig, records: &[(Option<u8>, Option<usize>, i64)], codec: Codec) {
+    fn append(&mut self, rig: &Rig, records: &[(Option<u8>, Option<usize>, i64)], codec: Compression) {
         let max_timestamp = records.iter().map(|record| record.2).max().unwrap();
         let last_offset_delta = records.len() as i32 - 1;
-        let mut builder =
-            BatchBuilder::like(Header { base_timestamp: 0, max_timestamp, last_offset_delta, ..Header::EMPTY });
+        let mut builder = BatchBuilder::like(BatchHeader {
+            base_timestamp: 0,
+            max_timestamp,
+            last_offset_delta,
+            ..BatchHeader::EMPTY
+        });
         for (&(key, value_bytes, timestamp), offset_delta) in records.iter().zip(0..) {
             let seen =
                 Seen { offset: self.end, timestamp, key, value: value_bytes.map(|size| vec![self.end as u8; size]) };
@@ -101,13 +105,14 @@ impl Model {
     /// Of the sealed records, exactly the last of each key stays, or none if that is a tombstone whose time has come.
     fn compact(&mut self, rig: &Rig, map_bytes: usize) {
         let sealed_end = rig.log.state.lock().end_mark().segment.0;
-        let expired = |batch: &Header| batch.delete_horizon().is_some_and(|horizon| horizon <= self.now_ms);
+        let expired = |batch: &BatchHeader| batch.delete_horizon().is_some_and(|horizon| horizon <= self.now_ms);
         let expired: Vec<_> = rig.batches().into_iter().map(|batch| batch.header).filter(expired).collect();
         rig.compact(map_bytes, self.now_ms);
         let sealed: Vec<_> = self.records.iter().filter(|record| record.offset < sealed_end).cloned().collect();
         self.records.retain(|record| {
             let obsolete = sealed.iter().any(|later| later.key == record.key && later.offset > record.offset);
-            let holds_it = |batch: &Header| (batch.base_offset..batch.next_offset()).contains(&Offset(record.offset));
+            let holds_it =
+                |batch: &BatchHeader| (batch.base_offset..batch.next_offset()).contains(&Offset(record.offset));
             let timed_out = record.value.is_none() && expired.iter().any(holds_it);
             record.offset >= sealed_end || !(record.key.is_none() || obsolete || timed_out)
         });
