@@ -48,30 +48,50 @@ impl MetadataImage {
     fn apply(&mut self, change: MetadataRecord) {
         match change {
             MetadataRecord::Settings(Owner::Node(scope), own) => *self.dynamic.of(scope) = own,
-            MetadataRecord::Settings(Owner::Group(id), own) if own.is_empty() => drop(self.group_settings.remove(&id)),
-            MetadataRecord::Settings(Owner::Group(id), own) => drop(self.group_settings.insert(id, own)),
-            MetadataRecord::Topic(id, Some(topic)) => drop(self.topics.insert(id, topic)),
-            MetadataRecord::Topic(id, None) => drop(self.topics.remove(&id)),
-            MetadataRecord::LogStart(id, partition, Some(offset)) => {
-                drop(self.log_starts.insert((id, partition), offset))
+            MetadataRecord::Settings(Owner::Group(id), own) if own.is_empty() => {
+                self.group_settings.remove(&id);
             }
-            MetadataRecord::LogStart(id, partition, None) => drop(self.log_starts.remove(&(id, partition))),
+            MetadataRecord::Settings(Owner::Group(id), own) => {
+                self.group_settings.insert(id, own);
+            }
+            MetadataRecord::Topic(id, Some(topic)) => {
+                self.topics.insert(id, topic);
+            }
+            MetadataRecord::Topic(id, None) => {
+                self.topics.remove(&id);
+            }
+            MetadataRecord::LogStart(id, partition, Some(offset)) => {
+                self.log_starts.insert((id, partition), offset);
+            }
+            MetadataRecord::LogStart(id, partition, None) => {
+                self.log_starts.remove(&(id, partition));
+            }
             MetadataRecord::PendingTruncation(id, partition, Some(end)) => {
-                drop(self.pending_truncations.insert((id, partition), end))
+                self.pending_truncations.insert((id, partition), end);
             }
             MetadataRecord::PendingTruncation(id, partition, None) => {
-                drop(self.pending_truncations.remove(&(id, partition)))
+                self.pending_truncations.remove(&(id, partition));
             }
             MetadataRecord::Source(source) => self.source = source,
             MetadataRecord::ProducerIdsBelow(next) => self.next_producer_id = next,
-            MetadataRecord::Quota(entity, Some(rates)) => drop(self.quotas.insert(entity, rates)),
-            MetadataRecord::Quota(entity, None) => drop(self.quotas.remove(&entity)),
-            MetadataRecord::Credential(user, mechanism, Some(keys)) => {
-                drop(self.credentials.insert((user, mechanism), keys))
+            MetadataRecord::Quota(entity, Some(rates)) => {
+                self.quotas.insert(entity, rates);
             }
-            MetadataRecord::Credential(user, mechanism, None) => drop(self.credentials.remove(&(user, mechanism))),
-            MetadataRecord::Acl(acl, true) => drop(self.acls.insert(acl)),
-            MetadataRecord::Acl(acl, false) => drop(self.acls.remove(&acl)),
+            MetadataRecord::Quota(entity, None) => {
+                self.quotas.remove(&entity);
+            }
+            MetadataRecord::Credential(user, mechanism, Some(keys)) => {
+                self.credentials.insert((user, mechanism), keys);
+            }
+            MetadataRecord::Credential(user, mechanism, None) => {
+                self.credentials.remove(&(user, mechanism));
+            }
+            MetadataRecord::Acl(acl, true) => {
+                self.acls.insert(acl);
+            }
+            MetadataRecord::Acl(acl, false) => {
+                self.acls.remove(&acl);
+            }
         }
     }
 }
