@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::authorizer::AuthorizerSettings;
 use super::cleaner::CleanerSettings;
 use super::error::SettingsError;
-use super::groups::GroupSettings;
+use super::group_coordinator::GroupSettings;
 use super::layers::Layers;
 use super::listeners::{self, Listener};
 use super::review::review;

@@ -2,7 +2,7 @@
 
 use super::broker::number;
 use super::error::SettingsError;
-use super::groups::{InternalTopicSettings, bounded};
+use super::group_coordinator::{InternalTopicSettings, bounded};
 use super::layers::Layers;
 use super::value::{Value, duration_ms};
 

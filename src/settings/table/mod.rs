@@ -3,8 +3,8 @@
 //! A line starts with the setting's status. Loading, DescribeConfigs and the reference page all read these lines.
 
 mod cluster;
-mod group;
-mod groups;
+mod group_coordinator;
+mod group_overrides;
 mod log;
 mod mirror;
 mod network;
@@ -35,7 +35,7 @@ pub static AREAS: [(&str, &[Definition]); 7] = [
     ("Topics and logs", log::SETTINGS),
     ("Network", network::SETTINGS),
     ("Node and cluster", cluster::SETTINGS),
-    ("Groups", groups::SETTINGS),
+    ("Groups", group_coordinator::SETTINGS),
     ("Transactions", transactions::SETTINGS),
     ("Security", security::SETTINGS),
     ("Mirror", mirror::SETTINGS),
@@ -66,7 +66,7 @@ pub fn topic_settings() -> impl Iterator<Item = &'static Definition> {
 }
 
 pub fn group_settings() -> impl Iterator<Item = &'static Definition> {
-    group::SETTINGS.iter()
+    group_overrides::SETTINGS.iter()
 }
 
 pub fn group_setting(name: &str) -> Option<&'static Definition> {

@@ -1,7 +1,7 @@
 //! What can be set on a group. One that inherits takes its default from that broker setting.
 
 use super::THREADS;
-use super::groups::{DEAD_LETTERS, STREAMS};
+use super::group_coordinator::{DEAD_LETTERS, STREAMS};
 use crate::settings::definition::Status::{Honoured, Inactive, NoEffect};
 use crate::settings::definition::{Check, Definition};
 
