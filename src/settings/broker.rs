@@ -1,4 +1,4 @@
-//! The honoured broker settings as typed fields, with the checks that span several of them.
+//! The honoured broker settings as typed fields, with the checks that span several settings.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,76 +10,69 @@ use super::error::SettingsError;
 use super::group_coordinator::GroupSettings;
 use super::layers::Layers;
 use super::listeners::{self, Listener};
-use super::review::review;
+use super::network::NetworkSettings;
 use super::security::SecuritySettings;
 use super::topic::TopicSettings;
 use super::transactions::TransactionSettings;
+use super::unsupported::check_unsupported_settings;
 use super::{DeclaredTopic, HttpSettings, MirrorSettings};
 
+/// The validated settings of a broker. A dynamic change builds a new instance.
 #[derive(Debug)]
 pub struct Settings {
     pub node_id: i32,
-    /// The id that the data directory has to have.
+    /// The id that the data directory has to have, if the user has set one.
     pub cluster_id: Option<String>,
     pub rack: Option<String>,
     pub data_dir: PathBuf,
-    /// Those to open; there is at least one.
+    /// The listeners to open for Kafka clients. There is at least one.
     pub listeners: Vec<Listener>,
+    /// `None` means that there is no HTTP listener.
     pub http: Option<HttpSettings>,
+    /// `None` means that the broker is not a mirror.
     pub mirror: Option<MirrorSettings>,
+    /// The topics of `[[topics]]`. They are needed only at the start, so a dynamic change leaves this field empty.
     pub declared_topics: Vec<DeclaredTopic>,
     pub auto_create_topics: bool,
+    /// Whether clients may delete topics.
     pub delete_topics: bool,
     pub num_partitions: i32,
     pub default_replication_factor: i16,
+    /// The limit on the partitions of all topics together.
     pub max_partitions: usize,
+    /// The limit on the partitions in one DescribeTopicPartitions response.
     pub describe_partition_limit: usize,
     pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
-    /// `None` if every client may do everything.
+    /// `None` means that every client may do everything.
     pub authorizer: Option<AuthorizerSettings>,
     pub cleaner: CleanerSettings,
     pub network: NetworkSettings,
     pub security: SecuritySettings,
     pub quota_windows: QuotaWindows,
-    pub store: StoreSettings,
+    pub store: LogManagerSettings,
     pub groups: GroupSettings,
     pub transactions: TransactionSettings,
     /// The settings of a topic without overrides.
     pub topic_defaults: Arc<TopicSettings>,
+    /// The values that the fields above were read from. Describing and changing settings needs them.
     pub(super) layers: Layers,
-    pub(super) notices: Vec<String>,
+    notices: Vec<String>,
 }
 
-#[derive(Clone, Debug)]
-pub struct NetworkSettings {
-    pub max_request_bytes: usize,
-    /// `usize::MAX` if unbounded. It may be less than `max_request_bytes`.
-    pub queued_request_bytes: usize,
-    pub max_connections: usize,
-    /// New ones in a second.
-    pub max_connection_rate: Option<f64>,
-    pub max_connections_per_ip: usize,
-    /// By address or host name.
-    pub per_ip_overrides: Vec<(String, usize)>,
-    pub idle_timeout: Option<Duration>,
-    pub backlog: i32,
-    /// `None` leaves the size to the kernel.
-    pub send_buffer_bytes: Option<usize>,
-    pub receive_buffer_bytes: Option<usize>,
-}
-
-/// For how long a quota can be saved up.
+/// How much unused quota a client can save up for a burst, as a length of time at the quota's rate.
 #[derive(Clone, Copy, Debug)]
 pub struct QuotaWindows {
+    /// This window applies to all quotas but `controller_mutation_rate`.
     pub clients: Duration,
+    /// This window applies to `controller_mutation_rate`.
     pub mutations: Duration,
 }
 
-/// No interval is zero.
+/// The settings that apply to all logs together. No interval is zero.
 #[derive(Clone, Debug)]
-pub struct StoreSettings {
-    /// Of the whole data directory.
+pub struct LogManagerSettings {
+    /// The limit on the size of the whole data directory, if there is one.
     pub max_bytes: Option<u64>,
     pub retention_check_interval: Duration,
     pub checkpoint_interval: Duration,
@@ -88,111 +81,90 @@ pub struct StoreSettings {
 }
 
 impl Settings {
+    /// Reads the typed fields from the layers, and adds to the `notices` that the caller has collected so far.
     pub(super) fn from_layers(layers: Layers, mut notices: Vec<String>) -> Result<Self, SettingsError> {
         let listeners = listeners::read(&layers, &mut notices)?;
         let http = HttpSettings::read(&layers, &listeners)?;
         let security = SecuritySettings::read(&layers, &listeners, http.as_ref(), &mut notices)?;
-        review(&layers, &security, &mut notices)?;
-        let default_replication_factor = number(&layers, "default.replication.factor");
+        check_unsupported_settings(&layers, &security, &mut notices)?;
+
+        let default_replication_factor = layers.number("default.replication.factor");
         if default_replication_factor > 1 {
-            let remark = "is more than one node can meet, so topics created without a factor will be refused.";
-            notices.push(layers.notice("default.replication.factor", remark));
+            let problem = "is more than one node can meet, so topics created without a factor will be refused.";
+            notices.push(layers.notice("default.replication.factor", problem));
         }
+
         Ok(Self {
-            node_id: number(&layers, "node.id"),
-            cluster_id: cluster_id(&layers)?,
-            rack: Some(layers.value("broker.rack").to_string()).filter(|rack| !rack.is_empty()),
-            data_dir: data_dir(&layers, &mut notices)?,
+            node_id: layers.number("node.id"),
+            cluster_id: read_cluster_id(&layers)?,
+            rack: layers.value("broker.rack").non_empty_text(),
+            data_dir: read_data_dir(&layers, &mut notices)?,
             listeners,
             http,
             mirror: MirrorSettings::read(&layers, &mut notices)?,
             declared_topics: Vec::new(),
             auto_create_topics: layers.value("auto.create.topics.enable").is_true(),
             delete_topics: layers.value("delete.topic.enable").is_true(),
-            num_partitions: number(&layers, "num.partitions"),
+            num_partitions: layers.number("num.partitions"),
             default_replication_factor,
-            max_partitions: number(&layers, "max.partitions"),
-            describe_partition_limit: number(&layers, "max.request.partition.size.limit"),
-            fetch_max_bytes: number(&layers, "fetch.max.bytes"),
-            fetch_session_slots: number(&layers, "max.incremental.fetch.session.cache.slots"),
+            max_partitions: layers.number("max.partitions"),
+            describe_partition_limit: layers.number("max.request.partition.size.limit"),
+            fetch_max_bytes: layers.number("fetch.max.bytes"),
+            fetch_session_slots: layers.number("max.incremental.fetch.session.cache.slots"),
             authorizer: AuthorizerSettings::read(&layers, &mut notices)?,
             cleaner: CleanerSettings::read(&layers)?,
             network: NetworkSettings::read(&layers)?,
             security,
             quota_windows: QuotaWindows::read(&layers),
-            store: StoreSettings::read(&layers)?,
+            store: LogManagerSettings::read(&layers)?,
             groups: GroupSettings::read(&layers)?,
             transactions: TransactionSettings::read(&layers),
-            topic_defaults: TopicSettings::defaults(&layers)?.into(),
+            topic_defaults: TopicSettings::read_defaults(&layers)?.into(),
             layers,
             notices,
         })
     }
 
-    /// A remark for each given setting that does not do what it would in Kafka.
+    /// Returns the warnings about the settings, such as one for each setting that does not do what it does in Kafka.
     pub fn notices(&self) -> &[String] {
         &self.notices
     }
 }
 
-impl NetworkSettings {
-    fn read(layers: &Layers) -> Result<Self, SettingsError> {
-        let positive = |name| layers.value(name).unsigned().filter(|bytes| *bytes > 0);
-        let network = Self {
-            max_request_bytes: number(layers, "socket.request.max.bytes"),
-            queued_request_bytes: positive("queued.max.request.bytes").unwrap_or(usize::MAX),
-            max_connections: number(layers, "max.connections"),
-            max_connection_rate: Some(number::<i32>(layers, "max.connection.creation.rate"))
-                .filter(|rate| *rate < i32::MAX)
-                .map(f64::from),
-            max_connections_per_ip: number(layers, "max.connections.per.ip"),
-            per_ip_overrides: per_ip_overrides(layers)?,
-            idle_timeout: layers.value("connections.max.idle.ms").unsigned().map(Duration::from_millis),
-            backlog: number(layers, "socket.listen.backlog.size"),
-            send_buffer_bytes: positive("socket.send.buffer.bytes"),
-            receive_buffer_bytes: positive("socket.receive.buffer.bytes"),
-        };
-        if network.max_connections_per_ip == 0 && network.per_ip_overrides.is_empty() {
-            let problem = "is 0, which lets nobody in unless max.connections.per.ip.overrides names them.";
-            return Err(layers.error("max.connections.per.ip", problem));
-        }
-        Ok(network)
-    }
-}
-
 impl QuotaWindows {
     fn read(layers: &Layers) -> Self {
-        let window = |count: u64, size| Duration::from_secs(count * number::<u64>(layers, size));
+        // A client can save up one window less than `quota.window.num`, and at least one window.
+        let client_windows = layers.number::<u64>("quota.window.num").max(2) - 1;
+        let client_window_seconds: u64 = layers.number("quota.window.size.seconds");
+        let mutation_windows: u64 = layers.number("controller.quota.window.num");
+        let mutation_window_seconds: u64 = layers.number("controller.quota.window.size.seconds");
         Self {
-            clients: window(number::<u64>(layers, "quota.window.num").max(2) - 1, "quota.window.size.seconds"),
-            mutations: window(number(layers, "controller.quota.window.num"), "controller.quota.window.size.seconds"),
+            clients: Duration::from_secs(client_windows * client_window_seconds),
+            mutations: Duration::from_secs(mutation_windows * mutation_window_seconds),
         }
     }
 }
 
-impl StoreSettings {
+impl LogManagerSettings {
     fn read(layers: &Layers) -> Result<Self, SettingsError> {
-        let interval = |name| Duration::from_millis(number::<u64>(layers, name).max(1));
+        const MIN_DISK_BYTES: u64 = 1 << 20;
         let max_bytes = layers.value("log.disk.max.bytes").unsigned();
-        if max_bytes.is_some_and(|bytes| bytes < 1 << 20) {
-            return Err(layers.error("log.disk.max.bytes", "must be at least 1048576, or -1 for no limit."));
+        if max_bytes.is_some_and(|bytes| bytes < MIN_DISK_BYTES) {
+            let problem = format!("must be at least {MIN_DISK_BYTES}, or -1 for no limit.");
+            return Err(layers.error("log.disk.max.bytes", problem));
         }
+
         Ok(Self {
             max_bytes,
-            retention_check_interval: interval("log.retention.check.interval.ms"),
-            checkpoint_interval: interval("log.flush.offset.checkpoint.interval.ms"),
-            producer_expiration_ms: number(layers, "producer.id.expiration.ms"),
-            producer_expiration_check_interval: interval("producer.id.expiration.check.interval.ms"),
+            retention_check_interval: layers.nonzero_duration("log.retention.check.interval.ms"),
+            checkpoint_interval: layers.nonzero_duration("log.flush.offset.checkpoint.interval.ms"),
+            producer_expiration_ms: layers.number("producer.id.expiration.ms"),
+            producer_expiration_check_interval: layers.nonzero_duration("producer.id.expiration.check.interval.ms"),
         })
     }
 }
 
-/// For settings whose range in the table is not negative and fits `T`.
-pub(super) fn number<T: TryFrom<u64> + Default>(layers: &Layers, name: &'static str) -> T {
-    layers.value(name).unsigned().unwrap_or_default()
-}
-
-fn data_dir(layers: &Layers, notices: &mut Vec<String>) -> Result<PathBuf, SettingsError> {
+fn read_data_dir(layers: &Layers, notices: &mut Vec<String>) -> Result<PathBuf, SettingsError> {
     let directories = layers.value("log.dirs");
     let Some((first, others)) = directories.items().split_first() else {
         return Err(layers.error("log.dirs", "must name a directory."));
@@ -203,65 +175,49 @@ fn data_dir(layers: &Layers, notices: &mut Vec<String>) -> Result<PathBuf, Setti
     Ok(first.into())
 }
 
-fn cluster_id(layers: &Layers) -> Result<Option<String>, SettingsError> {
-    let id = layers.value("cluster.id").to_string();
-    if id.len() > 255 || id.contains(|c: char| !c.is_ascii_graphic() || "\"'\\".contains(c)) {
-        return Err(layers.error("cluster.id", "must be up to 255 ASCII characters without blanks, quotes or \\."));
-    }
-    Ok(Some(id).filter(|id| !id.is_empty()))
-}
-
-fn per_ip_overrides(layers: &Layers) -> Result<Vec<(String, usize)>, SettingsError> {
-    const NAME: &str = "max.connections.per.ip.overrides";
-    let parse = |entry: &str| {
-        let (host, count) = entry.rsplit_once(':').filter(|(host, _)| !host.is_empty())?;
-        Some((listeners::unbracketed(host.trim()).to_owned(), count.trim().parse().ok()?))
+fn read_cluster_id(layers: &Layers) -> Result<Option<String>, SettingsError> {
+    const MAX_LENGTH: usize = 255;
+    let Some(id) = layers.value("cluster.id").non_empty_text() else {
+        return Ok(None);
     };
-    let value = layers.value(NAME);
-    let entries = value.text().split(',').map(str::trim).filter(|entry| !entry.is_empty());
-    entries
-        .map(|entry| parse(entry).ok_or_else(|| layers.error(NAME, format!("has {entry:?}, which is not host:count."))))
-        .collect()
+    let is_allowed = |c: char| c.is_ascii_graphic() && !matches!(c, '"' | '\'' | '\\');
+    if id.len() > MAX_LENGTH || !id.chars().all(is_allowed) {
+        let problem = format!("must be up to {MAX_LENGTH} ASCII characters without blanks, quotes or \\.");
+        return Err(layers.error("cluster.id", problem));
+    }
+    Ok(Some(id))
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::settings::testing::{error, load};
+    use crate::settings::testing::{load, load_error};
 
     #[test]
-    fn it_runs_with_nothing_given() {
+    fn no_setting_is_required() {
         let settings = load("", &[]);
         let [listener] = &settings.listeners[..] else { panic!("{settings:?}") };
-        assert_eq!((listener.host.as_deref(), listener.port), (Some("localhost"), 9092));
-        assert_eq!((settings.node_id, settings.data_dir.to_str()), (0, Some("./data")));
-        assert_eq!((settings.network.queued_request_bytes, settings.network.send_buffer_bytes), (16 << 20, None));
-        assert!(settings.notices().is_empty() && settings.rack.is_none() && settings.auto_create_topics);
+        assert_eq!(listener.host.as_deref(), Some("localhost"));
+        assert_eq!(listener.port, 9092);
+        assert_eq!(settings.node_id, 0);
+        assert_eq!(settings.data_dir.to_str(), Some("./data"));
+        assert_eq!(settings.network.queued_request_bytes, 16 << 20);
+        assert_eq!(settings.network.send_buffer_bytes, None);
+        assert_eq!(settings.rack, None);
+        assert!(settings.auto_create_topics);
+        assert!(settings.notices().is_empty());
     }
 
     #[test]
     fn numbers_and_booleans_may_be_quoted() {
         let settings = load("broker.id = '7'\ndelete.topic.enable = 'False'", &[]);
-        assert_eq!((settings.node_id, settings.delete_topics), (7, false));
-    }
-
-    #[test]
-    fn negative_limits_are_no_limits() {
-        let network = load("queued.max.request.bytes = -1\nconnections.max.idle.ms = -1", &[]).network;
-        assert_eq!((network.queued_request_bytes, network.idle_timeout), (usize::MAX, None));
+        assert_eq!(settings.node_id, 7);
+        assert!(!settings.delete_topics);
     }
 
     #[test]
     fn the_first_of_several_directories_is_used() {
         let settings = load("log.dirs = ['a', 'b']", &[]);
         assert_eq!(settings.notices(), ["f:1: log.dirs names several directories; only a is used."]);
-        assert_eq!(error("log.dir = ''"), "f:1: log.dir must name a directory.");
-    }
-
-    #[test]
-    fn limits_per_address_are_parsed() {
-        let network = load("", &["max.connections.per.ip.overrides=a:1, [::1]:2"]).network;
-        assert_eq!(network.per_ip_overrides, [("a".into(), 1), ("::1".into(), 2)]);
-        assert!(error("max.connections.per.ip.overrides = 'a'").contains("not host:count"));
-        assert!(error("max.connections.per.ip = 0").contains("lets nobody in"));
+        assert_eq!(load_error("log.dir = ''"), "f:1: log.dir must name a directory.");
     }
 }

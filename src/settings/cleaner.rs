@@ -1,32 +1,38 @@
-//! The broker's settings for compaction. Those that a topic can override are in `topic`.
+//! The log cleaner's settings as typed fields. The compaction settings that a topic can override are in `topic`.
 
 use std::time::Duration;
 
 use super::error::SettingsError;
 use super::layers::Layers;
 
+/// The settings of the cleaner, which compacts logs.
 #[derive(Clone, Debug)]
 pub struct CleanerSettings {
+    /// Whether the topics of users are compacted. Internal topics are compacted in any case.
     pub enabled: bool,
-    /// Never zero.
+    /// The pause before the cleaner looks for work again. It is never zero.
     pub backoff: Duration,
+    /// The limit on the memory for the offset map, from `log.cleaner.dedupe.buffer.size`.
     pub map_bytes: usize,
+    /// The share of the offset map's slots that may be filled. It is more than zero.
     pub map_load_factor: f64,
+    /// The limit on the cleaner's reads and writes together. It is more than zero.
     pub max_bytes_per_second: f64,
 }
 
 impl CleanerSettings {
     pub(super) fn read(layers: &Layers) -> Result<Self, SettingsError> {
-        let positive = |name| match layers.value(name).double() {
-            number if number > 0.0 => Ok(number),
-            _ => Err(layers.error(name, "must be more than 0.")),
-        };
         Ok(Self {
             enabled: layers.value("log.cleaner.enable").is_true(),
-            backoff: Duration::from_millis(layers.value("log.cleaner.backoff.ms").unsigned().unwrap_or(0).max(1)),
-            map_bytes: layers.value("log.cleaner.dedupe.buffer.size").unsigned().unwrap_or_default(),
-            map_load_factor: positive("log.cleaner.io.buffer.load.factor")?,
-            max_bytes_per_second: positive("log.cleaner.io.max.bytes.per.second")?,
+            backoff: layers.nonzero_duration("log.cleaner.backoff.ms"),
+            map_bytes: layers.number("log.cleaner.dedupe.buffer.size"),
+            map_load_factor: read_positive_double(layers, "log.cleaner.io.buffer.load.factor")?,
+            max_bytes_per_second: read_positive_double(layers, "log.cleaner.io.max.bytes.per.second")?,
         })
     }
+}
+
+fn read_positive_double(layers: &Layers, name: &'static str) -> Result<f64, SettingsError> {
+    let number = layers.value(name).double();
+    if number > 0.0 { Ok(number) } else { Err(layers.error(name, "must be more than 0.")) }
 }

@@ -1,9 +1,9 @@
-//! What the table says about one setting, and the words its lines are written in.
+//! The definition of one setting, and the builder methods in which the table is written.
 
-/// A setting's type, numbered as in DescribeConfigs.
+/// A setting's type. The numbers are the ones that DescribeConfigs uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i8)]
-pub enum Kind {
+pub enum ConfigType {
     Boolean = 1,
     String = 2,
     Int = 3,
@@ -15,56 +15,65 @@ pub enum Kind {
     Password = 9,
 }
 
-/// What giving a setting does. Its value is validated in every case.
+/// How far kbroker supports a setting. The value is validated whatever the status is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
+    /// The setting works as its help text says.
     Honoured,
-    /// It means nothing in this broker, and its help says why.
+    /// The setting has no meaning in this broker, and its help text says why.
     NoEffect,
-    /// Its feature is not built.
+    /// The setting belongs to a feature that is not built.
     Inactive,
-    /// It asks for protection that is not built, so anything but its default stops the start.
+    /// The setting asks for security that is not built, so any value but the default stops the start.
     Refused,
 }
 
-/// What a value must be, beyond its type.
+/// The values that a setting accepts, among the values of its type.
 #[derive(Clone, Copy, Debug)]
-pub enum Check {
+pub enum Validator {
+    /// Every value of the type is accepted.
     None,
-    Range(i64, i64),
-    /// From zero up to this.
-    Fraction(f64),
-    /// For a list, this binds each item.
+    /// The value is an integer in this inclusive range.
+    Range { min: i64, max: i64 },
+    /// The value is a number from zero to `max`, inclusive.
+    Fraction { max: f64 },
+    /// The value is one of these strings. In a list, every item is.
     OneOf(&'static [&'static str]),
+    /// The value is one of these strings, in upper or lower case.
     AnyCaseOf(&'static [&'static str]),
+    /// The value is from 1 to 9, or -1 for the codec's default.
     GzipLevel,
-    /// `*`, or `partition:broker` pairs.
-    Replicas,
-    /// Where a share group starts to read.
+    /// The value is `*` or a list of `partition:broker` pairs.
+    ThrottledReplicas,
+    /// The value is a strategy for `share.auto.offset.reset`.
     OffsetReset,
 }
 
+/// One line of the settings table.
 #[derive(Debug)]
 pub struct Definition {
     pub name: &'static str,
-    pub kind: Kind,
+    pub config_type: ConfigType,
     pub status: Status,
+    /// The default, spelled as in `server.properties`.
     pub default: Option<&'static str>,
-    pub check: Check,
-    /// It can change while the broker runs, once its feature is built.
+    pub validator: Validator,
+    /// Whether the setting can change while the broker runs, provided that its feature is built.
     pub dynamic: bool,
-    /// It is described only when it is set.
+    /// Whether DescribeConfigs leaves the setting out unless it is set.
     pub internal: bool,
-    /// The broker setting behind a setting of a topic or group.
+    /// For a setting of a topic or a group, the broker setting that supplies the default.
     pub inherits: Option<&'static str>,
+    /// The description that DescribeConfigs, the console and the reference page show.
     pub help: &'static str,
 }
 
+/// Gives `Status` one constructor for each type, so that a line of the table starts as in `Honoured.int("node.id")`.
 macro_rules! constructors {
-    ($($function:ident => $kind:ident),*) => {
+    ($($function:ident => $config_type:ident),*) => {
         impl Status {
             $(pub const fn $function(self, name: &'static str) -> Definition {
-                Definition::new(name, Kind::$kind, self)
+                Definition::new(name, ConfigType::$config_type, self)
             })*
         }
     };
@@ -75,14 +84,15 @@ constructors! {
     double => Double, list => List, class => Class, password => Password
 }
 
+/// Each of these builder methods sets one field of the definition.
 impl Definition {
-    const fn new(name: &'static str, kind: Kind, status: Status) -> Self {
+    const fn new(name: &'static str, config_type: ConfigType, status: Status) -> Self {
         Self {
             name,
-            kind,
+            config_type,
             status,
             default: None,
-            check: Check::None,
+            validator: Validator::None,
             dynamic: false,
             internal: false,
             inherits: None,
@@ -94,8 +104,8 @@ impl Definition {
         Self { default: Some(text), ..self }
     }
 
-    pub const fn check(self, check: Check) -> Self {
-        Self { check, ..self }
+    pub const fn validator(self, validator: Validator) -> Self {
+        Self { validator, ..self }
     }
 
     pub const fn min(self, min: i64) -> Self {
@@ -103,11 +113,19 @@ impl Definition {
     }
 
     pub const fn range(self, min: i64, max: i64) -> Self {
-        self.check(Check::Range(min, max))
+        self.validator(Validator::Range { min, max })
+    }
+
+    pub const fn fraction_up_to(self, max: f64) -> Self {
+        self.validator(Validator::Fraction { max })
     }
 
     pub const fn one_of(self, choices: &'static [&'static str]) -> Self {
-        self.check(Check::OneOf(choices))
+        self.validator(Validator::OneOf(choices))
+    }
+
+    pub const fn any_case_of(self, choices: &'static [&'static str]) -> Self {
+        self.validator(Validator::AnyCaseOf(choices))
     }
 
     pub const fn dynamic(self) -> Self {
@@ -125,47 +143,62 @@ impl Definition {
     pub const fn help(self, help: &'static str) -> Self {
         Self { help, ..self }
     }
+}
 
-    /// Whether a client may change this broker setting.
+impl Definition {
+    /// Returns whether a client may change this broker setting.
     pub fn is_writable(&self) -> bool {
         self.dynamic && matches!(self.status, Status::Honoured | Status::NoEffect)
     }
 
+    /// Returns whether the value is a secret, which no message or description may show.
     pub fn is_sensitive(&self) -> bool {
-        self.kind == Kind::Password
+        self.config_type == ConfigType::Password
     }
 
-    /// The values it takes, worded to follow "must be".
-    pub fn expects(&self) -> String {
-        let widest = match self.kind {
-            Kind::Short => i16::MAX.into(),
-            Kind::Int => i32::MAX.into(),
+    /// Describes the valid values, in words that can follow "must be".
+    pub fn valid_values(&self) -> String {
+        let type_max = match self.config_type {
+            ConfigType::Short => i16::MAX.into(),
+            ConfigType::Int => i32::MAX.into(),
             _ => i64::MAX,
         };
-        match (self.check, self.kind) {
-            (Check::Range(min, i64::MAX), Kind::Long) => format!("a whole number from {min}"),
-            (Check::Range(min, max), _) => format!("a whole number from {min} to {}", max.min(widest)),
-            (Check::Fraction(max), _) => format!("a number from 0 to {max}"),
-            (Check::OneOf(choices), Kind::List) => format!("a list of {}", choices.join(", ")),
-            (Check::OneOf(choices) | Check::AnyCaseOf(choices), _) => format!("one of {}", choices.join(", ")),
-            (Check::GzipLevel, _) => "a whole number from 1 to 9, or -1".into(),
-            (Check::Replicas, _) => "* or a list of partition:broker pairs".into(),
-            (Check::OffsetReset, _) => "earliest, latest or by_duration:PnDTnHnMn.nS".into(),
-            (Check::None, Kind::Boolean) => "true or false".into(),
-            (Check::None, Kind::Short | Kind::Int) => format!("a whole number up to {widest}"),
-            (Check::None, Kind::Long) => "a whole number".into(),
-            (Check::None, Kind::Double) => "a number".into(),
-            (Check::None, Kind::List) => "a list without empty items".into(),
-            (Check::None, Kind::String | Kind::Class | Kind::Password) => "text".into(),
+        match self.validator {
+            Validator::Range { min, max: i64::MAX } if self.config_type == ConfigType::Long => {
+                format!("a whole number from {min}")
+            }
+            Validator::Range { min, max } => format!("a whole number from {min} to {}", max.min(type_max)),
+            Validator::Fraction { max } => format!("a number from 0 to {max}"),
+            Validator::OneOf(choices) if self.config_type == ConfigType::List => {
+                format!("a list of {}", choices.join(", "))
+            }
+            Validator::OneOf(choices) | Validator::AnyCaseOf(choices) => format!("one of {}", choices.join(", ")),
+            Validator::GzipLevel => "a whole number from 1 to 9, or -1".into(),
+            Validator::ThrottledReplicas => "* or a list of partition:broker pairs".into(),
+            Validator::OffsetReset => "earliest, latest or by_duration:PnDTnHnMn.nS".into(),
+            Validator::None => match self.config_type {
+                ConfigType::Boolean => "true or false".into(),
+                ConfigType::Short | ConfigType::Int => format!("a whole number up to {type_max}"),
+                ConfigType::Long => "a whole number".into(),
+                ConfigType::Double => "a number".into(),
+                ConfigType::List => "a list without empty items".into(),
+                ConfigType::String | ConfigType::Class | ConfigType::Password => "text".into(),
+            },
         }
     }
 
-    /// Why setting it changes nothing, worded to follow its name. `None` if it is honoured.
-    pub fn why_idle(&self) -> Option<String> {
+    /// Says why the setting changes nothing, in words that can follow its name. Returns `None` for an honoured setting.
+    pub fn why_ignored(&self) -> Option<String> {
         match self.status {
             Status::Honoured => None,
             Status::NoEffect => Some(format!("has no effect. {}", self.help)),
             Status::Inactive | Status::Refused => Some("is inactive: this version does not have its feature.".into()),
         }
+    }
+
+    /// Returns the notice for a client that sets this setting at run time, or `None` for an honoured setting.
+    pub fn notice_if_ignored(&self) -> Option<String> {
+        let reason = self.why_ignored()?;
+        Some(format!("{} {reason}", self.name))
     }
 }

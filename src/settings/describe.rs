@@ -1,19 +1,19 @@
-//! Settings as DescribeConfigs lists them: each with its value, where that comes from, and what it hides.
+//! Lists settings as DescribeConfigs does: each with its value, the source of that value, and its synonyms.
 
 use std::borrow::Cow;
 
-use super::definition::{Definition, Kind};
-use super::error::Origin;
-use super::layers::Given;
-use super::topic::{TopicOverrides, inherited};
+use super::definition::{ConfigType, Definition};
+use super::error::SettingOrigin;
+use super::layers::ParsedSetting;
+use super::topic::TopicOverrides;
 use super::value::Value;
 use super::{Overrides, Scope, Settings, names, table};
 
-/// Kafka copies this one into the cluster's dynamic defaults when it first starts, which is why `kafka-topics.sh`
-/// prints it for every topic.
-const CLUSTER_DEFAULT: &str = "min.insync.replicas";
+/// Kafka copies this setting into the dynamic cluster defaults when it first starts, which is why `kafka-topics.sh`
+/// prints the setting for every topic. kbroker describes it in the same way.
+const IMPLICIT_CLUSTER_DEFAULT: &str = "min.insync.replicas";
 
-/// Where a value comes from, numbered as in DescribeConfigs.
+/// Where a value comes from. The numbers are the ones that DescribeConfigs uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i8)]
 pub enum Source {
@@ -26,120 +26,182 @@ pub enum Source {
     Group = 8,
 }
 
+/// One setting in a DescribeConfigs response.
 #[derive(Clone, Debug)]
 pub struct Described {
     pub name: Cow<'static, str>,
-    /// `None` if it is unset or sensitive.
+    /// The value is `None` if the setting is unset or sensitive.
     pub value: Option<String>,
     pub source: Source,
     pub read_only: bool,
     pub sensitive: bool,
-    pub kind: Kind,
+    pub kind: ConfigType,
     pub help: &'static str,
-    /// The strongest first.
-    pub synonyms: Vec<Synonym>,
+    /// Every value that could apply to the setting, in order of precedence, starting with the value in force.
+    pub synonyms: Vec<DescribedSynonym>,
 }
 
+/// The value that one source has for a setting, under the name that the source uses.
 #[derive(Clone, Debug)]
-pub struct Synonym {
+pub struct DescribedSynonym {
     pub name: Cow<'static, str>,
+    /// The value is `None` if the setting is sensitive.
     pub value: Option<String>,
     pub source: Source,
 }
 
 impl Settings {
+    /// Describes the broker settings of the table, and then the settings that are set for single listeners.
     pub fn describe_broker(&self) -> Vec<Described> {
-        let listed = table::broker_settings().filter(|it| !it.internal || self.layers.strongest(it.name).is_some());
-        let plain = listed.map(|setting| {
-            let value = match (setting.name, self.layers.strongest(setting.name)) {
-                // Tools read either name of these and expect the truth.
-                ("node.id" | "broker.id" | "log.dirs", _) => Some(self.layers.value(setting.name)),
-                (_, Some(given)) => Some(given.value.clone()),
-                (_, None) => Value::default_of(setting),
-            };
-            Described {
-                read_only: !setting.is_writable(),
-                ..Described::new(setting, value, self.synonyms(setting.name))
+        let mut described = Vec::new();
+        for definition in table::broker_settings() {
+            let is_hidden = definition.internal && self.layers.get(definition.name).is_none();
+            if !is_hidden {
+                described.push(self.describe_broker_setting(definition));
             }
-        });
-        let for_listeners = self.layers.all_given().filter(|(name, _)| names::split_listener(name).is_some());
-        let for_listeners = for_listeners.map(|(name, given)| {
-            let name = Cow::<str>::Owned(name.to_owned());
-            let own = Synonym { name: name.clone(), ..Synonym::new(given.setting, &given.value, Source::StaticBroker) };
-            let synonyms = [own].into_iter().chain(self.synonyms(given.setting.name)).collect();
-            Described { name, read_only: true, ..Described::new(given.setting, Some(given.value.clone()), synonyms) }
-        });
-        plain.chain(for_listeners).collect()
+        }
+        for setting in self.layers.static_settings() {
+            if names::split_listener_prefix(&setting.name).is_some() {
+                described.push(self.describe_listener_setting(setting));
+            }
+        }
+        described
     }
 
-    /// Only those that are set.
-    pub fn describe_cluster_defaults(&self) -> Vec<Described> {
-        let describe = |setting: &'static Definition| {
-            let value = self.cluster_default(setting)?;
-            let mut synonyms = self.synonyms(setting.name);
-            synonyms.retain(|synonym| synonym.source != Source::DynamicBroker);
-            Some(Described::new(setting, Some(value), synonyms))
+    fn describe_broker_setting(&self, definition: &Definition) -> Described {
+        let name = definition.name;
+        // Tools read these names and expect the value in force, even if a synonym sets it.
+        let follows_synonyms = matches!(name, "node.id" | "broker.id" | "log.dirs");
+        let value = if follows_synonyms {
+            Some(self.layers.value(name))
+        } else if let Some(setting) = self.layers.get(name) {
+            Some(setting.value.clone())
+        } else {
+            Value::default_of(definition)
         };
-        table::broker_settings().filter_map(describe).collect()
+        Described { read_only: !definition.is_writable(), ..Described::new(definition, value, self.synonyms(name)) }
     }
 
+    /// Describes a setting of the form `listener.name.<listener>.<setting>`, which wins over the plain setting.
+    fn describe_listener_setting(&self, setting: &ParsedSetting) -> Described {
+        let definition = setting.definition;
+        let name: Cow<str> = Cow::Owned(setting.name.clone());
+
+        let value = value_unless_sensitive(definition, &setting.value);
+        let mut synonyms = vec![DescribedSynonym { name: name.clone(), value, source: Source::StaticBroker }];
+        synonyms.extend(self.synonyms(definition.name));
+
+        Described { name, read_only: true, ..Described::new(definition, Some(setting.value.clone()), synonyms) }
+    }
+
+    /// Describes the broker settings that have a dynamic cluster default.
+    pub fn describe_cluster_defaults(&self) -> Vec<Described> {
+        let mut described = Vec::new();
+        for definition in table::broker_settings() {
+            if let Some(value) = self.cluster_default(definition) {
+                let mut synonyms = self.synonyms(definition.name);
+                synonyms.retain(|synonym| synonym.source != Source::DynamicBroker);
+                described.push(Described::new(definition, Some(value), synonyms));
+            }
+        }
+        described
+    }
+
+    /// Describes all settings of a topic that has these overrides.
     pub fn describe_topic(&self, overrides: &TopicOverrides) -> Vec<Described> {
-        let describe = |setting: &'static Definition| {
-            let own = overrides.get(setting.name).and_then(|text| Value::parse(setting, text).ok());
-            self.describe_inheriting(setting, own, Source::Topic)
+        let describe = |definition: &'static Definition| {
+            let override_value = overrides.get(definition.name).and_then(|text| Value::parse(definition, text).ok());
+            self.describe_overridable(definition, override_value, Source::Topic)
         };
         table::topic_settings().filter_map(describe).collect()
     }
 
-    pub fn describe_group(&self, own: &Overrides) -> Vec<Described> {
-        let describe = |setting| self.describe_inheriting(setting, self.own_group_value(setting, own), Source::Group);
+    /// Describes all settings of a group that has these overrides.
+    pub fn describe_group(&self, overrides: &Overrides) -> Vec<Described> {
+        let describe = |definition| {
+            let override_value = self.bounded_group_override(definition, overrides);
+            self.describe_overridable(definition, override_value, Source::Group)
+        };
         table::group_settings().filter_map(describe).collect()
     }
 
-    fn describe_inheriting(&self, setting: &Definition, own: Option<Value>, source: Source) -> Option<Described> {
-        if setting.internal && own.is_none() {
+    /// Describes a setting of a topic or a group. Returns `None` for an internal setting that has no override.
+    fn describe_overridable(
+        &self,
+        definition: &Definition,
+        override_value: Option<Value>,
+        override_source: Source,
+    ) -> Option<Described> {
+        if definition.internal && override_value.is_none() {
             return None;
         }
-        let mut synonyms = Vec::from_iter(own.as_ref().map(|value| Synonym::new(setting, value, source)));
-        synonyms.extend(setting.inherits.into_iter().flat_map(|parent| self.synonyms(parent)));
-        Some(Described::new(setting, own.or_else(|| inherited(&self.layers, setting)), synonyms))
+
+        let mut synonyms = Vec::new();
+        if let Some(value) = &override_value {
+            synonyms.push(DescribedSynonym::new(definition, value, override_source));
+        }
+        if let Some(broker_setting) = definition.inherits {
+            synonyms.extend(self.synonyms(broker_setting));
+        }
+
+        let value = override_value.or_else(|| self.layers.inherited_value(definition));
+        Some(Described::new(definition, value, synonyms))
     }
 
-    fn dynamic(&self, setting: &Definition, scope: Scope) -> Option<&Given> {
-        self.layers.dynamic(setting.name).find(|given| given.origin == Origin::Dynamic(scope))
+    fn dynamic_value(&self, definition: &Definition, scope: Scope) -> Option<&Value> {
+        let origin = SettingOrigin::Dynamic(scope);
+        let setting = self.layers.dynamic_settings(definition.name).find(|setting| setting.origin == origin)?;
+        Some(&setting.value)
     }
 
-    fn cluster_default(&self, setting: &Definition) -> Option<Value> {
-        match self.dynamic(setting, Scope::Cluster) {
-            Some(given) => Some(given.value.clone()),
-            None if setting.name == CLUSTER_DEFAULT => {
-                self.layers.given(setting.name).map(|given| given.value.clone()).or_else(|| Value::default_of(setting))
-            }
-            None => None,
+    fn cluster_default(&self, definition: &Definition) -> Option<Value> {
+        if let Some(value) = self.dynamic_value(definition, Scope::Cluster) {
+            return Some(value.clone());
+        }
+        if definition.name != IMPLICIT_CLUSTER_DEFAULT {
+            return None;
+        }
+        match self.layers.static_setting(definition.name) {
+            Some(setting) => Some(setting.value.clone()),
+            None => Value::default_of(definition),
         }
     }
 
-    /// Kafka follows a family of synonyms only from a name that has a value itself. So a topic's `retention.ms`
-    /// counts as a default even when `log.retention.hours` sets it.
-    fn synonyms(&self, name: &'static str) -> Vec<Synonym> {
-        let weaker = table::family(name).into_iter().skip_while(|(member, _)| *member != name);
+    /// Returns the values of the broker setting `name` and of the synonyms that it wins over, in order of precedence.
+    fn synonyms(&self, name: &'static str) -> Vec<DescribedSynonym> {
+        let from_name_onwards = table::synonyms_of(name).into_iter().skip_while(|synonym| synonym.name != name);
         let mut synonyms = Vec::new();
-        for setting in weaker.filter_map(|(member, _)| table::broker_setting(member)) {
-            let own = self.dynamic(setting, Scope::Broker);
-            synonyms.extend(own.map(|own| Synonym::new(setting, &own.value, Source::DynamicBroker)));
-            synonyms.extend(self.cluster_default(setting).map(|it| Synonym::new(setting, &it, Source::ClusterDefault)));
-            let given = self.layers.given(setting.name);
-            synonyms.extend(given.map(|given| Synonym::new(setting, &given.value, Source::StaticBroker)));
-            synonyms.extend(Value::default_of(setting).map(|value| Synonym::new(setting, &value, Source::Default)));
-            if synonyms.is_empty() || setting.default.is_some() {
+        for definition in from_name_onwards.filter_map(|synonym| table::broker_setting(synonym.name)) {
+            self.push_value_of_each_source(definition, &mut synonyms);
+
+            // Kafka goes on to the next synonym only from a name that has a value itself. A topic's `retention.ms`
+            // therefore counts as a default even when `log.retention.hours` sets it. A default also ends the list.
+            if synonyms.is_empty() || definition.default.is_some() {
                 break;
             }
         }
         synonyms
     }
+
+    /// Appends the value from each source that has one for exactly this name, in order of precedence.
+    fn push_value_of_each_source(&self, definition: &Definition, synonyms: &mut Vec<DescribedSynonym>) {
+        if let Some(value) = self.dynamic_value(definition, Scope::Broker) {
+            synonyms.push(DescribedSynonym::new(definition, value, Source::DynamicBroker));
+        }
+        if let Some(value) = self.cluster_default(definition) {
+            synonyms.push(DescribedSynonym::new(definition, &value, Source::ClusterDefault));
+        }
+        if let Some(setting) = self.layers.static_setting(definition.name) {
+            synonyms.push(DescribedSynonym::new(definition, &setting.value, Source::StaticBroker));
+        }
+        if let Some(value) = Value::default_of(definition) {
+            synonyms.push(DescribedSynonym::new(definition, &value, Source::Default));
+        }
+    }
 }
 
 impl Described {
+    /// Describes a logger, whose value is its level.
     pub fn logger(name: &'static str, level: &str) -> Self {
         Self {
             name: name.into(),
@@ -147,34 +209,35 @@ impl Described {
             source: Source::Logger,
             read_only: false,
             sensitive: false,
-            kind: Kind::String,
+            kind: ConfigType::String,
             help: "The least severe level that this part of the broker logs.",
             synonyms: Vec::new(),
         }
     }
 
-    fn new(setting: &Definition, value: Option<Value>, synonyms: Vec<Synonym>) -> Self {
+    /// Describes a writable setting. Its source is the source of its first synonym.
+    fn new(definition: &Definition, value: Option<Value>, synonyms: Vec<DescribedSynonym>) -> Self {
         Self {
-            name: setting.name.into(),
-            value: value.and_then(|value| shown(setting, &value)),
-            source: synonyms.first().map_or(Source::Default, |strongest| strongest.source),
+            name: definition.name.into(),
+            value: value.and_then(|value| value_unless_sensitive(definition, &value)),
+            source: synonyms.first().map_or(Source::Default, |winner| winner.source),
             read_only: false,
-            sensitive: setting.is_sensitive(),
-            kind: setting.kind,
-            help: setting.help,
+            sensitive: definition.is_sensitive(),
+            kind: definition.config_type,
+            help: definition.help,
             synonyms,
         }
     }
 }
 
-impl Synonym {
-    fn new(setting: &Definition, value: &Value, source: Source) -> Self {
-        Self { name: setting.name.into(), value: shown(setting, value), source }
+impl DescribedSynonym {
+    fn new(definition: &Definition, value: &Value, source: Source) -> Self {
+        Self { name: definition.name.into(), value: value_unless_sensitive(definition, value), source }
     }
 }
 
-fn shown(setting: &Definition, value: &Value) -> Option<String> {
-    (!setting.is_sensitive()).then(|| value.to_string())
+fn value_unless_sensitive(definition: &Definition, value: &Value) -> Option<String> {
+    if definition.is_sensitive() { None } else { Some(value.to_string()) }
 }
 
 #[cfg(test)]
@@ -182,12 +245,15 @@ mod tests {
     use super::*;
     use crate::settings::testing::{load, overrides};
 
-    /// The value and source of a setting, then those of its synonyms.
+    /// Formats the value and the source of a setting, followed by its synonyms.
     fn summary(described: &[Described], name: &str) -> String {
-        let found = described.iter().find(|it| it.name == name).unwrap();
+        let found = described.iter().find(|setting| setting.name == name).unwrap();
         let text = |value: &Option<String>| value.clone().unwrap_or("null".into());
-        let synonyms = found.synonyms.iter().map(|it| format!(", {}={} {:?}", it.name, text(&it.value), it.source));
-        format!("{} {:?}{}", text(&found.value), found.source, synonyms.collect::<String>())
+        let mut summary = format!("{} {:?}", text(&found.value), found.source);
+        for synonym in &found.synonyms {
+            summary += &format!(", {}={} {:?}", synonym.name, text(&synonym.value), synonym.source);
+        }
+        summary
     }
 
     #[test]
@@ -218,7 +284,11 @@ mod tests {
     fn what_is_described_is_accepted_back() {
         let settings = load("log.retention.hours = -1", &[]);
         let none = TopicOverrides::new();
-        let all = settings.describe_topic(&none).into_iter().map(|it| (it.name.into(), it.value.unwrap())).collect();
+        let all = settings
+            .describe_topic(&none)
+            .into_iter()
+            .map(|setting| (setting.name.into(), setting.value.unwrap()))
+            .collect();
         assert_eq!(settings.topic(&all), settings.topic(&none));
     }
 
@@ -230,7 +300,8 @@ mod tests {
         assert_eq!(summary(&described, "log.retention.ms"), "null Default");
         assert!(summary(&described, "broker.id").starts_with("3 "));
         // Kafka 4.4 lists 350; the others are kbroker's own.
-        assert_eq!((described.len(), described.iter().filter(|it| !it.read_only).count()), (353, 65));
+        assert_eq!(described.len(), 353);
+        assert_eq!(described.iter().filter(|setting| !setting.read_only).count(), 65);
     }
 
     #[test]

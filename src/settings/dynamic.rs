@@ -1,44 +1,55 @@
-//! Broker settings that clients change while it runs. They lie over all that was given at the start.
+//! Dynamic broker settings, which clients change while the broker runs. They win over all static settings.
 
-use super::definition::{Definition, Kind};
+use super::definition::{ConfigType, Definition};
 use super::edit::{Edit, Overrides};
-use super::error::Origin;
-use super::layers::Given;
+use super::error::SettingOrigin;
+use super::layers::ParsedSetting;
 use super::topic::MAX_VALUE_BYTES;
 use super::value::{InvalidValue, Value, excerpt};
 use super::{Settings, names, table};
 
-/// Whom a value is set for. On one node the two differ only in which wins.
+/// Whether a dynamic value is set for this broker or as the cluster default. With one node, the only difference is that
+/// the broker's value wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Broker,
     Cluster,
 }
 
+/// All dynamic broker settings, unparsed, as the metadata log stores them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Dynamic {
     pub broker: Overrides,
     pub cluster: Overrides,
 }
 
-/// Why a change to the broker's or a group's settings is refused. It never holds a secret.
+/// One setting of a [`Dynamic`].
+struct DynamicEntry<'a> {
+    scope: Scope,
+    name: &'a str,
+    text: &'a str,
+}
+
+/// Why a change to the settings of the broker or of a group is refused. The message never contains a secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ChangeError {
     #[error("Cannot update these configs dynamically: [{0}]")]
     ReadOnly(String),
     #[error("Unknown group config name: {0}")]
-    UnknownForGroup(String),
+    UnknownGroupSetting(String),
     #[error(transparent)]
     Invalid(#[from] InvalidValue),
-    #[error("The value of {0} exceeds the maximum value size of {1} bytes.")]
-    TooLong(&'static str, usize),
+    #[error("The value of {name} exceeds the maximum value size of {max_bytes} bytes.")]
+    TooLong { name: &'static str, max_bytes: usize },
     #[error("{0} is not a list, so nothing can be appended to it or subtracted from it.")]
     NotAList(&'static str),
+    /// The message says what is wrong, such as a value that contradicts another setting.
     #[error("{0}")]
-    Unfit(String),
+    Other(String),
 }
 
 impl Dynamic {
+    /// Returns the settings of one scope, for changing them.
     pub fn of(&mut self, scope: Scope) -> &mut Overrides {
         match scope {
             Scope::Broker => &mut self.broker,
@@ -46,92 +57,126 @@ impl Dynamic {
         }
     }
 
-    /// The strongest first.
-    fn entries(&self) -> impl Iterator<Item = (Scope, &String, &String)> {
-        let scopes = [(Scope::Broker, &self.broker), (Scope::Cluster, &self.cluster)];
-        scopes.into_iter().flat_map(|(scope, values)| values.iter().map(move |(name, text)| (scope, name, text)))
+    /// Returns the broker's own settings and then the cluster defaults, which is their order of precedence.
+    fn entries(&self) -> Vec<DynamicEntry<'_>> {
+        let broker = self.broker.iter().map(|(name, text)| DynamicEntry { scope: Scope::Broker, name, text });
+        let cluster = self.cluster.iter().map(|(name, text)| DynamicEntry { scope: Scope::Cluster, name, text });
+        broker.chain(cluster).collect()
     }
 }
 
 impl Settings {
-    /// What the settings of the start come to under these values.
+    /// Returns the settings that result from putting `dynamic` on top of the static settings.
     pub fn with(&self, dynamic: &Dynamic) -> Result<Self, ChangeError> {
-        let parse = |(scope, name, text): (Scope, &String, &String)| {
-            let setting = writable(name)?;
-            Ok(Given { setting, value: parse_within(MAX_VALUE_BYTES, setting, text)?, origin: Origin::Dynamic(scope) })
-        };
-        let values: Vec<_> = dynamic.entries().map(parse).collect::<Result<_, ChangeError>>()?;
-        if values.iter().any(|given| given.setting.name == "max.connections" && given.value.integer() == 0) {
-            return Err(ChangeError::Unfit("max.connections=0 would let nobody in to take it back.".into()));
+        let mut parsed = Vec::new();
+        for DynamicEntry { scope, name, text } in dynamic.entries() {
+            let definition = writable_definition(name)?;
+            let value = parse_with_size_limit(definition, text, MAX_VALUE_BYTES)?;
+            let origin = SettingOrigin::Dynamic(scope);
+            parsed.push(ParsedSetting { name: name.to_owned(), definition, value, origin });
         }
-        Self::from_layers(self.layers.under(values), Vec::new()).map_err(|error| ChangeError::Unfit(error.problem))
+
+        let locks_everyone_out =
+            parsed.iter().any(|setting| setting.name == "max.connections" && setting.value.integer() == 0);
+        if locks_everyone_out {
+            return Err(ChangeError::Other("max.connections=0 would let nobody in to take it back.".into()));
+        }
+
+        let layers = self.layers.with_dynamic(parsed);
+        Self::from_layers(layers, Vec::new()).map_err(|error| ChangeError::Other(error.problem))
     }
 
-    /// As much of what an earlier run stored as fits the settings of this start, and a remark on each of the rest.
+    /// Checks the dynamic settings that an earlier run stored against the static settings of this run. Returns the
+    /// stored settings that are still valid, and a notice for each of the others.
     pub fn fitting(&self, stored: &Dynamic) -> (Dynamic, Vec<String>) {
         if self.with(stored).is_ok() {
             return (stored.clone(), Vec::new());
         }
-        let (mut kept, mut left) = (Dynamic::default(), Vec::from_iter(stored.entries()));
-        // One value may fit only beside another, so go round until none is added.
+
+        // A value may be valid only together with another value, so the rejected values are tried again until a pass
+        // accepts none of them.
+        let mut accepted = Dynamic::default();
+        let mut candidates = stored.entries();
         loop {
-            let (before, mut remarks) = (left.len(), Vec::new());
-            left.retain(|&(scope, name, text)| {
-                kept.of(scope).insert(name.clone(), text.clone());
-                let Err(error) = self.with(&kept) else { return false };
-                kept.of(scope).remove(name);
-                remarks.push(format!("{}: {name} is left out: {error}", Origin::Dynamic(scope)));
-                true
-            });
-            if left.len() == before {
-                return (kept, remarks);
+            let candidate_count = candidates.len();
+            let mut rejected = Vec::new();
+            let mut notices = Vec::new();
+            for entry in candidates {
+                accepted.of(entry.scope).insert(entry.name.to_owned(), entry.text.to_owned());
+                if let Err(error) = self.with(&accepted) {
+                    accepted.of(entry.scope).remove(entry.name);
+                    let origin = SettingOrigin::Dynamic(entry.scope);
+                    notices.push(format!("{origin}: {} is left out: {error}", entry.name));
+                    rejected.push(entry);
+                }
             }
+
+            if rejected.len() == candidate_count {
+                return (accepted, notices);
+            }
+            candidates = rejected;
         }
     }
 
-    /// Whether the outcome is valid is for `with` to say.
-    pub fn edit_broker(&self, own: &mut Overrides, name: &str, edit: &Edit) -> Result<(), ChangeError> {
-        edit.apply(own, name, || match writable(name)? {
-            setting if setting.kind == Kind::List => Ok(self.layers.value(setting.name).to_string()),
-            setting => Err(ChangeError::NotAList(setting.name)),
+    /// Applies one edit to the dynamic settings of a scope. The caller validates the result with [`Settings::with`].
+    pub fn edit_broker(&self, overrides: &mut Overrides, name: &str, edit: &Edit) -> Result<(), ChangeError> {
+        edit.apply(overrides, name, || {
+            let definition = writable_definition(name)?;
+            if definition.config_type != ConfigType::List {
+                return Err(ChangeError::NotAList(definition.name));
+            }
+            Ok(self.layers.value(definition.name).to_string())
         })
     }
 
-    /// A remark for each of these settings that is accepted but changes nothing.
-    pub fn broker_notices(own: &Overrides) -> Vec<String> {
-        own.keys().filter_map(|name| Some(format!("{name} {}", table::broker_setting(name)?.why_idle()?))).collect()
+    /// Returns a notice for each of these broker settings that is accepted but changes nothing.
+    pub fn broker_notices(overrides: &Overrides) -> Vec<String> {
+        overrides.keys().filter_map(|name| table::broker_setting(name)?.notice_if_ignored()).collect()
     }
 }
 
-fn writable(name: &str) -> Result<&'static Definition, ChangeError> {
-    table::broker_setting(name).filter(|setting| setting.is_writable()).ok_or_else(|| match names::resolve(name) {
-        Some(_) => ChangeError::ReadOnly(excerpt(name)),
-        None => ChangeError::Unfit(names::explain_unknown(name)),
-    })
+/// Returns the definition of a broker setting that clients may change.
+fn writable_definition(name: &str) -> Result<&'static Definition, ChangeError> {
+    if let Some(definition) = table::broker_setting(name)
+        && definition.is_writable()
+    {
+        return Ok(definition);
+    }
+    if names::find_definition(name).is_some() {
+        return Err(ChangeError::ReadOnly(excerpt(name)));
+    }
+    Err(ChangeError::Other(names::explain_unknown(name)))
 }
 
-pub(super) fn parse_within(max_bytes: usize, setting: &Definition, text: &str) -> Result<Value, ChangeError> {
+/// Parses a value that a client has sent, unless the text is longer than `max_bytes`.
+pub(super) fn parse_with_size_limit(
+    definition: &Definition,
+    text: &str,
+    max_bytes: usize,
+) -> Result<Value, ChangeError> {
     if text.len() > max_bytes {
-        return Err(ChangeError::TooLong(setting.name, max_bytes));
+        return Err(ChangeError::TooLong { name: definition.name, max_bytes });
     }
-    Ok(Value::parse(setting, text)?)
+    Ok(Value::parse(definition, text)?)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::testing::{load, overrides};
+    use crate::settings::testing::{as_overrides, load, overrides};
 
     fn dynamic(broker: &str, cluster: &str) -> Dynamic {
         Dynamic { broker: overrides(broker), cluster: overrides(cluster) }
     }
 
     #[test]
-    fn the_broker_wins_over_the_cluster_which_wins_over_the_start() {
-        let start = load("", &["log.retention.hours=1"]);
-        let retention = |broker, cluster| start.with(&dynamic(broker, cluster)).unwrap().topic_defaults.retention_ms;
+    fn the_broker_wins_over_the_cluster_which_wins_over_static_settings() {
+        let static_settings = load("", &["log.retention.hours=1"]);
+        let retention =
+            |broker, cluster| static_settings.with(&dynamic(broker, cluster)).unwrap().topic_defaults.retention_ms;
         assert_eq!(retention("log.retention.ms=5", "log.retention.ms=7"), Some(5));
-        assert_eq!((retention("", "log.retention.ms=7"), retention("", "")), (Some(7), Some(3_600_000)));
+        assert_eq!(retention("", "log.retention.ms=7"), Some(7));
+        assert_eq!(retention("", ""), Some(3_600_000));
     }
 
     #[test]
@@ -152,17 +197,21 @@ mod tests {
 
     #[test]
     fn what_is_described_as_writable_is_accepted_back() {
-        let start = load("", &[]);
-        let writable = start.describe_broker().into_iter().filter(|it| !it.read_only);
-        let broker = writable.filter_map(|it| Some((it.name.into(), it.value?))).collect();
-        assert_eq!(start.with(&Dynamic { broker, ..Dynamic::default() }).unwrap().topic_defaults, start.topic_defaults);
+        let static_settings = load("", &[]);
+        let writable = static_settings.describe_broker().into_iter().filter(|setting| !setting.read_only);
+        let broker = as_overrides(writable);
+        assert_eq!(
+            static_settings.with(&Dynamic { broker, ..Dynamic::default() }).unwrap().topic_defaults,
+            static_settings.topic_defaults
+        );
     }
 
     #[test]
     fn stored_values_that_no_longer_fit_are_left_out() {
-        let pair = "max.connections.per.ip=0;max.connections.per.ip.overrides=a:1";
-        let stored = dynamic(pair, "log.cleaner.min.compaction.lag.ms=9;gone=1");
-        let (kept, remarks) = load("log.cleaner.max.compaction.lag.ms = 5", &[]).fitting(&stored);
-        assert_eq!((kept, remarks.len()), (dynamic(pair, ""), 2));
+        let valid_only_together = "max.connections.per.ip=0;max.connections.per.ip.overrides=a:1";
+        let stored = dynamic(valid_only_together, "log.cleaner.min.compaction.lag.ms=9;gone=1");
+        let (accepted, notices) = load("log.cleaner.max.compaction.lag.ms = 5", &[]).fitting(&stored);
+        assert_eq!(accepted, dynamic(valid_only_together, ""));
+        assert_eq!(notices.len(), 2);
     }
 }

@@ -1,58 +1,97 @@
-//! The settings in force as a TOML file, which is what `--check` prints.
+//! Prints the settings in force as a TOML file, which is the output of `--check`.
+
+use toml_writer::{ToTomlKey, ToTomlValue, TomlKeyBuilder, TomlStringBuilder};
 
 use super::definition::{Definition, Status};
-use super::error::Origin;
+use super::error::SettingOrigin;
 use super::value::Value;
 use super::{Settings, table};
 
 impl Settings {
-    /// What was given, then the honoured defaults. Loading it gives the same settings, secrets and lists apart.
+    /// Returns the static settings and then the defaults of the honoured settings, as TOML.
+    ///
+    /// Loading the result gives the same settings, except for secrets, `[[topics]]` and `[[users]]`, which are only
+    /// mentioned in comments.
     pub fn effective(&self) -> String {
-        let given: String =
-            self.layers.all_given().map(|(name, it)| line(name, it.setting, &it.value, &it.origin)).collect();
-        let defaults = table::broker_settings()
-            .filter(|setting| setting.status == Status::Honoured && self.uses_default_of(setting))
-            .filter(|setting| !setting.name.starts_with("mirror."))
-            .filter_map(|it| Some(line(it.name, it, &Value::default_of(it)?, &Origin::Default)));
-        let gap = if given.is_empty() { "" } else { "\n" };
-        let users = self.security.users.iter().map(|user| format!("# [[users]] {} has a secret\n", quoted(&user.name)));
-        let topics = self.declared_topics.iter().map(|topic| format!("# [[topics]] {}\n", quoted(&topic.name)));
-        given + gap + &defaults.chain(topics).chain(users).collect::<String>()
+        let mut output = String::new();
+        for setting in self.layers.static_settings() {
+            output += &format_line(&setting.name, setting.definition, &setting.value, &setting.origin);
+        }
+        if !output.is_empty() {
+            output.push('\n');
+        }
+
+        for definition in table::broker_settings() {
+            if let Some(default) = self.default_to_print(definition) {
+                output += &format_line(definition.name, definition, &default, &SettingOrigin::Default);
+            }
+        }
+
+        for topic in &self.declared_topics {
+            output += &format!("# [[topics]] {}\n", toml_string(&topic.name));
+        }
+        for user in &self.security.users {
+            output += &format!("# [[users]] {} has a secret\n", toml_string(&user.name));
+        }
+        output
     }
 
-    /// Printing any other default could make it win over a synonym when the output is loaded.
-    fn uses_default_of(&self, setting: &Definition) -> bool {
-        let mut family = table::family(setting.name).into_iter().filter_map(|(name, _)| table::broker_setting(name));
-        *self.layers.source(setting.name).1 == Origin::Default
-            && family.find(|member| member.default.is_some()).is_some_and(|first| first.name == setting.name)
+    /// Returns the default of an honoured setting if that default is in force.
+    fn default_to_print(&self, definition: &Definition) -> Option<Value> {
+        let name = definition.name;
+        // Loading a mirror setting causes a notice on a broker that is not a mirror, even if the value is the default.
+        if definition.status != Status::Honoured || name.starts_with("mirror.") {
+            return None;
+        }
+
+        // Among synonyms, only the first default is in force, and only if no synonym is set. Any other default could
+        // win over a synonym when the output is loaded.
+        if self.layers.get_with_synonyms(name).is_some() {
+            return None;
+        }
+        let first_with_default = table::synonyms_of(name)
+            .into_iter()
+            .filter_map(|synonym| table::broker_setting(synonym.name))
+            .find(|synonym| synonym.default.is_some())?;
+        if first_with_default.name != name {
+            return None;
+        }
+        Value::default_of(definition)
     }
 }
 
-/// Every name is quoted, since some begin others.
-fn line(name: &str, setting: &Definition, value: &Value, origin: &Origin) -> String {
-    let name = quoted(name);
+/// Formats one setting, with its origin and its status in a comment.
+fn format_line(name: &str, definition: &Definition, value: &Value, origin: &SettingOrigin) -> String {
+    // Every name is quoted, because TOML does not allow one dotted key to be the start of another.
+    let key = TomlKeyBuilder::new(name).as_basic().to_toml_key();
+    // A control character in a file's name would break the comment.
     let origin = origin.to_string().replace(char::is_control, " ");
-    let status = match setting.status {
+    let status = match definition.status {
         Status::Honoured => "",
         Status::NoEffect => ", no effect",
         Status::Inactive | Status::Refused => ", inactive",
     };
-    let value = match value {
-        _ if setting.is_sensitive() => return format!("# {name} is secret  # {origin}{status}\n"),
-        Value::Text(text) => quoted(text),
-        Value::List(items) => format!("[{}]", items.iter().map(|item| quoted(item)).collect::<Vec<_>>().join(", ")),
-        Value::Boolean(_) | Value::Integer(_) | Value::Double(_) => value.to_string(),
-    };
-    format!("{name} = {value}  # {origin}{status}\n")
+
+    if definition.is_sensitive() {
+        return format!("# {key} is secret  # {origin}{status}\n");
+    }
+    format!("{key} = {}  # {origin}{status}\n", toml_value(value))
 }
 
-fn quoted(text: &str) -> String {
-    let escape = |c: char| match c {
-        '"' | '\\' => format!("\\{c}"),
-        _ if c.is_control() => format!("\\u{:04X}", u32::from(c)),
-        _ => c.to_string(),
-    };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+fn toml_value(value: &Value) -> String {
+    match value {
+        Value::Text(text) => toml_string(text),
+        Value::List(items) => {
+            let items: Vec<_> = items.iter().map(|item| toml_string(item)).collect();
+            format!("[{}]", items.join(", "))
+        }
+        Value::Boolean(_) | Value::Integer(_) | Value::Double(_) => value.to_string(),
+    }
+}
+
+/// Quotes text as a basic string. That form always stays on one line, so it is also safe inside a comment.
+fn toml_string(text: &str) -> String {
+    TomlStringBuilder::new(text).as_basic().to_toml_value()
 }
 
 #[cfg(test)]
@@ -61,7 +100,7 @@ mod tests {
     use crate::settings::testing::load;
 
     fn values(settings: &Settings) -> Vec<(String, Option<String>)> {
-        settings.describe_broker().into_iter().map(|it| (it.name.into(), it.value)).collect()
+        settings.describe_broker().into_iter().map(|setting| (setting.name.into(), setting.value)).collect()
     }
 
     #[test]
@@ -71,7 +110,8 @@ mod tests {
         let second = load(&first.effective(), &[]);
         let reloaded = values(&second);
         assert_eq!(values(&first).iter().find(|value| !reloaded.contains(value)), None);
-        assert_eq!((first.topic_defaults, first.data_dir), (second.topic_defaults, second.data_dir));
+        assert_eq!(first.topic_defaults, second.topic_defaults);
+        assert_eq!(first.data_dir, second.data_dir);
         assert!(load(&load("", &[]).effective(), &[]).notices().is_empty());
     }
 

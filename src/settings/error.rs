@@ -1,19 +1,32 @@
-//! Where a setting came from, and the error that points there.
+//! The place where a setting was set, and the error that points at that place.
 
 use std::fmt;
 
 use super::Scope;
 
+/// The place where a setting got its value. Messages start with it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum SettingOrigin {
+    /// The setting is not set, and has its default.
     Default,
+    /// The setting is in the settings file. Lines are counted from 1.
     File { name: String, line: usize },
+    /// The setting comes from the environment variable with this name.
     Variable(String),
+    /// The setting comes from `--override`.
     Override,
+    /// A client changed the setting while the broker ran.
     Dynamic(Scope),
 }
 
-impl fmt::Display for Origin {
+impl SettingOrigin {
+    /// Returns an error that points at this place.
+    pub fn error(&self, problem: impl Into<String>) -> SettingsError {
+        SettingsError { origin: self.clone(), problem: problem.into() }
+    }
+}
+
+impl fmt::Display for SettingOrigin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Default => f.write_str("default"),
@@ -26,16 +39,10 @@ impl fmt::Display for Origin {
     }
 }
 
-/// Why the broker cannot start with these settings, as a sentence for its user. It never holds a secret.
+/// Why the broker cannot start with these settings, as a sentence for the user. The message never contains a secret.
 #[derive(Debug, thiserror::Error)]
 #[error("{origin}: {problem}")]
 pub struct SettingsError {
-    origin: Origin,
+    origin: SettingOrigin,
     pub(super) problem: String,
-}
-
-impl Origin {
-    pub fn error(&self, problem: impl Into<String>) -> SettingsError {
-        SettingsError { origin: self.clone(), problem: problem.into() }
-    }
 }

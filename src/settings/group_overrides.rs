@@ -1,108 +1,160 @@
-//! One group's settings: its own over the broker's, within the bounds that the broker sets.
+//! The settings of one group: the group's overrides on top of the broker's settings, within the broker's bounds.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
-use super::definition::{Definition, Kind};
-use super::dynamic::{ChangeError, parse_within};
+use super::definition::{ConfigType, Definition};
+use super::dynamic::{ChangeError, parse_with_size_limit};
 use super::edit::{Edit, Overrides};
-use super::topic::inherited;
 use super::value::{Value, excerpt};
 use super::{GroupSettings, Settings, table};
 
 const MAX_VALUE_BYTES: usize = 1024;
+/// The names of a group's settings start with one of these group types.
+const GROUP_TYPES: [&str; 3] = ["consumer", "share", "streams"];
+
+/// The inclusive bounds that the broker sets for a group's setting. A missing bound is `i64::MIN` or `i64::MAX`.
+struct GroupSettingBounds {
+    min: i64,
+    max: i64,
+}
+
+impl GroupSettingBounds {
+    fn check(&self, name: &str, number: i64) -> Result<(), ChangeError> {
+        let Self { min, max } = *self;
+        if (min..=max).contains(&number) {
+            return Ok(());
+        }
+        let message = if min == i64::MIN {
+            format!("{name} must be less than or equal to {max}")
+        } else if max == i64::MAX {
+            format!("{name} must be greater than or equal to {min}")
+        } else {
+            format!("{name} must be in the range {min} to {max} inclusive.")
+        };
+        Err(ChangeError::Other(message))
+    }
+
+    /// Returns the nearest number within the bounds. Unlike `i64::clamp`, this does not panic if `min` exceeds `max`.
+    fn clamp(&self, number: i64) -> i64 {
+        number.max(self.min).min(self.max)
+    }
+}
 
 impl Settings {
-    /// Whether the outcome is valid is for `check_group` to say.
-    pub fn edit_group(&self, own: &mut Overrides, name: &str, edit: &Edit) -> Result<(), ChangeError> {
-        edit.apply(own, name, || match known(name)? {
-            setting if setting.kind == Kind::List => {
-                Ok(inherited(&self.layers, setting).unwrap_or_default().to_string())
+    /// Applies one edit to a group's overrides. The caller validates the result with [`Settings::check_group`].
+    pub fn edit_group(&self, overrides: &mut Overrides, name: &str, edit: &Edit) -> Result<(), ChangeError> {
+        edit.apply(overrides, name, || {
+            let definition = group_definition(name)?;
+            if definition.config_type != ConfigType::List {
+                return Err(ChangeError::NotAList(definition.name));
             }
-            setting => Err(ChangeError::NotAList(setting.name)),
+            Ok(self.layers.inherited_value(definition).unwrap_or_default().to_string())
         })
     }
 
-    pub fn check_group(&self, own: &Overrides) -> Result<(), ChangeError> {
-        let mut values = BTreeMap::new();
-        for (name, text) in own {
-            let setting = known(name)?;
-            let (value, allowed) = (parse_within(MAX_VALUE_BYTES, setting, text)?, self.bounds(setting));
-            if matches!(value, Value::Integer(number) if !allowed.contains(&number)) {
-                return Err(ChangeError::Unfit(match allowed.into_inner() {
-                    (i64::MIN, max) => format!("{name} must be less than or equal to {max}"),
-                    (min, i64::MAX) => format!("{name} must be greater than or equal to {min}"),
-                    (min, max) => format!("{name} must be in the range {min} to {max} inclusive."),
-                }));
+    /// Validates a group's overrides against the table, the broker's bounds and each other.
+    pub fn check_group(&self, overrides: &Overrides) -> Result<(), ChangeError> {
+        let mut parsed = BTreeMap::new();
+        for (name, text) in overrides {
+            let definition = group_definition(name)?;
+            let value = parse_with_size_limit(definition, text, MAX_VALUE_BYTES)?;
+            if let Value::Integer(number) = value {
+                self.bounds_of(definition).check(name, number)?;
             }
-            values.insert(setting.name, value);
+            parsed.insert(definition.name, value);
         }
-        for kind in ["consumer", "share", "streams"] {
-            let [session, heartbeat] =
-                ["session.timeout", "heartbeat.interval"].map(|what| format!("{kind}.{what}.ms"));
-            let ms = |name: &str| {
-                let value = values.get(name).cloned().or_else(|| inherited(&self.layers, table::group_setting(name)?));
-                value.unwrap_or_default().integer()
-            };
-            if (own.contains_key(&session) || own.contains_key(&heartbeat)) && ms(&session) <= ms(&heartbeat) {
-                return Err(ChangeError::Unfit(format!("{session} must be greater than {heartbeat}")));
-            }
+
+        for group_type in GROUP_TYPES {
+            self.check_session_outlasts_heartbeat(group_type, &parsed)?;
         }
         Ok(())
     }
 
-    /// Values that were stored under other bounds are moved within today's.
-    pub fn group(&self, own: &Overrides) -> GroupSettings {
-        let ms = |name| {
-            let value = self.own_group_value(table::group_setting(name)?, own)?;
-            i32::try_from(value.integer()).ok()
-        };
-        let mut group = self.groups.clone();
-        let session_ms = ms("consumer.session.timeout.ms").unwrap_or(group.consumer_session_timeout_ms);
-        let heartbeat_ms = ms("consumer.heartbeat.interval.ms").unwrap_or(group.consumer_heartbeat_interval_ms);
-        if heartbeat_ms < session_ms {
-            (group.consumer_session_timeout_ms, group.consumer_heartbeat_interval_ms) = (session_ms, heartbeat_ms);
+    /// If a group overrides the session timeout or the heartbeat interval, checks that the timeout is the longer one.
+    fn check_session_outlasts_heartbeat(
+        &self,
+        group_type: &str,
+        overrides: &BTreeMap<&str, Value>,
+    ) -> Result<(), ChangeError> {
+        let session = format!("{group_type}.session.timeout.ms");
+        let heartbeat = format!("{group_type}.heartbeat.interval.ms");
+        if !overrides.contains_key(session.as_str()) && !overrides.contains_key(heartbeat.as_str()) {
+            return Ok(());
         }
-        if let Some(interval_ms) = ms("consumer.assignment.interval.ms") {
+
+        let ms_in_force = |name: &str| {
+            let inherited = || self.layers.inherited_value(table::group_setting(name)?);
+            overrides.get(name).cloned().or_else(inherited).unwrap_or_default().integer()
+        };
+        if ms_in_force(&session) <= ms_in_force(&heartbeat) {
+            return Err(ChangeError::Other(format!("{session} must be greater than {heartbeat}")));
+        }
+        Ok(())
+    }
+
+    /// Returns the settings of a group with these overrides. The broker's settings may have changed since the overrides
+    /// were stored, so each override is moved within the current bounds.
+    pub fn group(&self, overrides: &Overrides) -> GroupSettings {
+        let override_of = |name: &str| self.bounded_group_override(table::group_setting(name)?, overrides);
+        let override_ms = |name| i32::try_from(override_of(name)?.integer()).ok();
+        let mut group = self.groups.clone();
+
+        // If the two times contradict each other, the group gets the broker's values for both.
+        let session_ms = override_ms("consumer.session.timeout.ms").unwrap_or(group.consumer_session_timeout_ms);
+        let heartbeat_ms =
+            override_ms("consumer.heartbeat.interval.ms").unwrap_or(group.consumer_heartbeat_interval_ms);
+        if heartbeat_ms < session_ms {
+            group.consumer_session_timeout_ms = session_ms;
+            group.consumer_heartbeat_interval_ms = heartbeat_ms;
+        }
+
+        if let Some(interval_ms) = override_ms("consumer.assignment.interval.ms") {
             group.assignment_interval_ms = interval_ms.into();
         }
-        group.share = group.share.with(|name| self.own_group_value(table::group_setting(name)?, own));
+        group.share.apply_overrides(override_of);
         group
     }
 
-    /// A remark for each of these settings that is accepted but changes nothing.
-    pub fn group_notices(own: &Overrides) -> Vec<String> {
-        own.keys().filter_map(|name| Some(format!("{name} {}", table::group_setting(name)?.why_idle()?))).collect()
+    /// Returns a notice for each of these group settings that is accepted but changes nothing.
+    pub fn group_notices(overrides: &Overrides) -> Vec<String> {
+        overrides.keys().filter_map(|name| table::group_setting(name)?.notice_if_ignored()).collect()
     }
 
-    pub(super) fn own_group_value(&self, setting: &Definition, own: &Overrides) -> Option<Value> {
-        Some(match Value::parse(setting, own.get(setting.name)?).ok()? {
-            Value::Integer(number) => {
-                let (min, max) = self.bounds(setting).into_inner();
-                Value::Integer(number.max(min).min(max))
-            }
-            other => other,
-        })
+    /// Returns the group's override for a setting, moved within the broker's bounds, or `None` if there is no valid
+    /// one.
+    pub(super) fn bounded_group_override(&self, definition: &Definition, overrides: &Overrides) -> Option<Value> {
+        let text = overrides.get(definition.name)?;
+        match Value::parse(definition, text).ok()? {
+            Value::Integer(number) => Some(Value::Integer(self.bounds_of(definition).clamp(number))),
+            other => Some(other),
+        }
     }
 
-    /// `<kind>.<rest>` lies between the broker's `group.<kind>.min.<rest>` and `.max.<rest>`, where those exist.
-    fn bounds(&self, setting: &Definition) -> RangeInclusive<i64> {
-        let bound = |end| {
-            let (kind, rest) = setting.name.split_once('.')?;
-            let bound = table::broker_setting(&format!("group.{kind}.{end}.{}", rest.trim_start_matches("num.")))?;
-            Some(self.layers.value(bound.name).integer())
-        };
-        bound("min").unwrap_or(i64::MIN)..=bound("max").unwrap_or(i64::MAX)
+    fn bounds_of(&self, definition: &Definition) -> GroupSettingBounds {
+        GroupSettingBounds {
+            min: self.read_bound(definition, "min").unwrap_or(i64::MIN),
+            max: self.read_bound(definition, "max").unwrap_or(i64::MAX),
+        }
+    }
+
+    /// Returns the bound for the group setting `<type>.<rest>`, which is the value of the broker setting
+    /// `group.<type>.<min_or_max>.<rest>`. Returns `None` if there is no such broker setting.
+    fn read_bound(&self, definition: &Definition, min_or_max: &str) -> Option<i64> {
+        let (group_type, rest) = definition.name.split_once('.')?;
+        // For example, the bound for `streams.num.standby.replicas` is `group.streams.max.standby.replicas`.
+        let rest = rest.trim_start_matches("num.");
+        let bound = table::broker_setting(&format!("group.{group_type}.{min_or_max}.{rest}"))?;
+        Some(self.layers.value(bound.name).integer())
     }
 }
 
-fn known(name: &str) -> Result<&'static Definition, ChangeError> {
-    table::group_setting(name).ok_or_else(|| ChangeError::UnknownForGroup(excerpt(name)))
+fn group_definition(name: &str) -> Result<&'static Definition, ChangeError> {
+    table::group_setting(name).ok_or_else(|| ChangeError::UnknownGroupSetting(excerpt(name)))
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::settings::testing::{load, overrides};
+    use crate::settings::testing::{as_overrides, load, overrides};
 
     #[test]
     fn values_are_held_to_the_brokers_bounds() {
@@ -123,16 +175,14 @@ mod tests {
     #[test]
     fn a_value_stored_under_wider_bounds_is_moved_within_them() {
         let group = load("", &[]).group(&overrides("consumer.session.timeout.ms=99000"));
-        assert_eq!((group.consumer_session_timeout_ms, group.consumer_heartbeat_interval_ms), (60_000, 5000));
+        assert_eq!(group.consumer_session_timeout_ms, 60_000);
+        assert_eq!(group.consumer_heartbeat_interval_ms, 5000);
     }
 
     #[test]
     fn what_is_described_is_accepted_back() {
         let settings = load("", &[]);
-        let described = settings.describe_group(&overrides("")).into_iter();
-        assert_eq!(
-            settings.check_group(&described.filter_map(|it| Some((it.name.into(), it.value?))).collect()),
-            Ok(())
-        );
+        let described = settings.describe_group(&overrides(""));
+        assert_eq!(settings.check_group(&as_overrides(described)), Ok(()));
     }
 }

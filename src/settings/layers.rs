@@ -1,147 +1,235 @@
-//! The settings that were given, stacked over the table's defaults.
+//! The settings that the user has set, stacked over the defaults of the table.
 //!
-//! A later layer wins over an earlier one, whichever synonyms the two use. Everything held here is valid.
+//! Each source (the file, the environment, `--override`) is a layer. A later layer wins over an earlier one, whichever
+//! synonyms the two use. Dynamic settings win over all of these static layers. Every value held here is valid.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use super::definition::Definition;
-use super::error::{Origin, SettingsError};
-use super::input::{Entry, Written};
+use super::error::{SettingOrigin, SettingsError};
+use super::input::{ListEntry, RawSetting};
+use super::table::ConfigSynonym;
 use super::value::{Value, excerpt};
 use super::{names, table};
 
+/// A setting that the user has set, with a known name and a valid value.
 #[derive(Clone)]
-pub struct Given {
-    pub setting: &'static Definition,
+pub struct ParsedSetting {
+    /// The name as it was written. Unlike the definition's name, it may start with `listener.name.<listener>.`.
+    pub name: String,
+    pub definition: &'static Definition,
     pub value: Value,
-    pub origin: Origin,
+    pub origin: SettingOrigin,
 }
 
+impl ParsedSetting {
+    /// Returns an error that points at this setting. `problem` is worded to follow the setting's name.
+    pub fn error(&self, problem: impl fmt::Display) -> SettingsError {
+        self.origin.error(format!("{} {problem}", self.name))
+    }
+
+    /// Like `error`, for a problem that does not stop the start.
+    pub fn notice(&self, problem: impl fmt::Display) -> String {
+        self.error(problem).to_string()
+    }
+}
+
+/// Everything that the user has set.
 #[derive(Default)]
 pub struct Layers {
-    given: BTreeMap<String, Given>,
-    /// Set at run time, the strongest first. Of a family of synonyms, only the first name can be.
-    dynamic: Vec<Given>,
-    entries: Vec<Entry>,
+    /// The settings given at the start, by name. Each name has only the value from the last layer that sets it.
+    static_settings: BTreeMap<String, ParsedSetting>,
+    /// The settings changed at run time: first the broker's own, then the cluster defaults. Of a group of synonyms,
+    /// only the first name can be dynamic.
+    dynamic_settings: Vec<ParsedSetting>,
+    /// The `[[topics]]` and `[[users]]` of a TOML file.
+    list_entries: Vec<ListEntry>,
 }
 
 impl Layers {
-    /// Puts a layer on top, with a notice for each setting that now loses to a synonym.
-    pub fn push(&mut self, layer: Vec<Written>, notices: &mut Vec<String>) -> Result<(), SettingsError> {
-        let mut layer = validate(layer)?;
-        for family in table::SYNONYMS {
-            let Some((winner, won)) = family.iter().find_map(|(name, _)| Some((*name, layer.get(*name)?))) else {
+    /// Validates a static layer and puts it on top. Adds a notice for each setting that now loses to a synonym.
+    pub fn push(&mut self, layer: Vec<RawSetting>, notices: &mut Vec<String>) -> Result<(), SettingsError> {
+        let mut layer = parse_layer(layer)?;
+        for synonyms in table::SYNONYMS {
+            self.remove_overridden_synonyms(synonyms, &layer, notices);
+        }
+        self.static_settings.append(&mut layer);
+        Ok(())
+    }
+
+    /// If `new_layer` sets one of `synonyms`, removes the other synonyms from the layers below, where they could
+    /// otherwise win by their name. A synonym that loses within `new_layer` stays, and also gets a notice.
+    fn remove_overridden_synonyms(
+        &mut self,
+        synonyms: &[ConfigSynonym],
+        new_layer: &BTreeMap<String, ParsedSetting>,
+        notices: &mut Vec<String>,
+    ) {
+        let Some(winner) = synonyms.iter().find_map(|synonym| new_layer.get(synonym.name)) else {
+            return;
+        };
+        for synonym in synonyms {
+            if synonym.name == winner.name {
                 continue;
-            };
-            for (name, _) in family.iter().filter(|(name, _)| *name != winner) {
-                let below = self.given.remove(*name);
-                if let Some(lost) = layer.get(*name).or(below.as_ref()) {
-                    let (origin, there) = (&lost.origin, &won.origin);
-                    notices.push(format!("{origin}: {name} has no effect, because {winner} ({there}) wins over it."));
-                }
+            }
+            let removed = self.static_settings.remove(synonym.name);
+            if let Some(loser) = new_layer.get(synonym.name).or(removed.as_ref()) {
+                let problem = format!("has no effect, because {} ({}) wins over it.", winner.name, winner.origin);
+                notices.push(loser.notice(problem));
             }
         }
-        self.given.append(&mut layer);
-        Ok(())
     }
 
-    pub fn set_entries(&mut self, entries: Vec<Entry>) -> Result<(), SettingsError> {
-        if let Some(Entry { list, origin, .. }) =
-            entries.iter().find(|entry| !matches!(&*entry.list, "topics" | "users"))
-        {
-            return Err(
-                origin.error(format!("there is no list [[{}]]; there are [[topics]] and [[users]].", excerpt(list)))
-            );
+    /// Stores the entries of a TOML file's lists. Fails for a list other than `[[topics]]` and `[[users]]`.
+    pub fn set_list_entries(&mut self, entries: Vec<ListEntry>) -> Result<(), SettingsError> {
+        for entry in &entries {
+            if !matches!(entry.list.as_str(), "topics" | "users") {
+                let list = excerpt(&entry.list);
+                let problem = format!("there is no list [[{list}]]; there are [[topics]] and [[users]].");
+                return Err(entry.origin.error(problem));
+            }
         }
-        self.entries = entries;
+        self.list_entries = entries;
         Ok(())
     }
 
-    pub fn list(&self, name: &str) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(move |entry| entry.list == name)
+    /// Returns the entries of the TOML list `[[list]]`.
+    pub fn list_entries(&self, list: &str) -> impl Iterator<Item = &ListEntry> {
+        self.list_entries.iter().filter(move |entry| entry.list == list)
     }
 
-    /// What was given at the start, under these dynamic values.
-    pub fn under(&self, dynamic: Vec<Given>) -> Self {
-        Self { given: self.given.clone(), dynamic, entries: self.entries.clone() }
+    /// Returns a copy of the static layers with these dynamic settings on top, in place of any earlier dynamic ones.
+    pub fn with_dynamic(&self, dynamic_settings: Vec<ParsedSetting>) -> Self {
+        Self {
+            static_settings: self.static_settings.clone(),
+            dynamic_settings,
+            list_entries: self.list_entries.clone(),
+        }
     }
 
-    pub fn dynamic(&self, name: &str) -> impl Iterator<Item = &Given> {
-        self.dynamic.iter().filter(move |given| given.setting.name == name)
+    /// Returns the dynamic values of `name`: first the broker's own, then the cluster default.
+    pub fn dynamic_settings(&self, name: &str) -> impl Iterator<Item = &ParsedSetting> {
+        self.dynamic_settings.iter().filter(move |setting| setting.name == name)
     }
 
-    pub fn strongest(&self, name: &'static str) -> Option<&Given> {
-        self.dynamic(name).next().or_else(|| self.given(name))
+    /// Returns the setting that was given at the start under exactly this name.
+    pub fn static_setting(&self, name: &str) -> Option<&ParsedSetting> {
+        self.static_settings.get(name)
     }
 
-    /// At the start.
-    pub fn given(&self, name: &str) -> Option<&Given> {
-        self.given.get(name)
+    /// Returns all settings that were given at the start, sorted by name.
+    pub fn static_settings(&self) -> impl Iterator<Item = &ParsedSetting> {
+        self.static_settings.values()
     }
 
-    pub fn all_given(&self) -> impl Iterator<Item = (&str, &Given)> {
-        self.given.iter().map(|(name, given)| (name.as_str(), given))
+    /// Returns the winning setting, dynamic or static, with exactly this name.
+    pub fn get(&self, name: &'static str) -> Option<&ParsedSetting> {
+        self.dynamic_settings(name).next().or_else(|| self.static_setting(name))
     }
 
-    /// The value in force, through whichever synonym sets it, in the unit of the family's first name.
+    /// Returns the winning setting among `name` and its synonyms.
+    pub fn get_with_synonyms(&self, name: &'static str) -> Option<&ParsedSetting> {
+        table::synonyms_of(name).iter().find_map(|synonym| self.get(synonym.name))
+    }
+
+    /// Returns the value in force, whichever synonym sets it, and otherwise the default. A time is converted to the
+    /// unit of the first synonym.
     pub fn value(&self, name: &'static str) -> Value {
         debug_assert!(table::broker_setting(name).is_some(), "{name} is not in the table");
-        let family = table::family(name);
-        let given = family.iter().find_map(|(name, factor)| Some((self.strongest(name)?.value.clone(), *factor)));
-        let default = || {
-            family.iter().find_map(|(name, factor)| Some((Value::default_of(table::broker_setting(name)?)?, *factor)))
+        let synonyms = table::synonyms_of(name);
+        for synonym in &synonyms {
+            if let Some(setting) = self.get(synonym.name) {
+                return synonym.convert(setting.value.clone());
+            }
+        }
+        for synonym in &synonyms {
+            if let Some(default) = table::broker_setting(synonym.name).and_then(Value::default_of) {
+                return synonym.convert(default);
+            }
+        }
+        Value::default()
+    }
+
+    /// Returns the value that a setting of a topic or a group has when there is no override.
+    pub fn inherited_value(&self, definition: &Definition) -> Option<Value> {
+        let Some(broker_setting) = definition.inherits else {
+            return Value::default_of(definition);
         };
-        match given.or_else(default).unwrap_or_default() {
-            (Value::Integer(number), factor) => Value::Integer(number.saturating_mul(factor)),
-            (value, _) => value,
+        match self.value(broker_setting) {
+            // A retention of -1 hours means "for ever" too, and must not become -3,600,000 ms.
+            Value::Integer(ms) if definition.name == "retention.ms" => Some(Value::Integer(ms.max(-1))),
+            value => Some(value),
         }
     }
 
-    /// The name under which `name` or a synonym is given, and where.
-    pub fn source(&self, name: &'static str) -> (&'static str, &Origin) {
-        let given = table::family(name).into_iter().find_map(|(name, _)| Some((name, &self.strongest(name)?.origin)));
-        given.unwrap_or((name, &Origin::Default))
+    /// Returns the value in force as a `T`. A value that is negative or does not fit `T` counts as zero.
+    pub fn number<T: TryFrom<u64> + Default>(&self, name: &'static str) -> T {
+        self.value(name).unsigned().unwrap_or_default()
     }
 
-    /// An error at the place that sets `name`. The problem is worded to follow the name.
+    /// Returns the value in force of a setting that is in milliseconds.
+    pub fn duration(&self, name: &'static str) -> Duration {
+        Duration::from_millis(self.number(name))
+    }
+
+    /// Like `duration`, but returns at least one millisecond, because a timer cannot have an interval of zero.
+    pub fn nonzero_duration(&self, name: &'static str) -> Duration {
+        self.duration(name).max(Duration::from_millis(1))
+    }
+
+    /// Returns where `name` or one of its synonyms is set.
+    pub fn origin(&self, name: &'static str) -> &SettingOrigin {
+        self.get_with_synonyms(name).map_or(&SettingOrigin::Default, |setting| &setting.origin)
+    }
+
+    /// Returns an error that points at the place that sets `name`, under the synonym used there. `problem` is worded to
+    /// follow the name.
     pub fn error(&self, name: &'static str, problem: impl fmt::Display) -> SettingsError {
-        let (name, origin) = self.source(name);
-        origin.error(format!("{name} {problem}"))
+        match self.get_with_synonyms(name) {
+            Some(setting) => setting.error(problem),
+            None => SettingOrigin::Default.error(format!("{name} {problem}")),
+        }
     }
 
-    /// Like `error`, for what does not stop the start.
-    pub fn notice(&self, name: &'static str, remark: impl fmt::Display) -> String {
-        self.error(name, remark).to_string()
+    /// Like `error`, for a problem that does not stop the start.
+    pub fn notice(&self, name: &'static str, problem: impl fmt::Display) -> String {
+        self.error(name, problem).to_string()
     }
 }
 
 /// Values may be secrets, so only names are shown.
 impl fmt::Debug for Layers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.given.keys()).finish()
+        f.debug_set().entries(self.static_settings.keys()).finish()
     }
 }
 
-fn validate(layer: Vec<Written>) -> Result<BTreeMap<String, Given>, SettingsError> {
-    let mut valid = BTreeMap::<String, Given>::new();
-    for Written { name, text, origin } in layer {
-        let setting = names::resolve(&name).ok_or_else(|| origin.error(names::explain_unknown(&name)))?;
-        if let Some(earlier) = valid.get(&name) {
+/// Parses the settings of one layer. Fails for an unknown name, a name that occurs twice, or an invalid value.
+fn parse_layer(layer: Vec<RawSetting>) -> Result<BTreeMap<String, ParsedSetting>, SettingsError> {
+    let mut parsed = BTreeMap::<String, ParsedSetting>::new();
+    for RawSetting { name, text, origin } in layer {
+        let Some(definition) = names::find_definition(&name) else {
+            return Err(origin.error(names::explain_unknown(&name)));
+        };
+        if let Some(earlier) = parsed.get(&name) {
             return Err(origin.error(format!("{name} is already set at {}; keep one of the two.", earlier.origin)));
         }
-        // Any text is a valid password, so this never quotes one.
-        let value = Value::parse(setting, &text)
-            .map_err(|_| origin.error(format!("{name} must be {}, not {:?}.", setting.expects(), excerpt(&text))))?;
-        valid.insert(name, Given { setting, value, origin });
+        // Any text is a valid password, so this error never quotes a password.
+        let Ok(value) = Value::parse(definition, &text) else {
+            let valid_values = definition.valid_values();
+            return Err(origin.error(format!("{name} must be {valid_values}, not {:?}.", excerpt(&text))));
+        };
+        parsed.insert(name.clone(), ParsedSetting { name, definition, value, origin });
     }
-    Ok(valid)
+    Ok(parsed)
 }
 
 #[cfg(test)]
 mod tests {
     use crate::settings::TopicOverrides;
-    use crate::settings::testing::{error, load};
+    use crate::settings::testing::{load, load_error};
 
     #[test]
     fn an_override_wins_over_the_file() {
@@ -172,7 +260,7 @@ mod tests {
             ("log.cleaner.enable = 1", "f:1: log.cleaner.enable must be true or false, not \"1\"."),
             ("'node.id' = 1\n[node]\nid = 1", "f:3: node.id is already set at f:1; keep one of the two."),
         ] {
-            assert_eq!(error(text), expected);
+            assert_eq!(load_error(text), expected);
         }
     }
 }

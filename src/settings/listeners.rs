@@ -1,149 +1,185 @@
-//! The listeners to open, from the four settings that describe them, checked against each other.
+//! Works out which listeners to open, from `listeners`, `advertised.listeners`, `listener.security.protocol.map` and
+//! `controller.listener.names`, and checks these four settings against each other.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::error::SettingsError;
 use super::layers::Layers;
+use super::value::split_items;
 
 const LISTENERS: &str = "listeners";
-const ADVERTISED: &str = "advertised.listeners";
+const ADVERTISED_LISTENERS: &str = "advertised.listeners";
 const PROTOCOL_MAP: &str = "listener.security.protocol.map";
-const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+const SECURITY_PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
+/// One entry of `listeners`, with its security protocol and its advertised address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
-    /// In upper case.
+    /// The name is in upper case.
     pub name: String,
-    /// `None` is every interface. An IPv6 address has no brackets.
+    /// `None` means every interface. An IPv6 address is stored without brackets.
     pub host: Option<String>,
-    /// 0 asks for any free port.
+    /// Port 0 asks for any free port.
     pub port: u16,
-    /// One of Kafka's four.
+    /// The security protocol is `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.
     pub protocol: &'static str,
-    /// Host and port of its entry in `advertised.listeners`.
+    /// The host and the port of the listener's entry in `advertised.listeners`, if it has an entry.
     pub advertised: Option<(Option<String>, u16)>,
 }
 
 impl Listener {
+    /// Parses `NAME://host:port`. The result has the protocol `PLAINTEXT` and no advertised address.
     pub fn parse(entry: &str) -> Option<Self> {
         let (name, address) = entry.split_once("://")?;
         let (host, port) = address.rsplit_once(':')?;
-        let host = unbracketed(host);
-        let is_host = host.chars().all(|c| c.is_ascii_alphanumeric() || "-%._:".contains(c));
-        (is_host && !name.is_empty()).then_some(Self {
+        let host = strip_brackets(host);
+        let is_valid_host = host.chars().all(|c| c.is_ascii_alphanumeric() || "-%._:".contains(c));
+        if name.is_empty() || !is_valid_host {
+            return None;
+        }
+        Some(Self {
             name: name.to_uppercase(),
-            host: (!host.is_empty()).then(|| host.to_owned()),
+            host: if host.is_empty() { None } else { Some(host.to_owned()) },
             port: port.parse().ok()?,
-            protocol: PROTOCOLS[0],
+            protocol: "PLAINTEXT",
             advertised: None,
         })
     }
 
-    /// `None` for a wildcard.
+    /// Returns the host, or `None` for a wildcard: an empty host, `0.0.0.0` or `::`.
     pub fn named_host(&self) -> Option<&str> {
-        self.host.as_deref().filter(|_| !self.address().is_some_and(|address| address.is_unspecified()))
+        let is_wildcard_address = self.ip_address().is_some_and(|address| address.is_unspecified());
+        if is_wildcard_address { None } else { self.host.as_deref() }
     }
 
+    /// Returns whether only this machine can reach the listener.
     pub(super) fn is_loopback(&self) -> bool {
-        self.host.as_deref() == Some("localhost") || self.address().is_some_and(|address| address.is_loopback())
+        self.host.as_deref() == Some("localhost") || self.ip_address().is_some_and(|address| address.is_loopback())
     }
 
-    fn address(&self) -> Option<IpAddr> {
+    /// Returns the host if it is written as an IP address.
+    fn ip_address(&self) -> Option<IpAddr> {
         self.host.as_ref()?.parse().ok()
     }
 
-    /// As in Kafka, only an IPv4 and an IPv6 address may share a port.
+    /// Returns whether the two listeners need the same port. As in Kafka, only an IPv4 address and an IPv6 address may
+    /// share a port.
     pub(super) fn collides_with(&self, other: &Self) -> bool {
-        let families_differ = self.address().zip(other.address()).is_some_and(|(a, b)| a.is_ipv4() != b.is_ipv4());
-        self.port == other.port && self.port != 0 && !families_differ
+        if self.port != other.port || self.port == 0 {
+            return false;
+        }
+        if let Some(address) = self.ip_address()
+            && let Some(other_address) = other.ip_address()
+        {
+            return address.is_ipv4() == other_address.is_ipv4();
+        }
+        true
     }
 }
 
-pub fn unbracketed(host: &str) -> &str {
+/// Removes the brackets around an IPv6 address, and returns any other host unchanged.
+pub fn strip_brackets(host: &str) -> &str {
     host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host)
 }
 
+/// Returns the listeners to open for clients. There is at least one.
 pub fn read(layers: &Layers, notices: &mut Vec<String>) -> Result<Vec<Listener>, SettingsError> {
-    let mut listeners = entries(layers, LISTENERS)?;
+    let mut listeners = parse_listener_list(layers, LISTENERS)?;
     check_ports(layers, &listeners)?;
-    advertise(layers, &mut listeners)?;
+    assign_advertised_addresses(layers, &mut listeners)?;
 
-    let controllers = layers.value("controller.listener.names");
-    let (unopened, mut opened): (Vec<_>, Vec<_>) = listeners
-        .into_iter()
-        .partition(|listener| controllers.items().iter().any(|name| name.to_uppercase() == listener.name));
-    for Listener { name, .. } in unopened {
-        notices.push(layers.notice(LISTENERS, format!("has the controller listener {name}, which is not opened.")));
-    }
-    if opened.is_empty() {
+    let mut listeners = without_controller_listeners(layers, listeners, notices);
+    if listeners.is_empty() {
         return Err(layers.error(LISTENERS, "has no listener for clients; add one such as PLAINTEXT://localhost:9092."));
     }
-    assign_protocols(layers, &mut opened)?;
-    Ok(opened)
+    assign_protocols(layers, &mut listeners)?;
+    Ok(listeners)
 }
 
-fn entries(layers: &Layers, setting: &'static str) -> Result<Vec<Listener>, SettingsError> {
-    let mut found: Vec<Listener> = Vec::new();
+/// Parses `listeners` or `advertised.listeners`, which have the same form.
+fn parse_listener_list(layers: &Layers, setting: &'static str) -> Result<Vec<Listener>, SettingsError> {
+    let mut listeners: Vec<Listener> = Vec::new();
     for entry in layers.value(setting).items() {
-        let listener = Listener::parse(entry).ok_or_else(|| {
-            layers.error(
-                setting,
-                format!("has {entry:?}, which is not NAME://host:port as in PLAINTEXT://localhost:9092."),
-            )
-        })?;
-        if found.iter().any(|earlier| earlier.name == listener.name) {
-            return Err(
-                layers.error(setting, format!("names {} twice; each listener needs its own name.", listener.name))
-            );
+        let Some(listener) = Listener::parse(entry) else {
+            let problem = format!("has {entry:?}, which is not NAME://host:port as in PLAINTEXT://localhost:9092.");
+            return Err(layers.error(setting, problem));
+        };
+        if listeners.iter().any(|earlier| earlier.name == listener.name) {
+            let problem = format!("names {} twice; each listener needs its own name.", listener.name);
+            return Err(layers.error(setting, problem));
         }
-        found.push(listener);
+        listeners.push(listener);
     }
-    Ok(found)
+    Ok(listeners)
 }
 
 fn check_ports(layers: &Layers, listeners: &[Listener]) -> Result<(), SettingsError> {
     for (index, listener) in listeners.iter().enumerate() {
-        if listeners.iter().take(index).any(|earlier| earlier.collides_with(listener)) {
-            return Err(
-                layers.error(LISTENERS, format!("has port {} twice; each listener needs its own.", listener.port))
-            );
+        if listeners[..index].iter().any(|earlier| earlier.collides_with(listener)) {
+            let problem = format!("has port {} twice; each listener needs its own.", listener.port);
+            return Err(layers.error(LISTENERS, problem));
         }
     }
     Ok(())
 }
 
-fn advertise(layers: &Layers, listeners: &mut [Listener]) -> Result<(), SettingsError> {
-    for entry in entries(layers, ADVERTISED)? {
-        if let Some(address) = entry.address().filter(IpAddr::is_unspecified) {
-            return Err(
-                layers.error(ADVERTISED, format!("has {address}, which no client can connect to; use a host name."))
-            );
+fn assign_advertised_addresses(layers: &Layers, listeners: &mut [Listener]) -> Result<(), SettingsError> {
+    for advertised in parse_listener_list(layers, ADVERTISED_LISTENERS)? {
+        if let Some(address) = advertised.ip_address()
+            && address.is_unspecified()
+        {
+            let problem = format!("has {address}, which no client can connect to; use a host name.");
+            return Err(layers.error(ADVERTISED_LISTENERS, problem));
         }
-        let Some(listener) = listeners.iter_mut().find(|listener| listener.name == entry.name) else {
-            return Err(layers.error(ADVERTISED, format!("names {}, which is not in {LISTENERS}.", entry.name)));
+        let Some(listener) = listeners.iter_mut().find(|listener| listener.name == advertised.name) else {
+            let problem = format!("names {}, which is not in {LISTENERS}.", advertised.name);
+            return Err(layers.error(ADVERTISED_LISTENERS, problem));
         };
-        listener.advertised = Some((entry.host, entry.port));
+        listener.advertised = Some((advertised.host, advertised.port));
     }
     Ok(())
 }
 
-fn assign_protocols(layers: &Layers, opened: &mut [Listener]) -> Result<(), SettingsError> {
-    let protocols = protocol_map(layers)?;
-    let culprit = if layers.given(LISTENERS).is_some() { LISTENERS } else { PROTOCOL_MAP };
-    for Listener { name, protocol, .. } in opened {
-        let problem = format!("the listener {name} has no protocol; add {name}:PLAINTEXT to {PROTOCOL_MAP}.");
-        *protocol = protocols.get(name).ok_or_else(|| layers.source(culprit).1.error(problem))?;
+/// Drops the listeners that are meant for a KRaft controller, with a notice for each.
+fn without_controller_listeners(layers: &Layers, listeners: Vec<Listener>, notices: &mut Vec<String>) -> Vec<Listener> {
+    let controller_names = layers.value("controller.listener.names");
+    let mut for_clients = Vec::new();
+    for listener in listeners {
+        if controller_names.items().iter().any(|name| name.to_uppercase() == listener.name) {
+            let problem = format!("has the controller listener {}, which is not opened.", listener.name);
+            notices.push(layers.notice(LISTENERS, problem));
+        } else {
+            for_clients.push(listener);
+        }
+    }
+    for_clients
+}
+
+fn assign_protocols(layers: &Layers, listeners: &mut [Listener]) -> Result<(), SettingsError> {
+    let protocols = read_protocol_map(layers)?;
+    for listener in listeners {
+        let name = &listener.name;
+        let Some(protocol) = protocols.get(name) else {
+            // The error points at a setting that the user wrote. If `listeners` is the default, the map is at fault.
+            let at_fault = if layers.static_setting(LISTENERS).is_some() { LISTENERS } else { PROTOCOL_MAP };
+            let problem = format!("the listener {name} has no protocol; add {name}:PLAINTEXT to {PROTOCOL_MAP}.");
+            return Err(layers.origin(at_fault).error(problem));
+        };
+        listener.protocol = protocol;
     }
     Ok(())
 }
 
-fn protocol_map(layers: &Layers) -> Result<BTreeMap<String, &'static str>, SettingsError> {
+/// Returns the security protocol for each listener name, with the names in upper case.
+fn read_protocol_map(layers: &Layers) -> Result<BTreeMap<String, &'static str>, SettingsError> {
     let mut protocols = BTreeMap::new();
-    for entry in layers.value(PROTOCOL_MAP).text().split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
+    for entry in split_items(layers.value(PROTOCOL_MAP).text(), ',') {
         let (name, protocol) = entry.rsplit_once(':').unwrap_or_default();
-        let Some(protocol) = PROTOCOLS.into_iter().find(|known| known.eq_ignore_ascii_case(protocol.trim())) else {
-            let problem = format!("has {entry:?}, which is not NAME:PROTOCOL with one of {}.", PROTOCOLS.join(", "));
+        let known_protocol = SECURITY_PROTOCOLS.into_iter().find(|known| known.eq_ignore_ascii_case(protocol.trim()));
+        let Some(protocol) = known_protocol else {
+            let choices = SECURITY_PROTOCOLS.join(", ");
+            let problem = format!("has {entry:?}, which is not NAME:PROTOCOL with one of {choices}.");
             return Err(layers.error(PROTOCOL_MAP, problem));
         };
         if protocols.insert(name.trim().to_uppercase(), protocol).is_some() {
@@ -156,7 +192,7 @@ fn protocol_map(layers: &Layers) -> Result<BTreeMap<String, &'static str>, Setti
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::testing::{error, load};
+    use crate::settings::testing::{load, load_error};
 
     const MAP: &str = "listener.security.protocol.map = ['A:PLAINTEXT', 'b:plaintext', 'UNUSED:SSL']";
 
@@ -174,7 +210,7 @@ mod tests {
     fn a_port_is_shared_only_if_it_is_zero_or_the_families_differ() {
         load(MAP, &["listeners=A://:0,B://:0"]);
         load(MAP, &["listeners=A://127.0.0.1:1,B://[::1]:1"]);
-        assert!(error(&format!("listeners = 'A://x:1,B://y:1'\n{MAP}")).contains("has port 1 twice"));
+        assert!(load_error(&format!("listeners = 'A://x:1,B://y:1'\n{MAP}")).contains("has port 1 twice"));
     }
 
     #[test]
@@ -197,7 +233,7 @@ mod tests {
             ("advertised.listeners = 'OTHER://a:1'", "names OTHER, which is not in listeners"),
             ("advertised.listeners = 'PLAINTEXT://0.0.0.0:1'", "no client can connect to"),
         ] {
-            let error = error(text);
+            let error = load_error(text);
             assert!(error.starts_with("f:1: ") && error.contains(expected), "{error}");
         }
     }

@@ -1,7 +1,13 @@
-//! Settings under Kafka's own names: one table says what exists, and everything else is derived from it.
+//! The broker's settings, under Kafka's names.
 //!
-//! Text goes from `input` (one reader per format) into `layers` (validated, later over earlier), and from there once
-//! into the typed fields of [`Settings`] and [`TopicSettings`]. This module is given text and touches no files.
+//! One table (`table`) defines every setting. Loading, DescribeConfigs and the reference page all derive from that
+//! table. A setting is loaded in three steps:
+//!
+//! 1. `input` reads a file, the environment or the command line into names with unparsed text.
+//! 2. `layers` validates the text and stacks the sources, so that a later source wins over an earlier one.
+//! 3. [`Settings`] and [`TopicSettings`] copy the winning values into typed fields, which the rest of the broker reads.
+//!
+//! This module does no I/O: the caller passes in the file's bytes and the environment.
 
 mod authorizer;
 mod broker;
@@ -20,21 +26,22 @@ mod input;
 mod layers;
 mod listeners;
 mod names;
+mod network;
 mod portable;
 #[cfg(test)]
 mod reference;
-mod review;
 mod security;
 mod share;
 mod table;
 mod topic;
 mod transactions;
+mod unsupported;
 mod value;
 
 use std::ffi::OsString;
 
 pub use authorizer::AuthorizerSettings;
-pub use broker::{NetworkSettings, QuotaWindows, Settings};
+pub use broker::{QuotaWindows, Settings};
 pub use cleaner::CleanerSettings;
 pub use declared::DeclaredTopic;
 pub use describe::{Described, Source};
@@ -44,6 +51,7 @@ pub use error::SettingsError;
 pub use group_coordinator::{Assignor, GroupSettings, InternalTopicSettings};
 pub use http::{HTTP, HttpSettings};
 pub use listeners::Listener;
+pub use network::NetworkSettings;
 pub use portable::Portable;
 pub use security::{
     ClientAuth, ClientLogin, ClientTls, Material, Mechanism, MirrorSettings, Password, Protection, SaslSettings,
@@ -53,53 +61,67 @@ pub use share::{OffsetReset, ShareSettings};
 pub use topic::{CompressionType, Durability, TopicOverrides, TopicSettingError, TopicSettings};
 pub use transactions::TransactionSettings;
 
-/// What the user gave, weakest first.
+/// The unparsed sources of the static settings. Each field wins over the fields above it.
 #[derive(Clone, Default)]
 pub struct Sources {
     /// The name and the content of a TOML or properties file.
     pub file: Option<(String, Vec<u8>)>,
-    /// Variables with their values, whether or not they are meant for a broker.
+    /// The environment variables with their values, including variables that are not meant for a broker.
     pub environment: Vec<(OsString, OsString)>,
-    /// Each is `name=value`.
+    /// The arguments of `--override`, each of the form `name=value`.
     pub overrides: Vec<String>,
 }
 
 impl Settings {
+    /// Parses and validates the sources. Problems that do not stop the start end up in [`Settings::notices`].
     pub fn load(sources: &Sources) -> Result<Self, SettingsError> {
         let mut layers = layers::Layers::default();
         let mut notices = Vec::new();
+
         if let Some((name, bytes)) = &sources.file {
-            let (settings, entries) = input::file(name, bytes, &mut notices)?;
-            layers.push(settings, &mut notices)?;
-            layers.set_entries(entries)?;
+            let file = input::read_file(name, bytes, &mut notices)?;
+            layers.push(file.settings, &mut notices)?;
+            layers.set_list_entries(file.list_entries)?;
         }
-        layers.push(input::environment(&sources.environment, &mut notices)?, &mut notices)?;
-        layers.push(input::overrides(&sources.overrides)?, &mut notices)?;
-        let settings = Self::from_layers(layers, notices)?;
-        Ok(Self { declared_topics: settings.read_declared()?, ..settings })
+        let environment = input::read_environment(&sources.environment, &mut notices)?;
+        layers.push(environment, &mut notices)?;
+        let overrides = input::read_overrides(&sources.overrides)?;
+        layers.push(overrides, &mut notices)?;
+
+        let mut settings = Self::from_layers(layers, notices)?;
+        settings.declared_topics = settings.read_declared_topics()?;
+        Ok(settings)
     }
 }
 
+/// Helpers for the tests of this module. They present `text` as the content of a file named `f`.
 #[cfg(test)]
 mod testing {
     use super::*;
 
     fn sources(text: &str, overrides: &[&str]) -> Sources {
-        let overrides = overrides.iter().map(|&it| it.into()).collect();
+        let overrides = overrides.iter().map(|&argument| argument.into()).collect();
         Sources { file: Some(("f".into(), text.into())), overrides, ..Sources::default() }
     }
 
+    /// Loads a file and `--override` arguments that must be valid.
     pub fn load(text: &str, overrides: &[&str]) -> Settings {
         Settings::load(&sources(text, overrides)).unwrap()
     }
 
-    pub fn error(text: &str) -> String {
+    /// Returns the error message for a file that must be invalid.
+    pub fn load_error(text: &str) -> String {
         Settings::load(&sources(text, &[])).unwrap_err().to_string()
     }
 
-    /// From `name=value;name=value`.
-    pub fn overrides(text: &str) -> TopicOverrides {
+    /// Parses `name=value;name=value`.
+    pub fn overrides(text: &str) -> Overrides {
         text.split(';').filter_map(|pair| pair.split_once('=')).map(|(name, text)| (name.into(), text.into())).collect()
+    }
+
+    /// Turns described settings back into overrides, as a client does that writes back what it has read.
+    pub fn as_overrides(described: impl IntoIterator<Item = Described>) -> Overrides {
+        described.into_iter().filter_map(|setting| Some((setting.name.into(), setting.value?))).collect()
     }
 }
 
@@ -112,24 +134,43 @@ mod tests {
     #[test]
     fn the_example_file_loads_quietly_even_with_its_suggestions_turned_on() {
         assert!(load(EXAMPLE, &[]).notices().is_empty());
-        let suggestions = EXAMPLE
+
+        let suggestions: Vec<_> = EXAMPLE
             .lines()
             .filter_map(|line| line.strip_prefix("# "))
-            .filter(|it| it.contains(" = ") || it.starts_with("[["));
-        assert_eq!(load(&Vec::from_iter(suggestions).join("\n"), &[]).listeners.len(), 2);
+            .filter(|comment| comment.contains(" = ") || comment.starts_with("[["))
+            .collect();
+        assert_eq!(load(&suggestions.join("\n"), &[]).listeners.len(), 2);
     }
 
     #[test]
     fn the_secure_example_loads_quietly() {
         let settings = load(include_str!("../../config/secure.toml"), &[]);
-        assert!(settings.notices().is_empty() && settings.security.users.len() == 2);
+        assert!(settings.notices().is_empty());
+        assert_eq!(settings.security.users.len(), 2);
     }
 
     #[test]
     fn the_examples_in_the_docs_load() {
-        let pages = [include_str!("../../docs/configuration.md"), include_str!("../../docs/replication.md")];
-        for block in pages.iter().flat_map(|page| page.split("```toml").skip(1)) {
-            load(block.split_once("```").unwrap().0, &[]);
+        for (name, page) in [
+            ("docs/configuration.md", include_str!("../../docs/configuration.md")),
+            ("docs/replication.md", include_str!("../../docs/replication.md")),
+        ] {
+            let examples = toml_examples(page);
+            assert!(!examples.is_empty(), "{name} has no ```toml block, so this test checks nothing there");
+            for example in examples {
+                load(example, &[]);
+            }
         }
+    }
+
+    /// Returns the content of each fenced TOML block of a Markdown page.
+    fn toml_examples(page: &str) -> Vec<&str> {
+        let mut examples = Vec::new();
+        for after_opening_fence in page.split("```toml").skip(1) {
+            let (example, _rest) = after_opening_fence.split_once("```").unwrap();
+            examples.push(example);
+        }
+        examples
     }
 }

@@ -1,23 +1,25 @@
-//! Which settings mean the same to Apache Kafka, for an export.
+//! Selects the settings that mean the same to Apache Kafka, so that an export can carry them over.
 
 use std::collections::BTreeMap;
 
 use super::definition::{Definition, Status};
+use super::table::Area;
 use super::value::Value;
 use super::{Settings, table};
 
-/// The areas that are about data and its readers. The others are about this machine.
-const AREAS: [&str; 3] = ["Topics and logs", "Groups", "Transactions"];
-/// In those areas: kbroker's own, and what sizes its cleaner, where Kafka has other bounds.
-const LEFT_BEHIND: [&str; 5] = [
+/// The areas of the table that are about data and its readers. The other areas are about this machine.
+const PORTABLE_AREAS: [&str; 3] = ["Topics and logs", "Groups", "Transactions"];
+/// The exceptions in those areas: kbroker's own settings, and the sizes of the cleaner, for which Kafka has other
+/// bounds.
+const NOT_PORTABLE: [&str; 5] = [
     "log.durability",
     "log.disk.max.bytes",
     "max.partitions",
     "log.cleaner.dedupe.buffer.size",
     "log.cleaner.io.buffer.load.factor",
 ];
-/// An export writes these by itself.
-const REPLACED: [&str; 7] = [
+/// The export chooses the values of these settings itself.
+const WRITTEN_BY_EXPORT: [&str; 7] = [
     "log.dirs",
     "node.id",
     "cluster.id",
@@ -26,58 +28,80 @@ const REPLACED: [&str; 7] = [
     "listener.security.protocol.map",
     "controller.listener.names",
 ];
-/// Kafka makes no topic with smaller segments.
-const MIN_SEGMENT_BYTES: i64 = 1 << 20;
+/// Kafka creates no topic with smaller segments.
+const KAFKA_MIN_SEGMENT_BYTES: i64 = 1 << 20;
 
-/// The honoured broker settings that were given, at the start or since, with the values in force.
+/// The honoured broker settings that the user has set, statically or dynamically, with the values in force.
 #[derive(Debug, Default, PartialEq)]
 pub struct Portable {
-    /// Those that topics inherit. Every broker of a cluster has to agree on them.
+    /// The settings that topics inherit. All brokers of a cluster have to agree on them.
     pub topic_defaults: BTreeMap<&'static str, String>,
+    /// The other settings that Kafka can take over.
     pub others: BTreeMap<&'static str, String>,
+    /// The names of the settings that cannot be carried over.
     pub left_behind: Vec<&'static str>,
 }
 
 impl Settings {
+    /// Sorts the settings that the user has set by whether Kafka can take them over.
     pub fn portable(&self) -> Portable {
         let mut portable = Portable::default();
-        for (area, settings) in table::AREAS {
-            for &Definition { name, .. } in settings.iter().filter(|it| self.is_given(it)) {
-                let value = match self.layers.value(name) {
-                    // For ever, in a unit other than milliseconds.
-                    Value::Integer(ms) if name == "log.retention.ms" => ms.max(-1).to_string(),
-                    Value::Integer(bytes) if name.ends_with("segment.bytes") => {
-                        bytes.max(MIN_SEGMENT_BYTES).to_string()
-                    }
-                    value => value.to_string(),
-                };
-                if LEFT_BEHIND.contains(&name) || !(AREAS.contains(&area) || name == "broker.rack") {
+        for area in &table::AREAS {
+            for definition in area.settings {
+                if !self.is_export_candidate(definition) {
+                    continue;
+                }
+                let name = definition.name;
+                if !is_portable(area, name) {
                     portable.left_behind.push(name);
-                } else if table::topic_settings().any(|setting| setting.inherits == Some(name)) {
-                    portable.topic_defaults.insert(name, value);
+                } else if is_inherited_by_topics(name) {
+                    portable.topic_defaults.insert(name, self.value_for_kafka(name));
                 } else {
-                    portable.others.insert(name, value);
+                    portable.others.insert(name, self.value_for_kafka(name));
                 }
             }
         }
         portable
     }
 
-    /// Of a family of synonyms, only the first name counts.
-    fn is_given(&self, setting: &Definition) -> bool {
-        let family = table::family(setting.name);
-        setting.status == Status::Honoured
-            && !REPLACED.contains(&setting.name)
-            && family[0].0 == setting.name
-            && family.iter().any(|(name, _)| self.layers.strongest(name).is_some())
+    /// Returns whether the setting is honoured, set by the user, and not one that the export writes itself. A setting
+    /// with synonyms is exported once, under the first name.
+    fn is_export_candidate(&self, definition: &Definition) -> bool {
+        let name = definition.name;
+        let is_first_synonym = table::synonyms_of(name)[0].name == name;
+        definition.status == Status::Honoured
+            && !WRITTEN_BY_EXPORT.contains(&name)
+            && is_first_synonym
+            && self.layers.get_with_synonyms(name).is_some()
     }
 
-    /// Not so kbroker's own, those of tiered storage, which Kafka refuses unless that is set up, and throttles, which
-    /// name the brokers of another cluster.
-    pub fn is_portable_for_topic(name: &str) -> bool {
-        let is_tiered = name.starts_with("remote.") || name.starts_with("local.retention.");
-        name != "durability" && !is_tiered && !name.ends_with(".throttled.replicas")
+    /// Returns the value in force, moved into the range that Kafka accepts.
+    fn value_for_kafka(&self, name: &'static str) -> String {
+        match self.layers.value(name) {
+            // A retention of -1 hours or minutes means "for ever", but converts to a number of milliseconds below -1.
+            Value::Integer(ms) if name == "log.retention.ms" => ms.max(-1).to_string(),
+            Value::Integer(bytes) if name.ends_with("segment.bytes") => bytes.max(KAFKA_MIN_SEGMENT_BYTES).to_string(),
+            value => value.to_string(),
+        }
     }
+
+    /// Returns whether Kafka can take over this setting of a topic.
+    pub fn is_portable_for_topic(name: &str) -> bool {
+        let is_kbrokers_own = name == "durability";
+        // Kafka refuses these settings unless tiered storage is set up.
+        let is_for_tiered_storage = name.starts_with("remote.") || name.starts_with("local.retention.");
+        // A throttle names the brokers of another cluster.
+        let is_throttle = name.ends_with(".throttled.replicas");
+        !is_kbrokers_own && !is_for_tiered_storage && !is_throttle
+    }
+}
+
+fn is_portable(area: &Area, name: &str) -> bool {
+    name == "broker.rack" || (PORTABLE_AREAS.contains(&area.title) && !NOT_PORTABLE.contains(&name))
+}
+
+fn is_inherited_by_topics(name: &str) -> bool {
+    table::topic_settings().any(|definition| definition.inherits == Some(name))
 }
 
 #[cfg(test)]

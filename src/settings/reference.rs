@@ -1,14 +1,15 @@
-//! Keeps the reference in `docs/configuration.md` equal to the table.
+//! Generates the reference part of `docs/configuration.md` from the table, and tests that the page is up to date.
 
 use super::definition::{Definition, Status};
 use super::table;
 
 const PAGE: &str = include_str!("../../docs/configuration.md");
+/// Everything after this line of the page is generated.
 const MARKER: &str =
     "<!-- Generated from src/settings/table. When it is stale, `cargo test reference` prints it anew. -->\n";
 
-fn status(setting: &Definition) -> &'static str {
-    match setting.status {
+fn status_name(status: Status) -> &'static str {
+    match status {
         Status::Honoured => "honoured",
         Status::NoEffect => "no effect",
         Status::Inactive => "inactive",
@@ -16,46 +17,79 @@ fn status(setting: &Definition) -> &'static str {
     }
 }
 
-fn row(setting: &Definition) -> String {
-    let default = match (setting.inherits, setting.default) {
-        (Some(parent), _) => format!("from `{parent}`"),
-        (None, None | Some("")) => "none".into(),
-        (None, Some(default)) => format!("`{default}`"),
-    };
-    let values = setting.expects().replace("a whole number from ", "").replace(" without empty items", "");
-    let values = if values.parse::<i64>().is_ok() { format!("{values} or more") } else { values };
-    let dynamic = if setting.is_writable() { ", dynamic" } else { "" };
-    format!("| `{}` | {default} | {values} | {}{dynamic} | {} |\n", setting.name, status(setting), setting.help)
+fn default_cell(definition: &Definition) -> String {
+    if let Some(broker_setting) = definition.inherits {
+        return format!("from `{broker_setting}`");
+    }
+    match definition.default {
+        None | Some("") => "none".into(),
+        Some(default) => format!("`{default}`"),
+    }
 }
 
-/// Settings that share their help are only named, under that line.
-fn section(title: &str, settings: &[&Definition]) -> String {
-    let mut rows = String::new();
-    let mut lists = String::new();
-    let mut done = Vec::new();
-    for setting in settings {
-        let key = (setting.status, setting.help);
-        let alike: Vec<_> = settings.iter().filter(|other| (other.status, other.help) == key).collect();
-        if alike.len() == 1 {
-            rows += &row(setting);
-        } else if !done.contains(&key) {
-            done.push(key);
-            let names: Vec<_> = alike.iter().map(|other| format!("`{}`", other.name)).collect();
-            lists += &format!("\n{} Status: **{}**.\n{}\n", setting.help, status(setting), names.join(", "));
+/// Shortens the wording that error messages use for the valid values.
+fn values_cell(definition: &Definition) -> String {
+    let values = definition.valid_values().replace("a whole number from ", "").replace(" without empty items", "");
+    let is_only_a_minimum = values.parse::<i64>().is_ok();
+    if is_only_a_minimum { format!("{values} or more") } else { values }
+}
+
+fn table_row(definition: &Definition) -> String {
+    let Definition { name, help, .. } = definition;
+    let default = default_cell(definition);
+    let values = values_cell(definition);
+    let status = status_name(definition.status);
+    let dynamic = if definition.is_writable() { ", dynamic" } else { "" };
+    format!("| `{name}` | {default} | {values} | {status}{dynamic} | {help} |\n")
+}
+
+/// Formats settings that share their status and their help text as one paragraph, which only names them.
+fn shared_paragraph(definitions: &[&Definition]) -> String {
+    let Definition { help, status, .. } = definitions[0];
+    let names: Vec<_> = definitions.iter().map(|definition| format!("`{}`", definition.name)).collect();
+    format!("\n{help} Status: **{}**.\n{}\n", status_name(*status), names.join(", "))
+}
+
+/// Groups the settings that share their status and their help text, in the order of the table.
+fn group_by_help(definitions: impl IntoIterator<Item = &'static Definition>) -> Vec<Vec<&'static Definition>> {
+    let mut groups: Vec<Vec<&Definition>> = Vec::new();
+    for definition in definitions {
+        let is_alike = |other: &Definition| other.status == definition.status && other.help == definition.help;
+        match groups.iter_mut().find(|group| is_alike(group[0])) {
+            Some(group) => group.push(definition),
+            None => groups.push(vec![definition]),
         }
     }
-    format!("\n### {title}\n\n| Name | Default | Values | Status | Meaning |\n|---|---|---|---|---|\n{rows}{lists}")
+    groups
+}
+
+fn section(title: &str, definitions: impl IntoIterator<Item = &'static Definition>) -> String {
+    let mut rows = String::new();
+    let mut paragraphs = String::new();
+    for group in group_by_help(definitions) {
+        if let [definition] = group[..] {
+            rows += &table_row(definition);
+        } else {
+            paragraphs += &shared_paragraph(&group);
+        }
+    }
+    format!(
+        "\n### {title}\n\n| Name | Default | Values | Status | Meaning |\n|---|---|---|---|---|\n{rows}{paragraphs}"
+    )
 }
 
 #[test]
 fn the_reference_is_current() {
-    let (_, published) = PAGE.split_once(MARKER).unwrap();
-    let mut page = String::new();
-    for (title, settings) in table::AREAS {
-        page += &section(title, &Vec::from_iter(settings));
+    let mut generated = String::new();
+    for area in &table::AREAS {
+        generated += &section(area.title, area.settings);
     }
-    page += &section("Settings of a topic", &Vec::from_iter(table::topic_settings()));
-    page += &section("Settings of a group", &Vec::from_iter(table::group_settings()));
+    generated += &section("Settings of a topic", table::topic_settings());
+    generated += &section("Settings of a group", table::group_settings());
 
-    assert!(page == published, "docs/configuration.md is stale. After its marker, it should read:\n{page}\n-- end --");
+    let (_, published) = PAGE.split_once(MARKER).unwrap();
+    assert!(
+        generated == published,
+        "docs/configuration.md is stale. After its marker, it should read:\n{generated}\n-- end --"
+    );
 }

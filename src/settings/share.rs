@@ -1,107 +1,146 @@
 //! The settings of a share group as typed fields.
 
-use super::broker::number;
 use super::error::SettingsError;
-use super::group_coordinator::{InternalTopicSettings, bounded};
+use super::group_coordinator::{BoundedSetting, InternalTopicSettings, NO_COMPRESSION};
 use super::layers::Layers;
-use super::value::{Value, duration_ms};
+use super::value::{Value, parse_by_duration_ms};
 
-/// Where a share group begins in a partition that is new to it.
+/// Names the broker setting `group.share.<name>` and the two settings that bound it.
+macro_rules! bounded_setting {
+    ($name:literal) => {
+        BoundedSetting {
+            name: concat!("group.share.", $name),
+            min: concat!("group.share.min.", $name),
+            max: concat!("group.share.max.", $name),
+        }
+    };
+}
+
+const ASSIGNORS: &str = "group.share.assignors";
+const HEARTBEAT_INTERVAL: BoundedSetting = bounded_setting!("heartbeat.interval.ms");
+const SESSION_TIMEOUT: BoundedSetting = bounded_setting!("session.timeout.ms");
+const ASSIGNMENT_INTERVAL: BoundedSetting = bounded_setting!("assignment.interval.ms");
+const RECORD_LOCK_DURATION: BoundedSetting = bounded_setting!("record.lock.duration.ms");
+const DELIVERY_COUNT_LIMIT: BoundedSetting = bounded_setting!("delivery.count.limit");
+const MAX_RECORD_LOCKS: BoundedSetting = bounded_setting!("partition.max.record.locks");
+
+/// Where a share group starts in a partition that it has not read before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OffsetReset {
     Earliest,
     Latest,
-    /// This many milliseconds back.
+    /// The group starts this many milliseconds before the current time.
     Ago(i64),
 }
 
+/// The broker's settings for share groups, possibly with the overrides of one group applied.
 #[derive(Clone, Copy, Debug)]
 pub struct ShareSettings {
     pub heartbeat_interval_ms: i32,
     pub session_timeout_ms: i32,
+    /// The shortest time between two assignments of a large group.
     pub assignment_interval_ms: i64,
+    /// The duration of a member's acquisition lock on a record.
     pub lock_ms: i32,
+    /// The number of deliveries after which a record is archived.
     pub delivery_limit: i16,
-    /// Offsets of one partition.
+    /// The limit on the in-flight offsets of one partition.
     pub max_in_flight: i64,
     pub reset: OffsetReset,
+    /// Whether `share.isolation.level` is `read_committed`.
     pub reads_committed: bool,
+    /// Whether members may renew their acquisition locks.
     pub renews: bool,
-    /// These two are the broker's alone.
+    /// The limit on the members of one group. A group cannot override it.
     pub max_members: usize,
+    /// The limit on the broker's share sessions. A group cannot override it.
     pub max_sessions: usize,
 }
 
-macro_rules! bounded {
-    ($layers:ident, $name:literal) => {
-        bounded(
-            $layers,
-            [concat!("group.share.min.", $name), concat!("group.share.", $name), concat!("group.share.max.", $name)],
-        )?
-    };
-}
-
 impl ShareSettings {
+    /// Returns the settings of a share group without overrides.
     pub(super) fn read(layers: &Layers) -> Result<Self, SettingsError> {
-        const ASSIGNORS: &str = "group.share.assignors";
-        if !matches!(layers.value(ASSIGNORS).items(), [name] if name == "simple" || name.ends_with(".assignor.SimpleAssignor"))
-        {
+        if !is_only_the_simple_assignor(layers.value(ASSIGNORS).items()) {
             return Err(layers.error(ASSIGNORS, "must be simple."));
         }
+
         let settings = Self {
-            heartbeat_interval_ms: bounded!(layers, "heartbeat.interval.ms"),
-            session_timeout_ms: bounded!(layers, "session.timeout.ms"),
-            assignment_interval_ms: bounded!(layers, "assignment.interval.ms").into(),
-            lock_ms: bounded!(layers, "record.lock.duration.ms"),
-            delivery_limit: bounded!(layers, "delivery.count.limit") as i16,
-            max_in_flight: bounded!(layers, "partition.max.record.locks").into(),
+            heartbeat_interval_ms: HEARTBEAT_INTERVAL.read(layers)?,
+            session_timeout_ms: SESSION_TIMEOUT.read(layers)?,
+            assignment_interval_ms: ASSIGNMENT_INTERVAL.read(layers)?.into(),
+            lock_ms: RECORD_LOCK_DURATION.read(layers)?,
+            delivery_limit: DELIVERY_COUNT_LIMIT.read(layers)? as i16,
+            max_in_flight: MAX_RECORD_LOCKS.read(layers)?.into(),
+            // The broker has no setting for the next three fields. Only a group's overrides change them.
             reset: OffsetReset::Latest,
             reads_committed: false,
             renews: true,
-            max_members: number(layers, "group.share.max.size"),
-            max_sessions: number(layers, "group.share.max.share.sessions"),
+            max_members: layers.number("group.share.max.size"),
+            max_sessions: layers.number("group.share.max.share.sessions"),
         };
         if settings.heartbeat_interval_ms >= settings.session_timeout_ms {
-            return Err(
-                layers.error("group.share.heartbeat.interval.ms", "must be less than group.share.session.timeout.ms.")
-            );
+            return Err(layers.error(HEARTBEAT_INTERVAL.name, format!("must be less than {}.", SESSION_TIMEOUT.name)));
         }
         Ok(settings)
     }
 
-    /// With a group's own values, which are valid.
-    pub(super) fn with(self, own: impl Fn(&str) -> Option<Value>) -> Self {
-        let number = |name, otherwise: i64| own(name).map_or(otherwise, |value| value.integer());
-        let heartbeat_ms = number("share.heartbeat.interval.ms", self.heartbeat_interval_ms.into()) as i32;
-        let session_ms = number("share.session.timeout.ms", self.session_timeout_ms.into()) as i32;
-        let (heartbeat_interval_ms, session_timeout_ms) = if heartbeat_ms < session_ms {
-            (heartbeat_ms, session_ms)
-        } else {
-            (self.heartbeat_interval_ms, self.session_timeout_ms)
-        };
-        let reset = own("share.auto.offset.reset").unwrap_or_default();
-        Self {
-            heartbeat_interval_ms,
-            session_timeout_ms,
-            assignment_interval_ms: number("share.assignment.interval.ms", self.assignment_interval_ms),
-            lock_ms: number("share.record.lock.duration.ms", self.lock_ms.into()) as i32,
-            delivery_limit: number("share.delivery.count.limit", self.delivery_limit.into()) as i16,
-            max_in_flight: number("share.partition.max.record.locks", self.max_in_flight),
-            reset: match reset.text() {
-                "earliest" => OffsetReset::Earliest,
-                text => text.strip_prefix("by_duration:").and_then(duration_ms).map_or(self.reset, OffsetReset::Ago),
-            },
-            reads_committed: own("share.isolation.level").is_some_and(|level| level.text() == "read_committed"),
-            renews: own("share.renew.acknowledge.enable").is_none_or(|value| value.is_true()),
-            ..self
+    /// Applies a group's overrides. `override_of` returns only values that are valid and within the broker's bounds, so
+    /// the casts below lose nothing.
+    pub(super) fn apply_overrides(&mut self, override_of: impl Fn(&str) -> Option<Value>) {
+        let integer = |name| override_of(name).map(|value| value.integer());
+
+        // If the two times contradict each other, the group gets the broker's values for both.
+        let heartbeat_ms = integer("share.heartbeat.interval.ms").map_or(self.heartbeat_interval_ms, |ms| ms as i32);
+        let session_ms = integer("share.session.timeout.ms").map_or(self.session_timeout_ms, |ms| ms as i32);
+        if heartbeat_ms < session_ms {
+            self.heartbeat_interval_ms = heartbeat_ms;
+            self.session_timeout_ms = session_ms;
+        }
+
+        if let Some(interval_ms) = integer("share.assignment.interval.ms") {
+            self.assignment_interval_ms = interval_ms;
+        }
+        if let Some(duration_ms) = integer("share.record.lock.duration.ms") {
+            self.lock_ms = duration_ms as i32;
+        }
+        if let Some(limit) = integer("share.delivery.count.limit") {
+            self.delivery_limit = limit as i16;
+        }
+        if let Some(limit) = integer("share.partition.max.record.locks") {
+            self.max_in_flight = limit;
+        }
+        if let Some(strategy) = override_of("share.auto.offset.reset") {
+            self.reset = OffsetReset::from_strategy(strategy.text());
+        }
+        if let Some(level) = override_of("share.isolation.level") {
+            self.reads_committed = level.text() == "read_committed";
+        }
+        if let Some(enabled) = override_of("share.renew.acknowledge.enable") {
+            self.renews = enabled.is_true();
         }
     }
 }
 
-pub(super) fn state_topic(layers: &Layers) -> InternalTopicSettings {
+impl OffsetReset {
+    /// Converts a validated value of `share.auto.offset.reset`.
+    fn from_strategy(strategy: &str) -> Self {
+        if strategy == "earliest" {
+            return Self::Earliest;
+        }
+        parse_by_duration_ms(strategy).map_or(Self::Latest, Self::Ago)
+    }
+}
+
+/// Kafka accepts the assignor's name or the name of its Java class.
+fn is_only_the_simple_assignor(assignors: &[String]) -> bool {
+    matches!(assignors, [name] if name == "simple" || name.ends_with(".assignor.SimpleAssignor"))
+}
+
+/// Returns the settings for creating `__share_group_state`.
+pub(super) fn read_state_topic_settings(layers: &Layers) -> InternalTopicSettings {
     InternalTopicSettings {
-        partitions: number(layers, "share.coordinator.state.topic.num.partitions"),
-        segment_bytes: number(layers, "share.coordinator.state.topic.segment.bytes"),
-        codec: 0,
+        partitions: layers.number("share.coordinator.state.topic.num.partitions"),
+        segment_bytes: layers.number("share.coordinator.state.topic.segment.bytes"),
+        codec: NO_COMPRESSION,
     }
 }

@@ -1,27 +1,33 @@
-//! One topic's settings: its own over the broker's defaults, validated as CreateTopics does in Kafka.
+//! The settings of one topic: the topic's overrides on top of the broker's defaults, validated as Kafka's CreateTopics
+//! validates them.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::definition::Definition;
 use super::error::SettingsError;
 use super::layers::Layers;
 use super::value::{InvalidValue, Value, excerpt};
 use super::{Settings, table};
 
-/// The longest string that every protocol version can carry back.
+/// This is the longest string that every version of the protocol can return to a client.
 pub(super) const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 
+/// The settings that are set on a topic itself.
 pub type TopicOverrides = super::Overrides;
 
+/// When the broker acknowledges a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
+    /// The write is acknowledged once it is synced to disk.
     Fsync,
+    /// The write is acknowledged once it is in the page cache, so a power cut can lose it.
     PageCache,
 }
 
+/// The codec in which a topic stores its batches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CompressionType {
+    /// Each batch keeps the codec that its producer chose.
     Producer,
     Uncompressed,
     Gzip,
@@ -30,20 +36,27 @@ pub enum CompressionType {
     Zstd,
 }
 
+/// The honoured settings of a topic as typed fields. `table::topic` describes each setting.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicSettings {
     pub durability: Durability,
+    /// Whether `cleanup.policy` includes `delete`.
     pub delete: bool,
+    /// Whether `cleanup.policy` includes `compact`.
     pub compact: bool,
     pub compression: CompressionType,
     pub gzip_level: i32,
     pub zstd_level: i32,
     pub max_message_bytes: usize,
+    /// The limit on one record of a compressed batch, from `max.decompressed.message.bytes`.
     pub max_inflated_record_bytes: usize,
+    /// Whether `message.timestamp.type` is `LogAppendTime`.
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
+    /// `None` means that records are kept for ever.
     pub retention_ms: Option<i64>,
+    /// `None` means that a partition's size has no limit.
     pub retention_bytes: Option<u64>,
     pub segment_bytes: u32,
     pub segment_ms: i64,
@@ -58,7 +71,7 @@ pub struct TopicSettings {
     pub min_cleanable_dirty_ratio: f64,
 }
 
-/// Stock tools print these, so they are in Kafka's words.
+/// Why a topic's overrides are refused. Kafka's tools print these messages, so they are worded as Kafka's are.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TopicSettingError {
     #[error("Unknown topic config name: {0}")]
@@ -77,61 +90,59 @@ pub enum TopicSettingError {
     TieredStorage,
 }
 
-type Parsed = BTreeMap<&'static str, Value>;
+type ParsedOverrides = BTreeMap<&'static str, Value>;
 
 impl Settings {
+    /// Validates a topic's overrides, and returns the settings that they give on top of the broker's defaults.
     pub fn topic(&self, overrides: &TopicOverrides) -> Result<TopicSettings, TopicSettingError> {
         if overrides.is_empty() {
             return Ok(TopicSettings::clone(&self.topic_defaults));
         }
-        let own = parse(overrides)?;
-        // Like Kafka, compare only what the topic sets: a later change of the broker's defaults cannot invalidate it.
-        let lag = |name| own.get(name).map(Value::integer);
-        if let Some((min, max)) = lag("min.compaction.lag.ms").zip(lag("max.compaction.lag.ms"))
+        let overrides = parse_overrides(overrides)?;
+
+        // As in Kafka, only the topic's own values are compared, so that a later change to the broker's defaults cannot
+        // make the topic invalid.
+        if let Some(min) = overrides.get("min.compaction.lag.ms").map(Value::integer)
+            && let Some(max) = overrides.get("max.compaction.lag.ms").map(Value::integer)
             && min > max
         {
             return Err(TopicSettingError::CompactionLags { min, max });
         }
-        if own.get("remote.storage.enable").is_some_and(Value::is_true) {
+        if overrides.get("remote.storage.enable").is_some_and(Value::is_true) {
             return Err(TopicSettingError::TieredStorage);
         }
-        Ok(TopicSettings::resolve(&self.layers, &own))
+        Ok(TopicSettings::resolve(&self.layers, &overrides))
     }
 
-    /// A remark for each of these settings that is accepted but changes nothing.
+    /// Returns a notice for each of these topic settings that is accepted but changes nothing.
     pub fn topic_notices(overrides: &TopicOverrides) -> Vec<String> {
-        let notice = |name: &String| Some(format!("{name} {}", table::topic_setting(name)?.why_idle()?));
-        overrides.keys().filter_map(notice).collect()
+        overrides.keys().filter_map(|name| table::topic_setting(name)?.notice_if_ignored()).collect()
     }
 }
 
-pub(super) fn parse(overrides: &TopicOverrides) -> Result<Parsed, TopicSettingError> {
-    // Kafka reports an unknown name before any bad value.
-    let find = |name: &String| table::topic_setting(name).ok_or_else(|| TopicSettingError::UnknownName(excerpt(name)));
-    let settings = overrides.keys().map(find).collect::<Result<Vec<_>, _>>()?;
-    let mut parsed = Parsed::new();
-    for (setting, text) in settings.into_iter().zip(overrides.values()) {
+/// Parses and validates each override by itself.
+pub(super) fn parse_overrides(overrides: &TopicOverrides) -> Result<ParsedOverrides, TopicSettingError> {
+    // Kafka reports an unknown name before any bad value, so all names are looked up first.
+    let mut definitions = Vec::new();
+    for name in overrides.keys() {
+        let definition = table::topic_setting(name).ok_or_else(|| TopicSettingError::UnknownName(excerpt(name)))?;
+        definitions.push(definition);
+    }
+
+    let mut parsed = ParsedOverrides::new();
+    for (definition, text) in definitions.into_iter().zip(overrides.values()) {
         if text.len() > MAX_VALUE_BYTES {
-            return Err(TopicSettingError::TooLong(setting.name));
+            return Err(TopicSettingError::TooLong(definition.name));
         }
-        parsed.insert(setting.name, Value::parse(setting, text)?);
+        parsed.insert(definition.name, Value::parse(definition, text)?);
     }
     Ok(parsed)
 }
 
-/// The value of a setting on a topic or group that does not set it.
-pub fn inherited(layers: &Layers, setting: &Definition) -> Option<Value> {
-    let Some(parent) = setting.inherits else { return Value::default_of(setting) };
-    Some(match layers.value(parent) {
-        // -1 hours is "for ever" too, not minus 3,600,000 ms.
-        Value::Integer(ms) if setting.name == "retention.ms" => Value::Integer(ms.max(-1)),
-        value => value,
-    })
-}
-
 impl TopicSettings {
-    pub(super) fn defaults(layers: &Layers) -> Result<Self, SettingsError> {
-        let defaults = Self::resolve(layers, &Parsed::new());
+    /// Returns the settings of a topic without overrides, after checking that the broker's defaults are consistent.
+    pub(super) fn read_defaults(layers: &Layers) -> Result<Self, SettingsError> {
+        let defaults = Self::resolve(layers, &ParsedOverrides::new());
         if defaults.retention_ms == Some(0) {
             return Err(layers.error("log.retention.ms", "must be at least 1, or -1 to keep records for ever."));
         }
@@ -142,52 +153,54 @@ impl TopicSettings {
         Ok(defaults)
     }
 
-    fn resolve(layers: &Layers, own: &Parsed) -> Self {
+    /// Takes each setting from `overrides` if it is there, and otherwise from the broker.
+    fn resolve(layers: &Layers, overrides: &ParsedOverrides) -> Self {
         let value = |name| {
             debug_assert!(table::topic_setting(name).is_some(), "{name} is not in the table");
-            own.get(name).cloned().or_else(|| inherited(layers, table::topic_setting(name)?)).unwrap_or_default()
+            let inherited = || layers.inherited_value(table::topic_setting(name)?);
+            overrides.get(name).cloned().or_else(inherited).unwrap_or_default()
         };
-        let long = |name| value(name).integer();
-        let level = |name| i32::try_from(long(name)).unwrap_or_default();
-        let size = |name| value(name).unsigned::<u32>().unwrap_or_default();
-        let policy = value("cleanup.policy");
+        let as_i64 = |name| value(name).integer();
+        let as_i32 = |name| i32::try_from(as_i64(name)).unwrap_or_default();
+        let as_u32 = |name| value(name).unsigned::<u32>().unwrap_or_default();
+
+        let cleanup_policy = value("cleanup.policy");
+        // Tests set internal.segment.bytes to get segments below the minimum of segment.bytes.
+        let internal_segment_bytes = as_u32("internal.segment.bytes");
+        let segment_bytes = if internal_segment_bytes > 0 { internal_segment_bytes } else { as_u32("segment.bytes") };
+
         Self {
-            durability: match value("durability").text() {
-                "page-cache" => Durability::PageCache,
-                _ => Durability::Fsync,
-            },
-            delete: policy.items().iter().any(|item| item == "delete"),
-            compact: policy.items().iter().any(|item| item == "compact"),
-            compression: CompressionType::named(value("compression.type").text()),
-            gzip_level: level("compression.gzip.level"),
-            zstd_level: level("compression.zstd.level"),
+            durability: Durability::from_name(value("durability").text()),
+            delete: cleanup_policy.has_item("delete"),
+            compact: cleanup_policy.has_item("compact"),
+            compression: CompressionType::from_name(value("compression.type").text()),
+            gzip_level: as_i32("compression.gzip.level"),
+            zstd_level: as_i32("compression.zstd.level"),
             max_message_bytes: value("max.message.bytes").unsigned().unwrap_or_default(),
-            max_inflated_record_bytes: size("max.decompressed.message.bytes") as usize,
+            max_inflated_record_bytes: as_u32("max.decompressed.message.bytes") as usize,
             log_append_time: value("message.timestamp.type").text() == "LogAppendTime",
-            timestamp_before_max_ms: long("message.timestamp.before.max.ms"),
-            timestamp_after_max_ms: long("message.timestamp.after.max.ms"),
+            timestamp_before_max_ms: as_i64("message.timestamp.before.max.ms"),
+            timestamp_after_max_ms: as_i64("message.timestamp.after.max.ms"),
             retention_ms: value("retention.ms").unsigned(),
             retention_bytes: value("retention.bytes").unsigned(),
-            segment_bytes: match size("internal.segment.bytes") {
-                0 => size("segment.bytes"),
-                tiny => tiny,
-            },
-            segment_ms: long("segment.ms"),
-            segment_jitter_ms: long("segment.jitter.ms"),
-            segment_index_bytes: size("segment.index.bytes"),
-            index_interval_bytes: size("index.interval.bytes"),
-            flush_messages: long("flush.messages"),
-            flush_ms: long("flush.ms"),
-            delete_retention_ms: long("delete.retention.ms"),
-            min_compaction_lag_ms: long("min.compaction.lag.ms"),
-            max_compaction_lag_ms: long("max.compaction.lag.ms"),
+            segment_bytes,
+            segment_ms: as_i64("segment.ms"),
+            segment_jitter_ms: as_i64("segment.jitter.ms"),
+            segment_index_bytes: as_u32("segment.index.bytes"),
+            index_interval_bytes: as_u32("index.interval.bytes"),
+            flush_messages: as_i64("flush.messages"),
+            flush_ms: as_i64("flush.ms"),
+            delete_retention_ms: as_i64("delete.retention.ms"),
+            min_compaction_lag_ms: as_i64("min.compaction.lag.ms"),
+            max_compaction_lag_ms: as_i64("max.compaction.lag.ms"),
             min_cleanable_dirty_ratio: value("min.cleanable.dirty.ratio").double(),
         }
     }
 }
 
 impl CompressionType {
-    fn named(name: &str) -> Self {
+    /// Converts a validated value of `compression.type`.
+    fn from_name(name: &str) -> Self {
         match name {
             "uncompressed" => Self::Uncompressed,
             "gzip" => Self::Gzip,
@@ -196,6 +209,13 @@ impl CompressionType {
             "zstd" => Self::Zstd,
             _ => Self::Producer,
         }
+    }
+}
+
+impl Durability {
+    /// Converts a validated value of `durability`.
+    fn from_name(name: &str) -> Self {
+        if name == "page-cache" { Self::PageCache } else { Self::Fsync }
     }
 }
 
@@ -211,15 +231,27 @@ impl fmt::Display for Durability {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::testing::{error, load, overrides};
+    use crate::settings::testing::{load, load_error, overrides};
 
     #[test]
     fn a_topic_wins_over_the_broker_which_wins_over_the_defaults() {
         let settings = load("log.roll.hours = 2\nlog.retention.hours = -1\nlog.durability = 'page-cache'", &[]);
         let topic = settings.topic(&overrides("cleanup.policy=compact;internal.segment.bytes=100")).unwrap();
-        assert_eq!((topic.compact, topic.delete, topic.segment_bytes), (true, false, 100));
-        assert_eq!((topic.segment_ms, topic.retention_ms, topic.durability), (7_200_000, None, Durability::PageCache));
-        assert_eq!((topic.flush_ms, topic.gzip_level, topic.max_message_bytes), (i64::MAX, -1, 1_048_588));
+
+        // These values come from the topic.
+        assert!(topic.compact);
+        assert!(!topic.delete);
+        assert_eq!(topic.segment_bytes, 100);
+
+        // These values come from the broker.
+        assert_eq!(topic.segment_ms, 7_200_000);
+        assert_eq!(topic.retention_ms, None);
+        assert_eq!(topic.durability, Durability::PageCache);
+
+        // These values are defaults.
+        assert_eq!(topic.flush_ms, i64::MAX);
+        assert_eq!(topic.gzip_level, -1);
+        assert_eq!(topic.max_message_bytes, 1_048_588);
     }
 
     #[test]
@@ -251,11 +283,11 @@ mod tests {
             let error = load("", &[]).topic(&overrides(text)).unwrap_err().to_string();
             assert!(error.starts_with(expected), "{error}");
         }
-        assert!(error("log.retention.minutes = 0").starts_with("f:1: log.retention.minutes must be at least 1"));
+        assert!(load_error("log.retention.minutes = 0").starts_with("f:1: log.retention.minutes must be at least 1"));
     }
 
     #[test]
-    fn idle_topic_settings_are_noted() {
+    fn a_topic_setting_without_effect_gets_a_notice() {
         let notices = Settings::topic_notices(&overrides("preallocate=true;retention.ms=1"));
         assert_eq!(notices, ["preallocate has no effect. Segment files grow as they are written."]);
     }

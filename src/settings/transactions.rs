@@ -3,30 +3,35 @@
 use std::time::Duration;
 
 use super::InternalTopicSettings;
-use super::broker::number;
+use super::group_coordinator::NO_COMPRESSION;
 use super::layers::Layers;
 
+/// The settings of the transaction coordinator.
 #[derive(Clone, Debug)]
 pub struct TransactionSettings {
+    /// The longest transaction timeout that a producer may ask for.
     pub max_timeout_ms: i32,
+    /// The time between two checks for transactions that have timed out.
     pub timeout_check_interval: Duration,
+    /// The time after which an unused transactional id is removed.
     pub id_expiration_ms: i64,
+    /// The time between two checks for transactional ids that have expired.
     pub expiry_check_interval: Duration,
+    /// The settings for creating `__transaction_state`.
     pub topic: InternalTopicSettings,
 }
 
 impl TransactionSettings {
     pub(super) fn read(layers: &Layers) -> Self {
-        let interval = |name| Duration::from_millis(number(layers, name));
         Self {
-            max_timeout_ms: number(layers, "transaction.max.timeout.ms"),
-            timeout_check_interval: interval("transaction.abort.timed.out.transaction.cleanup.interval.ms"),
-            id_expiration_ms: number(layers, "transactional.id.expiration.ms"),
-            expiry_check_interval: interval("transaction.remove.expired.transaction.cleanup.interval.ms"),
+            max_timeout_ms: layers.number("transaction.max.timeout.ms"),
+            timeout_check_interval: layers.duration("transaction.abort.timed.out.transaction.cleanup.interval.ms"),
+            id_expiration_ms: layers.number("transactional.id.expiration.ms"),
+            expiry_check_interval: layers.duration("transaction.remove.expired.transaction.cleanup.interval.ms"),
             topic: InternalTopicSettings {
-                partitions: number(layers, "transaction.state.log.num.partitions"),
-                segment_bytes: number(layers, "transaction.state.log.segment.bytes"),
-                codec: 0,
+                partitions: layers.number("transaction.state.log.num.partitions"),
+                segment_bytes: layers.number("transaction.state.log.segment.bytes"),
+                codec: NO_COMPRESSION,
             },
         }
     }

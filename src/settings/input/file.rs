@@ -1,45 +1,63 @@
-//! From a file's name and bytes to its format and its text.
+//! Detects the encoding and the format of a settings file, and passes the text to the reader for that format.
 
 use std::borrow::Cow;
 
-use super::{Entry, Written, properties, toml};
-use crate::settings::error::{Origin, SettingsError};
+use super::{SettingsFile, properties, toml};
+use crate::settings::error::{SettingOrigin, SettingsError};
+
+const UTF8_BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Format {
+enum FileFormat {
     Toml,
     Properties,
 }
 
-pub fn read(name: &str, bytes: &[u8], notices: &mut Vec<String>) -> Result<(Vec<Written>, Vec<Entry>), SettingsError> {
-    // A byte-order mark is dropped, and may turn this into UTF-16.
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    let refuse = |culprit: char, problem: &str| {
-        let line = text.split('\n').position(|line| line.contains(culprit)).unwrap_or_default() + 1;
-        Err(Origin::File { name: name.to_owned(), line }.error(format!("{problem}; save the file as UTF-8.")))
-    };
+/// Reads a TOML or properties file. `name` helps to choose the format, and appears in messages.
+pub fn read(name: &str, bytes: &[u8], notices: &mut Vec<String>) -> Result<SettingsFile, SettingsError> {
+    // `decode` drops a byte-order mark, and switches to UTF-16 if the mark says so.
+    let (mut text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if text.contains('\0') {
-        return refuse('\0', "this has zero bytes, as UTF-32 or UTF-16 without a byte-order mark does");
+        let problem = "this has zero bytes, as UTF-32 or UTF-16 without a byte-order mark does";
+        return Err(encoding_error(name, &text, '\0', problem));
     }
-    match Format::by_name(name).unwrap_or_else(|| Format::by_content(&text)) {
-        Format::Properties if is_malformed && encoding == encoding_rs::UTF_8 => {
-            Ok((properties::read(name, &latin1(bytes), notices)?, Vec::new()))
+
+    let format = FileFormat::from_name(name).unwrap_or_else(|| FileFormat::from_content(&text));
+    if is_malformed {
+        let may_be_latin1 = format == FileFormat::Properties && encoding == encoding_rs::UTF_8;
+        if !may_be_latin1 {
+            let problem = format!("this is not valid {}", encoding.name());
+            return Err(encoding_error(name, &text, char::REPLACEMENT_CHARACTER, &problem));
         }
-        _ if is_malformed => refuse(char::REPLACEMENT_CHARACTER, &format!("this is not valid {}", encoding.name())),
-        Format::Properties => Ok((properties::read(name, &text, notices)?, Vec::new())),
-        Format::Toml => toml::read(name, &text),
+        text = decode_latin1(bytes);
+    }
+
+    match format {
+        FileFormat::Toml => toml::read(name, &text),
+        FileFormat::Properties => {
+            let settings = properties::read(name, &text, notices)?;
+            Ok(SettingsFile { settings, list_entries: Vec::new() })
+        }
     }
 }
 
-/// Java's encoding for properties files.
-fn latin1(bytes: &[u8]) -> Cow<'_, str> {
-    encoding_rs::mem::decode_latin1(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
+/// Returns an error that points at the first line of `text` that contains `bad_char`.
+fn encoding_error(file_name: &str, text: &str, bad_char: char, problem: &str) -> SettingsError {
+    let line_index = text.split('\n').position(|line| line.contains(bad_char)).unwrap_or_default();
+    let origin = SettingOrigin::File { name: file_name.to_owned(), line: line_index + 1 };
+    origin.error(format!("{problem}; save the file as UTF-8."))
 }
 
-impl Format {
-    /// Looks past later extensions, as in `server.properties.txt`.
-    fn by_name(path: &str) -> Option<Self> {
-        let (_, extensions) = path.rsplit('/').next()?.split_once('.')?;
+/// Decodes ISO-8859-1, which is Java's encoding for properties files.
+fn decode_latin1(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::mem::decode_latin1(bytes.strip_prefix(UTF8_BYTE_ORDER_MARK).unwrap_or(bytes))
+}
+
+impl FileFormat {
+    /// Uses the last extension that names a format, so that `server.properties.txt` is a properties file.
+    fn from_name(path: &str) -> Option<Self> {
+        let file_name = path.rsplit('/').next()?;
+        let (_stem, extensions) = file_name.split_once('.')?;
         extensions.to_ascii_lowercase().rsplit('.').find_map(|extension| match extension {
             "toml" => Some(Self::Toml),
             "properties" => Some(Self::Properties),
@@ -47,8 +65,9 @@ impl Format {
         })
     }
 
-    /// Almost any text is a valid properties file, so TOML with a mistake has to be told by its looks.
-    fn by_content(text: &str) -> Self {
+    /// Guesses the format. Almost any text is a valid properties file, so a TOML file with a mistake has to be
+    /// recognized by its quotes and brackets.
+    fn from_content(text: &str) -> Self {
         if toml::is_valid(text) || properties::has_quotes_or_brackets(text) { Self::Toml } else { Self::Properties }
     }
 }
@@ -56,30 +75,34 @@ impl Format {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::input::lines;
+    use crate::settings::input::format_settings;
 
+    /// Returns the formatted settings of a file, or the error message.
     fn outcome(name: &str, bytes: &[u8]) -> String {
-        read(name, bytes, &mut Vec::new()).map_or_else(|error| error.to_string(), |found| lines(found.0).join("\n"))
+        match read(name, bytes, &mut Vec::new()) {
+            Ok(file) => format_settings(file.settings).join("\n"),
+            Err(error) => error.to_string(),
+        }
     }
 
-    fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
-        text.encode_utf16().flat_map(order).collect()
+    fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        text.encode_utf16().flat_map(to_bytes).collect()
     }
 
     #[test]
     fn the_name_gives_the_format() {
-        assert_eq!(Format::by_name("a.properties/B.TOML"), Some(Format::Toml));
-        assert_eq!(Format::by_name("server.properties.txt"), Some(Format::Properties));
-        assert_eq!(Format::by_name("a.toml/toml"), None);
+        assert_eq!(FileFormat::from_name("a.properties/B.TOML"), Some(FileFormat::Toml));
+        assert_eq!(FileFormat::from_name("server.properties.txt"), Some(FileFormat::Properties));
+        assert_eq!(FileFormat::from_name("a.toml/toml"), None);
     }
 
     #[test]
-    fn otherwise_the_content_does() {
+    fn the_content_gives_the_format_if_the_name_does_not() {
         for text in ["", "a = 1_000 # b", "a = \"b", "[a]\nb = c", "a = [b]", "'a' = b"] {
-            assert_eq!(Format::by_content(text), Format::Toml, "{text}");
+            assert_eq!(FileFormat::from_content(text), FileFormat::Toml, "{text}");
         }
         for text in ["a=b", "a: 1", "! a\nb=1", "a=1\na=2", "a=b \\\n  c=\"d\";"] {
-            assert_eq!(Format::by_content(text), Format::Properties, "{text}");
+            assert_eq!(FileFormat::from_content(text), FileFormat::Properties, "{text}");
         }
     }
 

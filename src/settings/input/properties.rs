@@ -1,120 +1,158 @@
-//! Kafka's `server.properties`, by the rules of `java.util.Properties.load`.
+//! Reads Kafka's `server.properties`, by the rules of `java.util.Properties.load`.
 
-use super::{Written, foreign};
-use crate::settings::error::{Origin, SettingsError};
+use std::str::Chars;
+
+use super::{RawSetting, lenient};
+use crate::settings::error::{SettingOrigin, SettingsError};
 use crate::settings::names;
 
-const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
+const FORM_FEED: char = '\x0c';
+const BLANKS: [char; 3] = [' ', '\t', FORM_FEED];
 const SEPARATORS: [char; 2] = ['=', ':'];
+const COMMENT_STARTS: [char; 2] = ['#', '!'];
 
-/// The known settings of a file. Of several lines with one name, the last counts.
-pub fn read(file: &str, text: &str, notices: &mut Vec<String>) -> Result<Vec<Written>, SettingsError> {
-    let mut found: Vec<Written> = Vec::new();
-    for (line, entry) in entries(text) {
-        let origin = Origin::File { name: file.to_owned(), line };
-        let (name, text) = split(&entry);
-        let Some((name, text)) = unescape(name).zip(unescape(text)) else {
-            return Err(origin.error(r"\u must be followed by a character's four hex digits; write a backslash as \\."));
-        };
-        if names::resolve(&name).is_some() {
-            foreign::keep(Written { name, text, origin }, &mut found, notices);
-        } else if is_safe_to_show(&name, &text) {
-            notices.push(foreign::unknown(&origin, &name));
+/// One name with its value. Continued lines are joined, and escapes are still in place.
+struct LogicalLine {
+    /// The number of the first line in the file, counted from 1.
+    number: usize,
+    text: String,
+}
+
+/// Returns the known settings of a file. Of several lines with one name, the last counts.
+pub fn read(file_name: &str, content: &str, notices: &mut Vec<String>) -> Result<Vec<RawSetting>, SettingsError> {
+    let mut settings = Vec::new();
+    for line in logical_lines(content) {
+        let origin = SettingOrigin::File { name: file_name.to_owned(), line: line.number };
+        let bad_escape =
+            || origin.error(r"\u must be followed by a character's four hex digits; write a backslash as \\.");
+        let (escaped_name, escaped_text) = split_name_and_value(&line.text);
+        let name = unescape(escaped_name).ok_or_else(bad_escape)?;
+        let text = unescape(escaped_text).ok_or_else(bad_escape)?;
+
+        if names::find_definition(&name).is_some() {
+            lenient::add_or_replace(RawSetting { name, text, origin }, &mut settings, notices);
+        } else if is_name_safe_to_show(&name, &text) {
+            notices.push(lenient::unknown_name_notice(&origin, &name));
         } else {
             notices.push(format!(r"{origin}: this is no setting and is ignored; does the line above lack a final \?"));
         }
     }
-    Ok(found)
+    Ok(settings)
 }
 
-/// Whether a name or a value opens as those of TOML do.
-pub fn has_quotes_or_brackets(text: &str) -> bool {
-    entries(text).iter().any(|(_, entry)| {
-        let (name, text) = split(entry);
-        [name, text].iter().any(|part| part.starts_with(['"', '\'', '[']))
+/// Returns whether some name or value starts with a quote or a bracket, which suggests that the file is TOML.
+pub fn has_quotes_or_brackets(content: &str) -> bool {
+    const TOML_STARTS: [char; 3] = ['"', '\'', '['];
+    logical_lines(content).iter().any(|line| {
+        let (name, value) = split_name_and_value(&line.text);
+        name.starts_with(TOML_STARTS) || value.starts_with(TOML_STARTS)
     })
 }
 
-/// A line that fell off a password or a private key is read as a name too.
-fn is_safe_to_show(name: &str, text: &str) -> bool {
-    let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-".contains(c));
-    (is_plain && !text.is_empty()) || names::nearest(name).is_some()
+/// Returns whether a notice may quote an unknown name. If a password or a private key spans several lines and a
+/// backslash is missing, the next line of the secret is read as a name.
+fn is_name_safe_to_show(name: &str, text: &str) -> bool {
+    let is_spelled_like_a_setting =
+        name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-".contains(c));
+    (is_spelled_like_a_setting && !text.is_empty()) || names::nearest_name(name).is_some()
 }
 
-/// Each entry with the number of its first line. Continued lines are joined, and escapes are still in place.
-fn entries(text: &str) -> Vec<(usize, String)> {
-    let text = text.replace("\r\n", "\n");
-    let mut lines = (1..).zip(text.split(['\n', '\r']).map(|line| line.trim_start_matches(BLANKS)));
-    let mut entries = Vec::new();
-    while let Some((number, mut line)) = lines.next() {
-        if line.starts_with(['#', '!']) {
+/// Splits a file into logical lines, and drops comments and empty lines.
+fn logical_lines(content: &str) -> Vec<LogicalLine> {
+    let content = content.replace("\r\n", "\n");
+    let mut lines = content.split(['\n', '\r']).map(|line| line.trim_start_matches(BLANKS)).enumerate();
+
+    let mut logical_lines = Vec::new();
+    while let Some((index, mut line)) = lines.next() {
+        if line.starts_with(COMMENT_STARTS) {
             continue;
         }
-        let mut entry = String::new();
-        while let Some(start) = continued(line) {
-            entry += start;
-            line = lines.next().map_or("", |(_, next)| next);
+        let mut text = String::new();
+        while let Some(without_backslash) = strip_continuation(line) {
+            text += without_backslash;
+            line = lines.next().map_or("", |(_, next_line)| next_line);
         }
-        entry += line;
-        if !entry.is_empty() {
-            entries.push((number, entry));
+        text += line;
+        if !text.is_empty() {
+            logical_lines.push(LogicalLine { number: index + 1, text });
         }
     }
-    entries
+    logical_lines
 }
 
-/// The line without its last backslash, if that one is not itself escaped.
-fn continued(line: &str) -> Option<&str> {
-    let backslashes = line.bytes().rev().take_while(|byte| *byte == b'\\').count();
-    line.strip_suffix('\\').filter(|_| backslashes % 2 == 1)
+/// Returns a continued line without its final backslash, or `None` if the line is not continued. A backslash that is
+/// itself escaped does not continue the line.
+fn strip_continuation(line: &str) -> Option<&str> {
+    let final_backslashes = line.bytes().rev().take_while(|byte| *byte == b'\\').count();
+    if final_backslashes % 2 == 1 { line.strip_suffix('\\') } else { None }
 }
 
-/// The name ends at the first blank or separator that is not escaped.
-fn split(entry: &str) -> (&str, &str) {
-    let mut is_escaped = false;
-    let end = entry.find(|c| {
-        let ends = !is_escaped && (BLANKS.contains(&c) || SEPARATORS.contains(&c));
-        is_escaped = !is_escaped && c == '\\';
-        ends
-    });
-    let (name, rest) = end.and_then(|end| entry.split_at_checked(end)).unwrap_or((entry, ""));
+/// Splits a logical line into the name and the value. Blanks and at most one separator stand between the two.
+fn split_name_and_value(line: &str) -> (&str, &str) {
+    let (name, rest) = line.split_at(name_length(line));
     let rest = rest.trim_start_matches(BLANKS);
-    (name, rest.strip_prefix(SEPARATORS).unwrap_or(rest).trim_start_matches(BLANKS))
+    let value = rest.strip_prefix(SEPARATORS).unwrap_or(rest).trim_start_matches(BLANKS);
+    (name, value)
 }
 
-/// Goes through UTF-16, since two `\u` escapes may be the halves of one character.
+/// Returns the length of the name in bytes. The name ends at the first blank or separator that is not escaped.
+fn name_length(line: &str) -> usize {
+    let mut is_escaped = false;
+    for (position, c) in line.char_indices() {
+        if is_escaped {
+            is_escaped = false;
+        } else if c == '\\' {
+            is_escaped = true;
+        } else if BLANKS.contains(&c) || SEPARATORS.contains(&c) {
+            return position;
+        }
+    }
+    line.len()
+}
+
+/// Replaces Java's escapes, and returns `None` if one is malformed.
+///
+/// The result is built as UTF-16, because two `\u` escapes may be the two halves of one character.
 fn unescape(text: &str) -> Option<String> {
-    let mut units = Vec::new();
+    let mut code_units = Vec::new();
     let mut chars = text.chars();
-    while let Some(c) = chars.next() {
-        let plain = match c {
-            '\\' => match chars.next()? {
+    while let Some(mut c) = chars.next() {
+        if c == '\\' {
+            c = match chars.next()? {
                 'u' => {
-                    let unit = (0..4).try_fold(0, |unit, _| Some(unit * 16 + chars.next()?.to_digit(16)?))?;
-                    units.push(u16::try_from(unit).ok()?);
+                    code_units.push(read_code_unit(&mut chars)?);
                     continue;
                 }
                 't' => '\t',
                 'n' => '\n',
                 'r' => '\r',
-                'f' => '\x0c',
+                'f' => FORM_FEED,
                 other => other,
-            },
-            other => other,
-        };
-        units.extend_from_slice(plain.encode_utf16(&mut [0; 2]));
+            };
+        }
+        code_units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
     }
-    String::from_utf16(&units).ok()
+    String::from_utf16(&code_units).ok()
+}
+
+/// Reads the four hex digits that follow `\u`.
+fn read_code_unit(chars: &mut Chars<'_>) -> Option<u16> {
+    let digits: String = chars.take(4).collect();
+    let mut bytes = [0; 2];
+    hex::decode_to_slice(digits, &mut bytes).ok()?;
+    Some(u16::from_be_bytes(bytes))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::input::lines;
+    use crate::settings::input::format_settings;
 
+    /// Returns the formatted settings of a file and the notices.
     fn parse(text: &str) -> (Vec<String>, Vec<String>) {
         let mut notices = Vec::new();
-        (lines(read("f", text, &mut notices).unwrap()), notices)
+        let settings = read("f", text, &mut notices).unwrap();
+        (format_settings(settings), notices)
     }
 
     #[test]
@@ -138,18 +176,19 @@ mod tests {
 
     #[test]
     fn an_escaped_separator_is_part_of_the_name() {
-        assert_eq!(split(r"a\=b\ c\\=d"), (r"a\=b\ c\\", "d"));
+        assert_eq!(split_name_and_value(r"a\=b\ c\\=d"), (r"a\=b\ c\\", "d"));
     }
 
     #[test]
     fn comments_do_not_continue_and_every_line_ending_counts_once() {
-        assert_eq!(parse("# a\\\r\n ! b\\u\r\r\nlog.dir=\\\na\nnode.id=1").0, ["f:4 log.dir=a", "f:6 node.id=1"]);
+        let (settings, _) = parse("# a\\\r\n ! b\\u\r\r\nlog.dir=\\\na\nnode.id=1");
+        assert_eq!(settings, ["f:4 log.dir=a", "f:6 node.id=1"]);
     }
 
     #[test]
     fn a_later_duplicate_wins_even_over_a_bad_value() {
-        let (found, notices) = parse("node.id=x\nnode.id=2");
-        assert_eq!(found, ["f:2 node.id=2"]);
+        let (settings, notices) = parse("node.id=x\nnode.id=2");
+        assert_eq!(settings, ["f:2 node.id=2"]);
         assert_eq!(notices, ["f:1: node.id has no effect, because f:2 sets it too."]);
     }
 
@@ -163,8 +202,10 @@ mod tests {
 
     #[test]
     fn unknown_lines_are_notices_that_show_no_secret() {
-        let (found, notices) = parse("Listners=a\nhunter2\nMIIhunter2Qx==\npassword=\"hunter2\";");
-        assert!(found.is_empty() && notices.len() == 4 && notices[0].contains("did you mean listeners?"));
+        let (settings, notices) = parse("Listners=a\nhunter2\nMIIhunter2Qx==\npassword=\"hunter2\";");
+        assert!(settings.is_empty());
+        assert_eq!(notices.len(), 4);
+        assert!(notices[0].contains("did you mean listeners?"));
         assert!(!notices.concat().contains("hunter2"), "{notices:?}");
     }
 }

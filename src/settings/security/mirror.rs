@@ -1,32 +1,38 @@
-//! What a mirror follows, and how it gets in there: a client's settings, each after `mirror.`.
+//! The settings of a mirror: which source and which topics it follows, and how it connects to the source. The settings
+//! for the connection are a Kafka client's, each with the prefix `mirror.`.
 
 use std::time::Duration;
 
 use regex_lite::Regex;
 
-use super::{Material, Mechanism, Secret, jaas};
-use crate::settings::broker::number;
+use super::jaas::JaasConfig;
+use super::{Material, Mechanism, Secret};
 use crate::settings::error::SettingsError;
-use crate::settings::layers::Layers;
-use crate::settings::listeners::unbracketed;
+use crate::settings::layers::{Layers, ParsedSetting};
+use crate::settings::listeners::strip_brackets;
 use crate::settings::value::excerpt;
 
-const SERVERS: &str = "mirror.bootstrap.servers";
+const BOOTSTRAP_SERVERS: &str = "mirror.bootstrap.servers";
 const TOPICS: &str = "mirror.topics";
-const PROTOCOL: &str = "mirror.security.protocol";
-const JAAS: &str = "mirror.sasl.jaas.config";
+const SECURITY_PROTOCOL: &str = "mirror.security.protocol";
+const JAAS_CONFIG: &str = "mirror.sasl.jaas.config";
 
+/// The TLS settings for connecting to the source.
 #[derive(Clone, Debug)]
 pub struct ClientTls {
-    /// Empty for the system's.
+    /// The trust store. If it is empty, the system's CAs are trusted.
     pub trusted: Vec<Material>,
+    /// The passwords to try on the trust store.
     pub trusted_passwords: Vec<Secret>,
-    /// Empty for none.
+    /// The key store, with the mirror's key and certificate. If it is empty, the mirror presents no certificate.
     pub identity: Vec<Material>,
+    /// The passwords to try on the key store and on the key.
     pub identity_passwords: Vec<Secret>,
+    /// Whether the source's certificate has to match the source's host name.
     pub checks_name: bool,
 }
 
+/// The SASL credentials for logging in at the source.
 #[derive(Clone, Debug)]
 pub struct ClientLogin {
     pub mechanism: Mechanism,
@@ -34,96 +40,154 @@ pub struct ClientLogin {
     pub password: Secret,
 }
 
+/// The settings of a broker that is a mirror.
 #[derive(Clone, Debug)]
 pub struct MirrorSettings {
+    /// The host and the port of each bootstrap server. There is at least one.
     pub servers: Vec<(String, u16)>,
-    /// Matches whole names.
+    /// This pattern matches the whole name of each topic to copy.
     pub topics: Regex,
+    /// The time between two copies of the source's list of topics, settings and committed offsets.
     pub refresh: Duration,
     pub tls: Option<ClientTls>,
     pub login: Option<ClientLogin>,
 }
 
 impl MirrorSettings {
+    /// Returns `None` if `mirror.bootstrap.servers` is empty, which means that the broker is not a mirror.
     pub(in crate::settings) fn read(layers: &Layers, notices: &mut Vec<String>) -> Result<Option<Self>, SettingsError> {
-        let given =
-            |prefix| layers.all_given().find(|(name, it)| name.starts_with(prefix) && !it.value.to_string().is_empty());
-        let servers = layers.value(SERVERS);
-        if servers.items().is_empty() {
-            notices.extend(
-                given("mirror.").map(|(name, it)| format!("{}: {name} has no effect without {SERVERS}.", it.origin)),
-            );
+        if layers.value(BOOTSTRAP_SERVERS).items().is_empty() {
+            if let Some(setting) = first_set_with_prefix(layers, "mirror.") {
+                notices.push(setting.notice(format!("has no effect without {BOOTSTRAP_SERVERS}.")));
+            }
             return Ok(None);
         }
-        let server = |entry: &String| {
-            let (host, port) =
-                entry.rsplit("://").next().and_then(|address| address.rsplit_once(':')).unwrap_or_default();
-            let found = port.parse().ok().filter(|_| !host.is_empty()).map(|port| (unbracketed(host).to_owned(), port));
-            found.ok_or_else(|| layers.error(SERVERS, format!("has {:?}, which is not host:port.", excerpt(entry))))
-        };
-        let protocol = layers.value(PROTOCOL).text().to_uppercase();
-        let (has_tls, has_login) = (protocol.ends_with("SSL"), protocol.starts_with("SASL"));
-        let unused = given("mirror.ssl.").filter(|_| !has_tls).or(given("mirror.sasl.").filter(|_| !has_login));
-        if let Some((name, it)) = unused {
-            return Err(it.origin.error(format!("{name} is not used by {protocol}; set {PROTOCOL} too.")));
+
+        // A TLS or SASL setting that the protocol does not use would leave the connection less safe than it looks.
+        let protocol = layers.value(SECURITY_PROTOCOL).text().to_uppercase();
+        let has_tls = protocol.ends_with("SSL");
+        let has_sasl = protocol.starts_with("SASL");
+        let not_used = format!("is not used by {protocol}; set {SECURITY_PROTOCOL} too.");
+        if !has_tls && let Some(setting) = first_set_with_prefix(layers, "mirror.ssl.") {
+            return Err(setting.error(not_used));
         }
+        if !has_sasl && let Some(setting) = first_set_with_prefix(layers, "mirror.sasl.") {
+            return Err(setting.error(not_used));
+        }
+
         Ok(Some(Self {
-            servers: servers.items().iter().map(server).collect::<Result<_, _>>()?,
-            topics: pattern(layers)?,
-            refresh: Duration::from_millis(number(layers, "mirror.refresh.interval.ms")),
-            tls: has_tls.then(|| tls(layers)),
-            login: has_login.then(|| login(layers)).transpose()?,
+            servers: read_bootstrap_servers(layers)?,
+            topics: read_topic_pattern(layers)?,
+            refresh: layers.duration("mirror.refresh.interval.ms"),
+            tls: if has_tls { Some(ClientTls::read(layers)) } else { None },
+            login: if has_sasl { Some(ClientLogin::read(layers)?) } else { None },
         }))
     }
 }
 
-/// No topic has a comma or a blank in its name, so those separate alternatives, as in MirrorMaker.
-fn pattern(layers: &Layers) -> Result<Regex, SettingsError> {
-    let mut in_braces = false;
-    let separate = |letter| {
-        in_braces = letter == '{' || (in_braces && letter != '}');
-        if letter == ',' && !in_braces { '|' } else { letter }
-    };
-    let text: String = layers.value(TOPICS).text().chars().filter(|letter| *letter != ' ').map(separate).collect();
-    let whole =
-        Regex::new(&text).and_then(|_| Regex::new(&format!("^(?:{})$", if text.is_empty() { ".*" } else { &text })));
-    whole.map_err(|error| layers.error(TOPICS, format!("is no regular expression: {error}.")))
+/// Returns the first static setting whose name has this prefix and whose value is not empty.
+fn first_set_with_prefix<'a>(layers: &'a Layers, prefix: &str) -> Option<&'a ParsedSetting> {
+    layers.static_settings().find(|setting| setting.name.starts_with(prefix) && !setting.value.is_empty())
 }
 
-fn tls(layers: &Layers) -> ClientTls {
-    let text = |name| Some(layers.value(name).text().to_owned()).filter(|text| !text.is_empty());
-    let file = |setting| text(setting).map(|path| Material::File { setting, path: path.into() });
-    let inline = |setting| text(setting).map(|text| Material::Inline { setting, text: Secret(text) });
-    let identity = [
-        inline("mirror.ssl.keystore.key"),
-        inline("mirror.ssl.keystore.certificate.chain"),
-        file("mirror.ssl.keystore.location"),
-    ];
-    let trusted = [inline("mirror.ssl.truststore.certificates"), file("mirror.ssl.truststore.location")];
-    let secrets = |names: &[&'static str]| names.iter().filter_map(|name| text(name).map(Secret)).collect();
-    ClientTls {
-        trusted: trusted.into_iter().flatten().collect(),
-        trusted_passwords: secrets(&["mirror.ssl.truststore.password"]),
-        identity: identity.into_iter().flatten().collect(),
-        identity_passwords: secrets(&["mirror.ssl.key.password", "mirror.ssl.keystore.password"]),
-        checks_name: text("mirror.ssl.endpoint.identification.algorithm")
-            .is_some_and(|it| !it.eq_ignore_ascii_case("none")),
+fn read_bootstrap_servers(layers: &Layers) -> Result<Vec<(String, u16)>, SettingsError> {
+    let mut servers = Vec::new();
+    for entry in layers.value(BOOTSTRAP_SERVERS).items() {
+        let Some(server) = parse_host_and_port(entry) else {
+            return Err(layers.error(BOOTSTRAP_SERVERS, format!("has {:?}, which is not host:port.", excerpt(entry))));
+        };
+        servers.push(server);
+    }
+    Ok(servers)
+}
+
+/// Parses `host:port`, and ignores a prefix such as `PLAINTEXT://`.
+fn parse_host_and_port(entry: &str) -> Option<(String, u16)> {
+    let address = entry.rsplit("://").next()?;
+    let (host, port) = address.rsplit_once(':')?;
+    if host.is_empty() {
+        return None;
+    }
+    Some((strip_brackets(host).to_owned(), port.parse().ok()?))
+}
+
+fn read_topic_pattern(layers: &Layers) -> Result<Regex, SettingsError> {
+    let mut pattern = join_alternatives(layers.value(TOPICS).text());
+    if pattern.is_empty() {
+        pattern = ".*".into();
+    }
+
+    let invalid = |error| layers.error(TOPICS, format!("is no regular expression: {error}."));
+    // The pattern is first compiled alone, because the added parentheses would make a pattern such as `a)(b` valid.
+    Regex::new(&pattern).map_err(invalid)?;
+    Regex::new(&format!("^(?:{pattern})$")).map_err(invalid)
+}
+
+/// Joins comma-separated patterns into one, as MirrorMaker does. No topic has a comma or a space in its name, so a
+/// comma becomes `|` and a space is dropped. A comma in a repetition such as `{1,2}` stays.
+fn join_alternatives(patterns: &str) -> String {
+    let mut joined = String::new();
+    let mut in_braces = false;
+    for c in patterns.chars() {
+        if c == '{' {
+            in_braces = true;
+        } else if c == '}' {
+            in_braces = false;
+        }
+        match c {
+            ' ' => {}
+            ',' if !in_braces => joined.push('|'),
+            _ => joined.push(c),
+        }
+    }
+    joined
+}
+
+impl ClientTls {
+    fn read(layers: &Layers) -> Self {
+        let text = |name| layers.value(name).non_empty_text();
+        let file = |name| Material::file(name, &layers.value(name));
+        let inline = |name| Material::inline(name, &layers.value(name));
+        let passwords = |names: &[&'static str]| names.iter().filter_map(|name| text(name).map(Secret)).collect();
+
+        let key_store = [
+            inline("mirror.ssl.keystore.key"),
+            inline("mirror.ssl.keystore.certificate.chain"),
+            file("mirror.ssl.keystore.location"),
+        ];
+        let trust_store = [inline("mirror.ssl.truststore.certificates"), file("mirror.ssl.truststore.location")];
+        let identification_algorithm = text("mirror.ssl.endpoint.identification.algorithm");
+        Self {
+            trusted: trust_store.into_iter().flatten().collect(),
+            trusted_passwords: passwords(&["mirror.ssl.truststore.password"]),
+            identity: key_store.into_iter().flatten().collect(),
+            identity_passwords: passwords(&["mirror.ssl.key.password", "mirror.ssl.keystore.password"]),
+            checks_name: identification_algorithm.is_some_and(|algorithm| !algorithm.eq_ignore_ascii_case("none")),
+        }
     }
 }
 
-fn login(layers: &Layers) -> Result<ClientLogin, SettingsError> {
-    let options = jaas::parse(layers.value(JAAS).text()).map(|login| login.options).unwrap_or_default();
-    let option = |wanted| options.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.clone());
-    let malformed = || layers.error(JAAS, "must be as in: ScramLoginModule required username=\"…\" password=\"…\";");
-    let (user, password) = option("username").zip(option("password")).ok_or_else(malformed)?;
-    let name = layers.value("mirror.sasl.mechanism");
-    let mechanism = Mechanism::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(name.text()));
-    Ok(ClientLogin { mechanism: mechanism.unwrap_or(Mechanism::Plain), user, password: Secret(password) })
+impl ClientLogin {
+    fn read(layers: &Layers) -> Result<Self, SettingsError> {
+        let malformed =
+            || layers.error(JAAS_CONFIG, "must be as in: ScramLoginModule required username=\"…\" password=\"…\";");
+        let config = JaasConfig::parse(layers.value(JAAS_CONFIG).text()).ok_or_else(malformed)?;
+        let user = config.option("username").ok_or_else(malformed)?;
+        let password = config.option("password").ok_or_else(malformed)?;
+
+        // The table has already validated the mechanism's name.
+        let mechanism = Mechanism::from_setting(layers.value("mirror.sasl.mechanism").text());
+        Ok(Self {
+            mechanism: mechanism.unwrap_or(Mechanism::Plain),
+            user: user.to_owned(),
+            password: Secret(password.to_owned()),
+        })
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::settings::testing::{error, load};
+    use crate::settings::testing::{load, load_error};
 
     const SOURCE: &str = "mirror.bootstrap.servers = 'a:1, PLAINTEXT://[::1]:2'\n";
 
@@ -131,13 +195,16 @@ mod tests {
     fn servers_and_topics_are_read_as_people_write_them() {
         let mirror = load(SOURCE, &["mirror.topics=orders, log-[0-9]{1,2}"]).mirror.unwrap();
         assert_eq!(mirror.servers, [("a".into(), 1), ("::1".into(), 2)]);
-        assert_eq!(["orders", "log-12", "orders2"].map(|name| mirror.topics.is_match(name)), [true, true, false]);
+        assert!(mirror.topics.is_match("orders"));
+        assert!(mirror.topics.is_match("log-12"));
+        assert!(!mirror.topics.is_match("orders2"));
     }
 
     #[test]
     fn a_takeover_needs_only_the_servers_gone() {
         let settings = load(SOURCE, &["mirror.bootstrap.servers=", "mirror.security.protocol=SASL_SSL"]);
-        assert!(settings.mirror.is_none() && settings.notices()[0].contains("has no effect without"));
+        assert!(settings.mirror.is_none());
+        assert!(settings.notices()[0].contains("has no effect without"));
     }
 
     #[test]
@@ -148,7 +215,7 @@ mod tests {
             ("mirror.security.protocol = 'SASL_SSL'\nmirror.sasl.jaas.config = 'hunter2'", "must be as in"),
             ("mirror.sasl.mechanism = 'GSSAPI'", "must be one of"),
         ] {
-            let error = error(&format!("{SOURCE}{rest}"));
+            let error = load_error(&format!("{SOURCE}{rest}"));
             assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
         }
     }

@@ -1,9 +1,11 @@
-//! What protects each listener. A setting under `listener.name.<listener>.` wins over the one without.
+//! The TLS and SASL settings of each listener, the users, and the settings with which a mirror connects to its source.
 
 mod jaas;
 mod mirror;
+mod principal_mapping;
 mod sasl;
 mod tls;
+mod view;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,16 +14,14 @@ use std::time::Duration;
 pub use mirror::{ClientLogin, ClientTls, MirrorSettings};
 pub use sasl::{Mechanism, Password, SaslSettings, User};
 pub use tls::{ClientAuth, Material, TlsSettings};
+use view::ListenerView;
 
-use super::broker::number;
 use super::error::SettingsError;
-use super::http::{HTTP, HttpSettings};
-use super::layers::{Given, Layers};
+use super::http::{HTTP, HttpScheme, HttpSettings};
+use super::layers::Layers;
 use super::listeners::Listener;
-use super::names;
-use super::value::Value;
 
-/// Text that is never shown.
+/// Text that `Debug` does not show.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(pub String);
 
@@ -31,149 +31,172 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// The security settings of one listener. A `PLAINTEXT` listener has neither TLS nor SASL.
 #[derive(Clone, Debug, Default)]
 pub struct Protection {
     pub tls: Option<TlsSettings>,
     pub sasl: Option<SaslSettings>,
 }
 
+/// The security settings of all listeners.
 #[derive(Clone, Debug)]
 pub struct SecuritySettings {
-    /// By the name of each listener that is opened.
+    /// The settings of each listener that is opened, including the HTTP listener, by the listener's name.
     pub listeners: BTreeMap<String, Protection>,
+    /// The users of `[[users]]`.
     pub users: Vec<User>,
-    /// For the TLS handshake and the login together.
+    /// The time that a new connection has for the TLS handshake and the login together.
     pub login_timeout: Duration,
+    /// The delay before a failed login is answered.
     pub failure_delay: Duration,
 }
 
+/// Whether the listeners have the protocol that a setting configures.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum SecurityUsage {
+    /// The setting configures TLS or SASL, and a listener uses that protocol.
+    Used,
+    /// The setting configures TLS or SASL, and no listener uses that protocol.
+    Unused,
+    NotTlsOrSasl,
+}
+
 impl Protection {
+    /// Returns whether every client has to prove its identity, with a login or with a certificate.
     pub fn authenticates(&self) -> bool {
         self.sasl.is_some() || self.tls.as_ref().is_some_and(|tls| tls.client_auth == ClientAuth::Required)
     }
 
-    /// It has TLS and asks for a login if another listener does. A login is as with PLAIN, by any user of any of them.
-    fn of_http(
+    fn for_kafka_listener(
+        layers: &Layers,
+        listener: &Listener,
+        notices: &mut Vec<String>,
+    ) -> Result<Self, SettingsError> {
+        let view = ListenerView { layers, listener: &listener.name };
+        let has_tls = listener.protocol.ends_with("SSL");
+        let has_sasl = listener.protocol.starts_with("SASL");
+
+        let mut protection = Self::default();
+        if has_tls {
+            let client_auth =
+                if has_sasl { ClientAuth::read_for_sasl_listener(&view, notices) } else { ClientAuth::read(&view) };
+            protection.tls = Some(TlsSettings::read(&view, client_auth, notices)?);
+        }
+        if has_sasl {
+            protection.sasl = Some(SaslSettings::read(&view)?);
+        }
+        Ok(protection)
+    }
+
+    /// Protects the HTTP listener as well as the Kafka listeners are protected.
+    fn for_http_listener(
         layers: &Layers,
         http: &HttpSettings,
-        others: &BTreeMap<String, Self>,
-        has_users: bool,
+        kafka_listeners: &BTreeMap<String, Self>,
+        users: &[User],
     ) -> Result<Self, SettingsError> {
-        let view = View { layers, listener: HTTP };
-        let has_own_key = ["ssl.keystore.location", "ssl.keystore.key"].iter().any(|name| view.own(name).is_some());
-        let tls = match (http.asks_for_tls, others.values().find_map(|other| other.tls.clone())) {
-            (Some(false), _) => None,
-            (_, Some(tls)) if !has_own_key && view.own("ssl.client.auth").is_none() => {
-                Some(TlsSettings { client_auth: ClientAuth::None, ..tls })
-            }
-            (None, None) if !has_own_key => None,
-            _ => Some(TlsSettings::read(&view, true, &mut Vec::new())?),
-        };
-        let needs_login = has_users || !http.listener.is_loopback() || others.values().any(Self::authenticates);
-        let plain_users =
-            others.values().flat_map(|other| &other.sasl).flat_map(|sasl| sasl.plain_users.clone()).collect();
-        Ok(Self {
-            tls,
-            sasl: needs_login.then_some(SaslSettings { mechanisms: Vec::new(), plain_users, max_frame_bytes: 0 }),
-        })
-    }
-}
+        let tls = read_http_tls(layers, http.scheme, kafka_listeners)?;
 
-/// The settings as one listener sees them.
-struct View<'a> {
-    layers: &'a Layers,
-    listener: &'a str,
-}
-
-impl<'a> View<'a> {
-    fn own(&self, name: &str) -> Option<(&'a str, &'a Given)> {
-        let is_it = |(listener, rest): (&str, &str)| {
-            listener.eq_ignore_ascii_case(self.listener) && rest.eq_ignore_ascii_case(name)
-        };
-        self.layers.all_given().find(|(full, _)| names::split_listener(full).is_some_and(is_it))
-    }
-
-    /// With the name that it was given under.
-    fn given(&self, name: &'static str) -> Option<(&'a str, &'a Given)> {
-        self.own(name).or_else(|| Some((name, self.layers.given(name)?)))
-    }
-
-    fn for_mechanism(&self, mechanism: Mechanism, name: &'static str) -> Option<(&'a str, &'a Given)> {
-        self.own(&format!("{mechanism}.{name}")).or_else(|| self.given(name))
-    }
-
-    fn value(&self, name: &'static str) -> Value {
-        self.own(name).map_or_else(|| self.layers.value(name), |(_, given)| given.value.clone())
-    }
-
-    /// An empty value is what templates write for "off".
-    fn text(&self, name: &'static str) -> Option<String> {
-        Some(self.value(name).text().to_owned()).filter(|text| !text.is_empty())
-    }
-
-    fn error(&self, name: &'static str, problem: impl fmt::Display) -> SettingsError {
-        match self.own(name) {
-            Some((name, given)) => given.origin.error(format!("{name} {problem}")),
-            None => self.layers.error(name, problem),
+        let needs_login =
+            !users.is_empty() || !http.listener.is_loopback() || kafka_listeners.values().any(Self::authenticates);
+        if !needs_login {
+            return Ok(Self { tls, sasl: None });
         }
+
+        // An HTTP login works like PLAIN and accepts the users of every listener. It has no SASL exchange, so it needs
+        // no mechanisms and no frames.
+        let mut plain_users = Vec::new();
+        for listener in kafka_listeners.values() {
+            if let Some(sasl) = &listener.sasl {
+                plain_users.extend_from_slice(&sasl.plain_users);
+            }
+        }
+        Ok(Self { tls, sasl: Some(SaslSettings { mechanisms: Vec::new(), plain_users, max_frame_bytes: 0 }) })
+    }
+}
+
+/// Returns the TLS settings of the HTTP listener. Unless its scheme decides, the listener uses TLS if it has a key of
+/// its own or if a Kafka listener uses TLS.
+fn read_http_tls(
+    layers: &Layers,
+    scheme: HttpScheme,
+    kafka_listeners: &BTreeMap<String, Protection>,
+) -> Result<Option<TlsSettings>, SettingsError> {
+    if scheme == HttpScheme::Http {
+        return Ok(None);
     }
 
-    /// For what is not set, and so has no place of its own.
-    fn lacks(&self, what: &str) -> SettingsError {
-        self.layers.source("listeners").1.error(format!("the listener {} needs {what}", self.listener))
+    let view = ListenerView { layers, listener: HTTP };
+    let has_own_key = view.overrides("ssl.keystore.location") || view.overrides("ssl.keystore.key");
+    let kafka_tls = kafka_listeners.values().find_map(|listener| listener.tls.as_ref());
+    if scheme == HttpScheme::Unspecified && !has_own_key && kafka_tls.is_none() {
+        return Ok(None);
     }
+
+    // Without TLS settings of its own, the listener shares the key of a Kafka listener, and asks for no certificate.
+    let has_own_settings = has_own_key || view.overrides("ssl.client.auth");
+    if !has_own_settings && let Some(kafka_tls) = kafka_tls {
+        return Ok(Some(TlsSettings { client_auth: ClientAuth::None, ..kafka_tls.clone() }));
+    }
+
+    // As on a SASL listener, clients log in, so only the listener's own `ssl.client.auth` counts.
+    let mut discarded_notices = Vec::new();
+    let client_auth = ClientAuth::read_for_sasl_listener(&view, &mut discarded_notices);
+    Ok(Some(TlsSettings::read(&view, client_auth, &mut discarded_notices)?))
 }
 
 impl SecuritySettings {
     pub(super) fn read(
         layers: &Layers,
-        opened: &[Listener],
+        kafka_listeners: &[Listener],
         http: Option<&HttpSettings>,
         notices: &mut Vec<String>,
     ) -> Result<Self, SettingsError> {
         let mut listeners = BTreeMap::new();
-        for Listener { name, protocol, .. } in opened {
-            let (view, has_sasl) = (View { layers, listener: name }, protocol.starts_with("SASL"));
-            let tls = protocol.ends_with("SSL").then(|| TlsSettings::read(&view, has_sasl, notices)).transpose()?;
-            let sasl = has_sasl.then(|| SaslSettings::read(&view)).transpose()?;
-            listeners.insert(name.clone(), Protection { tls, sasl });
+        for listener in kafka_listeners {
+            listeners.insert(listener.name.clone(), Protection::for_kafka_listener(layers, listener, notices)?);
         }
-        let users = sasl::users(layers)?;
+        let users = sasl::read_users(layers)?;
         if let Some(http) = http {
-            listeners.insert(HTTP.into(), Protection::of_http(layers, http, &listeners, !users.is_empty())?);
+            let protection = Protection::for_http_listener(layers, http, &listeners, &users)?;
+            listeners.insert(HTTP.into(), protection);
         }
-        if let Some(entry) = layers.list(sasl::USERS).next().filter(|_| listeners.values().all(|it| it.sasl.is_none()))
-        {
+
+        let some_listener_needs_login = listeners.values().any(|listener| listener.sasl.is_some());
+        if !some_listener_needs_login && let Some(first_user) = layers.list_entries(sasl::USERS_LIST).next() {
             let problem = "[[users]] protects nothing until a listener asks for a login; \
                            use SASL_SSL or SASL_PLAINTEXT in listeners.";
-            return Err(entry.origin.error(problem));
+            return Err(first_user.origin.error(problem));
         }
-        let milliseconds = |name| Duration::from_millis(number(layers, name));
+
         Ok(Self {
             listeners,
             users,
-            login_timeout: milliseconds("socket.connection.setup.timeout.ms"),
-            failure_delay: milliseconds("connection.failed.authentication.delay.ms"),
+            login_timeout: layers.duration("socket.connection.setup.timeout.ms"),
+            failure_delay: layers.duration("connection.failed.authentication.delay.ms"),
         })
     }
 
-    /// Whether the setting is about TLS or SASL, and if so whether this listener, or any, uses it.
-    pub(super) fn uses(&self, setting: &str, listener: Option<&str>) -> Option<bool> {
-        let mut listeners = self.listeners.iter().filter(|(name, _)| listener.is_none_or(|only| only == *name));
-        match setting {
-            _ if setting.starts_with("ssl.") => Some(listeners.any(|(_, it)| it.tls.is_some())),
-            _ if setting.starts_with("sasl.") || setting == sasl::REAUTH => {
-                Some(listeners.any(|(name, it)| it.sasl.is_some() && name != HTTP))
-            }
-            _ => None,
-        }
+    /// Returns whether the protocol that `setting` configures is used by `only_listener`, or with `None` by any
+    /// listener.
+    pub(super) fn usage_of(&self, setting: &str, only_listener: Option<&str>) -> SecurityUsage {
+        let mut listeners = self.listeners.iter().filter(|(name, _)| only_listener.is_none_or(|only| only == *name));
+        let is_used = if setting.starts_with("ssl.") {
+            listeners.any(|(_, protection)| protection.tls.is_some())
+        } else if setting.starts_with("sasl.") || setting == sasl::MAX_REAUTH_MS {
+            // The login of the HTTP listener does not depend on the SASL settings.
+            listeners.any(|(name, protection)| protection.sasl.is_some() && name != HTTP)
+        } else {
+            return SecurityUsage::NotTlsOrSasl;
+        };
+        if is_used { SecurityUsage::Used } else { SecurityUsage::Unused }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::testing::{error, load};
+    use crate::settings::testing::{load, load_error};
 
     #[test]
     fn a_listeners_own_setting_wins() {
@@ -182,15 +205,17 @@ mod tests {
         let settings = load(text, &[]);
         let tls = |name: &str| settings.security.listeners[name].tls.clone().unwrap();
         let file = |path: &str| vec![Material::File { setting: "ssl.keystore.location", path: path.into() }];
-        assert_eq!((tls("SSL").identity, tls("SSL").client_auth), (file("all"), ClientAuth::Required));
-        assert_eq!((tls("SASL_SSL").identity, tls("SASL_SSL").client_auth), (file("own"), ClientAuth::None));
+        assert_eq!(tls("SSL").identity, file("all"));
+        assert_eq!(tls("SSL").client_auth, ClientAuth::Required);
+        assert_eq!(tls("SASL_SSL").identity, file("own"));
+        assert_eq!(tls("SASL_SSL").client_auth, ClientAuth::None);
         assert!(settings.notices()[0].contains("does not bind the SASL listener SASL_SSL"));
     }
 
     #[test]
     fn what_cannot_be_honoured_stops_the_start_and_shows_no_secret() {
-        let (tls, sasl) =
-            ("listeners = 'SSL://:1'\nssl.keystore.location = 'k'\n", "listeners = 'SASL_PLAINTEXT://:1'\n");
+        let tls = "listeners = 'SSL://:1'\nssl.keystore.location = 'k'\n";
+        let sasl = "listeners = 'SASL_PLAINTEXT://:1'\n";
         let user = format!("{sasl}[[users]]\nname = 'a'\n");
         for (text, expected) in [
             ("listeners = 'SSL://:1'".into(), "needs ssl.keystore.location"),
@@ -206,7 +231,7 @@ mod tests {
             ("[[users]]\nname = 'a'\npassword = 'hunter2'".into(), "protects nothing"),
             ("[[user]]\nname = 'a'".into(), "there is no list [[user]]"),
         ] {
-            let error = error(&text);
+            let error = load_error(&text);
             assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
         }
     }

@@ -1,26 +1,26 @@
-//! What can be set on a group. One that inherits takes its default from that broker setting.
+//! The settings that a group can override. A setting that inherits takes its default from that broker setting.
 
-use super::THREADS;
+use super::SELF_SIZED;
 use super::group_coordinator::{DEAD_LETTERS, STREAMS};
 use crate::settings::definition::Status::{Honoured, Inactive, NoEffect};
-use crate::settings::definition::{Check, Definition};
+use crate::settings::definition::{Definition, Validator};
 
 #[rustfmt::skip]
 pub static SETTINGS: &[Definition] = &[
-    Honoured.int("consumer.session.timeout.ms").min(1).inherits("group.consumer.session.timeout.ms").help("Silence after which a member leaves the group."),
-    Honoured.int("consumer.heartbeat.interval.ms").min(1).inherits("group.consumer.heartbeat.interval.ms").help("How often members send a heartbeat."),
-    Honoured.int("consumer.assignment.interval.ms").min(0).inherits("group.consumer.assignment.interval.ms").help("Least time between two assignments, if the group has over 100 members."),
-    NoEffect.boolean("consumer.assignor.offload.enable").inherits("group.consumer.assignor.offload.enable").internal().help(THREADS),
-    Honoured.int("share.assignment.interval.ms").min(0).inherits("group.share.assignment.interval.ms").help("Least time between two assignments of a share group with over 100 members."),
-    NoEffect.boolean("share.assignor.offload.enable").inherits("group.share.assignor.offload.enable").internal().help(THREADS),
-    Honoured.string("share.auto.offset.reset").default("latest").check(Check::OffsetReset).help("Where a share group begins in a new partition: earliest, latest or by_duration:PnDTnHnMn.nS."),
-    Honoured.int("share.delivery.count.limit").min(2).inherits("group.share.delivery.count.limit").help("How often a record is handed out before it is given up."),
-    Honoured.int("share.heartbeat.interval.ms").min(1).inherits("group.share.heartbeat.interval.ms").help("How often members of a share group send a heartbeat."),
-    Honoured.string("share.isolation.level").default("read_uncommitted").one_of(&["read_committed", "read_uncommitted"]).help("Whether a share group gets records of open and aborted transactions."),
-    Honoured.int("share.partition.max.record.locks").min(100).inherits("group.share.partition.max.record.locks").help("Most records of a partition that a share group has in flight."),
-    Honoured.int("share.record.lock.duration.ms").min(1000).inherits("group.share.record.lock.duration.ms").help("Time for which a member holds a record before others may get it."),
-    Honoured.boolean("share.renew.acknowledge.enable").default("true").help("Whether members may renew their locks."),
-    Honoured.int("share.session.timeout.ms").min(1).inherits("group.share.session.timeout.ms").help("Silence after which a member leaves its share group."),
+    Honoured.int("consumer.session.timeout.ms").min(1).inherits("group.consumer.session.timeout.ms").help("A member is removed from the group after this long without a heartbeat."),
+    Honoured.int("consumer.heartbeat.interval.ms").min(1).inherits("group.consumer.heartbeat.interval.ms").help("Members send a heartbeat at this interval."),
+    Honoured.int("consumer.assignment.interval.ms").min(0).inherits("group.consumer.assignment.interval.ms").help("If the group has over 100 members, it waits at least this long between two assignments."),
+    NoEffect.boolean("consumer.assignor.offload.enable").inherits("group.consumer.assignor.offload.enable").internal().help(SELF_SIZED),
+    Honoured.int("share.assignment.interval.ms").min(0).inherits("group.share.assignment.interval.ms").help("A share group with over 100 members waits at least this long between two assignments."),
+    NoEffect.boolean("share.assignor.offload.enable").inherits("group.share.assignor.offload.enable").internal().help(SELF_SIZED),
+    Honoured.string("share.auto.offset.reset").default("latest").validator(Validator::OffsetReset).help("A share group starts here in a partition that it has not read before. For example, by_duration:PT1H starts one hour back."),
+    Honoured.int("share.delivery.count.limit").min(2).inherits("group.share.delivery.count.limit").help("A share group delivers a record at most this many times, and then archives it."),
+    Honoured.int("share.heartbeat.interval.ms").min(1).inherits("group.share.heartbeat.interval.ms").help("Members of a share group send a heartbeat at this interval."),
+    Honoured.string("share.isolation.level").default("read_uncommitted").one_of(&["read_committed", "read_uncommitted"]).help("With read_committed, a share group gets no records of open or aborted transactions."),
+    Honoured.int("share.partition.max.record.locks").min(100).inherits("group.share.partition.max.record.locks").help("A share group may have this many records of one partition in flight."),
+    Honoured.int("share.record.lock.duration.ms").min(1000).inherits("group.share.record.lock.duration.ms").help("A member's acquisition lock on a record lasts this long. After that, other members may get the record."),
+    Honoured.boolean("share.renew.acknowledge.enable").default("true").help("If true, members may renew their acquisition locks."),
+    Honoured.int("share.session.timeout.ms").min(1).inherits("group.share.session.timeout.ms").help("A member is removed from its share group after this long without a heartbeat."),
     Inactive.boolean("errors.deadletterqueue.copy.record.enable").default("false").help(DEAD_LETTERS),
     Inactive.string("errors.deadletterqueue.topic.name").default("").help(DEAD_LETTERS),
     Inactive.long("streams.acceptable.recovery.lag").min(0).inherits("group.streams.acceptable.recovery.lag").internal().help(STREAMS),

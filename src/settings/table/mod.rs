@@ -1,6 +1,8 @@
-//! Every setting that is known, one line each, under Kafka 4.4's names.
+//! The table of all known settings, one line each, under the names that Kafka 4.4 uses.
 //!
-//! A line starts with the setting's status. Loading, DescribeConfigs and the reference page all read these lines.
+//! A line starts with the setting's status and type. Loading, DescribeConfigs and the reference in
+//! `docs/configuration.md` all read these lines. The help text of a setting that has no effect says why, and is also
+//! logged when the user sets that setting.
 
 mod cluster;
 mod group_coordinator;
@@ -13,78 +15,129 @@ mod topic;
 mod transactions;
 
 use super::definition::Definition;
+use super::value::Value;
 
+/// Kafka uses the largest long as the default of many settings that have no limit.
 const UNLIMITED: &str = "9223372036854775807";
-// Kafka's errors list the choices in these orders.
+
+// These lists keep the order in which Kafka's error messages list the choices.
 const CODECS: &[&str] = &["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"];
-const CLOCKS: &[&str] = &["CreateTime", "LogAppendTime"];
+const TIMESTAMP_TYPES: &[&str] = &["CreateTime", "LogAppendTime"];
 const DURABILITIES: &[&str] = &["fsync", "page-cache"];
-const POLICIES: &[&str] = &["compact", "delete"];
+const CLEANUP_POLICIES: &[&str] = &["compact", "delete"];
 
-const PREALLOCATE: &str = "Segment files grow as they are written.";
-const LZ4: &str = "The LZ4 compressor has one level.";
-const DELAY: &str = "Deleted segments go at once; reads in progress finish from the open file.";
-const THREADS: &str = "Threads, queues and buffers are sized from the machine and the load.";
-const REPLICAS: &str = "One node has no replicas to copy to, wait for or elect.";
-const JAVA: &str = "Java plug-ins and JMX metrics do not exist here.";
-const CONTROLLER: &str = "One node needs no controller quorum, registration or traffic between brokers.";
-const TIERED: &str = "There is no tiered storage: all data stays in the data directory.";
+// Each of these help texts says why settings in several files of the table have no effect.
+const NO_PREALLOCATION: &str = "Segment files grow as they are written.";
+const ONE_LZ4_LEVEL: &str = "The LZ4 compressor has one level.";
+const NO_DELETE_DELAY: &str = "Deleted segments go at once; reads in progress finish from the open file.";
+const SELF_SIZED: &str = "Threads, queues and buffers are sized from the machine and the load.";
+const NO_REPLICAS: &str = "One node has no replicas to copy to, wait for or elect.";
+const NO_JAVA: &str = "Java plug-ins and JMX metrics do not exist here.";
+const NO_CONTROLLER: &str = "One node needs no controller quorum, registration or traffic between brokers.";
+const NO_TIERED_STORAGE: &str = "There is no tiered storage: all data stays in the data directory.";
 
-/// The broker's settings, by the title of their area.
-pub static AREAS: [(&str, &[Definition]); 7] = [
-    ("Topics and logs", log::SETTINGS),
-    ("Network", network::SETTINGS),
-    ("Node and cluster", cluster::SETTINGS),
-    ("Groups", group_coordinator::SETTINGS),
-    ("Transactions", transactions::SETTINGS),
-    ("Security", security::SETTINGS),
-    ("Mirror", mirror::SETTINGS),
-];
-
-/// One of several names for the same thing, and the factor that turns its unit into that of the first name.
-pub type Spelling = (&'static str, i64);
-
-const MINUTE_MS: i64 = 60_000;
-const HOUR_MS: i64 = 60 * MINUTE_MS;
-
-/// Within each family, an earlier name wins over a later one.
-pub static SYNONYMS: [&[Spelling]; 6] = [
-    &[("node.id", 1), ("broker.id", 1)],
-    &[("log.dirs", 1), ("log.dir", 1)],
-    &[("log.retention.ms", 1), ("log.retention.minutes", MINUTE_MS), ("log.retention.hours", HOUR_MS)],
-    &[("log.roll.ms", 1), ("log.roll.hours", HOUR_MS)],
-    &[("log.roll.jitter.ms", 1), ("log.roll.jitter.hours", HOUR_MS)],
-    &[("log.flush.interval.ms", 1), ("log.flush.scheduler.interval.ms", 1)],
-];
-
-pub fn broker_settings() -> impl Iterator<Item = &'static Definition> {
-    AREAS.iter().flat_map(|(_, settings)| *settings)
+/// The broker settings on one subject. Each area is a section of the reference.
+pub struct Area {
+    pub title: &'static str,
+    pub settings: &'static [Definition],
 }
 
+/// The areas hold every broker setting exactly once.
+pub static AREAS: [Area; 7] = [
+    Area { title: "Topics and logs", settings: log::SETTINGS },
+    Area { title: "Network", settings: network::SETTINGS },
+    Area { title: "Node and cluster", settings: cluster::SETTINGS },
+    Area { title: "Groups", settings: group_coordinator::SETTINGS },
+    Area { title: "Transactions", settings: transactions::SETTINGS },
+    Area { title: "Security", settings: security::SETTINGS },
+    Area { title: "Mirror", settings: mirror::SETTINGS },
+];
+
+pub const MINUTE_MS: i64 = 60_000;
+const HOUR_MS: i64 = 60 * MINUTE_MS;
+
+/// One of several names for the same broker setting.
+#[derive(Clone, Copy)]
+pub struct ConfigSynonym {
+    pub name: &'static str,
+    /// Multiplying a value by this factor converts it to the unit of the first synonym.
+    factor: i64,
+}
+
+impl ConfigSynonym {
+    const fn new(name: &'static str) -> Self {
+        Self { name, factor: 1 }
+    }
+
+    const fn in_minutes(name: &'static str) -> Self {
+        Self { name, factor: MINUTE_MS }
+    }
+
+    const fn in_hours(name: &'static str) -> Self {
+        Self { name, factor: HOUR_MS }
+    }
+
+    /// Converts a value of this synonym to the unit of the first synonym.
+    pub fn convert(&self, value: Value) -> Value {
+        match value {
+            Value::Integer(number) => Value::Integer(number.saturating_mul(self.factor)),
+            other => other,
+        }
+    }
+}
+
+/// Each list holds the names of one setting. If one layer sets several of these names, the earlier name wins.
+pub static SYNONYMS: [&[ConfigSynonym]; 6] = [
+    &[ConfigSynonym::new("node.id"), ConfigSynonym::new("broker.id")],
+    &[ConfigSynonym::new("log.dirs"), ConfigSynonym::new("log.dir")],
+    &[
+        ConfigSynonym::new("log.retention.ms"),
+        ConfigSynonym::in_minutes("log.retention.minutes"),
+        ConfigSynonym::in_hours("log.retention.hours"),
+    ],
+    &[ConfigSynonym::new("log.roll.ms"), ConfigSynonym::in_hours("log.roll.hours")],
+    &[ConfigSynonym::new("log.roll.jitter.ms"), ConfigSynonym::in_hours("log.roll.jitter.hours")],
+    &[ConfigSynonym::new("log.flush.interval.ms"), ConfigSynonym::new("log.flush.scheduler.interval.ms")],
+];
+
+/// Returns all names of a broker setting, including `name` itself, in order of precedence.
+pub fn synonyms_of(name: &'static str) -> Vec<ConfigSynonym> {
+    for synonyms in SYNONYMS {
+        if synonyms.iter().any(|synonym| synonym.name == name) {
+            return synonyms.to_vec();
+        }
+    }
+    vec![ConfigSynonym::new(name)]
+}
+
+/// Returns the definitions of all broker settings.
+pub fn broker_settings() -> impl Iterator<Item = &'static Definition> {
+    AREAS.iter().flat_map(|area| area.settings)
+}
+
+/// Returns the definitions of all settings that a topic can override.
 pub fn topic_settings() -> impl Iterator<Item = &'static Definition> {
     topic::SETTINGS.iter()
 }
 
+/// Returns the definitions of all settings that a group can override.
 pub fn group_settings() -> impl Iterator<Item = &'static Definition> {
     group_overrides::SETTINGS.iter()
 }
 
-pub fn group_setting(name: &str) -> Option<&'static Definition> {
-    group_settings().find(|setting| setting.name == name)
-}
-
+/// Returns the broker setting with exactly this name. `names::find_definition` also accepts a listener prefix.
 pub fn broker_setting(name: &str) -> Option<&'static Definition> {
-    broker_settings().find(|setting| setting.name == name)
+    broker_settings().find(|definition| definition.name == name)
 }
 
+/// Returns the topic setting with this name.
 pub fn topic_setting(name: &str) -> Option<&'static Definition> {
-    topic_settings().find(|setting| setting.name == name)
+    topic_settings().find(|definition| definition.name == name)
 }
 
-/// The family of synonyms that `name` belongs to, or just `name`.
-pub fn family(name: &'static str) -> Vec<Spelling> {
-    let family = SYNONYMS.iter().find(|family| family.iter().any(|(member, _)| *member == name));
-    family.map_or_else(|| vec![(name, 1)], |family| family.to_vec())
+/// Returns the group setting with this name.
+pub fn group_setting(name: &str) -> Option<&'static Definition> {
+    group_settings().find(|definition| definition.name == name)
 }
 
 #[cfg(test)]
@@ -92,7 +145,6 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::settings::value::Value;
 
     #[test]
     fn names_are_unique() {
@@ -115,12 +167,15 @@ mod tests {
         for setting in topic_settings().chain(group_settings()) {
             let Some(name) = setting.inherits else { continue };
             let parent = broker_setting(name).unwrap();
-            assert_eq!((setting.status, setting.kind), (parent.status, parent.kind), "{name}");
+            assert_eq!(setting.status, parent.status, "{name}");
+            assert_eq!(setting.config_type, parent.config_type, "{name}");
         }
     }
 
     #[test]
     fn synonyms_are_settings() {
-        assert!(SYNONYMS.iter().flat_map(|family| *family).all(|(name, _)| broker_setting(name).is_some()));
+        for synonym in SYNONYMS.into_iter().flatten() {
+            assert!(broker_setting(synonym.name).is_some(), "{}", synonym.name);
+        }
     }
 }

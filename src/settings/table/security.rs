@@ -1,51 +1,53 @@
-//! Encryption, authentication and authorization.
+//! The settings for encryption, authentication and authorization.
 
+use crate::settings::definition::Definition;
 use crate::settings::definition::Status::{Honoured, NoEffect, Refused};
-use crate::settings::definition::{Check, Definition};
 
-const JAVA: &str = "Names Java code that would take part in TLS or in logins.";
-const AS_CLIENT: &str = "Is about connections between brokers; those of a mirror have the mirror.* settings.";
-const JVM: &str = "Chooses among Java's ways to do what kbroker does in one way.";
-const KERBEROS: &str = "Sets up Kerberos authentication.";
-const OAUTH: &str = "Sets up OAuth authentication.";
-const TOKENS: &str = "Sets up delegation tokens.";
-const STORES: &[&str] = &["PEM", "PKCS12", "JKS"];
+const JAVA_SECURITY_CODE: &str = "Settings of this kind name Java code that would take part in TLS or in logins.";
+const NO_INTER_BROKER_CONNECTIONS: &str =
+    "One node makes no connections to other brokers. A mirror connects to its source with the mirror.* settings.";
+const JAVA_IMPLEMENTATION: &str =
+    "Java lets users choose among TLS providers and algorithms, and kbroker has one TLS implementation.";
+const KERBEROS: &str = "Settings of this kind configure Kerberos authentication.";
+const OAUTH: &str = "Settings of this kind configure OAuth authentication.";
+const TOKENS: &str = "Settings of this kind configure delegation tokens.";
+const STORE_TYPES: &[&str] = &["PEM", "PKCS12", "JKS"];
 
 #[rustfmt::skip]
 pub static SETTINGS: &[Definition] = &[
-    Honoured.string("authorizer.class.name").default("").help("Set to org.apache.kafka.metadata.authorizer.StandardAuthorizer, turns on access control lists."),
-    Honoured.string("super.users").internal().help("Principals that access control lists do not bind, separated by semicolons."),
-    Honoured.boolean("allow.everyone.if.no.acl.found").default("false").internal().help("Whether a resource without access control lists is open to all."),
-    Refused.class("principal.builder.class").default("org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder").dynamic().help("Java class that names the principal of a connection."),
-    Refused.class("create.topic.policy.class.name").help("Java class that may veto new topics."),
-    Refused.class("alter.config.policy.class.name").help("Java class that may veto changes of settings."),
-    Refused.string("security.providers").help("Java classes that supply cryptography."),
-    NoEffect.string("security.inter.broker.protocol").default("PLAINTEXT").one_of(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]).help(AS_CLIENT),
-    Honoured.long("connections.max.reauth.ms").default("0").help("Time after which a connection must log in again; 0 is never."),
-    Honoured.int("connection.failed.authentication.delay.ms").default("100").min(0).help("Pause before a failed login is answered."),
-    NoEffect.boolean("ssl.allow.dn.changes").default("false").help(AS_CLIENT),
-    NoEffect.boolean("ssl.allow.san.changes").default("false").help(AS_CLIENT),
-    Honoured.list("ssl.cipher.suites").default("").help("Cipher suites to allow, by their standard names; empty is all that are served."),
-    Honoured.string("ssl.client.auth").default("none").one_of(&["required", "requested", "none"]).help("Whether clients show a certificate."),
-    Honoured.list("ssl.enabled.protocols").default("TLSv1.2,TLSv1.3").help("Versions of TLS to allow."),
-    NoEffect.string("ssl.endpoint.identification.algorithm").default("https").help(AS_CLIENT),
-    Refused.class("ssl.engine.factory.class").dynamic().help(JAVA),
-    Honoured.password("ssl.key.password").help("Opens an encrypted private key."),
-    NoEffect.string("ssl.keymanager.algorithm").default("SunX509").help(JVM),
-    Honoured.password("ssl.keystore.certificate.chain").help("The broker's certificates, as PEM or the path of a file."),
-    Honoured.password("ssl.keystore.key").help("The broker's private key, as PEM or the path of a file."),
-    Honoured.string("ssl.keystore.location").help("A PEM or PKCS#12 file with the broker's key and certificates."),
-    Honoured.password("ssl.keystore.password").help("Opens a PKCS#12 key store."),
-    Honoured.string("ssl.keystore.type").default("JKS").check(Check::AnyCaseOf(STORES)).help("Any of these takes PEM and PKCS#12, which are told apart by their content."),
-    Honoured.string("ssl.principal.mapping.rules").default("DEFAULT").help("How the subject of a client's certificate becomes a user."),
-    NoEffect.string("ssl.protocol").default("TLSv1.3").help(JVM),
-    Refused.string("ssl.provider").dynamic().help(JAVA),
-    NoEffect.string("ssl.secure.random.implementation").help(JVM),
-    NoEffect.string("ssl.trustmanager.algorithm").default("PKIX").help(JVM),
-    Honoured.password("ssl.truststore.certificates").help("The CAs of clients' certificates, as PEM or the path of a file."),
-    Honoured.string("ssl.truststore.location").help("A PEM or PKCS#12 file with the CAs of clients' certificates."),
-    Honoured.password("ssl.truststore.password").help("Opens a PKCS#12 trust store."),
-    Honoured.string("ssl.truststore.type").default("JKS").check(Check::AnyCaseOf(STORES)).help("Any of these takes PEM and PKCS#12, which are told apart by their content."),
+    Honoured.string("authorizer.class.name").default("").help("Set this to org.apache.kafka.metadata.authorizer.StandardAuthorizer to turn on ACLs."),
+    Honoured.string("super.users").internal().help("These principals may do everything, whatever the ACLs say. Separate them with semicolons."),
+    Honoured.boolean("allow.everyone.if.no.acl.found").default("false").internal().help("If true, everyone may use a resource that has no ACL."),
+    Refused.class("principal.builder.class").default("org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder").dynamic().help("This Java class would build the principal of a connection."),
+    Refused.class("create.topic.policy.class.name").help("This Java class would validate new topics."),
+    Refused.class("alter.config.policy.class.name").help("This Java class would validate changes to settings."),
+    Refused.string("security.providers").help("These Java classes would supply cryptography."),
+    NoEffect.string("security.inter.broker.protocol").default("PLAINTEXT").one_of(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]).help(NO_INTER_BROKER_CONNECTIONS),
+    Honoured.long("connections.max.reauth.ms").default("0").help("A connection has to re-authenticate after this long. 0 means never."),
+    Honoured.int("connection.failed.authentication.delay.ms").default("100").min(0).help("The broker waits this long before it answers a failed login."),
+    NoEffect.boolean("ssl.allow.dn.changes").default("false").help(NO_INTER_BROKER_CONNECTIONS),
+    NoEffect.boolean("ssl.allow.san.changes").default("false").help(NO_INTER_BROKER_CONNECTIONS),
+    Honoured.list("ssl.cipher.suites").default("").help("The cipher suites with these standard names are enabled. An empty list enables all that kbroker supports."),
+    Honoured.string("ssl.client.auth").default("none").one_of(&["required", "requested", "none"]).help("With required, a client must present a certificate. With requested, it may. With none, it is not asked."),
+    Honoured.list("ssl.enabled.protocols").default("TLSv1.2,TLSv1.3").help("These versions of TLS are enabled."),
+    NoEffect.string("ssl.endpoint.identification.algorithm").default("https").help(NO_INTER_BROKER_CONNECTIONS),
+    Refused.class("ssl.engine.factory.class").dynamic().help(JAVA_SECURITY_CODE),
+    Honoured.password("ssl.key.password").help("This password decrypts the private key."),
+    NoEffect.string("ssl.keymanager.algorithm").default("SunX509").help(JAVA_IMPLEMENTATION),
+    Honoured.password("ssl.keystore.certificate.chain").help("This is the broker's certificate chain, as PEM or as the path of a file."),
+    Honoured.password("ssl.keystore.key").help("This is the broker's private key, as PEM or as the path of a file."),
+    Honoured.string("ssl.keystore.location").help("This PEM or PKCS#12 file holds the broker's key and certificates."),
+    Honoured.password("ssl.keystore.password").help("This password opens a PKCS#12 key store."),
+    Honoured.string("ssl.keystore.type").default("JKS").any_case_of(STORE_TYPES).help("The type may be PEM, PKCS12 or JKS. With any of them, kbroker reads PEM and PKCS#12 and tells them apart by their content."),
+    Honoured.string("ssl.principal.mapping.rules").default("DEFAULT").help("These rules turn the subject of a client's certificate into a user name."),
+    NoEffect.string("ssl.protocol").default("TLSv1.3").help(JAVA_IMPLEMENTATION),
+    Refused.string("ssl.provider").dynamic().help(JAVA_SECURITY_CODE),
+    NoEffect.string("ssl.secure.random.implementation").help(JAVA_IMPLEMENTATION),
+    NoEffect.string("ssl.trustmanager.algorithm").default("PKIX").help(JAVA_IMPLEMENTATION),
+    Honoured.password("ssl.truststore.certificates").help("These are the CAs that sign clients' certificates, as PEM or as the path of a file."),
+    Honoured.string("ssl.truststore.location").help("This PEM or PKCS#12 file holds the CAs that sign clients' certificates."),
+    Honoured.password("ssl.truststore.password").help("This password opens a PKCS#12 trust store."),
+    Honoured.string("ssl.truststore.type").default("JKS").any_case_of(STORE_TYPES).help("The type may be PEM, PKCS12 or JKS. With any of them, kbroker reads PEM and PKCS#12 and tells them apart by their content."),
     Refused.string("sasl.kerberos.kinit.cmd").default("/usr/bin/kinit").dynamic().help(KERBEROS),
     Refused.long("sasl.kerberos.min.time.before.relogin").default("60000").dynamic().help(KERBEROS),
     Refused.list("sasl.kerberos.principal.to.local.rules").default("DEFAULT").dynamic().help(KERBEROS),
@@ -54,7 +56,7 @@ pub static SETTINGS: &[Definition] = &[
     Refused.double("sasl.kerberos.ticket.renew.window.factor").default("0.8").dynamic().help(KERBEROS),
     Refused.boolean("sasl.oauthbearer.allow.unverified.audience").default("false").help(OAUTH),
     Refused.boolean("sasl.oauthbearer.allow.unverified.issuer").default("false").help(OAUTH),
-    Refused.string("sasl.oauthbearer.assertion.algorithm").default("RS256").check(Check::AnyCaseOf(&["ES256", "RS256"])).help(OAUTH),
+    Refused.string("sasl.oauthbearer.assertion.algorithm").default("RS256").any_case_of(&["ES256", "RS256"]).help(OAUTH),
     Refused.string("sasl.oauthbearer.assertion.claim.aud").help(OAUTH),
     Refused.int("sasl.oauthbearer.assertion.claim.exp.seconds").default("300").range(0, 86400).help(OAUTH),
     Refused.string("sasl.oauthbearer.assertion.claim.iss").help(OAUTH),
@@ -80,23 +82,23 @@ pub static SETTINGS: &[Definition] = &[
     Refused.string("sasl.oauthbearer.scope.claim.name").default("scope").help(OAUTH),
     Refused.string("sasl.oauthbearer.sub.claim.name").default("sub").help(OAUTH),
     Refused.string("sasl.oauthbearer.token.endpoint.url").help(OAUTH),
-    NoEffect.class("sasl.client.callback.handler.class").help(AS_CLIENT),
-    Honoured.list("sasl.enabled.mechanisms").default("PLAIN,SCRAM-SHA-256,SCRAM-SHA-512").help("Mechanisms that a SASL listener takes."),
-    Honoured.password("sasl.jaas.config").help("Users for PLAIN, as user_<name>=\"<password>\" in a PlainLoginModule."),
-    Refused.class("sasl.login.callback.handler.class").help(JAVA),
-    Refused.class("sasl.login.class").help(JAVA),
-    NoEffect.int("sasl.login.connect.timeout.ms").help(AS_CLIENT),
-    NoEffect.int("sasl.login.read.timeout.ms").help(AS_CLIENT),
-    NoEffect.short("sasl.login.refresh.buffer.seconds").default("300").help(AS_CLIENT),
-    NoEffect.short("sasl.login.refresh.min.period.seconds").default("60").help(AS_CLIENT),
-    NoEffect.double("sasl.login.refresh.window.factor").default("0.8").help(AS_CLIENT),
-    NoEffect.double("sasl.login.refresh.window.jitter").default("0.05").help(AS_CLIENT),
-    NoEffect.long("sasl.login.retry.backoff.max.ms").default("10000").help(AS_CLIENT),
-    NoEffect.long("sasl.login.retry.backoff.ms").default("100").help(AS_CLIENT),
-    NoEffect.string("sasl.mechanism.controller.protocol").default("GSSAPI").help(AS_CLIENT),
-    NoEffect.string("sasl.mechanism.inter.broker.protocol").default("GSSAPI").help(AS_CLIENT),
-    Refused.class("sasl.server.callback.handler.class").help(JAVA),
-    Honoured.int("sasl.server.max.receive.size").default("16384").min(1).help("Largest request before a login."),
+    NoEffect.class("sasl.client.callback.handler.class").help(NO_INTER_BROKER_CONNECTIONS),
+    Honoured.list("sasl.enabled.mechanisms").default("PLAIN,SCRAM-SHA-256,SCRAM-SHA-512").help("A SASL listener accepts these mechanisms."),
+    Honoured.password("sasl.jaas.config").help("A PlainLoginModule here defines users for PLAIN, each as in user_alice=\"password\"."),
+    Refused.class("sasl.login.callback.handler.class").help(JAVA_SECURITY_CODE),
+    Refused.class("sasl.login.class").help(JAVA_SECURITY_CODE),
+    NoEffect.int("sasl.login.connect.timeout.ms").help(NO_INTER_BROKER_CONNECTIONS),
+    NoEffect.int("sasl.login.read.timeout.ms").help(NO_INTER_BROKER_CONNECTIONS),
+    NoEffect.short("sasl.login.refresh.buffer.seconds").default("300").help(NO_INTER_BROKER_CONNECTIONS),
+    NoEffect.short("sasl.login.refresh.min.period.seconds").default("60").help(NO_INTER_BROKER_CONNECTIONS),
+    NoEffect.double("sasl.login.refresh.window.factor").default("0.8").help(NO_INTER_BROKER_CONNECTIONS),
+    NoEffect.double("sasl.login.refresh.window.jitter").default("0.05").help(NO_INTER_BROKER_CONNECTIONS),
+    NoEffect.long("sasl.login.retry.backoff.max.ms").default("10000").help(NO_INTER_BROKER_CONNECTIONS),
+    NoEffect.long("sasl.login.retry.backoff.ms").default("100").help(NO_INTER_BROKER_CONNECTIONS),
+    NoEffect.string("sasl.mechanism.controller.protocol").default("GSSAPI").help(NO_INTER_BROKER_CONNECTIONS),
+    NoEffect.string("sasl.mechanism.inter.broker.protocol").default("GSSAPI").help(NO_INTER_BROKER_CONNECTIONS),
+    Refused.class("sasl.server.callback.handler.class").help(JAVA_SECURITY_CODE),
+    Honoured.int("sasl.server.max.receive.size").default("16384").min(1).help("A client that has not logged in may send requests of up to this size."),
     Refused.long("delegation.token.expiry.check.interval.ms").default("3600000").min(1).help(TOKENS),
     Refused.long("delegation.token.expiry.time.ms").default("86400000").min(1).help(TOKENS),
     Refused.long("delegation.token.max.lifetime.ms").default("604800000").min(1).help(TOKENS),

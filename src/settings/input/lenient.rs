@@ -1,35 +1,46 @@
-//! What properties files and variables have in common: they were written for Apache Kafka, of any age, so what it
-//! would pass over is only remarked on. No remark shows a value.
+//! The lenient handling that properties files and environment variables share.
+//!
+//! Both were written for Apache Kafka, possibly an old version. A mistake that Kafka would pass over therefore gets a
+//! notice and does not stop the start. No notice shows a value, because a value may be a secret.
 
-use super::Written;
-use crate::settings::error::Origin;
+use super::RawSetting;
+use crate::settings::error::SettingOrigin;
 use crate::settings::names;
 
-/// Adds a known setting, in place of an earlier one of its name.
-pub fn keep(written: Written, found: &mut Vec<Written>, notices: &mut Vec<String>) {
-    let Written { name, text, origin } = &written;
-    for earlier in found.extract_if(.., |earlier| earlier.name == *name).filter(|earlier| earlier.text != *text) {
-        notices.push(format!("{}: {name} has no effect, because {origin} sets it too.", earlier.origin));
+/// Adds a known setting to `settings`, in place of an earlier setting with the same name.
+pub fn add_or_replace(setting: RawSetting, settings: &mut Vec<RawSetting>, notices: &mut Vec<String>) {
+    let RawSetting { name, text, origin } = &setting;
+
+    if let Some(index) = settings.iter().position(|earlier| earlier.name == *name) {
+        let replaced = settings.remove(index);
+        if replaced.text != *text {
+            notices.push(format!("{}: {name} has no effect, because {origin} sets it too.", replaced.origin));
+        }
     }
-    if text.starts_with(['"', '\'']) {
+
+    let looks_quoted = text.starts_with(['"', '\'']);
+    let looks_commented = text.contains(" #") || text.contains("\t#");
+    if looks_quoted {
         notices.push(format!("{origin}: the quotes are part of the value of {name}, as they are in Kafka."));
-    } else if text.contains(" #") || text.contains("\t#") {
+    } else if looks_commented {
         notices
             .push(format!("{origin}: the # and what follows are part of the value of {name}, as they are in Kafka."));
     }
-    found.push(written);
+
+    settings.push(setting);
 }
 
-/// The notice for a name that is not in the table.
-pub fn unknown(origin: &Origin, name: &str) -> String {
-    match retired(name) {
+/// Returns the notice for a name that is not in the table.
+pub fn unknown_name_notice(origin: &SettingOrigin, name: &str) -> String {
+    match advice_for_removed_setting(name) {
         Some(advice) => format!("{origin}: {} is ignored, as it is by Kafka 4; {advice}.", name.escape_debug()),
         None => format!("{origin}: {} It is ignored.", names::explain_unknown(name)),
     }
 }
 
-/// For names of older Kafkas, where the nearest name of today would mislead.
-fn retired(name: &str) -> Option<&'static str> {
+/// Returns advice for a setting that only older versions of Kafka have. Suggesting the nearest current name would
+/// mislead the user.
+fn advice_for_removed_setting(name: &str) -> Option<&'static str> {
     Some(match name {
         "port" | "host.name" => "set listeners instead",
         "advertised.port" | "advertised.host.name" => "set advertised.listeners instead",
