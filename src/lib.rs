@@ -29,13 +29,15 @@ mod mirror;
 
 mod broker;
 
-mod fetch;
-
 mod transactions;
 
 mod shares;
 
+mod fetch;
+
 mod groups;
+
+mod coordinator;
 
 mod client;
 

@@ -2,12 +2,13 @@
 
 use super::{ApiError, Context, Outcome};
 use crate::log::Ticket;
+use crate::protocol::ProducerIdAndEpoch;
 use crate::protocol::messages::add_offsets_to_txn::*;
-use crate::transactions::{ProducerIdAndEpoch, TransactionError};
+use crate::transactions::TransactionError;
 
 pub(super) async fn handle(cx: &Context<'_>, request: AddOffsetsToTxnRequest) -> Outcome<AddOffsetsToTxnResponse> {
     let producer = ProducerIdAndEpoch { id: request.producer_id, epoch: request.producer_epoch };
-    let (ticket, result) = match cx.broker.offsets_partition(&request.group_id).await {
+    let (ticket, result) = match cx.broker.groups().topic.locate(&request.group_id).await {
         Some(partition) => cx.add_to_transaction(&request.transactional_id, producer, &[partition]).await,
         None => (Ticket::DONE, Err(TransactionError::Unavailable)),
     };

@@ -4,10 +4,9 @@
 use super::{Context, Outcome};
 use crate::log::Ticket;
 use crate::protocol::messages::add_partitions_to_txn::*;
-use crate::protocol::{ErrorCode, Str};
+use crate::protocol::{ErrorCode, ProducerIdAndEpoch, TopicPartition};
 use crate::security::{Access, Operation, Resource};
 use crate::topics::name;
-use crate::transactions::ProducerIdAndEpoch;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
@@ -45,10 +44,12 @@ async fn answer(
 ) -> Vec<AddPartitionsToTxnTopicResult> {
     let (id, producer) =
         (&asked.transactional_id, ProducerIdAndEpoch { id: asked.producer_id, epoch: asked.producer_epoch });
-    let partitions =
-        asked.topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.name.clone(), *index)));
+    let partitions = asked
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(|index| TopicPartition::new(topic.name.clone(), *index)));
     let partitions: Vec<_> = partitions.collect();
-    let check = |(topic, index): &(Str, i32)| {
+    let check = |TopicPartition { topic, partition: index }: &TopicPartition| {
         match client {
             Some(_) if name::is_internal(topic) => return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED),
             Some(access) => access.check(Operation::Write, Resource::Topic(topic))?,
@@ -63,9 +64,9 @@ async fn answer(
     } else if checked.iter().any(Result::is_err) {
         codes.extend(checked.iter().map(|checked| checked.err().unwrap_or(ErrorCode::OPERATION_NOT_ATTEMPTED)));
     } else if asked.verify_only {
-        for (topic, index) in &partitions {
+        for partition in &partitions {
             let (_, verified) =
-                cx.with_transaction(id, async |held| held.verify_partition(producer, topic, *index).await).await;
+                cx.with_transaction(id, async |held| held.verify_partition(producer, partition).await).await;
             codes.push(cx.transaction_code(&verified, 2));
         }
     } else {

@@ -2,7 +2,8 @@
 
 use super::describe_configs::{Subject, guard};
 use super::{ApiError, Context, on_accepted, repeated};
-use crate::broker::{Edits, ReadOnly};
+use crate::broker::ReadOnly;
+use crate::metadata::Edits;
 use crate::protocol::Str;
 use crate::protocol::messages::alter_configs::*;
 use crate::security::{Access, Operation};

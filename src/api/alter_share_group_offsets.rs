@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 
 use super::{ApiError, Context, Outcome};
-use crate::groups::Partition;
 use crate::protocol::messages::alter_share_group_offsets::*;
-use crate::protocol::{Offset, Str};
+use crate::protocol::{Offset, Str, TopicIdPartition};
 use crate::security::{Access, Operation, Resource};
 
 pub(super) async fn handle(
@@ -13,10 +12,10 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: AlterShareGroupOffsetsRequest,
 ) -> Outcome<AlterShareGroupOffsetsResponse> {
-    let find = |topic: &Str, index| -> Result<Partition, ApiError> {
+    let find = |topic: &Str, index| -> Result<TopicIdPartition, ApiError> {
         access.check(Operation::Read, Resource::Topic(topic))?;
         let topic = cx.broker.topics.named(topic)?;
-        Ok(topic.partition(index).map(|_| (topic.id, index))?)
+        Ok(topic.partition(index).map(|_| TopicIdPartition::new(topic.id, index))?)
     };
     let found = request
         .topics
@@ -25,6 +24,7 @@ pub(super) async fn handle(
     let (found, group) = (Vec::from_iter(found), &request.group_id);
     let (mut ticket, shared) = cx
         .broker
+        .groups()
         .with_groups(|groups, env| groups.share_partitions(env, group, found.iter().flatten().flatten().copied()))
         .await;
     if let Err(error) = shared {
@@ -38,10 +38,10 @@ pub(super) async fn handle(
     let mut responses = Vec::new();
     for (topic, found) in request.topics.iter().zip(found) {
         let (topic_id, mut partitions) =
-            (found.iter().flatten().map(|(id, _)| *id).next().unwrap_or_default(), Vec::new());
+            (found.iter().flatten().map(|partition| partition.topic_id).next().unwrap_or_default(), Vec::new());
         for (asked, found) in topic.partitions.iter().zip(found) {
             let outcome = match found {
-                Ok(it) => cx.broker.restart_share(group, it, start_of(it)).await.map_err(ApiError::from),
+                Ok(it) => cx.broker.shares().reset_start_offset(group, it, start_of(it)).await.map_err(ApiError::from),
                 Err(refusal) => Err(refusal),
             };
             let (error_code, error_message) = ApiError::fields(&outcome);

@@ -31,6 +31,6 @@ pub(super) async fn handle(
             }
         })
         .await;
-    cx.broker.tidy_shares(|group, _| named.contains(group)).await;
+    cx.broker.shares().reconcile(|key| named.contains(&key.group_id)).await;
     outcome
 }

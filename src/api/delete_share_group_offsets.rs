@@ -18,11 +18,12 @@ pub(super) async fn handle(
     };
     let (found, group) = (Vec::from_iter(request.topics.iter().map(find)), &request.group_id);
     let ids = Vec::from_iter(found.iter().flatten().copied());
-    let (ticket, had) = match cx.broker.with_groups(|groups, env| groups.unshare_topics(env, group, &ids)).await {
-        (ticket, Ok(had)) => (ticket, HashSet::<_>::from_iter(had)),
-        (ticket, Err(error)) => return Outcome::After(ticket, refuse(request, error.into())),
-    };
-    cx.broker.tidy_shares(|other, (id, _)| other == group && had.contains(&id)).await;
+    let (ticket, had) =
+        match cx.broker.groups().with_groups(|groups, env| groups.unshare_topics(env, group, &ids)).await {
+            (ticket, Ok(had)) => (ticket, HashSet::<_>::from_iter(had)),
+            (ticket, Err(error)) => return Outcome::After(ticket, refuse(request, error.into())),
+        };
+    cx.broker.shares().reconcile(|key| key.group_id == *group && had.contains(&key.partition.topic_id)).await;
     let answer = |(asked, found): (DeleteShareGroupOffsetsRequestTopic, Result<Uuid, ApiError>)| {
         let had_none =
             || ApiError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "There is no offset information to delete.");

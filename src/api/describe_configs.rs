@@ -96,7 +96,7 @@ fn describe(
         Subject::Topic(name) => settings.describe_topic(&cx.broker.topics.validly_named(&name)?.overrides),
         Subject::Node(Scope::Broker) => settings.describe_broker(),
         Subject::Node(Scope::Cluster) => settings.describe_cluster_defaults(),
-        Subject::Group(id) => settings.describe_group(&cx.broker.live.of_group(&id)),
+        Subject::Group(id) => settings.describe_group(&cx.broker.live.group_overrides(&id)),
         Subject::Loggers => cx.broker.loggers.describe(),
     })
 }

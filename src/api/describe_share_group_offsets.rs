@@ -3,7 +3,7 @@
 use std::collections::hash_map::{Entry, HashMap};
 
 use super::{ApiError, Context, Outcome, dedup_by};
-use crate::groups::{Partition, by_topic};
+use crate::groups::by_topic;
 use crate::log::Ticket;
 use crate::protocol::messages::describe_share_group_offsets::{
     DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequestTopic as Asked,
@@ -11,11 +11,12 @@ use crate::protocol::messages::describe_share_group_offsets::{
     DescribeShareGroupOffsetsResponsePartition as PartitionAnswer,
     DescribeShareGroupOffsetsResponseTopic as TopicAnswer,
 };
-use crate::protocol::{ErrorCode, LeaderEpoch, Offset, Str};
+use crate::protocol::{ErrorCode, LeaderEpoch, Offset, Str, TopicIdPartition};
 use crate::security::{Access, Operation, Resource};
+use crate::shares::SharePosition;
 
 /// What has been looked up for a group, so that naming a partition again costs little.
-type Positions = HashMap<Partition, Option<(Ticket, Offset, i64)>>;
+type Positions = HashMap<TopicIdPartition, Option<(Ticket, SharePosition)>>;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
@@ -45,8 +46,11 @@ pub(super) async fn handle(
 async fn all_of(cx: &Context<'_>, access: Access<'_>, group: &str) -> Result<Vec<Asked>, ApiError> {
     let named =
         |(id, partitions)| Some(Asked { topic_name: cx.broker.topics.with_id(id).ok()?.name.clone(), partitions });
-    let (_, all) =
-        cx.broker.with_groups(|groups, _| groups.shared_partitions(group).map(|all| by_topic(all, named))).await;
+    let (_, all) = cx
+        .broker
+        .groups()
+        .with_groups(|groups, _| groups.shared_partitions(group).map(|all| by_topic(all, named)))
+        .await;
     Ok(all
         .unwrap_or_default()
         .into_iter()
@@ -71,14 +75,14 @@ async fn describe(
         let mut answer =
             PartitionAnswer { partition_index, start_offset: Offset::NONE, error_code, ..Default::default() };
         if let Some((topic, Ok(log))) = topic.as_ref().map(|topic| (topic, topic.partition(partition_index))) {
-            let position = match positions.entry((topic.id, partition_index)) {
+            let position = match positions.entry(TopicIdPartition::new(topic.id, partition_index)) {
                 Entry::Occupied(known) => *known.get(),
                 Entry::Vacant(new) => {
-                    let position = cx.broker.share_position(group, *new.key(), log).await;
+                    let position = cx.broker.shares().position(group, *new.key(), log).await;
                     *new.insert(position)
                 }
             };
-            if let Some((_, start, lag)) = position {
+            if let Some((_, SharePosition { start_offset: start, lag })) = position {
                 (answer.start_offset, answer.lag) = (start, lag);
                 answer.leader_epoch = log.epoch_at(start).max(LeaderEpoch(0));
             }

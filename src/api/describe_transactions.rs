@@ -40,7 +40,11 @@ fn described(transaction: &TransactionMetadata) -> TransactionState {
         transaction_start_time_ms: transaction.started_ms,
         producer_id: transaction.producer.id,
         producer_epoch: transaction.producer.epoch,
-        topics: transaction.by_topic().map(|(topic, partitions)| TopicData { topic, partitions }).collect(),
+        topics: transaction
+            .partitions_by_topic()
+            .into_iter()
+            .map(|entry| TopicData { topic: entry.topic, partitions: entry.partition_ids })
+            .collect(),
         ..Default::default()
     }
 }

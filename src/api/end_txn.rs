@@ -1,9 +1,10 @@
 //! EndTxn. v5 is of the second protocol: the producer goes on under a new epoch, which the response gives it.
 
 use super::{ApiError, Context};
+use crate::protocol::ProducerIdAndEpoch;
 use crate::protocol::messages::end_txn::*;
 use crate::record::TxnResult;
-use crate::transactions::{EndTxn, ProducerIdAndEpoch};
+use crate::transactions::EndTxn;
 
 pub(super) async fn handle(cx: &Context<'_>, request: EndTxnRequest) -> EndTxnResponse {
     let end = EndTxn {
@@ -13,7 +14,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: EndTxnRequest) -> EndTxnRe
         origin: cx.peer.origin(),
     };
     // The decision is durable by now, and the response need not wait for the markers.
-    match cx.with_transaction(&request.transactional_id, async |held| held.end(&end).await).await.1 {
+    match cx.with_transaction(&request.transactional_id, async |held| held.end_transaction(&end).await).await.1 {
         Ok(ProducerIdAndEpoch { id, epoch }) => {
             EndTxnResponse { producer_id: id, producer_epoch: epoch, ..Default::default() }
         }

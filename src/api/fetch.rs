@@ -14,7 +14,7 @@ const IDS_FROM: i16 = 13;
 /// Bounds the life of a connection whose client has vanished.
 const MAX_WAIT_MS: i32 = 600_000;
 /// The epochs of a request that names all its partitions: one that wants a session, and one that wants none.
-const OPENING: i32 = 0;
+const INITIAL_EPOCH: i32 = 0;
 const SESSIONLESS: i32 = -1;
 
 pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchRequest) -> FetchResponse {
@@ -24,7 +24,7 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchR
     let (sessions, by_id) = (&cx.broker.fetch_sessions, cx.version() >= IDS_FROM);
     let FetchRequest { session_id, session_epoch, isolation_level, min_bytes, max_bytes, max_wait_ms, .. } = request;
     let mut session = match session_epoch {
-        OPENING | SESSIONLESS => {
+        INITIAL_EPOCH | SESSIONLESS => {
             if session_id != 0 {
                 sessions.close(session_id);
             }
@@ -37,7 +37,7 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchR
     };
     update(cx, &mut session, request);
     let session_id = match session_epoch {
-        OPENING => sessions.open(&session, by_id),
+        INITIAL_EPOCH => sessions.open(&session, by_id),
         SESSIONLESS => None,
         _ => Some(session_id),
     };

@@ -27,8 +27,8 @@ pub(super) async fn handle(
     };
     let keys = if cx.version() < 4 { vec![request.key] } else { request.coordinator_keys };
     let checked: Vec<_> = keys.iter().map(check).collect();
-    let topic = if request.key_type == GROUP { &cx.broker.groups.topic } else { &cx.broker.transactions.topic };
-    let is_ready = checked.iter().any(Result::is_ok) && cx.broker.ensure_created(topic).await.is_some();
+    let topic = if request.key_type == GROUP { &cx.broker.groups().topic } else { &cx.broker.transactions().topic };
+    let is_ready = checked.iter().any(Result::is_ok) && topic.ensure_created().await.is_some();
     let coordinator = |(key, checked): (Str, Result<(), ErrorCode>)| {
         let (error_code, node_id, host, port) = match checked {
             Ok(()) if is_ready => {

@@ -6,7 +6,8 @@ use crate::protocol::messages::heartbeat::*;
 
 pub(super) async fn handle(cx: &Context<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
     let who = identity(&request.member_id, request.group_instance_id.as_ref(), request.generation_id);
-    let (_, result) = cx.broker.with_groups(|groups, env| groups.classic_heartbeat(env, &request.group_id, &who)).await;
+    let (_, result) =
+        cx.broker.groups().with_groups(|groups, env| groups.classic_heartbeat(env, &request.group_id, &who)).await;
     HeartbeatResponse { error_code: code(result), ..Default::default() }
 }
 

@@ -5,9 +5,8 @@
 use super::{ApiError, Context, Outcome};
 use crate::log::Ticket;
 use crate::protocol::messages::init_producer_id::*;
-use crate::protocol::{ErrorCode, ProducerId};
+use crate::protocol::{ErrorCode, ProducerId, ProducerIdAndEpoch};
 use crate::security::{Access, Operation, Resource};
-use crate::transactions::ProducerIdAndEpoch;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
@@ -31,8 +30,9 @@ pub(super) async fn handle(
             (Ticket::DONE, id.map(|id| ProducerIdAndEpoch { id, epoch: 0 }))
         }
         Some(id) => {
-            let (ticket, result) =
-                cx.with_transaction(id, async |held| held.init(claimed, request.transaction_timeout_ms).await).await;
+            let (ticket, result) = cx
+                .with_transaction(id, async |held| held.init_producer_id(claimed, request.transaction_timeout_ms).await)
+                .await;
             (ticket, result.or(Err(cx.transaction_code(&result, 4))))
         }
     };

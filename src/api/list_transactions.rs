@@ -34,7 +34,7 @@ pub(super) async fn handle(
         access.allows(Operation::Describe, Resource::TransactionalId(id))
             && pattern.as_ref().is_none_or(|it| it.is_match(id))
     };
-    for id in cx.broker.transactions.ids().into_iter().filter(is_wanted) {
+    for id in cx.broker.transactions().ids().into_iter().filter(is_wanted) {
         let listed = |transaction: &TransactionMetadata| TransactionState {
             transactional_id: id.clone(),
             producer_id: transaction.producer.id,

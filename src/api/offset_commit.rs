@@ -35,7 +35,8 @@ pub(super) async fn handle(
         retention_ms: Some(request.retention_time_ms).filter(|ms| *ms != -1),
         commits: commits.collect(),
     };
-    let (ticket, outcomes) = cx.broker.with_groups(|groups, env| groups.commit(env, &request.group_id, &commit)).await;
+    let (ticket, outcomes) =
+        cx.broker.groups().with_groups(|groups, env| groups.commit(env, &request.group_id, &commit)).await;
     Outcome::After(ticket, respond(request, readable.codes(outcomes.into_iter().map(code))))
 }
 

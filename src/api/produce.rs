@@ -4,7 +4,6 @@
 
 use super::common::produce_transaction::{Gate, records};
 use super::{ApiError, CloseReason, Context, Outcome};
-use crate::broker::TransactionGuard;
 use crate::log::{Appended, Ticket};
 use crate::protocol::messages::produce::*;
 use crate::protocol::{ErrorCode, Offset};
@@ -13,6 +12,7 @@ use crate::record::{
 };
 use crate::security::{Access, Operation};
 use crate::topics::Topic;
+use crate::transactions::TransactionGuard;
 
 /// After checking this much, a request lets other connections have the worker.
 const TURN_BYTES: usize = 1 << 20;

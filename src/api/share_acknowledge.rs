@@ -2,10 +2,10 @@
 
 use super::common::share_session::{Acknowledgements, who};
 use super::{ApiError, Context, Outcome};
-use crate::broker::{CLOSING, OPENING};
+use crate::protocol::TopicIdPartition;
 use crate::protocol::messages::share_acknowledge::*;
 use crate::security::Access;
-use crate::shares::ShareError;
+use crate::shares::{FINAL_EPOCH, INITIAL_EPOCH, ShareError};
 
 pub(super) async fn handle(
     cx: &Context<'_>,
@@ -14,8 +14,8 @@ pub(super) async fn handle(
 ) -> Outcome<ShareAcknowledgeResponse> {
     let entered = who(access, request.group_id.as_ref(), request.member_id.as_ref()).and_then(|who| {
         match request.share_session_epoch {
-            OPENING => Err(ShareError::WrongEpoch.into()),
-            epoch => Ok(cx.broker.shares.sessions.advance(&who, epoch, &[], &[]).map(|_| who)?),
+            INITIAL_EPOCH => Err(ShareError::WrongEpoch.into()),
+            epoch => Ok(cx.broker.shares().sessions.advance(&who, epoch, &[], &[]).map(|_| who)?),
         }
     });
     let (error_code, error_message) = ApiError::fields(&entered);
@@ -26,20 +26,21 @@ pub(super) async fn handle(
     for (id, asked) in request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|it| (topic.topic_id, it))) {
         let batches = asked.acknowledgement_batches.iter();
         let batches = batches.map(|it| (it.first_offset, it.last_offset, &it.acknowledge_types[..]));
-        all.entry((id, asked.partition_index)).or_default().extend(batches);
+        all.entry(TopicIdPartition::new(id, asked.partition_index)).or_default().extend(batches);
     }
     let (ticket, outcomes) = cx.acknowledge(access, &who, all, request.is_renew_ack).await;
     let mut responses: Vec<ShareAcknowledgeTopicResponse> = Vec::new();
-    for of_topic in outcomes.chunk_by(|(one, _), (next, _)| one.0 == next.0) {
-        let partitions = of_topic.iter().map(|&((_, partition_index), ref outcome)| {
+    for of_topic in outcomes.chunk_by(|(one, _), (next, _)| one.topic_id == next.topic_id) {
+        let partitions = of_topic.iter().map(|&(TopicIdPartition { partition: partition_index, .. }, ref outcome)| {
             let (error_code, error_message) = ApiError::fields(outcome);
             PartitionData { partition_index, error_code, error_message, ..Default::default() }
         });
-        responses.push(ShareAcknowledgeTopicResponse { topic_id: of_topic[0].0.0, partitions: partitions.collect() });
+        responses
+            .push(ShareAcknowledgeTopicResponse { topic_id: of_topic[0].0.topic_id, partitions: partitions.collect() });
     }
-    if request.share_session_epoch == CLOSING {
-        cx.close_session(&who).await;
+    if request.share_session_epoch == FINAL_EPOCH {
+        cx.broker.shares().close_session(&who).await;
     }
-    let acquisition_lock_timeout_ms = cx.broker.live.of_share_group(&who.0).lock_ms;
+    let acquisition_lock_timeout_ms = cx.broker.live.share_settings(&who.group_id).lock_ms;
     Outcome::After(ticket, ShareAcknowledgeResponse { acquisition_lock_timeout_ms, responses, ..Default::default() })
 }

@@ -7,17 +7,18 @@ use std::sync::atomic::Ordering;
 
 use super::common::share_session::{Acknowledgements, who};
 use super::{ApiError, Context, Outcome};
-use crate::broker::{CLOSING, Delivery, OPENING, ShareFetch};
-use crate::groups::{Partition, flatten};
+use crate::groups::flatten;
 use crate::log::Ticket;
 use crate::protocol::messages::share_fetch::*;
-use crate::protocol::{Records, Str};
+use crate::protocol::{Records, TopicIdPartition};
 use crate::security::{Access, Usage};
-use crate::shares::{self, AcquireLimits, ShareError};
+use crate::shares::{
+    self, AcquireLimits, Delivery, FINAL_EPOCH, INITIAL_EPOCH, ShareError, ShareFetch, ShareSessionKey,
+};
 
 const RECORD_LIMIT: i8 = 1;
 
-type Answers = BTreeMap<Partition, PartitionData>;
+type Answers = BTreeMap<TopicIdPartition, PartitionData>;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
@@ -27,8 +28,8 @@ pub(super) async fn handle(
     let ShareFetchRequest { share_session_epoch: epoch, max_wait_ms, max_bytes, max_records, batch_size, .. } = request;
     let appetite = AcquireLimits {
         max_records: max_records.into(),
-        is_exact: request.share_acquire_mode == RECORD_LIMIT,
-        lot_size: batch_size.into(),
+        is_strict: request.share_acquire_mode == RECORD_LIMIT,
+        batch_size: batch_size.into(),
     };
     let mut answers = Answers::new();
     let Entered { who, added, partitions } = match enter(cx, access, &request, &mut answers) {
@@ -47,14 +48,22 @@ pub(super) async fn handle(
             .into();
         }
     };
-    let (broker, settings) = (cx.broker, cx.broker.live.of_share_group(&who.0));
+    let (broker, settings) = (cx.broker, cx.broker.live.share_settings(&who.group_id));
     let ticket = acknowledge(cx, access, &who, request, &mut answers).await;
     let (backlog, max_bytes) = (&*cx.peer.backlog, cx.fetch_limit(max_bytes));
-    let mut fetch =
-        ShareFetch { broker, access, backlog, group: &who.0, member: &who.1, settings, appetite, max_bytes, ticket };
-    fetch.begin(&added).await;
-    if epoch == CLOSING {
-        cx.close_session(&who).await;
+    let mut fetch = ShareFetch {
+        coordinator: broker.shares(),
+        access,
+        response_memory: backlog,
+        member: &who,
+        settings,
+        limits: appetite,
+        max_bytes,
+        ticket,
+    };
+    fetch.initialize_partitions(&added).await;
+    if epoch == FINAL_EPOCH {
+        cx.broker.shares().close_session(&who).await;
     } else if max_records > 0 {
         let has_errors = answers.values().any(|answer| answer.error_code != Default::default());
         let waits = !has_errors && !partitions.is_empty();
@@ -64,7 +73,7 @@ pub(super) async fn handle(
     }
     cx.charge(Usage::FetchedBytes, answers.values().flat_map(|it| &it.records).map(Records::len).sum());
     let mut responses: Vec<ShareFetchableTopicResponse> = Vec::new();
-    for ((topic_id, _), data) in answers {
+    for (TopicIdPartition { topic_id, .. }, data) in answers {
         match responses.last_mut().filter(|last| last.topic_id == topic_id) {
             Some(last) => last.partitions.push(data),
             None => responses.push(ShareFetchableTopicResponse { topic_id, partitions: vec![data] }),
@@ -76,26 +85,29 @@ pub(super) async fn handle(
     )
 }
 
-fn answer(answers: &mut Answers, partition: Partition) -> &mut PartitionData {
+fn answer(answers: &mut Answers, partition: TopicIdPartition) -> &mut PartitionData {
     answers.entry(partition).or_insert_with(|| PartitionData {
-        partition_index: partition.1,
+        partition_index: partition.partition,
         records: Some(Records::default()),
         ..Default::default()
     })
 }
 
-fn named(request: &ShareFetchRequest) -> impl Iterator<Item = (Partition, &[AcknowledgementBatch])> {
+fn named(request: &ShareFetchRequest) -> impl Iterator<Item = (TopicIdPartition, &[AcknowledgementBatch])> {
     request.topics.iter().flat_map(|topic| {
-        topic.partitions.iter().map(|it| ((topic.topic_id, it.partition_index), &it.acknowledgement_batches[..]))
+        topic
+            .partitions
+            .iter()
+            .map(|it| (TopicIdPartition::new(topic.topic_id, it.partition_index), &it.acknowledgement_batches[..]))
     })
 }
 
 struct Entered {
-    who: (Str, Str),
+    who: ShareSessionKey,
     /// The partitions that the request names.
-    added: Vec<Partition>,
+    added: Vec<TopicIdPartition>,
     /// All those of the session.
-    partitions: Vec<Partition>,
+    partitions: Vec<TopicIdPartition>,
 }
 
 /// Partitions that cannot be read do not enter the session, and are answered.
@@ -112,8 +124,8 @@ fn enter(
     {
         return Err(ApiError::invalid_request("A request that renews locks must not ask for records."));
     }
-    let sessions = &cx.broker.shares.sessions;
-    if epoch == OPENING {
+    let sessions = &cx.broker.shares().sessions;
+    if epoch == INITIAL_EPOCH {
         if named(request).any(|(_, batches)| !batches.is_empty()) {
             return Err(ApiError::invalid_request("The request that opens a share session cannot acknowledge."));
         }
@@ -121,7 +133,7 @@ fn enter(
         sessions.open(&who, cx.peer.info.number, cx.broker.settings.groups.share.max_sessions)?;
     }
     let mut added = Vec::new();
-    for (partition, _) in named(request).filter(|_| epoch != CLOSING) {
+    for (partition, _) in named(request).filter(|_| epoch != FINAL_EPOCH) {
         match cx.check_shared(access, partition) {
             Ok(()) => added.push(partition),
             Err(refusal) => deliver(answer(answers, partition), Err(refusal)),
@@ -130,7 +142,7 @@ fn enter(
     let forgotten =
         Vec::from_iter(request.forgotten_topics_data.iter().flat_map(|it| flatten(it.topic_id, &it.partitions)));
     let partitions = sessions.advance(&who, epoch, &added, &forgotten)?;
-    added.iter().filter(|_| epoch == OPENING).for_each(|partition| _ = answer(answers, *partition));
+    added.iter().filter(|_| epoch == INITIAL_EPOCH).for_each(|partition| _ = answer(answers, *partition));
     Ok(Entered { who, added, partitions })
 }
 
@@ -138,7 +150,7 @@ fn enter(
 async fn acknowledge(
     cx: &Context<'_>,
     access: Access<'_>,
-    who: &(Str, Str),
+    who: &ShareSessionKey,
     request: ShareFetchRequest,
     answers: &mut Answers,
 ) -> Ticket {
@@ -157,8 +169,8 @@ async fn acknowledge(
 
 fn deliver(data: &mut PartitionData, outcome: Result<Delivery, ApiError>) {
     (data.error_code, data.error_message) = ApiError::fields(&outcome);
-    if let Ok(Delivery { records, grants }) = outcome {
-        let acquired = |shares::AcquiredRecords { offsets, deliveries }| AcquiredRecords {
+    if let Ok(Delivery { records, acquired: grants }) = outcome {
+        let acquired = |shares::AcquiredRecords { offsets, delivery_count: deliveries }| AcquiredRecords {
             first_offset: offsets.start,
             last_offset: offsets.end + -1,
             delivery_count: deliveries,

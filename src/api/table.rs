@@ -62,7 +62,7 @@ fn reply<R: Message>(cx: &Context<'_>, outcome: Outcome<R>) -> Result<Reply, Clo
 }
 
 fn access<'a>(cx: &'a Context<'_>, request: &'static str) -> Access<'a> {
-    Access::new(cx.broker.acls.as_ref(), cx.principal(), cx.peer.info.address.ip(), request)
+    Access::new(cx.broker.acls.as_deref(), cx.principal(), cx.peer.info.address.ip(), request)
 }
 
 macro_rules! apis {

@@ -6,10 +6,10 @@ use super::common::readable::Readable;
 use super::common::transactional::refuse_write;
 use super::{ApiError, Context, Outcome};
 use crate::groups::{Commit, CommitRequest};
-use crate::protocol::ErrorCode;
 use crate::protocol::messages::txn_offset_commit::*;
+use crate::protocol::{ErrorCode, ProducerIdAndEpoch};
 use crate::security::Access;
-use crate::transactions::{ProducerIdAndEpoch, TransactionError};
+use crate::transactions::TransactionError;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
@@ -34,18 +34,18 @@ pub(super) async fn handle(
     let commit = CommitRequest {
         who: identity(&request.member_id, request.group_instance_id.as_ref(), request.generation_id_or_member_epoch),
         knows_epochs: cx.version() >= 6,
-        producer: Some((producer.id, producer.epoch)),
+        producer: Some(producer),
         retention_ms: None,
         commits: commits.collect(),
     };
     let written = cx.with_transaction(&request.transactional_id, async |held| {
-        let (topic, index) =
-            cx.broker.offsets_partition(&request.group_id).await.ok_or(TransactionError::Unavailable)?;
+        let partition =
+            cx.broker.groups().topic.locate(&request.group_id).await.ok_or(TransactionError::Unavailable)?;
         if cx.version() >= 5 {
-            held.add(producer, &[(topic.clone(), index)], None).await?;
+            held.add_partitions(producer, std::slice::from_ref(&partition), None).await?;
         }
-        held.verify_partition(producer, &topic, index).await?;
-        Ok(cx.broker.with_groups(|groups, env| groups.commit(env, &request.group_id, &commit)).await)
+        held.verify_partition(producer, &partition).await?;
+        Ok(cx.broker.groups().with_groups(|groups, env| groups.commit(env, &request.group_id, &commit)).await)
     });
     let (ticket, codes): (_, Vec<ErrorCode>) = match written.await {
         (added, Ok((stored, outcomes))) => (added.max(stored), outcomes.into_iter().map(code).collect()),

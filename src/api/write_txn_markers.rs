@@ -71,5 +71,5 @@ async fn write(
             ));
         }
     }
-    Ok(cx.broker.write_marker(&topic, partition, marker).await?)
+    Ok(cx.broker.transactions().write_marker(&topic, partition, marker).await?)
 }

@@ -5,16 +5,17 @@
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::{Registry, reload};
 
-use super::Edits;
+use crate::metadata::Edits;
 use crate::protocol::Str;
 use crate::settings::{Described, Edit};
 
 const ROOT: &str = "root";
-const MODULES: [&str; 16] = [
+const MODULES: [&str; 17] = [
     "kbroker",
     "kbroker.api",
     "kbroker.broker",
     "kbroker.cli",
+    "kbroker.coordinator",
     "kbroker.disk",
     "kbroker.fetch",
     "kbroker.groups",

@@ -11,7 +11,7 @@ use super::Broker;
 use crate::log::{Log, LogError};
 use crate::metadata::{MetadataRecord, Source};
 use crate::metrics::Counter;
-use crate::protocol::{LeaderEpoch, Offset, ProducerId, Uuid};
+use crate::protocol::{LeaderEpoch, Offset, ProducerId, TopicIdPartition};
 use crate::topics::{Topic, TopicError};
 
 /// The source may have reached epochs that the mirror never saw. Clients that saw them must find the copy's newer.
@@ -47,17 +47,21 @@ pub struct MirrorStatus {
     pub source: Mutex<Option<Source>>,
     pub state: Mutex<MirrorState>,
     pub last_contact: Mutex<Option<Instant>>,
-    pub source_offsets: DashMap<(Uuid, i32), SourceOffsets>,
+    pub source_offsets: DashMap<TopicIdPartition, SourceOffsets>,
     /// Offsets that the source deleted before they were copied, and that it took back after.
     pub missed: Counter,
     pub cut: Counter,
 }
 
 impl MirrorStatus {
+    pub(super) fn new(source: Option<Source>) -> Self {
+        Self { source: Mutex::new(source), ..Self::default() }
+    }
+
     /// How many offsets the source is ahead.
     pub fn lag_of(&self, topic: &Topic) -> i64 {
         let lag = |(index, log): (i32, &Arc<Log>)| {
-            let original = *self.source_offsets.get(&(topic.id, index))?;
+            let original = *self.source_offsets.get(&TopicIdPartition::new(topic.id, index))?;
             Some((original.end - log.offset_snapshot().high_watermark.max(original.start)).max(0))
         };
         (0..).zip(&topic.partitions).filter_map(lag).sum()
@@ -101,7 +105,7 @@ impl Broker {
         self.log_manager.wait_durable(topic.partition(index)?.last_ticket()).await;
         self.pools.metadata.run(|| self.topics.truncate_to(topic.id, index, end)).await?;
         self.pull_offsets_back().await;
-        self.tidy_shares(|_, partition| partition == (topic.id, index)).await;
+        self.shares().reconcile(|key| key.partition == TopicIdPartition::new(topic.id, index)).await;
         Ok(())
     }
 
@@ -109,8 +113,7 @@ impl Broker {
         let end_of = |topic: &str, index| {
             Some(self.topics.named(topic).ok()?.partition(index).ok()?.offset_snapshot().high_watermark)
         };
-        let (ticket, ()) = self.with_groups(|groups, env| groups.pull_offsets_back(env, end_of)).await;
-        self.log_manager.wait_durable(ticket).await;
+        self.groups().with_groups_durably(|groups, env| groups.pull_offsets_back(env, end_of)).await;
     }
 
     /// To be done before the first request. The open transactions of a copy have no coordinator, so a takeover aborts
@@ -131,9 +134,9 @@ impl Broker {
             }
         }
         if !self.is_mirror() {
-            self.recover_transactions().await;
+            self.transactions().recover().await;
         }
-        self.tidy_shares(|_, _| true).await;
+        self.shares().reconcile(|_| true).await;
         Ok(())
     }
 }

@@ -25,13 +25,7 @@ impl Broker {
         tasks.spawn(self.clone().compact(LogKind::Internal));
         tasks.spawn(self.clone().expire_clients());
         tasks.spawn(self.clone().collect_garbage());
-        tasks.spawn(self.clone().watch_groups());
-        tasks.spawn(self.clone().expire_offsets());
-        // A marker would take an offset that is the source's.
-        if !self.is_mirror() {
-            tasks.spawn(self.clone().time_out_transactions());
-            tasks.spawn(self.clone().expire_transactional_ids());
-        }
+        self.coordinators.start_tasks(tasks);
     }
 
     /// Follows the logs that are being written, and takes a checkpoint after a time, after so many bytes that
@@ -145,7 +139,7 @@ impl Broker {
             if let Err(error) = block_in_place(|| self.topics.purge()) {
                 tracing::error!("a deleted topic's files stay for now: {error}");
             }
-            self.garbage.notified().await;
+            self.topics_deleted.notified().await;
         }
     }
 }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use super::Topic;
 use super::partition::Partition;
 use crate::log::LogError;
-use crate::protocol::{ProducerId, Str};
+use crate::protocol::{ProducerId, Str, TopicPartition};
 use crate::record::{Batch, BatchBuilder, TxnMarker, TxnResult, now_ms};
 use crate::topics::name::TRANSACTION_STATE;
 use crate::transactions::{TransactionMetadata, TransactionState};
@@ -48,7 +48,7 @@ impl Claims {
         let Some(Claim { transaction, .. }) = self.0.get(&id) else { return Some(marker(TxnResult::Abort)) };
         match transaction.state {
             TransactionState::Ongoing
-                if transaction.partitions.contains(&(partition.topic.clone(), partition.index)) =>
+                if transaction.partitions.contains(&TopicPartition::new(partition.topic.clone(), partition.index)) =>
             {
                 None
             }
@@ -63,7 +63,7 @@ impl Claims {
         own.filter(|claim| claim.home == partition.index && claim.transaction.marker().is_some()).map(|claim| {
             let mut transaction = claim.transaction.clone();
             transaction.complete();
-            BatchBuilder::of(&[transaction.to_entry(&claim.id)], now_ms()).finish()
+            BatchBuilder::of(&[transaction.to_record(&claim.id)], now_ms()).finish()
         })
     }
 }

@@ -17,7 +17,6 @@ pub use sessions::{FetchSessions, SessionError};
 
 use crate::log::LogError;
 use crate::security::Denied;
-use crate::shares::ShareError;
 use crate::topics::{EpochError, TopicError};
 
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +29,4 @@ pub enum FetchError {
     Epoch(#[from] EpochError),
     #[error(transparent)]
     Log(#[from] LogError),
-    #[error(transparent)]
-    Share(#[from] ShareError),
 }

@@ -1,13 +1,13 @@
 //! Groups as administrators see them.
 
-use super::assign::{Partition, by_topic};
+use super::assign::by_topic;
 use super::classic::State;
 use super::membership::check_group_id;
 use super::migrate::CONSUMER;
 use super::{Catalog, Group, GroupError, Groups, Kind};
-use crate::protocol::Str;
 use crate::protocol::messages::list_groups::ListedGroup;
 use crate::protocol::messages::{consumer_group_describe as consumer, describe_groups as classic};
+use crate::protocol::{Str, TopicIdPartition};
 
 impl Group {
     pub(super) fn listed(&self, id: &Str) -> ListedGroup {
@@ -79,7 +79,7 @@ impl Groups {
     }
 }
 
-fn named<'a>(catalog: &dyn Catalog, partitions: impl Iterator<Item = &'a Partition>) -> consumer::Assignment {
+fn named<'a>(catalog: &dyn Catalog, partitions: impl Iterator<Item = &'a TopicIdPartition>) -> consumer::Assignment {
     let topic = |(topic_id, partitions)| {
         Some(consumer::TopicPartitions { topic_id, topic_name: catalog.by_id(topic_id)?.name, partitions })
     };

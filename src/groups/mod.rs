@@ -8,6 +8,7 @@
 mod assign;
 mod classic;
 mod consumer;
+mod coordinator;
 mod describe;
 mod error;
 mod load;
@@ -24,9 +25,10 @@ mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 
-pub use assign::{Partition, by_topic, flatten};
+pub use assign::{by_topic, flatten};
 use classic::Classic;
 use consumer::Consumer;
+pub use coordinator::GroupCoordinator;
 pub use error::GroupError;
 pub use load::Loader;
 pub use membership::{Heartbeat, JoinGroup, MemberClient, MemberIdentity, Pending, SyncGroup};
@@ -38,7 +40,7 @@ use share::Share;
 pub use share::ShareHeartbeat;
 pub use share::requests::check_share_id;
 use step::Step;
-pub use step::{Catalog, Env, Journal, Time, TopicInfo};
+pub use step::{Catalog, Env, Journal, TopicInfo};
 
 use crate::protocol::{ProducerId, Str, owned};
 use crate::record::KeyValue;

@@ -3,18 +3,11 @@
 use tokio::sync::oneshot;
 
 use super::{GroupError, RETRY_MS};
-use crate::protocol::{ProducerId, Str, Uuid};
+use crate::coordinator::Time;
+use crate::protocol::{ProducerIdAndEpoch, Str, Uuid};
 use crate::record::KeyValue;
 use crate::security::Subject;
 use crate::settings::GroupSettings;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Time {
-    /// For what is stored.
-    pub wall_ms: i64,
-    /// For timeouts: it never jumps.
-    pub steady_ms: i64,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicInfo {
@@ -35,7 +28,7 @@ pub trait Catalog {
 
 pub trait Journal {
     /// Writes a group's records, all or none. False if it was none. A producer's are part of its transaction.
-    fn append(&self, group: &str, producer: Option<(ProducerId, i16)>, entries: &[KeyValue]) -> bool;
+    fn append(&self, group: &str, producer: Option<ProducerIdAndEpoch>, entries: &[KeyValue]) -> bool;
 }
 
 #[derive(Clone, Copy)]
@@ -93,7 +86,7 @@ impl<'a> Step<'a> {
         self.write_as(None, entries)
     }
 
-    pub fn write_as(&self, producer: Option<(ProducerId, i16)>, entries: &[KeyValue]) -> Result<(), GroupError> {
+    pub fn write_as(&self, producer: Option<ProducerIdAndEpoch>, entries: &[KeyValue]) -> Result<(), GroupError> {
         if entries.is_empty() || self.journal.append(self.id, producer, entries) {
             Ok(())
         } else {

@@ -7,8 +7,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use super::*;
+use crate::coordinator::Time;
 use crate::protocol::messages::group_records::ClassicProtocol;
-use crate::protocol::{LeaderEpoch, Offset, Uuid};
+use crate::protocol::{LeaderEpoch, Offset, ProducerIdAndEpoch, Uuid};
 use crate::record::BatchHeader;
 use crate::security::Subject;
 use crate::settings::{Settings, Sources};
@@ -50,7 +51,7 @@ impl Catalog for Outside {
 }
 
 impl Journal for Outside {
-    fn append(&self, _: &str, _: Option<(ProducerId, i16)>, entries: &[KeyValue]) -> bool {
+    fn append(&self, _: &str, _: Option<ProducerIdAndEpoch>, entries: &[KeyValue]) -> bool {
         let mut records = self.records.borrow_mut();
         for KeyValue { key, value } in entries.iter().filter(|_| !self.disk_full.get()).cloned() {
             match value {

@@ -30,7 +30,7 @@ pub(super) struct Group {
 impl Asked<'_> {
     /// In order.
     pub(super) fn visible_groups(&self) -> Vec<Str> {
-        let mut ids = self.broker.peek_at_groups(|groups, _| groups.ids());
+        let mut ids = self.broker.groups().inspect(|groups, _| groups.ids());
         ids.retain(|id| self.access.allows(Operation::Describe, Resource::Group(id)));
         ids.sort_unstable();
         ids
@@ -38,15 +38,16 @@ impl Asked<'_> {
 
     /// The coordinator is held for one group at a time.
     pub(super) fn group(&self, id: Str) -> Option<Group> {
-        let found = self.broker.peek_at_groups(|groups, _| groups.overview(&id))?;
+        let found = self.broker.groups().inspect(|groups, _| groups.overview(&id))?;
         let position = |(topic, partition, offset): (Str, i32, Offset)| {
             let found =
                 self.broker.topics.named(&topic).ok().filter(|_| offset >= Offset(0) && self.may_see(&topic))?;
             let end = found.partition(partition).ok()?.offset_snapshot().high_watermark;
             Some(Position { topic, partition, offset, end, lag: (end - offset).max(0) })
         };
-        let shared = self.broker.peek_at_shares(&id).into_iter().filter_map(|(topic, partition, start, lag)| {
-            position((topic, partition, start)).map(|it| Position { lag, ..it })
+        let shared = self.broker.shares().inspect_positions(&id).into_iter().filter_map(|(partition, share)| {
+            position((partition.topic, partition.partition, share.start_offset))
+                .map(|it| Position { lag: share.lag, ..it })
         });
         let positions = found.offsets.into_iter().filter_map(position).chain(shared).collect();
         Some(Group { id, kind: found.kind, state: found.state, members: found.members, positions })
@@ -85,7 +86,7 @@ pub(super) fn offsets(asked: &Asked<'_>) -> Result<Value, Problem> {
 
 pub(super) fn members(asked: &Asked<'_>) -> Result<Value, Problem> {
     let id = asked.named_group()?;
-    let members = asked.broker.peek_at_groups(|groups, catalog| groups.members_of(catalog, id));
+    let members = asked.broker.groups().inspect(|groups, catalog| groups.members_of(catalog, id));
     asked.query.page(members, |member| {
         let topics = member.partitions.iter().filter(|(topic, _)| asked.may_see(topic)).map(|(topic, all)| {
             json!({ "topic": **topic, "count": all.len(), "first": all[..all.len().min(MAX_LISTED_PARTITIONS)] })

@@ -26,7 +26,7 @@ pub(super) fn overview(asked: &Asked<'_>) -> Result<Value, Problem> {
         "seconds": site.started.elapsed().as_secs_f64(),
         "topics": topics.len(),
         "partitions": logs().count(),
-        "groups": broker.peek_at_groups(|groups, _| groups.count()),
+        "groups": broker.groups().inspect(|groups, _| groups.count()),
         "connections": broker.clients.count(),
         "stored": logs().map(|log| log.size()).sum::<u64>(),
         "disk": disk_bytes,

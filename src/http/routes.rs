@@ -124,7 +124,7 @@ impl Site {
         if let Some((_, kind, content)) = FILES.iter().find(|(known, ..)| *known == path) {
             return Ok((StatusCode::OK, kind, Bytes::from_static(content.as_bytes())));
         }
-        let access = Access::new(broker.acls.as_ref(), &principal, from, "the console");
+        let access = Access::new(broker.acls.as_deref(), &principal, from, "the console");
         let asked = Asked { site: self, broker, access, query: Query::parse(request.uri.query().unwrap_or_default()) };
         let view: fn(&Asked<'_>) -> Result<Value, Problem> = match path {
             "/metrics" => {

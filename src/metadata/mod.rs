@@ -3,6 +3,7 @@
 //! It is the truth about topics; directories follow it. Every change is one batch, synced whatever `log.durability`
 //! says, so a change is there whole or not at all.
 
+mod dynamic_config;
 mod producer_ids;
 mod records;
 mod settings;
@@ -11,6 +12,7 @@ mod stored;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+pub use dynamic_config::{ConfigureError, DynamicConfig, Edits};
 pub use producer_ids::ProducerIds;
 pub use records::{Acl, Credential, Entity, MetadataRecord, Rates, Source, TopicOverride, TopicValue};
 pub use settings::Owner;

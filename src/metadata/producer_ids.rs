@@ -5,7 +5,7 @@ use std::ops::Range;
 use parking_lot::Mutex;
 
 use super::{MetadataLog, MetadataRecord};
-use crate::blocking::Blocking;
+use crate::blocking::{Blocking, BlockingPools};
 use crate::log::LogError;
 use crate::protocol::ProducerId;
 
@@ -35,7 +35,12 @@ impl ProducerIds {
         Ok(())
     }
 
-    pub fn next(&self, on: Blocking) -> Result<ProducerId, LogError> {
+    /// Returns an id that was never given out before.
+    pub async fn allocate(&self, pools: &BlockingPools) -> Result<ProducerId, LogError> {
+        pools.metadata.attempt(|blocking| self.next(blocking)).await
+    }
+
+    fn next(&self, on: Blocking) -> Result<ProducerId, LogError> {
         // The lock is held during a write, which a worker must not wait for.
         let mut reserved = match on {
             Blocking::Forbidden => {

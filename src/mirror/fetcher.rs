@@ -14,7 +14,7 @@ use crate::client::{ClientConnection, ClientError};
 use crate::log::{Log, LogError, Ticket};
 use crate::protocol::messages::fetch::*;
 use crate::protocol::messages::list_offsets::*;
-use crate::protocol::{ErrorCode, LeaderEpoch, Offset, Uuid};
+use crate::protocol::{ErrorCode, LeaderEpoch, Offset, TopicIdPartition, Uuid};
 use crate::topics::Topic;
 
 const MAX_BYTES: i32 = 8 << 20;
@@ -220,7 +220,7 @@ impl Partition<'_> {
                 .await;
         }
         let original = SourceOffsets { start: data.log_start_offset, end: data.high_watermark };
-        broker.mirror.source_offsets.insert((self.topic.id, self.index), original);
+        broker.mirror.source_offsets.insert(TopicIdPartition::new(self.topic.id, self.index), original);
         let records = data.records.unwrap_or_default();
         if records.is_empty() && resumes_at.is_none() {
             return Ok(());

@@ -52,7 +52,7 @@ async fn copy_from(
         let request = OffsetFetchRequest { groups: groups.iter().map(all_of).collect(), ..Default::default() };
         for group in cluster.ask::<_, OffsetFetchResponse>(coordinator, 8..=9, &request).await?.groups {
             // Under the groups' lock, so that no partition is cut back between its end being read and the write.
-            let copy = shared.broker.with_groups(|groups, env| {
+            let copy = shared.broker.groups().with_groups(|groups, env| {
                 let commits = group.topics.iter().flat_map(|topic| commits(&shared.broker, followed, topic));
                 groups.copy_offsets(env, &group.group_id, commits.collect())
             });

@@ -10,7 +10,7 @@ use super::{MirrorError, Shared, settings};
 use crate::broker::{Broker, MirrorState};
 use crate::log::LogError;
 use crate::protocol::messages::metadata::MetadataResponseTopic;
-use crate::protocol::{ErrorCode, Offset, Str, Uuid};
+use crate::protocol::{ErrorCode, Offset, Str, TopicIdPartition, Uuid};
 use crate::settings::{Edit, TopicOverrides};
 use crate::topics::{Alteration, NewTopic, Topic, TopicError};
 
@@ -90,7 +90,7 @@ impl Keeper {
                 .await
                 .map_err(LogError::Io)?;
         }
-        broker.mirror.source_offsets.retain(|(id, _), _| broker.topics.with_id(*id).is_ok());
+        broker.mirror.source_offsets.retain(|partition, _| broker.topics.with_id(partition.topic_id).is_ok());
         Ok(())
     }
 }
@@ -139,7 +139,7 @@ fn adjust<'a>(
 /// Blocks.
 fn follow_starts(broker: &Broker) -> Result<(), TopicError> {
     let starts: Vec<_> = broker.mirror.source_offsets.iter().map(|it| (*it.key(), it.start)).collect();
-    let due = |((id, index), start): (_, Offset)| {
+    let due = |(TopicIdPartition { topic_id: id, partition: index }, start): (_, Offset)| {
         let topic = broker.topics.with_id(id).ok()?;
         let bounds = topic.partition(index).ok()?.offset_snapshot();
         Some((topic, index, start.min(bounds.high_watermark))).filter(|(.., start)| *start > bounds.log_start_offset)

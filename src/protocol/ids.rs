@@ -1,10 +1,12 @@
-//! Numbers that would be easy to mix up, each as a type of its own.
+//! Offsets, ids and names of partitions. They would be easy to mix up, so each has a type of its own.
 
 use std::fmt;
 use std::ops::{Add, Sub};
 
 use base64::Engine;
 pub use uuid::Uuid;
+
+use super::Str;
 
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident($inner:ty)) => {
@@ -13,7 +15,7 @@ macro_rules! number {
         pub struct $name(pub $inner);
 
         impl $name {
-            /// How the protocol says that there is none.
+            /// The protocol uses this value to say that there is none.
             pub const NONE: Self = Self(-1);
         }
 
@@ -36,7 +38,7 @@ number! {
 }
 
 number! {
-    /// Rises whenever a partition may have lost its tail, so that consumers can notice.
+    /// A number that rises whenever a partition may have lost its tail, so that consumers can notice.
     LeaderEpoch(i32)
 }
 
@@ -69,12 +71,38 @@ impl TopicIdPartition {
     }
 }
 
-/// An id as Kafka's tools print it.
+/// A partition, named by the name of its topic. It is displayed as Kafka displays it, such as `songs-0`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicPartition {
+    pub topic: Str,
+    pub partition: i32,
+}
+
+impl TopicPartition {
+    pub fn new(topic: Str, partition: i32) -> Self {
+        Self { topic, partition }
+    }
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, self.partition)
+    }
+}
+
+/// One instance of a producer. A newer instance has the same id and a higher epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProducerIdAndEpoch {
+    pub id: ProducerId,
+    pub epoch: i16,
+}
+
+/// Returns an id as Kafka's tools print it.
 pub fn uuid_text(id: Uuid) -> String {
     base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(id)
 }
 
-/// A random id. Kafka's tools would take one that is printed with a leading dash for an option.
+/// Returns a random id. Kafka's tools would take one that is printed with a leading dash for an option.
 pub fn new_id() -> Uuid {
     std::iter::repeat_with(Uuid::new_v4).find(|id| !uuid_text(*id).starts_with('-')).unwrap_or_default()
 }

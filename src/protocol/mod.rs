@@ -18,12 +18,14 @@ mod writer;
 pub use bytes_utils::Str;
 pub use error_code::ErrorCode;
 pub use header::{RequestHeader, read_response, response_frame};
-pub use ids::{LeaderEpoch, Offset, ProducerId, TopicIdPartition, Uuid, new_id, uuid_text};
+pub use ids::{
+    LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, TopicIdPartition, TopicPartition, Uuid, new_id, uuid_text,
+};
 pub use reader::{DecodeError, Reader};
 pub use wire::{Message, Records};
 pub use writer::{Chunk, Frame};
 
-/// A copy of a decoded string that does not hold on to its frame.
+/// Returns a copy of a decoded string that does not hold on to its frame.
 pub fn owned(text: &str) -> Str {
     text.to_owned().into()
 }

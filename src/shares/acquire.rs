@@ -1,137 +1,239 @@
-//! Handing records out: a `Plan` says which offsets to read, and what the read finds says which of them are granted.
+//! Hands records out, in two steps. `plan_acquire` says which offsets to read from the log. `acquire` is then told
+//! which batches the read has found, and locks their records for the member.
 
 use std::ops::Range;
 
-use super::{DONE, InFlightBatch, InFlightRecords, RecordState};
+use super::partition::{InFlightBatch, InFlightRecords, RecordState};
 use crate::protocol::{Offset, Str};
 use crate::settings::ShareSettings;
 
-/// The rest of a batch is granted past all limits, but no more of it than this, or a window could grow without bound.
+/// The rest of a producer's batch is acquired even past all limits, but no more of it than this many records.
+/// Otherwise the number of records in flight would have no bound.
 const MAX_OVERSHOOT: i64 = 10_000;
 
 /// What a member asks for.
 #[derive(Clone, Copy)]
 pub struct AcquireLimits {
     pub max_records: i64,
-    /// Otherwise it gets whole batches, which may be more.
-    pub is_exact: bool,
-    /// New records are parted into lots of about this many.
-    pub lot_size: i64,
+    /// Whether the member must get no more than `max_records`, as with `share.acquire.mode=record_limit`. Otherwise
+    /// it gets whole batches.
+    pub is_strict: bool,
+    /// New records are divided into in-flight batches of about this many.
+    pub batch_size: i64,
 }
 
-pub struct Plan {
-    /// Those that were handed out before.
-    again: Vec<Range<Offset>>,
-    /// From the window's end on.
+/// The offsets that a member would acquire if the log has them.
+pub(super) struct AcquirePlan {
+    /// The offsets that were handed out before and are available again, in order.
+    redeliveries: Vec<Range<Offset>>,
+    /// The offsets that were never handed out. They begin at the end offset, and may be none.
     new: Range<Offset>,
-    appetite: AcquireLimits,
+    limits: AcquireLimits,
+}
+
+impl AcquirePlan {
+    /// Returns the offsets that have to be read.
+    pub fn offsets(&self) -> Range<Offset> {
+        let start = self.redeliveries.first().map_or(self.new.start, |first| first.start);
+        let end = match self.redeliveries.last() {
+            Some(last) if self.new.is_empty() => last.end,
+            _ => self.new.end,
+        };
+        start..end
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AcquiredRecords {
     pub offsets: Range<Offset>,
-    pub deliveries: i16,
+    pub delivery_count: i16,
 }
 
-impl Plan {
-    /// What has to be read.
-    pub fn offsets(&self) -> Range<Offset> {
-        let end = self.again.last().filter(|_| self.new.is_empty()).unwrap_or(&self.new).end;
-        self.again.first().unwrap_or(&self.new).start..end
+impl AcquiredRecords {
+    pub(super) fn count(&self) -> i64 {
+        self.offsets.end - self.offsets.start
     }
 }
 
 impl InFlightBatch {
-    /// Records that keep coming back go out by themselves, fewer each time, and at last one by one. So one that kills its
-    /// worker does not use up the deliveries of the others.
-    fn ration(&self, settings: &ShareSettings) -> Option<i64> {
-        let past_half = self.deliveries - ((settings.delivery_limit + 1) / 2).max(2);
-        match self.deliveries + 1 >= settings.delivery_limit {
-            _ if past_half < 0 => None,
-            true => Some(1),
-            false => Some(((self.lot.end - self.lot.start) >> (past_half + 1)).max(1)),
+    /// Returns how many records of the batch may go out at once, or `None` if they are not throttled.
+    ///
+    /// Records that have used half of their deliveries go out without any others, fewer each time, and one by one for
+    /// their last delivery. So a record that kills its worker does not use up the deliveries of its neighbours.
+    fn throttled_record_limit(&self, settings: &ShareSettings) -> Option<i64> {
+        let throttled_from = ((settings.delivery_limit + 1) / 2).max(2);
+        if self.delivery_count < throttled_from {
+            return None;
         }
+        let is_last_delivery = self.delivery_count + 1 >= settings.delivery_limit;
+        if is_last_delivery {
+            return Some(1);
+        }
+        let halvings = self.delivery_count - throttled_from + 1;
+        let first_delivery_size = self.first_delivery.end - self.first_delivery.start;
+        Some((first_delivery_size >> halvings).max(1))
     }
 }
 
 impl InFlightRecords {
-    /// `None` if nothing is free, and no more may be in flight.
-    pub fn plan(&self, appetite: AcquireLimits, settings: &ShareSettings) -> Option<Plan> {
-        let (mut again, mut left, mut last_lot) = (Vec::new(), appetite.max_records, None);
-        for (span, run) in self.spans().filter(|(_, run)| run.state == RecordState::Available) {
-            let (ration, goes_on) =
-                (run.ration(settings), last_lot.replace(&run.lot) == Some(&run.lot) && !appetite.is_exact);
-            if (left <= 0 && !goes_on) || (ration.is_some() && !again.is_empty()) {
-                left = 0;
-                break;
-            }
-            let most = ration.unwrap_or(i64::MAX).min(if appetite.is_exact { left } else { i64::MAX });
-            let taken = span.start..span.end.min(span.start + most);
-            left = if ration.is_some() { 0 } else { left - (taken.end - taken.start) };
-            again.push(taken);
-            if ration.is_some() {
-                break;
-            }
-        }
-        let room = settings.max_in_flight - (self.end - self.start());
-        let plan = Plan { again, new: self.end..self.end + left.min(room).max(0), appetite };
-        Some(plan).filter(|plan| !plan.offsets().is_empty())
+    /// Plans redeliveries first, and then as many new records as the member and `max_in_flight` allow. The result is
+    /// `None` if there is neither.
+    pub fn plan_acquire(&self, limits: AcquireLimits, settings: &ShareSettings) -> Option<AcquirePlan> {
+        let (redeliveries, records_left) = self.plan_redeliveries(limits, settings);
+
+        let room_in_flight = settings.max_in_flight - (self.end_offset - self.start_offset());
+        let new = self.end_offset..self.end_offset + records_left.min(room_in_flight).max(0);
+
+        let plan = AcquirePlan { redeliveries, new, limits };
+        if plan.offsets().is_empty() { None } else { Some(plan) }
     }
 
-    /// `batches` are the offsets of those that the plan's read gave, and `void` those that have nothing to deliver.
-    /// Both are in order.
+    /// Returns the available offsets that are to go out again, and how many new records may go out with them.
+    fn plan_redeliveries(&self, limits: AcquireLimits, settings: &ShareSettings) -> (Vec<Range<Offset>>, i64) {
+        let mut redeliveries = Vec::new();
+        let mut records_left = limits.max_records;
+        let mut previous_delivery = None;
+
+        for (offsets, batch) in self.iter().filter(|(_, batch)| batch.state == RecordState::Available) {
+            // Unless the limit is strict, records that first went out together are not parted now.
+            let belongs_with_previous = !limits.is_strict && previous_delivery == Some(&batch.first_delivery);
+            previous_delivery = Some(&batch.first_delivery);
+            if records_left <= 0 && !belongs_with_previous {
+                return (redeliveries, 0);
+            }
+
+            let mut count = offsets.end - offsets.start;
+            if limits.is_strict {
+                count = count.min(records_left);
+            }
+            if let Some(throttled_limit) = batch.throttled_record_limit(settings) {
+                // Throttled records go out alone, so they wait for a later fetch if this one has others already.
+                if redeliveries.is_empty() {
+                    redeliveries.push(offsets.start..offsets.start + count.min(throttled_limit));
+                }
+                return (redeliveries, 0);
+            }
+            redeliveries.push(offsets.start..offsets.start + count);
+            records_left -= count;
+        }
+        (redeliveries, records_left)
+    }
+
+    /// Locks for the member those planned records that the read has reached. `read_batches` are the offsets of the
+    /// batches that the read returned, and `undeliverable` the offsets that have nothing to deliver. Both are in order.
     pub fn acquire(
         &mut self,
-        plan: Plan,
-        (batches, void): (&[Range<Offset>], &[Range<Offset>]),
-        member: &Str,
+        plan: AcquirePlan,
+        read_batches: &[Range<Offset>],
+        undeliverable: &[Range<Offset>],
+        member_id: &Str,
         expires_ms: i64,
     ) -> Vec<AcquiredRecords> {
-        let (read_end, old_end) = (batches.iter().chain(void).map(|it| it.end).max().unwrap_or_default(), self.end);
-        let new_end = read_end.min(plan.new.end + if plan.appetite.is_exact { 0 } else { MAX_OVERSHOOT });
-        let new = old_end..if plan.new.is_empty() { old_end } else { new_end.max(old_end) };
-        let mut first = new.start;
-        for boundary in batches.iter().map(|batch| batch.start).filter(|at| new.contains(at)).chain([new.end]) {
-            let is_enough = !plan.appetite.is_exact && boundary - first >= plan.appetite.lot_size;
-            if first < boundary && (is_enough || boundary == new.end) {
-                self.runs.insert(
-                    first,
-                    InFlightBatch { state: RecordState::Available, deliveries: 0, lot: first..boundary },
-                );
-                first = boundary;
+        let read_end = read_batches.iter().chain(undeliverable).map(|offsets| offsets.end).max().unwrap_or_default();
+
+        let new = self.add_new_batches(&plan, read_batches, read_end);
+        for offsets in undeliverable {
+            self.archive_undeliverable(offsets.clone());
+        }
+
+        let mut acquired = AcquiredList::default();
+        for planned in plan.redeliveries.into_iter().chain([new]) {
+            let offsets = planned.start..planned.end.min(read_end);
+            if !offsets.is_empty() {
+                self.lock_available(offsets, member_id, expires_ms, &mut acquired);
             }
         }
-        self.end = new.end;
-        for offsets in void {
-            // A long stretch of nothing is passed in one step.
-            if offsets.start <= self.end && self.end < offsets.end {
-                self.runs.insert(std::mem::replace(&mut self.end, offsets.end), DONE);
-            }
-            self.within(offsets.clone()).filter(|run| run.state == RecordState::Available).for_each(|run| *run = DONE);
+        self.merge_batches();
+        acquired.records
+    }
+
+    /// Moves the end offset past the new records that were read, and returns their offsets. They become available
+    /// batches of about `batch_size` records, divided only where a batch of the log begins.
+    fn add_new_batches(
+        &mut self,
+        plan: &AcquirePlan,
+        read_batches: &[Range<Offset>],
+        read_end: Offset,
+    ) -> Range<Offset> {
+        let overshoot = if plan.limits.is_strict { 0 } else { MAX_OVERSHOOT };
+        let new = self.end_offset..read_end.min(plan.new.end + overshoot);
+        if plan.new.is_empty() || new.is_empty() {
+            return self.end_offset..self.end_offset;
         }
-        let mut grants: Vec<(AcquiredRecords, Range<Offset>)> = Vec::new();
-        for wanted in
-            plan.again.into_iter().chain([new]).map(|it| it.start..it.end.min(read_end)).filter(|it| !it.is_empty())
-        {
-            self.split_at(wanted.start);
-            self.split_at(wanted.end);
-            let mut runs = self.runs.range_mut(wanted.clone()).peekable();
-            while let Some((first, run)) = runs.next() {
-                let offsets = *first..runs.peek().map_or(wanted.end, |(next, _)| **next);
-                if run.state == RecordState::Available {
-                    (run.state, run.deliveries) =
-                        (RecordState::Acquired { member: member.clone(), expires_ms }, run.deliveries + 1);
-                    grants.push((AcquiredRecords { offsets, deliveries: run.deliveries }, run.lot.clone()));
+
+        let mut first_offset = new.start;
+        if !plan.limits.is_strict {
+            for boundary in read_batches.iter().map(|batch| batch.start).filter(|start| new.contains(start)) {
+                if boundary > first_offset && boundary - first_offset >= plan.limits.batch_size {
+                    self.batches.insert(first_offset, InFlightBatch::available(first_offset..boundary, 0));
+                    first_offset = boundary;
                 }
             }
         }
-        grants.dedup_by(|(next, next_lot), (last, lot)| {
-            let goes_on =
-                (next.offsets.start, next.deliveries, &*next_lot) == (last.offsets.end, last.deliveries, &*lot);
-            last.offsets.end = if goes_on { next.offsets.end } else { last.offsets.end };
-            goes_on
-        });
-        self.tidy();
-        grants.into_iter().map(|(grant, _)| grant).collect()
+        self.batches.insert(first_offset, InFlightBatch::available(first_offset..new.end, 0));
+        self.end_offset = new.end;
+        new
+    }
+
+    /// Archives the available records among offsets that have nothing to deliver.
+    fn archive_undeliverable(&mut self, offsets: Range<Offset>) {
+        // A long stretch past the end offset is skipped in one step, whatever the limits on records in flight are.
+        if offsets.contains(&self.end_offset) {
+            self.batches.insert(self.end_offset, InFlightBatch::ARCHIVED);
+            self.end_offset = offsets.end;
+        }
+        for batch in self.batches_within(offsets) {
+            if batch.state == RecordState::Available {
+                *batch = InFlightBatch::ARCHIVED;
+            }
+        }
+    }
+
+    /// Locks the available records among `offsets` for the member, and counts the delivery.
+    fn lock_available(
+        &mut self,
+        offsets: Range<Offset>,
+        member_id: &Str,
+        expires_ms: i64,
+        acquired: &mut AcquiredList,
+    ) {
+        self.split_at(offsets.start);
+        self.split_at(offsets.end);
+
+        let mut batches = self.batches.range_mut(offsets.clone()).peekable();
+        while let Some((first_offset, batch)) = batches.next() {
+            if batch.state != RecordState::Available {
+                continue;
+            }
+            batch.state = RecordState::Acquired { member_id: member_id.clone(), expires_ms };
+            batch.delivery_count += 1;
+
+            let end_offset = batches.peek().map_or(offsets.end, |(next_offset, _)| **next_offset);
+            acquired.push(*first_offset..end_offset, batch);
+        }
+    }
+}
+
+/// Collects acquired records for a response, which tells the member in what batches they were acquired.
+#[derive(Default)]
+struct AcquiredList {
+    records: Vec<AcquiredRecords>,
+    /// The `first_delivery` of the last entry.
+    last_first_delivery: Range<Offset>,
+}
+
+impl AcquiredList {
+    /// Extends the last entry if the offsets continue it and were first delivered with it, or else adds an entry.
+    fn push(&mut self, offsets: Range<Offset>, batch: &InFlightBatch) {
+        if let Some(last) = self.records.last_mut()
+            && last.offsets.end == offsets.start
+            && last.delivery_count == batch.delivery_count
+            && self.last_first_delivery == batch.first_delivery
+        {
+            last.offsets.end = offsets.end;
+            return;
+        }
+        self.records.push(AcquiredRecords { offsets, delivery_count: batch.delivery_count });
+        self.last_first_delivery = batch.first_delivery.clone();
     }
 }

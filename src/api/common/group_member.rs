@@ -12,7 +12,7 @@ impl Context<'_> {
 
     /// Has the coordinator make a response, which leaves when all that it rests on is durable.
     pub(in crate::api) async fn ask_groups<R>(&self, work: impl FnOnce(&mut Groups, &Env<'_>) -> R) -> Outcome<R> {
-        let (ticket, response) = self.broker.with_groups(work).await;
+        let (ticket, response) = self.broker.groups().with_groups(work).await;
         Outcome::After(ticket, response)
     }
 
@@ -22,7 +22,7 @@ impl Context<'_> {
         start: impl FnOnce(&mut Groups, &Env<'_>) -> Result<Pending<R>, GroupError>,
         failed: impl FnOnce(GroupError) -> R,
     ) -> Outcome<R> {
-        let (_, started) = self.broker.with_groups(start).await;
+        let (_, started) = self.broker.groups().with_groups(start).await;
         self.peer.turn.release_for_long_poll();
         let answer = match started {
             Ok(pending) => tokio::select! {
@@ -32,7 +32,7 @@ impl Context<'_> {
             },
             Err(error) => Err(error),
         };
-        Outcome::After(self.broker.groups.topic.last_ticket(), answer.unwrap_or_else(failed))
+        Outcome::After(self.broker.groups().topic.last_ticket(), answer.unwrap_or_else(failed))
     }
 }
 

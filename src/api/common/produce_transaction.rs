@@ -3,14 +3,13 @@
 
 use super::transactional::refuse_write;
 use crate::api::{ApiError, Context};
-use crate::broker::TransactionGuard;
 use crate::log::{Log, LogError};
 use crate::protocol::messages::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
-use crate::protocol::{ErrorCode, Records};
+use crate::protocol::{ErrorCode, ProducerIdAndEpoch, Records, TopicPartition};
 use crate::record::BatchHeader;
 use crate::security::{Access, Denied, Operation, Resource};
 use crate::topics::Topic;
-use crate::transactions::{ProducerIdAndEpoch, TransactionError};
+use crate::transactions::{TransactionError, TransactionGuard};
 
 const ADDS_FROM: i16 = 12;
 
@@ -49,7 +48,7 @@ impl<'a> Gate<'a> {
             return Self(Err(batches.next().map_or(Shut::NoId, |_| Shut::Denied(denied))));
         }
         let hold = async {
-            let mut held = cx.broker.hold_transaction(id).await?;
+            let mut held = cx.broker.transactions().lock(id).await?;
             let (mut producer, mut partitions) = (None, Vec::new());
             for TopicProduceData { name, topic_id, partition_data } in
                 request.topic_data.iter().filter(|_| cx.version() >= ADDS_FROM)
@@ -59,12 +58,12 @@ impl<'a> Gate<'a> {
                 for data in partition_data.iter().filter(|data| is_writable && topic.partition(data.index).is_ok()) {
                     if let Some(batch) = transactional_batch(data) {
                         producer.get_or_insert(producer_of(&batch));
-                        partitions.push((topic.name.clone(), data.index));
+                        partitions.push(TopicPartition::new(topic.name.clone(), data.index));
                     }
                 }
             }
             if let Some(producer) = producer {
-                held.add(producer, &partitions, None).await?;
+                held.add_partitions(producer, &partitions, None).await?;
             }
             Ok(held)
         };
@@ -90,7 +89,9 @@ impl<'a> Gate<'a> {
         batch: &BatchHeader,
     ) -> Result<(), ApiError> {
         let admitted = match &self.0 {
-            Ok(held) => held.verify_partition(producer_of(batch), &topic.name, index).await,
+            Ok(held) => {
+                held.verify_partition(producer_of(batch), &TopicPartition::new(topic.name.clone(), index)).await
+            }
             Err(Shut::Failed(error)) => Err(*error),
             Err(Shut::NoId | Shut::Denied(_)) => return Err(Denied::TransactionalId.into()),
         };

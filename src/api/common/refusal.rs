@@ -2,15 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use crate::broker::{ConfigureError, LoggerError, ReadOnly};
+use crate::broker::{LoggerError, ReadOnly};
 use crate::fetch::{FetchError, SessionError};
 use crate::groups::GroupError;
 use crate::log::LogError;
+use crate::metadata::ConfigureError;
 use crate::protocol::{ErrorCode, Str};
 use crate::rate_limit::LogRateLimiter;
 use crate::record::BatchError;
 use crate::security::{Denied, SecurityError};
-use crate::shares::ShareError;
+use crate::shares::{ShareError, ShareFetchError};
 use crate::topics::{EpochError, TopicError};
 use crate::transactions::TransactionError;
 
@@ -176,7 +177,17 @@ impl From<FetchError> for ApiError {
             FetchError::Topic(error) => error.into(),
             FetchError::Epoch(error) => error.into(),
             FetchError::Log(error) => error.into(),
-            FetchError::Share(error) => error.into(),
+        }
+    }
+}
+
+impl From<ShareFetchError> for ApiError {
+    fn from(error: ShareFetchError) -> Self {
+        match error {
+            ShareFetchError::Denied(denied) => denied.into(),
+            ShareFetchError::Topic(error) => error.into(),
+            ShareFetchError::Log(error) => error.into(),
+            ShareFetchError::Share(error) => error.into(),
         }
     }
 }

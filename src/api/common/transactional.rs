@@ -1,10 +1,9 @@
 //! What the requests of transactional producers share.
 
 use crate::api::{ApiError, Context};
-use crate::broker::TransactionGuard;
 use crate::log::Ticket;
-use crate::protocol::{ErrorCode, Str};
-use crate::transactions::{ProducerIdAndEpoch, TransactionError};
+use crate::protocol::{ErrorCode, ProducerIdAndEpoch, Str, TopicPartition};
+use crate::transactions::{TransactionError, TransactionGuard};
 
 impl Context<'_> {
     /// Has the coordinator do something with one transactional id. Its answer may leave once the ticket is complete.
@@ -13,7 +12,7 @@ impl Context<'_> {
         id: &Str,
         work: impl AsyncFnOnce(&mut TransactionGuard<'_>) -> Result<T, TransactionError>,
     ) -> (Ticket, Result<T, TransactionError>) {
-        match self.broker.hold_transaction(id).await {
+        match self.broker.transactions().lock(id).await {
             Ok(mut held) => {
                 let result = work(&mut held).await;
                 (held.ticket(), result)
@@ -26,9 +25,12 @@ impl Context<'_> {
         &self,
         id: &Str,
         producer: ProducerIdAndEpoch,
-        partitions: &[(Str, i32)],
+        partitions: &[TopicPartition],
     ) -> (Ticket, Result<(), TransactionError>) {
-        self.with_transaction(id, async |held| held.add(producer, partitions, Some(self.peer.origin())).await).await
+        self.with_transaction(id, async |held| {
+            held.add_partitions(producer, partitions, Some(self.peer.origin())).await
+        })
+        .await
     }
 
     /// For the coordinator's own requests, whose older versions have no code for a fenced producer.

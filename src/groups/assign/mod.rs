@@ -8,11 +8,10 @@ mod uniform;
 use std::collections::BTreeSet;
 
 use super::TopicInfo;
-use crate::protocol::Uuid;
+use crate::protocol::{TopicIdPartition, Uuid};
 use crate::settings::Assignor;
 
-pub type Partition = (Uuid, i32);
-pub type Partitions = BTreeSet<Partition>;
+pub type Partitions = BTreeSet<TopicIdPartition>;
 
 pub(super) struct Subscriber<'a> {
     /// An index into the subscriptions, of which most groups have one.
@@ -32,7 +31,7 @@ pub(super) fn assign(
     assignor: Assignor,
     subscriptions: &[&[TopicInfo]],
     subscribers: &[Subscriber<'_>],
-) -> Vec<Vec<Partition>> {
+) -> Vec<Vec<TopicIdPartition>> {
     let mut topics = std::collections::BTreeMap::new();
     for (index, topic) in
         subscriptions.iter().enumerate().flat_map(|(index, topics)| topics.iter().map(move |it| (index, it)))
@@ -64,11 +63,11 @@ struct Pool<'a> {
 
 /// The partitions of each topic, as messages carry them.
 pub fn by_topic<'a, T>(
-    partitions: impl IntoIterator<Item = &'a Partition>,
+    partitions: impl IntoIterator<Item = &'a TopicIdPartition>,
     shape: impl FnMut((Uuid, Vec<i32>)) -> T,
 ) -> Vec<T> {
     let mut topics: Vec<(Uuid, Vec<i32>)> = Vec::new();
-    for &(topic, index) in partitions {
+    for &TopicIdPartition { topic_id: topic, partition: index } in partitions {
         match topics.last_mut() {
             Some((last, indexes)) if *last == topic => indexes.push(index),
             _ => topics.push((topic, vec![index])),
@@ -77,6 +76,6 @@ pub fn by_topic<'a, T>(
     topics.into_iter().map(shape).collect()
 }
 
-pub fn flatten(topic: Uuid, indexes: &[i32]) -> impl Iterator<Item = Partition> {
-    indexes.iter().map(move |index| (topic, *index))
+pub fn flatten(topic: Uuid, indexes: &[i32]) -> impl Iterator<Item = TopicIdPartition> {
+    indexes.iter().map(move |index| TopicIdPartition::new(topic, *index))
 }

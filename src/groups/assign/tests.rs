@@ -30,12 +30,12 @@ proptest! {
     fn every_wanted_partition_goes_to_one_subscriber_and_stays_there(wanted in subscriptions(), before in subscriptions()) {
         for assignor in [Assignor::Uniform, Assignor::Range] {
             let assigned = run(assignor, &wanted, &run(assignor, &before, &[]));
-            let all: Partitions = wanted.iter().flatten().flat_map(|it| (0..it.partitions).map(|index| (it.id, index))).collect();
+            let all: Partitions = wanted.iter().flatten().flat_map(|it| (0..it.partitions).map(|index| TopicIdPartition::new(it.id, index))).collect();
             let mut given: Vec<_> = assigned.iter().flatten().copied().collect();
             given.sort_unstable();
             prop_assert_eq!(given, Vec::from_iter(all));
             for (own, topics) in assigned.iter().zip(&wanted) {
-                prop_assert!(own.iter().all(|(id, _)| topics.iter().any(|topic| topic.id == *id)));
+                prop_assert!(own.iter().all(|partition| topics.iter().any(|topic| topic.id == partition.topic_id)));
             }
             prop_assert_eq!(run(assignor, &wanted, &assigned), assigned);
         }
@@ -45,7 +45,7 @@ proptest! {
     fn under_uniform_nobody_has_two_more_than_one_who_could_take_from_it(wanted in subscriptions(), before in subscriptions()) {
         let assigned = run(Assignor::Uniform, &wanted, &run(Assignor::Uniform, &before, &[]));
         for (rich, (poor, topics)) in assigned.iter().flat_map(|rich| assigned.iter().zip(&wanted).map(move |poor| (rich, poor))) {
-            let could_take = rich.iter().any(|(id, _)| topics.iter().any(|topic| topic.id == *id));
+            let could_take = rich.iter().any(|partition| topics.iter().any(|topic| topic.id == partition.topic_id));
             prop_assert!(!could_take || rich.len() < poor.len() + 2);
         }
     }

@@ -3,16 +3,17 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Partition, Pool, Subscriber};
+use super::{Pool, Subscriber};
+use crate::protocol::TopicIdPartition;
 
 /// A pool's partitions: those of each of its members, in their order, and those of nobody.
 struct Shares {
     members: Vec<usize>,
-    owned: Vec<Vec<Partition>>,
-    free: Vec<Partition>,
+    owned: Vec<Vec<TopicIdPartition>>,
+    free: Vec<TopicIdPartition>,
 }
 
-pub(super) fn assign(mut pools: Vec<Pool<'_>>, subscribers: &[Subscriber<'_>]) -> Vec<Vec<Partition>> {
+pub(super) fn assign(mut pools: Vec<Pool<'_>>, subscribers: &[Subscriber<'_>]) -> Vec<Vec<TopicIdPartition>> {
     // Partitions with few takers are placed first, while there is a choice for the others.
     pools.sort_by_key(|pool| pool.members.len());
     let mut loads = vec![0; subscribers.len()];
@@ -37,22 +38,24 @@ fn keep_current(pools: Vec<Pool<'_>>, subscribers: &[Subscriber<'_>], loads: &mu
     };
     let mut shares: Vec<_> = pools.iter().map(shares).collect();
     for (member, subscriber) in subscribers.iter().enumerate() {
-        for &(topic, index) in subscriber.current {
+        for &TopicIdPartition { topic_id: topic, partition: index } in subscriber.current {
             if let Some((pool, taken)) = topics.get_mut(&topic)
                 && let Ok(rank) = shares[*pool].members.binary_search(&member)
                 && let Some(taken @ false) = taken.get_mut(index as usize)
             {
                 *taken = true;
-                shares[*pool].owned[rank].push((topic, index));
+                shares[*pool].owned[rank].push(TopicIdPartition::new(topic, index));
                 loads[member] += 1;
             }
         }
     }
     for topic in pools.iter().flat_map(|pool| &pool.topics) {
         let (pool, taken) = &topics[&topic.id];
-        shares[*pool]
-            .free
-            .extend((0..topic.partitions).filter(|index| !taken[*index as usize]).map(|index| (topic.id, index)));
+        shares[*pool].free.extend(
+            (0..topic.partitions)
+                .filter(|index| !taken[*index as usize])
+                .map(|index| TopicIdPartition::new(topic.id, index)),
+        );
     }
     shares
 }

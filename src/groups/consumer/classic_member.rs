@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{Consumer, Member, Profile, Progress, Subscription};
-use crate::groups::assign::{Partition, Partitions, by_topic, flatten};
+use crate::groups::assign::{Partitions, by_topic, flatten};
 use crate::groups::migrate::CONSUMER;
 use crate::groups::step::Step;
 use crate::groups::{Catalog, GroupError, JoinGroup, MemberIdentity, SyncGroup};
@@ -16,7 +16,7 @@ use crate::protocol::messages::consumer_protocol::*;
 use crate::protocol::messages::group_records::{ClassicMemberMetadata, ClassicProtocol};
 use crate::protocol::messages::join_group::JoinGroupResponse;
 use crate::protocol::messages::sync_group::SyncGroupResponse;
-use crate::protocol::{Message, Reader, Str};
+use crate::protocol::{Message, Reader, Str, TopicIdPartition};
 
 /// Reads a subscription or an assignment, and gives its version too. A later version only adds to the last one known.
 pub fn embedded<M: Message>(bytes: &Bytes) -> Option<(M, i16)> {
@@ -35,7 +35,7 @@ pub fn partitions_named<'a>(
 /// In the version of the member's subscription.
 pub fn encode_assignment<'a>(
     catalog: &dyn Catalog,
-    partitions: impl Iterator<Item = &'a Partition>,
+    partitions: impl Iterator<Item = &'a TopicIdPartition>,
     offers: &[ClassicProtocol],
 ) -> Bytes {
     let subscription = offers.first().and_then(|first| embedded::<ConsumerProtocolSubscription>(&first.metadata));

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::Subscription;
 use crate::groups::MemberClient;
-use crate::groups::assign::{Partition, Partitions};
+use crate::groups::assign::Partitions;
 use crate::groups::membership::protocol_bytes;
-use crate::protocol::Str;
 use crate::protocol::messages::group_records::ClassicMemberMetadata;
+use crate::protocol::{Str, TopicIdPartition};
 use crate::settings::{Assignor, GroupSettings};
 
 /// What a member says of itself.
@@ -54,8 +54,8 @@ pub struct Member {
     pub previous_epoch: i32,
     pub progress: Progress,
     /// Each with the epoch at which the member got it.
-    pub assigned: BTreeMap<Partition, i32>,
-    pub revoking: BTreeMap<Partition, i32>,
+    pub assigned: BTreeMap<TopicIdPartition, i32>,
+    pub revoking: BTreeMap<TopicIdPartition, i32>,
     pub target: Partitions,
     pub expires_ms: i64,
     /// By when it must have given up its partitions, or for a classic member joined or synced.
@@ -67,16 +67,16 @@ impl Member {
         Self { profile, ..Self::default() }
     }
 
-    pub fn holdings(&self) -> impl Iterator<Item = &Partition> {
+    pub fn holdings(&self) -> impl Iterator<Item = &TopicIdPartition> {
         self.assigned.keys().chain(self.revoking.keys())
     }
 
     /// Whether a commit under an earlier epoch is good for this partition: the member has had it ever since.
-    pub fn has_held_since(&self, partition: &Partition, epoch: i32) -> bool {
+    pub fn has_held_since(&self, partition: &TopicIdPartition, epoch: i32) -> bool {
         self.assigned.get(partition).or(self.revoking.get(partition)).is_some_and(|since| *since <= epoch)
     }
 
-    pub(super) fn missing(&self) -> impl Iterator<Item = &Partition> {
+    pub(super) fn missing(&self) -> impl Iterator<Item = &TopicIdPartition> {
         self.target.iter().filter(|partition| !self.assigned.contains_key(partition))
     }
 
@@ -85,9 +85,9 @@ impl Member {
         &mut self,
         target_epoch: i32,
         owned: Option<&Partitions>,
-        held: &mut HashSet<Partition>,
+        held: &mut HashSet<TopicIdPartition>,
     ) -> bool {
-        let may_own = |partitions: &BTreeMap<Partition, i32>| match owned {
+        let may_own = |partitions: &BTreeMap<TopicIdPartition, i32>| match owned {
             Some(owned) => partitions.keys().any(|partition| owned.contains(partition)),
             None => !partitions.is_empty(),
         };

@@ -19,11 +19,10 @@ pub(super) use record::Saved;
 pub(super) use subscription::{Subscription, Subscriptions};
 pub(super) use target::LARGE_GROUP;
 
-use super::assign::Partition;
 use super::offsets::commit::MAX_KEY_BYTES;
 use super::step::Step;
 use super::{GroupError, MAX_MEMBERS, MemberIdentity};
-use crate::protocol::Str;
+use crate::protocol::{Str, TopicIdPartition};
 
 /// The epoch of a static member that has left and means to return.
 pub(super) const AWAY: i32 = -2;
@@ -43,7 +42,7 @@ pub(super) struct Consumer {
     pub subscriptions: Subscriptions,
     classic_members: usize,
     /// The partitions that a member has, or has yet to give up.
-    held: HashSet<Partition>,
+    held: HashSet<TopicIdPartition>,
     /// When the target was computed.
     assigned_ms: Option<i64>,
     /// When the last member left, by the wall clock.

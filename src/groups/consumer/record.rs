@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::{Consumer, Member, Profile, Progress, Subscription};
 use crate::groups::MemberClient;
-use crate::groups::assign::{Partition, by_topic, flatten};
+use crate::groups::assign::{by_topic, flatten};
 use crate::groups::step::Step;
-use crate::protocol::Str;
 use crate::protocol::messages::group_records::*;
+use crate::protocol::{Str, TopicIdPartition};
 use crate::record::KeyValue;
 use crate::settings::Assignor;
 
@@ -50,15 +50,17 @@ impl Profile {
     }
 }
 
-fn with_epochs(partitions: &BTreeMap<Partition, i32>) -> Vec<TopicPartitions> {
+fn with_epochs(partitions: &BTreeMap<TopicIdPartition, i32>) -> Vec<TopicPartitions> {
     by_topic(partitions.keys(), |(topic_id, indexes)| TopicPartitions {
         topic_id,
-        assignment_epochs: Some(indexes.iter().map(|index| partitions[&(topic_id, *index)]).collect()),
+        assignment_epochs: Some(
+            indexes.iter().map(|index| partitions[&TopicIdPartition::new(topic_id, *index)]).collect(),
+        ),
         partitions: indexes,
     })
 }
 
-fn from_epochs(topics: &[TopicPartitions], member_epoch: i32) -> BTreeMap<Partition, i32> {
+fn from_epochs(topics: &[TopicPartitions], member_epoch: i32) -> BTreeMap<TopicIdPartition, i32> {
     let epochs = |topic: &TopicPartitions| {
         topic.assignment_epochs.clone().unwrap_or_default().into_iter().chain(std::iter::repeat(member_epoch))
     };

@@ -81,7 +81,7 @@ impl Consumer {
             && member
                 .target
                 .iter()
-                .filter_map(|(id, _)| step.catalog.by_id(*id))
+                .filter_map(|partition| step.catalog.by_id(partition.topic_id))
                 .any(|it| !step.catalog.may_describe(&it.name, viewer))
         {
             return Ok(false);

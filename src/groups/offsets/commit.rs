@@ -4,7 +4,7 @@ use super::CommittedOffset;
 use crate::groups::classic::State;
 use crate::groups::step::Step;
 use crate::groups::{Catalog, Env, Group, GroupError, Groups, Kind, MemberIdentity, TopicInfo};
-use crate::protocol::{LeaderEpoch, Offset, ProducerId, Str, owned};
+use crate::protocol::{LeaderEpoch, Offset, ProducerIdAndEpoch, Str, TopicIdPartition, owned};
 use crate::topics::TopicRef;
 
 /// Each record repeats its group's id, and one batch can have a record for each offset or member. This bounds the
@@ -28,7 +28,7 @@ pub struct CommitRequest {
     /// Whether the client knows of member epochs.
     pub knows_epochs: bool,
     /// With its epoch, for offsets that are part of a transaction.
-    pub producer: Option<(ProducerId, i16)>,
+    pub producer: Option<ProducerIdAndEpoch>,
     pub retention_ms: Option<i64>,
     pub commits: Vec<Commit>,
 }
@@ -61,7 +61,11 @@ impl Groups {
         let max_metadata_bytes = self.settings.max_metadata_bytes;
         let fits = |commit: &Commit| commit.metadata.len() <= max_metadata_bytes;
         let store = |group: &mut Group, step: &mut Step<'_>| {
-            group.check_committer(step, request, known().map(|(topic, commit)| (topic.id, commit.partition)))?;
+            group.check_committer(
+                step,
+                request,
+                known().map(|(topic, commit)| TopicIdPartition::new(topic.id, commit.partition)),
+            )?;
             let stored = |(topic, commit): (&TopicInfo, &Commit)| {
                 (
                     topic.name.clone(),
@@ -84,7 +88,7 @@ impl Groups {
             Err(_) if request.who.generation >= 0 => Err(GroupError::IllegalGeneration),
             _ => self.create_or_change(env, id, store),
         };
-        if let Some((producer, _)) = request.producer.filter(|_| result.is_ok()) {
+        if let Some(ProducerIdAndEpoch { id: producer, .. }) = request.producer.filter(|_| result.is_ok()) {
             self.note_pending(producer, id);
         }
         let outcome = |(topic, commit): (&Result<_, GroupError>, &Commit)| {
@@ -122,7 +126,7 @@ impl Group {
         &mut self,
         step: &mut Step<'_>,
         request: &CommitRequest,
-        mut partitions: impl Iterator<Item = crate::groups::assign::Partition>,
+        mut partitions: impl Iterator<Item = TopicIdPartition>,
     ) -> Result<(), GroupError> {
         let (who, is_empty, in_transaction) = (&request.who, !self.has_members(), request.producer.is_some());
         match &mut self.kind {
@@ -163,7 +167,7 @@ impl Group {
     pub(in crate::groups) fn store_offsets(
         &mut self,
         step: &mut Step<'_>,
-        producer: Option<(ProducerId, i16)>,
+        producer: Option<ProducerIdAndEpoch>,
         stored: Vec<(Str, i32, CommittedOffset)>,
     ) -> Result<(), GroupError> {
         let held = if step.id.len() > SHORT_ID_BYTES { self.offsets.with_pending().count() } else { 0 };
@@ -182,7 +186,9 @@ impl Group {
             &Vec::from_iter(stored.iter().map(|(topic, index, it)| super::entry(step.id, topic, *index, Some(it)))),
         )?;
         stored.into_iter().for_each(|(topic, index, committed)| match producer {
-            Some((producer, _)) => self.offsets.set_pending(producer, &topic, index, committed),
+            Some(ProducerIdAndEpoch { id: producer, .. }) => {
+                self.offsets.set_pending(producer, &topic, index, committed)
+            }
             None => self.offsets.set(&topic, index, Some(committed)),
         });
         Ok(())

@@ -9,13 +9,13 @@ pub(super) mod requests;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::assign::{Partition, Partitions, Subscriber, assign, by_topic, flatten};
+use super::assign::{Partitions, Subscriber, assign, by_topic, flatten};
 use super::consumer::{LARGE_GROUP, PARTITION_BYTES, Subscription, Subscriptions};
 use super::step::Step;
 use super::{Catalog, GroupError, MemberClient};
-use crate::protocol::Str;
 use crate::protocol::messages::group_records::*;
 use crate::protocol::messages::share_group_heartbeat::{Assignment, ShareGroupHeartbeatResponse, TopicPartitions};
+use crate::protocol::{Str, TopicIdPartition};
 use crate::record::KeyValue;
 use crate::settings::Assignor;
 
@@ -189,11 +189,11 @@ impl Share {
             .map(|it| Subscriber { subscription: place_of(&it.subscription), current: &it.assigned });
         let subscribers: Vec<_> = subscribers.collect();
         let (mut shares, mut guests) =
-            (assign(Assignor::Uniform, &subscriptions, &subscribers), HashMap::<Partition, usize>::new());
+            (assign(Assignor::Uniform, &subscriptions, &subscribers), HashMap::<TopicIdPartition, usize>::new());
         for (share, subscriber) in shares.iter_mut().zip(&subscribers).filter(|(share, _)| share.is_empty()) {
             let all = subscriptions[subscriber.subscription]
                 .iter()
-                .flat_map(|it| (0..it.partitions).map(|index| (it.id, index)));
+                .flat_map(|it| (0..it.partitions).map(|index| TopicIdPartition::new(it.id, index)));
             let chosen = all.min_by_key(|it| (guests.get(it).copied(), !subscriber.current.contains(it)));
             share.extend(chosen.inspect(|partition| *guests.entry(*partition).or_default() += 1));
         }
@@ -213,7 +213,7 @@ impl Share {
     pub fn take_on(
         &mut self,
         step: &mut Step<'_>,
-        partitions: impl Iterator<Item = Partition>,
+        partitions: impl Iterator<Item = TopicIdPartition>,
     ) -> Result<(), GroupError> {
         let new: Partitions = partitions.filter(|partition| !self.partitions.contains(partition)).collect();
         if !new.is_empty() {
@@ -224,7 +224,7 @@ impl Share {
         Ok(())
     }
 
-    pub fn give_up(&mut self, step: &mut Step<'_>, goes: impl Fn(&dyn Catalog, &Partition) -> bool) {
+    pub fn give_up(&mut self, step: &mut Step<'_>, goes: impl Fn(&dyn Catalog, &TopicIdPartition) -> bool) {
         if self.partitions.extract_if(.., |partition| goes(step.catalog, partition)).count() > 0 {
             self.store_partitions(step);
         }

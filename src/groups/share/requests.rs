@@ -1,13 +1,13 @@
 //! The requests that are only for share groups.
 
 use super::{Share, ShareHeartbeat};
-use crate::groups::assign::{Partition, Partitions, by_topic};
+use crate::groups::assign::{Partitions, by_topic};
 use crate::groups::membership::check_group_id;
 use crate::groups::step::Step;
 use crate::groups::{Catalog, Env, Group, GroupError, Groups, Kind};
 use crate::protocol::messages::share_group_describe::{Assignment, DescribedGroup, Member, TopicPartitions};
 use crate::protocol::messages::share_group_heartbeat::ShareGroupHeartbeatResponse;
-use crate::protocol::{Str, Uuid};
+use crate::protocol::{Str, TopicIdPartition, Uuid};
 
 /// The state of each of its partitions repeats it, in memory and in every record.
 pub fn check_share_id(id: &str) -> Result<(), GroupError> {
@@ -69,7 +69,7 @@ impl Groups {
         &mut self,
         env: &Env<'_>,
         id: &Str,
-        partitions: impl Iterator<Item = Partition>,
+        partitions: impl Iterator<Item = TopicIdPartition>,
     ) -> Result<(), GroupError> {
         check_group_id(id)?;
         self.create_or_change(env, id, |group, step| group.as_empty_share(step)?.take_on(step, partitions))
@@ -81,14 +81,16 @@ impl Groups {
         self.change(env, id, |group, step| {
             let (share, doomed) = (group.as_empty_share(step)?, std::collections::HashSet::<_>::from_iter(topics));
             let had = by_topic(&share.partitions, |(id, _)| id).into_iter().filter(|id| doomed.contains(id)).collect();
-            share.give_up(step, |_, (id, _)| doomed.contains(id));
+            share.give_up(step, |_, partition| doomed.contains(&partition.topic_id));
             Ok(had)
         })
     }
 
     pub(in crate::groups) fn unshare_deleted_topics(&mut self, env: &Env<'_>) {
         self.for_each(env, Group::is_share, |group, step| {
-            group.as_share(step).map(|share| share.give_up(step, |catalog, (id, _)| catalog.by_id(*id).is_none()))
+            group
+                .as_share(step)
+                .map(|share| share.give_up(step, |catalog, partition| catalog.by_id(partition.topic_id).is_none()))
         });
     }
 

@@ -5,6 +5,7 @@ use proptest::prelude::*;
 use super::clients::{Phase, Simulated, TOPICS};
 use super::*;
 use crate::groups::assign::Partitions;
+use crate::protocol::TopicIdPartition;
 use crate::testing::seeded;
 
 const SEATS: usize = 5;
@@ -48,7 +49,11 @@ fn event() -> impl Strategy<Value = Event> {
 }
 
 pub fn all_partitions(catalog: &dyn Catalog) -> Partitions {
-    catalog.list().iter().flat_map(|topic| (0..topic.partitions).map(|index| (topic.id, index))).collect()
+    catalog
+        .list()
+        .iter()
+        .flat_map(|topic| (0..topic.partitions).map(|index| TopicIdPartition::new(topic.id, index)))
+        .collect()
 }
 
 struct Simulation {

@@ -1,0 +1,48 @@
+//! The broker's blocking pools.
+
+use tokio::task::block_in_place;
+
+use super::{Blocking, BlockingPool, WouldBlock};
+
+/// This many calls of one kind may wait for the disk at once.
+const DISK_CONCURRENCY: usize = 16;
+
+/// One pool for each kind of slow work, so that no kind can crowd out another.
+pub struct BlockingPools {
+    /// Opens files and rolls segments for writers.
+    pub write: BlockingPool,
+    /// Reads what is not in the page cache.
+    pub read: BlockingPool,
+    /// Decompresses and compresses large batches. Each call may take memory up to the limit on a batch's
+    /// decompressed size.
+    pub compute: BlockingPool,
+    /// Derives keys from passwords.
+    pub login: BlockingPool,
+    /// Changes the metadata. Such changes exclude each other anyway.
+    pub metadata: BlockingPool,
+    /// Asks the disk whether it has room.
+    pub health: BlockingPool,
+}
+
+impl Default for BlockingPools {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            write: BlockingPool::new(DISK_CONCURRENCY),
+            read: BlockingPool::new(DISK_CONCURRENCY),
+            compute: BlockingPool::new(cores.div_ceil(2)),
+            login: BlockingPool::new(1),
+            metadata: BlockingPool::new(1),
+            health: BlockingPool::new(1),
+        }
+    }
+}
+
+/// Does what `BlockingPool::attempt` does, without a pool. It is for a caller that cannot await, and that holds a lock
+/// which already keeps all other callers out, so that at most one thread blocks.
+pub fn attempt_in_place<T, E: WouldBlock>(mut work: impl FnMut(Blocking) -> Result<T, E>) -> Result<T, E> {
+    match work(Blocking::Forbidden) {
+        Err(error) if error.would_block() => block_in_place(|| work(Blocking::Allowed)),
+        result => result,
+    }
+}

@@ -1,0 +1,123 @@
+//! Opens the broker's parts from a data directory, each after those that it needs.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::clients::Clients;
+use super::coordinators::Coordinators;
+use super::mirror::MirrorStatus;
+use super::progress::with_progress;
+use super::{Broker, DataDir, Loggers};
+use crate::coordinator::Services;
+use crate::disk::is_full;
+use crate::fetch::FetchSessions;
+use crate::log::{Checkpoint, LogError, LogManager};
+use crate::metadata::{DynamicConfig, MetadataLog, ProducerIds};
+use crate::metrics::Traffic;
+use crate::security::{Acls, Credentials, Quotas};
+use crate::settings::{ChangeError, Settings};
+use crate::topics::{TopicError, Topics};
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Topics(#[from] TopicError),
+    #[error(transparent)]
+    Settings(#[from] ChangeError),
+}
+
+impl Broker {
+    /// Recovers the data directory. This blocks on the disk.
+    pub fn open(settings: Arc<Settings>, loggers: Loggers, dir: DataDir) -> Result<Self, OpenError> {
+        let disk = dir.disk();
+        let log_manager =
+            LogManager::start(disk.clone(), dir.path().into(), disk.max_open_files(), settings.store.max_bytes)?;
+
+        let result = with_progress(&log_manager.stats, || Self::recover(settings, loggers, dir, log_manager.clone()));
+        if result.is_err() {
+            log_manager.stop();
+        }
+        result
+    }
+
+    fn recover(
+        settings: Arc<Settings>,
+        loggers: Loggers,
+        dir: DataDir,
+        log_manager: Arc<LogManager>,
+    ) -> Result<Self, OpenError> {
+        // 1. The checkpoint says how much of each log is known to be intact.
+        if dir.is_new() {
+            Checkpoint::write(&log_manager, Vec::new, false)?;
+        }
+        let was_unclean = dir.mark_running()?;
+        if was_unclean {
+            tracing::info!("the last stop was not clean; checking what was written since the last checkpoint");
+        }
+        let checkpoint = Checkpoint::load(&log_manager, !was_unclean)?;
+
+        // 2. The metadata log says which topics, settings, ACLs, quotas and users there are.
+        let (metadata, mut image) = MetadataLog::open(&log_manager, &settings.topic_defaults, &checkpoint)?;
+        let config = Arc::new(DynamicConfig::restore(settings.clone(), metadata.clone(), &mut image)?);
+        let producer_ids = Arc::new(ProducerIds::new(metadata.clone(), image.next_producer_id));
+        let acls = Acls::new(settings.authorizer.as_ref(), metadata.clone(), take(&mut image.acls)).map(Arc::new);
+        if acls.is_some() && image.damaged {
+            tracing::warn!("the metadata log has lost records, which may have been changes of ACLs; review them");
+        }
+        let quotas = Quotas::new(metadata.clone(), take(&mut image.quotas), settings.quota_windows);
+        let credentials = Credentials::new(metadata.clone(), take(&mut image.credentials));
+        let mirror = MirrorStatus::new(image.source.take());
+
+        // 3. Each partition recovers its log.
+        let topics = Topics::new(log_manager.clone(), metadata.clone(), config.current(), dir.ignores_case()?);
+        topics.load(image, &checkpoint, was_unclean)?;
+        if checkpoint.is_outdated() {
+            checkpoint_if_room(&log_manager, &topics)?;
+        }
+        drop(checkpoint);
+
+        // 4. The coordinators replay their topics.
+        let topics = Arc::new(topics);
+        let services = Services { log_manager, topics, pools: Arc::default(), config, acls, producer_ids };
+        let coordinators = Coordinators::load(&services)?;
+
+        Ok(Self {
+            live: services.config,
+            loggers,
+            cluster_id: dir.cluster_id().into(),
+            log_manager: services.log_manager,
+            topics: services.topics,
+            metadata,
+            producer_ids: services.producer_ids,
+            acls: services.acls,
+            quotas,
+            credentials,
+            coordinators,
+            fetch_sessions: FetchSessions::new(settings.fetch_session_slots),
+            clients: Clients::default(),
+            mirror,
+            traffic: settings.http.as_ref().map(|_| Traffic::default()),
+            pools: services.pools,
+            topics_deleted: Notify::new(),
+            dir,
+            settings,
+        })
+    }
+}
+
+/// Saves what recovery has found. A full disk does not fail the start, since only a running broker can make room.
+fn checkpoint_if_room(log_manager: &Arc<LogManager>, topics: &Topics) -> std::io::Result<()> {
+    match Checkpoint::write(log_manager, || topics.logs(), false) {
+        Err(error) if is_full(&error) => {
+            tracing::warn!("no checkpoint was taken: {error}");
+            Ok(())
+        }
+        result => result,
+    }
+}

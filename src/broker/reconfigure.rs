@@ -1,0 +1,34 @@
+//! Passes a change of settings to every part of the broker that uses them.
+
+use std::sync::Arc;
+
+use super::Broker;
+use crate::metadata::{ConfigureError, Edits};
+use crate::settings::Scope;
+use crate::topics::{Alteration, Topic, TopicError};
+
+impl Broker {
+    /// Changes the settings of topics. It returns when a topic that now asks for `fsync` has all its records on the
+    /// disk.
+    pub async fn configure_topics(&self, wanted: &[Alteration], dry_run: bool) -> Vec<Result<Arc<Topic>, TopicError>> {
+        let outcomes = self.pools.metadata.run(|| self.topics.configure(wanted, dry_run)).await;
+
+        let changed_logs = outcomes.iter().flatten().flat_map(|topic| &topic.partitions);
+        let ticket = changed_logs.map(|log| log.last_ticket()).max().unwrap_or_default();
+        self.log_manager.wait_durable(ticket).await;
+        outcomes
+    }
+
+    /// Changes the settings of the broker or the cluster. This blocks on the disk.
+    pub fn configure(&self, scope: Scope, edits: &Edits) -> Result<(), ConfigureError> {
+        self.live.alter_broker(scope, edits, |settings| {
+            self.topics.inherit(settings);
+            self.groups().reconfigure_all();
+        })
+    }
+
+    /// Changes the settings of a group. This blocks on the disk.
+    pub fn configure_group(&self, group_id: &str, edits: &Edits) -> Result<(), ConfigureError> {
+        self.live.alter_group(group_id, edits, |settings| self.groups().reconfigure_group(group_id, settings))
+    }
+}

@@ -1,0 +1,161 @@
+//! Runs the groups' state machine: gives it the clock, the topics and its log, and wakes it at its deadlines.
+
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+use tokio::task::block_in_place;
+use tokio::time::sleep;
+
+use super::{Catalog, Env, Groups, Journal, Loader, TopicInfo};
+use crate::blocking::attempt_in_place;
+use crate::coordinator::{Alarm, Services, StateTopic, Time};
+use crate::log::{Log, LogError, Ticket};
+use crate::protocol::{ProducerIdAndEpoch, Uuid};
+use crate::record::{KeyValue, TxnMarker, now_ms};
+use crate::security::{Access, Acls, Operation, Resource, Subject};
+use crate::settings::GroupSettings;
+use crate::topics::{Topic, Topics, name};
+
+pub struct GroupCoordinator {
+    services: Services,
+    /// The lock is asynchronous because its holder may be waiting for the disk, and that must hold up no worker.
+    groups: Mutex<Groups>,
+    /// This is `__consumer_offsets`.
+    pub topic: StateTopic,
+    alarm: Alarm,
+}
+
+impl GroupCoordinator {
+    /// Replays `__consumer_offsets`. This blocks on the disk.
+    pub fn load(services: &Services) -> Result<Self, LogError> {
+        let settings = services.config.current().groups.clone();
+        let topic = StateTopic::new(name::CONSUMER_OFFSETS, settings.topic.clone(), services.clone());
+
+        let mut loader = Loader::default();
+        topic.replay(|partition, batch, key, value| loader.replay(partition, batch, key, value))?;
+
+        let env = Env { now: Time::now(), catalog: &TopicCatalog::of(services), journal: &topic };
+        let (_, random_seed) = Uuid::new_v4().as_u64_pair();
+        let groups = loader.finish(&env, settings, services.config.settings_by_group(), random_seed);
+        let alarm = Alarm::new(groups.next_deadline_ms());
+        Ok(Self { services: services.clone(), groups: Mutex::new(groups), topic, alarm })
+    }
+
+    /// Runs `work` under the groups' lock. Its result may rest on any earlier write, so a client may be told the
+    /// result only once the returned ticket is complete.
+    pub async fn with_groups<T>(&self, work: impl FnOnce(&mut Groups, &Env<'_>) -> T) -> (Ticket, T) {
+        let mut groups = self.groups.lock().await;
+        let env = Env { now: Time::now(), catalog: &TopicCatalog::of(&self.services), journal: &self.topic };
+        let result = work(&mut groups, &env);
+        self.alarm.set(groups.next_deadline_ms());
+        (self.topic.last_ticket(), result)
+    }
+
+    /// Runs `work` under the groups' lock, and returns its result once all that it may rest on is durable.
+    pub async fn with_groups_durably<T>(&self, work: impl FnOnce(&mut Groups, &Env<'_>) -> T) -> T {
+        let (ticket, result) = self.with_groups(work).await;
+        self.services.log_manager.wait_durable(ticket).await;
+        result
+    }
+
+    /// Lets `read` see the groups, for monitoring. What it sees may not be durable yet. This blocks on the lock.
+    pub fn inspect<T>(&self, read: impl FnOnce(&Groups, &dyn Catalog) -> T) -> T {
+        read(&self.groups.blocking_lock(), &TopicCatalog::of(&self.services))
+    }
+
+    /// Puts the broker's current settings in force for all groups. This blocks on the lock.
+    pub fn reconfigure_all(&self) {
+        let config = &self.services.config;
+        let defaults = config.current().groups.clone();
+        let by_group = config.settings_by_group();
+        self.groups.blocking_lock().configure_all(defaults, by_group);
+    }
+
+    /// Gives one group settings of its own, or with `None` the broker's. This blocks on the lock.
+    pub fn reconfigure_group(&self, group_id: &str, settings: Option<GroupSettings>) {
+        self.groups.blocking_lock().configure(group_id, settings);
+    }
+
+    /// Writes a marker to `log`, which is this partition of `offsets_topic`, and commits or discards the offsets that
+    /// the marker's transaction has there.
+    pub async fn complete_transaction(
+        &self,
+        offsets_topic: &Topic,
+        partition: i32,
+        log: &Arc<Log>,
+        marker: TxnMarker,
+    ) -> Result<Ticket, LogError> {
+        let batch = marker.to_batch(now_ms());
+        // The marker is written under the groups' lock, so that offsets take effect in the order of their records.
+        let (_, result) = self
+            .with_groups(|groups, _| {
+                let ticket = attempt_in_place(|blocking| self.topic.append_batch(log, &batch, blocking))?;
+                groups.end_transaction(marker, |group| StateTopic::partition_for(offsets_topic, group) == partition);
+                Ok(ticket)
+            })
+            .await;
+        result
+    }
+
+    /// Calls the state machine at each of its deadlines. This never returns.
+    pub async fn run_timers(self: Arc<Self>) {
+        loop {
+            self.alarm.wait().await;
+            self.with_groups(Groups::on_time).await;
+        }
+    }
+
+    /// Removes expired offsets at every `offsets.retention.check.interval.ms`. This never returns.
+    pub async fn run_offset_expiry(self: Arc<Self>) {
+        loop {
+            sleep(self.services.config.at_start().groups.offsets_check_interval).await;
+            self.with_groups(|groups, env| block_in_place(|| groups.expire_offsets(env))).await;
+        }
+    }
+}
+
+impl Journal for StateTopic {
+    /// The state machine writes while it holds the groups' lock, so at most one thread blocks here.
+    fn append(&self, group: &str, producer: Option<ProducerIdAndEpoch>, records: &[KeyValue]) -> bool {
+        attempt_in_place(|blocking| StateTopic::append(self, group, records, producer, blocking)).is_ok()
+    }
+}
+
+/// The topics, and who may describe them, as the state machine sees them.
+struct TopicCatalog<'a> {
+    topics: &'a Topics,
+    acls: Option<&'a Acls>,
+}
+
+impl<'a> TopicCatalog<'a> {
+    fn of(services: &'a Services) -> Self {
+        Self { topics: &services.topics, acls: services.acls.as_deref() }
+    }
+}
+
+impl Catalog for TopicCatalog<'_> {
+    fn version(&self) -> u64 {
+        self.topics.changes() + self.acls.map_or(0, Acls::version)
+    }
+
+    fn by_name(&self, name: &str) -> Option<TopicInfo> {
+        self.topics.named(name).ok().map(topic_info)
+    }
+
+    fn by_id(&self, id: Uuid) -> Option<TopicInfo> {
+        self.topics.with_id(id).ok().map(topic_info)
+    }
+
+    fn list(&self) -> Vec<TopicInfo> {
+        self.topics.all().into_iter().map(topic_info).collect()
+    }
+
+    fn may_describe(&self, topic: &str, client: &Subject) -> bool {
+        let access = Access::new(self.acls, &client.principal, client.host, "an assignment");
+        access.allows(Operation::Describe, Resource::Topic(topic))
+    }
+}
+
+fn topic_info(topic: Arc<Topic>) -> TopicInfo {
+    TopicInfo { id: topic.id, name: topic.name.clone(), partitions: topic.partitions.len() as i32 }
+}

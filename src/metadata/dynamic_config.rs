@@ -1,0 +1,220 @@
+//! The settings that are in force: those given at the start, with the changes that clients have made since.
+//!
+//! A change is first made durable in the metadata log, and is then passed to every part that uses it. So a change is
+//! in force by the time it is answered.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+use super::{MetadataImage, MetadataLog, MetadataRecord, Owner};
+use crate::log::LogError;
+use crate::protocol::Str;
+use crate::settings::{ChangeError, Dynamic, Edit, GroupSettings, Overrides, Scope, Settings, ShareSettings};
+
+const MAX_GROUPS: usize = 10_000;
+const MAX_GROUP_ID_BYTES: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigureError {
+    #[error(transparent)]
+    Broker(ChangeError),
+    #[error(transparent)]
+    Group(ChangeError),
+    #[error(
+        "At most {MAX_GROUPS} groups, with ids of up to {MAX_GROUP_ID_BYTES} bytes, can have settings of their own."
+    )]
+    GroupLimit,
+    #[error(transparent)]
+    Storage(#[from] LogError),
+}
+
+/// What a request wants done to the settings of the broker, the cluster or a group.
+pub struct Edits {
+    /// Whether the settings that are not edited go back to their defaults.
+    pub resets_others: bool,
+    pub by_name: Vec<(Str, Edit)>,
+    /// Whether the edits are only to be validated.
+    pub dry_run: bool,
+}
+
+impl Edits {
+    /// Returns what the edits make of `before`. `apply` validates and makes one edit.
+    fn applied_to(
+        &self,
+        before: &Overrides,
+        apply: impl Fn(&mut Overrides, &str, &Edit) -> Result<(), ChangeError>,
+    ) -> Result<Overrides, ChangeError> {
+        let mut overrides = if self.resets_others { Overrides::new() } else { before.clone() };
+        for (name, edit) in &self.by_name {
+            apply(&mut overrides, name, edit)?;
+        }
+        Ok(overrides)
+    }
+}
+
+pub struct DynamicConfig {
+    metadata: MetadataLog,
+    at_start: Arc<Settings>,
+    current: watch::Sender<Arc<Settings>>,
+    /// The stored overrides of the broker and the cluster. The lock is held for the whole of any change, that of a
+    /// group too, and so also while the change waits for the disk.
+    stored: Mutex<Dynamic>,
+    group_overrides: RwLock<BTreeMap<String, Overrides>>,
+    /// The share settings that follow from `group_overrides`. They are kept because every share request needs them.
+    share_settings: RwLock<HashMap<String, ShareSettings>>,
+}
+
+impl DynamicConfig {
+    /// Lays the overrides of the metadata log over the settings given at the start.
+    pub fn restore(
+        at_start: Arc<Settings>,
+        metadata: MetadataLog,
+        image: &mut MetadataImage,
+    ) -> Result<Self, ChangeError> {
+        let (stored, warnings) = at_start.fitting(&image.dynamic);
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
+        if stored != Dynamic::default() {
+            let Dynamic { broker, cluster } = &stored;
+            tracing::info!("dynamic settings win over those given: {broker:?} for the broker, {cluster:?} by default");
+        }
+
+        let current = Arc::new(at_start.with(&stored)?);
+        let config = Self {
+            metadata,
+            at_start,
+            current: watch::Sender::new(current),
+            stored: Mutex::new(stored),
+            group_overrides: RwLock::new(std::mem::take(&mut image.group_settings)),
+            share_settings: RwLock::default(),
+        };
+        config.refresh_share_settings();
+        Ok(config)
+    }
+
+    /// Returns the settings as they were given at the start. It is right only for settings that are not dynamic.
+    pub fn at_start(&self) -> &Settings {
+        &self.at_start
+    }
+
+    pub fn current(&self) -> Arc<Settings> {
+        self.current.borrow().clone()
+    }
+
+    /// Returns a receiver that is told of each change to the settings of the broker or the cluster.
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Settings>> {
+        self.current.subscribe()
+    }
+
+    pub fn group_overrides(&self, group_id: &str) -> Overrides {
+        self.group_overrides.read().get(group_id).cloned().unwrap_or_default()
+    }
+
+    pub fn share_settings(&self, group_id: &str) -> ShareSettings {
+        self.share_settings.read().get(group_id).copied().unwrap_or_else(|| self.current.borrow().groups.share)
+    }
+
+    /// Returns the groups that have settings of their own, whether the groups exist or not.
+    pub fn group_ids(&self) -> Vec<String> {
+        self.group_overrides.read().keys().cloned().collect()
+    }
+
+    /// Returns the settings in force for each group that has overrides.
+    pub fn settings_by_group(&self) -> HashMap<String, GroupSettings> {
+        let current = self.current();
+        self.group_overrides.read().iter().map(|(id, overrides)| (id.clone(), current.group(overrides))).collect()
+    }
+
+    fn refresh_share_settings(&self) {
+        let by_group = self.settings_by_group();
+        *self.share_settings.write() = by_group.into_iter().map(|(id, settings)| (id, settings.share)).collect();
+    }
+
+    /// Changes the settings of the broker or the cluster. Once the change is durable, and before any other change can
+    /// begin, `put_in_force` is called with the new settings. This blocks on the disk.
+    pub fn alter_broker(
+        &self,
+        scope: Scope,
+        edits: &Edits,
+        put_in_force: impl FnOnce(Arc<Settings>),
+    ) -> Result<(), ConfigureError> {
+        let mut stored = self.stored.lock();
+        let before = self.current();
+
+        let mut edited = stored.clone();
+        *edited.of(scope) = edits
+            .applied_to(edited.of(scope), |overrides, name, edit| before.edit_broker(overrides, name, edit))
+            .map_err(ConfigureError::Broker)?;
+        let after = Arc::new(self.at_start.with(&edited).map_err(ConfigureError::Broker)?);
+        if edits.dry_run {
+            return Ok(());
+        }
+
+        // Both scopes are written. The start may have left out a stored value of the other scope, and that value
+        // must not come back and contradict this change.
+        let records = [Scope::Broker, Scope::Cluster]
+            .map(|scope| MetadataRecord::Settings(Owner::Node(scope), edited.of(scope).clone()));
+        self.metadata.commit(records)?;
+
+        *stored = edited;
+        self.current.send_replace(after.clone());
+        self.refresh_share_settings();
+        put_in_force(after);
+
+        let whose = if scope == Scope::Broker { "broker's dynamic settings" } else { "cluster's dynamic defaults" };
+        tracing::info!("the {whose} are now {:?}", stored.of(scope));
+        for notice in Settings::broker_notices(stored.of(scope)) {
+            tracing::warn!("{notice}");
+        }
+        Ok(())
+    }
+
+    /// Changes the settings of a group, which need not exist; its settings also outlive it. Once the change is
+    /// durable, `put_in_force` is called with the group's settings, or with `None` if it has no overrides left. This
+    /// blocks on the disk.
+    pub fn alter_group(
+        &self,
+        group_id: &str,
+        edits: &Edits,
+        put_in_force: impl FnOnce(Option<GroupSettings>),
+    ) -> Result<(), ConfigureError> {
+        let _no_other_change = self.stored.lock();
+        let broker_settings = self.current();
+        let before = self.group_overrides(group_id);
+
+        let after = edits
+            .applied_to(&before, |overrides, name, edit| broker_settings.edit_group(overrides, name, edit))
+            .map_err(ConfigureError::Group)?;
+        broker_settings.check_group(&after).map_err(ConfigureError::Group)?;
+        let is_new = before.is_empty() && !after.is_empty();
+        if is_new && (group_id.len() > MAX_GROUP_ID_BYTES || self.group_overrides.read().len() >= MAX_GROUPS) {
+            return Err(ConfigureError::GroupLimit);
+        }
+        if edits.dry_run || after == before {
+            return Ok(());
+        }
+
+        self.metadata.commit([MetadataRecord::Settings(Owner::Group(group_id.into()), after.clone())])?;
+        tracing::info!("the settings of group {group_id:?} are now {after:?}");
+        for notice in Settings::group_notices(&after) {
+            tracing::warn!("group {group_id:?}: {notice}");
+        }
+
+        if after.is_empty() {
+            put_in_force(None);
+            self.group_overrides.write().remove(group_id);
+            self.share_settings.write().remove(group_id);
+        } else {
+            let settings = broker_settings.group(&after);
+            let share_settings = settings.share;
+            put_in_force(Some(settings));
+            self.group_overrides.write().insert(group_id.into(), after);
+            self.share_settings.write().insert(group_id.into(), share_settings);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,273 @@
+//! One transactional id while its lock is held. The state machine decides each step, the step is written to
+//! `__transaction_state`, and only then does it become the id's state.
+
+use std::sync::atomic::Ordering;
+
+use super::coordinator::TransactionEntry;
+use super::{EndTxn, RequestOrigin, TransactionCoordinator, TransactionError, TransactionMetadata, TransactionState};
+use crate::coordinator::KeyedGuard;
+use crate::log::{LogError, Ticket};
+use crate::protocol::{ProducerId, ProducerIdAndEpoch, Str, TopicPartition};
+use crate::record::now_ms;
+
+/// All transactional ids and the partitions of their open transactions may take about this much memory.
+const MAX_BYTES: usize = 80 << 20;
+/// New ids are refused earlier, so that idle ids cannot keep the others from opening a transaction.
+const MAX_BYTES_FOR_NEW_IDS: usize = 64 << 20;
+
+pub struct TransactionGuard<'a> {
+    coordinator: &'a TransactionCoordinator,
+    entry: KeyedGuard<'a, Str, TransactionEntry>,
+}
+
+impl<'a> TransactionGuard<'a> {
+    pub(super) fn new(coordinator: &'a TransactionCoordinator, entry: KeyedGuard<'a, Str, TransactionEntry>) -> Self {
+        Self { coordinator, entry }
+    }
+
+    /// Returns the id's state, or `None` if the id is not known.
+    pub fn transaction(&self) -> Option<&TransactionMetadata> {
+        self.entry.transaction.as_ref()
+    }
+
+    /// Returns the ticket that must be complete before a client is told anything about this id.
+    pub fn ticket(&self) -> Ticket {
+        self.entry.ticket
+    }
+
+    /// Serves InitProducerId: fences earlier instances of the producer, and aborts what they left open. `claimed` is
+    /// the id and epoch that the producer says it has.
+    pub async fn init_producer_id(
+        &mut self,
+        claimed: Option<ProducerIdAndEpoch>,
+        timeout_ms: i32,
+    ) -> Result<ProducerIdAndEpoch, TransactionError> {
+        if !(1..=self.coordinator.settings().max_timeout_ms).contains(&timeout_ms) {
+            return Err(TransactionError::InvalidTimeout);
+        }
+
+        if self.transaction().is_none() {
+            let producer_id = self.new_producer_id().await?;
+            self.transition_to(Some(TransactionMetadata::new(producer_id, timeout_ms, now_ms()))).await?;
+        } else if !self.current()?.is_repeated_init(claimed)? {
+            if self.current()?.state == TransactionState::Ongoing {
+                self.fence().await?;
+            }
+            let spare_id = self.spare_producer_id().await?;
+            let next = self.current()?.prepare_init(claimed, timeout_ms, spare_id, now_ms());
+            self.transition_to(Some(next)).await?;
+        }
+        Ok(self.current()?.producer)
+    }
+
+    /// Adds partitions, which must exist, to the producer's transaction, and opens the transaction if need be.
+    pub async fn add_partitions(
+        &mut self,
+        producer: ProducerIdAndEpoch,
+        partitions: &[TopicPartition],
+        origin: Option<RequestOrigin>,
+    ) -> Result<(), TransactionError> {
+        let current = self.current()?;
+        current.check_producer(producer)?;
+        if let Some(next) = current.prepare_add_partitions(partitions, now_ms()) {
+            self.transition_to(Some(next)).await?;
+        }
+
+        if let Some(origin) = origin
+            && let Some(transaction) = &mut self.entry.transaction
+        {
+            transaction.remember_add_origin(origin);
+        }
+        Ok(())
+    }
+
+    /// Adds partitions in which recovery found records of the transaction. They are added in memory even if that
+    /// cannot be written, since the next start would find them again.
+    pub(super) async fn add_recovered_partitions(
+        &mut self,
+        partitions: &[TopicPartition],
+    ) -> Result<(), TransactionError> {
+        let Some(next) = self.current()?.prepare_add_partitions(partitions, now_ms()) else { return Ok(()) };
+        if self.transition_to(Some(next.clone())).await.is_err() {
+            self.entry.transaction = Some(next);
+        }
+        Ok(())
+    }
+
+    /// Checks that the producer may write to the partition. The answer holds for as long as this guard does.
+    pub async fn verify_partition(
+        &self,
+        producer: ProducerIdAndEpoch,
+        partition: &TopicPartition,
+    ) -> Result<(), TransactionError> {
+        let current = self.current()?;
+        current.check_producer(producer)?;
+        if !current.is_ongoing_in(partition) {
+            return Err(TransactionError::NotAdded);
+        }
+
+        // If the previous transaction had the same epoch, recovery would take the batch for a part of that one,
+        // unless it finds this transaction's Ongoing record.
+        if !current.has_own_epoch() {
+            self.wait_durable().await;
+        }
+        Ok(())
+    }
+
+    /// Serves EndTxn. It returns when the decision is durable, with the id and epoch that the producer goes on with.
+    pub async fn end_transaction(&mut self, request: &EndTxn) -> Result<ProducerIdAndEpoch, TransactionError> {
+        let spare_id = if request.is_v2 { self.spare_producer_id().await? } else { ProducerId::NONE };
+        if let Some(prepared) = self.current()?.prepare_end(request, spare_id, now_ms())? {
+            self.write_decision_and_markers(prepared).await?;
+        } else if let Some(transaction) = &mut self.entry.transaction {
+            transaction.remember_end_origin(request);
+        }
+        self.transaction().map(TransactionMetadata::next_producer).ok_or(TransactionError::WrongProducer)
+    }
+
+    /// Completes a prepared transaction, if all its markers can be written.
+    pub(super) async fn complete_prepared(&mut self) {
+        self.write_markers().await;
+
+        let has_all_markers = self
+            .transaction()
+            .is_some_and(|transaction| transaction.is_prepared() && transaction.partitions.is_empty());
+        if !has_all_markers {
+            return;
+        }
+        self.wait_durable().await;
+        if let Some(transaction) = &mut self.entry.transaction {
+            transaction.complete();
+        }
+        self.entry.completion_unwritten = true;
+    }
+
+    /// Aborts the transaction if it has run out of time.
+    pub(super) async fn abort_if_expired(&mut self) -> Result<(), TransactionError> {
+        if self.current()?.has_timed_out(now_ms()) {
+            tracing::warn!("aborting the transaction of {:?}, which has run out of time", self.entry.key());
+            self.fence().await?;
+        }
+        Ok(())
+    }
+
+    /// Writes that the transaction is complete, if its last record still says that it is prepared.
+    pub(super) async fn write_completion(&mut self) -> Result<(), TransactionError> {
+        if self.entry.completion_unwritten {
+            self.transition_to(self.entry.transaction.clone()).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes the id if it has no transaction under way and has not changed since that time.
+    pub(super) async fn remove_if_idle_since(&mut self, time_ms: i64) -> Result<(), TransactionError> {
+        if self.current()?.is_idle_since(time_ms) {
+            self.transition_to(None).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the id's state for a step that needs the last transaction to be complete.
+    fn current(&self) -> Result<&TransactionMetadata, TransactionError> {
+        let transaction = self.transaction().ok_or(TransactionError::WrongProducer)?;
+        if transaction.is_prepared() {
+            return Err(TransactionError::Concurrent);
+        }
+        Ok(transaction)
+    }
+
+    async fn wait_durable(&self) {
+        self.coordinator.services.log_manager.wait_durable(self.entry.ticket).await;
+    }
+
+    /// Writes `next`, or a tombstone for `None`, and then makes it the id's state.
+    async fn transition_to(&mut self, next: Option<TransactionMetadata>) -> Result<(), TransactionError> {
+        let id = self.entry.key();
+        let old_bytes = self.entry.bytes;
+        let new_bytes = next.as_ref().map_or(0, |next| id.len() + next.estimated_bytes());
+
+        // A step that ends a transaction is never refused, since ending is what frees memory.
+        let may_be_refused =
+            next.as_ref().is_some_and(|next| matches!(next.state, TransactionState::Empty | TransactionState::Ongoing));
+        if may_be_refused {
+            self.check_memory(old_bytes, new_bytes)?;
+        }
+
+        let record = match &next {
+            Some(next) => next.to_record(id),
+            None => TransactionMetadata::tombstone(id),
+        };
+        let ticket = self.coordinator.topic.append_on_pool(id, record).await.ok_or(TransactionError::Unavailable)?;
+
+        // The wrapping difference also subtracts.
+        self.coordinator.used_bytes.fetch_add(new_bytes.wrapping_sub(old_bytes), Ordering::Relaxed);
+        *self.entry = TransactionEntry { transaction: next, ticket, completion_unwritten: false, bytes: new_bytes };
+        Ok(())
+    }
+
+    /// Checks that the coordinator has room for this id to grow from `old_bytes` to `new_bytes`.
+    fn check_memory(&self, old_bytes: usize, new_bytes: usize) -> Result<(), TransactionError> {
+        let is_new_id = old_bytes == 0;
+        let limit = if is_new_id { MAX_BYTES_FOR_NEW_IDS } else { MAX_BYTES };
+        let growth = new_bytes.saturating_sub(old_bytes);
+        if growth > 0 && self.coordinator.used_bytes.load(Ordering::Relaxed) + growth > limit {
+            return Err(TransactionError::Full);
+        }
+        Ok(())
+    }
+
+    async fn new_producer_id(&self) -> Result<ProducerId, TransactionError> {
+        let services = &self.coordinator.services;
+        services.producer_ids.allocate(&services.pools).await.map_err(|error| {
+            tracing::error!("{error}");
+            TransactionError::Unavailable
+        })
+    }
+
+    /// Returns a new producer id if the current one has used up its epochs, and otherwise `ProducerId::NONE`.
+    async fn spare_producer_id(&self) -> Result<ProducerId, TransactionError> {
+        if self.transaction().is_some_and(TransactionMetadata::is_epoch_exhausted) {
+            return self.new_producer_id().await;
+        }
+        Ok(ProducerId::NONE)
+    }
+
+    /// Aborts the open transaction under an epoch that its producer does not have.
+    async fn fence(&mut self) -> Result<(), TransactionError> {
+        let spare_id = self.spare_producer_id().await?;
+        let prepared = self.current()?.prepare_fence(spare_id, now_ms());
+        self.write_decision_and_markers(prepared).await?;
+        self.complete_prepared().await;
+        Ok(())
+    }
+
+    /// Makes the decision durable, and only then writes the markers. If a marker came first, a crash could leave the
+    /// transaction committed in one partition while the coordinator goes on to abort it in the others.
+    async fn write_decision_and_markers(&mut self, prepared: TransactionMetadata) -> Result<(), TransactionError> {
+        self.transition_to(Some(prepared)).await?;
+        self.wait_durable().await;
+        self.write_markers().await;
+        Ok(())
+    }
+
+    /// Writes the markers that a prepared transaction still needs. A partition leaves the transaction when it has its
+    /// marker. One whose write fails stays, for the next try.
+    async fn write_markers(&mut self) {
+        let Some(marker) = self.transaction().and_then(TransactionMetadata::marker) else { return };
+        let id = self.entry.key().clone();
+        let TransactionEntry { transaction: Some(transaction), ticket, .. } = &mut *self.entry else { return };
+
+        for partition in std::mem::take(&mut transaction.partitions) {
+            let Ok(topic) = self.coordinator.services.topics.named(&partition.topic) else { continue };
+            match self.coordinator.write_marker(&topic, partition.partition, marker).await {
+                Ok(marker_ticket) => *ticket = marker_ticket.max(*ticket),
+                // The topic was deleted, or an administrator's marker has ended the transaction already.
+                Err(LogError::Deleted | LogError::StaleProducerEpoch { .. }) => {}
+                Err(error) => {
+                    tracing::error!("the transaction of {id:?} cannot be ended in {partition} yet: {error}");
+                    transaction.partitions.insert(partition);
+                }
+            }
+        }
+    }
+}
