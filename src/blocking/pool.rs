@@ -1,67 +1,89 @@
-//! Keeps slow work off the threads that serve connections.
+//! Runs blocking work without holding up the worker threads, which serve the connections.
 //!
-//! An operation that is usually quick takes an `Blocking`. It is tried on the worker first; if it would have to wait there,
-//! it returns before changing anything, and is run again in a `BlockingPool`, where it may.
+//! An operation that is usually quick takes a `Blocking` argument. It is first tried on the worker thread, where
+//! blocking is forbidden. If it would have to wait there, it returns before it changes anything, and is run again on a
+//! `BlockingPool`, where blocking is allowed.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::Semaphore;
 
-/// Where a call runs.
+/// Whether a call may block its thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blocking {
-    /// A thread that other connections are waiting for.
+    /// The call runs on a worker thread, which other connections are waiting for.
     Forbidden,
-    /// A thread that may block.
+    /// The call runs on a thread that nothing else is waiting for.
     Allowed,
 }
 
-/// An error type that can say "not on a worker".
+/// An error type that can say that a call has to be repeated with `Blocking::Allowed`.
 pub trait WouldBlock {
     fn would_block(&self) -> bool;
 }
 
-/// Runs a bounded number of blocking calls at once. The others queue, in order and without a thread.
-pub struct BlockingPool(Semaphore);
+/// Runs a bounded number of blocking calls at once.
+///
+/// The pool owns no threads: it is a semaphore in front of tokio's `block_in_place`. Calls beyond the bound wait for a
+/// permit in order, without taking a thread.
+pub struct BlockingPool {
+    permits: Semaphore,
+}
 
 impl BlockingPool {
-    pub fn new(width: usize) -> Self {
-        Self(Semaphore::new(width))
+    pub fn new(max_concurrent_calls: usize) -> Self {
+        Self { permits: Semaphore::new(max_concurrent_calls) }
     }
 
-    /// The calling thread hands its other tasks to a new worker, so `work` may borrow from the caller.
+    /// Waits for a permit and runs `work`. It runs on the calling thread, which first hands its other tasks to a new
+    /// worker thread, so `work` may borrow from the caller.
     pub async fn run<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _permit = self.0.acquire().await;
+        let _permit = self.permits.acquire().await;
         tokio::task::block_in_place(work)
     }
 
+    /// Tries `work` with blocking forbidden. If it would block, this runs it again on the pool.
     pub async fn attempt<T, E: WouldBlock>(&self, mut work: impl FnMut(Blocking) -> Result<T, E>) -> Result<T, E> {
         match work(Blocking::Forbidden) {
             Err(error) if error.would_block() => {}
-            done => return done,
+            result => return result,
         }
         self.run(|| work(Blocking::Allowed)).await
     }
 }
 
-/// Calls `work` for each item on up to `threads` threads, this one included. Syncs that overlap share journal commits
-/// and cache flushes, so this pays on any number of cores.
+/// Calls `work` for each item on up to `threads` threads, the caller's included, and returns the results in the order
+/// of the items. Syncs that overlap share journal commits and cache flushes, so this pays on any number of cores.
 pub fn in_parallel<T: Sync, R: Send>(items: &[T], threads: usize, work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let next = AtomicUsize::new(0);
-    let share = || {
-        let claimed = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        claimed.map_while(|index| Some((index, work(items.get(index)?)))).collect::<Vec<_>>()
+    let next_index = AtomicUsize::new(0);
+    let process_items = || {
+        let mut results = Vec::new();
+        loop {
+            let index = next_index.fetch_add(1, Ordering::Relaxed);
+            let Some(item) = items.get(index) else { return results };
+            results.push((index, work(item)));
+        }
     };
+
     let mut results = std::thread::scope(|scope| {
-        // A thread that cannot be had only leaves more to the others.
-        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, share).ok();
-        let helpers: Vec<_> = (1..threads.min(items.len())).filter_map(spawn).collect();
-        let mut results = share();
-        for helper in helpers {
-            results.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        let mut handles = Vec::new();
+        for _ in 1..threads.min(items.len()) {
+            // If a thread cannot be started, the others do its share.
+            if let Ok(handle) = std::thread::Builder::new().spawn_scoped(scope, process_items) {
+                handles.push(handle);
+            }
+        }
+
+        let mut results = process_items();
+        for handle in handles {
+            match handle.join() {
+                Ok(more_results) => results.extend(more_results),
+                Err(panic) => std::panic::resume_unwind(panic),
+            }
         }
         results
     });
+
     results.sort_unstable_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
 }

@@ -1,5 +1,5 @@
-//! Threads that wait for the disk side by side, again and again. Starting them for each round would cost as much as a
-//! sync, so they stay until they have been idle for a while.
+//! A pool of threads that sync files side by side, round after round. Starting the threads for each round would cost as
+//! much as a sync, so they stay until they have been idle for a while.
 
 use std::io;
 use std::sync::Arc;
@@ -7,72 +7,99 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-const LINGER: Duration = Duration::from_secs(2);
+/// A thread exits after it has had no work for this long.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct WorkQueue<T> {
-    todo: Vec<T>,
+    /// The items that no thread has taken yet.
+    pending: Vec<T>,
+    /// The number of items that are pending or being worked on.
     unfinished: usize,
-    error: Option<io::Error>,
+    /// The first error since the last `finish`.
+    first_error: Option<io::Error>,
+    /// The number of the pool's threads that are alive.
     threads: usize,
 }
 
-struct Shared<T> {
+struct SyncPoolState<T> {
     work: fn(T) -> io::Result<()>,
-    board: Mutex<WorkQueue<T>>,
-    posted: Condvar,
-    finished: Condvar,
+    queue: Mutex<WorkQueue<T>>,
+    items_added: Condvar,
+    all_finished: Condvar,
 }
 
-pub struct SyncPool<T>(Arc<Shared<T>>);
+/// Calls one function for each item of a round, on several threads. A round is any calls of `begin`, then `finish`.
+pub struct SyncPool<T> {
+    shared: Arc<SyncPoolState<T>>,
+}
 
 impl<T: Send + 'static> SyncPool<T> {
+    /// Creates a pool that calls `work` for each item. It has no threads yet.
     pub fn new(work: fn(T) -> io::Result<()>) -> Self {
-        let board = WorkQueue { todo: Vec::new(), unfinished: 0, error: None, threads: 0 };
-        Self(Arc::new(Shared { work, board: board.into(), posted: Condvar::new(), finished: Condvar::new() }))
+        let queue = Mutex::new(WorkQueue { pending: Vec::new(), unfinished: 0, first_error: None, threads: 0 });
+        let shared = SyncPoolState { work, queue, items_added: Condvar::new(), all_finished: Condvar::new() };
+        Self { shared: Arc::new(shared) }
     }
 
-    /// Has up to this many threads begin with the items.
-    pub fn begin(&mut self, items: impl IntoIterator<Item = T>, helpers: usize) {
-        let mut board = self.0.board.lock();
-        let before = board.todo.len();
-        board.todo.extend(items);
-        board.unfinished += board.todo.len() - before;
-        for _ in board.threads..helpers {
-            let shared = self.0.clone();
-            // A thread that cannot be had only leaves more to the others.
-            board.threads +=
-                usize::from(std::thread::Builder::new().name("sync".into()).spawn(move || shared.help()).is_ok());
+    /// Queues the items and has up to `threads` threads start on them. This does not wait for the work.
+    pub fn begin(&mut self, items: impl IntoIterator<Item = T>, threads: usize) {
+        let mut queue = self.shared.queue.lock();
+        let pending_before = queue.pending.len();
+        queue.pending.extend(items);
+        queue.unfinished += queue.pending.len() - pending_before;
+
+        let missing_threads = threads.saturating_sub(queue.threads);
+        for _ in 0..missing_threads {
+            let shared = self.shared.clone();
+            let spawned = std::thread::Builder::new().name("sync".into()).spawn(move || shared.run_until_idle());
+            // If a thread cannot be started, the others do its share.
+            if spawned.is_ok() {
+                queue.threads += 1;
+            }
         }
-        drop(board);
-        (0..helpers).for_each(|_| _ = self.0.posted.notify_one());
+        drop(queue);
+
+        for _ in 0..threads {
+            self.shared.items_added.notify_one();
+        }
     }
 
-    /// Joins in until all items are done. Gives the first error.
+    /// Helps with the pending items, waits until all items are done, and returns the first error.
     pub fn finish(&mut self) -> io::Result<()> {
-        let mut board = self.0.board.lock();
-        self.0.work_off(&mut board);
-        self.0.finished.wait_while(&mut board, |board| board.unfinished > 0);
-        board.error.take().map_or(Ok(()), Err)
+        let mut queue = self.shared.queue.lock();
+        self.shared.process_pending(&mut queue);
+        self.shared.all_finished.wait_while(&mut queue, |queue| queue.unfinished > 0);
+        match queue.first_error.take() {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
     }
 }
 
-impl<T> Shared<T> {
-    fn help(&self) {
-        let mut board = self.board.lock();
+impl<T> SyncPoolState<T> {
+    /// Runs one of the pool's threads.
+    fn run_until_idle(&self) {
+        let mut queue = self.queue.lock();
         loop {
-            self.work_off(&mut board);
-            if self.posted.wait_for(&mut board, LINGER).timed_out() && board.todo.is_empty() {
-                return board.threads -= 1;
+            self.process_pending(&mut queue);
+            let timed_out = self.items_added.wait_for(&mut queue, IDLE_TIMEOUT).timed_out();
+            if timed_out && queue.pending.is_empty() {
+                queue.threads -= 1;
+                return;
             }
         }
     }
 
-    fn work_off(&self, board: &mut MutexGuard<'_, WorkQueue<T>>) {
-        while let Some(item) = board.todo.pop() {
-            let error = MutexGuard::unlocked(board, || (self.work)(item)).err();
-            (board.error, board.unfinished) = (board.error.take().or(error), board.unfinished - 1);
-            if board.unfinished == 0 {
-                self.finished.notify_one();
+    /// Takes items until none is pending. The queue is unlocked during the work on each.
+    fn process_pending(&self, queue: &mut MutexGuard<'_, WorkQueue<T>>) {
+        while let Some(item) = queue.pending.pop() {
+            let result = MutexGuard::unlocked(queue, || (self.work)(item));
+            if queue.first_error.is_none() {
+                queue.first_error = result.err();
+            }
+            queue.unfinished -= 1;
+            if queue.unfinished == 0 {
+                self.all_finished.notify_one();
             }
         }
     }

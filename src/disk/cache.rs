@@ -1,7 +1,8 @@
 //! Bounds how many files are open, or mapped, at once.
 //!
-//! Each user owns a `FileSlot` and reads it without touching anything shared. The `FileCache` is involved only when a slot is
-//! filled: it then empties slots that were not used lately (the clock algorithm), but none that is in use or dirty.
+//! Each user of a file owns a `FileSlot` and reads it without touching anything shared. The `FileCache` is involved
+//! only when a slot is filled. It then empties slots that were not used lately (the clock algorithm), but never one
+//! whose file is in use or dirty.
 
 use std::collections::VecDeque;
 use std::io;
@@ -10,46 +11,58 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+/// Eviction gives up after this many turns of the clock, since every file must be in use then.
+const MAX_CLOCK_TURNS: usize = 3;
+
+/// An open file or a memory map that a `FileCache` may close.
 pub trait CachedFile {
-    /// Whether dropping this now could lose data, or the news of its loss.
+    /// Returns whether closing the file now could lose data, or the error that reports a loss.
     fn is_dirty(&self) -> bool {
         false
     }
 
-    fn clean(&self) -> io::Result<()> {
+    /// Syncs a dirty file, so that it can be closed.
+    fn flush(&self) -> io::Result<()> {
         Ok(())
     }
 }
 
-struct Content<T> {
-    value: Mutex<Option<Arc<T>>>,
-    used: AtomicBool,
+struct SlotState<T> {
+    file: Mutex<Option<Arc<T>>>,
+    /// The clock algorithm's reference bit: every read sets it, and eviction clears it in passing.
+    recently_used: AtomicBool,
 }
 
-pub struct FileSlot<T>(Arc<Content<T>>);
+/// Holds one file while the cache keeps that file open. Clones share the file.
+pub struct FileSlot<T> {
+    state: Arc<SlotState<T>>,
+}
 
 impl<T> FileSlot<T> {
+    /// Returns the file if it is open. The cache does not close a file while the returned handle exists.
     pub fn get(&self) -> Option<Arc<T>> {
-        self.0.used.store(true, Ordering::Relaxed);
-        self.0.value.lock().clone()
+        self.state.recently_used.store(true, Ordering::Relaxed);
+        self.state.file.lock().clone()
     }
 }
 
 impl<T> Default for FileSlot<T> {
     fn default() -> Self {
-        Self(Arc::new(Content { value: Mutex::new(None), used: AtomicBool::new(false) }))
+        Self { state: Arc::new(SlotState { file: Mutex::new(None), recently_used: AtomicBool::new(false) }) }
     }
 }
 
 impl<T> Clone for FileSlot<T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { state: self.state.clone() }
     }
 }
 
+/// Fills slots, and empties others to stay within its capacity.
 pub struct FileCache<T> {
     capacity: usize,
-    filled: Mutex<VecDeque<Weak<Content<T>>>>,
+    /// The slots that hold a file, in the order in which eviction visits them.
+    filled: Mutex<VecDeque<Weak<SlotState<T>>>>,
 }
 
 impl<T: CachedFile> FileCache<T> {
@@ -57,23 +70,27 @@ impl<T: CachedFile> FileCache<T> {
         Self { capacity, filled: Mutex::default() }
     }
 
-    /// The slot's value, which `load` gives if it has none. May wait for the disk.
+    /// Returns the slot's file, and calls `load` for it if the slot is empty. This may block on the disk.
     pub fn fill(&self, slot: &FileSlot<T>, load: impl FnOnce() -> io::Result<T>) -> io::Result<Arc<T>> {
-        if let Some(value) = slot.get() {
-            return Ok(value);
+        if let Some(file) = slot.get() {
+            return Ok(file);
         }
         self.make_room()?;
+
+        // Another thread may fill the slot meanwhile. Its file is then the one that counts.
         let loaded = Arc::new(load()?);
-        let value = slot.0.value.lock().get_or_insert_with(|| loaded.clone()).clone();
-        if Arc::ptr_eq(&value, &loaded) {
-            self.filled.lock().push_back(Arc::downgrade(&slot.0));
+        let file = slot.state.file.lock().get_or_insert_with(|| loaded.clone()).clone();
+        let filled_here = Arc::ptr_eq(&file, &loaded);
+        if filled_here {
+            self.filled.lock().push_back(Arc::downgrade(&slot.state));
         }
-        Ok(value)
+        Ok(file)
     }
 
-    /// Gives up after three turns of the clock: then all is in use, and the bound yields until some is let go.
+    /// Empties slots until there is room for one more file. If every file is in use, the cache exceeds its capacity
+    /// until some are released.
     fn make_room(&self) -> io::Result<()> {
-        for _ in 0..3 * self.capacity {
+        for _ in 0..MAX_CLOCK_TURNS * self.capacity {
             let oldest = {
                 let mut filled = self.filled.lock();
                 if filled.len() < self.capacity {
@@ -81,24 +98,36 @@ impl<T: CachedFile> FileCache<T> {
                 }
                 filled.pop_front()
             };
-            let Some(content) = oldest.and_then(|weak| weak.upgrade()) else { continue };
-            let emptied = if content.used.swap(false, Ordering::Relaxed) { Ok(false) } else { Self::empty(&content) };
-            if !matches!(emptied, Ok(true)) {
-                self.filled.lock().push_back(Arc::downgrade(&content));
+            // A slot that its owner has dropped holds no file any more.
+            let Some(slot) = oldest.and_then(|slot| slot.upgrade()) else { continue };
+
+            let evicted = slot.try_evict();
+            let is_still_filled = !matches!(evicted, Ok(true));
+            if is_still_filled {
+                self.filled.lock().push_back(Arc::downgrade(&slot));
             }
-            emptied?;
+            evicted?;
         }
         Ok(())
     }
+}
 
-    fn empty(content: &Content<T>) -> io::Result<bool> {
-        let dirty = content.value.lock().clone().filter(|value| value.is_dirty());
-        if let Some(value) = dirty {
-            value.clean()?;
+impl<T: CachedFile> SlotState<T> {
+    /// Closes the file, unless it is in use or was used since the last call. Returns whether the file was closed.
+    fn try_evict(&self) -> io::Result<bool> {
+        if self.recently_used.swap(false, Ordering::Relaxed) {
+            return Ok(false);
         }
-        // Writers get the value under this lock, so if nobody holds it now, nobody can make it dirty.
-        let taken = content.value.lock().take_if(|value| Arc::strong_count(value) == 1 && !value.is_dirty());
-        Ok(taken.is_some())
+
+        // The sync runs without the lock, so that readers of the slot do not wait for it.
+        let dirty_file = self.file.lock().clone().filter(|file| file.is_dirty());
+        if let Some(file) = dirty_file {
+            file.flush()?;
+        }
+
+        // Writers get the file under this lock, so if nobody else holds the file now, nobody can make it dirty.
+        let evicted = self.file.lock().take_if(|file| Arc::strong_count(file) == 1 && !file.is_dirty());
+        Ok(evicted.is_some())
     }
 }
 
@@ -106,38 +135,43 @@ impl<T: CachedFile> FileCache<T> {
 mod tests {
     use super::*;
 
-    struct Page {
+    struct FakeFile {
         dirty: AtomicBool,
     }
 
-    impl CachedFile for Page {
+    impl CachedFile for FakeFile {
         fn is_dirty(&self) -> bool {
             self.dirty.load(Ordering::Relaxed)
         }
 
-        fn clean(&self) -> io::Result<()> {
+        fn flush(&self) -> io::Result<()> {
             self.dirty.store(false, Ordering::Relaxed);
             Ok(())
         }
     }
 
-    impl Drop for Page {
+    impl Drop for FakeFile {
         fn drop(&mut self) {
             assert!(!self.is_dirty(), "dropped while dirty");
         }
     }
 
     #[test]
-    fn stays_within_capacity_and_keeps_what_is_in_use_or_cleans_it_first() {
-        let (cache, slots) = (FileCache::new(4), [(); 50].map(|()| FileSlot::default()));
-        let load = || Ok(Page { dirty: true.into() });
-        let held = cache.fill(&slots[0], load).unwrap();
+    fn stays_within_capacity_and_keeps_what_is_in_use_or_flushes_it_first() {
+        let cache = FileCache::new(4);
+        let slots: [FileSlot<FakeFile>; 50] = std::array::from_fn(|_| FileSlot::default());
+        let load = || Ok(FakeFile { dirty: AtomicBool::new(true) });
+
+        let in_use = cache.fill(&slots[0], load).unwrap();
         for slot in &slots[1..] {
             cache.fill(slot, load).unwrap();
         }
-        let left: Vec<_> = slots.iter().filter_map(FileSlot::get).collect();
-        assert_eq!(left.len(), 4);
-        assert!(Arc::ptr_eq(&left[0], &held));
-        left.iter().for_each(|page| page.clean().unwrap());
+
+        let still_open: Vec<_> = slots.iter().filter_map(FileSlot::get).collect();
+        assert_eq!(still_open.len(), 4);
+        assert!(Arc::ptr_eq(&still_open[0], &in_use));
+        for file in still_open {
+            file.flush().unwrap();
+        }
     }
 }

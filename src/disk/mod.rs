@@ -1,23 +1,23 @@
-//! The only door to files. Every error names its path, and every sync passes through here.
+//! All file access goes through this module. Every error names its path, and every sync passes through one function.
 //!
 //! A failed sync is final: the kernel may have dropped the pages, so a retry could report success for data that is
 //! gone. The first failure is kept, all later syncs fail, and the broker stops.
 
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
-/// Does something to a path. In tests, the recorder sees the step and may make it fail.
+/// Evaluates `$io`, an operation on `$path`. In tests, the recorder sees it as `$call` and may make it fail.
 macro_rules! recorded {
-    ($disk:expr, $path:expr, $step:expr, $real:expr) => {{
+    ($disk:expr, $path:expr, $call:expr, $io:expr) => {{
         #[cfg(test)]
         let result = {
-            use $crate::disk::recorder::Step::*;
-            match &$disk.0.recorder {
-                Some(recorder) => recorder.record($path, $step, || $real),
-                None => $real,
+            use $crate::disk::recorder::DiskCall::*;
+            match &$disk.shared.recorder {
+                Some(recorder) => recorder.record($path, $call, || $io),
+                None => $io,
             }
         };
         #[cfg(not(test))]
-        let result = $real;
+        let result = $io;
         result
     }};
 }
@@ -42,18 +42,32 @@ use reserve::Reserve;
 pub use reserve::{WritePriority, is_full};
 use tokio::sync::SetOnce;
 
+/// The owner may read and write a new file, the group may read it, and other users have no access.
+const NEW_FILE_MODE: u32 = 0o640;
+/// The permission bit that lets every user read a file.
+const READABLE_BY_OTHERS: u32 = 0o004;
+/// The unit in which `stat` counts a file's blocks, on every filesystem.
+const STAT_BLOCK_BYTES: u64 = 512;
+const MIN_OPEN_SEGMENTS: usize = 8;
+const MAX_OPEN_SEGMENTS: usize = 100_000;
+
+/// A handle to the filesystem. Its clones share the first sync failure and the reserved space.
 #[derive(Clone, Debug, Default)]
-pub struct Disk(Arc<Shared>);
+pub struct Disk {
+    shared: Arc<DiskState>,
+}
 
 #[derive(Debug, Default)]
-struct Shared {
+struct DiskState {
+    /// The message of the first error after which nothing can be promised to be durable.
     failure: SetOnce<String>,
     reserve: OnceLock<Reserve>,
     #[cfg(test)]
     recorder: Option<Arc<recorder::Recorder>>,
 }
 
-pub struct Stat {
+/// The part of a file's metadata that the broker uses.
+pub struct FileStat {
     pub size: u64,
     pub modified: SystemTime,
 }
@@ -63,224 +77,293 @@ pub struct DirLock {
     _directory: fs::File,
 }
 
-/// Adds to an error what was being done to which path.
-fn during<'a>(action: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> io::Error + 'a {
+/// Returns a function for `map_err` that adds the action and the path to an error's message.
+fn error_context<'a>(action: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> io::Error + 'a {
     move |error| io::Error::new(error.kind(), format!("cannot {action} {}: {error}", path.display()))
 }
 
-/// For files that may well be missing.
+/// Turns a `NotFound` error into `None`, for files that may well be missing.
 pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
+        Ok(value) => Ok(Some(value)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
+        Err(error) => Err(error),
     }
 }
 
+// Files and directories.
 impl Disk {
     /// Opens a file for reading and writing.
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        let file = OpenOptions::new().read(true).write(true).open(path).map_err(during("open", path))?;
+        let file = OpenOptions::new().read(true).write(true).open(path).map_err(error_context("open", path))?;
         Ok(File::new(self.clone(), path, file))
     }
 
-    /// Opens a file, which is made if it is missing, and is not for others to read. Its name is durable only after `sync_dir`.
+    /// Opens a file, and creates it if it is missing. A new file's name is durable only after `sync_dir`.
     pub fn open_or_create(&self, path: &Path) -> io::Result<File> {
-        let open = || OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o640).open(path);
-        let file = self.claiming(WritePriority::Critical, || recorded!(self, path, Create { is_dir: false }, open()));
-        Ok(File::new(self.clone(), path, file.map_err(during("create", path))?))
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(true).truncate(false).mode(NEW_FILE_MODE);
+
+        let open = || recorded!(self, path, Create { is_dir: false }, options.open(path));
+        let file = self.retry_with_reserve(WritePriority::Critical, open).map_err(error_context("create", path))?;
+        Ok(File::new(self.clone(), path, file))
     }
 
-    /// Makes an empty file. One of that name is unlinked, not truncated, since it may be mapped or being sent.
+    /// Creates an empty file. An existing file is unlinked, not truncated, since it may be mapped or being sent.
     pub fn create(&self, path: &Path) -> io::Result<File> {
         self.remove_file(path)?;
         self.open_or_create(path)
     }
 
+    /// Reads a whole file.
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        recorded!(self, path, Read, fs::read(path)).map_err(during("read", path))
+        recorded!(self, path, Read, fs::read(path)).map_err(error_context("read", path))
     }
 
-    /// For a file with a secret in it.
+    /// Logs a warning if every user can read a file that holds a secret.
     pub fn warn_if_public(&self, path: &Path) {
-        if fs::metadata(path).is_ok_and(|found| found.mode() & 0o004 != 0) {
+        if fs::metadata(path).is_ok_and(|metadata| metadata.mode() & READABLE_BY_OTHERS != 0) {
             tracing::warn!("every user of this machine can read {0}; chmod o-r {0}", path.display());
         }
     }
 
-    /// Gives `path` this content, so that a crash leaves either the old or the new. Durable on return.
+    /// Replaces a file's content, so that a crash leaves the old content or the new. The change is durable on return.
     pub fn replace(&self, path: &Path, content: &[u8]) -> io::Result<()> {
-        let draft = path.with_added_extension("tmp");
-        let file = self.create(&draft)?;
-        file.write_at([content], 0).or_else(|error| self.remove_file(&draft).and(Err(error)))?;
+        let temp_path = path.with_added_extension("tmp");
+        let file = self.create(&temp_path)?;
+        if let Err(error) = file.write_at([content], 0) {
+            self.remove_file(&temp_path)?;
+            return Err(error);
+        }
         file.sync()?;
-        self.rename(&draft, path)?;
+
+        self.rename(&temp_path, path)?;
         self.sync_dir(path.parent().unwrap_or(Path::new(".")))
     }
 
-    pub fn stat(&self, path: &Path) -> io::Result<Stat> {
-        let stat = |found: fs::Metadata| Ok(Stat { size: found.len(), modified: found.modified()? });
-        fs::metadata(path).and_then(stat).map_err(during("inspect", path))
+    /// Returns a file's size and the time of its last change.
+    pub fn stat(&self, path: &Path) -> io::Result<FileStat> {
+        let metadata = fs::metadata(path).map_err(error_context("inspect", path))?;
+        let modified = metadata.modified().map_err(error_context("inspect", path))?;
+        Ok(FileStat { size: metadata.len(), modified })
     }
 
-    /// What a file or a directory with all in it takes, by its size or its blocks, whichever is more.
+    /// Returns the bytes that a file, or a directory with its contents, takes. Each file counts with its size or its
+    /// allocated blocks, whichever is more. A missing path takes none.
     pub fn usage(&self, path: &Path) -> io::Result<u64> {
-        let Some(found) = if_found(fs::symlink_metadata(path)).map_err(during("inspect", path))? else { return Ok(0) };
-        let names = if found.is_dir() { if_found(self.list(path))?.unwrap_or_default() } else { Vec::new() };
-        let own = found.len().max(found.blocks() * 512);
-        names.iter().try_fold(own, |sum, name| Ok(sum + self.usage(&path.join(name))?))
+        let Some(metadata) = if_found(fs::symlink_metadata(path)).map_err(error_context("inspect", path))? else {
+            return Ok(0);
+        };
+        let mut bytes = metadata.len().max(metadata.blocks() * STAT_BLOCK_BYTES);
+        if metadata.is_dir() {
+            for name in if_found(self.list(path))?.unwrap_or_default() {
+                bytes += self.usage(&path.join(name))?;
+            }
+        }
+        Ok(bytes)
     }
 
     pub fn exists(&self, path: &Path) -> io::Result<bool> {
-        fs::exists(path).map_err(during("inspect", path))
+        fs::exists(path).map_err(error_context("inspect", path))
     }
 
-    /// The absolute path without links or `..`. Its end need not exist.
+    /// Returns the absolute path without symbolic links or `..`. Its last components need not exist.
     pub fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
-        let step = |mut so_far: PathBuf, part: Component<'_>| {
-            match part {
-                Component::ParentDir => _ = so_far.pop(),
-                _ => so_far.push(part),
+        let absolute = std::path::absolute(path).map_err(error_context("inspect", path))?;
+        let mut resolved = PathBuf::new();
+        for component in absolute.components() {
+            if component == Component::ParentDir {
+                resolved.pop();
+            } else {
+                resolved.push(component);
             }
-            Ok(if_found(fs::canonicalize(&so_far))?.unwrap_or(so_far))
-        };
-        let resolved = std::path::absolute(path).and_then(|whole| whole.components().try_fold(PathBuf::new(), step));
-        resolved.map_err(during("inspect", path))
+            if let Some(canonical) = if_found(fs::canonicalize(&resolved)).map_err(error_context("inspect", path))? {
+                resolved = canonical;
+            }
+        }
+        Ok(resolved)
     }
 
-    /// The size of the filesystem that holds `dir`, and how much of it is free for this process.
+    /// Fails unless this process may write to the directory.
+    pub fn check_writable(&self, dir: &Path) -> io::Result<()> {
+        let access = rustix::fs::access(dir, rustix::fs::Access::WRITE_OK);
+        access.map_err(io::Error::from).map_err(error_context("write to", dir))
+    }
+
+    /// Returns the names in a directory, in no order. Names that are not UTF-8 cannot be the broker's and are left out.
+    pub fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in fs::read_dir(dir).map_err(error_context("list", dir))? {
+            let entry = entry.map_err(error_context("list", dir))?;
+            if let Ok(name) = entry.file_name().into_string() {
+                names.push(name);
+            }
+        }
+        Ok(names)
+    }
+
+    /// Creates a directory and its parents, where they are missing.
+    pub fn create_dir(&self, dir: &Path) -> io::Result<()> {
+        let create = || recorded!(self, dir, Create { is_dir: true }, fs::create_dir_all(dir));
+        self.retry_with_reserve(WritePriority::Critical, create).map_err(error_context("create", dir))
+    }
+
+    /// Renames a file or a directory. The new name is durable only after `sync_dir`.
+    pub fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let rename = || recorded!(self, from, Rename { to }, fs::rename(from, to));
+        self.retry_with_reserve(WritePriority::Critical, rename).map_err(error_context("rename", from))
+    }
+
+    /// Removes a file, if it exists.
+    pub fn remove_file(&self, path: &Path) -> io::Result<()> {
+        if_found(recorded!(self, path, Remove, fs::remove_file(path))).map_err(error_context("remove", path))?;
+        Ok(())
+    }
+
+    /// Removes a directory with its contents, if it exists.
+    pub fn remove_dir(&self, dir: &Path) -> io::Result<()> {
+        if_found(recorded!(self, dir, Remove, fs::remove_dir_all(dir))).map_err(error_context("remove", dir))?;
+        Ok(())
+    }
+
+    /// Locks a directory without changing anything in it. Returns `None` if another process holds the lock.
+    pub fn lock_dir(&self, dir: &Path) -> io::Result<Option<DirLock>> {
+        let directory = fs::File::open(dir).map_err(error_context("open", dir))?;
+        match directory.try_lock() {
+            Ok(()) => Ok(Some(DirLock { _directory: directory })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error_context("lock", dir)(error)),
+        }
+    }
+}
+
+// Space and descriptors.
+impl Disk {
+    /// Returns the size in bytes of the filesystem that holds `dir`, and the bytes that are free for this process.
     pub fn space(&self, dir: &Path) -> io::Result<(u64, u64)> {
         #[cfg(test)]
-        if self.0.recorder.is_some() {
+        if self.shared.recorder.is_some() {
             return Ok((recorder::Recorder::DISK_BYTES, recorder::Recorder::DISK_BYTES));
         }
-        let found = rustix::fs::statvfs(dir).map_err(|errno| during("inspect", dir)(errno.into()))?;
-        Ok((found.f_blocks.saturating_mul(found.f_frsize), found.f_bavail.saturating_mul(found.f_frsize)))
+        let filesystem = rustix::fs::statvfs(dir).map_err(io::Error::from).map_err(error_context("inspect", dir))?;
+        let total_bytes = filesystem.f_blocks.saturating_mul(filesystem.f_frsize);
+        let free_bytes = filesystem.f_bavail.saturating_mul(filesystem.f_frsize);
+        Ok((total_bytes, free_bytes))
     }
 
-    /// Two fifths of the process's descriptors are for segments.
+    /// Returns how many segments may be open at once: two fifths of the process's descriptors.
     pub fn max_open_files(&self) -> usize {
         let limit = platform::descriptor_limit();
         #[cfg(test)]
-        let limit = self.0.recorder.as_ref().map_or(limit, |_| recorder::Recorder::DESCRIPTORS);
-        (limit / 5 * 2).clamp(8, 100_000)
+        let limit = if self.shared.recorder.is_some() { recorder::Recorder::DESCRIPTORS } else { limit };
+        (limit / 5 * 2).clamp(MIN_OPEN_SEGMENTS, MAX_OPEN_SEGMENTS)
     }
 
-    /// Sets space aside in this file, as far as there is any. From now on a full disk draws on it.
+    /// Reserves space in the file at `path`, if the disk has room. From now on, a write that finds the disk full draws
+    /// on the reserve.
     pub fn keep_reserve(&self, path: &Path, bytes: u64) -> io::Result<()> {
-        let reserve = Reserve::open(path, bytes)?;
-        if let Err(error) = self.0.reserve.get_or_init(|| reserve).refill(WritePriority::Normal) {
+        let opened = Reserve::open(path, bytes)?;
+        let reserve = self.shared.reserve.get_or_init(|| opened);
+        if let Err(error) = reserve.refill(WritePriority::Normal) {
             tracing::warn!("no records are accepted until there is room: {error}");
         }
         Ok(())
     }
 
-    /// If not, `refill_reserve` has to succeed before such a write.
-    pub fn has_room_for(&self, claim: WritePriority) -> bool {
-        self.0.reserve.get().is_none_or(|reserve| reserve.admits(claim))
+    /// Returns whether a write of this priority may start. If it may not, `refill_reserve` has to succeed first.
+    pub fn has_room_for(&self, priority: WritePriority) -> bool {
+        self.shared.reserve.get().is_none_or(|reserve| reserve.allows(priority))
     }
 
-    pub fn refill_reserve(&self, claim: WritePriority) -> io::Result<()> {
-        self.0.reserve.get().map_or(Ok(()), |reserve| reserve.refill(claim))
+    /// Grows the reserve until writes of this priority may start. This blocks on the disk.
+    pub fn refill_reserve(&self, priority: WritePriority) -> io::Result<()> {
+        match self.shared.reserve.get() {
+            Some(reserve) => reserve.refill(priority),
+            None => Ok(()),
+        }
     }
 
-    fn claiming<T>(&self, claim: WritePriority, mut work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    /// Runs `write`. While it finds the disk full, this releases a step of the reserve and runs it again, as far as the
+    /// priority allows.
+    fn retry_with_reserve<T>(
+        &self,
+        priority: WritePriority,
+        mut write: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
         loop {
-            match work() {
-                Err(error) if is_full(&error) && self.0.reserve.get().is_some_and(|it| it.give_back(claim)) => {}
-                done => return done,
+            let result = write();
+            if !result.as_ref().is_err_and(is_full) {
+                return result;
+            }
+            let Some(reserve) = self.shared.reserve.get() else { return result };
+            if !reserve.release_step(priority) {
+                return result;
             }
         }
     }
+}
 
-    pub fn check_writable(&self, dir: &Path) -> io::Result<()> {
-        rustix::fs::access(dir, rustix::fs::Access::WRITE_OK).map_err(|errno| during("write to", dir)(errno.into()))
-    }
-
-    /// The names in a directory, in no order. Those that are not UTF-8 cannot be ours and are left out.
-    pub fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        let names = |entries: fs::ReadDir| {
-            entries.filter_map(|entry| entry.map(|entry| entry.file_name().into_string().ok()).transpose()).collect()
-        };
-        fs::read_dir(dir).and_then(names).map_err(during("list", dir))
-    }
-
-    /// Makes a directory and those above it, where they are missing.
-    pub fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        self.claiming(WritePriority::Critical, || {
-            recorded!(self, dir, Create { is_dir: true }, fs::create_dir_all(dir))
-        })
-        .map_err(during("create", dir))
-    }
-
-    pub fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.claiming(WritePriority::Critical, || recorded!(self, from, Rename { to }, fs::rename(from, to)))
-            .map_err(during("rename", from))
-    }
-
-    /// Removes a file, if it is there.
-    pub fn remove_file(&self, path: &Path) -> io::Result<()> {
-        if_found(recorded!(self, path, Remove, fs::remove_file(path))).map(drop).map_err(during("remove", path))
-    }
-
-    /// Removes a directory with all in it, if it is there.
-    pub fn remove_dir(&self, dir: &Path) -> io::Result<()> {
-        if_found(recorded!(self, dir, Remove, fs::remove_dir_all(dir))).map(drop).map_err(during("remove", dir))
-    }
-
+// Syncs and their failure.
+impl Disk {
     /// Makes the creations, renames and removals in a directory durable.
     #[cfg_attr(test, track_caller)]
     pub fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        let directory = fs::File::open(dir).map_err(during("open", dir))?;
-        self.guarded_sync(dir, &directory, fs::File::sync_all)
+        let directory = fs::File::open(dir).map_err(error_context("open", dir))?;
+        self.sync_unless_failed(dir, &directory, fs::File::sync_all)
     }
 
-    /// `None` if another process holds the directory. Locking changes nothing in it.
-    pub fn lock_dir(&self, dir: &Path) -> io::Result<Option<DirLock>> {
-        let directory = fs::File::open(dir).map_err(during("open", dir))?;
-        match directory.try_lock() {
-            Ok(()) => Ok(Some(DirLock { _directory: directory })),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(during("lock", dir)(error)),
-        }
-    }
-
+    /// Calls `sync` on the file, unless the disk has failed. An error marks the disk as failed.
     #[cfg_attr(test, track_caller)]
-    fn guarded_sync(&self, path: &Path, file: &fs::File, sync: fn(&fs::File) -> io::Result<()>) -> io::Result<()> {
+    fn sync_unless_failed(
+        &self,
+        path: &Path,
+        file: &fs::File,
+        sync: fn(&fs::File) -> io::Result<()>,
+    ) -> io::Result<()> {
         if let Some(failure) = self.failure() {
             return Err(io::Error::other(failure));
         }
+
         #[cfg(test)]
-        let sync = {
-            let site = std::panic::Location::caller();
-            move |file| self.0.recorder.as_ref().map_or_else(|| sync(file), |recorder| recorder.sync(path, file, site))
+        let result = match &self.shared.recorder {
+            Some(recorder) => recorder.sync(path, file, std::panic::Location::caller()),
+            None => sync(file),
         };
-        sync(file).map_err(during("sync", path)).inspect_err(|error| {
-            self.fail(error);
-            // The pages look clean now. Recovery has to see what the disk has, so that it restores them.
-            platform::forget_cached(file);
-        })
+        #[cfg(not(test))]
+        let result = sync(file);
+
+        if let Err(error) = result.map_err(error_context("sync", path)) {
+            self.fail(&error);
+            // The kernel now takes the unwritten pages for clean. Recovery has to read what the disk holds, and not
+            // those pages, so that it writes the lost data again.
+            platform::drop_cached_pages(file);
+            return Err(error);
+        }
+        Ok(())
     }
 
-    /// Until it is dropped, this thread's syncs count as those of the caller's caller, which a test may take out.
+    /// Lets a test omit a function's syncs for one of its callers. The function calls this first and keeps the result:
+    /// until that is dropped, this thread's syncs count as made at the place that called the function.
     #[cfg(test)]
     #[track_caller]
-    pub fn enter_sync_site(&self) -> Option<recorder::Muted> {
-        let site = std::panic::Location::caller();
-        self.0.recorder.as_ref().is_some_and(|recorder| recorder.omits(site)).then(recorder::Muted::new)
+    pub fn enter_sync_site(&self) -> Option<recorder::OmitSyncsGuard> {
+        let recorder = self.shared.recorder.as_ref()?;
+        recorder.enter_site(std::panic::Location::caller())
     }
 
-    /// Declares that nothing more can be promised to be durable.
+    /// Marks the disk as failed: nothing more can be promised to be durable.
     pub fn fail(&self, cause: &io::Error) {
         // Only the first cause is kept.
-        let _ = self.0.failure.set(cause.to_string());
+        let _ = self.shared.failure.set(cause.to_string());
     }
 
+    /// Returns the cause of the first failure, if there was one.
     pub fn failure(&self) -> Option<&str> {
-        self.0.failure.get().map(String::as_str)
+        self.shared.failure.get().map(String::as_str)
     }
 
     /// Waits for the first failure.
     pub async fn failed(&self) {
-        self.0.failure.wait().await;
+        self.shared.failure.wait().await;
     }
 }

@@ -1,11 +1,11 @@
-//! The calls that only Linux has, each with a portable fallback, and the limits of the process.
+//! The system calls that only Linux has, each with a portable fallback, and the limits of the process.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 #[cfg(target_os = "linux")]
-pub(super) use linux::{allocate, forget_cached, is_open_only_here, read_cached_at, send_file, write_back};
+pub(super) use linux::{allocate, drop_cached_pages, is_open_only_here, read_cached_at, send_file, write_back};
 #[cfg(not(target_os = "linux"))]
-pub(super) use portable::{allocate, forget_cached, is_open_only_here, read_cached_at, send_file, write_back};
+pub(super) use portable::{allocate, drop_cached_pages, is_open_only_here, read_cached_at, send_file, write_back};
 
 #[cfg(target_os = "linux")]
 mod linux {
@@ -17,16 +17,18 @@ mod linux {
     use rustix::fs::{Advice, FallocateFlags};
     use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
+    /// Fills the buffer from the page cache, or fails with `WouldBlock`.
     pub fn read_cached_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<()> {
-        let wanted = buffer.len();
+        let wanted_bytes = buffer.len();
         match preadv2(file, &mut [IoSliceMut::new(buffer)], position, ReadWriteFlags::NOWAIT) {
-            Ok(read) if read == wanted => Ok(()),
-            // Some filesystems cannot tell, among them tmpfs, which never waits.
+            Ok(read_bytes) if read_bytes == wanted_bytes => Ok(()),
+            // Some filesystems do not support the flag. One of them is tmpfs, which never waits.
             Err(Errno::OPNOTSUPP | Errno::NOSYS) => super::portable::read_cached_at(file, buffer, position),
             _ => Err(io::ErrorKind::WouldBlock.into()),
         }
     }
 
+    /// Allocates disk blocks for a range of the file.
     pub fn allocate(file: &File, range: Range<u64>) -> io::Result<()> {
         match rustix::fs::fallocate(file, FallocateFlags::empty(), range.start, range.end - range.start) {
             Err(Errno::OPNOTSUPP | Errno::NOSYS) => super::portable::allocate(file, range),
@@ -34,28 +36,34 @@ mod linux {
         }
     }
 
-    /// Only a hint.
-    pub fn forget_cached(file: &File) {
+    /// Asks the kernel to drop the file's pages from the page cache. This is only a hint, so an error is ignored.
+    pub fn drop_cached_pages(file: &File) {
         let _ = rustix::fs::fadvise(file, 0, None, Advice::DontNeed);
     }
 
+    /// Waits for the write-back that is under way, and starts that of the file's other dirty pages.
     #[allow(unsafe_code)]
     pub fn write_back(file: &File) -> io::Result<()> {
         let flags = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE;
         // SAFETY: the call takes only integers, and the descriptor is open.
-        let failed = unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) } != 0;
-        let error = failed.then(io::Error::last_os_error);
-        error.filter(|error| error.kind() != io::ErrorKind::Unsupported).map_or(Ok(()), Err)
+        let status = unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) };
+        if status == 0 {
+            return Ok(());
+        }
+        let error = io::Error::last_os_error();
+        if error.kind() == io::ErrorKind::Unsupported { Ok(()) } else { Err(error) }
     }
 
-    /// A write lease is granted only then. It is given up at once, since breaking it would send a signal.
+    /// Returns whether no other descriptor has the file open, which is when the kernel grants a write lease. The lease
+    /// is given up at once, since the kernel would send a signal to break it.
     #[allow(unsafe_code)]
     pub fn is_open_only_here(file: &File) -> bool {
         // SAFETY: the call takes only integers, and the descriptor is open.
-        let lease = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } == 0;
-        lease(libc::F_WRLCK) && lease(libc::F_UNLCK)
+        let set_lease = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } == 0;
+        set_lease(libc::F_WRLCK) && set_lease(libc::F_UNLCK)
     }
 
+    /// Sends up to `length` bytes of the file without copying them, and returns how many the socket took.
     pub fn send_file(socket: BorrowedFd<'_>, file: &File, mut position: u64, length: usize) -> io::Result<usize> {
         match rustix::fs::sendfile(socket, file, Some(&mut position), length) {
             Err(Errno::INVAL | Errno::NOSYS) => super::portable::send_file(socket, file, position, length),
@@ -70,20 +78,22 @@ mod portable {
     use std::os::fd::BorrowedFd;
     use std::os::unix::fs::FileExt;
 
-    /// With no way to ask, everything counts as cached.
+    const SEND_BUFFER_BYTES: usize = 64 << 10;
+
+    /// Reads as usual. There is no way to ask what the page cache holds, so everything counts as cached.
     pub fn read_cached_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<()> {
         file.read_exact_at(buffer, position)
     }
 
-    /// With noise, which takes its space on a filesystem that compresses too.
+    /// Fills the range with random bytes, which take their full space even on a filesystem that compresses.
     pub fn allocate(file: &File, range: std::ops::Range<u64>) -> io::Result<()> {
-        let mut noise = vec![0; (range.end - range.start) as usize];
-        fastrand::fill(&mut noise);
-        file.write_all_at(&noise, range.start)
+        let mut random_bytes = vec![0; (range.end - range.start) as usize];
+        fastrand::fill(&mut random_bytes);
+        file.write_all_at(&random_bytes, range.start)
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub fn forget_cached(_: &File) {}
+    pub fn drop_cached_pages(_: &File) {}
 
     #[cfg(not(target_os = "linux"))]
     pub fn write_back(_: &File) -> io::Result<()> {
@@ -95,11 +105,12 @@ mod portable {
         false
     }
 
+    /// Copies up to `length` bytes of the file to the socket, and returns how many the socket took.
     pub fn send_file(socket: BorrowedFd<'_>, file: &File, position: u64, length: usize) -> io::Result<usize> {
-        let mut buffer = [0; 64 << 10];
+        let mut buffer = [0; SEND_BUFFER_BYTES];
         let length = length.min(buffer.len());
-        let read = file.read_at(&mut buffer[..length], position)?;
-        Ok(rustix::io::write(socket, &buffer[..read])?)
+        let read_bytes = file.read_at(&mut buffer[..length], position)?;
+        Ok(rustix::io::write(socket, &buffer[..read_bytes])?)
     }
 
     #[test]
@@ -117,34 +128,48 @@ mod portable {
     }
 }
 
-/// How many descriptors the process may have.
+/// Returns how many descriptors the process may have open.
 pub fn descriptor_limit() -> usize {
     getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
 }
 
-/// Takes as many descriptors as the system grants. macOS refuses its own hard limit, hence the second try.
+/// Raises the limit on open descriptors as far as the system allows.
 pub fn raise_descriptor_limit() {
+    /// The limit to ask for if there is no hard limit.
+    const UNLIMITED: u64 = 1 << 20;
+    /// macOS refuses to raise the limit to its own hard limit, but grants this one.
+    const MACOS_OPEN_MAX: u64 = 10_240;
+
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    for wanted in [maximum.unwrap_or(1 << 20), 10_240] {
-        let enough = current.is_none_or(|current| current >= wanted);
-        if enough || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok() {
+    for wanted in [maximum.unwrap_or(UNLIMITED), MACOS_OPEN_MAX] {
+        let is_high_enough = current.is_none_or(|current| current >= wanted);
+        if is_high_enough {
+            return;
+        }
+        if setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok() {
             return;
         }
     }
 }
 
-/// Has large buffers go back to the system when they are freed. By default glibc raises the size at which it does
-/// that, so the process would stay as large as its worst burst.
+/// Makes glibc return large buffers to the system when they are freed. By default glibc keeps raising the size from
+/// which it does so, and the process would stay as large as it was in its worst burst.
 #[allow(unsafe_code)]
 pub fn tune_allocator() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    for (parameter, value) in [(libc::M_MMAP_THRESHOLD, 256 << 10), (libc::M_TRIM_THRESHOLD, 2 << 20)] {
+    {
+        const MMAP_THRESHOLD_BYTES: libc::c_int = 256 << 10;
+        const TRIM_THRESHOLD_BYTES: libc::c_int = 2 << 20;
+
         // SAFETY: mallopt takes two integers and may be called at any time.
-        unsafe { libc::mallopt(parameter, value) };
+        unsafe {
+            libc::mallopt(libc::M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, TRIM_THRESHOLD_BYTES);
+        }
     }
 }
 
-/// Gives back the free pages amid the heap, which glibc keeps otherwise.
+/// Returns the free pages in the middle of the heap to the system. glibc would keep them otherwise.
 #[allow(unsafe_code)]
 pub fn trim_heap() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

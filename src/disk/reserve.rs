@@ -1,28 +1,31 @@
-//! Space that is set aside in a file, and given back bit by bit when the disk is full, so that the broker can still
+//! Disk space that is reserved in a file, and released step by step when the disk is full. The broker can then still
 //! start, and can write what it takes to delete something.
 
 use std::fs::{File, OpenOptions};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use super::{during, platform};
+use super::{STAT_BLOCK_BYTES, error_context, platform};
 
+/// The reserve is released in this many equal steps.
 const STEPS: u64 = 16;
 
 /// How much of the reserve a write may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WritePriority {
-    /// Clients' records, and whatever can wait.
+    /// Clients' records, and whatever can wait, use none of the reserve.
     Normal,
-    /// What keeps consumers going: groups, offsets, the ends of transactions.
+    /// The writes that keep consumers going (groups, offsets, the ends of transactions) may use half.
     Coordinator,
-    /// Starting, and making room.
+    /// The writes that start the broker or free space may use all.
     Critical,
 }
 
+/// Returns whether an error says that the disk is full, or that the user's quota is.
 pub fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
@@ -32,60 +35,77 @@ pub(super) struct Reserve {
     file: Mutex<File>,
     path: Box<Path>,
     step_bytes: u64,
-    /// Changed only while `file` is locked.
-    held_bytes: AtomicU64,
+    /// The file's current size. It changes only while `file` is locked.
+    reserved_bytes: AtomicU64,
 }
 
 impl Reserve {
+    /// Opens or creates the file of a reserve whose full size is `bytes`. Only `refill` makes the file grow.
     pub fn open(path: &Path, bytes: u64) -> io::Result<Self> {
-        let file = OpenOptions::new().write(true).create(true).truncate(false).open(path);
-        let (file, step_bytes) = (file.map_err(during("create", path))?, bytes.div_ceil(STEPS));
-        let found = file.metadata().map_err(during("inspect", path))?;
-        // A copy of the directory may have made the file sparse.
-        let allocated = std::os::unix::fs::MetadataExt::blocks(&found) * 512;
-        let held_bytes = found.len().min(allocated).min(step_bytes * STEPS);
-        if held_bytes < found.len() {
-            file.set_len(held_bytes).map_err(during("truncate", path))?;
+        let mut options = OpenOptions::new();
+        options.write(true).create(true).truncate(false);
+        let file = options.open(path).map_err(error_context("create", path))?;
+        let metadata = file.metadata().map_err(error_context("inspect", path))?;
+
+        // A copy of the directory may have made the file sparse, so only its allocated blocks count.
+        let allocated_bytes = metadata.blocks() * STAT_BLOCK_BYTES;
+        let step_bytes = bytes.div_ceil(STEPS);
+        let reserved_bytes = metadata.len().min(allocated_bytes).min(step_bytes * STEPS);
+        if reserved_bytes < metadata.len() {
+            file.set_len(reserved_bytes).map_err(error_context("truncate", path))?;
         }
-        Ok(Self { file: file.into(), path: path.into(), step_bytes, held_bytes: held_bytes.into() })
+        Ok(Self { file: Mutex::new(file), path: path.into(), step_bytes, reserved_bytes: reserved_bytes.into() })
     }
 
-    /// What has to stay in the reserve.
-    fn floor(&self, claim: WritePriority) -> u64 {
-        match claim {
-            WritePriority::Normal => self.step_bytes * STEPS,
-            WritePriority::Coordinator => self.step_bytes * STEPS / 2,
+    /// Returns the bytes that a write of this priority has to leave in the reserve.
+    fn min_reserved_bytes(&self, priority: WritePriority) -> u64 {
+        let full_bytes = self.step_bytes * STEPS;
+        match priority {
+            WritePriority::Normal => full_bytes,
+            WritePriority::Coordinator => full_bytes / 2,
             WritePriority::Critical => 0,
         }
     }
 
-    /// If not, such a write would take the space that was given back for a more urgent one.
-    pub fn admits(&self, claim: WritePriority) -> bool {
-        self.held_bytes.load(Ordering::Relaxed) >= self.floor(claim)
+    /// Returns whether a write of this priority may start. While the reserve is too small, the write would take the
+    /// space that was released for a more urgent one.
+    pub fn allows(&self, priority: WritePriority) -> bool {
+        self.reserved_bytes.load(Ordering::Relaxed) >= self.min_reserved_bytes(priority)
     }
 
-    /// False if the claim allows no more.
-    pub fn give_back(&self, claim: WritePriority) -> bool {
+    /// Gives one step back to the filesystem. Returns false if the priority allows no more, or if truncating fails.
+    pub fn release_step(&self, priority: WritePriority) -> bool {
         let file = self.file.lock();
-        let held = self.held_bytes.load(Ordering::Relaxed);
-        let left = held.saturating_sub(self.step_bytes).max(self.floor(claim));
-        let shrunk = left < held && file.set_len(left).is_ok();
-        if shrunk {
-            self.held_bytes.store(left, Ordering::Relaxed);
+        let reserved_bytes = self.reserved_bytes.load(Ordering::Relaxed);
+        let remaining_bytes = reserved_bytes.saturating_sub(self.step_bytes).max(self.min_reserved_bytes(priority));
+        if remaining_bytes >= reserved_bytes {
+            return false;
         }
-        shrunk
+        if file.set_len(remaining_bytes).is_err() {
+            return false;
+        }
+        self.reserved_bytes.store(remaining_bytes, Ordering::Relaxed);
+        true
     }
 
-    /// Takes space until the claim is admitted.
-    pub fn refill(&self, claim: WritePriority) -> io::Result<()> {
+    /// Grows the reserve until it allows writes of this priority. On an error the reserve keeps its size.
+    pub fn refill(&self, priority: WritePriority) -> io::Result<()> {
         let file = self.file.lock();
-        let (held, wanted) = (self.held_bytes.load(Ordering::Relaxed), self.floor(claim));
-        if held < wanted {
-            platform::allocate(&file, held..wanted)
-                .or_else(|error| file.set_len(held).and(Err(error)))
-                .map_err(during("set space aside in", &self.path))?;
-            self.held_bytes.store(wanted, Ordering::Relaxed);
+        let reserved_bytes = self.reserved_bytes.load(Ordering::Relaxed);
+        let wanted_bytes = self.min_reserved_bytes(priority);
+        if reserved_bytes >= wanted_bytes {
+            return Ok(());
         }
+
+        if let Err(error) = platform::allocate(&file, reserved_bytes..wanted_bytes) {
+            // The allocation may have succeeded in part.
+            let add_context = error_context("set space aside in", &self.path);
+            return match file.set_len(reserved_bytes) {
+                Ok(()) => Err(add_context(error)),
+                Err(truncate_error) => Err(add_context(truncate_error)),
+            };
+        }
+        self.reserved_bytes.store(wanted_bytes, Ordering::Relaxed);
         Ok(())
     }
 }

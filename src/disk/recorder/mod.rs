@@ -1,6 +1,7 @@
-//! For tests: a `Disk` that works on real files, keeps their `History`, and fails on request.
+//! A `Disk` for tests. It works on real files, records their `History`, and fails where a test asks it to.
 
 mod history;
+mod tree;
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
@@ -10,17 +11,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
-use history::{Entry, Event, Node};
-pub use history::{History, Tree};
+pub use history::History;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use tempfile::TempDir;
+pub use tree::Tree;
+use tree::{DirEntry, DiskEvent, NodeId, ROOT};
 
-use super::{Disk, Shared};
+use super::{Disk, DiskState};
 
-/// A place in the source that syncs.
+/// A place in the source code that syncs.
 pub type CallSite = &'static Location<'static>;
 
+/// The kind of operation that an injected fault is asked about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DiskOperation {
     Read,
@@ -32,37 +35,37 @@ pub enum DiskOperation {
     Remove,
 }
 
-pub(super) enum Step<'a> {
+/// An operation with the arguments that the history needs.
+pub(super) enum DiskCall<'a> {
     Read,
-    Write(&'a fs::File, u64, &'a [&'a [u8]]),
-    Truncate(&'a fs::File, u64),
-    /// Without a file, it was left out.
-    Sync(Option<&'a fs::File>, CallSite),
-    Create {
-        is_dir: bool,
-    },
-    Rename {
-        to: &'a Path,
-    },
+    Write { file: &'a fs::File, position: u64, parts: &'a [&'a [u8]] },
+    Truncate { file: &'a fs::File, size: u64 },
+    Sync { file: &'a fs::File, site: CallSite },
+    OmittedSync,
+    Create { is_dir: bool },
+    Rename { to: &'a Path },
     Remove,
 }
 
-type Fault = Box<dyn FnMut(DiskOperation, &Path) -> Option<Errno> + Send>;
+/// Returns the error with which an operation on a path is to fail, or `None` to let it run.
+type FaultInjector = Box<dyn FnMut(DiskOperation, &Path) -> Option<Errno> + Send>;
 
 #[derive(Default)]
-struct Tape {
+struct RecorderState {
     history: History,
+    /// The tree after all events of the history, which the real directory mirrors.
     tree: Tree,
-    by_inode: HashMap<u64, Node>,
-    fault: Option<Fault>,
-    sites: BTreeSet<CallSite>,
+    nodes_by_inode: HashMap<u64, NodeId>,
+    fault_injector: Option<FaultInjector>,
+    reached_sites: BTreeSet<CallSite>,
 }
 
+/// Records what is done to the files in a temporary directory.
 pub struct Recorder {
     root: TempDir,
-    /// The sync that does nothing, to show that it is needed.
-    omitted: Option<CallSite>,
-    tape: Mutex<Tape>,
+    /// The syncs of this site do nothing, so that a test can show that they are needed.
+    omitted_site: Option<CallSite>,
+    state: Mutex<RecorderState>,
 }
 
 impl fmt::Debug for Recorder {
@@ -72,100 +75,121 @@ impl fmt::Debug for Recorder {
 }
 
 impl Recorder {
-    /// What the disk claims to be. The smaller it is, the sooner everything that is sized by it runs out.
+    /// The size that the disk reports. It is small, so that everything that is sized by it runs out soon.
     pub(super) const DISK_BYTES: u64 = 512 << 10;
+    /// The descriptor limit that the disk reports.
     pub(super) const DESCRIPTORS: usize = 20;
 
-    /// Writes the files into a new directory, in memory if the system has one for that, and goes on from there.
-    pub fn resume(history: History, omitted: Option<CallSite>) -> Arc<Self> {
-        let (root, tree) = (TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap(), history.tree());
-        let tape = Tape { by_inode: tree.write_to(root.path()), history, tree, ..Tape::default() };
-        Arc::new(Self { root, omitted, tape: tape.into() })
+    /// Writes the files of `history` into a new directory, in memory if the system allows, and continues the history.
+    pub fn resume(history: History, omitted_site: Option<CallSite>) -> Arc<Self> {
+        let root = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
+        let tree = history.tree();
+        let nodes_by_inode = tree.write_to(root.path());
+        let state = RecorderState { history, tree, nodes_by_inode, ..RecorderState::default() };
+        Arc::new(Self { root, omitted_site, state: Mutex::new(state) })
     }
 
+    /// Returns a `Disk` whose operations this recorder sees.
     pub fn disk(self: &Arc<Self>) -> Disk {
-        Disk(Arc::new(Shared { recorder: Some(self.clone()), ..Shared::default() }))
+        Disk { shared: Arc::new(DiskState { recorder: Some(self.clone()), ..DiskState::default() }) }
     }
 
+    /// Returns the directory that is being recorded.
     pub fn root(&self) -> &Path {
         self.root.path()
     }
 
+    /// Returns the current moment of the history.
     pub fn now(&self) -> usize {
-        self.tape.lock().history.now()
+        self.state.lock().history.now()
     }
 
+    /// Returns a copy of the history so far.
     pub fn history(&self) -> History {
-        self.tape.lock().history.clone()
+        self.state.lock().history.clone()
     }
 
-    /// Those that were reached.
+    /// Returns the sync sites that were reached.
     pub fn sites(&self) -> BTreeSet<CallSite> {
-        self.tape.lock().sites.clone()
+        self.state.lock().reached_sites.clone()
     }
 
-    /// From now on, `fault` is asked before each operation. A write that fails is carried out by half.
+    /// From now on, `fault` is asked before each operation whether it fails. A failing write stores its first half.
     pub fn inject(&self, fault: impl FnMut(DiskOperation, &Path) -> Option<Errno> + Send + 'static) {
-        self.tape.lock().fault = Some(Box::new(fault));
+        self.state.lock().fault_injector = Some(Box::new(fault));
     }
 
-    pub(super) fn omits(&self, site: CallSite) -> bool {
-        self.tape.lock().sites.insert(site);
-        self.omitted == Some(site)
+    /// Marks the site as reached. If it is the omitted one, this thread's syncs do nothing while the result is kept.
+    pub(super) fn enter_site(&self, site: CallSite) -> Option<OmitSyncsGuard> {
+        self.state.lock().reached_sites.insert(site);
+        if self.omitted_site == Some(site) { Some(OmitSyncsGuard::new()) } else { None }
     }
 
-    /// Takes the step, other than a sync, which is only noted.
-    pub(super) fn record<T>(&self, path: &Path, step: Step<'_>, real: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        let mut tape = self.tape.lock();
-        if let Some(errno) = tape.fault.as_mut().and_then(|fault| fault(step.operation(), path)) {
-            if let Step::Write(file, position, parts) = step {
+    /// Runs `operation`, unless an injected fault makes it fail, and adds what it did to the history.
+    pub(super) fn record<T>(
+        &self,
+        path: &Path,
+        call: DiskCall<'_>,
+        operation: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mut state = self.state.lock();
+        let injected_error = state.fault_injector.as_mut().and_then(|injector| injector(call.operation(), path));
+        if let Some(errno) = injected_error {
+            if let DiskCall::Write { file, position, parts } = call {
                 let bytes = parts.concat();
-                file.write_all_at(&bytes[..bytes.len() / 2], position)?;
-                tape.note(self.root(), path, Step::Write(file, position, &[&bytes[..bytes.len() / 2]]));
+                let first_half = &bytes[..bytes.len() / 2];
+                file.write_all_at(first_half, position)?;
+                state.record_call(self.root(), path, DiskCall::Write { file, position, parts: &[first_half] });
             }
             return Err(errno.into());
         }
-        real().inspect(|_| tape.note(self.root(), path, step))
+
+        let result = operation()?;
+        state.record_call(self.root(), path, call);
+        Ok(result)
     }
 
+    /// Records a sync. No real sync is made, since only the history decides what a crash keeps.
     pub(super) fn sync(&self, path: &Path, file: &fs::File, site: CallSite) -> io::Result<()> {
         if !path.starts_with(self.root()) {
             return Ok(());
         }
         // A real sync takes a while, in which other threads get ahead.
         std::thread::yield_now();
-        let file = Some(file).filter(|_| !self.omits(site) && !MUTED.get());
-        let result = self.record(path, Step::Sync(file, site), || Ok(()));
+        self.state.lock().reached_sites.insert(site);
+        let is_omitted = self.omitted_site == Some(site) || OMIT_SYNCS.get();
+        let call = if is_omitted { DiskCall::OmittedSync } else { DiskCall::Sync { file, site } };
+        let result = self.record(path, call, || Ok(()));
         std::thread::yield_now();
         result
     }
 }
 
-thread_local!(static MUTED: Cell<bool> = const { Cell::new(false) });
+thread_local!(static OMIT_SYNCS: Cell<bool> = const { Cell::new(false) });
 
-/// While it lasts, this thread's syncs do nothing.
-pub struct Muted(());
+/// This thread's syncs do nothing until the guard is dropped.
+pub struct OmitSyncsGuard(());
 
-impl Muted {
-    pub(super) fn new() -> Self {
-        MUTED.set(true);
+impl OmitSyncsGuard {
+    fn new() -> Self {
+        OMIT_SYNCS.set(true);
         Self(())
     }
 }
 
-impl Drop for Muted {
+impl Drop for OmitSyncsGuard {
     fn drop(&mut self) {
-        MUTED.set(false);
+        OMIT_SYNCS.set(false);
     }
 }
 
-impl Step<'_> {
+impl DiskCall<'_> {
     fn operation(&self) -> DiskOperation {
         match self {
             Self::Read => DiskOperation::Read,
-            Self::Write(..) => DiskOperation::Write,
-            Self::Truncate(..) => DiskOperation::Truncate,
-            Self::Sync(..) => DiskOperation::Sync,
+            Self::Write { .. } => DiskOperation::Write,
+            Self::Truncate { .. } => DiskOperation::Truncate,
+            Self::Sync { .. } | Self::OmittedSync => DiskOperation::Sync,
             Self::Create { .. } => DiskOperation::Create,
             Self::Rename { .. } => DiskOperation::Rename,
             Self::Remove => DiskOperation::Remove,
@@ -173,54 +197,74 @@ impl Step<'_> {
     }
 }
 
-impl Tape {
-    fn push(&mut self, event: Event) {
+impl RecorderState {
+    /// Adds the events of a call on `path` that has taken effect.
+    fn record_call(&mut self, root: &Path, path: &Path, call: DiskCall<'_>) {
+        let relative = |path: &Path| path.strip_prefix(root).unwrap().to_owned();
+        match call {
+            DiskCall::Read => {}
+            DiskCall::Write { file, position, parts } => {
+                let node = self.node_of(file);
+                self.push(DiskEvent::Write { node, position: position as usize, bytes: parts.concat().into() });
+            }
+            DiskCall::Truncate { file, size } => {
+                self.push(DiskEvent::Resize { node: self.node_of(file), size: size as usize });
+            }
+            DiskCall::Sync { file, site } => self.push(DiskEvent::Sync { node: self.node_of(file), site }),
+            DiskCall::OmittedSync => self.push(DiskEvent::OmittedSync),
+            DiskCall::Create { is_dir } => self.record_creation(root, &relative(path), is_dir),
+            DiskCall::Rename { to } => {
+                let from = self.entry_of(&relative(path));
+                let to = self.entry_of(&relative(to));
+                let node = self.tree.lookup(&from).unwrap();
+                self.push(DiskEvent::Rename { from, to, node });
+            }
+            DiskCall::Remove => self.record_removal(self.entry_of(&relative(path))),
+        }
+    }
+
+    /// Adds a link for each component of the path that the tree lacks.
+    fn record_creation(&mut self, root: &Path, relative_path: &Path, is_dir: bool) {
+        let mut prefix = PathBuf::new();
+        for name in relative_path {
+            prefix.push(name);
+            let entry = self.entry_of(&prefix);
+            if self.tree.lookup(&entry).is_some() {
+                continue;
+            }
+            let node = self.tree.next_node();
+            let inode = fs::metadata(root.join(&prefix)).unwrap().ino();
+            self.nodes_by_inode.insert(inode, node);
+            let is_parent = prefix != relative_path;
+            self.push(DiskEvent::Link { entry, node, is_dir: is_dir || is_parent });
+        }
+    }
+
+    /// Adds an unlink for everything below the entry, and then for the entry itself.
+    fn record_removal(&mut self, entry: DirEntry) {
+        let Some(node) = self.tree.lookup(&entry) else { return };
+        let children: Vec<_> = self.tree.children(node).map(|(name, _)| DirEntry::new(node, name)).collect();
+        for child in children {
+            self.record_removal(child);
+        }
+        self.push(DiskEvent::Unlink(entry));
+    }
+
+    fn push(&mut self, event: DiskEvent) {
         self.tree.apply(&event);
         self.history.events.push(event);
     }
 
-    fn entry(&self, relative: &Path) -> Entry {
-        let name = |name: &std::ffi::OsStr| name.to_str().unwrap().to_owned();
-        let dir = relative.parent().unwrap().iter().fold(0, |dir, part| self.tree.child(&(dir, name(part))).unwrap());
-        (dir, name(relative.file_name().unwrap()))
+    fn node_of(&self, file: &fs::File) -> NodeId {
+        self.nodes_by_inode[&file.metadata().unwrap().ino()]
     }
 
-    fn note(&mut self, root: &Path, path: &Path, step: Step<'_>) {
-        let node = |file: &fs::File| self.by_inode[&file.metadata().unwrap().ino()];
-        let relative = |path: &Path| path.strip_prefix(root).unwrap().to_owned();
-        match step {
-            Step::Read => {}
-            Step::Write(file, position, parts) => {
-                self.push(Event::Write { node: node(file), position: position as usize, bytes: parts.concat().into() });
-            }
-            Step::Truncate(file, size) => self.push(Event::Resize { node: node(file), size: size as usize }),
-            Step::Sync(file, site) => self.push(Event::Sync(file.map(node), site)),
-            Step::Create { is_dir } => self.create(root, &relative(path), is_dir),
-            Step::Rename { to } => {
-                let (from, to) = (self.entry(&relative(path)), self.entry(&relative(to)));
-                self.push(Event::Rename { node: self.tree.child(&from).unwrap(), from, to });
-            }
-            Step::Remove => self.remove(self.entry(&relative(path))),
+    /// Returns the directory entry of a path. The path's parent must exist.
+    fn entry_of(&self, relative_path: &Path) -> DirEntry {
+        let mut dir = ROOT;
+        for name in relative_path.parent().unwrap() {
+            dir = self.tree.lookup(&DirEntry::new(dir, name)).unwrap();
         }
-    }
-
-    fn create(&mut self, root: &Path, relative: &Path, is_dir: bool) {
-        let mut so_far = PathBuf::new();
-        for name in relative {
-            so_far.push(name);
-            let (entry, node) = (self.entry(&so_far), self.tree.next_node());
-            if self.tree.child(&entry).is_none() {
-                self.by_inode.insert(fs::metadata(root.join(&so_far)).unwrap().ino(), node);
-                self.push(Event::Link { entry, node, is_dir: is_dir || so_far != relative });
-            }
-        }
-    }
-
-    fn remove(&mut self, entry: Entry) {
-        if let Some(node) = self.tree.child(&entry) {
-            let names: Vec<_> = self.tree.children(node).map(|(name, _)| name.clone()).collect();
-            names.into_iter().for_each(|name| self.remove((node, name)));
-            self.push(Event::Unlink(entry));
-        }
+        DirEntry::new(dir, relative_path.file_name().unwrap())
     }
 }
