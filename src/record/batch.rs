@@ -1,12 +1,16 @@
-//! A batch whose CRC is right: its header, which may be changed, and its records, which stay where they are.
+//! A batch whose CRC is right. Its header is parsed and may be changed, and its records stay where they are.
 
 use std::borrow::Cow;
 
+use super::decompress::decompress;
 use super::header::CRC_START;
-use super::inflate::inflate;
-use super::view::{MALFORMED, Record, varint};
+use super::varint::{MAX_VARINT_BYTES, read_varint};
+use super::view::Record;
 use super::{BatchError, BatchHeader, Compression, HEADER_BYTES};
 
+const MALFORMED_RECORD: BatchError = BatchError::Invalid("a record's lengths do not add up");
+
+/// A record batch, which borrows its payload unless the broker built it.
 #[derive(Clone, Debug)]
 pub struct Batch<'a> {
     pub header: BatchHeader,
@@ -15,7 +19,7 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    /// The batch at the start of `bytes`.
+    /// Parses the batch at the start of `bytes` and checks its CRC. The records are not examined.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, BatchError> {
         let header = BatchHeader::parse(bytes)?;
         let bytes = bytes.get(..header.size as usize).ok_or(BatchError::Invalid("it is cut short"))?;
@@ -25,85 +29,109 @@ impl<'a> Batch<'a> {
         Ok(Self { header, payload: Cow::Borrowed(&bytes[HEADER_BYTES..]) })
     }
 
-    /// The batches of a read, up to the first that is cut or unsound.
+    /// Returns the consecutive batches in `bytes`, up to the first one that is truncated or corrupt.
     pub fn each(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
-            Self::parse(bytes).ok().inspect(|batch| bytes = &bytes[batch.header.size as usize..])
+            let batch = Self::parse(bytes).ok()?;
+            bytes = &bytes[batch.header.size as usize..];
+            Some(batch)
         })
     }
 
-    /// A batch of these parts, with its size and CRC set to match them.
+    /// Makes a batch of a header and a payload, and sets the header's size and CRC to match.
     pub fn sealed(mut header: BatchHeader, payload: Cow<'a, [u8]>) -> Self {
         header.size = (HEADER_BYTES + payload.len()) as u32;
         header.crc = crc32c::crc32c_append(header.crc_of_header(), &payload);
         Self { header, payload }
     }
 
-    /// Visits each record of a batch that was admitted once, and so needs no limit.
+    /// Visits each record. The batch must have been validated once, since no limit applies to its decompressed size.
     pub fn for_each(&self, mut visit: impl FnMut(Record<'_>)) -> Result<(), BatchError> {
-        let visit = |record: Record<'_>| {
+        self.visit_records(usize::MAX, |record| {
             visit(record);
             Ok(())
-        };
-        self.walk(usize::MAX, visit).map(drop)
+        })?;
+        Ok(())
     }
 
-    /// Visits each record, inflating `limit` bytes at most. Gives the size of the records without compression.
+    /// Visits each record, decompressing at most `limit` bytes. Returns the size of the records without compression.
     #[inline]
-    pub(super) fn walk(
+    pub(super) fn visit_records(
         &self,
         limit: usize,
         mut visit: impl FnMut(Record<'_>) -> Result<(), BatchError>,
     ) -> Result<usize, BatchError> {
-        let (mut count, mut size) = (0, 0);
-        let mut take = |bytes: &[u8]| {
-            let (taken, left_over) = take_whole_records(bytes, limit, &mut visit)?;
-            (count, size) = (count + taken, size + bytes.len() - left_over);
-            Ok(left_over)
+        let mut record_count = 0;
+        let mut record_bytes = 0;
+        let mut consume = |bytes: &[u8]| {
+            let visited = visit_whole_records(bytes, limit, &mut visit)?;
+            record_count += visited.count;
+            record_bytes += bytes.len() - visited.leftover_bytes;
+            Ok(visited.leftover_bytes)
         };
-        let left_over = match self.header.codec()? {
-            Compression::None => take(&self.payload).map_err(|error| match error {
-                BatchError::InflatesTooFar { .. } => MALFORMED,
-                other => other,
-            })?,
+
+        let leftover_bytes = match self.header.codec()? {
+            Compression::None => match consume(&self.payload) {
+                // Without compression, a length that reaches past the payload is wrong whatever the limit is.
+                Err(BatchError::InflatesTooFar { .. }) => return Err(MALFORMED_RECORD),
+                result => result?,
+            },
             // Compaction leaves batches without records, which have no compressed stream either.
             _ if self.payload.is_empty() => 0,
-            codec => inflate(codec, &self.payload, limit, &mut take)?,
+            codec => decompress(codec, &self.payload, limit, &mut consume)?,
         };
-        if left_over > 0 {
-            return Err(MALFORMED);
+
+        if leftover_bytes > 0 {
+            return Err(MALFORMED_RECORD);
         }
-        if count != i64::from(self.header.count) {
+        if record_count != i64::from(self.header.count) {
             return Err(BatchError::Invalid("it holds another number of records than it says"));
         }
-        Ok(size)
+        Ok(record_bytes)
     }
 
+    /// Returns the batch as it is sent and stored.
     #[cfg(test)]
     pub fn to_vec(&self) -> Vec<u8> {
         [&self.header.to_bytes()[..], &self.payload].concat()
     }
 }
 
-/// Visits the records that `bytes` has whole. Gives their number, and the number of bytes left over.
+struct VisitedRecords {
+    count: i64,
+    /// The size of the incomplete record that follows the visited ones.
+    leftover_bytes: usize,
+}
+
+/// Visits the records that `bytes` holds completely. An incomplete record may not claim more than `limit` bytes.
 #[inline(always)]
-fn take_whole_records(
+fn visit_whole_records(
     mut bytes: &[u8],
     limit: usize,
     mut visit: impl FnMut(Record<'_>) -> Result<(), BatchError>,
-) -> Result<(i64, usize), BatchError> {
+) -> Result<VisitedRecords, BatchError> {
     let mut count = 0;
     loop {
         let mut rest = bytes;
-        let (body, after) = match varint(&mut rest).map(usize::try_from) {
-            Some(Ok(length)) if length <= rest.len() => rest.split_at(length),
-            Some(Ok(length)) if length > limit => return Err(BatchError::InflatesTooFar { limit }),
-            Some(Ok(_)) => return Ok((count, bytes.len())),
-            None if bytes.len() < 5 => return Ok((count, bytes.len())),
-            _ => return Err(MALFORMED),
+        let Some(length) = read_varint(&mut rest) else {
+            let length_may_be_incomplete = bytes.len() < MAX_VARINT_BYTES;
+            if length_may_be_incomplete {
+                break;
+            }
+            return Err(MALFORMED_RECORD);
         };
-        let Some(record) = Record::parse(body) else { return Err(MALFORMED) };
+        let Ok(length) = usize::try_from(length) else { return Err(MALFORMED_RECORD) };
+        let Some((body, after_record)) = rest.split_at_checked(length) else {
+            if length > limit {
+                return Err(BatchError::InflatesTooFar { limit });
+            }
+            break;
+        };
+
+        let Some(record) = Record::parse(body) else { return Err(MALFORMED_RECORD) };
         visit(record)?;
-        (count, bytes) = (count + 1, after);
+        count += 1;
+        bytes = after_record;
     }
+    Ok(VisitedRecords { count, leftover_bytes: bytes.len() })
 }

@@ -1,41 +1,53 @@
-//! One record, viewed inside its batch.
+//! One record, as a view that borrows from its batch.
 
-use super::{BatchError, BatchHeader};
+use super::BatchHeader;
+use super::varint::{read_varint, read_varlong, varlong_size, write_varlong};
 use crate::protocol::Offset;
 
-pub(super) const MALFORMED: BatchError = BatchError::Invalid("a record's lengths do not add up");
+/// The length that stands for a null key, value or header value.
+const NULL_LENGTH: i32 = -1;
+/// A record starts with a byte of attributes, of which Kafka has defined none.
+const NO_ATTRIBUTES: u8 = 0;
 
+/// A record of a batch. Its offset and timestamp are relative to those in the batch's header.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub offset_delta: i32,
     pub timestamp_delta: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// Their count and the headers, as encoded.
+    /// The number of headers and the headers themselves, still encoded.
     pub headers: &'a [u8],
 }
 
 impl<'a> Record<'a> {
-    /// Parses a record without its leading length. All of `body` must be the record.
+    /// Parses a record without its leading length. Returns `None` unless `body` is exactly one well-formed record.
     #[inline(always)]
     pub(super) fn parse(body: &'a [u8]) -> Option<Self> {
         let (_attributes, mut rest) = body.split_first()?;
-        let timestamp_delta = varlong(&mut rest)?;
-        let offset_delta = varint(&mut rest)?;
-        let (key, value) = (nullable_bytes(&mut rest)?, nullable_bytes(&mut rest)?);
+        let timestamp_delta = read_varlong(&mut rest)?;
+        let offset_delta = read_varint(&mut rest)?;
+        let key = read_nullable_bytes(&mut rest)?;
+        let value = read_nullable_bytes(&mut rest)?;
+
         let headers = rest;
-        for _ in 0..u32::try_from(varint(&mut rest)?).ok()? {
-            let _name_is_never_null = nullable_bytes(&mut rest)??;
-            nullable_bytes(&mut rest)?;
+        let header_count = u32::try_from(read_varint(&mut rest)?).ok()?;
+        for _ in 0..header_count {
+            read_header(&mut rest)?;
         }
-        rest.is_empty().then_some(Self { offset_delta, timestamp_delta, key, value, headers })
+
+        if !rest.is_empty() {
+            return None;
+        }
+        Some(Self { offset_delta, timestamp_delta, key, value, headers })
     }
 
+    /// Returns the record's offset in the partition.
     pub fn offset(&self, batch: &BatchHeader) -> Offset {
         batch.base_offset + self.offset_delta.into()
     }
 
-    /// The timestamp that a consumer sees.
+    /// Returns the timestamp that a consumer sees.
     pub fn timestamp(&self, batch: &BatchHeader) -> i64 {
         if batch.has(BatchHeader::LOG_APPEND_TIME) {
             batch.max_timestamp
@@ -44,92 +56,69 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// Names and values.
+    /// Returns the name and the value of each header.
     pub fn each_header(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let mut rest = self.headers;
-        (0..varint(&mut rest).unwrap_or(0))
-            .map_while(move |_| Some((nullable_bytes(&mut rest)??, nullable_bytes(&mut rest)?)))
+        let header_count = read_varint(&mut rest).unwrap_or(0);
+        (0..header_count).map_while(move |_| read_header(&mut rest))
     }
 
-    /// The variable-length numbers, in their order.
-    fn numbers(&self) -> [i64; 4] {
-        let length = |bytes: Option<&[u8]>| bytes.map_or(-1, |bytes| bytes.len() as i64);
-        [self.timestamp_delta, self.offset_delta.into(), length(self.key), length(self.value)]
-    }
-
-    /// Without its leading length.
+    /// Returns the encoded size without the leading length.
     pub(super) fn size(&self) -> usize {
-        let contents = [self.key, self.value, Some(self.headers)].map(|bytes| bytes.map_or(0, <[u8]>::len));
-        1 + self.numbers().map(varlong_size).iter().chain(&contents).sum::<usize>()
+        size_of_val(&NO_ATTRIBUTES)
+            + varlong_size(self.timestamp_delta)
+            + varlong_size(self.offset_delta.into())
+            + nullable_bytes_size(self.key)
+            + nullable_bytes_size(self.value)
+            + self.headers.len()
     }
 
     /// Appends the record with its leading length.
     pub(super) fn write(&self, out: &mut Vec<u8>) {
-        let (key, value) = (self.key.unwrap_or_default(), self.value.unwrap_or_default());
-        let numbers = self.numbers();
-        put_varlong(out, self.size() as i64);
-        out.push(0);
-        numbers[..3].iter().for_each(|number| put_varlong(out, *number));
-        out.extend_from_slice(key);
-        put_varlong(out, numbers[3]);
-        out.extend_from_slice(value);
+        write_varlong(out, self.size() as i64);
+        out.push(NO_ATTRIBUTES);
+        write_varlong(out, self.timestamp_delta);
+        write_varlong(out, self.offset_delta.into());
+        write_nullable_bytes(out, self.key);
+        write_nullable_bytes(out, self.value);
         out.extend_from_slice(self.headers);
     }
 }
 
+/// Reads a header's name and value. Returns `None` if they are malformed.
 #[inline(always)]
-fn unsigned<const MAX_BYTES: usize>(rest: &mut &[u8]) -> Option<u64> {
-    match **rest {
-        [low @ 0..0x80, ref after @ ..] => {
-            *rest = after;
-            Some(low.into())
+fn read_header<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+    // A null name is malformed too.
+    let name = read_nullable_bytes(rest).flatten()?;
+    let value = read_nullable_bytes(rest)?;
+    Some((name, value))
+}
+
+/// Reads a length and that many bytes. Returns `None` if they are malformed, and `Some(None)` for null.
+#[inline(always)]
+fn read_nullable_bytes<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    let length = read_varint(rest)?;
+    if length == NULL_LENGTH {
+        return Some(None);
+    }
+    let length = usize::try_from(length).ok()?;
+    let bytes = rest.split_off(..length)?;
+    Some(Some(bytes))
+}
+
+fn write_nullable_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+    match bytes {
+        Some(bytes) => {
+            write_varlong(out, bytes.len() as i64);
+            out.extend_from_slice(bytes);
         }
-        [low, high @ 0..0x80, ref after @ ..] => {
-            *rest = after;
-            Some(u64::from(low & 0x7f) | u64::from(high) << 7)
-        }
-        _ => {
-            let size = rest.iter().take(MAX_BYTES).position(|byte| *byte < 0x80)? + 1;
-            let bytes = rest.split_off(..size)?;
-            Some(bytes.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
-        }
+        None => write_varlong(out, NULL_LENGTH.into()),
     }
 }
 
-#[inline(always)]
-pub(super) fn varint(rest: &mut &[u8]) -> Option<i32> {
-    let zigzag = u32::try_from(unsigned::<5>(rest)?).ok()?;
-    Some((zigzag >> 1) as i32 ^ -((zigzag & 1) as i32))
-}
-
-#[inline(always)]
-fn varlong(rest: &mut &[u8]) -> Option<i64> {
-    let zigzag = unsigned::<10>(rest)?;
-    Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
-}
-
-/// The outer `None` is for bytes that are malformed, the inner one for null.
-#[inline(always)]
-fn nullable_bytes<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    match varint(rest)? {
-        -1 => Some(None),
-        length => rest.split_off(..usize::try_from(length).ok()?).map(Some),
+fn nullable_bytes_size(bytes: Option<&[u8]>) -> usize {
+    match bytes {
+        Some(bytes) => varlong_size(bytes.len() as i64) + bytes.len(),
+        None => varlong_size(NULL_LENGTH.into()),
     }
-}
-
-fn zigzag(value: i64) -> u64 {
-    ((value << 1) ^ (value >> 63)) as u64
-}
-
-fn varlong_size(value: i64) -> usize {
-    (zigzag(value) | 1).ilog2() as usize / 7 + 1
-}
-
-fn put_varlong(out: &mut Vec<u8>, value: i64) {
-    let mut rest = zigzag(value);
-    while rest >= 0x80 {
-        out.push(rest as u8 | 0x80);
-        rest >>= 7;
-    }
-    out.push(rest as u8);
 }
