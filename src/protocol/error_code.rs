@@ -1,10 +1,12 @@
-//! Kafka's error codes: those that this broker gives.
+//! The error codes of Kafka's protocol that this broker uses.
 
 use std::fmt;
 
+/// An error code as it is sent. The default is `NONE`.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct ErrorCode(pub i16);
 
+/// Defines a constant for each code, and a `Debug` that prints the constant's name.
 macro_rules! codes {
     ($($name:ident = $code:literal,)*) => {
         impl ErrorCode {

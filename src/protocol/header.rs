@@ -1,53 +1,62 @@
-//! The headers around a request and a response.
+//! The headers that come before the body of a request and of a response.
 
 use bytes::Bytes;
 
 use super::messages::api_versions::ApiVersionsResponse;
 use super::wire::{Form, Nullable, Wire};
-use super::{DecodeError, Frame, Message, Reader, Str};
+use super::{Chunk, DecodeError, Frame, Message, Reader, Str};
 
-/// Header fields keep their first encoding in every version, so that any request can be told apart and answered.
-const FIXED: Form = Form { version: 0, flexible: false };
+/// Header fields keep their first encoding in every version, so that any request can be identified and answered.
+const HEADER_FORM: Form = Form { version: 0, flexible: false };
 
+/// The fields that every request starts with.
 pub struct RequestHeader {
     pub api_key: i16,
     pub version: i16,
     pub correlation_id: i32,
+    /// A null client id is read as an empty one.
     pub client_id: Str,
 }
 
 impl RequestHeader {
-    /// Reads as far as all requests are alike; `body` goes on from there.
+    /// Reads the part of the header that is the same in all requests. `body` continues from there.
     pub fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
         Ok(Self {
-            api_key: Wire::read(reader, FIXED)?,
-            version: Wire::read(reader, FIXED)?,
-            correlation_id: Wire::read(reader, FIXED)?,
-            client_id: Str::read_nullable(reader, FIXED)?.unwrap_or_default(),
+            api_key: Wire::read(reader, HEADER_FORM)?,
+            version: Wire::read(reader, HEADER_FORM)?,
+            correlation_id: Wire::read(reader, HEADER_FORM)?,
+            client_id: Str::read_nullable(reader, HEADER_FORM)?.unwrap_or_default(),
         })
     }
 
-    /// Bytes after the last field are ignored, as Kafka ignores them: some librdkafka releases send a few.
+    /// Skips the header's tagged fields and decodes the request's body. Bytes after the last field are ignored, as
+    /// Kafka ignores them, because some librdkafka releases send a few.
     pub fn body<M: Message>(&self, mut reader: Reader) -> Result<M, DecodeError> {
+        // The client id is no topic name, so the body's first array is not charged for its length.
         reader.last_string_bytes = 0;
         if M::form(self.version).flexible {
-            reader.tagged_fields(|_, _| Ok(()))?;
+            reader.skip_tagged_fields()?;
         }
         M::decode(&mut reader, self.version)
     }
 
-    /// The request without its size.
+    /// Encodes a request with this header, without the size that precedes it on the wire.
     pub fn encode<M: Message>(&self, body: &M) -> Vec<u8> {
-        let (mut frame, form, mut bytes) = (Frame::default(), M::form(self.version), Vec::new());
-        [self.api_key, self.version].iter().for_each(|field| field.write(&mut frame, FIXED));
-        self.correlation_id.write(&mut frame, FIXED);
-        self.client_id.write(&mut frame, FIXED);
+        let form = M::form(self.version);
+        let mut frame = Frame::default();
+        self.api_key.write(&mut frame, HEADER_FORM);
+        self.version.write(&mut frame, HEADER_FORM);
+        self.correlation_id.write(&mut frame, HEADER_FORM);
+        self.client_id.write(&mut frame, HEADER_FORM);
         if form.flexible {
             frame.tagged_fields(Vec::new());
         }
         body.write(&mut frame, form);
+
+        // Only responses refer to files, so every chunk of a request is in memory.
+        let mut bytes = Vec::new();
         frame.into_chunks(|chunk| {
-            if let super::Chunk::Bytes(part) = chunk {
+            if let Chunk::Bytes(part) = chunk {
                 bytes.extend_from_slice(&part);
             }
         });
@@ -55,26 +64,31 @@ impl RequestHeader {
     }
 }
 
-/// A response as it is sent: size, header and body.
+/// Encodes a response as it is sent: its size, its header and its body.
 pub fn response_frame<M: Message>(correlation_id: i32, body: &M, version: i16) -> Frame {
-    let (mut frame, form) = (Frame::sized(), M::form(version));
-    correlation_id.write(&mut frame, FIXED);
-    // A client reads ApiVersions before it knows which headers the broker has.
-    if form.flexible && M::KEY != ApiVersionsResponse::KEY {
+    let mut frame = Frame::with_size_prefix();
+    correlation_id.write(&mut frame, HEADER_FORM);
+    if response_header_has_tagged_fields::<M>(version) {
         frame.tagged_fields(Vec::new());
     }
-    body.write(&mut frame, form);
-    frame.seal();
+    body.write(&mut frame, M::form(version));
+    frame.fill_size_prefix();
     frame
 }
 
-/// A response without its size. Also gives its correlation id.
+/// Decodes a response that is given without its size. Returns its correlation id and its body.
 pub fn read_response<M: Message>(frame: Bytes, version: i16) -> Result<(i32, M), DecodeError> {
-    // It is from a broker that the settings name, and as large as what that holds.
+    // The response needs no budget: it comes from a broker that the settings name, and grows with what that one holds.
     let mut reader = Reader::unbudgeted(frame);
-    let correlation_id = i32::read(&mut reader, FIXED)?;
-    if M::form(version).flexible && M::KEY != ApiVersionsResponse::KEY {
-        reader.tagged_fields(|_, _| Ok(()))?;
+    let correlation_id = i32::read(&mut reader, HEADER_FORM)?;
+    if response_header_has_tagged_fields::<M>(version) {
+        reader.skip_tagged_fields()?;
     }
-    Ok((correlation_id, M::decode(&mut reader, version)?))
+    let body = M::decode(&mut reader, version)?;
+    Ok((correlation_id, body))
+}
+
+fn response_header_has_tagged_fields<M: Message>(version: i16) -> bool {
+    // A client reads the ApiVersions response before it knows which headers the broker supports.
+    M::form(version).flexible && M::KEY != ApiVersionsResponse::KEY
 }

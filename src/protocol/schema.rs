@@ -1,6 +1,21 @@
-//! The `messages!` macro, which turns one line per field into a struct and its codec, and the names that it needs.
+//! The `messages!` macro, which turns a schema into structs and their codecs, and the names that its output needs.
 //!
-//! A field reads `name: Type [versions] null[versions] tag[number] = default;`, of which the last three are optional.
+//! ```text
+//! pub message ExampleRequest [0..=3] flexible[2..] key[18] {
+//!     timeout_ms: i32 [1..] = -1;
+//!     topics: Option<Vec<ExampleTopic>> [0..] null[1..];
+//!     cluster_id: Str [3..] tag[0];
+//! }
+//! pub struct ExampleTopic {
+//!     name: Str [0..];
+//! }
+//! ```
+//!
+//! A `message` is a whole request, response or stored record, and a `struct` is a part of one. A message's name is
+//! followed by its versions, and optionally by the flexible ones and by its API key or record type.
+//!
+//! A field's type is followed by the versions that have the field. Three optional parts come next: the versions in
+//! which it may be null, its tag, and its default. A field that a version lacks is read as its default.
 
 pub use super::wire::{Form, Nullable, Wire, read_optional, write_optional};
 pub use super::{DecodeError, ErrorCode, Frame, LeaderEpoch, Message, Offset, ProducerId, Reader, Records, Str, Uuid};
@@ -21,27 +36,27 @@ macro_rules! messages {
 
         impl Default for $name {
             fn default() -> Self {
-                Self { $($field: messages!(@or [$($default)?] Default::default()),)* }
+                Self { $($field: messages!(@given_or [$($default)?] Default::default()),)* }
             }
         }
 
         impl Nullable for $name {}
 
-        // A struct without tagged fields leaves some of this unused.
+        // A struct without tagged fields leaves some of this code unused.
         #[allow(unused_mut, unused_variables)]
         impl Wire for $name {
             fn read(reader: &mut Reader, form: Form) -> Result<Self, DecodeError> {
                 let mut value = Self {$(
-                    $field: if messages!(@plain $($tag)?) && matches!(form.version, $versions) {
+                    $field: if messages!(@is_untagged $($tag)?) && matches!(form.version, $versions) {
                         messages!(@read reader, form $(, $null)?)
                     } else {
-                        messages!(@or [$($default)?] Default::default())
+                        messages!(@given_or [$($default)?] Default::default())
                     },
                 )*};
                 if form.flexible {
-                    reader.tagged_fields(|tag, reader| {
-                        $(messages!(@tagged [$($tag)?] number {
-                            if tag == number && matches!(form.version, $versions) {
+                    reader.read_tagged_fields(|tag, reader| {
+                        $(messages!(@if_tagged [$($tag)?] field_tag {
+                            if tag == field_tag && matches!(form.version, $versions) {
                                 value.$field = messages!(@read_tagged reader, form $(, $null)?);
                             }
                         });)*
@@ -52,69 +67,85 @@ macro_rules! messages {
             }
 
             fn write(&self, frame: &mut Frame, form: Form) {
-                let mut tagged = Vec::new();
+                let mut tagged_fields = Vec::new();
                 $(if matches!(form.version, $versions) {
-                    if messages!(@plain $($tag)?) {
+                    if messages!(@is_untagged $($tag)?) {
                         messages!(@write self.$field, frame, form $(, $null)?);
                     }
-                    messages!(@tagged [$($tag)?] number {
-                        let default: $type = messages!(@or [$($default)?] Default::default());
+                    messages!(@if_tagged [$($tag)?] field_tag {
+                        // A tagged field is left out while it has its default.
+                        let default: $type = messages!(@given_or [$($default)?] Default::default());
                         if self.$field != default {
                             let mut content = Frame::default();
                             messages!(@write_tagged self.$field, &mut content, form $(, $null)?);
-                            tagged.push((number, content));
+                            tagged_fields.push((field_tag, content));
                         }
                     });
                 })*
                 if form.flexible {
-                    frame.tagged_fields(tagged);
+                    frame.tagged_fields(tagged_fields);
                 }
             }
         }
 
+        // This cannot be part of the `impl Message` below: a macro cannot repeat over the fields inside the optional
+        // part that only messages have.
         impl $name {
             #[allow(dead_code, unused_variables)]
-            fn throttle(&mut self, ms: i32) {
-                $(messages!(@throttle $field self.$field, ms);)*
+            fn set_throttle_field(&mut self, ms: i32) {
+                $(messages!(@set_if_throttle_field $field self.$field, ms);)*
             }
         }
 
         $(impl Message for $name {
             const VERSIONS: std::ops::RangeInclusive<i16> = $valid;
-            const KEY: i16 = messages!(@or [$($key)?] -1);
+            const KEY: i16 = messages!(@given_or [$($key)?] -1);
 
             fn form(version: i16) -> Form {
-                Form { version, flexible: messages!(@or [$(matches!(version, $flexible))?] false) }
+                Form { version, flexible: messages!(@given_or [$(matches!(version, $flexible))?] false) }
             }
 
             fn set_throttle_time(&mut self, ms: i32) {
-                self.throttle(ms);
+                self.set_throttle_field(ms);
             }
         })?
     )*};
 
-    (@or [] $otherwise:expr) => { $otherwise };
-    (@or [$given:expr] $otherwise:expr) => { $given };
-    (@throttle throttle_time_ms $place:expr, $ms:ident) => { $place = $ms };
-    (@throttle $other:ident $place:expr, $ms:ident) => {};
-    (@plain) => { true };
-    (@plain $tag:literal) => { false };
-    (@tagged [] $number:ident $body:block) => {};
-    (@tagged [$tag:literal] $number:ident $body:block) => {{ let $number: u32 = $tag; $body }};
+    // The remaining rules are helpers of the first. Each pair picks code by whether an optional part was given.
+
+    // Expands to the expression in brackets, or to the fallback if the brackets are empty.
+    (@given_or [] $fallback:expr) => { $fallback };
+    (@given_or [$given:expr] $fallback:expr) => { $given };
+
+    // Assigns to the field if its name is `throttle_time_ms`.
+    (@set_if_throttle_field throttle_time_ms $place:expr, $ms:ident) => { $place = $ms };
+    (@set_if_throttle_field $other:ident $place:expr, $ms:ident) => {};
+
+    (@is_untagged) => { true };
+    (@is_untagged $tag:literal) => { false };
+
+    // Runs the block, with the field's tag bound to a name, if the field has a tag.
+    (@if_tagged [] $tag_name:ident $body:block) => {};
+    (@if_tagged [$tag:literal] $tag_name:ident $body:block) => {{ let $tag_name: u32 = $tag; $body }};
+
+    // Reads or writes one field. The last argument, if given, is the versions in which the field may be null.
     (@read $reader:ident, $form:ident) => { Wire::read($reader, $form)? };
     (@read $reader:ident, $form:ident, $null:pat) => { read_optional($reader, $form, matches!($form.version, $null))? };
-    // In a tagged field, null is a zero for every type, also for a struct, whose marker is otherwise -1.
-    (@read_tagged $reader:ident, $form:ident) => { messages!(@read $reader, $form) };
-    (@read_tagged $reader:ident, $form:ident, $null:pat) => {
-        if $reader.is_at_zero() { None } else { messages!(@read $reader, $form, $null) }
-    };
-    (@write_tagged $value:expr, $frame:expr, $form:ident) => { messages!(@write $value, $frame, $form) };
-    (@write_tagged $value:expr, $frame:expr, $form:ident, $null:pat) => {
-        if $value.is_none() { 0_i8.write($frame, $form) } else { messages!(@write $value, $frame, $form, $null) }
-    };
+
     (@write $value:expr, $frame:expr, $form:ident) => { $value.write($frame, $form) };
     (@write $value:expr, $frame:expr, $form:ident, $null:pat) => {
         write_optional(&$value, $frame, $form, matches!($form.version, $null))
+    };
+
+    // In a tagged field, null is a zero byte for every type. That includes structs, which use -1 elsewhere.
+    (@read_tagged $reader:ident, $form:ident) => { messages!(@read $reader, $form) };
+    (@read_tagged $reader:ident, $form:ident, $null:pat) => {
+        if $reader.next_byte_is_zero() { None } else { messages!(@read $reader, $form, $null) }
+    };
+
+    (@write_tagged $value:expr, $frame:expr, $form:ident) => { messages!(@write $value, $frame, $form) };
+    (@write_tagged $value:expr, $frame:expr, $form:ident, $null:pat) => {
+        if $value.is_none() { 0_i8.write($frame, $form) } else { messages!(@write $value, $frame, $form, $null) }
     };
 }
 

@@ -1,6 +1,7 @@
 //! Checks every generated codec against bytes written by Kafka's own Java classes (see tests/interop/codecs).
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -10,16 +11,44 @@ use super::messages::{CODECS, group_records::ConsumerGroupMemberMetadataValue, m
 use super::{Chunk, DecodeError, Frame, Message, Reader};
 use crate::disk::Disk;
 
-pub struct Codec {
-    pub name: &'static str,
-    pub versions: std::ops::RangeInclusive<i16>,
-    pub default: fn(i16) -> Vec<u8>,
-    pub round_trip: fn(Bytes, i16) -> Result<Vec<u8>, DecodeError>,
+/// The codec of one message type, in a form that fits into one list with the others.
+pub struct MessageCodec {
+    name: &'static str,
+    versions: RangeInclusive<i16>,
+    /// Encodes the default message at a version.
+    encode_default: fn(i16) -> Vec<u8>,
+    /// Decodes bytes at a version and encodes the result again.
+    round_trip: fn(Bytes, i16) -> Result<Vec<u8>, DecodeError>,
 }
 
+impl MessageCodec {
+    pub const fn new<M: Message + Default>(name: &'static str) -> Self {
+        Self {
+            name,
+            versions: M::VERSIONS,
+            encode_default: |version| encode(&M::default(), version),
+            round_trip: |bytes, version| {
+                let message = M::decode(&mut Reader::new(bytes), version)?;
+                Ok(encode(&message, version))
+            },
+        }
+    }
+}
+
+/// Defines `CODECS`. The generated `messages/mod.rs` calls this with every message.
+macro_rules! define_codecs {
+    ($($module:ident::$name:ident,)*) => {
+        pub const CODECS: &[super::vectors::MessageCodec] =
+            &[$(super::vectors::MessageCodec::new::<$module::$name>(stringify!($name))),*];
+    };
+}
+pub(super) use define_codecs;
+
 fn encode<M: Message>(message: &M, version: i16) -> Vec<u8> {
-    let (mut frame, mut bytes) = (Frame::default(), Vec::new());
+    let mut frame = Frame::default();
     message.write(&mut frame, M::form(version));
+
+    let mut bytes = Vec::new();
     frame.into_chunks(|chunk| match chunk {
         Chunk::Bytes(part) => bytes.extend_from_slice(&part),
         Chunk::File(_) => panic!("a decoded message holds no file"),
@@ -27,42 +56,39 @@ fn encode<M: Message>(message: &M, version: i16) -> Vec<u8> {
     bytes
 }
 
-pub const fn codec<M: Message + Default>(name: &'static str) -> Codec {
-    Codec {
-        name,
-        versions: M::VERSIONS,
-        default: |version| encode(&M::default(), version),
-        round_trip: |bytes, version| Ok(encode(&M::decode(&mut Reader::new(bytes), version)?, version)),
-    }
-}
-
-macro_rules! listed {
-    ($($module:ident::$name:ident,)*) => {
-        pub const CODECS: &[super::vectors::Codec] = &[$(super::vectors::codec::<$module::$name>(stringify!($name))),*];
+/// Reads the committed vectors, or the file that `KBROKER_VECTORS` names.
+fn read_vectors() -> String {
+    let path = match std::env::var_os("KBROKER_VECTORS") {
+        Some(path) => PathBuf::from(path),
+        None => PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/interop/codecs/vectors.txt"),
     };
+    String::from_utf8(Disk::default().read(&path).unwrap()).unwrap()
 }
-pub(super) use listed;
 
 #[test]
 fn every_message_has_the_bytes_of_kafkas_classes_at_every_version() {
-    let committed = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/interop/codecs/vectors.txt");
-    let path = std::env::var_os("KBROKER_VECTORS").map_or(committed, PathBuf::from);
-    let text = String::from_utf8(Disk::default().read(&path).unwrap()).unwrap();
-    let mut seen = HashSet::new();
-    for line in text.lines() {
-        let words: Vec<_> = line.split(' ').collect();
-        let codec = CODECS.iter().find(|codec| codec.name == words[0]).expect(line);
-        let (version, java) = (words[1].parse().unwrap(), words.get(3).copied().unwrap_or_default());
-        let ours = match words[2] {
-            "default" => (codec.default)(version),
-            _ => (codec.round_trip)(hex::decode(java).unwrap().into(), version).expect(line),
+    let mut covered = HashSet::new();
+    for line in read_vectors().lines() {
+        // A line reads `<name> <version> <default|random> <hex>`. A message without fields has no hex.
+        let mut words = line.split(' ');
+        let name = words.next().expect(line);
+        let version = words.next().expect(line).parse().unwrap();
+        let kind = words.next().expect(line);
+        let java_hex = words.next().unwrap_or_default();
+
+        let codec = CODECS.iter().find(|codec| codec.name == name).expect(line);
+        let encoded = if kind == "default" {
+            (codec.encode_default)(version)
+        } else {
+            (codec.round_trip)(hex::decode(java_hex).unwrap().into(), version).expect(line)
         };
-        assert_eq!(hex::encode(ours), java, "{} v{version} {}", codec.name, words[2]);
-        seen.insert((codec.name, version));
+        assert_eq!(hex::encode(encoded), java_hex, "{name} v{version} {kind}");
+        covered.insert((codec.name, version));
     }
+
     for codec in CODECS {
         for version in codec.versions.clone() {
-            assert!(seen.contains(&(codec.name, version)), "no vector of {} v{version}", codec.name);
+            assert!(covered.contains(&(codec.name, version)), "no vector of {} v{version}", codec.name);
         }
     }
 }
@@ -77,24 +103,28 @@ fn a_null_struct_in_a_tagged_field_is_a_zero() {
 
 #[test]
 fn a_count_is_checked_before_anything_is_allocated() {
-    let decode = |bytes: Vec<u8>| MetadataRequest::decode(&mut Reader::new(bytes.into()), 1).unwrap_err();
-    assert_eq!(decode(i32::MAX.to_be_bytes().to_vec()), DecodeError::Truncated);
+    let decode_error = |bytes: Vec<u8>| MetadataRequest::decode(&mut Reader::new(bytes.into()), 1).unwrap_err();
+
+    let count_without_elements = i32::MAX.to_be_bytes().to_vec();
+    assert_eq!(decode_error(count_without_elements), DecodeError::Truncated);
+
     let million_empty_names = [&1_000_000_i32.to_be_bytes()[..], &vec![0; 2_000_000]].concat();
-    assert_eq!(decode(million_empty_names), DecodeError::TooManyElements);
+    assert_eq!(decode_error(million_empty_names), DecodeError::TooManyElements);
 }
 
 proptest! {
     #![proptest_config(crate::testing::seeded(2000))]
 
     #[test]
-    fn noise_is_refused_or_decodes_to_something_stable(
-        pick: prop::sample::Index,
+    fn random_bytes_are_refused_or_decode_to_something_stable(
+        codec_index: prop::sample::Index,
         version in 0..20_i16,
-        noise in prop::collection::vec(prop_oneof![4 => 0..3_u8, 1 => any::<u8>()], 0..120),
+        // Most bytes are small, so that lengths and counts often fit the input.
+        random_bytes in prop::collection::vec(prop_oneof![4 => 0..3_u8, 1 => any::<u8>()], 0..120),
     ) {
-        let codec = pick.get(CODECS);
+        let codec = codec_index.get(CODECS);
         let version = version.clamp(*codec.versions.start(), *codec.versions.end());
-        if let Ok(bytes) = (codec.round_trip)(noise.into(), version) {
+        if let Ok(bytes) = (codec.round_trip)(random_bytes.into(), version) {
             prop_assert_eq!((codec.round_trip)(bytes.clone().into(), version), Ok(bytes));
         }
     }

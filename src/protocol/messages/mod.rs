@@ -67,7 +67,7 @@ pub mod update_features;
 pub mod write_txn_markers;
 
 #[cfg(test)]
-crate::protocol::vectors::listed! {
+crate::protocol::vectors::define_codecs! {
     add_offsets_to_txn::AddOffsetsToTxnRequest,
     add_offsets_to_txn::AddOffsetsToTxnResponse,
     add_partitions_to_txn::AddPartitionsToTxnRequest,
@@ -156,14 +156,6 @@ crate::protocol::vectors::listed! {
     group_records::ConsumerGroupCurrentMemberAssignmentValue,
     group_records::ShareGroupMetadataKey,
     group_records::ShareGroupMetadataValue,
-    group_records::ShareGroupMemberMetadataKey,
-    group_records::ShareGroupMemberMetadataValue,
-    group_records::ShareGroupTargetAssignmentMetadataKey,
-    group_records::ShareGroupTargetAssignmentMetadataValue,
-    group_records::ShareGroupTargetAssignmentMemberKey,
-    group_records::ShareGroupTargetAssignmentMemberValue,
-    group_records::ShareGroupCurrentMemberAssignmentKey,
-    group_records::ShareGroupCurrentMemberAssignmentValue,
     group_records::ShareGroupStatePartitionMetadataKey,
     group_records::ShareGroupStatePartitionMetadataValue,
     heartbeat::HeartbeatRequest,
@@ -212,8 +204,6 @@ crate::protocol::vectors::listed! {
     share_group_heartbeat::ShareGroupHeartbeatResponse,
     share_records::ShareSnapshotKey,
     share_records::ShareSnapshotValue,
-    share_records::ShareUpdateKey,
-    share_records::ShareUpdateValue,
     sync_group::SyncGroupRequest,
     sync_group::SyncGroupResponse,
     transaction_records::TransactionLogKey,

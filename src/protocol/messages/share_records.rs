@@ -28,27 +28,3 @@ messages! {
         delivery_count: i16 [0..];
     }
 }
-
-messages! {
-    pub message ShareUpdateKey [0..=0] key[1] {
-        group_id: Str [0];
-        topic_id: Uuid [0];
-        partition: i32 [0];
-    }
-}
-
-messages! {
-    pub message ShareUpdateValue [0..=0] flexible[0..] key[1] {
-        snapshot_epoch: i32 [0..];
-        leader_epoch: LeaderEpoch [0..];
-        start_offset: Offset [0..];
-        delivery_complete_count: i32 [0..] tag[0] = -1;
-        state_batches: Vec<ShareUpdateValueStateBatch> [0..];
-    }
-    pub struct ShareUpdateValueStateBatch {
-        first_offset: Offset [0..];
-        last_offset: Offset [0..];
-        delivery_state: i8 [0..];
-        delivery_count: i16 [0..];
-    }
-}
