@@ -1,4 +1,7 @@
-//! Counters for the paths that every request takes. Counting takes no lock, and threads do not share cache lines.
+//! Counters and histograms for the paths that every request takes.
+//!
+//! Counting a request only adds to atomics, which are sharded by thread so that threads rarely share a cache line.
+//! Counting a response with an error also takes a lock, on one shard of a map.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -7,12 +10,15 @@ use dashmap::DashMap;
 
 use crate::protocol::ErrorCode;
 
-const BOUNDS_MICROS: [u64; 14] =
+/// The inclusive upper bound of each bucket of a histogram.
+const BUCKET_BOUNDS_MICROS: [u64; 14] =
     [50, 100, 250, 500, 1000, 2500, 5000, 10_000, 25_000, 100_000, 250_000, 1_000_000, 5_000_000, u64::MAX];
+const MICROS_PER_SECOND: f64 = 1e6;
 const SHARDS: usize = 8;
-/// Above every API key.
-const KEYS: usize = 96;
+/// Every API key is below this number.
+const API_KEYS: usize = 96;
 
+/// A number that only grows, and that any thread may add to.
 #[derive(Default)]
 pub struct Counter(AtomicU64);
 
@@ -26,114 +32,151 @@ impl Counter {
     }
 }
 
+/// Counts durations in fixed buckets.
 #[derive(Default)]
 pub struct Histogram {
-    buckets: [Counter; BOUNDS_MICROS.len()],
+    buckets: [Counter; BUCKET_BOUNDS_MICROS.len()],
     sum_micros: Counter,
 }
 
-/// One or more histograms at a moment.
+/// The values of a histogram, or the sum of several, at one moment.
 #[derive(Default)]
 pub struct Spread {
-    counts: [u64; BOUNDS_MICROS.len()],
+    counts: [u64; BUCKET_BOUNDS_MICROS.len()],
     sum_micros: u64,
 }
 
 impl Histogram {
-    pub fn note(&self, time: Duration) {
-        let micros = time.as_micros() as u64;
-        self.buckets[BOUNDS_MICROS.partition_point(|bound| *bound < micros)].add(1);
+    /// Counts one duration.
+    pub fn note(&self, duration: Duration) {
+        let micros = duration.as_micros() as u64;
+        let bucket = BUCKET_BOUNDS_MICROS.partition_point(|bound| *bound < micros);
+        self.buckets[bucket].add(1);
         self.sum_micros.add(micros);
     }
 
+    /// Returns the current values.
     pub fn spread(&self) -> Spread {
-        Spread::default().with(self)
+        let mut snapshot = Spread::default();
+        snapshot.add(self);
+        snapshot
     }
 }
 
 impl Spread {
-    fn with(mut self, more: &Histogram) -> Self {
-        self.counts.iter_mut().zip(&more.buckets).for_each(|(count, more)| *count += more.get());
-        Self { sum_micros: self.sum_micros + more.sum_micros.get(), ..self }
+    fn add(&mut self, histogram: &Histogram) {
+        for (count, bucket) in self.counts.iter_mut().zip(&histogram.buckets) {
+            *count += bucket.get();
+        }
+        self.sum_micros += histogram.sum_micros.get();
     }
 
+    /// Returns the number of durations that were observed.
     pub fn count(&self) -> u64 {
         self.counts.iter().sum()
     }
 
+    /// Returns the sum of the durations in seconds.
     pub fn seconds(&self) -> f64 {
-        self.sum_micros as f64 / 1e6
+        self.sum_micros as f64 / MICROS_PER_SECOND
     }
 
-    /// Each upper bound in seconds, with the count since the bound before. The last is infinite.
+    /// Returns each bucket's upper bound in seconds with its own count, not a running sum. The last bound is infinite.
     pub fn buckets(&self) -> Vec<(f64, u64)> {
-        let seconds = |micros| if micros == u64::MAX { f64::INFINITY } else { micros as f64 / 1e6 };
-        BOUNDS_MICROS.into_iter().map(seconds).zip(self.counts).collect()
+        let to_seconds = |micros| if micros == u64::MAX { f64::INFINITY } else { micros as f64 / MICROS_PER_SECOND };
+        BUCKET_BOUNDS_MICROS.into_iter().map(to_seconds).zip(self.counts).collect()
     }
 }
 
+/// The counters of one API in one shard.
 #[derive(Default)]
-struct Row {
-    times: Histogram,
+struct ApiCounters {
+    durations: Histogram,
     received_bytes: Counter,
     sent_bytes: Counter,
 }
 
-/// One request, once its reply may leave.
+/// One request whose response is ready to be sent.
 pub struct Exchange {
+    /// The request's API key.
     pub key: i16,
     pub received_bytes: usize,
     pub sent_bytes: usize,
-    /// The first in the reply.
+    /// The first error in the response.
     pub error: ErrorCode,
+    /// How long the request took until its response was ready.
     pub time: Duration,
 }
 
-/// All requests of one API so far.
+/// The sums over all requests of one API so far.
 #[derive(Default)]
 pub struct Totals {
+    /// How long the requests took.
     pub times: Spread,
     pub received_bytes: u64,
     pub sent_bytes: u64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ErrorCountKey {
+    api_key: i16,
+    error_code: i16,
+}
+
+/// The request metrics of all APIs.
 pub struct Traffic {
-    /// `KEYS` rows for each shard.
-    rows: Vec<Row>,
-    errors: DashMap<(i16, i16), u64>,
+    /// Each shard has `API_KEYS` consecutive entries, which are indexed by API key.
+    counters: Vec<ApiCounters>,
+    error_counts: DashMap<ErrorCountKey, u64>,
 }
 
 impl Default for Traffic {
     fn default() -> Self {
-        Self { rows: std::iter::repeat_with(Row::default).take(SHARDS * KEYS).collect(), errors: DashMap::new() }
+        let counters = std::iter::repeat_with(ApiCounters::default).take(SHARDS * API_KEYS).collect();
+        Self { counters, error_counts: DashMap::new() }
     }
 }
 
 impl Traffic {
-    pub fn note(&self, exchange: &Exchange) {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static SHARD: usize = THREADS.fetch_add(1, Relaxed) % SHARDS);
-        let row = &self.rows[SHARD.with(|shard| shard * KEYS) + exchange.key as usize % KEYS];
-        row.times.note(exchange.time);
-        row.received_bytes.add(exchange.received_bytes as u64);
-        row.sent_bytes.add(exchange.sent_bytes as u64);
-        if exchange.error != ErrorCode::NONE {
-            *self.errors.entry((exchange.key, exchange.error.0)).or_default() += 1;
+    /// Counts one request.
+    pub fn note(&self, request: &Exchange) {
+        let counters = &self.counters[shard_of_this_thread() * API_KEYS + request.key as usize % API_KEYS];
+        counters.durations.note(request.time);
+        counters.received_bytes.add(request.received_bytes as u64);
+        counters.sent_bytes.add(request.sent_bytes as u64);
+
+        if request.error != ErrorCode::NONE {
+            let key = ErrorCountKey { api_key: request.key, error_code: request.error.0 };
+            *self.error_counts.entry(key).or_default() += 1;
         }
     }
 
-    pub fn of(&self, key: i16) -> Totals {
-        self.rows.iter().skip(key as usize).step_by(KEYS).fold(Totals::default(), |all, row| Totals {
-            times: all.times.with(&row.times),
-            received_bytes: all.received_bytes + row.received_bytes.get(),
-            sent_bytes: all.sent_bytes + row.sent_bytes.get(),
-        })
+    /// Returns the sums of one API over all shards.
+    pub fn of(&self, api_key: i16) -> Totals {
+        let mut totals = Totals::default();
+        for counters in self.counters.iter().skip(api_key as usize).step_by(API_KEYS) {
+            totals.times.add(&counters.durations);
+            totals.received_bytes += counters.received_bytes.get();
+            totals.sent_bytes += counters.sent_bytes.get();
+        }
+        totals
     }
 
-    /// How many replies to each API had each error.
+    /// Returns each API key and error with the number of responses that had it, sorted by API key and error.
     pub fn errors(&self) -> Vec<(i16, ErrorCode, u64)> {
-        let mut all: Vec<_> = self.errors.iter().map(|it| (it.key().0, ErrorCode(it.key().1), *it.value())).collect();
-        all.sort_unstable_by_key(|(key, error, _)| (*key, error.0));
-        all
+        let mut counts = Vec::new();
+        for entry in &self.error_counts {
+            let key = entry.key();
+            counts.push((key.api_key, ErrorCode(key.error_code), *entry.value()));
+        }
+        counts.sort_unstable_by_key(|&(api_key, ErrorCode(code), _)| (api_key, code));
+        counts
     }
+}
+
+/// Returns the calling thread's shard. Threads are assigned to the shards in turn.
+fn shard_of_this_thread() -> usize {
+    static THREADS_SEEN: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static SHARD: usize = THREADS_SEEN.fetch_add(1, Relaxed) % SHARDS);
+    SHARD.with(|shard| *shard)
 }

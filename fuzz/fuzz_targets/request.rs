@@ -1,4 +1,4 @@
-//! The request decoder: any frame is refused, or decodes to something that survives being encoded again.
+//! Fuzzes the request decoder. Every frame must be refused, or decode to something that survives being encoded again.
 
 #![no_main]
 
