@@ -1,218 +1,209 @@
-//! ACLs: when they take effect, what they hide, and what is logged. Every client is `User:ANONYMOUS`.
+//! Tests of ACLs: when they take effect, what they hide, and what is logged. Every client is `User:ANONYMOUS`.
 
-use kafka_protocol::messages::create_acls_request::AclCreation;
-use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
 use rustix::process::Signal;
 use tempfile::TempDir;
+use uuid::Uuid;
 
+use crate::support::acls::*;
 use crate::support::*;
 
-pub const AUTHORIZER: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
-pub const SUPER_USER: &str = "super.users=User:ANONYMOUS";
-pub const OPEN: &str = "allow.everyone.if.no.acl.found=true";
-pub const TOPIC: i8 = 2;
-const GROUP: i8 = 3;
-const CLUSTER: i8 = 4;
-const TRANSACTIONAL_ID: i8 = 5;
-pub const DENY: i8 = 2;
-pub const ALLOW: i8 = 3;
-pub const READ: i8 = 3;
-const WRITE: i8 = 4;
-const CREATE: i8 = 5;
-const ALTER: i8 = 7;
-const DESCRIBE: i8 = 8;
-const DESCRIBE_CONFIGS: i8 = 10;
-pub const TOPIC_DENIED: i16 = 29;
-pub const GROUP_DENIED: i16 = 30;
-pub const CLUSTER_DENIED: i16 = 31;
-pub const ID_DENIED: i16 = 53;
-
-/// A broker that was set up by a super user, and then restarted without one.
-pub fn restricted(settings: &[&str], set_up: impl FnOnce(&mut Client)) -> (Process, TempDir) {
-    let dir = tempfile::tempdir().unwrap();
-    let broker = Process::start(dir.path(), &[AUTHORIZER, SUPER_USER]);
-    set_up(&mut broker.client());
-    assert!(broker.end(Signal::TERM).success());
-    (Process::start(dir.path(), &[&[AUTHORIZER], settings].concat()), dir)
-}
-
-/// The client may change ACLs, and has no right to the topics, each of which has a record.
-fn with_topics(topics: &[&str]) -> (Process, TempDir) {
-    restricted(&[], |admin| {
+/// Starts a broker whose topics have one record each. Clients may change ACLs, but have no access to the topics.
+fn start_with_topics(topics: &[&str]) -> (BrokerProcess, TempDir) {
+    start_with_authorizer(&[], |admin| {
         for topic in topics {
             admin.create(topic, 1, &[]);
             admin.append(topic, &["a"]);
         }
-        grant(admin, [acl(ALLOW, ALTER, CLUSTER, "kafka-cluster")]);
+        admin.create_acls([acl(ALLOW, ALTER, CLUSTER, "kafka-cluster")]);
     })
-}
-
-pub fn acl(permission: i8, operation: i8, resource_type: i8, name: &str) -> AclCreation {
-    let acl = AclCreation::default().with_principal(text("User:ANONYMOUS")).with_host(text("*"));
-    acl.with_permission_type(permission)
-        .with_operation(operation)
-        .with_resource_type(resource_type)
-        .with_resource_name(text(name))
-}
-
-pub fn any_of(resource_type: i8) -> DeleteAclsFilter {
-    let filter = DeleteAclsFilter::default().with_resource_type_filter(resource_type).with_resource_name_filter(None);
-    filter
-        .with_pattern_type_filter(1)
-        .with_principal_filter(None)
-        .with_host_filter(None)
-        .with_operation(1)
-        .with_permission_type(1)
-}
-
-fn try_grant(client: &mut Client, acls: impl IntoIterator<Item = AclCreation>) -> Vec<i16> {
-    let response = client.call(3, &CreateAclsRequest::default().with_creations(Vec::from_iter(acls)));
-    response.results.iter().map(|result| result.error_code).collect()
-}
-
-#[track_caller]
-pub fn grant<const N: usize>(client: &mut Client, acls: [AclCreation; N]) {
-    assert_eq!(try_grant(client, acls), [0; N]);
-}
-
-/// Gives how many there were.
-fn revoke(client: &mut Client, filter: DeleteAclsFilter) -> usize {
-    client.call(3, &DeleteAclsRequest::default().with_filters(vec![filter])).filter_results[0].matching_acls.len()
-}
-
-fn write(client: &mut Client, topic: &str) -> Result<i64, i16> {
-    client.produce(topic, 0, batch(&["b"], None))
 }
 
 fn partition_errors(response: &FetchResponse) -> Vec<i16> {
     response.responses.iter().flat_map(|topic| &topic.partitions).map(|partition| partition.error_code).collect()
 }
 
-#[test]
-fn changes_apply_to_open_connections_and_survive_a_kill() {
-    let (broker, dir) = with_topics(&["t", "u"]);
-    let (mut admin, mut client) = (broker.client(), broker.client());
-    assert_eq!(write(&mut client, "t"), Err(TOPIC_DENIED));
-    grant(&mut admin, [acl(ALLOW, WRITE, TOPIC, "t"), acl(ALLOW, WRITE, TOPIC, "u")]);
-    assert_eq!([write(&mut client, "t"), write(&mut client, "u")], [Ok(1), Ok(1)]);
-    assert_eq!(revoke(&mut admin, any_of(TOPIC).with_resource_name_filter(Some(text("u")))), 1);
-    assert_eq!(write(&mut client, "u"), Err(TOPIC_DENIED));
-    drop(broker);
-    let broker = Process::start(dir.path(), &[AUTHORIZER]);
-    assert_eq!(["t", "u"].map(|topic| write(&mut broker.client(), topic)), [Ok(2), Err(TOPIC_DENIED)]);
-    drop(broker);
-    assert!(Process::start(dir.path(), &[]).start_log.contains("there are ACLs, but authorizer.class.name is not set"));
+/// Returns the topics that a successful heartbeat assigns, or `None` if the assignment has not changed.
+fn assigned_topics(response: &ConsumerGroupHeartbeatResponse) -> Option<Vec<Uuid>> {
+    assert_eq!(response.error_code, NONE);
+    let assignment = response.assignment.as_ref()?;
+    Some(assignment.topic_partitions.iter().map(|topic| topic.topic_id).collect())
 }
 
 #[test]
-fn a_fetch_session_and_a_long_poll_lose_their_right_at_once() {
-    let (broker, _dir) = with_topics(&["t"]);
-    let (mut admin, mut session, mut poller) = (broker.client(), broker.client(), broker.client());
-    grant(&mut admin, [acl(ALLOW, READ, TOPIC, "t"), acl(ALLOW, WRITE, TOPIC, "t")]);
-    let at_end = || Client::fetch_request("t", 0..1, 1);
-    poller.send(12, &at_end().with_min_bytes(1).with_max_wait_ms(60_000));
-    let id = session.call(12, &at_end().with_session_epoch(0)).session_id;
-    let mut next = |epoch| session.call(12, &FetchRequest::default().with_session_id(id).with_session_epoch(epoch));
-    assert_eq!(partition_errors(&next(1)), [0; 0]);
+fn acl_changes_apply_to_open_connections_and_survive_a_kill() {
+    let (broker, dir) = start_with_topics(&["t", "u"]);
+    let mut admin = broker.client();
+    let mut client = broker.client();
+    assert_eq!(client.try_append("t", &["b"]), Err(TOPIC_AUTHORIZATION_FAILED));
 
-    grant(&mut admin, [acl(DENY, READ, TOPIC, "t")]);
-    assert_eq!(partition_errors(&next(2)), [TOPIC_DENIED]);
+    admin.create_acls([acl(ALLOW, WRITE, TOPIC, "t"), acl(ALLOW, WRITE, TOPIC, "u")]);
+    assert_eq!(client.try_append("t", &["b"]), Ok(1));
+    assert_eq!(client.try_append("u", &["b"]), Ok(1));
+
+    assert_eq!(admin.delete_acls(all_acls_of(TOPIC).with_resource_name_filter(Some(text("u")))), 1);
+    assert_eq!(client.try_append("u", &["b"]), Err(TOPIC_AUTHORIZATION_FAILED));
+
+    broker.kill();
+    let broker = BrokerProcess::start(dir.path(), &[AUTHORIZER]);
+    assert_eq!(broker.client().try_append("t", &["b"]), Ok(2));
+    assert_eq!(broker.client().try_append("u", &["b"]), Err(TOPIC_AUTHORIZATION_FAILED));
+
+    // A broker that has ACLs but does not enforce them says so.
+    broker.kill();
+    let broker = BrokerProcess::start(dir.path(), &[]);
+    assert_contains(&broker.start_log, "there are ACLs, but authorizer.class.name is not set");
+}
+
+#[test]
+fn a_fetch_session_and_a_long_poll_lose_read_access_at_once() {
+    let (broker, _dir) = start_with_topics(&["t"]);
+    let mut admin = broker.client();
+    let mut session_client = broker.client();
+    let mut polling_client = broker.client();
+    admin.create_acls([acl(ALLOW, READ, TOPIC, "t"), acl(ALLOW, WRITE, TOPIC, "t")]);
+
+    // Both clients begin at the end of the log while they may still read it.
+    let fetch_at_end = || Client::fetch_request("t", 0..1, 1);
+    polling_client.send(12, &fetch_at_end().with_min_bytes(1).with_max_wait_ms(60_000));
+    let session_id = session_client.call(12, &fetch_at_end().with_session_epoch(0)).session_id;
+    let mut incremental_fetch =
+        |epoch| session_client.call(12, &FetchRequest::default().with_session_id(session_id).with_session_epoch(epoch));
+    assert!(partition_errors(&incremental_fetch(1)).is_empty());
+
+    admin.create_acls([acl(DENY, READ, TOPIC, "t")]);
+    assert_eq!(partition_errors(&incremental_fetch(2)), [TOPIC_AUTHORIZATION_FAILED]);
     admin.append("t", &["b"]);
-    assert_eq!(partition_errors(&poller.receive(12)), [TOPIC_DENIED]);
-    assert_eq!(revoke(&mut admin, any_of(TOPIC).with_permission_type(DENY)), 1);
-    assert_eq!(values(&next(3)), ["b"]);
+    assert_eq!(partition_errors(&polling_client.receive(12)), [TOPIC_AUTHORIZATION_FAILED]);
+
+    // The session resumes once the denial is deleted.
+    assert_eq!(admin.delete_acls(all_acls_of(TOPIC).with_permission_type(DENY)), 1);
+    assert_eq!(values(&incremental_fetch(3)), ["b"]);
 }
 
 #[test]
-fn a_resource_is_open_only_until_an_acl_is_about_it() {
-    let (broker, _dir) = restricted(&[OPEN], |admin| admin.create("logs", 1, &[]));
+fn a_resource_is_open_to_everyone_only_until_an_acl_matches_it() {
+    let (broker, _dir) = start_with_authorizer(&[ALLOW_IF_NO_ACL], |admin| admin.create("logs", 1, &[]));
     let mut client = broker.client();
-    assert_eq!(write(&mut client, "logs"), Ok(0));
-    grant(&mut client, [acl(ALLOW, READ, TOPIC, "lo").with_resource_pattern_type(4).with_principal(text("User:bob"))]);
-    assert_eq!(write(&mut client, "logs"), Err(TOPIC_DENIED));
-    grant(&mut client, [acl(ALLOW, WRITE, TOPIC, "*").with_host(text("127.0.0.2"))]);
-    assert_eq!(write(&mut client, "logs"), Err(TOPIC_DENIED));
-    grant(&mut client, [acl(ALLOW, WRITE, TOPIC, "*").with_host(text("127.0.0.1")).with_principal(text("User:*"))]);
-    assert_eq!(write(&mut client, "logs"), Ok(1));
+    assert_eq!(client.try_append("logs", &["b"]), Ok(0));
+
+    // An ACL for another user and another operation is enough to close the topic.
+    let bob_may_read = acl(ALLOW, READ, TOPIC, "lo").with_principal(text("User:bob"));
+    client.create_acls([bob_may_read.with_resource_pattern_type(PREFIXED)]);
+    assert_eq!(client.try_append("logs", &["b"]), Err(TOPIC_AUTHORIZATION_FAILED));
+
+    // Only an ACL for the client's own host opens the topic again.
+    client.create_acls([acl(ALLOW, WRITE, TOPIC, "*").with_host(text("127.0.0.2"))]);
+    assert_eq!(client.try_append("logs", &["b"]), Err(TOPIC_AUTHORIZATION_FAILED));
+    client.create_acls([acl(ALLOW, WRITE, TOPIC, "*").with_host(text("127.0.0.1")).with_principal(text("User:*"))]);
+    assert_eq!(client.try_append("logs", &["b"]), Ok(1));
 }
 
 #[test]
-fn listings_show_only_what_may_be_described_and_creation_needs_its_own_right() {
-    let (broker, _dir) = with_topics(&["hidden", "t"]);
+fn listings_show_only_what_may_be_described_and_auto_creation_needs_create() {
+    let (broker, _dir) = start_with_topics(&["hidden", "t"]);
     let mut client = broker.client();
-    let rights = [(DESCRIBE, TOPIC, "t"), (DESCRIBE, TOPIC, "new"), (DESCRIBE_CONFIGS, CLUSTER, "kafka-cluster")];
-    grant(&mut client, rights.map(|(operation, kind, name)| acl(ALLOW, operation, kind, name)));
-    let listed = client.call(1, &ListConfigResourcesRequest::default().with_resource_types(vec![TOPIC]));
-    assert_eq!(Vec::from_iter(listed.config_resources.iter().map(|it| &*it.resource_name)), ["t"]);
-    assert_eq!(Vec::from_iter(client.cluster().topics.into_iter().map(|topic| topic.name)), [Some(text("t"))]);
-    assert_eq!(client.topic("hidden").with_name(None), client.topic("absent").with_name(None));
+    client.create_acls([
+        acl(ALLOW, DESCRIBE, TOPIC, "t"),
+        acl(ALLOW, DESCRIBE, TOPIC, "new"),
+        acl(ALLOW, DESCRIBE_CONFIGS, CLUSTER, "kafka-cluster"),
+    ]);
 
-    let new = metadata_request::MetadataRequestTopic::default().with_name(Some(text("new")));
-    let ask = MetadataRequest::default().with_topics(Some(vec![new]));
-    assert_eq!(client.call(12, &ask).topics[0].error_code, TOPIC_DENIED);
-    grant(&mut client, [acl(ALLOW, CREATE, TOPIC, "new")]);
-    assert_eq!(client.call(12, &ask).topics[0].partitions.len(), 1);
+    let request = ListConfigResourcesRequest::default().with_resource_types(vec![ConfigResource::TOPIC_TYPE]);
+    let resources = client.call(1, &request).config_resources;
+    let resource_names: Vec<_> = resources.iter().map(|resource| &*resource.resource_name).collect();
+    assert_eq!(resource_names, ["t"]);
+    let topic_names: Vec<_> = client.metadata().topics.into_iter().map(|topic| topic.name).collect();
+    assert_eq!(topic_names, [Some(text("t"))]);
+
+    // A hidden topic cannot be told from one that does not exist.
+    assert_eq!(client.topic_metadata("hidden").with_name(None), client.topic_metadata("absent").with_name(None));
+
+    let new_topic = MetadataRequestTopic::default().with_name(Some(text("new")));
+    let auto_create = MetadataRequest::default().with_topics(Some(vec![new_topic]));
+    assert_eq!(client.call(12, &auto_create).topics[0].error_code, TOPIC_AUTHORIZATION_FAILED);
+    client.create_acls([acl(ALLOW, CREATE, TOPIC, "new")]);
+    assert_eq!(client.call(12, &auto_create).topics[0].partitions.len(), 1);
 }
 
 #[test]
-fn a_pattern_subscribes_only_to_what_may_be_described() {
-    let (broker, dir) = with_topics(&["t", "u"]);
+fn a_regex_subscribes_only_to_topics_that_may_be_described() {
+    let (broker, dir) = start_with_topics(&["t", "u"]);
     let mut client = broker.client();
-    grant(&mut client, [acl(ALLOW, READ, GROUP, "g"), acl(ALLOW, READ, TOPIC, "t")]);
-    let beat = ConsumerGroupHeartbeatRequest::default().with_group_id(text("g")).with_member_id(text("m"));
-    let join = beat.clone().with_subscribed_topic_regex(Some(text(".*"))).with_rebalance_timeout_ms(10_000);
-    let assigned = |response: &ConsumerGroupHeartbeatResponse| {
-        assert_eq!(response.error_code, 0);
-        response.assignment.as_ref().map(|it| Vec::from_iter(it.topic_partitions.iter().map(|topic| topic.topic_id)))
-    };
-    let joined = client.call(1, &join.with_topic_partitions(Some(Vec::new())));
-    assert_eq!(assigned(&joined), Some(vec![client.topic("t").topic_id]));
+    client.create_acls([acl(ALLOW, READ, GROUP, "g"), acl(ALLOW, READ, TOPIC, "t")]);
+    let heartbeat = || ConsumerGroupHeartbeatRequest::default().with_group_id(text("g")).with_member_id(text("m"));
+    let join = heartbeat()
+        .with_subscribed_topic_regex(Some(text(".*")))
+        .with_rebalance_timeout_ms(10_000)
+        .with_topic_partitions(Some(Vec::new()));
+    let joined = client.call(1, &join);
+    assert_eq!(assigned_topics(&joined), Some(vec![client.topic_metadata("t").topic_id]));
 
-    drop(broker);
-    let broker = Process::start(dir.path(), &[AUTHORIZER]);
+    // A restart does not widen the subscription.
+    broker.kill();
+    let broker = BrokerProcess::start(dir.path(), &[AUTHORIZER]);
     let mut client = broker.client();
-    let resumed = client.call(1, &beat.clone().with_member_epoch(joined.member_epoch));
-    assert_eq!(assigned(&resumed), None);
-    grant(&mut client, [acl(ALLOW, READ, TOPIC, "u")]);
-    assert_eq!(assigned(&client.call(1, &beat.with_member_epoch(resumed.member_epoch))).unwrap().len(), 2);
+    let resumed = client.call(1, &heartbeat().with_member_epoch(joined.member_epoch));
+    assert_eq!(assigned_topics(&resumed), None);
+
+    // A new ACL adds its topic to the subscription.
+    client.create_acls([acl(ALLOW, READ, TOPIC, "u")]);
+    let widened = client.call(1, &heartbeat().with_member_epoch(resumed.member_epoch));
+    assert_eq!(assigned_topics(&widened).unwrap().len(), 2);
 }
 
 #[test]
-fn a_refused_write_adds_nothing_to_its_transaction() {
-    let (broker, _dir) = with_topics(&["t"]);
+fn a_denied_produce_adds_nothing_to_its_transaction() {
+    let (broker, _dir) = start_with_topics(&["t"]);
     let mut client = broker.client();
-    grant(&mut client, [acl(ALLOW, WRITE, TRANSACTIONAL_ID, "tx")]);
-    let mut producer = Transactional::init(&mut client, true, 60_000);
-    assert_eq!(producer.write(&mut client, 0, "x"), Err(TOPIC_DENIED));
-    grant(&mut client, [acl(ALLOW, WRITE, TOPIC, "t"), acl(DENY, WRITE, TRANSACTIONAL_ID, "tx")]);
-    assert_eq!(producer.write(&mut client, 0, "x"), Err(ID_DENIED));
-    assert_eq!(Transactional::state(&mut client), "Empty");
+    client.create_acls([acl(ALLOW, WRITE, TRANSACTIONAL_ID, "tx")]);
+    let mut producer = TransactionalProducer::init(&mut client, TxnVersion::V2, 60_000);
+    assert_eq!(producer.produce(&mut client, 0, "x"), Err(TOPIC_AUTHORIZATION_FAILED));
+
+    client.create_acls([acl(ALLOW, WRITE, TOPIC, "t"), acl(DENY, WRITE, TRANSACTIONAL_ID, "tx")]);
+    assert_eq!(producer.produce(&mut client, 0, "x"), Err(TRANSACTIONAL_ID_AUTHORIZATION_FAILED));
+    assert_eq!(client.transaction_state(), "Empty");
 }
 
 #[test]
-fn denials_are_logged_escaped_and_within_a_limit() {
-    let (broker, _dir) = with_topics(&["unlisted"]);
+fn denials_are_logged_escaped_and_rate_limited() {
+    let (broker, _dir) = start_with_topics(&["unlisted"]);
     let mut client = broker.client();
-    assert_eq!(client.cluster().topics, []);
-    (0..500).for_each(|_| assert_eq!(write(&mut client, "a\nb"), Err(TOPIC_DENIED)));
+    assert_eq!(client.metadata().topics, []);
+    for _ in 0..500 {
+        assert_eq!(client.try_append("a\nb", &["b"]), Err(TOPIC_AUTHORIZATION_FAILED));
+    }
+
     broker.signal(Signal::TERM);
-    let log = broker.rest_of_log();
-    let line = r#"denied Write on Topic "a\nb" to "User:ANONYMOUS" from 127.0.0.1, in Produce"#;
-    assert!((1..250).contains(&log.matches(line).count()) && !log.contains("unlisted"), "{log}");
+    let log = broker.read_log_to_end();
+    let denial = r#"denied Write on Topic "a\nb" to "User:ANONYMOUS" from 127.0.0.1, in Produce"#;
+    assert!((1..250).contains(&log.matches(denial).count()), "{log}");
+    // Leaving a topic out of a listing is not a denial.
+    assert_not_contains(&log, "unlisted");
 }
 
 #[test]
 fn acls_are_bounded_in_size_and_number() {
-    let (invalid, policy) = (42, 44);
+    const MAX_ACLS: usize = 20_000;
+
     let dir = tempfile::tempdir().unwrap();
-    let broker = Process::start(dir.path(), &[AUTHORIZER, SUPER_USER]);
+    let broker = BrokerProcess::start(dir.path(), &[AUTHORIZER, ANONYMOUS_IS_SUPER_USER]);
     let mut client = broker.client();
-    assert_eq!(try_grant(&mut client, [acl(ALLOW, READ, GROUP, &"g".repeat(1025))]), [invalid]);
-    let codes = try_grant(&mut client, (0..=20_000).chain([0]).map(|n| acl(ALLOW, READ, GROUP, &n.to_string())));
-    assert_eq!(codes[19_999..], [0, policy, 0]);
-    let response = client.call(3, &DeleteAclsRequest::default().with_filters(vec![any_of(GROUP); 3]));
-    let results = response.filter_results.iter().map(|it| (it.error_code, it.matching_acls.len()));
-    assert_eq!(Vec::from_iter(results), [(0, 20_000), (0, 20_000), (policy, 0)]);
-    grant(&mut client, [acl(ALLOW, READ, GROUP, "g")]);
+    assert_eq!(client.try_create_acls([acl(ALLOW, READ, GROUP, &"g".repeat(1025))]), [INVALID_REQUEST]);
+
+    // The first ACL past the limit is refused. The last one repeats an existing ACL, so it needs no room.
+    let group_numbers = (0..=MAX_ACLS).chain([0]);
+    let codes = client.try_create_acls(group_numbers.map(|number| acl(ALLOW, READ, GROUP, &number.to_string())));
+    assert_eq!(codes[MAX_ACLS - 1..], [NONE, POLICY_VIOLATION, NONE]);
+
+    // The matches in one response are bounded too.
+    let response = client.call(3, &DeleteAclsRequest::default().with_filters(vec![all_acls_of(GROUP); 3]));
+    let codes: Vec<_> = response.filter_results.iter().map(|result| result.error_code).collect();
+    let match_counts: Vec<_> = response.filter_results.iter().map(|result| result.matching_acls.len()).collect();
+    assert_eq!(codes, [NONE, NONE, POLICY_VIOLATION]);
+    assert_eq!(match_counts, [MAX_ACLS, MAX_ACLS, 0]);
+
+    // The deletion has made room.
+    client.create_acls([acl(ALLOW, READ, GROUP, "g")]);
 }

@@ -1,4 +1,6 @@
-//! Traffic that is out to take memory, from many connections at once. Each test has a process of its own, for its peak.
+//! Tests of traffic that tries to exhaust the broker's memory, often from many connections at once.
+//!
+//! Each test runs a broker process of its own, so that the process's peak memory is the test's.
 
 use std::io::Write;
 use std::net::Shutdown;
@@ -9,64 +11,79 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-const MESSAGE_TOO_LARGE: i16 = 10;
-const POLICY_VIOLATION: i16 = 44;
+/// The length of the size that precedes every frame.
+const SIZE_BYTES: usize = 4;
 
-/// Afterwards the broker still serves, and has stayed small.
-fn endure(overrides: &[&str], traffic: impl FnOnce(&Process)) {
+/// Runs `traffic` against a broker with the topic `t`. The broker must then still serve, and must have stayed small.
+fn assert_withstands(overrides: &[&str], traffic: impl FnOnce(&BrokerProcess)) {
     let dir = tempfile::tempdir().unwrap();
-    let broker = Process::start(dir.path(), &[overrides, &["log.durability=page-cache"]].concat());
+    let broker = BrokerProcess::start(dir.path(), &[overrides, &["log.durability=page-cache"]].concat());
     broker.client().create("t", 1, &[]);
     traffic(&broker);
     assert_serves(&broker);
-    broker.assert_peak_below(128);
+    broker.assert_peak_memory_below_mib(128);
 }
 
-fn assert_serves(broker: &Process) {
+fn assert_serves(broker: &BrokerProcess) {
     let mut client = broker.client();
     let offset = client.append("t", &["a"]);
     assert_eq!(client.fetch("t", offset), ["a"]);
 }
 
-fn at_once(broker: &Process, count: usize, each: impl Fn(usize, Client) + Sync) {
+/// Runs `run_client` on `count` numbered connections at once, and checks that the broker serves others meanwhile.
+fn run_clients_in_parallel(broker: &BrokerProcess, count: usize, run_client: impl Fn(usize, Client) + Sync) {
     std::thread::scope(|scope| {
         for (index, client) in broker.clients(count).into_iter().enumerate() {
-            let each = &each;
-            scope.spawn(move || each(index, client));
+            let run_client = &run_client;
+            scope.spawn(move || run_client(index, client));
         }
         assert_serves(broker);
     });
 }
 
-/// Metadata v1 for so many topics with empty names.
-fn nameless_topics(count: u32) -> Vec<u8> {
-    let mut frame = [&(14 + 2 * count).to_be_bytes()[..], b"\0\x03\0\x01\0\0\0\0\0\0", &count.to_be_bytes()].concat();
-    frame.resize(frame.len() + 2 * count as usize, 0);
-    frame
+/// Returns the frame of a Metadata v1 request for `count` topics with empty names.
+fn metadata_frame_with_empty_names(count: u32) -> Vec<u8> {
+    // The header has the API key 3, the version 1, the correlation id 0 and an empty client id.
+    const HEADER: &[u8] = b"\0\x03\0\x01\0\0\0\0\0\0";
+
+    let empty_names = vec![0; 2 * count as usize];
+    length_prefixed(&[HEADER, &count.to_be_bytes(), &empty_names].concat())
+}
+
+/// Returns the frame of a FindCoordinator request for `count` keys of 30,000 bytes. The response repeats each key.
+fn find_coordinator_frame_with_long_keys(count: usize) -> Vec<u8> {
+    let keys = vec![text(&"k".repeat(30_000)); count];
+    Client::frame(4, &FindCoordinatorRequest::default().with_coordinator_keys(keys))
 }
 
 #[test]
-fn the_largest_frames_come_in_one_after_the_other() {
+fn frames_of_the_largest_size_are_read_one_at_a_time() {
+    const MAX_REQUEST_BYTES: usize = 100 << 20;
+
+    // The frame is an ApiVersions request that is padded with zeros.
     let mut frame = Client::frame(0, &ApiVersionsRequest::default());
-    frame.extend_from_slice(&vec![0; (100 << 20) + 4 - frame.len()]);
-    frame[..4].copy_from_slice(&(100_u32 << 20).to_be_bytes());
-    endure(&[], |broker| {
-        at_once(broker, 4, |_, mut client| {
+    frame.extend_from_slice(&vec![0; SIZE_BYTES + MAX_REQUEST_BYTES - frame.len()]);
+    frame[..SIZE_BYTES].copy_from_slice(&(MAX_REQUEST_BYTES as u32).to_be_bytes());
+    assert_withstands(&[], |broker| {
+        run_clients_in_parallel(broker, 4, |_, mut client| {
             client.stream.write_all(&frame).unwrap();
-            assert_eq!(client.receive::<ApiVersionsResponse>(0).error_code, 0);
+            assert_eq!(client.receive::<ApiVersionsResponse>(0).error_code, NONE);
         });
     });
 }
 
 #[test]
-fn a_request_that_is_cut_anywhere_ends_only_its_connection() {
-    let frame = Client::frame(12, &Client::produce_request("t", 0, batch(&["cut"], None)));
-    endure(&[], |broker| {
-        for length in 0..frame.len() - 4 {
-            // Once the stream ends early, and once the frame does.
-            for size in [frame.len() - 4, length] {
+fn a_request_that_is_truncated_anywhere_closes_only_its_connection() {
+    let frame = Client::frame(12, &Client::append_request("t", &["cut"]));
+    let request = &frame[SIZE_BYTES..];
+    assert_withstands(&[], |broker| {
+        for sent_bytes in 0..request.len() {
+            // With the full size, the stream ends inside the frame. With the other, the frame ends inside the request.
+            for declared_size in [request.len(), sent_bytes] {
+                let truncated = [&(declared_size as u32).to_be_bytes(), &request[..sent_bytes]].concat();
                 let mut client = broker.client();
-                client.stream.write_all(&[&(size as u32).to_be_bytes(), &frame[4..4 + length]].concat()).unwrap();
+                client.stream.write_all(&truncated).unwrap();
+                // The shutdown fails if the broker has closed the connection already.
                 let _ = client.stream.shutdown(Shutdown::Write);
                 client.expect_closed();
             }
@@ -76,14 +93,17 @@ fn a_request_that_is_cut_anywhere_ends_only_its_connection() {
 }
 
 #[test]
-fn a_million_tiny_elements_are_refused_and_a_quarter_of_that_waits_its_turn() {
-    let frames = [1_000_000, 250_000].map(nameless_topics);
-    endure(&[], |broker| {
-        at_once(broker, 12, |index, mut client| {
-            client.stream.write_all(&frames[index % 2]).unwrap();
-            match index % 2 {
-                0 => client.expect_closed(),
-                _ => assert_eq!(client.receive::<MetadataResponse>(1).topics.len(), 1),
+fn a_million_tiny_elements_are_refused_and_a_quarter_million_wait_their_turn() {
+    let too_many = metadata_frame_with_empty_names(1_000_000);
+    let allowed = metadata_frame_with_empty_names(250_000);
+    assert_withstands(&[], |broker| {
+        run_clients_in_parallel(broker, 12, |index, mut client| {
+            if index % 2 == 0 {
+                client.stream.write_all(&too_many).unwrap();
+                client.expect_closed();
+            } else {
+                client.stream.write_all(&allowed).unwrap();
+                assert_eq!(client.receive::<MetadataResponse>(1).topics.len(), 1);
             }
         });
     });
@@ -91,92 +111,115 @@ fn a_million_tiny_elements_are_refused_and_a_quarter_of_that_waits_its_turn() {
 
 #[test]
 fn only_records_may_fill_a_large_frame() {
-    let keys = vec![text(&"k".repeat(30_000)); 3000];
-    let frame = Client::frame(4, &FindCoordinatorRequest::default().with_coordinator_keys(keys));
-    endure(&[], |broker| {
+    let frame = find_coordinator_frame_with_long_keys(3000);
+    assert_withstands(&[], |broker| {
         let mut client = broker.client();
         client.stream.write_all(&frame).unwrap();
         client.expect_closed();
-        broker.log_until("apart from records, add up to more than 16 MiB");
-        assert_eq!(broker.client().produce("t", 0, batch(&[&"x".repeat(20 << 20)], None)), Err(MESSAGE_TOO_LARGE));
+        broker.read_log_until("apart from records, add up to more than 16 MiB");
+
+        // A frame with 20 MiB of records is decoded, and gets an answer.
+        assert_eq!(broker.client().try_append("t", &[&"x".repeat(20 << 20)]), Err(MESSAGE_TOO_LARGE));
     });
 }
 
 #[test]
-fn batches_that_inflate_too_far_are_refused_under_every_codec() {
-    let bombs = bombs();
-    endure(&["message.max.bytes=4000000"], |broker| {
-        at_once(broker, 5, |index, mut client| {
-            assert_eq!(client.produce("t", 0, bombs[index.min(3)].clone()), Err(MESSAGE_TOO_LARGE), "codec {index}");
+fn batches_that_decompress_too_far_are_refused_under_every_codec() {
+    // Two clients send the zstd batch, which needs the largest window.
+    let [gzip, snappy, lz4, zstd] = decompression_bombs();
+    let batches = [gzip, snappy, lz4, zstd.clone(), zstd];
+    assert_withstands(&["message.max.bytes=4000000"], |broker| {
+        run_clients_in_parallel(broker, batches.len(), |index, mut client| {
+            assert_eq!(client.produce("t", 0, batches[index].clone()), Err(MESSAGE_TOO_LARGE), "batch {index}");
         });
     });
 }
 
 #[test]
 fn two_billion_partitions_are_refused() {
-    endure(&[], |broker| {
+    assert_withstands(&[], |broker| {
         let mut client = broker.client();
-        assert_eq!(client.try_create("wide", 2_000_000_000, &[]), POLICY_VIOLATION);
-        let topic = create_partitions_request::CreatePartitionsTopic::default().with_name(text("t"));
-        let topics = vec![topic.with_count(2_000_000_000).with_assignments(None)];
-        let grown = client.call(3, &CreatePartitionsRequest::default().with_topics(topics));
-        assert_eq!(grown.results[0].error_code, POLICY_VIOLATION);
+        assert_eq!(client.try_create_topic("wide", 2_000_000_000, &[]), POLICY_VIOLATION);
+        assert_eq!(client.try_create_partitions("t", 2_000_000_000), POLICY_VIOLATION);
     });
 }
 
 #[test]
-fn half_sent_small_requests_stay_within_the_budget() {
-    let frame = Client::frame(12, &Client::produce_request("t", 0, batch(&[&"x".repeat(32_000)], None)));
-    endure(&["queued.max.request.bytes=1000000"], |broker| {
-        let mut hogs = broker.clients(800);
-        hogs.iter_mut().for_each(|hog| hog.stream.write_all(&frame[..31_000]).unwrap());
-        assert_eq!(broker.client().append("t", &[&"x".repeat(40_000)]), 0);
-        broker.log_until("was slow, while queued.max.request.bytes was used up");
-        broker.assert_peak_below(16);
-    });
-}
-
-#[test]
-fn consumers_that_never_read_hold_little_and_are_closed() {
-    endure(&["socket.send.buffer.bytes=65536"], |broker| {
-        let (mut client, value) = (broker.client(), "x".repeat(60_000));
-        client.create("wide", 70, &[]);
-        (0..70).for_each(|partition| assert_eq!(client.produce("wide", partition, batch(&[&value], None)), Ok(0)));
-        let (request, mut deaf) = (Client::fetch_request("wide", 0..70, 0), broker.clients(100));
-        // Several each, or the sockets may take just enough to bring the replies under the limit.
-        for client in &mut deaf {
-            (0..8).for_each(|_| client.send(12, &request));
+fn half_sent_small_requests_stay_within_queued_max_request_bytes() {
+    let frame = Client::frame(12, &Client::append_request("t", &[&"x".repeat(32_000)]));
+    assert_withstands(&["queued.max.request.bytes=1000000"], |broker| {
+        let mut stalled_clients = broker.clients(800);
+        for client in &mut stalled_clients {
+            client.stream.write_all(&frame[..31_000]).unwrap();
         }
-        deaf.iter().for_each(|client| assert_eq!(client.stream.peek(&mut [0]).unwrap(), 1));
+        assert_eq!(broker.client().append("t", &[&"x".repeat(40_000)]), 0);
+        broker.read_log_until("was slow, while queued.max.request.bytes was used up");
+        broker.assert_peak_memory_below_mib(16);
+    });
+}
+
+#[test]
+fn consumers_that_never_read_hold_little_memory_and_are_closed() {
+    assert_withstands(&["socket.send.buffer.bytes=65536"], |broker| {
+        let mut client = broker.client();
+        let value = "x".repeat(60_000);
+        client.create("wide", 70, &[]);
+        for partition in 0..70 {
+            assert_eq!(client.try_append_to("wide", partition, &[&value]), Ok(0));
+        }
+
+        // Each consumer sends several fetches. With only one, the sockets might buffer just enough to bring the
+        // pending responses under the limit.
+        let request = Client::fetch_request("wide", 0..70, 0);
+        let mut stalled_consumers = broker.clients(100);
+        for consumer in &mut stalled_consumers {
+            for _ in 0..8 {
+                consumer.send(12, &request);
+            }
+        }
+        for consumer in &stalled_consumers {
+            consumer.expect_response_started();
+        }
+
+        // A consumer that does read makes progress meanwhile, and gets full responses once the others are closed.
         assert_eq!(values(&client.call(12, &request))[0], value);
-        broker.log_until("it did not take its reply");
-        until("fetches are whole again", || (values(&client.call(12, &request)).len() == 70).then_some(()));
+        broker.read_log_until("it did not take its reply");
+        wait_until("fetches are whole again", || values(&client.call(12, &request)).len() == 70);
     });
 }
 
 #[test]
-fn huge_replies_that_nobody_reads_are_dropped() {
-    let keys = vec![text(&"k".repeat(30_000)); 400];
-    let frame = Client::frame(4, &FindCoordinatorRequest::default().with_coordinator_keys(keys));
-    endure(&[], |broker| {
-        let mut deaf = broker.clients(20);
-        deaf.iter_mut().for_each(|client| client.stream.write_all(&frame).unwrap());
-        deaf.iter().for_each(|client| assert_eq!(client.stream.peek(&mut [0]).unwrap(), 1));
-        broker.log_until("it did not take its reply");
-    });
-}
-
-#[test]
-fn short_requests_for_huge_replies_take_turns() {
-    let group =
-        |n| DescribeConfigsResource::default().with_resource_type(32).with_resource_name(text(&format!("g{n}")));
-    let resources = (0..8000).map(|n| group(n).with_configuration_keys(None)).collect();
-    let request = DescribeConfigsRequest::default().with_resources(resources).with_include_documentation(true);
-    let frame = Client::frame(4, &request.with_include_synonyms(true));
-    endure(&[], |broker| {
-        at_once(broker, 4, |_, mut client| {
+fn huge_responses_that_nobody_reads_are_dropped() {
+    let frame = find_coordinator_frame_with_long_keys(400);
+    assert_withstands(&[], |broker| {
+        let mut stalled_clients = broker.clients(20);
+        for client in &mut stalled_clients {
             client.stream.write_all(&frame).unwrap();
-            assert_eq!(client.stream.peek(&mut [0]).unwrap(), 1);
+        }
+        for client in &stalled_clients {
+            client.expect_response_started();
+        }
+        broker.read_log_until("it did not take its reply");
+    });
+}
+
+#[test]
+fn short_requests_for_huge_responses_take_turns() {
+    let all_configs_of_group = |number| {
+        DescribeConfigsResource::default()
+            .with_resource_type(ConfigResource::GROUP_TYPE)
+            .with_resource_name(text(&format!("g{number}")))
+            .with_configuration_keys(None)
+    };
+    let request = DescribeConfigsRequest::default()
+        .with_resources((0..8000).map(all_configs_of_group).collect())
+        .with_include_documentation(true)
+        .with_include_synonyms(true);
+    let frame = Client::frame(4, &request);
+    assert_withstands(&[], |broker| {
+        run_clients_in_parallel(broker, 4, |_, mut client| {
+            client.stream.write_all(&frame).unwrap();
+            client.expect_response_started();
         });
     });
 }
@@ -184,9 +227,13 @@ fn short_requests_for_huge_replies_take_turns() {
 #[test]
 fn a_flood_of_refused_connections_does_not_flood_the_log() {
     let dir = tempfile::tempdir().unwrap();
-    let broker = Process::start(dir.path(), &["max.connections=0"]);
-    (0..500).for_each(|_| broker.client().expect_closed());
+    let broker = BrokerProcess::start(dir.path(), &["max.connections=0"]);
+    for _ in 0..500 {
+        broker.client().expect_closed();
+    }
+
     broker.signal(Signal::TERM);
-    let log = broker.log_until("stopped");
-    assert!(log.contains("many connections are refused") && log.lines().count() < 100, "{log}");
+    let log = broker.read_log_until("stopped");
+    assert_contains(&log, "many connections are refused");
+    assert!(log.lines().count() < 100, "{log}");
 }

@@ -1,220 +1,307 @@
-//! Damaged segments and indexes, as the running broker and `kbroker verify` meet them.
+//! Tests of damaged segments and indexes, as the running broker and `kbroker verify` meet them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use kafka_protocol::messages::ListOffsetsRequest;
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::support::*;
 
-/// Batches of this size are synced in their segments, so the redo log has no copy of them.
+/// A batch with a value of this size is synced in its segment, so the redo log has no copy of it.
 const LARGE: usize = 40_000;
-const SEGMENTS: (&str, &str) = ("segment.bytes", "1048576");
+/// A batch with a value of this size is copied to the redo log.
+const SMALL: usize = 10;
+/// With this topic config, a segment holds 26 `LARGE` batches.
+const SEGMENTS_OF_1_MIB: (&str, &str) = ("segment.bytes", "1048576");
 
-/// A stopped broker whose topic `t` has one record in each batch.
-struct Stopped {
+// These are positions of bytes in a batch.
+const BASE_OFFSET_HIGH_BYTE: usize = 2;
+const BASE_OFFSET_SECOND_LOWEST_BYTE: usize = 6;
+const BASE_OFFSET_LOWEST_BYTE: usize = 7;
+const LENGTH_BYTE: usize = 11;
+const MAGIC_BYTE: usize = 16;
+const CRC_BYTE: usize = 18;
+const MAX_TIMESTAMP_BYTE: usize = 42;
+const RECORD_BYTE: usize = 70;
+const LARGE_VALUE_BYTE: usize = 500;
+
+/// The directory of a stopped broker, whose topic `t` has one record in each batch.
+struct StoppedBroker {
     dir: TempDir,
+    /// The value at each offset, which starts with that offset in angle brackets.
     sent: Vec<String>,
 }
 
-impl Stopped {
-    fn by(signal: Signal, count: usize, bytes: usize, setting: (&str, &str)) -> Self {
-        let (dir, sent) =
-            (tempfile::tempdir().unwrap(), Vec::from_iter((0..count).map(|n| format!("<{n}>{:bytes$}", ""))));
-        let broker = Process::start(dir.path(), &[]);
+/// The result of `kbroker verify`.
+struct VerifyResult {
+    exit_code: i32,
+    /// Standard output, followed by standard error.
+    output: String,
+}
+
+impl VerifyResult {
+    #[track_caller]
+    fn assert_exit(&self, exit_code: i32, messages: &[&str]) {
+        assert_eq!(self.exit_code, exit_code, "{}", self.output);
+        for message in messages {
+            assert_contains(&self.output, message);
+        }
+    }
+}
+
+impl StoppedBroker {
+    /// Produces `batch_count` batches, each with a value of about `value_bytes`, and stops the broker with `signal`.
+    fn new(signal: Signal, batch_count: usize, value_bytes: usize, topic_config: (&str, &str)) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let padding = " ".repeat(value_bytes);
+        let sent: Vec<_> = (0..batch_count).map(|offset| format!("<{offset}>{padding}")).collect();
+
+        let broker = BrokerProcess::start(dir.path(), &[]);
         let mut client = broker.client();
-        client.create("t", 1, &[setting]);
-        sent.iter().for_each(|value| _ = client.append("t", &[value]));
-        broker.end(signal);
+        client.create("t", 1, &[topic_config]);
+        for value in &sent {
+            client.append("t", &[value]);
+        }
+        broker.stop_with(signal);
         Self { dir, sent }
     }
 
-    fn start(&self) -> Process {
-        Process::start(self.dir.path(), &[])
+    fn start(&self) -> BrokerProcess {
+        BrokerProcess::start(self.dir.path(), &[])
     }
 
+    /// Returns the partition's files with this extension, in offset order.
     fn files(&self, extension: &str) -> Vec<PathBuf> {
-        let all = fs::read_dir(self.dir.path().join("data/t-0")).unwrap().map(|entry| entry.unwrap().path());
-        let mut files: Vec<_> = all.filter(|path| path.extension().unwrap() == extension).collect();
+        let paths = fs::read_dir(self.dir.path().join("data/t-0")).unwrap().map(|entry| entry.unwrap().path());
+        let mut files: Vec<_> = paths.filter(|path| path.extension().unwrap() == extension).collect();
         files.sort();
         files
     }
 
-    /// Flips a bit this far from the start of the batch at `offset`. Gives the file.
-    fn flip(&self, offset: usize, at: usize) -> PathBuf {
-        let value = format!("<{offset}>");
-        let find = |bytes: &[u8]| bytes.windows(value.len()).position(|window| window == value.as_bytes());
-        let path = self.files("log").into_iter().find(|path| find(&fs::read(path).unwrap()).is_some()).unwrap();
-        let header = batch(&[&self.sent[offset]], None).len() - self.sent[offset].len() - 1;
-        edit(&path, |bytes| {
-            let start = find(bytes).unwrap() - header;
-            bytes[start + at] ^= 4;
+    /// Flips a bit in the byte at `position` of the batch at `offset`, and returns the path of the batch's segment.
+    fn flip_bit(&self, offset: usize, position: usize) -> PathBuf {
+        let value_prefix = format!("<{offset}>");
+        let has_batch = |path: &PathBuf| contains_text(&fs::read(path).unwrap(), &value_prefix);
+        let segment = self.files("log").into_iter().find(has_batch).unwrap();
+
+        // Only the one byte of the header count follows the value in its batch.
+        let value = &self.sent[offset];
+        let bytes_before_value = batch(&[value], None).len() - value.len() - 1;
+        edit_file(&segment, |bytes| {
+            let batch_start = find_text(bytes, &value_prefix).unwrap() - bytes_before_value;
+            bytes[batch_start + position] ^= 0b100;
         });
-        path
+        segment
     }
 
-    fn without(&self, lost: &[usize]) -> Vec<String> {
-        self.sent.iter().enumerate().filter(|(at, _)| !lost.contains(at)).map(|(_, value)| value.clone()).collect()
+    /// Returns the values that were sent, without those at the given offsets.
+    fn sent_without(&self, lost_offsets: &[usize]) -> Vec<String> {
+        let kept_offsets = (0..self.sent.len()).filter(|offset| !lost_offsets.contains(offset));
+        kept_offsets.map(|offset| self.sent[offset].clone()).collect()
     }
 
-    /// Its exit code, and what it prints.
-    fn verify(&self, arguments: &[&str]) -> (i32, String) {
-        let output = program(self.dir.path(), &[]).arg("verify").args(arguments).output().unwrap();
-        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    fn verify(&self, arguments: &[&str]) -> VerifyResult {
+        let output = kbroker_command(self.dir.path(), &[]).arg("verify").args(arguments).output().unwrap();
+        VerifyResult {
+            exit_code: output.status.code().unwrap(),
+            output: String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        }
     }
 }
 
-fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+fn edit_file(path: &Path, edit: impl FnOnce(&mut Vec<u8>)) {
     let mut bytes = fs::read(path).unwrap();
-    change(&mut bytes);
+    edit(&mut bytes);
     fs::write(path, bytes).unwrap();
 }
 
 #[test]
 fn after_a_kill_a_damaged_batch_is_reported_and_costs_only_its_own_records() {
-    for (setting, lost) in [(SEGMENTS, 3), (SEGMENTS, 29), (("durability", "page-cache"), 3)] {
-        let stopped = Stopped::by(Signal::KILL, 30, LARGE, setting);
-        let path = stopped.flip(lost, 500);
+    for (topic_config, lost) in [(SEGMENTS_OF_1_MIB, 3), (SEGMENTS_OF_1_MIB, 29), (("durability", "page-cache"), 3)] {
+        let stopped = StoppedBroker::new(Signal::KILL, 30, LARGE, topic_config);
+        let segment = stopped.flip_bit(lost, LARGE_VALUE_BYTE);
+
         let broker = stopped.start();
-        let report = format!("offsets {lost} to {lost} of {} are lost", path.canonicalize().unwrap().display());
-        assert!(broker.start_log.contains(&report), "{}", broker.start_log);
+        let report = format!("offsets {lost} to {lost} of {} are lost", segment.canonicalize().unwrap().display());
+        assert_contains(&broker.start_log, &report);
         let mut client = broker.client();
-        assert!(client.consume("t") == stopped.without(&[lost]));
-        assert_eq!((client.append("t", &["next"]), stopped.files("damaged").len()), (30, 1));
+        assert!(client.consume("t") == stopped.sent_without(&[lost]));
+        assert_eq!(client.append("t", &["next"]), 30);
+        assert_eq!(stopped.files("damaged").len(), 1);
     }
 }
 
 #[test]
 fn after_a_kill_the_redo_log_restores_small_batches() {
-    let stopped = Stopped::by(Signal::KILL, 30, 10, SEGMENTS);
-    edit(&stopped.flip(3, 70), |bytes| bytes.truncate(bytes.len() - 200));
+    let stopped = StoppedBroker::new(Signal::KILL, 30, SMALL, SEGMENTS_OF_1_MIB);
+    let segment = stopped.flip_bit(3, RECORD_BYTE);
+    edit_file(&segment, |bytes| bytes.truncate(bytes.len() - 200));
     assert_eq!(stopped.start().client().consume("t"), stopped.sent);
 }
 
 #[test]
 fn after_a_kill_the_end_of_what_the_checkpoint_covers_is_checked_too() {
-    let stopped = Stopped::by(Signal::TERM, 60, LARGE, SEGMENTS);
-    drop(stopped.start());
-    stopped.flip(10, 500);
-    assert!(stopped.start().start_log.contains("offsets 10 to 10"));
+    let stopped = StoppedBroker::new(Signal::TERM, 60, LARGE, SEGMENTS_OF_1_MIB);
+    stopped.start().kill();
+    stopped.flip_bit(10, LARGE_VALUE_BYTE);
+    assert_contains(&stopped.start().start_log, "offsets 10 to 10");
 }
 
 #[test]
-fn zeros_or_noise_after_the_last_batch_are_cut_and_saved() {
-    for (signal, tail) in [(Signal::KILL, vec![0; 5000]), (Signal::TERM, (0..=255).collect())] {
-        let stopped = Stopped::by(signal, 3, 10, SEGMENTS);
-        edit(&stopped.files("log")[0], |bytes| bytes.extend(&tail));
+fn zeros_or_noise_after_the_last_batch_are_truncated_and_quarantined() {
+    let zeros = vec![0; 5000];
+    let noise = (0..=255).collect();
+    for (signal, tail) in [(Signal::KILL, zeros), (Signal::TERM, noise)] {
+        let stopped = StoppedBroker::new(signal, 3, SMALL, SEGMENTS_OF_1_MIB);
+        edit_file(&stopped.files("log")[0], |bytes| bytes.extend(&tail));
+
         let broker = stopped.start();
         assert_eq!(fs::read(&stopped.files("damaged")[0]).unwrap(), tail);
-        assert_eq!((broker.client().consume("t"), broker.client().append("t", &["next"])), (stopped.sent, 3));
+        assert_eq!(broker.client().consume("t"), stopped.sent);
+        assert_eq!(broker.client().append("t", &["next"]), 3);
     }
 }
 
-/// The bytes are in the base offset, the length, the magic byte, the CRC, a timestamp and the record.
 #[test]
 fn after_a_clean_stop_a_damaged_batch_is_never_served() {
-    for (bytes, lost) in [(LARGE, 0), (LARGE, 25), (10, 4), (10, 29)] {
-        for at in [2, 7, 11, 16, 18, 42, 70] {
-            let stopped = Stopped::by(Signal::TERM, 30, bytes, SEGMENTS);
-            stopped.flip(lost, at);
+    let positions = [
+        BASE_OFFSET_HIGH_BYTE,
+        BASE_OFFSET_LOWEST_BYTE,
+        LENGTH_BYTE,
+        MAGIC_BYTE,
+        CRC_BYTE,
+        MAX_TIMESTAMP_BYTE,
+        RECORD_BYTE,
+    ];
+    for (value_bytes, lost) in [(LARGE, 0), (LARGE, 25), (SMALL, 4), (SMALL, 29)] {
+        for position in positions {
+            let stopped = StoppedBroker::new(Signal::TERM, 30, value_bytes, SEGMENTS_OF_1_MIB);
+            stopped.flip_bit(lost, position);
+
             let broker = stopped.start();
-            assert!(broker.client().consume("t") == stopped.without(&[lost]), "byte {at} of batch {lost}");
+            assert!(broker.client().consume("t") == stopped.sent_without(&[lost]), "byte {position} of batch {lost}");
             assert_eq!(broker.client().append("t", &["next"]), 30);
         }
     }
 }
 
-/// The batches end a sealed segment and the log. A byte of noise makes the start read the segment.
 #[test]
 fn a_damaged_base_offset_is_noticed_where_no_batch_follows() {
+    // Batch 25 ends a sealed segment, and batch 27 ends the log. A byte of noise makes recovery read the segment.
+    let damages = [
+        (25, BASE_OFFSET_LOWEST_BYTE, 0),
+        (25, BASE_OFFSET_SECOND_LOWEST_BYTE, 1),
+        (27, BASE_OFFSET_LOWEST_BYTE, 1),
+        (27, BASE_OFFSET_SECOND_LOWEST_BYTE, 0),
+    ];
     for (signal, has_checkpoint) in [(Signal::KILL, true), (Signal::TERM, true), (Signal::TERM, false)] {
-        for (lost, at, noise) in [(25, 7, 0), (25, 6, 1), (27, 7, 1), (27, 6, 0)] {
-            let stopped = Stopped::by(signal, 28, LARGE, SEGMENTS);
-            edit(&stopped.flip(lost, at), |bytes| bytes.resize(bytes.len() + noise, 1));
+        for (lost, position, noise_bytes) in damages {
+            let stopped = StoppedBroker::new(signal, 28, LARGE, SEGMENTS_OF_1_MIB);
+            let segment = stopped.flip_bit(lost, position);
+            edit_file(&segment, |bytes| bytes.resize(bytes.len() + noise_bytes, 1));
             if !has_checkpoint {
                 fs::remove_file(stopped.dir.path().join("data/checkpoint")).unwrap();
             }
-            let (code, said) = stopped.verify(&[]);
-            assert!(code == 1 && said.contains(&format!("with offsets {lost} to {lost}")), "{said}");
+            stopped.verify(&[]).assert_exit(1, &[&format!("with offsets {lost} to {lost}")]);
+
             let broker = stopped.start();
-            assert!(broker.client().consume("t") == stopped.without(&[lost]), "byte {at} of batch {lost}");
+            assert!(broker.client().consume("t") == stopped.sent_without(&[lost]), "byte {position} of batch {lost}");
             assert_eq!(broker.client().append("t", &["next"]), 28);
         }
     }
 }
 
 #[test]
-fn consumers_pass_over_a_missing_segment_that_only_an_empty_one_follows() {
-    let stopped = Stopped::by(Signal::TERM, 52, LARGE, SEGMENTS);
-    let missing = &stopped.files("log")[1];
-    fs::write(missing.with_file_name(format!("{:020}.log", 52)), "").unwrap();
-    fs::remove_file(missing).unwrap();
+fn consumers_skip_a_missing_segment_that_only_an_empty_one_follows() {
+    let stopped = StoppedBroker::new(Signal::TERM, 52, LARGE, SEGMENTS_OF_1_MIB);
+    let second_segment = &stopped.files("log")[1];
+    fs::write(second_segment.with_file_name(format!("{:020}.log", 52)), "").unwrap();
+    fs::remove_file(second_segment).unwrap();
+
     let broker = stopped.start();
     assert!(broker.client().consume("t") == stopped.sent[..26]);
     assert_eq!(broker.client().append("t", &["next"]), 52);
 }
 
 #[test]
-fn after_a_clean_stop_a_missing_first_segment_is_not_taken_for_retention() {
-    let stopped = Stopped::by(Signal::TERM, 30, LARGE, SEGMENTS);
+fn after_a_clean_stop_a_missing_first_segment_is_not_mistaken_for_retention() {
+    let stopped = StoppedBroker::new(Signal::TERM, 30, LARGE, SEGMENTS_OF_1_MIB);
     fs::remove_file(&stopped.files("log")[0]).unwrap();
-    assert!(matches!(stopped.verify(&[]), (1, said) if said.contains("offsets 0 to 25 are missing")));
-    assert!(stopped.start().start_log.contains("offsets 0 to 25 of"));
+    stopped.verify(&[]).assert_exit(1, &["offsets 0 to 25 are missing"]);
+    assert_contains(&stopped.start().start_log, "offsets 0 to 25 of");
+}
+
+/// The answers that depend on the offset index and the time index.
+#[derive(PartialEq)]
+struct IndexLookups {
+    /// The first value that a fetch from each offset returns.
+    values_by_offset: Vec<String>,
+    /// The offset that ListOffsets finds for each millisecond from the first record's time to the largest.
+    offsets_by_timestamp: Vec<i64>,
+}
+
+/// Starts the broker, looks up every offset and timestamp, and stops the broker cleanly.
+fn run_index_lookups(stopped: &StoppedBroker) -> IndexLookups {
+    // This ListOffsets timestamp asks for the record with the largest timestamp.
+    const MAX_TIMESTAMP: i64 = -3;
+
+    let broker = stopped.start();
+    let mut client = broker.client();
+    let offsets = 0..stopped.sent.len() as i64;
+    let values_by_offset = offsets.map(|offset| client.fetch("t", offset).remove(0)).collect();
+
+    let timestamps = client.list_offset("t", 0).timestamp..=client.list_offset("t", MAX_TIMESTAMP).timestamp;
+    let offsets_by_timestamp = timestamps.map(|timestamp| client.list_offset("t", timestamp).offset).collect();
+
+    broker.stop_with(Signal::TERM);
+    IndexLookups { values_by_offset, offsets_by_timestamp }
 }
 
 #[test]
 fn missing_and_scrambled_indexes_give_no_wrong_answer() {
-    let stopped = Stopped::by(Signal::TERM, 60, LARGE, SEGMENTS);
-    let answers = |broker: Process| {
-        let mut client = broker.client();
-        let firsts = Vec::from_iter((0..60).map(|offset| client.fetch("t", offset).remove(0)));
-        let mut by_time = |time| {
-            let partitions = vec![ListOffsetsPartition::default().with_timestamp(time)];
-            let topics = vec![ListOffsetsTopic::default().with_name(text("t")).with_partitions(partitions)];
-            client.call(7, &ListOffsetsRequest::default().with_topics(topics)).topics.remove(0).partitions.remove(0)
-        };
-        let times = by_time(0).timestamp..=by_time(-3).timestamp;
-        let found = Vec::from_iter(times.map(|time| by_time(time).offset));
-        broker.end(Signal::TERM);
-        (firsts, found)
-    };
-    let (right, mut random) = (answers(stopped.start()), fastrand::Rng::with_seed(1));
+    let stopped = StoppedBroker::new(Signal::TERM, 60, LARGE, SEGMENTS_OF_1_MIB);
+    let expected = run_index_lookups(&stopped);
+    let mut random = fastrand::Rng::with_seed(1);
     for extension in ["index", "timeindex"] {
-        stopped.files(extension).iter().for_each(|path| edit(path, |bytes| random.fill(bytes)));
-        assert!(answers(stopped.start()) == right);
-        stopped.files(extension).iter().for_each(|path| fs::remove_file(path).unwrap());
-        assert!(answers(stopped.start()) == right);
+        for index in stopped.files(extension) {
+            edit_file(&index, |bytes| random.fill(bytes));
+        }
+        assert!(run_index_lookups(&stopped) == expected, "with scrambled .{extension} files");
+
+        for index in stopped.files(extension) {
+            fs::remove_file(index).unwrap();
+        }
+        assert!(run_index_lookups(&stopped) == expected, "without .{extension} files");
     }
 }
 
 #[test]
 fn verify_changes_nothing_and_its_repair_says_which_offsets_are_gone() {
-    let stopped = Stopped::by(Signal::TERM, 90, LARGE, SEGMENTS);
-    let (code, said) = stopped.verify(&[]);
-    assert!(code == 0 && said.contains("all sound"), "{said}");
+    let stopped = StoppedBroker::new(Signal::TERM, 90, LARGE, SEGMENTS_OF_1_MIB);
+    stopped.verify(&[]).assert_exit(0, &["all sound"]);
 
-    let path = stopped.flip(3, 500);
+    let damaged_segment = stopped.flip_bit(3, LARGE_VALUE_BYTE);
     fs::remove_file(&stopped.files("log")[1]).unwrap();
     fs::remove_file(&stopped.files("index")[2]).unwrap();
-    let (before, (code, said)) = (fs::read(&path).unwrap(), stopped.verify(&["data"]));
-    let faults = ["damaged, with offsets 3 to 3", "offsets 26 to 51 are missing", "52.index: the index is missing"];
-    assert!(code == 1 && faults.iter().all(|fault| said.contains(fault)), "{said}");
-    assert!(fs::read(&path).unwrap() == before);
 
-    let (code, said) = stopped.verify(&["--repair"]);
-    assert!(code == 0 && said.contains("offsets 3 to 3 of") && said.contains("offsets 26 to 51 of"), "{said}");
-    assert_eq!(stopped.verify(&[]).0, 0);
-    assert!(stopped.start().client().consume("t") == stopped.without(&Vec::from_iter((26..52).chain([3]))));
+    // Without `--repair`, the command only reports.
+    let content_before = fs::read(&damaged_segment).unwrap();
+    let faults = ["damaged, with offsets 3 to 3", "offsets 26 to 51 are missing", "52.index: the index is missing"];
+    stopped.verify(&["data"]).assert_exit(1, &faults);
+    assert!(fs::read(&damaged_segment).unwrap() == content_before);
+
+    stopped.verify(&["--repair"]).assert_exit(0, &["offsets 3 to 3 of", "offsets 26 to 51 of"]);
+    stopped.verify(&[]).assert_exit(0, &[]);
+    let lost_offsets: Vec<_> = (26..52).chain([3]).collect();
+    assert!(stopped.start().client().consume("t") == stopped.sent_without(&lost_offsets));
 }
 
 #[test]
-fn verify_refuses_a_directory_that_is_in_use_or_not_a_brokers() {
-    let stopped = Stopped::by(Signal::TERM, 1, 10, SEGMENTS);
+fn verify_refuses_a_directory_that_is_in_use_or_is_no_data_directory() {
+    let stopped = StoppedBroker::new(Signal::TERM, 1, SMALL, SEGMENTS_OF_1_MIB);
     let _running = stopped.start();
-    assert!(matches!(stopped.verify(&[]), (1, said) if said.contains("is locked")));
-    assert!(matches!(stopped.verify(&["nothing"]), (1, said) if said.contains("has no meta.toml")));
+    stopped.verify(&[]).assert_exit(1, &["is locked"]);
+    stopped.verify(&["nothing"]).assert_exit(1, &["has no meta.toml"]);
     assert!(!stopped.dir.path().join("nothing").exists());
 }

@@ -1,16 +1,25 @@
-//! What the broker does with the files that it finds.
+//! Tests of what the broker does with the files that it finds in its data directory.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use kbroker::{Broker, Config};
+
 use crate::support::*;
 
-fn files_under(dir: &Path) -> Vec<(PathBuf, Vec<u8>)> {
-    let entries = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    let mut files: Vec<_> = entries
-        .flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![(path.clone(), fs::read(path).unwrap())] })
-        .collect();
-    files.sort();
+/// Returns the content of every file under `dir`, at any depth, by its path.
+fn files_under(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    for entry in fs::read_dir(dir).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            files.extend(files_under(&path));
+        } else {
+            let content = fs::read(&path).unwrap();
+            files.insert(path, content);
+        }
+    }
     files
 }
 
@@ -23,61 +32,67 @@ fn a_directory_of_a_newer_format_or_of_kafka_is_refused_untouched() {
     ] {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join(file), content).unwrap();
-        let before = files_under(dir.path());
-        let error = kbroker::Broker::start(&config(dir.path())).unwrap_err().to_string();
-        assert!(error.contains(reason), "{error}");
-        assert_eq!(files_under(dir.path()), before);
+        let files_before = files_under(dir.path());
+
+        let config = Config::new().set("listeners", "PLAINTEXT://127.0.0.1:0").set("log.dirs", dir.path().display());
+        let error = Broker::start(&config).unwrap_err();
+        assert_contains(&error.to_string(), reason);
+        assert_eq!(files_under(dir.path()), files_before);
     }
 }
 
 #[test]
 fn lost_metadata_deletes_no_data_and_a_new_topic_inherits_none() {
-    let mut broker = Embedded::start(&[]);
+    let mut broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
     client.create("t", 1, &[]);
     client.append("t", &["precious"]);
-    broker.restart(|dir| fs::remove_dir_all(dir.join("metadata")).unwrap());
+
+    broker.restart_with(|dir| fs::remove_dir_all(dir.join("metadata")).unwrap());
     let mut client = broker.client();
     assert!(broker.path("t-0").exists());
+
+    // A new topic of the same name starts empty, and the old files move to `unclaimed`.
     client.create("t", 1, &[]);
     assert_eq!(client.append("t", &["new"]), 0);
-    let kept = files_under(&broker.path("unclaimed"));
-    assert!(kept.iter().any(|(_, bytes)| bytes.windows(8).any(|window| window == b"precious")));
+    let unclaimed = files_under(&broker.path("unclaimed"));
+    assert!(unclaimed.values().any(|content| contains_text(content, "precious")));
 }
 
 #[test]
-fn files_appear_with_the_first_record_and_go_with_their_topic() {
-    let broker = Embedded::start(&[]);
+fn files_appear_with_the_first_record_and_are_deleted_with_their_topic() {
+    let broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
     client.create("t", 2, &[]);
     client.append("t", &["a"]);
-    let names = files_under(&broker.path("t-0")).into_iter().map(|(path, _)| path.file_name().unwrap().to_owned());
-    assert_eq!(
-        Vec::from_iter(names),
-        ["index", "log", "timeindex"].map(|extension| format!("{:020}.{extension}", 0)).map(std::ffi::OsString::from)
-    );
+
+    let files = files_under(&broker.path("t-0"));
+    let names: Vec<_> = files.keys().map(|path| path.file_name().unwrap()).collect();
+    assert_eq!(names, ["00000000000000000000.index", "00000000000000000000.log", "00000000000000000000.timeindex"]);
     assert!(!broker.path("t-1").exists());
-    client.delete("t");
+
+    client.delete_topic("t");
     assert!(!broker.path("t-0").exists());
-    until("the files are removed", || fs::read_dir(broker.path("deleted")).unwrap().next().is_none().then_some(()));
+    wait_until("the files are removed", || fs::read_dir(broker.path("deleted")).unwrap().next().is_none());
 }
 
 #[test]
 fn damage_anywhere_in_the_metadata_neither_stops_the_start_nor_deletes_a_recreated_topic() {
     for position in (30..600).step_by(45) {
-        let mut broker = Embedded::start(&[]);
+        let mut broker = EmbeddedBroker::start(&[]);
         let mut client = broker.client();
         client.create("t", 1, &[]);
-        client.delete("t");
+        client.delete_topic("t");
         client.create("t", 1, &[]);
         client.append("t", &["precious"]);
         drop(client);
-        broker.restart(|dir| {
-            let path = dir.join(format!("metadata/{:020}.log", 0));
-            let mut bytes = fs::read(&path).unwrap();
+
+        broker.restart_with(|dir| {
+            let segment = dir.join("metadata").join(FIRST_SEGMENT);
+            let mut bytes = fs::read(&segment).unwrap();
             let position = position % bytes.len();
             bytes[position] ^= 1;
-            fs::write(path, bytes).unwrap();
+            fs::write(segment, bytes).unwrap();
         });
         assert!(broker.path("t-0").exists());
     }

@@ -1,4 +1,4 @@
-//! `[[topics]]`.
+//! Tests of the topics that a configuration file declares with `[[topics]]`.
 
 use std::fs;
 use std::path::Path;
@@ -6,42 +6,65 @@ use std::process::Command;
 
 use crate::support::*;
 
-fn declaring(dir: &Path, text: &str) -> Command {
-    fs::write(dir.join("b.toml"), text).unwrap();
-    let mut command = program(dir, &["num.partitions=2"]);
+/// Writes `config` to `b.toml`, and returns a command that starts a broker with that file and `num.partitions=2`.
+fn command_with_config(dir: &Path, config: &str) -> Command {
+    fs::write(dir.join("b.toml"), config).unwrap();
+    let mut command = kbroker_command(dir, &["num.partitions=2"]);
     command.args(["--config", "b.toml"]);
     command
+}
+
+fn partition_counts(broker: &BrokerProcess) -> Vec<usize> {
+    broker.client().metadata().topics.iter().map(|topic| topic.partitions.len()).collect()
 }
 
 #[test]
 fn topics_are_created_and_grown_but_never_shrunk_overwritten_or_deleted() {
     let dir = tempfile::tempdir().unwrap();
-    let counts =
-        |broker: &Process| Vec::from_iter(broker.client().cluster().topics.iter().map(|it| it.partitions.len()));
-    let first = "[[topics]]\nname = 'a'\npartitions = 3\nconfig = { retention.ms = -1 }\n[[topics]]\nname = 'b'\n[[topics]]\nname = 'c'";
-    assert_eq!(counts(&Process::spawn(&mut declaring(dir.path(), first))), [3, 2, 2]);
+    let first_config = "[[topics]]
+        name = 'a'
+        partitions = 3
+        config = { retention.ms = -1 }
+        [[topics]]
+        name = 'b'
+        [[topics]]
+        name = 'c'";
+    let broker = BrokerProcess::spawn(&mut command_with_config(dir.path(), first_config));
+    assert_eq!(partition_counts(&broker), [3, 2, 2]);
+    broker.kill();
 
-    let second = "[[topics]]\nname = 'a'\npartitions = 1\nconfig = { retention.ms = 5, max.message.bytes = 100 }\n\
-                  [[topics]]\nname = 'b'\npartitions = 4";
-    let broker = Process::spawn(&mut declaring(dir.path(), second));
-    assert_eq!(counts(&broker), [3, 4, 2]);
+    // This file tries to shrink `a` and change its retention, grows `b`, and leaves `c` out.
+    let second_config = "[[topics]]
+        name = 'a'
+        partitions = 1
+        config = { retention.ms = 5, max.message.bytes = 100 }
+        [[topics]]
+        name = 'b'
+        partitions = 4";
+    let broker = BrokerProcess::spawn(&mut command_with_config(dir.path(), second_config));
+    assert_eq!(partition_counts(&broker), [3, 4, 2]);
     for conflict in ["has 3 partitions and is declared with 1", "has retention.ms=\"-1\" and is declared with \"5\""] {
-        assert!(broker.start_log.contains(&format!("b.toml:1: conflict: topic a {conflict}")), "{}", broker.start_log);
+        assert_contains(&broker.start_log, &format!("b.toml:1: conflict: topic a {conflict}"));
     }
-    assert_eq!(broker.client().produce("a", 0, batch(&[&"x".repeat(200)], None)), Err(10));
+
+    // A config that the topic did not have yet is applied.
+    assert_eq!(broker.client().try_append("a", &[&"x".repeat(200)]), Err(MESSAGE_TOO_LARGE));
 }
 
 #[test]
-fn a_topic_that_cannot_be_stops_the_start_and_is_named() {
+fn an_invalid_topic_stops_the_start_and_is_named() {
     let dir = tempfile::tempdir().unwrap();
-    for (names, expected) in [
+    for (names, reason) in [
         (["a", "b c"], "b.toml:3: the topic \"b c\""),
         (["a", "a"], "already exists"),
         (["a.b", "a_b"], "collides with"),
         (["a", "__consumer_offsets"], "the broker's own state"),
     ] {
-        let text = names.map(|name| format!("[[topics]]\nname = '{name}'\n")).concat();
-        let said = complaint(declaring(dir.path(), &text).arg("--check"));
-        assert!(said.contains(expected) && complaint(&mut declaring(dir.path(), &text)) == said, "{said}");
+        let config = names.map(|name| format!("[[topics]]\nname = '{name}'\n")).concat();
+        let check_message = failure_message(command_with_config(dir.path(), &config).arg("--check"));
+        assert_contains(&check_message, reason);
+
+        let start_message = failure_message(&mut command_with_config(dir.path(), &config));
+        assert_eq!(start_message, check_message);
     }
 }

@@ -1,4 +1,4 @@
-//! `kbroker export`: what it refuses, and what it writes. `tests/interop` has Apache Kafka serve the result.
+//! Tests of what `kbroker export` refuses and what it writes. In `tests/interop`, Apache Kafka serves the result.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -6,145 +6,200 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 
+use bytes::Bytes;
 use kafka_protocol::records::{Record, RecordBatchDecoder};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::support::acls::AUTHORIZER;
 use crate::support::*;
 
-const SEGMENT: &str = "t-0/00000000000000000000.log";
+const SEGMENT: &str = "data/t-0/00000000000000000000.log";
+const EXPORTED_SEGMENT: &str = "out/data/t-0/00000000000000000000.log";
 
-/// A directory whose `data` has the topic `t`.
-fn used(work: impl FnOnce(&mut Client)) -> (TempDir, Process) {
+/// Starts a broker whose topic `t` has two partitions, with three records in the first. Then runs `set_up`.
+fn running_broker(set_up: impl FnOnce(&mut Client)) -> (TempDir, BrokerProcess) {
     let dir = tempfile::tempdir().unwrap();
-    let broker = Process::start(dir.path(), &[]);
+    let broker = BrokerProcess::start(dir.path(), &[]);
     let mut client = broker.client();
     client.create("t", 2, &[("durability", "fsync")]);
     client.append("t", &["a", "b", "c"]);
-    work(&mut client);
+    set_up(&mut client);
     (dir, broker)
 }
 
-fn stopped(work: impl FnOnce(&mut Client)) -> TempDir {
-    let (dir, broker) = used(work);
-    assert!(broker.end(Signal::TERM).success());
+/// Returns the directory of a `running_broker` that was then stopped cleanly.
+fn stopped_broker(set_up: impl FnOnce(&mut Client)) -> TempDir {
+    let (dir, broker) = running_broker(set_up);
+    assert!(broker.stop_with(Signal::TERM).success());
     dir
 }
 
-fn export(dir: &TempDir, to: &str) -> Command {
-    let mut command = program(dir.path(), &[]);
-    command.args(["export", "--to", to]);
+/// Writes the value `held` at offset 3, in a transaction that stays open.
+fn open_transaction(client: &mut Client) {
+    let mut producer = TransactionalProducer::init(client, TxnVersion::V2, 600_000);
+    assert_eq!(producer.produce(client, 0, "held"), Ok(3));
+}
+
+fn export_command(dir: &TempDir, target: &str) -> Command {
+    let mut command = kbroker_command(dir.path(), &[]);
+    command.args(["export", "--to", target]);
     command
 }
 
-fn report(command: &mut Command) -> String {
+/// Runs a command that must succeed, and returns its standard output.
+fn run_successfully(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn tree(path: &Path) -> BTreeMap<PathBuf, (SystemTime, Vec<u8>)> {
-    let own = (path.into(), (fs::metadata(path).unwrap().modified().unwrap(), fs::read(path).unwrap_or_default()));
-    fs::read_dir(path).into_iter().flatten().flat_map(|entry| tree(&entry.unwrap().path())).chain([own]).collect()
+#[derive(PartialEq)]
+struct FileSnapshot {
+    modified: SystemTime,
+    /// The content is empty for a directory.
+    content: Vec<u8>,
 }
 
-fn text_of(dir: &TempDir, name: &str) -> String {
+/// Returns the state of `path` and of every file and directory under it.
+fn snapshot_tree(path: &Path) -> BTreeMap<PathBuf, FileSnapshot> {
+    let modified = fs::metadata(path).unwrap().modified().unwrap();
+    let content = fs::read(path).unwrap_or_default();
+    let mut tree = BTreeMap::from([(path.to_owned(), FileSnapshot { modified, content })]);
+    if let Ok(entries) = fs::read_dir(path) {
+        for entry in entries {
+            tree.extend(snapshot_tree(&entry.unwrap().path()));
+        }
+    }
+    tree
+}
+
+fn read_text(dir: &TempDir, name: &str) -> String {
     fs::read_to_string(dir.path().join(name)).unwrap()
 }
 
+/// Returns the records in all exported segments of partition 0 of `t`.
 fn exported_records(dir: &TempDir) -> Vec<Record> {
-    let files = tree(&dir.path().join("out/data/t-0")).into_iter();
-    let segments = files.filter(|(path, _)| path.extension().is_some_and(|it| it == "log"));
-    let mut bytes: bytes::Bytes = segments.flat_map(|(_, (_, content))| content).collect();
-    RecordBatchDecoder::decode_all(&mut bytes).unwrap().into_iter().flat_map(|set| set.records).collect()
+    let mut bytes = Vec::new();
+    for (path, file) in snapshot_tree(&dir.path().join("out/data/t-0")) {
+        if path.extension().is_some_and(|extension| extension == "log") {
+            bytes.extend(file.content);
+        }
+    }
+    let batches = RecordBatchDecoder::decode_all(&mut Bytes::from(bytes)).unwrap();
+    batches.into_iter().flat_map(|batch| batch.records).collect()
 }
 
 #[test]
 fn the_source_is_untouched_and_its_segments_are_copied() {
-    let dir = stopped(|client| assert_eq!(client.delete_records("t", 2), 0));
-    let before = tree(&dir.path().join("data"));
-    let said = report(&mut export(&dir, "out"));
-    assert!(said.contains("not carried over: durability of the topic t") && said.contains("2 partitions"), "{said}");
-    assert!(tree(&dir.path().join("data")) == before);
-    let [source, copy] = ["data", "out/data"].map(|root| fs::read(dir.path().join(root).join(SEGMENT)).unwrap());
-    assert_eq!(source, copy);
-    assert_eq!(text_of(&dir, "out/data/log-start-offset-checkpoint"), "0\n2\nt 0 2\nt 1 0\n");
-    let meta = text_of(&dir, "data/meta.toml");
-    assert!(text_of(&dir, "out/data/meta.properties").contains(meta.split('"').nth(1).unwrap()));
+    let dir = stopped_broker(|client| assert_eq!(client.delete_records("t", 2), NONE));
+    let source_before = snapshot_tree(&dir.path().join("data"));
+
+    let report = run_successfully(&mut export_command(&dir, "out"));
+    assert_contains(&report, "not carried over: durability of the topic t");
+    assert_contains(&report, "2 partitions");
+    assert!(snapshot_tree(&dir.path().join("data")) == source_before);
+
+    let source_segment = fs::read(dir.path().join(SEGMENT)).unwrap();
+    let exported_segment = fs::read(dir.path().join(EXPORTED_SEGMENT)).unwrap();
+    assert_eq!(source_segment, exported_segment);
+    assert_eq!(read_text(&dir, "out/data/log-start-offset-checkpoint"), "0\n2\nt 0 2\nt 1 0\n");
+
+    // The cluster id is the first quoted string in `meta.toml`.
+    let meta = read_text(&dir, "data/meta.toml");
+    let cluster_id = meta.split('"').nth(1).unwrap();
+    assert_contains(&read_text(&dir, "out/data/meta.properties"), cluster_id);
 }
 
 #[test]
 fn a_running_or_killed_broker_is_refused() {
-    let (dir, broker) = used(|_| ());
-    assert!(complaint(&mut export(&dir, "out")).contains("is locked by another kbroker"));
-    broker.end(Signal::KILL);
-    assert!(complaint(&mut export(&dir, "out")).contains("was not stopped cleanly; start kbroker on it"));
+    let (dir, broker) = running_broker(|_| {});
+    assert_contains(&failure_message(&mut export_command(&dir, "out")), "is locked by another kbroker");
+
+    broker.stop_with(Signal::KILL);
+    assert_contains(&failure_message(&mut export_command(&dir, "out")), "was not stopped cleanly; start kbroker on it");
     assert!(!dir.path().join("out").exists());
 }
 
 #[test]
 fn a_target_that_is_in_use_or_inside_the_source_is_refused() {
-    let dir = stopped(|_| ());
+    let dir = stopped_broker(|_| {});
     std::os::unix::fs::symlink("data", dir.path().join("link")).unwrap();
-    let before = tree(dir.path());
-    for inside in ["data", "data/out", "link/new/out", "new/../link/out"] {
-        assert!(complaint(&mut export(&dir, inside)).contains("is inside the data directory"), "{inside}");
+    let tree_before = snapshot_tree(dir.path());
+
+    for target in ["data", "data/out", "link/new/out", "new/../link/out"] {
+        assert_contains(&failure_message(&mut export_command(&dir, target)), "is inside the data directory");
     }
-    assert!(complaint(&mut export(&dir, ".")).contains("is not empty"));
-    assert!(complaint(&mut export(&dir, "a,b")).contains("has no comma"));
-    assert!(tree(dir.path()) == before);
+    assert_contains(&failure_message(&mut export_command(&dir, ".")), "is not empty");
+    assert_contains(&failure_message(&mut export_command(&dir, "a,b")), "has no comma");
+    assert!(snapshot_tree(dir.path()) == tree_before);
 }
 
 #[test]
 fn damage_fails_the_export_and_leaves_nothing() {
-    let dir = stopped(|_| ());
-    let path = dir.path().join("data").join(SEGMENT);
-    let sound = fs::read(&path).unwrap();
-    let flipped = |at: usize| Vec::from_iter(sound.iter().enumerate().map(|(n, byte)| byte ^ u8::from(n == at)));
-    for damaged in [flipped(7), flipped(sound.len() - 2), sound[..30].to_vec(), sound.repeat(2)] {
-        fs::write(&path, damaged).unwrap();
-        assert!(complaint(&mut export(&dir, "out")).contains("kbroker verify --repair"));
+    let dir = stopped_broker(|_| {});
+    let segment = dir.path().join(SEGMENT);
+    let valid = fs::read(&segment).unwrap();
+    let with_bit_flipped = |position: usize| {
+        let mut bytes = valid.clone();
+        bytes[position] ^= 1;
+        bytes
+    };
+
+    let wrong_base_offset = with_bit_flipped(7);
+    let wrong_value = with_bit_flipped(valid.len() - 2);
+    let truncated = valid[..30].to_vec();
+    let repeated_batch = valid.repeat(2);
+    for damaged in [wrong_base_offset, wrong_value, truncated, repeated_batch] {
+        fs::write(&segment, damaged).unwrap();
+        assert_contains(&failure_message(&mut export_command(&dir, "out")), "kbroker verify --repair");
         assert_eq!(fs::read_dir(dir.path().join("out")).unwrap().count(), 0);
     }
-    fs::write(&path, sound).unwrap();
-    report(&mut export(&dir, "out"));
+
+    fs::write(&segment, valid).unwrap();
+    run_successfully(&mut export_command(&dir, "out"));
 }
 
 #[test]
-fn an_open_transaction_that_an_id_claims_is_left_to_kafka() {
-    let dir = stopped(|client| assert_eq!(Transactional::init(client, true, 600_000).write(client, 0, "held"), Ok(3)));
-    report(&mut export(&dir, "out"));
+fn an_open_transaction_with_a_transactional_id_is_left_to_kafka() {
+    let dir = stopped_broker(open_transaction);
+    run_successfully(&mut export_command(&dir, "out"));
     assert!(exported_records(&dir).iter().all(|record| !record.control));
-    assert!(text_of(&dir, "out/server.properties").contains("transaction.state.log.num.partitions=1\n"));
+    assert_contains(&read_text(&dir, "out/server.properties"), "transaction.state.log.num.partitions=1\n");
 }
 
 #[test]
-fn a_transaction_that_a_mirror_has_open_is_aborted() {
-    let (_source_dir, source) =
-        used(|client| assert_eq!(Transactional::init(client, true, 600_000).write(client, 0, "held"), Ok(3)));
-    let dir = tempfile::tempdir().unwrap();
-    let mirror = Process::start(dir.path(), &[&format!("mirror.bootstrap.servers={}", source.addresses[0])]);
-    let segment = || fs::read(dir.path().join("data").join(SEGMENT)).ok();
-    until("all is copied", || segment().filter(|bytes| bytes.windows(4).any(|window| window == b"held")));
-    assert!(mirror.end(Signal::TERM).success());
+fn a_transaction_that_is_open_on_a_mirror_is_aborted() {
+    // The key of a control record is its version and its type, and the type of an abort marker is 0.
+    const ABORT_MARKER_KEY: &[u8] = &[0; 4];
 
-    assert!(report(&mut export(&dir, "out")).contains("t-0: aborted a transaction of producer"));
+    let (_source_dir, source) = running_broker(open_transaction);
+    let dir = tempfile::tempdir().unwrap();
+    let mirror = BrokerProcess::start(dir.path(), &[&format!("mirror.bootstrap.servers={}", source.addresses[0])]);
+    wait_until("the open transaction is copied", || {
+        fs::read(dir.path().join(SEGMENT)).is_ok_and(|segment| contains_text(&segment, "held"))
+    });
+    assert!(mirror.stop_with(Signal::TERM).success());
+
+    let report = run_successfully(&mut export_command(&dir, "out"));
+    assert_contains(&report, "t-0: aborted a transaction of producer");
     let records = exported_records(&dir);
     let [.., held, marker] = &records[..] else { panic!("{records:?}") };
-    assert_eq!((marker.control, marker.offset, marker.producer_id), (true, 4, held.producer_id));
-    assert_eq!(marker.key.as_deref(), Some(&[0; 4][..]));
+    assert!(marker.control);
+    assert_eq!(marker.offset, 4);
+    assert_eq!(marker.producer_id, held.producer_id);
+    assert_eq!(marker.key.as_deref(), Some(ABORT_MARKER_KEY));
 }
 
 #[test]
-fn protected_listeners_do_not_come_up_open() {
-    let dir = stopped(|_| ());
-    let authorizer = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
-    let mut command = program(dir.path(), &["listeners=PLAINTEXT://:9092", authorizer, "log.retention.hours=1"]);
-    assert!(report(command.args(["export", "--to", "out"])).contains("enforces no ACL"));
-    let properties = text_of(&dir, "out/server.properties");
-    assert!(
-        properties.contains("\nlisteners=PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093\n"),
-        "{properties}"
-    );
-    assert!(properties.contains("\nlog.retention.ms=3600000\n"), "{properties}");
+fn a_broker_with_an_authorizer_is_exported_with_listeners_on_localhost_only() {
+    let dir = stopped_broker(|_| {});
+    let mut command =
+        kbroker_command(dir.path(), &["listeners=PLAINTEXT://:9092", AUTHORIZER, "log.retention.hours=1"]);
+    let report = run_successfully(command.args(["export", "--to", "out"]));
+    assert_contains(&report, "enforces no ACL");
+
+    let properties = read_text(&dir, "out/server.properties");
+    assert_contains(&properties, "\nlisteners=PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093\n");
+    assert_contains(&properties, "\nlog.retention.ms=3600000\n");
 }

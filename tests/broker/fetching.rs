@@ -1,86 +1,114 @@
-//! Long polls, sessions, and replies too large for one write.
+//! Tests of long polls, fetch sessions, and responses that are too large for one write.
 
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
 use crate::support::*;
 
+/// The session epoch with which a full fetch asks for a new session.
+const INITIAL_EPOCH: i32 = 0;
+/// The session id in a response when the broker has created no session.
+const INVALID_SESSION_ID: i32 = 0;
+
 #[test]
 fn a_long_poll_returns_when_its_partitions_together_reach_min_bytes() {
-    let broker = Embedded::start(&[]);
-    let (mut producer, mut consumer, value) = (broker.client(), broker.client(), "x".repeat(1000));
+    let broker = EmbeddedBroker::start(&[]);
+    let mut producer = broker.client();
+    let mut consumer = broker.client();
     producer.create("t", 3, &[]);
     consumer.send(12, &Client::fetch_request("t", 0..3, 0).with_min_bytes(4000).with_max_wait_ms(i32::MAX));
+
+    let value = "x".repeat(1000);
     for partition in [0, 2, 0, 1] {
-        producer.produce("t", partition, batch(&[&value], None)).unwrap();
+        producer.try_append_to("t", partition, &[&value]).unwrap();
     }
     assert_eq!(values(&consumer.receive::<FetchResponse>(12)).len(), 4);
 }
 
 #[test]
 fn a_long_poll_ends_when_its_topic_is_deleted() {
-    let broker = Embedded::start(&[]);
-    let (mut admin, mut consumer) = (broker.client(), broker.client());
+    let broker = EmbeddedBroker::start(&[]);
+    let mut admin = broker.client();
+    let mut consumer = broker.client();
     admin.create("t", 1, &[]);
-    consumer.send(12, &Client::fetch_request("t", 0..1, 0).with_min_bytes(1).with_max_wait_ms(i32::MAX));
-    admin.delete("t");
-    assert_eq!(consumer.receive::<FetchResponse>(12).responses[0].partitions[0].error_code, 3);
+    consumer.send(12, &Client::long_poll_request("t", 0));
+
+    admin.delete_topic("t");
+    let response: FetchResponse = consumer.receive(12);
+    assert_eq!(response.responses[0].partitions[0].error_code, UNKNOWN_TOPIC_OR_PARTITION);
 }
 
 #[test]
-fn a_session_wakes_for_any_of_its_partitions_and_names_only_that_one() {
-    let broker = Embedded::start(&[]);
-    let (mut producer, mut consumer) = (broker.client(), broker.client());
+fn a_session_wakes_for_any_of_its_partitions_and_returns_only_that_one() {
+    let broker = EmbeddedBroker::start(&[]);
+    let mut producer = broker.client();
+    let mut consumer = broker.client();
     producer.create("t", 500, &[]);
-    let id = consumer.call(12, &Client::fetch_request("t", 0..500, 0).with_session_epoch(0)).session_id;
-    let mut request = FetchRequest::default();
+    let full_fetch = Client::fetch_request("t", 0..500, 0).with_session_epoch(INITIAL_EPOCH);
+    let session_id = consumer.call(12, &full_fetch).session_id;
+
+    // Each incremental fetch names only the partition whose fetch offset has moved, so the first names none.
+    let mut changes = FetchRequest::default();
     for (epoch, partition) in (1..).zip([499, 7, 250]) {
-        consumer.send(
-            12,
-            &request.with_session_id(id).with_session_epoch(epoch).with_min_bytes(1).with_max_wait_ms(i32::MAX),
-        );
-        producer.produce("t", partition, batch(&["a"], None)).unwrap();
+        let long_poll =
+            changes.with_session_id(session_id).with_session_epoch(epoch).with_min_bytes(1).with_max_wait_ms(i32::MAX);
+        consumer.send(12, &long_poll);
+        producer.try_append_to("t", partition, &["a"]).unwrap();
+
         let response: FetchResponse = consumer.receive(12);
-        let named: Vec<_> = response.responses[0].partitions.iter().map(|found| found.partition_index).collect();
-        assert_eq!((named, values(&response)), (vec![partition], vec!["a".to_owned()]));
-        request = Client::fetch_request("t", partition..partition + 1, 1);
+        let returned: Vec<_> = response.responses[0].partitions.iter().map(|data| data.partition_index).collect();
+        assert_eq!(returned, [partition]);
+        assert_eq!(values(&response), ["a"]);
+        changes = Client::fetch_request("t", partition..partition + 1, 1);
     }
 }
 
 #[test]
-fn under_a_tight_limit_a_session_serves_its_partitions_in_turn() {
-    let broker = Embedded::start(&[]);
+fn under_a_tight_max_bytes_a_session_serves_its_partitions_in_turn() {
+    let broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
     client.create("t", 3, &[]);
-    (0..3)
-        .for_each(|partition| assert!(client.produce("t", partition, batch(&[&partition.to_string()], None)).is_ok()));
-    let first = client.call(12, &Client::fetch_request("t", 0..3, 0).with_session_epoch(0).with_max_bytes(1));
-    let next =
-        |epoch| FetchRequest::default().with_session_id(first.session_id).with_session_epoch(epoch).with_max_bytes(1);
-    let later = (1..4).flat_map(|epoch| values(&client.call(12, &next(epoch))));
-    assert_eq!(values(&first).into_iter().chain(later).collect::<String>(), "0120");
+    for partition in 0..3 {
+        client.try_append_to("t", partition, &[&partition.to_string()]).unwrap();
+    }
+
+    let full_fetch = Client::fetch_request("t", 0..3, 0).with_session_epoch(INITIAL_EPOCH).with_max_bytes(1);
+    let first = client.call(12, &full_fetch);
+    let mut fetched = values(&first);
+    for epoch in 1..4 {
+        let request = FetchRequest::default().with_session_id(first.session_id).with_session_epoch(epoch);
+        fetched.extend(values(&client.call(12, &request.with_max_bytes(1))));
+    }
+    assert_eq!(fetched, ["0", "1", "2", "0"]);
 }
 
 #[test]
-fn a_consumer_gets_no_session_when_the_slots_are_taken() {
-    let broker = Embedded::start(&[("max.incremental.fetch.session.cache.slots", "1")]);
+fn a_consumer_gets_no_session_when_the_cache_slots_are_taken() {
+    let broker = EmbeddedBroker::start(&[("max.incremental.fetch.session.cache.slots", "1")]);
     let mut client = broker.client();
     client.create("t", 1, &[]);
-    let opened =
-        [(); 2].map(|()| client.call(12, &Client::fetch_request("t", 0..1, 0).with_session_epoch(0)).session_id != 0);
-    assert_eq!(opened, [true, false]);
+    let full_fetch = Client::fetch_request("t", 0..1, 0).with_session_epoch(INITIAL_EPOCH);
+    assert_ne!(client.call(12, &full_fetch).session_id, INVALID_SESSION_ID);
+    assert_eq!(client.call(12, &full_fetch).session_id, INVALID_SESSION_ID);
 }
 
 #[test]
-fn a_reply_from_files_and_memory_is_whole_even_if_its_topic_is_deleted_meanwhile() {
-    let broker = Embedded::start(&[]);
-    let (mut client, mut slow) = (broker.client(), broker.client());
+fn a_response_from_files_and_memory_is_whole_even_if_its_topic_is_deleted_meanwhile() {
+    let broker = EmbeddedBroker::start(&[]);
+    let mut client = broker.client();
+    let mut slow_consumer = broker.client();
     client.create("t", 30, &[]);
-    let sent: Vec<_> = (0..30).map(|n| format!("{n}-").repeat(if n % 3 == 0 { 10 } else { 300_000 })).collect();
-    (0..)
-        .zip(&sent)
-        .for_each(|(partition, value)| assert!(client.produce("t", partition, batch(&[value], None)).is_ok()));
-    slow.send(12, &Client::fetch_request("t", 0..30, 0));
-    slow.stream.peek(&mut [0]).unwrap();
-    client.delete("t");
-    assert!(values(&slow.receive::<FetchResponse>(12)) == sent);
+
+    // The broker sends small batches from memory, and large ones from their files.
+    let mut sent = Vec::new();
+    for partition in 0..30 {
+        let repetitions = if partition % 3 == 0 { 10 } else { 300_000 };
+        let value = format!("{partition}-").repeat(repetitions);
+        client.try_append_to("t", partition, &[&value]).unwrap();
+        sent.push(value);
+    }
+
+    slow_consumer.send(12, &Client::fetch_request("t", 0..30, 0));
+    slow_consumer.expect_response_started();
+    client.delete_topic("t");
+    assert!(values(&slow_consumer.receive::<FetchResponse>(12)) == sent);
 }

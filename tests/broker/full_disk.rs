@@ -1,123 +1,136 @@
-//! A real filesystem of 64 MiB that fills up: a tmpfs in a namespace of its own, or the one at `SMALL_DISK`.
+//! A test on a real filesystem of 64 MiB that fills up.
+//!
+//! The filesystem is the one that the variable `SMALL_DISK` names, or else a tmpfs in a mount namespace of its own.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use kafka_protocol::messages::OffsetCommitRequest;
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::support::*;
 
-const STORAGE_ERROR: i16 = 56;
-
 struct SmallDisk {
     dir: TempDir,
-    /// The mount lasts as long as this, which waits for its input to end.
-    _holder: Option<Child>,
+    /// The process that keeps the tmpfs mounted. It exits when its standard input is closed.
+    _mount_holder: Option<Child>,
 }
 
 impl SmallDisk {
     fn new() -> Self {
         if let Some(path) = std::env::var_os("SMALL_DISK") {
-            return Self { dir: TempDir::new_in(path).unwrap(), _holder: None };
+            return Self { dir: TempDir::new_in(path).unwrap(), _mount_holder: None };
         }
+
         let script = "mount -t tmpfs -o size=64m small /mnt && echo mounted && exec cat";
         let mut command = Command::new("unshare");
         command.args(["--map-root-user", "--mount", "sh", "-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut holder = command.spawn().unwrap();
-        assert!(BufReader::new(holder.stdout.take().unwrap()).lines().next().is_some(), "cannot mount a tmpfs");
-        Self { dir: TempDir::new_in(format!("/proc/{}/root/mnt", holder.id())).unwrap(), _holder: Some(holder) }
+        let first_line = BufReader::new(holder.stdout.take().unwrap()).lines().next();
+        assert!(first_line.is_some(), "cannot mount a tmpfs");
+
+        let dir = TempDir::new_in(format!("/proc/{}/root/mnt", holder.id())).unwrap();
+        Self { dir, _mount_holder: Some(holder) }
     }
 
-    fn start(&self, mode: &str) -> Process {
-        let data = format!("log.dirs={}/data", self.dir.path().display());
-        let durability = format!("log.durability={mode}");
-        Process::start("/".as_ref(), &[&data, &durability, "log.retention.check.interval.ms=50"])
+    fn start_broker(&self, durability: &str) -> BrokerProcess {
+        let log_dirs = format!("log.dirs={}/data", self.dir.path().display());
+        let durability = format!("log.durability={durability}");
+        BrokerProcess::start("/".as_ref(), &[&log_dirs, &durability, "log.retention.check.interval.ms=50"])
     }
 
-    /// As another program would, to the last block.
-    fn fill(&self) -> PathBuf {
-        let path = self.dir.path().join("filler");
-        let mut file = fs::OpenOptions::new().create(true).append(true).open(&path).unwrap();
-        for size in [1 << 16, 512] {
-            while file.write_all(&vec![1; size]).is_ok() {}
+    fn filler_path(&self) -> PathBuf {
+        self.dir.path().join("filler")
+    }
+
+    /// Uses up every free block, as another program might.
+    fn fill(&self) {
+        let mut file = fs::OpenOptions::new().create(true).append(true).open(self.filler_path()).unwrap();
+        for write_size in [1 << 16, 512] {
+            while file.write_all(&vec![1; write_size]).is_ok() {}
         }
-        path
     }
 }
 
-fn value(offset: i64) -> String {
+/// Returns the value that belongs at `offset`, which is the offset padded to 50,000 bytes.
+fn value_at(offset: i64) -> String {
     format!("{offset:<50000}")
 }
 
-/// Until it is refused. Gives the end offset.
-fn write_until_full(client: &mut Client, topic: &str) -> i64 {
-    let mut end = client.bounds(topic).1;
-    until("there is room", || client.produce(topic, 0, batch(&[&value(end)], None)).ok());
-    loop {
-        end += 1;
-        match client.produce(topic, 0, batch(&[&value(end)], None)) {
-            Ok(offset) => assert_eq!(offset, end),
-            Err(code) => break assert_eq!(code, STORAGE_ERROR),
-        }
-    }
-    let (start, high_watermark) = client.bounds(topic);
-    assert!(high_watermark == end && client.consume(topic) == Vec::from_iter((start..end).map(value)));
-    end
-}
+/// Waits for room, produces until the disk is full, and checks that the log has just the acknowledged records.
+/// Returns the log end offset.
+fn produce_until_full(client: &mut Client, topic: &str) -> i64 {
+    let mut end_offset = client.high_watermark(topic);
+    wait_until("there is room", || client.try_append(topic, &[&value_at(end_offset)]).is_ok());
+    end_offset += 1;
 
-fn commit(client: &mut Client) -> i16 {
-    let partitions = vec![OffsetCommitRequestPartition::default().with_committed_offset(1)];
-    let topics = vec![OffsetCommitRequestTopic::default().with_name(text("t")).with_partitions(partitions)];
-    let request = OffsetCommitRequest::default().with_group_id(text("g")).with_topics(topics);
-    client.call(8, &request).topics[0].partitions[0].error_code
+    let error_code = loop {
+        match client.try_append(topic, &[&value_at(end_offset)]) {
+            Ok(offset) => assert_eq!(offset, end_offset),
+            Err(code) => break code,
+        }
+        end_offset += 1;
+    };
+    assert_eq!(error_code, KAFKA_STORAGE_ERROR);
+
+    let (log_start_offset, high_watermark) = client.bounds(topic);
+    assert_eq!(high_watermark, end_offset);
+    let expected: Vec<_> = (log_start_offset..end_offset).map(value_at).collect();
+    assert!(client.consume(topic) == expected);
+    end_offset
 }
 
 #[test]
 #[ignore = "needs user namespaces, or SMALL_DISK"]
 fn a_full_disk_refuses_records_and_lets_everything_else_go_on() {
-    for mode in ["fsync", "page-cache"] {
+    for durability in ["fsync", "page-cache"] {
         let disk = SmallDisk::new();
-        let mut broker = disk.start(mode);
+        let mut broker = disk.start_broker(durability);
         let mut client = broker.client();
-        ["t", "u", "v"].iter().for_each(|name| client.create(name, 1, &[]));
-        let end = write_until_full(&mut client, "t");
-        assert!(end > 900, "only {end} batches fit");
-        let filler = disk.fill();
-        assert_eq!(commit(&mut client), 0);
+        for topic in ["t", "u", "v"] {
+            client.create(topic, 1, &[]);
+        }
+        let end_offset = produce_until_full(&mut client, "t");
+        assert!(end_offset > 900, "only {end_offset} batches fit");
 
+        // Offsets can still be committed.
+        disk.fill();
+        client.commit_offset("g", 1);
+
+        // The broker stops, recovers and serves reads on a full disk.
         for signal in [Signal::KILL, Signal::TERM, Signal::KILL] {
             disk.fill();
-            assert_eq!(broker.end(signal).success(), signal == Signal::TERM);
+            assert_eq!(broker.stop_with(signal).success(), signal == Signal::TERM);
             disk.fill();
-            broker = disk.start(mode);
+            broker = disk.start_broker(durability);
             client = broker.client();
-            assert_eq!(client.consume("t").len() as i64, end);
-            assert_eq!(client.produce("t", 0, batch(&[&value(end)], None)), Err(STORAGE_ERROR));
-            assert_eq!(crate::health::ask_program("PLAINTEXT", broker.addresses[0], &[]).status.code(), Some(1));
+            assert_eq!(client.consume("t").len() as i64, end_offset);
+            assert_eq!(client.try_append("t", &[&value_at(end_offset)]), Err(KAFKA_STORAGE_ERROR));
+            assert_eq!(run_health_command("PLAINTEXT", broker.addresses[0], &[]).status.code(), Some(1));
         }
 
         // Each way of making room works on a full disk, and writes resume after it.
         disk.fill();
-        assert_eq!(client.delete_records("t", end), 0);
-        write_until_full(&mut client, "u");
+        assert_eq!(client.delete_records("t", end_offset), NONE);
+        produce_until_full(&mut client, "u");
+
         disk.fill();
-        client.delete("u");
-        write_until_full(&mut client, "v");
+        client.delete_topic("u");
+        produce_until_full(&mut client, "v");
+
         disk.fill();
-        client.set((2, "v"), "retention.ms", "1");
-        write_until_full(&mut client, "t");
-        fs::remove_file(filler).unwrap();
-        until("the other program's space is used", || client.produce("t", 0, batch(&["a"], None)).ok());
-        assert!(broker.end(Signal::TERM).success());
-        assert!(
-            !fs::read_dir(disk.dir.path().join("data/t-0"))
-                .unwrap()
-                .any(|entry| { entry.unwrap().path().extension().unwrap() == "damaged" })
-        );
+        client.set_config(ConfigResource::topic("v"), "retention.ms", "1");
+        produce_until_full(&mut client, "t");
+
+        fs::remove_file(disk.filler_path()).unwrap();
+        wait_until("the other program's space is used", || client.try_append("t", &["a"]).is_ok());
+
+        // No failed write has left anything to quarantine.
+        assert!(broker.stop_with(Signal::TERM).success());
+        for entry in fs::read_dir(disk.dir.path().join("data/t-0")).unwrap() {
+            assert_ne!(entry.unwrap().path().extension().unwrap(), "damaged");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The broker as its users meet it: over sockets, with a real client, and as a process.
+//! Tests of the broker as its users meet it: over sockets, with a real client, and as a process.
 
 // Tests set up and inspect files themselves.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
@@ -10,12 +10,10 @@ mod bad_traffic;
 mod compaction;
 mod connections;
 mod console;
-#[cfg(target_os = "linux")]
-mod crowd;
 mod damage;
 mod data_directory;
 mod declared_topics;
-mod disk_cap;
+mod disk_limit;
 mod dynamic_settings;
 mod embedding;
 mod export;
@@ -29,12 +27,14 @@ mod ledger;
 mod listeners;
 mod metrics;
 mod mirror;
-mod no_rights;
 mod old_formats;
+mod old_versions;
 mod output;
 mod program;
 mod quotas;
 mod real_client;
+#[cfg(target_os = "linux")]
+mod resource_usage;
 mod restarts;
 mod sasl;
 mod settings_sources;
@@ -44,3 +44,4 @@ mod tls;
 mod topics;
 mod transaction_crashes;
 mod transactions;
+mod unauthorized;

@@ -1,6 +1,6 @@
-//! A data directory of every format opens whole.
+//! A test that the broker opens a data directory of every format, and finds everything in it.
 //!
-//! `formats/N` is what `fill` left when N was the current format. Those directories are never written again.
+//! `formats/N` is what `write_data_directory` left when N was the current format. Those directories never change.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,77 +9,115 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredent
 use kafka_protocol::messages::*;
 use rustix::process::Signal;
 
-use crate::acls::{ALLOW, AUTHORIZER, READ, SUPER_USER, TOPIC, acl, grant};
-use crate::groups::{commit, committed};
-use crate::quotas::set_quota;
-use crate::shares::{ACCEPT, GROUP, Worker};
+use crate::support::acls::{ALLOW, ANONYMOUS_IS_SUPER_USER, ANY, AUTHORIZER, READ, TOPIC, acl};
 use crate::support::*;
 
-/// Nothing may expire, however old the files are.
-const SETTINGS: [&str; 4] = [AUTHORIZER, SUPER_USER, "log.retention.ms=-1", "offsets.retention.minutes=2147483647"];
-const BROKER: Resource = (4, "");
+/// With these settings nothing expires, however old the files are.
+const OVERRIDES: [&str; 4] =
+    [AUTHORIZER, ANONYMOUS_IS_SUPER_USER, "log.retention.ms=-1", "offsets.retention.minutes=2147483647"];
 
-/// Leaves `dir/data` as a power cut would: with a checkpoint, and a record that only the redo log has.
-fn fill(dir: &Path) {
-    let broker = Process::start(dir, &SETTINGS);
+/// Stores every kind of state in `dir/data`. The directory is left as a power cut would leave it: with a checkpoint,
+/// and with a record that only the redo log has.
+fn write_data_directory(dir: &Path) {
+    let broker = BrokerProcess::start(dir, &OVERRIDES);
     let mut client = broker.client();
-    client.create("t", 2, &[("max.message.bytes", "12345")]);
-    client.append("t", &["deleted"]);
-    client.append("t", &["a", "b", "c"]);
-    assert_eq!(client.delete_records("t", 1), 0);
-    client.create("gone", 1, &[]);
-    client.delete("gone");
-    let mut producer = Transactional::init(&mut client, true, 60_000);
-    for (value, commit) in [("aborted", false), ("committed", true)] {
-        producer.write(&mut client, 1, value).unwrap();
-        assert_eq!(producer.end(&mut client, commit), 0);
-    }
-    commit(&mut client, "g", 2);
-    client.set(GROUP, "share.auto.offset.reset", "earliest");
-    let mut worker = Worker::join(broker.client(), "first");
-    worker.take();
-    worker.acknowledge(&[(2, ACCEPT)]);
-    client.set(BROKER, "max.connections", "1234");
-    grant(&mut client, [acl(ALLOW, READ, TOPIC, "t")]);
-    set_quota(&mut client, &[("user", Some("app"))], "producer_byte_rate", Some(1000.0));
-    let user = ScramCredentialUpsertion::default().with_name(text("app")).with_mechanism(1).with_iterations(4096);
-    let user = user.with_salt(vec![1; 16].into()).with_salted_password(vec![2; 32].into());
-    let added = client.call(0, &AlterUserScramCredentialsRequest::default().with_upsertions(vec![user]));
-    assert_eq!(added.results[0].error_code, 0);
-    assert!(broker.end(Signal::TERM).success());
+    write_topics_and_transactions(&mut client);
 
-    let segment = dir.join(format!("data/t-0/{:020}.log", 0));
-    let (broker, synced) = (Process::start(dir, &SETTINGS), fs::read(&segment).unwrap());
+    client.commit_offset("g", 2);
+    client.set_config(ConfigResource::group(SHARE_GROUP), "share.auto.offset.reset", "earliest");
+    let mut share_consumer = ShareConsumer::join(broker.client(), "first");
+    share_consumer.acquire();
+    share_consumer.acknowledge(&[(2, ACCEPT)]);
+
+    client.set_config(ConfigResource::CLUSTER, "max.connections", "1234");
+    write_security_metadata(&mut client);
+    assert!(broker.stop_with(Signal::TERM).success());
+
+    // Restoring the segment takes back the unsynced append, as a power cut would.
+    let segment = dir.join("data/t-0").join(FIRST_SEGMENT);
+    let broker = BrokerProcess::start(dir, &OVERRIDES);
+    let synced_content = fs::read(&segment).unwrap();
     broker.client().append("t", &["redone"]);
-    broker.end(Signal::KILL);
-    fs::write(segment, synced).unwrap();
+    broker.stop_with(Signal::KILL);
+    fs::write(segment, synced_content).unwrap();
+
+    // This file only holds disk space, so it is not worth keeping in the repository.
     fs::remove_file(dir.join("data/reserve")).unwrap();
 }
 
-fn assert_whole(dir: &Path) {
-    let broker = Process::start(dir, &SETTINGS);
-    let mut client = broker.client();
-    assert_eq!((client.bounds("t"), client.consume("t").concat()), ((1, 5), "abcredone".into()));
-    assert_eq!(read_committed(&mut client, 1), ["committed"]);
-    assert!(client.cluster().topics.iter().all(|topic| topic.name != Some(text("gone"))));
-    assert_eq!(client.setting((2, "t"), "max.message.bytes"), "12345 from topic");
-    assert_eq!(client.setting(BROKER, "max.connections"), "1234 from cluster");
-    assert_eq!(committed(&mut client, "g"), Some(2));
-    assert!(client.producer_id() > 0);
-    let delivered = Worker::join(broker.client(), "second").take();
-    assert_eq!(Vec::from_iter(delivered.into_iter().map(|(offset, _)| offset)), [1, 3, 4]);
+fn write_topics_and_transactions(client: &mut Client) {
+    client.create("t", 2, &[("max.message.bytes", "12345")]);
+    client.append("t", &["deleted"]);
+    client.append("t", &["a", "b", "c"]);
+    assert_eq!(client.delete_records("t", 1), NONE);
 
-    let any = DescribeAclsRequest::default().with_resource_type_filter(1).with_pattern_type_filter(1);
-    let any = any.with_resource_name_filter(None).with_principal_filter(None).with_host_filter(None);
-    let acls = client.call(3, &any.with_operation(1).with_permission_type(1)).resources;
-    assert_eq!((&*acls[0].resource_name, acls[0].acls[0].operation), ("t", READ));
-    let quotas = client.call(1, &DescribeClientQuotasRequest::default()).entries.unwrap();
-    assert_eq!(quotas[0].values[0].value, 1000.0);
-    let users = client.call(0, &DescribeUserScramCredentialsRequest::default().with_users(None)).results;
-    assert_eq!((&*users[0].user, users[0].credential_infos[0].iterations), ("app", 4096));
+    client.create("gone", 1, &[]);
+    client.delete_topic("gone");
+
+    let mut producer = TransactionalProducer::init(client, TxnVersion::V2, 60_000);
+    producer.produce(client, 1, "aborted").unwrap();
+    assert_eq!(producer.abort(client), NONE);
+    producer.produce(client, 1, "committed").unwrap();
+    assert_eq!(producer.commit(client), NONE);
 }
 
-fn kept(version: i64) -> PathBuf {
+fn write_security_metadata(client: &mut Client) {
+    client.create_acls([acl(ALLOW, READ, TOPIC, "t")]);
+    client.set_quota("user", Some("app"), "producer_byte_rate", 1000.0);
+
+    let credential = ScramCredentialUpsertion::default()
+        .with_name(text("app"))
+        .with_mechanism(SCRAM_SHA_256)
+        .with_iterations(4096)
+        .with_salt(vec![1; 16].into())
+        .with_salted_password(vec![2; 32].into());
+    let response = client.call(0, &AlterUserScramCredentialsRequest::default().with_upsertions(vec![credential]));
+    assert_eq!(response.results[0].error_code, NONE);
+}
+
+/// Starts a broker in `dir`, and checks that it has everything that `write_data_directory` stored.
+fn assert_nothing_is_lost(dir: &Path) {
+    let broker = BrokerProcess::start(dir, &OVERRIDES);
+    let mut client = broker.client();
+    assert_eq!(client.bounds("t"), (1, 5));
+    assert_eq!(client.consume("t"), ["a", "b", "c", "redone"]);
+    assert_eq!(client.read_committed(1), ["committed"]);
+    assert!(client.metadata().topics.iter().all(|topic| topic.name != Some(text("gone"))));
+
+    let topic_config = client.describe_config(ConfigResource::topic("t"), "max.message.bytes");
+    assert_eq!(topic_config, "12345 from DYNAMIC_TOPIC_CONFIG");
+    let cluster_config = client.describe_config(ConfigResource::CLUSTER, "max.connections");
+    assert_eq!(cluster_config, "1234 from DYNAMIC_DEFAULT_BROKER_CONFIG");
+
+    assert_eq!(client.committed_offset("g"), Some(2));
+    assert!(client.producer_id() > 0);
+    assert_eq!(ShareConsumer::join(broker.client(), "second").acquire_offsets(), [1, 3, 4]);
+    assert_has_security_metadata(&mut client);
+}
+
+fn assert_has_security_metadata(client: &mut Client) {
+    let describe_all_acls = DescribeAclsRequest::default()
+        .with_resource_type_filter(ANY)
+        .with_pattern_type_filter(ANY)
+        .with_resource_name_filter(None)
+        .with_principal_filter(None)
+        .with_host_filter(None)
+        .with_operation(ANY)
+        .with_permission_type(ANY);
+    let resources = client.call(3, &describe_all_acls).resources;
+    assert_eq!(&*resources[0].resource_name, "t");
+    assert_eq!(resources[0].acls[0].operation, READ);
+
+    let quotas = client.call(1, &DescribeClientQuotasRequest::default()).entries.unwrap();
+    assert_eq!(quotas[0].values[0].value, 1000.0);
+
+    let users = client.call(0, &DescribeUserScramCredentialsRequest::default().with_users(None)).results;
+    assert_eq!(&*users[0].user, "app");
+    assert_eq!(users[0].credential_infos[0].iterations, 4096);
+}
+
+/// Returns the path of the data directory that the repository keeps for a format version.
+fn fixture_path(version: i64) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/broker/formats/{version}"))
 }
 
@@ -95,16 +133,22 @@ fn copy_tree(from: &Path, to: &Path) {
 }
 
 #[test]
-fn a_directory_of_each_format_opens_whole() {
-    let new = tempfile::tempdir().unwrap();
-    fill(new.path());
-    let meta: toml::Table = fs::read_to_string(new.path().join("data/meta.toml")).unwrap().parse().unwrap();
-    let current = meta["format_version"].as_integer().unwrap();
-    assert!(kept(current).exists(), "the format is new; commit {:?} as {:?}", new.keep().join("data"), kept(current));
-    assert_whole(new.path());
-    for version in 1..=current {
-        let old = tempfile::tempdir().unwrap();
-        copy_tree(&kept(version), &old.path().join("data"));
-        assert_whole(old.path());
+fn a_directory_of_each_format_opens_with_nothing_lost() {
+    let new_dir = tempfile::tempdir().unwrap();
+    write_data_directory(new_dir.path());
+    let meta: toml::Table = fs::read_to_string(new_dir.path().join("data/meta.toml")).unwrap().parse().unwrap();
+    let current_version = meta["format_version"].as_integer().unwrap();
+
+    let current_fixture = fixture_path(current_version);
+    if !current_fixture.exists() {
+        let kept_dir = new_dir.keep();
+        panic!("the format is new; commit {:?} as {current_fixture:?}", kept_dir.join("data"));
+    }
+    assert_nothing_is_lost(new_dir.path());
+
+    for version in 1..=current_version {
+        let old_dir = tempfile::tempdir().unwrap();
+        copy_tree(&fixture_path(version), &old_dir.path().join("data"));
+        assert_nothing_is_lost(old_dir.path());
     }
 }

@@ -1,203 +1,184 @@
-//! Share groups, where the recorded answers of Kafka do not reach: waiting, restarts, limits and metrics.
+//! Tests of share groups where the recorded answers of Kafka do not reach: waiting, restarts, limits and metrics.
 
-use kafka_protocol::messages::share_fetch_request::{AcknowledgementBatch, FetchPartition, FetchTopic};
+use kafka_protocol::messages::share_fetch_request::{AcknowledgementBatch, FetchPartition};
 use kafka_protocol::messages::*;
 
-use crate::acls::{DENY, OPEN, READ, TOPIC, TOPIC_DENIED, acl, grant, restricted};
+use crate::support::acls::{ALLOW_IF_NO_ACL, DENY, READ, TOPIC, acl, start_with_authorizer};
 use crate::support::*;
 
-pub const GROUP: Resource = (32, "workers");
-pub const ACCEPT: i8 = 1;
-const RELEASE: i8 = 2;
-const INVALID_REQUEST: i16 = 42;
-const INVALID_RECORD_STATE: i16 = 121;
-const SESSION_LIMIT_REACHED: i16 = 133;
-const LAG: &str = r#"kafka_consumergroup_lag{consumergroup="workers",partition="0",topic="t"}"#;
+const LAG_SERIES: &str = r#"kafka_consumergroup_lag{consumergroup="workers",partition="0",topic="t"}"#;
 
-pub struct Worker {
-    client: Client,
-    request: ShareFetchRequest,
+fn first_delivery(offset: i64) -> Delivery {
+    Delivery { offset, count: 1 }
 }
 
-impl Worker {
-    pub fn join(mut client: Client, name: &str) -> Self {
-        let beat = ShareGroupHeartbeatRequest::default().with_group_id(text(GROUP.1)).with_member_id(text(name));
-        assert_eq!(client.call(1, &beat.with_subscribed_topic_names(Some(vec![text("t")]))).error_code, 0);
-        let topic = FetchTopic::default()
-            .with_topic_id(client.topic("t").topic_id)
-            .with_partitions(vec![FetchPartition::default()]);
-        let request = ShareFetchRequest::default().with_group_id(Some(text(GROUP.1))).with_member_id(Some(text(name)));
-        Self { client, request: request.with_batch_size(100).with_topics(vec![topic]) }
-    }
-
-    fn send(&mut self, verdicts: &[(i64, i8)], max_records: i32, max_wait_ms: i32) {
-        let batch = |(offset, verdict): &(i64, i8)| {
-            AcknowledgementBatch::default()
-                .with_first_offset(*offset)
-                .with_last_offset(*offset)
-                .with_acknowledge_types(vec![*verdict])
-        };
-        self.request.topics[0].partitions[0].acknowledgement_batches = verdicts.iter().map(batch).collect();
-        (self.request.max_records, self.request.max_wait_ms) = (max_records, max_wait_ms);
-        self.client.send(1, &self.request);
-        self.request.share_session_epoch += 1;
-    }
-
-    /// The offsets, each with its delivery count.
-    fn receive(&mut self) -> Vec<(i64, i16)> {
-        let response: ShareFetchResponse = self.client.receive(1);
-        let partitions = Vec::from_iter(response.responses.iter().flat_map(|topic| &topic.partitions));
-        assert!(
-            response.error_code == 0
-                && partitions.iter().all(|it| (it.error_code, it.acknowledge_error_code) == (0, 0)),
-            "{response:?}"
-        );
-        let acquired = partitions.iter().flat_map(|it| &it.acquired_records);
-        acquired.flat_map(|it| (it.first_offset..=it.last_offset).map(|offset| (offset, it.delivery_count))).collect()
-    }
-
-    pub fn take(&mut self) -> Vec<(i64, i16)> {
-        self.send(&[], 100, 0);
-        self.receive()
-    }
-
-    pub fn acknowledge(&mut self, verdicts: &[(i64, i8)]) {
-        self.send(verdicts, 0, 0);
-        self.receive();
-    }
+fn second_delivery(offset: i64) -> Delivery {
+    Delivery { offset, count: 2 }
 }
 
-/// With three records, which the worker holds.
-fn queue(settings: &[(&str, &str)]) -> (Embedded, Worker) {
-    let broker = Embedded::start(settings);
+/// Starts a broker whose topic `t` has three records, and returns it with a consumer that has acquired all three.
+fn start_with_acquired_records(settings: &[(&str, &str)]) -> (EmbeddedBroker, ShareConsumer) {
+    let broker = EmbeddedBroker::start(settings);
     let mut admin = broker.client();
     admin.create("t", 1, &[]);
     admin.append("t", &["a", "b", "c"]);
-    admin.set(GROUP, "share.auto.offset.reset", "earliest");
-    let mut worker = Worker::join(broker.client(), "first");
-    assert_eq!(worker.take(), [(0, 1), (1, 1), (2, 1)]);
-    (broker, worker)
+    admin.set_config(ConfigResource::group(SHARE_GROUP), "share.auto.offset.reset", "earliest");
+
+    let mut consumer = ShareConsumer::join(broker.client(), "first");
+    assert_eq!(consumer.acquire(), [0, 1, 2].map(first_delivery));
+    (broker, consumer)
 }
 
 #[test]
-fn a_waiting_worker_gets_what_is_released_produced_or_left_behind() {
-    let (broker, mut first) = queue(&[]);
-    let mut second = Worker::join(broker.client(), "second");
-    second.send(&[], 100, 600_000);
+fn a_waiting_consumer_gets_what_is_released_produced_or_left_by_a_closed_connection() {
+    let (broker, mut first) = start_with_acquired_records(&[]);
+    let mut second = ShareConsumer::join(broker.client(), "second");
+
+    second.send_long_poll();
     first.acknowledge(&[(0, ACCEPT), (1, RELEASE)]);
-    assert_eq!(second.receive(), [(1, 2)]);
-    second.send(&[], 100, 600_000);
+    assert_eq!(second.receive_deliveries(), [second_delivery(1)]);
+
+    second.send_long_poll();
     broker.client().append("t", &["d"]);
-    assert_eq!(second.receive(), [(3, 1)]);
-    second.send(&[], 100, 600_000);
+    assert_eq!(second.receive_deliveries(), [first_delivery(3)]);
+
+    second.send_long_poll();
     drop(first);
-    assert_eq!(second.receive(), [(2, 2)]);
+    assert_eq!(second.receive_deliveries(), [second_delivery(2)]);
 }
 
 #[test]
 fn after_a_restart_all_but_the_accepted_records_come_again_and_count_as_lag() {
-    let (mut broker, mut worker) = queue(&[HTTP]);
-    worker.acknowledge(&[(1, ACCEPT)]);
-    broker.restart(|_| {});
-    assert_eq!(broker.web().metric(LAG), Some(2.0));
-    let mut worker = Worker::join(broker.client(), "second");
-    assert_eq!(Vec::from_iter(worker.take().into_iter().map(|(offset, _)| offset)), [0, 2]);
-    assert_eq!(broker.web().metric(r#"kafka_consumergroup_members{consumergroup="workers"}"#), Some(1.0));
-    worker.acknowledge(&[(0, ACCEPT), (2, ACCEPT)]);
-    assert_eq!(broker.web().metric(LAG), Some(0.0));
+    let (mut broker, mut consumer) = start_with_acquired_records(&[HTTP_LISTENER]);
+    consumer.acknowledge(&[(1, ACCEPT)]);
+    broker.restart();
+    assert_eq!(broker.http().metric(LAG_SERIES), Some(2.0));
+
+    let mut consumer = ShareConsumer::join(broker.client(), "second");
+    assert_eq!(consumer.acquire_offsets(), [0, 2]);
+    assert_eq!(broker.http().metric(r#"kafka_consumergroup_members{consumergroup="workers"}"#), Some(1.0));
+    consumer.acknowledge(&[(0, ACCEPT), (2, ACCEPT)]);
+    assert_eq!(broker.http().metric(LAG_SERIES), Some(0.0));
 }
 
 #[test]
 fn a_deleted_group_leaves_nothing_for_the_next_of_its_name() {
-    let (mut broker, mut worker) = queue(&[]);
-    worker.acknowledge(&[(0, ACCEPT), (1, ACCEPT), (2, ACCEPT)]);
-    broker.restart(|_| {});
-    let deletion = DeleteGroupsRequest::default().with_groups_names(vec![text(GROUP.1)]);
-    assert_eq!(broker.client().call(2, &deletion).results[0].error_code, 0);
-    broker.restart(|_| {});
-    assert_eq!(Worker::join(broker.client(), "second").take(), [(0, 1), (1, 1), (2, 1)]);
+    let (mut broker, mut consumer) = start_with_acquired_records(&[]);
+    consumer.acknowledge(&[(0, ACCEPT), (1, ACCEPT), (2, ACCEPT)]);
+
+    // The restart leaves the group without members, so that it can be deleted.
+    broker.restart();
+    let request = DeleteGroupsRequest::default().with_groups_names(vec![text(SHARE_GROUP)]);
+    assert_eq!(broker.client().call(2, &request).results[0].error_code, NONE);
+
+    broker.restart();
+    assert_eq!(ShareConsumer::join(broker.client(), "second").acquire(), [0, 1, 2].map(first_delivery));
 }
 
 #[test]
 fn a_session_past_the_limit_is_refused_until_another_ends() {
-    let (broker, first) = queue(&[("group.share.max.share.sessions", "1")]);
-    let mut second = Worker::join(broker.client(), "second");
-    assert_eq!(second.client.call(1, &second.request).error_code, SESSION_LIMIT_REACHED);
+    let (broker, first) = start_with_acquired_records(&[("group.share.max.share.sessions", "1")]);
+    let mut second = ShareConsumer::join(broker.client(), "second");
+    let mut open_session = || second.client.call(1, &second.request).error_code;
+    assert_eq!(open_session(), SHARE_SESSION_LIMIT_REACHED);
+
     drop(first);
-    until("the session ends", || (second.client.call(1, &second.request).error_code == 0).then_some(()));
+    wait_until("the first session has ended", || open_session() == NONE);
 }
 
 #[test]
-fn a_partition_begins_where_it_ended_when_it_entered_the_session() {
-    let broker = Embedded::start(&[]);
+fn a_partition_starts_at_the_end_offset_that_it_had_when_it_entered_the_session() {
+    let broker = EmbeddedBroker::start(&[]);
     let mut admin = broker.client();
     admin.create("t", 20, &[]);
-    let mut worker = Worker::join(broker.client(), "first");
-    worker.take();
+    let mut consumer = ShareConsumer::join(broker.client(), "first");
+    consumer.acquire();
     admin.append("t", &["a"]);
-    let others = (1..20).map(|index| FetchPartition::default().with_partition_index(index));
-    worker.request.topics[0].partitions.extend(others);
-    worker.send(&[], 1, 0);
-    assert_eq!(worker.receive(), [(0, 1)]);
-    (1..20).for_each(|index| assert_eq!(admin.produce("t", index, batch(&["b"], None)), Ok(0)));
-    assert_eq!(worker.take(), [(0, 1); 19]);
+
+    // The other partitions enter the session with a fetch that partition 0 alone can satisfy.
+    let other_partitions = (1..20).map(|index| FetchPartition::default().with_partition_index(index));
+    consumer.request.topics[0].partitions.extend(other_partitions);
+    let max_records = 1;
+    consumer.send_fetch(&[], max_records, 0);
+    assert_eq!(consumer.receive_deliveries(), [first_delivery(0)]);
+
+    // No record that is produced from then on is skipped.
+    for partition in 1..20 {
+        assert_eq!(admin.try_append_to("t", partition, &["b"]), Ok(0));
+    }
+    assert_eq!(consumer.acquire(), [first_delivery(0); 19]);
 }
 
 #[test]
-fn a_clean_stop_uses_up_no_delivery() {
-    let (mut broker, mut worker) = queue(&[("group.share.delivery.count.limit", "2")]);
-    worker.acknowledge(&[(0, ACCEPT), (1, ACCEPT), (2, RELEASE)]);
-    assert_eq!(worker.take(), [(2, 2)]);
-    broker.restart(|_| {});
-    assert_eq!(Worker::join(broker.client(), "second").take(), [(2, 2)]);
+fn a_clean_stop_uses_up_no_delivery_attempt() {
+    let (mut broker, mut consumer) = start_with_acquired_records(&[("group.share.delivery.count.limit", "2")]);
+    consumer.acknowledge(&[(0, ACCEPT), (1, ACCEPT), (2, RELEASE)]);
+    assert_eq!(consumer.acquire(), [second_delivery(2)]);
+
+    broker.restart();
+    assert_eq!(ShareConsumer::join(broker.client(), "second").acquire(), [second_delivery(2)]);
 }
 
 #[test]
 fn lag_leaves_out_deleted_records() {
-    let (broker, _worker) = queue(&[HTTP]);
-    assert_eq!(broker.client().delete_records("t", 2), 0);
-    assert_eq!(broker.web().metric(LAG), Some(1.0));
+    let (broker, _consumer) = start_with_acquired_records(&[HTTP_LISTENER]);
+    assert_eq!(broker.client().delete_records("t", 2), NONE);
+    assert_eq!(broker.http().metric(LAG_SERIES), Some(1.0));
 }
 
 #[test]
 fn a_partition_that_is_named_twice_is_acknowledged_whole_or_not_at_all() {
-    let (_broker, mut worker) = queue(&[]);
-    worker.acknowledge(&[(1, ACCEPT)]);
-    let entry = |offset| {
+    let (_broker, mut consumer) = start_with_acquired_records(&[]);
+    consumer.acknowledge(&[(1, ACCEPT)]);
+
+    // Offset 1 can no longer be released. Offset 2 must then stay acquired too, so the fetch finds nothing.
+    let release = |offset| {
         let batch = AcknowledgementBatch::default().with_first_offset(offset).with_last_offset(offset);
         FetchPartition::default().with_acknowledgement_batches(vec![batch.with_acknowledge_types(vec![RELEASE])])
     };
-    worker.request.topics[0].partitions = vec![entry(1), entry(2)];
-    let response = worker.client.call(1, &worker.request.with_max_records(100));
-    let answer = &response.responses[0].partitions[0];
-    assert_eq!((answer.acknowledge_error_code, answer.acquired_records.len()), (INVALID_RECORD_STATE, 0));
+    consumer.request.topics[0].partitions = vec![release(1), release(2)];
+    let response = consumer.client.call(1, &consumer.request.with_max_records(100));
+    let partition = &response.responses[0].partitions[0];
+    assert_eq!(partition.acknowledge_error_code, INVALID_RECORD_STATE);
+    assert!(partition.acquired_records.is_empty());
 }
 
 #[test]
-fn an_overlong_id_makes_no_group_and_no_session() {
-    let (_broker, mut worker) = queue(&[]);
-    for (bytes, error) in [(1024, 0), (1025, INVALID_REQUEST)] {
-        let id: GroupId = text(&"g".repeat(bytes));
-        let fetch = worker.request.clone().with_group_id(Some(id.clone())).with_share_session_epoch(0);
-        assert_eq!(worker.client.call(1, &fetch).error_code, error);
-        let beat = ShareGroupHeartbeatRequest::default().with_group_id(id).with_member_id(text("m"));
-        assert_eq!(worker.client.call(1, &beat.with_subscribed_topic_names(Some(vec![text("t")]))).error_code, error);
+fn an_overlong_group_id_creates_no_group_and_no_session() {
+    let (_broker, mut consumer) = start_with_acquired_records(&[]);
+    for (id_bytes, error_code) in [(1024, NONE), (1025, INVALID_REQUEST)] {
+        let group_id: GroupId = text(&"g".repeat(id_bytes));
+        let fetch = consumer.request.clone().with_group_id(Some(group_id.clone())).with_share_session_epoch(0);
+        assert_eq!(consumer.client.call(1, &fetch).error_code, error_code);
+
+        let heartbeat = ShareGroupHeartbeatRequest::default()
+            .with_group_id(group_id)
+            .with_member_id(text("m"))
+            .with_subscribed_topic_names(Some(vec![text("t")]));
+        assert_eq!(consumer.client.call(1, &heartbeat).error_code, error_code);
     }
-    assert_eq!(worker.client.call(4, &ListGroupsRequest::default()).groups.len(), 2);
+
+    // The groups are the consumer's own and the one with an id of 1024 bytes.
+    assert_eq!(consumer.client.call(4, &ListGroupsRequest::default()).groups.len(), 2);
 }
 
 #[test]
-fn a_worker_loses_its_right_to_a_topic_at_once() {
-    let (broker, _dir) = restricted(&[OPEN], |admin| admin.create("t", 1, &[]));
-    let (mut admin, mut worker) = (broker.client(), Worker::join(broker.client(), "first"));
-    worker.take();
+fn a_share_consumer_loses_read_access_to_a_topic_at_once() {
+    let (broker, _dir) = start_with_authorizer(&[ALLOW_IF_NO_ACL], |admin| admin.create("t", 1, &[]));
+    let mut admin = broker.client();
+    let mut consumer = ShareConsumer::join(broker.client(), "first");
+    consumer.acquire();
     admin.append("t", &["a"]);
-    assert_eq!(worker.take(), [(0, 1)]);
+    assert_eq!(consumer.acquire(), [first_delivery(0)]);
+
+    // The consumer may neither acknowledge the record that it holds, nor acquire the next one.
     admin.append("t", &["b"]);
-    grant(&mut admin, [acl(DENY, READ, TOPIC, "t")]);
-    worker.send(&[(0, ACCEPT)], 100, 0);
-    let response: ShareFetchResponse = worker.client.receive(1);
-    let answer = &response.responses[0].partitions[0];
-    assert_eq!((answer.error_code, answer.acknowledge_error_code), (TOPIC_DENIED, TOPIC_DENIED));
-    assert!(answer.acquired_records.is_empty() && answer.records.iter().all(|it| it.is_empty()));
+    admin.create_acls([acl(DENY, READ, TOPIC, "t")]);
+    consumer.send_fetch(&[(0, ACCEPT)], 100, 0);
+    let response: ShareFetchResponse = consumer.client.receive(1);
+    let partition = &response.responses[0].partitions[0];
+    assert_eq!(partition.error_code, TOPIC_AUTHORIZATION_FAILED);
+    assert_eq!(partition.acknowledge_error_code, TOPIC_AUTHORIZATION_FAILED);
+    assert!(partition.acquired_records.is_empty());
+    assert!(partition.records.as_ref().is_none_or(|records| records.is_empty()));
 }

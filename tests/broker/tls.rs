@@ -1,8 +1,8 @@
-//! TLS listeners, their files and client certificates.
+//! Tests of TLS listeners, their key and trust stores, and client certificates.
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
 use kafka_protocol::messages::ApiVersionsRequest;
@@ -16,186 +16,263 @@ use tempfile::TempDir;
 use crate::support::*;
 
 type TlsClient = Client<StreamOwned<ClientConnection, TcpStream>>;
-type Identity = (Certificate, KeyPair);
 
-const LISTENER: &str = "listeners=SSL://127.0.0.1:0";
-const ONE_FILE: &str = "ssl.keystore.location=both.pem";
+const SSL_LISTENER: &str = "listeners=SSL://127.0.0.1:0";
+/// The override for a key store that has the certificate chain and the key in one file.
+const COMBINED_KEY_STORE: &str = "ssl.keystore.location=both.pem";
 
-struct Authority(CertifiedIssuer<'static, KeyPair>);
+// These are the years in which certificates expire.
+const FUTURE_YEAR: i32 = 3000;
+const PAST_YEAR: i32 = 2000;
 
-fn named(name: &str) -> CertificateParams {
+/// A certificate with its private key.
+struct Identity {
+    certificate: Certificate,
+    key: KeyPair,
+}
+
+/// A broker's certificate chain and private key, as PEM text.
+struct BrokerPem {
+    chain: String,
+    key: String,
+}
+
+struct CertificateAuthority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+}
+
+/// Returns the parameters of a certificate for `localhost`, whose subject has this common name.
+fn certificate_params(common_name: &str) -> CertificateParams {
     let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationName, "Acme, Inc");
-    params.distinguished_name.push(DnType::CommonName, name);
+    params.distinguished_name.push(DnType::CommonName, common_name);
     params
 }
 
-impl Authority {
+impl CertificateAuthority {
     fn new() -> Self {
-        let mut params = named("authority");
+        let mut params = certificate_params("authority");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+        Self { issuer: CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap() }
     }
 
-    fn issue(&self, name: &str, until_year: i32) -> Identity {
-        let (mut params, key) = (named(name), KeyPair::generate().unwrap());
-        params.not_after = rcgen::date_time_ymd(until_year, 1, 1);
-        (params.signed_by(&key, &self.0).unwrap(), key)
+    fn issue(&self, common_name: &str, expiry_year: i32) -> Identity {
+        let mut params = certificate_params(common_name);
+        params.not_after = rcgen::date_time_ymd(expiry_year, 1, 1);
+        let key = KeyPair::generate().unwrap();
+        Identity { certificate: params.signed_by(&key, &self.issuer).unwrap(), key }
     }
 
-    /// Writes a broker's files, in each form.
-    fn equip(&self, dir: &TempDir) -> (String, String) {
-        let (certificate, key) = self.issue("broker", 3000);
-        let (chain, key) = (self.0.pem() + &certificate.pem(), key.serialize_pem());
+    /// Issues a broker certificate, and writes `chain.pem`, `key.pem`, `both.pem` and the trust store `ca.pem`.
+    fn write_broker_files(&self, dir: &TempDir) -> BrokerPem {
+        let identity = self.issue("broker", FUTURE_YEAR);
+        let ca = self.issuer.pem();
+        let chain = ca.clone() + &identity.certificate.pem();
+        let key = identity.key.serialize_pem();
+        // The combined file has what tools leave behind: a byte order mark, extra text and Windows line ends.
         let both = format!("\u{feff}Bag Attributes\n{chain}{key}").replace('\n', "\r\n");
-        for (name, content) in
-            [("chain.pem", &chain), ("key.pem", &key), ("both.pem", &both), ("ca.pem", &self.0.pem())]
-        {
+
+        for (name, content) in [("chain.pem", &chain), ("key.pem", &key), ("both.pem", &both), ("ca.pem", &ca)] {
             fs::write(dir.path().join(name), content).unwrap();
         }
-        (chain, key)
+        BrokerPem { chain, key }
     }
 
-    fn connect(&self, broker: &Process, identity: Option<&Identity>) -> TlsClient {
+    /// Connects to the broker's first listener, trusting only this authority and without a client certificate.
+    fn connect(&self, broker: &BrokerProcess) -> TlsClient {
+        self.connect_to(broker.addresses[0], None)
+    }
+
+    /// Connects to `address`, trusting only this authority. The handshake happens with the first read or write.
+    fn connect_to(&self, address: SocketAddr, client_identity: Option<&Identity>) -> TlsClient {
         let mut roots = RootCertStore::empty();
-        roots.add(self.0.der().clone()).unwrap();
+        roots.add(self.issuer.der().clone()).unwrap();
         #[expect(deprecated, reason = "it uses ring, as the broker does")]
         let builder = ClientConfig::builder().with_root_certificates(roots);
-        let config = match identity {
-            Some((certificate, key)) => builder
+        let config = match client_identity {
+            Some(Identity { certificate, key }) => builder
                 .with_client_auth_cert(vec![certificate.der().clone()], key.serialize_der().try_into().unwrap())
                 .unwrap(),
             None => builder.with_no_client_auth(),
         };
         let session = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
-        Client { stream: StreamOwned::new(session, broker.client().stream) }
+        Client { stream: StreamOwned::new(session, Client::connect(address).stream) }
     }
 }
 
+/// Returns whether the handshake succeeds and the broker then answers a request.
 fn is_served(mut client: TlsClient) -> bool {
     let request = Client::frame(0, &ApiVersionsRequest::default());
-    client.stream.write_all(&request).and_then(|()| client.stream.read_exact(&mut [0; 4])).is_ok()
+    if client.stream.write_all(&request).is_err() {
+        return false;
+    }
+    client.stream.read_exact(&mut [0; 4]).is_ok()
 }
 
 #[test]
-fn requests_and_replies_of_all_sizes_pass() {
-    let (dir, authority) = (tempfile::tempdir().unwrap(), Authority::new());
-    authority.equip(&dir);
-    let broker = Process::start(dir.path(), &[LISTENER, ONE_FILE, "socket.send.buffer.bytes=8192"]);
-    let (mut client, mut random) = (authority.connect(&broker, None), fastrand::Rng::with_seed(1));
+fn requests_and_responses_of_all_sizes_pass() {
+    let dir = tempfile::tempdir().unwrap();
+    let authority = CertificateAuthority::new();
+    authority.write_broker_files(&dir);
+    let broker = BrokerProcess::start(dir.path(), &[SSL_LISTENER, COMBINED_KEY_STORE, "socket.send.buffer.bytes=8192"]);
+    let mut client = authority.connect(&broker);
     client.create("t", 1, &[]);
-    let sent =
-        Vec::from_iter((0..100).map(|n| format!("{n}{}", "x".repeat(random.usize(..1 << 19) >> random.usize(..16)))));
-    sent.iter().for_each(|value| client.send(12, &Client::produce_request("t", 0, batch(&[value], None))));
-    (0..100).for_each(|offset| assert_eq!(client.produced(), Ok(offset)));
-    assert!(client.consume("t") == sent && client.fetch("t", 99) == sent[99..]);
 
-    let mut plain = broker.client();
-    plain.send(0, &ApiVersionsRequest::default());
-    broker.log_until("it did not speak TLS");
+    // The random shift spreads the sizes over all orders of magnitude.
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut random_size = || random.usize(..1 << 19) >> random.usize(..16);
+    let sent: Vec<_> = (0..100).map(|offset| format!("{offset}{}", "x".repeat(random_size()))).collect();
+    for value in &sent {
+        client.send(12, &Client::append_request("t", &[value]));
+    }
+    for offset in 0..100 {
+        assert_eq!(client.receive_produce(), Ok(offset));
+    }
+    assert!(client.consume("t") == sent);
+    assert!(client.fetch("t", 99) == sent[99..]);
+
+    // The log explains why a plaintext client is refused.
+    let mut plaintext_client = broker.client();
+    plaintext_client.send(0, &ApiVersionsRequest::default());
+    broker.read_log_until("it did not speak TLS");
 }
 
 #[test]
-fn pem_is_taken_from_two_files_and_from_the_settings() {
-    let (dir, authority) = (tempfile::tempdir().unwrap(), Authority::new());
-    let (chain, key) = authority.equip(&dir);
-    for (chain, key) in [("chain.pem".into(), "key.pem".into()), (chain.replace('\n', " "), key.replace('\n', "\\n"))] {
-        let own = "listener.name.ssl.ssl.keystore";
-        let settings = [LISTENER, &format!("{own}.certificate.chain={chain}"), &format!("{own}.key={key}")];
-        assert!(is_served(authority.connect(&Process::start(dir.path(), &settings), None)));
+fn pem_is_read_from_two_files_or_from_the_settings_themselves() {
+    let dir = tempfile::tempdir().unwrap();
+    let authority = CertificateAuthority::new();
+    let pem = authority.write_broker_files(&dir);
+
+    // Inside a setting, a line break may be written as a space or as `\n`.
+    let inline_chain = pem.chain.replace('\n', " ");
+    let inline_key = pem.key.replace('\n', "\\n");
+    for (chain, key) in [("chain.pem", "key.pem"), (&inline_chain, &inline_key)] {
+        let chain = format!("listener.name.ssl.ssl.keystore.certificate.chain={chain}");
+        let key = format!("listener.name.ssl.ssl.keystore.key={key}");
+        let broker = BrokerProcess::start(dir.path(), &[SSL_LISTENER, &chain, &key]);
+        assert!(is_served(authority.connect(&broker)));
     }
 }
 
 #[test]
 fn a_store_that_cannot_be_used_stops_the_start_with_the_reason() {
+    const JKS_HEADER: &[u8] = b"\xfe\xed\xfe\xed\0\0\0\x02";
+
     let dir = tempfile::tempdir().unwrap();
-    Authority::new().equip(&dir);
+    CertificateAuthority::new().write_broker_files(&dir);
     fs::write(dir.path().join("other.pem"), KeyPair::generate().unwrap().serialize_pem()).unwrap();
-    fs::write(dir.path().join("old.jks"), b"\xfe\xed\xfe\xed\0\0\0\x02").unwrap();
+    fs::write(dir.path().join("old.jks"), JKS_HEADER).unwrap();
     fs::write(dir.path().join("noise"), "hello").unwrap();
-    for (settings, reason) in [
-        (
-            &["ssl.keystore.location=old.jks"][..],
-            "keytool -importkeystore -srckeystore 'old.jks' -destkeystore 'old.p12'",
-        ),
+
+    let cases: [(&[&str], &str); 8] = [
+        (&["ssl.keystore.location=old.jks"], "keytool -importkeystore -srckeystore 'old.jks' -destkeystore 'old.p12'"),
         (&["ssl.keystore.location=noise"], "noise is neither PEM nor PKCS#12"),
         (&["ssl.keystore.location=absent"], "cannot read absent"),
         (&["ssl.keystore.location=chain.pem"], "has no private key"),
         (&["ssl.keystore.location=chain.pem", "ssl.keystore.key=other.pem"], "no certificate for its private key"),
         (&["ssl.keystore.key=hunter2"], "ssl.keystore.key is neither PEM nor the path of a file"),
-        (&[ONE_FILE, "ssl.cipher.suites=TLS_RSA_WITH_NULL_MD5"], "has none of TLS_AES_256_GCM_SHA384"),
-        (&[ONE_FILE, "ssl.client.auth=required", "ssl.truststore.location=key.pem"], "trust store has no certificate"),
-    ] {
-        let said = complaint(program(dir.path(), &[&[LISTENER], settings].concat()).env("RUST_LOG", "error"));
-        assert!(said.contains(reason) && !said.contains("hunter2"), "{said}");
+        (&[COMBINED_KEY_STORE, "ssl.cipher.suites=TLS_RSA_WITH_NULL_MD5"], "has none of TLS_AES_256_GCM_SHA384"),
+        (
+            &[COMBINED_KEY_STORE, "ssl.client.auth=required", "ssl.truststore.location=key.pem"],
+            "trust store has no certificate",
+        ),
+    ];
+    for (overrides, reason) in cases {
+        let mut command = kbroker_command(dir.path(), &[&[SSL_LISTENER], overrides].concat());
+        let message = failure_message(command.env("RUST_LOG", "error"));
+        assert_contains(&message, reason);
+        assert_not_contains(&message, "hunter2");
     }
 }
 
 #[test]
-fn a_clients_certificate_is_checked_and_names_its_user() {
-    let (dir, authority) = (tempfile::tempdir().unwrap(), Authority::new());
-    authority.equip(&dir);
+fn a_client_certificate_is_verified_and_mapped_to_a_principal() {
+    let dir = tempfile::tempdir().unwrap();
+    let authority = CertificateAuthority::new();
+    authority.write_broker_files(&dir);
     let rules = "ssl.principal.mapping.rules=RULE:CN=(App),.*/$1/L,RULE:(CN=x.*)/$1/";
-    for (mode, serves_anonymous) in [("required", false), ("requested", true)] {
-        let settings =
-            [LISTENER, ONE_FILE, "ssl.truststore.location=ca.pem", &format!("ssl.client.auth={mode}"), rules];
-        let broker = Process::spawn(program(dir.path(), &settings).env("RUST_LOG", "trace"));
-        let serves = |identity: Identity| is_served(authority.connect(&broker, Some(&identity)));
+
+    for (client_auth, serves_without_certificate) in [("required", false), ("requested", true)] {
+        let client_auth = format!("ssl.client.auth={client_auth}");
+        let overrides = [SSL_LISTENER, COMBINED_KEY_STORE, "ssl.truststore.location=ca.pem", &client_auth, rules];
+        let broker = BrokerProcess::spawn(kbroker_command(dir.path(), &overrides).env("RUST_LOG", "trace"));
+        let serves = |identity: &Identity| is_served(authority.connect_to(broker.addresses[0], Some(identity)));
+
         for (name, principal) in [("App", r#"principal="app""#), ("x+y", r#"principal="CN=x\\+y,O=Acme\\, Inc""#)] {
-            assert!(serves(authority.issue(name, 3000)));
-            broker.log_until(principal);
+            assert!(serves(&authority.issue(name, FUTURE_YEAR)));
+            broker.read_log_until(principal);
         }
-        let refused =
-            [authority.issue("App", 2000), Authority::new().issue("App", 3000), authority.issue("unmapped", 3000)];
-        assert_eq!(refused.map(serves), [false; 3]);
-        assert_eq!(is_served(authority.connect(&broker, None)), serves_anonymous);
+
+        let expired = authority.issue("App", PAST_YEAR);
+        let untrusted = CertificateAuthority::new().issue("App", FUTURE_YEAR);
+        let unmapped = authority.issue("unmapped", FUTURE_YEAR);
+        assert!(!serves(&expired));
+        assert!(!serves(&untrusted));
+        assert!(!serves(&unmapped));
+        assert_eq!(is_served(authority.connect(&broker)), serves_without_certificate);
     }
 }
 
 #[test]
-fn sighup_brings_new_certificates_and_drops_no_connection() {
-    let (dir, old, new) = (tempfile::tempdir().unwrap(), Authority::new(), Authority::new());
-    old.equip(&dir);
-    let broker = Process::start(dir.path(), &[LISTENER, ONE_FILE]);
-    let mut open = old.connect(&broker, None);
-    open.create("t", 1, &[]);
-    let served = || [&old, &new].map(|authority| is_served(authority.connect(&broker, None)));
+fn sighup_loads_new_certificates_and_drops_no_connection() {
+    let dir = tempfile::tempdir().unwrap();
+    let old_authority = CertificateAuthority::new();
+    let new_authority = CertificateAuthority::new();
+    old_authority.write_broker_files(&dir);
+    let broker = BrokerProcess::start(dir.path(), &[SSL_LISTENER, COMBINED_KEY_STORE]);
+    let mut open_client = old_authority.connect(&broker);
+    open_client.create("t", 1, &[]);
 
+    // An unusable key store leaves the old certificate in place.
     fs::write(dir.path().join("both.pem"), "").unwrap();
     broker.signal(Signal::HUP);
-    broker.log_until("stay as they were");
-    assert_eq!(served(), [true, false]);
+    broker.read_log_until("stay as they were");
+    assert!(is_served(old_authority.connect(&broker)));
+    assert!(!is_served(new_authority.connect(&broker)));
 
-    new.equip(&dir);
+    new_authority.write_broker_files(&dir);
     broker.signal(Signal::HUP);
-    broker.log_until("read the certificates");
-    assert_eq!((served(), open.append("t", &["a"])), ([false, true], 0));
+    broker.read_log_until("read the certificates");
+    assert!(!is_served(old_authority.connect(&broker)));
+    assert!(is_served(new_authority.connect(&broker)));
+    assert_eq!(open_client.append("t", &["a"]), 0);
+}
+
+/// Returns the address in the console's `https://` URL in the start log.
+fn console_address(broker: &BrokerProcess) -> SocketAddr {
+    let (_, after_scheme) = broker.start_log.split_once("https://").unwrap();
+    let (address, _) = after_scheme.split_once('/').unwrap();
+    address.parse().unwrap()
 }
 
 #[test]
-fn health_is_asked_over_tls_and_the_console_has_it_too() {
-    let (dir, authority) = (tempfile::tempdir().unwrap(), Authority::new());
-    authority.equip(&dir);
-    fs::write(dir.path().join("other.pem"), Authority::new().0.pem()).unwrap();
+fn the_health_command_and_the_console_use_tls() {
+    let dir = tempfile::tempdir().unwrap();
+    let authority = CertificateAuthority::new();
+    authority.write_broker_files(&dir);
+    fs::write(dir.path().join("other.pem"), CertificateAuthority::new().issuer.pem()).unwrap();
     let key_store = format!("ssl.keystore.location={}", dir.path().join("both.pem").display());
-    for (client_auth, trusted, said) in
-        [("none", "ca", "is healthy"), ("required", "ca", "is healthy"), ("required", "other", "is running")]
-    {
-        let trusted = format!("ssl.truststore.location={}/{trusted}.pem", dir.path().display());
-        let settings = [&*key_store, &trusted, &format!("ssl.client.auth={client_auth}")];
-        let mut broker =
-            Process::start(dir.path(), &[&settings[..], &[LISTENER, "http.listener=127.0.0.1:0"]].concat());
-        let output = crate::health::ask_program("SSL", broker.addresses[0], &settings);
-        assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains(said), "{output:?}");
 
-        let console = broker.start_log.split_once("https://").unwrap().1.split_once('/').unwrap().0;
-        broker.addresses[0] = console.parse().unwrap();
-        let (mut stream, mut status) = (authority.connect(&broker, None).stream, [0; 12]);
-        stream
-            .write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
-            .and_then(|()| stream.read_exact(&mut status))
-            .unwrap();
-        assert_eq!(&status, if client_auth == "none" { b"HTTP/1.1 200" } else { b"HTTP/1.1 401" });
+    // In the last case the broker does not trust its own certificate, so the command learns only that the broker runs.
+    for (client_auth, trust_store, health, console_status) in [
+        ("none", "ca.pem", "is healthy", b"HTTP/1.1 200"),
+        ("required", "ca.pem", "is healthy", b"HTTP/1.1 401"),
+        ("required", "other.pem", "is running", b"HTTP/1.1 401"),
+    ] {
+        let trust_store = format!("ssl.truststore.location={}", dir.path().join(trust_store).display());
+        let tls_overrides = [&*key_store, &trust_store, &format!("ssl.client.auth={client_auth}")];
+        let listeners = [SSL_LISTENER, "http.listener=127.0.0.1:0"];
+        let broker = BrokerProcess::start(dir.path(), &[&tls_overrides[..], &listeners].concat());
+
+        let output = run_health_command("SSL", broker.addresses[0], &tls_overrides);
+        assert!(output.status.success(), "{output:?}");
+        assert_contains(&String::from_utf8_lossy(&output.stdout), health);
+
+        let mut stream = authority.connect_to(console_address(&broker), None).stream;
+        stream.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+        let mut status = [0; 12];
+        stream.read_exact(&mut status).unwrap();
+        assert_eq!(&status, console_status);
     }
 }

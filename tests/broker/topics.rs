@@ -1,60 +1,80 @@
-//! Topics under concurrent clients, their limits, and their retention.
+//! Tests of topics under concurrent clients, of their limits, and of their retention.
 
 use crate::support::*;
 
 #[test]
 fn of_many_clients_that_create_one_topic_exactly_one_succeeds_and_all_can_use_it_at_once() {
-    let broker = Embedded::start(&[]);
-    let create = || {
+    let broker = EmbeddedBroker::start(&[]);
+    let create_and_append = || {
         let mut client = broker.client();
-        let code = client.try_create("t", 1, &[]);
-        until("the winner's topic shows", || (client.topic("t").error_code == 0).then_some(()));
-        (code, client.append("t", &["a"]))
+        let error_code = client.try_create_topic("t", 1, &[]);
+        wait_until("the topic is in the metadata", || client.topic_metadata("t").error_code == NONE);
+        let offset = client.append("t", &["a"]);
+        (error_code, offset)
     };
-    let results =
-        std::thread::scope(|scope| [(); 8].map(|()| scope.spawn(create)).map(|thread| thread.join().unwrap()));
-    let (mut codes, mut offsets): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-    codes.sort_unstable();
+
+    let mut error_codes = Vec::new();
+    let mut offsets = Vec::new();
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..8).map(|_| scope.spawn(create_and_append)).collect();
+        for thread in threads {
+            let (error_code, offset) = thread.join().unwrap();
+            error_codes.push(error_code);
+            offsets.push(offset);
+        }
+    });
+
+    error_codes.sort_unstable();
+    assert_eq!(error_codes[0], NONE);
+    assert_eq!(error_codes[1..], [TOPIC_ALREADY_EXISTS; 7]);
     offsets.sort_unstable();
-    assert_eq!((codes, offsets), (vec![0, 36, 36, 36, 36, 36, 36, 36], Vec::from_iter(0..8)));
+    assert_eq!(offsets, Vec::from_iter(0..8));
 }
 
 #[test]
 fn max_partitions_counts_all_topics() {
-    let broker = Embedded::start(&[("max.partitions", "10")]);
+    let broker = EmbeddedBroker::start(&[("max.partitions", "10")]);
     let mut client = broker.client();
-    assert_eq!([("a", 6), ("b", 5), ("b", 4)].map(|(name, count)| client.try_create(name, count, &[])), [0, 44, 0]);
-    client.delete("a");
-    assert_eq!(client.try_create("c", 6, &[]), 0);
+    assert_eq!(client.try_create_topic("a", 6, &[]), NONE);
+    assert_eq!(client.try_create_topic("b", 5, &[]), POLICY_VIOLATION);
+    assert_eq!(client.try_create_topic("b", 4, &[]), NONE);
+
+    client.delete_topic("a");
+    assert_eq!(client.try_create_topic("c", 6, &[]), NONE);
 }
 
 #[test]
 fn producers_go_on_while_their_topic_is_deleted_and_created_again() {
-    let broker = Embedded::start(&[]);
+    let broker = EmbeddedBroker::start(&[]);
     let mut admin = broker.client();
     std::thread::scope(|scope| {
-        let churn = scope.spawn(|| {
+        let admin_thread = scope.spawn(|| {
             for _ in 0..30 {
                 admin.create("t", 1, &[("internal.segment.bytes", "200")]);
                 admin.append("t", &["b"]);
-                admin.delete("t");
+                admin.delete_topic("t");
             }
         });
         let mut producer = broker.client();
-        while !churn.is_finished() {
-            assert!(matches!(producer.produce("t", 0, batch(&["a"], None)), Ok(_) | Err(3)));
+        while !admin_thread.is_finished() {
+            if let Err(code) = producer.try_append("t", &["a"]) {
+                assert_eq!(code, UNKNOWN_TOPIC_OR_PARTITION);
+            }
         }
     });
+
+    // No late produce has left files behind for the next topic of this name.
     admin.create("t", 1, &[]);
-    assert_eq!((admin.append("t", &["c"]), broker.path("unclaimed").exists()), (0, false));
+    assert_eq!(admin.append("t", &["c"]), 0);
+    assert!(!broker.path("unclaimed").exists());
 }
 
 #[test]
-fn a_quiet_topic_expires_whole_and_goes_on_where_it_ended() {
-    let broker = Embedded::start(&[("log.retention.check.interval.ms", "10")]);
+fn an_idle_topic_expires_completely_and_continues_at_its_end_offset() {
+    let broker = EmbeddedBroker::start(&[("log.retention.check.interval.ms", "10")]);
     let mut client = broker.client();
     client.create("t", 1, &[("retention.ms", "1")]);
     client.append("t", &["a", "b"]);
-    until("the records expire", || (client.bounds("t") == (2, 2)).then_some(()));
+    wait_until("the records expire", || client.bounds("t") == (2, 2));
     assert_eq!(client.append("t", &["c"]), 2);
 }

@@ -1,109 +1,141 @@
-//! Races, retries and late requests in transactions, each under both protocols.
+//! Tests of races, retries and late requests in transactions, under transaction versions 1 and 2.
 
+use kafka_protocol::messages::WriteTxnMarkersRequest;
+use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
 use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use crate::real_client::client_config;
 use crate::support::*;
 
-const MINUTE_MS: i32 = 60_000;
+const LONG_TIMEOUT_MS: i32 = 60_000;
 
-fn under_both_protocols(settings: &[(&str, &str)], test: impl Fn(&mut Embedded, Client, Transactional)) {
-    for second_protocol in [false, true] {
-        let mut broker = Embedded::start(settings);
+/// Runs `test` under each transaction version, with a new broker that has the topic `t` and an initialized producer.
+fn under_both_versions(settings: &[(&str, &str)], test: impl Fn(&mut EmbeddedBroker, Client, TransactionalProducer)) {
+    for version in [TxnVersion::V1, TxnVersion::V2] {
+        let mut broker = EmbeddedBroker::start(settings);
         let mut client = broker.client();
         client.create("t", 1, &[]);
-        let producer = Transactional::init(&mut client, second_protocol, MINUTE_MS);
+        let producer = TransactionalProducer::init(&mut client, version, LONG_TIMEOUT_MS);
         test(&mut broker, client, producer);
     }
 }
 
-fn settled_view(client: &mut Client) -> Vec<String> {
-    Transactional::state(client);
-    read_committed(client, 0)
+/// Returns the committed values in partition 0, once the markers of the last transaction are written.
+fn committed_values(client: &mut Client) -> Vec<String> {
+    client.wait_for_markers();
+    client.read_committed(0)
 }
 
 #[test]
-fn a_commit_whose_reply_was_lost_succeeds_again_even_after_a_restart() {
-    under_both_protocols(&[], |broker, mut client, mut producer| {
-        producer.write(&mut client, 0, "a").unwrap();
-        assert_eq!([(); 2].map(|()| producer.clone().end(&mut client, true)), [0, 0]);
-        broker.restart(|_| {});
+fn a_commit_whose_response_was_lost_succeeds_again_even_after_a_restart() {
+    under_both_versions(&[], |broker, mut client, mut producer| {
+        producer.produce(&mut client, 0, "a").unwrap();
+        assert_eq!(producer.clone().commit(&mut client), NONE);
+        assert_eq!(producer.clone().commit(&mut client), NONE);
+
+        // The three commits write only one marker.
+        broker.restart();
         let mut client = broker.client();
-        assert_eq!((producer.end(&mut client, true), client.bounds("t")), (0, (0, 2)));
-        producer.write(&mut client, 0, "b").unwrap();
-        assert_eq!((producer.end(&mut client, true), settled_view(&mut client).concat()), (0, "ab".into()));
+        assert_eq!(producer.commit(&mut client), NONE);
+        assert_eq!(client.bounds("t"), (0, 2));
+
+        producer.produce(&mut client, 0, "b").unwrap();
+        assert_eq!(producer.commit(&mut client), NONE);
+        assert_eq!(committed_values(&mut client), ["a", "b"]);
     });
 }
 
 #[test]
-fn an_end_that_was_delayed_on_an_old_connection_does_not_touch_the_next_transaction() {
-    under_both_protocols(&[], |broker, mut old, mut producer| {
-        producer.write(&mut old, 0, "first").unwrap();
-        let (mut delayed, mut new) = (producer.clone(), broker.client());
-        assert_eq!(producer.end(&mut new, true), 0);
-        producer.write(&mut new, 0, "second").unwrap();
-        assert_ne!(delayed.end(&mut old, true), 0);
-        assert_eq!(Transactional::state(&mut new), "Ongoing");
-        assert_eq!((producer.end(&mut new, false), settled_view(&mut new).concat()), (0, "first".into()));
+fn an_end_txn_that_was_delayed_on_an_old_connection_does_not_touch_the_next_transaction() {
+    under_both_versions(&[], |broker, mut old_connection, mut producer| {
+        producer.produce(&mut old_connection, 0, "first").unwrap();
+        let mut delayed = producer.clone();
+
+        // The producer reconnects, repeats its commit, and begins the next transaction.
+        let mut new_connection = broker.client();
+        assert_eq!(producer.commit(&mut new_connection), NONE);
+        producer.produce(&mut new_connection, 0, "second").unwrap();
+
+        assert_ne!(delayed.commit(&mut old_connection), NONE);
+        assert_eq!(new_connection.transaction_state(), "Ongoing");
+        assert_eq!(producer.abort(&mut new_connection), NONE);
+        assert_eq!(committed_values(&mut new_connection), ["first"]);
     });
 }
 
 #[test]
-fn an_old_instances_abort_never_takes_the_new_instances_records() {
-    under_both_protocols(&[], |broker, mut client, mut old| {
+fn a_fenced_producers_abort_never_takes_its_successors_records() {
+    under_both_versions(&[], |broker, mut client, mut producer| {
         for round in 1..=20 {
-            old.write(&mut client, 0, "old").unwrap();
-            let (mut other, mut zombie) = (broker.client(), old.clone());
-            old = std::thread::scope(|scope| {
-                scope.spawn(|| (zombie.write(&mut other, 0, "old"), zombie.end(&mut other, false)));
-                let mut new = Transactional::init(&mut client, old.second_protocol, MINUTE_MS);
-                new.write(&mut client, 0, "new").unwrap();
-                assert_eq!(new.end(&mut client, true), 0);
-                new
+            producer.produce(&mut client, 0, "old").unwrap();
+            let mut zombie_client = broker.client();
+            let mut zombie = producer.clone();
+            std::thread::scope(|scope| {
+                // The zombie races with its fencing, so each of its requests may succeed or fail.
+                scope.spawn(|| {
+                    let _ = zombie.produce(&mut zombie_client, 0, "old");
+                    zombie.abort(&mut zombie_client);
+                });
+                producer = TransactionalProducer::init(&mut client, producer.version, LONG_TIMEOUT_MS);
+                producer.produce(&mut client, 0, "new").unwrap();
+                assert_eq!(producer.commit(&mut client), NONE);
             });
-            assert_eq!(settled_view(&mut client), vec!["new"; round]);
+            assert_eq!(committed_values(&mut client), vec!["new"; round]);
         }
     });
 }
 
 #[test]
 fn a_sequence_number_used_again_under_a_new_epoch_is_no_duplicate() {
-    under_both_protocols(&[], |_, mut client, mut producer| {
-        producer.write(&mut client, 0, "aborted").unwrap();
-        producer.end(&mut client, false);
-        if !producer.second_protocol {
-            producer = Transactional::init(&mut client, false, MINUTE_MS);
+    under_both_versions(&[], |_, mut client, mut producer| {
+        producer.produce(&mut client, 0, "aborted").unwrap();
+        producer.abort(&mut client);
+        // Under version 1, only InitProducerId bumps the epoch.
+        if producer.version == TxnVersion::V1 {
+            producer = TransactionalProducer::init(&mut client, TxnVersion::V1, LONG_TIMEOUT_MS);
         }
-        assert_eq!((producer.write(&mut client, 0, "kept"), producer.end(&mut client, true)), (Ok(2), 0));
-        assert_eq!(settled_view(&mut client), ["kept"]);
+
+        assert_eq!(producer.produce(&mut client, 0, "kept"), Ok(2));
+        assert_eq!(producer.commit(&mut client), NONE);
+        assert_eq!(committed_values(&mut client), ["kept"]);
     });
+}
+
+/// Produces `value` several times in a transaction that times out after 20 ms, and returns whether it commits.
+fn try_short_transaction(client: &mut Client, version: TxnVersion, value: &str, record_count: usize) -> bool {
+    let mut producer = TransactionalProducer::init(client, version, 20);
+    for _ in 0..record_count {
+        if producer.produce(client, 0, value).is_err() {
+            return false;
+        }
+    }
+    producer.commit(client) == NONE
 }
 
 #[test]
 fn when_a_timeout_races_a_commit_exactly_the_acknowledged_commits_are_readable() {
-    under_both_protocols(
-        &[("transaction.abort.timed.out.transaction.cleanup.interval.ms", "1")],
-        |_, mut client, first| {
-            let (mut acknowledged, mut refused, mut writes) = (Vec::new(), 0, 1);
-            // Transactions grow while they commit and shrink while they time out, which keeps them at the edge.
-            while acknowledged.len() < 15 || refused < 15 {
-                let (mut producer, value) = (
-                    Transactional::init(&mut client, first.second_protocol, 20),
-                    format!("{}", acknowledged.len() + refused),
-                );
-                let written = (0..writes).take_while(|_| producer.write(&mut client, 0, &value).is_ok()).count();
-                if written == writes && producer.end(&mut client, true) == 0 {
-                    acknowledged.push(vec![value; writes]);
-                    writes += writes.div_ceil(4);
-                } else {
-                    (refused, writes) = (refused + 1, (writes * 3 / 4).max(1));
-                }
+    let settings = [("transaction.abort.timed.out.transaction.cleanup.interval.ms", "1")];
+    under_both_versions(&settings, |_, mut client, producer| {
+        let mut acknowledged_values = Vec::new();
+        let mut commits = 0;
+        let mut timeouts = 0;
+        let mut record_count = 1;
+
+        // Transactions grow while they commit and shrink while they time out, which keeps them close to the timeout.
+        while commits < 15 || timeouts < 15 {
+            let value = (commits + timeouts).to_string();
+            if try_short_transaction(&mut client, producer.version, &value, record_count) {
+                commits += 1;
+                acknowledged_values.extend(vec![value; record_count]);
+                record_count += record_count.div_ceil(4);
+            } else {
+                timeouts += 1;
+                record_count = (record_count * 3 / 4).max(1);
             }
-            assert_eq!(settled_view(&mut client), acknowledged.concat());
-        },
-    );
+        }
+        assert_eq!(committed_values(&mut client), acknowledged_values);
+    });
 }
 
 #[test]
@@ -112,61 +144,74 @@ fn an_idle_transactional_id_expires_for_good() {
         ("transactional.id.expiration.ms", "1000"),
         ("transaction.remove.expired.transaction.cleanup.interval.ms", "10"),
     ];
-    under_both_protocols(&settings, |broker, mut client, mut producer| {
-        producer.write(&mut client, 0, "a").unwrap();
-        assert_eq!(producer.end(&mut client, true), 0);
-        until("the id expires", || Transactional::state(&mut client).is_empty().then_some(()));
-        broker.restart(|_| {});
-        let mut client = broker.client();
-        assert_ne!(Transactional::init(&mut client, false, MINUTE_MS).id, producer.id);
+    under_both_versions(&settings, |broker, mut client, mut producer| {
+        producer.produce(&mut client, 0, "a").unwrap();
+        assert_eq!(producer.commit(&mut client), NONE);
+        wait_until("the transactional id expires", || client.transaction_state().is_empty());
+
+        // A restart does not bring the id back, so it gets a new producer id.
+        broker.restart();
+        let successor = TransactionalProducer::init(&mut broker.client(), TxnVersion::V1, LONG_TIMEOUT_MS);
+        assert_ne!(successor.producer_id, producer.producer_id);
     });
 }
 
 #[test]
 fn librdkafka_reads_only_what_was_committed() {
-    let broker = Embedded::start(&[]);
-    let producer: BaseProducer = client_config(&broker, &[("transactional.id", "tx")]).create().unwrap();
+    let broker = EmbeddedBroker::start(&[]);
+    let producer: BaseProducer = broker.librdkafka_config(&[("transactional.id", "tx")]).create().unwrap();
     producer.init_transactions(PATIENCE).unwrap();
     for value in ["kept", "aborted", "also kept"] {
         producer.begin_transaction().unwrap();
         producer.send(BaseRecord::<(), _>::to("t").payload(value)).unwrap();
         producer.flush(PATIENCE).unwrap();
-        if value == "aborted" { producer.abort_transaction(PATIENCE) } else { producer.commit_transaction(PATIENCE) }
-            .unwrap();
+        if value == "aborted" {
+            producer.abort_transaction(PATIENCE).unwrap();
+        } else {
+            producer.commit_transaction(PATIENCE).unwrap();
+        }
     }
+
+    // Each transaction takes two offsets: one for its record and one for its marker.
     let consumer: BaseConsumer =
-        client_config(&broker, &[("group.id", "g"), ("auto.offset.reset", "earliest")]).create().unwrap();
+        broker.librdkafka_config(&[("group.id", "g"), ("auto.offset.reset", "earliest")]).create().unwrap();
     consumer.subscribe(&["t"]).unwrap();
-    let offsets = [(); 2].map(|()| until("a record comes", || consumer.poll(PATIENCE)).unwrap().offset());
-    assert_eq!(offsets, [0, 4]);
+    for expected_offset in [0, 4] {
+        let record = wait_for("a record comes", || consumer.poll(PATIENCE)).unwrap();
+        assert_eq!(record.offset(), expected_offset);
+    }
 }
 
 #[test]
-fn a_delayed_end_is_known_by_the_retry_that_overtook_it() {
-    under_both_protocols(&[], |broker, mut first, mut producer| {
-        producer.write(&mut first, 0, "first").unwrap();
-        let (mut delayed, mut lost) = (producer.clone(), producer.clone());
-        assert_eq!(lost.end(&mut first, true), 0);
-        let (mut second, mut third) = (broker.client(), broker.client());
-        assert_eq!(producer.end(&mut third, true), 0);
-        producer.write(&mut third, 0, "half").unwrap();
-        assert_ne!(delayed.end(&mut second, true), 0);
-        assert_eq!(Transactional::state(&mut third), "Ongoing");
+fn a_delayed_end_txn_is_recognised_by_the_retry_that_overtook_it() {
+    under_both_versions(&[], |broker, mut first_connection, mut producer| {
+        // The producer sends its commit three times. The first succeeds, but the response is lost.
+        producer.produce(&mut first_connection, 0, "first").unwrap();
+        let mut delayed = producer.clone();
+        assert_eq!(producer.clone().commit(&mut first_connection), NONE);
+
+        // The second attempt is delayed, and the third is answered. The next transaction begins.
+        let mut second_connection = broker.client();
+        let mut third_connection = broker.client();
+        assert_eq!(producer.commit(&mut third_connection), NONE);
+        producer.produce(&mut third_connection, 0, "half").unwrap();
+
+        // When the second attempt arrives, it must not commit the unfinished transaction.
+        assert_ne!(delayed.commit(&mut second_connection), NONE);
+        assert_eq!(third_connection.transaction_state(), "Ongoing");
     });
 }
 
 #[test]
-fn a_marker_in_the_coordinators_own_topic_does_not_stop_the_next_start() {
-    use kafka_protocol::messages::WriteTxnMarkersRequest;
-    use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
-
-    under_both_protocols(&[], |broker, mut client, _| {
-        let own =
+fn a_marker_in_the_transaction_state_topic_does_not_stop_the_next_start() {
+    under_both_versions(&[], |broker, mut client, _| {
+        let state_topic =
             WritableTxnMarkerTopic::default().with_name(text("__transaction_state")).with_partition_indexes(vec![0]);
-        let marker = WritableTxnMarker::default().with_producer_id(77.into()).with_topics(vec![own]);
-        let written = client.call(1, &WriteTxnMarkersRequest::default().with_markers(vec![marker]));
-        assert_eq!(written.markers[0].topics[0].partitions[0].error_code, 0);
-        broker.restart(|_| {});
-        assert_eq!(Transactional::state(&mut broker.client()), "Empty");
+        let marker = WritableTxnMarker::default().with_producer_id(77.into()).with_topics(vec![state_topic]);
+        let response = client.call(1, &WriteTxnMarkersRequest::default().with_markers(vec![marker]));
+        assert_eq!(response.markers[0].topics[0].partitions[0].error_code, NONE);
+
+        broker.restart();
+        assert_eq!(broker.client().transaction_state(), "Empty");
     });
 }

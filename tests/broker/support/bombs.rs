@@ -1,55 +1,118 @@
-//! Small batches that inflate far, put together from pieces so that making them costs nothing.
+//! Small batches that decompress to a huge size. Each repeats one compressed chunk, so building it takes no time.
 
 use std::io::Write;
+use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::batch;
+use super::{batch, length_prefixed};
 
-const PIECE_BYTES: usize = 64 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
+const RECORD_BYTES: u32 = 64 << 20;
 
-/// The start of a record of 64 MiB. Zeros make the rest.
-fn opening() -> Vec<u8> {
-    let varint =
-        |value: u32| [0, 7, 14, 21].map(|shift| (value << 1 >> shift) as u8 & 0x7f | u8::from(shift < 21) << 7);
-    [&varint(64 << 20)[..], &[0, 0, 0, 1], &varint((64 << 20) - 9)].concat()
-}
+// These are the codec ids in a batch's attributes.
+const GZIP: u8 = 1;
+const SNAPPY: u8 = 2;
+const LZ4: u8 = 3;
+const ZSTD: u8 = 4;
 
-/// One for each codec. That of zstd inflates to 256 MiB through a window of 128 MiB, and the others to 65 MiB.
-pub fn bombs() -> [Bytes; 4] {
-    let pieces = |mib: usize, piece: &dyn Fn(&[u8]) -> Vec<u8>| {
-        [piece(&opening()), piece(&[0; PIECE_BYTES]).repeat((mib << 20) / PIECE_BYTES)].concat()
-    };
-    let gzip = pieces(65, &|bytes| {
-        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
-        encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap()
-    });
-    let snappy = pieces(65, &|bytes| {
-        let block = snap::raw::Encoder::new().compress_vec(bytes).unwrap();
-        [&(block.len() as u32).to_be_bytes()[..], &block].concat()
-    });
-    let lz4 = pieces(65, &|bytes| {
-        let block = lz4_flex::block::compress(bytes);
-        [&(block.len() as u32).to_le_bytes()[..], &block].concat()
-    });
-    // A raw block, then runs of one byte.
-    let zstd = pieces(256, &|bytes| {
-        let (kind, content) = if bytes.len() == PIECE_BYTES { (2, &bytes[..1]) } else { (0, bytes) };
-        [&((bytes.len() as u32) << 3 | kind).to_le_bytes()[..3], content].concat()
-    });
+/// Returns a batch for each of gzip, snappy, lz4 and zstd, in this order.
+///
+/// The zstd batch decompresses to 256 MiB through a window of 128 MiB. The others decompress to 65 MiB.
+pub fn decompression_bombs() -> [Bytes; 4] {
     [
-        sealed(1, &[&gzip]),
-        sealed(2, &[b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01", &snappy]),
-        sealed(3, &[b"\x04\x22\x4d\x18\x60\x40\x82", &lz4, &[0; 4]]),
-        sealed(4, &[b"\x28\xb5\x2f\xfd\x00\x88", &zstd, &[1, 0, 0]]),
+        compressed_batch(GZIP, &gzip_payload()),
+        compressed_batch(SNAPPY, &snappy_payload()),
+        compressed_batch(LZ4, &lz4_payload()),
+        compressed_batch(ZSTD, &zstd_payload()),
     ]
 }
 
-fn sealed(codec: u8, payload: &[&[u8]]) -> Bytes {
-    let mut bytes = [&batch(&[""], None)[..61], &payload.concat()].concat();
-    bytes[22] = codec;
-    let (length, crc) = (bytes.len() as u32 - 12, crc32c::crc32c(&bytes[21..]));
-    bytes[8..12].copy_from_slice(&length.to_be_bytes());
-    bytes[17..21].copy_from_slice(&crc.to_be_bytes());
+fn gzip_payload() -> Vec<u8> {
+    compress_in_chunks(65, |chunk| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+        encoder.write_all(chunk).unwrap();
+        encoder.finish().unwrap()
+    })
+}
+
+fn snappy_payload() -> Vec<u8> {
+    const XERIAL_HEADER: &[u8] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
+
+    let blocks = compress_in_chunks(65, |chunk| {
+        let block = snap::raw::Encoder::new().compress_vec(chunk).unwrap();
+        length_prefixed(&block)
+    });
+    [XERIAL_HEADER, &blocks].concat()
+}
+
+fn lz4_payload() -> Vec<u8> {
+    const FRAME_HEADER: &[u8] = b"\x04\x22\x4d\x18\x60\x40\x82";
+    const END_MARK: &[u8] = &[0; 4];
+
+    let blocks = compress_in_chunks(65, |chunk| {
+        let block = lz4_flex::block::compress(chunk);
+        [&(block.len() as u32).to_le_bytes()[..], &block].concat()
+    });
+    [FRAME_HEADER, &blocks, END_MARK].concat()
+}
+
+/// Returns a frame with one raw block for the record's header, and then run-length blocks of zeros.
+fn zstd_payload() -> Vec<u8> {
+    const FRAME_HEADER: &[u8] = b"\x28\xb5\x2f\xfd\x00\x88";
+    const EMPTY_LAST_BLOCK: &[u8] = &[1, 0, 0];
+    const RAW_BLOCK: u32 = 0;
+    const RLE_BLOCK: u32 = 1;
+
+    let block = |block_type: u32, size: usize, content: &[u8]| {
+        let header = (size as u32) << 3 | block_type << 1;
+        [&header.to_le_bytes()[..3], content].concat()
+    };
+    let blocks = compress_in_chunks(256, |chunk| {
+        let is_zeros = chunk.len() == CHUNK_BYTES;
+        if is_zeros { block(RLE_BLOCK, chunk.len(), &[0]) } else { block(RAW_BLOCK, chunk.len(), chunk) }
+    });
+    [FRAME_HEADER, &blocks, EMPTY_LAST_BLOCK].concat()
+}
+
+/// Returns a compressed record header, followed by compressed chunks that add up to `zeros_mib` of zeros.
+fn compress_in_chunks(zeros_mib: usize, compress: impl Fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
+    let chunk_count = (zeros_mib << 20) / CHUNK_BYTES;
+    [compress(&record_header()), compress(&[0; CHUNK_BYTES]).repeat(chunk_count)].concat()
+}
+
+/// Returns the start of a record of `RECORD_BYTES`, up to its value. Zeros make up the rest of the record.
+fn record_header() -> Vec<u8> {
+    // These are the attributes, the timestamp delta, the offset delta and the length of a null key.
+    const FIELDS_BEFORE_VALUE: [u8; 4] = [0, 0, 0, 1];
+    // The fields above, the value's length and the header count take this many bytes.
+    const OVERHEAD_BYTES: u32 = 9;
+
+    [four_byte_varint(RECORD_BYTES), FIELDS_BEFORE_VALUE, four_byte_varint(RECORD_BYTES - OVERHEAD_BYTES)].concat()
+}
+
+/// Encodes the low 28 bits of the zigzag form of `value` as a varint of exactly four bytes.
+fn four_byte_varint(value: u32) -> [u8; 4] {
+    const MORE_FOLLOWS: u8 = 0x80;
+
+    let zigzag = value << 1;
+    let seven_bits = |shift: u32| (zigzag >> shift) as u8 & 0x7f;
+    [seven_bits(0) | MORE_FOLLOWS, seven_bits(7) | MORE_FOLLOWS, seven_bits(14) | MORE_FOLLOWS, seven_bits(21)]
+}
+
+/// Puts the header of a batch with one record before `payload`, and sets the codec, the length and the CRC.
+fn compressed_batch(codec: u8, payload: &[u8]) -> Bytes {
+    const LENGTH_FIELD: Range<usize> = 8..12;
+    const CRC_FIELD: Range<usize> = 17..21;
+    const ATTRIBUTES_LOW_BYTE: usize = 22;
+    const HEADER_BYTES: usize = 61;
+
+    let mut bytes = [&batch(&[""], None)[..HEADER_BYTES], payload].concat();
+    bytes[ATTRIBUTES_LOW_BYTE] = codec;
+
+    let length = (bytes.len() - LENGTH_FIELD.end) as u32;
+    bytes[LENGTH_FIELD].copy_from_slice(&length.to_be_bytes());
+    let crc = crc32c::crc32c(&bytes[CRC_FIELD.end..]);
+    bytes[CRC_FIELD].copy_from_slice(&crc.to_be_bytes());
     bytes.into()
 }

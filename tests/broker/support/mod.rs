@@ -1,90 +1,85 @@
-//! Brokers to test against, and a client that speaks raw requests.
+//! Brokers to test against, a client that sends raw requests, and helpers that several test files share.
 
+pub mod acls;
 #[cfg(target_os = "linux")]
 mod bombs;
 mod client;
-mod login;
+mod configs;
+mod embedded;
+mod error_codes;
+mod http;
+mod offsets;
 mod process;
-mod settings;
+mod quotas;
+mod sasl;
+mod share_consumer;
 mod transactional;
 #[cfg(target_os = "linux")]
 mod usage;
-mod web;
 
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 #[cfg(target_os = "linux")]
-pub use bombs::bombs;
+pub use bombs::decompression_bombs;
 pub use client::{Client, batch, text, values};
-use kbroker::{Broker, Config};
-pub use login::Scram;
-pub use process::{Process, complaint, program};
-pub use settings::Resource;
-pub use transactional::{Transactional, read_committed};
-pub use web::{HTTP, Web};
+pub use configs::ConfigResource;
+pub use embedded::EmbeddedBroker;
+pub use error_codes::*;
+pub use http::{HTTP_LISTENER, HttpClient};
+pub use process::{BrokerProcess, failure_message, kbroker_command, run_health_command};
+pub use sasl::{SCRAM_SHA_256, SCRAM_SHA_512, ScramClient};
+pub use share_consumer::{ACCEPT, Delivery, RELEASE, SHARE_GROUP, ShareConsumer};
+pub use transactional::{TransactionalProducer, TxnResult, TxnVersion};
 
+/// The longest that a test waits for anything before it fails.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
-/// A broker inside the test's process, on a free port and a directory of its own.
-pub struct Embedded {
-    broker: Option<Broker>,
-    config: Config,
-    dir: PathBuf,
-}
+/// The file name of a partition's segment with base offset 0.
+pub const FIRST_SEGMENT: &str = "00000000000000000000.log";
 
-pub fn config(dir: &Path) -> Config {
-    Config::new().set("listeners", "PLAINTEXT://127.0.0.1:0").set("log.dirs", dir.display())
-}
-
-impl Embedded {
-    pub fn start(settings: &[(&str, &str)]) -> Self {
-        Self::of(settings.iter().fold(Config::temporary().unwrap(), |config, (name, value)| config.set(name, value)))
-    }
-
-    pub fn of(config: Config) -> Self {
-        let broker = Broker::start(&config).unwrap();
-        Self { dir: broker.data_dir().into(), broker: Some(broker), config }
-    }
-
-    pub fn address(&self) -> std::net::SocketAddr {
-        self.broker.as_ref().unwrap().address()
-    }
-
-    pub fn client(&self) -> Client {
-        Client::connect(self.address())
-    }
-
-    pub fn web(&self) -> Web {
-        Web::at(self.broker.as_ref().unwrap().http_address().unwrap())
-    }
-
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.dir.join(name)
-    }
-
-    /// For the starts to come.
-    pub fn set(&mut self, name: &str, value: impl std::fmt::Display) {
-        self.config = self.config.clone().set(name, value);
-    }
-
-    /// Stops cleanly, lets the test work on the files, and starts again.
-    pub fn restart(&mut self, meanwhile: impl FnOnce(&Path)) {
-        self.broker.take().unwrap().stop().unwrap();
-        meanwhile(&self.dir);
-        self.broker = Some(Broker::start(&self.config).unwrap());
-    }
-}
-
-/// Looks until there is something to see.
+/// Polls until `poll` returns a value, and returns the value. `what` names the awaited event in the failure message.
 #[track_caller]
-pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
     loop {
-        if let Some(seen) = look() {
-            return seen;
+        if let Some(value) = poll() {
+            return value;
         }
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
+}
+
+/// Polls until `condition` holds. `what` names the awaited event in the failure message.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
+/// Returns the position of the first occurrence of `needle` in `bytes`.
+pub fn find_text(bytes: &[u8], needle: &str) -> Option<usize> {
+    bytes.windows(needle.len()).position(|window| window == needle.as_bytes())
+}
+
+/// Returns whether `needle` occurs in `bytes`.
+pub fn contains_text(bytes: &[u8], needle: &str) -> bool {
+    find_text(bytes, needle).is_some()
+}
+
+/// Returns `payload` after its length as a big-endian 32-bit integer.
+pub fn length_prefixed(payload: &[u8]) -> Vec<u8> {
+    let length = payload.len() as u32;
+    [&length.to_be_bytes()[..], payload].concat()
+}
+
+/// Fails unless `text` contains `part`. The failure message shows all of `text`.
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is missing from:\n{text}");
+}
+
+/// Fails if `text` contains `part`. The failure message shows all of `text`.
+#[track_caller]
+pub fn assert_not_contains(text: &str, part: &str) {
+    assert!(!text.contains(part), "{part:?} should not be in:\n{text}");
 }

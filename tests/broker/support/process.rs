@@ -3,95 +3,148 @@
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStderr, Command, ExitStatus, Output, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Client, PATIENCE};
 
-pub struct Process {
-    child: Child,
-    lines: Receiver<String>,
-    /// What it logged until it was ready.
-    pub start_log: String,
-    /// Of each socket, in order.
-    pub addresses: Vec<SocketAddr>,
-}
-
-/// Runs in `dir`, on a free port unless the overrides say otherwise.
-pub fn program(dir: &Path, overrides: &[&str]) -> Command {
+/// Returns a command that runs `kbroker` in `dir`, with each `name=value` of `overrides` as an `--override`.
+///
+/// The broker listens on a free port unless `overrides` sets `listeners`. It inherits no variable that configures it.
+pub fn kbroker_command(dir: &Path, overrides: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kbroker"));
     command.current_dir(dir).env_remove("RUST_LOG").env_remove("CLUSTER_ID");
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("KAFKA_")) {
-        command.env_remove(name);
+    for (name, _) in std::env::vars_os() {
+        if name.to_string_lossy().starts_with("KAFKA_") {
+            command.env_remove(name);
+        }
     }
-    let default = ["listeners=PLAINTEXT://127.0.0.1:0"];
-    let default = default.iter().filter(|_| !overrides.iter().any(|given| given.starts_with("listeners=")));
-    command.args(default.chain(overrides).flat_map(|setting| ["--override", setting]));
+
+    let has_listeners = overrides.iter().any(|setting| setting.starts_with("listeners="));
+    if !has_listeners {
+        command.args(["--override", "listeners=PLAINTEXT://127.0.0.1:0"]);
+    }
+    for setting in overrides {
+        command.args(["--override", setting]);
+    }
     command
 }
 
-/// The one line that a failed start prints.
-pub fn complaint(command: &mut Command) -> String {
+/// Runs a command that must exit with code 1 after one line on standard error, and returns the line.
+#[track_caller]
+pub fn failure_message(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    let said = String::from_utf8(output.stderr).unwrap();
-    assert_eq!((output.status.code(), said.lines().count()), (Some(1), 1), "{said}");
-    said
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1), "{message}");
+    assert_eq!(message.lines().count(), 1, "{message}");
+    message
 }
 
-impl Process {
+/// Runs `kbroker health` against the listener with this security protocol and address.
+pub fn run_health_command(protocol: &str, address: SocketAddr, overrides: &[&str]) -> Output {
+    let listeners = format!("listeners={protocol}://{address}");
+    let overrides = [&[listeners.as_str()], overrides].concat();
+    kbroker_command(&std::env::temp_dir(), &overrides).arg("health").output().unwrap()
+}
+
+/// A running `kbroker` program. Dropping it kills the process, as `kill -9` does.
+pub struct BrokerProcess {
+    child: Child,
+    /// The log lines that the test has not read yet.
+    log_lines: Receiver<String>,
+    /// What the broker logged until it was ready.
+    pub start_log: String,
+    /// The address of each listening socket, in the order in which the broker logged them.
+    pub addresses: Vec<SocketAddr>,
+}
+
+impl BrokerProcess {
+    /// Starts a broker in `dir`, and waits until it is ready. The data directory is `dir/data` by default.
     pub fn start(dir: &Path, overrides: &[&str]) -> Self {
-        Self::spawn(&mut program(dir, overrides))
+        Self::spawn(&mut kbroker_command(dir, overrides))
     }
 
+    /// Runs a command that starts a broker, and waits until the broker is ready.
     pub fn spawn(command: &mut Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (output, (sender, lines)) = (BufReader::new(child.stderr.take().unwrap()), channel());
-        std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        let mut process = Self { child, lines, start_log: String::new(), addresses: Vec::new() };
-        process.start_log = process.log_until("Kafka Server started");
-        let sockets = process.start_log.split(" listens on ").skip(1);
-        process.addresses = sockets.map(|rest| rest.split(' ').next().unwrap().parse().unwrap()).collect();
+        let log_lines = read_lines_in_background(child.stderr.take().unwrap());
+
+        // The struct is built before the wait, so that the child is killed if the wait fails.
+        let mut process = Self { child, log_lines, start_log: String::new(), addresses: Vec::new() };
+        process.start_log = process.read_log_until("Kafka Server started");
+        for rest_of_log in process.start_log.split(" listens on ").skip(1) {
+            let address = rest_of_log.split(' ').next().unwrap();
+            process.addresses.push(address.parse().unwrap());
+        }
         process
     }
 
-    /// What it logs from now on, up to a line with this text.
-    pub fn log_until(&self, text: &str) -> String {
+    /// Returns the unread log up to the first line that contains `text`, and fails if no such line comes.
+    pub fn read_log_until(&self, text: &str) -> String {
         let mut log = String::new();
         while !log.contains(text) {
-            log += &self.lines.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no {text:?} in:\n{log}"));
+            let Ok(line) = self.log_lines.recv_timeout(PATIENCE) else { panic!("no {text:?} in:\n{log}") };
+            log += &line;
             log.push('\n');
         }
         log
     }
 
-    /// What it logs from now on, up to its exit.
-    pub fn rest_of_log(&self) -> String {
-        std::iter::from_fn(|| self.lines.recv_timeout(PATIENCE).ok()).map(|line| line + "\n").collect()
+    /// Returns the unread log up to the exit of the process.
+    pub fn read_log_to_end(&self) -> String {
+        let mut log = String::new();
+        while let Ok(line) = self.log_lines.recv_timeout(PATIENCE) {
+            log += &line;
+            log.push('\n');
+        }
+        log
     }
 
+    /// Opens a new connection to the first listener.
     pub fn client(&self) -> Client {
         Client::connect(self.addresses[0])
     }
 
-    pub fn id(&self) -> Pid {
+    pub fn pid(&self) -> Pid {
         Pid::from_child(&self.child)
     }
 
+    /// Sends a signal, and does not wait for its effect.
     pub fn signal(&self, signal: Signal) {
-        kill_process(self.id(), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
     }
 
-    pub fn end(mut self, signal: Signal) -> ExitStatus {
+    /// Sends a signal, and waits for the process to exit.
+    pub fn stop_with(mut self, signal: Signal) -> ExitStatus {
         self.signal(signal);
         self.child.wait().unwrap()
     }
+
+    /// Kills the process as `kill -9` does, and waits until it is gone.
+    pub fn kill(self) {
+        drop(self);
+    }
 }
 
-/// As by `kill -9`.
-impl Drop for Process {
+impl Drop for BrokerProcess {
     fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
+        // The process may have exited already, so errors are ignored.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
+}
+
+/// Drains the pipe on another thread, so that the broker never blocks on a log that the test does not read.
+fn read_lines_in_background(stderr: ChildStderr) -> Receiver<String> {
+    let (sender, receiver) = channel();
+    std::thread::spawn(move || {
+        for line in BufReader::new(stderr).lines().map_while(Result::ok) {
+            if sender.send(line).is_err() {
+                break;
+            }
+        }
+    });
+    receiver
 }

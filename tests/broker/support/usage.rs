@@ -1,49 +1,62 @@
-//! What a process uses, as Linux reports it.
+//! The memory and file descriptors that a broker process uses, as Linux reports them.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use super::{Process, program};
+use kafka_protocol::messages::ApiVersionsRequest;
 
-impl Process {
-    /// Under a soft and a hard limit on descriptors.
-    pub fn with_descriptors(dir: &Path, (soft, hard): (usize, usize), overrides: &[&str]) -> Self {
-        let (program, mut shell) = (program(dir, overrides), Command::new("/bin/sh"));
+use super::{BrokerProcess, Client, kbroker_command};
+
+impl BrokerProcess {
+    /// Starts a broker under a soft and a hard limit on open file descriptors.
+    pub fn start_with_descriptor_limits(dir: &Path, soft: usize, hard: usize, overrides: &[&str]) -> Self {
+        let kbroker = kbroker_command(dir, overrides);
+        let mut shell = Command::new("/bin/sh");
         shell.arg("-c").arg(format!("ulimit -S -n {soft} && ulimit -H -n {hard} && exec \"$0\" \"$@\""));
-        Self::spawn(shell.arg(program.get_program()).args(program.get_args()).current_dir(dir).env_clear())
+        shell.arg(kbroker.get_program()).args(kbroker.get_args());
+        Self::spawn(shell.current_dir(dir).env_clear())
     }
 
-    fn status_kib(&self, name: &str) -> usize {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        status.split(name).nth(1).unwrap().split_whitespace().nth(1).unwrap().parse().unwrap()
+    /// Returns a field of `/proc/PID/status`, whose lines look like `RssAnon:    1234 kB`.
+    fn status_kib(&self, field: &str) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let (_, after_field) = status.split_once(field).unwrap();
+        after_field.split_whitespace().nth(1).unwrap().parse().unwrap()
     }
 
-    pub fn anonymous_kib(&self) -> usize {
+    /// Returns the resident memory that no file backs.
+    pub fn anonymous_memory_kib(&self) -> usize {
         self.status_kib("RssAnon")
     }
 
-    /// The kernel keeps the peak only of all resident memory. What files back of it is the program, which stays.
+    /// Fails if anonymous memory has ever reached `limit_mib`.
+    ///
+    /// The kernel records only the peak of all resident memory. The part that files back is the program's code, which
+    /// stays resident, so its current size is subtracted.
     #[track_caller]
-    pub fn assert_peak_below(&self, mib: usize) {
-        let peak = (self.status_kib("VmHWM") - self.status_kib("RssFile")) / 1024;
-        println!("anonymous memory peaked at {peak} MiB");
-        assert!(peak < mib, "anonymous memory peaked at {peak} MiB");
+    pub fn assert_peak_memory_below_mib(&self, limit_mib: usize) {
+        let peak_mib = (self.status_kib("VmHWM") - self.status_kib("RssFile")) / 1024;
+        println!("anonymous memory peaked at {peak_mib} MiB");
+        assert!(peak_mib < limit_mib, "anonymous memory peaked at {peak_mib} MiB");
     }
 
-    /// What each descriptor stands for.
-    pub fn descriptors(&self) -> Vec<String> {
-        let entries = fs::read_dir(format!("/proc/{}/fd", self.id())).unwrap().flatten();
-        entries.filter_map(|entry| Some(fs::read_link(entry.path()).ok()?.display().to_string())).collect()
+    /// Returns the path, socket or pipe that each open descriptor refers to.
+    pub fn open_descriptors(&self) -> Vec<String> {
+        // A descriptor may close while the directory is being read.
+        let entries = fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().filter_map(Result::ok);
+        let targets = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
+        targets.map(|target| target.display().to_string()).collect()
     }
 
-    /// Each is answered before the next connects, so that none waits for a place in the listener's queue.
-    pub fn clients(&self, count: usize) -> Vec<super::Client> {
-        let connect = |_| {
+    /// Opens `count` connections. Each gets a response before the next connects, so the listen backlog never fills.
+    pub fn clients(&self, count: usize) -> Vec<Client> {
+        let mut clients = Vec::new();
+        for _ in 0..count {
             let mut client = self.client();
-            client.call(0, &kafka_protocol::messages::ApiVersionsRequest::default());
-            client
-        };
-        (0..count).map(connect).collect()
+            client.call(0, &ApiVersionsRequest::default());
+            clients.push(client);
+        }
+        clients
     }
 }

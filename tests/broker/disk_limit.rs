@@ -1,0 +1,72 @@
+//! Tests of `log.disk.max.bytes`, the limit on the size of the data directory.
+
+use std::fs;
+use std::path::Path;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+const LIMIT_BYTES: u64 = 16 << 20;
+
+/// Returns the size of `path` and everything under it. A file that the broker deletes meanwhile counts as empty.
+fn disk_usage(path: &Path) -> u64 {
+    let mut total = 0;
+    if let Ok(entries) = fs::read_dir(path) {
+        for entry in entries.filter_map(Result::ok) {
+            total += disk_usage(&entry.path());
+        }
+    }
+    total + fs::metadata(path).map_or(0, |metadata| metadata.len())
+}
+
+fn large_keyed_value() -> String {
+    format!("key={}", "x".repeat(100_000))
+}
+
+#[test]
+fn the_oldest_segments_of_topics_with_the_delete_policy_make_room() {
+    let dir = tempfile::tempdir().unwrap();
+    let broker = BrokerProcess::start(dir.path(), &[&format!("log.disk.max.bytes={LIMIT_BYTES}")]);
+    let mut client = broker.client();
+    client.create("table", 1, &[("cleanup.policy", "compact")]);
+    client.create("old", 1, &[]);
+    client.create("new", 1, &[]);
+
+    let value = large_keyed_value();
+    for (topic, batch_count) in [("table", 1), ("old", 50), ("new", 400)] {
+        for _ in 0..batch_count {
+            client.append(topic, &[&value]);
+            assert!(disk_usage(dir.path()) <= LIMIT_BYTES);
+        }
+    }
+
+    // The compacted topic is untouched, the older topic is emptied, and the newer one fills most of the limit.
+    assert_eq!(client.bounds("table"), (0, 1));
+    assert_eq!(client.bounds("old"), (50, 50));
+    let retained_bytes = client.consume("new").len() * value.len();
+    assert!(retained_bytes > LIMIT_BYTES as usize * 2 / 3);
+    assert_contains(&broker.read_log_until("(log.disk.max.bytes)"), "old-0");
+
+    // A lower limit is enforced after a restart, without any write.
+    broker.stop_with(Signal::TERM);
+    let lower_limit = LIMIT_BYTES / 4;
+    let _broker = BrokerProcess::start(dir.path(), &[&format!("log.disk.max.bytes={lower_limit}")]);
+    wait_until("the lower limit is kept", || disk_usage(dir.path()) <= lower_limit);
+}
+
+#[test]
+fn with_nothing_to_delete_writes_are_refused_until_there_is_room() {
+    let broker = EmbeddedBroker::start(&[("log.disk.max.bytes", &LIMIT_BYTES.to_string())]);
+    let mut client = broker.client();
+    client.create("table", 1, &[("cleanup.policy", "compact")]);
+    client.create("other", 1, &[("cleanup.policy", "compact")]);
+
+    let value = large_keyed_value();
+    let first_error = (0..200).find_map(|_| client.try_append("table", &[&value]).err());
+    assert_eq!(first_error, Some(KAFKA_STORAGE_ERROR));
+    assert!(disk_usage(&broker.path("")) <= LIMIT_BYTES);
+
+    client.delete_topic("table");
+    wait_until("writes resume", || client.try_append("other", &[&value]).is_ok());
+}
