@@ -1,8 +1,8 @@
-//! Who is connected, and who seems unable to reach the address that the broker advertises.
+//! Tracks who is connected, and which clients seem unable to reach the address that the broker advertises.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -13,13 +13,16 @@ use crate::metrics::Counter;
 use crate::protocol::{Str, owned};
 use crate::security::Principal;
 
-const KEPT_NAME_BYTES: usize = 200;
-/// A client that asks for the broker's address this often within the time, and does nothing else, is taken to be lost.
-const LOST_ASKS: u32 = 5;
-const LOST_WITHIN: Duration = Duration::from_secs(120);
-const MAX_SEEKERS: usize = 1024;
+/// A name that a client gives is kept up to this length.
+const MAX_NAME_BYTES: usize = 200;
+/// A client that sends this many bootstrap requests within `BOOTSTRAP_PERIOD`, and nothing else, is taken to be unable
+/// to reach the advertised address.
+const SUSPICIOUS_BOOTSTRAP_REQUESTS: u32 = 5;
+const BOOTSTRAP_PERIOD: Duration = Duration::from_secs(120);
+/// When this many such clients are being counted, all counts are forgotten.
+const MAX_BOOTSTRAP_ONLY_CLIENTS: usize = 1024;
 
-/// One connection. Its names are the first that it gave.
+/// What is known about one connection. Its names are the first that it gave.
 pub struct ConnectionInfo {
     /// Connections are numbered in the order in which they are accepted.
     pub number: u64,
@@ -30,80 +33,122 @@ pub struct ConnectionInfo {
     pub client_id: OnceLock<Str>,
     pub software: OnceLock<Str>,
     pub requests: Counter,
-    /// Whether it has sent a request that clients send only to an advertised address.
-    pub has_arrived: AtomicBool,
+    /// Whether the connection has carried a request that clients send only to an advertised address.
+    is_past_bootstrap: AtomicBool,
 }
 
 impl ConnectionInfo {
     pub fn new(number: u64, address: SocketAddr, listener: Str) -> Self {
-        let (principal, client_id, software, requests, has_arrived) = Default::default();
-        Self { number, address, listener, since: Instant::now(), principal, client_id, software, requests, has_arrived }
+        Self {
+            number,
+            address,
+            listener,
+            since: Instant::now(),
+            principal: OnceLock::new(),
+            client_id: OnceLock::new(),
+            software: OnceLock::new(),
+            requests: Counter::default(),
+            is_past_bootstrap: AtomicBool::new(false),
+        }
     }
 
+    /// Returns a copy of a name that a client gave, cut to the length that is kept.
     pub fn short(name: &str) -> Str {
-        owned(&name[..name.floor_char_boundary(KEPT_NAME_BYTES)])
+        owned(&name[..name.floor_char_boundary(MAX_NAME_BYTES)])
     }
 
-    fn identity(&self) -> Identity {
-        (self.address.ip(), self.client_id.get().cloned().unwrap_or_default())
+    fn client_key(&self) -> ClientKey {
+        ClientKey { host: self.address.ip(), client_id: self.client_id.get().cloned().unwrap_or_default() }
+    }
+
+    fn is_past_bootstrap(&self) -> bool {
+        self.is_past_bootstrap.load(Ordering::Relaxed)
     }
 }
 
-type Identity = (IpAddr, Str);
+/// Connections with the same key are taken to belong to one client.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct ClientKey {
+    host: IpAddr,
+    client_id: Str,
+}
+
+/// How many bootstrap requests a client has sent since a time.
+struct BootstrapCount {
+    since: Instant,
+    requests: u32,
+}
 
 #[derive(Default)]
 pub struct Clients {
-    open: DashMap<u64, Arc<ConnectionInfo>>,
+    connections: DashMap<u64, Arc<ConnectionInfo>>,
     pub accepted: Counter,
     pub refused: Counter,
-    /// When each began to ask, and how often it has.
-    seekers: Mutex<HashMap<Identity, (Instant, u32)>>,
+    /// The clients that have so far only asked where the broker is.
+    bootstrap_only_clients: Mutex<HashMap<ClientKey, BootstrapCount>>,
 }
 
 impl Clients {
-    pub fn enter(&self, visitor: &Arc<ConnectionInfo>) {
+    /// Adds a connection that has been accepted.
+    pub fn enter(&self, connection: &Arc<ConnectionInfo>) {
         self.accepted.add(1);
-        self.open.insert(visitor.number, visitor.clone());
+        self.connections.insert(connection.number, connection.clone());
     }
 
-    pub fn leave(&self, visitor: &ConnectionInfo) {
-        self.open.remove(&visitor.number);
+    /// Removes a connection that has ended.
+    pub fn leave(&self, connection: &ConnectionInfo) {
+        self.connections.remove(&connection.number);
     }
 
+    /// Returns the number of open connections.
     pub fn count(&self) -> usize {
-        self.open.len()
+        self.connections.len()
     }
 
-    /// The oldest first.
+    /// Returns the open connections, the oldest first.
     pub fn all(&self) -> Vec<Arc<ConnectionInfo>> {
-        let mut all: Vec<_> = self.open.iter().map(|visitor| visitor.clone()).collect();
-        all.sort_unstable_by_key(|visitor| visitor.number);
+        let mut all: Vec<_> = self.connections.iter().map(|connection| connection.clone()).collect();
+        all.sort_unstable_by_key(|connection| connection.number);
         all
     }
 
-    pub fn note_arrival(&self, visitor: &ConnectionInfo) {
-        if !visitor.has_arrived.load(Relaxed) {
-            visitor.has_arrived.store(true, Relaxed);
-            self.seekers.lock().remove(&visitor.identity());
+    /// Records that the client has reached an advertised address.
+    pub fn note_arrival(&self, connection: &ConnectionInfo) {
+        if !connection.is_past_bootstrap() {
+            connection.is_past_bootstrap.store(true, Ordering::Relaxed);
+            self.bootstrap_only_clients.lock().remove(&connection.client_key());
         }
     }
 
-    /// Counts a request for the broker's address. True for the one that shows the client to be lost.
-    pub fn note_seeking(&self, visitor: &ConnectionInfo) -> bool {
-        if visitor.has_arrived.load(Relaxed) {
+    /// Counts a request that asks where the broker is. It returns true for the one request which shows that the client
+    /// cannot reach the advertised address.
+    pub fn note_seeking(&self, connection: &ConnectionInfo) -> bool {
+        if connection.is_past_bootstrap() {
             return false;
         }
-        let (identity, now, mut seekers) = (visitor.identity(), Instant::now(), self.seekers.lock());
-        if seekers.len() >= MAX_SEEKERS {
-            seekers.clear();
+        let client = connection.client_key();
+        if self.add_bootstrap_request(client.clone()) != SUSPICIOUS_BOOTSTRAP_REQUESTS {
+            return false;
         }
-        let (since, asks) = seekers.entry(identity.clone()).or_insert((now, 0));
-        if *asks < LOST_ASKS && now - *since > LOST_WITHIN {
-            (*since, *asks) = (now, 0);
+        let has_working_connection =
+            self.connections.iter().any(|other| other.is_past_bootstrap() && other.client_key() == client);
+        !has_working_connection
+    }
+
+    /// Returns how many bootstrap requests the client has sent, with this one.
+    fn add_bootstrap_request(&self, client: ClientKey) -> u32 {
+        let now = Instant::now();
+        let mut clients = self.bootstrap_only_clients.lock();
+        if clients.len() >= MAX_BOOTSTRAP_ONLY_CLIENTS {
+            clients.clear();
         }
-        *asks = asks.saturating_add(1);
-        let is_suspect = *asks == LOST_ASKS;
-        drop(seekers);
-        is_suspect && !self.open.iter().any(|other| other.has_arrived.load(Relaxed) && other.identity() == identity)
+
+        let count = clients.entry(client).or_insert(BootstrapCount { since: now, requests: 0 });
+        // The count of a client that has been reported is never reset, so that it is reported only once.
+        if count.requests < SUSPICIOUS_BOOTSTRAP_REQUESTS && now - count.since > BOOTSTRAP_PERIOD {
+            *count = BootstrapCount { since: now, requests: 0 };
+        }
+        count.requests = count.requests.saturating_add(1);
+        count.requests
     }
 }

@@ -9,21 +9,21 @@ use crate::disk::{DirLock, Disk, if_found};
 use crate::metadata;
 use crate::protocol::{new_id, uuid_text};
 
-/// Rises with any change that an older release could misread.
+/// The version rises with any change that an older release could misread.
 const FORMAT_VERSION: i64 = 1;
 const META: &str = "meta.toml";
-/// There from the start until a clean stop.
+/// This file exists from the start until a clean stop.
 const RUNNING: &str = "running";
 
 #[derive(Debug, thiserror::Error)]
 #[error("the data directory {} {fault}", path.display())]
 pub struct DataDirError {
     path: PathBuf,
-    fault: Fault,
+    fault: DataDirFault,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+enum DataDirFault {
     #[error("is locked by another kbroker; stop that one, or set another log.dirs")]
     Locked,
     #[error("has format version {0}, and this kbroker reads up to {FORMAT_VERSION}; run a newer release")]
@@ -40,10 +40,11 @@ enum Fault {
     Io(#[from] io::Error),
 }
 
+/// The contents of `meta.toml`.
 #[derive(Deserialize)]
-struct Meta {
+struct MetaFile {
     format_version: i64,
-    /// Optional here, so that any later format is still told by its version.
+    /// This is optional so that a later format without it is still recognised by its version.
     cluster_id: Option<String>,
 }
 
@@ -56,43 +57,40 @@ pub struct DataDir {
 }
 
 impl DataDir {
-    /// Locks the directory, which is made if it is missing. One that is refused is left untouched.
-    /// A new one gets `wanted_id` as its cluster id, and any other must have it.
+    /// Locks the directory, and creates it if it is missing. A directory that is refused is left untouched.
+    ///
+    /// A new directory gets `wanted_id` as its cluster id, and an existing one must have that id.
     pub fn open(disk: Disk, path: &Path, wanted_id: Option<&str>) -> Result<Self, DataDirError> {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
         Self::try_open(disk, path.clone(), wanted_id).map_err(|fault| DataDirError { path, fault })
     }
 
-    /// Like `open`, for one that a broker has used before.
+    /// Opens a directory that a broker has used before, and refuses any other.
     pub fn open_used(disk: Disk, path: &Path) -> Result<Self, DataDirError> {
         match disk.exists(&path.join(META)) {
-            Ok(false) => Err(DataDirError { path: path.into(), fault: Fault::Unused }),
+            Ok(false) => Err(DataDirError { path: path.into(), fault: DataDirFault::Unused }),
             _ => Self::open(disk, path, None),
         }
     }
 
-    fn try_open(disk: Disk, path: PathBuf, wanted_id: Option<&str>) -> Result<Self, Fault> {
+    fn try_open(disk: Disk, path: PathBuf, wanted_id: Option<&str>) -> Result<Self, DataDirFault> {
         disk.create_dir(&path)?;
-        let lock = disk.lock_dir(&path)?.ok_or(Fault::Locked)?;
-        let text = if_found(disk.read(&path.join(META)))?;
-        let cluster_id = match text.as_deref().map(toml::from_slice::<Meta>) {
-            Some(Ok(meta)) if meta.format_version > FORMAT_VERSION => return Err(Fault::Newer(meta.format_version)),
-            Some(meta) => meta.ok().and_then(|meta| meta.cluster_id).ok_or(Fault::NoMeta)?,
-            None if disk.exists(&path.join("meta.properties"))? => return Err(Fault::Kafka),
-            None if disk.exists(&path.join(metadata::DIR_NAME))? => return Err(Fault::NoMeta),
-            None => wanted_id.map_or_else(|| uuid_text(new_id()), str::to_owned),
-        };
-        if let Some(wanted) = wanted_id.filter(|wanted| *wanted != cluster_id) {
-            return Err(Fault::OtherCluster { stored: cluster_id, wanted: wanted.to_owned() });
-        }
-        disk.check_writable(&path)?;
-        // Any of them may have been made just now, or by a start that was killed. None was made in a read-only one.
-        for parent in
-            path.ancestors().skip(1).take_while(|parent| text.is_none() && disk.check_writable(parent).is_ok())
+        let lock = disk.lock_dir(&path)?.ok_or(DataDirFault::Locked)?;
+
+        let stored_id = read_cluster_id(&disk, &path)?;
+        let is_new = stored_id.is_none();
+        let cluster_id = stored_id.or(wanted_id.map(str::to_owned)).unwrap_or_else(|| uuid_text(new_id()));
+        if let Some(wanted) = wanted_id
+            && wanted != cluster_id
         {
-            disk.sync_dir(parent)?;
+            return Err(DataDirFault::OtherCluster { stored: cluster_id, wanted: wanted.to_owned() });
         }
-        Ok(Self { disk, path, cluster_id, is_new: text.is_none(), _lock: lock })
+
+        disk.check_writable(&path)?;
+        if is_new {
+            sync_ancestors(&disk, &path)?;
+        }
+        Ok(Self { disk, path, cluster_id, is_new, _lock: lock })
     }
 
     pub fn disk(&self) -> &Disk {
@@ -115,7 +113,8 @@ impl DataDir {
         Ok(!self.disk.exists(&self.path.join(RUNNING))?)
     }
 
-    /// Also gives a new directory its identity. True if the last run did not stop cleanly.
+    /// Durably marks the directory as in use, and writes `meta.toml` to a new one. It returns true if the last run did
+    /// not stop cleanly.
     pub fn mark_running(&self) -> io::Result<bool> {
         let unclean = !self.stopped_cleanly()?;
         self.disk.open_or_create(&self.path.join(RUNNING))?;
@@ -128,12 +127,44 @@ impl DataDir {
         Ok(unclean)
     }
 
-    /// This needs no sync: if it is lost, the next start only checks more than it has to.
+    /// Marks the stop as clean. This needs no sync: if the mark is lost, the next start only checks more than it has to.
     pub fn mark_stopped(&self) -> io::Result<()> {
         self.disk.remove_file(&self.path.join(RUNNING))
     }
 
+    /// Returns whether the filesystem takes names that differ only in case for the same name.
     pub fn ignores_case(&self) -> io::Result<bool> {
         self.disk.exists(&self.path.join(META.to_ascii_uppercase()))
     }
+}
+
+/// Returns the cluster id of a directory that this release can use, or `None` if the directory is new.
+fn read_cluster_id(disk: &Disk, path: &Path) -> Result<Option<String>, DataDirFault> {
+    let Some(bytes) = if_found(disk.read(&path.join(META)))? else {
+        if disk.exists(&path.join("meta.properties"))? {
+            return Err(DataDirFault::Kafka);
+        }
+        if disk.exists(&path.join(metadata::DIR_NAME))? {
+            return Err(DataDirFault::NoMeta);
+        }
+        return Ok(None);
+    };
+
+    let meta: MetaFile = toml::from_slice(&bytes).map_err(|_| DataDirFault::NoMeta)?;
+    if meta.format_version > FORMAT_VERSION {
+        return Err(DataDirFault::Newer(meta.format_version));
+    }
+    meta.cluster_id.map(Some).ok_or(DataDirFault::NoMeta)
+}
+
+/// Makes the path to a new data directory durable. Any of its directories may have been created just now, or by a
+/// start that was killed. None can have been created in a read-only directory, so the walk ends at the first such.
+fn sync_ancestors(disk: &Disk, path: &Path) -> io::Result<()> {
+    for parent in path.ancestors().skip(1) {
+        if disk.check_writable(parent).is_err() {
+            break;
+        }
+        disk.sync_dir(parent)?;
+    }
+    Ok(())
 }

@@ -6,7 +6,6 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::{Registry, reload};
 
 use crate::metadata::Edits;
-use crate::protocol::Str;
 use crate::settings::{Described, Edit};
 
 const ROOT: &str = "root";
@@ -29,7 +28,7 @@ const MODULES: [&str; 17] = [
     "kbroker.topics",
     "kbroker.transactions",
 ];
-/// What ends the broker is printed past the log, so FATAL lets nothing through.
+/// Kafka's levels. An error that ends the broker is printed directly and not logged, so FATAL lets nothing through.
 const LEVELS: [(&str, LevelFilter); 7] = [
     ("DEBUG", LevelFilter::DEBUG),
     ("ERROR", LevelFilter::ERROR),
@@ -40,7 +39,7 @@ const LEVELS: [(&str, LevelFilter); 7] = [
     ("WARN", LevelFilter::WARN),
 ];
 
-/// Those that Kafka's tools print are in its words.
+/// The errors that Kafka also has are in Kafka's words, since its tools print them.
 #[derive(Debug, thiserror::Error)]
 pub enum LoggerError {
     #[error("Logger {0:.200} does not exist!")]
@@ -58,7 +57,7 @@ pub enum LoggerError {
     Embedded,
 }
 
-/// The default is for an embedded broker, which has none.
+/// Changes the filter of the process's log. The default is for an embedded broker, which has no filter to change.
 #[derive(Default)]
 pub struct Loggers(Option<reload::Handle<Targets, Registry>>);
 
@@ -67,30 +66,33 @@ impl Loggers {
         Self(Some(filter))
     }
 
+    /// Returns each logger with the level that is in force for it.
     pub fn describe(&self) -> Vec<Described> {
         let Some(filter) = self.0.as_ref().and_then(reload::Handle::clone_current) else { return Vec::new() };
         let describe = |logger| {
-            let target = target(logger);
-            let nearest = filter.iter().filter(|(set, _)| target.starts_with(set)).max_by_key(|(set, _)| set.len());
-            let level = nearest.map(|(_, level)| level).or(filter.default_level()).unwrap_or(LevelFilter::OFF);
-            LEVELS.iter().find(|(_, known)| *known == level).map(|(name, _)| Described::logger(logger, name))
+            let level = effective_level(&filter, &target(logger));
+            let (name, _) = LEVELS.iter().find(|(_, known)| *known == level)?;
+            Some(Described::logger(logger, name))
         };
         MODULES.into_iter().chain([ROOT]).filter_map(describe).collect()
     }
 
-    /// All or nothing.
+    /// Makes all of the edits, or none if one is invalid.
     pub fn configure(&self, edits: &Edits) -> Result<(), LoggerError> {
         let handle = self.0.as_ref().ok_or(LoggerError::Embedded)?;
         if edits.resets_others {
             return Err(LoggerError::Operation);
         }
-        let check = |(logger, edit): &(Str, Edit)| Ok((target(logger), wanted_level(logger, edit)?));
-        let wanted: Vec<_> = edits.by_name.iter().map(check).collect::<Result<_, LoggerError>>()?;
+        let mut changes = Vec::new();
+        for (logger, edit) in &edits.by_name {
+            changes.push((target(logger), wanted_level(logger, edit)?));
+        }
         if edits.dry_run {
             return Ok(());
         }
-        for (target, level) in wanted {
-            handle.modify(|filter| *filter = with_level(filter, &target, level)).or(Err(LoggerError::Embedded))?;
+
+        for (target, level) in changes {
+            handle.modify(|filter| *filter = with_level(filter, &target, level)).map_err(|_| LoggerError::Embedded)?;
             match level {
                 Some(level) => tracing::warn!("the log level of {target} is now {level}"),
                 None => tracing::warn!("{target} has no log level of its own any more"),
@@ -100,13 +102,26 @@ impl Loggers {
     }
 }
 
+/// Returns the level of the nearest enclosing target that has one, or else the root's.
+fn effective_level(filter: &Targets, target: &str) -> LevelFilter {
+    let enclosing = filter.iter().filter(|(other, _)| target.starts_with(other));
+    match enclosing.max_by_key(|(other, _)| other.len()) {
+        Some((_, level)) => level,
+        None => filter.default_level().unwrap_or(LevelFilter::OFF),
+    }
+}
+
+/// Returns the `tracing` target of a logger.
 fn target(logger: &str) -> String {
     logger.replace('.', "::")
 }
 
+/// Returns the level that an edit gives the logger, or `None` if the logger is to inherit its level.
 fn wanted_level(logger: &str, edit: &Edit) -> Result<Option<LevelFilter>, LoggerError> {
+    if logger != ROOT && !MODULES.contains(&logger) {
+        return Err(LoggerError::Unknown(logger.into()));
+    }
     match edit {
-        _ if logger != ROOT && !MODULES.contains(&logger) => Err(LoggerError::Unknown(logger.into())),
         Edit::Set(level) => match LEVELS.iter().find(|(name, _)| name == level) {
             Some((_, level)) => Ok(Some(*level)),
             None => Err(LoggerError::Level { logger: logger.into(), level: level.clone() }),
@@ -117,9 +132,13 @@ fn wanted_level(logger: &str, edit: &Edit) -> Result<Option<LevelFilter>, Logger
     }
 }
 
+/// Returns the filter with this level for the target, or with `None` without a level of the target's own.
 fn with_level(filter: &Targets, target: &str, level: Option<LevelFilter>) -> Targets {
-    let others: Targets = filter.iter().filter(|(set, _)| *set != target).collect();
-    let default = if target == ROOT { level } else { filter.default_level() };
-    let own = level.filter(|_| target != ROOT).map(|level| (target, level));
-    others.with_targets(own).with_default(default.unwrap_or(LevelFilter::OFF))
+    let others: Targets = filter.iter().filter(|(other, _)| *other != target).collect();
+    let root_level = filter.default_level().unwrap_or(LevelFilter::OFF);
+    match level {
+        Some(level) if target == ROOT => others.with_default(level),
+        Some(level) => others.with_target(target, level).with_default(root_level),
+        None => others.with_default(root_level),
+    }
 }

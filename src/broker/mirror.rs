@@ -1,6 +1,5 @@
 //! What being a mirror means to the rest of the broker, and taking over when it no longer is one.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use dashmap::DashMap;
@@ -8,13 +7,14 @@ use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
 use super::Broker;
-use crate::log::{Log, LogError};
+use crate::log::LogError;
 use crate::metadata::{MetadataRecord, Source};
 use crate::metrics::Counter;
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, TopicIdPartition};
 use crate::topics::{Topic, TopicError};
 
-/// The source may have reached epochs that the mirror never saw. Clients that saw them must find the copy's newer.
+/// A takeover raises each leader epoch by this much. The source may have reached epochs that the mirror never saw, and
+/// a client that did see them refuses a leader with a lower one.
 const TAKEOVER_EPOCHS: i32 = 1000;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -28,13 +28,13 @@ pub enum MirrorState {
     #[default]
     Starting,
     Running,
-    /// For a reason that may pass by itself.
+    /// The mirror has met an error that may pass by itself.
     Retrying(String),
-    /// Going on would cost the copy records.
+    /// The mirror does not follow, because following would delete records that only it has.
     Stopped(String),
 }
 
-/// A partition at the source, when it was last heard of.
+/// A partition's log start offset and high watermark at the source, as of the last fetch.
 #[derive(Clone, Copy, Default)]
 pub struct SourceOffsets {
     pub start: Offset,
@@ -43,13 +43,14 @@ pub struct SourceOffsets {
 
 #[derive(Default)]
 pub struct MirrorStatus {
-    /// As stored. It is there from the first contact until a takeover.
+    /// The source cluster, as the metadata log has it. It is set from the first contact until a takeover.
     pub source: Mutex<Option<Source>>,
     pub state: Mutex<MirrorState>,
     pub last_contact: Mutex<Option<Instant>>,
     pub source_offsets: DashMap<TopicIdPartition, SourceOffsets>,
-    /// Offsets that the source deleted before they were copied, and that it took back after.
+    /// Counts the offsets that the source deleted before the mirror had copied them.
     pub missed: Counter,
+    /// Counts the offsets that the mirror truncated because the source no longer had them.
     pub cut: Counter,
 }
 
@@ -58,13 +59,16 @@ impl MirrorStatus {
         Self { source: Mutex::new(source), ..Self::default() }
     }
 
-    /// How many offsets the source is ahead.
+    /// Returns how many offsets the source is ahead in this topic. What the source has deleted does not count.
     pub fn lag_of(&self, topic: &Topic) -> i64 {
-        let lag = |(index, log): (i32, &Arc<Log>)| {
-            let original = *self.source_offsets.get(&TopicIdPartition::new(topic.id, index))?;
-            Some((original.end - log.offset_snapshot().high_watermark.max(original.start)).max(0))
-        };
-        (0..).zip(&topic.partitions).filter_map(lag).sum()
+        let mut lag = 0;
+        for (partition, log) in (0..).zip(&topic.partitions) {
+            let key = TopicIdPartition::new(topic.id, partition);
+            let Some(source) = self.source_offsets.get(&key).map(|offsets| *offsets) else { continue };
+            let next_to_copy = log.offset_snapshot().high_watermark.max(source.start);
+            lag += (source.end - next_to_copy).max(0);
+        }
+        lag
     }
 }
 
@@ -77,16 +81,17 @@ impl Broker {
         if self.is_mirror() { Err(ReadOnly) } else { Ok(()) }
     }
 
-    /// `None` unless it is a mirror.
+    /// Returns `None` unless the broker is a mirror.
     pub fn mirror_state(&self) -> Option<MirrorState> {
         self.is_mirror().then(|| self.mirror.state.lock().clone())
     }
 
+    /// Returns how many offsets the source is ahead, in all topics.
     pub fn mirror_lag(&self) -> i64 {
         self.topics.all().iter().map(|topic| self.mirror.lag_of(topic)).sum()
     }
 
-    /// Blocks.
+    /// Stores which cluster the data was copied from. This blocks on the disk.
     pub fn remember_source(&self, source: Option<Source>) -> Result<(), LogError> {
         if *self.mirror.source.lock() != source {
             self.metadata.commit_from_reserve([MetadataRecord::Source(source.clone())])?;
@@ -95,48 +100,60 @@ impl Broker {
         Ok(())
     }
 
-    /// To be called before a copied batch of this producer is written. Blocks.
+    /// Makes sure that this broker never gives out an id that the source has. It must be called before a copied batch of
+    /// this producer is written. This blocks on the disk.
     pub fn avoid_producer_id(&self, id: ProducerId) -> Result<(), LogError> {
         self.producer_ids.stay_clear_of(id)
     }
 
-    /// Nobody may be appending to the partition.
+    /// Truncates a partition, and moves back the positions of groups that lay past its new end. Nobody may be
+    /// appending to the partition.
     pub async fn truncate_to(&self, topic: &Topic, index: i32, end: Offset) -> Result<(), TopicError> {
         self.log_manager.wait_durable(topic.partition(index)?.last_ticket()).await;
         self.pools.metadata.run(|| self.topics.truncate_to(topic.id, index, end)).await?;
-        self.pull_offsets_back().await;
+        self.clamp_committed_offsets().await;
         self.shares().reconcile(|key| key.partition == TopicIdPartition::new(topic.id, index)).await;
         Ok(())
     }
 
-    async fn pull_offsets_back(&self) {
-        let end_of = |topic: &str, index| {
-            Some(self.topics.named(topic).ok()?.partition(index).ok()?.offset_snapshot().high_watermark)
+    /// Moves each committed offset that lies past the end of its partition back to that end.
+    async fn clamp_committed_offsets(&self) {
+        let high_watermark_of = |topic: &str, partition| {
+            let topic = self.topics.named(topic).ok()?;
+            Some(topic.partition(partition).ok()?.offset_snapshot().high_watermark)
         };
-        self.groups().with_groups_durably(|groups, env| groups.pull_offsets_back(env, end_of)).await;
+        self.groups().with_groups_durably(|groups, env| groups.pull_offsets_back(env, high_watermark_of)).await;
     }
 
-    /// To be done before the first request. The open transactions of a copy have no coordinator, so a takeover aborts
-    /// them as it would any such.
+    /// Does the part of the start that has to write, and takes over if the data is a mirror's and the settings are not.
+    /// It must run before the first request.
     pub async fn take_up_role(&self) -> Result<(), TopicError> {
         let source = self.mirror.source.lock().clone();
-        if let Some(Source { cluster_id, .. }) = source {
-            // A crash can have cost the copy records that its commits point past.
-            self.pull_offsets_back().await;
+        if let Some(source) = source {
+            // A crash can have cost the mirror records that its committed offsets point past.
+            self.clamp_committed_offsets().await;
             if !self.is_mirror() {
-                tracing::warn!(
-                    "taking over from the cluster {cluster_id:?}: this is no mirror any more, and takes writes"
-                );
-                let raised =
-                    |topic: Arc<Topic>| (topic.id, LeaderEpoch(topic.leader_epoch.0.saturating_add(TAKEOVER_EPOCHS)));
-                block_in_place(|| self.topics.raise_epochs(self.topics.all().into_iter().map(raised)))?;
-                block_in_place(|| self.remember_source(None))?;
+                block_in_place(|| self.take_over_from(&source))?;
             }
         }
+
+        // The open transactions that were copied from a source have no transactional id here, so this aborts them.
         if !self.is_mirror() {
             self.transactions().recover().await;
         }
         self.shares().reconcile(|_| true).await;
         Ok(())
+    }
+
+    /// Raises the leader epochs, and only then forgets the source, so that a crash in between repeats the takeover.
+    fn take_over_from(&self, source: &Source) -> Result<(), TopicError> {
+        let cluster_id = &source.cluster_id;
+        tracing::warn!("taking over from the cluster {cluster_id:?}: this is no mirror any more, and takes writes");
+
+        let topics = self.topics.all().into_iter();
+        let new_epochs =
+            topics.map(|topic| (topic.id, LeaderEpoch(topic.leader_epoch.0.saturating_add(TAKEOVER_EPOCHS))));
+        self.topics.raise_epochs(new_epochs)?;
+        Ok(self.remember_source(None)?)
     }
 }

@@ -8,7 +8,7 @@ mod mirror;
 mod open;
 mod progress;
 mod reconfigure;
-mod upkeep;
+mod tasks;
 mod verify;
 
 use std::sync::Arc;
@@ -127,6 +127,11 @@ impl Broker {
         self.groups().with_groups_durably(Groups::forget_deleted_topics).await;
         self.shares().reconcile(|key| self.topics.with_id(key.partition.topic_id).is_err()).await;
         outcomes
+    }
+
+    /// Takes a checkpoint while the broker runs. This blocks on the disk.
+    fn checkpoint(&self) -> std::io::Result<()> {
+        Checkpoint::write(&self.log_manager, || self.topics.logs(), false)
     }
 
     /// Syncs everything and marks the stop as clean. Nothing may be appending any more. This blocks on the disk.

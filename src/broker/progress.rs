@@ -1,4 +1,4 @@
-//! Tells how far a long recovery has come.
+//! Logs how far a long recovery has come.
 
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
@@ -9,17 +9,25 @@ use crate::log::StorageStats;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
+/// Runs `recover`, while another thread logs its progress once a second.
 pub(super) fn with_progress<T>(stats: &StorageStats, recover: impl FnOnce() -> T) -> T {
-    let (running, ended) = channel::<()>();
+    // Nothing is ever sent. The reporter ends when the sender is dropped.
+    let (sender, receiver) = channel::<()>();
     let report = move || {
-        while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-            let (done, all, read) = (stats.recovered_logs.get(), stats.listed_logs.get(), stats.scanned_bytes.get());
-            tracing::info!("recovering: {done} of {all} logs are open, and {} are checked", HumanBytes(read));
+        while receiver.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            tracing::info!(
+                "recovering: {} of {} logs are open, and {} are checked",
+                stats.recovered_logs.get(),
+                stats.listed_logs.get(),
+                HumanBytes(stats.scanned_bytes.get())
+            );
         }
     };
+
     std::thread::scope(|scope| {
-        // Without the thread, recovery is only silent.
-        let (_reporter, _running) = (std::thread::Builder::new().spawn_scoped(scope, report), running);
+        // If the thread cannot be started, recovery is only silent.
+        let _reporter = std::thread::Builder::new().spawn_scoped(scope, report);
+        let _dropped_after_recovery = sender;
         recover()
     })
 }
