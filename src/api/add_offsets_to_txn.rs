@@ -1,23 +1,23 @@
-//! AddOffsetsToTxn: adds the partition that holds a group's offsets.
+//! AddOffsetsToTxn adds the partition that holds a group's offsets to a transaction.
 
-use super::{ApiError, Context, Outcome};
-use crate::log::Ticket;
+use super::common::{ApiError, Context, Outcome};
 use crate::protocol::ProducerIdAndEpoch;
 use crate::protocol::messages::add_offsets_to_txn::*;
 use crate::transactions::TransactionError;
 
+const PRODUCER_FENCED_SINCE: i16 = 2;
+
 pub(super) async fn handle(cx: &Context<'_>, request: AddOffsetsToTxnRequest) -> Outcome<AddOffsetsToTxnResponse> {
-    let producer = ProducerIdAndEpoch { id: request.producer_id, epoch: request.producer_epoch };
-    let (ticket, result) = match cx.broker.groups().topic.locate(&request.group_id).await {
-        Some(partition) => cx.add_to_transaction(&request.transactional_id, producer, &[partition]).await,
-        None => (Ticket::DONE, Err(TransactionError::Unavailable)),
+    let Some(offsets_partition) = cx.broker.groups().topic.locate(&request.group_id).await else {
+        return error_response(request, TransactionError::Unavailable.into()).into();
     };
-    Outcome::After(
-        ticket,
-        AddOffsetsToTxnResponse { error_code: cx.transaction_code(&result, 2), ..Default::default() },
-    )
+
+    let producer = ProducerIdAndEpoch { id: request.producer_id, epoch: request.producer_epoch };
+    let (ticket, result) = cx.add_to_transaction(&request.transactional_id, producer, &[offsets_partition]).await;
+    let error_code = cx.transaction_error_code(&result, PRODUCER_FENCED_SINCE);
+    Outcome::RespondAfter(ticket, AddOffsetsToTxnResponse { error_code, ..Default::default() })
 }
 
-pub(super) fn refuse(_: AddOffsetsToTxnRequest, refusal: ApiError) -> AddOffsetsToTxnResponse {
-    AddOffsetsToTxnResponse { error_code: refusal.code, ..Default::default() }
+pub(super) fn error_response(_: AddOffsetsToTxnRequest, error: ApiError) -> AddOffsetsToTxnResponse {
+    AddOffsetsToTxnResponse { error_code: error.code, ..Default::default() }
 }

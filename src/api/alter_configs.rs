@@ -1,7 +1,8 @@
-//! AlterConfigs: what it does not name goes back to the default. All versions mean the same.
+//! AlterConfigs replaces a resource's settings: a setting that the request does not name goes back to its default. All
+//! versions mean the same. IncrementalAlterConfigs makes its changes through this file too.
 
-use super::describe_configs::{Subject, guard};
-use super::{ApiError, Context, on_accepted, repeated};
+use super::common::config_resource::{ConfigTarget, acl_resource};
+use super::common::{ApiError, Context, apply_to_valid, code_and_message, duplicates};
 use crate::broker::ReadOnly;
 use crate::metadata::Edits;
 use crate::protocol::Str;
@@ -10,74 +11,120 @@ use crate::security::{Access, Operation};
 use crate::settings::Edit;
 use crate::topics::Alteration;
 
-/// One resource's part of either request that alters settings.
-pub(super) struct Asked {
+/// What AlterConfigs or IncrementalAlterConfigs asks for one resource.
+pub(super) struct RequestedChange {
     pub resource_type: i8,
-    pub name: Str,
+    pub resource_name: Str,
+    /// Whether the settings that have no edit go back to their defaults.
     pub resets_others: bool,
+    /// The edit of each setting, or the error of the first edit that is malformed.
     pub edits: Result<Vec<(Str, Edit)>, ApiError>,
 }
 
+/// A change that the client may make. The values of its settings are yet to be validated.
+struct AuthorizedChange {
+    target: ConfigTarget,
+    edits: Edits,
+}
+
 pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: AlterConfigsRequest) -> AlterConfigsResponse {
-    let asked = request.resources.iter().map(|resource| {
-        let edit = |config: &AlterableConfig| Ok((config.name.clone(), Edit::Set(value(&config.name, &config.value)?)));
-        let (name, edits) = (resource.resource_name.clone(), resource.configs.iter().map(edit).collect());
-        Asked { resource_type: resource.resource_type, name, resets_others: true, edits }
-    });
-    let outcomes = alter(cx, access, asked.collect(), request.validate_only).await;
-    let response = |(resource, outcome): (AlterConfigsResource, _)| {
-        let (error_code, error_message) = ApiError::fields(&outcome);
+    let changes = request.resources.iter().map(requested_change).collect();
+    let results = alter(cx, access, changes, request.validate_only).await;
+
+    let responses = request.resources.into_iter().zip(results).map(|(resource, result)| {
+        let (error_code, error_message) = code_and_message(&result);
         let AlterConfigsResource { resource_type, resource_name, .. } = resource;
         AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
-    };
-    let responses = request.resources.into_iter().zip(outcomes).map(response).collect();
-    AlterConfigsResponse { responses, ..Default::default() }
+    });
+    AlterConfigsResponse { responses: responses.collect(), ..Default::default() }
 }
 
-pub(super) fn value(name: &str, value: &Option<Str>) -> Result<String, ApiError> {
-    let null = || ApiError::invalid_request(format!("The value of {name:.200} is null."));
-    value.as_ref().map(Str::to_string).ok_or_else(null)
+fn requested_change(resource: &AlterConfigsResource) -> RequestedChange {
+    RequestedChange {
+        resource_type: resource.resource_type,
+        resource_name: resource.resource_name.clone(),
+        resets_others: true,
+        edits: resource.configs.iter().map(parse_edit).collect(),
+    }
 }
 
-/// Gives an outcome for each resource, in order.
+fn parse_edit(config: &AlterableConfig) -> Result<(Str, Edit), ApiError> {
+    let value = require_value(&config.name, config.value.as_ref())?;
+    Ok((config.name.clone(), Edit::Set(value)))
+}
+
+/// Returns the value that a request gives to a setting, which must not be null.
+pub(super) fn require_value(name: &str, value: Option<&Str>) -> Result<String, ApiError> {
+    match value {
+        Some(value) => Ok(value.to_string()),
+        None => Err(ApiError::invalid_request(format!("The value of {name:.200} is null."))),
+    }
+}
+
+/// Checks and makes the changes. Returns a result for each, in order.
 pub(super) async fn alter(
     cx: &Context<'_>,
     access: Access<'_>,
-    asked: Vec<Asked>,
+    changes: Vec<RequestedChange>,
     dry_run: bool,
 ) -> Vec<Result<(), ApiError>> {
-    let twice = repeated(asked.iter().map(|asked| (asked.resource_type, asked.name.clone())));
-    let check = |Asked { resource_type, name, resets_others, edits }| {
-        if twice.contains(&(resource_type, name.clone())) {
+    let resource_of = |change: &RequestedChange| (change.resource_type, change.resource_name.clone());
+    let duplicate_resources = duplicates(changes.iter().map(resource_of));
+    let check = |change: RequestedChange| {
+        if duplicate_resources.contains(&resource_of(&change)) {
             return Err(ApiError::invalid_request("The request names this resource more than once."));
         }
-        let by_name = edits?;
-        if let Some(setting) = repeated(by_name.iter().map(|(setting, _)| &**setting)).iter().next() {
-            return Err(ApiError::invalid_request(format!("The request names {setting:.200} more than once.")));
-        }
-        access.check(Operation::AlterConfigs, guard(resource_type, &name)?)?;
-        Ok((Subject::named(cx, resource_type, &name)?, Edits { resets_others, by_name, dry_run }))
+        check_change(cx, access, change, dry_run)
     };
-    on_accepted(asked.into_iter().map(check).collect(), async |wanted| carry_out(cx, wanted, dry_run).await).await
+    let checked = changes.into_iter().map(check).collect();
+    apply_to_valid(checked, async |changes| apply(cx, changes, dry_run).await).await
 }
 
-/// The topics go last and together, so that they share one sync.
-async fn carry_out(cx: &Context<'_>, wanted: Vec<(Subject, Edits)>, dry_run: bool) -> Vec<Result<(), ApiError>> {
-    let (broker, mut topics, mut outcomes) = (cx.broker, Vec::new(), Vec::new());
-    let lane = &broker.pools.metadata;
-    for (subject, edits) in wanted {
-        outcomes.push(match subject {
-            Subject::Node(scope) => Some(lane.run(|| Ok(broker.configure(scope, &edits)?)).await),
-            Subject::Group(id) => Some(lane.run(|| Ok(broker.configure_group(&id, &edits)?)).await),
-            Subject::Loggers => Some(broker.loggers.configure(&edits).map_err(ApiError::from)),
-            Subject::Topic(_) if broker.is_mirror() => Some(Err(ReadOnly.into())),
-            Subject::Topic(topic) => {
-                topics.push(Alteration { topic, resets_others: edits.resets_others, edits: edits.by_name });
-                None
-            }
-        });
+fn check_change(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    change: RequestedChange,
+    dry_run: bool,
+) -> Result<AuthorizedChange, ApiError> {
+    let by_name = change.edits?;
+    let duplicate_settings = duplicates(by_name.iter().map(|(setting, _)| &**setting));
+    if let Some(setting) = duplicate_settings.iter().next() {
+        return Err(ApiError::invalid_request(format!("The request names {setting:.200} more than once.")));
     }
-    let of_topics = broker.configure_topics(&topics, dry_run).await;
-    let mut of_topics = of_topics.into_iter().map(|outcome| outcome.map(drop).map_err(ApiError::from));
-    outcomes.into_iter().filter_map(|outcome| outcome.or_else(|| of_topics.next())).collect()
+    access.check(Operation::AlterConfigs, acl_resource(change.resource_type, &change.resource_name)?)?;
+    let target = ConfigTarget::parse(cx, change.resource_type, &change.resource_name)?;
+    Ok(AuthorizedChange { target, edits: Edits { resets_others: change.resets_others, by_name, dry_run } })
+}
+
+/// Makes the changes, and returns a result for each, in order. The topics are changed last and together, so that they
+/// share one sync.
+async fn apply(cx: &Context<'_>, changes: Vec<AuthorizedChange>, dry_run: bool) -> Vec<Result<(), ApiError>> {
+    let broker = cx.broker;
+    let pool = &broker.pools.metadata;
+    let mut results = Vec::new();
+    let mut topic_changes = Vec::new();
+    let mut topic_positions = Vec::new();
+    for AuthorizedChange { target, edits } in changes {
+        let result = match target {
+            ConfigTarget::Broker(scope) => pool.run(|| Ok(broker.configure(scope, &edits)?)).await,
+            ConfigTarget::Group(id) => pool.run(|| Ok(broker.configure_group(&id, &edits)?)).await,
+            ConfigTarget::Loggers => broker.loggers.configure(&edits).map_err(ApiError::from),
+            ConfigTarget::Topic(_) if broker.is_mirror() => Err(ReadOnly.into()),
+            ConfigTarget::Topic(topic) => {
+                topic_changes.push(Alteration { topic, resets_others: edits.resets_others, edits: edits.by_name });
+                topic_positions.push(results.len());
+                // This result is replaced below if the change fails.
+                Ok(())
+            }
+        };
+        results.push(result);
+    }
+
+    let topic_results = broker.configure_topics(&topic_changes, dry_run).await;
+    for (position, result) in topic_positions.into_iter().zip(topic_results) {
+        if let Err(error) = result {
+            results[position] = Err(error.into());
+        }
+    }
+    results
 }

@@ -1,7 +1,8 @@
-//! AlterPartitionReassignments. The only assignment that can be met is the present one, so there is none to cancel.
+//! AlterPartitionReassignments moves partitions between brokers. On one node the only valid assignment is the present
+//! one, so nothing ever moves, and there is never a reassignment to cancel.
 
-use super::create_topics::check_replicas;
-use super::{ApiError, Context};
+use super::common::topic_creation::check_replicas;
+use super::common::{ApiError, Context, code_and_message};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::alter_partition_reassignments::*;
 
@@ -9,45 +10,50 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
+    // All partitions share this message, so that a large request does not allocate one for each.
     let nothing_to_cancel =
         ApiError::new(ErrorCode::NO_REASSIGNMENT_IN_PROGRESS, "No partition reassignment is in progress.");
-    let topic = |ReassignableTopic { name, partitions }| {
-        let partition = |ReassignablePartition { partition_index, replicas }| {
-            let outcome = cx.check_partition(&name, partition_index).and_then(|()| match replicas {
-                Some(replicas) => check_replicas(cx, &replicas),
-                None => Err(nothing_to_cancel.clone()),
-            });
-            let (error_code, error_message) = ApiError::fields(&outcome);
-            ReassignablePartitionResponse { partition_index, error_code, error_message }
-        };
-        ReassignableTopicResponse { partitions: partitions.into_iter().map(partition).collect(), name }
-    };
+    let responses = topic_responses(request.topics, |topic, partition| {
+        cx.check_partition_exists(topic, partition.partition_index)?;
+        match &partition.replicas {
+            Some(replicas) => check_replicas(cx, replicas),
+            // No list of replicas asks to cancel a reassignment.
+            None => Err(nothing_to_cancel.clone()),
+        }
+    });
     AlterPartitionReassignmentsResponse {
         allow_replication_factor_change: request.allow_replication_factor_change,
         error_message: None,
-        responses: request.topics.into_iter().map(topic).collect(),
+        responses,
         ..Default::default()
     }
 }
 
-pub(super) fn refuse(
+pub(super) fn error_response(
     request: AlterPartitionReassignmentsRequest,
-    ApiError { code, message }: ApiError,
+    error: ApiError,
 ) -> AlterPartitionReassignmentsResponse {
-    let partition = |asked: ReassignablePartition| ReassignablePartitionResponse {
-        partition_index: asked.partition_index,
-        error_code: code,
-        error_message: Some(message.clone()),
-    };
-    let topic = |ReassignableTopic { name, partitions }| ReassignableTopicResponse {
-        name,
-        partitions: partitions.into_iter().map(partition).collect(),
-    };
-    let responses = request.topics.into_iter().map(topic).collect();
+    let responses = topic_responses(request.topics, |_, _| Err(error.clone()));
     AlterPartitionReassignmentsResponse {
-        error_code: code,
-        error_message: Some(message),
+        error_code: error.code,
+        error_message: Some(error.message),
         responses,
         ..Default::default()
     }
+}
+
+/// Answers each partition with what `result_of` returns for its topic's name and for the partition.
+fn topic_responses(
+    topics: Vec<ReassignableTopic>,
+    result_of: impl Fn(&str, &ReassignablePartition) -> Result<(), ApiError>,
+) -> Vec<ReassignableTopicResponse> {
+    let mut responses = Vec::new();
+    for topic in topics {
+        let partitions = topic.partitions.iter().map(|partition| {
+            let (error_code, error_message) = code_and_message(&result_of(&topic.name, partition));
+            ReassignablePartitionResponse { partition_index: partition.partition_index, error_code, error_message }
+        });
+        responses.push(ReassignableTopicResponse { partitions: partitions.collect(), name: topic.name });
+    }
+    responses
 }

@@ -1,69 +1,104 @@
-//! AlterShareGroupOffsets, for a group without members. It forgets what the group has done in those partitions.
+//! AlterShareGroupOffsets sets the start offsets of a share group that has no members. The group forgets what it has
+//! delivered from those partitions.
 
 use std::collections::HashMap;
 
-use super::{ApiError, Context, Outcome};
+use super::common::{ApiError, Context, Outcome, code_and_message};
 use crate::protocol::messages::alter_share_group_offsets::*;
 use crate::protocol::{Offset, Str, TopicIdPartition};
 use crate::security::{Access, Operation, Resource};
+
+/// One topic of the request, after its partitions have been looked up.
+struct ResolvedTopic {
+    name: Str,
+    partitions: Vec<ResolvedPartition>,
+}
+
+struct ResolvedPartition {
+    index: i32,
+    start_offset: Offset,
+    found: Result<TopicIdPartition, ApiError>,
+}
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: AlterShareGroupOffsetsRequest,
 ) -> Outcome<AlterShareGroupOffsetsResponse> {
-    let find = |topic: &Str, index| -> Result<TopicIdPartition, ApiError> {
-        access.check(Operation::Read, Resource::Topic(topic))?;
-        let topic = cx.broker.topics.named(topic)?;
-        Ok(topic.partition(index).map(|_| TopicIdPartition::new(topic.id, index))?)
-    };
-    let found = request
-        .topics
-        .iter()
-        .map(|topic| Vec::from_iter(topic.partitions.iter().map(|it| find(&topic.topic_name, it.partition_index))));
-    let (found, group) = (Vec::from_iter(found), &request.group_id);
-    let (mut ticket, shared) = cx
+    let group_id = &request.group_id;
+    let topics: Vec<_> = request.topics.iter().map(|topic| resolve_topic(cx, access, topic)).collect();
+
+    let (mut ticket, registered) = cx
         .broker
         .groups()
-        .with_groups(|groups, env| groups.share_partitions(env, group, found.iter().flatten().flatten().copied()))
+        .with_groups(|groups, env| groups.share_partitions(env, group_id, topics.iter().flat_map(found_partitions)))
         .await;
-    if let Err(error) = shared {
-        return Outcome::After(ticket, refuse(request, error.into()));
+    if let Err(error) = registered {
+        return Outcome::RespondAfter(ticket, error_response(request, error.into()));
     }
-    // Of a partition that is named twice the last counts, and it is written once.
-    let asked = request.topics.iter().flat_map(|topic| &topic.partitions).zip(found.iter().flatten());
-    let starts: HashMap<_, _> =
-        asked.filter_map(|(it, found)| Some((*found.as_ref().ok()?, it.start_offset))).collect();
-    let start_of = |partition| starts.get(&partition).copied().filter(|start| *start >= Offset(0));
+
+    let start_offsets = start_offsets(&topics);
     let mut responses = Vec::new();
-    for (topic, found) in request.topics.iter().zip(found) {
-        let (topic_id, mut partitions) =
-            (found.iter().flatten().map(|partition| partition.topic_id).next().unwrap_or_default(), Vec::new());
-        for (asked, found) in topic.partitions.iter().zip(found) {
-            let outcome = match found {
-                Ok(it) => cx.broker.shares().reset_start_offset(group, it, start_of(it)).await.map_err(ApiError::from),
-                Err(refusal) => Err(refusal),
+    for topic in topics {
+        let topic_id = found_partitions(&topic).next().map(|partition| partition.topic_id).unwrap_or_default();
+        let mut partitions = Vec::new();
+        for ResolvedPartition { index, found, .. } in topic.partitions {
+            let result = match found {
+                Ok(partition) => {
+                    // After a negative offset, the group begins where a new group would.
+                    let start_offset = start_offsets.get(&partition).copied().filter(|offset| *offset >= Offset(0));
+                    let reset = cx.broker.shares().reset_start_offset(group_id, partition, start_offset).await;
+                    reset.map_err(ApiError::from)
+                }
+                Err(error) => Err(error),
             };
-            let (error_code, error_message) = ApiError::fields(&outcome);
+            if let Ok(written) = result {
+                ticket = ticket.max(written);
+            }
+            let (error_code, error_message) = code_and_message(&result);
             partitions.push(AlterShareGroupOffsetsResponsePartition {
-                partition_index: asked.partition_index,
+                partition_index: index,
                 error_code,
                 error_message,
             });
-            ticket = ticket.max(outcome.unwrap_or_default());
         }
-        responses.push(AlterShareGroupOffsetsResponseTopic {
-            topic_name: topic.topic_name.clone(),
-            topic_id,
-            partitions,
-        });
+        responses.push(AlterShareGroupOffsetsResponseTopic { topic_name: topic.name, topic_id, partitions });
     }
-    Outcome::After(ticket, AlterShareGroupOffsetsResponse { responses, ..Default::default() })
+    Outcome::RespondAfter(ticket, AlterShareGroupOffsetsResponse { responses, ..Default::default() })
 }
 
-pub(super) fn refuse(
-    _: AlterShareGroupOffsetsRequest,
-    ApiError { code, message }: ApiError,
-) -> AlterShareGroupOffsetsResponse {
-    AlterShareGroupOffsetsResponse { error_code: code, error_message: Some(message), ..Default::default() }
+fn resolve_topic(cx: &Context<'_>, access: Access<'_>, topic: &AlterShareGroupOffsetsRequestTopic) -> ResolvedTopic {
+    let partitions = topic.partitions.iter().map(|partition| ResolvedPartition {
+        index: partition.partition_index,
+        start_offset: partition.start_offset,
+        found: find_partition(cx, access, &topic.topic_name, partition.partition_index),
+    });
+    ResolvedTopic { name: topic.topic_name.clone(), partitions: partitions.collect() }
+}
+
+fn find_partition(cx: &Context<'_>, access: Access<'_>, topic: &str, index: i32) -> Result<TopicIdPartition, ApiError> {
+    access.check(Operation::Read, Resource::Topic(topic))?;
+    let topic = cx.broker.topics.named(topic)?;
+    topic.partition(index)?;
+    Ok(TopicIdPartition::new(topic.id, index))
+}
+
+fn found_partitions(topic: &ResolvedTopic) -> impl Iterator<Item = TopicIdPartition> {
+    topic.partitions.iter().filter_map(|partition| partition.found.as_ref().ok().copied())
+}
+
+/// Returns the new start offset of each partition. If a partition is named twice, the last offset counts for both, so
+/// that it is written once.
+fn start_offsets(topics: &[ResolvedTopic]) -> HashMap<TopicIdPartition, Offset> {
+    let mut offsets = HashMap::new();
+    for partition in topics.iter().flat_map(|topic| &topic.partitions) {
+        if let Ok(found) = partition.found {
+            offsets.insert(found, partition.start_offset);
+        }
+    }
+    offsets
+}
+
+pub(super) fn error_response(_: AlterShareGroupOffsetsRequest, error: ApiError) -> AlterShareGroupOffsetsResponse {
+    AlterShareGroupOffsetsResponse { error_code: error.code, error_message: Some(error.message), ..Default::default() }
 }

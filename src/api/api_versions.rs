@@ -1,75 +1,117 @@
-//! ApiVersions. v3 adds the client's software and the features; v5 lets the client say which broker it expects.
+//! ApiVersions lists the requests and versions that are served. v3 adds the client's software and the broker's
+//! features, and v5 lets the client say which broker it expects.
 
+use super::common::{Context, Reply};
 use super::table::{APIS, Api};
-use super::{Context, Reply};
 use crate::broker::ConnectionInfo;
 use crate::client::HEALTH_CHECK;
 use crate::protocol::messages::api_versions::*;
 use crate::protocol::messages::produce::ProduceRequest;
 use crate::protocol::{ErrorCode, Message, RequestHeader, response_frame};
 
-/// The features by which clients choose protocols: the name, the lowest level, and the level in force.
-/// Level 33 of the metadata is Kafka 4.4's.
-pub(super) const FEATURES: [(&str, i16, i16); 4] =
-    [("metadata.version", 7, 33), ("group.version", 0, 1), ("transaction.version", 0, 2), ("share.version", 0, 1)];
+const CLIENT_SOFTWARE_SINCE: i16 = 3;
+/// Before this version, a client cannot take a feature whose lowest level is 0.
+const FEATURE_LEVEL_ZERO_SINCE: i16 = 4;
+
+const NO_NODE_ID: i32 = -1;
+
+/// A feature by which clients choose protocols.
+pub(super) struct Feature {
+    pub name: &'static str,
+    /// The lowest level that is advertised as supported.
+    min_level: i16,
+    /// The level in force, which is also the highest that is supported.
+    pub level: i16,
+}
+
+pub(super) const FEATURES: [Feature; 4] = [
+    // Level 33 is the metadata version of Kafka 4.4.
+    Feature { name: "metadata.version", min_level: 7, level: 33 },
+    Feature { name: "group.version", min_level: 0, level: 1 },
+    Feature { name: "transaction.version", min_level: 0, level: 2 },
+    Feature { name: "share.version", min_level: 0, level: 1 },
+];
 
 pub(super) async fn handle(cx: &Context<'_>, request: ApiVersionsRequest) -> ApiVersionsResponse {
-    let software = [&request.client_software_name, &request.client_software_version];
-    let error_code = match (&request.cluster_id, request.node_id) {
-        _ if cx.version() >= 3 && !software.iter().all(|word| is_software_word(word)) => ErrorCode::INVALID_REQUEST,
-        _ if request.client_software_name == HEALTH_CHECK && cx.broker.check_health().await.is_err() => {
-            ErrorCode::KAFKA_STORAGE_ERROR
-        }
-        (None, -1) => ErrorCode::NONE,
-        (None, _) | (_, -1) => ErrorCode::INVALID_REQUEST,
-        (Some(cluster), node) if *cluster == cx.broker.cluster_id && node == cx.node_id() => ErrorCode::NONE,
-        _ => ErrorCode::REBOOTSTRAP_REQUIRED,
-    };
-    if error_code != ErrorCode::NONE {
-        return ApiVersionsResponse { error_code, ..Default::default() };
+    let software_name = &request.client_software_name;
+    let software_version = &request.client_software_version;
+    let names_software = cx.version() >= CLIENT_SOFTWARE_SINCE;
+    if names_software && !(is_valid_software_field(software_name) && is_valid_software_field(software_version)) {
+        return failure(ErrorCode::INVALID_REQUEST);
     }
-    if cx.version() >= 3 {
-        cx.peer.info.software.get_or_init(|| ConnectionInfo::short(&format!("{} {}", software[0], software[1])));
+    if *software_name == HEALTH_CHECK && cx.broker.check_health().await.is_err() {
+        return failure(ErrorCode::KAFKA_STORAGE_ERROR);
     }
-    // Before v4, a client cannot take a feature whose lowest level is 0.
-    let supported = FEATURES.iter().filter(|(_, min, _)| *min > 0 || cx.version() >= 4);
-    let supported = supported.map(|&(name, min_version, max_version)| SupportedFeatureKey {
-        name: name.into(),
-        min_version,
-        max_version,
-    });
-    let finalized = FEATURES.map(|(name, _, level)| FinalizedFeatureKey {
-        name: name.into(),
-        min_version_level: level,
-        max_version_level: level,
-    });
+    if let Err(code) = check_expected_broker(cx, &request) {
+        return failure(code);
+    }
+
+    if names_software {
+        cx.peer.info.software.get_or_init(|| ConnectionInfo::short(&format!("{software_name} {software_version}")));
+    }
     ApiVersionsResponse {
-        api_keys: APIS.iter().map(advertised).collect(),
-        supported_features: supported.collect(),
+        api_keys: APIS.iter().map(advertised_versions).collect(),
+        supported_features: supported_features(cx),
         finalized_features_epoch: 1,
-        finalized_features: finalized.into(),
+        finalized_features: FEATURES.iter().map(finalized_feature).collect(),
         ..Default::default()
     }
 }
 
-/// A client that is newer than the broker is told, in the format of v0, which versions to try again with.
-pub(super) fn renegotiate(header: &RequestHeader, api: &Api) -> Option<Reply> {
-    (api.key == ApiVersionsRequest::KEY).then(|| {
-        let (error_code, api_keys) = (ErrorCode::UNSUPPORTED_VERSION, vec![advertised(api)]);
-        let response = ApiVersionsResponse { error_code, api_keys, ..Default::default() };
-        Reply::at_once(api.key, response_frame(header.correlation_id, &response, 0))
-    })
+/// Tells a client that is newer than the broker, in the format of v0, which versions to try again with.
+pub(super) fn unsupported_version_reply(header: &RequestHeader, api: &Api) -> Reply {
+    let response =
+        ApiVersionsResponse { api_keys: vec![advertised_versions(api)], ..failure(ErrorCode::UNSUPPORTED_VERSION) };
+    Reply::immediate(api.key, response_frame(header.correlation_id, &response, 0))
 }
 
-fn advertised(api: &Api) -> ApiVersion {
-    // As Kafka does: librdkafka silently stops compressing unless it sees Produce v0.
+fn failure(error_code: ErrorCode) -> ApiVersionsResponse {
+    ApiVersionsResponse { error_code, ..Default::default() }
+}
+
+/// Returns whether a software name or version is made of letters and digits, with dots and dashes between them.
+fn is_valid_software_field(text: &str) -> bool {
+    let is_alphanumeric = |letter: char| letter.is_ascii_alphanumeric();
+    text.starts_with(is_alphanumeric)
+        && text.ends_with(is_alphanumeric)
+        && text.chars().all(|letter| is_alphanumeric(letter) || ".-".contains(letter))
+}
+
+/// Checks the cluster id and the node id that the client expects. A client gives both, or neither.
+fn check_expected_broker(cx: &Context<'_>, request: &ApiVersionsRequest) -> Result<(), ErrorCode> {
+    let has_node_id = request.node_id != NO_NODE_ID;
+    if request.cluster_id.is_some() != has_node_id {
+        return Err(ErrorCode::INVALID_REQUEST);
+    }
+    let Some(cluster_id) = &request.cluster_id else { return Ok(()) };
+    if *cluster_id != cx.broker.cluster_id || request.node_id != cx.node_id() {
+        return Err(ErrorCode::REBOOTSTRAP_REQUIRED);
+    }
+    Ok(())
+}
+
+fn advertised_versions(api: &Api) -> ApiVersion {
+    // Kafka advertises Produce v0 too, because librdkafka silently stops compressing without it.
     let min_version = if api.key == ProduceRequest::KEY { 0 } else { *api.versions.start() };
     ApiVersion { api_key: api.key, min_version, max_version: *api.versions.end() }
 }
 
-fn is_software_word(word: &str) -> bool {
-    let alphanumeric = |letter: char| letter.is_ascii_alphanumeric();
-    word.starts_with(alphanumeric)
-        && word.ends_with(alphanumeric)
-        && word.chars().all(|letter| alphanumeric(letter) || ".-".contains(letter))
+fn supported_features(cx: &Context<'_>) -> Vec<SupportedFeatureKey> {
+    FEATURES
+        .iter()
+        .filter(|feature| feature.min_level > 0 || cx.version() >= FEATURE_LEVEL_ZERO_SINCE)
+        .map(|feature| SupportedFeatureKey {
+            name: feature.name.into(),
+            min_version: feature.min_level,
+            max_version: feature.level,
+        })
+        .collect()
+}
+
+fn finalized_feature(feature: &Feature) -> FinalizedFeatureKey {
+    FinalizedFeatureKey {
+        name: feature.name.into(),
+        min_version_level: feature.level,
+        max_version_level: feature.level,
+    }
 }

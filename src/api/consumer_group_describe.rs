@@ -1,6 +1,7 @@
-//! ConsumerGroupDescribe. v1 says which protocol each member speaks.
+//! ConsumerGroupDescribe describes groups of the consumer protocol. v1 says which protocol each member speaks.
 
-use super::{ApiError, Context, Outcome, dedup_by};
+use super::common::{ApiError, Context, Outcome, dedup_by_key};
+use crate::groups::{Catalog, Groups};
 use crate::protocol::Str;
 use crate::protocol::messages::consumer_group_describe::*;
 use crate::security::{Access, Operation, Resource};
@@ -10,30 +11,39 @@ pub(super) async fn handle(
     access: Access<'_>,
     mut request: ConsumerGroupDescribeRequest,
 ) -> Outcome<ConsumerGroupDescribeResponse> {
-    dedup_by(&mut request.group_ids, Str::clone);
-    cx.ask_groups(|groups, env| {
-        let find = |id: &Str| {
-            access.check(Operation::Describe, Resource::Group(id))?;
-            let mut group = groups.describe_consumer(env.catalog, id)?;
-            let assignments = group.members.iter().flat_map(|it| [&it.assignment, &it.target_assignment]);
-            for topic in assignments.flat_map(|assignment| &assignment.topic_partitions) {
-                access.check(Operation::Describe, Resource::Topic(&topic.topic_name))?;
-            }
-            if request.include_authorized_operations {
-                group.authorized_operations = access.operations(Resource::Group(id));
-            }
-            Ok(group)
-        };
-        let describe = |group_id: Str| match find(&group_id) {
-            Ok(group) => group,
-            Err(ApiError { code, message }) => {
-                DescribedGroup { error_code: code, error_message: Some(message), group_id, ..Default::default() }
-            }
-        };
-        ConsumerGroupDescribeResponse {
-            groups: request.group_ids.into_iter().map(describe).collect(),
-            ..Default::default()
-        }
+    dedup_by_key(&mut request.group_ids, Str::clone);
+    cx.respond_from_groups(|groups, env| {
+        let described = request.group_ids.into_iter().map(|group_id| {
+            describe_group(access, groups, env.catalog, &group_id, request.include_authorized_operations)
+                .unwrap_or_else(|error| group_error(group_id, error))
+        });
+        ConsumerGroupDescribeResponse { groups: described.collect(), ..Default::default() }
     })
     .await
+}
+
+/// Describes a group, if the client may describe the group and every topic that is assigned in it.
+fn describe_group(
+    access: Access<'_>,
+    groups: &Groups,
+    catalog: &dyn Catalog,
+    group_id: &Str,
+    include_authorized_operations: bool,
+) -> Result<DescribedGroup, ApiError> {
+    access.check(Operation::Describe, Resource::Group(group_id))?;
+    let mut group = groups.describe_consumer(catalog, group_id)?;
+    for member in &group.members {
+        for topic in member.assignment.topic_partitions.iter().chain(&member.target_assignment.topic_partitions) {
+            access.check(Operation::Describe, Resource::Topic(&topic.topic_name))?;
+        }
+    }
+
+    if include_authorized_operations {
+        group.authorized_operations = access.operations(Resource::Group(group_id));
+    }
+    Ok(group)
+}
+
+fn group_error(group_id: Str, error: ApiError) -> DescribedGroup {
+    DescribedGroup { error_code: error.code, error_message: Some(error.message), group_id, ..Default::default() }
 }

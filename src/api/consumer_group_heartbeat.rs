@@ -1,45 +1,54 @@
-//! ConsumerGroupHeartbeat. In v0 the broker makes a new member's id; v1 has the member make it, and adds patterns.
+//! ConsumerGroupHeartbeat is how a member joins a consumer group, is told its partitions, and leaves. In v0 the broker
+//! makes a new member's id. v1 has the member make its id, and adds subscriptions by regular expression.
 
-use super::common::group_member::identity;
-use super::{ApiError, Context, Outcome};
+use super::common::{ApiError, Context, Outcome, member_identity};
 use crate::groups::{GroupError, Heartbeat, flatten};
 use crate::protocol::messages::consumer_group_heartbeat::*;
 use crate::protocol::owned;
 use crate::security::{Access, Operation, Resource};
+
+const MEMBER_MAKES_ID_SINCE: i16 = 1;
+/// This rebalance timeout means that the member's last one still holds.
+const TIMEOUT_UNCHANGED: i32 = -1;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: ConsumerGroupHeartbeatRequest,
 ) -> Outcome<ConsumerGroupHeartbeatResponse> {
-    let failed = |error: GroupError| failed_with(error.into());
-    let mut names = request.subscribed_topic_names.iter().flatten();
-    if let Err(denied) = names.try_for_each(|name| access.check(Operation::Describe, Resource::Topic(name))) {
-        return failed_with(denied.into()).into();
+    for topic in request.subscribed_topic_names.as_deref().unwrap_or_default() {
+        if let Err(denied) = access.check(Operation::Describe, Resource::Topic(topic)) {
+            return failure(denied).into();
+        }
     }
-    if cx.version() >= 1 && request.member_id.trim().is_empty() {
-        return failed(GroupError::InvalidRequest("MemberId can't be empty.")).into();
+    if cx.version() >= MEMBER_MAKES_ID_SINCE && request.member_id.trim().is_empty() {
+        return failure(GroupError::InvalidRequest("MemberId can't be empty.")).into();
     }
-    let beat = Heartbeat {
-        who: identity(&request.member_id, request.instance_id.as_ref(), request.member_epoch),
-        client: cx.client(),
+
+    let has_new_timeout = request.rebalance_timeout_ms != TIMEOUT_UNCHANGED;
+    let owned_partitions = request
+        .topic_partitions
+        .map(|topics| topics.iter().flat_map(|topic| flatten(topic.topic_id, &topic.partitions)).collect());
+    let heartbeat = Heartbeat {
+        who: member_identity(&request.member_id, request.instance_id.as_ref(), request.member_epoch),
+        client: cx.member_client(),
         viewer: access.subject(),
         rack: request.rack_id.as_deref().map(owned),
-        rebalance_timeout_ms: Some(request.rebalance_timeout_ms).filter(|ms| *ms != -1),
+        rebalance_timeout_ms: has_new_timeout.then_some(request.rebalance_timeout_ms),
         topics: request.subscribed_topic_names.map(|names| names.iter().map(|name| owned(name)).collect()),
         regex: request.subscribed_topic_regex.as_deref().map(owned),
         assignor: request.server_assignor,
-        owned: request
-            .topic_partitions
-            .map(|topics| topics.iter().flat_map(|it| flatten(it.topic_id, &it.partitions)).collect()),
+        owned: owned_partitions,
     };
-    cx.ask_groups(|groups, env| groups.heartbeat(env, &request.group_id, beat).unwrap_or_else(failed)).await
+    cx.respond_from_groups(|groups, env| groups.heartbeat(env, &request.group_id, heartbeat).unwrap_or_else(failure))
+        .await
 }
 
-pub(super) fn refuse(_: ConsumerGroupHeartbeatRequest, refusal: ApiError) -> ConsumerGroupHeartbeatResponse {
-    failed_with(refusal)
+pub(super) fn error_response(_: ConsumerGroupHeartbeatRequest, error: ApiError) -> ConsumerGroupHeartbeatResponse {
+    failure(error)
 }
 
-fn failed_with(ApiError { code, message }: ApiError) -> ConsumerGroupHeartbeatResponse {
+fn failure(error: impl Into<ApiError>) -> ConsumerGroupHeartbeatResponse {
+    let ApiError { code, message } = error.into();
     ConsumerGroupHeartbeatResponse { error_code: code, error_message: Some(message), ..Default::default() }
 }

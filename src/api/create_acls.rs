@@ -1,31 +1,36 @@
-//! CreateAcls. v1 adds prefixed patterns.
+//! CreateAcls adds ACLs. v1 adds prefixed patterns.
 
-use super::{ApiError, Context};
+use super::common::{ApiError, Context, code_and_message};
 use crate::metadata::Acl;
 use crate::protocol::messages::create_acls::*;
 
 pub(super) async fn handle(cx: &Context<'_>, request: CreateAclsRequest) -> CreateAclsResponse {
-    let Some(acls) = &cx.broker.acls else { return refuse(request, ApiError::no_authorizer()) };
-    let acl = |asked: AclCreation| Acl {
-        resource_type: asked.resource_type,
-        name: asked.resource_name,
-        pattern_type: asked.resource_pattern_type,
-        principal: asked.principal,
-        host: asked.host,
-        operation: asked.operation,
-        permission: asked.permission_type,
-    };
-    let wanted: Vec<_> = request.creations.into_iter().map(acl).collect();
-    let outcomes = cx.broker.pools.metadata.run(|| acls.create(&wanted)).await;
-    let results = outcomes.into_iter().map(|outcome| result(outcome.map_err(ApiError::from))).collect();
+    let Some(acls) = &cx.broker.acls else { return error_response(request, ApiError::no_authorizer()) };
+
+    let new_acls: Vec<_> = request.creations.into_iter().map(new_acl).collect();
+    let results = cx.broker.pools.metadata.run(|| acls.create(&new_acls)).await;
+
+    let results = results.into_iter().map(|result| creation_result(result.map_err(ApiError::from))).collect();
     CreateAclsResponse { results, ..Default::default() }
 }
 
-pub(super) fn refuse(request: CreateAclsRequest, refusal: ApiError) -> CreateAclsResponse {
-    CreateAclsResponse { results: vec![result(Err(refusal)); request.creations.len()], ..Default::default() }
+fn new_acl(creation: AclCreation) -> Acl {
+    Acl {
+        resource_type: creation.resource_type,
+        name: creation.resource_name,
+        pattern_type: creation.resource_pattern_type,
+        principal: creation.principal,
+        host: creation.host,
+        operation: creation.operation,
+        permission: creation.permission_type,
+    }
 }
 
-fn result(outcome: Result<(), ApiError>) -> AclCreationResult {
-    let (error_code, error_message) = ApiError::fields(&outcome);
+fn creation_result(result: Result<(), ApiError>) -> AclCreationResult {
+    let (error_code, error_message) = code_and_message(&result);
     AclCreationResult { error_code, error_message }
+}
+
+pub(super) fn error_response(request: CreateAclsRequest, error: ApiError) -> CreateAclsResponse {
+    CreateAclsResponse { results: vec![creation_result(Err(error)); request.creations.len()], ..Default::default() }
 }

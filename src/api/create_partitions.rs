@@ -1,58 +1,80 @@
-//! CreatePartitions. All versions mean the same.
+//! CreatePartitions adds partitions to topics. v3 can be rejected for the client's quota.
 
-use super::create_topics::{check_replicas, check_request_size};
-use super::{ApiError, Context, dedup_by, on_accepted, repeated};
+use super::common::topic_creation::{check_partitions_per_request, check_replicas};
+use super::common::{ApiError, Context, OverQuota, apply_to_valid, code_and_message, dedup_by_key, duplicates};
 use crate::protocol::messages::create_partitions::*;
 use crate::protocol::{ErrorCode, Uuid};
 use crate::security::{Access, Operation, Resource};
 use crate::topics::Topics;
+
+const QUOTA_ERROR_SINCE: i16 = 3;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
-    let mut wanted = request.topics;
-    let twice = repeated(wanted.iter().map(|topic| topic.name.clone()));
-    dedup_by(&mut wanted, |topic| topic.name.clone());
-    let mut added = 0;
-    let plan = |topic: &CreatePartitionsTopic| match twice.contains(&topic.name) {
-        true => Err(ApiError::invalid_request("Duplicate topic name.")),
-        false => check(cx, access, topic, &mut added),
+    let mut topics = request.topics;
+    let duplicate_names = duplicates(topics.iter().map(|topic| topic.name.clone()));
+    dedup_by_key(&mut topics, |topic| topic.name.clone());
+
+    let mut total_added = 0;
+    let mut checked = Vec::new();
+    for topic in &topics {
+        if duplicate_names.contains(&topic.name) {
+            checked.push(Err(ApiError::invalid_request("Duplicate topic name.")));
+        } else {
+            checked.push(check_topic(cx, access, topic, &mut total_added));
+        }
+    }
+
+    let grow = async |new_counts: Vec<_>| {
+        cx.broker.pools.metadata.run(|| cx.broker.topics.grow(&new_counts, request.validate_only)).await
     };
-    let grow = async |topics: Vec<_>| {
-        cx.broker.pools.metadata.run(|| cx.broker.topics.grow(&topics, request.validate_only)).await
-    };
-    let outcomes = on_accepted(wanted.iter().map(plan).collect(), grow).await;
-    let result = |(topic, outcome): (CreatePartitionsTopic, _)| {
-        let (error_code, error_message) = ApiError::fields(&outcome);
+    let results = apply_to_valid(checked, grow).await;
+
+    let results = topics.into_iter().zip(results).map(|(topic, result)| {
+        let (error_code, error_message) = code_and_message(&result);
         CreatePartitionsTopicResult { name: topic.name, error_code, error_message }
-    };
-    CreatePartitionsResponse { results: wanted.into_iter().zip(outcomes).map(result).collect(), ..Default::default() }
+    });
+    CreatePartitionsResponse { results: results.collect(), ..Default::default() }
 }
 
-fn check(
+/// Checks one topic, and counts its new partitions in `total_added` and in the client's quota. Returns the topic's id
+/// and its new number of partitions.
+fn check_topic(
     cx: &Context<'_>,
     access: Access<'_>,
-    asked: &CreatePartitionsTopic,
-    added_in_all: &mut usize,
+    requested: &CreatePartitionsTopic,
+    total_added: &mut usize,
 ) -> Result<(Uuid, i32), ApiError> {
-    access.check(Operation::Alter, Resource::Topic(&asked.name))?;
+    access.check(Operation::Alter, Resource::Topic(&requested.name))?;
     cx.broker.check_not_mirror()?;
-    let topic = cx.broker.topics.named(&asked.name)?;
-    let added = Topics::check_growth(&topic, asked.count)? - topic.partitions.len();
-    if let Some(assignments) = &asked.assignments {
-        if assignments.len() != added {
-            let given = assignments.len();
-            let message = format!(
-                "Attempted to add {added} additional partition(s), but only {given} assignment(s) were specified."
-            );
-            return Err(ApiError::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
-        }
-        assignments.iter().try_for_each(|assignment| check_replicas(cx, &assignment.broker_ids))?;
+    let topic = cx.broker.topics.named(&requested.name)?;
+    let added = Topics::check_growth(&topic, requested.count)? - topic.partitions.len();
+    if let Some(assignments) = &requested.assignments {
+        check_assignments(cx, assignments, added)?;
     }
-    check_request_size(*added_in_all + added)?;
-    cx.mutate(added, 3)?;
-    *added_in_all += added;
-    Ok((topic.id, asked.count))
+    check_partitions_per_request(*total_added + added)?;
+    cx.charge_mutations(added, OverQuota::RejectSince(QUOTA_ERROR_SINCE))?;
+
+    *total_added += added;
+    Ok((topic.id, requested.count))
+}
+
+fn check_assignments(
+    cx: &Context<'_>,
+    assignments: &[CreatePartitionsAssignment],
+    added: usize,
+) -> Result<(), ApiError> {
+    let given = assignments.len();
+    if given != added {
+        let message =
+            format!("Attempted to add {added} additional partition(s), but only {given} assignment(s) were specified.");
+        return Err(ApiError::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message));
+    }
+    for assignment in assignments {
+        check_replicas(cx, &assignment.broker_ids)?;
+    }
+    Ok(())
 }

@@ -1,9 +1,9 @@
-//! DeleteGroups. v3 has room for a message, which Kafka leaves empty for these errors.
+//! DeleteGroups deletes groups that have no members. v3 has room for a message, which Kafka leaves empty for these
+//! errors.
 
 use std::collections::HashSet;
 
-use super::common::group_member::code;
-use super::{Context, Outcome, dedup_by};
+use super::common::{Context, Outcome, code_of, dedup_by_key};
 use crate::protocol::Str;
 use crate::protocol::messages::delete_groups::*;
 use crate::security::{Access, Operation, Resource};
@@ -13,24 +13,24 @@ pub(super) async fn handle(
     access: Access<'_>,
     mut request: DeleteGroupsRequest,
 ) -> Outcome<DeleteGroupsResponse> {
-    dedup_by(&mut request.groups_names, Str::clone);
-    let named = HashSet::<_>::from_iter(request.groups_names.clone());
+    dedup_by_key(&mut request.groups_names, Str::clone);
+    let group_ids: HashSet<Str> = request.groups_names.iter().cloned().collect();
+
     let outcome = cx
-        .ask_groups(|groups, env| {
-            let delete = |group_id: Str| DeletableGroupResult {
-                error_code: match access.check(Operation::Delete, Resource::Group(&group_id)) {
-                    Ok(()) => code(groups.delete(env, &group_id)),
+        .respond_from_groups(|groups, env| {
+            let mut results = Vec::new();
+            for group_id in request.groups_names {
+                let error_code = match access.check(Operation::Delete, Resource::Group(&group_id)) {
+                    Ok(()) => code_of(groups.delete(env, &group_id)),
                     Err(denied) => denied.into(),
-                },
-                group_id,
-                error_message: None,
-            };
-            DeleteGroupsResponse {
-                results: request.groups_names.into_iter().map(delete).collect(),
-                ..Default::default()
+                };
+                results.push(DeletableGroupResult { group_id, error_code, error_message: None });
             }
+            DeleteGroupsResponse { results, ..Default::default() }
         })
         .await;
-    cx.broker.shares().reconcile(|key| named.contains(&key.group_id)).await;
+
+    // The share coordinator drops the delivery state of the share groups that are gone now.
+    cx.broker.shares().reconcile(|key| group_ids.contains(&key.group_id)).await;
     outcome
 }

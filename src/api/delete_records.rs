@@ -1,72 +1,98 @@
-//! DeleteRecords. All versions mean the same. Segments that have no other records are gone by the reply.
+//! DeleteRecords advances the log start offset of partitions. Segments that hold only deleted records are gone when the
+//! response is sent. All versions mean the same.
 
 use std::sync::Arc;
 
-use super::{ApiError, Context, on_accepted};
+use super::common::{ApiError, Context, apply_to_valid};
 use crate::log::LogError;
 use crate::protocol::messages::delete_records::*;
 use crate::protocol::{ErrorCode, Offset};
 use crate::security::{Access, Operation, Resource};
-use crate::topics::Topic;
+use crate::topics::{Topic, TopicError};
 
+/// This offset asks to delete all records below the high watermark.
 const HIGH_WATERMARK: Offset = Offset(-1);
+
+/// A topic, the index of one of its partitions, and the offset below which that partition's records are deleted.
+type RecordDeletion = (Arc<Topic>, i32, Offset);
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
-    let checked = request
-        .topics
-        .iter()
-        .flat_map(|topic| topic.partitions.iter().map(|asked| check(cx, access, &topic.name, asked)));
-    let delete = async |wanted: Vec<(Arc<Topic>, i32, Offset)>| {
-        let done = cx.broker.pools.metadata.run(|| cx.broker.topics.delete_records(&wanted)).await;
-        let drop_segments = || {
-            for log in wanted.iter().filter_map(|(topic, index, _)| topic.partition(*index).ok()) {
-                if let Err(error @ LogError::Io(_)) = log.drop_deleted_records() {
-                    tracing::error!(partition = log.name(), "deleted records keep their space for now: {error}");
-                }
-            }
-        };
-        cx.broker.pools.write.run(drop_segments).await;
-        let start = |(topic, index, _): &(Arc<Topic>, _, _)| {
-            done.clone().and(topic.partition(*index)).map(|log| log.offset_snapshot().log_start_offset)
-        };
-        wanted.iter().map(start).collect()
-    };
-    let mut outcomes = on_accepted(checked.collect(), delete).await.into_iter();
-    let result = |(asked, outcome): (&DeleteRecordsPartition, Result<Offset, ApiError>)| DeleteRecordsPartitionResult {
-        partition_index: asked.partition_index,
-        error_code: ApiError::fields(&outcome).0,
-        low_watermark: outcome.unwrap_or(Offset::NONE),
-    };
-    let topics = request.topics.iter().map(|topic| DeleteRecordsTopicResult {
-        name: topic.name.clone(),
-        partitions: topic.partitions.iter().zip(&mut outcomes).map(result).collect(),
-    });
-    DeleteRecordsResponse { topics: topics.collect(), ..Default::default() }
+    let mut checked = Vec::new();
+    for topic in &request.topics {
+        for partition in &topic.partitions {
+            checked.push(check_partition(cx, access, &topic.name, partition));
+        }
+    }
+    let results = apply_to_valid(checked, async |deletions| delete(cx, deletions).await).await;
+
+    let mut results = results.into_iter();
+    let mut topics = Vec::new();
+    for topic in request.topics {
+        let partitions = topic.partitions.iter().zip(&mut results);
+        let partitions = partitions.map(|(partition, result)| partition_result(partition.partition_index, result));
+        topics.push(DeleteRecordsTopicResult { name: topic.name, partitions: partitions.collect() });
+    }
+    DeleteRecordsResponse { topics, ..Default::default() }
 }
 
-fn check(
+fn check_partition(
     cx: &Context<'_>,
     access: Access<'_>,
     topic: &str,
-    asked: &DeleteRecordsPartition,
-) -> Result<(Arc<Topic>, i32, Offset), ApiError> {
+    requested: &DeleteRecordsPartition,
+) -> Result<RecordDeletion, ApiError> {
     access.check(Operation::Delete, Resource::Topic(topic))?;
     cx.broker.check_not_mirror()?;
     let topic = cx.broker.topics.named(topic)?;
-    let bounds = topic.partition(asked.partition_index)?.offset_snapshot();
+    let offsets = topic.partition(requested.partition_index)?.offset_snapshot();
     if topic.is_internal() {
         return Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, "the topic is internal"));
     }
     if topic.settings.compact && !topic.settings.delete {
         return Err(ApiError::new(ErrorCode::POLICY_VIOLATION, "the topic's cleanup.policy does not allow deletion"));
     }
-    let offset = if asked.offset == HIGH_WATERMARK { bounds.high_watermark } else { asked.offset };
-    if !(Offset(0)..=bounds.high_watermark).contains(&offset) {
-        return Err(LogError::OutOfRange { offset, start: bounds.log_start_offset, end: bounds.high_watermark }.into());
+
+    let offset = if requested.offset == HIGH_WATERMARK { offsets.high_watermark } else { requested.offset };
+    if !(Offset(0)..=offsets.high_watermark).contains(&offset) {
+        let error = LogError::OutOfRange { offset, start: offsets.log_start_offset, end: offsets.high_watermark };
+        return Err(error.into());
     }
-    Ok((topic, asked.partition_index, offset))
+    Ok((topic, requested.partition_index, offset))
+}
+
+/// Deletes the records, and returns the new log start offset of each partition.
+async fn delete(cx: &Context<'_>, deletions: Vec<RecordDeletion>) -> Vec<Result<Offset, TopicError>> {
+    let stored = cx.broker.pools.metadata.run(|| cx.broker.topics.delete_records(&deletions)).await;
+    cx.broker.pools.write.run(|| delete_segments(&deletions)).await;
+
+    let log_start_offsets = deletions.iter().map(|(topic, index, _)| {
+        stored.clone()?;
+        Ok(topic.partition(*index)?.offset_snapshot().log_start_offset)
+    });
+    log_start_offsets.collect()
+}
+
+/// Deletes the segments that lie below the new log start offsets. This blocks on the disk.
+fn delete_segments(deletions: &[RecordDeletion]) {
+    for (topic, index, _) in deletions {
+        let Ok(log) = topic.partition(*index) else { continue };
+        if let Err(error @ LogError::Io(_)) = log.drop_deleted_records() {
+            tracing::error!(partition = log.name(), "deleted records keep their space for now: {error}");
+        }
+    }
+}
+
+fn partition_result(partition_index: i32, result: Result<Offset, ApiError>) -> DeleteRecordsPartitionResult {
+    match result {
+        Ok(low_watermark) => {
+            DeleteRecordsPartitionResult { partition_index, error_code: ErrorCode::NONE, low_watermark }
+        }
+        Err(error) => {
+            DeleteRecordsPartitionResult { partition_index, error_code: error.code, low_watermark: Offset::NONE }
+        }
+    }
 }

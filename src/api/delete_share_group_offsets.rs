@@ -1,10 +1,10 @@
-//! DeleteShareGroupOffsets, for a group without members.
+//! DeleteShareGroupOffsets deletes what a share group without members knows about some topics.
 
 use std::collections::HashSet;
 
-use super::{ApiError, Context, Outcome};
+use super::common::{ApiError, Context, Outcome, code_and_message};
 use crate::protocol::messages::delete_share_group_offsets::*;
-use crate::protocol::{ErrorCode, Uuid};
+use crate::protocol::{ErrorCode, Str, Uuid};
 use crate::security::{Access, Operation, Resource};
 
 pub(super) async fn handle(
@@ -12,37 +12,44 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: DeleteShareGroupOffsetsRequest,
 ) -> Outcome<DeleteShareGroupOffsetsResponse> {
-    let find = |asked: &DeleteShareGroupOffsetsRequestTopic| -> Result<Uuid, ApiError> {
-        access.check(Operation::Read, Resource::Topic(&asked.topic_name))?;
-        Ok(cx.broker.topics.named(&asked.topic_name)?.id)
+    let group_id = &request.group_id;
+    let lookups: Vec<_> = request.topics.iter().map(|topic| find_topic_id(cx, access, &topic.topic_name)).collect();
+    let topic_ids: Vec<_> = lookups.iter().filter_map(|lookup| lookup.as_ref().ok().copied()).collect();
+
+    let (ticket, removed) =
+        cx.broker.groups().with_groups(|groups, env| groups.unshare_topics(env, group_id, &topic_ids)).await;
+    let removed: HashSet<Uuid> = match removed {
+        Ok(removed) => removed.into_iter().collect(),
+        Err(error) => return Outcome::RespondAfter(ticket, error_response(request, error.into())),
     };
-    let (found, group) = (Vec::from_iter(request.topics.iter().map(find)), &request.group_id);
-    let ids = Vec::from_iter(found.iter().flatten().copied());
-    let (ticket, had) =
-        match cx.broker.groups().with_groups(|groups, env| groups.unshare_topics(env, group, &ids)).await {
-            (ticket, Ok(had)) => (ticket, HashSet::<_>::from_iter(had)),
-            (ticket, Err(error)) => return Outcome::After(ticket, refuse(request, error.into())),
-        };
-    cx.broker.shares().reconcile(|key| key.group_id == *group && had.contains(&key.partition.topic_id)).await;
-    let answer = |(asked, found): (DeleteShareGroupOffsetsRequestTopic, Result<Uuid, ApiError>)| {
-        let had_none =
-            || ApiError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "There is no offset information to delete.");
-        let outcome = found.and_then(|id| had.get(&id).copied().ok_or_else(had_none));
-        let (error_code, error_message) = ApiError::fields(&outcome);
-        DeleteShareGroupOffsetsResponseTopic {
-            topic_name: asked.topic_name,
-            topic_id: outcome.unwrap_or_default(),
-            error_code,
-            error_message,
-        }
-    };
-    let responses = request.topics.into_iter().zip(found).map(answer).collect();
-    Outcome::After(ticket, DeleteShareGroupOffsetsResponse { responses, ..Default::default() })
+    // The share coordinator drops the delivery state of the topics that the group has given up.
+    cx.broker.shares().reconcile(|key| key.group_id == *group_id && removed.contains(&key.partition.topic_id)).await;
+
+    let responses = request.topics.into_iter().zip(lookups);
+    let responses = responses.map(|(topic, lookup)| topic_response(topic.topic_name, lookup, &removed)).collect();
+    Outcome::RespondAfter(ticket, DeleteShareGroupOffsetsResponse { responses, ..Default::default() })
 }
 
-pub(super) fn refuse(
-    _: DeleteShareGroupOffsetsRequest,
-    ApiError { code, message }: ApiError,
-) -> DeleteShareGroupOffsetsResponse {
-    DeleteShareGroupOffsetsResponse { error_code: code, error_message: Some(message), ..Default::default() }
+fn find_topic_id(cx: &Context<'_>, access: Access<'_>, topic: &str) -> Result<Uuid, ApiError> {
+    access.check(Operation::Read, Resource::Topic(topic))?;
+    Ok(cx.broker.topics.named(topic)?.id)
+}
+
+fn topic_response(
+    topic_name: Str,
+    lookup: Result<Uuid, ApiError>,
+    removed: &HashSet<Uuid>,
+) -> DeleteShareGroupOffsetsResponseTopic {
+    let result = match lookup {
+        Ok(topic_id) if !removed.contains(&topic_id) => {
+            Err(ApiError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "There is no offset information to delete."))
+        }
+        other => other,
+    };
+    let (error_code, error_message) = code_and_message(&result);
+    DeleteShareGroupOffsetsResponseTopic { topic_name, topic_id: result.unwrap_or_default(), error_code, error_message }
+}
+
+pub(super) fn error_response(_: DeleteShareGroupOffsetsRequest, error: ApiError) -> DeleteShareGroupOffsetsResponse {
+    DeleteShareGroupOffsetsResponse { error_code: error.code, error_message: Some(error.message), ..Default::default() }
 }

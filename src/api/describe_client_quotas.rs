@@ -1,66 +1,112 @@
-//! DescribeClientQuotas. An entity matches if it has each part of the filter; a strict filter allows it no others.
+//! DescribeClientQuotas lists the quotas of the entities that match a filter.
 
 use std::collections::BTreeMap;
 
-use super::{ApiError, Context};
+use super::common::{ApiError, Context};
 use crate::metadata::{Entity, Rates};
 use crate::protocol::messages::describe_client_quotas::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::security::{CLIENT_ID, IP, USER};
 
-const EXACT: i8 = 0;
-const DEFAULT: i8 = 1;
-const ANY: i8 = 2;
+// These are the values of `match_type`.
+const MATCH_EXACT: i8 = 0;
+const MATCH_DEFAULT: i8 = 1;
+const MATCH_ANY: i8 = 2;
 
-/// For each kind, the name that it must have, or `None` for any.
-type Filter = BTreeMap<Str, Option<Option<Str>>>;
+struct QuotaFilter {
+    /// An entity must have each of these entity types, with a name that matches.
+    components: BTreeMap<Str, NameMatch>,
+    /// Whether an entity must have no other entity types.
+    is_strict: bool,
+}
 
-pub(super) async fn handle(cx: &Context<'_>, mut request: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse {
-    let filter = match filter(std::mem::take(&mut request.components)) {
+enum NameMatch {
+    Exact(Str),
+    /// This matches the default of an entity type, which has no name.
+    Default,
+    Any,
+}
+
+pub(super) async fn handle(cx: &Context<'_>, request: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse {
+    let filter = match QuotaFilter::parse(&request) {
         Ok(filter) => filter,
-        Err(refusal) => return refuse(request, refusal),
+        Err(error) => return error_response(request, error),
     };
-    let matches = |entity: &Entity| {
-        let has = |(kind, wanted): (&Str, &Option<Option<Str>>)| {
-            entity.get(kind).is_some_and(|name| wanted.as_ref().is_none_or(|wanted| wanted == name))
-        };
-        filter.iter().all(has) && (!request.strict || entity.len() == filter.len())
+
+    let describe = || {
+        let found = cx.broker.quotas.find(|entity| filter.matches(entity));
+        found.into_iter().map(|(entity, rates)| describe_entry(entity, rates)).collect()
     };
-    let entry = |(entity, rates): (Entity, Rates)| EntryData {
-        entity: entity.into_iter().map(|(entity_type, entity_name)| EntityData { entity_type, entity_name }).collect(),
-        values: rates.into_iter().map(|(key, value)| ValueData { key, value }).collect(),
-    };
-    let entries = cx.broker.pools.read.run(|| cx.broker.quotas.find(matches).into_iter().map(entry).collect()).await;
+    let entries = cx.broker.pools.read.run(describe).await;
     DescribeClientQuotasResponse { entries: Some(entries), ..Default::default() }
 }
 
-fn filter(components: Vec<ComponentData>) -> Result<Filter, ApiError> {
-    let mut filter = Filter::new();
-    for ComponentData { entity_type: kind, match_type, r#match: name } in components {
-        let wanted = match (&*kind, match_type, name) {
-            ("", ..) => Err(ApiError::invalid_request("Invalid empty entity type.")),
-            _ if filter.contains_key(&kind) => Err(ApiError::invalid_request(format!(
-                "Entity type {kind} cannot appear more than once in the filter."
-            ))),
-            (USER | CLIENT_ID | IP, EXACT, Some(name)) => Ok(Some(Some(name))),
-            (USER | CLIENT_ID | IP, DEFAULT, None) => Ok(Some(None)),
-            (USER | CLIENT_ID | IP, ANY, None) => Ok(None),
-            (USER | CLIENT_ID | IP, ..) => {
-                Err(ApiError::invalid_request("An exact match needs a name, and no other takes one."))
+impl QuotaFilter {
+    fn parse(request: &DescribeClientQuotasRequest) -> Result<Self, ApiError> {
+        let mut components = BTreeMap::new();
+        for component in &request.components {
+            let entity_type = &component.entity_type;
+            if entity_type.is_empty() {
+                return Err(ApiError::invalid_request("Invalid empty entity type."));
             }
-            _ => Err(ApiError::new(ErrorCode::UNSUPPORTED_VERSION, format!("Unsupported entity type {kind}"))),
-        }?;
-        filter.insert(kind, wanted);
+            if components.contains_key(entity_type) {
+                let message = format!("Entity type {entity_type} cannot appear more than once in the filter.");
+                return Err(ApiError::invalid_request(message));
+            }
+            if !matches!(&**entity_type, USER | CLIENT_ID | IP) {
+                let message = format!("Unsupported entity type {entity_type}");
+                return Err(ApiError::new(ErrorCode::UNSUPPORTED_VERSION, message));
+            }
+            components.insert(entity_type.clone(), NameMatch::parse(component)?);
+        }
+
+        if components.len() > 1 && components.contains_key(&Str::from(IP)) {
+            return Err(ApiError::invalid_request("A filter by IP cannot be combined with a user or a client id."));
+        }
+        Ok(Self { components, is_strict: request.strict })
     }
-    if filter.len() > 1 && filter.contains_key(&Str::from(IP)) {
-        return Err(ApiError::invalid_request("A filter by IP cannot be combined with a user or a client id."));
+
+    fn matches(&self, entity: &Entity) -> bool {
+        if self.is_strict && entity.len() != self.components.len() {
+            return false;
+        }
+        self.components
+            .iter()
+            .all(|(entity_type, wanted)| entity.get(entity_type).is_some_and(|name| wanted.matches(name.as_ref())))
     }
-    Ok(filter)
 }
 
-pub(super) fn refuse(
-    _: DescribeClientQuotasRequest,
-    ApiError { code, message }: ApiError,
-) -> DescribeClientQuotasResponse {
-    DescribeClientQuotasResponse { error_code: code, error_message: Some(message), entries: None, ..Default::default() }
+impl NameMatch {
+    fn parse(component: &ComponentData) -> Result<Self, ApiError> {
+        match &component.r#match {
+            Some(name) if component.match_type == MATCH_EXACT => Ok(Self::Exact(name.clone())),
+            None if component.match_type == MATCH_DEFAULT => Ok(Self::Default),
+            None if component.match_type == MATCH_ANY => Ok(Self::Any),
+            _ => Err(ApiError::invalid_request("An exact match needs a name, and no other takes one.")),
+        }
+    }
+
+    fn matches(&self, name: Option<&Str>) -> bool {
+        match self {
+            Self::Exact(wanted) => name == Some(wanted),
+            Self::Default => name.is_none(),
+            Self::Any => true,
+        }
+    }
+}
+
+fn describe_entry(entity: Entity, rates: Rates) -> EntryData {
+    EntryData {
+        entity: entity.into_iter().map(|(entity_type, entity_name)| EntityData { entity_type, entity_name }).collect(),
+        values: rates.into_iter().map(|(key, value)| ValueData { key, value }).collect(),
+    }
+}
+
+pub(super) fn error_response(_: DescribeClientQuotasRequest, error: ApiError) -> DescribeClientQuotasResponse {
+    DescribeClientQuotasResponse {
+        error_code: error.code,
+        error_message: Some(error.message),
+        entries: None,
+        ..Default::default()
+    }
 }

@@ -1,115 +1,102 @@
-//! DescribeConfigs, for topics, the broker, the cluster's defaults, groups and log levels. v3 adds each setting's type and help.
+//! DescribeConfigs lists the settings of topics, the broker, the cluster's defaults, groups and loggers. v3 adds each
+//! setting's type and documentation.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::{ApiError, Context, dedup_by};
+use super::common::config_resource::{ConfigTarget, acl_resource, setting_name};
+use super::common::{ApiError, Context, code_and_message, dedup_by_key};
 use crate::protocol::messages::describe_configs::*;
 use crate::protocol::{ErrorCode, Str};
-use crate::security::{Access, Operation, Resource};
+use crate::security::{Access, Operation};
 use crate::settings::{Described, Scope, Source};
 
-pub(super) const TOPIC: i8 = 2;
-pub(super) const BROKER: i8 = 4;
-pub(super) const LOGGERS: i8 = 8;
-pub(super) const CLIENT_METRICS: i8 = 16;
-pub(super) const GROUP: i8 = 32;
-/// A few bytes of request can ask for hundreds of settings. This is enough for all those of 12,000 topics.
-const MAX_SETTINGS_PER_REPLY: usize = 400_000;
-/// With synonyms or help, a setting takes about this many times the memory.
+/// A few bytes of request can ask for hundreds of settings. This limit is enough for all settings of 12,000 topics.
+const MAX_SETTINGS_PER_RESPONSE: usize = 400_000;
+/// With synonyms or documentation, a setting takes about this many times the memory.
 const VERBOSE_WEIGHT: usize = 4;
-const LIGHT_RESOURCES: usize = 100;
+/// A request for more resources than this needs the permit for large requests.
+const MAX_RESOURCES_WITHOUT_PERMIT: usize = 100;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     mut request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
-    dedup_by(&mut request.resources, |resource| (resource.resource_type, resource.resource_name.clone()));
-    let _turn = if request.resources.len() > LIGHT_RESOURCES { cx.peer.turn.take().await } else { None };
-    let weight = if request.include_synonyms || request.include_documentation { VERBOSE_WEIGHT } else { 1 };
-    let (mut results, mut total) = (Vec::new(), 0);
+    dedup_by_key(&mut request.resources, |resource| (resource.resource_type, resource.resource_name.clone()));
+    let is_large = request.resources.len() > MAX_RESOURCES_WITHOUT_PERMIT;
+    let _permit = if is_large { cx.peer.turn.acquire().await } else { None };
+    let setting_weight = if request.include_synonyms || request.include_documentation { VERBOSE_WEIGHT } else { 1 };
+
+    let mut results = Vec::new();
+    let mut total_weight = 0;
     for resource in &request.resources {
-        let described = match total {
-            ..MAX_SETTINGS_PER_REPLY => describe(cx, access, resource),
-            _ => {
-                Err(ApiError::new(ErrorCode::POLICY_VIOLATION, "The reply is full; ask for fewer resources at a time."))
-            }
+        let settings = if total_weight < MAX_SETTINGS_PER_RESPONSE {
+            describe_resource(cx, access, resource)
+        } else {
+            Err(ApiError::new(ErrorCode::POLICY_VIOLATION, "The reply is full; ask for fewer resources at a time."))
         };
-        let (error_code, error_message) = ApiError::fields(&described);
-        let keys: HashSet<&str> = resource.configuration_keys.iter().flatten().map(|key| &**key).collect();
-        let wanted = described.into_iter().flatten().filter(|setting| keys.is_empty() || keys.contains(&*setting.name));
-        let mut configs: Vec<_> = wanted.map(|setting| entry(setting, &request)).collect();
-        configs.shrink_to_fit();
-        total += configs.len() * weight;
-        let (resource_type, resource_name) = (resource.resource_type, resource.resource_name.clone());
-        results.push(DescribeConfigsResult { error_code, error_message, resource_type, resource_name, configs });
+        let result = resource_result(&request, resource, settings);
+        total_weight += result.configs.len() * setting_weight;
+        results.push(result);
         tokio::task::coop::consume_budget().await;
     }
     DescribeConfigsResponse { results, ..Default::default() }
 }
 
-/// The resource whose ACLs decide about these settings.
-pub(super) fn guard(resource_type: i8, name: &str) -> Result<Resource<'_>, ApiError> {
-    match resource_type {
-        TOPIC => Ok(Resource::Topic(name)),
-        GROUP => Ok(Resource::Group(name)),
-        BROKER | LOGGERS | CLIENT_METRICS => Ok(Resource::Cluster),
-        other => Err(ApiError::invalid_request(format!("Unsupported resource type: {other}"))),
-    }
-}
-
-/// What has settings.
-pub(super) enum Subject {
-    Topic(Str),
-    Node(Scope),
-    Group(Str),
-    Loggers,
-}
-
-impl Subject {
-    pub fn named(cx: &Context<'_>, resource_type: i8, name: &Str) -> Result<Self, ApiError> {
-        let node = cx.node_id();
-        let problem = match resource_type {
-            TOPIC => return Ok(Self::Topic(name.clone())),
-            BROKER if name.is_empty() => return Ok(Self::Node(Scope::Cluster)),
-            BROKER if name.parse() == Ok(node) => return Ok(Self::Node(Scope::Broker)),
-            LOGGERS if name.parse() == Ok(node) => return Ok(Self::Loggers),
-            GROUP if !name.is_empty() => return Ok(Self::Group(name.clone())),
-            BROKER => format!("Unexpected broker id, expected {node} or empty string, but received {name:.200}"),
-            LOGGERS => format!("Unexpected broker id, expected {node} but received {name:.200}"),
-            GROUP => "Group name must not be empty".into(),
-            other => format!("Unsupported resource type: {other}"),
-        };
-        Err(ApiError::invalid_request(problem))
-    }
-}
-
-fn describe(
+/// Returns all settings of a resource.
+fn describe_resource(
     cx: &Context<'_>,
     access: Access<'_>,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, ApiError> {
-    access.check(Operation::DescribeConfigs, guard(resource.resource_type, &resource.resource_name)?)?;
+    access.check(Operation::DescribeConfigs, acl_resource(resource.resource_type, &resource.resource_name)?)?;
     let settings = cx.broker.live.current();
-    Ok(match Subject::named(cx, resource.resource_type, &resource.resource_name)? {
-        Subject::Topic(name) => settings.describe_topic(&cx.broker.topics.validly_named(&name)?.overrides),
-        Subject::Node(Scope::Broker) => settings.describe_broker(),
-        Subject::Node(Scope::Cluster) => settings.describe_cluster_defaults(),
-        Subject::Group(id) => settings.describe_group(&cx.broker.live.group_overrides(&id)),
-        Subject::Loggers => cx.broker.loggers.describe(),
-    })
+    let described = match ConfigTarget::parse(cx, resource.resource_type, &resource.resource_name)? {
+        ConfigTarget::Topic(name) => settings.describe_topic(&cx.broker.topics.validly_named(&name)?.overrides),
+        ConfigTarget::Broker(Scope::Broker) => settings.describe_broker(),
+        ConfigTarget::Broker(Scope::Cluster) => settings.describe_cluster_defaults(),
+        ConfigTarget::Group(id) => settings.describe_group(&cx.broker.live.group_overrides(&id)),
+        ConfigTarget::Loggers => cx.broker.loggers.describe(),
+    };
+    Ok(described)
 }
 
-fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
-    let synonyms =
-        setting.synonyms.into_iter().filter(|_| request.include_synonyms).map(|synonym| DescribeConfigsSynonym {
-            name: text(synonym.name),
-            value: synonym.value.map(Str::from),
-            source: synonym.source as i8,
-        });
+/// Builds the result of a resource from the settings that the request asks for. No keys means all settings.
+fn resource_result(
+    request: &DescribeConfigsRequest,
+    resource: &DescribeConfigsResource,
+    settings: Result<Vec<Described>, ApiError>,
+) -> DescribeConfigsResult {
+    let (error_code, error_message) = code_and_message(&settings);
+    let keys = resource.configuration_keys.as_deref().unwrap_or_default();
+    let keys: HashSet<&str> = keys.iter().map(|key| &**key).collect();
+
+    let mut configs: Vec<_> = settings
+        .unwrap_or_default()
+        .into_iter()
+        .filter(|setting| keys.is_empty() || keys.contains(&*setting.name))
+        .map(|setting| setting_result(request, setting))
+        .collect();
+    configs.shrink_to_fit();
+
+    DescribeConfigsResult {
+        error_code,
+        error_message,
+        resource_type: resource.resource_type,
+        resource_name: resource.resource_name.clone(),
+        configs,
+    }
+}
+
+fn setting_result(request: &DescribeConfigsRequest, setting: Described) -> DescribeConfigsResourceResult {
+    let synonyms = if request.include_synonyms { setting.synonyms } else { Vec::new() };
+    let synonyms = synonyms.into_iter().map(|synonym| DescribeConfigsSynonym {
+        name: setting_name(synonym.name),
+        value: synonym.value.map(Str::from),
+        source: synonym.source as i8,
+    });
     DescribeConfigsResourceResult {
-        name: text(setting.name),
+        name: setting_name(setting.name),
         value: setting.value.map(Str::from),
         read_only: setting.read_only,
         is_default: setting.source == Source::Default,
@@ -118,12 +105,5 @@ fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfig
         synonyms: synonyms.collect(),
         config_type: setting.kind as i8,
         documentation: request.include_documentation.then(|| Str::from_static(setting.help)),
-    }
-}
-
-pub(super) fn text(name: Cow<'static, str>) -> Str {
-    match name {
-        Cow::Borrowed(name) => Str::from_static(name),
-        Cow::Owned(name) => name.into(),
     }
 }

@@ -1,35 +1,53 @@
-//! DescribeGroups, for classic groups. Before v6, any other group is no error and merely "Dead".
+//! DescribeGroups describes classic groups. Any other group is described as "Dead", which is an error from v6 on.
 
-use super::{ApiError, Context, Outcome, dedup_by};
+use super::common::{ApiError, Context, Outcome, dedup_by_key};
+use crate::groups::Groups;
 use crate::protocol::messages::describe_groups::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::security::{Access, Operation, Resource};
+
+const NOT_FOUND_ERROR_SINCE: i16 = 6;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     mut request: DescribeGroupsRequest,
 ) -> Outcome<DescribeGroupsResponse> {
-    dedup_by(&mut request.groups, Str::clone);
-    cx.ask_groups(|groups, _| {
-        let describe = |group_id: Str| {
-            if let Err(denied) = access.check(Operation::Describe, Resource::Group(&group_id)) {
-                return DescribedGroup { error_code: denied.into(), group_id, ..Default::default() };
-            }
-            let dead = |ApiError { code, message }| DescribedGroup {
-                error_code: if cx.version() >= 6 { code } else { ErrorCode::NONE },
-                error_message: Some(message),
-                group_id: group_id.clone(),
-                group_state: Str::from_static("Dead"),
-                ..Default::default()
-            };
-            let mut group = groups.describe_classic(&group_id).map_err(ApiError::from).unwrap_or_else(dead);
-            if request.include_authorized_operations && group.error_code == ErrorCode::NONE {
-                group.authorized_operations = access.operations(Resource::Group(&group_id));
-            }
-            group
-        };
+    dedup_by_key(&mut request.groups, Str::clone);
+    cx.respond_from_groups(|groups, _| {
+        let describe = |group_id| describe_group(cx, access, groups, group_id, request.include_authorized_operations);
         DescribeGroupsResponse { groups: request.groups.into_iter().map(describe).collect(), ..Default::default() }
     })
     .await
+}
+
+fn describe_group(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    groups: &Groups,
+    group_id: Str,
+    include_authorized_operations: bool,
+) -> DescribedGroup {
+    if let Err(denied) = access.check(Operation::Describe, Resource::Group(&group_id)) {
+        return DescribedGroup { error_code: denied.into(), group_id, ..Default::default() };
+    }
+
+    let mut group = match groups.describe_classic(&group_id) {
+        Ok(group) => group,
+        Err(error) => dead_group(cx, group_id.clone(), error.into()),
+    };
+    if include_authorized_operations && group.error_code == ErrorCode::NONE {
+        group.authorized_operations = access.operations(Resource::Group(&group_id));
+    }
+    group
+}
+
+fn dead_group(cx: &Context<'_>, group_id: Str, error: ApiError) -> DescribedGroup {
+    DescribedGroup {
+        error_code: if cx.version() >= NOT_FOUND_ERROR_SINCE { error.code } else { ErrorCode::NONE },
+        error_message: Some(error.message),
+        group_id,
+        group_state: Str::from_static("Dead"),
+        ..Default::default()
+    }
 }

@@ -1,51 +1,71 @@
-//! DescribeLogDirs. There is one directory. No list of topics means all; v4 adds the disk's size and free space.
+//! DescribeLogDirs reports the size of each partition in the one log directory. No list of topics means all topics. v4
+//! adds the disk's size and free space.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{ApiError, Context};
+use super::common::{ApiError, Context};
 use crate::protocol::Str;
 use crate::protocol::messages::describe_log_dirs::*;
 use crate::topics::Topic;
 
+const UNKNOWN_BYTES: i64 = -1;
+
 pub(super) async fn handle(cx: &Context<'_>, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
-    let store = &cx.broker.log_manager;
-    let describe = || {
-        let space = store.disk().space(store.root());
-        let (total_bytes, usable_bytes) = space.map_or((-1, -1), |(total, usable)| (total as i64, usable as i64));
-        let log_dir = store.root().to_string_lossy().into_owned().into();
-        DescribeLogDirsResult {
-            log_dir,
-            topics: topics(cx, request.topics),
-            total_bytes,
-            usable_bytes,
-            ..Default::default()
-        }
-    };
-    DescribeLogDirsResponse { results: vec![cx.broker.pools.read.run(describe).await], ..Default::default() }
+    let result = cx.broker.pools.read.run(|| describe_log_dir(cx, request)).await;
+    DescribeLogDirsResponse { results: vec![result], ..Default::default() }
 }
 
-/// What does not exist is left out.
-fn topics(cx: &Context<'_>, asked: Option<Vec<DescribableLogDirTopic>>) -> Vec<DescribeLogDirsTopic> {
-    let Some(asked) = asked else {
-        return cx.broker.topics.all().iter().map(|topic| sizes(topic, 0..topic.partitions.len() as i32)).collect();
+/// Describes the log directory. This blocks on the disk.
+fn describe_log_dir(cx: &Context<'_>, request: DescribeLogDirsRequest) -> DescribeLogDirsResult {
+    let log_manager = &cx.broker.log_manager;
+    let mut result = DescribeLogDirsResult {
+        log_dir: log_manager.root().to_string_lossy().into_owned().into(),
+        total_bytes: UNKNOWN_BYTES,
+        usable_bytes: UNKNOWN_BYTES,
+        ..Default::default()
     };
-    let mut wanted = BTreeMap::<Str, BTreeSet<i32>>::new();
-    for DescribableLogDirTopic { topic, partitions } in asked {
-        wanted.entry(topic).or_default().extend(partitions);
+    if let Ok((total_bytes, usable_bytes)) = log_manager.disk().space(log_manager.root()) {
+        result.total_bytes = total_bytes as i64;
+        result.usable_bytes = usable_bytes as i64;
     }
-    let found =
-        wanted.into_iter().filter_map(|(name, indexes)| Some(sizes(&*cx.broker.topics.named(&name).ok()?, indexes)));
-    found.filter(|topic| !topic.partitions.is_empty()).collect()
-}
 
-fn sizes(topic: &Topic, indexes: impl IntoIterator<Item = i32>) -> DescribeLogDirsTopic {
-    let partition = |partition_index| {
-        let partition_size = topic.partition(partition_index).ok()?.size() as i64;
-        Some(DescribeLogDirsPartition { partition_index, partition_size, ..Default::default() })
+    result.topics = match request.topics {
+        Some(requested) => describe_requested_topics(cx, requested),
+        None => describe_all_topics(cx),
     };
-    DescribeLogDirsTopic { name: topic.name.clone(), partitions: indexes.into_iter().filter_map(partition).collect() }
+    result
 }
 
-pub(super) fn refuse(_: DescribeLogDirsRequest, refusal: ApiError) -> DescribeLogDirsResponse {
-    DescribeLogDirsResponse { error_code: refusal.code, ..Default::default() }
+fn describe_all_topics(cx: &Context<'_>) -> Vec<DescribeLogDirsTopic> {
+    cx.broker.topics.all().iter().map(|topic| describe_topic(topic, 0..topic.partitions.len() as i32)).collect()
+}
+
+/// Describes each requested partition once. Topics and partitions that do not exist are left out.
+fn describe_requested_topics(cx: &Context<'_>, requested: Vec<DescribableLogDirTopic>) -> Vec<DescribeLogDirsTopic> {
+    let mut indexes_by_topic = BTreeMap::<Str, BTreeSet<i32>>::new();
+    for DescribableLogDirTopic { topic, partitions } in requested {
+        indexes_by_topic.entry(topic).or_default().extend(partitions);
+    }
+
+    let mut topics = Vec::new();
+    for (name, indexes) in indexes_by_topic {
+        let Ok(topic) = cx.broker.topics.named(&name) else { continue };
+        let described = describe_topic(&topic, indexes);
+        if !described.partitions.is_empty() {
+            topics.push(described);
+        }
+    }
+    topics
+}
+
+fn describe_topic(topic: &Topic, indexes: impl IntoIterator<Item = i32>) -> DescribeLogDirsTopic {
+    let partitions = indexes.into_iter().filter_map(|partition_index| {
+        let log = topic.partition(partition_index).ok()?;
+        Some(DescribeLogDirsPartition { partition_index, partition_size: log.size() as i64, ..Default::default() })
+    });
+    DescribeLogDirsTopic { name: topic.name.clone(), partitions: partitions.collect() }
+}
+
+pub(super) fn error_response(_: DescribeLogDirsRequest, error: ApiError) -> DescribeLogDirsResponse {
+    DescribeLogDirsResponse { error_code: error.code, ..Default::default() }
 }

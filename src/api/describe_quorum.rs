@@ -1,6 +1,7 @@
-//! DescribeQuorum. The node is a quorum of one, whose log is the metadata log. v2 adds where the node listens.
+//! DescribeQuorum describes the controller quorum. The node is a quorum of one, whose log is the metadata log. v2 adds
+//! where the node listens.
 
-use super::{ApiError, Context};
+use super::common::{ApiError, Context};
 use crate::protocol::messages::describe_quorum::*;
 use crate::protocol::{ErrorCode, LeaderEpoch};
 use crate::record::now_ms;
@@ -8,32 +9,36 @@ use crate::record::now_ms;
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
 pub(super) async fn handle(cx: &Context<'_>, request: DescribeQuorumRequest) -> DescribeQuorumResponse {
-    let asks_for_the_quorum = match &request.topics[..] {
-        [TopicData { topic_name, partitions }] => {
-            *topic_name == METADATA_TOPIC && matches!(partitions[..], [PartitionData { partition_index: 0 }])
-        }
-        _ => false,
-    };
-    let partition = |PartitionData { partition_index }| match asks_for_the_quorum {
-        true => quorum(cx),
-        false => ResponsePartitionData {
-            partition_index,
-            error_code: ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-            ..Default::default()
-        },
-    };
-    let topics = request.topics.into_iter().map(|TopicData { topic_name, partitions }| ResponseTopicData {
-        topic_name,
-        partitions: partitions.into_iter().map(partition).collect(),
-    });
+    if !names_only_metadata_partition(&request) {
+        let topics = request.topics.into_iter().map(unknown_topic).collect();
+        return DescribeQuorumResponse { topics, ..Default::default() };
+    }
+
+    let topic = ResponseTopicData { topic_name: METADATA_TOPIC.into(), partitions: vec![describe_quorum(cx)] };
     let listener =
         Listener { name: cx.peer.info.listener.clone(), host: cx.peer.broker_host.clone(), port: cx.peer.broker_port };
-    let node = asks_for_the_quorum.then(|| Node { node_id: cx.node_id(), listeners: vec![listener] });
-    DescribeQuorumResponse { topics: topics.collect(), nodes: node.into_iter().collect(), ..Default::default() }
+    let node = Node { node_id: cx.node_id(), listeners: vec![listener] };
+    DescribeQuorumResponse { topics: vec![topic], nodes: vec![node], ..Default::default() }
 }
 
-fn quorum(cx: &Context<'_>) -> ResponsePartitionData {
-    let (high_watermark, now) = (cx.broker.metadata.log().offset_snapshot().high_watermark, now_ms());
+fn names_only_metadata_partition(request: &DescribeQuorumRequest) -> bool {
+    let [topic] = &request.topics[..] else { return false };
+    let [partition] = &topic.partitions[..] else { return false };
+    topic.topic_name == METADATA_TOPIC && partition.partition_index == 0
+}
+
+fn unknown_topic(topic: TopicData) -> ResponseTopicData {
+    let partitions = topic.partitions.iter().map(|partition| ResponsePartitionData {
+        partition_index: partition.partition_index,
+        error_code: ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+        ..Default::default()
+    });
+    ResponseTopicData { topic_name: topic.topic_name, partitions: partitions.collect() }
+}
+
+fn describe_quorum(cx: &Context<'_>) -> ResponsePartitionData {
+    let high_watermark = cx.broker.metadata.log().offset_snapshot().high_watermark;
+    let now = now_ms();
     let voter = ReplicaState {
         replica_id: cx.node_id(),
         log_end_offset: high_watermark,
@@ -43,7 +48,7 @@ fn quorum(cx: &Context<'_>) -> ResponsePartitionData {
     };
     ResponsePartitionData {
         leader_id: cx.node_id(),
-        // Kafka's first leader has this epoch, and here there is never another.
+        // Kafka's first leader has this epoch, and here there is never another leader.
         leader_epoch: LeaderEpoch(1),
         high_watermark,
         current_voters: vec![voter],
@@ -51,6 +56,6 @@ fn quorum(cx: &Context<'_>) -> ResponsePartitionData {
     }
 }
 
-pub(super) fn refuse(_: DescribeQuorumRequest, ApiError { code, message }: ApiError) -> DescribeQuorumResponse {
-    DescribeQuorumResponse { error_code: code, error_message: Some(message), ..Default::default() }
+pub(super) fn error_response(_: DescribeQuorumRequest, error: ApiError) -> DescribeQuorumResponse {
+    DescribeQuorumResponse { error_code: error.code, error_message: Some(error.message), ..Default::default() }
 }

@@ -1,94 +1,134 @@
-//! DescribeShareGroupOffsets. v1 adds the lag.
+//! DescribeShareGroupOffsets reports the start offsets of share groups. No list of topics means all that a group has
+//! offsets for. v1 adds the lag.
 
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::HashMap;
 
-use super::{ApiError, Context, Outcome, dedup_by};
+use super::common::{Context, Outcome, dedup_by_key};
 use crate::groups::by_topic;
-use crate::log::Ticket;
+use crate::log::{Log, Ticket};
 use crate::protocol::messages::describe_share_group_offsets::{
-    DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequestTopic as Asked,
-    DescribeShareGroupOffsetsResponse, DescribeShareGroupOffsetsResponseGroup as GroupAnswer,
-    DescribeShareGroupOffsetsResponsePartition as PartitionAnswer,
-    DescribeShareGroupOffsetsResponseTopic as TopicAnswer,
+    DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequestGroup as RequestGroup,
+    DescribeShareGroupOffsetsRequestTopic as RequestTopic, DescribeShareGroupOffsetsResponse,
+    DescribeShareGroupOffsetsResponseGroup as ResponseGroup,
+    DescribeShareGroupOffsetsResponsePartition as ResponsePartition,
+    DescribeShareGroupOffsetsResponseTopic as ResponseTopic,
 };
-use crate::protocol::{ErrorCode, LeaderEpoch, Offset, Str, TopicIdPartition};
+use crate::protocol::{ErrorCode, LeaderEpoch, Offset, Str, TopicIdPartition, Uuid};
 use crate::security::{Access, Operation, Resource};
 use crate::shares::SharePosition;
 
-/// What has been looked up for a group, so that naming a partition again costs little.
-type Positions = HashMap<TopicIdPartition, Option<(Ticket, SharePosition)>>;
+/// Looks up one group's positions and remembers them, so that naming a partition again costs little.
+struct PositionCache {
+    group_id: Str,
+    positions: HashMap<TopicIdPartition, Option<SharePosition>>,
+    /// The client may be told the positions once this ticket is complete.
+    ticket: Ticket,
+}
+
+impl PositionCache {
+    async fn get(&mut self, cx: &Context<'_>, partition: TopicIdPartition, log: &Log) -> Option<SharePosition> {
+        if let Some(known) = self.positions.get(&partition) {
+            return *known;
+        }
+
+        let mut position = None;
+        if let Some((written, found)) = cx.broker.shares().position(&self.group_id, partition, log).await {
+            self.ticket = self.ticket.max(written);
+            position = Some(found);
+        }
+        self.positions.insert(partition, position);
+        position
+    }
+}
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     mut request: DescribeShareGroupOffsetsRequest,
 ) -> Outcome<DescribeShareGroupOffsetsResponse> {
-    dedup_by(&mut request.groups, |group| group.group_id.clone());
-    let (mut ticket, mut groups) = (Ticket::DONE, Vec::new());
-    for group in request.groups {
-        let id = group.group_id;
-        let asked = match (access.check(Operation::Describe, Resource::Group(&id)), group.topics) {
-            (Err(denied), _) => Err(denied.into()),
-            (_, Some(topics)) => Ok(topics),
-            (_, None) => all_of(cx, access, &id).await,
-        };
-        let ((error_code, error_message), mut topics) = (ApiError::fields(&asked), Vec::new());
-        let mut positions = Positions::new();
-        for topic in asked.unwrap_or_default() {
-            topics.push(describe(cx, access, &id, topic, &mut positions).await);
-        }
-        ticket = positions.into_values().flatten().map(|(written, ..)| written).fold(ticket, Ticket::max);
-        groups.push(GroupAnswer { group_id: id, topics, error_code, error_message });
+    dedup_by_key(&mut request.groups, |group| group.group_id.clone());
+
+    let mut ticket = Ticket::DONE;
+    let mut groups = Vec::new();
+    for requested in request.groups {
+        let (written, group) = describe_group(cx, access, requested).await;
+        ticket = ticket.max(written);
+        groups.push(group);
     }
-    Outcome::After(ticket, DescribeShareGroupOffsetsResponse { groups, ..Default::default() })
+    Outcome::RespondAfter(ticket, DescribeShareGroupOffsetsResponse { groups, ..Default::default() })
 }
 
-async fn all_of(cx: &Context<'_>, access: Access<'_>, group: &str) -> Result<Vec<Asked>, ApiError> {
-    let named =
-        |(id, partitions)| Some(Asked { topic_name: cx.broker.topics.with_id(id).ok()?.name.clone(), partitions });
-    let (_, all) = cx
+/// Describes one group. The client may be told the result once the ticket is complete.
+async fn describe_group(cx: &Context<'_>, access: Access<'_>, requested: RequestGroup) -> (Ticket, ResponseGroup) {
+    let group_id = requested.group_id;
+    if let Err(denied) = access.check(Operation::Describe, Resource::Group(&group_id)) {
+        let error_message = Some(denied.to_string().into());
+        return (
+            Ticket::DONE,
+            ResponseGroup { group_id, topics: Vec::new(), error_code: denied.into(), error_message },
+        );
+    }
+
+    let requested_topics = match requested.topics {
+        Some(topics) => topics,
+        None => topics_of_group(cx, access, &group_id).await,
+    };
+    let mut positions = PositionCache { group_id: group_id.clone(), positions: HashMap::new(), ticket: Ticket::DONE };
+    let mut topics = Vec::new();
+    for topic in requested_topics {
+        topics.push(describe_topic(cx, access, topic, &mut positions).await);
+    }
+    (positions.ticket, ResponseGroup { group_id, topics, error_code: ErrorCode::NONE, error_message: None })
+}
+
+/// Returns the group's partitions in the topics that still exist and that the client may describe. An unknown group has
+/// none.
+async fn topics_of_group(cx: &Context<'_>, access: Access<'_>, group_id: &str) -> Vec<RequestTopic> {
+    let with_name = |(topic_id, partitions)| {
+        let topic = cx.broker.topics.with_id(topic_id).ok()?;
+        Some(RequestTopic { topic_name: topic.name.clone(), partitions })
+    };
+    let (_, topics) = cx
         .broker
         .groups()
-        .with_groups(|groups, _| groups.shared_partitions(group).map(|all| by_topic(all, named)))
+        .with_groups(|groups, _| groups.shared_partitions(group_id).map(|partitions| by_topic(partitions, with_name)))
         .await;
-    Ok(all
-        .unwrap_or_default()
-        .into_iter()
-        .flatten()
-        .filter(|it| access.allows(Operation::Describe, Resource::Topic(&it.topic_name)))
-        .collect())
+
+    let existing = topics.unwrap_or_default().into_iter().flatten();
+    existing.filter(|topic| access.allows(Operation::Describe, Resource::Topic(&topic.topic_name))).collect()
 }
 
-/// What does not exist has no offset, and that is no error.
-async fn describe(
+/// Describes the requested partitions of a topic. A topic or partition that does not exist has no offset, and that is
+/// no error.
+async fn describe_topic(
     cx: &Context<'_>,
     access: Access<'_>,
-    group: &Str,
-    asked: Asked,
-    positions: &mut Positions,
-) -> TopicAnswer {
-    let allowed = access.check(Operation::Describe, Resource::Topic(&asked.topic_name));
-    let (topic, mut partitions) =
-        (cx.broker.topics.named(&asked.topic_name).ok().filter(|_| allowed.is_ok()), Vec::new());
-    for partition_index in asked.partitions {
-        let error_code = allowed.err().map_or(ErrorCode::NONE, ErrorCode::from);
-        let mut answer =
-            PartitionAnswer { partition_index, start_offset: Offset::NONE, error_code, ..Default::default() };
-        if let Some((topic, Ok(log))) = topic.as_ref().map(|topic| (topic, topic.partition(partition_index))) {
-            let position = match positions.entry(TopicIdPartition::new(topic.id, partition_index)) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(new) => {
-                    let position = cx.broker.shares().position(group, *new.key(), log).await;
-                    *new.insert(position)
-                }
-            };
-            if let Some((_, SharePosition { start_offset: start, lag })) = position {
-                (answer.start_offset, answer.lag) = (start, lag);
-                answer.leader_epoch = log.epoch_at(start).max(LeaderEpoch(0));
-            }
+    requested: RequestTopic,
+    positions: &mut PositionCache,
+) -> ResponseTopic {
+    let mut error_code = ErrorCode::NONE;
+    let mut topic = None;
+    match access.check(Operation::Describe, Resource::Topic(&requested.topic_name)) {
+        Ok(()) => topic = cx.broker.topics.named(&requested.topic_name).ok(),
+        Err(denied) => error_code = denied.into(),
+    }
+
+    let mut partitions = Vec::new();
+    for partition_index in requested.partitions {
+        let mut response =
+            ResponsePartition { partition_index, start_offset: Offset::NONE, error_code, ..Default::default() };
+        if let Some(topic) = &topic
+            && let Ok(log) = topic.partition(partition_index)
+            && let Some(position) = positions.get(cx, TopicIdPartition::new(topic.id, partition_index), log).await
+        {
+            response.start_offset = position.start_offset;
+            response.lag = position.lag;
+            response.leader_epoch = log.epoch_at(position.start_offset).max(LeaderEpoch(0));
         }
-        partitions.push(answer);
+        partitions.push(response);
         tokio::task::coop::consume_budget().await;
     }
-    TopicAnswer { topic_name: asked.topic_name, topic_id: topic.map(|topic| topic.id).unwrap_or_default(), partitions }
+
+    let topic_id = topic.map_or(Uuid::nil(), |topic| topic.id);
+    ResponseTopic { topic_name: requested.topic_name, topic_id, partitions }
 }

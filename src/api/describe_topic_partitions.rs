@@ -1,72 +1,116 @@
-//! DescribeTopicPartitions: topics in the order of their names, a page of partitions at a time. No topics means all.
+//! DescribeTopicPartitions describes topics in the order of their names, a page of partitions at a time. No topics
+//! means all topics.
 
 use std::ops::Range;
 
-use super::{ApiError, Context};
+use super::common::{ApiError, Context};
 use crate::protocol::messages::describe_topic_partitions::*;
 use crate::protocol::{ErrorCode, Str};
-use crate::security::{Access, Operation, Resource};
+use crate::security::{Access, Denied, Operation, Resource};
 use crate::topics::{Topic, name};
+
+/// The topics that are left to describe.
+struct TopicListing {
+    /// The names of the topics that the client may describe, in order, from the cursor on.
+    names: Vec<Str>,
+    /// Whether the request asks for all topics. Then a topic that is denied or has just been deleted is left out.
+    wants_all: bool,
+    /// The errors of the topics that the request names and the client may not describe.
+    denied: Vec<DescribeTopicPartitionsResponseTopic>,
+}
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
-    let mut names: Vec<_> = request.topics.into_iter().map(|topic| topic.name).collect();
-    let all = names.is_empty();
-    if request.cursor.as_ref().is_some_and(|at| at.partition_index < 0 || !(all || names.contains(&at.topic_name))) {
-        let topics = names.into_iter().map(|name| failed(name, ErrorCode::INVALID_REQUEST)).collect();
+    let names: Vec<_> = request.topics.into_iter().map(|topic| topic.name).collect();
+    if let Some(cursor) = &request.cursor
+        && !is_valid_cursor(cursor, &names)
+    {
+        let topics = names.into_iter().map(|name| topic_error(name, ErrorCode::INVALID_REQUEST)).collect();
         return DescribeTopicPartitionsResponse { topics, ..Default::default() };
     }
-    if all {
+
+    let cursor = request.cursor.unwrap_or_default();
+    let listing = list_topics(cx, access, names, &cursor);
+    let limit = (request.response_partition_limit.max(1) as usize).min(cx.broker.settings.describe_partition_limit);
+    let mut response = describe_page(cx, &listing, &cursor, limit);
+
+    for topic in &mut response.topics {
+        let name = topic.name.as_deref().unwrap_or_default();
+        topic.topic_authorized_operations = access.operations(Resource::Topic(name));
+    }
+    response.topics.extend(listing.denied);
+    response
+}
+
+fn is_valid_cursor(cursor: &Cursor, requested_names: &[Str]) -> bool {
+    let is_requested = requested_names.is_empty() || requested_names.contains(&cursor.topic_name);
+    is_requested && cursor.partition_index >= 0
+}
+
+fn list_topics(cx: &Context<'_>, access: Access<'_>, mut names: Vec<Str>, cursor: &Cursor) -> TopicListing {
+    let wants_all = names.is_empty();
+    if wants_all {
         names.extend(cx.broker.topics.all().iter().map(|topic| topic.name.clone()));
     }
     names.sort_unstable();
     names.dedup();
+    names.retain(|name| *name >= cursor.topic_name);
 
-    let (cursor, mut hidden) = (request.cursor.unwrap_or_default(), Vec::new());
-    names.retain(|name| match Resource::Topic(name) {
-        _ if *name < cursor.topic_name => false,
-        topic if all => access.allows(Operation::Describe, topic),
-        topic => {
-            let refuse =
-                |code| DescribeTopicPartitionsResponseTopic { is_internal: false, ..failed(name.clone(), code) };
-            access.check(Operation::Describe, topic).map_err(|denied| hidden.push(refuse(denied.into()))).is_ok()
-        }
-    });
-    let mut room = (request.response_partition_limit.max(1) as usize).min(cx.broker.settings.describe_partition_limit);
-    let mut response = DescribeTopicPartitionsResponse::default();
+    let mut listing = TopicListing { names: Vec::new(), wants_all, denied: Vec::new() };
     for name in names {
-        if room == 0 {
-            response.next_cursor = Some(ResponseCursor { topic_name: name, partition_index: 0 });
+        if wants_all {
+            if access.allows(Operation::Describe, Resource::Topic(&name)) {
+                listing.names.push(name);
+            }
+        } else if let Err(denied) = access.check(Operation::Describe, Resource::Topic(&name)) {
+            listing.denied.push(denied_topic(name, denied));
+        } else {
+            listing.names.push(name);
+        }
+    }
+    listing
+}
+
+/// Describes up to `limit` partitions from the cursor on. If more are left, the response has the next cursor.
+fn describe_page(
+    cx: &Context<'_>,
+    listing: &TopicListing,
+    cursor: &Cursor,
+    limit: usize,
+) -> DescribeTopicPartitionsResponse {
+    let mut response = DescribeTopicPartitionsResponse::default();
+    let mut partitions_left = limit;
+    for name in &listing.names {
+        if partitions_left == 0 {
+            response.next_cursor = Some(ResponseCursor { topic_name: name.clone(), partition_index: 0 });
             break;
         }
-        match cx.broker.topics.validly_named(&name) {
-            Ok(topic) => {
-                let first = if name == cursor.topic_name { cursor.partition_index as usize } else { 0 };
-                let page = first..topic.partitions.len().min(first + room);
-                room -= page.len();
-                response.topics.push(described(cx, &topic, page.clone()));
-                if page.end < topic.partitions.len() {
-                    response.next_cursor = Some(ResponseCursor { topic_name: name, partition_index: page.end as i32 });
-                    break;
-                }
+        let topic = match cx.broker.topics.validly_named(name) {
+            Ok(topic) => topic,
+            Err(_) if listing.wants_all => continue,
+            Err(error) => {
+                response.topics.push(topic_error(name.clone(), ApiError::from(error).code));
+                continue;
             }
-            Err(_) if all => {}
-            Err(error) => response.topics.push(failed(name, ApiError::from(error).code)),
+        };
+
+        let first = if *name == cursor.topic_name { cursor.partition_index as usize } else { 0 };
+        let end = topic.partitions.len().min(first + partitions_left);
+        partitions_left -= end.saturating_sub(first);
+        response.topics.push(describe_topic(cx, &topic, first..end));
+        if end < topic.partitions.len() {
+            response.next_cursor = Some(ResponseCursor { topic_name: name.clone(), partition_index: end as i32 });
+            break;
         }
     }
-    for topic in &mut response.topics {
-        topic.topic_authorized_operations =
-            access.operations(Resource::Topic(topic.name.as_deref().unwrap_or_default()));
-    }
-    response.topics.append(&mut hidden);
     response
 }
 
-fn described(cx: &Context<'_>, topic: &Topic, page: Range<usize>) -> DescribeTopicPartitionsResponseTopic {
-    let partition = |index| DescribeTopicPartitionsResponsePartition {
+fn describe_topic(cx: &Context<'_>, topic: &Topic, indexes: Range<usize>) -> DescribeTopicPartitionsResponseTopic {
+    let partitions = indexes.map(|index| DescribeTopicPartitionsResponsePartition {
         partition_index: index as i32,
         leader_id: cx.node_id(),
         leader_epoch: topic.leader_epoch,
@@ -75,18 +119,23 @@ fn described(cx: &Context<'_>, topic: &Topic, page: Range<usize>) -> DescribeTop
         eligible_leader_replicas: Some(Vec::new()),
         last_known_elr: Some(Vec::new()),
         ..Default::default()
-    };
+    });
     DescribeTopicPartitionsResponseTopic {
         error_code: ErrorCode::NONE,
         name: Some(topic.name.clone()),
         topic_id: topic.id,
         is_internal: topic.is_internal(),
-        partitions: page.map(partition).collect(),
+        partitions: partitions.collect(),
         ..Default::default()
     }
 }
 
-fn failed(name: Str, error_code: ErrorCode) -> DescribeTopicPartitionsResponseTopic {
+fn topic_error(name: Str, error_code: ErrorCode) -> DescribeTopicPartitionsResponseTopic {
     let is_internal = name::is_internal(&name);
     DescribeTopicPartitionsResponseTopic { error_code, name: Some(name), is_internal, ..Default::default() }
+}
+
+/// Returns the error of a denied topic, which does not even tell whether the topic is internal.
+fn denied_topic(name: Str, denied: Denied) -> DescribeTopicPartitionsResponseTopic {
+    DescribeTopicPartitionsResponseTopic { is_internal: false, ..topic_error(name, denied.into()) }
 }

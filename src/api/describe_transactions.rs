@@ -1,6 +1,6 @@
-//! DescribeTransactions.
+//! DescribeTransactions reports the state of transactional ids.
 
-use super::{ApiError, Context, Outcome, dedup_by};
+use super::common::{ApiError, Context, Outcome, dedup_by_key};
 use crate::log::Ticket;
 use crate::protocol::messages::describe_transactions::*;
 use crate::protocol::{ErrorCode, Str};
@@ -12,39 +12,43 @@ pub(super) async fn handle(
     access: Access<'_>,
     mut request: DescribeTransactionsRequest,
 ) -> Outcome<DescribeTransactionsResponse> {
-    dedup_by(&mut request.transactional_ids, Str::clone);
-    let (mut ticket, mut transaction_states) = (Ticket::DONE, Vec::new());
-    for transactional_id in request.transactional_ids {
-        let failed = |error_code| TransactionState { error_code, ..Default::default() };
-        if let Err(denied) = access.check(Operation::Describe, Resource::TransactionalId(&transactional_id)) {
-            transaction_states.push(TransactionState { transactional_id, ..failed(denied.into()) });
+    dedup_by_key(&mut request.transactional_ids, Str::clone);
+
+    let mut ticket = Ticket::DONE;
+    let mut transaction_states = Vec::new();
+    for id in request.transactional_ids {
+        if let Err(denied) = access.check(Operation::Describe, Resource::TransactionalId(&id)) {
+            transaction_states.push(transaction_error(id, denied.into()));
             continue;
         }
-        let (durable, found) =
-            cx.with_transaction(&transactional_id, async |held| Ok(held.transaction().map(described))).await;
-        let mut state = found.map_or_else(
-            |error| failed(ApiError::from(error).code),
-            |found| found.unwrap_or(failed(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)),
-        );
-        state.topics.retain(|it| access.allows(Operation::Describe, Resource::Topic(&it.topic)));
-        transaction_states.push(TransactionState { transactional_id, ..state });
-        ticket = ticket.max(durable);
+
+        let (written, found) = cx.with_transaction(&id, async |guard| Ok(guard.transaction().map(describe))).await;
+        ticket = ticket.max(written);
+        let mut state = match found {
+            Ok(Some(state)) => TransactionState { transactional_id: id, ..state },
+            Ok(None) => transaction_error(id, ErrorCode::TRANSACTIONAL_ID_NOT_FOUND),
+            Err(error) => transaction_error(id, ApiError::from(error).code),
+        };
+        state.topics.retain(|entry| access.allows(Operation::Describe, Resource::Topic(&entry.topic)));
+        transaction_states.push(state);
     }
-    Outcome::After(ticket, DescribeTransactionsResponse { transaction_states, ..Default::default() })
+    Outcome::RespondAfter(ticket, DescribeTransactionsResponse { transaction_states, ..Default::default() })
 }
 
-fn described(transaction: &TransactionMetadata) -> TransactionState {
+/// Describes a transaction, and leaves its transactional id to the caller.
+fn describe(transaction: &TransactionMetadata) -> TransactionState {
+    let topics = transaction.partitions_by_topic().into_iter();
     TransactionState {
         transaction_state: Str::from_static(transaction.state.name()),
         transaction_timeout_ms: transaction.timeout_ms,
         transaction_start_time_ms: transaction.started_ms,
         producer_id: transaction.producer.id,
         producer_epoch: transaction.producer.epoch,
-        topics: transaction
-            .partitions_by_topic()
-            .into_iter()
-            .map(|entry| TopicData { topic: entry.topic, partitions: entry.partition_ids })
-            .collect(),
+        topics: topics.map(|entry| TopicData { topic: entry.topic, partitions: entry.partition_ids }).collect(),
         ..Default::default()
     }
+}
+
+fn transaction_error(transactional_id: Str, error_code: ErrorCode) -> TransactionState {
+    TransactionState { transactional_id, error_code, ..Default::default() }
 }

@@ -1,6 +1,8 @@
-//! DescribeUserScramCredentials. No users means all. Nothing secret is told.
+//! DescribeUserScramCredentials lists the SCRAM mechanisms of users, and nothing secret. No users means all users.
 
-use super::{ApiError, Context, dedup_by, repeated};
+use std::collections::HashSet;
+
+use super::common::{ApiError, Context, code_and_message, dedup_by_key, duplicates};
 use crate::protocol::messages::describe_user_scram_credentials::*;
 use crate::protocol::{ErrorCode, Str};
 
@@ -8,42 +10,52 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     request: DescribeUserScramCredentialsRequest,
 ) -> DescribeUserScramCredentialsResponse {
-    let mut users: Vec<_> = request.users.into_iter().flatten().map(|user| user.name).collect();
-    let twice = repeated(users.iter().cloned());
-    dedup_by(&mut users, Clone::clone);
+    let mut users: Vec<_> = request.users.unwrap_or_default().into_iter().map(|user| user.name).collect();
+    let duplicate_users = duplicates(users.iter().cloned());
+    dedup_by_key(&mut users, Str::clone);
     if users.is_empty() {
         users = cx.broker.credentials.users();
     }
-    let result = |user: Str| {
-        let found = match cx.broker.credentials.describe(&user) {
-            _ if twice.contains(&user) => Err(ApiError::new(ErrorCode::DUPLICATE_RESOURCE, "The user is named twice.")),
-            none if none.is_empty() => Err(ApiError::new(
-                ErrorCode::RESOURCE_NOT_FOUND,
-                format!("Attempt to describe a user credential that does not exist: {user}"),
-            )),
-            found => Ok(found),
-        };
-        let (error_code, error_message) = ApiError::fields(&found);
-        let infos = found.into_iter().flatten().map(|(mechanism, iterations)| CredentialInfo { mechanism, iterations });
-        DescribeUserScramCredentialsResult { user, error_code, error_message, credential_infos: infos.collect() }
-    };
-    DescribeUserScramCredentialsResponse { results: users.into_iter().map(result).collect(), ..Default::default() }
+
+    let results = users.into_iter().map(|user| {
+        let found = describe_user(cx, &user, &duplicate_users);
+        let (error_code, error_message) = code_and_message(&found);
+        let credential_infos = found.unwrap_or_default();
+        DescribeUserScramCredentialsResult { user, error_code, error_message, credential_infos }
+    });
+    DescribeUserScramCredentialsResponse { results: results.collect(), ..Default::default() }
 }
 
-pub(super) fn refuse(
+fn describe_user(
+    cx: &Context<'_>,
+    user: &Str,
+    duplicate_users: &HashSet<Str>,
+) -> Result<Vec<CredentialInfo>, ApiError> {
+    if duplicate_users.contains(user) {
+        return Err(ApiError::new(ErrorCode::DUPLICATE_RESOURCE, "The user is named twice."));
+    }
+    let credentials = cx.broker.credentials.describe(user);
+    if credentials.is_empty() {
+        let message = format!("Attempt to describe a user credential that does not exist: {user}");
+        return Err(ApiError::new(ErrorCode::RESOURCE_NOT_FOUND, message));
+    }
+    Ok(credentials.into_iter().map(|(mechanism, iterations)| CredentialInfo { mechanism, iterations }).collect())
+}
+
+pub(super) fn error_response(
     request: DescribeUserScramCredentialsRequest,
-    ApiError { code, message }: ApiError,
+    error: ApiError,
 ) -> DescribeUserScramCredentialsResponse {
-    let result = DescribeUserScramCredentialsResult {
-        error_code: code,
-        error_message: Some(message.clone()),
+    let user_error = DescribeUserScramCredentialsResult {
+        error_code: error.code,
+        error_message: Some(error.message.clone()),
         ..Default::default()
     };
-    let results = vec![result; request.users.map_or(0, |users| users.len())];
+    let user_count = request.users.map_or(0, |users| users.len());
     DescribeUserScramCredentialsResponse {
-        error_code: code,
-        error_message: Some(message),
-        results,
+        error_code: error.code,
+        error_message: Some(error.message),
+        results: vec![user_error; user_count],
         ..Default::default()
     }
 }

@@ -1,164 +1,200 @@
-//! Fetch. v7 adds sessions, v9 the leader epoch, v12 the check for lost records, and v13 names topics by id.
+//! Fetch reads records, and waits for them if there are too few. v7 adds sessions, v9 the leader epoch, v12 the check
+//! for a diverging log, and v13 names topics by id.
 
-use std::time::Duration;
-
-use super::{ApiError, Context};
-use crate::fetch::{FetchLimits, FetchSession, Fetched, LongPoll, PartitionResult, RequestedPartition};
-use crate::log::{AbortedTxn, IsolationLevel};
+use super::common::{ApiError, Context, isolation_level};
+use crate::fetch::{FetchLimits, FetchSession, Fetched, LongPoll, PartitionResult, RequestedPartition, SessionError};
+use crate::log::{AbortedTxn, IsolationLevel, LogOffsetSnapshot};
 use crate::protocol::messages::fetch::*;
 use crate::protocol::{ErrorCode, Offset, Records, Str, Uuid, owned};
 use crate::security::{Access, Operation, Resource, Usage};
 use crate::topics::TopicRef;
 
-const IDS_FROM: i16 = 13;
-/// Bounds the life of a connection whose client has vanished.
-const MAX_WAIT_MS: i32 = 600_000;
-/// The epochs of a request that names all its partitions: one that wants a session, and one that wants none.
+const STORAGE_ERROR_SINCE: i16 = 6;
+const TOPIC_IDS_SINCE: i16 = 13;
+
+/// A request with this session epoch names all its partitions, and asks for a new session.
 const INITIAL_EPOCH: i32 = 0;
-const SESSIONLESS: i32 = -1;
+/// A request with this session epoch names all its partitions, and wants no session.
+const FINAL_EPOCH: i32 = -1;
+const NO_SESSION_ID: i32 = 0;
 
 pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchRequest) -> FetchResponse {
-    if request.replica_id >= 0 || request.replica_state.replica_id >= 0 {
-        return refuse_replica(access, request);
+    let is_from_follower = request.replica_id >= 0 || request.replica_state.replica_id >= 0;
+    if is_from_follower {
+        return reject_follower(access, request);
     }
-    let (sessions, by_id) = (&cx.broker.fetch_sessions, cx.version() >= IDS_FROM);
-    let FetchRequest { session_id, session_epoch, isolation_level, min_bytes, max_bytes, max_wait_ms, .. } = request;
-    let mut session = match session_epoch {
-        INITIAL_EPOCH | SESSIONLESS => {
-            if session_id != 0 {
-                sessions.close(session_id);
-            }
-            FetchSession::default()
-        }
-        epoch => match sessions.take(session_id, epoch, by_id) {
-            Ok(session) => session,
-            Err(error) => return FetchResponse { error_code: error.into(), ..Default::default() },
-        },
+
+    let sessions = &cx.broker.fetch_sessions;
+    let FetchRequest { session_id, session_epoch, min_bytes, max_bytes, max_wait_ms, .. } = request;
+    let isolation = isolation_level(request.isolation_level);
+    let mut session = match take_session(cx, session_id, session_epoch) {
+        Ok(session) => session,
+        Err(error) => return FetchResponse { error_code: error.into(), ..Default::default() },
     };
-    update(cx, &mut session, request);
+    update_session(cx, &mut session, request);
     let session_id = match session_epoch {
-        INITIAL_EPOCH => sessions.open(&session, by_id),
-        SESSIONLESS => None,
+        INITIAL_EPOCH => sessions.open(&session, uses_topic_ids(cx)),
+        FINAL_EPOCH => None,
         _ => Some(session_id),
     };
 
-    let isolation = isolation(isolation_level);
-    let max_bytes = cx.fetch_limit(max_bytes);
-    let limits = FetchLimits { isolation, min_bytes: (min_bytes.max(0) as usize).min(max_bytes.max(1)), max_bytes };
-    let (topics, lane, backlog) = (&cx.broker.topics, &cx.broker.pools.read, &*cx.peer.backlog);
-    let poll = LongPoll { topics, access, lane, backlog, limits, lasting: session_id.is_some() };
-    let give_up = (max_wait_ms > 0).then(|| cx.long_poll(max_wait_ms));
-    let answers = poll.run(&mut session, give_up).await;
+    let poll = LongPoll {
+        topics: &cx.broker.topics,
+        access,
+        lane: &cx.broker.pools.read,
+        backlog: &cx.peer.backlog,
+        limits: fetch_limits(cx, isolation, min_bytes, max_bytes),
+        lasting: session_id.is_some(),
+    };
+    let timeout = if max_wait_ms > 0 { Some(cx.long_poll_timeout(max_wait_ms)) } else { None };
+    let results = poll.run(&mut session, timeout).await;
     if let Some(id) = session_id {
         sessions.put_back(id, session);
     }
-    let responses = by_topic(answers, |answer| partition_data(cx, answer, isolation));
-    let records = responses.iter().flat_map(|topic| &topic.partitions).filter_map(|data| data.records.as_ref());
-    cx.charge(Usage::FetchedBytes, records.map(Records::len).sum());
-    FetchResponse { session_id: session_id.unwrap_or(0), responses, ..Default::default() }
+
+    let responses = topic_responses(cx, results, isolation);
+    cx.charge(Usage::FetchedBytes, fetched_bytes(&responses));
+    FetchResponse { session_id: session_id.unwrap_or(NO_SESSION_ID), responses, ..Default::default() }
 }
 
-impl Context<'_> {
-    /// What a client asks for, within the broker's limit and its own quota.
-    pub(super) fn fetch_limit(&self, max_bytes: i32) -> usize {
-        let max_bytes = (max_bytes.max(0) as usize).min(self.broker.settings.fetch_max_bytes);
-        self.limit(Usage::FetchedBytes).map_or(max_bytes, |quota| max_bytes.min(quota.burst() as usize))
+fn uses_topic_ids(cx: &Context<'_>) -> bool {
+    cx.version() >= TOPIC_IDS_SINCE
+}
+
+/// Takes the session of an incremental fetch out of the cache. A full fetch closes the session that it names, and
+/// starts from an empty one.
+fn take_session(cx: &Context<'_>, session_id: i32, epoch: i32) -> Result<FetchSession, SessionError> {
+    let sessions = &cx.broker.fetch_sessions;
+    let is_incremental = !matches!(epoch, INITIAL_EPOCH | FINAL_EPOCH);
+    if is_incremental {
+        return sessions.take(session_id, epoch, uses_topic_ids(cx));
     }
-
-    /// Ends when a request has waited for records long enough.
-    pub(super) async fn long_poll(&self, max_wait_ms: i32) {
-        if max_wait_ms > 0 {
-            self.peer.turn.release_for_long_poll();
-            let time = Duration::from_millis(max_wait_ms.min(MAX_WAIT_MS) as u64);
-            let _ = tokio::time::timeout(time, self.peer.closing.cancelled()).await;
-        }
+    if session_id != NO_SESSION_ID {
+        sessions.close(session_id);
     }
+    Ok(FetchSession::default())
 }
 
-pub(super) fn isolation(level: i8) -> IsolationLevel {
-    if level == 1 { IsolationLevel::Committed } else { IsolationLevel::Uncommitted }
-}
-
-/// Uses the request up, so that its frame is free during the wait.
-fn update(cx: &Context<'_>, session: &mut FetchSession, request: FetchRequest) {
+/// Adds the request's partitions to the session, and removes those that it forgets. This consumes the request, so that
+/// its frame is free during the wait.
+fn update_session(cx: &Context<'_>, session: &mut FetchSession, request: FetchRequest) {
     for topic in &request.topics {
-        let named = cx.topic_ref(IDS_FROM, &owned(&topic.topic), topic.topic_id);
+        let topic_ref = cx.topic_ref(TOPIC_IDS_SINCE, &owned(&topic.topic), topic.topic_id);
         for partition in &topic.partitions {
-            let wanted = RequestedPartition {
+            let requested = RequestedPartition {
                 offset: partition.fetch_offset,
                 max_bytes: partition.partition_max_bytes.max(0) as usize,
                 current_leader_epoch: partition.current_leader_epoch,
                 last_fetched_epoch: partition.last_fetched_epoch,
             };
-            session.want(&named, partition.partition, wanted);
+            session.want(&topic_ref, partition.partition, requested);
         }
     }
+
     for topic in &request.forgotten_topics_data {
-        let named = cx.topic_ref(IDS_FROM, &topic.topic, topic.topic_id);
-        topic.partitions.iter().for_each(|partition| session.forget(&named, *partition));
+        let topic_ref = cx.topic_ref(TOPIC_IDS_SINCE, &topic.topic, topic.topic_id);
+        for partition in &topic.partitions {
+            session.forget(&topic_ref, *partition);
+        }
     }
 }
 
-/// Keeps the order, so a topic can appear more than once.
-fn by_topic(
-    answers: Vec<PartitionResult>,
-    shape: impl Fn(PartitionResult) -> PartitionData,
+fn fetch_limits(cx: &Context<'_>, isolation: IsolationLevel, min_bytes: i32, max_bytes: i32) -> FetchLimits {
+    let max_bytes = cx.max_fetch_bytes(max_bytes);
+    // A fetch does not wait for more bytes than it may return. It can always wait for one, as it always gets one batch.
+    let min_bytes = (min_bytes.max(0) as usize).min(max_bytes.max(1));
+    FetchLimits { isolation, min_bytes, max_bytes }
+}
+
+/// Groups consecutive partitions by topic. The order is kept, so a topic can appear more than once.
+fn topic_responses(
+    cx: &Context<'_>,
+    results: Vec<PartitionResult>,
+    isolation: IsolationLevel,
 ) -> Vec<FetchableTopicResponse> {
-    let mut topics: Vec<FetchableTopicResponse> = Vec::new();
-    for answer in answers {
-        let (topic, topic_id) = match &answer.topic {
-            TopicRef::Name(name) => (name.clone(), Uuid::nil()),
-            TopicRef::Id(id) => (Str::new(), *id),
-        };
-        match topics.last_mut().filter(|last| last.topic == topic && last.topic_id == topic_id) {
-            Some(last) => last.partitions.push(shape(answer)),
-            None => topics.push(FetchableTopicResponse { topic, topic_id, partitions: vec![shape(answer)] }),
+    let mut responses: Vec<FetchableTopicResponse> = Vec::new();
+    for result in results {
+        let mut topic = Str::new();
+        let mut topic_id = Uuid::nil();
+        match &result.topic {
+            TopicRef::Name(name) => topic = name.clone(),
+            TopicRef::Id(id) => topic_id = *id,
+        }
+
+        let data = partition_response(cx, result, isolation);
+        match responses.last_mut() {
+            Some(last) if last.topic == topic && last.topic_id == topic_id => last.partitions.push(data),
+            _ => responses.push(FetchableTopicResponse { topic, topic_id, partitions: vec![data] }),
         }
     }
-    topics
+    responses
 }
 
-fn partition_data(cx: &Context<'_>, answer: PartitionResult, isolation: IsolationLevel) -> PartitionData {
-    let (bounds, records, aborted, diverging_epoch) = match answer.result.map_err(|error| ApiError::from(error).code) {
-        Ok(Fetched::Records(found)) => (found.bounds, found.records, found.aborted, EpochEndOffset::default()),
-        Ok(Fetched::Diverged { bounds, epoch, end }) => {
-            (bounds, Records::default(), Vec::new(), EpochEndOffset { epoch: epoch.0, end_offset: end })
-        }
-        // Older clients do not know the code, and retry on this one.
-        Err(ErrorCode::KAFKA_STORAGE_ERROR) if cx.version() < 6 => {
-            return failed(answer.partition, ErrorCode::NOT_LEADER_OR_FOLLOWER);
-        }
-        Err(code) => return failed(answer.partition, code),
+fn partition_response(cx: &Context<'_>, result: PartitionResult, isolation: IsolationLevel) -> PartitionData {
+    let partition = result.partition;
+    match result.result {
+        Ok(Fetched::Records(read)) => partition_data(partition, read.bounds, read.records, read.aborted, isolation),
+        Ok(Fetched::Diverged { bounds: offsets, epoch, end }) => PartitionData {
+            diverging_epoch: EpochEndOffset { epoch: epoch.0, end_offset: end },
+            ..partition_data(partition, offsets, Records::default(), Vec::new(), isolation)
+        },
+        Err(error) => match ApiError::from(error).code {
+            // Older clients do not know KAFKA_STORAGE_ERROR, and retry on NOT_LEADER_OR_FOLLOWER.
+            ErrorCode::KAFKA_STORAGE_ERROR if cx.version() < STORAGE_ERROR_SINCE => {
+                partition_error(partition, ErrorCode::NOT_LEADER_OR_FOLLOWER)
+            }
+            code => partition_error(partition, code),
+        },
+    }
+}
+
+fn partition_data(
+    partition_index: i32,
+    offsets: LogOffsetSnapshot,
+    records: Records,
+    aborted: Vec<AbortedTxn>,
+    isolation: IsolationLevel,
+) -> PartitionData {
+    let aborted_transactions = match isolation {
+        IsolationLevel::Committed => Some(aborted.into_iter().map(aborted_transaction).collect()),
+        IsolationLevel::Uncommitted => None,
     };
-    let listed = |AbortedTxn { producer_id, first_offset, .. }| AbortedTransaction { producer_id, first_offset };
     PartitionData {
-        partition_index: answer.partition,
-        high_watermark: bounds.high_watermark,
-        last_stable_offset: bounds.last_stable_offset,
-        log_start_offset: bounds.log_start_offset,
-        diverging_epoch,
-        aborted_transactions: (isolation == IsolationLevel::Committed)
-            .then(|| aborted.into_iter().map(listed).collect()),
+        partition_index,
+        high_watermark: offsets.high_watermark,
+        last_stable_offset: offsets.last_stable_offset,
+        log_start_offset: offsets.log_start_offset,
+        aborted_transactions,
         records: Some(records),
         ..Default::default()
     }
 }
 
-/// Records are empty and never null, on which some clients fail.
-fn failed(partition_index: i32, error_code: ErrorCode) -> PartitionData {
+fn aborted_transaction(txn: AbortedTxn) -> AbortedTransaction {
+    AbortedTransaction { producer_id: txn.producer_id, first_offset: txn.first_offset }
+}
+
+fn partition_error(partition_index: i32, error_code: ErrorCode) -> PartitionData {
+    // The records are empty and never null, since some clients fail on null.
     let records = Some(Records::default());
     PartitionData { partition_index, error_code, high_watermark: Offset::NONE, records, ..Default::default() }
 }
 
-/// No partition has a follower.
-fn refuse_replica(access: Access<'_>, request: FetchRequest) -> FetchResponse {
+fn fetched_bytes(responses: &[FetchableTopicResponse]) -> usize {
+    let partitions = responses.iter().flat_map(|topic| &topic.partitions);
+    partitions.filter_map(|data| data.records.as_ref()).map(Records::len).sum()
+}
+
+/// Fails every partition of a fetch from another broker, since no partition has a follower.
+fn reject_follower(access: Access<'_>, request: FetchRequest) -> FetchResponse {
     let code = match access.check(Operation::ClusterAction, Resource::Cluster) {
         Ok(()) => ErrorCode::NOT_LEADER_OR_FOLLOWER,
         Err(_) => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
     };
-    let refuse = |FetchTopic { topic, topic_id, partitions }| {
-        let partitions = partitions.iter().map(|asked| failed(asked.partition, code));
-        FetchableTopicResponse { topic, topic_id, partitions: partitions.collect() }
-    };
-    FetchResponse { responses: request.topics.into_iter().map(refuse).collect(), ..Default::default() }
+    let responses = request.topics.into_iter().map(|topic| FetchableTopicResponse {
+        partitions: topic.partitions.iter().map(|requested| partition_error(requested.partition, code)).collect(),
+        topic: topic.topic,
+        topic_id: topic.topic_id,
+    });
+    FetchResponse { responses: responses.collect(), ..Default::default() }
 }

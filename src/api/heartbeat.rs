@@ -1,16 +1,16 @@
-//! Heartbeat. v3 adds static members. The answer promises nothing that is stored, so it waits for no sync.
+//! Heartbeat keeps a member of a classic group alive. v3 adds static members.
 
-use super::common::group_member::{code, identity};
-use super::{ApiError, Context};
+use super::common::{ApiError, Context, code_of, member_identity};
 use crate::protocol::messages::heartbeat::*;
 
 pub(super) async fn handle(cx: &Context<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
-    let who = identity(&request.member_id, request.group_instance_id.as_ref(), request.generation_id);
-    let (_, result) =
-        cx.broker.groups().with_groups(|groups, env| groups.classic_heartbeat(env, &request.group_id, &who)).await;
-    HeartbeatResponse { error_code: code(result), ..Default::default() }
+    let member = member_identity(&request.member_id, request.group_instance_id.as_ref(), request.generation_id);
+    // The response promises nothing that is stored, so it does not wait for the ticket.
+    let (_ticket, result) =
+        cx.broker.groups().with_groups(|groups, env| groups.classic_heartbeat(env, &request.group_id, &member)).await;
+    HeartbeatResponse { error_code: code_of(result), ..Default::default() }
 }
 
-pub(super) fn refuse(_: HeartbeatRequest, refusal: ApiError) -> HeartbeatResponse {
-    HeartbeatResponse { error_code: refusal.code, ..Default::default() }
+pub(super) fn error_response(_: HeartbeatRequest, error: ApiError) -> HeartbeatResponse {
+    HeartbeatResponse { error_code: error.code, ..Default::default() }
 }

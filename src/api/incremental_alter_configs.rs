@@ -1,12 +1,14 @@
-//! IncrementalAlterConfigs: what it does not name stays as it is. All versions mean the same.
+//! IncrementalAlterConfigs edits a resource's settings: a setting that the request does not name stays as it is. All
+//! versions mean the same.
 
-use super::alter_configs::{Asked, alter, value};
-use super::{ApiError, Context};
+use super::alter_configs::{RequestedChange, alter, require_value};
+use super::common::{ApiError, Context, code_and_message};
 use crate::protocol::Str;
 use crate::protocol::messages::incremental_alter_configs::*;
 use crate::security::Access;
 use crate::settings::Edit;
 
+// These are the values of `config_operation`.
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
@@ -17,22 +19,28 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
-    let asked = request.resources.iter().map(|resource| {
-        let (name, edits) = (resource.resource_name.clone(), resource.configs.iter().map(edit).collect());
-        Asked { resource_type: resource.resource_type, name, resets_others: false, edits }
-    });
-    let outcomes = alter(cx, access, asked.collect(), request.validate_only).await;
-    let response = |(resource, outcome): (AlterConfigsResource, _)| {
-        let (error_code, error_message) = ApiError::fields(&outcome);
+    let changes = request.resources.iter().map(requested_change).collect();
+    let results = alter(cx, access, changes, request.validate_only).await;
+
+    let responses = request.resources.into_iter().zip(results).map(|(resource, result)| {
+        let (error_code, error_message) = code_and_message(&result);
         let AlterConfigsResource { resource_type, resource_name, .. } = resource;
         AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
-    };
-    let responses = request.resources.into_iter().zip(outcomes).map(response).collect();
-    IncrementalAlterConfigsResponse { responses, ..Default::default() }
+    });
+    IncrementalAlterConfigsResponse { responses: responses.collect(), ..Default::default() }
 }
 
-fn edit(config: &AlterableConfig) -> Result<(Str, Edit), ApiError> {
-    let value = || value(&config.name, &config.value);
+fn requested_change(resource: &AlterConfigsResource) -> RequestedChange {
+    RequestedChange {
+        resource_type: resource.resource_type,
+        resource_name: resource.resource_name.clone(),
+        resets_others: false,
+        edits: resource.configs.iter().map(parse_edit).collect(),
+    }
+}
+
+fn parse_edit(config: &AlterableConfig) -> Result<(Str, Edit), ApiError> {
+    let value = || require_value(&config.name, config.value.as_ref());
     let edit = match config.config_operation {
         SET => Edit::Set(value()?),
         DELETE => Edit::Unset,

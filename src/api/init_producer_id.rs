@@ -1,52 +1,63 @@
-//! InitProducerId. From v3 a producer can say which id and epoch it has, and from v4 be told that it is fenced.
-//!
-//! Without a transactional id, it gets a new producer id each time.
+//! InitProducerId gives a producer its id and epoch. Without a transactional id, a producer gets a new id each time.
+//! From v3 on a producer can say which id and epoch it has, and from v4 on it can be told that it is fenced.
 
-use super::{ApiError, Context, Outcome};
-use crate::log::Ticket;
+use super::common::{ApiError, Context, Outcome};
 use crate::protocol::messages::init_producer_id::*;
-use crate::protocol::{ErrorCode, ProducerId, ProducerIdAndEpoch};
-use crate::security::{Access, Operation, Resource};
+use crate::protocol::{ErrorCode, ProducerId, ProducerIdAndEpoch, Str};
+use crate::security::{Access, Denied, Operation, Resource};
+
+const PRODUCER_FENCED_SINCE: i16 = 4;
+const NO_PRODUCER_EPOCH: i16 = -1;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: InitProducerIdRequest,
 ) -> Outcome<InitProducerIdResponse> {
-    let claimed = Some(ProducerIdAndEpoch { id: request.producer_id, epoch: request.producer_epoch })
-        .filter(|it| it.id != ProducerId::NONE);
-    let allowed = match &request.transactional_id {
-        Some(id) => access.check(Operation::Write, Resource::TransactionalId(id)),
-        None if access.allows_on_some_topic(Operation::Write) => Ok(()),
-        None => access.check(Operation::IdempotentWrite, Resource::Cluster),
-    };
-    if let Err(denied) = allowed {
-        return failed(denied.into()).into();
+    if let Err(denied) = check_rights(access, request.transactional_id.as_ref()) {
+        return failure(denied.into()).into();
     }
-    let (ticket, result) = match &request.transactional_id {
-        _ if claimed.is_none() != (request.producer_epoch == -1) => (Ticket::DONE, Err(ErrorCode::INVALID_REQUEST)),
-        None => {
-            let id = cx.broker.new_producer_id().await.map_err(|error| ApiError::from(error).code);
-            (Ticket::DONE, id.map(|id| ProducerIdAndEpoch { id, epoch: 0 }))
-        }
-        Some(id) => {
-            let (ticket, result) = cx
-                .with_transaction(id, async |held| held.init_producer_id(claimed, request.transaction_timeout_ms).await)
-                .await;
-            (ticket, result.or(Err(cx.transaction_code(&result, 4))))
-        }
+    let has_id = request.producer_id != ProducerId::NONE;
+    let has_epoch = request.producer_epoch != NO_PRODUCER_EPOCH;
+    if has_id != has_epoch {
+        return failure(ErrorCode::INVALID_REQUEST).into();
+    }
+    let Some(transactional_id) = &request.transactional_id else {
+        return init_idempotent_producer(cx).await.into();
     };
-    Outcome::After(
-        ticket,
-        match result {
-            Ok(ProducerIdAndEpoch { id, epoch }) => {
-                InitProducerIdResponse { producer_id: id, producer_epoch: epoch, ..Default::default() }
-            }
-            Err(code) => failed(code),
-        },
-    )
+
+    let claimed = has_id.then_some(ProducerIdAndEpoch { id: request.producer_id, epoch: request.producer_epoch });
+    let timeout_ms = request.transaction_timeout_ms;
+    let (ticket, result) =
+        cx.with_transaction(transactional_id, async |guard| guard.init_producer_id(claimed, timeout_ms).await).await;
+    let response = match result {
+        Ok(producer) => success(producer),
+        Err(_) => failure(cx.transaction_error_code(&result, PRODUCER_FENCED_SINCE)),
+    };
+    Outcome::RespondAfter(ticket, response)
 }
 
-fn failed(error_code: ErrorCode) -> InitProducerIdResponse {
-    InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() }
+fn check_rights(access: Access<'_>, transactional_id: Option<&Str>) -> Result<(), Denied> {
+    if let Some(id) = transactional_id {
+        return access.check(Operation::Write, Resource::TransactionalId(id));
+    }
+    if access.allows_on_some_topic(Operation::Write) {
+        return Ok(());
+    }
+    access.check(Operation::IdempotentWrite, Resource::Cluster)
+}
+
+async fn init_idempotent_producer(cx: &Context<'_>) -> InitProducerIdResponse {
+    match cx.broker.new_producer_id().await {
+        Ok(id) => success(ProducerIdAndEpoch { id, epoch: 0 }),
+        Err(error) => failure(ApiError::from(error).code),
+    }
+}
+
+fn success(producer: ProducerIdAndEpoch) -> InitProducerIdResponse {
+    InitProducerIdResponse { producer_id: producer.id, producer_epoch: producer.epoch, ..Default::default() }
+}
+
+fn failure(error_code: ErrorCode) -> InitProducerIdResponse {
+    InitProducerIdResponse { error_code, producer_epoch: NO_PRODUCER_EPOCH, ..Default::default() }
 }

@@ -1,27 +1,42 @@
-//! ListGroups. v4 filters by state and v5 by type, in any letter case.
+//! ListGroups lists the groups that the client may describe. v4 filters by state, and v5 by type.
 
 use std::collections::HashSet;
 
-use super::{Context, Outcome};
+use super::common::{Context, Outcome};
 use crate::protocol::Str;
 use crate::protocol::messages::list_groups::*;
 use crate::security::{Access, Operation, Resource};
+
+/// Matches any of some words, in any letter case. A filter without words matches everything.
+struct WordFilter {
+    lowercase_words: HashSet<String>,
+}
+
+impl WordFilter {
+    fn new(words: &[Str]) -> Self {
+        Self { lowercase_words: words.iter().map(|word| word.trim().to_ascii_lowercase()).collect() }
+    }
+
+    fn matches(&self, word: &str) -> bool {
+        self.lowercase_words.is_empty() || self.lowercase_words.contains(&word.to_ascii_lowercase())
+    }
+}
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: ListGroupsRequest,
 ) -> Outcome<ListGroupsResponse> {
-    let set = |words: &[Str]| words.iter().map(|word| word.trim().to_ascii_lowercase()).collect::<HashSet<_>>();
-    let (states, types) = (set(&request.states_filter), set(&request.types_filter));
-    let passes =
-        |filter: &HashSet<String>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
-    let sees_all = access.allows(Operation::Describe, Resource::Cluster);
-    let sees = |group: &ListedGroup| sees_all || access.allows(Operation::Describe, Resource::Group(&group.group_id));
-    cx.ask_groups(|groups, _| {
-        let wanted =
-            groups.list().filter(|group| passes(&states, &group.group_state) && passes(&types, &group.group_type));
-        ListGroupsResponse { groups: wanted.filter(sees).collect(), ..Default::default() }
+    let states = WordFilter::new(&request.states_filter);
+    let types = WordFilter::new(&request.types_filter);
+    let may_describe_all = access.allows(Operation::Describe, Resource::Cluster);
+
+    cx.respond_from_groups(|groups, _| {
+        let listed = groups
+            .list()
+            .filter(|group| states.matches(&group.group_state) && types.matches(&group.group_type))
+            .filter(|group| may_describe_all || access.allows(Operation::Describe, Resource::Group(&group.group_id)));
+        ListGroupsResponse { groups: listed.collect(), ..Default::default() }
     })
     .await
 }

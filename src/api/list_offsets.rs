@@ -1,8 +1,7 @@
-//! ListOffsets. Negative timestamps stand for special offsets, each known from some version on.
-//! v0 answers with a list of offsets, which has one here.
+//! ListOffsets finds the first offset at or after a timestamp. Negative timestamps stand for special offsets, each
+//! known from some version on. v0 answers with a list of offsets, which has one entry here.
 
-use super::fetch::isolation;
-use super::{ApiError, Context, repeated};
+use super::common::{ApiError, Context, duplicates, isolation_level};
 use crate::log::{IsolationLevel, Log, TimestampAndOffset};
 use crate::protocol::messages::list_offsets::*;
 use crate::protocol::{ErrorCode, Offset};
@@ -11,76 +10,103 @@ use crate::security::{Access, Operation, Resource};
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
-/// These three are about tiered storage. Here everything is local.
+// These three timestamps are about tiered storage. Here everything is local.
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
+const MAX_TIMESTAMP_SINCE: i16 = 7;
+const EARLIEST_LOCAL_SINCE: i16 = 8;
+const LATEST_TIERED_SINCE: i16 = 9;
+const EARLIEST_PENDING_UPLOAD_SINCE: i16 = 11;
+
+const NO_TIMESTAMP: i64 = -1;
+
+/// The offset that was found, or `None` if the partition has no such offset.
+type OffsetLookup = Result<Option<TimestampAndOffset>, ApiError>;
+
 pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: ListOffsetsRequest) -> ListOffsetsResponse {
-    let asked =
-        request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|one| (&topic.name, one.partition_index)));
-    let twice = repeated(asked);
+    let isolation = isolation_level(request.isolation_level);
+    let duplicate_partitions = duplicates(
+        request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(|partition| (&topic.name, partition.partition_index))),
+    );
+
     let mut topics = Vec::new();
     for topic in &request.topics {
-        let (allowed, mut partitions) = (access.check(Operation::Describe, Resource::Topic(&topic.name)), Vec::new());
-        for asked in &topic.partitions {
-            let answer = ListOffsetsPartitionResponse { partition_index: asked.partition_index, ..Default::default() };
-            let result = match allowed {
-                Err(denied) => Err(denied.into()),
-                Ok(()) if twice.contains(&(&topic.name, asked.partition_index)) => {
-                    Err(ApiError::invalid_request("the partition is named twice"))
-                }
-                Ok(()) => look_up(cx, &topic.name, asked, isolation(request.isolation_level)).await,
+        let authorized = access.check(Operation::Describe, Resource::Topic(&topic.name));
+        let mut partitions = Vec::new();
+        for requested in &topic.partitions {
+            let lookup = if let Err(denied) = authorized {
+                Err(denied.into())
+            } else if duplicate_partitions.contains(&(&topic.name, requested.partition_index)) {
+                Err(ApiError::invalid_request("the partition is named twice"))
+            } else {
+                find_offset(cx, &topic.name, requested, isolation).await
             };
-            partitions.push(match result {
-                Ok(Some(TimestampAndOffset { offset, timestamp, leader_epoch })) => {
-                    let old_style_offsets = Vec::from_iter((asked.max_num_offsets > 0).then_some(offset.0));
-                    ListOffsetsPartitionResponse { old_style_offsets, offset, timestamp, leader_epoch, ..answer }
-                }
-                Ok(None) => answer,
-                Err(refusal) => ListOffsetsPartitionResponse { error_code: refusal.code, ..answer },
-            });
+            partitions.push(partition_response(requested, lookup));
         }
         topics.push(ListOffsetsTopicResponse { name: topic.name.clone(), partitions });
     }
     ListOffsetsResponse { topics, ..Default::default() }
 }
 
-async fn look_up(
+async fn find_offset(
     cx: &Context<'_>,
     topic: &str,
-    asked: &ListOffsetsPartition,
+    requested: &ListOffsetsPartition,
     isolation: IsolationLevel,
-) -> Result<Option<TimestampAndOffset>, ApiError> {
+) -> OffsetLookup {
     let topic = cx.broker.topics.named(topic)?;
-    let log = topic.partition(asked.partition_index)?;
-    topic.check_epoch(asked.current_leader_epoch)?;
-    let untimed =
-        |offset: Offset| Some(TimestampAndOffset { offset, timestamp: -1, leader_epoch: log.epoch_at(offset) });
-    match (asked.timestamp, cx.version()) {
-        (0.., 0) => {
-            Ok(by_time(cx, log, asked.timestamp, isolation).await?.or(untimed(log.offset_snapshot().end(isolation))))
-        }
-        (0.., _) => by_time(cx, log, asked.timestamp, isolation).await,
-        (LATEST, _) => Ok(untimed(log.offset_snapshot().end(isolation))),
-        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => Ok(untimed(log.offset_snapshot().log_start_offset)),
-        (MAX_TIMESTAMP, 7..) => {
-            let Some(timestamp) = log.max_timestamp() else { return Ok(None) };
-            // The record that has it may still be waiting for its sync.
-            cx.broker.log_manager.wait_durable(log.last_ticket()).await;
-            by_time(cx, log, timestamp, isolation).await
-        }
-        (LATEST_TIERED, 9..) | (EARLIEST_PENDING_UPLOAD, 11..) => Ok(None),
+    let log = topic.partition(requested.partition_index)?;
+    topic.check_epoch(requested.current_leader_epoch)?;
+
+    let version = cx.version();
+    let earliest = || without_timestamp(log, log.offset_snapshot().log_start_offset);
+    let latest = || without_timestamp(log, log.offset_snapshot().end(isolation));
+    match requested.timestamp {
+        timestamp @ 0.. => match find_by_time(cx, log, timestamp, isolation).await? {
+            // v0 answers with the end of the log if no record is that late.
+            None if version == 0 => Ok(Some(latest())),
+            found => Ok(found),
+        },
+        LATEST => Ok(Some(latest())),
+        EARLIEST => Ok(Some(earliest())),
+        MAX_TIMESTAMP if version >= MAX_TIMESTAMP_SINCE => find_max_timestamp(cx, log, isolation).await,
+        EARLIEST_LOCAL if version >= EARLIEST_LOCAL_SINCE => Ok(Some(earliest())),
+        LATEST_TIERED if version >= LATEST_TIERED_SINCE => Ok(None),
+        EARLIEST_PENDING_UPLOAD if version >= EARLIEST_PENDING_UPLOAD_SINCE => Ok(None),
         _ => Err(ApiError::new(ErrorCode::UNSUPPORTED_VERSION, "this version has no such special timestamp")),
     }
 }
 
-async fn by_time(
-    cx: &Context<'_>,
-    log: &Log,
-    timestamp: i64,
-    isolation: IsolationLevel,
-) -> Result<Option<TimestampAndOffset>, ApiError> {
+fn without_timestamp(log: &Log, offset: Offset) -> TimestampAndOffset {
+    TimestampAndOffset { offset, timestamp: NO_TIMESTAMP, leader_epoch: log.epoch_at(offset) }
+}
+
+/// Finds the first record at or after the timestamp, if a consumer of this isolation level can read it.
+async fn find_by_time(cx: &Context<'_>, log: &Log, timestamp: i64, isolation: IsolationLevel) -> OffsetLookup {
     let found = cx.broker.pools.read.run(|| log.find_by_time(timestamp)).await?;
     Ok(found.filter(|found| found.offset < log.offset_snapshot().end(isolation)))
+}
+
+async fn find_max_timestamp(cx: &Context<'_>, log: &Log, isolation: IsolationLevel) -> OffsetLookup {
+    let Some(timestamp) = log.max_timestamp() else { return Ok(None) };
+    // The record that has this timestamp may still be waiting for its sync.
+    cx.broker.log_manager.wait_durable(log.last_ticket()).await;
+    find_by_time(cx, log, timestamp, isolation).await
+}
+
+fn partition_response(requested: &ListOffsetsPartition, lookup: OffsetLookup) -> ListOffsetsPartitionResponse {
+    let no_offset = ListOffsetsPartitionResponse { partition_index: requested.partition_index, ..Default::default() };
+    match lookup {
+        Ok(Some(TimestampAndOffset { offset, timestamp, leader_epoch })) => {
+            let old_style_offsets = if requested.max_num_offsets > 0 { vec![offset.0] } else { Vec::new() };
+            ListOffsetsPartitionResponse { old_style_offsets, offset, timestamp, leader_epoch, ..no_offset }
+        }
+        Ok(None) => no_offset,
+        Err(error) => ListOffsetsPartitionResponse { error_code: error.code, ..no_offset },
+    }
 }

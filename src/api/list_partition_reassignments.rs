@@ -1,6 +1,7 @@
-//! ListPartitionReassignments. On one node no partition is ever on its way to another, but `kafka-topics.sh` asks.
+//! ListPartitionReassignments lists nothing, since on one node no partition ever moves. The request is served because
+//! `kafka-topics.sh` sends it.
 
-use super::{ApiError, Context};
+use super::common::{ApiError, Context};
 use crate::protocol::messages::list_partition_reassignments::*;
 
 pub(super) async fn handle(
@@ -10,9 +11,13 @@ pub(super) async fn handle(
     ListPartitionReassignmentsResponse { error_message: None, ..Default::default() }
 }
 
-pub(super) fn refuse(
+pub(super) fn error_response(
     _: ListPartitionReassignmentsRequest,
-    ApiError { code, message }: ApiError,
+    error: ApiError,
 ) -> ListPartitionReassignmentsResponse {
-    ListPartitionReassignmentsResponse { error_code: code, error_message: Some(message), ..Default::default() }
+    ListPartitionReassignmentsResponse {
+        error_code: error.code,
+        error_message: Some(error.message),
+        ..Default::default()
+    }
 }

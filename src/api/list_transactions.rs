@@ -1,8 +1,9 @@
-//! ListTransactions. v1 filters by how long ago the last transaction began, and v2 by a pattern of the id.
+//! ListTransactions lists the transactional ids that the client may describe. v1 filters by how long ago the last
+//! transaction began, and v2 by a pattern of the id.
 
 use std::collections::HashSet;
 
-use super::{Context, Outcome};
+use super::common::{Context, Outcome};
 use crate::groups::whole_match;
 use crate::log::Ticket;
 use crate::protocol::messages::list_transactions::*;
@@ -11,45 +12,78 @@ use crate::record::now_ms;
 use crate::security::{Access, Operation, Resource};
 use crate::transactions::{self, TransactionMetadata};
 
+/// The request's filters on the state of a transaction. An empty set matches every transaction.
+struct TransactionFilter<'a> {
+    states: HashSet<&'a str>,
+    producer_ids: HashSet<i64>,
+    /// The transaction must have begun longer ago than this. A negative age matches every transaction.
+    min_age_ms: i64,
+}
+
+impl<'a> TransactionFilter<'a> {
+    fn new(request: &'a ListTransactionsRequest) -> Self {
+        Self {
+            states: request.state_filters.iter().map(|state| &**state).collect(),
+            producer_ids: request.producer_id_filters.iter().copied().collect(),
+            min_age_ms: request.duration_filter,
+        }
+    }
+
+    fn matches(&self, transaction: &TransactionMetadata) -> bool {
+        let state_matches = self.states.is_empty() || self.states.contains(transaction.state.name());
+        let producer_matches = self.producer_ids.is_empty() || self.producer_ids.contains(&transaction.producer.id.0);
+        let age_matches = self.min_age_ms < 0 || now_ms() - transaction.started_ms > self.min_age_ms;
+        state_matches && producer_matches && age_matches
+    }
+}
+
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: ListTransactionsRequest,
 ) -> Outcome<ListTransactionsResponse> {
-    let Ok(pattern) =
-        request.transactional_id_pattern.as_deref().filter(|it| !it.is_empty()).map(whole_match).transpose()
-    else {
-        return ListTransactionsResponse { error_code: ErrorCode::INVALID_REGULAR_EXPRESSION, ..Default::default() }
-            .into();
+    let id_pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
+    let Ok(id_pattern) = id_pattern.map(whole_match).transpose() else {
+        let error_code = ErrorCode::INVALID_REGULAR_EXPRESSION;
+        return ListTransactionsResponse { error_code, ..Default::default() }.into();
     };
-    let states: HashSet<&str> = request.state_filters.iter().map(|state| &**state).collect();
-    let producers: HashSet<i64> = request.producer_id_filters.into_iter().collect();
-    let passes = |transaction: &&TransactionMetadata| {
-        (states.is_empty() || states.contains(transaction.state.name()))
-            && (producers.is_empty() || producers.contains(&transaction.producer.id.0))
-            && (request.duration_filter < 0 || now_ms() - transaction.started_ms > request.duration_filter)
-    };
-    let (mut ticket, mut transaction_states) = (Ticket::DONE, Vec::new());
-    let is_wanted = |id: &Str| {
-        access.allows(Operation::Describe, Resource::TransactionalId(id))
-            && pattern.as_ref().is_none_or(|it| it.is_match(id))
-    };
-    for id in cx.broker.transactions().ids().into_iter().filter(is_wanted) {
-        let listed = |transaction: &TransactionMetadata| TransactionState {
-            transactional_id: id.clone(),
-            producer_id: transaction.producer.id,
-            transaction_state: Str::from_static(transaction.state.name()),
-        };
-        let (durable, found) =
-            cx.with_transaction(&id, async |held| Ok(held.transaction().filter(passes).map(listed))).await;
-        transaction_states.extend(found.ok().flatten());
-        ticket = ticket.max(durable);
+    let filter = TransactionFilter::new(&request);
+
+    let mut ticket = Ticket::DONE;
+    let mut transaction_states = Vec::new();
+    for id in cx.broker.transactions().ids() {
+        if !access.allows(Operation::Describe, Resource::TransactionalId(&id)) {
+            continue;
+        }
+        if id_pattern.as_ref().is_some_and(|pattern| !pattern.is_match(&id)) {
+            continue;
+        }
+
+        let (written, found) = cx
+            .with_transaction(&id, async |guard| match guard.transaction() {
+                Some(transaction) if filter.matches(transaction) => Ok(Some(listed_transaction(&id, transaction))),
+                _ => Ok(None),
+            })
+            .await;
+        ticket = ticket.max(written);
+        if let Ok(Some(listed)) = found {
+            transaction_states.push(listed);
+        }
     }
-    let unknown_state_filters = request
-        .state_filters
-        .iter()
-        .filter(|state| !transactions::TransactionState::NAMES.contains(&&***state))
-        .cloned()
-        .collect();
-    Outcome::After(ticket, ListTransactionsResponse { unknown_state_filters, transaction_states, ..Default::default() })
+
+    let unknown_state_filters = request.state_filters.iter().filter(|state| !is_known_state(state)).cloned().collect();
+    let response = ListTransactionsResponse { unknown_state_filters, transaction_states, ..Default::default() };
+    Outcome::RespondAfter(ticket, response)
+}
+
+fn listed_transaction(transactional_id: &Str, transaction: &TransactionMetadata) -> TransactionState {
+    TransactionState {
+        transactional_id: transactional_id.clone(),
+        producer_id: transaction.producer.id,
+        transaction_state: Str::from_static(transaction.state.name()),
+    }
+}
+
+fn is_known_state(name: &str) -> bool {
+    transactions::TransactionState::NAMES.contains(&name)
 }

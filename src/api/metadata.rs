@@ -1,40 +1,39 @@
-//! Metadata. In v0 an empty list means all topics; before v4 unknown topics are always created; v12 takes ids.
+//! Metadata describes the broker and topics, and can create the topics that are missing. No list of topics means all
+//! topics. Before v4 a client cannot decline their creation, and v12 takes topic ids.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use super::create_topics::{MAX_PARTITIONS_PER_REQUEST, check_creator, check_replication_factor};
+use super::common::topic_creation::{MAX_PARTITIONS_PER_REQUEST, check_may_create, check_replication_factor};
+use super::common::{ApiError, Context, OverQuota, apply_to_valid, dedup_by_key};
 use super::describe_cluster::cluster_operations;
-use super::{ApiError, Context, dedup_by};
 use crate::protocol::messages::metadata::*;
 use crate::protocol::{ErrorCode, Str, Uuid};
-use crate::security::{Access, Denied, Operation, Resource};
-use crate::topics::{Topic, TopicError, TopicRef, name};
+use crate::security::{Access, Operation, Resource};
+use crate::topics::{NewTopic, Topic, TopicError, TopicRef, name};
+
+/// Before this version the list of topics cannot be null, and an empty list means all topics.
+const NULLABLE_TOPICS_SINCE: i16 = 1;
+const TOPIC_IDS_SINCE: i16 = 12;
 
 pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: MetadataRequest) -> MetadataResponse {
-    let mut topics = match request.topics.filter(|asked| cx.version() > 0 || !asked.is_empty()) {
-        None => {
-            let is_visible = |topic: &Arc<Topic>| access.allows(Operation::Describe, Resource::Topic(&topic.name));
-            cx.broker.topics.all().into_iter().filter(is_visible).map(|topic| described(cx, &topic)).collect()
-        }
-        Some(asked) if asked.iter().any(|topic| !topic.topic_id.is_nil() || topic.name.is_none()) => {
-            by_id(cx, access, asked)
-        }
-        Some(asked) => {
-            let names = asked.into_iter().filter_map(|topic| topic.name).collect();
-            let creates = cx.broker.settings.auto_create_topics && !cx.broker.is_mirror();
-            by_name(cx, access, names, request.allow_auto_topic_creation && creates).await
-        }
+    let mut topics = match request.topics {
+        None => describe_all(cx, access),
+        Some(topics) if topics.is_empty() && cx.version() < NULLABLE_TOPICS_SINCE => describe_all(cx, access),
+        Some(topics) if topics.iter().any(is_given_by_id) => describe_by_id(cx, access, topics),
+        Some(topics) => describe_by_name(cx, access, topics, request.allow_auto_topic_creation).await,
     };
-    for topic in topics.iter_mut().filter(|_| request.include_topic_authorized_operations) {
-        if let Some(name) = topic.name.as_ref().filter(|_| topic.error_code != Denied::Topic.into()) {
-            topic.topic_authorized_operations = access.operations(Resource::Topic(name));
-        }
+    if request.include_topic_authorized_operations {
+        add_authorized_operations(access, &mut topics);
     }
-    let (host, port, rack) =
-        (cx.peer.broker_host.clone(), cx.peer.broker_port.into(), cx.broker.settings.rack.as_ref());
+
+    let broker = MetadataResponseBroker {
+        node_id: cx.node_id(),
+        host: cx.peer.broker_host.clone(),
+        port: cx.peer.broker_port.into(),
+        rack: cx.broker.settings.rack.as_ref().map(Str::from),
+    };
     MetadataResponse {
-        brokers: vec![MetadataResponseBroker { node_id: cx.node_id(), host, port, rack: rack.map(Str::from) }],
+        brokers: vec![broker],
         cluster_id: Some(cx.broker.cluster_id.clone()),
         controller_id: cx.node_id(),
         topics,
@@ -43,86 +42,145 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: Metada
     }
 }
 
-/// Once a request has any id, Kafka ignores its names.
-fn by_id(cx: &Context<'_>, access: Access<'_>, mut asked: Vec<MetadataRequestTopic>) -> Vec<MetadataResponseTopic> {
-    if cx.version() < 12 {
-        return asked.into_iter().map(|topic| failed(topic.name, topic.topic_id, ErrorCode::INVALID_REQUEST)).collect();
-    }
-    dedup_by(&mut asked, |topic| topic.topic_id);
-    let answer = |id| match access.find_topic(Operation::Describe, &cx.broker.topics, &TopicRef::Id(id)) {
-        Ok(Ok(topic)) => described(cx, &topic),
-        Ok(Err(error)) => failed(None, id, ApiError::from(error).code),
-        Err(denied) => failed(None, id, denied.into()),
-    };
-    asked.iter().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).map(answer).collect()
+fn is_given_by_id(topic: &MetadataRequestTopic) -> bool {
+    !topic.topic_id.is_nil() || topic.name.is_none()
 }
 
-async fn by_name(
+/// Describes every topic that the client may describe.
+fn describe_all(cx: &Context<'_>, access: Access<'_>) -> Vec<MetadataResponseTopic> {
+    let topics = cx.broker.topics.all().into_iter();
+    let visible = topics.filter(|topic| access.allows(Operation::Describe, Resource::Topic(&topic.name)));
+    visible.map(|topic| describe_topic(cx, &topic)).collect()
+}
+
+/// Describes the topics that the request gives by id. Once a request has any id, Kafka ignores its names.
+fn describe_by_id(
     cx: &Context<'_>,
     access: Access<'_>,
-    mut names: Vec<Str>,
-    create: bool,
+    mut requested: Vec<MetadataRequestTopic>,
 ) -> Vec<MetadataResponseTopic> {
-    dedup_by(&mut names, Str::clone);
-    let mut hidden = Vec::new();
-    names.retain(|name| {
-        let refuse = |denied: Denied| MetadataResponseTopic {
-            error_code: denied.into(),
-            name: Some(name.clone()),
-            ..Default::default()
-        };
-        access.check(Operation::Describe, Resource::Topic(name)).map_err(|denied| hidden.push(refuse(denied))).is_ok()
-    });
-    let refusals = if create { create_missing(cx, access, &names).await } else { HashMap::new() };
-    let answer = |name: &Str| match cx.broker.topics.validly_named(name) {
-        Ok(topic) => described(cx, &topic),
+    if cx.version() < TOPIC_IDS_SINCE {
+        let invalid = |topic: MetadataRequestTopic| topic_error(topic.name, topic.topic_id, ErrorCode::INVALID_REQUEST);
+        return requested.into_iter().map(invalid).collect();
+    }
+
+    dedup_by_key(&mut requested, |topic| topic.topic_id);
+    let describe = |id| match access.find_topic(Operation::Describe, &cx.broker.topics, &TopicRef::Id(id)) {
+        Ok(Ok(topic)) => describe_topic(cx, &topic),
+        Ok(Err(error)) => topic_error(None, id, ApiError::from(error).code),
+        Err(denied) => topic_error(None, id, denied.into()),
+    };
+    requested.iter().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).map(describe).collect()
+}
+
+/// Describes the topics that the request names, after creating the missing ones if that is allowed. The topics that
+/// the client may not describe come last.
+async fn describe_by_name(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    requested: Vec<MetadataRequestTopic>,
+    client_allows_creation: bool,
+) -> Vec<MetadataResponseTopic> {
+    let mut names: Vec<_> = requested.into_iter().filter_map(|topic| topic.name).collect();
+    dedup_by_key(&mut names, Str::clone);
+
+    let mut visible_names = Vec::with_capacity(names.len());
+    let mut denied_topics = Vec::new();
+    for name in names {
+        match access.check(Operation::Describe, Resource::Topic(&name)) {
+            Ok(()) => visible_names.push(name),
+            Err(denied) => denied_topics.push(MetadataResponseTopic {
+                error_code: denied.into(),
+                name: Some(name),
+                ..Default::default()
+            }),
+        }
+    }
+
+    let may_create = client_allows_creation && cx.broker.settings.auto_create_topics && !cx.broker.is_mirror();
+    let creation_errors = if may_create { create_missing(cx, access, &visible_names).await } else { HashMap::new() };
+
+    let describe = |name: &Str| match cx.broker.topics.validly_named(name) {
+        Ok(topic) => describe_topic(cx, &topic),
         Err(error) => {
-            failed(Some(name.clone()), Uuid::nil(), *refusals.get(name).unwrap_or(&ApiError::from(error).code))
+            let code = creation_errors.get(name).copied().unwrap_or_else(|| ApiError::from(error).code);
+            topic_error(Some(name.clone()), Uuid::nil(), code)
         }
     };
-    names.iter().map(answer).chain(hidden).collect()
+    visible_names.iter().map(describe).chain(denied_topics).collect()
 }
 
-/// Gives the errors. Names past the limit of one request stay unknown, and are created when the client asks again.
+/// Creates the topics that do not exist, and returns the errors of those that could not be created. Names past the
+/// limit of one request stay unknown, and are created when the client asks again.
 async fn create_missing<'a>(cx: &Context<'_>, access: Access<'_>, names: &'a [Str]) -> HashMap<&'a Str, ErrorCode> {
-    let (topics, settings) = (&cx.broker.topics, &cx.broker.settings);
-    let mut refusals = HashMap::new();
-    let missing = names.iter().filter(|name| topics.named(name).is_err());
-    let missing: Vec<_> = missing
-        .filter(|name| check_creator(access, name).map_err(|it| refusals.insert(*name, it.into())).is_ok())
-        .collect();
-    let missing = missing.into_iter().filter(|name| matches!(topics.validly_named(name), Err(TopicError::Unknown)));
-    let missing: Vec<_> =
-        missing.take((MAX_PARTITIONS_PER_REQUEST / settings.num_partitions as usize).max(1)).collect();
-    let plan = |name: &&Str| {
-        check_replication_factor(settings.default_replication_factor)?;
-        cx.mutate(settings.num_partitions as usize, i16::MAX).map(|()| cx.broker.default_topic(name))
-    };
-    let create = async |wanted| cx.broker.pools.metadata.run(|| topics.create(wanted, false)).await;
-    let outcomes = super::on_accepted(missing.iter().map(plan).collect(), create).await;
-    refusals.extend(missing.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, outcome.err()?.code))));
-    refusals
+    let topics = &cx.broker.topics;
+    let max_new_topics = (MAX_PARTITIONS_PER_REQUEST / cx.broker.settings.num_partitions as usize).max(1);
+
+    let mut errors = HashMap::new();
+    let mut missing = Vec::new();
+    for name in names {
+        if topics.named(name).is_ok() {
+            continue;
+        }
+        if let Err(denied) = check_may_create(access, name) {
+            errors.insert(name, denied.into());
+            continue;
+        }
+        if missing.len() < max_new_topics && matches!(topics.validly_named(name), Err(TopicError::Unknown)) {
+            missing.push(name);
+        }
+    }
+
+    let checked = missing.iter().map(|name| check_default_topic(cx, name)).collect();
+    let dry_run = false;
+    let create = async |new_topics| cx.broker.pools.metadata.run(|| topics.create(new_topics, dry_run)).await;
+    let results = apply_to_valid(checked, create).await;
+
+    for (name, result) in missing.into_iter().zip(results) {
+        if let Err(error) = result {
+            errors.insert(name, error.code);
+        }
+    }
+    errors
 }
 
-fn described(cx: &Context<'_>, topic: &Topic) -> MetadataResponseTopic {
-    let partition = |partition_index| MetadataResponsePartition {
+/// Checks that a topic can be created with the broker's defaults, and charges its partitions to the client's quota.
+fn check_default_topic(cx: &Context<'_>, name: &str) -> Result<NewTopic, ApiError> {
+    let settings = &cx.broker.settings;
+    check_replication_factor(settings.default_replication_factor)?;
+    cx.charge_mutations(settings.num_partitions as usize, OverQuota::Throttle)?;
+    Ok(cx.broker.default_topic(name))
+}
+
+fn add_authorized_operations(access: Access<'_>, topics: &mut [MetadataResponseTopic]) {
+    for topic in topics {
+        if let Some(name) = &topic.name
+            && topic.error_code != ErrorCode::TOPIC_AUTHORIZATION_FAILED
+        {
+            topic.topic_authorized_operations = access.operations(Resource::Topic(name));
+        }
+    }
+}
+
+fn describe_topic(cx: &Context<'_>, topic: &Topic) -> MetadataResponseTopic {
+    let partitions = (0..topic.partitions.len() as i32).map(|partition_index| MetadataResponsePartition {
         partition_index,
         leader_id: cx.node_id(),
         leader_epoch: topic.leader_epoch,
         replica_nodes: vec![cx.node_id()],
         isr_nodes: vec![cx.node_id()],
         ..Default::default()
-    };
+    });
     MetadataResponseTopic {
         name: Some(topic.name.clone()),
         topic_id: topic.id,
         is_internal: topic.is_internal(),
-        partitions: (0..topic.partitions.len() as i32).map(partition).collect(),
+        partitions: partitions.collect(),
         ..Default::default()
     }
 }
 
-fn failed(name: Option<Str>, topic_id: Uuid, error_code: ErrorCode) -> MetadataResponseTopic {
+fn topic_error(name: Option<Str>, topic_id: Uuid, error_code: ErrorCode) -> MetadataResponseTopic {
     let is_internal = name.as_deref().is_some_and(name::is_internal);
     MetadataResponseTopic { error_code, name, topic_id, is_internal, ..Default::default() }
 }

@@ -1,56 +1,79 @@
-//! OffsetCommit. v1 adds the member, v2 to v4 can ask for a retention time, v6 adds the leader epoch, v9 member
-//! epochs, and v10 names topics by id. The time of a commit is the broker's, though v1 can state one.
+//! OffsetCommit stores a group's offsets. v1 adds the member, v2 to v4 can ask for a retention time, v6 adds the leader
+//! epoch, v9 adds member epochs, and v10 names topics by id. The time of a commit is the broker's, though v1 can state
+//! one.
 
-use super::common::group_member::{code, identity};
-use super::common::readable::Readable;
-use super::{ApiError, Context, Outcome};
+use super::common::{ApiError, Context, Outcome, TopicErrors, code_of, member_identity};
 use crate::groups::{Commit, CommitRequest};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::offset_commit::*;
 use crate::security::Access;
+use crate::topics::TopicRef;
+
+const MEMBER_EPOCHS_SINCE: i16 = 9;
+const TOPIC_IDS_SINCE: i16 = 10;
+
+/// This retention time asks for the broker's.
+const DEFAULT_RETENTION: i64 = -1;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: OffsetCommitRequest,
 ) -> Outcome<OffsetCommitResponse> {
-    let named = |topic: &OffsetCommitRequestTopic| cx.topic_ref(10, &topic.name, topic.topic_id);
-    let readable = Readable::sift(cx, access, &request.topics, named);
-    if readable.is_all_refused {
-        return respond(request, readable.codes([])).into();
+    let topic_errors = TopicErrors::check(cx, access, &request.topics, |topic| topic_ref(cx, topic));
+    if topic_errors.all_failed() {
+        return response(request, topic_errors.merge([])).into();
     }
-    let commits = readable.of(&request.topics).flat_map(|topic| {
-        topic.partitions.iter().map(|partition| Commit {
-            topic: named(topic),
+
+    let commit = commit_request(cx, &request, &topic_errors);
+    let (ticket, results) =
+        cx.broker.groups().with_groups(|groups, env| groups.commit(env, &request.group_id, &commit)).await;
+
+    let codes = results.into_iter().map(code_of);
+    Outcome::RespondAfter(ticket, response(request, topic_errors.merge(codes)))
+}
+
+fn topic_ref(cx: &Context<'_>, topic: &OffsetCommitRequestTopic) -> TopicRef {
+    cx.topic_ref(TOPIC_IDS_SINCE, &topic.name, topic.topic_id)
+}
+
+/// Returns what the coordinator is asked to commit: the partitions of the topics that have no error.
+fn commit_request(cx: &Context<'_>, request: &OffsetCommitRequest, topic_errors: &TopicErrors) -> CommitRequest {
+    let mut commits = Vec::new();
+    for topic in topic_errors.passed(&request.topics) {
+        commits.extend(topic.partitions.iter().map(|partition| Commit {
+            topic: topic_ref(cx, topic),
             partition: partition.partition_index,
             offset: partition.committed_offset,
             leader_epoch: partition.committed_leader_epoch,
             metadata: partition.committed_metadata.clone().unwrap_or_default(),
-        })
-    });
-    let commit = CommitRequest {
-        who: identity(&request.member_id, request.group_instance_id.as_ref(), request.generation_id_or_member_epoch),
-        knows_epochs: cx.version() >= 9,
+        }));
+    }
+
+    let generation = request.generation_id_or_member_epoch;
+    let has_own_retention = request.retention_time_ms != DEFAULT_RETENTION;
+    CommitRequest {
+        who: member_identity(&request.member_id, request.group_instance_id.as_ref(), generation),
+        knows_epochs: cx.version() >= MEMBER_EPOCHS_SINCE,
         producer: None,
-        retention_ms: Some(request.retention_time_ms).filter(|ms| *ms != -1),
-        commits: commits.collect(),
-    };
-    let (ticket, outcomes) =
-        cx.broker.groups().with_groups(|groups, env| groups.commit(env, &request.group_id, &commit)).await;
-    Outcome::After(ticket, respond(request, readable.codes(outcomes.into_iter().map(code))))
+        retention_ms: has_own_retention.then_some(request.retention_time_ms),
+        commits,
+    }
 }
 
-pub(super) fn refuse(request: OffsetCommitRequest, refusal: ApiError) -> OffsetCommitResponse {
-    respond(request, |_| refusal.code)
-}
-
-fn respond(request: OffsetCommitRequest, mut code: impl FnMut(usize) -> ErrorCode) -> OffsetCommitResponse {
-    let topic = |(place, OffsetCommitRequestTopic { name, topic_id, partitions })| {
-        let partitions = partitions.iter().map(|asked| OffsetCommitResponsePartition {
-            partition_index: asked.partition_index,
-            error_code: code(place),
+/// Builds the response. `next_code` is called for each partition, with the position of its topic in the request.
+fn response(request: OffsetCommitRequest, mut next_code: impl FnMut(usize) -> ErrorCode) -> OffsetCommitResponse {
+    let mut topics = Vec::with_capacity(request.topics.len());
+    for (position, OffsetCommitRequestTopic { name, topic_id, partitions }) in request.topics.into_iter().enumerate() {
+        let partitions = partitions.iter().map(|partition| OffsetCommitResponsePartition {
+            partition_index: partition.partition_index,
+            error_code: next_code(position),
         });
-        OffsetCommitResponseTopic { name, topic_id, partitions: partitions.collect() }
-    };
-    OffsetCommitResponse { topics: request.topics.into_iter().enumerate().map(topic).collect(), ..Default::default() }
+        topics.push(OffsetCommitResponseTopic { name, topic_id, partitions: partitions.collect() });
+    }
+    OffsetCommitResponse { topics, ..Default::default() }
+}
+
+pub(super) fn error_response(request: OffsetCommitRequest, error: ApiError) -> OffsetCommitResponse {
+    response(request, |_| error.code)
 }

@@ -1,8 +1,7 @@
-//! OffsetDelete.
+//! OffsetDelete deletes a group's committed offsets of some partitions.
 
-use super::common::group_member::code;
-use super::common::readable::Readable;
-use super::{ApiError, Context, Outcome};
+use super::common::{ApiError, Context, Outcome, TopicErrors, code_of};
+use crate::protocol::ErrorCode;
 use crate::protocol::messages::offset_delete::*;
 use crate::security::Access;
 use crate::topics::TopicRef;
@@ -12,29 +11,32 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: OffsetDeleteRequest,
 ) -> Outcome<OffsetDeleteResponse> {
-    let readable = Readable::sift(cx, access, &request.topics, |topic| TopicRef::Name(topic.name.clone()));
-    let partitions = readable
-        .of(&request.topics)
-        .flat_map(|topic| topic.partitions.iter().map(|it| (topic.name.clone(), it.partition_index)));
-    let partitions: Vec<_> = partitions.collect();
-    cx.ask_groups(|groups, env| {
-        let mut code_at = match groups.delete_offsets(env, &request.group_id, &partitions) {
-            Ok(outcomes) => readable.codes(outcomes.into_iter().map(code)),
-            Err(error) => return refuse(request, error.into()),
-        };
-        let topics =
-            request.topics.into_iter().enumerate().map(|(place, OffsetDeleteRequestTopic { name, partitions })| {
-                let partitions = partitions.iter().map(|asked| OffsetDeleteResponsePartition {
-                    partition_index: asked.partition_index,
-                    error_code: code_at(place),
-                });
-                OffsetDeleteResponseTopic { name, partitions: partitions.collect() }
-            });
-        OffsetDeleteResponse { topics: topics.collect(), ..Default::default() }
+    let topic_errors = TopicErrors::check(cx, access, &request.topics, |topic| TopicRef::Name(topic.name.clone()));
+    let mut partitions = Vec::new();
+    for topic in topic_errors.passed(&request.topics) {
+        partitions.extend(topic.partitions.iter().map(|partition| (topic.name.clone(), partition.partition_index)));
+    }
+
+    cx.respond_from_groups(|groups, env| match groups.delete_offsets(env, &request.group_id, &partitions) {
+        Ok(results) => response(request, topic_errors.merge(results.into_iter().map(code_of))),
+        Err(error) => error_response(request, error.into()),
     })
     .await
 }
 
-pub(super) fn refuse(_: OffsetDeleteRequest, refusal: ApiError) -> OffsetDeleteResponse {
-    OffsetDeleteResponse { error_code: refusal.code, ..Default::default() }
+/// Builds the response. `next_code` is called for each partition, with the position of its topic in the request.
+fn response(request: OffsetDeleteRequest, mut next_code: impl FnMut(usize) -> ErrorCode) -> OffsetDeleteResponse {
+    let mut topics = Vec::with_capacity(request.topics.len());
+    for (position, OffsetDeleteRequestTopic { name, partitions }) in request.topics.into_iter().enumerate() {
+        let partitions = partitions.iter().map(|partition| OffsetDeleteResponsePartition {
+            partition_index: partition.partition_index,
+            error_code: next_code(position),
+        });
+        topics.push(OffsetDeleteResponseTopic { name, partitions: partitions.collect() });
+    }
+    OffsetDeleteResponse { topics, ..Default::default() }
+}
+
+pub(super) fn error_response(_: OffsetDeleteRequest, error: ApiError) -> OffsetDeleteResponse {
+    OffsetDeleteResponse { error_code: error.code, ..Default::default() }
 }

@@ -1,132 +1,198 @@
-//! OffsetFetch. From v2 no topics means all; v7 can insist on offsets that no open transaction may change;
-//! v8 asks about many groups, v9 as a member, and v10 names topics by id.
+//! OffsetFetch reads the committed offsets of groups. From v2 on, no list of topics means all topics. v7 can insist on
+//! offsets that no open transaction may change, v8 asks about many groups, v9 asks as a member, and v10 names topics
+//! by id.
 //!
-//! Every partition that is asked for is answered once, and metadata is never null.
+//! Every partition that is asked for is answered once, and its metadata is never null.
 
 use std::collections::HashSet;
 
-use super::common::group_member::code;
-use super::{Context, Outcome};
-use crate::groups::{Catalog, CommittedOffset, Groups};
+use super::common::{Context, Outcome, code_of};
+use crate::groups::{Catalog, Groups};
 use crate::protocol::messages::offset_fetch::*;
 use crate::protocol::{ErrorCode, Offset, Str};
 use crate::security::{Access, Operation, Resource};
 
-const IDS_FROM: i16 = 10;
-/// A group that is named again is answered again only while the reply is smaller than this.
-const MAX_REPEATED_BYTES: usize = 4 << 20;
+/// Before this version the response has no error code of its own, so only the partitions can report a group's error.
+const GROUP_ERROR_SINCE: i16 = 2;
+const MANY_GROUPS_SINCE: i16 = 8;
+const TOPIC_IDS_SINCE: i16 = 10;
+
+/// A group that is named again is answered again only while the response is smaller than this.
+const MAX_BYTES_FOR_REPEATS: usize = 4 << 20;
+
+/// Reads committed offsets for one request, while the group coordinator is locked.
+struct OffsetReader<'a> {
+    version: i16,
+    access: Access<'a>,
+    groups: &'a Groups,
+    catalog: &'a dyn Catalog,
+    /// Whether a partition fails if an open transaction has an offset for it.
+    require_stable: bool,
+}
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: OffsetFetchRequest,
 ) -> Outcome<OffsetFetchResponse> {
-    let mut asked = request.groups;
-    if cx.version() < 8 {
-        let topic = |OffsetFetchRequestTopic { name, partition_indexes }| OffsetFetchRequestTopics {
-            name,
-            partition_indexes,
-            ..Default::default()
-        };
-        let topics = request.topics.map(|topics| topics.into_iter().map(topic).collect());
-        asked.push(OffsetFetchRequestGroup { group_id: request.group_id, topics, ..Default::default() });
-    }
-    cx.ask_groups(|groups, env| {
-        let (mut answers, mut seen, mut bytes) = (Vec::new(), HashSet::new(), 0);
-        for asked in asked {
-            if seen.insert(asked.group_id.clone()) || bytes < MAX_REPEATED_BYTES {
-                let answer = answer(cx, access, groups, env.catalog, asked, request.require_stable);
-                let partitions = answer.topics.iter().flat_map(|topic| &topic.partitions);
-                bytes +=
-                    partitions.map(|it| size_of_val(it) + it.metadata.as_deref().map_or(0, str::len)).sum::<usize>();
-                answers.push(answer);
-            }
+    let version = cx.version();
+    let require_stable = request.require_stable;
+    let requested_groups = if version >= MANY_GROUPS_SINCE { request.groups } else { vec![single_group(request)] };
+
+    cx.respond_from_groups(|groups, env| {
+        let reader = OffsetReader { version, access, groups, catalog: env.catalog, require_stable };
+        let mut responses = reader.read_groups(requested_groups);
+        if version < MANY_GROUPS_SINCE
+            && let Some(only_group) = responses.pop()
+        {
+            return single_group_response(only_group);
         }
-        match answers.pop_if(|_| cx.version() < 8) {
-            Some(only) => OffsetFetchResponse {
-                error_code: only.error_code,
-                topics: only.topics.into_iter().map(old_shape).collect(),
-                ..Default::default()
-            },
-            None => OffsetFetchResponse { groups: answers, ..Default::default() },
-        }
+        OffsetFetchResponse { groups: responses, ..Default::default() }
     })
     .await
 }
 
-fn answer(
-    cx: &Context<'_>,
-    access: Access<'_>,
-    groups: &Groups,
-    catalog: &dyn Catalog,
-    asked: OffsetFetchRequestGroup,
-    stable: bool,
-) -> OffsetFetchResponseGroup {
-    let group_id = asked.group_id;
-    let error_code = match access.check(Operation::Describe, Resource::Group(&group_id)) {
-        Ok(()) => code(groups.check_fetcher(&group_id, asked.member_id.as_ref(), asked.member_epoch)),
-        Err(denied) => denied.into(),
-    };
-    let look_up = |topic: &Str, index| match stable && groups.has_pending(&group_id, topic, index) {
-        true => {
-            OffsetFetchResponsePartitions { error_code: ErrorCode::UNSTABLE_OFFSET_COMMIT, ..partition(index, None) }
-        }
-        false => partition(index, groups.committed(&group_id, topic, index)),
-    };
-    let mut seen = HashSet::new();
-    let named = |OffsetFetchRequestTopics { name, topic_id, partition_indexes }| {
-        let found =
-            if cx.version() >= IDS_FROM { catalog.by_id(topic_id).map(|topic| topic.name) } else { Some(name.clone()) };
-        let found = match found {
-            _ if error_code != ErrorCode::NONE => Err(error_code),
-            Some(name) => {
-                access.check(Operation::Describe, Resource::Topic(&name)).map_err(ErrorCode::from).and(Ok(name))
+impl OffsetReader<'_> {
+    fn read_groups(&self, requested_groups: Vec<OffsetFetchRequestGroup>) -> Vec<OffsetFetchResponseGroup> {
+        let mut responses = Vec::new();
+        let mut answered = HashSet::new();
+        let mut response_bytes = 0;
+        for requested in requested_groups {
+            let is_repeat = !answered.insert(requested.group_id.clone());
+            if is_repeat && response_bytes >= MAX_BYTES_FOR_REPEATS {
+                continue;
             }
-            None => Err(ErrorCode::UNKNOWN_TOPIC_ID),
-        };
-        let new = partition_indexes.into_iter().filter(|index| seen.insert((name.clone(), topic_id, *index)));
-        let partitions = new.map(|index| match &found {
-            Ok(topic) => look_up(topic, index),
-            Err(code) => OffsetFetchResponsePartitions { error_code: *code, ..partition(index, None) },
-        });
-        OffsetFetchResponseTopics { partitions: partitions.collect(), name, topic_id }
-    };
-    let topics = match asked.topics {
-        // Before v2, only the partitions can tell of the group's error.
-        _ if error_code != ErrorCode::NONE && (cx.version() >= 2 || asked.topics.is_none()) => Vec::new(),
-        Some(topics) => topics.into_iter().map(named).collect(),
-        None => {
-            let all: Vec<_> = groups.all_committed(&group_id).collect();
-            let topic = |run: &[(&Str, i32, &CommittedOffset)]| {
-                let topic = catalog
-                    .by_name(run[0].0)
-                    .filter(|it| access.allows(Operation::Describe, Resource::Topic(&it.name)))?;
-                let partitions = run.iter().map(|(name, index, _)| look_up(name, *index)).collect();
-                Some(OffsetFetchResponseTopics { name: topic.name, topic_id: topic.id, partitions })
-            };
-            all.chunk_by(|a, b| a.0 == b.0).filter_map(topic).collect()
+            let response = self.read_group(requested);
+            response_bytes += estimated_bytes(&response);
+            responses.push(response);
         }
+        responses
+    }
+
+    fn read_group(&self, requested: OffsetFetchRequestGroup) -> OffsetFetchResponseGroup {
+        let group_id = requested.group_id;
+        let error_code = match self.access.check(Operation::Describe, Resource::Group(&group_id)) {
+            Ok(()) => {
+                code_of(self.groups.check_fetcher(&group_id, requested.member_id.as_ref(), requested.member_epoch))
+            }
+            Err(denied) => denied.into(),
+        };
+
+        let has_failed = error_code != ErrorCode::NONE;
+        let topics = match requested.topics {
+            Some(_) if has_failed && self.version >= GROUP_ERROR_SINCE => Vec::new(),
+            Some(topics) => self.read_requested_topics(&group_id, topics, error_code),
+            None if has_failed => Vec::new(),
+            None => self.read_all_topics(&group_id),
+        };
+        OffsetFetchResponseGroup { group_id, topics, error_code }
+    }
+
+    /// Answers each requested partition once. If the group has an error, every partition reports that error.
+    fn read_requested_topics(
+        &self,
+        group_id: &Str,
+        topics: Vec<OffsetFetchRequestTopics>,
+        group_error: ErrorCode,
+    ) -> Vec<OffsetFetchResponseTopics> {
+        let mut responses = Vec::with_capacity(topics.len());
+        let mut answered = HashSet::new();
+        for topic in topics {
+            let found_name =
+                if group_error == ErrorCode::NONE { self.find_topic_name(&topic) } else { Err(group_error) };
+            let mut partitions = Vec::new();
+            for index in topic.partition_indexes {
+                if !answered.insert((topic.name.clone(), topic.topic_id, index)) {
+                    continue;
+                }
+                partitions.push(match &found_name {
+                    Ok(name) => self.read_partition(group_id, name, index),
+                    Err(code) => without_offset(index, *code),
+                });
+            }
+            responses.push(OffsetFetchResponseTopics { name: topic.name, topic_id: topic.topic_id, partitions });
+        }
+        responses
+    }
+
+    /// Returns the name of a requested topic, if the client may describe the topic.
+    fn find_topic_name(&self, topic: &OffsetFetchRequestTopics) -> Result<Str, ErrorCode> {
+        let name = if self.version >= TOPIC_IDS_SINCE {
+            self.catalog.by_id(topic.topic_id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?.name
+        } else {
+            topic.name.clone()
+        };
+        self.access.check(Operation::Describe, Resource::Topic(&name))?;
+        Ok(name)
+    }
+
+    /// Returns the group's offsets in all topics that exist and that the client may describe.
+    fn read_all_topics(&self, group_id: &Str) -> Vec<OffsetFetchResponseTopics> {
+        let committed: Vec<_> = self.groups.all_committed(group_id).collect();
+        let mut responses = Vec::new();
+        for of_one_topic in committed.chunk_by(|(topic, ..), (next_topic, ..)| topic == next_topic) {
+            let (name, ..) = of_one_topic[0];
+            let Some(topic) = self.catalog.by_name(name) else { continue };
+            if !self.access.allows(Operation::Describe, Resource::Topic(&topic.name)) {
+                continue;
+            }
+            let partitions = of_one_topic.iter().map(|(_, index, _)| self.read_partition(group_id, name, *index));
+            let partitions = partitions.collect();
+            responses.push(OffsetFetchResponseTopics { name: topic.name, topic_id: topic.id, partitions });
+        }
+        responses
+    }
+
+    fn read_partition(&self, group_id: &Str, topic: &Str, index: i32) -> OffsetFetchResponsePartitions {
+        if self.require_stable && self.groups.has_pending(group_id, topic, index) {
+            return without_offset(index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
+        }
+        let Some(committed) = self.groups.committed(group_id, topic, index) else {
+            return without_offset(index, ErrorCode::NONE);
+        };
+        OffsetFetchResponsePartitions {
+            partition_index: index,
+            committed_offset: committed.offset,
+            committed_leader_epoch: committed.leader_epoch,
+            metadata: Some(committed.metadata.clone()),
+            error_code: ErrorCode::NONE,
+        }
+    }
+}
+
+fn without_offset(partition_index: i32, error_code: ErrorCode) -> OffsetFetchResponsePartitions {
+    OffsetFetchResponsePartitions { partition_index, committed_offset: Offset::NONE, error_code, ..Default::default() }
+}
+
+/// Returns about how much memory a group's part of the response takes.
+fn estimated_bytes(group: &OffsetFetchResponseGroup) -> usize {
+    let partitions = group.topics.iter().flat_map(|topic| &topic.partitions);
+    partitions.map(|partition| size_of_val(partition) + partition.metadata.as_deref().map_or(0, str::len)).sum()
+}
+
+/// Converts a request from before v8 to the one group that it asks about.
+fn single_group(request: OffsetFetchRequest) -> OffsetFetchRequestGroup {
+    let convert = |topic: OffsetFetchRequestTopic| OffsetFetchRequestTopics {
+        name: topic.name,
+        partition_indexes: topic.partition_indexes,
+        ..Default::default()
     };
-    OffsetFetchResponseGroup { group_id, topics, error_code }
+    let topics = request.topics.map(|topics| topics.into_iter().map(convert).collect());
+    OffsetFetchRequestGroup { group_id: request.group_id, topics, ..Default::default() }
 }
 
-fn partition(partition_index: i32, committed: Option<&CommittedOffset>) -> OffsetFetchResponsePartitions {
-    let none = OffsetFetchResponsePartitions { partition_index, committed_offset: Offset::NONE, ..Default::default() };
-    committed.map_or(none.clone(), |committed| OffsetFetchResponsePartitions {
-        committed_offset: committed.offset,
-        committed_leader_epoch: committed.leader_epoch,
-        metadata: Some(committed.metadata.clone()),
-        ..none
-    })
-}
-
-fn old_shape(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
-    let partitions = topic.partitions.into_iter().map(|found| OffsetFetchResponsePartition {
-        partition_index: found.partition_index,
-        committed_offset: found.committed_offset,
-        committed_leader_epoch: found.committed_leader_epoch,
-        metadata: found.metadata,
-        error_code: found.error_code,
+/// Converts one group's offsets to a response from before v8.
+fn single_group_response(group: OffsetFetchResponseGroup) -> OffsetFetchResponse {
+    let convert = |partition: OffsetFetchResponsePartitions| OffsetFetchResponsePartition {
+        partition_index: partition.partition_index,
+        committed_offset: partition.committed_offset,
+        committed_leader_epoch: partition.committed_leader_epoch,
+        metadata: partition.metadata,
+        error_code: partition.error_code,
+    };
+    let topics = group.topics.into_iter().map(|topic| OffsetFetchResponseTopic {
+        name: topic.name,
+        partitions: topic.partitions.into_iter().map(convert).collect(),
     });
-    OffsetFetchResponseTopic { name: topic.name, partitions: partitions.collect() }
+    OffsetFetchResponse { error_code: group.error_code, topics: topics.collect(), ..Default::default() }
 }

@@ -1,8 +1,9 @@
-//! OffsetForLeaderEpoch: where an epoch ended, from which a consumer can tell whether what it read is still there.
+//! OffsetForLeaderEpoch reports where a leader epoch ended. From that offset a consumer can tell whether the records
+//! that it read are still there.
 
-use super::{ApiError, Context};
+use super::common::{ApiError, Context};
 use crate::protocol::messages::offset_for_leader_epoch::*;
-use crate::protocol::{LeaderEpoch, Offset};
+use crate::protocol::{ErrorCode, LeaderEpoch, Offset};
 use crate::security::{Access, Operation, Resource};
 
 pub(super) async fn handle(
@@ -10,27 +11,38 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
-    let is_broker = access.allows(Operation::ClusterAction, Resource::Cluster);
-    let answer = |topic: &str, asked: &OffsetForLeaderPartition| {
-        let allowed = if is_broker { Ok(()) } else { access.check(Operation::Describe, Resource::Topic(topic)) };
-        let result = allowed.map_err(ApiError::from).and_then(|()| look_up(cx, topic, asked));
-        let error_code = ApiError::fields(&result).0;
-        let (leader_epoch, end_offset) = result.ok().flatten().unwrap_or((LeaderEpoch::NONE, Offset::NONE));
-        EpochEndOffset { error_code, partition: asked.partition, leader_epoch, end_offset }
-    };
-    let topics = request.topics.into_iter().map(|OffsetForLeaderTopic { topic, partitions }| {
-        OffsetForLeaderTopicResult { partitions: partitions.iter().map(|asked| answer(&topic, asked)).collect(), topic }
-    });
-    OffsetForLeaderEpochResponse { topics: topics.collect(), ..Default::default() }
+    let mut topics = Vec::new();
+    for OffsetForLeaderTopic { topic, partitions } in request.topics {
+        let partitions = partitions.iter().map(|requested| {
+            find_end_offset(cx, access, &topic, requested)
+                .unwrap_or_else(|error| without_offset(requested.partition, error.code))
+        });
+        topics.push(OffsetForLeaderTopicResult { partitions: partitions.collect(), topic });
+    }
+    OffsetForLeaderEpochResponse { topics, ..Default::default() }
 }
 
-fn look_up(
+fn find_end_offset(
     cx: &Context<'_>,
+    access: Access<'_>,
     topic: &str,
-    asked: &OffsetForLeaderPartition,
-) -> Result<Option<(LeaderEpoch, Offset)>, ApiError> {
+    requested: &OffsetForLeaderPartition,
+) -> Result<EpochEndOffset, ApiError> {
+    let is_broker = access.allows(Operation::ClusterAction, Resource::Cluster);
+    if !is_broker {
+        access.check(Operation::Describe, Resource::Topic(topic))?;
+    }
+    let partition = requested.partition;
     let topic = cx.broker.topics.named(topic)?;
-    let log = topic.partition(asked.partition)?;
-    topic.check_epoch(asked.current_leader_epoch)?;
-    Ok(log.end_of_epoch(asked.leader_epoch))
+    let log = topic.partition(partition)?;
+    topic.check_epoch(requested.current_leader_epoch)?;
+
+    let Some((leader_epoch, end_offset)) = log.end_of_epoch(requested.leader_epoch) else {
+        return Ok(without_offset(partition, ErrorCode::NONE));
+    };
+    Ok(EpochEndOffset { error_code: ErrorCode::NONE, partition, leader_epoch, end_offset })
+}
+
+fn without_offset(partition: i32, error_code: ErrorCode) -> EpochEndOffset {
+    EpochEndOffset { error_code, partition, leader_epoch: LeaderEpoch::NONE, end_offset: Offset::NONE }
 }

@@ -1,10 +1,12 @@
-//! Produce. v7 allows zstd, v8 names the records that were refused, and v13 names topics by id.
+//! Produce appends one record batch to each partition. v7 allows zstd, v8 names the records that were rejected, and v13
+//! names topics by id.
 //!
-//! acks of 1 and of all mean the same on one node: the reply waits for what the topic's durability promises.
+//! On one node, acks=1 and acks=all mean the same: the response waits for what the topic's durability promises.
 
-use super::common::produce_transaction::{Gate, records};
-use super::{ApiError, CloseReason, Context, Outcome};
-use crate::log::{Appended, Ticket};
+use std::sync::Arc;
+
+use super::common::{ApiError, CloseReason, Context, Outcome, PRODUCE_TOPIC_IDS_SINCE, TxnVerification, record_bytes};
+use crate::log::Appended;
 use crate::protocol::messages::produce::*;
 use crate::protocol::{ErrorCode, Offset};
 use crate::record::{
@@ -12,134 +14,196 @@ use crate::record::{
 };
 use crate::security::{Access, Operation};
 use crate::topics::Topic;
-use crate::transactions::TransactionGuard;
 
-/// After checking this much, a request lets other connections have the worker.
-const TURN_BYTES: usize = 1 << 20;
+const STORAGE_ERROR_SINCE: i16 = 4;
+const ZSTD_SINCE: i16 = 7;
 
-struct Failure {
-    refusal: ApiError,
-    blamed: Vec<RecordError>,
+const ACKS_NONE: i16 = 0;
+const ACKS_LEADER: i16 = 1;
+const ACKS_ALL: i16 = -1;
+
+/// This is the `log_append_time_ms` of a topic that keeps the producer's timestamps.
+const NO_TIMESTAMP: i64 = -1;
+/// After validating this many bytes, a request lets other connections have the worker thread.
+const YIELD_AFTER_BYTES: usize = 1 << 20;
+
+/// A batch that was appended.
+struct ProducedBatch {
+    appended: Appended,
+    log_append_time_ms: i64,
 }
 
-impl<E: Into<ApiError>> From<E> for Failure {
+/// Why a batch was not appended.
+struct ProduceError {
+    error: ApiError,
+    /// The records that made the batch invalid, if single records did.
+    record_errors: Vec<RecordError>,
+}
+
+impl<E: Into<ApiError>> From<E> for ProduceError {
     fn from(error: E) -> Self {
-        Self { refusal: error.into(), blamed: Vec::new() }
+        Self { error: error.into(), record_errors: Vec::new() }
     }
 }
 
 pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: ProduceRequest) -> Outcome<ProduceResponse> {
-    let gate = Gate::open(cx, access, &request).await;
-    let (mut ticket, mut last_failure, mut checked_bytes) =
-        (gate.held().map_or(Ticket::DONE, TransactionGuard::ticket), None, 0);
-    let (mut blame_left, mut woke_readers) = (MAX_BLAMED, false);
+    let verification = TxnVerification::begin(cx, access, &request).await;
+    let mut ticket = verification.ticket();
+    let mut woke_readers = false;
+    let mut last_error_message = None;
+    let mut record_errors_left = MAX_BLAMED;
+    let mut bytes_since_yield = 0;
+
     let mut responses = Vec::with_capacity(request.topic_data.len());
-    for data in request.topic_data {
-        let named = cx.topic_ref(13, &data.name, data.topic_id);
-        let topic = match gate.check().and_then(|()| access.find_topic(Operation::Write, &cx.broker.topics, &named)) {
-            Err(denied) => Err(denied.into()),
-            Ok(found) if (-1..=1).contains(&request.acks) => found.map_err(ApiError::from),
-            _ => Err(ApiError::new(ErrorCode::INVALID_REQUIRED_ACKS, "acks must be 0, 1 or -1")),
-        };
-        let mut partition_responses = Vec::with_capacity(data.partition_data.len());
-        for partition in &data.partition_data {
+    for topic_data in request.topic_data {
+        let topic = find_writable_topic(cx, access, &verification, &topic_data, request.acks);
+        let mut partition_responses = Vec::with_capacity(topic_data.partition_data.len());
+        for data in &topic_data.partition_data {
             let result = match &topic {
-                Ok(topic) => append(cx, &gate, topic, partition, &mut checked_bytes).await,
-                Err(refusal) => Err(refusal.clone().into()),
+                Ok(topic) => append(cx, &verification, topic, data, &mut bytes_since_yield).await,
+                Err(error) => Err(error.clone().into()),
             };
-            partition_responses.push(match result {
-                Ok((appended, log_append_time_ms)) => {
-                    (ticket, woke_readers) = (ticket.max(appended.ticket), woke_readers || appended.woke_readers);
-                    let (index, base_offset, log_start_offset) =
-                        (partition.index, appended.base_offset, appended.log_start);
-                    PartitionProduceResponse {
-                        index,
-                        base_offset,
-                        log_append_time_ms,
-                        log_start_offset,
-                        ..Default::default()
-                    }
+            match result {
+                Ok(batch) => {
+                    ticket = ticket.max(batch.appended.ticket);
+                    woke_readers = woke_readers || batch.appended.woke_readers;
+                    partition_responses.push(partition_response(data.index, &batch));
                 }
                 Err(mut failure) => {
-                    failure.blamed.truncate(blame_left);
-                    blame_left -= failure.blamed.len();
-                    last_failure = Some(failure.refusal.message.clone());
-                    refused(cx, partition.index, failure)
+                    failure.record_errors.truncate(record_errors_left);
+                    record_errors_left -= failure.record_errors.len();
+                    last_error_message = Some(failure.error.message.clone());
+                    partition_responses.push(partition_error(cx, data.index, failure));
                 }
-            });
-            if checked_bytes > TURN_BYTES {
-                checked_bytes = 0;
+            }
+
+            if bytes_since_yield > YIELD_AFTER_BYTES {
+                bytes_since_yield = 0;
                 tokio::task::yield_now().await;
             }
         }
-        responses.push(TopicProduceResponse { name: data.name, topic_id: data.topic_id, partition_responses });
+        let TopicProduceData { name, topic_id, .. } = topic_data;
+        responses.push(TopicProduceResponse { name, topic_id, partition_responses });
     }
+
     if woke_readers {
-        // They are next on this thread, and their records should not wait for the sending of this reply.
+        // The readers run next on this thread, and their records should not wait until this response is sent.
         tokio::task::yield_now().await;
     }
-    match (request.acks, last_failure) {
-        (0, None) => Outcome::Silent(ticket),
-        (0, Some(message)) => Outcome::Hangup(CloseReason::UnacknowledgedFailure(message)),
-        _ => Outcome::After(ticket, ProduceResponse { responses, ..Default::default() }),
+
+    if request.acks != ACKS_NONE {
+        return Outcome::RespondAfter(ticket, ProduceResponse { responses, ..Default::default() });
+    }
+    match last_error_message {
+        None => Outcome::NoResponse(ticket),
+        Some(message) => Outcome::Close(CloseReason::UnacknowledgedFailure(message)),
     }
 }
 
-/// Also gives the time of the append, if the topic records that, and otherwise -1.
+/// Makes the checks that hold for all partitions of a topic. A denial comes first, then invalid acks, and only then an
+/// unknown topic.
+fn find_writable_topic(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    verification: &TxnVerification<'_>,
+    topic_data: &TopicProduceData,
+    acks: i16,
+) -> Result<Arc<Topic>, ApiError> {
+    verification.check_authorized()?;
+    let topic_ref = cx.topic_ref(PRODUCE_TOPIC_IDS_SINCE, &topic_data.name, topic_data.topic_id);
+    let found = access.find_topic(Operation::Write, &cx.broker.topics, &topic_ref)?;
+    if !matches!(acks, ACKS_NONE | ACKS_LEADER | ACKS_ALL) {
+        return Err(ApiError::new(ErrorCode::INVALID_REQUIRED_ACKS, "acks must be 0, 1 or -1"));
+    }
+    Ok(found?)
+}
+
+/// Validates one partition's batch and appends it. The work of validating is added to `bytes_since_yield`.
 async fn append(
     cx: &Context<'_>,
-    gate: &Gate<'_>,
+    verification: &TxnVerification<'_>,
     topic: &Topic,
     data: &PartitionProduceData,
-    checked_bytes: &mut usize,
-) -> Result<(Appended, i64), Failure> {
+    bytes_since_yield: &mut usize,
+) -> Result<ProducedBatch, ProduceError> {
     let log = topic.partition(data.index)?;
     cx.broker.check_not_mirror()?;
     if topic.is_internal() {
         let message = format!("Cannot append to internal topic {}", topic.name);
         return Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message).into());
     }
-    let bytes = records(data);
-    if cx.version() < 7 && BatchHeader::parse(bytes).and_then(|header| header.codec()) == Ok(Compression::Zstd) {
+    let bytes = record_bytes(data);
+    if cx.version() < ZSTD_SINCE && is_zstd(bytes) {
         return Err(ApiError::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs Produce v7 or later").into());
     }
+
     let rules = ValidationRules { topic: &topic.settings, now_ms: now_ms() };
-    let admitted = cx.broker.pools.compute.attempt(|on| validate_batch(bytes, &rules, on)).await.map_err(|error| {
-        // How far it was inflated is not known, so it counts as a whole turn.
-        *checked_bytes += TURN_BYTES;
-        Failure {
-            refusal: ApiError::from(&error),
-            blamed: if let BatchError::Refused(all) = error { all } else { Vec::new() },
+    let validated = match cx.broker.pools.compute.attempt(|blocking| validate_batch(bytes, &rules, blocking)).await {
+        Ok(validated) => validated,
+        Err(error) => {
+            // How far the batch was decompressed is not known, so it counts as the most that runs without a yield.
+            *bytes_since_yield += YIELD_AFTER_BYTES;
+            return Err(invalid_batch(error));
         }
-    })?;
-    *checked_bytes += admitted.inflated_bytes;
-    if admitted.batch.header.has(BatchHeader::TRANSACTIONAL) {
-        gate.admit(cx, topic, data.index, log, &admitted.batch.header).await?;
+    };
+    *bytes_since_yield += validated.inflated_bytes;
+
+    let batch = &validated.batch;
+    if batch.header.has(BatchHeader::TRANSACTIONAL) {
+        verification.verify_batch(cx, topic, data.index, log, &batch.header).await?;
     }
-    let appended = cx.broker.pools.write.attempt(|on| log.append(&admitted.batch, rules.now_ms, on)).await?;
-    let time = if topic.settings.log_append_time { appended.max_timestamp } else { -1 };
-    Ok((appended, time))
+
+    let appended = cx.broker.pools.write.attempt(|blocking| log.append(batch, rules.now_ms, blocking)).await?;
+    let log_append_time_ms = if topic.settings.log_append_time { appended.max_timestamp } else { NO_TIMESTAMP };
+    Ok(ProducedBatch { appended, log_append_time_ms })
 }
 
-fn refused(cx: &Context<'_>, index: i32, failure: Failure) -> PartitionProduceResponse {
-    let error_code = match failure.refusal.code {
-        // Older clients do not know the code, and retry on this one.
-        ErrorCode::KAFKA_STORAGE_ERROR if cx.version() < 4 => ErrorCode::NOT_LEADER_OR_FOLLOWER,
+fn is_zstd(batch: &[u8]) -> bool {
+    BatchHeader::parse(batch).and_then(|header| header.codec()) == Ok(Compression::Zstd)
+}
+
+fn invalid_batch(cause: BatchError) -> ProduceError {
+    let error = ApiError::from(&cause);
+    let record_errors = match cause {
+        BatchError::Refused(record_errors) => record_errors,
+        _ => Vec::new(),
+    };
+    ProduceError { error, record_errors }
+}
+
+fn partition_response(index: i32, batch: &ProducedBatch) -> PartitionProduceResponse {
+    PartitionProduceResponse {
+        index,
+        base_offset: batch.appended.base_offset,
+        log_append_time_ms: batch.log_append_time_ms,
+        log_start_offset: batch.appended.log_start,
+        ..Default::default()
+    }
+}
+
+fn partition_error(cx: &Context<'_>, index: i32, failure: ProduceError) -> PartitionProduceResponse {
+    let error_code = match failure.error.code {
+        // Older clients do not know KAFKA_STORAGE_ERROR, and retry on NOT_LEADER_OR_FOLLOWER.
+        ErrorCode::KAFKA_STORAGE_ERROR if cx.version() < STORAGE_ERROR_SINCE => ErrorCode::NOT_LEADER_OR_FOLLOWER,
         code => code,
     };
-    // For the other errors Kafka sends no text, and clients print their own, which users know and search for.
-    let explained =
-        matches!(error_code, ErrorCode::INVALID_RECORD | ErrorCode::INVALID_TIMESTAMP | ErrorCode::POLICY_VIOLATION);
-    let blame = |blame: RecordError| BatchIndexAndErrorMessage {
-        batch_index: blame.index,
-        batch_index_error_message: Some(blame.reason.into()),
+    let error_message = match error_code {
+        ErrorCode::INVALID_RECORD | ErrorCode::INVALID_TIMESTAMP | ErrorCode::POLICY_VIOLATION => {
+            Some(failure.error.message)
+        }
+        // For the other errors Kafka sends no text. Clients then print their own, which users know and search for.
+        _ => None,
     };
+    let record_errors = failure.record_errors.into_iter().map(|record| BatchIndexAndErrorMessage {
+        batch_index: record.index,
+        batch_index_error_message: Some(record.reason.into()),
+    });
     PartitionProduceResponse {
         index,
         error_code,
         base_offset: Offset::NONE,
-        record_errors: failure.blamed.into_iter().map(blame).collect(),
-        error_message: Some(failure.refusal.message).filter(|_| explained),
+        record_errors: record_errors.collect(),
+        error_message,
         ..Default::default()
     }
 }

@@ -1,23 +1,29 @@
-//! SaslAuthenticate. v1 tells the client when it has to log in again.
+//! SaslAuthenticate carries one token of a SASL login. v1 tells the client when it has to log in again.
 
-use super::{Context, Outcome, common::login};
+use super::common::{Context, Outcome, login};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::sasl_authenticate::*;
-use crate::security::LoginError;
+use crate::security::{LoginError, SaslReply};
+
+/// This session lifetime means that the client never has to log in again.
+const UNLIMITED_LIFETIME: i64 = 0;
 
 pub(super) async fn handle(cx: &Context<'_>, request: SaslAuthenticateRequest) -> Outcome<SaslAuthenticateResponse> {
-    let refusal = |error_code, error: &LoginError| SaslAuthenticateResponse {
-        error_code,
-        error_message: Some(error.to_string().into()),
-        ..Default::default()
-    };
-    match login::step(cx.broker, cx.peer, &request.auth_bytes).await {
-        Ok(answer) => {
-            let session_lifetime_ms = answer.lifetime.map_or(0, |lifetime| lifetime.as_millis() as i64);
-            SaslAuthenticateResponse { auth_bytes: answer.token.into(), session_lifetime_ms, ..Default::default() }
-                .into()
+    match login::evaluate_token(cx.broker, cx.peer, &request.auth_bytes).await {
+        Ok(reply) => success(reply).into(),
+        Err(error @ LoginError::OutOfTurn) => failure(ErrorCode::ILLEGAL_SASL_STATE, &error).into(),
+        Err(error) => {
+            let response = failure(ErrorCode::SASL_AUTHENTICATION_FAILED, &error);
+            Outcome::RespondAndClose(response, login::close_reason(error))
         }
-        Err(error @ LoginError::OutOfTurn) => refusal(ErrorCode::ILLEGAL_SASL_STATE, &error).into(),
-        Err(error) => Outcome::Last(refusal(ErrorCode::SASL_AUTHENTICATION_FAILED, &error), login::failed(error)),
     }
+}
+
+fn success(reply: SaslReply) -> SaslAuthenticateResponse {
+    let session_lifetime_ms = reply.lifetime.map_or(UNLIMITED_LIFETIME, |lifetime| lifetime.as_millis() as i64);
+    SaslAuthenticateResponse { auth_bytes: reply.token.into(), session_lifetime_ms, ..Default::default() }
+}
+
+fn failure(error_code: ErrorCode, error: &LoginError) -> SaslAuthenticateResponse {
+    SaslAuthenticateResponse { error_code, error_message: Some(error.to_string().into()), ..Default::default() }
 }

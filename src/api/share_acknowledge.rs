@@ -1,46 +1,80 @@
-//! ShareAcknowledge. v2 adds renewing locks.
+//! ShareAcknowledge tells a share group what became of the records that a member acquired. v2 adds renewing locks.
 
-use super::common::share_session::{Acknowledgements, who};
-use super::{ApiError, Context, Outcome};
+use super::common::{
+    AcknowledgedRange, AcknowledgementsByPartition, ApiError, Context, Outcome, code_and_message, share_session_key,
+};
 use crate::protocol::TopicIdPartition;
 use crate::protocol::messages::share_acknowledge::*;
 use crate::security::Access;
-use crate::shares::{FINAL_EPOCH, INITIAL_EPOCH, ShareError};
+use crate::shares::{FINAL_EPOCH, INITIAL_EPOCH, ShareError, ShareSessionKey};
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: ShareAcknowledgeRequest,
 ) -> Outcome<ShareAcknowledgeResponse> {
-    let entered = who(access, request.group_id.as_ref(), request.member_id.as_ref()).and_then(|who| {
-        match request.share_session_epoch {
-            INITIAL_EPOCH => Err(ShareError::WrongEpoch.into()),
-            epoch => Ok(cx.broker.shares().sessions.advance(&who, epoch, &[], &[]).map(|_| who)?),
-        }
-    });
-    let (error_code, error_message) = ApiError::fields(&entered);
-    let Ok(who) = entered else {
-        return ShareAcknowledgeResponse { error_code, error_message, ..Default::default() }.into();
+    let member = match advance_session(cx, access, &request) {
+        Ok(member) => member,
+        Err(error) => return failure(error).into(),
     };
-    let mut all = Acknowledgements::new();
-    for (id, asked) in request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|it| (topic.topic_id, it))) {
-        let batches = asked.acknowledgement_batches.iter();
-        let batches = batches.map(|it| (it.first_offset, it.last_offset, &it.acknowledge_types[..]));
-        all.entry(TopicIdPartition::new(id, asked.partition_index)).or_default().extend(batches);
-    }
-    let (ticket, outcomes) = cx.acknowledge(access, &who, all, request.is_renew_ack).await;
-    let mut responses: Vec<ShareAcknowledgeTopicResponse> = Vec::new();
-    for of_topic in outcomes.chunk_by(|(one, _), (next, _)| one.topic_id == next.topic_id) {
-        let partitions = of_topic.iter().map(|&(TopicIdPartition { partition: partition_index, .. }, ref outcome)| {
-            let (error_code, error_message) = ApiError::fields(outcome);
-            PartitionData { partition_index, error_code, error_message, ..Default::default() }
-        });
-        responses
-            .push(ShareAcknowledgeTopicResponse { topic_id: of_topic[0].0.topic_id, partitions: partitions.collect() });
-    }
+
+    let (ticket, results) = cx.acknowledge(access, &member, acknowledgements(&request), request.is_renew_ack).await;
     if request.share_session_epoch == FINAL_EPOCH {
-        cx.broker.shares().close_session(&who).await;
+        cx.broker.shares().close_session(&member).await;
     }
-    let acquisition_lock_timeout_ms = cx.broker.live.share_settings(&who.group_id).lock_ms;
-    Outcome::After(ticket, ShareAcknowledgeResponse { acquisition_lock_timeout_ms, responses, ..Default::default() })
+
+    let response = ShareAcknowledgeResponse {
+        acquisition_lock_timeout_ms: cx.broker.live.share_settings(&member.group_id).lock_ms,
+        responses: topic_responses(results),
+        ..Default::default()
+    };
+    Outcome::RespondAfter(ticket, response)
+}
+
+/// Moves the member's share session to its next epoch. Only ShareFetch can open a session.
+fn advance_session(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: &ShareAcknowledgeRequest,
+) -> Result<ShareSessionKey, ApiError> {
+    let member = share_session_key(access, request.group_id.as_ref(), request.member_id.as_ref())?;
+    if request.share_session_epoch == INITIAL_EPOCH {
+        return Err(ShareError::WrongEpoch.into());
+    }
+    cx.broker.shares().sessions.advance(&member, request.share_session_epoch, &[], &[])?;
+    Ok(member)
+}
+
+fn acknowledgements(request: &ShareAcknowledgeRequest) -> AcknowledgementsByPartition<'_> {
+    let mut acknowledgements = AcknowledgementsByPartition::new();
+    for topic in &request.topics {
+        for partition in &topic.partitions {
+            let ranges = partition.acknowledgement_batches.iter().map(|batch| AcknowledgedRange {
+                first_offset: batch.first_offset,
+                last_offset: batch.last_offset,
+                types: &batch.acknowledge_types,
+            });
+            let partition = TopicIdPartition::new(topic.topic_id, partition.partition_index);
+            acknowledgements.entry(partition).or_default().extend(ranges);
+        }
+    }
+    acknowledgements
+}
+
+/// Groups the results, which are sorted by partition, by topic.
+fn topic_responses(results: Vec<(TopicIdPartition, Result<(), ApiError>)>) -> Vec<ShareAcknowledgeTopicResponse> {
+    let mut responses: Vec<ShareAcknowledgeTopicResponse> = Vec::new();
+    for (TopicIdPartition { topic_id, partition }, result) in results {
+        let (error_code, error_message) = code_and_message(&result);
+        let data = PartitionData { partition_index: partition, error_code, error_message, ..Default::default() };
+        match responses.last_mut() {
+            Some(last) if last.topic_id == topic_id => last.partitions.push(data),
+            _ => responses.push(ShareAcknowledgeTopicResponse { topic_id, partitions: vec![data] }),
+        }
+    }
+    responses
+}
+
+fn failure(error: ApiError) -> ShareAcknowledgeResponse {
+    ShareAcknowledgeResponse { error_code: error.code, error_message: Some(error.message), ..Default::default() }
 }

@@ -1,180 +1,243 @@
-//! ShareFetch: acknowledges, and then takes more. v2 adds renewing locks, and taking no more records than were asked for.
+//! ShareFetch acknowledges records, and then acquires more. v2 adds renewing locks, and acquiring no more records than
+//! were asked for.
 //!
-//! It is answered as soon as there is a record, whatever `min_bytes` says, since waiting for more would use up its lock.
+//! The request is answered as soon as there is a record, whatever `min_bytes` says, since waiting for more would use up
+//! that record's lock.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
-use super::common::share_session::{Acknowledgements, who};
-use super::{ApiError, Context, Outcome};
+use super::common::{
+    AcknowledgedRange, AcknowledgementsByPartition, ApiError, Context, Outcome, code_and_message, share_session_key,
+};
 use crate::groups::flatten;
 use crate::log::Ticket;
 use crate::protocol::messages::share_fetch::*;
-use crate::protocol::{Records, TopicIdPartition};
+use crate::protocol::{ErrorCode, Records, TopicIdPartition};
 use crate::security::{Access, Usage};
-use crate::shares::{
-    self, AcquireLimits, Delivery, FINAL_EPOCH, INITIAL_EPOCH, ShareError, ShareFetch, ShareSessionKey,
-};
+use crate::shares::{self, AcquireLimits, Delivery, FINAL_EPOCH, INITIAL_EPOCH, ShareFetch, ShareSessionKey};
 
-const RECORD_LIMIT: i8 = 1;
+/// In this `share_acquire_mode`, a fetch acquires no more than `max_records`, even if that splits a batch.
+const RECORD_LIMIT_MODE: i8 = 1;
 
-type Answers = BTreeMap<TopicIdPartition, PartitionData>;
+/// The member's share session, after the request has updated it.
+struct UpdatedSession {
+    member: ShareSessionKey,
+    /// The partitions that the request names and the client may read.
+    added: Vec<TopicIdPartition>,
+    /// All partitions of the session.
+    partitions: Vec<TopicIdPartition>,
+}
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: ShareFetchRequest,
 ) -> Outcome<ShareFetchResponse> {
-    let ShareFetchRequest { share_session_epoch: epoch, max_wait_ms, max_bytes, max_records, batch_size, .. } = request;
-    let appetite = AcquireLimits {
+    let ShareFetchRequest { share_session_epoch, max_wait_ms, max_bytes, max_records, .. } = request;
+    let limits = AcquireLimits {
         max_records: max_records.into(),
-        is_strict: request.share_acquire_mode == RECORD_LIMIT,
-        batch_size: batch_size.into(),
+        is_strict: request.share_acquire_mode == RECORD_LIMIT_MODE,
+        batch_size: request.batch_size.into(),
     };
-    let mut answers = Answers::new();
-    let Entered { who, added, partitions } = match enter(cx, access, &request, &mut answers) {
-        Ok(entered) => entered,
-        Err(refusal) => {
+
+    let mut responses = PartitionResponses::default();
+    let session = match update_session(cx, access, &request, &mut responses) {
+        Ok(session) => session,
+        Err(error) => {
             drop(request);
-            // Its client asks again at once.
-            if refusal.code == ApiError::from(ShareError::TooManySessions).code {
-                cx.long_poll(max_wait_ms).await;
+            // A client that gets this error asks again at once, so the response is delayed.
+            if error.code == ErrorCode::SHARE_SESSION_LIMIT_REACHED {
+                cx.long_poll_timeout(max_wait_ms).await;
             }
-            return ShareFetchResponse {
-                error_code: refusal.code,
-                error_message: Some(refusal.message),
-                ..Default::default()
-            }
-            .into();
+            return failure(error).into();
         }
     };
-    let (broker, settings) = (cx.broker, cx.broker.live.share_settings(&who.group_id));
-    let ticket = acknowledge(cx, access, &who, request, &mut answers).await;
-    let (backlog, max_bytes) = (&*cx.peer.backlog, cx.fetch_limit(max_bytes));
+    let settings = cx.broker.live.share_settings(&session.member.group_id);
+    let ticket = acknowledge(cx, access, &session.member, request, &mut responses).await;
+
     let mut fetch = ShareFetch {
-        coordinator: broker.shares(),
+        coordinator: cx.broker.shares(),
         access,
-        response_memory: backlog,
-        member: &who,
+        response_memory: &cx.peer.backlog,
+        member: &session.member,
         settings,
-        limits: appetite,
-        max_bytes,
+        limits,
+        max_bytes: cx.max_fetch_bytes(max_bytes),
         ticket,
     };
-    fetch.initialize_partitions(&added).await;
-    if epoch == FINAL_EPOCH {
-        cx.broker.shares().close_session(&who).await;
+    fetch.initialize_partitions(&session.added).await;
+    if share_session_epoch == FINAL_EPOCH {
+        cx.broker.shares().close_session(&session.member).await;
     } else if max_records > 0 {
-        let has_errors = answers.values().any(|answer| answer.error_code != Default::default());
-        let waits = !has_errors && !partitions.is_empty();
-        for (partition, outcome) in fetch.run(partitions, cx.long_poll(if waits { max_wait_ms } else { 0 })).await {
-            deliver(answer(&mut answers, partition), outcome.map_err(ApiError::from));
+        let may_wait = !responses.has_fetch_error() && !session.partitions.is_empty();
+        let timeout = cx.long_poll_timeout(if may_wait { max_wait_ms } else { 0 });
+        for (partition, result) in fetch.run(session.partitions, timeout).await {
+            responses.set_fetch_result(partition, result.map_err(ApiError::from));
         }
     }
-    cx.charge(Usage::FetchedBytes, answers.values().flat_map(|it| &it.records).map(Records::len).sum());
-    let mut responses: Vec<ShareFetchableTopicResponse> = Vec::new();
-    for (TopicIdPartition { topic_id, .. }, data) in answers {
-        match responses.last_mut().filter(|last| last.topic_id == topic_id) {
-            Some(last) => last.partitions.push(data),
-            None => responses.push(ShareFetchableTopicResponse { topic_id, partitions: vec![data] }),
-        }
-    }
-    Outcome::After(
-        fetch.ticket,
-        ShareFetchResponse { acquisition_lock_timeout_ms: settings.lock_ms, responses, ..Default::default() },
-    )
-}
 
-fn answer(answers: &mut Answers, partition: TopicIdPartition) -> &mut PartitionData {
-    answers.entry(partition).or_insert_with(|| PartitionData {
-        partition_index: partition.partition,
-        records: Some(Records::default()),
+    cx.charge(Usage::FetchedBytes, responses.record_bytes());
+    let response = ShareFetchResponse {
+        acquisition_lock_timeout_ms: settings.lock_ms,
+        responses: responses.into_topics(),
         ..Default::default()
-    })
+    };
+    Outcome::RespondAfter(fetch.ticket, response)
 }
 
-fn named(request: &ShareFetchRequest) -> impl Iterator<Item = (TopicIdPartition, &[AcknowledgementBatch])> {
-    request.topics.iter().flat_map(|topic| {
-        topic
-            .partitions
-            .iter()
-            .map(|it| (TopicIdPartition::new(topic.topic_id, it.partition_index), &it.acknowledgement_batches[..]))
-    })
-}
-
-struct Entered {
-    who: ShareSessionKey,
-    /// The partitions that the request names.
-    added: Vec<TopicIdPartition>,
-    /// All those of the session.
-    partitions: Vec<TopicIdPartition>,
-}
-
-/// Partitions that cannot be read do not enter the session, and are answered.
-fn enter(
+/// Opens or advances the member's share session. A partition that cannot be read does not enter the session, and gets
+/// its error in `responses`.
+fn update_session(
     cx: &Context<'_>,
     access: Access<'_>,
     request: &ShareFetchRequest,
-    answers: &mut Answers,
-) -> Result<Entered, ApiError> {
-    let (who, epoch) =
-        (who(access, request.group_id.as_ref(), request.member_id.as_ref())?, request.share_session_epoch);
-    if request.is_renew_ack
-        && [request.max_bytes, request.min_bytes, request.max_records, request.max_wait_ms] != [0; 4]
-    {
+    responses: &mut PartitionResponses,
+) -> Result<UpdatedSession, ApiError> {
+    let member = share_session_key(access, request.group_id.as_ref(), request.member_id.as_ref())?;
+    if request.is_renew_ack && asks_for_records(request) {
         return Err(ApiError::invalid_request("A request that renews locks must not ask for records."));
     }
-    let sessions = &cx.broker.shares().sessions;
+    let epoch = request.share_session_epoch;
     if epoch == INITIAL_EPOCH {
-        if named(request).any(|(_, batches)| !batches.is_empty()) {
-            return Err(ApiError::invalid_request("The request that opens a share session cannot acknowledge."));
-        }
-        cx.peer.has_share_sessions.store(true, Ordering::Relaxed);
-        sessions.open(&who, cx.peer.info.number, cx.broker.settings.groups.share.max_sessions)?;
+        open_session(cx, &member, request)?;
     }
+
     let mut added = Vec::new();
-    for (partition, _) in named(request).filter(|_| epoch != FINAL_EPOCH) {
-        match cx.check_shared(access, partition) {
-            Ok(()) => added.push(partition),
-            Err(refusal) => deliver(answer(answers, partition), Err(refusal)),
+    if epoch != FINAL_EPOCH {
+        for (partition, _) in requested_partitions(request) {
+            match cx.check_share_partition(access, partition) {
+                Ok(()) => added.push(partition),
+                Err(error) => responses.set_fetch_result(partition, Err(error)),
+            }
         }
     }
-    let forgotten =
-        Vec::from_iter(request.forgotten_topics_data.iter().flat_map(|it| flatten(it.topic_id, &it.partitions)));
-    let partitions = sessions.advance(&who, epoch, &added, &forgotten)?;
-    added.iter().filter(|_| epoch == INITIAL_EPOCH).for_each(|partition| _ = answer(answers, *partition));
-    Ok(Entered { who, added, partitions })
+    let forgotten: Vec<_> =
+        request.forgotten_topics_data.iter().flat_map(|topic| flatten(topic.topic_id, &topic.partitions)).collect();
+    let partitions = cx.broker.shares().sessions.advance(&member, epoch, &added, &forgotten)?;
+
+    // The first response of a session lists every partition, even one that has no records.
+    if epoch == INITIAL_EPOCH {
+        for partition in &added {
+            responses.get_or_insert(*partition);
+        }
+    }
+    Ok(UpdatedSession { member, added, partitions })
 }
 
-/// Uses the request up, so that its frame is free during the wait.
+fn asks_for_records(request: &ShareFetchRequest) -> bool {
+    request.max_bytes != 0 || request.min_bytes != 0 || request.max_records != 0 || request.max_wait_ms != 0
+}
+
+fn open_session(cx: &Context<'_>, member: &ShareSessionKey, request: &ShareFetchRequest) -> Result<(), ApiError> {
+    if requested_partitions(request).any(|(_, batches)| !batches.is_empty()) {
+        return Err(ApiError::invalid_request("The request that opens a share session cannot acknowledge."));
+    }
+    cx.peer.has_share_sessions.store(true, Ordering::Relaxed);
+    cx.broker.shares().sessions.open(member, cx.peer.info.number, cx.broker.settings.groups.share.max_sessions)?;
+    Ok(())
+}
+
+/// Returns each partition that the request names, with its acknowledgements.
+fn requested_partitions(
+    request: &ShareFetchRequest,
+) -> impl Iterator<Item = (TopicIdPartition, &[AcknowledgementBatch])> {
+    request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|requested| {
+            let partition = TopicIdPartition::new(topic.topic_id, requested.partition_index);
+            (partition, requested.acknowledgement_batches.as_slice())
+        })
+    })
+}
+
+/// Applies the request's acknowledgements, and returns the ticket for which the response must wait. This consumes the
+/// request, so that its frame is free during the wait for records.
 async fn acknowledge(
     cx: &Context<'_>,
     access: Access<'_>,
-    who: &ShareSessionKey,
+    member: &ShareSessionKey,
     request: ShareFetchRequest,
-    answers: &mut Answers,
+    responses: &mut PartitionResponses,
 ) -> Ticket {
-    let mut all = Acknowledgements::new();
-    for (partition, batches) in named(&request).filter(|(_, batches)| !batches.is_empty()) {
-        let batches = batches.iter().map(|it| (it.first_offset, it.last_offset, &it.acknowledge_types[..]));
-        all.entry(partition).or_default().extend(batches);
+    let mut acknowledgements = AcknowledgementsByPartition::new();
+    for (partition, batches) in requested_partitions(&request) {
+        for batch in batches {
+            acknowledgements.entry(partition).or_default().push(AcknowledgedRange {
+                first_offset: batch.first_offset,
+                last_offset: batch.last_offset,
+                types: &batch.acknowledge_types,
+            });
+        }
     }
-    let (ticket, outcomes) = cx.acknowledge(access, who, all, request.is_renew_ack).await;
-    for (partition, outcome) in outcomes {
-        let data = answer(answers, partition);
-        (data.acknowledge_error_code, data.acknowledge_error_message) = ApiError::fields(&outcome);
+
+    let (ticket, results) = cx.acknowledge(access, member, acknowledgements, request.is_renew_ack).await;
+    for (partition, result) in results {
+        responses.set_acknowledge_result(partition, &result);
     }
     ticket
 }
 
-fn deliver(data: &mut PartitionData, outcome: Result<Delivery, ApiError>) {
-    (data.error_code, data.error_message) = ApiError::fields(&outcome);
-    if let Ok(Delivery { records, acquired: grants }) = outcome {
-        let acquired = |shares::AcquiredRecords { offsets, delivery_count: deliveries }| AcquiredRecords {
-            first_offset: offsets.start,
-            last_offset: offsets.end + -1,
-            delivery_count: deliveries,
-        };
-        (data.records, data.acquired_records) = (Some(records), grants.into_iter().map(acquired).collect());
+fn failure(error: ApiError) -> ShareFetchResponse {
+    ShareFetchResponse { error_code: error.code, error_message: Some(error.message), ..Default::default() }
+}
+
+/// The response while it is built. One entry holds the results of both acknowledging and fetching in a partition.
+#[derive(Default)]
+struct PartitionResponses {
+    by_partition: BTreeMap<TopicIdPartition, PartitionData>,
+}
+
+impl PartitionResponses {
+    fn get_or_insert(&mut self, partition: TopicIdPartition) -> &mut PartitionData {
+        self.by_partition.entry(partition).or_insert_with(|| PartitionData {
+            partition_index: partition.partition,
+            records: Some(Records::default()),
+            ..Default::default()
+        })
+    }
+
+    fn set_acknowledge_result(&mut self, partition: TopicIdPartition, result: &Result<(), ApiError>) {
+        let (code, message) = code_and_message(result);
+        let data = self.get_or_insert(partition);
+        data.acknowledge_error_code = code;
+        data.acknowledge_error_message = message;
+    }
+
+    fn set_fetch_result(&mut self, partition: TopicIdPartition, result: Result<Delivery, ApiError>) {
+        let (code, message) = code_and_message(&result);
+        let data = self.get_or_insert(partition);
+        data.error_code = code;
+        data.error_message = message;
+        if let Ok(delivery) = result {
+            data.records = Some(delivery.records);
+            data.acquired_records = delivery.acquired.into_iter().map(acquired_records).collect();
+        }
+    }
+
+    fn has_fetch_error(&self) -> bool {
+        self.by_partition.values().any(|data| data.error_code != ErrorCode::NONE)
+    }
+
+    fn record_bytes(&self) -> usize {
+        self.by_partition.values().filter_map(|data| data.records.as_ref()).map(Records::len).sum()
+    }
+
+    fn into_topics(self) -> Vec<ShareFetchableTopicResponse> {
+        let mut topics: Vec<ShareFetchableTopicResponse> = Vec::new();
+        for (TopicIdPartition { topic_id, .. }, data) in self.by_partition {
+            match topics.last_mut() {
+                Some(last) if last.topic_id == topic_id => last.partitions.push(data),
+                _ => topics.push(ShareFetchableTopicResponse { topic_id, partitions: vec![data] }),
+            }
+        }
+        topics
+    }
+}
+
+fn acquired_records(acquired: shares::AcquiredRecords) -> AcquiredRecords {
+    AcquiredRecords {
+        first_offset: acquired.offsets.start,
+        last_offset: acquired.offsets.end + -1,
+        delivery_count: acquired.delivery_count,
     }
 }

@@ -1,6 +1,7 @@
-//! ShareGroupDescribe.
+//! ShareGroupDescribe describes share groups and their members.
 
-use super::{ApiError, Context, Outcome, dedup_by};
+use super::common::{ApiError, Context, Outcome, dedup_by_key};
+use crate::groups::{Catalog, Groups};
 use crate::protocol::Str;
 use crate::protocol::messages::share_group_describe::*;
 use crate::security::{Access, Operation, Resource};
@@ -10,31 +11,37 @@ pub(super) async fn handle(
     access: Access<'_>,
     mut request: ShareGroupDescribeRequest,
 ) -> Outcome<ShareGroupDescribeResponse> {
-    dedup_by(&mut request.group_ids, Str::clone);
-    cx.ask_groups(|groups, env| {
-        let find = |id: &Str| {
-            access.check(Operation::Describe, Resource::Group(id))?;
-            let mut group = groups.describe_share(env.catalog, id)?;
-            for topic in group.members.iter().flat_map(|member| &member.assignment.topic_partitions) {
-                access.check(Operation::Describe, Resource::Topic(&topic.topic_name))?;
-            }
-            if request.include_authorized_operations {
-                group.authorized_operations = access.operations(Resource::Group(id));
-            }
-            Ok(group)
-        };
-        let describe = |group_id: Str| {
-            find(&group_id).unwrap_or_else(|ApiError { code, message }| DescribedGroup {
-                error_code: code,
-                error_message: Some(message),
-                group_id,
-                ..Default::default()
-            })
-        };
-        ShareGroupDescribeResponse {
-            groups: request.group_ids.into_iter().map(describe).collect(),
-            ..Default::default()
-        }
+    dedup_by_key(&mut request.group_ids, Str::clone);
+    cx.respond_from_groups(|groups, env| {
+        let described = request.group_ids.into_iter().map(|group_id| {
+            describe_group(access, groups, env.catalog, &group_id, request.include_authorized_operations)
+                .unwrap_or_else(|error| group_error(group_id, error))
+        });
+        ShareGroupDescribeResponse { groups: described.collect(), ..Default::default() }
     })
     .await
+}
+
+/// Describes a group, if the client may describe the group and every topic that is assigned in it.
+fn describe_group(
+    access: Access<'_>,
+    groups: &Groups,
+    catalog: &dyn Catalog,
+    group_id: &Str,
+    include_authorized_operations: bool,
+) -> Result<DescribedGroup, ApiError> {
+    access.check(Operation::Describe, Resource::Group(group_id))?;
+    let mut group = groups.describe_share(catalog, group_id)?;
+    for topic in group.members.iter().flat_map(|member| &member.assignment.topic_partitions) {
+        access.check(Operation::Describe, Resource::Topic(&topic.topic_name))?;
+    }
+
+    if include_authorized_operations {
+        group.authorized_operations = access.operations(Resource::Group(group_id));
+    }
+    Ok(group)
+}
+
+fn group_error(group_id: Str, error: ApiError) -> DescribedGroup {
+    DescribedGroup { error_code: error.code, error_message: Some(error.message), group_id, ..Default::default() }
 }

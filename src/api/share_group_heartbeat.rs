@@ -1,6 +1,6 @@
-//! ShareGroupHeartbeat, by which a member joins, is told its partitions and leaves.
+//! ShareGroupHeartbeat is how a member joins a share group, is told its partitions, and leaves.
 
-use super::{ApiError, Context, Outcome};
+use super::common::{ApiError, Context, Outcome};
 use crate::groups::ShareHeartbeat;
 use crate::protocol::messages::share_group_heartbeat::*;
 use crate::protocol::owned;
@@ -11,27 +11,30 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: ShareGroupHeartbeatRequest,
 ) -> Outcome<ShareGroupHeartbeatResponse> {
-    let mut names = request.subscribed_topic_names.iter().flatten();
-    if let Err(denied) = names.try_for_each(|name| access.check(Operation::Describe, Resource::Topic(name))) {
-        return failed(denied.into()).into();
+    for topic in request.subscribed_topic_names.as_deref().unwrap_or_default() {
+        if let Err(denied) = access.check(Operation::Describe, Resource::Topic(topic)) {
+            return failure(denied).into();
+        }
     }
-    let beat = ShareHeartbeat {
+
+    let heartbeat = ShareHeartbeat {
         member_id: owned(&request.member_id),
         epoch: request.member_epoch,
-        client: cx.client(),
+        client: cx.member_client(),
         rack: request.rack_id.as_deref().map(owned),
         topics: request.subscribed_topic_names.map(|names| names.iter().map(|name| owned(name)).collect()),
     };
-    cx.ask_groups(|groups, env| {
-        groups.share_heartbeat(env, &request.group_id, beat).unwrap_or_else(|error| failed(error.into()))
+    cx.respond_from_groups(|groups, env| {
+        groups.share_heartbeat(env, &request.group_id, heartbeat).unwrap_or_else(failure)
     })
     .await
 }
 
-pub(super) fn refuse(_: ShareGroupHeartbeatRequest, refusal: ApiError) -> ShareGroupHeartbeatResponse {
-    failed(refusal)
+pub(super) fn error_response(_: ShareGroupHeartbeatRequest, error: ApiError) -> ShareGroupHeartbeatResponse {
+    failure(error)
 }
 
-fn failed(ApiError { code, message }: ApiError) -> ShareGroupHeartbeatResponse {
+fn failure(error: impl Into<ApiError>) -> ShareGroupHeartbeatResponse {
+    let ApiError { code, message } = error.into();
     ShareGroupHeartbeatResponse { error_code: code, error_message: Some(message), ..Default::default() }
 }

@@ -1,38 +1,41 @@
-//! The one list of the requests that are served. It drives dispatch, ApiVersions and docs/compatibility.md.
+//! The one list of the requests that are served. The list drives dispatch, ApiVersions and docs/compatibility.md.
 //!
-//! A row does not compile unless it says what its request `needs`:
-//! - `[Read on Group(group_id), ..]`: rights that are checked here, in order, on the resources that these fields of the
-//!   request name. Without one of them the module's `refuse` answers, and its `handle` never runs.
-//! - `access`, alone or after `+`: rights that depend on what the request holds. Only then is `handle` given an
-//!   `Access`, and the lints refuse one that it leaves unused.
-//! - `nothing`.
+//! A row does not compile unless it says which rights its request `needs`:
+//! - `[Read on Group(group_id), ..]` lists rights that are checked here, in order, on the resources that these fields
+//!   of the request name. If a right is missing, the module's `error_response` answers, and its `handle` never runs.
+//! - `access`, alone or after `+`, stands for rights that depend on what the request holds. Only then is `handle` given
+//!   an `Access`, and the lints reject a handler that leaves it unused.
+//! - `nothing` means that any client may send the request.
+//!
+//! A row ends with `overlaps` if its request may be handled while earlier replies are still to be sent.
 
 use std::ops::RangeInclusive;
 use std::pin::Pin;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use super::common::turn::HEAVY_BYTES;
-use super::{CloseReason, Context, Outcome, Reply, Then};
-use crate::log::Ticket;
-use crate::protocol::{DecodeError, Message, Reader, messages, response_frame};
+use super::common::{CloseReason, Context, LARGE_REQUEST_BYTES, Reply};
+use crate::protocol::{DecodeError, Message, Reader, messages};
 use crate::security::{Access, Operation, Resource};
 
-type Handling<'a> = Pin<Box<dyn Future<Output = Result<Reply, CloseReason>> + Send + 'a>>;
+type HandlerFuture<'a> = Pin<Box<dyn Future<Output = Result<Reply, CloseReason>> + Send + 'a>>;
 
+/// One row of the table.
 pub(super) struct Api {
     pub name: &'static str,
     pub key: i16,
     pub versions: RangeInclusive<i16>,
-    pub overlaps: bool,
-    pub handle: for<'a> fn(&'a Context<'a>, Reader) -> Handling<'a>,
+    /// Whether the request may be handled while earlier replies are still to be sent.
+    pub may_overlap: bool,
+    /// Decodes the request's body, checks the row's rights, runs the handler and encodes the response.
+    pub handle: for<'a> fn(&'a Context<'a>, Reader) -> HandlerFuture<'a>,
     #[cfg(feature = "unstable")]
     reencode: fn(&crate::protocol::RequestHeader, Reader) -> Option<Vec<u8>>,
 }
 
 impl Api {
+    /// Returns the row with this API key, if the request is served.
     pub fn find(key: i16) -> Option<&'static Self> {
-        APIS.binary_search_by_key(&key, |api| api.key).ok().map(|index| &APIS[index])
+        let index = APIS.binary_search_by_key(&key, |api| api.key).ok()?;
+        Some(&APIS[index])
     }
 }
 
@@ -41,55 +44,61 @@ impl Api {
 pub fn reencode_request(frame: &[u8]) -> Option<Vec<u8>> {
     let mut reader = Reader::new(frame.to_vec().into());
     let header = crate::protocol::RequestHeader::read(&mut reader).ok()?;
-    (Api::find(header.api_key).filter(|api| api.versions.contains(&header.version))?.reencode)(&header, reader)
-}
-
-fn reply<R: Message>(cx: &Context<'_>, outcome: Outcome<R>) -> Result<Reply, CloseReason> {
-    let throttle_ms = cx.throttle_ms.load(Ordering::Relaxed);
-    let frame = |mut response: R| {
-        response.set_throttle_time(throttle_ms);
-        Some(response_frame(cx.header.correlation_id, &response, cx.version()))
-    };
-    let then = if throttle_ms > 0 { Then::Rest(Duration::from_millis(throttle_ms as u64)) } else { Then::GoOn };
-    match outcome {
-        Outcome::After(ticket, response) => Ok(Reply { key: R::KEY, frame: frame(response), ticket, then }),
-        Outcome::Silent(ticket) => Ok(Reply { key: R::KEY, frame: None, ticket, then }),
-        Outcome::Last(response, why) => {
-            Ok(Reply { key: R::KEY, frame: frame(response), ticket: Ticket::DONE, then: Then::HangUp(why.into()) })
-        }
-        Outcome::Hangup(hangup) => Err(hangup),
+    let api = Api::find(header.api_key)?;
+    if !api.versions.contains(&header.version) {
+        return None;
     }
+    (api.reencode)(&header, reader)
 }
 
-fn access<'a>(cx: &'a Context<'_>, request: &'static str) -> Access<'a> {
-    Access::new(cx.broker.acls.as_deref(), cx.principal(), cx.peer.info.address.ip(), request)
+/// Turns the name of a request's type, such as "FetchRequest", into the name of its API.
+const fn api_name(request_type: &'static str) -> &'static str {
+    let (name, _suffix) = request_type.split_at(request_type.len() - "Request".len());
+    name
+}
+
+fn access<'a>(cx: &'a Context<'_>, api: &'static str) -> Access<'a> {
+    Access::new(cx.broker.acls.as_deref(), &cx.principal, cx.peer.info.address.ip(), api)
+}
+
+fn malformed(cx: &Context<'_>, api: &'static str, error: DecodeError) -> CloseReason {
+    CloseReason::Malformed { client: cx.header.client_id.clone(), api, version: cx.version(), error }
 }
 
 macro_rules! apis {
     ($($module:ident: $request:ident => $response:ident, needs $needs:tt $(+ $more:ident)? $(, $overlaps:ident)?;)*) => {
         pub(super) const APIS: &[Api] = &[$({
             use messages::$module::{$request, $response};
-            const NAME: &str = stringify!($request).split_at(stringify!($request).len() - "Request".len()).0;
+            const NAME: &str = api_name(stringify!($request));
             Api {
                 name: NAME,
                 key: $request::KEY,
                 versions: $request::VERSIONS,
-                overlaps: apis!(@flag $($overlaps)?),
+                may_overlap: apis!(@flag $($overlaps)?),
                 handle: |cx, reader| Box::pin(async move {
-                    let (client, version) = (|| cx.header.client_id.clone(), cx.version());
-                    let malformed = |error| CloseReason::Malformed { client: client(), api: NAME, version, error };
-                    let light = cx.header.body::<$request>(reader.with_budget(HEAVY_BYTES));
-                    let is_heavy = matches!(light, Err(DecodeError::TooManyElements | DecodeError::TooMuchText));
-                    let _turn = if is_heavy { cx.peer.turn.take().await } else { None };
-                    let request = if is_heavy { cx.header.body(reader) } else { drop(reader); light };
-                    let request: $request = request.map_err(malformed)?;
-                    reply::<$response>(cx, apis!(@serve $module(cx, NAME, request) $needs $($more)?))
+                    // Most requests decode within a small budget. A larger one waits for the permit, is decoded again
+                    // with the full budget, and keeps the permit until its reply is encoded.
+                    let first_try = cx.header.body::<$request>(reader.with_budget(LARGE_REQUEST_BYTES));
+                    let is_large = matches!(first_try, Err(DecodeError::TooManyElements | DecodeError::TooMuchText));
+                    let _permit = if is_large { cx.peer.turn.acquire().await } else { None };
+                    let decoded = if is_large {
+                        cx.header.body(reader)
+                    } else {
+                        // The reader would keep the frame alive after the handler has dropped the request.
+                        drop(reader);
+                        first_try
+                    };
+                    let request: $request = decoded.map_err(|error| malformed(cx, NAME, error))?;
+
+                    Reply::encode::<$response>(cx, apis!(@serve $module(cx, NAME, request) $needs $($more)?))
                 }),
                 #[cfg(feature = "unstable")]
                 reencode: |header, reader| Some(header.encode(&header.body::<$request>(reader).ok()?)),
             }
         }),*];
     };
+
+    // These three rules run the handler of a row, one for each form of `needs`.
     (@serve $module:ident($cx:ident, $name:ident, $request:ident) $(nothing)?) => {
         super::$module::handle($cx, $request).await.into()
     };
@@ -99,18 +108,22 @@ macro_rules! apis {
     (@serve $module:ident($cx:ident, $name:ident, $request:ident)
         [$($operation:ident on $resource:ident $(($field:ident))?),+] $($more:ident)?
     ) => {
-        match Ok(())$(.and_then(|()| {
-            access($cx, $name).check(Operation::$operation, Resource::$resource $((&$request.$field))?)
-        }))+ {
-            Ok(()) => apis!(@serve $module($cx, $name, $request) $($more)?),
-            Err(denied) => super::$module::refuse($request, denied.into()).into(),
+        'outcome: {
+            $(
+                let resource = Resource::$resource $((&$request.$field))?;
+                if let Err(denied) = access($cx, $name).check(Operation::$operation, resource) {
+                    break 'outcome super::$module::error_response($request, denied.into()).into();
+                }
+            )+
+            apis!(@serve $module($cx, $name, $request) $($more)?)
         }
     };
+
     (@flag) => { false };
     (@flag overlaps) => { true };
 }
 
-// In the order of their keys.
+// The rows are in the order of their keys, since `Api::find` does a binary search.
 apis! {
     produce: ProduceRequest => ProduceResponse, needs access, overlaps;
     fetch: FetchRequest => FetchResponse, needs access;
@@ -184,14 +197,17 @@ mod tests {
         assert!(APIS.is_sorted_by(|a, b| a.key < b.key));
     }
 
+    fn docs_row(api: &Api) -> String {
+        let min = api.versions.start();
+        let max = api.versions.end();
+        let versions = if min == max { min.to_string() } else { format!("{min}–{max}") };
+        format!("| {} | {} | {versions} |\n", api.key, api.name)
+    }
+
     #[test]
     fn the_docs_list_exactly_what_is_served() {
-        let row = |api: &Api| match api.versions.clone().into_inner() {
-            (min, max) if min == max => format!("| {} | {} | {min} |\n", api.key, api.name),
-            (min, max) => format!("| {} | {} | {min}–{max} |\n", api.key, api.name),
-        };
-        let table =
-            format!("| Key | Request | Versions |\n|---|---|---|\n{}\n", APIS.iter().map(row).collect::<String>());
+        let rows: String = APIS.iter().map(docs_row).collect();
+        let table = format!("| Key | Request | Versions |\n|---|---|---|\n{rows}\n");
         assert!(include_str!("../../docs/compatibility.md").contains(&table), "the table should be:\n{table}");
     }
 }

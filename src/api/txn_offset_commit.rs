@@ -1,73 +1,114 @@
-//! TxnOffsetCommit. v3 says which member commits; from v5 it adds the group to the transaction itself; v6 names topics
+//! TxnOffsetCommit stores a group's offsets as a part of a transaction. v3 says which member commits. v6 names topics
 //! by id, and has the errors of consumer groups.
 
-use super::common::group_member::{code, identity};
-use super::common::readable::Readable;
-use super::common::transactional::refuse_write;
-use super::{ApiError, Context, Outcome};
+use super::common::{ApiError, Context, Outcome, TopicErrors, code_of, member_identity, transactional_write_error};
 use crate::groups::{Commit, CommitRequest};
 use crate::protocol::messages::txn_offset_commit::*;
-use crate::protocol::{ErrorCode, ProducerIdAndEpoch};
+use crate::protocol::{ErrorCode, ProducerIdAndEpoch, Str};
 use crate::security::Access;
-use crate::transactions::TransactionError;
+use crate::topics::TopicRef;
+use crate::transactions::{TransactionError, TransactionGuard};
+
+const TRANSACTION_ABORTABLE_SINCE: i16 = 4;
+/// Under transaction version 2, the request itself adds the group's offsets partition to the transaction.
+const TRANSACTION_V2_SINCE: i16 = 5;
+const MEMBER_EPOCHS_SINCE: i16 = 6;
+const TOPIC_IDS_SINCE: i16 = 6;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: TxnOffsetCommitRequest,
 ) -> Outcome<TxnOffsetCommitResponse> {
-    let producer = ProducerIdAndEpoch { id: request.producer_id, epoch: request.producer_epoch };
-    let named = |topic: &TxnOffsetCommitRequestTopic| cx.topic_ref(6, &topic.name, topic.topic_id);
-    let readable = Readable::sift(cx, access, &request.topics, named);
-    if readable.is_all_refused {
-        return respond(request, readable.codes([])).into();
+    let topic_errors = TopicErrors::check(cx, access, &request.topics, |topic| topic_ref(cx, topic));
+    if topic_errors.all_failed() {
+        return response(request, topic_errors.merge([])).into();
     }
-    let commits = readable.of(&request.topics).flat_map(|topic| {
-        topic.partitions.iter().map(|partition| Commit {
-            topic: named(topic),
+
+    let producer = ProducerIdAndEpoch { id: request.producer_id, epoch: request.producer_epoch };
+    let commit = commit_request(cx, &request, producer, &topic_errors);
+    // The transactional id stays locked during the commit, so that the transaction cannot end after it is verified.
+    let (mut ticket, committed) = cx
+        .with_transaction(&request.transactional_id, async |guard| {
+            verify_offsets_partition(cx, guard, producer, &request.group_id).await?;
+            Ok(cx.broker.groups().with_groups(|groups, env| groups.commit(env, &request.group_id, &commit)).await)
+        })
+        .await;
+
+    let codes = match committed {
+        Ok((commit_ticket, results)) => {
+            ticket = ticket.max(commit_ticket);
+            results.into_iter().map(code_of).collect()
+        }
+        Err(error) => {
+            let code = transactional_write_error(cx, error, TRANSACTION_ABORTABLE_SINCE).code;
+            vec![code; commit.commits.len()]
+        }
+    };
+    Outcome::RespondAfter(ticket, response(request, topic_errors.merge(codes)))
+}
+
+fn topic_ref(cx: &Context<'_>, topic: &TxnOffsetCommitRequestTopic) -> TopicRef {
+    cx.topic_ref(TOPIC_IDS_SINCE, &topic.name, topic.topic_id)
+}
+
+/// Returns what the coordinator is asked to commit: the partitions of the topics that have no error.
+fn commit_request(
+    cx: &Context<'_>,
+    request: &TxnOffsetCommitRequest,
+    producer: ProducerIdAndEpoch,
+    topic_errors: &TopicErrors,
+) -> CommitRequest {
+    let mut commits = Vec::new();
+    for topic in topic_errors.passed(&request.topics) {
+        commits.extend(topic.partitions.iter().map(|partition| Commit {
+            topic: topic_ref(cx, topic),
             partition: partition.partition_index,
             offset: partition.committed_offset,
             leader_epoch: partition.committed_leader_epoch,
             metadata: partition.committed_metadata.clone().unwrap_or_default(),
-        })
-    });
-    let commit = CommitRequest {
-        who: identity(&request.member_id, request.group_instance_id.as_ref(), request.generation_id_or_member_epoch),
-        knows_epochs: cx.version() >= 6,
+        }));
+    }
+
+    let generation = request.generation_id_or_member_epoch;
+    CommitRequest {
+        who: member_identity(&request.member_id, request.group_instance_id.as_ref(), generation),
+        knows_epochs: cx.version() >= MEMBER_EPOCHS_SINCE,
         producer: Some(producer),
         retention_ms: None,
-        commits: commits.collect(),
-    };
-    let written = cx.with_transaction(&request.transactional_id, async |held| {
-        let partition =
-            cx.broker.groups().topic.locate(&request.group_id).await.ok_or(TransactionError::Unavailable)?;
-        if cx.version() >= 5 {
-            held.add_partitions(producer, std::slice::from_ref(&partition), None).await?;
-        }
-        held.verify_partition(producer, &partition).await?;
-        Ok(cx.broker.groups().with_groups(|groups, env| groups.commit(env, &request.group_id, &commit)).await)
-    });
-    let (ticket, codes): (_, Vec<ErrorCode>) = match written.await {
-        (added, Ok((stored, outcomes))) => (added.max(stored), outcomes.into_iter().map(code).collect()),
-        (added, Err(error)) => (added, vec![refuse_write(error, cx.version() >= 4).code; commit.commits.len()]),
-    };
-    Outcome::After(ticket, respond(request, readable.codes(codes)))
-}
-
-pub(super) fn refuse(request: TxnOffsetCommitRequest, refusal: ApiError) -> TxnOffsetCommitResponse {
-    respond(request, |_| refusal.code)
-}
-
-fn respond(request: TxnOffsetCommitRequest, mut code: impl FnMut(usize) -> ErrorCode) -> TxnOffsetCommitResponse {
-    let topic = |(place, TxnOffsetCommitRequestTopic { name, topic_id, partitions })| {
-        let partitions = partitions.iter().map(|asked| TxnOffsetCommitResponsePartition {
-            partition_index: asked.partition_index,
-            error_code: code(place),
-        });
-        TxnOffsetCommitResponseTopic { name, topic_id, partitions: partitions.collect() }
-    };
-    TxnOffsetCommitResponse {
-        topics: request.topics.into_iter().enumerate().map(topic).collect(),
-        ..Default::default()
+        commits,
     }
+}
+
+/// Checks that the partition which holds the group's offsets is in the producer's transaction, after adding the
+/// partition if the request's version does that.
+async fn verify_offsets_partition(
+    cx: &Context<'_>,
+    guard: &mut TransactionGuard<'_>,
+    producer: ProducerIdAndEpoch,
+    group_id: &Str,
+) -> Result<(), TransactionError> {
+    let partition = cx.broker.groups().topic.locate(group_id).await.ok_or(TransactionError::Unavailable)?;
+    if cx.version() >= TRANSACTION_V2_SINCE {
+        guard.add_partitions(producer, std::slice::from_ref(&partition), None).await?;
+    }
+    guard.verify_partition(producer, &partition).await
+}
+
+/// Builds the response. `next_code` is called for each partition, with the position of its topic in the request.
+fn response(request: TxnOffsetCommitRequest, mut next_code: impl FnMut(usize) -> ErrorCode) -> TxnOffsetCommitResponse {
+    let mut topics = Vec::with_capacity(request.topics.len());
+    for (position, topic) in request.topics.into_iter().enumerate() {
+        let TxnOffsetCommitRequestTopic { name, topic_id, partitions } = topic;
+        let partitions = partitions.iter().map(|partition| TxnOffsetCommitResponsePartition {
+            partition_index: partition.partition_index,
+            error_code: next_code(position),
+        });
+        topics.push(TxnOffsetCommitResponseTopic { name, topic_id, partitions: partitions.collect() });
+    }
+    TxnOffsetCommitResponse { topics, ..Default::default() }
+}
+
+pub(super) fn error_response(request: TxnOffsetCommitRequest, error: ApiError) -> TxnOffsetCommitResponse {
+    response(request, |_| error.code)
 }

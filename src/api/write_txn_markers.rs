@@ -1,75 +1,82 @@
-//! WriteTxnMarkers, by which `kafka-transactions.sh` aborts a transaction in one partition, past its coordinator.
-//! v2 says of which protocol the transaction is.
+//! WriteTxnMarkers ends a transaction in single partitions, past its coordinator. `kafka-transactions.sh` uses it to
+//! abort a hanging transaction. v2 adds the transaction version.
 
-use super::{ApiError, Context, Outcome};
+use super::common::{ApiError, Context, Outcome, code_of};
 use crate::log::Ticket;
 use crate::protocol::messages::write_txn_markers::*;
 use crate::protocol::{ErrorCode, ProducerId};
 use crate::record::{TxnMarker, TxnResult};
-use crate::security::{Access, Operation, Resource};
+use crate::security::{Access, Denied, Operation, Resource};
+
+/// From this transaction version on, the marker that ends a transaction has a new producer epoch.
+const TRANSACTION_V2: i8 = 2;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: WriteTxnMarkersRequest,
 ) -> Outcome<WriteTxnMarkersResponse> {
-    let allowed = match access.allows(Operation::ClusterAction, Resource::Cluster) {
-        true => Ok(()),
-        false => access.check(Operation::Alter, Resource::Cluster),
-    };
-    let (mut ticket, mut markers) = (Ticket::DONE, Vec::new());
-    for asked in request.markers {
-        let WritableTxnMarker { producer_id, producer_epoch, coordinator_epoch, transaction_version, .. } = asked;
-        let marker = TxnMarker {
-            producer_id,
-            producer_epoch,
-            decision: TxnResult::of(asked.transaction_result),
-            coordinator_epoch,
-        };
+    let authorized = check_rights(access);
+
+    let mut ticket = Ticket::DONE;
+    let mut markers = Vec::new();
+    for marker in &request.markers {
         let mut topics = Vec::new();
-        for WritableTxnMarkerTopic { name, partition_indexes } in asked.topics {
+        for topic in &marker.topics {
             let mut partitions = Vec::new();
-            for partition_index in partition_indexes {
-                let written = match allowed {
-                    Ok(()) => write(cx, &name, partition_index, marker, transaction_version >= 2).await,
+            for &partition_index in &topic.partition_indexes {
+                let result = match authorized {
+                    Ok(()) => write_marker(cx, marker, &topic.name, partition_index).await,
                     Err(denied) => Err(denied.into()),
                 };
-                let written = written.inspect(|written| ticket = ticket.max(*written));
-                partitions.push(WritableTxnMarkerPartitionResult {
-                    partition_index,
-                    error_code: ApiError::fields(&written).0,
-                });
+                if let Ok(written) = result {
+                    ticket = ticket.max(written);
+                }
+                partitions.push(WritableTxnMarkerPartitionResult { partition_index, error_code: code_of(result) });
                 tokio::task::coop::consume_budget().await;
             }
-            topics.push(WritableTxnMarkerTopicResult { name, partitions });
+            topics.push(WritableTxnMarkerTopicResult { name: topic.name.clone(), partitions });
         }
-        markers.push(WritableTxnMarkerResult { producer_id, topics });
+        markers.push(WritableTxnMarkerResult { producer_id: marker.producer_id, topics });
     }
-    Outcome::After(ticket, WriteTxnMarkersResponse { markers })
+    Outcome::RespondAfter(ticket, WriteTxnMarkersResponse { markers })
 }
 
-async fn write(
+/// Checks that the client is a broker or an administrator.
+fn check_rights(access: Access<'_>) -> Result<(), Denied> {
+    if access.allows(Operation::ClusterAction, Resource::Cluster) {
+        return Ok(());
+    }
+    access.check(Operation::Alter, Resource::Cluster)
+}
+
+async fn write_marker(
     cx: &Context<'_>,
+    requested: &WritableTxnMarker,
     topic: &str,
     partition: i32,
-    marker: TxnMarker,
-    bumps: bool,
 ) -> Result<Ticket, ApiError> {
     cx.broker.check_not_mirror()?;
     let topic = cx.broker.topics.named(topic)?;
-    if marker.producer_id <= ProducerId::NONE || marker.producer_epoch < 0 {
+    if requested.producer_id <= ProducerId::NONE || requested.producer_epoch < 0 {
         return Err(ApiError::invalid_request("a marker needs a producer id and an epoch"));
     }
-    if let Some(known) = topic.partition(partition)?.producer(marker.producer_id) {
-        if bumps && known.open_since.is_some() && known.epoch == marker.producer_epoch {
+    if let Some(producer) = topic.partition(partition)?.producer(requested.producer_id) {
+        let needs_new_epoch = requested.transaction_version >= TRANSACTION_V2 && producer.open_since.is_some();
+        if needs_new_epoch && requested.producer_epoch == producer.epoch {
             return Err(ApiError::new(ErrorCode::INVALID_PRODUCER_EPOCH, "the marker needs a new epoch"));
         }
-        if marker.coordinator_epoch < known.coordinator_epoch {
-            return Err(ApiError::new(
-                ErrorCode::TRANSACTION_COORDINATOR_FENCED,
-                "a later coordinator has written a marker",
-            ));
+        if requested.coordinator_epoch < producer.coordinator_epoch {
+            let message = "a later coordinator has written a marker";
+            return Err(ApiError::new(ErrorCode::TRANSACTION_COORDINATOR_FENCED, message));
         }
     }
+
+    let marker = TxnMarker {
+        producer_id: requested.producer_id,
+        producer_epoch: requested.producer_epoch,
+        decision: TxnResult::of(requested.transaction_result),
+        coordinator_epoch: requested.coordinator_epoch,
+    };
     Ok(cx.broker.transactions().write_marker(&topic, partition, marker).await?)
 }

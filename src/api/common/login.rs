@@ -1,10 +1,10 @@
-//! What a connection may send before it has logged in, and the steps of a login.
+//! What a connection may send before it has logged in, and the steps of a SASL login.
 
 use std::time::Instant;
 
 use bytes::Bytes;
 
-use crate::api::{CloseReason, Peer, Reply};
+use super::{CloseReason, Peer, Reply};
 use crate::broker::Broker;
 use crate::protocol::messages::api_versions::ApiVersionsRequest;
 use crate::protocol::messages::sasl_authenticate::SaslAuthenticateRequest;
@@ -12,45 +12,54 @@ use crate::protocol::messages::sasl_handshake::SaslHandshakeRequest;
 use crate::protocol::{Frame, Message};
 use crate::security::{AuthState, LoginError, Principal, SaslReply};
 
-/// Whom the request is from, if it may be handled. Those that need no login need no rights either.
-pub(in crate::api) fn require_authenticated(
-    standing: AuthState,
-    key: i16,
-    api: &'static str,
-) -> Result<Principal, CloseReason> {
-    match (standing, key) {
-        (AuthState::Authenticated(principal), _) => Ok(principal),
-        (AuthState::Unauthenticated, ApiVersionsRequest::KEY)
-        | (AuthState::Unauthenticated | AuthState::Expired, SaslHandshakeRequest::KEY)
-        | (AuthState::Exchanging { .. }, SaslAuthenticateRequest::KEY) => Ok(Principal::anonymous()),
-        (AuthState::Expired, _) => Err(CloseReason::Expired),
-        _ => Err(CloseReason::NotLoggedIn(api)),
+/// The log shows this much of a user name that failed to log in.
+const MAX_LOGGED_USER_CHARS: usize = 100;
+
+/// Checks that the connection may send this request now, and returns whom the request is from. The requests that need
+/// no login need no rights either, so they run as the anonymous principal.
+pub fn require_authenticated(state: AuthState, api_key: i16, api_name: &'static str) -> Result<Principal, CloseReason> {
+    match state {
+        AuthState::Authenticated(principal) => Ok(principal),
+        AuthState::Unauthenticated if matches!(api_key, ApiVersionsRequest::KEY | SaslHandshakeRequest::KEY) => {
+            Ok(Principal::anonymous())
+        }
+        AuthState::Exchanging { .. } if api_key == SaslAuthenticateRequest::KEY => Ok(Principal::anonymous()),
+        AuthState::Expired if api_key == SaslHandshakeRequest::KEY => Ok(Principal::anonymous()),
+        AuthState::Expired => Err(CloseReason::Expired),
+        AuthState::Unauthenticated | AuthState::Exchanging { .. } => Err(CloseReason::NotLoggedIn(api_name)),
     }
 }
 
-/// A failure takes the same time, whatever it was.
-pub(in crate::api) async fn step(broker: &Broker, peer: &Peer, token: &[u8]) -> Result<SaslReply, LoginError> {
-    let (realm, began) = (peer.realm.as_ref().ok_or(LoginError::OutOfTurn)?.load_full(), Instant::now());
-    let outcome =
-        broker.pools.login.attempt(|on| peer.login.lock().step(&realm, &broker.credentials, token, began, on)).await;
-    if outcome.as_ref().is_err_and(|error| !matches!(error, LoginError::OutOfTurn)) {
+/// Evaluates the client's next SASL token. A failed login takes the same time whatever its cause, so that the time
+/// reveals nothing.
+pub async fn evaluate_token(broker: &Broker, peer: &Peer, token: &[u8]) -> Result<SaslReply, LoginError> {
+    let realm = peer.realm.as_ref().ok_or(LoginError::OutOfTurn)?.load_full();
+    let began = Instant::now();
+    let evaluate = |blocking| peer.login.lock().step(&realm, &broker.credentials, token, began, blocking);
+    let result = broker.pools.login.attempt(evaluate).await;
+
+    let is_failed_login = result.as_ref().is_err_and(|error| !matches!(error, LoginError::OutOfTurn));
+    if is_failed_login {
         tokio::time::sleep_until((began + broker.settings.security.failure_delay).into()).await;
     }
-    outcome
+    result
 }
 
-/// After SaslHandshake v0, each token is a frame, and a failure can only be told by closing.
-pub(in crate::api) async fn bare_token(broker: &Broker, peer: &Peer, token: Bytes) -> Result<Reply, CloseReason> {
-    let answer = step(broker, peer, &token).await.map_err(failed)?;
-    Ok(Reply::at_once(SaslAuthenticateRequest::KEY, Frame::of_bytes(&answer.token)))
+/// Handles a token that follows SaslHandshake v0. Such a token is a frame without a request header, and only closing
+/// the connection can tell the client of a failure.
+pub async fn handle_bare_token(broker: &Broker, peer: &Peer, token: Bytes) -> Result<Reply, CloseReason> {
+    let reply = evaluate_token(broker, peer, &token).await.map_err(close_reason)?;
+    Ok(Reply::immediate(SaslAuthenticateRequest::KEY, Frame::of_bytes(&reply.token)))
 }
 
-pub(in crate::api) fn failed(error: LoginError) -> CloseReason {
-    CloseReason::Login(match &error {
+/// Returns what the log says about a failed login.
+pub fn close_reason(error: LoginError) -> CloseReason {
+    let cause = match &error {
         LoginError::Plain { user } | LoginError::Scram { user, .. } => {
-            let user: String = user.chars().take(100).collect();
+            let user: String = user.chars().take(MAX_LOGGED_USER_CHARS).collect();
             format!("a wrong password, or no such user as {user:?}")
         }
         other => other.to_string(),
-    })
+    };
+    CloseReason::Login(cause)
 }

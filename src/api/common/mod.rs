@@ -1,12 +1,33 @@
 //! What the handlers of several requests share.
 
-pub(super) mod group_member;
-pub(super) mod login;
-pub(super) mod produce_transaction;
-pub(super) mod quota;
-pub(super) mod readable;
-pub(super) mod refusal;
-pub(super) mod share_session;
-pub(super) mod transactional;
-pub(super) mod turn;
-pub(super) mod visit;
+mod client_tracking;
+pub mod config_resource;
+mod context;
+mod error;
+mod fetching;
+mod group_member;
+mod items;
+mod large_request;
+pub mod login;
+mod offset_topics;
+mod peer;
+mod quota;
+mod reply;
+mod share_session;
+pub mod topic_creation;
+mod transactional;
+mod txn_verification;
+
+pub use context::Context;
+pub use error::{ApiError, code_and_message, code_of};
+pub use fetching::isolation_level;
+pub use group_member::member_identity;
+pub use items::{apply_to_valid, dedup_by_key, duplicates};
+pub use large_request::{LARGE_REQUEST_BYTES, LargeRequestPermit};
+pub use offset_topics::TopicErrors;
+pub use peer::Peer;
+pub use quota::OverQuota;
+pub use reply::{CloseReason, Outcome, Reply, Then};
+pub use share_session::{AcknowledgedRange, AcknowledgementsByPartition, end_sessions, share_session_key};
+pub use transactional::transactional_write_error;
+pub use txn_verification::{PRODUCE_TOPIC_IDS_SINCE, TxnVerification, record_bytes};

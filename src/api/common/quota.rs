@@ -1,55 +1,85 @@
-//! Charges requests to their clients' quotas. The reply says how long to wait, and the connection rests for that long.
+//! Charges requests to their clients' quotas. The response tells a client that is over a quota how long to wait, and
+//! the connection handles no request for that long.
 
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use crate::api::{ApiError, Context};
+use super::{ApiError, Context};
 use crate::protocol::ErrorCode;
 use crate::security::{Limit, Usage};
 
+/// The quota of request time is set in percent of one thread.
+const PERCENT: f64 = 100.0;
+
+/// What happens to a client that creates or deletes partitions while it is over its quota already.
+#[derive(Clone, Copy)]
+pub enum OverQuota {
+    /// The change is made, and the client is told to wait.
+    Throttle,
+    /// From this version of the request on, the change is rejected. Older versions are only told to wait.
+    RejectSince(i16),
+}
+
 impl Context<'_> {
-    pub(in crate::api) fn limit(&self, usage: Usage) -> Option<Limit> {
-        let quotas = Some(&self.broker.quotas).filter(|quotas| quotas.are_set())?;
-        self.peer.meter.lock().limit(quotas, self.principal().name(), &self.header.client_id, usage)
+    /// Returns the client's quota for this kind of usage, if it has one.
+    pub fn quota(&self, usage: Usage) -> Option<Limit> {
+        let quotas = &self.broker.quotas;
+        if !quotas.are_set() {
+            return None;
+        }
+        self.peer.meter.lock().limit(quotas, self.principal.name(), &self.header.client_id, usage)
     }
 
-    pub(in crate::api) fn charge(&self, usage: Usage, amount: usize) {
-        if let Some(limit) = self.limit(usage) {
-            self.throttle(limit.charge(amount as f64, Instant::now()));
+    /// Charges `amount` to the client's quota, and throttles the client if that takes it over the quota.
+    pub fn charge(&self, usage: Usage, amount: usize) {
+        if let Some(quota) = self.quota(usage) {
+            self.throttle(quota.charge(amount as f64, Instant::now()));
         }
     }
 
-    fn throttle(&self, wait: Duration) {
-        self.throttle_ms.fetch_max(wait.as_millis() as i32, Ordering::Relaxed);
-    }
+    /// Charges the creation or deletion of this many partitions to the client's controller mutation quota.
+    pub fn charge_mutations(&self, partitions: usize, over_quota: OverQuota) -> Result<(), ApiError> {
+        let Some(quota) = self.quota(Usage::Mutations) else { return Ok(()) };
+        let is_strict = matches!(over_quota, OverQuota::RejectSince(version) if self.version() >= version);
 
-    /// For a topic with this many partitions to create or delete. From version `refused_from` on, a client that is over
-    /// its quota already is refused; before it, only told to wait.
-    pub(in crate::api) fn mutate(&self, partitions: usize, refused_from: i16) -> Result<(), ApiError> {
-        let Some(limit) = self.limit(Usage::Mutations) else { return Ok(()) };
-        let (owed, is_strict) = (limit.charge(0.0, Instant::now()), self.version() >= refused_from);
-        if is_strict && !owed.is_zero() {
-            self.throttle(owed.max(Duration::from_millis(1)));
+        let wait_before = wait_owed(&quota);
+        if is_strict && !wait_before.is_zero() {
+            self.throttle(wait_before.max(Duration::from_millis(1)));
             return Err(ApiError::new(ErrorCode::THROTTLING_QUOTA_EXCEEDED, "The throttling quota has been exceeded."));
         }
-        let wait = limit.charge(partitions as f64, Instant::now());
-        self.throttle(if is_strict { Duration::ZERO } else { wait });
+
+        let wait_after = quota.charge(partitions as f64, Instant::now());
+        if !is_strict {
+            self.throttle(wait_after);
+        }
         Ok(())
     }
 
-    /// Counts the time in which the handler runs, and not that in which it waits. A reply is made within that time, so
-    /// it tells of the requests before it.
-    pub(in crate::api) async fn timed<T>(&self, handling: impl Future<Output = T>) -> T {
-        let Some(limit) = self.limit(Usage::RequestTime) else { return handling.await };
-        self.throttle(limit.charge(0.0, Instant::now()));
-        let mut handling = pin!(handling);
-        poll_fn(|cx| {
-            let (began, polled) = (Instant::now(), handling.as_mut().poll(cx));
-            limit.charge(began.elapsed().as_secs_f64() * 100.0, began);
+    /// Runs a handler, and charges the time in which it runs, but not the time in which it waits. The response is
+    /// encoded within that time, so its throttle time covers only the requests before this one.
+    pub async fn charge_request_time<T>(&self, handler: impl Future<Output = T>) -> T {
+        let Some(quota) = self.quota(Usage::RequestTime) else { return handler.await };
+        self.throttle(wait_owed(&quota));
+
+        let mut handler = pin!(handler);
+        poll_fn(|task| {
+            let began = Instant::now();
+            let polled = handler.as_mut().poll(task);
+            quota.charge(began.elapsed().as_secs_f64() * PERCENT, began);
             polled
         })
         .await
     }
+
+    /// Makes the client wait for at least this long after the request.
+    fn throttle(&self, wait: Duration) {
+        self.throttle_ms.fetch_max(wait.as_millis() as i32, Ordering::Relaxed);
+    }
+}
+
+/// Returns how long the client must wait for what it has used so far.
+fn wait_owed(quota: &Limit) -> Duration {
+    quota.charge(0.0, Instant::now())
 }

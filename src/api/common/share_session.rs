@@ -1,8 +1,9 @@
-//! What ShareFetch and ShareAcknowledge have in common: whose session it is, and the acknowledgements.
+//! What ShareFetch and ShareAcknowledge share: the key of the share session, and the acknowledgements.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 
-use crate::api::{ApiError, Context, Peer};
+use super::{ApiError, Context, Peer};
 use crate::broker::Broker;
 use crate::groups::check_share_id;
 use crate::log::Ticket;
@@ -11,90 +12,128 @@ use crate::security::{Access, Operation, Resource};
 use crate::shares::{AcknowledgeType, Acknowledgement, ShareSessionKey};
 use crate::topics::TopicRef;
 
-/// That of a UUID with dashes.
+/// This is the length of a UUID with dashes.
 const MAX_MEMBER_ID_BYTES: usize = 36;
+
+// These are the acknowledge types of the protocol.
+const GAP: i8 = 0;
+const ACCEPT: i8 = 1;
+const RELEASE: i8 = 2;
+const REJECT: i8 = 3;
 const RENEW: i8 = 4;
 
-/// The first offset, the last, and one type for all or one for each.
-type Batch<'a> = (Offset, Offset, &'a [i8]);
-/// A partition that a request names twice has one entry, and so one write and one outcome.
-pub(in crate::api) type Acknowledgements<'a> = BTreeMap<TopicIdPartition, Vec<Batch<'a>>>;
-
-/// The group and the member, apart from the request's frame.
-pub(in crate::api) fn who(
-    access: Access<'_>,
-    group: Option<&Str>,
-    member: Option<&Str>,
-) -> Result<ShareSessionKey, ApiError> {
-    let group = group.ok_or_else(|| ApiError::invalid_request("Invalid group id in the request."))?;
-    access.check(Operation::Read, Resource::Group(group))?;
-    check_share_id(group)?;
-    let member = member.filter(|id| (1..=MAX_MEMBER_ID_BYTES).contains(&id.len()));
-    Ok(ShareSessionKey::new(
-        group,
-        member.ok_or_else(|| ApiError::invalid_request("Invalid member id in the request."))?,
-    ))
+/// One acknowledgement batch of either request, not yet validated.
+pub struct AcknowledgedRange<'a> {
+    pub first_offset: Offset,
+    pub last_offset: Offset,
+    /// This holds one type for all the offsets, or one for each.
+    pub types: &'a [i8],
 }
 
-fn verdicts(batches: Vec<Batch<'_>>, may_renew: bool) -> Option<Vec<Acknowledgement>> {
-    let (mut all, mut next) = (Vec::new(), Offset(0));
-    for (first, last, types) in batches {
-        let is_each = types.len() as i64 - 1 == last - first;
-        if first < next || first > last || !(types.len() == 1 || is_each) {
-            return None;
-        }
-        next = first;
-        for same in types.chunk_by(PartialEq::eq) {
-            let verdict = match same[0] {
-                0 | 1 | 3 => AcknowledgeType::Archive,
-                2 => AcknowledgeType::Release,
-                RENEW if may_renew => AcknowledgeType::Renew,
-                _ => return None,
-            };
-            let end = if is_each { next + same.len() as i64 } else { last + 1 };
-            all.push(Acknowledgement { offsets: std::mem::replace(&mut next, end)..end, acknowledge_type: verdict });
-        }
+/// A partition that a request names twice has one entry, and so one write and one result.
+pub type AcknowledgementsByPartition<'a> = BTreeMap<TopicIdPartition, Vec<AcknowledgedRange<'a>>>;
+
+/// Checks the group and the member that a request names. The returned key does not keep the request's frame alive.
+pub fn share_session_key(
+    access: Access<'_>,
+    group_id: Option<&Str>,
+    member_id: Option<&Str>,
+) -> Result<ShareSessionKey, ApiError> {
+    let Some(group_id) = group_id else {
+        return Err(ApiError::invalid_request("Invalid group id in the request."));
+    };
+    access.check(Operation::Read, Resource::Group(group_id))?;
+    check_share_id(group_id)?;
+    match member_id {
+        Some(id) if (1..=MAX_MEMBER_ID_BYTES).contains(&id.len()) => Ok(ShareSessionKey::new(group_id, id)),
+        _ => Err(ApiError::invalid_request("Invalid member id in the request.")),
     }
-    Some(all)
 }
 
 impl Context<'_> {
-    pub(in crate::api) fn check_shared(
-        &self,
-        access: Access<'_>,
-        TopicIdPartition { topic_id: id, partition: index }: TopicIdPartition,
-    ) -> Result<(), ApiError> {
-        Ok(access.find_topic(Operation::Read, &self.broker.topics, &TopicRef::Id(id))??.partition(index).map(drop)?)
+    /// Checks that the partition exists and that the client may read it.
+    pub fn check_share_partition(&self, access: Access<'_>, partition: TopicIdPartition) -> Result<(), ApiError> {
+        let topic = access.find_topic(Operation::Read, &self.broker.topics, &TopicRef::Id(partition.topic_id))??;
+        topic.partition(partition.partition)?;
+        Ok(())
     }
 
-    /// The outcomes are in order, and may be told once the ticket is complete.
-    pub(in crate::api) async fn acknowledge(
+    /// Applies a request's acknowledgements. Returns a result for each partition, in order, which the client may be
+    /// told once the ticket is complete.
+    pub async fn acknowledge(
         &self,
         access: Access<'_>,
         member: &ShareSessionKey,
-        all: Acknowledgements<'_>,
+        acknowledgements: AcknowledgementsByPartition<'_>,
         may_renew: bool,
     ) -> (Ticket, Vec<(TopicIdPartition, Result<(), ApiError>)>) {
-        let (mut ticket, mut outcomes) = (Ticket::DONE, Vec::new());
-        for (partition, batches) in all {
-            let outcome = async {
-                self.check_shared(access, partition)?;
-                let verdicts = verdicts(batches, may_renew)
-                    .ok_or_else(|| ApiError::invalid_request("The acknowledgements' offsets or types are invalid."))?;
-                if !verdicts.is_empty() {
-                    ticket = ticket.max(self.broker.shares().acknowledge(member, partition, &verdicts).await?);
+        let mut ticket = Ticket::DONE;
+        let mut results = Vec::new();
+        for (partition, ranges) in acknowledgements {
+            match self.acknowledge_partition(access, member, partition, ranges, may_renew).await {
+                Ok(written) => {
+                    ticket = ticket.max(written);
+                    results.push((partition, Ok(())));
                 }
-                Ok(())
-            };
-            outcomes.push((partition, outcome.await));
+                Err(error) => results.push((partition, Err(error))),
+            }
         }
-        (ticket, outcomes)
+        (ticket, results)
+    }
+
+    async fn acknowledge_partition(
+        &self,
+        access: Access<'_>,
+        member: &ShareSessionKey,
+        partition: TopicIdPartition,
+        ranges: Vec<AcknowledgedRange<'_>>,
+        may_renew: bool,
+    ) -> Result<Ticket, ApiError> {
+        self.check_share_partition(access, partition)?;
+        let Some(acknowledgements) = parse_acknowledgements(ranges, may_renew) else {
+            return Err(ApiError::invalid_request("The acknowledgements' offsets or types are invalid."));
+        };
+        if acknowledgements.is_empty() {
+            return Ok(Ticket::DONE);
+        }
+        Ok(self.broker.shares().acknowledge(member, partition, &acknowledgements).await?)
     }
 }
 
-/// To be called when a connection has ended. Other members then get its records at once.
+/// Splits the ranges into runs of offsets that have the same type. Returns `None` if the ranges overlap or are out of
+/// order, or if their types are invalid.
+fn parse_acknowledgements(ranges: Vec<AcknowledgedRange<'_>>, may_renew: bool) -> Option<Vec<Acknowledgement>> {
+    let mut acknowledgements = Vec::new();
+    let mut previous_end = Offset(0);
+    for AcknowledgedRange { first_offset, last_offset, types } in ranges {
+        if first_offset < previous_end || first_offset > last_offset {
+            return None;
+        }
+        let has_type_per_offset = types.len() as i64 - 1 == last_offset - first_offset;
+        if types.len() != 1 && !has_type_per_offset {
+            return None;
+        }
+
+        let mut start = first_offset;
+        for run in types.chunk_by(PartialEq::eq) {
+            let acknowledge_type = match run[0] {
+                GAP | ACCEPT | REJECT => AcknowledgeType::Archive,
+                RELEASE => AcknowledgeType::Release,
+                RENEW if may_renew => AcknowledgeType::Renew,
+                _ => return None,
+            };
+            let end = if has_type_per_offset { start + run.len() as i64 } else { last_offset + 1 };
+            acknowledgements.push(Acknowledgement { offsets: start..end, acknowledge_type });
+            start = end;
+        }
+        previous_end = start;
+    }
+    Some(acknowledgements)
+}
+
+/// Closes the share sessions of a connection that has ended, so that other members get their records at once.
 pub async fn end_sessions(broker: &Broker, peer: &Peer) {
-    if peer.has_share_sessions.load(std::sync::atomic::Ordering::Relaxed) {
+    if peer.has_share_sessions.load(Ordering::Relaxed) {
         broker.shares().close_sessions_of_connection(peer.info.number).await;
     }
 }

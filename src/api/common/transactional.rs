@@ -1,57 +1,65 @@
 //! What the requests of transactional producers share.
 
-use crate::api::{ApiError, Context};
+use super::{ApiError, Context};
 use crate::log::Ticket;
 use crate::protocol::{ErrorCode, ProducerIdAndEpoch, Str, TopicPartition};
 use crate::transactions::{TransactionError, TransactionGuard};
 
 impl Context<'_> {
-    /// Has the coordinator do something with one transactional id. Its answer may leave once the ticket is complete.
-    pub(in crate::api) async fn with_transaction<T>(
+    /// Runs `work` while the transactional id is locked. The client may be told the result once the ticket is complete.
+    pub async fn with_transaction<T>(
         &self,
-        id: &Str,
+        transactional_id: &Str,
         work: impl AsyncFnOnce(&mut TransactionGuard<'_>) -> Result<T, TransactionError>,
     ) -> (Ticket, Result<T, TransactionError>) {
-        match self.broker.transactions().lock(id).await {
-            Ok(mut held) => {
-                let result = work(&mut held).await;
-                (held.ticket(), result)
-            }
-            Err(error) => (Ticket::DONE, Err(error)),
-        }
+        let mut guard = match self.broker.transactions().lock(transactional_id).await {
+            Ok(guard) => guard,
+            Err(error) => return (Ticket::DONE, Err(error)),
+        };
+        let result = work(&mut guard).await;
+        (guard.ticket(), result)
     }
 
-    pub(in crate::api) async fn add_to_transaction(
+    /// Adds partitions to the producer's transaction. The client may be told the result once the ticket is complete.
+    pub async fn add_to_transaction(
         &self,
-        id: &Str,
+        transactional_id: &Str,
         producer: ProducerIdAndEpoch,
         partitions: &[TopicPartition],
     ) -> (Ticket, Result<(), TransactionError>) {
-        self.with_transaction(id, async |held| {
-            held.add_partitions(producer, partitions, Some(self.peer.origin())).await
+        self.with_transaction(transactional_id, async |guard| {
+            guard.add_partitions(producer, partitions, Some(self.peer.request_origin())).await
         })
         .await
     }
 
-    /// For the coordinator's own requests, whose older versions have no code for a fenced producer.
-    pub(in crate::api) fn transaction_code<T>(
+    /// Returns the error code for a request to the transaction coordinator. Versions before `producer_fenced_since` do
+    /// not know PRODUCER_FENCED.
+    pub fn transaction_error_code<T>(
         &self,
         result: &Result<T, TransactionError>,
-        knows_fenced_from: i16,
+        producer_fenced_since: i16,
     ) -> ErrorCode {
         match result {
             Ok(_) => ErrorCode::NONE,
-            Err(TransactionError::Fenced) if self.version() < knows_fenced_from => ErrorCode::INVALID_PRODUCER_EPOCH,
+            Err(TransactionError::Fenced) if self.version() < producer_fenced_since => {
+                ErrorCode::INVALID_PRODUCER_EPOCH
+            }
             Err(error) => ApiError::from(*error).code,
         }
     }
 }
 
-/// For writes. They never call a producer fenced, since only its coordinator can say that it cannot recover.
-pub(in crate::api) fn refuse_write(error: TransactionError, knows_abortable: bool) -> ApiError {
+/// Returns the error for a write of records or offsets within a transaction. Versions before `abortable_since` do not
+/// know TRANSACTION_ABORTABLE.
+///
+/// A write never reports PRODUCER_FENCED, since only the coordinator can say that a producer cannot recover.
+pub fn transactional_write_error(cx: &Context<'_>, error: TransactionError, abortable_since: i16) -> ApiError {
     match error {
         TransactionError::Fenced => ApiError::new(ErrorCode::INVALID_PRODUCER_EPOCH, error),
-        TransactionError::NotAdded if !knows_abortable => ApiError::new(ErrorCode::INVALID_TXN_STATE, error),
+        TransactionError::NotAdded if cx.version() < abortable_since => {
+            ApiError::new(ErrorCode::INVALID_TXN_STATE, error)
+        }
         other => other.into(),
     }
 }

@@ -15,9 +15,9 @@ use crate::shares::{ShareError, ShareFetchError};
 use crate::topics::{EpochError, TopicError};
 use crate::transactions::TransactionError;
 
-/// An error as a client is told of it.
+/// An error as a response carries it.
 #[derive(Clone, Debug)]
-pub(in crate::api) struct ApiError {
+pub struct ApiError {
     pub code: ErrorCode,
     pub message: Str,
 }
@@ -31,18 +31,31 @@ impl ApiError {
         Self::new(ErrorCode::INVALID_REQUEST, message)
     }
 
+    /// Returns the error of a request to change ACLs on a broker that has none.
     pub fn no_authorizer() -> Self {
         Self::new(ErrorCode::SECURITY_DISABLED, "No Authorizer is configured.")
     }
+}
 
-    /// The error code and error message of a result.
-    pub fn fields<T>(result: &Result<T, Self>) -> (ErrorCode, Option<Str>) {
-        result.as_ref().err().map_or((ErrorCode::NONE, None), |refusal| (refusal.code, Some(refusal.message.clone())))
+/// Returns the `error_code` field of a response that reports this result.
+pub fn code_of<T>(result: Result<T, impl Into<ApiError>>) -> ErrorCode {
+    match result {
+        Ok(_) => ErrorCode::NONE,
+        Err(error) => error.into().code,
     }
 }
 
-/// The operator gets the cause, once a second at most, since clients retry. The client learns no path.
-fn storage(error: &LogError) -> ApiError {
+/// Returns the `error_code` and `error_message` fields of a response that reports this result.
+pub fn code_and_message<T>(result: &Result<T, ApiError>) -> (ErrorCode, Option<Str>) {
+    match result {
+        Ok(_) => (ErrorCode::NONE, None),
+        Err(error) => (error.code, Some(error.message.clone())),
+    }
+}
+
+/// Logs the cause for the operator, and returns an error that shows the client no path. The cause is logged once a
+/// second at most, since clients retry.
+fn report_storage_error(error: &LogError) -> ApiError {
     static LIMITER: LogRateLimiter = LogRateLimiter::new(1, Duration::from_secs(1));
     if LIMITER.count_line(Instant::now()).may_log {
         tracing::error!("{error}");
@@ -65,7 +78,7 @@ impl From<LogError> for ApiError {
             LogError::OutsideTransaction(_) => ErrorCode::INVALID_TXN_STATE,
             LogError::Deleted => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             LogError::Damaged { .. } | LogError::Unreadable { .. } | LogError::Io(_) | LogError::WouldBlock => {
-                return storage(&error);
+                return report_storage_error(&error);
             }
         };
         Self::new(code, error)
@@ -76,7 +89,7 @@ impl From<&BatchError> for ApiError {
     fn from(error: &BatchError) -> Self {
         let code = match error {
             BatchError::Corrupt(_) => ErrorCode::CORRUPT_MESSAGE,
-            BatchError::Refused(blamed) if blamed.iter().any(|blame| blame.for_timestamp) => {
+            BatchError::Refused(records) if records.iter().any(|record| record.for_timestamp) => {
                 ErrorCode::INVALID_TIMESTAMP
             }
             BatchError::Invalid(_) | BatchError::Refused(_) => ErrorCode::INVALID_RECORD,
@@ -101,7 +114,7 @@ impl From<TopicError> for ApiError {
                 ErrorCode::POLICY_VIOLATION
             }
             TopicError::Setting(_) => ErrorCode::INVALID_CONFIG,
-            TopicError::Storage(cause) => return storage(cause),
+            TopicError::Storage(cause) => return report_storage_error(cause),
         };
         Self::new(code, error)
     }
@@ -115,7 +128,7 @@ impl From<SecurityError> for ApiError {
             SecurityError::UnknownMechanism => ErrorCode::UNSUPPORTED_SASL_MECHANISM,
             SecurityError::NoCredential => ErrorCode::RESOURCE_NOT_FOUND,
             SecurityError::Full(_) | SecurityError::TooManyFilters => ErrorCode::POLICY_VIOLATION,
-            SecurityError::Storage(cause) => return storage(cause),
+            SecurityError::Storage(cause) => return report_storage_error(cause),
         };
         Self::new(code, error)
     }
@@ -144,7 +157,7 @@ impl From<ConfigureError> for ApiError {
             ConfigureError::Broker(_) => ErrorCode::INVALID_REQUEST,
             ConfigureError::Group(_) => ErrorCode::INVALID_CONFIG,
             ConfigureError::GroupLimit => ErrorCode::POLICY_VIOLATION,
-            ConfigureError::Storage(cause) => return storage(cause),
+            ConfigureError::Storage(cause) => return report_storage_error(cause),
         };
         Self::new(code, error)
     }

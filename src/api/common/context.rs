@@ -1,0 +1,45 @@
+//! What a handler knows about its request, beside the body.
+
+use std::sync::atomic::AtomicI32;
+
+use super::{ApiError, Peer};
+use crate::broker::Broker;
+use crate::protocol::{RequestHeader, Str, Uuid};
+use crate::security::Principal;
+use crate::topics::TopicRef;
+
+/// The surroundings of one request. The other files of this folder add methods for their own subjects.
+pub struct Context<'a> {
+    pub broker: &'a Broker,
+    pub peer: &'a Peer,
+    pub header: RequestHeader,
+    pub principal: Principal,
+    /// The longest wait that any quota has asked for during this request.
+    pub(super) throttle_ms: AtomicI32,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(broker: &'a Broker, peer: &'a Peer, header: RequestHeader, principal: Principal) -> Self {
+        Self { broker, peer, header, principal, throttle_ms: AtomicI32::new(0) }
+    }
+
+    /// Returns the API version of the request.
+    pub fn version(&self) -> i16 {
+        self.header.version
+    }
+
+    pub fn node_id(&self) -> i32 {
+        self.broker.settings.node_id
+    }
+
+    /// Checks that the partition exists. No right is checked.
+    pub fn check_partition_exists(&self, topic: &str, partition: i32) -> Result<(), ApiError> {
+        self.broker.topics.named(topic)?.partition(partition)?;
+        Ok(())
+    }
+
+    /// Returns the topic that a request means, if it names topics by id from version `ids_since` on.
+    pub fn topic_ref(&self, ids_since: i16, name: &Str, id: Uuid) -> TopicRef {
+        if self.version() >= ids_since { TopicRef::Id(id) } else { TopicRef::Name(name.clone()) }
+    }
+}

@@ -1,0 +1,108 @@
+//! What a handler returns, and the reply that the connection gets for it.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::Context;
+use crate::log::Ticket;
+use crate::protocol::{DecodeError, Frame, Message, Str, response_frame};
+
+/// What a handler returns. A handler whose response can always be sent at once returns just the response.
+pub enum Outcome<R> {
+    /// The response is sent once the ticket is complete.
+    RespondAfter(Ticket, R),
+    /// The request gets no response. Later responses still wait for the ticket.
+    NoResponse(Ticket),
+    /// The connection is closed after this response.
+    RespondAndClose(R, CloseReason),
+    /// The connection is closed without a response.
+    Close(CloseReason),
+}
+
+impl<R> From<R> for Outcome<R> {
+    fn from(response: R) -> Self {
+        Self::RespondAfter(Ticket::DONE, response)
+    }
+}
+
+/// An encoded response, and what the connection must do with it.
+pub struct Reply {
+    /// The API key of the request.
+    pub key: i16,
+    /// This is `None` if the request gets no response.
+    pub frame: Option<Frame>,
+    /// The frame may be sent once this ticket is complete.
+    pub ticket: Ticket,
+    pub then: Then,
+}
+
+/// What the connection does after a reply.
+pub enum Then {
+    /// The connection handles the next request.
+    GoOn,
+    /// The connection handles no request for this long, because the client is over a quota.
+    Rest(Duration),
+    /// The connection is closed.
+    HangUp(Box<CloseReason>),
+}
+
+impl Reply {
+    /// Returns a reply that waits for nothing.
+    pub(in crate::api) fn immediate(key: i16, frame: Frame) -> Self {
+        Self { key, frame: Some(frame), ticket: Ticket::DONE, then: Then::GoOn }
+    }
+
+    /// Encodes a handler's response, with the throttle time that the request has earned.
+    pub(in crate::api) fn encode<R: Message>(cx: &Context<'_>, outcome: Outcome<R>) -> Result<Self, CloseReason> {
+        let throttle_ms = cx.throttle_ms.load(Ordering::Relaxed);
+        let then = if throttle_ms > 0 { Then::Rest(Duration::from_millis(throttle_ms as u64)) } else { Then::GoOn };
+        let encode = |mut response: R| {
+            response.set_throttle_time(throttle_ms);
+            response_frame(cx.header.correlation_id, &response, cx.version())
+        };
+
+        let key = R::KEY;
+        match outcome {
+            Outcome::RespondAfter(ticket, response) => Ok(Self { key, frame: Some(encode(response)), ticket, then }),
+            Outcome::NoResponse(ticket) => Ok(Self { key, frame: None, ticket, then }),
+            Outcome::RespondAndClose(response, reason) => {
+                let then = Then::HangUp(Box::new(reason));
+                Ok(Self { key, frame: Some(encode(response)), ticket: Ticket::DONE, then })
+            }
+            Outcome::Close(reason) => Err(reason),
+        }
+    }
+}
+
+/// Why a request closes its connection. Mostly the protocol has no way to answer the request.
+#[derive(Debug, thiserror::Error)]
+pub enum CloseReason {
+    #[error("a request's header is malformed: {0}")]
+    Header(DecodeError),
+    #[error("client {client:?} sent a request with API key {key}, which kbroker does not serve")]
+    UnknownApi { client: Str, key: i16 },
+    #[error(
+        "client {client:?} sent {api} v{version}, and kbroker serves v{min} to v{max}; {}",
+        version_advice(*version, *min)
+    )]
+    UnknownVersion { client: Str, api: &'static str, version: i16, min: i16, max: i16 },
+    #[error("client {client:?} sent a malformed {api} v{version}: {error}")]
+    Malformed { client: Str, api: &'static str, version: i16, error: DecodeError },
+    #[error("it sent {0} without a login, and this listener needs SASL")]
+    NotLoggedIn(&'static str),
+    #[error("its login failed: {0}")]
+    Login(String),
+    #[error("it did not log in again within connections.max.reauth.ms")]
+    Expired,
+    #[error("a produce with acks=0 failed, which only closing can tell the client: {0:?}")]
+    UnacknowledgedFailure(Str),
+}
+
+/// Tells the operator what to do about a client that sent a version which is not served.
+fn version_advice(version: i16, oldest_served: i16) -> &'static str {
+    if version < oldest_served {
+        "upgrade the client, or set its Kafka version to 0.11 or later"
+    } else {
+        "let the client ask for the broker's versions, or set its Kafka version to 4.4 or earlier"
+    }
+}
