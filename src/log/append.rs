@@ -1,9 +1,9 @@
-//! Appending a batch: the one write on a record's way from the socket to the file.
+//! Appends a batch. This is the only write on a record's way from the socket to its segment.
 
 use std::sync::Arc;
 
 use super::blocking_op::{BlockingOp, TryError};
-use super::state::{LogState, Phase};
+use super::state::{LogPhase, LogState};
 use super::{Log, LogError, LogKind, Ticket};
 use crate::blocking::Blocking;
 use crate::disk::WritePriority;
@@ -11,138 +11,150 @@ use crate::protocol::Offset;
 use crate::record::{Batch, BatchHeader, TxnMarker};
 use crate::settings::Durability;
 
+/// The result of an append. For a producer's retry, the offset and the timestamp are those of the original batch.
 pub struct Appended {
-    /// For a retry, that of the original.
     pub base_offset: Offset,
     pub max_timestamp: i64,
+    /// The log start offset at the time of the append.
     pub log_start: Offset,
-    /// The append may be acknowledged once this is complete.
+    /// The append may be acknowledged once this ticket is complete.
     pub ticket: Ticket,
-    /// Whether a fetch that was waiting can go on now.
+    /// Whether the append woke a fetch that was waiting for records.
     pub woke_readers: bool,
 }
 
 impl Log {
-    /// Gives the batch the next offsets and writes it. Its header must be true.
-    pub fn append(self: &Arc<Self>, batch: &Batch<'_>, now_ms: i64, on: Blocking) -> Result<Appended, LogError> {
-        let keeps_consumers_going = self.kind == LogKind::Internal || batch.header.has(BatchHeader::CONTROL);
-        self.append_claiming(
-            if keeps_consumers_going { WritePriority::Coordinator } else { WritePriority::Normal },
-            batch,
-            now_ms,
-            on,
-        )
+    /// Assigns the next offsets to the batch and writes it. The caller has validated the batch.
+    pub fn append(self: &Arc<Self>, batch: &Batch<'_>, now_ms: i64, blocking: Blocking) -> Result<Appended, LogError> {
+        // Consumers depend on offset commits and transaction markers, so these may use the reserve of a full disk.
+        let is_from_coordinator = self.kind == LogKind::Internal || batch.header.has(BatchHeader::CONTROL);
+        let priority = if is_from_coordinator { WritePriority::Coordinator } else { WritePriority::Normal };
+        self.append_claiming(priority, batch, now_ms, blocking)
     }
 
+    /// Appends like `append`, with the given right to use the reserve of a full disk.
     pub fn append_claiming(
         self: &Arc<Self>,
-        claim: WritePriority,
+        priority: WritePriority,
         batch: &Batch<'_>,
         now_ms: i64,
-        on: Blocking,
+        blocking: Blocking,
     ) -> Result<Appended, LogError> {
-        self.with_state(on, |state| self.try_append(state, claim, batch, now_ms))
+        self.with_state(blocking, |state| self.try_append(state, priority, batch, now_ms))
     }
 
     fn try_append(
         self: &Arc<Self>,
         state: &mut LogState,
-        claim: WritePriority,
+        priority: WritePriority,
         batch: &Batch<'_>,
         now_ms: i64,
     ) -> Result<Appended, TryError> {
-        if state.phase == Phase::Paused {
-            return Err(BlockingOp::Wait.into());
+        if state.phase == LogPhase::Paused {
+            return Err(BlockingOp::WaitUntilResumed.into());
         }
+
         let header =
-            BatchHeader { base_offset: state.log_end_offset, leader_epoch: state.epochs.current(), ..batch.header };
-        let log_start = state.log_start_offset;
-        if let Some(original) = state.producers.check(&header)? {
-            // The original may itself still be waiting for its sync.
-            let (base_offset, max_timestamp) = (original.base_offset, original.timestamp);
+            BatchHeader { base_offset: state.log_end_offset(), leader_epoch: state.epochs.current(), ..batch.header };
+        if let Some(original) = state.producers.check_sequence(&header)? {
             return Ok(Appended {
-                base_offset,
-                max_timestamp,
-                log_start,
-                ticket: state.unsynced.last_ticket,
+                base_offset: original.base_offset,
+                max_timestamp: original.max_timestamp,
+                log_start: state.log_start_offset(),
+                // The original batch may still be waiting for its sync.
+                ticket: state.flush.last_ticket(),
                 woke_readers: false,
             });
         }
-        self.write(state, claim, &header, [&header.to_bytes(), &batch.payload], now_ms)?;
-        self.note_written(state, &header, batch.marker(), now_ms);
-        let was_watched = !state.watchers.is_empty();
-        let ticket = self.commit(state, header.count, now_ms);
-        let woke_readers = was_watched && state.watchers.is_empty();
+
+        self.write_to_active_segment(state, priority, &header, [&header.to_bytes(), &batch.payload], now_ms)?;
+        self.apply_written_batch(state, &header, batch.marker(), now_ms);
+
+        let had_watchers = !state.watchers.is_empty();
+        let ticket = self.commit_append(state, header.count, now_ms);
         Ok(Appended {
             base_offset: header.base_offset,
             max_timestamp: header.max_timestamp,
-            log_start,
+            log_start: state.log_start_offset(),
             ticket,
-            woke_readers,
+            woke_readers: had_watchers && state.watchers.is_empty(),
         })
     }
 
-    /// Puts the bytes that the header describes at the end of the last segment. Each batch in them is then to be noted.
-    pub(super) fn write<const N: usize>(
+    /// Writes `parts`, which `header` describes, at the end of the active segment. The caller then has to call
+    /// `apply_written_batch` for each batch in them.
+    pub(super) fn write_to_active_segment<const N: usize>(
         &self,
         state: &LogState,
-        claim: WritePriority,
+        priority: WritePriority,
         header: &BatchHeader,
-        bytes: [&[u8]; N],
+        parts: [&[u8]; N],
         now_ms: i64,
     ) -> Result<(), TryError> {
-        let settings = &state.settings;
-        if !self.manager.disk().has_room_for(claim) {
-            return Err(BlockingOp::RefillReserve(claim).into());
+        if !self.disk().has_room_for(priority) {
+            return Err(BlockingOp::RefillReserve(priority).into());
         }
-        let segment = match state.segments.back() {
-            Some(last) if !last.is_full_for(header, self.manager.segment_bytes(settings), settings, now_ms) => last,
-            last => return Err(BlockingOp::Roll { after: last.map(|last| last.base()) }.into()),
+        let Some(active) = state.segments.last() else {
+            return Err(BlockingOp::Roll { active: None }.into());
         };
-        if segment.is_overdue_for_flush() {
+        if active.should_roll(header, self.manager.max_segment_bytes(&state.settings), &state.settings, now_ms) {
+            return Err(BlockingOp::Roll { active: Some(active.base_offset()) }.into());
+        }
+        if active.needs_index_flush() {
             return Err(BlockingOp::FlushIndexes.into());
         }
-        let file = segment.file.get().ok_or(BlockingOp::Open(segment.base()))?;
-        match &self.manager.cap {
-            Some(cap) if claim != WritePriority::Normal => cap.spend(header.size),
-            Some(cap) if !cap.try_spend(header.size) => return Err(BlockingOp::MakeRoom(header.size).into()),
-            _ => {}
+        let file = active.open_file()?;
+        if let Some(limit) = &self.manager.disk_limit {
+            if priority != WritePriority::Normal {
+                limit.spend(header.size);
+            } else if !limit.try_spend(header.size) {
+                return Err(BlockingOp::MakeRoom { bytes: header.size }.into());
+            }
         }
-        let position = segment.size().into();
-        if let Err(error) = file.write_claiming(claim, bytes, position) {
-            // Recovery would take a part of a batch for the log's end, and cut off all that is written after it.
-            file.truncate(position).inspect_err(|error| self.manager.disk().fail(error)).map_err(LogError::Io)?;
-            return Err(LogError::Io(error).into());
+
+        let position = u64::from(active.size());
+        if let Err(write_error) = file.write_claiming(priority, parts, position) {
+            // Recovery would take a partial batch for the log's end, and truncate everything that is written after it.
+            if let Err(truncate_error) = file.truncate(position) {
+                self.disk().fail(&truncate_error);
+                return Err(LogError::Io(truncate_error).into());
+            }
+            return Err(LogError::Io(write_error).into());
         }
         Ok(())
     }
 
-    pub(super) fn note_written(
+    /// Updates the active segment and the log's state for a batch that was just written.
+    pub(super) fn apply_written_batch(
         self: &Arc<Self>,
         state: &mut LogState,
         header: &BatchHeader,
         marker: Option<TxnMarker>,
         now_ms: i64,
     ) {
-        if let Some(segment) = state.segments.back_mut() {
-            segment.note(header, state.settings.index_interval_bytes);
+        debug_assert_eq!(header.base_offset, state.log_end_offset(), "a batch was written away from the log's end");
+        let aborted = state.apply_batch(header, marker, now_ms);
+        if let Some(active) = state.segments.last_mut() {
+            active.index_batch(header, state.settings.index_interval_bytes);
+            if let Some(aborted) = aborted {
+                active.index_aborted_txn(aborted);
+            }
         }
-        if let Some(aborted) = state.apply(header, marker, now_ms)
-            && let Some(segment) = state.segments.back_mut()
-        {
-            segment.note_aborted(aborted);
-        }
-        self.note_activity(state, header.size);
-        self.tell_cleaner(state);
+        state.debug_assert_offset_order();
+
+        state.activity.appended_bytes += u64::from(header.size);
+        self.mark_active(state);
+        self.notify_cleaner(state);
     }
 
-    /// Does what the topic's durability asks for after an append.
-    pub(super) fn commit(self: &Arc<Self>, state: &mut LogState, records: i32, now_ms: i64) -> Ticket {
+    /// Does what the topic's durability requires after an append, and returns the ticket that the producer waits for.
+    pub(super) fn commit_append(self: &Arc<Self>, state: &mut LogState, record_count: i32, now_ms: i64) -> Ticket {
         if state.settings.durability == Durability::Fsync {
             return self.request_sync(state);
         }
-        state.advance_high_watermark(state.end_mark());
-        state.unsynced.add(records, now_ms);
-        if state.unsynced.is_due(&state.settings, now_ms) { self.request_sync(state) } else { Ticket::DONE }
+
+        state.advance_high_watermark(state.log_end());
+        state.flush.add_unflushed_records(record_count, now_ms);
+        if state.flush.is_due(&state.settings, now_ms) { self.request_sync(state) } else { Ticket::DONE }
     }
 }

@@ -1,42 +1,48 @@
-//! The slow steps that an operation on a log may turn out to need, and the loop that does them and tries again.
+//! The slow steps that an append or a read may turn out to need, and the loop that performs them and tries again.
 
 use std::io;
 
 use parking_lot::MutexGuard;
 
-use super::manager::disk_limit::SEGMENT_OVERHEAD_BYTES;
-use super::segment::{INDEXES, LOG, Segment, file_path, remove_indexes};
-use super::state::{LogState, Phase};
+use super::manager::SEGMENT_OVERHEAD_BYTES;
+use super::segment::{IndexKind, Segment, index_path, log_path, remove_indexes};
+use super::state::{LogPhase, LogState};
 use super::{Log, LogError};
 use crate::blocking::Blocking;
 use crate::disk::{WritePriority, if_found};
 use crate::protocol::Offset;
 use crate::record::now_ms;
 
-/// Segments are named by their base offsets. One that has gone meanwhile needs nothing done.
-pub(super) enum BlockingOp {
-    Open(Offset),
+/// A step that may wait for the disk, and so must not run under the state lock.
+///
+/// A step names a segment by its base offset, and does nothing if that segment has been deleted in the meantime.
+pub enum BlockingOp {
+    /// Opens the segment's `.log` file.
+    OpenSegment(Offset),
+    /// Maps the segment's index files into memory.
     MapIndexes(Offset),
+    /// Writes the new index entries of the active segment.
     FlushIndexes,
-    Roll {
-        after: Option<Offset>,
-    },
+    /// Starts a new segment after `active`, which is `None` in a log without segments.
+    Roll { active: Option<Offset> },
+    /// Refills the disk's reserve as far as a write of this priority requires.
     RefillReserve(WritePriority),
-    /// For this many bytes, under `log.disk.max.bytes`.
-    MakeRoom(u32),
-    /// Another chore has paused the log.
-    Wait,
+    /// Deletes segments until this many bytes fit under `log.disk.max.bytes`.
+    MakeRoom { bytes: u32 },
+    /// Waits for the holder of the file lock, who has paused appends.
+    WaitUntilResumed,
 }
 
-/// Why an operation stopped before it changed anything.
-pub(super) enum TryError {
+/// Why an attempt stopped before it changed anything.
+pub enum TryError {
+    /// The attempt can be repeated after this step.
     WouldBlock(BlockingOp),
     Failed(LogError),
 }
 
 impl From<BlockingOp> for TryError {
-    fn from(chore: BlockingOp) -> Self {
-        Self::WouldBlock(chore)
+    fn from(op: BlockingOp) -> Self {
+        Self::WouldBlock(op)
     }
 }
 
@@ -46,77 +52,88 @@ impl From<LogError> for TryError {
     }
 }
 
-/// Proof that the caller holds `Log::chores`.
-pub(super) type Chores<'a> = MutexGuard<'a, ()>;
+/// A function that takes this guard requires its caller to hold `Log::file_lock`.
+pub type FileLockGuard<'a> = MutexGuard<'a, ()>;
 
 impl Log {
+    /// Runs `attempt` under the state lock. Each time it asks for a blocking step, this releases the lock, performs the
+    /// step and runs `attempt` again. If the caller may not block, this fails with `LogError::WouldBlock` instead.
     pub(super) fn with_state<T>(
         &self,
-        on: Blocking,
-        mut work: impl FnMut(&mut LogState) -> Result<T, TryError>,
+        blocking: Blocking,
+        mut attempt: impl FnMut(&mut LogState) -> Result<T, TryError>,
     ) -> Result<T, LogError> {
         loop {
-            let outcome = match &mut *self.state.lock() {
-                LogState { phase: Phase::Deleted, .. } => return Err(LogError::Deleted),
-                state => work(state),
-            };
-            match outcome {
-                Ok(done) => return Ok(done),
+            let mut state = self.state.lock();
+            if state.phase == LogPhase::Deleted {
+                return Err(LogError::Deleted);
+            }
+            let result = attempt(&mut state);
+            drop(state);
+
+            match result {
+                Ok(value) => return Ok(value),
                 Err(TryError::Failed(error)) => return Err(error),
-                Err(TryError::WouldBlock(_)) if on == Blocking::Forbidden => return Err(LogError::WouldBlock),
-                Err(TryError::WouldBlock(chore)) => self.perform(chore)?,
+                Err(TryError::WouldBlock(_)) if blocking == Blocking::Forbidden => return Err(LogError::WouldBlock),
+                Err(TryError::WouldBlock(op)) => self.perform(op)?,
             }
         }
     }
 
-    /// Waits for other chores to end.
-    pub(super) fn begin_chores(&self) -> Result<Chores<'_>, LogError> {
-        let chores = self.file_lock.lock();
-        if self.state.lock().phase == Phase::Deleted { Err(LogError::Deleted) } else { Ok(chores) }
+    /// Waits for the file lock. Fails if the log has been deleted, because its paths may then belong to a new topic.
+    pub(super) fn lock_files(&self) -> Result<FileLockGuard<'_>, LogError> {
+        let file_lock = self.file_lock.lock();
+        if self.state.lock().phase == LogPhase::Deleted {
+            return Err(LogError::Deleted);
+        }
+        Ok(file_lock)
     }
 
-    fn perform(&self, chore: BlockingOp) -> Result<(), LogError> {
-        match chore {
-            BlockingOp::Open(base) => self.open_segment(&self.begin_chores()?, base)?,
-            BlockingOp::MapIndexes(base) => self.map_indexes(&self.begin_chores()?, base)?,
-            BlockingOp::FlushIndexes => self.flush_indexes(&self.begin_chores()?)?,
-            BlockingOp::Roll { after } => self.roll(&self.begin_chores()?, after)?,
-            BlockingOp::RefillReserve(claim) => self.manager.disk().refill_reserve(claim)?,
-            BlockingOp::MakeRoom(bytes) => {
-                self.manager.cap.iter().try_for_each(|cap| cap.make_room(&self.manager, bytes))?
-            }
-            BlockingOp::Wait => drop(self.begin_chores()?),
+    /// Runs `work` while appends wait.
+    pub(super) fn with_appends_paused<T>(&self, _: &FileLockGuard<'_>, work: impl FnOnce() -> T) -> T {
+        self.state.lock().phase = LogPhase::Paused;
+        let result = work();
+        self.state.lock().phase = LogPhase::Open;
+        result
+    }
+
+    fn perform(&self, op: BlockingOp) -> Result<(), LogError> {
+        match op {
+            BlockingOp::OpenSegment(base_offset) => self.open_segment(&self.lock_files()?, base_offset)?,
+            BlockingOp::MapIndexes(base_offset) => self.map_indexes(&self.lock_files()?, base_offset)?,
+            BlockingOp::FlushIndexes => self.flush_indexes(&self.lock_files()?)?,
+            BlockingOp::Roll { active } => self.roll(&self.lock_files()?, active)?,
+            BlockingOp::RefillReserve(priority) => self.disk().refill_reserve(priority)?,
+            BlockingOp::MakeRoom { bytes } => self.manager.make_room(bytes)?,
+            BlockingOp::WaitUntilResumed => drop(self.lock_files()?),
         }
         Ok(())
     }
 
-    /// Runs `work` while no append can.
-    pub(super) fn paused<T>(&self, _: &Chores<'_>, work: impl FnOnce() -> T) -> T {
-        self.state.lock().phase = Phase::Paused;
-        let result = work();
-        self.state.lock().phase = Phase::Open;
-        result
-    }
+    /// Opens a segment's file, and rebuilds the segment if the file has vanished.
+    fn open_segment(&self, file_lock: &FileLockGuard<'_>, base_offset: Offset) -> Result<(), LogError> {
+        let slot = self.state.lock().segments.get(base_offset).map(|segment| segment.file.clone());
+        let Some(slot) = slot else { return Ok(()) };
 
-    fn open_segment(&self, chores: &Chores<'_>, base: Offset) -> Result<(), LogError> {
-        let Some(slot) = self.state.lock().segment(base).map(|segment| segment.file.clone()) else { return Ok(()) };
-        match if_found(self.manager.files.fill(&slot, || self.manager.disk().open(&file_path(&self.dir(), base, LOG))))?
-        {
-            Some(_) => Ok(()),
-            None => self.rebuild_segment(chores, base).map(drop),
+        let opened = self.manager.open_files.fill(&slot, || self.disk().open(&self.segment_path(base_offset)));
+        if if_found(opened)?.is_none() {
+            self.rebuild_segment(file_lock, base_offset)?;
         }
+        Ok(())
     }
 
-    fn map_indexes(&self, chores: &Chores<'_>, base: Offset) -> Result<(), LogError> {
-        for (which, (extension, _)) in INDEXES.into_iter().enumerate() {
-            let mapping = self.state.lock().segment(base).and_then(|segment| segment.indexes[which].mapping());
+    /// Maps a segment's indexes, and rebuilds the segment if one of them is missing or damaged.
+    fn map_indexes(&self, file_lock: &FileLockGuard<'_>, base_offset: Offset) -> Result<(), LogError> {
+        for kind in IndexKind::ALL {
+            let mapping = self.state.lock().segments.get(base_offset).and_then(|segment| segment.index_mapping(kind));
             let Some(mapping) = mapping else { continue };
-            let path = file_path(&self.dir(), base, extension);
-            match self.manager.maps.fill(&mapping.slot, || mapping.load(self.manager.disk(), &path)) {
+
+            let path = index_path(&self.dir(), base_offset, kind);
+            match self.manager.index_maps.fill(&mapping.slot, || mapping.load(self.disk(), &path)) {
                 Ok(_) => {}
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     tracing::warn!("{} is missing or damaged; rebuilding it", path.display());
-                    return self.rebuild_segment(chores, base).map(drop);
+                    return self.rebuild_segment(file_lock, base_offset);
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -124,55 +141,71 @@ impl Log {
         Ok(())
     }
 
-    /// Writes the last segment's new index entries. Those of the others were written when they were sealed.
-    pub(super) fn flush_indexes(&self, _: &Chores<'_>) -> io::Result<()> {
-        let flush =
-            self.state.lock().segments.back().filter(|last| last.has_unwritten_entries()).map(Segment::begin_flush);
-        let Some(flush) = flush else { return Ok(()) };
-        flush.write(self.manager.disk(), &self.dir())?;
-        if let Some(segment) = self.state.lock().segment(flush.base) {
-            segment.end_flush(&flush);
+    /// Writes the active segment's new index entries. The other segments wrote all of theirs when they were sealed.
+    pub(super) fn flush_indexes(&self, _: &FileLockGuard<'_>) -> io::Result<()> {
+        let flush = match self.state.lock().segments.last() {
+            Some(active) if active.has_unwritten_index_entries() => active.begin_index_flush(),
+            _ => return Ok(()),
+        };
+        flush.write(self.disk(), &self.dir())?;
+        if let Some(segment) = self.state.lock().segments.get_mut(flush.base_offset) {
+            segment.end_index_flush(&flush);
         }
         Ok(())
     }
 
-    /// Begins a new segment, if the last one is still the one named.
-    pub(super) fn roll(&self, chores: &Chores<'_>, after: Option<Offset>) -> io::Result<()> {
-        if self.state.lock().segments.back().map(Segment::base) != after {
+    /// Seals the segment whose base offset is `active`, and starts a new one. Does nothing if another thread has
+    /// already rolled that segment.
+    pub(super) fn roll(&self, file_lock: &FileLockGuard<'_>, active: Option<Offset>) -> io::Result<()> {
+        if self.state.lock().segments.last().map(Segment::base_offset) != active {
             return Ok(());
         }
-        if after.is_some() {
-            self.sync_first_name()?;
+        let is_first_segment = active.is_none();
+        if !is_first_segment {
+            self.sync_first_segment_name()?;
         }
-        self.paused(chores, || {
-            let base = {
-                let mut state = self.state.lock();
-                let stable = state.stable_at_end();
-                if let Some(last) = state.segments.back_mut() {
-                    last.index_max_timestamp();
-                    last.set_stable_at_end(stable);
-                }
-                state.log_end_offset
-            };
-            self.flush_indexes(chores)?;
-            let segment = self.create_segment(base)?;
+
+        self.with_appends_paused(file_lock, || {
+            let base_offset = self.seal_active_segment();
+            self.flush_indexes(file_lock)?;
+            let segment = self.create_segment(base_offset)?;
+
             let mut state = self.state.lock();
-            state.unsynced.note_new_file(after.is_none());
-            state.push_segment(segment);
-            let visible = state.high_watermark;
-            state.advance_high_watermark(visible);
+            if is_first_segment {
+                state.flush.mark_dir_created();
+            } else {
+                state.flush.mark_dir_changed();
+            }
+            state.segments.push(segment);
+            state.move_high_watermark_to_active_segment();
             Ok(())
         })
     }
 
-    pub(super) fn create_segment(&self, base: Offset) -> io::Result<Segment> {
-        let (disk, dir, mut segment) = (self.manager.disk(), self.dir(), Segment::new(base, now_ms()));
-        self.manager.cap.iter().for_each(|cap| cap.spend(SEGMENT_OVERHEAD_BYTES));
+    /// Seals the active segment, if there is one, and returns the base offset for the next segment.
+    fn seal_active_segment(&self) -> Offset {
+        let mut state = self.state.lock();
+        let last_stable_offset = state.last_stable_offset_at_end();
+        if let Some(active) = state.segments.last_mut() {
+            active.seal(last_stable_offset);
+        }
+        state.log_end_offset()
+    }
+
+    fn create_segment(&self, base_offset: Offset) -> io::Result<Segment> {
+        let disk = self.disk();
+        let dir = self.dir();
+        let mut segment = Segment::new(base_offset, now_ms());
+        if let Some(limit) = &self.manager.disk_limit {
+            limit.spend(SEGMENT_OVERHEAD_BYTES);
+        }
+
         disk.create_dir(&dir)?;
-        // The log file comes last: were it left behind empty, recovery would find it amid the older segment's offsets.
-        remove_indexes(disk, &dir, base)?;
+        remove_indexes(disk, &dir, base_offset)?;
         segment.flush_indexes(disk, &dir)?;
-        self.manager.files.fill(&segment.file, || disk.open_or_create(&file_path(&dir, base, LOG)))?;
+        // The `.log` file is created last. If a later step could fail, appends might continue in the old segment, and
+        // recovery would find an empty segment in the middle of that segment's offsets.
+        self.manager.open_files.fill(&segment.file, || disk.open_or_create(&log_path(&dir, base_offset)))?;
         Ok(segment)
     }
 }

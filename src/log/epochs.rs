@@ -1,54 +1,85 @@
-//! Which leader epoch wrote which offsets. Consumers ask, to find out whether what they read has been lost since.
+//! Remembers which leader epoch wrote which offsets. Consumers ask for this to detect that records which they have
+//! read were lost afterwards.
 
-use super::commit::checkpoint::EpochStart;
+use super::commit::EpochEntry;
 use crate::protocol::{LeaderEpoch, Offset};
 use crate::record::BatchHeader;
 
-pub(super) struct Epochs {
+/// The leader epochs of one log.
+pub struct LeaderEpochCache {
+    /// The epoch that new batches get.
     current: LeaderEpoch,
-    /// The epochs that wrote something, in rising order.
-    pub history: Vec<EpochStart>,
+    /// The epochs that wrote at least one batch, in rising order.
+    entries: Vec<EpochEntry>,
 }
 
-impl Epochs {
+impl LeaderEpochCache {
     pub fn new(current: LeaderEpoch) -> Self {
-        Self { current, history: Vec::new() }
+        Self { current, entries: Vec::new() }
     }
 
     pub fn current(&self) -> LeaderEpoch {
         self.current
     }
 
+    /// Raises the current epoch. A lower epoch changes nothing.
     pub fn raise(&mut self, epoch: LeaderEpoch) {
         self.current = self.current.max(epoch);
     }
 
-    pub fn note(&mut self, batch: &BatchHeader) {
-        // The CRC does not cover a batch's epoch, so one from the future is damage, and is not learnt.
-        let is_new = self.history.last().map_or(LeaderEpoch::NONE, |last| last.epoch) < batch.leader_epoch;
-        if is_new && batch.leader_epoch <= self.current {
-            self.history.reserve_exact(1);
-            self.history.push(EpochStart { epoch: batch.leader_epoch, start: batch.base_offset });
+    /// Returns the entries that a checkpoint stores.
+    pub fn to_checkpoint(&self) -> Vec<EpochEntry> {
+        self.entries.clone()
+    }
+
+    /// Replaces the entries with those of a checkpoint.
+    pub fn restore(&mut self, entries: Vec<EpochEntry>) {
+        self.entries = entries;
+    }
+
+    /// Adds an entry if the batch is the first of its epoch.
+    pub fn update(&mut self, batch: &BatchHeader) {
+        let latest = self.entries.last().map_or(LeaderEpoch::NONE, |entry| entry.epoch);
+        if batch.leader_epoch <= latest {
+            return;
         }
+        // The CRC does not cover a batch's epoch, so an epoch from the future is damage.
+        if batch.leader_epoch > self.current {
+            return;
+        }
+        // Most logs have few epochs, and there can be very many logs.
+        self.entries.reserve_exact(1);
+        self.entries.push(EpochEntry { epoch: batch.leader_epoch, start_offset: batch.base_offset });
     }
 
-    pub fn at(&self, offset: Offset) -> LeaderEpoch {
-        let begun = &self.history[..self.history.partition_point(|entry| entry.start <= offset)];
-        begun.last().map_or(LeaderEpoch::NONE, |entry| entry.epoch)
+    /// Returns the last epoch that started at or before `offset`.
+    pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
+        let started = self.count_started_by(offset);
+        self.entries[..started].last().map_or(LeaderEpoch::NONE, |entry| entry.epoch)
     }
 
-    pub fn end_of(&self, epoch: LeaderEpoch, log_end: Offset) -> Option<(LeaderEpoch, Offset)> {
-        if epoch > self.current || epoch == LeaderEpoch::NONE {
+    /// Returns the last epoch up to `requested` that wrote a batch, and the offset at which the next epoch started, or
+    /// `log_end_offset` if none has. The current epoch is returned even if it has written nothing.
+    pub fn end_offset_for(&self, requested: LeaderEpoch, log_end_offset: Offset) -> Option<(LeaderEpoch, Offset)> {
+        if requested > self.current || requested == LeaderEpoch::NONE {
             return None;
         }
-        let (up_to, later) = self.history.split_at(self.history.partition_point(|entry| entry.epoch <= epoch));
-        let found = up_to.last().filter(|_| epoch < self.current).map_or(epoch, |entry| entry.epoch);
-        Some((found, later.first().map_or(log_end, |entry| entry.start)))
+        let (earlier, later) = self.entries.split_at(self.entries.partition_point(|entry| entry.epoch <= requested));
+        let epoch = match earlier.last() {
+            Some(entry) if requested < self.current => entry.epoch,
+            _ => requested,
+        };
+        let end_offset = later.first().map_or(log_end_offset, |entry| entry.start_offset);
+        Some((epoch, end_offset))
     }
 
-    /// Forgets the epochs that ended before the log's start.
-    pub fn trim(&mut self, start: Offset) {
-        let begun = self.history.partition_point(|entry| entry.start <= start);
-        self.history.drain(..begun.saturating_sub(1));
+    /// Forgets the epochs that ended at or before the log start offset.
+    pub fn truncate_from_start(&mut self, log_start_offset: Offset) {
+        let ended = self.count_started_by(log_start_offset).saturating_sub(1);
+        self.entries.drain(..ended);
+    }
+
+    fn count_started_by(&self, offset: Offset) -> usize {
+        self.entries.partition_point(|entry| entry.start_offset <= offset)
     }
 }

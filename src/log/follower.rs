@@ -1,127 +1,137 @@
-//! Appending batches that bring their own offsets and epochs, and taking back those that their source has lost.
+//! Appends the batches that a mirror has fetched, which keep the offsets and leader epochs of their source.
 //!
-//! Recovery takes a gap for the end of what a crash left, so each is covered with an empty batch.
+//! The source may have gaps between its batches. Recovery takes a gap for the end of what a crash left, so each gap is
+//! covered with filler batches.
 
 use std::sync::Arc;
 
 use super::blocking_op::BlockingOp;
-use super::state::Phase;
-use super::{AbortedTxn, Checkpoint, Log, LogError, LogManager};
+use super::filler::filler_batches;
+use super::state::LogPhase;
+use super::{AbortedTxn, Log, LogError};
 use crate::blocking::Blocking;
 use crate::disk::WritePriority;
 use crate::protocol::{LeaderEpoch, Offset};
 use crate::record::{Batch, BatchHeader, now_ms};
 
-/// One empty batch covers at most this many offsets.
-const MAX_COVERED: i64 = 1 << 30;
-/// Batches that follow on each other go in one write of up to this size, which costs the kernel half as much.
+/// One write covers at most this many offsets, so that they fit into a batch header and into a segment's indexes.
+const MAX_OFFSETS_PER_WRITE: i64 = 1 << 30;
+/// Consecutive batches are combined into writes of up to this size, which halves the kernel's work.
 const MAX_WRITE_BYTES: u32 = 256 << 10;
 
-/// What two batches would be as one, if they may be written together.
-fn joined(run: &BatchHeader, next: &BatchHeader) -> Option<BatchHeader> {
-    let (size, offsets) = (run.size + next.size, next.last_offset() - run.base_offset);
-    (next.base_offset == run.next_offset() && size <= MAX_WRITE_BYTES && offsets < MAX_COVERED).then(|| BatchHeader {
-        size,
-        last_offset_delta: offsets as i32,
-        count: run.count.saturating_add(next.count),
-        max_timestamp: run.max_timestamp.max(next.max_timestamp),
-        ..*run
-    })
-}
-
 impl Log {
-    /// Where the next batch goes, and the epoch of the record before that, if there is one.
+    /// Returns the log end offset, and the leader epoch of the last record, or `LeaderEpoch::NONE` in an empty log.
     pub fn end_offset_and_epoch(&self) -> (Offset, LeaderEpoch) {
         let state = self.state.lock();
-        (
-            state.log_end_offset,
-            if state.log_start_offset < state.log_end_offset {
-                state.epochs.at(state.log_end_offset)
-            } else {
-                LeaderEpoch::NONE
-            },
-        )
+        let end_offset = state.log_end_offset();
+        let has_records = state.log_start_offset() < end_offset;
+        let epoch = if has_records { state.epochs.epoch_at(end_offset) } else { LeaderEpoch::NONE };
+        (end_offset, epoch)
     }
 
+    /// Raises the log's leader epoch to that of the source. A lower epoch changes nothing.
     pub fn raise_epoch(&self, epoch: LeaderEpoch) {
         self.state.lock().epochs.raise(epoch);
     }
 
-    /// `bytes` begin with these batches, which rise from the log's end or later. Blocks.
+    /// Appends batches whose offsets rise from the log end offset or later. `bytes` starts with the same batches in
+    /// their encoded form. This blocks on the disk.
     pub fn append_as_follower(self: &Arc<Self>, mut batches: &[Batch<'_>], mut bytes: &[u8]) -> Result<(), LogError> {
         while let [first, rest @ ..] = batches {
-            let runs = rest.iter().scan(first.header, |run, next| joined(run, &next.header).inspect(|it| *run = *it));
-            let (run, count) = runs.zip(2..).last().unwrap_or((first.header, 1));
-            self.cover(run.base_offset, &[])?;
-            self.append_numbered(&run, &batches[..count], &bytes[..run.size as usize])?;
-            (batches, bytes) = (&batches[count..], &bytes[run.size as usize..]);
+            let (combined, count) = combine_headers(first, rest);
+            let (written_batches, later_batches) = batches.split_at(count);
+            let (written_bytes, later_bytes) = bytes.split_at(combined.size as usize);
+
+            self.fill_up_to(combined.base_offset, &[])?;
+            self.append_at_end(&combined, written_batches, written_bytes)?;
+            batches = later_batches;
+            bytes = later_bytes;
         }
         Ok(())
     }
 
-    /// Passes over offsets that the source has deleted. The markers of open transactions may have been among them, so
-    /// those are aborted. Blocks.
+    /// Moves the log's end over offsets that the source has deleted. The markers of open transactions may have been
+    /// among them, so those transactions are aborted. This blocks on the disk.
     pub fn skip_to(self: &Arc<Self>, offset: Offset) -> Result<(), LogError> {
-        let (open, end) = (
-            self.producers().into_iter().filter_map(|it| Some((it.id, it.open_since?))),
-            self.end_offset_and_epoch().0,
-        );
-        let abort = |((producer_id, first_offset), place)| AbortedTxn {
-            producer_id,
-            first_offset,
-            marker: end + place,
-            stable: end,
-        };
-        self.cover(offset, &Vec::from_iter(open.zip(0..).map(abort)))
+        let producers = self.producers();
+        let end_offset = self.state.lock().log_end_offset();
+
+        let mut aborted_txns = Vec::new();
+        let mut marker_offset = end_offset;
+        for producer in producers {
+            let Some(first_offset) = producer.open_since else { continue };
+            aborted_txns.push(AbortedTxn {
+                producer_id: producer.id,
+                first_offset,
+                marker_offset,
+                last_stable_offset: end_offset,
+            });
+            marker_offset = marker_offset + 1;
+        }
+        self.fill_up_to(offset, &aborted_txns)
     }
 
-    fn cover(self: &Arc<Self>, until: Offset, aborts: &[AbortedTxn]) -> Result<(), LogError> {
-        while let Some(end) = Some(self.end_offset_and_epoch().0).filter(|end| *end < until) {
-            let fillers = self.fillers(end..until.min(end + MAX_COVERED), aborts);
+    /// Appends fillers, with the markers of `aborted_txns` among them, until the log ends at `target` or later.
+    fn fill_up_to(self: &Arc<Self>, target: Offset, aborted_txns: &[AbortedTxn]) -> Result<(), LogError> {
+        loop {
+            let end_offset = self.state.lock().log_end_offset();
+            if end_offset >= target {
+                return Ok(());
+            }
+            let gap = end_offset..target.min(end_offset + MAX_OFFSETS_PER_WRITE);
+            let fillers = filler_batches(&self.state.lock(), gap, aborted_txns);
             for filler in &fillers {
                 let bytes = [&filler.header.to_bytes(), &filler.payload[..]].concat();
-                self.append_numbered(&filler.header, std::slice::from_ref(filler), &bytes)?;
+                self.append_at_end(&filler.header, std::slice::from_ref(filler), &bytes)?;
             }
         }
-        Ok(())
     }
 
-    /// `run` describes the batches as one. Their sequence numbers were checked in another log.
-    fn append_numbered(
+    /// Appends consecutive batches, which `combined` describes as one, in one write. The source has already checked
+    /// their sequence numbers.
+    fn append_at_end(
         self: &Arc<Self>,
-        run: &BatchHeader,
+        combined: &BatchHeader,
         batches: &[Batch<'_>],
         bytes: &[u8],
     ) -> Result<(), LogError> {
         self.with_state(Blocking::Allowed, |state| {
-            let (offset, end, now_ms) = (run.base_offset, state.log_end_offset, now_ms());
-            if state.phase == Phase::Paused {
-                return Err(BlockingOp::Wait.into());
-            } else if offset != end {
-                return Err(LogError::OutOfRange { offset, start: end, end }.into());
+            if state.phase == LogPhase::Paused {
+                return Err(BlockingOp::WaitUntilResumed.into());
             }
-            self.write(state, WritePriority::Normal, run, [bytes], now_ms)?;
-            batches.iter().for_each(|batch| self.note_written(state, &batch.header, batch.marker(), now_ms));
-            self.commit(state, run.count, now_ms);
+            let end = state.log_end_offset();
+            if combined.base_offset != end {
+                return Err(LogError::OutOfRange { offset: combined.base_offset, start: end, end }.into());
+            }
+
+            let now_ms = now_ms();
+            self.write_to_active_segment(state, WritePriority::Normal, combined, [bytes], now_ms)?;
+            for batch in batches {
+                self.apply_written_batch(state, &batch.header, batch.marker(), now_ms);
+            }
+            self.commit_append(state, combined.count, now_ms);
             Ok(())
         })
     }
-
-    /// Brings a new `Log` up to what its files hold before `end`, and sets the rest aside. All of it is read, since
-    /// the checkpoint and the redo log describe what it was before. Blocks.
-    pub fn recover_until(self: &Arc<Self>, end: Offset) -> Result<(), LogError> {
-        self.recover(&Checkpoint::none(), Some(end))
-    }
 }
 
-impl LogManager {
-    /// Sees to it that no start believes what was noted of a log before it was cut back or deleted. Blocks.
-    pub fn forget_old_logs(&self, all_logs: impl Fn() -> Vec<Arc<Log>>) -> std::io::Result<()> {
-        // Each checkpoint frees one file of the redo log at least, and the next makes its removal durable.
-        for _ in 0..3 {
-            Checkpoint::write(self, &all_logs, false)?;
-            self.redo.lock().remove_free()?;
+/// Combines `first` with as many of the following batches as can go into the same write. Returns a header that
+/// describes them as one batch, and their number.
+fn combine_headers(first: &Batch<'_>, following: &[Batch<'_>]) -> (BatchHeader, usize) {
+    let mut combined = first.header;
+    let mut count = 1;
+    for Batch { header: next, .. } in following {
+        let size = combined.size + next.size;
+        let last_offset_delta = next.last_offset() - combined.base_offset;
+        let is_consecutive = next.base_offset == combined.next_offset();
+        if !is_consecutive || size > MAX_WRITE_BYTES || last_offset_delta >= MAX_OFFSETS_PER_WRITE {
+            break;
         }
-        Ok(())
+        combined.size = size;
+        combined.last_offset_delta = last_offset_delta as i32;
+        combined.count = combined.count.saturating_add(next.count);
+        combined.max_timestamp = combined.max_timestamp.max(next.max_timestamp);
+        count += 1;
     }
+    (combined, count)
 }

@@ -1,19 +1,42 @@
-//! One partition's log: its segments and their indexes, its producers, and what keeps it durable and bounded.
+//! The storage engine: one partition's log, and the `LogManager` that the logs of a data directory share.
 //!
-//! Three offsets, in rising order, say how far a log has come:
-//! - the *recovery point*, up to which the last checkpoint describes it;
-//! - the *high watermark*, up to which consumers see it. Under `fsync` that is what is durable;
-//! - the *end*, where the next record goes.
+//! # Offsets
 //!
-//! `state` is held only for work in memory and for writes to the page cache. Anything slower is a `Chore`: it runs in
-//! a lane, holding `chores`, and the operation that needed it is then tried again.
+//! `log start offset <= high watermark <= log end offset` always holds, and the high watermark never falls.
+//!
+//! - The *log start offset* is the first offset that consumers can read.
+//! - The *high watermark* is the offset up to which consumers can read. Under `fsync`, that much is durable.
+//! - The *log end offset* is the offset that the next record gets.
+//! - The *recovery point* is the offset up to which the last checkpoint describes the log.
+//!
+//! # Locks
+//!
+//! `Log::state` is held only for work in memory and for writes to the page cache. Anything slower is a `BlockingOp`:
+//! it runs on a blocking pool under `Log::file_lock`, and the operation that needed it is then tried again.
+//!
+//! # Where to look
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `append`, `follower` | write batches for a producer and for a mirror |
+//! | `flush`, `commit` | make writes durable: group commit, the redo log and the checkpoint |
+//! | `read` | read by offset, by time, or from start to end |
+//! | `recovery` | open a log after a stop or a crash, and repair damage |
+//! | `retention`, `compact` | delete old segments and obsolete records |
+//! | `state`, `segment`, `producer`, `epochs` | hold what a log knows in memory |
+//! | `manager` | hold what all logs share |
+//! | `offline` | read the logs of a stopped broker |
 
 mod append;
 mod blocking_op;
 mod commit;
 mod compact;
 mod epochs;
+mod error;
+mod filler;
+mod flush;
 mod follower;
+mod listing;
 mod manager;
 mod offline;
 mod producer;
@@ -25,167 +48,179 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use append::Appended;
-pub use commit::checkpoint::Checkpoint;
-pub use commit::scheduler::Ticket;
-pub use compact::{Cleaner, LogKind, Throttler};
-pub use manager::LogManager;
-pub use manager::health::{StorageHealthError, StorageStats};
-pub use offline::reader::{OfflineLog, OfflineLogDir};
-pub use offline::verify::{Finding, Inspection};
 use parking_lot::Mutex;
-pub use producer::state::ProducerInfo;
-pub use read::by_time::TimestampAndOffset;
-pub use read::watch::{Watch, Watchers};
-pub use read::{IsolationLevel, LogReadInfo, ReadLimit, ReadPosition};
-pub use recovery::repair::Loss;
-pub use segment::txn_index::AbortedTxn;
-pub use state::LogOffsetSnapshot;
-use state::{LogState, Phase};
 
-use crate::blocking::WouldBlock;
+pub use self::append::Appended;
+pub use self::commit::{Checkpoint, Ticket};
+pub use self::compact::{Cleaner, Throttler};
+pub use self::error::{LogError, Loss};
+pub use self::manager::{LogManager, StorageHealthError, StorageStats};
+pub use self::offline::{Finding, Inspection, OfflineLog, OfflineLogDir};
+pub use self::producer::ProducerInfo;
+pub use self::read::{IsolationLevel, LogReadInfo, ReadLimit, ReadPosition, TimestampAndOffset, Watch, Watchers};
+pub use self::segment::AbortedTxn;
+pub use self::state::LogOffsetSnapshot;
+use self::state::{LogPhase, LogState};
+use crate::disk::Disk;
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, TopicIdPartition, Uuid};
 use crate::settings::{Durability, TopicSettings};
 
-#[derive(Debug, thiserror::Error)]
-pub enum LogError {
-    #[error("offset {offset} is outside the partition's range, {start} to {end}")]
-    OutOfRange { offset: Offset, start: Offset, end: Offset },
-    #[error("producer {producer} sent sequence number {got}, where {expected} was next")]
-    OutOfSequence { producer: ProducerId, expected: i32, got: i32 },
-    #[error("producer {producer} sent epoch {got}, and has moved on to {current}")]
-    StaleProducerEpoch { producer: ProducerId, current: i16, got: i16 },
-    #[error("producer {0} has an open transaction, and sent a batch that is not part of it")]
-    OutsideTransaction(ProducerId),
-    #[error("the topic was deleted")]
-    Deleted,
-    #[error("{} is damaged at byte {position}", file.display())]
-    Damaged { file: PathBuf, position: u64 },
-    #[error("{log} has a record at offset {offset} that this version of kbroker cannot read")]
-    Unreadable { log: String, offset: Offset },
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("a worker thread may not wait for the disk")]
-    WouldBlock,
+/// Who reads a log. This decides how soon the log is compacted, and whether its writes may use the disk's reserve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogKind {
+    /// Clients read the log.
+    User,
+    /// The broker replays the whole log at every start, so the log has to stay near the size of its live keys.
+    Internal,
 }
 
-impl WouldBlock for LogError {
-    fn would_block(&self) -> bool {
-        matches!(self, Self::WouldBlock)
-    }
-}
-
-/// What the registry knows of a partition.
+/// What the broker's metadata says about a partition.
 pub struct LogSpec {
-    /// Of its directory.
+    /// The name of the log's directory.
     pub name: String,
-    /// Tells it from an earlier partition of the same name.
+    /// The id distinguishes the partition from an earlier partition of the same name.
     pub topic_id: Uuid,
+    /// The number of the partition within its topic.
     pub index: i32,
     pub kind: LogKind,
     pub settings: Arc<TopicSettings>,
     pub leader_epoch: LeaderEpoch,
-    /// Records before this offset were deleted on request.
+    /// The offset given to the last DeleteRecords.
     pub deleted_before: Offset,
 }
 
+/// The records of one partition, stored in a directory of segments.
 pub struct Log {
     manager: Arc<LogManager>,
     name: Box<str>,
-    key: TopicIdPartition,
+    id: TopicIdPartition,
     kind: LogKind,
     state: Mutex<LogState>,
-    /// Held by whoever opens, adds, replaces or removes the log's files. Taken before `state`, and only in a lane.
+    /// Whoever opens, adds, replaces or removes the log's files holds this lock. It is taken before `state`, and only
+    /// on a thread that may block.
     file_lock: Mutex<()>,
 }
 
 impl Log {
-    /// A log without records. Its directory appears with the first.
-    pub fn new(store: &Arc<LogManager>, spec: LogSpec) -> Arc<Self> {
-        let state = Mutex::new(LogState::new(spec.settings, spec.leader_epoch, spec.deleted_before));
+    /// Creates a log without records. Its directory is created with the first append.
+    pub fn new(manager: &Arc<LogManager>, spec: LogSpec) -> Arc<Self> {
         let log = Arc::new(Self {
-            manager: store.clone(),
+            manager: manager.clone(),
             name: spec.name.into(),
-            key: TopicIdPartition::new(spec.topic_id, spec.index),
+            id: TopicIdPartition::new(spec.topic_id, spec.index),
             kind: spec.kind,
-            state,
+            state: Mutex::new(LogState::new(spec.settings, spec.leader_epoch, spec.deleted_before)),
             file_lock: Mutex::new(()),
         });
-        store.cap.iter().for_each(|cap| cap.register(&log));
+        if let Some(limit) = &manager.disk_limit {
+            limit.register(&log);
+        }
         log
     }
 
+    /// Returns the name of the log's directory, such as `orders-0`.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Applies new settings.
+    ///
+    /// The high watermark never falls, so after a change to `fsync` it is ahead of the disk until `last_ticket` is
+    /// complete. After a change to `page-cache`, the tickets that were already given out still wait for their sync.
+    pub fn configure(self: &Arc<Self>, settings: Arc<TopicSettings>) {
+        let mut state = self.state.lock();
+        let changes_to_fsync =
+            state.settings.durability == Durability::PageCache && settings.durability == Durability::Fsync;
+        state.settings = settings;
+
+        if !state.segments.is_empty() {
+            if changes_to_fsync {
+                // A retry of an earlier batch is answered with this ticket too.
+                self.request_sync(&mut state);
+            }
+            self.notify_cleaner(&mut state);
+        }
+        if state.flush.awaits_flush_ms(&state.settings) {
+            self.mark_active(&mut state);
+        }
+    }
+
+    /// Returns the offsets that consumers are told, all taken at the same moment.
+    pub fn offset_snapshot(&self) -> LogOffsetSnapshot {
+        self.state.lock().offset_snapshot()
+    }
+
+    /// Returns the size of all segments in bytes, without their indexes.
+    pub fn size(&self) -> u64 {
+        self.state.lock().segments.size()
+    }
+
+    /// Returns the leader epoch under which the record at `offset` was written, or would be written.
+    pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
+        let state = self.state.lock();
+        if offset >= state.log_end_offset() { state.epochs.current() } else { state.epochs.epoch_at(offset) }
+    }
+
+    /// Returns the last leader epoch up to `epoch`, and the offset at which it ended. Returns `None` for an epoch that
+    /// the log has not reached.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        let state = self.state.lock();
+        let (found_epoch, end_offset) = state.epochs.end_offset_for(epoch, state.high_watermark().offset)?;
+        Some((found_epoch, end_offset.max(state.log_start_offset())))
+    }
+
+    /// Describes every producer that the log remembers.
+    pub fn producers(&self) -> Vec<ProducerInfo> {
+        self.state.lock().producers.describe_all()
+    }
+
+    /// Describes one producer, if the log remembers it.
+    pub fn producer(&self, id: ProducerId) -> Option<ProducerInfo> {
+        self.state.lock().producers.describe(id)
+    }
+
+    /// Ends all use of the log and closes its files, which the caller can then remove. This may block.
+    pub fn close_for_deletion(&self) {
+        let _file_lock = self.file_lock.lock();
+        let mut state = self.state.lock();
+        state.phase = LogPhase::Deleted;
+        let segments = std::mem::take(&mut state.segments);
+        state.watchers.wake();
+
+        // Closing a file can take long, so the state is unlocked first.
+        drop(state);
+        drop(segments);
+    }
+
+    fn disk(&self) -> &Disk {
+        self.manager.disk()
     }
 
     fn dir(&self) -> PathBuf {
         self.manager.root().join(&*self.name)
     }
 
-    /// Puts new settings in force.
-    ///
-    /// The high watermark never falls, so on the way to `fsync` it is ahead of the disk until `last_ticket` is
-    /// complete. On the way to `page-cache`, the tickets that are out still wait for their sync.
-    pub fn configure(self: &Arc<Self>, settings: Arc<TopicSettings>) {
-        let mut state = self.state.lock();
-        let tightens = (state.settings.durability, settings.durability) == (Durability::PageCache, Durability::Fsync);
-        state.settings = settings;
-        if !state.segments.is_empty() {
-            if tightens {
-                // A retry of an earlier batch is answered with this ticket too.
-                self.request_sync(&mut state);
-            }
-            self.tell_cleaner(&mut state);
-        }
-        if state.unsynced.awaits_flush_ms(&state.settings) {
-            self.note_activity(&mut state, 0);
+    /// Returns the path of the `.log` file of the segment with this base offset.
+    fn segment_path(&self, base_offset: Offset) -> PathBuf {
+        segment::log_path(&self.dir(), base_offset)
+    }
+
+    /// Has the next call of `LogManager::flush_idle_logs` visit this log.
+    fn mark_active(self: &Arc<Self>, state: &mut LogState) {
+        if !state.activity.is_listed {
+            state.activity.is_listed = true;
+            self.manager.active_logs.add(self.clone());
         }
     }
 
-    pub fn offset_snapshot(&self) -> LogOffsetSnapshot {
-        self.state.lock().bounds()
-    }
-
-    /// The bytes of all segments, without their indexes.
-    pub fn size(&self) -> u64 {
-        self.state.lock().segments.iter().map(|segment| u64::from(segment.size())).sum()
-    }
-
-    /// The epoch under which the record at `offset` was written, or would be.
-    pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
-        let state = self.state.lock();
-        if offset >= state.log_end_offset { state.epochs.current() } else { state.epochs.at(offset) }
-    }
-
-    /// The last epoch up to `epoch`, and the offset at which it ended. `None` for an epoch that is yet to come.
-    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
-        let state = self.state.lock();
-        state
-            .epochs
-            .end_of(epoch, state.high_watermark.offset)
-            .map(|(epoch, end)| (epoch, end.max(state.log_start_offset)))
-    }
-
-    pub fn producers(&self) -> Vec<ProducerInfo> {
-        self.state.lock().producers.describe()
-    }
-
-    pub fn producer(&self, id: ProducerId) -> Option<ProducerInfo> {
-        self.state.lock().producers.get(id)
-    }
-
-    /// Ends all use of the log and lets go of its files, which are then the caller's to remove. May block.
-    pub fn close_for_deletion(&self) {
-        let _chores = self.file_lock.lock();
-        let mut state = self.state.lock();
-        state.phase = Phase::Deleted;
-        let _closed_after_unlocking = std::mem::take(&mut state.segments);
-        state.watchers.wake();
-        drop(state);
+    /// Has the cleaner examine this log in its next round, if the log is compacted.
+    fn notify_cleaner(self: &Arc<Self>, state: &mut LogState) {
+        if state.settings.compact && !state.compaction.is_queued {
+            state.compaction.is_queued = true;
+            self.manager.cleaner_queue(self.kind).push(self);
+        }
     }
 }

@@ -1,145 +1,199 @@
-//! Dropping a log's oldest segments: for their age, for the log's size, or because their records were deleted.
+//! Deletes a log's oldest segments: for their age, for the log's size, for the disk limit, or after DeleteRecords.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::segment::{LOG, Segment, file_path, remove_indexes};
+use super::segment::{Segment, log_path, remove_indexes};
 use super::state::LogState;
 use super::{Log, LogError};
-use crate::disk::{File, if_found};
+use crate::disk::if_found;
 use crate::protocol::Offset;
 use crate::record::to_ms;
+use crate::settings::TopicSettings;
 
-/// Why segments are looked at.
+/// What asks for a segment to be deleted.
 #[derive(Clone, Copy)]
-enum Occasion {
-    /// At this time, in a log of this size.
+enum DeletionTrigger {
+    /// The periodic check of `retention.ms` and `retention.bytes`.
     Retention {
         now_ms: i64,
         log_size: u64,
     },
-    RecordsDeleted,
-    Cap,
+    DeleteRecords,
+    /// The data directory has reached `log.disk.max.bytes`.
+    DiskLimit,
 }
 
-impl LogState {
-    fn oldest_deletable(&self) -> Option<&Segment> {
-        let (is_last, stable) = (self.segments.len() == 1, self.bounds().last_stable_offset);
-        self.segments.front().filter(|oldest| oldest.next_offset() <= stable && (oldest.size() > 0 || !is_last))
+/// The facts about a log's oldest segment that decide whether it is deleted, copied out of the state lock.
+struct DeletionCandidate {
+    base_offset: Offset,
+    size: u32,
+    max_timestamp: i64,
+    is_active: bool,
+    /// Whether the whole segment lies before the log start offset.
+    is_before_log_start: bool,
+    settings: Arc<TopicSettings>,
+}
+
+impl DeletionCandidate {
+    /// Returns the oldest segment, unless it has to stay whatever the settings say.
+    fn find(state: &LogState) -> Option<Self> {
+        let oldest = state.segments.first()?;
+        let second = state.segments.second();
+        let is_active = second.is_none();
+        if oldest.next_offset() > state.last_stable_offset() {
+            return None;
+        }
+        if is_active && oldest.is_empty() {
+            return None;
+        }
+
+        // Compaction can leave a gap between two segments, and the log start offset must not jump over that gap.
+        let end_offset = second.map_or(oldest.next_offset(), Segment::base_offset);
+        Some(Self {
+            base_offset: oldest.base_offset(),
+            size: oldest.size(),
+            max_timestamp: oldest.max_timestamp(),
+            is_active,
+            is_before_log_start: end_offset <= state.log_start_offset(),
+            settings: state.settings.clone(),
+        })
+    }
+
+    /// Returns why the segment is to be deleted, in the words of the log line, or `None` if it stays.
+    fn deletion_reason(&self, trigger: DeletionTrigger) -> Option<&'static str> {
+        if self.is_before_log_start {
+            return Some("its records were deleted");
+        }
+        if !self.settings.delete {
+            return None;
+        }
+        match trigger {
+            DeletionTrigger::Retention { now_ms, .. } if self.breaches_retention_ms(now_ms) => Some("retention.ms"),
+            DeletionTrigger::Retention { log_size, .. } if self.breaches_retention_bytes(log_size) => {
+                Some("retention.bytes")
+            }
+            DeletionTrigger::DiskLimit => Some("log.disk.max.bytes"),
+            DeletionTrigger::Retention { .. } | DeletionTrigger::DeleteRecords => None,
+        }
+    }
+
+    fn breaches_retention_ms(&self, now_ms: i64) -> bool {
+        let age_ms = now_ms.saturating_sub(self.max_timestamp);
+        self.settings.retention_ms.is_some_and(|limit| age_ms > limit)
+    }
+
+    fn breaches_retention_bytes(&self, log_size: u64) -> bool {
+        let size_without_segment = log_size.saturating_sub(self.size.into());
+        self.settings.retention_bytes.is_some_and(|limit| size_without_segment >= limit)
     }
 }
 
 impl Log {
-    /// Hides the records before `offset`, which is at most the high watermark. The caller has made that durable.
+    /// Hides the records before `offset`, which is at most the high watermark. The caller has made the offset durable.
     pub fn delete_before(&self, offset: Offset) {
-        self.state.lock().deleted_before = offset;
-        self.advance_start(offset);
+        let mut state = self.state.lock();
+        state.deleted_before = offset;
+        state.advance_log_start_offset(offset);
     }
 
-    /// The start may be further, but a crash can bring back the last segment that retention took.
+    /// Returns the offset given to the last DeleteRecords. The log start offset may be higher, but it is not durable:
+    /// a crash can bring back the last segment that retention deleted.
     pub fn deleted_before(&self) -> Offset {
         self.state.lock().deleted_before
     }
 
-    fn advance_start(&self, offset: Offset) {
-        let mut state = self.state.lock();
-        if offset > state.log_start_offset {
-            state.log_start_offset = offset;
-            state.epochs.trim(offset);
-            state.watchers.wake();
-        }
+    /// Forgets the producers that have no open transaction and have not written since this time.
+    pub fn expire_producers(&self, idle_since_ms: i64) {
+        self.state.lock().producers.expire(idle_since_ms);
     }
 
-    pub fn expire_producers(&self, silent_since_ms: i64) {
-        self.state.lock().producers.expire(silent_since_ms);
-    }
-
-    /// Deletes the segments that are no longer to be kept. Blocks.
+    /// Deletes the segments that the topic's retention no longer keeps. This blocks on the disk.
     pub fn enforce_retention(&self, now_ms: i64) -> Result<(), LogError> {
         let mut log_size = self.size();
-        while let Some(freed) = self.drop_oldest(Occasion::Retention { now_ms, log_size })? {
-            log_size = log_size.saturating_sub(freed);
+        while let Some(freed_bytes) = self.delete_oldest_segment(DeletionTrigger::Retention { now_ms, log_size })? {
+            log_size = log_size.saturating_sub(freed_bytes);
         }
         Ok(())
     }
 
-    /// Deletes the segments that lie before the log's start. Blocks.
+    /// Deletes the segments that lie before the log start offset. This blocks on the disk.
     pub fn drop_deleted_records(&self) -> Result<(), LogError> {
-        while self.drop_oldest(Occasion::RecordsDeleted)?.is_some() {}
+        while self.delete_oldest_segment(DeletionTrigger::DeleteRecords)?.is_some() {}
         Ok(())
     }
 
-    /// When the segment that `drop_for_cap` would take was last written.
-    pub(super) fn oldest_droppable(&self) -> Option<SystemTime> {
-        let state = self.state.lock();
-        let base = state.oldest_deletable().filter(|_| state.settings.delete)?.base();
-        drop(state);
-        Some(self.manager.disk().stat(&file_path(&self.dir(), base, LOG)).ok()?.modified)
+    /// Returns when the segment that `delete_segment_for_disk_limit` would delete was last written.
+    pub(super) fn oldest_deletable_segment_time(&self) -> Option<SystemTime> {
+        let candidate = DeletionCandidate::find(&self.state.lock())?;
+        if !candidate.settings.delete {
+            return None;
+        }
+        let stat = self.disk().stat(&self.segment_path(candidate.base_offset)).ok()?;
+        Some(stat.modified)
     }
 
-    pub(super) fn drop_for_cap(&self) -> Result<Option<u64>, LogError> {
-        match self.drop_oldest(Occasion::Cap) {
+    /// Deletes the oldest segment to make room under `log.disk.max.bytes`. Returns its size if it could be deleted.
+    pub(super) fn delete_segment_for_disk_limit(&self) -> Result<Option<u64>, LogError> {
+        match self.delete_oldest_segment(DeletionTrigger::DiskLimit) {
             Err(LogError::Deleted) => Ok(None),
             other => other,
         }
     }
 
-    /// Gives the size of the segment, if it was due.
-    fn drop_oldest(&self, occasion: Occasion) -> Result<Option<u64>, LogError> {
-        let chores = self.begin_chores()?;
-        let (base, size, mut timestamp, is_last, settings, all_deleted) = {
-            let state = self.state.lock();
-            let is_last = state.segments.len() == 1;
-            let Some(oldest) = state.oldest_deletable() else { return Ok(None) };
-            // Compaction may leave it ending short of the next one, and the log's start must not move over that gap.
-            let all_deleted =
-                state.segments.get(1).map_or(oldest.next_offset(), Segment::base) <= state.log_start_offset;
-            (oldest.base(), oldest.size(), oldest.max_timestamp(), is_last, state.settings.clone(), all_deleted)
-        };
-        let (disk, dir) = (self.manager.disk(), self.dir());
-        let path = file_path(&dir, base, LOG);
-        if timestamp < 0 {
-            timestamp = to_ms(disk.stat(&path)?.modified);
+    /// Deletes the oldest segment if `trigger` applies to it, and returns its size.
+    fn delete_oldest_segment(&self, trigger: DeletionTrigger) -> Result<Option<u64>, LogError> {
+        let file_lock = self.lock_files()?;
+        let Some(mut candidate) = DeletionCandidate::find(&self.state.lock()) else { return Ok(None) };
+        let base_offset = candidate.base_offset;
+        let disk = self.disk();
+        let dir = self.dir();
+        let path = log_path(&dir, base_offset);
+
+        // A segment whose records have no timestamps is as old as its last write.
+        if candidate.max_timestamp < 0 {
+            candidate.max_timestamp = to_ms(disk.stat(&path)?.modified);
         }
-        let expired = |now_ms: i64| settings.retention_ms.is_some_and(|limit| now_ms.saturating_sub(timestamp) > limit);
-        let spare = |all: u64| settings.retention_bytes.is_some_and(|limit| all.saturating_sub(size.into()) >= limit);
-        let reason = match occasion {
-            _ if all_deleted => "its records were deleted",
-            _ if !settings.delete => return Ok(None),
-            Occasion::Retention { now_ms, .. } if expired(now_ms) => "retention.ms",
-            Occasion::Retention { log_size, .. } if spare(log_size) => "retention.bytes",
-            Occasion::Cap => "log.disk.max.bytes",
-            _ => return Ok(None),
-        };
-        if is_last {
-            // An empty segment stays, whose name says where the log goes on.
-            self.roll(&chores, Some(base))?;
+        let Some(reason) = candidate.deletion_reason(trigger) else { return Ok(None) };
+
+        if candidate.is_active {
+            // An empty segment has to stay, because its name tells recovery at which offset the log continues.
+            self.roll(&file_lock, Some(base_offset))?;
         }
-        let start = {
-            let state = self.state.lock();
-            // An append may have come in between; then the segment is judged anew next time.
-            let next = state.segments.get(1).filter(|_| state.segments[0].size() == size);
-            let Some(next) = next else { return Ok(None) };
-            next.base()
-        };
-        self.advance_start(start);
-        // Freeing a large file takes long, and happens when it is closed: after the lock is let go.
+        let Some(new_start) = self.advance_start_past(&candidate) else { return Ok(None) };
+
+        // Freeing a large file takes long, and happens when its last handle is closed. This handle outlives the lock.
         let last_handle = if_found(disk.open(&path))?;
-        // The next segment's name and the last removal come first, so that no crash leaves no segment, or a gap.
+
+        // The sync makes the next segment's name and the previous deletion durable. Without it, a power cut after
+        // segments 0 and 100 were deleted could bring back only segment 0, and leave a gap. It could also keep the
+        // deletion of the only segment and lose its successor, and with that the log end offset.
         disk.sync_dir(&dir)?;
-        remove_indexes(disk, &dir, base)?;
+        remove_indexes(disk, &dir, base_offset)?;
         disk.remove_file(&path)?;
-        let oldest = {
-            let mut state = self.state.lock();
-            let oldest = state.segments.pop_front();
-            state.relink_segments();
-            oldest
-        };
-        drop((chores, oldest));
-        last_handle.into_iter().for_each(File::free_gently);
+        let segment = self.state.lock().segments.pop_first();
+
+        drop(file_lock);
+        drop(segment);
+        if let Some(file) = last_handle {
+            file.free_gently();
+        }
         tracing::info!(
             partition = self.name(),
-            "deleted the segment at offset {base} ({reason}); the log starts at {start}"
+            "deleted the segment at offset {base_offset} ({reason}); the log starts at {new_start}"
         );
-        Ok(Some(size.into()))
+        Ok(Some(candidate.size.into()))
+    }
+
+    /// Moves the log start offset to the second segment, and returns that segment's base offset. Returns `None` if an
+    /// append has grown the candidate since it was examined; the next check then examines it again.
+    fn advance_start_past(&self, candidate: &DeletionCandidate) -> Option<Offset> {
+        let mut state = self.state.lock();
+        if state.segments.first()?.size() != candidate.size {
+            return None;
+        }
+        let new_start = state.segments.second()?.base_offset();
+        state.advance_log_start_offset(new_start);
+        Some(new_start)
     }
 }

@@ -1,32 +1,32 @@
-//! All that a log keeps in memory.
+//! Everything that a log keeps in memory.
+//!
+//! Only this file changes the log start offset, the high watermark and the log end offset, and it asserts their order.
 
-use std::collections::VecDeque;
+use std::cmp::Ordering;
 use std::sync::Arc;
 
-use super::commit::Unsynced;
-use super::compact::Compaction;
-use super::epochs::Epochs;
-use super::manager::Activity;
-use super::producer::ongoing_txns::Unstable;
-use super::producer::state::Producers;
-use super::read::watch::Watchers;
-use super::segment::Segment;
-use super::{AbortedTxn, IsolationLevel};
+use super::compact::CompactionState;
+use super::epochs::LeaderEpochCache;
+use super::flush::FlushState;
+use super::manager::LogActivity;
+use super::producer::{OngoingTxns, ProducerStates};
+use super::segment::{LogSegments, Segment};
+use super::{AbortedTxn, IsolationLevel, LogError, Watchers};
 use crate::protocol::{LeaderEpoch, Offset};
-use crate::record::{BatchHeader, NO_TIMESTAMP, TxnMarker, TxnResult};
+use crate::record::{BatchHeader, TxnMarker, TxnResult};
 use crate::settings::TopicSettings;
 
-/// What consumers are told of a log.
+/// The offsets of a log that consumers are told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LogOffsetSnapshot {
     pub log_start_offset: Offset,
     pub high_watermark: Offset,
-    /// Every transaction that began before it has ended.
+    /// Every transaction that began before this offset has ended.
     pub last_stable_offset: Offset,
 }
 
 impl LogOffsetSnapshot {
-    /// How far a consumer may read.
+    /// Returns the offset up to which a consumer with this isolation level may read.
     pub fn end(&self, isolation: IsolationLevel) -> Offset {
         match isolation {
             IsolationLevel::Uncommitted => self.high_watermark,
@@ -35,153 +35,264 @@ impl LogOffsetSnapshot {
     }
 }
 
-/// A boundary between batches, as an offset and as a place in a file.
+/// A boundary between two batches, both as an offset and as a position in a segment.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct LogOffsetMetadata {
+pub struct LogOffsetMetadata {
     pub offset: Offset,
-    /// The base offset of the segment.
-    pub segment: Offset,
+    pub segment_base_offset: Offset,
     pub position: u32,
 }
 
 impl LogOffsetMetadata {
-    /// How many bytes of a segment lie before the mark.
-    pub fn bytes_of(&self, segment: &Segment) -> u32 {
-        match segment.base().cmp(&self.segment) {
-            std::cmp::Ordering::Less => segment.size(),
-            std::cmp::Ordering::Equal => self.position,
-            std::cmp::Ordering::Greater => 0,
+    /// Returns how many bytes of `segment` lie before this boundary.
+    pub fn bytes_before_in(&self, segment: &Segment) -> u32 {
+        match segment.base_offset().cmp(&self.segment_base_offset) {
+            Ordering::Less => segment.size(),
+            Ordering::Equal => self.position,
+            Ordering::Greater => 0,
         }
+    }
+
+    /// Returns whether this boundary lies after `other`. The start of a segment lies after the end of the previous
+    /// segment, although both have the same offset.
+    pub fn is_after(&self, other: &Self) -> bool {
+        self.offset > other.offset
+            || (self.offset == other.offset && self.segment_base_offset > other.segment_base_offset)
     }
 }
 
+/// Which operations a log accepts.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Phase {
+pub enum LogPhase {
     Open,
-    /// The holder of `chores` needs the end to stand still. Reads go on.
+    /// Appends wait, because the holder of the file lock needs the log's end to stay where it is. Reads continue.
     Paused,
+    /// Every operation fails.
     Deleted,
 }
 
-pub(super) struct LogState {
-    pub settings: Arc<TopicSettings>,
-    pub phase: Phase,
-    /// By offset. The last one takes the appends.
-    pub segments: VecDeque<Segment>,
-    pub log_start_offset: Offset,
-    /// On request.
+/// The part of a `Log` that its `state` lock protects.
+pub struct LogState {
+    log_start_offset: Offset,
+    high_watermark: LogOffsetMetadata,
+    log_end_offset: Offset,
+    /// The offset given to the last DeleteRecords.
     pub deleted_before: Offset,
-    /// The high watermark.
-    pub high_watermark: LogOffsetMetadata,
-    pub log_end_offset: Offset,
-    pub epochs: Epochs,
-    pub producers: Producers,
-    pub unstable: Unstable,
+    pub settings: Arc<TopicSettings>,
+    pub phase: LogPhase,
+    pub segments: LogSegments,
+    /// Counts the compaction swaps and the repairs. Both move batches, so a position in a segment is valid only for the
+    /// generation in which it was found.
+    generation: u32,
+    pub epochs: LeaderEpochCache,
+    pub producers: ProducerStates,
+    pub ongoing_txns: OngoingTxns,
     pub watchers: Watchers,
-    pub unsynced: Unsynced,
-    pub activity: Activity,
-    pub compaction: Compaction,
+    pub flush: FlushState,
+    pub activity: LogActivity,
+    pub compaction: CompactionState,
 }
 
 impl LogState {
-    pub fn new(settings: Arc<TopicSettings>, epoch: LeaderEpoch, start: Offset) -> Self {
+    /// Creates the state of an empty log that starts and ends at `start_offset`.
+    pub fn new(settings: Arc<TopicSettings>, leader_epoch: LeaderEpoch, start_offset: Offset) -> Self {
         Self {
+            log_start_offset: start_offset,
+            high_watermark: LogOffsetMetadata { offset: start_offset, segment_base_offset: start_offset, position: 0 },
+            log_end_offset: start_offset,
+            deleted_before: start_offset,
             settings,
-            phase: Phase::Open,
-            segments: VecDeque::new(),
-            log_start_offset: start,
-            deleted_before: start,
-            high_watermark: LogOffsetMetadata { offset: start, segment: start, position: 0 },
-            log_end_offset: start,
-            epochs: Epochs::new(epoch),
-            producers: Producers::default(),
-            unstable: Unstable::default(),
+            phase: LogPhase::Open,
+            segments: LogSegments::default(),
+            generation: 0,
+            epochs: LeaderEpochCache::new(leader_epoch),
+            producers: ProducerStates::default(),
+            ongoing_txns: OngoingTxns::default(),
             watchers: Watchers::default(),
-            unsynced: Unsynced::default(),
-            activity: Activity::default(),
-            compaction: Compaction::default(),
+            flush: FlushState::default(),
+            activity: LogActivity::default(),
+            compaction: CompactionState::default(),
         }
     }
 
-    pub fn bounds(&self) -> LogOffsetSnapshot {
-        let (start, high_watermark) = (self.log_start_offset, self.high_watermark.offset);
-        let last_stable = self.unstable.first().map_or(high_watermark, |first| first.max(start).min(high_watermark));
-        LogOffsetSnapshot { log_start_offset: start, high_watermark, last_stable_offset: last_stable }
+    pub fn log_start_offset(&self) -> Offset {
+        self.log_start_offset
     }
 
-    pub fn end_mark(&self) -> LogOffsetMetadata {
-        let (segment, position) =
-            self.segments.back().map_or((self.log_end_offset, 0), |last| (last.base(), last.size()));
-        LogOffsetMetadata { offset: self.log_end_offset, segment, position }
+    pub fn high_watermark(&self) -> LogOffsetMetadata {
+        self.high_watermark
     }
 
-    /// Raises the high watermark to `mark`.
-    pub fn advance_high_watermark(&mut self, mark: LogOffsetMetadata) {
-        if mark.offset > self.high_watermark.offset {
-            self.high_watermark = mark;
-            self.unstable.reveal(mark.offset);
+    pub fn log_end_offset(&self) -> Offset {
+        self.log_end_offset
+    }
+
+    /// Returns the log end offset with the position at which the next batch would be written.
+    pub fn log_end(&self) -> LogOffsetMetadata {
+        let offset = self.log_end_offset;
+        match self.segments.last() {
+            Some(active) => {
+                LogOffsetMetadata { offset, segment_base_offset: active.base_offset(), position: active.size() }
+            }
+            None => LogOffsetMetadata { offset, segment_base_offset: offset, position: 0 },
+        }
+    }
+
+    /// Returns the offset before which every transaction has ended with a marker that is below the high watermark.
+    pub fn last_stable_offset(&self) -> Offset {
+        match self.ongoing_txns.first_unstable_offset() {
+            Some(first_unstable) => first_unstable.max(self.log_start_offset).min(self.high_watermark.offset),
+            None => self.high_watermark.offset,
+        }
+    }
+
+    /// Returns what the last stable offset will be once the high watermark has reached the log's end.
+    pub fn last_stable_offset_at_end(&self) -> Offset {
+        self.ongoing_txns.first_open_offset().unwrap_or(self.log_end_offset)
+    }
+
+    pub fn offset_snapshot(&self) -> LogOffsetSnapshot {
+        LogOffsetSnapshot {
+            log_start_offset: self.log_start_offset,
+            high_watermark: self.high_watermark.offset,
+            last_stable_offset: self.last_stable_offset(),
+        }
+    }
+
+    /// Returns the error for a read from an offset that the log does not hold.
+    pub fn out_of_range(&self, offset: Offset) -> LogError {
+        LogError::OutOfRange { offset, start: self.log_start_offset, end: self.log_end_offset }
+    }
+
+    /// Returns the segment in which a read from `offset` finds a batch below the high watermark.
+    pub fn readable_segment(&self, offset: Offset) -> Option<&Segment> {
+        if offset >= self.high_watermark.offset {
+            return None;
+        }
+        self.segments.ending_after(offset).find(|segment| !segment.is_empty())
+    }
+
+    /// Returns whether compaction may have left offsets that no batch covers.
+    pub fn may_have_gaps(&self) -> bool {
+        self.settings.compact || self.compaction.progress.first_dirty_offset > Offset(0)
+    }
+
+    pub fn generation(&self) -> u32 {
+        self.generation
+    }
+
+    /// Starts a new generation. The caller has moved batches to other positions.
+    pub fn invalidate_positions(&mut self) {
+        self.generation = self.generation.wrapping_add(1);
+    }
+
+    /// Moves the log's end past a batch, and updates the epochs, producers and transactions. Appends and recovery both
+    /// call this. Returns the aborted transaction if the batch is a marker that aborts one.
+    pub fn apply_batch(&mut self, batch: &BatchHeader, marker: Option<TxnMarker>, now_ms: i64) -> Option<AbortedTxn> {
+        let is_transactional = batch.has(BatchHeader::TRANSACTIONAL);
+        let txn_first_offset = if is_transactional { self.producers.txn_first_offset(batch.producer_id) } else { None };
+
+        self.epochs.update(batch);
+        self.producers.update(batch, marker, now_ms);
+        self.log_end_offset = batch.next_offset();
+
+        if !batch.has(BatchHeader::CONTROL) {
+            if is_transactional && txn_first_offset.is_none() {
+                self.ongoing_txns.begin(batch.base_offset);
+            }
+            return None;
+        }
+
+        // A marker ends nothing if its producer has no open transaction in this log.
+        let first_offset = txn_first_offset?;
+        self.ongoing_txns.complete(first_offset, batch.base_offset);
+        if marker?.decision != TxnResult::Abort {
+            return None;
+        }
+        Some(AbortedTxn {
+            producer_id: batch.producer_id,
+            first_offset,
+            marker_offset: batch.base_offset,
+            last_stable_offset: self.last_stable_offset_at_end(),
+        })
+    }
+
+    /// Raises the log start offset to `offset`, which is at most the high watermark. A lower offset changes nothing.
+    pub fn advance_log_start_offset(&mut self, offset: Offset) {
+        if offset > self.log_start_offset {
+            self.log_start_offset = offset;
+            self.epochs.truncate_from_start(offset);
             self.watchers.wake();
         }
-        // The end may have moved to a new segment without a new record.
+        self.debug_assert_offset_order();
+    }
+
+    /// Raises the high watermark to `boundary`, and wakes the waiting readers. A lower boundary changes nothing.
+    pub fn advance_high_watermark(&mut self, boundary: LogOffsetMetadata) {
+        if boundary.offset > self.high_watermark.offset {
+            self.set_high_watermark(boundary);
+            self.ongoing_txns.on_high_watermark_updated(boundary.offset);
+            self.watchers.wake();
+        }
+        self.move_high_watermark_to_active_segment();
+    }
+
+    /// Keeps the position of a high watermark at the log's end up to date, because a roll moves the end to a new
+    /// segment without a new record.
+    pub fn move_high_watermark_to_active_segment(&mut self) {
         if self.high_watermark.offset == self.log_end_offset {
-            self.high_watermark = self.end_mark();
+            self.set_high_watermark(self.log_end());
         }
     }
 
-    /// Takes note of what a batch means for the log as a whole, when it is appended and when it is recovered.
-    /// A marker gives the transaction that it aborts.
-    pub fn apply(&mut self, batch: &BatchHeader, marker: Option<TxnMarker>, now_ms: i64) -> Option<AbortedTxn> {
-        let (producer_id, offset) = (batch.producer_id, batch.base_offset);
-        let open_since = batch.has(BatchHeader::TRANSACTIONAL).then(|| self.producers.open_since(producer_id));
-        self.epochs.note(batch);
-        self.producers.note(batch, marker, now_ms);
-        self.log_end_offset = batch.next_offset();
-        match (open_since?, batch.has(BatchHeader::CONTROL)) {
-            (None, false) => self.unstable.begin(offset),
-            (Some(first_offset), true) => self.unstable.end(first_offset, offset),
-            _ => {}
-        }
-        let first_offset = open_since?.filter(|_| marker.is_some_and(|marker| marker.decision == TxnResult::Abort))?;
-        Some(AbortedTxn { producer_id, first_offset, marker: offset, stable: self.stable_at_end() })
+    /// Records that the log is durable up to `boundary`, and lets consumers read that far.
+    pub fn mark_durable(&mut self, boundary: LogOffsetMetadata) {
+        self.flush.advance_durable_end(boundary);
+        self.advance_high_watermark(boundary);
     }
 
-    /// No transaction that began before this offset is open, whether its marker is visible or not.
-    pub fn stable_at_end(&self) -> Offset {
-        self.unstable.first_open().unwrap_or(self.log_end_offset)
+    /// Sets the offsets of a log whose segments recovery has loaded.
+    pub fn finish_recovery(&mut self, log_end_offset: Offset) {
+        let first_base_offset = self.segments.first().map_or(log_end_offset, Segment::base_offset);
+        self.log_start_offset = self.log_start_offset.max(first_base_offset);
+        self.log_end_offset = log_end_offset;
+        self.reset_high_watermark_to_end();
     }
 
-    /// For recovery and mending, after which all that the log holds is durable.
+    /// Treats everything in the log as durable and readable, as it is after a recovery or a repair.
     pub fn reset_high_watermark_to_end(&mut self) {
-        (self.high_watermark, self.unsynced.durable) = (self.end_mark(), self.end_mark());
-        self.unstable.reveal(self.log_end_offset);
+        let log_end = self.log_end();
+        self.set_high_watermark(log_end);
+        self.flush.reset_durable_end(log_end);
+        self.ongoing_txns.on_high_watermark_updated(log_end.offset);
         self.watchers.wake();
     }
 
-    pub fn segment(&mut self, base: Offset) -> Option<&mut Segment> {
-        let index = self.segments.binary_search_by_key(&base, Segment::base).ok()?;
-        self.segments.get_mut(index)
+    fn set_high_watermark(&mut self, boundary: LogOffsetMetadata) {
+        // A truncation needs no exception here, because it replaces the `Log` with a new one.
+        debug_assert!(
+            boundary.offset >= self.high_watermark.offset,
+            "the high watermark falls from {} to {}",
+            self.high_watermark.offset,
+            boundary.offset
+        );
+        self.high_watermark = boundary;
+        self.debug_assert_offset_order();
     }
 
-    /// The index of the first segment with anything at or after `offset`.
-    pub fn segment_index(&self, offset: Offset) -> usize {
-        self.segments.partition_point(|segment| segment.next_offset() <= offset)
-    }
-
-    pub fn push_segment(&mut self, mut segment: Segment) {
-        segment.earlier_max_timestamp = self.segments.back().map_or(NO_TIMESTAMP, Segment::running_max_timestamp);
-        // Most logs have one segment, and there can be very many logs.
-        if self.segments.is_empty() {
-            self.segments.reserve_exact(1);
-        }
-        self.segments.push_back(segment);
-    }
-
-    /// To be called after segments were removed or replaced.
-    pub fn relink_segments(&mut self) {
-        let mut max_timestamp = NO_TIMESTAMP;
-        for segment in &mut self.segments {
-            segment.earlier_max_timestamp = max_timestamp;
-            max_timestamp = segment.running_max_timestamp();
-        }
+    /// Asserts the order of the three offsets. It holds at all times, except while recovery applies batches.
+    pub fn debug_assert_offset_order(&self) {
+        debug_assert!(
+            self.log_start_offset <= self.high_watermark.offset,
+            "the log start offset {} is past the high watermark {}",
+            self.log_start_offset,
+            self.high_watermark.offset
+        );
+        debug_assert!(
+            self.high_watermark.offset <= self.log_end_offset,
+            "the high watermark {} is past the log end offset {}",
+            self.high_watermark.offset,
+            self.log_end_offset
+        );
     }
 }

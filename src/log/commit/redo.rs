@@ -1,17 +1,36 @@
-//! The redo log: one sync of one file makes the small writes to many logs durable.
+//! Writes the redo log, with which one sync of one file makes the small writes to many logs durable.
 //!
-//! A round copies each log's new bytes into it, and recovery puts them back where a power cut took them. For a log
-//! that was synced by itself, it notes only how far; that tells recovery damage from a tail that nobody was promised.
-//! It is only ever a shortcut: when it is full or fails, rounds sync the segments.
+//! A round of the group commit copies each log's new bytes into the redo log, and does not sync the segments. **Until
+//! the next checkpoint, the redo log is therefore the only synced copy of those writes.** When the redo log is full or
+//! cannot be written, rounds sync the segments instead.
 //!
-//! Two files take turns. A checkpoint closes the one in use as it begins, and frees it as it ends. They are then
-//! overwritten, since a sync that changes no size needs no journal.
+//! For a log that was synced in its segment, the redo log records only the end offset. With that, recovery can tell
+//! damage to acknowledged batches from a torn write that nobody was promised.
 //!
-//! A file is a random salt, and frames up to the first that is unsound. A frame is its size, the CRC-32C of the salt and
-//! its entries, and the entries. An entry is an `Entry`, and that many bytes of the segment.
+//! # A crash
+//!
+//! 1. A producer appends offsets 100 to 104 to `orders-0`. The batch is written to the segment, in the page cache.
+//! 2. A round copies the batch into `redo.a` and syncs that file. The producer gets its acknowledgement.
+//! 3. The power fails before the kernel has written the segment's page. On the disk, the segment ends at offset 100.
+//! 4. Recovery finds no batch at offset 100, looks the offset up in the `RedoIndex`, and writes the copy back.
+//!
+//! # Files
+//!
+//! Two files take turns. A checkpoint closes the current file when it begins, and frees that file when it ends, because
+//! the segments are synced by then. A free file is overwritten instead of removed, since a sync that does not change a
+//! file's size needs no commit of the filesystem's journal.
+//!
+//! ```text
+//! file  = salt (8 random bytes), frame*
+//! frame = size of the entries (u32), CRC-32C of the salt and the entries (u32), entry*
+//! entry = topic id (u128), partition (i32), end offset (i64), segment base offset (i64), end position (u32),
+//!         number of copied bytes (u32), the copied bytes
+//! ```
+//!
+//! A file ends at its first invalid frame. Each use of a file has a new salt, which invalidates the frames that are
+//! left from the previous use.
 
 use std::io;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,159 +40,238 @@ use crate::disk::{Disk, File, WritePriority};
 use crate::log::state::LogOffsetMetadata;
 use crate::protocol::{Offset, TopicIdPartition, Uuid};
 
-pub(in crate::log) const FILE_NAMES: [&str; 2] = ["redo.a", "redo.b"];
-pub(in crate::log) const SALT_BYTES: usize = 8;
-pub(in crate::log) const FRAME_HEADER_BYTES: usize = 8;
-const ENTRY_BYTES: usize = 44;
-/// A frame ends with the entry that takes it past this.
-const FRAME_BYTES: usize = 192 << 10;
-/// A file that grows gets this many zeros ahead, so that the next small rounds only overwrite.
-const GROWTH_BYTES: u64 = 256 << 10;
+pub const FILE_NAMES: [&str; 2] = ["redo.a", "redo.b"];
+pub const SALT_BYTES: usize = 8;
+pub const FRAME_HEADER_BYTES: usize = 8;
+const ENTRY_HEADER_BYTES: usize = 44;
+/// A frame ends with the entry that takes it to this size.
+const TARGET_FRAME_BYTES: usize = 192 << 10;
+/// When a frame below this size makes the file grow, `PADDING_BYTES` of zeros are written after the frame. The next
+/// small rounds then only overwrite.
+const SMALL_FRAME_BYTES: usize = TARGET_FRAME_BYTES / 4;
+const PADDING_BYTES: u64 = 256 << 10;
 
+/// The statement that one log is durable up to a boundary.
 #[derive(Clone, Copy)]
-pub(in crate::log) struct Entry {
+pub struct RedoEntry {
     pub log: TopicIdPartition,
-    /// The log is durable up to here.
     pub end: LogOffsetMetadata,
-    /// How many of the bytes before `end` come with the entry.
-    pub bytes: u32,
+    /// How many of the segment's bytes before `end` are stored with the entry. This is 0 if the segment was synced.
+    pub copied_bytes: u32,
 }
 
-impl Entry {
-    fn write(&self, out: &mut Vec<u8>) {
+impl RedoEntry {
+    fn encode(&self, out: &mut Vec<u8>) {
         out.put_u128(self.log.topic_id.as_u128());
         out.put_i32(self.log.partition);
         out.put_i64(self.end.offset.0);
-        out.put_i64(self.end.segment.0);
+        out.put_i64(self.end.segment_base_offset.0);
         out.put_u32(self.end.position);
-        out.put_u32(self.bytes);
+        out.put_u32(self.copied_bytes);
     }
 
-    pub fn read(rest: &mut &[u8]) -> Option<Self> {
-        let mut fields = rest.split_off(..ENTRY_BYTES)?;
-        let log = TopicIdPartition::new(Uuid::from_u128(fields.get_u128()), fields.get_i32());
-        let (offset, segment) = (Offset(fields.get_i64()), Offset(fields.get_i64()));
-        let (end, bytes) = (LogOffsetMetadata { offset, segment, position: fields.get_u32() }, fields.get_u32());
-        (bytes <= end.position).then_some(Self { log, end, bytes })
-    }
-
-    pub fn positions(&self) -> Range<u64> {
-        u64::from(self.end.position - self.bytes)..self.end.position.into()
+    /// Decodes the entry at the start of `rest`, and advances `rest` to the entry's copied bytes.
+    pub fn decode(rest: &mut &[u8]) -> Option<Self> {
+        let mut fields = rest.split_off(..ENTRY_HEADER_BYTES)?;
+        let log = TopicIdPartition { topic_id: Uuid::from_u128(fields.get_u128()), partition: fields.get_i32() };
+        let end = LogOffsetMetadata {
+            offset: Offset(fields.get_i64()),
+            segment_base_offset: Offset(fields.get_i64()),
+            position: fields.get_u32(),
+        };
+        let copied_bytes = fields.get_u32();
+        (copied_bytes <= end.position).then_some(Self { log, end, copied_bytes })
     }
 }
 
-pub(in crate::log) fn checksum(salt: &[u8], entries: &[u8]) -> u32 {
+/// An entry that is still to be written.
+pub struct PendingRedoEntry {
+    pub entry: RedoEntry,
+    /// The segment that holds the bytes to copy, if the entry has any.
+    pub copy_from: Option<Arc<File>>,
+}
+
+impl PendingRedoEntry {
+    /// Returns the entry for a log that is synced in its segments.
+    pub fn without_copy(log: TopicIdPartition, end: LogOffsetMetadata) -> Self {
+        Self { entry: RedoEntry { log, end, copied_bytes: 0 }, copy_from: None }
+    }
+
+    fn append_to(&self, frame: &mut Vec<u8>) -> io::Result<()> {
+        self.entry.encode(frame);
+        let Some(segment_file) = &self.copy_from else { return Ok(()) };
+        let start = frame.len();
+        frame.resize(start + self.entry.copied_bytes as usize, 0);
+        let position = self.entry.end.position - self.entry.copied_bytes;
+        segment_file.read_at(&mut frame[start..], position.into())
+    }
+}
+
+/// Returns the checksum of a frame with these entries.
+pub fn frame_checksum(salt: &[u8], entries: &[u8]) -> u32 {
     crc32c::crc32c_append(crc32c::crc32c(salt), entries)
 }
 
-struct Current {
-    index: usize,
-    file: File,
-    salt: [u8; SALT_BYTES],
-    position: u64,
-    size: u64,
-}
-
-pub(in crate::log) struct Redo {
+/// The writer of the redo log.
+pub struct RedoLog {
     disk: Disk,
     root: PathBuf,
-    /// Of each file.
-    capacity: u64,
-    /// Whether each file has entries that recovery would need.
-    needed: [bool; 2],
-    current: Option<Current>,
+    /// The size to which each file may grow.
+    file_capacity: u64,
+    /// For each of `FILE_NAMES`, whether the file has entries that recovery would need. If not, the file is free.
+    is_needed: [bool; 2],
+    current: Option<OpenRedoFile>,
+    /// The buffer in which a frame is built.
     frame: Vec<u8>,
 }
 
-/// The files that were closed when a checkpoint began.
-pub(in crate::log) struct Closed([bool; 2]);
+/// For each of `FILE_NAMES`, whether the file was closed when a checkpoint began.
+pub struct ClosedRedoFiles {
+    is_closed: [bool; 2],
+}
 
-impl Redo {
-    pub fn new(disk: Disk, root: &Path, capacity: u64) -> io::Result<Self> {
-        let [a, b] = FILE_NAMES.map(|name| disk.exists(&root.join(name)));
-        Ok(Self { disk, root: root.into(), capacity, needed: [a?, b?], current: None, frame: Vec::new() })
+impl RedoLog {
+    /// Creates the writer. A file that a crash has left stays untouched until a checkpoint frees it.
+    pub fn new(disk: Disk, root: &Path, file_capacity: u64) -> io::Result<Self> {
+        let [first, second] = FILE_NAMES.map(|name| root.join(name));
+        let is_needed = [disk.exists(&first)?, disk.exists(&second)?];
+        Ok(Self { disk, root: root.into(), file_capacity, is_needed, current: None, frame: Vec::new() })
     }
 
-    /// How much more than now its files may take.
+    /// Returns how many more bytes the files may come to take on the disk.
     pub fn room_to_grow(&self) -> io::Result<u64> {
-        let left = |name| Ok(self.capacity.saturating_sub(self.disk.usage(&self.root.join(name))?));
-        FILE_NAMES.into_iter().map(left).sum()
-    }
-
-    pub fn wants_checkpoint(&self) -> bool {
-        self.current.as_ref().map_or(self.needed == [true; 2], |current| current.position > self.capacity / 2)
-    }
-
-    /// The file in use stays so if the other is not free, which happens only after a checkpoint has failed.
-    pub fn begin_checkpoint(&mut self) -> Closed {
-        self.current.take_if(|current| !self.needed[1 - current.index]);
-        self.frame = Vec::new();
-        Closed([0, 1].map(|index| self.needed[index] && self.current.as_ref().is_none_or(|it| it.index != index)))
-    }
-
-    pub fn end_checkpoint(&mut self, Closed(closed): Closed) {
-        self.needed = [0, 1].map(|index| self.needed[index] && !closed[index]);
-    }
-
-    /// For a clean stop, after its checkpoint.
-    pub fn remove(&mut self) -> io::Result<()> {
-        (self.current, self.needed) = (None, [false; 2]);
-        self.remove_free()
-    }
-
-    /// Recovery reads a file that is no longer needed too.
-    pub fn remove_free(&self) -> io::Result<()> {
-        let mut free = FILE_NAMES.iter().zip(self.needed).filter(|(_, needed)| !needed);
-        free.try_for_each(|(name, _)| self.disk.remove_file(&self.root.join(name)))
-    }
-
-    fn begin_file(&mut self) -> io::Result<Current> {
-        let index = self.needed.iter().position(|needed| !needed).ok_or(io::ErrorKind::StorageFull)?;
-        let file = self.disk.open_or_create(&self.root.join(FILE_NAMES[index]))?;
-        let (salt, size) = (Uuid::new_v4().as_u64_pair().1.to_be_bytes(), file.size()?);
-        if size == 0 {
-            self.disk.sync_dir(&self.root)?;
+        let mut room = 0;
+        for name in FILE_NAMES {
+            room += self.file_capacity.saturating_sub(self.disk.usage(&self.root.join(name))?);
         }
-        file.write_claiming(WritePriority::Normal, [&salt], 0)?;
-        self.needed[index] = true;
-        Ok(Current { index, file, salt, position: SALT_BYTES as u64, size })
+        Ok(room)
     }
 
-    /// Writes the entries, each with the segment that has its bytes, if it has any. Gives the file to sync.
-    pub fn append(&mut self, entries: &[(Entry, Option<Arc<File>>)]) -> io::Result<&File> {
+    /// Returns whether the current file is half full, or no file is left to write to.
+    pub fn needs_checkpoint(&self) -> bool {
+        match &self.current {
+            Some(current) => current.position > self.file_capacity / 2,
+            None => self.free_file().is_none(),
+        }
+    }
+
+    /// Closes the current file, so that later rounds write to the other one. If the other file is not free, which
+    /// happens only after a failed checkpoint, the current file stays in use.
+    pub fn begin_checkpoint(&mut self) -> ClosedRedoFiles {
+        if self.free_file().is_some() {
+            self.current = None;
+        }
+        self.frame = Vec::new();
+
+        let mut is_closed = self.is_needed;
+        if let Some(current) = &self.current {
+            is_closed[current.index] = false;
+        }
+        ClosedRedoFiles { is_closed }
+    }
+
+    /// Frees the files that were closed when the checkpoint began. The checkpoint is durable now.
+    pub fn end_checkpoint(&mut self, closed: ClosedRedoFiles) {
+        for (is_needed, is_closed) in self.is_needed.iter_mut().zip(closed.is_closed) {
+            if is_closed {
+                *is_needed = false;
+            }
+        }
+    }
+
+    /// Removes both files. This is for a clean stop, after its checkpoint.
+    pub fn remove_all_files(&mut self) -> io::Result<()> {
+        self.current = None;
+        self.is_needed = [false; 2];
+        self.remove_free_files()
+    }
+
+    /// Removes the free files. Recovery cannot tell that a file is free, and would read its old entries.
+    pub fn remove_free_files(&self) -> io::Result<()> {
+        for (name, is_needed) in FILE_NAMES.into_iter().zip(self.is_needed) {
+            if !is_needed {
+                self.disk.remove_file(&self.root.join(name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the entries with their copied bytes, and returns the file to sync. Fails with `StorageFull` if the redo
+    /// log or the disk has no room.
+    pub fn append(&mut self, entries: &[PendingRedoEntry]) -> io::Result<&File> {
         if !self.disk.has_room_for(WritePriority::Normal) {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        let current = self.current.take().map_or_else(|| self.begin_file(), Ok)?;
-        let (current, frame) = (self.current.insert(current), &mut self.frame);
-        let mut entries = entries.iter().peekable();
-        while entries.peek().is_some() {
-            frame.clear();
-            frame.resize(FRAME_HEADER_BYTES, 0);
-            while let Some((entry, segment)) = entries.next_if(|_| frame.len() < FRAME_BYTES) {
-                entry.write(frame);
-                let start = frame.len();
-                frame.resize(start + entry.bytes as usize, 0);
-                segment.iter().try_for_each(|file| file.read_at(&mut frame[start..], entry.positions().start))?;
+        let current = match self.current.take() {
+            Some(current) => current,
+            None => self.open_free_file()?,
+        };
+        let current = self.current.insert(current);
+
+        let mut remaining = entries;
+        while !remaining.is_empty() {
+            self.frame.clear();
+            self.frame.resize(FRAME_HEADER_BYTES, 0);
+            while self.frame.len() < TARGET_FRAME_BYTES
+                && let Some(entry) = remaining.split_off_first()
+            {
+                entry.append_to(&mut self.frame)?;
             }
-            current.write(frame, self.capacity)?;
+            current.write_frame(&mut self.frame, self.file_capacity)?;
         }
         Ok(&current.file)
     }
+
+    /// Returns the index of a free file. The current file is never free.
+    fn free_file(&self) -> Option<usize> {
+        self.is_needed.iter().position(|is_needed| !is_needed)
+    }
+
+    fn open_free_file(&mut self) -> io::Result<OpenRedoFile> {
+        let index = self.free_file().ok_or(io::ErrorKind::StorageFull)?;
+        let file = self.disk.open_or_create(&self.root.join(FILE_NAMES[index]))?;
+        let size = file.size()?;
+        if size == 0 {
+            // The file may be new, and its entries are worthless unless its name survives a power cut.
+            self.disk.sync_dir(&self.root)?;
+        }
+
+        let (_, random_bits) = Uuid::new_v4().as_u64_pair();
+        let salt = random_bits.to_be_bytes();
+        file.write_claiming(WritePriority::Normal, [&salt], 0)?;
+        self.is_needed[index] = true;
+        Ok(OpenRedoFile { index, file, salt, position: SALT_BYTES as u64, size })
+    }
 }
 
-impl Current {
-    fn write(&mut self, frame: &mut [u8], capacity: u64) -> io::Result<()> {
+/// The file that rounds currently write to.
+struct OpenRedoFile {
+    /// The index of the file in `FILE_NAMES`.
+    index: usize,
+    file: File,
+    salt: [u8; SALT_BYTES],
+    /// Where the next frame goes.
+    position: u64,
+    /// The size of the file, which includes padding and the frames of its previous use.
+    size: u64,
+}
+
+impl OpenRedoFile {
+    /// Fills in the header of `frame`, and writes the frame.
+    fn write_frame(&mut self, frame: &mut [u8], capacity: u64) -> io::Result<()> {
         let end = self.position + frame.len() as u64;
         if end > capacity {
             return Err(io::ErrorKind::StorageFull.into());
         }
         let (mut header, entries) = frame.split_at_mut(FRAME_HEADER_BYTES);
         header.put_u32(entries.len() as u32);
-        header.put_u32(checksum(&self.salt, entries));
-        let ahead = if end > self.size && frame.len() < FRAME_BYTES / 4 { GROWTH_BYTES.min(capacity - end) } else { 0 };
-        self.file.write_claiming(WritePriority::Normal, [frame, &vec![0; ahead as usize]], self.position)?;
-        (self.position, self.size) = (end, self.size.max(end + ahead));
+        header.put_u32(frame_checksum(&self.salt, entries));
+
+        let needs_padding = end > self.size && frame.len() < SMALL_FRAME_BYTES;
+        let padding = if needs_padding { PADDING_BYTES.min(capacity - end) } else { 0 };
+        self.file.write_claiming(WritePriority::Normal, [frame, &vec![0; padding as usize]], self.position)?;
+        self.position = end;
+        self.size = self.size.max(end + padding);
         Ok(())
     }
 }

@@ -1,7 +1,8 @@
-//! Group commit. An append gets a ticket, and one thread completes tickets in rounds.
+//! Hands out tickets to appends, and hands their logs to the thread that runs the rounds of the group commit.
 //!
-//! A ticket says "durable", not how. Rounds end in order, so of several tickets it is enough to wait for the greatest.
-//! Neither getting one nor waiting for it takes a lock that all connections share.
+//! A ticket says only when an append is durable, and not how. Rounds end in order, so a caller with several tickets
+//! needs to wait only for the greatest. Neither getting a ticket nor waiting for one takes a lock that all connections
+//! share.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -13,98 +14,126 @@ use tokio::sync::Notify;
 
 use crate::log::Log;
 
-const WAITING_ROOMS: usize = 8;
+/// Waiters spread over this many `Notify`s, because each `Notify` has a lock of its own.
+const NOTIFY_SHARDS: usize = 8;
 
-/// The round that makes an append durable.
+/// The number of the round that makes an append durable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
 impl Ticket {
-    /// Needs no wait.
+    /// The ticket of an append that needs no wait.
     pub const DONE: Self = Self(0);
 }
 
-pub(in crate::log) struct Scheduler {
-    enlisting: Sender<Arc<Log>>,
-    /// Only the thread that runs the rounds takes this lock.
-    enlisted: Mutex<Receiver<Arc<Log>>>,
-    runner: OnceLock<Thread>,
-    /// The last round that a ticket names, that has begun, and that has ended.
-    wanted: AtomicU64,
-    started: AtomicU64,
-    completed: AtomicU64,
-    stopping: AtomicBool,
-    progress: [Notify; WAITING_ROOMS],
+/// The queue of logs that wait for a round, and the counters of the rounds.
+pub struct CommitScheduler {
+    pending_sender: Sender<Arc<Log>>,
+    /// The logs that wait for a round. Only the commit thread takes this lock while it runs.
+    pending: Mutex<Receiver<Arc<Log>>>,
+    commit_thread: OnceLock<Thread>,
+    /// The last round that a ticket names.
+    requested_round: AtomicU64,
+    started_round: AtomicU64,
+    completed_round: AtomicU64,
+    is_stopping: AtomicBool,
+    round_completed: [Notify; NOTIFY_SHARDS],
 }
 
-impl Scheduler {
+impl CommitScheduler {
     pub fn new() -> Self {
-        let ((enlisting, enlisted), [wanted, started, completed]) = (channel(), [0; 3].map(AtomicU64::new));
-        let (runner, stopping, progress) = Default::default();
-        Self { enlisting, enlisted: enlisted.into(), runner, wanted, started, completed, stopping, progress }
+        let (pending_sender, pending) = channel();
+        Self {
+            pending_sender,
+            pending: Mutex::new(pending),
+            commit_thread: OnceLock::new(),
+            requested_round: AtomicU64::new(0),
+            started_round: AtomicU64::new(0),
+            completed_round: AtomicU64::new(0),
+            is_stopping: AtomicBool::new(false),
+            round_completed: Default::default(),
+        }
     }
 
-    /// To be called before the first ticket is given out.
-    pub fn set_runner(&self, thread: Thread) {
-        self.runner.get_or_init(|| thread);
+    /// Names the thread to wake when a round is requested. This must be called before the first ticket is given out.
+    pub fn set_commit_thread(&self, thread: Thread) {
+        self.commit_thread.get_or_init(|| thread);
     }
 
-    pub fn enlist(&self, log: Arc<Log>) -> Ticket {
-        // The receiver lives as long as the sender.
-        let _ = self.enlisting.send(log);
-        // A round counts itself as started before it takes the logs, so any later one finds this log, or comes after
-        // the one that did.
-        let round = self.started.load(Ordering::SeqCst) + 1;
-        if self.wanted.fetch_max(round, Ordering::SeqCst) < round {
-            self.runner.get().map(Thread::unpark);
+    /// Queues the log for the next round, and returns that round's ticket.
+    pub fn schedule_sync(&self, log: Arc<Log>) -> Ticket {
+        // The send cannot fail, because the receiver lives as long as the sender.
+        let _ = self.pending_sender.send(log);
+
+        // A round counts itself as started before it takes the pending logs. So the round after the one that is read
+        // here either takes this log, or follows the round that took it.
+        let round = self.started_round.load(Ordering::SeqCst) + 1;
+        let is_first_request = self.requested_round.fetch_max(round, Ordering::SeqCst) < round;
+        if is_first_request {
+            self.wake_commit_thread();
         }
         Ticket(round)
     }
 
     pub fn is_complete(&self, ticket: Ticket) -> bool {
-        self.completed.load(Ordering::Acquire) >= ticket.0
+        self.completed_round.load(Ordering::Acquire) >= ticket.0
     }
 
+    /// Waits until the ticket is complete.
     pub async fn wait(&self, ticket: Ticket) {
         while !self.is_complete(ticket) {
-            let progress = self.progress[fastrand::usize(..WAITING_ROOMS)].notified();
+            let notified = self.round_completed[fastrand::usize(..NOTIFY_SHARDS)].notified();
+            // The round may have ended before `notified` was created.
             if !self.is_complete(ticket) {
-                progress.await;
+                notified.await;
             }
         }
     }
 
-    /// Waits until a round is wanted. `None` once none is and `stop` was called.
+    /// Waits until a round is requested, and returns its logs. Returns `None` once `stop` has been called and all
+    /// requested rounds have run.
     pub fn begin_round(&self) -> Option<Vec<Arc<Log>>> {
         loop {
-            let stopping = self.is_stopping();
-            if self.wanted.load(Ordering::SeqCst) > self.started.load(Ordering::SeqCst) {
-                self.started.fetch_add(1, Ordering::SeqCst);
-                return Some(self.enlisted.lock().try_iter().collect());
+            // The flag is read first, so that a round that was requested before `stop` is not missed.
+            let is_stopping = self.is_stopping();
+            if self.requested_round.load(Ordering::SeqCst) > self.started_round.load(Ordering::SeqCst) {
+                self.started_round.fetch_add(1, Ordering::SeqCst);
+                return Some(self.pending.lock().try_iter().collect());
             }
-            if stopping {
+            if is_stopping {
                 return None;
             }
             std::thread::park();
         }
     }
 
+    /// Completes the tickets of the current round.
     pub fn end_round(&self) {
-        self.completed.store(self.started.load(Ordering::SeqCst), Ordering::Release);
-        self.progress.iter().for_each(Notify::notify_waiters);
+        self.completed_round.store(self.started_round.load(Ordering::SeqCst), Ordering::Release);
+        for shard in &self.round_completed {
+            shard.notify_waiters();
+        }
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.stopping.load(Ordering::SeqCst)
+        self.is_stopping.load(Ordering::SeqCst)
     }
 
+    /// Has the commit thread end after the rounds that are already requested.
     pub fn stop(&self) {
-        self.stopping.store(true, Ordering::SeqCst);
-        self.runner.get().map(Thread::unpark);
+        self.is_stopping.store(true, Ordering::SeqCst);
+        self.wake_commit_thread();
     }
 
-    /// Lets go of the logs that no round will take, which would otherwise keep their store alive.
-    pub fn clear(&self) {
-        self.enlisted.lock().try_iter().for_each(drop);
+    /// Drops the logs that no round will take. They would otherwise keep their `LogManager` alive.
+    pub fn clear_pending(&self) {
+        let pending = self.pending.lock();
+        while pending.try_recv().is_ok() {}
+    }
+
+    fn wake_commit_thread(&self) {
+        if let Some(thread) = self.commit_thread.get() {
+            thread.unpark();
+        }
     }
 }

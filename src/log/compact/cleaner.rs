@@ -1,5 +1,7 @@
-//! Finds the logs that need compaction. It looks only at those that changed or whose time has come, so that quiet logs
-//! cost nothing.
+//! Finds the logs that need compaction, and compacts them.
+//!
+//! A cleaner examines a log only when the log has changed or when its scheduled time has come, so idle logs cost
+//! nothing.
 
 use std::collections::HashMap;
 use std::io;
@@ -8,157 +10,192 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Interrupted, LogKind, Throttler};
+use super::pass::compact_log;
+use super::plan::CompactionPlan;
+use super::{CompactionError, Throttler};
 use crate::blocking::Blocking;
-use crate::log::state::LogState;
-use crate::log::{Log, LogError, LogManager};
+use crate::log::{Log, LogError, LogKind, LogManager};
 use crate::protocol::Offset;
 use crate::settings::CleanerSettings;
 
-/// A log whose compaction failed is left alone for this long.
-const REST_MS: i64 = 5 * 60_000;
+/// A log whose compaction has failed is left alone for this long.
+const FAILURE_BACKOFF_MS: i64 = 5 * 60_000;
 
-/// The logs that changed since a cleaner last looked.
+/// The logs that have changed since their cleaner's last round.
 #[derive(Default)]
-pub struct Inbox {
+pub struct CleanerQueue {
     logs: Mutex<Vec<Weak<Log>>>,
-    filled: Notify,
+    added: Notify,
 }
 
-struct Appointment {
-    log: Weak<Log>,
-    at_ms: i64,
-    /// A change to the log does not bring it forward.
-    after_failure: bool,
-}
-
-/// Compacts the logs of one audience, one at a time. A store has at most one for each.
-pub struct Cleaner {
-    store: Arc<LogManager>,
-    audience: LogKind,
-    settings: CleanerSettings,
-    pace: Throttler,
-    /// By the address of the log.
-    agenda: HashMap<usize, Appointment>,
-}
-
-impl LogManager {
-    fn inbox(&self, audience: LogKind) -> &Inbox {
-        &self.cleaner_inboxes[audience as usize]
+impl CleanerQueue {
+    pub fn push(&self, log: &Arc<Log>) {
+        self.logs.lock().push(Arc::downgrade(log));
+        self.added.notify_one();
     }
 
-    /// Waits until a compacted log of this audience has changed.
-    pub async fn compactable_change(&self, audience: LogKind) {
-        let inbox = self.inbox(audience);
-        while inbox.logs.lock().is_empty() {
-            inbox.filled.notified().await;
+    /// Waits until the queue is not empty.
+    pub async fn wait_until_any(&self) {
+        while self.logs.lock().is_empty() {
+            self.added.notified().await;
         }
+    }
+
+    fn take_all(&self) -> Vec<Weak<Log>> {
+        std::mem::take(&mut self.logs.lock())
+    }
+}
+
+/// Compacts the logs of one kind, one log at a time. A `LogManager` has at most one cleaner for each kind.
+pub struct Cleaner {
+    manager: Arc<LogManager>,
+    kind: LogKind,
+    settings: CleanerSettings,
+    throttler: Throttler,
+    /// When to examine each log next. The key is the log's address.
+    schedule: HashMap<usize, ScheduledCheck>,
+}
+
+struct ScheduledCheck {
+    log: Weak<Log>,
+    at_ms: i64,
+    /// Whether the log's last compaction failed. A change to the log does not bring such a check forward.
+    is_backoff: bool,
+}
+
+/// A log that is to be compacted in the current round.
+struct DueLog {
+    log: Arc<Log>,
+    end_offset: Offset,
+}
+
+impl DueLog {
+    fn needs_checkpoint(&self) -> bool {
+        self.log.state.lock().compaction.recovery_point < self.end_offset
     }
 }
 
 impl Cleaner {
-    pub fn new(store: Arc<LogManager>, audience: LogKind, settings: CleanerSettings, pace: Throttler) -> Self {
-        Self { store, audience, settings, pace, agenda: HashMap::new() }
+    pub fn new(manager: Arc<LogManager>, kind: LogKind, settings: CleanerSettings, throttler: Throttler) -> Self {
+        Self { manager, kind, settings, throttler, schedule: HashMap::new() }
     }
 
-    /// For the rounds to come. The rate is the `Permit`'s to change.
+    /// Applies new settings to the following rounds. The rate is changed through the `ThrottlerHandle` instead.
     pub fn configure(&mut self, settings: CleanerSettings) {
         self.settings = settings;
     }
 
-    /// When a round is needed even if no log changes.
+    /// Returns when the next round is needed even if no log changes.
     pub fn next_round_ms(&self) -> Option<i64> {
-        self.agenda.values().map(|appointment| appointment.at_ms).min()
+        self.schedule.values().map(|check| check.at_ms).min()
     }
 
-    /// Compacts the logs that are due. `checkpoint` is called first, if any of them needs one. Blocks.
+    /// Compacts the logs that are due. `checkpoint` is called first if any of them is due beyond its recovery point.
+    /// This blocks on the disk.
     pub fn round(&mut self, clock: impl Fn() -> i64, checkpoint: impl FnOnce() -> io::Result<()>) {
-        let mut due = Vec::new();
-        for log in self.take_candidates(clock()) {
-            if self.pace.settle().is_err() {
+        let mut due_logs = Vec::new();
+        for log in self.take_logs_to_examine(clock()) {
+            let is_stopping = self.throttler.throttle().is_err();
+            if is_stopping {
                 return;
             }
-            match self.prepare(&log, clock()) {
-                Ok(Some(until)) => due.push((log, until)),
+            match self.examine(&log, clock()) {
+                Ok(Some(end_offset)) => due_logs.push(DueLog { log, end_offset }),
                 Ok(None) => {}
-                Err(error) => self.postpone(&log, &error, clock()),
+                Err(error) => self.back_off(&log, &error, clock()),
             }
         }
-        if due.iter().any(|(log, until)| log.state.lock().compaction.recovery_point < *until)
+
+        if due_logs.iter().any(DueLog::needs_checkpoint)
             && let Err(error) = checkpoint()
         {
-            let error = error.into();
-            return due.iter().for_each(|(log, _)| self.postpone(log, &error, clock()));
+            let error = LogError::from(error);
+            for due in &due_logs {
+                self.back_off(&due.log, &error, clock());
+            }
+            return;
         }
-        for (log, until) in due {
-            let attempt = || match log.compact(until, &self.settings, &mut self.pace, &clock) {
-                Err(Interrupted::Failed(error)) => Err(error),
-                other => Ok(other),
-            };
-            let outcome = log.mending(Blocking::Allowed, attempt).unwrap_or_else(|error| Err(error.into()));
-            match outcome.inspect(|()| self.store.stats.compactions.add(1)) {
-                Ok(()) | Err(Interrupted::Overtaken) => self.book(&log, clock(), false),
-                Err(Interrupted::Stopping) => return,
-                Err(Interrupted::Failed(error)) => self.postpone(&log, &error, clock()),
+
+        for due in due_logs {
+            match self.compact(&due, &clock) {
+                Ok(()) => {
+                    self.manager.stats.compactions.add(1);
+                    self.schedule_check(&due.log, clock());
+                }
+                Err(CompactionError::SegmentChanged) => self.schedule_check(&due.log, clock()),
+                Err(CompactionError::Stopping) => return,
+                Err(CompactionError::Failed(error)) => self.back_off(&due.log, &error, clock()),
             }
         }
     }
 
-    fn take_candidates(&mut self, now_ms: i64) -> Vec<Arc<Log>> {
-        let changed = std::mem::take(&mut *self.store.inbox(self.audience).logs.lock());
-        for log in changed.iter().filter_map(Weak::upgrade) {
-            if self.settings.enabled && !self.agenda.get(&address(&log)).is_some_and(|booked| booked.after_failure) {
-                self.book(&log, now_ms, false);
+    /// Returns the logs that have changed or whose time has come, and takes them off the schedule.
+    fn take_logs_to_examine(&mut self, now_ms: i64) -> Vec<Arc<Log>> {
+        let changed_logs = self.manager.cleaner_queue(self.kind).take_all();
+        for log in changed_logs.iter().filter_map(Weak::upgrade) {
+            let is_backing_off = self.schedule.get(&address_of(&log)).is_some_and(|check| check.is_backoff);
+            if self.settings.enabled && !is_backing_off {
+                self.schedule_check(&log, now_ms);
             }
         }
-        let come = self.agenda.extract_if(|_, booked| booked.at_ms <= now_ms || booked.log.strong_count() == 0);
-        let logs = come.filter_map(|(_, booked)| booked.log.upgrade()).collect();
-        self.agenda.shrink_to(2 * self.agenda.len());
+
+        let due_or_dropped =
+            self.schedule.extract_if(|_, check| check.at_ms <= now_ms || check.log.strong_count() == 0);
+        let logs = due_or_dropped.filter_map(|(_, check)| check.log.upgrade()).collect();
+        self.schedule.shrink_to(2 * self.schedule.len());
         logs
     }
 
-    /// Rolls the log if it needs that. Gives the offset up to which it is due, or books the next look.
-    fn prepare(&mut self, log: &Arc<Log>, now_ms: i64) -> Result<Option<Offset>, LogError> {
-        let look = || {
-            let mut state = log.state.lock();
-            state.compaction.listed = false;
-            state.compaction_need(log.kind, now_ms)
-        };
-        let mut need = look();
-        if need.roll.is_some() {
-            log.roll(&log.begin_chores()?, need.roll)?;
-            need = look();
+    /// Rolls the log if compaction needs that. Returns the offset up to which the log is due, or else schedules the
+    /// log's next check.
+    fn examine(&mut self, log: &Arc<Log>, now_ms: i64) -> Result<Option<Offset>, LogError> {
+        let mut plan = dequeue_and_plan(log, now_ms);
+        if let Some(active) = plan.roll_segment {
+            log.roll(&log.lock_files()?, Some(active))?;
+            plan = dequeue_and_plan(log, now_ms);
         }
-        if let (None, Some(at_ms)) = (need.compact, need.look_again_ms) {
-            self.book(log, at_ms, false);
+        if plan.compact_until.is_none()
+            && let Some(at_ms) = plan.next_check_ms
+        {
+            self.schedule_check(log, at_ms);
         }
-        Ok(need.compact)
+        Ok(plan.compact_until)
     }
 
-    fn book(&mut self, log: &Arc<Log>, at_ms: i64, after_failure: bool) {
-        self.agenda.insert(address(log), Appointment { log: Arc::downgrade(log), at_ms, after_failure });
+    /// Compacts one log. If that meets a damaged segment, repairs the segment and starts again.
+    fn compact(&mut self, due: &DueLog, clock: impl Fn() -> i64) -> Result<(), CompactionError> {
+        due.log.with_repair(Blocking::Allowed, || {
+            // `with_repair` has to see the log's own errors. It passes the other outcomes through as its value.
+            match compact_log(&due.log, due.end_offset, &self.settings, &mut self.throttler, &clock) {
+                Err(CompactionError::Failed(error)) => Err(error),
+                outcome => Ok(outcome),
+            }
+        })?
     }
 
-    fn postpone(&mut self, log: &Arc<Log>, error: &LogError, now_ms: i64) {
-        if !matches!(error, LogError::Deleted) {
-            self.store.stats.failed_compactions.add(1);
-            tracing::error!(partition = log.name(), "compaction failed, and is tried again in five minutes: {error}");
-            self.book(log, now_ms.saturating_add(REST_MS), true);
+    fn schedule_check(&mut self, log: &Arc<Log>, at_ms: i64) {
+        self.schedule.insert(address_of(log), ScheduledCheck { log: Arc::downgrade(log), at_ms, is_backoff: false });
+    }
+
+    /// Reports a failed compaction, and schedules the next attempt.
+    fn back_off(&mut self, log: &Arc<Log>, error: &LogError, now_ms: i64) {
+        if matches!(error, LogError::Deleted) {
+            return;
         }
+        self.manager.stats.failed_compactions.add(1);
+        tracing::error!(partition = log.name(), "compaction failed, and is tried again in five minutes: {error}");
+        let at_ms = now_ms.saturating_add(FAILURE_BACKOFF_MS);
+        self.schedule.insert(address_of(log), ScheduledCheck { log: Arc::downgrade(log), at_ms, is_backoff: true });
     }
 }
 
-fn address(log: &Arc<Log>) -> usize {
+/// Plans the log's compaction. Any change to the log after this puts it into the queue again.
+fn dequeue_and_plan(log: &Log, now_ms: i64) -> CompactionPlan {
+    let mut state = log.state.lock();
+    state.compaction.is_queued = false;
+    CompactionPlan::new(&state, log.kind, now_ms)
+}
+
+fn address_of(log: &Arc<Log>) -> usize {
     Arc::as_ptr(log).addr()
-}
-
-impl Log {
-    /// Has the cleaner look at the log in its next round.
-    pub(in crate::log) fn tell_cleaner(self: &Arc<Self>, state: &mut LogState) {
-        if state.settings.compact && !std::mem::replace(&mut state.compaction.listed, true) {
-            let inbox = self.manager.inbox(self.kind);
-            inbox.logs.lock().push(Arc::downgrade(self));
-            inbox.filled.notify_one();
-        }
-    }
 }

@@ -1,68 +1,65 @@
-//! Compaction: of each key, only the last record stays.
+//! Compaction: of the records with the same key, only the last one stays.
 //!
-//! `due` says when a log needs it, and `cleaner` looks at the logs that might. A `pass` notes the last offset of each
-//! key in `keys`, as many as fit, and goes through the segments from the oldest on: `sieve` says what stays of a batch,
-//! `draft` gathers that in a new segment, and `swap` puts it in the place of the old ones.
+//! The `Cleaner` examines the logs that have changed, and a `CompactionPlan` says whether a log is due. A
+//! `CompactionPass` then puts the last offset of each key into an `OffsetMap`, as many keys as fit, and goes through
+//! the segments from the oldest on. The `RecordFilter` says what stays of each batch, a `CleanedSegment` collects that,
+//! and a `Swap` puts the cleaned segment in the place of the old ones.
 //!
-//! - Only sealed segments below a durable recovery point are touched, since past it recovery takes a gap for the end.
-//! - Each swap is durable before the next begins. So a tombstone gets its delete horizon only when the older records of
-//!   its key are gone for good, and a crash cannot bring them back.
-//! - One compaction runs on a log at a time. It holds `chores` only to open, make and swap files.
+//! Three rules keep this safe:
+//!
+//! - Only sealed segments below a durable recovery point are compacted. Past that point, recovery would take a gap for
+//!   the log's end.
+//! - Each swap is durable before the next one begins. So a tombstone gets its delete horizon only once the older
+//!   records of its key are gone for good, and no crash can bring them back.
+//! - At most one compaction runs on a log. It holds the log's file lock only to open, create and swap files.
 
+mod cleaned_segment;
 mod cleaner;
-mod draft;
-mod due;
-mod keys;
-mod pace;
+mod offset_map;
 mod pass;
-mod sieve;
-pub(super) mod swap;
+mod plan;
+mod record_filter;
+mod source_segment;
+mod swap;
+mod throttler;
 
 use std::io;
 
-pub use cleaner::Cleaner;
-pub(super) use cleaner::Inbox;
-pub use pace::Throttler;
-use swap::Swap;
+pub use cleaned_segment::CLEANED_DIR_NAME;
+pub use cleaner::{Cleaner, CleanerQueue};
+pub use swap::Swap;
+pub use throttler::Throttler;
+#[cfg(test)]
+pub use throttler::ThrottlerHandle;
 
 use super::LogError;
-use super::commit::checkpoint::Compacted;
+use super::commit::CompactionProgress;
 use crate::protocol::Offset;
-
-/// Who reads a log, which decides how soon it is compacted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LogKind {
-    User,
-    /// The broker replays it whole at every start, so it has to stay near the size of its live keys.
-    Internal,
-}
 
 /// What a log keeps in memory for compaction.
 #[derive(Default)]
-pub(super) struct Compaction {
-    pub done: Compacted,
-    /// That of the last checkpoint that this process made durable.
+pub struct CompactionState {
+    pub progress: CompactionProgress,
+    /// The recovery point of the last checkpoint that this process has made durable.
     pub recovery_point: Offset,
-    /// Counts the swaps and mendings, each of which moves batches to other positions.
-    pub generation: u32,
-    /// Those whose markers are still on the disk.
-    swaps: Vec<Swap>,
-    /// Whether the log is in a cleaner's inbox.
-    listed: bool,
+    /// The swaps whose marker files are still on the disk.
+    pub swaps_with_markers: Vec<Swap>,
+    /// Whether the log is in its cleaner's queue.
+    pub is_queued: bool,
 }
 
-/// Why a compaction ended early. The swaps that it made stay.
+/// Why a compaction ended early. The swaps that it has completed stay in place.
 #[derive(Debug, thiserror::Error)]
-enum Interrupted {
+enum CompactionError {
     #[error("the broker is stopping")]
     Stopping,
-    #[error("a segment was deleted or mended meanwhile")]
-    Overtaken,
+    #[error("a segment was deleted or repaired in the meantime")]
+    SegmentChanged,
     #[error(transparent)]
     Failed(#[from] LogError),
 }
 
-impl From<io::Error> for Interrupted {
+impl From<io::Error> for CompactionError {
     fn from(error: io::Error) -> Self {
         Self::Failed(error.into())
     }

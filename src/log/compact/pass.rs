@@ -1,152 +1,118 @@
-//! Takes a log through compaction, in as many passes as its keys need.
+//! Compacts one log, in as many passes as its keys need. Each pass covers as many keys as fit into the `OffsetMap`.
 
-use std::collections::HashSet;
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::draft::{Draft, Extent};
-use super::keys::KeyMap;
-use super::sieve::{Sieve, Verdict};
-use super::{Interrupted, LogKind, Throttler};
+use super::cleaned_segment::{CleanedSegment, remove_cleaned_dir};
+use super::offset_map::OffsetMap;
+use super::record_filter::{BatchRetention, RecordFilter, RetainedTxns};
+use super::source_segment::SourceSegment;
+use super::{CompactionError, Throttler};
 use crate::blocking::Blocking;
 use crate::log::Log;
-use crate::log::commit::checkpoint::Compacted;
-use crate::log::read::Span;
-use crate::log::segment::reader::{Cursor, SCAN_WINDOW_BYTES};
+use crate::log::read::{SegmentSlice, collect_aborted_txns};
+use crate::log::segment::{CheckedBatches, SegmentReader};
 use crate::log::state::LogState;
-use crate::protocol::{Offset, ProducerId};
+use crate::protocol::Offset;
 use crate::record::{Batch, BatchError};
 use crate::settings::{CleanerSettings, TopicSettings};
 
-/// A segment that needs no change is still merged with its neighbours while it has less than this share of
-/// `segment.bytes`.
-const SMALL_SHARE: u32 = 8;
+/// A segment below this fraction of `segment.bytes` is merged with its neighbours, even if it has nothing to drop.
+const SMALL_SEGMENT_DIVISOR: u32 = 8;
 
-struct Pass<'a> {
-    log: &'a Log,
-    sieve: Sieve,
-    pace: &'a mut Throttler,
-}
+/// Compacts the sealed segments that end at or before `end_offset`.
+pub fn compact_log(
+    log: &Arc<Log>,
+    end_offset: Offset,
+    cleaner_settings: &CleanerSettings,
+    throttler: &mut Throttler,
+    clock: impl Fn() -> i64,
+) -> Result<(), CompactionError> {
+    loop {
+        throttler.throttle()?;
+        let Some(mut pass) = CompactionPass::prepare(log, end_offset, cleaner_settings, throttler, clock())? else {
+            return Ok(());
+        };
 
-impl Log {
-    /// Compacts the sealed segments that end by `until`.
-    pub(super) fn compact(
-        self: &Arc<Self>,
-        until: Offset,
-        settings: &CleanerSettings,
-        pace: &mut Throttler,
-        clock: impl Fn() -> i64,
-    ) -> Result<(), Interrupted> {
-        loop {
-            pace.settle()?;
-            let state = self.state.lock();
-            if !state.settings.compact {
-                return Ok(());
-            }
-            let (sources, from) =
-                (state.compactable(until), state.compaction.done.clean_offset.max(state.log_start_offset));
-            let end = sources.last().map_or(Offset(0), |last| last.next);
-            let (topic, producers_last): (Arc<TopicSettings>, _) =
-                (state.settings.clone(), state.producers.last_batches().collect());
-            drop(state);
+        let outcome = pass.run();
+        remove_cleaned_dir(log)?;
+        outcome?;
 
-            let keys = KeyMap::new(usize::try_from(end - from).unwrap_or_default(), settings);
-            let aborted = sources.first().map(|first| self.aborted(first.base..end, Blocking::Allowed)).transpose()?;
-            let sieve = Sieve {
-                aborted: aborted.into_iter().flatten().map(|it| ((it.producer_id, it.marker), it)).collect(),
-                with_remains: HashSet::new(),
-                marker_retention_ms: (self.kind == LogKind::User).then_some(topic.delete_retention_ms),
-                settings: topic,
-                now_ms: clock(),
-                keys,
-                end,
-                producers_last,
-                last_batch_end: end,
-                next_horizon_ms: i64::MAX,
-            };
-            let mut pass = Pass { log: self, sieve, pace };
-            let outcome = pass.learn_keys(&sources, from).and_then(|()| pass.rewrite(&sources));
-            self.remove_drafts()?;
-            outcome?;
-
-            let (reached, next_horizon_ms) = (pass.sieve.end, pass.sieve.next_horizon_ms);
-            let mut state = self.state.lock();
-            let clean_offset = state.compaction.done.clean_offset.max(reached);
-            state.compaction.done = Compacted { clean_offset, next_horizon_ms };
-            // This brings on a checkpoint, which spares the next start a scan of the new segments.
-            self.note_activity(&mut state, 0);
-            drop(state);
-            tracing::debug!(partition = self.name(), "compacted up to offset {reached}");
-            if reached == end {
-                return Ok(());
-            }
+        pass.record_progress();
+        if pass.filter.has_mapped_all_keys() {
+            return Ok(());
         }
     }
+}
 
-    /// Visits the segment's batches until `visit` breaks, and gives what that ended with.
-    fn visit_batches(
-        &self,
-        source: &Extent,
-        pace: &mut Throttler,
-        mut visit: impl FnMut(Batch<'_>, &mut Throttler) -> Result<ControlFlow<()>, Fault>,
-    ) -> Result<ControlFlow<()>, Interrupted> {
-        let span = self.with_state(Blocking::Allowed, |state| {
-            let segment = state.segments.get(state.segments.partition_point(|found| found.base() < source.base));
-            segment.filter(|found| source.describes(found)).map(|found| Span::of(state, found, source.base)).transpose()
-        })?;
-        let span = span.ok_or(Interrupted::Overtaken)?;
-        let (mut cursor, mut position) = (Cursor::new(&span.file, span.end, SCAN_WINDOW_BYTES, Blocking::Allowed), 0);
-        let mut next = span.base;
-        while position < span.end {
-            // No CRC covers a batch's offset, and a wrong one must not be copied or make others obsolete.
-            let header = cursor.header(position)?;
-            let end = position + u64::from(header.size);
-            let bound = if end < span.end { cursor.header(end)?.base_offset } else { span.next };
-            if header.base_offset < next || header.next_offset() > bound {
-                return Err(cursor.damaged(position).into());
-            }
-            next = header.next_offset();
-            let batch = cursor.batch(position)?;
-            let size = batch.header.size;
-            pace.spend(size)?;
-            match visit(batch, pace) {
-                Ok(Continue(())) => position += u64::from(size),
-                Ok(Break(())) => return Ok(Break(())),
-                Err(Fault::Unreadable) => return Err(cursor.damaged(position).into()),
-                Err(Fault::Other(cause)) => return Err(cause),
-            }
+/// One pass over a log's segments.
+struct CompactionPass<'a> {
+    log: &'a Arc<Log>,
+    settings: Arc<TopicSettings>,
+    max_segment_bytes: u32,
+    /// The segments that may be rewritten, from the log's oldest on.
+    sources: Vec<SourceSegment>,
+    /// The keys before this offset are unique already, and need no place in the map.
+    first_dirty_offset: Offset,
+    filter: RecordFilter,
+    throttler: &'a mut Throttler,
+}
+
+impl<'a> CompactionPass<'a> {
+    /// Collects what the pass needs from the log's state. Returns `None` if the topic is no longer compacted.
+    fn prepare(
+        log: &'a Arc<Log>,
+        end_offset: Offset,
+        cleaner_settings: &CleanerSettings,
+        throttler: &'a mut Throttler,
+        now_ms: i64,
+    ) -> Result<Option<Self>, CompactionError> {
+        let state = log.state.lock();
+        if !state.settings.compact {
+            return Ok(None);
         }
-        Ok(Continue(()))
+        let settings = state.settings.clone();
+        let sources = compactable_segments(&state, end_offset);
+        let first_dirty_offset = state.compaction.progress.first_dirty_offset.max(state.log_start_offset());
+        let last_producer_batches = state.producers.last_batch_offsets().collect();
+        drop(state);
+
+        let sources_end = sources.last().map_or(Offset(0), |last| last.next_offset);
+        let max_dirty_records = usize::try_from(sources_end - first_dirty_offset).unwrap_or_default();
+        let offset_map = OffsetMap::new(max_dirty_records, cleaner_settings);
+        let aborted_txns = match sources.first() {
+            Some(first) => collect_aborted_txns(log, first.base_offset..sources_end, Blocking::Allowed)?,
+            None => Vec::new(),
+        };
+        let filter = RecordFilter::new(
+            log.kind,
+            settings.clone(),
+            now_ms,
+            offset_map,
+            sources_end,
+            last_producer_batches,
+            aborted_txns,
+        );
+
+        let max_segment_bytes = log.manager.max_segment_bytes(&settings);
+        Ok(Some(Self { log, settings, max_segment_bytes, sources, first_dirty_offset, filter, throttler }))
     }
-}
 
-/// What can go wrong with one batch.
-enum Fault {
-    Unreadable,
-    Other(Interrupted),
-}
-
-impl From<BatchError> for Fault {
-    fn from(_: BatchError) -> Self {
-        Self::Unreadable
+    fn run(&mut self) -> Result<(), CompactionError> {
+        self.build_offset_map()?;
+        self.rewrite_segments()
     }
-}
 
-impl LogState {
-    /// The high watermark's segment is left out too, since the mark holds a position in it.
-    fn compactable(&self, until: Offset) -> Vec<Extent> {
-        let until = until.min(self.compaction.recovery_point);
-        let segments = self.segments.iter().map(Extent::of);
-        segments.take_while(|segment| segment.next <= until && segment.base < self.high_watermark.segment).collect()
-    }
-}
-
-impl Pass<'_> {
-    fn learn_keys(&mut self, sources: &[Extent], from: Offset) -> Result<(), Interrupted> {
-        for source in sources.iter().filter(|source| source.next > from) {
-            let flow = self.log.visit_batches(source, self.pace, |batch, _| {
-                self.sieve.learn(&batch, from)?;
-                Ok(if batch.header.next_offset() < self.sieve.end { Continue(()) } else { Break(()) })
+    /// Reads the dirty segments into the map, until it is full.
+    fn build_offset_map(&mut self) -> Result<(), CompactionError> {
+        for source in &self.sources {
+            if source.next_offset <= self.first_dirty_offset {
+                continue;
+            }
+            let flow = visit_batches(self.log, source, self.throttler, |batch, _| {
+                self.filter.map_keys(&batch, self.first_dirty_offset)?;
+                let has_reached_end = batch.header.next_offset() >= self.filter.map_end();
+                Ok(if has_reached_end { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
             })?;
             if flow.is_break() {
                 break;
@@ -155,53 +121,154 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn rewrite(&mut self, sources: &[Extent]) -> Result<(), Interrupted> {
-        let settings = self.sieve.settings.clone();
-        let max_bytes = self.log.manager.segment_bytes(&settings);
-        let is_small = |source: &Extent| source.size < max_bytes / SMALL_SHARE;
-        let mut rest = &sources[..sources.partition_point(|source| source.base < self.sieve.end)];
-        while let Some(first) = rest.split_off_first() {
-            let merges = is_small(first)
-                && rest.first().is_some_and(|next| is_small(next) && first.takes(next, max_bytes, &settings));
-            if !merges && let Some(with_remains) = self.unchanged(first)? {
-                self.sieve.with_remains = with_remains;
+    /// Replaces the segments that have something to drop, and merges small ones. Other segments stay as they are.
+    fn rewrite_segments(&mut self) -> Result<(), CompactionError> {
+        let map_end = self.filter.map_end();
+        let sources: Vec<_> = self.sources.iter().copied().take_while(|source| source.base_offset < map_end).collect();
+
+        let mut remaining = &sources[..];
+        while let Some(first) = remaining.split_off_first() {
+            let starts_merge = remaining.first().is_some_and(|next| self.are_small_neighbours(first, next));
+            if !starts_merge && let Some(retained_txns) = self.dry_run(first)? {
+                // The segment stays, so the filter continues as if it had copied the segment.
+                self.filter.txns_with_retained_batches = retained_txns;
                 continue;
             }
-            let mut draft = Draft::begin(self.log, first.base, settings.index_interval_bytes)?;
-            self.sift(first, &mut draft)?;
-            while let Some(next) = rest.first()
-                && draft.extent().takes(next, max_bytes, &settings)
-                && (draft.extent().size == 0 || is_small(next) || self.unchanged(next)?.is_none())
+
+            let mut cleaned = CleanedSegment::create(self.log, first.base_offset, self.settings.index_interval_bytes)?;
+            self.copy_retained_batches(first, &mut cleaned)?;
+            while let [next, rest @ ..] = remaining
+                && self.should_merge(&cleaned, next)?
             {
-                self.sift(next, &mut draft)?;
-                rest = &rest[1..];
+                self.copy_retained_batches(next, &mut cleaned)?;
+                remaining = rest;
             }
-            draft.install()?;
+            cleaned.install()?;
         }
         Ok(())
     }
 
-    /// `None` if the segment would change. Otherwise what the sieve would know after it, which it does not yet.
-    fn unchanged(&mut self, source: &Extent) -> Result<Option<HashSet<ProducerId>>, Interrupted> {
-        let before = self.sieve.with_remains.clone();
-        let flow = self.log.visit_batches(source, self.pace, |batch, _| {
-            Ok(if matches!(self.sieve.judge(&batch)?, Verdict::Keep) { Continue(()) } else { Break(()) })
-        })?;
-        Ok(Some(std::mem::replace(&mut self.sieve.with_remains, before)).filter(|_| flow.is_continue()))
+    fn is_small(&self, source: &SourceSegment) -> bool {
+        source.size < self.max_segment_bytes / SMALL_SEGMENT_DIVISOR
     }
 
-    fn sift(&mut self, source: &Extent, draft: &mut Draft<'_>) -> Result<(), Interrupted> {
-        draft.replaces.push(*source);
-        let copy = |batch: Batch<'_>, pace: &mut Throttler| {
-            if let Some(left) = self.sieve.sift(batch)? {
-                let aborted = self.sieve.aborted.get(&(left.header.producer_id, left.header.base_offset));
-                draft
-                    .push(&left, aborted.copied())
-                    .and_then(|()| pace.spend(left.header.size))
-                    .map_err(Fault::Other)?;
+    fn are_small_neighbours(&self, first: &SourceSegment, next: &SourceSegment) -> bool {
+        self.is_small(first)
+            && self.is_small(next)
+            && first.can_merge_with(next, self.max_segment_bytes, &self.settings)
+    }
+
+    /// Returns whether `next` should go into the same cleaned segment.
+    fn should_merge(&mut self, cleaned: &CleanedSegment<'_>, next: &SourceSegment) -> Result<bool, CompactionError> {
+        let written = cleaned.describe();
+        if !written.can_merge_with(next, self.max_segment_bytes, &self.settings) {
+            return Ok(false);
+        }
+        if written.size == 0 || self.is_small(next) {
+            return Ok(true);
+        }
+        // A large segment is copied only if it has to be rewritten anyway.
+        Ok(self.dry_run(next)?.is_none())
+    }
+
+    /// Checks whether a segment would stay unchanged, without advancing the filter past the segment. If it would,
+    /// returns what `txns_with_retained_batches` would be after the segment.
+    fn dry_run(&mut self, source: &SourceSegment) -> Result<Option<RetainedTxns>, CompactionError> {
+        let before = self.filter.txns_with_retained_batches.clone();
+        let flow = visit_batches(self.log, source, self.throttler, |batch, _| {
+            let is_unchanged = matches!(self.filter.check_batch(&batch)?, BatchRetention::Keep);
+            Ok(if is_unchanged { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        let after = std::mem::replace(&mut self.filter.txns_with_retained_batches, before);
+        Ok(flow.is_continue().then_some(after))
+    }
+
+    fn copy_retained_batches(
+        &mut self,
+        source: &SourceSegment,
+        cleaned: &mut CleanedSegment<'_>,
+    ) -> Result<(), CompactionError> {
+        cleaned.add_source(*source);
+        let flow = visit_batches(self.log, source, self.throttler, |batch, throttler| {
+            if let Some(retained) = self.filter.filter(batch)? {
+                cleaned.append(&retained, self.filter.txn_aborted_by(&retained.header))?;
+                throttler.maybe_throttle(retained.header.size)?;
             }
-            Ok(Continue(()))
-        };
-        self.log.visit_batches(source, self.pace, copy).map(drop)
+            Ok(ControlFlow::Continue(()))
+        })?;
+        debug_assert!(flow.is_continue(), "a segment was copied only in part");
+        Ok(())
+    }
+
+    fn record_progress(&self) {
+        let reached = self.filter.map_end();
+        let mut state = self.log.state.lock();
+        let progress = &mut state.compaction.progress;
+        progress.first_dirty_offset = progress.first_dirty_offset.max(reached);
+        progress.earliest_delete_horizon_ms = self.filter.earliest_delete_horizon_ms();
+        // Activity leads to a checkpoint, which spares the next start from reading the new segments.
+        self.log.mark_active(&mut state);
+        drop(state);
+        tracing::debug!(partition = self.log.name(), "compacted up to offset {reached}");
+    }
+}
+
+/// Returns the segments that end at or before both `end_offset` and the recovery point. The segment of the high
+/// watermark is never among them, because the high watermark holds a position in that segment.
+fn compactable_segments(state: &LogState, end_offset: Offset) -> Vec<SourceSegment> {
+    let end_offset = end_offset.min(state.compaction.recovery_point);
+    state
+        .segments
+        .starting_before(state.high_watermark().segment_base_offset)
+        .take_while(|segment| segment.next_offset() <= end_offset)
+        .map(SourceSegment::new)
+        .collect()
+}
+
+/// Why the visit of one batch failed.
+enum BatchVisitError {
+    /// The batch matches its CRC, but its records cannot be decoded.
+    MalformedRecords,
+    Compaction(CompactionError),
+}
+
+impl From<BatchError> for BatchVisitError {
+    fn from(_: BatchError) -> Self {
+        Self::MalformedRecords
+    }
+}
+
+impl From<CompactionError> for BatchVisitError {
+    fn from(error: CompactionError) -> Self {
+        Self::Compaction(error)
+    }
+}
+
+/// Visits a segment's batches at the throttled rate, until `visit` breaks. Each batch is checked first, because a
+/// damaged offset must neither be copied nor make other records obsolete.
+fn visit_batches(
+    log: &Log,
+    source: &SourceSegment,
+    throttler: &mut Throttler,
+    mut visit: impl FnMut(Batch<'_>, &mut Throttler) -> Result<ControlFlow<()>, BatchVisitError>,
+) -> Result<ControlFlow<()>, CompactionError> {
+    let slice = log.with_state(Blocking::Allowed, |state| {
+        let Some(segment) = source.find_in(&state.segments) else { return Ok(None) };
+        Ok(Some(SegmentSlice::from_offset(state, segment, source.base_offset)?))
+    })?;
+    let slice = slice.ok_or(CompactionError::SegmentChanged)?;
+
+    let mut reader = SegmentReader::for_scan(&slice.file, slice.end);
+    let mut batches = CheckedBatches::new(&mut reader, 0..slice.end, slice.base_offset..slice.next_offset, slice.gaps);
+    loop {
+        let position = batches.position();
+        let Some(batch) = batches.next_batch()? else { return Ok(ControlFlow::Continue(())) };
+        throttler.maybe_throttle(batch.header.size)?;
+        match visit(batch, throttler) {
+            Ok(ControlFlow::Continue(())) => {}
+            Ok(ControlFlow::Break(())) => return Ok(ControlFlow::Break(())),
+            Err(BatchVisitError::MalformedRecords) => return Err(reader.damaged(position).into()),
+            Err(BatchVisitError::Compaction(error)) => return Err(error),
+        }
     }
 }

@@ -1,5 +1,7 @@
-//! `log.disk.max.bytes`. Appends spend an allowance. When it is used up, the directory is measured, and the segments
-//! that were written longest ago are dropped until there is a new one.
+//! Enforces `log.disk.max.bytes`.
+//!
+//! Measuring the data directory is slow, so appends spend an *allowance* instead. When that is used up, the directory
+//! is measured, and the segments that were written longest ago are deleted until there is a new allowance.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -12,100 +14,135 @@ use parking_lot::Mutex;
 
 use crate::log::{Log, LogError, LogManager};
 
-/// While nothing can be dropped, the directory is measured no more often than this.
-const PAUSE: Duration = Duration::from_millis(250);
-/// What a new segment takes in blocks, with its indexes and its directory.
-pub(in crate::log) const SEGMENT_OVERHEAD_BYTES: u32 = 16 << 10;
+/// The blocks that a new segment takes, with its indexes and its directory.
+pub const SEGMENT_OVERHEAD_BYTES: u32 = 16 << 10;
+/// While no segment can be deleted, the directory is measured at most once in this time.
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// A segment grows to at most this fraction of the limit, so that deleting one takes little of the whole.
+const SEGMENT_DIVISOR: u64 = 32;
+/// Deletions continue until this fraction of the limit is free, beyond the batch that is waiting.
+const HEADROOM_DIVISOR: u64 = 32;
+/// This fraction of the limit is kept free for the checkpoint and for the coordinators' writes.
+const INTERNAL_WRITES_DIVISOR: u64 = 64;
+/// A batch is charged this fraction of its size on top, for its index entries.
+const INDEX_COST_DIVISOR: u32 = 64;
 
-pub(in crate::log) struct DiskUsageLimit {
+/// The limit on the size of one data directory.
+pub struct DiskUsageLimit {
     max_bytes: u64,
+    /// How many bytes may be written before the directory has to be measured again.
     allowance: AtomicU64,
+    /// All logs of the directory, and some that have been dropped.
     logs: Mutex<Vec<Weak<Log>>>,
-    /// Held while room is made. Has the time at which that last failed.
+    /// When `make_room` last found no room, unless it has found room since. `make_room` holds this lock throughout.
     last_failure: Mutex<Option<Instant>>,
 }
 
-/// With a share for the indexes.
-fn cost(bytes: u32) -> u64 {
-    u64::from(bytes + bytes / 64)
+/// Returns what a batch of this size takes from the allowance.
+fn cost_of(bytes: u32) -> u64 {
+    u64::from(bytes + bytes / INDEX_COST_DIVISOR)
 }
 
 impl DiskUsageLimit {
     pub fn new(max_bytes: u64) -> Self {
-        Self { max_bytes, allowance: 0.into(), logs: Mutex::default(), last_failure: Mutex::default() }
+        Self { max_bytes, allowance: AtomicU64::new(0), logs: Mutex::default(), last_failure: Mutex::default() }
     }
 
-    /// Segments are kept this small, so that dropping one takes little of the whole.
-    pub fn segment_bytes(&self) -> u32 {
-        u32::try_from(self.max_bytes / 32).unwrap_or(u32::MAX)
+    pub fn max_segment_bytes(&self) -> u32 {
+        u32::try_from(self.max_bytes / SEGMENT_DIVISOR).unwrap_or(u32::MAX)
     }
 
+    /// Adds a log to those whose segments may be deleted.
     pub fn register(&self, log: &Arc<Log>) {
         let mut logs = self.logs.lock();
+        // Sweeping only when the list is full, and then doubling its room, keeps the cost per call constant on average.
         if logs.len() == logs.capacity() {
             logs.retain(|log| log.strong_count() > 0);
-            let alive = logs.len();
-            logs.reserve(alive);
+            let live_logs = logs.len();
+            logs.reserve(live_logs);
         }
         logs.push(Arc::downgrade(log));
     }
 
-    /// False, and nothing is spent, if too little is left.
+    /// Takes a batch of this size from the allowance. Returns false, and takes nothing, if too little is left.
     pub fn try_spend(&self, bytes: u32) -> bool {
-        self.allowance.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(cost(bytes))).is_ok()
+        let spend = |allowance: u64| allowance.checked_sub(cost_of(bytes));
+        self.allowance.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_ok()
     }
 
-    /// For what is written in any case.
+    /// Accounts for bytes that are written even if the allowance does not cover them.
     pub fn spend(&self, bytes: u32) {
         if !self.try_spend(bytes) {
             self.allowance.store(0, Ordering::Relaxed);
         }
     }
 
-    /// Sees to it that the allowance covers this much. Blocks.
-    pub fn make_room(&self, store: &LogManager, bytes: u32) -> Result<(), LogError> {
+    /// Deletes segments until the allowance covers a batch of this size. This blocks on the disk.
+    pub fn make_room(&self, manager: &LogManager, bytes: u32) -> Result<(), LogError> {
+        let cost = cost_of(bytes);
         let mut last_failure = self.last_failure.lock();
-        if self.allowance.load(Ordering::Relaxed) > cost(bytes) {
+        if self.allowance.load(Ordering::Relaxed) > cost {
             return Ok(());
         }
-        // A batch that would push out most of the others is refused.
-        if cost(bytes) <= self.max_bytes / 2 && last_failure.is_none_or(|time| time.elapsed() > PAUSE) {
-            self.allowance.store(0, Ordering::Relaxed);
-            let allowance = self.drop_segments(store, cost(bytes) + self.max_bytes / 32)?;
-            self.allowance.store(allowance, Ordering::Relaxed);
-            *last_failure = (allowance <= cost(bytes)).then(Instant::now);
-            if last_failure.is_none() {
-                return Ok(());
-            }
+        let would_displace_most_records = cost > self.max_bytes / 2;
+        let has_just_failed = last_failure.is_some_and(|time| time.elapsed() <= RETRY_PAUSE);
+        if would_displace_most_records || has_just_failed {
+            return Err(self.no_room_error());
         }
-        let message = format!("log.disk.max.bytes ({}) leaves no room, and no segment can be dropped", self.max_bytes);
-        Err(io::Error::new(io::ErrorKind::QuotaExceeded, message).into())
+
+        // Appends that spent the rest of the old allowance during the measurement would not be counted.
+        self.allowance.store(0, Ordering::Relaxed);
+        let free_bytes = self.delete_oldest_segments(manager, cost + self.max_bytes / HEADROOM_DIVISOR)?;
+        self.allowance.store(free_bytes, Ordering::Relaxed);
+
+        if free_bytes <= cost {
+            *last_failure = Some(Instant::now());
+            return Err(self.no_room_error());
+        }
+        *last_failure = None;
+        Ok(())
     }
 
-    /// Whether the last batch found no room, and a small one would find none now. Blocks.
-    pub fn is_reached(&self, store: &LogManager) -> bool {
+    /// Returns whether the last batch found no room, and there is still none for one segment. This blocks on the disk.
+    pub fn is_reached(&self, manager: &LogManager) -> bool {
         let has_failed = self.last_failure.lock().is_some();
-        has_failed && self.make_room(store, self.segment_bytes()).is_err()
+        has_failed && self.make_room(manager, self.max_segment_bytes()).is_err()
     }
 
-    /// Gives what is free afterwards.
-    fn drop_segments(&self, store: &LogManager, wanted: u64) -> Result<u64, LogError> {
-        // Kept free: for the redo log, for the segment that compaction writes, and for the checkpoint and the coordinators.
-        let kept_free = store.redo.lock().room_to_grow()? + u64::from(self.segment_bytes()) + self.max_bytes / 64;
-        let mut taken = store.disk().usage(store.root())? + kept_free;
-        if taken + wanted > self.max_bytes {
-            let logs: Vec<_> = self.logs.lock().iter().filter_map(Weak::upgrade).collect();
-            let candidate = |index: usize| logs[index].oldest_droppable().map(|written| (Reverse(written), index));
-            let mut oldest: BinaryHeap<_> = (0..logs.len()).filter_map(candidate).collect();
-            while taken + wanted > self.max_bytes
-                && let Some((_, index)) = oldest.pop()
-            {
-                if let Some(freed) = logs[index].drop_for_cap()? {
-                    taken = taken.saturating_sub(freed);
-                    oldest.extend(candidate(index));
-                }
+    fn no_room_error(&self) -> LogError {
+        let message = format!("log.disk.max.bytes ({}) leaves no room, and no segment can be dropped", self.max_bytes);
+        io::Error::new(io::ErrorKind::QuotaExceeded, message).into()
+    }
+
+    /// Deletes the segments that were written longest ago, until `wanted_bytes` are free or no more can be deleted.
+    /// Returns the number of bytes that are free afterwards.
+    fn delete_oldest_segments(&self, manager: &LogManager, wanted_bytes: u64) -> Result<u64, LogError> {
+        let mut used_bytes = self.reserved_bytes(manager)? + manager.disk().usage(manager.root())?;
+        let has_room = |used_bytes: u64| used_bytes + wanted_bytes <= self.max_bytes;
+        if has_room(used_bytes) {
+            return Ok(self.max_bytes - used_bytes);
+        }
+
+        // The heap has one entry for each log that has a segment to give, and yields the oldest such segment first.
+        let logs: Vec<_> = self.logs.lock().iter().filter_map(Weak::upgrade).collect();
+        let heap_entry = |index: usize| Some((Reverse(logs[index].oldest_deletable_segment_time()?), index));
+        let mut oldest_first: BinaryHeap<_> = (0..logs.len()).filter_map(heap_entry).collect();
+        while !has_room(used_bytes) {
+            let Some((_, index)) = oldest_first.pop() else { break };
+            let Some(freed_bytes) = logs[index].delete_segment_for_disk_limit()? else { continue };
+            used_bytes = used_bytes.saturating_sub(freed_bytes);
+            if let Some(entry) = heap_entry(index) {
+                oldest_first.push(entry);
             }
         }
-        Ok(self.max_bytes.saturating_sub(taken))
+        Ok(self.max_bytes.saturating_sub(used_bytes))
+    }
+
+    /// Returns the room that is kept free for writes other than those of producers.
+    fn reserved_bytes(&self, manager: &LogManager) -> io::Result<u64> {
+        let for_redo_log = manager.redo_log.lock().room_to_grow()?;
+        let for_compaction = u64::from(self.max_segment_bytes());
+        let for_internal_writes = self.max_bytes / INTERNAL_WRITES_DIVISOR;
+        Ok(for_redo_log + for_compaction + for_internal_writes)
     }
 }

@@ -1,64 +1,79 @@
-//! What the logs of one data directory have done since the start, and whether they can go on.
+//! The storage's counters for metrics, and its part of the health check.
 
-use std::time::{Duration, Instant};
+use std::io;
+use std::time::Duration;
 
-use parking_lot::Mutex;
-
+use super::LogManager;
 use crate::disk::{WritePriority, is_full};
-use crate::log::LogManager;
 use crate::metrics::{Counter, Histogram};
 
-/// With less than this, a batch of the default size may not fit.
+/// With less free space than this, a batch of the default maximum size may not fit.
 const MIN_FREE_BYTES: u64 = 1 << 20;
-const MAX_ROUND: Duration = Duration::from_secs(10);
+/// A round of the group commit that takes longer than this counts as stalled.
+const MAX_ROUND_TIME: Duration = Duration::from_secs(10);
 
+/// What the logs of one data directory have done since the start.
 #[derive(Default)]
 pub struct StorageStats {
-    /// Of the rounds of commits.
+    /// The durations of the rounds of the group commit.
     pub sync_times: Histogram,
     pub compactions: Counter,
     pub failed_compactions: Counter,
-    /// Of the segments that compaction has replaced, and of those that it put in their place.
+    /// The size of the segments that compaction has replaced.
     pub compacted_bytes: Counter,
+    /// The size of the segments that compaction has put in their place.
     pub kept_bytes: Counter,
-    /// In recovery: the logs that are to be opened and that have been, and what was read for it.
+    /// The number of logs that recovery has to open.
     pub listed_logs: Counter,
+    /// The number of logs that recovery has opened.
     pub recovered_logs: Counter,
+    /// The size of the batches that were read to rebuild segments.
     pub scanned_bytes: Counter,
-    pub(in crate::log) round_began: Mutex<Option<Instant>>,
 }
 
-/// Why records are not taken. Anybody may read these, so they name no path.
+/// Why the storage cannot take records. These messages are shown without a login, so none may contain a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StorageHealthError {
     #[error("the disk is full")]
     Full,
     #[error("log.disk.max.bytes is reached, and no segment can be dropped")]
-    Capped,
-    #[error("a sync has been waiting for the disk for over {MAX_ROUND:?}")]
+    DiskLimitReached,
+    #[error("a sync has been waiting for the disk for over {MAX_ROUND_TIME:?}")]
     Stalled,
     #[error("the disk gives errors; the log has them")]
     Failing,
 }
 
 impl LogManager {
-    /// Blocks.
+    /// Checks that a producer's batch could be written now. This blocks on the disk.
     pub fn check_writable(&self) -> Result<(), StorageHealthError> {
-        if self.stats.round_began.lock().is_some_and(|began| began.elapsed() > MAX_ROUND) {
+        if self.round_started_at.lock().is_some_and(|started_at| started_at.elapsed() > MAX_ROUND_TIME) {
             return Err(StorageHealthError::Stalled);
         }
-        let (disk, root) = (self.disk(), self.root());
-        let space = disk
-            .check_writable(root)
-            .and_then(|()| disk.refill_reserve(WritePriority::Normal))
-            .and_then(|()| disk.space(root));
-        match space {
-            _ if disk.failure().is_some() => Err(StorageHealthError::Failing),
-            Err(error) => Err(if is_full(&error) { StorageHealthError::Full } else { StorageHealthError::Failing }),
-            // Some filesystems do not tell their size.
-            Ok((1.., ..MIN_FREE_BYTES)) => Err(StorageHealthError::Full),
-            Ok(_) if self.cap.as_ref().is_some_and(|cap| cap.is_reached(self)) => Err(StorageHealthError::Capped),
-            Ok(_) => Ok(()),
+
+        let has_space = self.probe_for_space();
+        if self.disk.failure().is_some() {
+            return Err(StorageHealthError::Failing);
         }
+        match has_space {
+            Ok(true) => {}
+            Ok(false) => return Err(StorageHealthError::Full),
+            Err(error) if is_full(&error) => return Err(StorageHealthError::Full),
+            Err(_) => return Err(StorageHealthError::Failing),
+        }
+
+        if self.disk_limit.as_ref().is_some_and(|limit| limit.is_reached(self)) {
+            return Err(StorageHealthError::DiskLimitReached);
+        }
+        Ok(())
+    }
+
+    /// Checks that the data directory is writable, refills the reserve, and returns whether a batch would still fit.
+    fn probe_for_space(&self) -> io::Result<bool> {
+        self.disk.check_writable(&self.root)?;
+        self.disk.refill_reserve(WritePriority::Normal)?;
+        let (total_bytes, free_bytes) = self.disk.space(&self.root)?;
+        // Some filesystems report a size of 0, and then their free space means nothing.
+        Ok(total_bytes == 0 || free_bytes >= MIN_FREE_BYTES)
     }
 }

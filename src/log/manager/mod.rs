@@ -1,183 +1,205 @@
-//! What the logs of one data directory share: the bounds on open files and maps, the commit scheduler, and the list
-//! of logs that were written lately, so that upkeep costs nothing for the others.
+//! What the logs of one data directory share: the caches of open files and maps, the group commit, the redo log, the
+//! disk limit, and the queues of logs that need periodic work.
 
-pub(super) mod disk_limit;
-pub(super) mod health;
+mod activity;
+mod disk_limit;
+mod health;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::commit::redo::Redo;
-use super::commit::scheduler::Scheduler;
-use super::compact::Inbox;
-use super::manager::disk_limit::DiskUsageLimit;
-use super::state::LogState;
-use super::{Log, LogError, Loss, StorageStats, Ticket};
+use self::activity::ActiveLogs;
+pub use self::activity::LogActivity;
+use self::disk_limit::DiskUsageLimit;
+pub use self::disk_limit::SEGMENT_OVERHEAD_BYTES;
+pub use self::health::{StorageHealthError, StorageStats};
+use super::commit::{CommitScheduler, RedoLog, run_group_commit};
+use super::compact::CleanerQueue;
+use super::{LogError, LogKind, Loss, Ticket};
 use crate::disk::{Disk, File, FileCache, Map};
 use crate::settings::TopicSettings;
 
-/// Linux allows a process about 65,000 maps.
-const MAX_MAPS: usize = 16_384;
-/// The reserve and each file of the redo log take a 32nd of the disk, or of `log.disk.max.bytes`, up to these sizes.
+/// At most this many index files are mapped at once. Linux allows a process about 65,000 maps.
+const MAX_INDEX_MAPS: usize = 16_384;
+/// The reserve and each file of the redo log take at most this fraction of the disk, or of `log.disk.max.bytes`.
+const CAPACITY_DIVISOR: u64 = 32;
 const MAX_RESERVE_BYTES: u64 = 4 << 20;
-const MAX_REDO_BYTES: u64 = 128 << 20;
-const RESERVE: &str = "reserve";
+const MAX_REDO_FILE_BYTES: u64 = 128 << 20;
+const RESERVE_FILE_NAME: &str = "reserve";
+/// Losses beyond this number are only logged.
+const MAX_LOSSES_KEPT: usize = 10_000;
 
+/// The storage of one data directory. Every `Log` in that directory holds a reference to it.
 pub struct LogManager {
     disk: Disk,
     root: PathBuf,
     pub stats: StorageStats,
-    pub(super) files: FileCache<File>,
-    pub(super) maps: FileCache<Map>,
-    pub(super) commits: Scheduler,
-    pub(super) redo: Mutex<Redo>,
-    pub(super) checkpoint_wanted: Notify,
-    pub(super) cap: Option<DiskUsageLimit>,
-    /// The first of those since the start.
-    pub(super) losses: Mutex<Vec<Loss>>,
-    commit_thread: Mutex<Option<JoinHandle<()>>>,
-    active: Mutex<Vec<Arc<Log>>>,
-    became_active: Notify,
-    /// For each `Audience`.
-    pub(super) cleaner_inboxes: [Inbox; 2],
-    /// Held while a checkpoint is taken, so that none replaces a later one.
-    pub(super) checkpointing: Mutex<()>,
-}
+    pub(super) open_files: FileCache<File>,
+    pub(super) index_maps: FileCache<Map>,
+    pub(super) disk_limit: Option<DiskUsageLimit>,
 
-/// What happened to a log since `LogManager::tend` last looked.
-#[derive(Default)]
-pub(super) struct Activity {
-    listed: bool,
-    bytes: u64,
+    pub(super) scheduler: CommitScheduler,
+    commit_thread: Mutex<Option<JoinHandle<()>>>,
+    /// When the current round of the group commit began. This is `None` between rounds.
+    pub(super) round_started_at: Mutex<Option<Instant>>,
+    pub(super) redo_log: Mutex<RedoLog>,
+    /// The group commit signals this when the redo log is filling up.
+    pub(super) checkpoint_needed: Notify,
+    /// This lock is held while a checkpoint is taken, so that no checkpoint replaces a later one.
+    pub(super) checkpoint_lock: Mutex<()>,
+
+    pub(super) active_logs: ActiveLogs,
+    user_cleaner_queue: CleanerQueue,
+    internal_cleaner_queue: CleanerQueue,
+    /// The losses that were found since the start.
+    losses: Mutex<Vec<Loss>>,
 }
 
 impl LogManager {
-    /// Starts the commit thread, which runs until `stop`.
+    /// Sets the disk's reserve aside and starts the commit thread, which runs until `stop`. `max_bytes` is the value of
+    /// `log.disk.max.bytes`.
     pub fn start(disk: Disk, root: PathBuf, max_open_files: usize, max_bytes: Option<u64>) -> io::Result<Arc<Self>> {
-        // Some filesystems do not tell their size.
-        let disk_bytes = Some(disk.space(&root)?.0).filter(|bytes| *bytes > 0);
-        let share = disk_bytes.into_iter().chain(max_bytes).min().unwrap_or(u64::MAX) / 32;
-        disk.keep_reserve(&root.join(RESERVE), share.min(MAX_RESERVE_BYTES))?;
-        let store = Arc::new(Self {
-            redo: Redo::new(disk.clone(), &root, share.min(MAX_REDO_BYTES))?.into(),
-            checkpoint_wanted: Notify::new(),
-            cap: max_bytes.map(DiskUsageLimit::new),
-            losses: Mutex::default(),
+        let share = capacity(&disk, &root, max_bytes)? / CAPACITY_DIVISOR;
+        disk.keep_reserve(&root.join(RESERVE_FILE_NAME), share.min(MAX_RESERVE_BYTES))?;
+        let redo_log = RedoLog::new(disk.clone(), &root, share.min(MAX_REDO_FILE_BYTES))?;
+
+        let manager = Arc::new(Self {
             disk,
             root,
             stats: StorageStats::default(),
-            files: FileCache::new(max_open_files),
-            maps: FileCache::new(MAX_MAPS),
-            commits: Scheduler::new(),
+            open_files: FileCache::new(max_open_files),
+            index_maps: FileCache::new(MAX_INDEX_MAPS),
+            disk_limit: max_bytes.map(DiskUsageLimit::new),
+            scheduler: CommitScheduler::new(),
             commit_thread: Mutex::default(),
-            active: Mutex::default(),
-            became_active: Notify::new(),
-            cleaner_inboxes: Default::default(),
-            checkpointing: Mutex::default(),
+            round_started_at: Mutex::default(),
+            redo_log: Mutex::new(redo_log),
+            checkpoint_needed: Notify::new(),
+            checkpoint_lock: Mutex::default(),
+            active_logs: ActiveLogs::default(),
+            user_cleaner_queue: CleanerQueue::default(),
+            internal_cleaner_queue: CleanerQueue::default(),
+            losses: Mutex::default(),
         });
-        let shared = store.clone();
-        let thread = std::thread::Builder::new().name("commit".into()).spawn(move || shared.run_commits())?;
-        store.commits.set_runner(thread.thread().clone());
-        *store.commit_thread.lock() = Some(thread);
-        Ok(store)
+
+        let shared = manager.clone();
+        let thread = std::thread::Builder::new().name("commit".into()).spawn(move || run_group_commit(&shared))?;
+        manager.scheduler.set_commit_thread(thread.thread().clone());
+        *manager.commit_thread.lock() = Some(thread);
+        Ok(manager)
     }
 
-    /// Completes the tickets that were given out, and lets go of all logs.
+    /// Completes the tickets that were given out, ends the commit thread, and drops the manager's references to logs.
     pub fn stop(&self) {
-        self.commits.stop();
-        if self.commit_thread.lock().take().is_some_and(|thread| thread.join().is_err()) {
+        self.scheduler.stop();
+        if let Some(thread) = self.commit_thread.lock().take()
+            && thread.join().is_err()
+        {
             self.disk.fail(&io::Error::other("the commit thread panicked"));
         }
-        self.commits.clear();
-        self.active.lock().clear();
+        self.scheduler.clear_pending();
+        self.active_logs.clear();
     }
 
     pub fn disk(&self) -> &Disk {
         &self.disk
     }
 
+    /// Returns the path of the data directory.
     pub fn root(&self) -> &Path {
         &self.root
     }
 
+    /// Returns whether the ticket is complete.
     pub fn is_durable(&self, ticket: Ticket) -> bool {
-        self.commits.is_complete(ticket)
+        self.scheduler.is_complete(ticket)
     }
 
-    /// Never returns if a sync fails; the broker stops then.
+    /// Waits until the ticket is complete. If a sync fails, this never returns, and the broker stops.
     pub async fn wait_durable(&self, ticket: Ticket) {
-        self.commits.wait(ticket).await;
+        self.scheduler.wait(ticket).await;
     }
 
     /// Waits until the redo log needs a checkpoint to make room in it.
     pub async fn redo_filling(&self) {
         loop {
-            self.checkpoint_wanted.notified().await;
-            if tokio::task::block_in_place(|| self.redo.lock().wants_checkpoint()) {
+            self.checkpoint_needed.notified().await;
+            // The lock is held during a sync, so taking it may block.
+            if tokio::task::block_in_place(|| self.redo_log.lock().needs_checkpoint()) {
                 return;
             }
         }
     }
 
-    /// Drops segments if the directory has outgrown `log.disk.max.bytes`. Blocks.
+    /// Waits until `flush_idle_logs` has a log to visit.
+    pub async fn activity(&self) {
+        self.active_logs.wait_until_any().await;
+    }
+
+    /// Enforces `flush.ms`, and writes the index entries of the logs that have gone idle. Returns the number of bytes
+    /// that were appended since the last call. The broker calls this about once a second. This blocks on the disk.
+    pub fn flush_idle_logs(&self, now_ms: i64) -> u64 {
+        self.active_logs.flush_idle(now_ms)
+    }
+
+    /// Waits until a compacted log of this kind has changed.
+    pub async fn compactable_change(&self, kind: LogKind) {
+        self.cleaner_queue(kind).wait_until_any().await;
+    }
+
+    /// Deletes segments if the data directory has outgrown `log.disk.max.bytes`. This blocks on the disk.
     pub fn enforce_disk_limit(&self) -> Result<(), LogError> {
-        self.cap.as_ref().map_or(Ok(()), |cap| cap.make_room(self, 0))
+        self.make_room(0)
     }
 
-    pub(super) fn segment_bytes(&self, settings: &TopicSettings) -> u32 {
-        self.cap.as_ref().map_or(u32::MAX, DiskUsageLimit::segment_bytes).min(settings.segment_bytes)
-    }
-
-    /// The records that were found to be lost.
+    /// Returns the losses that were found since the start.
     pub fn losses(&self) -> Vec<Loss> {
         self.losses.lock().clone()
     }
 
-    /// Waits until there is something for `tend` to do.
-    pub async fn activity(&self) {
-        while self.active.lock().is_empty() {
-            self.became_active.notified().await;
+    /// Logs a loss, and keeps it for `losses`.
+    pub(super) fn report_loss(&self, loss: Loss) {
+        tracing::error!("{loss}");
+        let mut losses = self.losses.lock();
+        if losses.len() < MAX_LOSSES_KEPT {
+            losses.push(loss);
         }
     }
 
-    /// Honours `flush.ms`, and writes the index entries of logs that went quiet. To be called about once a second.
-    /// Gives the number of bytes appended since the last call. Blocks.
-    pub fn flush_idle_logs(&self, now_ms: i64) -> u64 {
-        let (logs, mut total) = (std::mem::take(&mut *self.active.lock()), 0);
-        for log in logs {
-            let mut state = log.state.lock();
-            let bytes = std::mem::take(&mut state.activity.bytes);
-            total += bytes;
-            if state.unsynced.is_due(&state.settings, now_ms) {
-                log.request_sync(&mut state);
-            }
-            state.activity.listed = bytes > 0 || state.unsynced.awaits_flush_ms(&state.settings);
-            if state.activity.listed {
-                self.active.lock().push(log.clone());
-            }
-            drop(state);
-            if bytes == 0
-                && let Ok(chores) = log.begin_chores()
-                && let Err(error) = log.flush_indexes(&chores)
-            {
-                tracing::warn!("{error}");
-            }
+    /// Deletes segments until a batch of this size fits under `log.disk.max.bytes`. This blocks on the disk.
+    pub(super) fn make_room(&self, bytes: u32) -> Result<(), LogError> {
+        match &self.disk_limit {
+            Some(limit) => limit.make_room(self, bytes),
+            None => Ok(()),
         }
-        total
+    }
+
+    /// Returns the size at which a segment rolls: `segment.bytes`, or less under a disk limit.
+    pub(super) fn max_segment_bytes(&self, settings: &TopicSettings) -> u32 {
+        match &self.disk_limit {
+            Some(limit) => limit.max_segment_bytes().min(settings.segment_bytes),
+            None => settings.segment_bytes,
+        }
+    }
+
+    pub(super) fn cleaner_queue(&self, kind: LogKind) -> &CleanerQueue {
+        match kind {
+            LogKind::User => &self.user_cleaner_queue,
+            LogKind::Internal => &self.internal_cleaner_queue,
+        }
     }
 }
 
-impl Log {
-    pub(super) fn note_activity(self: &Arc<Self>, state: &mut LogState, bytes: u32) {
-        state.activity.bytes += u64::from(bytes);
-        if !std::mem::replace(&mut state.activity.listed, true) {
-            self.manager.active.lock().push(self.clone());
-            self.manager.became_active.notify_one();
-        }
-    }
+/// Returns how large the data directory can become: the size of its filesystem, or `max_bytes` if that is less.
+fn capacity(disk: &Disk, root: &Path, max_bytes: Option<u64>) -> io::Result<u64> {
+    let (total_bytes, _free_bytes) = disk.space(root)?;
+    // Some filesystems report a size of 0.
+    let filesystem_bytes = if total_bytes > 0 { total_bytes } else { u64::MAX };
+    Ok(filesystem_bytes.min(max_bytes.unwrap_or(u64::MAX)))
 }

@@ -1,4 +1,7 @@
-//! Reads the logs of a stopped broker, for `kbroker verify` and `kbroker export`.
+//! Reads the logs of a stopped broker without changing them, for `kbroker verify` and `kbroker export`.
 
-pub(super) mod reader;
-pub(super) mod verify;
+mod reader;
+mod verify;
+
+pub use reader::{OfflineLog, OfflineLogDir};
+pub use verify::{Finding, Inspection};

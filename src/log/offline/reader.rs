@@ -1,111 +1,128 @@
-//! Reads the logs of a data directory that was stopped cleanly, and changes nothing.
+//! Reads the logs of a data directory whose broker was stopped cleanly.
 //!
 //! The checkpoint of a clean stop describes every segment to its last byte, so any difference from it is damage.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use crate::blocking::Blocking;
-use crate::disk::{Disk, if_found};
+use crate::disk::Disk;
 use crate::log::LogError;
-use crate::log::commit::checkpoint::{self, LogCheckpoint};
-use crate::log::compact::swap::Swap;
-use crate::log::segment::reader::{Cursor, SCAN_WINDOW_BYTES};
-use crate::log::segment::{LOG, bases_in, file_path};
-use crate::protocol::{Offset, ProducerId, Str, Uuid};
+use crate::log::commit::{CheckpointedLogs, LogCheckpoint, SegmentSummary};
+use crate::log::listing::LogDirListing;
+use crate::log::read::visit_keyed_records;
+use crate::log::segment::{CheckedBatches, Gaps, SegmentReader, log_path};
+use crate::protocol::{Offset, ProducerId, Uuid};
 use crate::record::{Batch, BatchHeader};
 
+/// The logs of a data directory, as its checkpoint describes them.
 pub struct OfflineLogDir {
     disk: Disk,
     root: PathBuf,
-    logs: HashMap<Str, LogCheckpoint>,
-}
-
-pub struct OfflineLog {
-    disk: Disk,
-    dir: PathBuf,
-    saved: LogCheckpoint,
+    logs: CheckpointedLogs,
 }
 
 impl OfflineLogDir {
-    /// `None` without a sound checkpoint.
+    /// Reads the checkpoint. Returns `None` if it is missing or damaged.
     pub fn open(disk: &Disk, root: &Path) -> Result<Option<Self>, LogError> {
-        Ok(checkpoint::read(disk, root)?.map(|logs| Self { disk: disk.clone(), root: root.into(), logs }))
+        let logs = CheckpointedLogs::read(disk, root)?;
+        Ok(logs.map(|logs| Self { disk: disk.clone(), root: root.into(), logs }))
     }
 
-    /// One that never had a record is empty.
+    /// Returns the log in the directory `name`. A log that has never had a record is empty.
     pub fn log(&self, name: &str, topic_id: Uuid) -> OfflineLog {
-        let saved = self.logs.get(name).filter(|saved| saved.topic_id == topic_id).cloned().unwrap_or_default();
-        OfflineLog { disk: self.disk.clone(), dir: self.root.join(name), saved }
+        OfflineLog {
+            disk: self.disk.clone(),
+            dir: self.root.join(name),
+            checkpoint: self.logs.describe(name, topic_id),
+        }
     }
 }
 
+/// One log of an `OfflineLogDir`.
+pub struct OfflineLog {
+    disk: Disk,
+    dir: PathBuf,
+    checkpoint: LogCheckpoint,
+}
+
 impl OfflineLog {
-    /// Where the first segment begins. DeleteRecords may have moved the log's start past that.
+    /// Returns the base offset of the first segment. DeleteRecords may have moved the log start offset past it.
     pub fn base(&self) -> Offset {
-        self.saved.segments.first().map_or(self.end(), |first| first.summary.base)
+        self.checkpoint.segments.first().map_or(self.end(), |first| first.summary.base_offset)
     }
 
+    /// Returns the log end offset.
     pub fn end(&self) -> Offset {
-        self.saved.recovery_point
+        self.checkpoint.recovery_point
     }
 
+    /// Returns the size of all segments in bytes, without their indexes.
     pub fn size(&self) -> u64 {
-        self.saved.segments.iter().map(|segment| u64::from(segment.summary.size)).sum()
+        self.checkpoint.segments.iter().map(|segment| u64::from(segment.summary.size)).sum()
     }
 
+    /// Returns whether the producer has records in this log that no marker has committed or aborted.
     pub fn has_open_transaction(&self, id: ProducerId) -> bool {
-        self.saved.producers.iter().any(|producer| producer.id == id && producer.open_since != Offset::NONE)
+        self.checkpoint.producers.iter().any(|producer| producer.id == id && producer.txn_first_offset().is_some())
     }
 
-    /// Visits every batch in order, with the base offset of its segment. Each has been checked. Blocks.
+    /// Visits every batch in order, with the base offset of its segment. Each batch's offsets and CRC have been
+    /// checked. This blocks on the disk.
     pub fn walk<E: From<LogError>>(&self, mut visit: impl FnMut(Offset, &Batch<'_>) -> Result<(), E>) -> Result<(), E> {
-        self.check_for_strays()?;
-        for summary in self.saved.segments.iter().map(|segment| &segment.summary).filter(|it| it.size > 0) {
-            let file = self.disk.open(&file_path(&self.dir, summary.base, LOG)).map_err(LogError::Io)?;
-            let (size, mut position, mut next) = (u64::from(summary.size), 0, summary.base);
-            let mut cursor = Cursor::new(&file, size, SCAN_WINDOW_BYTES, Blocking::Allowed);
-            let damaged = |position| LogError::Damaged { file: file.path().into(), position };
-            while position < size {
-                let batch = cursor.batch(position)?;
-                let BatchHeader { base_offset, size: batch_size, .. } = batch.header;
-                // No CRC covers the offsets.
-                let follows = base_offset == next || (summary.has_gaps && base_offset > next);
-                next = batch.header.next_offset();
-                if !follows || next > summary.next {
-                    return Err(damaged(position).into());
-                }
-                visit(summary.base, &batch)?;
-                position += u64::from(batch_size);
-            }
-            if file.size().map_err(LogError::Io)? != size {
-                return Err(damaged(size).into());
+        self.check_for_unknown_segments()?;
+        for segment in &self.checkpoint.segments {
+            if segment.summary.size > 0 {
+                self.visit_segment(&segment.summary, &mut visit)?;
             }
         }
         Ok(())
     }
 
-    /// Visits the key and value of every record but markers. `visit` gives `None` for one that it cannot read. Blocks.
+    /// Visits the key and the value of every record except transaction markers. `visit` returns `None` for a record
+    /// that it cannot decode. This blocks on the disk.
     pub fn walk_keyed(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Option<()>) -> Result<(), LogError> {
         self.walk(|_, batch| {
-            let (mut readable, offset) = (true, batch.header.base_offset);
-            let walked = batch.header.has(BatchHeader::CONTROL)
-                || batch.for_each(|it| readable &= it.key.and_then(|key| visit(key, it.value)).is_some()).is_ok();
-            let unreadable = || LogError::Unreadable { log: self.dir.display().to_string(), offset };
-            (walked && readable).then_some(()).ok_or_else(unreadable)
+            if batch.header.has(BatchHeader::CONTROL) {
+                return Ok(());
+            }
+            visit_keyed_records(batch, &mut visit).ok_or_else(|| LogError::Unreadable {
+                log: self.dir.display().to_string(),
+                offset: batch.header.base_offset,
+            })
         })
     }
 
-    /// Records that the checkpoint does not know of would be left out unnoticed.
-    fn check_for_strays(&self) -> Result<(), LogError> {
-        let names = if_found(self.disk.list(&self.dir))?.unwrap_or_default();
-        let swaps = Vec::from_iter(names.iter().filter_map(|name| Swap::parse(name)));
-        for base in bases_in(&names) {
-            let at = self.saved.segments.binary_search_by_key(&base, |segment| segment.summary.base);
-            let is_known = at.is_ok_and(|at| self.saved.segments[at].summary.size > 0);
-            let is_obsolete = base < self.base() || swaps.iter().any(|swap| swap.removes(base));
-            let file = file_path(&self.dir, base, LOG);
-            if !is_known && !is_obsolete && self.disk.stat(&file)?.size > 0 {
+    fn visit_segment<E: From<LogError>>(
+        &self,
+        summary: &SegmentSummary,
+        mut visit: impl FnMut(Offset, &Batch<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let file = self.disk.open(&log_path(&self.dir, summary.base_offset)).map_err(LogError::Io)?;
+        let size = u64::from(summary.size);
+        let mut reader = SegmentReader::for_scan(&file, size);
+
+        let offsets = summary.base_offset..summary.next_offset;
+        let mut batches = CheckedBatches::new(&mut reader, 0..size, offsets, Gaps::allowed_if(summary.has_gaps));
+        while let Some(batch) = batches.next_batch()? {
+            visit(summary.base_offset, &batch)?;
+        }
+
+        if file.size().map_err(LogError::Io)? != size {
+            return Err(reader.damaged(size).into());
+        }
+        Ok(())
+    }
+
+    /// Fails if a segment holds records that the checkpoint does not know about. They would be left out unnoticed.
+    fn check_for_unknown_segments(&self) -> Result<(), LogError> {
+        let listing = LogDirListing::read(&self.disk, self.dir.clone())?;
+        for &base_offset in &listing.base_offsets {
+            let is_known = self.checkpoint.segment(base_offset).is_some_and(|segment| segment.summary.size > 0);
+            let is_obsolete = base_offset < self.base() || listing.is_removed_by_swap(base_offset);
+            if is_known || is_obsolete {
+                continue;
+            }
+            let file = log_path(&self.dir, base_offset);
+            if self.disk.stat(&file)?.size > 0 {
                 return Err(LogError::Damaged { file, position: 0 });
             }
         }

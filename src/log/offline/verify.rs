@@ -1,169 +1,210 @@
-//! Checks the logs of a data directory that no broker has open, and changes nothing.
+//! Checks every segment and index of a data directory that no broker has open.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::blocking::Blocking;
 use crate::disk::{Disk, if_found};
-use crate::log::commit::checkpoint::{self, IndexSummary, LogCheckpoint, SegmentCheckpoint};
-use crate::log::compact::swap::Swap;
-use crate::log::recovery::scanner::{Ending, Scanner};
-use crate::log::segment::reader::Cursor;
-use crate::log::segment::{INDEXES, LOG, bases_in, file_path};
-use crate::log::{LogError, Loss};
+use crate::log::LogError;
+use crate::log::commit::{CheckpointedLogs, IndexSummary, LogCheckpoint, SegmentCheckpoint};
+use crate::log::listing::LogDirListing;
+use crate::log::recovery::{ExpectedEnd, SegmentScanner};
+use crate::log::segment::{Gaps, IndexKind, MAX_SEGMENT_OFFSETS, crc_of_prefix, index_path, log_path};
 use crate::protocol::{Offset, Str};
 
+/// A fault in one file of a segment.
 pub struct Finding {
     /// The name of the log.
     pub log: String,
     /// The base offset of the segment.
     pub segment: Offset,
     file: PathBuf,
-    fault: Fault,
+    fault: SegmentFault,
 }
 
-enum Fault {
-    /// The offsets are empty if it is not known that any were there.
-    Damaged {
+enum SegmentFault {
+    /// These bytes are not valid batches. `offsets` is empty if it is not known that they held any records.
+    DamagedBytes {
         bytes: Range<u64>,
         offsets: Range<Offset>,
     },
-    Missing(Range<Offset>),
-    Index,
+    /// The checkpoint lists these offsets, but their file is missing or too short.
+    MissingOffsets(Range<Offset>),
+    DamagedIndex,
 }
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: ", self.file.display())?;
         match &self.fault {
-            Fault::Damaged { bytes: Range { start, end }, offsets } if offsets.is_empty() => {
-                write!(f, "bytes {start} to {end} are damaged, at offset {}", offsets.start)
+            SegmentFault::DamagedBytes { bytes, offsets } => {
+                write!(f, "bytes {} to {} are damaged, ", bytes.start, bytes.end)?;
+                if offsets.is_empty() {
+                    write!(f, "at offset {}", offsets.start)
+                } else {
+                    write!(f, "with offsets {} to {}", offsets.start, offsets.end + -1)
+                }
             }
-            Fault::Damaged { bytes: Range { start, end }, offsets } => {
-                write!(f, "bytes {start} to {end} are damaged, with offsets {} to {}", offsets.start, offsets.end + -1)
+            SegmentFault::MissingOffsets(offsets) => {
+                write!(f, "offsets {} to {} are missing", offsets.start, offsets.end + -1)
             }
-            Fault::Missing(offsets) => write!(f, "offsets {} to {} are missing", offsets.start, offsets.end + -1),
-            Fault::Index => write!(f, "the index is missing or damaged"),
+            SegmentFault::DamagedIndex => write!(f, "the index is missing or damaged"),
         }
     }
 }
 
-/// The segments of the checkpoint that have no file, and that neither retention nor compaction can have taken.
-pub(in crate::log) fn missing_segments(
-    dir: &Path,
-    saved: &LogCheckpoint,
-    bases: &[Offset],
-    swaps: &[Swap],
-    after_clean_stop: bool,
-) -> impl Iterator<Item = Loss> {
-    let is_missing = move |base: Offset| {
-        bases.binary_search(&base).is_err_and(|at| at > 0 || bases.is_empty() || after_clean_stop)
-            && !swaps.iter().any(|it| it.removes(base))
-    };
-    let missing =
-        saved.segments.iter().map(|saved| &saved.summary).filter(move |it| it.size > 0 && is_missing(it.base));
-    missing.map(|summary| Loss { file: file_path(dir, summary.base, LOG), offsets: summary.base..summary.next })
-}
-
+/// A check of a data directory whose logs have been listed, but not yet read.
 pub struct Inspection {
     disk: Disk,
-    root: PathBuf,
-    /// Empty unless it is known to describe the files as they should be.
-    checkpoint: HashMap<Str, LogCheckpoint>,
-    /// The logs' names, each with the names in its directory.
-    logs: Vec<(String, Vec<String>)>,
+    logs: Vec<InspectedLog>,
+}
+
+struct InspectedLog {
+    name: String,
+    listing: LogDirListing,
+    /// This is empty unless the checkpoint is known to describe the files exactly.
+    checkpoint: LogCheckpoint,
 }
 
 impl Inspection {
-    /// Of the directories with these names, and those that should be there.
+    /// Lists the log directories with these names, and any others that the checkpoint expects.
     pub fn plan(disk: Disk, root: &Path, names: Vec<String>, after_clean_stop: bool) -> Result<Self, LogError> {
-        let checkpoint = checkpoint::read(&disk, root)?.filter(|_| after_clean_stop).unwrap_or_default();
-        let names: BTreeSet<_> = checkpoint.keys().map(Str::to_string).chain(names).collect();
-        let list = |name: String| Ok((name.clone(), if_found(disk.list(&root.join(name)))?.unwrap_or_default()));
-        let logs = names.into_iter().map(list).collect::<Result<_, LogError>>()?;
-        Ok(Self { disk, root: root.into(), checkpoint, logs })
-    }
-
-    /// The number of segments, and their size.
-    pub fn extent(&self) -> Result<(usize, u64), LogError> {
-        let paths = |(log, names): &(String, Vec<String>)| {
-            let dir = self.root.join(log);
-            bases_in(names).into_iter().map(move |base| file_path(&dir, base, LOG))
+        // After an unclean stop, the files may rightly differ from the checkpoint.
+        let mut checkpoints = match CheckpointedLogs::read(&disk, root)? {
+            Some(checkpoints) if after_clean_stop => checkpoints,
+            _ => CheckpointedLogs::default(),
         };
-        let mut paths = self.logs.iter().flat_map(paths);
-        paths.try_fold((0, 0), |(count, bytes), path| Ok((count + 1, bytes + self.disk.stat(&path)?.size)))
+
+        let names: BTreeSet<_> = checkpoints.by_name.keys().map(Str::to_string).chain(names).collect();
+        let mut logs = Vec::new();
+        for name in names {
+            let listing = LogDirListing::read(&disk, root.join(&name))?;
+            let checkpoint = checkpoints.by_name.remove(name.as_str()).unwrap_or_default();
+            logs.push(InspectedLog { name, listing, checkpoint });
+        }
+        Ok(Self { disk, logs })
     }
 
-    /// Tells `progress` of the bytes that it reads.
-    pub fn run(&self, mut progress: impl FnMut(u64)) -> Result<Vec<Finding>, LogError> {
-        let (mut findings, unknown) = (Vec::new(), LogCheckpoint::default());
-        for (log, names) in &self.logs {
-            let (dir, saved) = (self.root.join(log), self.checkpoint.get(log.as_str()).unwrap_or(&unknown));
-            let (bases, swaps) = (bases_in(names), Vec::from_iter(names.iter().filter_map(|name| Swap::parse(name))));
-            let mut found = |segment, file, fault| findings.push(Finding { log: log.clone(), segment, file, fault });
-            for Loss { file, offsets } in missing_segments(&dir, saved, &bases, &swaps, true) {
-                found(offsets.start, file, Fault::Missing(offsets));
+    /// Returns the number of segments to check, and their size in bytes.
+    pub fn extent(&self) -> Result<(usize, u64), LogError> {
+        let mut count = 0;
+        let mut bytes = 0;
+        for InspectedLog { listing, .. } in &self.logs {
+            for &base_offset in &listing.base_offsets {
+                count += 1;
+                bytes += self.disk.stat(&log_path(&listing.dir, base_offset))?.size;
             }
-            for (at, &base) in bases.iter().enumerate() {
-                let described = saved.segments.binary_search_by_key(&base, |saved| saved.summary.base);
-                let described = described.ok().map(|at| &saved.segments[at]);
-                let path = file_path(&dir, base, LOG);
-                let next = described.map(|described| described.summary.next);
-                let has_gaps = described.is_none_or(|described| described.summary.has_gaps);
-                let ending = Ending::before(&bases[at + 1..], &swaps, base, has_gaps);
-                let ending = next.map_or(ending, |offset| Ending { offset, is_final: true, has_gaps });
-                let faults = self.check_segment(&path, base, next, ending, &mut progress)?;
-                faults.into_iter().for_each(|fault| found(base, path.clone(), fault));
-                let indexes = described.map_or(Ok(Vec::new()), |described| self.bad_indexes(&dir, described))?;
-                indexes.into_iter().for_each(|path| found(base, path, Fault::Index));
+        }
+        Ok((count, bytes))
+    }
+
+    /// Reads all logs and returns their faults. `progress` is called with the size of each piece that has been read.
+    pub fn run(&self, mut progress: impl FnMut(u64)) -> Result<Vec<Finding>, LogError> {
+        let mut findings = Vec::new();
+        for log in &self.logs {
+            findings.extend(log.find_missing_segments());
+            for &base_offset in &log.listing.base_offsets {
+                findings.extend(log.check_batches(&self.disk, base_offset, &mut progress)?);
+                if let Some(checkpoint) = log.checkpoint.segment(base_offset) {
+                    findings.extend(log.check_indexes(&self.disk, checkpoint)?);
+                }
             }
         }
         Ok(findings)
     }
+}
 
-    fn check_segment(
+impl InspectedLog {
+    fn finding(&self, base_offset: Offset, file: PathBuf, fault: SegmentFault) -> Finding {
+        Finding { log: self.name.clone(), segment: base_offset, file, fault }
+    }
+
+    fn find_missing_segments(&self) -> Vec<Finding> {
+        // Only the checkpoint of a clean stop is used at all.
+        let after_clean_stop = true;
+        let losses = self.listing.missing_segments(&self.checkpoint, after_clean_stop);
+        losses
+            .into_iter()
+            .map(|loss| self.finding(loss.offsets.start, loss.file, SegmentFault::MissingOffsets(loss.offsets)))
+            .collect()
+    }
+
+    /// Reads a segment's `.log` file as recovery would, and reports what recovery would have to remove.
+    fn check_batches(
         &self,
-        path: &Path,
-        base: Offset,
-        known_end: Option<Offset>,
-        ending: Ending,
+        disk: &Disk,
+        base_offset: Offset,
         progress: &mut impl FnMut(u64),
-    ) -> Result<Vec<Fault>, LogError> {
-        let file = self.disk.open(path)?;
-        let (size, mut position, mut next, mut faults) = (file.size()?, 0, base, Vec::new());
-        let mut scanner = Scanner::new(&file, size, base..known_end.unwrap_or(base + (1 << 31)), ending);
+    ) -> Result<Vec<Finding>, LogError> {
+        let path = log_path(&self.listing.dir, base_offset);
+        let file = disk.open(&path)?;
+        let size = file.size()?;
+
+        let summary = self.checkpoint.segment(base_offset).map(|segment| &segment.summary);
+        let expected_end = match summary {
+            Some(summary) => ExpectedEnd::exactly(summary.next_offset, Gaps::allowed_if(summary.has_gaps)),
+            None => ExpectedEnd::from_listing(&self.listing, base_offset, base_offset, Gaps::Allowed),
+        };
+        let offset_limit = summary.map_or(base_offset + MAX_SEGMENT_OFFSETS, |summary| summary.next_offset);
+        let mut scanner = SegmentScanner::new(&file, size, base_offset..offset_limit, expected_end);
+
+        let mut faults = Vec::new();
+        let mut position = 0;
+        let mut next_offset = base_offset;
         while position < size {
-            let end = match scanner.take(position, true)? {
-                Some(batch) => {
-                    next = batch.next_offset();
-                    position + u64::from(batch.size)
+            let start = position;
+            if let Some(batch) = scanner.next_batch(start, Gaps::Allowed)? {
+                position = batch.end();
+                next_offset = batch.header.next_offset();
+            } else {
+                let first_lost_offset = next_offset;
+                let claimed_end_offset = scanner.claimed_end_offset(start)?;
+                if let Some(next_valid) = scanner.skip_damage(start)? {
+                    position = next_valid.position;
+                    next_offset = next_valid.header.base_offset;
+                } else {
+                    position = size;
+                    next_offset = if expected_end.is_final { expected_end.offset } else { claimed_end_offset };
                 }
-                None => {
-                    let claimed = scanner.claimed_end(position)?;
-                    let (end, resumes_at) = scanner.end_of_damage(position)?;
-                    let offsets = next..resumes_at.unwrap_or(if ending.is_final { ending.offset } else { claimed });
-                    next = offsets.end;
-                    faults.push(Fault::Damaged { bytes: position..end, offsets });
-                    end
-                }
-            };
-            progress(end - std::mem::replace(&mut position, end));
+                let offsets = first_lost_offset..next_offset;
+                faults.push(SegmentFault::DamagedBytes { bytes: start..position, offsets });
+            }
+            progress(position - start);
         }
-        faults.extend(known_end.filter(|end| next < *end).map(|end| Fault::Missing(next..end)));
-        Ok(faults)
+
+        if let Some(summary) = summary
+            && next_offset < summary.next_offset
+        {
+            faults.push(SegmentFault::MissingOffsets(next_offset..summary.next_offset));
+        }
+        Ok(faults.into_iter().map(|fault| self.finding(base_offset, path.clone(), fault)).collect())
     }
 
-    fn bad_indexes(&self, dir: &Path, described: &SegmentCheckpoint) -> Result<Vec<PathBuf>, LogError> {
-        let summaries = [&described.offset_index, &described.time_index, &described.abort_index];
-        let mut bad = Vec::new();
-        for (&IndexSummary { bytes, crc }, (extension, _)) in summaries.into_iter().zip(INDEXES) {
-            let path = file_path(dir, described.summary.base, extension);
-            let found = if_found(self.disk.open(&path))?
-                .and_then(|file| Cursor::new(&file, bytes.into(), 0, Blocking::Allowed).crc(0, 0..bytes.into()).ok());
-            bad.extend((bytes > 0 && found != Some(crc)).then_some(path));
+    /// Compares a segment's index files with their checksums.
+    fn check_indexes(&self, disk: &Disk, segment: &SegmentCheckpoint) -> Result<Vec<Finding>, LogError> {
+        let base_offset = segment.summary.base_offset;
+        let indexes = [
+            (IndexKind::Offset, &segment.offset_index),
+            (IndexKind::Time, &segment.time_index),
+            (IndexKind::Txn, &segment.txn_index),
+        ];
+        let mut findings = Vec::new();
+        for (kind, summary) in indexes {
+            let path = index_path(&self.listing.dir, base_offset, kind);
+            if !is_index_intact(disk, &path, summary)? {
+                findings.push(self.finding(base_offset, path, SegmentFault::DamagedIndex));
+            }
         }
-        Ok(bad)
+        Ok(findings)
     }
+}
+
+fn is_index_intact(disk: &Disk, path: &Path, summary: &IndexSummary) -> Result<bool, LogError> {
+    let file = if_found(disk.open(path))?;
+    // An index without entries needs no file.
+    if summary.bytes == 0 {
+        return Ok(true);
+    }
+    Ok(file.is_some_and(|file| crc_of_prefix(&file, summary.bytes.into()) == Some(summary.crc)))
 }

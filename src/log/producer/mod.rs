@@ -1,4 +1,7 @@
-//! What a partition knows of its producers: their sequence numbers and their ongoing transactions.
+//! What a partition knows about its producers: their sequence numbers and their ongoing transactions.
 
-pub(super) mod ongoing_txns;
-pub(super) mod state;
+mod ongoing_txns;
+mod state;
+
+pub use ongoing_txns::OngoingTxns;
+pub use state::{ProducerInfo, ProducerStates};

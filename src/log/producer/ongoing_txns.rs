@@ -1,41 +1,55 @@
-//! The transactions that hold back the last stable offset: those that are open, and those whose marker is not yet
-//! visible, since a crash could still take it back.
+//! Tracks the transactions that hold back a log's last stable offset.
+//!
+//! A transaction does so while it is open, and then until the high watermark passes its marker, because a crash could
+//! still lose the marker.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use crate::protocol::Offset;
 
+/// The undecided transactions of one log, each known by its first offset.
 #[derive(Default)]
-pub(in crate::log) struct Unstable {
-    /// By their first offsets.
+pub struct OngoingTxns {
+    /// The transactions that have no marker yet.
     open: BTreeSet<Offset>,
-    ending: BTreeSet<Offset>,
-    /// The offset of the marker of each of `ending`, and its first offset.
-    markers: VecDeque<(Offset, Offset)>,
+    /// The transactions whose marker is at or above the high watermark.
+    completing: BTreeSet<Offset>,
+    /// The same transactions as in `completing`, in the order of their markers.
+    completing_by_marker: VecDeque<CompletedTxn>,
 }
 
-impl Unstable {
+struct CompletedTxn {
+    first_offset: Offset,
+    marker_offset: Offset,
+}
+
+impl OngoingTxns {
+    /// Records the first batch of a transaction.
     pub fn begin(&mut self, first_offset: Offset) {
         self.open.insert(first_offset);
     }
 
-    pub fn end(&mut self, first_offset: Offset, marker: Offset) {
+    /// Records the marker of a transaction.
+    pub fn complete(&mut self, first_offset: Offset, marker_offset: Offset) {
         self.open.remove(&first_offset);
-        self.ending.insert(first_offset);
-        self.markers.push_back((marker, first_offset));
+        self.completing.insert(first_offset);
+        self.completing_by_marker.push_back(CompletedTxn { first_offset, marker_offset });
     }
 
-    pub fn reveal(&mut self, high_watermark: Offset) {
-        while let Some((_, first_offset)) = self.markers.pop_front_if(|(marker, _)| *marker < high_watermark) {
-            self.ending.remove(&first_offset);
+    /// Forgets the transactions whose markers are now below the high watermark.
+    pub fn on_high_watermark_updated(&mut self, high_watermark: Offset) {
+        while let Some(txn) = self.completing_by_marker.pop_front_if(|txn| txn.marker_offset < high_watermark) {
+            self.completing.remove(&txn.first_offset);
         }
     }
 
-    pub fn first_open(&self) -> Option<Offset> {
+    /// Returns the first offset of the oldest transaction that has no marker.
+    pub fn first_open_offset(&self) -> Option<Offset> {
         self.open.first().copied()
     }
 
-    pub fn first(&self) -> Option<Offset> {
-        self.open.first().into_iter().chain(self.ending.first()).min().copied()
+    /// Returns the first offset of the oldest transaction that has no marker below the high watermark.
+    pub fn first_unstable_offset(&self) -> Option<Offset> {
+        [self.open.first(), self.completing.first()].into_iter().flatten().min().copied()
     }
 }

@@ -1,13 +1,15 @@
-//! Finding records by time. Answers are exact: the search goes on inside the batch, compressed or not. Blocks.
+//! Finds a record by its timestamp. The answer is exact: the search continues inside the batch, compressed or not.
 
-use super::Span;
+use super::SegmentSlice;
 use crate::blocking::Blocking;
-use crate::log::blocking_op::BlockingOp;
-use crate::log::segment::Segment;
-use crate::log::segment::reader::{Cursor, SEEK_WINDOW_BYTES};
+use crate::log::blocking_op::TryError;
+use crate::log::segment::{LocatedBatch, SEEK_WINDOW_BYTES, SegmentReader};
+use crate::log::state::LogState;
 use crate::log::{Log, LogError};
 use crate::protocol::{LeaderEpoch, Offset};
+use crate::record::{Batch, BatchError};
 
+/// The record that a search by time has found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimestampAndOffset {
     pub offset: Offset,
@@ -15,62 +17,70 @@ pub struct TimestampAndOffset {
     pub leader_epoch: LeaderEpoch,
 }
 
-impl Log {
-    /// The largest timestamp in the log's segments, visible yet or not.
-    pub fn max_timestamp(&self) -> Option<i64> {
-        self.state.lock().segments.back().map(Segment::running_max_timestamp).filter(|timestamp| *timestamp >= 0)
-    }
-
-    /// The first visible record whose timestamp is at least this.
-    pub fn find_by_time(&self, timestamp: i64) -> Result<Option<TimestampAndOffset>, LogError> {
-        self.mending(Blocking::Allowed, || self.try_find_by_time(timestamp))
-    }
-
-    fn try_find_by_time(&self, timestamp: i64) -> Result<Option<TimestampAndOffset>, LogError> {
-        let mut from = Offset(0);
-        loop {
-            let span = self.with_state(Blocking::Allowed, |state| {
-                from = from.max(state.log_start_offset);
-                let reaching = state.segments.partition_point(|segment| segment.running_max_timestamp() < timestamp);
-                let mut later = state.segments.range(reaching.max(state.segment_index(from))..);
-                let segment = later.find(|segment| segment.max_timestamp() >= timestamp && segment.size() > 0);
-                let Some(segment) = segment.filter(|found| from.max(found.base()) < state.high_watermark.offset) else {
-                    return Ok(None);
-                };
-                let by_time =
-                    segment.position_before_time(timestamp).or(Err(BlockingOp::MapIndexes(segment.base())))?;
-                Ok(Some(Span::of(state, segment, from)?.starting_at(by_time)))
-            })?;
-            let Some(span) = span else { return Ok(None) };
-            if let Some(found) = search(&span, from, timestamp)? {
-                return Ok(Some(found));
-            }
-            from = span.next;
+/// Returns the first readable record whose timestamp is at least `timestamp`. This blocks on the disk.
+pub fn search_log(log: &Log, timestamp: i64) -> Result<Option<TimestampAndOffset>, LogError> {
+    let mut search = TimeSearch { timestamp, min_offset: Offset(0) };
+    while let Some(slice) = log.with_state(Blocking::Allowed, |state| search.next_slice(state))? {
+        if let Some(found) = search.search_slice(&slice)? {
+            return Ok(Some(found));
         }
+        search.min_offset = slice.next_offset;
     }
+    Ok(None)
 }
 
-fn search(span: &Span, from: Offset, wanted: i64) -> Result<Option<TimestampAndOffset>, LogError> {
-    let (mut cursor, mut next) = (Cursor::new(&span.file, span.end, SEEK_WINDOW_BYTES, Blocking::Allowed), span.from);
-    while let Some((position, header)) =
-        cursor.seek(next, |_, batch| batch.max_timestamp >= wanted && batch.last_offset() >= from)?
-    {
-        // With the batches that were stepped over, whose timestamps may be the damage.
-        let end = position + u64::from(header.size);
-        let next_offset = if end < span.end { cursor.header(end)?.base_offset } else { span.next };
-        cursor.check(next..end, span.base..next_offset, span.has_gaps)?;
+struct TimeSearch {
+    timestamp: i64,
+    /// The records before this offset are deleted or have been searched.
+    min_offset: Offset,
+}
+
+impl TimeSearch {
+    /// Returns the next part of the log that may hold the record, according to the indexes.
+    fn next_slice(&mut self, state: &LogState) -> Result<Option<SegmentSlice>, TryError> {
+        self.min_offset = self.min_offset.max(state.log_start_offset());
+        let Some(segment) = state.segments.first_reaching_time(self.timestamp, self.min_offset) else {
+            return Ok(None);
+        };
+        if self.min_offset.max(segment.base_offset()) >= state.high_watermark().offset {
+            return Ok(None);
+        }
+        let position = segment.position_before_time(self.timestamp)?;
+        Ok(Some(SegmentSlice::from_offset(state, segment, self.min_offset)?.skip_to(position)))
+    }
+
+    /// Searches one slice. The batches that are stepped over are verified too, because a damaged timestamp could hide
+    /// the wanted record.
+    fn search_slice(&self, slice: &SegmentSlice) -> Result<Option<TimestampAndOffset>, LogError> {
+        let mut reader = SegmentReader::new(&slice.file, slice.end, SEEK_WINDOW_BYTES, Blocking::Allowed);
+        let may_hold_record = |batch: &LocatedBatch| {
+            batch.header.max_timestamp >= self.timestamp && batch.header.last_offset() >= self.min_offset
+        };
+
+        let mut position = slice.start;
+        while let Some(candidate) = reader.find_batch(position, may_hold_record)? {
+            let next_offset = slice.offset_at(&mut reader, candidate.end())?;
+            slice.verify(&mut reader, position..candidate.end(), next_offset)?;
+            match self.search_batch(&reader.batch(candidate.position)?) {
+                Ok(Some(found)) => return Ok(Some(found)),
+                Ok(None) => position = candidate.end(),
+                Err(_) => return Err(reader.damaged(candidate.position)),
+            }
+        }
+        slice.verify(&mut reader, position..slice.end, slice.next_offset)?;
+        Ok(None)
+    }
+
+    fn search_batch(&self, batch: &Batch<'_>) -> Result<Option<TimestampAndOffset>, BatchError> {
+        let header = &batch.header;
         let mut found = None;
-        let readable = cursor.batch(position)?.for_each(|record| {
-            let (offset, timestamp) = (record.offset(&header), record.timestamp(&header));
-            if found.is_none() && offset >= from && timestamp >= wanted {
+        batch.for_each(|record| {
+            let offset = record.offset(header);
+            let timestamp = record.timestamp(header);
+            if found.is_none() && offset >= self.min_offset && timestamp >= self.timestamp {
                 found = Some(TimestampAndOffset { offset, timestamp, leader_epoch: header.leader_epoch });
             }
-        });
-        readable.map_err(|_| cursor.damaged(position))?;
-        if found.is_some() {
-            return Ok(found);
-        }
-        next = end;
+        })?;
+        Ok(found)
     }
-    cursor.check(next..span.end, span.base..span.next, span.has_gaps).map(|()| None)
 }

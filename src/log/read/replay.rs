@@ -1,53 +1,58 @@
-//! Reading a whole log, as the broker does with those that hold its own state.
+//! Reads a log from start to end, as the broker does with the logs that hold its own state.
 
-use super::Span;
+use super::SegmentSlice;
 use crate::blocking::Blocking;
-use crate::log::segment::reader::{Cursor, SCAN_WINDOW_BYTES};
-use crate::log::state::LogState;
+use crate::log::segment::SegmentReader;
 use crate::log::{Log, LogError};
-use crate::record::{Batch, BatchHeader};
+use crate::protocol::Offset;
+use crate::record::Batch;
 
-impl Log {
-    /// Visits the key and value of every visible record. `visit` gives `None` for one that it cannot read. Blocks.
-    pub fn replay_keyed(
-        &self,
-        mut visit: impl FnMut(&BatchHeader, &[u8], Option<&[u8]>) -> Option<()>,
-    ) -> Result<(), LogError> {
-        self.replay(|batch| {
-            let mut readable = true;
-            let walked = batch.for_each(|record| {
-                readable &= record.key.and_then(|key| visit(&batch.header, key, record.value)).is_some()
-            });
-            let unreadable = || LogError::Unreadable { log: self.name().into(), offset: batch.header.base_offset };
-            (readable && walked.is_ok()).then_some(()).ok_or_else(unreadable)
-        })
-    }
+/// Visits the batches from `next_offset` on, and advances `next_offset` past each of them.
+///
+/// The outer error is the log's and the inner error is the visitor's, so that only the former can start a repair.
+pub fn replay_from<E>(
+    log: &Log,
+    next_offset: &mut Offset,
+    mut visit: impl FnMut(&Batch<'_>) -> Result<(), E>,
+) -> Result<Result<(), E>, LogError> {
+    while let Some(slice) = next_slice(log, *next_offset)? {
+        let mut reader = SegmentReader::for_scan(&slice.file, slice.end);
+        // The whole slice is verified first, because only the next batch can show that a base offset is damaged.
+        slice.verify(&mut reader, slice.start..slice.end, slice.next_offset)?;
 
-    /// Visits every visible batch in order. Blocks.
-    pub fn replay<E: From<LogError>>(&self, mut visit: impl FnMut(&Batch<'_>) -> Result<(), E>) -> Result<(), E> {
-        let mut offset = self.offset_snapshot().log_start_offset;
-        self.mending(Blocking::Allowed, || {
-            loop {
-                let span = |state: &mut LogState| {
-                    state.visible_segment(offset).map(|it| Span::of(state, it, offset)).transpose()
-                };
-                let Some(span) = self.with_state(Blocking::Allowed, span)? else { return Ok(Ok(())) };
-                let (mut cursor, mut position) =
-                    (Cursor::new(&span.file, span.end, SCAN_WINDOW_BYTES, Blocking::Allowed), span.from);
-                // All of it first, since only the next batch shows that one has a damaged offset.
-                cursor.check(position..span.end, span.base..span.next, span.has_gaps)?;
-                while position < span.end {
-                    let batch = cursor.batch(position)?;
-                    position += u64::from(batch.header.size);
-                    if batch.header.last_offset() >= offset {
-                        offset = batch.header.next_offset().min(span.next);
-                        if let Err(error) = visit(&batch) {
-                            return Ok(Err(error));
-                        }
-                    }
-                }
-                offset = span.next;
+        let mut position = slice.start;
+        while position < slice.end {
+            let batch = reader.batch(position)?;
+            position += u64::from(batch.header.size);
+            if batch.header.last_offset() < *next_offset {
+                continue;
             }
-        })?
+            *next_offset = batch.header.next_offset().min(slice.next_offset);
+            if let Err(error) = visit(&batch) {
+                return Ok(Err(error));
+            }
+        }
+        *next_offset = slice.next_offset;
     }
+    Ok(Ok(()))
+}
+
+fn next_slice(log: &Log, offset: Offset) -> Result<Option<SegmentSlice>, LogError> {
+    log.with_state(Blocking::Allowed, |state| {
+        let Some(segment) = state.readable_segment(offset) else { return Ok(None) };
+        Ok(Some(SegmentSlice::from_offset(state, segment, offset)?))
+    })
+}
+
+/// Visits the key and the value of each record. Returns `None` if the batch is malformed, if a record has no key, or if
+/// `visit` returns `None` for a record.
+pub fn visit_keyed_records(batch: &Batch<'_>, mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Option<()>) -> Option<()> {
+    let mut all_decoded = true;
+    let walked = batch.for_each(|record| {
+        let decoded = record.key.and_then(|key| visit(key, record.value));
+        if decoded.is_none() {
+            all_decoded = false;
+        }
+    });
+    (walked.is_ok() && all_decoded).then_some(())
 }

@@ -1,15 +1,14 @@
-//! Tells a reader which of its partitions changed, so that waiting costs what changes and not what is watched.
+//! Tells a waiting reader which of its partitions have changed. So the cost of a wait depends on how many partitions
+//! change, and not on how many are watched.
 
+use std::cmp::Reverse;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::log::state::Phase;
-use crate::log::{IsolationLevel, Log, LogError, LogOffsetSnapshot, ReadPosition};
-use crate::protocol::Offset;
-
-/// Collects the tokens of the logs that changed.
+/// One reader's side of a wait. The reader registers with each log under a token of its choice, and collects the tokens
+/// of the logs that have changed.
 #[derive(Default)]
 pub struct Watch {
     changed: Mutex<Vec<u64>>,
@@ -17,73 +16,59 @@ pub struct Watch {
 }
 
 impl Watch {
+    /// Returns the tokens that have arrived since the last call.
     pub fn take_changed(&self) -> Vec<u64> {
         std::mem::take(&mut self.changed.lock())
     }
 
-    /// Waits for a change since the last wait.
+    /// Waits until a token arrives. Returns at once if one has arrived since the last wait.
     pub async fn wait(&self) {
         self.notify.notified().await;
     }
 }
 
+/// One log's side of a wait: the readers to wake at the next change.
 #[derive(Default)]
-pub struct Watchers(Vec<(Weak<Watch>, u64)>);
+pub struct Watchers {
+    watchers: Vec<Watcher>,
+}
+
+struct Watcher {
+    watch: Weak<Watch>,
+    token: u64,
+}
 
 impl Watchers {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.watchers.is_empty()
     }
 
+    /// Has the next `wake` send `token` to `watch`.
     pub fn add(&mut self, watch: &Arc<Watch>, token: u64) {
-        // Readers leave without a word. Sweeping only when full, and then making room, costs each a constant.
-        let watchers = &mut self.0;
-        if watchers.len() == watchers.capacity() {
-            watchers.retain(|(watch, _)| watch.strong_count() > 0);
-            // A session that names a partition again has a new token for it.
-            watchers.sort_unstable_by_key(|(watch, token)| (watch.as_ptr(), std::cmp::Reverse(*token)));
-            watchers.dedup_by_key(|(watch, _)| watch.as_ptr());
-            watchers.reserve(watchers.len());
+        // Readers leave without unregistering. Sweeping only when the list is full, and then doubling its room, keeps
+        // the cost per call constant on average.
+        if self.watchers.len() == self.watchers.capacity() {
+            self.remove_stale();
+            self.watchers.reserve(self.watchers.len());
         }
-        watchers.push((Arc::downgrade(watch), token));
+        self.watchers.push(Watcher { watch: Arc::downgrade(watch), token });
     }
 
+    /// Sends each reader its token, and empties the list.
     pub fn wake(&mut self) {
-        for (watch, token) in self.0.drain(..) {
-            if let Some(watch) = watch.upgrade() {
-                watch.changed.lock().push(token);
+        for watcher in self.watchers.drain(..) {
+            if let Some(watch) = watcher.watch.upgrade() {
+                watch.changed.lock().push(watcher.token);
                 watch.notify.notify_one();
             }
         }
     }
-}
 
-impl Log {
-    /// Whether a read from `offset` would find anything. If not, the watch is handed the token at the next change.
-    pub fn has_or_watch(&self, offset: Offset, isolation: IsolationLevel, (watch, token): (&Arc<Watch>, u64)) -> bool {
-        let mut state = self.state.lock();
-        let has = offset < state.bounds().end(isolation) || state.phase == Phase::Deleted;
-        if !has {
-            state.watchers.add(watch, token);
-        }
-        has
-    }
-
-    /// The log's bounds, and how many bytes are visible from `place` on, up to `enough`. Reads no file.
-    /// If a watch is given, it is handed the token at the next change after this look, once.
-    pub fn look(
-        &self,
-        place: ReadPosition,
-        enough: usize,
-        watch: Option<(&Arc<Watch>, u64)>,
-    ) -> Result<(LogOffsetSnapshot, usize), LogError> {
-        let mut state = self.state.lock();
-        if state.phase == Phase::Deleted {
-            return Err(LogError::Deleted);
-        }
-        if let Some((watch, token)) = watch {
-            state.watchers.add(watch, token);
-        }
-        Ok((state.bounds(), state.bytes_from(place, enough)))
+    /// Removes the readers that are gone, and all but the highest token of each other reader. A fetch session that
+    /// names a partition again registers with a new, higher token.
+    fn remove_stale(&mut self) {
+        self.watchers.retain(|watcher| watcher.watch.strong_count() > 0);
+        self.watchers.sort_unstable_by_key(|watcher| (watcher.watch.as_ptr(), Reverse(watcher.token)));
+        self.watchers.dedup_by_key(|watcher| watcher.watch.as_ptr());
     }
 }

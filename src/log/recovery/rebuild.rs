@@ -1,222 +1,264 @@
-//! Reads a segment whole, to index it and to mend it: at the start, or when a read has met damage.
+//! Rebuilds one segment from its `.log` file: reads the batches, indexes them, and has the damage repaired.
 
-use super::redo_replay::Redone;
-use super::repair::Hole;
-use super::scanner::{Ending, Scanner};
+use std::ops::Range;
+use std::path::Path;
+
+use super::repair::{Hole, repair_file};
+use super::txn_history::TxnHistory;
+use super::{ExpectedEnd, SegmentScanner};
 use crate::blocking::Blocking;
-use crate::disk::{File, if_found};
-use crate::log::blocking_op::Chores;
-use crate::log::commit::checkpoint::{SegmentCheckpoint, SegmentSummary};
-use crate::log::segment::reader::Cursor;
-use crate::log::segment::txn_index::{AbortedTxn, History};
-use crate::log::segment::{LOG, Segment, file_path, parse_name, remove_indexes};
+use crate::disk::File;
+use crate::log::commit::{RedoIndex, SegmentCheckpoint, SegmentSummary};
+use crate::log::filler::filler_batches;
+use crate::log::segment::{Gaps, LocatedBatch, MAX_SEGMENT_OFFSETS, Segment, SegmentReader, log_path, remove_indexes};
 use crate::log::state::LogOffsetMetadata;
-use crate::log::{Log, LogError};
+use crate::log::{AbortedTxn, Log, LogError};
 use crate::protocol::Offset;
 use crate::record::{BatchHeader, HEADER_BYTES, TxnMarker, now_ms};
 
-/// Past every offset.
-pub(in crate::log) const ALL: Offset = Offset(i64::MAX);
-
-/// What is known of a segment before it is read.
-pub(in crate::log) struct Expected {
-    pub base: Offset,
-    pub next_base: Option<Offset>,
-    /// No batch of it goes past this offset.
-    pub limit: Offset,
-    pub ending: Ending,
-    pub described: Option<SegmentCheckpoint>,
-    /// What lies before this offset may have been acknowledged.
-    pub protected: Offset,
+/// What is known about a segment before it is read.
+pub struct RebuildPlan<'a> {
+    pub base_offset: Offset,
+    /// The base offset of the following segment, or `None` for the last segment.
+    pub next_base_offset: Option<Offset>,
+    /// No batch of the segment may end after this offset.
+    pub offset_limit: Offset,
+    pub expected_end: ExpectedEnd,
+    /// A description of the start of the file. If the file still matches it, that part is not read.
+    pub checkpointed: Option<SegmentCheckpoint>,
+    /// Any batch before this offset may have been acknowledged.
+    pub acknowledged_end: Offset,
     /// The log is known to have reached this offset.
-    pub log_end: Offset,
+    pub known_log_end: Offset,
+    /// The batches from this offset on are new to the log's state, and are applied to it.
+    pub apply_from: Offset,
+    /// The redo log, if its copies belong to this file.
+    pub redo_index: Option<&'a RedoIndex>,
 }
 
-impl Log {
-    /// Reads a segment from where its description ends. The batches from `news_from` on are applied to the log's state.
-    /// Also tells whether it had to be mended.
-    pub(in crate::log) fn scan(
-        &self,
-        expected: Expected,
-        news_from: Offset,
-        redone: Option<&Redone>,
-    ) -> Result<(Segment, bool), LogError> {
-        let Expected { base, next_base, limit, ending, described, protected, log_end } = expected;
-        let (disk, dir) = (self.manager.disk(), self.dir());
-        let mut file = disk.open(&file_path(&dir, base, LOG))?;
-        let mut size = file.size()?;
-        let aborts = AbortedTxn::read_unchecked(disk, &dir, base);
-        let mut segment = match described {
-            Some(described) if begins_as(&file, size, &described.summary) => Segment::resume(described, now_ms()),
-            _ => remove_indexes(disk, &dir, base).map(|()| Segment::new(base, now_ms()))?,
+pub struct RebuiltSegment {
+    pub segment: Segment,
+    /// Whether bytes were removed from the file or fillers were added, which may have moved batches.
+    pub was_repaired: bool,
+}
+
+/// Reads a segment, writes its indexes and repairs its file. The caller puts the result into the log, and syncs the
+/// log.
+pub fn rebuild_from_file(log: &Log, plan: RebuildPlan<'_>) -> Result<RebuiltSegment, LogError> {
+    let dir = log.dir();
+    let mut file = log.disk().open(&log_path(&dir, plan.base_offset))?;
+    let is_sealed = plan.next_base_offset.is_some();
+
+    let mut rebuilder = SegmentRebuilder::start(log, &dir, &file, plan)?;
+    rebuilder.read_batches()?;
+    rebuilder.warn_if_restored();
+    rebuilder.add_hole_for_rest_of_file()?;
+    let SegmentRebuilder { mut segment, holes, .. } = rebuilder;
+
+    if is_sealed {
+        segment.index_max_timestamp();
+    }
+    // The indexes are written first. If that fails, the file of a segment that is in use is still unchanged.
+    segment.flush_indexes(log.disk(), &dir)?;
+    let was_repaired = !holes.is_empty();
+    if was_repaired {
+        file = repair_file(log, file, &holes)?;
+    }
+
+    // A killed process leaves its writes in the page cache, where they look the same as durable ones.
+    file.assume_unsynced();
+    log.manager.open_files.fill(&segment.file, || Ok(file))?;
+    Ok(RebuiltSegment { segment, was_repaired })
+}
+
+/// The state of one pass over a segment's file.
+struct SegmentRebuilder<'a> {
+    log: &'a Log,
+    plan: RebuildPlan<'a>,
+    file: &'a File,
+    scanner: SegmentScanner<'a>,
+    /// The position of the next batch in the file as it is now.
+    position: u64,
+    /// The segment as it will be after the repair. Its positions follow from the sizes of the batches and fillers, so
+    /// after the first hole they differ from `position`.
+    segment: Segment,
+    index_interval_bytes: u32,
+    holes: Vec<Hole>,
+    /// The entries of the old transaction index, from which lost abort markers are recreated.
+    old_aborted_txns: Vec<AbortedTxn>,
+    txn_history: TxnHistory,
+    /// Where the redo log first restored a batch.
+    first_restored: Option<LogOffsetMetadata>,
+    /// Where the redo log last restored a batch. No position is restored twice, so an invalid copy cannot cause a loop.
+    last_restored_position: Option<u64>,
+}
+
+impl<'a> SegmentRebuilder<'a> {
+    /// Starts after the part that the checkpoint describes, or at the start of the file if that no longer matches.
+    fn start(log: &'a Log, dir: &Path, file: &'a File, mut plan: RebuildPlan<'a>) -> Result<Self, LogError> {
+        let file_size = file.size()?;
+        let old_aborted_txns = AbortedTxn::salvage_from_index(log.disk(), dir, plan.base_offset);
+        let segment = match plan.checkpointed.take() {
+            Some(checkpointed) if starts_as_described(file, file_size, &checkpointed.summary) => {
+                Segment::from_checkpoint(checkpointed, now_ms())
+            }
+            _ => {
+                remove_indexes(log.disk(), dir, plan.base_offset)?;
+                Segment::new(plan.base_offset, now_ms())
+            }
         };
-        let (interval, limit) = (self.state.lock().settings.index_interval_bytes, limit.min(base + (1 << 31)));
-        let mut scanner = Scanner::new(&file, size, segment.next_offset()..limit, ending);
-        let mut history =
-            if segment.next_offset() < news_from { History::before(self, base) } else { History::default() };
-        let mut note =
-            |segment: &mut Segment, batch: &BatchHeader, marker: Option<TxnMarker>| -> Result<(), LogError> {
-                segment.note(batch, interval);
-                let aborted = match batch.base_offset >= news_from {
-                    true => self.state.lock().apply(batch, marker, now_ms()),
-                    false => history.note(self, batch, marker.map(|marker| marker.decision))?,
-                };
-                aborted.into_iter().for_each(|aborted| segment.note_aborted(aborted));
-                Ok(())
-            };
-        let (mut position, mut holes, mut restored) = (u64::from(segment.size()), Vec::new(), None);
+
+        plan.offset_limit = plan.offset_limit.min(plan.base_offset + MAX_SEGMENT_OFFSETS);
+        let scanner = SegmentScanner::new(file, file_size, segment.next_offset()..plan.offset_limit, plan.expected_end);
+        let rereads_applied_batches = segment.next_offset() < plan.apply_from;
+        let txn_history =
+            if rereads_applied_batches { TxnHistory::before(log, plan.base_offset) } else { TxnHistory::default() };
+        let index_interval_bytes = log.state.lock().settings.index_interval_bytes;
+
+        Ok(Self {
+            log,
+            plan,
+            file,
+            scanner,
+            position: segment.size().into(),
+            segment,
+            index_interval_bytes,
+            holes: Vec::new(),
+            old_aborted_txns,
+            txn_history,
+            first_restored: None,
+            last_restored_position: None,
+        })
+    }
+
+    /// Reads batches until the file ends, or until the rest of it cannot be part of the log.
+    fn read_batches(&mut self) -> Result<(), LogError> {
         loop {
-            let place = LogOffsetMetadata { offset: segment.next_offset(), segment: base, position: position as u32 };
-            let copy = || redone.map_or(Ok(None), |redone| redone.batches_at(self.key, place));
-            // A gap may be a damaged offset, so the redo log is asked first.
-            let mut batch = scanner.take(position, false)?;
-            if batch.is_none()
-                && restored.is_none_or(|(_, last)| last < position)
-                && let Some(bytes) = copy()?
-            {
-                file.write_at([&bytes], position)?;
-                size = size.max(position + bytes.len() as u64);
-                scanner.reread(&file, size);
-                restored = Some((restored.map_or(place, |(first, _)| first), position));
+            if let Some(batch) = self.scanner.next_batch(self.position, Gaps::Forbidden)? {
+                self.accept_batch(&batch)?;
                 continue;
             }
-            if batch.is_none() && place.offset < protected {
-                batch = scanner.take(position, true)?;
+            // What looks like a gap may be a damaged base offset, so the redo log is asked before a gap is accepted.
+            if self.restore_from_redo_log()? {
+                continue;
             }
-            if let Some(batch) = batch {
-                note(&mut segment, &batch, scanner.marker(position, &batch)?)?;
-                position += u64::from(batch.size);
-                self.manager.stats.scanned_bytes.add(batch.size.into());
-            } else if place.offset < protected
-                && let (end, Some(resumes_at)) = scanner.end_of_damage(position)?
-                && resumes_at <= protected
-            {
-                // The segment is indexed by the sizes of its batches alone, as they will lie once it is mended.
-                let fillers = self.fillers(segment.next_offset()..resumes_at.min(limit), &aborts);
-                fillers.iter().try_for_each(|filler| note(&mut segment, &filler.header, filler.marker()))?;
-                holes.push(Hole { bytes: position..end, fillers });
-                position = end;
-            } else {
-                break;
+            // Nobody was promised anything from here on, so the first fault ends the log.
+            if self.segment.next_offset() >= self.plan.acknowledged_end {
+                return Ok(());
             }
+            if let Some(batch) = self.scanner.next_batch(self.position, Gaps::Allowed)? {
+                self.accept_batch(&batch)?;
+                continue;
+            }
+
+            // This is damage. It is bridged only if the next valid batch is within reach of the acknowledged offsets.
+            let Some(next_valid) = self.scanner.skip_damage(self.position)? else { return Ok(()) };
+            if next_valid.header.base_offset > self.plan.acknowledged_end {
+                return Ok(());
+            }
+            self.add_hole(self.position..next_valid.position, next_valid.header.base_offset)?;
+            self.position = next_valid.position;
         }
-        if let Some((LogOffsetMetadata { offset, position, .. }, _)) = restored {
-            let path = file.path().display();
+    }
+
+    fn accept_batch(&mut self, batch: &LocatedBatch) -> Result<(), LogError> {
+        let marker = self.scanner.read_marker(batch)?;
+        self.index_batch(&batch.header, marker)?;
+        self.position = batch.end();
+        self.log.manager.stats.scanned_bytes.add(batch.header.size.into());
+        Ok(())
+    }
+
+    /// Adds a batch or a filler to the segment, and applies it to the log's state if it is new to that.
+    fn index_batch(&mut self, header: &BatchHeader, marker: Option<TxnMarker>) -> Result<(), LogError> {
+        self.segment.index_batch(header, self.index_interval_bytes);
+        let aborted = if header.base_offset >= self.plan.apply_from {
+            self.log.state.lock().apply_batch(header, marker, now_ms())
+        } else {
+            self.txn_history.add_batch(self.log, header, marker)?
+        };
+        if let Some(aborted) = aborted {
+            self.segment.index_aborted_txn(aborted);
+        }
+        Ok(())
+    }
+
+    /// Writes the redo log's copy of the next batches into the file. Returns whether there was a copy.
+    fn restore_from_redo_log(&mut self) -> Result<bool, LogError> {
+        let Some(redo_index) = self.plan.redo_index else { return Ok(false) };
+        if self.last_restored_position == Some(self.position) {
+            return Ok(false);
+        }
+        let start = LogOffsetMetadata {
+            offset: self.segment.next_offset(),
+            segment_base_offset: self.plan.base_offset,
+            position: self.position as u32,
+        };
+        let Some(bytes) = redo_index.read_batches_at(self.log.id, start)? else { return Ok(false) };
+
+        self.file.write_at([&bytes], self.position)?;
+        let file_size = self.scanner.file_size().max(self.position + bytes.len() as u64);
+        self.scanner.reload(self.file, file_size);
+        self.first_restored.get_or_insert(start);
+        self.last_restored_position = Some(self.position);
+        Ok(true)
+    }
+
+    fn warn_if_restored(&self) {
+        if let Some(LogOffsetMetadata { offset, position, .. }) = self.first_restored {
+            let path = self.file.path().display();
             tracing::warn!(
                 "{path} was short or damaged from byte {position} (offset {offset}); the redo log restored it"
             );
         }
-        // A sealed segment may end short of the next one for no worse reason than compaction.
-        let reached = match next_base {
-            Some(next_base) if position < size || !self.may_have_gaps() => next_base.min(log_end.max(protected)),
-            Some(_) => base,
-            None if protected == ALL => log_end.max(scanner.claimed_end(position)?),
-            None => log_end,
+    }
+
+    /// Makes a hole of the bytes that were not accepted, and of the offsets that the segment should still cover.
+    fn add_hole_for_rest_of_file(&mut self) -> Result<(), LogError> {
+        let end_offset = self.required_end_offset()?;
+        self.add_hole(self.position..self.scanner.file_size(), end_offset)
+    }
+
+    /// Returns the offset that the segment has to reach, so that no offset is assigned twice and no loss goes
+    /// unreported.
+    fn required_end_offset(&mut self) -> Result<Offset, LogError> {
+        let RebuildPlan { acknowledged_end, known_log_end, .. } = self.plan;
+        let Some(next_base_offset) = self.plan.next_base_offset else {
+            if acknowledged_end == Offset::MAX {
+                // The invalid batch at the log's end may have been acknowledged, so its offsets are not used again.
+                return Ok(known_log_end.max(self.scanner.claimed_end_offset(self.position)?));
+            }
+            return Ok(known_log_end);
         };
-        let fillers = self.fillers(segment.next_offset()..reached.min(limit), &aborts);
-        fillers.iter().try_for_each(|filler| note(&mut segment, &filler.header, filler.marker()))?;
-        let tail = Hole { bytes: position..size, fillers };
-        holes.extend(Some(tail).filter(|tail| position < size || !tail.fillers.is_empty()));
-        if next_base.is_some() {
-            segment.index_max_timestamp();
+
+        let has_invalid_bytes = self.position < self.scanner.file_size();
+        if !has_invalid_bytes && self.log.state.lock().may_have_gaps() {
+            // Compaction is a good reason for a sealed segment to end before the next one starts.
+            return Ok(self.segment.next_offset());
         }
-        // The indexes come first: if they cannot be written, a segment that is in use is still what it was.
-        segment.flush_indexes(disk, &dir)?;
-        if !holes.is_empty() {
-            file = self.mend(file, &holes)?;
+        Ok(next_base_offset.min(known_log_end.max(acknowledged_end)))
+    }
+
+    /// Plans to replace `bytes` with fillers that take the segment up to `end_offset`, and indexes those fillers. Does
+    /// nothing if there are neither bytes to remove nor offsets to cover.
+    fn add_hole(&mut self, bytes: Range<u64>, end_offset: Offset) -> Result<(), LogError> {
+        let lost_offsets = self.segment.next_offset()..end_offset.min(self.plan.offset_limit);
+        let fillers = filler_batches(&self.log.state.lock(), lost_offsets, &self.old_aborted_txns);
+        for filler in &fillers {
+            self.index_batch(&filler.header, filler.marker())?;
         }
-        // A killed process leaves its writes in the page cache, where they look no different from durable ones.
-        file.assume_unsynced();
-        self.manager.files.fill(&segment.file, || Ok(file))?;
-        Ok((segment, !holes.is_empty()))
-    }
-
-    pub(in crate::log) fn may_have_gaps(&self) -> bool {
-        let state = self.state.lock();
-        state.settings.compact || state.compaction.done.clean_offset > Offset(0)
-    }
-
-    /// Reads a segment anew while the log is in use. Tells whether it had to be mended.
-    pub(in crate::log) fn rebuild_segment(&self, chores: &Chores<'_>, base: Offset) -> Result<bool, LogError> {
-        let at_the_tail = base >= self.state.lock().high_watermark.segment;
-        let rebuild = || {
-            // Then nothing rests on the handle that is replaced, or on positions in the redo log.
-            self.sync()?;
-            let (next_base, ending, log_end) = {
-                let mut state = self.state.lock();
-                let Some(segment) = state.segment(base) else { return Ok(false) };
-                let ending = Ending { offset: segment.next_offset(), is_final: true, has_gaps: segment.has_gaps() };
-                (state.segments.iter().map(Segment::base).find(|other| *other > base), ending, state.log_end_offset)
-            };
-            // A file that has vanished has lost all its batches.
-            let (disk, path) = (self.manager.disk(), file_path(&self.dir(), base, LOG));
-            if if_found(disk.stat(&path))?.is_none() {
-                disk.create_dir(&self.dir())?;
-                disk.open_or_create(&path)?;
-            }
-            let expected =
-                Expected { base, next_base, limit: ending.offset, ending, described: None, protected: ALL, log_end };
-            let (rebuilt, mended) = self.scan(expected, ALL, None)?;
-            let mut state = self.state.lock();
-            let _closed_after_unlocking = state.segment(base).map(|segment| std::mem::replace(segment, rebuilt));
-            state.relink_segments();
-            if mended {
-                state.unsynced.note_new_file(true);
-                state.compaction.generation = state.compaction.generation.wrapping_add(1);
-            }
-            if mended && at_the_tail {
-                // Positions have moved.
-                state.reset_high_watermark_to_end();
-            }
-            drop(state);
-            Ok(mended)
-        };
-        if at_the_tail { self.paused(chores, rebuild) } else { rebuild() }
-    }
-
-    /// Reads the segment that has this offset whole, and mends it and its indexes. Blocks.
-    pub fn repair(&self, offset: Offset) -> Result<(), LogError> {
-        let chores = self.begin_chores()?;
-        let base = self.state.lock().segments.iter().map(Segment::base).rfind(|base| *base <= offset);
-        base.map_or(Ok(()), |base| self.rebuild_segment(&chores, base).map(drop))
-    }
-
-    /// Runs a read again after mending the segment in which it met damage.
-    pub(in crate::log) fn mending<T>(
-        &self,
-        on: Blocking,
-        mut read: impl FnMut() -> Result<T, LogError>,
-    ) -> Result<T, LogError> {
-        let mut tried = None;
-        loop {
-            let generation = (on == Blocking::Allowed).then(|| self.state.lock().compaction.generation);
-            let result = read();
-            let Err(LogError::Damaged { file, .. }) = &result else { return result };
-            let Some(base) = file.file_name().and_then(|name| parse_name(name.to_str()?, LOG)) else { return result };
-            if on == Blocking::Forbidden {
-                return Err(LogError::WouldBlock);
-            }
-            let chores = self.begin_chores()?;
-            let mut state = self.state.lock();
-            // Otherwise another reader has mended it meanwhile.
-            if Some(state.compaction.generation) == generation {
-                let Some(segment) = state.segment(base) else { return result };
-                // Reading it again for each fetch would only keep the disk busy.
-                segment.is_beyond_mending |= tried.replace(base) == Some(base);
-                if segment.is_beyond_mending {
-                    return result;
-                }
-                drop(state);
-                self.rebuild_segment(&chores, base)?;
-            }
+        if !bytes.is_empty() || !fillers.is_empty() {
+            self.holes.push(Hole { bytes, fillers });
         }
+        Ok(())
     }
 }
 
-fn begins_as(file: &File, size: u64, summary: &SegmentSummary) -> bool {
-    let last = Cursor::new(file, size, HEADER_BYTES, Blocking::Allowed).header(summary.last_position.into());
-    last.is_ok_and(|last| {
-        (last.crc, last.next_offset()) == (summary.last_crc, summary.next)
-            && summary.last_position.checked_add(last.size) == Some(summary.size)
-    })
+/// Returns whether the file still has the last batch of `summary`, at the same position.
+fn starts_as_described(file: &File, file_size: u64, summary: &SegmentSummary) -> bool {
+    let mut reader = SegmentReader::new(file, file_size, HEADER_BYTES, Blocking::Allowed);
+    let Ok(last) = reader.header(summary.last_batch_position.into()) else { return false };
+    last.header.crc == summary.last_batch_crc
+        && last.header.next_offset() == summary.next_offset
+        && last.end() == u64::from(summary.size)
 }

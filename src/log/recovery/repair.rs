@@ -1,162 +1,180 @@
-//! Takes out of a segment what is not a sound batch. Nothing is thrown away: it is saved beside the segment.
+//! Removes from a segment what is not a valid batch, and puts fillers in its place.
+//!
+//! The removed bytes are first *quarantined*: copied into a `*.damaged` file beside the segment. That file and its name
+//! are made durable before the segment changes, so no crash during a repair can destroy those bytes.
 
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::disk::{File, WritePriority, if_found, is_full};
-use crate::log::segment::reader::SCAN_WINDOW_BYTES;
-use crate::log::segment::{LOG, file_path, remove_indexes};
-use crate::log::{AbortedTxn, Log};
+use crate::disk::{Disk, File, WritePriority, is_full};
+use crate::log::segment::{SCAN_WINDOW_BYTES, log_path, remove_indexes};
+use crate::log::{Log, Loss};
 use crate::protocol::Offset;
-use crate::record::{Batch, BatchHeader, NO_TIMESTAMP, TxnMarker, TxnResult, now_ms};
+use crate::record::{Batch, now_ms};
 
-pub(in crate::log) const ASIDE: &str = ".damaged";
-const MAX_LOSSES_KEPT: usize = 10_000;
+/// The end of a quarantine file's name. Neither recovery nor Kafka takes such a file for a segment.
+pub const QUARANTINE_SUFFIX: &str = ".damaged";
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the records at offsets {} to {} of {} are lost", offsets.start, offsets.end + -1, file.display())]
-pub struct Loss {
-    pub file: PathBuf,
-    pub offsets: Range<Offset>,
-}
-
-/// Bytes to take out, and what goes in their place.
-pub(in crate::log) struct Hole {
+/// Bytes to remove from a segment, and the batches that take their place.
+pub struct Hole {
     pub bytes: Range<u64>,
     pub fillers: Vec<Batch<'static>>,
 }
 
-/// A name that neither recovery nor Kafka takes for a segment.
-fn aside_path(file: &Path, position: u64) -> PathBuf {
-    file.with_added_extension(format!("{position}-{}{ASIDE}", now_ms()))
+/// Repairs the holes, which are in order, and reports the lost offsets. Returns the repaired file, which the caller has
+/// to sync together with its name.
+pub fn repair_file(log: &Log, file: File, holes: &[Hole]) -> io::Result<File> {
+    let mut repair = FileRepair { log, size: file.size()?, file, holes, created_files: Vec::new() };
+    repair.quarantine_holes()?;
+    log.disk().sync_dir(&log.dir())?;
+
+    let repaired = match holes {
+        [hole] if hole.bytes.end == repair.size => repair.replace_tail(hole)?,
+        _ => repair.replace_file()?,
+    };
+    report_losses(log, repaired.path(), holes);
+    Ok(repaired)
 }
 
-impl Log {
-    /// Whether anything that was taken out of the log still lies beside it.
-    pub fn has_been_mended(&self) -> io::Result<bool> {
-        Ok(if_found(self.manager.disk().list(&self.dir()))?
-            .unwrap_or_default()
-            .iter()
-            .any(|name| name.ends_with(ASIDE)))
+/// Takes a whole segment out of the log, because it lies past the log's end.
+pub fn quarantine_segment(log: &Log, base_offset: Offset) -> io::Result<()> {
+    let disk = log.disk();
+    let dir = log.dir();
+    let path = log_path(&dir, base_offset);
+    remove_indexes(disk, &dir, base_offset)?;
+    if disk.stat(&path)?.size == 0 {
+        return disk.remove_file(&path);
+    }
+    let new_path = quarantine_path(&path, 0);
+    tracing::warn!("{} lies past the end of the log; moved to {}", path.display(), new_path.display());
+    disk.rename(&path, &new_path)
+}
+
+struct FileRepair<'a> {
+    log: &'a Log,
+    file: File,
+    size: u64,
+    holes: &'a [Hole],
+    /// The files that this repair has created, and has to remove if it fails.
+    created_files: Vec<PathBuf>,
+}
+
+impl FileRepair<'_> {
+    fn disk(&self) -> &Disk {
+        self.log.disk()
     }
 
-    /// What goes in the place of lost offsets. Empty batches keep them from being used again, and consumers step over
-    /// those. The markers of `aborts` are made anew, or their transactions' records would count as committed.
-    pub(in crate::log) fn fillers(&self, lost: Range<Offset>, aborts: &[AbortedTxn]) -> Vec<Batch<'static>> {
-        let (state, mut fillers, mut next) = (self.state.lock(), Vec::new(), lost.start);
-        let placed = |base_offset, Batch { header, payload }| {
-            Batch::sealed(BatchHeader { base_offset, leader_epoch: state.epochs.at(base_offset), ..header }, payload)
-        };
-        let empty = |offsets: Range<Offset>| {
-            let last_offset_delta = i32::try_from(offsets.end - offsets.start - 1).ok().filter(|delta| *delta >= 0)?;
-            let header = BatchHeader { last_offset_delta, ..BatchHeader::EMPTY };
-            Some(placed(offsets.start, Batch { header, payload: Vec::new().into() }))
-        };
-        for &AbortedTxn { producer_id, marker: offset, .. } in aborts {
-            if (next..lost.end).contains(&offset) {
-                let producer_epoch = state.producers.epoch(producer_id).unwrap_or(0);
-                let marker =
-                    TxnMarker { producer_id, producer_epoch, decision: TxnResult::Abort, coordinator_epoch: 0 };
-                fillers.extend(empty(next..offset).into_iter().chain([placed(offset, marker.to_batch(NO_TIMESTAMP))]));
-                next = offset + 1;
-            }
-        }
-        fillers.extend(empty(next..lost.end));
-        fillers
-    }
-
-    /// Mends the holes, which are in order. Gives the file as it is then, which the caller has to sync with its name.
-    pub(in crate::log) fn mend(&self, mut file: File, holes: &[Hole]) -> io::Result<File> {
-        let (disk, size) = (self.manager.disk(), file.size()?);
-        let (mut saved, draft_path) = (Vec::new(), file.path().with_added_extension("tmp"));
-        // Each fetch tries again, and what the failures left would eat up the reserve.
-        let undo = |paths: &[PathBuf], error| paths.iter().try_for_each(|path| disk.remove_file(path)).and(Err(error));
-        for hole in holes {
-            self.save(&file, hole, size).map(|path| saved.extend(path)).or_else(|error| undo(&saved, error))?;
-        }
-        disk.sync_dir(&self.dir())?;
-        let fill = |file: &File, hole: &Hole, position| {
-            hole.fillers.iter().try_fold(position, |position, Batch { header, payload }| {
-                file.write_at([&header.to_bytes(), payload], position).map(|()| position + u64::from(header.size))
-            })
-        };
-        if let [tail] = holes
-            && tail.bytes.end == size
-        {
-            file.truncate(tail.bytes.start)?;
-            fill(&file, tail, tail.bytes.start)?;
-        } else {
-            let (mut from, mut written) = (0, 0);
-            let mut rewrite = || {
-                let draft = disk.create(&draft_path)?;
-                for hole in holes {
-                    copy(&file, from..hole.bytes.start, &draft, written)?;
-                    (written, from) = (fill(&draft, hole, written + hole.bytes.start - from)?, hole.bytes.end);
-                }
-                copy(&file, from..size, &draft, written)?;
-                draft.sync()
-            };
-            saved.push(draft_path.clone());
-            rewrite().or_else(|error| undo(&saved, error))?;
-            // Once it has the name, the log must not go on with the old file.
-            disk.rename(&draft_path, file.path())?;
-            self.state.lock().unsynced.note_new_file(false);
-            file = disk.open(file.path()).inspect_err(|error| disk.fail(error))?;
-        }
-        for filler in holes.iter().flat_map(|hole| &hole.fillers).map(|it| it.header).filter(|it| it.count == 0) {
-            self.report_loss(Loss { file: file.path().into(), offsets: filler.base_offset..filler.next_offset() });
-        }
-        Ok(file)
-    }
-
-    fn save(&self, file: &File, hole: &Hole, size: u64) -> io::Result<Option<PathBuf>> {
-        let (disk, Range { start, end }) = (self.manager.disk(), hole.bytes.clone());
-        if start == end {
-            return Ok(None);
-        }
-        let saved = disk.create(&aside_path(file.path(), start))?;
-        let what = format!("bytes {start} to {end} of {} are no sound batches", file.path().display());
-        if let Err(error) = copy(file, start..end, &saved, 0) {
-            disk.remove_file(saved.path())?;
-            // A tail that nobody was promised must not keep the broker from starting on a full disk.
-            if !is_full(&error) || !hole.fillers.is_empty() || end < size {
+    fn quarantine_holes(&mut self) -> io::Result<()> {
+        for hole in self.holes {
+            if let Err(error) = self.quarantine_hole(hole) {
+                self.remove_created_files()?;
                 return Err(error);
             }
-            tracing::warn!("{what}, and are cut off; the disk has no room to save them");
-            return Ok(None);
         }
-        tracing::warn!("{what}; moved to {}", saved.path().display());
-        saved.sync().map(|()| Some(saved.path().into()))
+        Ok(())
     }
 
-    pub(in crate::log) fn report_loss(&self, loss: Loss) {
-        tracing::error!("{loss}");
-        let mut losses = self.manager.losses.lock();
-        if losses.len() < MAX_LOSSES_KEPT {
-            losses.push(loss);
+    fn quarantine_hole(&mut self, hole: &Hole) -> io::Result<()> {
+        let Range { start, end } = hole.bytes;
+        if start == end {
+            return Ok(());
         }
+        let copy = self.disk().create(&quarantine_path(self.file.path(), start))?;
+        let problem = format!("bytes {start} to {end} of {} are no sound batches", self.file.path().display());
+
+        if let Err(error) = copy_range(&self.file, start..end, &copy, 0) {
+            self.disk().remove_file(copy.path())?;
+            // A torn write that nobody was promised must not keep the broker from starting on a full disk.
+            let is_torn_tail = hole.fillers.is_empty() && end >= self.size;
+            if is_torn_tail && is_full(&error) {
+                tracing::warn!("{problem}, and are cut off; the disk has no room to save them");
+                return Ok(());
+            }
+            return Err(error);
+        }
+
+        tracing::warn!("{problem}; moved to {}", copy.path().display());
+        copy.sync()?;
+        self.created_files.push(copy.path().into());
+        Ok(())
     }
 
-    /// For a segment that lies past the log's end.
-    pub(in crate::log) fn set_segment_aside(&self, base: Offset) -> io::Result<()> {
-        let (disk, dir) = (self.manager.disk(), self.dir());
-        let path = file_path(&dir, base, LOG);
-        remove_indexes(disk, &dir, base)?;
-        if disk.stat(&path)?.size == 0 {
-            return disk.remove_file(&path);
+    /// Repairs a single hole at the end of the file in place.
+    fn replace_tail(self, hole: &Hole) -> io::Result<File> {
+        self.file.truncate(hole.bytes.start)?;
+        write_fillers(&self.file, hole, hole.bytes.start)?;
+        Ok(self.file)
+    }
+
+    /// Writes a repaired copy of the file, and renames it over the original.
+    fn replace_file(mut self) -> io::Result<File> {
+        let temp_path = self.file.path().with_added_extension("tmp");
+        self.created_files.push(temp_path.clone());
+        if let Err(error) = self.write_repaired_copy(&temp_path) {
+            self.remove_created_files()?;
+            return Err(error);
         }
-        let aside = aside_path(&path, 0);
-        tracing::warn!("{} lies past the end of the log; moved to {}", path.display(), aside.display());
-        disk.rename(&path, &aside)
+
+        let path = self.file.path();
+        self.disk().rename(&temp_path, path)?;
+        self.log.state.lock().flush.mark_dir_changed();
+        // The old file has lost its name. If the new one cannot be opened, the log must not continue with the old one.
+        self.disk().open(path).inspect_err(|error| self.disk().fail(error))
+    }
+
+    fn write_repaired_copy(&self, path: &Path) -> io::Result<()> {
+        let copy = self.disk().create(path)?;
+        let mut read_position = 0;
+        let mut write_position = 0;
+        for hole in self.holes {
+            copy_range(&self.file, read_position..hole.bytes.start, &copy, write_position)?;
+            write_position += hole.bytes.start - read_position;
+            write_position = write_fillers(&copy, hole, write_position)?;
+            read_position = hole.bytes.end;
+        }
+        copy_range(&self.file, read_position..self.size, &copy, write_position)?;
+        copy.sync()
+    }
+
+    /// Cleans up after a failure. Each fetch tries the repair again, so leftovers would soon use up the disk's reserve.
+    fn remove_created_files(&self) -> io::Result<()> {
+        for path in &self.created_files {
+            self.disk().remove_file(path)?;
+        }
+        Ok(())
     }
 }
 
-fn copy(from: &File, range: Range<u64>, to: &File, position: u64) -> io::Result<()> {
+/// Writes the hole's fillers at `position`, and returns the position after them.
+fn write_fillers(file: &File, hole: &Hole, mut position: u64) -> io::Result<u64> {
+    for filler in &hole.fillers {
+        file.write_at([&filler.header.to_bytes(), &filler.payload], position)?;
+        position += u64::from(filler.header.size);
+    }
+    Ok(position)
+}
+
+/// Reports the offsets of each empty filler as lost. The other fillers are abort markers that were recreated.
+fn report_losses(log: &Log, path: &Path, holes: &[Hole]) {
+    for Batch { header, .. } in holes.iter().flat_map(|hole| &hole.fillers) {
+        if header.count == 0 {
+            log.manager.report_loss(Loss { file: path.into(), offsets: header.base_offset..header.next_offset() });
+        }
+    }
+}
+
+/// Returns a new name for bytes that lay at `position` of a segment.
+fn quarantine_path(segment_path: &Path, position: u64) -> PathBuf {
+    segment_path.with_added_extension(format!("{position}-{}{QUARANTINE_SUFFIX}", now_ms()))
+}
+
+fn copy_range(source: &File, range: Range<u64>, target: &File, target_position: u64) -> io::Result<()> {
     let mut buffer = vec![0; SCAN_WINDOW_BYTES];
-    range.clone().step_by(SCAN_WINDOW_BYTES).try_for_each(|at| {
-        let part = &mut buffer[..SCAN_WINDOW_BYTES.min((range.end - at) as usize)];
-        from.read_at(part, at)?;
-        to.write_claiming(WritePriority::Coordinator, [part], position + at - range.start)
-    })
+    for position in range.clone().step_by(SCAN_WINDOW_BYTES) {
+        let chunk = &mut buffer[..SCAN_WINDOW_BYTES.min((range.end - position) as usize)];
+        source.read_at(chunk, position)?;
+        target.write_claiming(WritePriority::Coordinator, [chunk], target_position + position - range.start)?;
+    }
+    Ok(())
 }

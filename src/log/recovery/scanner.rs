@@ -1,122 +1,189 @@
-//! Reads a segment that is not to be trusted, and tells sound batches from the rest.
+//! Reads a segment that cannot be trusted, and tells its valid batches from the rest.
+//!
+//! `CheckedBatches` decides whether a batch is in order. A fetch can stop at the first batch that is not, but the
+//! scanner has to decide which of two batches that disagree is the damaged one, and where the valid batches resume.
 
 use std::ops::Range;
 
-use crate::blocking::Blocking;
 use crate::disk::File;
 use crate::log::LogError;
-use crate::log::compact::swap::Swap;
-use crate::log::segment::reader::{Cursor, SCAN_WINDOW_BYTES};
+use crate::log::listing::LogDirListing;
+use crate::log::segment::{CheckedBatches, Gaps, LocatedBatch, MAX_SEGMENT_BYTES, SegmentReader};
 use crate::protocol::Offset;
 use crate::record::{BatchHeader, HEADER_BYTES, TxnMarker};
 
-/// What is known of where a segment ends. No CRC covers a base offset, so a batch that follows a gap is believed only
-/// if the next batch or this agrees with it.
+/// What is known about where a segment ends. A batch that follows a gap is believed only if the next batch, or else
+/// this, agrees with it.
 #[derive(Clone, Copy)]
-pub(in crate::log) struct Ending {
+pub struct ExpectedEnd {
     pub offset: Offset,
-    /// Otherwise the segment may have grown past `offset`.
+    /// If this is false, the segment may have grown past `offset`.
     pub is_final: bool,
-    /// Whether compaction may have left gaps.
-    pub has_gaps: bool,
+    /// Whether the last batch may end before `offset`.
+    gaps: Gaps,
 }
 
-impl Ending {
-    /// For a segment that is followed by those with these bases, in a log that has reached `log_end`.
-    pub fn before(later: &[Offset], swaps: &[Swap], log_end: Offset, has_gaps: bool) -> Self {
-        let next = later.iter().copied().find(|base| !swaps.iter().any(|swap| swap.removes(*base)));
-        Self { offset: next.unwrap_or(log_end), is_final: next.is_some(), has_gaps: has_gaps || !swaps.is_empty() }
+impl ExpectedEnd {
+    /// Returns the end of a segment that has not grown past `offset`.
+    pub fn exactly(offset: Offset, gaps: Gaps) -> Self {
+        Self { offset, is_final: true, gaps }
+    }
+
+    /// Returns the end of the segment at `base_offset`: the start of the next segment, or at least `known_log_end`.
+    pub fn from_listing(listing: &LogDirListing, base_offset: Offset, known_log_end: Offset, gaps: Gaps) -> Self {
+        // A cleaned segment reaches over the segments that its swap was about to remove.
+        let mut later_segments = listing.base_offsets_after(base_offset).iter().copied();
+        let next_base_offset = later_segments.find(|later| !listing.is_removed_by_swap(*later));
+        Self {
+            offset: next_base_offset.unwrap_or(known_log_end),
+            is_final: next_base_offset.is_some(),
+            gaps: if listing.swaps.is_empty() { gaps } else { Gaps::Allowed },
+        }
     }
 }
 
-/// Why a batch may begin later than the last one ended.
+/// Steps through one segment's file. The caller keeps the position, and the scanner keeps the expected offsets.
+pub struct SegmentScanner<'a> {
+    reader: SegmentReader<'a>,
+    /// The offsets that the next batch may have. The range starts where the last valid batch ended.
+    offsets: Range<Offset>,
+    expected_end: ExpectedEnd,
+}
+
+/// What lies between the last valid batch and the batch that is being judged.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Gap {
-    Never,
-    Compaction,
+enum Preceding {
+    /// No bytes lie between them.
+    Nothing(Gaps),
+    /// Damaged bytes lie between them, and explain any gap.
     Damage,
 }
 
-pub(in crate::log) struct Scanner<'a> {
-    cursor: Cursor<'a>,
-    /// The offsets that the next batch may have.
-    offsets: Range<Offset>,
-    ending: Ending,
-}
-
-impl<'a> Scanner<'a> {
-    pub fn new(file: &'a File, size: u64, offsets: Range<Offset>, ending: Ending) -> Self {
-        Self { cursor: Cursor::new(file, size, SCAN_WINDOW_BYTES, Blocking::Allowed), offsets, ending }
+impl<'a> SegmentScanner<'a> {
+    pub fn new(file: &'a File, file_size: u64, offsets: Range<Offset>, expected_end: ExpectedEnd) -> Self {
+        Self { reader: SegmentReader::for_scan(file, file_size), offsets, expected_end }
     }
 
-    /// For a file that was written to, and now has this size.
-    pub fn reread(&mut self, file: &'a File, size: u64) {
-        *self = Self::new(file, size, self.offsets.clone(), self.ending);
+    pub fn file_size(&self) -> u64 {
+        self.reader.end()
     }
 
-    /// The batch at `position`, if it is sound. Then the next one has to come after it.
-    pub fn take(&mut self, position: u64, allow_gap: bool) -> Result<Option<BatchHeader>, LogError> {
-        let header = self.sound(position, if allow_gap { Gap::Compaction } else { Gap::Never })?;
-        self.ending.has_gaps |= header.is_some_and(|header| header.base_offset > self.offsets.start);
-        self.offsets.start = header.map_or(self.offsets.start, |header| header.next_offset());
-        Ok(header)
+    /// Forgets the buffered bytes, because the file was written to and now has this size.
+    pub fn reload(&mut self, file: &'a File, file_size: u64) {
+        self.reader = SegmentReader::for_scan(file, file_size);
     }
 
-    /// Of the sound batch at `position`, if it is a marker.
-    pub fn marker(&mut self, position: u64, batch: &BatchHeader) -> Result<Option<TxnMarker>, LogError> {
-        Ok(if batch.has(BatchHeader::CONTROL) { self.cursor.batch(position)?.marker() } else { None })
-    }
-
-    fn header(&mut self, position: u64) -> Result<Option<BatchHeader>, LogError> {
-        match self.cursor.header(position) {
-            Err(LogError::Damaged { .. }) => Ok(None),
-            other => other.map(Some),
+    /// Returns the batch at `position` if it is valid. The next batch then has to follow it.
+    pub fn next_batch(&mut self, position: u64, gaps: Gaps) -> Result<Option<LocatedBatch>, LogError> {
+        let Some(batch) = self.valid_batch_at(position, Preceding::Nothing(gaps))? else { return Ok(None) };
+        if batch.header.base_offset > self.offsets.start {
+            // A segment with one gap may have another one at its end.
+            self.expected_end.gaps = Gaps::Allowed;
         }
+        self.offsets.start = batch.header.next_offset();
+        Ok(Some(batch))
     }
 
-    fn sound(&mut self, position: u64, allowed: Gap) -> Result<Option<BatchHeader>, LogError> {
-        let Some(header) = self.header(position)? else { return Ok(None) };
-        let (gap, end) = (header.base_offset > self.offsets.start, position + u64::from(header.size));
-        let in_range = header.base_offset >= self.offsets.start && header.next_offset() <= self.offsets.end;
-        if !in_range || header.last_offset_delta < 0 || (gap && allowed == Gap::Never) || end > i32::MAX as u64 {
-            return Ok(None);
+    /// Returns the first valid batch after the damage at `position`, or `None` if the damage lasts to the end of the
+    /// file. `next_batch` then accepts that batch without a gap.
+    pub fn skip_damage(&mut self, position: u64) -> Result<Option<LocatedBatch>, LogError> {
+        let last_possible_start = self.file_size().saturating_sub(HEADER_BYTES as u64);
+
+        // The damaged batch's own length is tried first, because a record's value may contain what looks like a batch.
+        if let Some(damaged) = self.header_at(position)?
+            && damaged.end() <= last_possible_start
+            && let Some(batch) = self.try_resume_at(damaged.end())?
+        {
+            return Ok(Some(batch));
         }
-        let is_in_place = !gap || self.may_end_at(header.next_offset(), end, allowed)?;
-        Ok((is_in_place && self.cursor.is_intact(position, &header)?).then_some(header))
-    }
-
-    /// Whether a batch after a gap can end at this offset and position.
-    fn may_end_at(&mut self, offset: Offset, position: u64, gap: Gap) -> Result<bool, LogError> {
-        let Ending { offset: end, is_final, has_gaps } = self.ending;
-        Ok(match self.header(position)?.filter(|next| next.base_offset >= self.offsets.start) {
-            _ if is_final && offset > end => false,
-            Some(next) => offset <= next.base_offset,
-            None => gap == Gap::Damage || offset == end || (has_gaps && offset < end),
-        })
-    }
-
-    /// The offset after the unsound batch at `position`, if its header can be believed, and otherwise before it.
-    pub fn claimed_end(&mut self, position: u64) -> Result<Offset, LogError> {
-        let next = self.offsets.start;
-        let header = self.header(position)?.filter(|it| it.count > 0 && it.last_offset_delta == it.count - 1);
-        let Some(header) = header else { return Ok(next) };
-        let is_credible = header.base_offset == next || self.cursor.is_intact(position, &header)?;
-        Ok(if is_credible { next + i64::from(header.count) } else { next })
-    }
-
-    /// Where the damage at `position` ends: at the next sound batch, whose offset is given too, or with the file.
-    pub fn end_of_damage(&mut self, position: u64) -> Result<(u64, Option<Offset>), LogError> {
-        // Its own length is tried first, since a record's value may hold what looks like a batch.
-        let by_length = self.header(position)?.map(|header| position + u64::from(header.size));
-        let last_start = self.cursor.end.saturating_sub(HEADER_BYTES as u64);
-        for candidate in by_length.into_iter().filter(|at| *at <= last_start).chain(position + 1..=last_start) {
-            if BatchHeader::parse(self.cursor.bytes(candidate, HEADER_BYTES)?).is_ok()
-                && let Some(batch) = self.sound(candidate, Gap::Damage)?
-            {
-                self.offsets.start = batch.base_offset;
-                return Ok((candidate, Some(batch.base_offset)));
+        for candidate in position + 1..=last_possible_start {
+            if let Some(batch) = self.try_resume_at(candidate)? {
+                return Ok(Some(batch));
             }
         }
-        Ok((self.cursor.end, None))
+        Ok(None)
+    }
+
+    /// Returns the offset after the invalid batch at `position` if its header is credible, and otherwise the offset at
+    /// which that batch should have started.
+    pub fn claimed_end_offset(&mut self, position: u64) -> Result<Offset, LogError> {
+        let expected_start = self.offsets.start;
+        let Some(batch) = self.header_at(position)? else { return Ok(expected_start) };
+        let header = &batch.header;
+
+        let count_matches_offsets = header.count > 0 && header.last_offset_delta == header.count - 1;
+        if !count_matches_offsets {
+            return Ok(expected_start);
+        }
+        // One fault has hit either the base offset or the bytes under the CRC. If both are wrong, this may be no batch.
+        let is_credible = header.base_offset == expected_start || self.reader.has_valid_crc(&batch)?;
+        Ok(if is_credible { expected_start + i64::from(header.count) } else { expected_start })
+    }
+
+    /// Returns the transaction marker in a valid batch, if it is a control batch.
+    pub fn read_marker(&mut self, batch: &LocatedBatch) -> Result<Option<TxnMarker>, LogError> {
+        if !batch.header.has(BatchHeader::CONTROL) {
+            return Ok(None);
+        }
+        Ok(self.reader.batch(batch.position)?.marker())
+    }
+
+    fn try_resume_at(&mut self, position: u64) -> Result<Option<LocatedBatch>, LogError> {
+        // This runs for every byte of the damage, so most positions are rejected without building a `LogError`.
+        if BatchHeader::parse(self.reader.bytes(position, HEADER_BYTES)?).is_err() {
+            return Ok(None);
+        }
+        let Some(batch) = self.valid_batch_at(position, Preceding::Damage)? else { return Ok(None) };
+        self.offsets.start = batch.header.base_offset;
+        Ok(Some(batch))
+    }
+
+    fn valid_batch_at(&mut self, position: u64, preceding: Preceding) -> Result<Option<LocatedBatch>, LogError> {
+        let gaps = match preceding {
+            Preceding::Nothing(gaps) => gaps,
+            Preceding::Damage => Gaps::Allowed,
+        };
+        let bytes = position..self.file_size();
+        let checked =
+            CheckedBatches::new(&mut self.reader, bytes, self.offsets.clone(), gaps).with_unknown_end().next();
+        let batch = match checked {
+            Some(Ok(batch)) => batch,
+            None | Some(Err(LogError::Damaged { .. })) => return Ok(None),
+            Some(Err(error)) => return Err(error),
+        };
+
+        if batch.end() > MAX_SEGMENT_BYTES.into() {
+            return Ok(None);
+        }
+        let follows_gap = batch.header.base_offset > self.offsets.start;
+        if follows_gap && !self.is_confirmed_by_what_follows(&batch, preceding)? {
+            return Ok(None);
+        }
+        Ok(self.reader.has_valid_crc(&batch)?.then_some(batch))
+    }
+
+    /// Returns whether the offsets of a batch that follows a gap agree with the next batch or with the segment's end.
+    fn is_confirmed_by_what_follows(&mut self, batch: &LocatedBatch, preceding: Preceding) -> Result<bool, LogError> {
+        let end_offset = batch.header.next_offset();
+        let expected = self.expected_end;
+        if expected.is_final && end_offset > expected.offset {
+            return Ok(false);
+        }
+        match self.header_at(batch.end())? {
+            // A next batch that lies even before the last valid one is itself damaged, and proves nothing.
+            Some(next) if next.header.base_offset >= self.offsets.start => {
+                Ok(Gaps::Allowed.is_in_order(end_offset, next.header.base_offset))
+            }
+            _ => Ok(preceding == Preceding::Damage || expected.gaps.is_in_order(end_offset, expected.offset)),
+        }
+    }
+
+    /// Returns the header at `position`, or `None` if there is none whose batch fits into the file.
+    fn header_at(&mut self, position: u64) -> Result<Option<LocatedBatch>, LogError> {
+        match self.reader.header(position) {
+            Ok(batch) => Ok(Some(batch)),
+            Err(LogError::Damaged { .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 }

@@ -1,43 +1,68 @@
-//! The parts of a segment that have to be checked before they are sent: all but what this process wrote or checked,
-//! and has had in the page cache since.
+//! Tracks the parts of a segment that have to be verified before they are sent to a consumer.
+//!
+//! A part is trusted only if this process wrote or verified it, and it has stayed in the page cache since.
 
 use std::ops::Range;
 
-/// With more readers at different places than this, some parts are checked again.
-const MAX_PARTS: usize = 16;
+/// The list grows to at most this many ranges. With readers at more places than this, some parts are verified twice.
+const MAX_RANGES: usize = 16;
 
-/// By position.
+/// The unverified byte ranges of one segment.
 #[derive(Default)]
-pub(in crate::log) struct Unchecked(Vec<Range<u32>>);
+pub struct UnverifiedRanges {
+    /// The ranges are in rising order, and none is empty.
+    ranges: Vec<Range<u32>>,
+}
 
-impl Unchecked {
-    pub fn all(size: u32) -> Self {
-        Self(Some(0..size).into_iter().filter(|all| !all.is_empty()).collect())
+impl UnverifiedRanges {
+    /// Returns the ranges for a segment of this size in which nothing is verified.
+    pub fn whole_segment(size: u32) -> Self {
+        if size == 0 {
+            return Self::default();
+        }
+        let whole = 0..size;
+        Self { ranges: vec![whole] }
     }
 
-    /// The first position from `position` on that is not checked.
+    /// Returns the first unverified position at or after `position`.
     pub fn first_from(&self, position: u32) -> Option<u32> {
-        self.0.iter().find(|part| part.end > position).map(|part| part.start.max(position))
+        let range = self.ranges.iter().find(|range| range.end > position)?;
+        Some(range.start.max(position))
     }
 
-    /// All from here on is checked.
+    /// Returns the position from which the rest of the segment is verified.
     pub fn end(&self) -> u32 {
-        self.0.last().map_or(0, |part| part.end)
+        self.ranges.last().map_or(0, |range| range.end)
     }
 
-    pub fn remove(&mut self, checked: Range<u32>) {
-        let around =
-            |part: &Range<u32>| [part.start..part.end.min(checked.start), part.start.max(checked.end)..part.end];
-        let left: Vec<_> = self.0.iter().flat_map(around).filter(|part| !part.is_empty()).collect();
-        if left.len() <= MAX_PARTS {
-            self.0 = left;
+    /// Takes `verified` out of the ranges, unless that would split them into too many.
+    pub fn mark_verified(&mut self, verified: Range<u32>) {
+        let parts_outside = |range: &Range<u32>| {
+            let before = range.start..range.end.min(verified.start);
+            let after = range.start.max(verified.end)..range.end;
+            [before, after]
+        };
+        let remaining: Vec<_> = self.ranges.iter().flat_map(parts_outside).filter(|part| !part.is_empty()).collect();
+        if remaining.len() <= MAX_RANGES {
+            self.ranges = remaining;
         }
     }
 }
 
-#[test]
-fn only_what_was_checked_counts_as_checked() {
-    let mut unchecked = Unchecked::all(100);
-    [20..30, 0..10, 25..60].into_iter().for_each(|range| unchecked.remove(range));
-    assert_eq!([0, 15, 20, 100].map(|from| unchecked.first_from(from)), [Some(10), Some(15), Some(60), None]);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_was_verified_counts_as_verified() {
+        let mut unverified = UnverifiedRanges::whole_segment(100);
+        unverified.mark_verified(20..30);
+        unverified.mark_verified(0..10);
+        unverified.mark_verified(25..60);
+
+        assert_eq!(unverified.first_from(0), Some(10));
+        assert_eq!(unverified.first_from(15), Some(15));
+        assert_eq!(unverified.first_from(20), Some(60));
+        assert_eq!(unverified.first_from(100), None);
+    }
 }

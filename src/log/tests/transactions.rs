@@ -6,142 +6,180 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use super::*;
-use crate::record::{TxnMarker, TxnResult};
+use super::fixture::{LARGE_MAP_BYTES, TestLog, parse_batches};
+use crate::blocking::Blocking;
+use crate::disk::Disk;
+use crate::log::{IsolationLevel, ReadLimit};
+use crate::protocol::{Offset, ProducerId};
+use crate::record::{Batch, BatchBuilder, TxnMarker, TxnResult};
 use crate::testing::seeded;
 
 const PRODUCERS: usize = 3;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct KeyedOffset {
+    offset: i64,
+    key: u8,
+}
+
+/// Appends one record with this key, in a transaction if a producer is given.
+fn write(test: &TestLog, producer: Option<i64>, key: u8) -> KeyedOffset {
+    let mut builder = BatchBuilder::new(0);
+    if let Some(id) = producer {
+        builder = builder.in_transaction(ProducerId(id), 0, 0);
+    }
+    builder.push(Some(&[key]), Some(b"value"));
+    KeyedOffset { offset: test.append(&builder.finish()).0, key }
+}
+
+fn marker(producer: i64, decision: TxnResult) -> Batch<'static> {
+    TxnMarker { producer_id: ProducerId(producer), producer_epoch: 0, decision, coordinator_epoch: 0 }.to_batch(0)
+}
+
+/// Returns the records that a consumer gets from `next_offset` on, if it filters each fetch as the Java client does.
+fn consume(test: &TestLog, mut next_offset: i64, mut max_bytes: impl FnMut() -> usize) -> Vec<KeyedOffset> {
+    let mut consumed = Vec::new();
+    loop {
+        let limit = ReadLimit { isolation: IsolationLevel::Committed, max_bytes: max_bytes(), at_least_one: true };
+        let info = test.log.read(Offset(next_offset), limit, Blocking::Allowed).unwrap();
+        assert!(info.aborted.is_sorted_by_key(|aborted| aborted.first_offset));
+        let batches = parse_batches(info.records);
+        if batches.is_empty() {
+            return consumed;
+        }
+
+        let mut upcoming_aborts = info.aborted.iter().peekable();
+        let mut aborted_producers = HashSet::new();
+        for batch in batches {
+            let header = batch.header;
+            assert!(header.next_offset() <= info.bounds.last_stable_offset);
+            while let Some(aborted) = upcoming_aborts.next_if(|aborted| aborted.first_offset <= header.last_offset()) {
+                aborted_producers.insert(aborted.producer_id);
+            }
+
+            if let Some(marker) = batch.marker() {
+                if marker.decision == TxnResult::Abort {
+                    aborted_producers.remove(&header.producer_id);
+                }
+            } else if !aborted_producers.contains(&header.producer_id) {
+                let visited = batch.for_each(|record| {
+                    consumed.push(KeyedOffset { offset: record.offset(&header).0, key: record.key.unwrap()[0] });
+                });
+                visited.unwrap();
+            }
+            next_offset = header.next_offset().0;
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
-enum Step {
-    /// The last producer writes outside transactions.
-    Write {
+enum TxnStep {
+    WriteInTxn {
         producer: usize,
         key: u8,
     },
-    End {
+    WriteOutsideTxn {
+        key: u8,
+    },
+    EndTxn {
         producer: usize,
-        commit: bool,
+        decision: TxnResult,
     },
     Kill,
+    /// `removed_file` picks an index or the checkpoint, which is lost during the stop.
     Restart {
-        remove: Option<Index>,
+        removed_file: Option<Index>,
     },
     Compact,
-    DeleteBefore(Index),
+    DeleteRecords(Index),
 }
 
-fn step() -> impl Strategy<Value = Step> {
+fn any_step() -> impl Strategy<Value = TxnStep> {
+    let write = (0..=PRODUCERS, 0..6_u8).prop_map(|(producer, key)| {
+        if producer < PRODUCERS { TxnStep::WriteInTxn { producer, key } } else { TxnStep::WriteOutsideTxn { key } }
+    });
+    let end = (0..PRODUCERS, any::<bool>()).prop_map(|(producer, commits)| TxnStep::EndTxn {
+        producer,
+        decision: if commits { TxnResult::Commit } else { TxnResult::Abort },
+    });
     prop_oneof![
-        16 => (0..=PRODUCERS, 0..6_u8).prop_map(|(producer, key)| Step::Write { producer, key }),
-        10 => (0..PRODUCERS, any::<bool>()).prop_map(|(producer, commit)| Step::End { producer, commit }),
-        1 => Just(Step::Kill),
-        2 => any::<Option<Index>>().prop_map(|remove| Step::Restart { remove }),
-        2 => Just(Step::Compact),
-        1 => any::<Index>().prop_map(Step::DeleteBefore),
+        16 => write,
+        10 => end,
+        1 => Just(TxnStep::Kill),
+        2 => any::<Option<Index>>().prop_map(|removed_file| TxnStep::Restart { removed_file }),
+        2 => Just(TxnStep::Compact),
+        1 => any::<Index>().prop_map(TxnStep::DeleteRecords),
     ]
 }
 
-fn write(rig: &Rig, producer: Option<i64>, key: u8) -> i64 {
-    let mut builder = producer.into_iter().fold(BatchBuilder::new(0), |it, id| it.in_transaction(ProducerId(id), 0, 0));
-    builder.push(Some(&[key]), Some(b"value"));
-    rig.append(&builder.finish()).unwrap().0
-}
-
-fn marker(producer: i64, commit: bool) -> Batch<'static> {
-    TxnMarker {
-        producer_id: ProducerId(producer),
-        producer_epoch: 0,
-        decision: TxnResult::of(commit),
-        coordinator_epoch: 0,
-    }
-    .to_batch(0)
-}
-
-/// The offsets and keys that a consumer gets, which filters each fetch as Java's does.
-fn consume(rig: &Rig, mut next: i64, mut max_bytes: impl FnMut() -> usize) -> Vec<(i64, u8)> {
-    let mut seen = Vec::new();
-    loop {
-        let limit = ReadLimit { isolation: IsolationLevel::Committed, max_bytes: max_bytes(), at_least_one: true };
-        let found = rig.log.read(Offset(next), limit, Blocking::Allowed).unwrap();
-        assert!(found.aborted.is_sorted_by_key(|aborted| aborted.first_offset));
-        let (mut listed, mut aborting, batches) =
-            (found.aborted.iter().peekable(), HashSet::new(), batches_in(found.records));
-        if batches.is_empty() {
-            return seen;
-        }
-        for batch in batches {
-            let header = batch.header;
-            assert!(header.next_offset() <= found.bounds.last_stable_offset);
-            aborting.extend(
-                std::iter::from_fn(|| listed.next_if(|it| it.first_offset <= header.last_offset()))
-                    .map(|it| it.producer_id),
-            );
-            match batch.marker().map(|marker| marker.decision) {
-                Some(TxnResult::Abort) => _ = aborting.remove(&header.producer_id),
-                None if !aborting.contains(&header.producer_id) => {
-                    batch.for_each(|record| seen.push((record.offset(&header).0, record.key.unwrap()[0]))).unwrap();
-                }
-                _ => {}
-            }
-            next = header.next_offset().0;
-        }
-    }
-}
-
 #[derive(Default)]
-struct Model {
+struct TxnModel {
+    /// The key of each committed record, by offset.
     committed: BTreeMap<i64, u8>,
-    open: [Vec<(i64, u8)>; PRODUCERS],
-    compacted: bool,
+    /// The records of each producer's open transaction.
+    open_txns: [Vec<KeyedOffset>; PRODUCERS],
+    was_compacted: bool,
 }
 
-impl Model {
-    fn play(&mut self, rig: &mut Rig, step: &Step) {
+impl TxnModel {
+    fn apply(&mut self, test: &mut TestLog, step: &TxnStep) {
         match *step {
-            Step::Write { producer: PRODUCERS, key } => _ = self.committed.insert(write(rig, None, key), key),
-            Step::Write { producer, key } => self.open[producer].push((write(rig, Some(producer as i64), key), key)),
-            Step::End { producer, commit } => {
-                rig.append(&marker(producer as i64, commit)).unwrap();
-                self.committed.extend(self.open[producer].drain(..).filter(|_| commit));
+            TxnStep::WriteInTxn { producer, key } => {
+                self.open_txns[producer].push(write(test, Some(producer as i64), key));
             }
-            Step::Kill => rig.reopen(),
-            Step::Restart { remove } => {
-                rig.checkpoint(true);
-                let files = [rig.files("index"), vec![rig.dir.path().join("checkpoint")]].concat();
-                remove
-                    .into_iter()
-                    .for_each(|pick| rig.store.disk().remove_file(&files[pick.index(files.len())]).unwrap());
-                rig.reopen();
-                rig.checkpoint(false);
+            TxnStep::WriteOutsideTxn { key } => {
+                self.committed.insert(write(test, None, key).offset, key);
             }
-            Step::Compact => {
-                self.compacted |= rig.settings.compact;
-                rig.compact(1 << 20, 1);
+            TxnStep::EndTxn { producer, decision } => {
+                test.append(&marker(producer as i64, decision));
+                let records = std::mem::take(&mut self.open_txns[producer]);
+                if decision == TxnResult::Commit {
+                    self.committed.extend(records.iter().map(|record| (record.offset, record.key)));
+                }
             }
-            Step::DeleteBefore(pick) => {
-                rig.deleted_before = rig
-                    .deleted_before
-                    .max(Offset(pick.index(rig.log.offset_snapshot().last_stable_offset.0 as usize + 1) as i64));
-                rig.log.delete_before(rig.deleted_before);
-                rig.log.enforce_retention(0).unwrap();
+            TxnStep::Kill => test.reopen(),
+            TxnStep::Restart { removed_file } => {
+                test.final_checkpoint();
+                if let Some(pick) = removed_file {
+                    let mut files = test.files("index");
+                    files.push(test.checkpoint_path());
+                    Disk::default().remove_file(&files[pick.index(files.len())]).unwrap();
+                }
+                test.reopen();
+                test.checkpoint();
+            }
+            TxnStep::Compact => {
+                test.compact(LARGE_MAP_BYTES, 1);
+                self.was_compacted = test.settings.compact;
+            }
+            TxnStep::DeleteRecords(pick) => {
+                let last_stable_offset = test.log.offset_snapshot().last_stable_offset;
+                let offset = Offset(pick.index(last_stable_offset.0 as usize + 1) as i64);
+                test.delete_records(offset.max(test.deleted_before));
             }
         }
     }
 
-    /// All that is committed and stable is seen, unless compaction has a later committed record of its key.
-    fn check(&self, rig: &Rig, from: i64, random: &mut fastrand::Rng) {
-        let bounds = rig.log.offset_snapshot();
-        let first_open = self.open.iter().filter_map(|open| open.first()).map(|(offset, _)| *offset).min();
-        assert_eq!(bounds.last_stable_offset.0, first_open.unwrap_or(bounds.high_watermark.0));
-        let seen = consume(rig, from, || random.usize(..400));
-        assert!(
-            seen.is_sorted_by(|a, b| a.0 < b.0)
-                && seen.iter().all(|(offset, key)| self.committed.get(offset) == Some(key))
-        );
-        for (offset, key) in self.committed.range(from..).filter(|(offset, _)| **offset < bounds.last_stable_offset.0) {
-            let superseded = self.compacted && seen.iter().any(|(later, same)| later > offset && same == key);
-            assert!(superseded || seen.contains(&(*offset, *key)), "offset {offset} is missing");
+    /// Checks that a consumer which starts at `from` gets only committed records, in order. It must get every committed
+    /// record below the last stable offset, unless compaction has kept a later record with the same key.
+    fn check(&self, test: &TestLog, from: i64, random: &mut fastrand::Rng) {
+        let offsets = test.log.offset_snapshot();
+        let last_stable_offset = offsets.last_stable_offset.0;
+        let first_open = self.open_txns.iter().filter_map(|records| records.first()).map(|first| first.offset).min();
+        assert_eq!(last_stable_offset, first_open.unwrap_or(offsets.high_watermark.0));
+
+        let consumed = consume(test, from, || random.usize(..400));
+        assert!(consumed.is_sorted_by(|earlier, later| earlier.offset < later.offset));
+        for record in &consumed {
+            assert_eq!(self.committed.get(&record.offset), Some(&record.key));
+        }
+        for (&offset, &key) in self.committed.range(from..) {
+            if offset >= last_stable_offset {
+                break;
+            }
+            let is_superseded =
+                self.was_compacted && consumed.iter().any(|later| later.offset > offset && later.key == key);
+            assert!(is_superseded || consumed.contains(&KeyedOffset { offset, key }), "offset {offset} is missing");
         }
     }
 }
@@ -152,108 +190,137 @@ proptest! {
     #[test]
     fn tiny_fetches_from_every_offset_show_no_gap_and_no_aborted_record(
         policy in prop::sample::select(&["delete", "compact"][..]),
-        steps in prop::collection::vec(step(), 1..120),
+        steps in prop::collection::vec(any_step(), 1..120),
         seed: u64,
     ) {
-        let settings = [("cleanup.policy", policy), ("internal.segment.bytes", "600"), ("delete.retention.ms", "0"), ("min.cleanable.dirty.ratio", "0")];
-        let (mut rig, mut model, mut random) = (Rig::new(&settings), Model::default(), fastrand::Rng::with_seed(seed));
+        let mut test = TestLog::new(&[
+            ("cleanup.policy", policy),
+            ("internal.segment.bytes", "600"),
+            ("delete.retention.ms", "0"),
+            ("min.cleanable.dirty.ratio", "0"),
+        ]);
+        let mut model = TxnModel::default();
+        let mut random = fastrand::Rng::with_seed(seed);
         for step in &steps {
-            model.play(&mut rig, step);
-            model.check(&rig, rig.log.offset_snapshot().log_start_offset.0, &mut random);
+            model.apply(&mut test, step);
+            model.check(&test, test.log.offset_snapshot().log_start_offset.0, &mut random);
         }
-        let bounds = rig.log.offset_snapshot();
-        (bounds.log_start_offset.0..=bounds.high_watermark.0).for_each(|from| model.check(&rig, from, &mut random));
+
+        let offsets = test.log.offset_snapshot();
+        for from in offsets.log_start_offset.0..=offsets.high_watermark.0 {
+            model.check(&test, from, &mut random);
+        }
     }
 }
 
 #[test]
 fn a_transaction_is_not_stable_before_its_marker_is_durable() {
-    let rig = Rig::new(&[]);
-    rig.store.stop();
-    write(&rig, Some(1), 0);
-    rig.log.append(&marker(1, true), 0, Blocking::Allowed).unwrap();
-    assert_eq!(rig.log.offset_snapshot().last_stable_offset, Offset(0));
-    rig.log.sync().unwrap();
-    assert_eq!(rig.log.offset_snapshot().last_stable_offset, Offset(2));
+    let test = TestLog::new(&[]);
+    test.stop_commit_thread();
+    write(&test, Some(1), 0);
+    test.append_unsynced(&marker(1, TxnResult::Commit));
+    assert_eq!(test.log.offset_snapshot().last_stable_offset, Offset(0));
+
+    test.log.sync().unwrap();
+    assert_eq!(test.log.offset_snapshot().last_stable_offset, Offset(2));
 }
 
 #[test]
 fn retention_and_expiry_wait_for_an_open_transaction() {
-    let rig = Rig::new(&[("retention.ms", "1")]);
-    write(&rig, Some(1), 0);
-    rig.log.expire_producers(i64::MAX);
-    rig.log.enforce_retention(1000).unwrap();
-    assert_eq!((rig.log.offset_snapshot().log_start_offset, rig.log.producers().len()), (Offset(0), 1));
-    rig.append(&marker(1, false)).unwrap();
-    rig.log.expire_producers(i64::MAX);
-    rig.log.enforce_retention(1000).unwrap();
-    assert_eq!(
-        (rig.log.offset_snapshot().log_start_offset, rig.log.producers().len(), rig.files(".txnindex").len()),
-        (Offset(2), 0, 0)
-    );
+    let test = TestLog::new(&[("retention.ms", "1")]);
+    write(&test, Some(1), 0);
+    test.log.expire_producers(i64::MAX);
+    test.log.enforce_retention(1000).unwrap();
+    assert_eq!(test.log.offset_snapshot().log_start_offset, Offset(0));
+    assert_eq!(test.log.producers().len(), 1);
+
+    test.append(&marker(1, TxnResult::Abort));
+    test.log.expire_producers(i64::MAX);
+    test.log.enforce_retention(1000).unwrap();
+    assert_eq!(test.log.offset_snapshot().log_start_offset, Offset(2));
+    assert!(test.log.producers().is_empty());
+    assert!(test.files(".txnindex").is_empty());
 }
 
 #[test]
 fn compaction_drops_aborted_records_and_later_the_markers_of_transactions_that_are_gone() {
-    let rig =
-        Rig::new(&[("cleanup.policy", "compact"), ("delete.retention.ms", "100"), ("min.cleanable.dirty.ratio", "0")]);
-    for commit in [true, false, true] {
-        write(&rig, Some(1), 0);
-        rig.append(&marker(1, commit)).unwrap();
+    let test = TestLog::new(&[
+        ("cleanup.policy", "compact"),
+        ("delete.retention.ms", "100"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ]);
+    for decision in [TxnResult::Commit, TxnResult::Abort, TxnResult::Commit] {
+        write(&test, Some(1), 0);
+        test.append(&marker(1, decision));
     }
-    write(&rig, None, 1);
-    rig.seal();
-    rig.compact(1 << 20, 0);
-    assert_eq!((rig.offsets(), rig.files(".txnindex").len()), (vec![1, 3, 4, 5, 6], 1));
-    rig.compact(1 << 20, 100);
-    assert_eq!((rig.offsets(), rig.files(".txnindex").len()), (vec![4, 5, 6], 0));
+    write(&test, None, 1);
+    test.roll();
+
+    test.compact(LARGE_MAP_BYTES, 0);
+    assert_eq!(test.offsets(), [1, 3, 4, 5, 6]);
+    assert_eq!(test.files(".txnindex").len(), 1);
+
+    test.compact(LARGE_MAP_BYTES, 100);
+    assert_eq!(test.offsets(), [4, 5, 6]);
+    assert!(test.files(".txnindex").is_empty());
 }
 
 #[test]
 fn an_aborted_transaction_stays_aborted_when_its_marker_is_damaged() {
-    for truncated in [false, true] {
-        let mut rig = Rig::new(&[]);
-        let kept = write(&rig, None, 0);
-        write(&rig, Some(1), 1);
-        rig.append(&marker(1, false)).unwrap();
-        let marker_end = rig.log.size() as usize;
-        let later = write(&rig, Some(1), 2);
-        rig.append(&marker(1, true)).unwrap();
-        rig.checkpoint(true);
-        let path = rig.files(".log").remove(0);
+    for ends_at_marker in [false, true] {
+        let mut test = TestLog::new(&[]);
+        let earlier = write(&test, None, 0);
+        write(&test, Some(1), 1);
+        test.append(&marker(1, TxnResult::Abort));
+        let marker_end = test.log.size() as usize;
+        let later = write(&test, Some(1), 2);
+        test.append(&marker(1, TxnResult::Commit));
+        test.final_checkpoint();
+
+        let path = test.files(".log").remove(0);
         let mut bytes = Disk::default().read(&path).unwrap();
         bytes[marker_end - 2] ^= 1;
-        bytes.truncate(if truncated { marker_end } else { bytes.len() });
+        if ends_at_marker {
+            bytes.truncate(marker_end);
+        }
         Disk::default().replace(&path, &bytes).unwrap();
-        rig.reopen();
-        assert_eq!(consume(&rig, 0, || 1 << 20), [(kept, 0), (later, 2)][..if truncated { 1 } else { 2 }]);
+        test.reopen();
+
+        let expected = if ends_at_marker { vec![earlier] } else { vec![earlier, later] };
+        assert_eq!(consume(&test, 0, || 1 << 20), expected);
     }
 }
 
-/// There are more readers than cores, so that some are held up between their records and their list of aborts.
 #[test]
 fn a_read_that_compaction_overtakes_shows_no_aborted_record() {
-    let rig =
-        Rig::new(&[("cleanup.policy", "compact"), ("delete.retention.ms", "0"), ("min.cleanable.dirty.ratio", "0")]);
+    // With more readers than cores, some are descheduled between reading their records and their aborted transactions.
+    const READERS: usize = 16;
+    let test = TestLog::new(&[
+        ("cleanup.policy", "compact"),
+        ("delete.retention.ms", "0"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ]);
     for _ in 0..60 {
-        let from = write(&rig, Some(0), 0);
-        rig.append(&marker(0, false)).unwrap();
-        // Neither the producer's last batch nor the segment's would be dropped.
-        let plain = write(&rig, None, 1);
-        rig.seal();
-        write(&rig, Some(0), 0);
-        rig.append(&marker(0, false)).unwrap();
+        let aborted = write(&test, Some(0), 0);
+        test.append(&marker(0, TxnResult::Abort));
+        // Compaction keeps the last batch of the segment and of the producer, so both get a later one.
+        let committed = write(&test, None, 1);
+        test.roll();
+        write(&test, Some(0), 0);
+        test.append(&marker(0, TxnResult::Abort));
+
         let is_compacted = AtomicBool::new(false);
         std::thread::scope(|scope| {
-            for _ in 0..16 {
+            for _ in 0..READERS {
                 scope.spawn(|| {
                     while !is_compacted.load(Ordering::Relaxed) {
-                        assert_eq!(consume(&rig, from, || 4000), [(plain, 1)]);
+                        assert_eq!(consume(&test, aborted.offset, || 4000), [committed]);
                     }
                 });
             }
-            // The first drops the record, and the second its marker.
-            (0..2).for_each(|now_ms| rig.compact(1 << 20, now_ms));
+            // The first compaction drops the record, and the second drops its marker.
+            test.compact(LARGE_MAP_BYTES, 0);
+            test.compact(LARGE_MAP_BYTES, 1);
             is_compacted.store(true, Ordering::Relaxed);
         });
     }

@@ -1,120 +1,154 @@
+//! Plays random operations against both a compacted log and a model of it: the list of the records that it should hold.
+
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use super::*;
-use crate::record::Record;
+use super::{RecordInLog, TINY_MAP_BYTES, compacted_log, consume_all};
+use crate::log::compact::CLEANED_DIR_NAME;
+use crate::log::tests::fixture::{LARGE_MAP_BYTES, TestLog};
+use crate::protocol::Offset;
+use crate::record::{BatchBuilder, BatchHeader, Compression, Record};
 use crate::testing::seeded;
 
 const DELETE_RETENTION_MS: i64 = 10;
+/// The encoded form of a record's headers when it has none.
+const NO_HEADERS: &[u8] = &[0];
 
 #[derive(Clone, Debug)]
-enum Step {
-    /// Each record is a key, the size of its value and its timestamp.
-    Append {
-        records: Vec<(Option<u8>, Option<usize>, i64)>,
-        codec: Compression,
-    },
-    Seal,
-    Compact {
-        map_bytes: usize,
-    },
-    DeleteBefore(Index),
-    FindTime(i64),
+struct RecordSpec {
+    key: Option<u8>,
+    /// This is `None` for a tombstone.
+    value_bytes: Option<usize>,
+    timestamp: i64,
+}
+
+#[derive(Clone, Debug)]
+enum CompactionStep {
+    Append { records: Vec<RecordSpec>, compression: Compression },
+    Roll,
+    Compact { map_bytes: usize },
+    DeleteRecords(Index),
+    FindByTime(i64),
     Kill,
     Restart,
     LoseCheckpoint,
 }
 
-fn step() -> impl Strategy<Value = Step> {
-    let record = (prop::option::weighted(0.95, 0..12_u8), prop::option::weighted(0.75, 0..90_usize), 0..300_i64);
-    let append = (prop::collection::vec(record, 1..7), select(&Compression::ALL[..]));
+fn any_step() -> impl Strategy<Value = CompactionStep> {
+    let key = prop::option::weighted(0.95, 0..12_u8);
+    let value_bytes = prop::option::weighted(0.75, 0..90_usize);
+    let record = (key, value_bytes, 0..300_i64).prop_map(|(key, value_bytes, timestamp)| RecordSpec {
+        key,
+        value_bytes,
+        timestamp,
+    });
+    let append = (prop::collection::vec(record, 1..7), select(&Compression::ALL[..]))
+        .prop_map(|(records, compression)| CompactionStep::Append { records, compression });
+    let map_bytes = select(&[TINY_MAP_BYTES, 100, LARGE_MAP_BYTES][..]);
     prop_oneof![
-        20 => append.prop_map(|(records, codec)| Step::Append { records, codec }),
-        4 => Just(Step::Seal),
-        6 => select(&[48, 100, ROOMY][..]).prop_map(|map_bytes| Step::Compact { map_bytes }),
-        1 => any::<Index>().prop_map(Step::DeleteBefore),
-        2 => (0..310_i64).prop_map(Step::FindTime),
-        3 => Just(Step::Kill),
-        1 => Just(Step::Restart),
-        1 => Just(Step::LoseCheckpoint),
+        20 => append,
+        4 => Just(CompactionStep::Roll),
+        6 => map_bytes.prop_map(|map_bytes| CompactionStep::Compact { map_bytes }),
+        1 => any::<Index>().prop_map(CompactionStep::DeleteRecords),
+        2 => (0..310_i64).prop_map(CompactionStep::FindByTime),
+        3 => Just(CompactionStep::Kill),
+        1 => Just(CompactionStep::Restart),
+        1 => Just(CompactionStep::LoseCheckpoint),
     ]
 }
 
 #[derive(Default)]
-struct Model {
-    /// What the log holds.
-    records: Vec<Seen>,
-    start: i64,
-    end: i64,
+struct CompactionModel {
+    /// The records that the log should hold.
+    records: Vec<RecordInLog>,
+    start_offset: i64,
+    end_offset: i64,
     now_ms: i64,
 }
 
-impl Model {
-    fn play(&mut self, rig: &mut Rig, step: &Step) {
+impl CompactionModel {
+    fn apply(&mut self, test: &mut TestLog, step: &CompactionStep) {
         self.now_ms += 1;
         match step {
-            Step::Append { records, codec } => self.append(rig, records, *codec),
-            Step::Seal => rig.seal(),
-            &Step::Compact { map_bytes } => self.compact(rig, map_bytes),
-            Step::DeleteBefore(pick) => {
-                self.start += pick.index((self.end - self.start) as usize / 2 + 1) as i64;
-                self.records.retain(|record| record.offset >= self.start);
-                rig.deleted_before = Offset(self.start);
-                rig.log.delete_before(rig.deleted_before);
-                rig.log.enforce_retention(0).unwrap();
+            CompactionStep::Append { records, compression } => self.append(test, records, *compression),
+            CompactionStep::Roll => test.roll(),
+            CompactionStep::Compact { map_bytes } => self.compact(test, *map_bytes),
+            CompactionStep::DeleteRecords(pick) => {
+                let half_of_offsets = (self.end_offset - self.start_offset) as usize / 2;
+                self.start_offset += pick.index(half_of_offsets + 1) as i64;
+                self.records.retain(|record| record.offset >= self.start_offset);
+                test.delete_records(Offset(self.start_offset));
             }
-            &Step::FindTime(time) => {
-                let expected = self.records.iter().find(|record| record.timestamp >= time).map(|record| record.offset);
-                assert_eq!(rig.log.find_by_time(time).unwrap().map(|found| found.offset.0), expected);
+            CompactionStep::FindByTime(timestamp) => {
+                let expected = self.records.iter().find(|record| record.timestamp >= *timestamp);
+                let found = test.log.find_by_time(*timestamp).unwrap();
+                assert_eq!(found.map(|found| found.offset.0), expected.map(|record| record.offset));
             }
-            Step::Kill => rig.reopen(),
-            Step::Restart => {
-                rig.checkpoint(true);
-                rig.reopen();
+            CompactionStep::Kill => test.reopen(),
+            CompactionStep::Restart => {
+                test.final_checkpoint();
+                test.reopen();
             }
-            Step::LoseCheckpoint => {
-                rig.store.disk().remove_file(&rig.dir.path().join("checkpoint")).unwrap();
-                rig.reopen();
+            CompactionStep::LoseCheckpoint => {
+                test.remove_checkpoint();
+                test.reopen();
             }
         }
-        let bounds = rig.log.offset_snapshot();
-        assert_eq!((bounds.log_start_offset.0, bounds.high_watermark.0), (self.start, self.end));
-        assert_eq!(rig.records(), self.records);
+
+        let offsets = test.log.offset_snapshot();
+        assert_eq!(offsets.log_start_offset, Offset(self.start_offset));
+        assert_eq!(offsets.high_watermark, Offset(self.end_offset));
+        assert_eq!(consume_all(test), self.records);
     }
 
-    fn append(&mut self, rig: &Rig, records: &[(Option<u8>, Option<usize>, i64)], codec: Compression) {
-        let max_timestamp = records.iter().map(|record| record.2).max().unwrap();
-        let last_offset_delta = records.len() as i32 - 1;
+    fn append(&mut self, test: &TestLog, specs: &[RecordSpec], compression: Compression) {
         let mut builder = BatchBuilder::like(BatchHeader {
             base_timestamp: 0,
-            max_timestamp,
-            last_offset_delta,
+            max_timestamp: specs.iter().map(|spec| spec.timestamp).max().unwrap(),
+            last_offset_delta: specs.len() as i32 - 1,
             ..BatchHeader::EMPTY
         });
-        for (&(key, value_bytes, timestamp), offset_delta) in records.iter().zip(0..) {
-            let seen =
-                Seen { offset: self.end, timestamp, key, value: value_bytes.map(|size| vec![self.end as u8; size]) };
-            let (key, value) = (seen.key.as_ref().map(std::slice::from_ref), seen.value.as_deref());
-            builder.copy(Record { offset_delta, timestamp_delta: timestamp, key, value, headers: &[0] });
-            self.records.push(seen);
-            self.end += 1;
+        for (spec, offset_delta) in specs.iter().zip(0..) {
+            let record = RecordInLog {
+                offset: self.end_offset,
+                timestamp: spec.timestamp,
+                key: spec.key,
+                value: spec.value_bytes.map(|size| vec![self.end_offset as u8; size]),
+            };
+            builder.copy(Record {
+                offset_delta,
+                timestamp_delta: record.timestamp,
+                key: record.key.as_ref().map(std::slice::from_ref),
+                value: record.value.as_deref(),
+                headers: NO_HEADERS,
+            });
+            self.records.push(record);
+            self.end_offset += 1;
         }
-        rig.append(&builder.compress(codec, &rig.settings).unwrap()).unwrap();
+        test.append(&builder.compress(compression, &test.settings).unwrap());
     }
 
-    /// Of the sealed records, exactly the last of each key stays, or none if that is a tombstone whose time has come.
-    fn compact(&mut self, rig: &Rig, map_bytes: usize) {
-        let sealed_end = rig.log.state.lock().end_mark().segment.0;
-        let expired = |batch: &BatchHeader| batch.delete_horizon().is_some_and(|horizon| horizon <= self.now_ms);
-        let expired: Vec<_> = rig.batches().into_iter().map(|batch| batch.header).filter(expired).collect();
-        rig.compact(map_bytes, self.now_ms);
+    /// Compacts the log. Of the records in sealed segments, exactly the last one of each key stays, unless that is a
+    /// tombstone whose delete horizon has passed.
+    fn compact(&mut self, test: &TestLog, map_bytes: usize) {
+        let sealed_end = test.log.state.lock().log_end().segment_base_offset.0;
+        let mut expired_ranges = Vec::new();
+        for batch in test.batches() {
+            if batch.header.delete_horizon().is_some_and(|horizon_ms| horizon_ms <= self.now_ms) {
+                expired_ranges.push(batch.header.base_offset.0..batch.header.next_offset().0);
+            }
+        }
+        test.compact(map_bytes, self.now_ms);
+
         let sealed: Vec<_> = self.records.iter().filter(|record| record.offset < sealed_end).cloned().collect();
         self.records.retain(|record| {
-            let obsolete = sealed.iter().any(|later| later.key == record.key && later.offset > record.offset);
-            let holds_it =
-                |batch: &BatchHeader| (batch.base_offset..batch.next_offset()).contains(&Offset(record.offset));
-            let timed_out = record.value.is_none() && expired.iter().any(holds_it);
-            record.offset >= sealed_end || !(record.key.is_none() || obsolete || timed_out)
+            if record.offset >= sealed_end {
+                return true;
+            }
+            let is_superseded = sealed.iter().any(|later| later.key == record.key && later.offset > record.offset);
+            let is_expired_tombstone =
+                record.value.is_none() && expired_ranges.iter().any(|range| range.contains(&record.offset));
+            record.key.is_some() && !is_superseded && !is_expired_tombstone
         });
     }
 }
@@ -125,17 +159,23 @@ proptest! {
     #[test]
     fn compaction_keeps_exactly_the_last_record_of_each_key(
         segment_bytes in select(&["500", "3000"][..]),
-        steps in prop::collection::vec(step(), 1..90),
+        steps in prop::collection::vec(any_step(), 1..90),
     ) {
         let retention = DELETE_RETENTION_MS.to_string();
-        let mut rig = compacted(&[("internal.segment.bytes", segment_bytes), ("delete.retention.ms", &retention)]);
-        let mut model = Model::default();
-        steps.iter().for_each(|step| model.play(&mut rig, step));
+        let mut test = compacted_log(&[("internal.segment.bytes", segment_bytes), ("delete.retention.ms", &retention)]);
+        let mut model = CompactionModel::default();
+        for step in &steps {
+            model.apply(&mut test, step);
+        }
+
+        // The first of these compactions gives every tombstone a delete horizon, and the second drops them all.
         for _ in 0..2 {
             model.now_ms += DELETE_RETENTION_MS;
-            [Step::Seal, Step::Compact { map_bytes: 48 }].iter().for_each(|step| model.play(&mut rig, step));
+            model.apply(&mut test, &CompactionStep::Roll);
+            model.apply(&mut test, &CompactionStep::Compact { map_bytes: TINY_MAP_BYTES });
         }
         prop_assert!(model.records.iter().all(|record| record.value.is_some()));
-        prop_assert!(rig.files(".damaged").is_empty() && rig.files("compacting").is_empty());
+        prop_assert!(test.files(".damaged").is_empty());
+        prop_assert!(test.files(CLEANED_DIR_NAME).is_empty());
     }
 }

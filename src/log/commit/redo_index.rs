@@ -1,0 +1,146 @@
+//! Reads the redo log for recovery: how far each log was durable, and where the copies of its small writes lie.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bytes::Buf;
+
+use super::RedoEntry;
+use super::redo::{FILE_NAMES, FRAME_HEADER_BYTES, SALT_BYTES, frame_checksum};
+use crate::blocking::Blocking;
+use crate::disk::{Disk, File, if_found};
+use crate::log::LogError;
+use crate::log::segment::{SCAN_WINDOW_BYTES, SegmentReader};
+use crate::log::state::LogOffsetMetadata;
+use crate::protocol::{Offset, TopicIdPartition};
+use crate::record::BatchHeader;
+
+/// The window is large enough for a whole frame.
+const WINDOW_BYTES: usize = 2 * SCAN_WINDOW_BYTES;
+
+/// An index of the redo log's entries, by partition. The copied bytes stay in the files until recovery needs them.
+#[derive(Default)]
+pub struct RedoIndex {
+    files: Vec<File>,
+    partitions: HashMap<TopicIdPartition, PartitionRedo>,
+}
+
+/// What the redo log says about one partition.
+#[derive(Default)]
+struct PartitionRedo {
+    durable_end_offset: Offset,
+    last_segment_base_offset: Offset,
+    /// The extents are sorted by their end offsets.
+    extents: Vec<RedoExtent>,
+}
+
+/// The bytes that one entry copied from a segment.
+struct RedoExtent {
+    /// Where the bytes end in the partition's log.
+    end: LogOffsetMetadata,
+    length: u32,
+    /// The index in `RedoIndex::files` of the file that holds the copy.
+    file_index: u8,
+    /// Where the copy starts in that file.
+    file_position: u32,
+}
+
+impl RedoIndex {
+    /// Reads those files of the redo log that exist. This blocks on the disk.
+    pub fn load(disk: &Disk, root: &Path) -> Result<Self, LogError> {
+        let mut index = Self::default();
+        for name in FILE_NAMES {
+            let Some(file) = if_found(disk.open(&root.join(name)))? else { continue };
+            match index.add_frames(&file) {
+                // A frame that reaches past the end of the file is one of the normal ways for the file to end.
+                Ok(()) | Err(LogError::Damaged { .. }) => index.files.push(file),
+                Err(error) => return Err(error),
+            }
+        }
+        for partition in index.partitions.values_mut() {
+            partition.extents.sort_by_key(|extent| extent.end.offset);
+        }
+        Ok(index)
+    }
+
+    /// Indexes the frames of the file that is added to `files` next, up to the first invalid frame.
+    fn add_frames(&mut self, file: &File) -> Result<(), LogError> {
+        let end = file.size()?.min(u32::MAX.into());
+        let mut reader = SegmentReader::new(file, end, WINDOW_BYTES, Blocking::Allowed);
+        let salt = reader.bytes(0, SALT_BYTES)?.to_vec();
+
+        let mut position = SALT_BYTES as u64;
+        loop {
+            let mut header = reader.bytes(position, FRAME_HEADER_BYTES)?;
+            let size = header.get_u32();
+            let crc = header.get_u32();
+            position += FRAME_HEADER_BYTES as u64;
+
+            let entries = reader.bytes(position, size as usize)?;
+            if size == 0 || frame_checksum(&salt, entries) != crc {
+                return Ok(());
+            }
+            position += u64::from(size);
+            self.add_entries(entries, position as u32);
+        }
+    }
+
+    /// Indexes the entries of a valid frame, which ends at the position `frame_end`.
+    fn add_entries(&mut self, mut rest: &[u8], frame_end: u32) {
+        let file_index = self.files.len() as u8;
+        while let Some(RedoEntry { log, end, copied_bytes }) = RedoEntry::decode(&mut rest) {
+            let partition = self.partitions.entry(log).or_default();
+            partition.durable_end_offset = partition.durable_end_offset.max(end.offset);
+            partition.last_segment_base_offset = partition.last_segment_base_offset.max(end.segment_base_offset);
+
+            let file_position = frame_end - rest.len() as u32;
+            if copied_bytes > 0
+                && let Some(after_copy) = rest.get(copied_bytes as usize..)
+            {
+                partition.extents.push(RedoExtent { end, length: copied_bytes, file_index, file_position });
+                rest = after_copy;
+            }
+        }
+    }
+
+    /// Returns whether the redo log has no files, as after a clean stop.
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// Returns the offset up to which the redo log knows that the log was durable.
+    pub fn durable_end_offset(&self, log: TopicIdPartition) -> Offset {
+        self.partitions.get(&log).map_or(Offset(0), |partition| partition.durable_end_offset)
+    }
+
+    /// Returns the base offset of the last segment that the redo log mentions.
+    pub fn last_segment_base_offset(&self, log: TopicIdPartition) -> Option<Offset> {
+        self.partitions.get(&log).map(|partition| partition.last_segment_base_offset)
+    }
+
+    /// Returns the copy of the batch that belongs at `start`, and of the later batches in the same entry.
+    pub fn read_batches_at(
+        &self,
+        log: TopicIdPartition,
+        start: LogOffsetMetadata,
+    ) -> Result<Option<Vec<u8>>, LogError> {
+        let Some(extent) = self.find_extent(log, start) else { return Ok(None) };
+        let length = extent.end.position - start.position;
+        let file_position = extent.file_position + extent.length - length;
+        let mut bytes = vec![0; length as usize];
+        self.files[usize::from(extent.file_index)].read_at(&mut bytes, file_position.into())?;
+
+        // A repair may have moved the segment's batches since they were copied.
+        let starts_at_offset = BatchHeader::parse(&bytes).is_ok_and(|first| first.base_offset == start.offset);
+        Ok(starts_at_offset.then_some(bytes))
+    }
+
+    /// Returns the extent that covers both the offset and the position of `start`.
+    fn find_extent(&self, log: TopicIdPartition, start: LogOffsetMetadata) -> Option<&RedoExtent> {
+        let extents = &self.partitions.get(&log)?.extents;
+        let extent = extents.get(extents.partition_point(|extent| extent.end.offset <= start.offset))?;
+        let is_same_segment = extent.end.segment_base_offset == start.segment_base_offset;
+        let bytes_to_end = extent.end.position.checked_sub(start.position)?;
+        (is_same_segment && bytes_to_end <= extent.length).then_some(extent)
+    }
+}

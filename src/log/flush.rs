@@ -1,0 +1,223 @@
+//! Tracks which parts of a log may not be on the disk yet, and syncs them.
+//!
+//! A batch survives a power cut only if three things are durable: its bytes, the name of its segment in the log's
+//! directory, and the name of that directory in the data directory.
+
+use std::io;
+use std::sync::Arc;
+
+use super::commit::{PendingRedoEntry, RedoEntry};
+use super::segment::Segment;
+use super::state::{LogOffsetMetadata, LogPhase, LogState};
+use super::{Log, Ticket};
+use crate::protocol::Offset;
+use crate::settings::TopicSettings;
+
+/// A log with more new bytes than this in one round is synced in its segment, which costs less than writing it twice.
+const MAX_REDO_COPY_BYTES: u32 = 32 << 10;
+
+/// What a log has written and not yet made durable.
+#[derive(Default)]
+pub struct FlushState {
+    /// Everything before this boundary is durable, in the segments or in the redo log.
+    durable_end: LogOffsetMetadata,
+    /// The base offset of the first segment that may have unsynced writes.
+    first_unsynced_segment: Offset,
+    /// Counts the files that were created in the log's directory. A file that was replaced or removed counts too.
+    files_created: u32,
+    /// The value that `files_created` had when the last completed sync of the directory began.
+    dir_entries_synced: u32,
+    /// Whether the name of the directory itself may not be durable.
+    is_dir_new: bool,
+    /// Whether the log is waiting for the round of `last_ticket` to begin.
+    pending: bool,
+    last_ticket: Ticket,
+    /// The number of records for which no sync was requested. `flush.messages` limits it.
+    unflushed_records: i64,
+    /// When the first of the unflushed records was appended. `flush.ms` limits its age.
+    unflushed_since_ms: i64,
+}
+
+/// What one sync of a log's directory covers.
+#[derive(Clone, Copy)]
+struct DirSync {
+    files_created: u32,
+    /// Whether the data directory has to be synced too.
+    is_dir_new: bool,
+}
+
+impl FlushState {
+    /// Returns the ticket of the last sync that was requested.
+    pub fn last_ticket(&self) -> Ticket {
+        self.last_ticket
+    }
+
+    /// Has the next sync include the log's directory, in which a file was created, replaced or removed.
+    pub fn mark_dir_changed(&mut self) {
+        self.files_created += 1;
+    }
+
+    /// Has the next sync include the log's directory and, because that may be new, the data directory.
+    pub fn mark_dir_created(&mut self) {
+        self.mark_dir_changed();
+        self.is_dir_new = true;
+    }
+
+    /// Raises the durable end. Syncs can finish out of order, so a lower boundary changes nothing.
+    pub fn advance_durable_end(&mut self, boundary: LogOffsetMetadata) {
+        if boundary.is_after(&self.durable_end) {
+            self.durable_end = boundary;
+        }
+    }
+
+    /// Sets the durable end after a recovery or a repair, which can change its position without changing its offset.
+    pub fn reset_durable_end(&mut self, boundary: LogOffsetMetadata) {
+        self.durable_end = boundary;
+    }
+
+    /// Counts records that were appended under `page-cache`.
+    pub fn add_unflushed_records(&mut self, count: i32, now_ms: i64) {
+        if self.unflushed_records == 0 {
+            self.unflushed_since_ms = now_ms;
+        }
+        self.unflushed_records += i64::from(count);
+    }
+
+    /// Returns whether `flush.messages` or `flush.ms` requires a sync now.
+    pub fn is_due(&self, settings: &TopicSettings, now_ms: i64) -> bool {
+        if self.unflushed_records >= settings.flush_messages {
+            return true;
+        }
+        self.unflushed_records > 0 && now_ms - self.unflushed_since_ms >= settings.flush_ms
+    }
+
+    /// Returns whether `flush.ms` will require a sync even if nothing more is appended.
+    pub fn awaits_flush_ms(&self, settings: &TopicSettings) -> bool {
+        self.unflushed_records > 0 && settings.flush_ms < i64::MAX
+    }
+
+    /// Returns the number of bytes between the durable end and `log_end`, if a copy in the redo log is enough to make
+    /// them durable.
+    fn bytes_for_redo_log(&self, log_end: LogOffsetMetadata) -> Option<u32> {
+        // Recovery can restore bytes from the redo log, but it cannot restore a file whose name was lost.
+        if self.has_unsynced_dir_entries() {
+            return None;
+        }
+        // An entry of the redo log holds bytes of only one segment.
+        if self.durable_end.segment_base_offset != log_end.segment_base_offset {
+            return None;
+        }
+        let bytes = log_end.position.checked_sub(self.durable_end.position)?;
+        (1..=MAX_REDO_COPY_BYTES).contains(&bytes).then_some(bytes)
+    }
+
+    fn has_unsynced_dir_entries(&self) -> bool {
+        self.files_created > self.dir_entries_synced
+    }
+
+    fn begin_dir_sync(&self) -> DirSync {
+        DirSync { files_created: self.files_created, is_dir_new: self.is_dir_new }
+    }
+
+    fn end_dir_sync(&mut self, dir_sync: DirSync) {
+        self.dir_entries_synced = self.dir_entries_synced.max(dir_sync.files_created);
+        self.is_dir_new = false;
+    }
+}
+
+impl Log {
+    /// Returns a ticket that is complete once consumers can read everything that has been appended so far.
+    pub fn last_ticket(&self) -> Ticket {
+        self.state.lock().flush.last_ticket
+    }
+
+    /// Has a round of the group commit make everything durable that has been appended so far.
+    pub(super) fn request_sync(self: &Arc<Self>, state: &mut LogState) -> Ticket {
+        let flush = &mut state.flush;
+        if !flush.pending {
+            flush.pending = true;
+            flush.last_ticket = self.manager.scheduler.schedule_sync(self.clone());
+        }
+        flush.unflushed_records = 0;
+        flush.last_ticket
+    }
+
+    /// Fixes how much of the log the current round commits, and returns the log's entry for the redo log. Any later
+    /// append needs the next round.
+    pub(super) fn begin_commit(&self) -> PendingRedoEntry {
+        let mut state = self.state.lock();
+        state.flush.pending = false;
+
+        let end = state.log_end();
+        if let Some(copied_bytes) = state.flush.bytes_for_redo_log(end)
+            && let Some(file) = state.segments.last().and_then(|active| active.file.get())
+        {
+            return PendingRedoEntry { entry: RedoEntry { log: self.id, end, copied_bytes }, copy_from: Some(file) };
+        }
+        PendingRedoEntry::without_copy(self.id, end)
+    }
+
+    /// Makes everything that has been appended so far durable in the segments, and lets consumers read it. This blocks
+    /// on the disk.
+    #[cfg_attr(test, track_caller)]
+    pub fn sync(&self) -> io::Result<()> {
+        #[cfg(test)]
+        let _site = self.disk().enter_sync_site();
+
+        let state = self.state.lock();
+        let log_end = state.log_end();
+        let dir_sync = state.flush.has_unsynced_dir_entries().then(|| state.flush.begin_dir_sync());
+        drop(state);
+
+        self.sync_segment_files()?;
+        if let Some(dir_sync) = dir_sync {
+            self.sync_dir_entries(dir_sync)?;
+        }
+        self.state.lock().mark_durable(log_end);
+        Ok(())
+    }
+
+    /// Makes the name of the log's first segment durable, if it is not yet. A roll calls this before it adds a segment.
+    ///
+    /// Otherwise a power cut could keep the name of the second segment and lose that of the first. Recovery would then
+    /// take the second segment for the log's start, as if retention had deleted the first.
+    pub(super) fn sync_first_segment_name(&self) -> io::Result<()> {
+        let dir_sync = self.state.lock().flush.begin_dir_sync();
+        if dir_sync.is_dir_new {
+            self.sync_dir_entries(dir_sync)?;
+        }
+        Ok(())
+    }
+
+    fn sync_dir_entries(&self, dir_sync: DirSync) -> io::Result<()> {
+        if let Err(error) = self.disk().sync_dir(&self.dir()) {
+            // The directory of a deleted log may be gone, and nothing in it has to survive.
+            let is_deleted = self.state.lock().phase == LogPhase::Deleted;
+            return if is_deleted { Ok(()) } else { Err(error) };
+        }
+        if dir_sync.is_dir_new {
+            self.disk().sync_dir(self.manager.root())?;
+        }
+        self.state.lock().flush.end_dir_sync(dir_sync);
+        Ok(())
+    }
+
+    /// Syncs the open files of the segments that may have unsynced writes, oldest first. A file that is not open has
+    /// none, because the file cache syncs a file before it closes the file.
+    fn sync_segment_files(&self) -> io::Result<()> {
+        let state = self.state.lock();
+        let may_be_unsynced = |segment: &&Segment| segment.base_offset() >= state.flush.first_unsynced_segment;
+        let newest_first = state.segments.iter().rev().take_while(may_be_unsynced);
+        let files: Vec<_> = newest_first.filter_map(|segment| segment.file.get()).collect();
+        let active_base_offset = state.log_end().segment_base_offset;
+        drop(state);
+
+        for file in files.iter().rev() {
+            file.sync()?;
+        }
+
+        let mut state = self.state.lock();
+        state.flush.first_unsynced_segment = state.flush.first_unsynced_segment.max(active_base_offset);
+        Ok(())
+    }
+}

@@ -1,0 +1,373 @@
+//! Reads by offset, as a fetch does: whole batches from one segment.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{SegmentSlice, collect_aborted_txns};
+use crate::blocking::Blocking;
+use crate::disk::FileRange;
+use crate::log::blocking_op::{BlockingOp, TryError};
+use crate::log::segment::{
+    LocatedBatch, MAX_SEGMENT_BYTES, SEEK_WINDOW_BYTES, Segment, SegmentReader, UnverifiedRanges,
+};
+use crate::log::state::LogState;
+use crate::log::{AbortedTxn, Log, LogError, LogOffsetSnapshot};
+use crate::protocol::{Offset, Records};
+use crate::record::BatchHeader;
+
+/// From this size on, `sendfile` is cheaper than a read and a write.
+const MIN_SENDFILE_BYTES: u64 = 64 << 10;
+/// A slice of up to this size is fetched whole. Near the log's end, one system call then both finds the first batch and
+/// reads everything that is sent.
+const MAX_SINGLE_READ_BYTES: usize = 4 * SEEK_WINDOW_BYTES;
+
+/// How far a consumer may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IsolationLevel {
+    /// The consumer reads up to the high watermark.
+    Uncommitted,
+    /// The consumer reads up to the last stable offset.
+    Committed,
+}
+
+/// How much one read may return.
+#[derive(Clone, Copy)]
+pub struct ReadLimit {
+    pub isolation: IsolationLevel,
+    pub max_bytes: usize,
+    /// Whether the first batch is returned even if it is larger than `max_bytes`.
+    pub at_least_one: bool,
+}
+
+/// Where a read began. A waiting fetch keeps this, so that it can count the bytes that arrive without reading again.
+#[derive(Clone, Copy)]
+pub struct ReadPosition {
+    offset: Offset,
+    isolation: IsolationLevel,
+    segment_base_offset: Offset,
+    position: u32,
+    /// The generation of the log in which `position` is valid.
+    generation: u32,
+}
+
+impl ReadPosition {
+    /// Returns how many bytes can be read from here on, counting no further than `enough`.
+    ///
+    /// Once anything is readable, the count includes the bytes behind an open transaction. That can only end a wait
+    /// too early, never too late.
+    pub(super) fn readable_bytes(&self, state: &LogState, enough: usize) -> usize {
+        if self.offset >= state.offset_snapshot().end(self.isolation) {
+            return 0;
+        }
+        let high_watermark = state.high_watermark();
+        let may_have_moved =
+            self.generation != state.generation() && self.segment_base_offset < high_watermark.segment_base_offset;
+        if may_have_moved {
+            // Only another read can find the new position, so the wait has to end.
+            return enough;
+        }
+
+        let mut bytes = 0;
+        for segment in state.segments.starting_from(self.segment_base_offset) {
+            let skipped = if segment.base_offset() == self.segment_base_offset { self.position } else { 0 };
+            bytes += high_watermark.bytes_before_in(segment).saturating_sub(skipped) as usize;
+            if bytes >= enough {
+                return enough;
+            }
+        }
+        bytes
+    }
+}
+
+/// The result of a read by offset.
+pub struct LogReadInfo {
+    /// The log's offsets at the time of the read.
+    pub bounds: LogOffsetSnapshot,
+    pub records: Records,
+    /// The aborted transactions that have batches among `records`. Only `IsolationLevel::Committed` fills this in.
+    pub aborted: Vec<AbortedTxn>,
+    /// Where the read began.
+    pub place: ReadPosition,
+    /// Whether there was more to read than `records`.
+    pub more: bool,
+    /// The offset after `records`.
+    pub next: Offset,
+    /// The headers of the batches in `records`. Only `Log::read_batches` fills this in.
+    pub batches: Vec<BatchHeader>,
+}
+
+/// One read by offset.
+pub struct OffsetRead<'a> {
+    pub log: &'a Log,
+    pub offset: Offset,
+    /// If this is set, batches that start at or after this offset are left out, and the result lists the headers.
+    pub until: Option<Offset>,
+    pub limit: ReadLimit,
+    pub blocking: Blocking,
+}
+
+/// The part of a segment that a read will look at, as far as the offset index can tell.
+struct ReadTarget {
+    slice: SegmentSlice,
+    /// Batches that start at or after this offset are left out.
+    end_offset: Offset,
+    /// A batch boundary at or shortly before the point where the read will stop.
+    near_end: u64,
+}
+
+/// The batches that a read returns.
+struct BatchSelection {
+    bytes: Range<u64>,
+    next_offset: Offset,
+}
+
+impl OffsetRead<'_> {
+    pub fn run(&self) -> Result<LogReadInfo, LogError> {
+        loop {
+            let (mut info, target) = self.log.with_state(self.blocking, |state| self.locate(state))?;
+            let Some(target) = target else { return Ok(info) };
+
+            self.read_target(&target, &mut info)?;
+            if self.limit.isolation == IsolationLevel::Uncommitted || info.records.is_empty() {
+                return Ok(info);
+            }
+
+            let offsets = self.offset.max(target.slice.base_offset)..info.next;
+            info.aborted = collect_aborted_txns(self.log, offsets, self.blocking)?;
+            // Since the records were read, compaction may have dropped an aborted record and the index entry of its
+            // transaction. The consumer would take that record for a committed one, so the read starts again.
+            if self.log.state.lock().generation() == info.place.generation {
+                return Ok(info);
+            }
+        }
+    }
+
+    fn max_bytes(&self) -> u64 {
+        self.limit.max_bytes.min(MAX_SEGMENT_BYTES as usize) as u64
+    }
+
+    /// Does the part of the read that needs the state lock. Returns a result without records, and where to find the
+    /// records if there are any to return.
+    fn locate(&self, state: &LogState) -> Result<(LogReadInfo, Option<ReadTarget>), TryError> {
+        if self.offset < state.log_start_offset() || self.offset > state.log_end_offset() {
+            return Err(state.out_of_range(self.offset).into());
+        }
+
+        let offset_snapshot = state.offset_snapshot();
+        let readable_end = offset_snapshot.end(self.limit.isolation);
+        let mut info = self.empty_result(state, offset_snapshot);
+        let Some(segment) = state.readable_segment(self.offset) else { return Ok((info, None)) };
+
+        if self.offset >= readable_end {
+            // An open transaction holds the records back. When it ends, they count toward a waiting fetch's minimum.
+            info.place.segment_base_offset = segment.base_offset();
+            info.place.position = segment.position_before_offset(self.offset)?;
+            return Ok((info, None));
+        }
+
+        info.more = true;
+        if self.max_bytes() == 0 && !self.limit.at_least_one {
+            return Ok((info, None));
+        }
+        Ok((info, Some(self.target_in(state, segment, readable_end)?)))
+    }
+
+    /// Returns the result of a read that finds nothing and waits at the high watermark.
+    fn empty_result(&self, state: &LogState, offset_snapshot: LogOffsetSnapshot) -> LogReadInfo {
+        let high_watermark = state.high_watermark();
+        LogReadInfo {
+            bounds: offset_snapshot,
+            records: Records::default(),
+            aborted: Vec::new(),
+            place: ReadPosition {
+                offset: self.offset,
+                isolation: self.limit.isolation,
+                segment_base_offset: high_watermark.segment_base_offset,
+                position: high_watermark.position,
+                generation: state.generation(),
+            },
+            more: false,
+            next: self.offset,
+            batches: Vec::new(),
+        }
+    }
+
+    /// Looks up in the offset index roughly where the read starts and where it stops.
+    fn target_in(&self, state: &LogState, segment: &Segment, readable_end: Offset) -> Result<ReadTarget, BlockingOp> {
+        let slice = SegmentSlice::from_offset(state, segment, self.offset)?;
+        let end_offset = self.until.map_or(readable_end, |until| until.min(readable_end));
+
+        let mut near_end = slice.end;
+        let byte_limit = slice.start + self.max_bytes();
+        if byte_limit < slice.end {
+            near_end = segment.position_before_byte(byte_limit as u32)?.into();
+        }
+        if end_offset < slice.next_offset {
+            near_end = near_end.min(segment.position_before_offset(end_offset)?.into());
+        }
+        Ok(ReadTarget { slice, end_offset, near_end })
+    }
+
+    /// Reads the target's batches into `info`, and records what the read has learned about the page cache.
+    fn read_target(&self, target: &ReadTarget, info: &mut LogReadInfo) -> Result<(), LogError> {
+        let slice = &target.slice;
+        // Unverified bytes may not be in the page cache. Even asking for such a page makes the kernel read ahead, which
+        // takes too long for a worker.
+        let is_large = target.near_end.saturating_sub(slice.start) >= MIN_SENDFILE_BYTES;
+        if self.blocking == Blocking::Forbidden && is_large && slice.has_unverified_before(target.near_end) {
+            return Err(LogError::WouldBlock);
+        }
+
+        let slice_bytes = (slice.end - slice.start) as usize;
+        let window_bytes = if slice_bytes <= MAX_SINGLE_READ_BYTES { slice_bytes } else { SEEK_WINDOW_BYTES };
+        let mut reader = SegmentReader::new(&slice.file, slice.end, window_bytes, self.blocking);
+        match self.read_records(target, &mut reader, info) {
+            Ok(newly_verified) => {
+                self.update_unverified_ranges(slice, &reader, newly_verified);
+                Ok(())
+            }
+            Err(error) => {
+                self.update_unverified_ranges(slice, &reader, None);
+                Err(error)
+            }
+        }
+    }
+
+    /// Selects the batches, verifies them and puts them into `info`. Returns the bytes that are newly verified.
+    fn read_records(
+        &self,
+        target: &ReadTarget,
+        reader: &mut SegmentReader<'_>,
+        info: &mut LogReadInfo,
+    ) -> Result<Option<Range<u64>>, LogError> {
+        let slice = &target.slice;
+        let selection = self.select_batches(target, reader)?;
+        let newly_verified = self.verify_selection(slice, reader, &selection)?;
+
+        info.records = if selection.uses_sendfile() {
+            Records::File(FileRange::new(slice.file.clone(), selection.bytes.clone()))
+        } else {
+            Records::Bytes(reader.bytes(selection.bytes.start, selection.size() as usize)?.to_vec().into())
+        };
+        if self.until.is_some() {
+            info.batches = selection.headers(reader)?;
+        }
+        info.place.segment_base_offset = slice.base_offset;
+        info.place.position = selection.bytes.start as u32;
+        info.next = selection.next_offset;
+        info.more = selection.next_offset < target.end_offset;
+        Ok(newly_verified)
+    }
+
+    /// Finds the first batch to return, and the first batch after it that exceeds the byte limit or the end offset.
+    fn select_batches(&self, target: &ReadTarget, reader: &mut SegmentReader<'_>) -> Result<BatchSelection, LogError> {
+        let slice = &target.slice;
+        let Some(first) = reader.find_batch(slice.start, |batch| batch.header.last_offset() >= self.offset)? else {
+            return Err(reader.damaged(slice.start));
+        };
+
+        let mut byte_limit = first.position + self.max_bytes();
+        if self.limit.at_least_one {
+            byte_limit = byte_limit.max(first.end());
+        }
+        let is_left_out =
+            |batch: &LocatedBatch| batch.end() > byte_limit || batch.header.base_offset >= target.end_offset;
+        let rest_of_slice_fits = byte_limit >= slice.end && target.end_offset >= slice.next_offset;
+
+        let first_left_out = if is_left_out(&first) {
+            // Without this check, a damaged base offset would look like the end of what can be read.
+            if first.header.next_offset() > slice.next_offset {
+                return Err(reader.damaged(first.position));
+            }
+            Some(first)
+        } else if rest_of_slice_fits {
+            None
+        } else {
+            reader.find_batch(target.near_end.max(first.position), is_left_out)?
+        };
+
+        Ok(match first_left_out {
+            Some(batch) => {
+                BatchSelection { bytes: first.position..batch.position, next_offset: batch.header.base_offset }
+            }
+            None => BatchSelection { bytes: first.position..slice.end, next_offset: slice.next_offset },
+        })
+    }
+
+    /// Checks the offsets and CRCs of the selection. Only a selection that goes out by `sendfile`, and that is both
+    /// verified and still in the page cache, is not checked again. Returns the bytes that are newly verified.
+    fn verify_selection(
+        &self,
+        slice: &SegmentSlice,
+        reader: &mut SegmentReader<'_>,
+        selection: &BatchSelection,
+    ) -> Result<Option<Range<u64>>, LogError> {
+        let was_verified = !slice.has_unverified_before(selection.bytes.end);
+        if was_verified && selection.uses_sendfile() {
+            reader.probe_page_cache(selection.bytes.clone());
+        }
+
+        let is_trusted = was_verified && !reader.missed_page_cache();
+        if is_trusted {
+            if !selection.uses_sendfile() {
+                slice.verify(reader, selection.bytes.clone(), selection.next_offset)?;
+            }
+            return Ok(None);
+        }
+
+        if selection.uses_sendfile() && self.blocking == Blocking::Forbidden {
+            return Err(LogError::WouldBlock);
+        }
+        // The batches that were stepped over are checked too, because a damaged offset could hide the wanted batch.
+        let bytes = slice.start..selection.bytes.end;
+        slice.verify(reader, bytes.clone(), selection.next_offset)?;
+        Ok(Some(bytes))
+    }
+
+    fn update_unverified_ranges(
+        &self,
+        slice: &SegmentSlice,
+        reader: &SegmentReader<'_>,
+        newly_verified: Option<Range<u64>>,
+    ) {
+        if !reader.missed_page_cache() && newly_verified.is_none() {
+            return;
+        }
+        let mut state = self.log.state.lock();
+        let Some(segment) = state.segments.get_mut(slice.base_offset) else { return };
+        // Compaction or a repair may have put another file under the same base offset.
+        let is_same_file = segment.file.get().is_some_and(|file| Arc::ptr_eq(&file, &slice.file));
+        if !is_same_file {
+            return;
+        }
+
+        if reader.missed_page_cache() {
+            // The kernel reads ahead, so more than the bytes of this read now come from the disk.
+            segment.unverified = UnverifiedRanges::whole_segment(segment.size());
+        }
+        if let Some(bytes) = newly_verified {
+            segment.unverified.mark_verified(bytes.start as u32..bytes.end as u32);
+        }
+    }
+}
+
+impl BatchSelection {
+    fn size(&self) -> u64 {
+        self.bytes.end - self.bytes.start
+    }
+
+    fn uses_sendfile(&self) -> bool {
+        self.size() >= MIN_SENDFILE_BYTES
+    }
+
+    fn headers(&self, reader: &mut SegmentReader<'_>) -> Result<Vec<BatchHeader>, LogError> {
+        let mut headers = Vec::new();
+        let mut position = self.bytes.start;
+        while position < self.bytes.end {
+            let batch = reader.header(position)?;
+            headers.push(batch.header);
+            position = batch.end();
+        }
+        Ok(headers)
+    }
+}

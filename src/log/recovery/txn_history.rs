@@ -1,0 +1,118 @@
+//! Finds where aborted transactions began, from the segments alone.
+//!
+//! This is needed to rebuild the transaction index of a segment whose batches the log's state has already applied: the
+//! producers' state has moved on, and no longer knows where those transactions began.
+
+use std::collections::HashMap;
+
+use crate::log::segment::SegmentReader;
+use crate::log::{AbortedTxn, Log, LogError};
+use crate::protocol::{Offset, ProducerId};
+use crate::record::{BatchHeader, TxnMarker, TxnResult};
+
+/// What the batches that were read so far say about each producer's current transaction.
+#[derive(Default)]
+pub struct TxnHistory {
+    producers: HashMap<ProducerId, ProducerHistory>,
+    /// The earlier segments that have not been read, oldest first.
+    unread_segments: Vec<UnreadSegment>,
+}
+
+#[derive(Default)]
+struct ProducerHistory {
+    /// The offset of the producer's first transactional batch since its last marker.
+    first_offset: Option<Offset>,
+    /// Whether a marker of the producer was seen. If not, its transaction may have begun in an unread segment.
+    has_marker: bool,
+}
+
+struct UnreadSegment {
+    base_offset: Offset,
+    size: u32,
+}
+
+impl TxnHistory {
+    /// Returns the history for a pass over the segment at `base_offset`. This reads nothing yet.
+    pub fn before(log: &Log, base_offset: Offset) -> Self {
+        let state = log.state.lock();
+        let unread_segments = state
+            .segments
+            .starting_before(base_offset)
+            .map(|segment| UnreadSegment { base_offset: segment.base_offset(), size: segment.size() })
+            .collect();
+        Self { producers: HashMap::new(), unread_segments }
+    }
+
+    /// Adds the segment's next batch. Returns the aborted transaction if the batch is a marker that aborts one.
+    pub fn add_batch(
+        &mut self,
+        log: &Log,
+        batch: &BatchHeader,
+        marker: Option<TxnMarker>,
+    ) -> Result<Option<AbortedTxn>, LogError> {
+        let is_abort = marker.is_some_and(|marker| marker.decision == TxnResult::Abort);
+        let first_offset = if is_abort { self.find_first_offset(log, batch.producer_id)? } else { None };
+        self.update(batch);
+
+        Ok(first_offset.map(|first_offset| AbortedTxn {
+            producer_id: batch.producer_id,
+            first_offset,
+            marker_offset: batch.base_offset,
+            // It is not known which other transactions were open, so this entry must not end a search early.
+            last_stable_offset: Offset(0),
+        }))
+    }
+
+    fn update(&mut self, batch: &BatchHeader) {
+        if !batch.has(BatchHeader::TRANSACTIONAL) {
+            return;
+        }
+        let history = self.producers.entry(batch.producer_id).or_default();
+        if batch.has(BatchHeader::CONTROL) {
+            *history = ProducerHistory { first_offset: None, has_marker: true };
+        } else if history.first_offset.is_none() {
+            history.first_offset = Some(batch.base_offset);
+        }
+    }
+
+    /// Returns where the producer's current transaction began. Reads earlier segments back to the producer's last
+    /// marker.
+    fn find_first_offset(&mut self, log: &Log, producer_id: ProducerId) -> Result<Option<Offset>, LogError> {
+        while !self.producers.get(&producer_id).is_some_and(|history| history.has_marker) {
+            let Some(segment) = self.unread_segments.pop() else { break };
+            self.prepend(Self::read_segment(log, &segment)?);
+        }
+        Ok(self.producers.get(&producer_id).and_then(|history| history.first_offset))
+    }
+
+    /// Returns the history of one segment, from its headers.
+    fn read_segment(log: &Log, segment: &UnreadSegment) -> Result<Self, LogError> {
+        let file = log.disk().open(&log.segment_path(segment.base_offset))?;
+        let mut reader = SegmentReader::for_scan(&file, segment.size.into());
+        let mut history = Self::default();
+        let mut position = 0;
+        while position < reader.end() {
+            let batch = match reader.header(position) {
+                Ok(batch) => batch,
+                // The damage is repaired when that segment is read. The batches before the damage still count.
+                Err(LogError::Damaged { .. }) => break,
+                Err(error) => return Err(error),
+            };
+            history.update(&batch.header);
+            position = batch.end();
+        }
+        Ok(history)
+    }
+
+    /// Merges in the history of the segment that precedes everything read so far.
+    fn prepend(&mut self, earlier: Self) {
+        for (producer_id, earlier) in earlier.producers {
+            let history = self.producers.entry(producer_id).or_default();
+            // Nothing before a producer's marker belongs to its current transaction.
+            if !history.has_marker {
+                history.first_offset = earlier.first_offset.or(history.first_offset);
+                history.has_marker = earlier.has_marker;
+            }
+        }
+    }
+}
