@@ -1,96 +1,150 @@
-//! Groups, their members and their lag.
+//! The console's routes for groups, their members and their lag.
+
+use std::cmp::Reverse;
 
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use super::routes::{Asked, Problem};
+use super::request::{HttpError, RequestContext};
 use crate::protocol::{Offset, Str};
 use crate::security::{Operation, Resource};
 
-/// Of one topic, for one member.
+/// A member's row lists at most this many partitions of each topic.
 const MAX_LISTED_PARTITIONS: usize = 32;
 
-pub(super) struct Position {
+/// How far a group has come in one partition.
+pub(super) struct PartitionLag {
     pub topic: Str,
     pub partition: i32,
+    /// The committed offset, or the start offset for a share group.
     pub offset: Offset,
-    pub end: Offset,
+    pub high_watermark: Offset,
     pub lag: i64,
 }
 
-pub(super) struct Group {
+/// A group as the console and the metrics show it.
+pub(super) struct GroupStats {
     pub id: Str,
-    pub kind: Str,
+    pub group_type: Str,
     pub state: Str,
-    pub members: usize,
-    /// In the topics that may be seen.
-    pub positions: Vec<Position>,
+    pub member_count: usize,
+    /// The partitions of the topics that the user may describe, ordered by topic and partition.
+    pub partitions: Vec<PartitionLag>,
 }
 
-impl Asked<'_> {
-    /// In order.
-    pub(super) fn visible_groups(&self) -> Vec<Str> {
+impl RequestContext<'_> {
+    /// Returns the ids of the groups that the user may describe, in order.
+    pub(super) fn visible_group_ids(&self) -> Vec<Str> {
         let mut ids = self.broker.groups().inspect(|groups, _| groups.ids());
         ids.retain(|id| self.access.allows(Operation::Describe, Resource::Group(id)));
         ids.sort_unstable();
         ids
     }
 
-    /// The coordinator is held for one group at a time.
-    pub(super) fn group(&self, id: Str) -> Option<Group> {
-        let found = self.broker.groups().inspect(|groups, _| groups.overview(&id))?;
-        let position = |(topic, partition, offset): (Str, i32, Offset)| {
-            let found =
-                self.broker.topics.named(&topic).ok().filter(|_| offset >= Offset(0) && self.may_see(&topic))?;
-            let end = found.partition(partition).ok()?.offset_snapshot().high_watermark;
-            Some(Position { topic, partition, offset, end, lag: (end - offset).max(0) })
-        };
-        let shared = self.broker.shares().inspect_positions(&id).into_iter().filter_map(|(partition, share)| {
-            position((partition.topic, partition.partition, share.start_offset))
-                .map(|it| Position { lag: share.lag, ..it })
-        });
-        let positions = found.offsets.into_iter().filter_map(position).chain(shared).collect();
-        Some(Group { id, kind: found.kind, state: found.state, members: found.members, positions })
+    /// Returns `None` if the group does not exist. The coordinator is locked for this group only, so that a listing of
+    /// many groups does not hold up their members.
+    pub(super) fn group_stats(&self, id: Str) -> Option<GroupStats> {
+        let overview = self.broker.groups().inspect(|groups, _| groups.overview(&id))?;
+        let share_positions = self.broker.shares().inspect_positions(&id);
+
+        let mut partitions = Vec::new();
+        for (topic, partition, offset) in overview.offsets {
+            if let Some(committed) = self.partition_lag(topic, partition, offset) {
+                partitions.push(committed);
+            }
+        }
+        for (partition, position) in share_positions {
+            if let Some(shared) = self.partition_lag(partition.topic, partition.partition, position.start_offset) {
+                // A share group may be done with records past its start offset, so its coordinator computes the lag.
+                partitions.push(PartitionLag { lag: position.lag, ..shared });
+            }
+        }
+        Some(GroupStats {
+            id,
+            group_type: overview.kind,
+            state: overview.state,
+            member_count: overview.members,
+            partitions,
+        })
     }
 
-    fn named_group(&self) -> Result<&str, Problem> {
+    /// Returns `None` if the partition is gone, the offset is not set, or the user may not describe the topic.
+    fn partition_lag(&self, topic_name: Str, partition: i32, offset: Offset) -> Option<PartitionLag> {
+        let topic = self.broker.topics.named(&topic_name).ok()?;
+        if offset < Offset(0) || !self.may_describe_topic(&topic_name) {
+            return None;
+        }
+        let high_watermark = topic.partition(partition).ok()?.offset_snapshot().high_watermark;
+        let lag = (high_watermark - offset).max(0);
+        Some(PartitionLag { topic: topic_name, partition, offset, high_watermark, lag })
+    }
+
+    /// Returns the `group` parameter, if the user may describe that group.
+    fn requested_group_id(&self) -> Result<&str, HttpError> {
         let id = self.query.text("group");
-        Ok(self.access.check(Operation::Describe, Resource::Group(id)).map(|()| id)?)
+        self.access.check(Operation::Describe, Resource::Group(id))?;
+        Ok(id)
     }
 }
 
-fn summary(group: &Group) -> Value {
-    let lag: i64 = group.positions.iter().map(|it| it.lag).sum();
-    json!({ "id": *group.id, "kind": *group.kind, "state": *group.state, "members": group.members, "lag": lag })
+/// Serves `/api/groups`.
+pub(super) fn list(context: &RequestContext<'_>) -> Result<Value, HttpError> {
+    let matches_search = context.query.search_filter();
+    let mut ids = context.visible_group_ids();
+    ids.retain(|id| matches_search(id));
+
+    context.query.paginate(ids, |id| match context.group_stats(id.clone()) {
+        Some(group) => group_summary(&group),
+        // The group was deleted after the ids were listed.
+        None => json!({ "id": *id, "kind": "", "state": "Dead", "members": 0, "lag": 0 }),
+    })
 }
 
-pub(super) fn list(asked: &Asked<'_>) -> Result<Value, Problem> {
-    let (mut ids, finds) = (asked.visible_groups(), asked.query.finder());
-    ids.retain(|id| finds(id));
-    let gone = |id: Str| json!({ "id": *id, "kind": "", "state": "Dead", "members": 0, "lag": 0 });
-    asked.query.page(ids, |id| asked.group(id.clone()).map_or_else(|| gone(id), |group| summary(&group)))
-}
+/// Serves `/api/group`, which lists the partitions of one group. The partitions with the most lag come first.
+pub(super) fn offsets(context: &RequestContext<'_>) -> Result<Value, HttpError> {
+    let id = context.requested_group_id()?;
+    let Some(mut group) = context.group_stats(id.into()) else {
+        return Err(HttpError::new(StatusCode::NOT_FOUND, "There is no such group."));
+    };
+    let summary = group_summary(&group);
 
-/// Those with the most lag first.
-pub(super) fn offsets(asked: &Asked<'_>) -> Result<Value, Problem> {
-    let missing = || Problem(StatusCode::NOT_FOUND, "There is no such group.".into());
-    let mut group = asked.group(asked.named_group()?.into()).ok_or_else(missing)?;
-    let summary = summary(&group);
-    group.positions.sort_by_key(|it| -it.lag);
-    let mut page = asked.query.page(group.positions, |it| {
-        json!({ "topic": *it.topic, "partition": it.partition, "offset": it.offset.0, "end": it.end.0, "lag": it.lag })
-    })?;
+    group.partitions.sort_by_key(|partition| Reverse(partition.lag));
+    let mut page = context.query.paginate(group.partitions, partition_row)?;
     page["group"] = summary;
     Ok(page)
 }
 
-pub(super) fn members(asked: &Asked<'_>) -> Result<Value, Problem> {
-    let id = asked.named_group()?;
-    let members = asked.broker.groups().inspect(|groups, catalog| groups.members_of(catalog, id));
-    asked.query.page(members, |member| {
-        let topics = member.partitions.iter().filter(|(topic, _)| asked.may_see(topic)).map(|(topic, all)| {
-            json!({ "topic": **topic, "count": all.len(), "first": all[..all.len().min(MAX_LISTED_PARTITIONS)] })
-        });
-        json!({ "id": *member.id, "client": *member.client.id, "host": *member.client.host, "topics": Vec::from_iter(topics) })
+/// Serves `/api/members`, which lists the members of one group with their assigned partitions.
+pub(super) fn members(context: &RequestContext<'_>) -> Result<Value, HttpError> {
+    let id = context.requested_group_id()?;
+    let members = context.broker.groups().inspect(|groups, catalog| groups.members_of(catalog, id));
+
+    context.query.paginate(members, |member| {
+        let topics: Vec<Value> = member
+            .partitions
+            .iter()
+            .filter(|(topic, _)| context.may_describe_topic(topic))
+            .map(|(topic, partitions)| assignment_summary(topic, partitions))
+            .collect();
+        json!({ "id": *member.id, "client": *member.client.id, "host": *member.client.host, "topics": topics })
     })
+}
+
+fn group_summary(group: &GroupStats) -> Value {
+    json!({
+        "id": *group.id,
+        "kind": *group.group_type,
+        "state": *group.state,
+        "members": group.member_count,
+        "lag": group.partitions.iter().map(|partition| partition.lag).sum::<i64>(),
+    })
+}
+
+fn partition_row(PartitionLag { topic, partition, offset, high_watermark, lag }: PartitionLag) -> Value {
+    json!({ "topic": *topic, "partition": partition, "offset": offset.0, "end": high_watermark.0, "lag": lag })
+}
+
+fn assignment_summary(topic: &str, partitions: &[i32]) -> Value {
+    let listed = &partitions[..partitions.len().min(MAX_LISTED_PARTITIONS)];
+    json!({ "topic": topic, "count": partitions.len(), "first": listed })
 }

@@ -1,21 +1,23 @@
-//! The broker as a whole, and its clients.
+//! The console's routes for the broker as a whole and for its clients.
 
 use serde_json::{Value, json};
 
-use super::routes::{Asked, Problem};
+use super::request::{HttpError, RequestContext};
 use crate::api;
-use crate::broker::{Broker, MirrorState};
+use crate::broker::{Broker, ConnectionInfo, MirrorState};
 use crate::protocol::Message;
 use crate::protocol::messages::fetch::FetchRequest;
 use crate::protocol::messages::produce::ProduceRequest;
 use crate::security::{Operation, Resource};
 
-/// Its figures only rise, and the page makes rates of them.
-pub(super) fn overview(asked: &Asked<'_>) -> Result<Value, Problem> {
-    let Asked { broker, access, site, .. } = asked;
+/// Serves `/api/overview`. The figures for traffic and syncs are running totals, from which the console computes rates.
+pub(super) fn overview(context: &RequestContext<'_>) -> Result<Value, HttpError> {
+    let RequestContext { broker, access, server, .. } = context;
     access.check(Operation::Describe, Resource::Cluster)?;
-    let (topics, of) = (broker.topics.all(), |key| broker.traffic.as_ref().map(|it| it.of(key)).unwrap_or_default());
+
+    let topics = broker.topics.all();
     let logs = || topics.iter().flat_map(|topic| &topic.partitions);
+    let totals_of = |api_key| broker.traffic.as_ref().map(|metrics| metrics.of(api_key)).unwrap_or_default();
     let (disk_bytes, free_bytes) = broker.log_manager.disk().space(broker.log_manager.root()).unwrap_or_default();
     let syncs = broker.log_manager.stats.sync_times.spread();
     Ok(json!({
@@ -23,7 +25,7 @@ pub(super) fn overview(asked: &Asked<'_>) -> Result<Value, Problem> {
         "cluster": *broker.cluster_id,
         "node": broker.settings.node_id,
         "durability": broker.live.current().topic_defaults.durability.to_string(),
-        "seconds": site.started.elapsed().as_secs_f64(),
+        "seconds": server.started.elapsed().as_secs_f64(),
         "topics": topics.len(),
         "partitions": logs().count(),
         "groups": broker.groups().inspect(|groups, _| groups.count()),
@@ -31,41 +33,52 @@ pub(super) fn overview(asked: &Asked<'_>) -> Result<Value, Problem> {
         "stored": logs().map(|log| log.size()).sum::<u64>(),
         "disk": disk_bytes,
         "free": free_bytes,
-        "produced": of(ProduceRequest::KEY).received_bytes,
-        "fetched": of(FetchRequest::KEY).sent_bytes,
-        "requests": api::served().map(|(key, _)| of(key).times.count()).sum::<u64>(),
-        "mirror": broker.mirror_state().map(|state| mirror(broker, state)),
+        "produced": totals_of(ProduceRequest::KEY).received_bytes,
+        "fetched": totals_of(FetchRequest::KEY).sent_bytes,
+        "requests": api::served().map(|(api_key, _)| totals_of(api_key).times.count()).sum::<u64>(),
+        "mirror": broker.mirror_state().map(|state| mirror_summary(broker, state)),
         "syncs": syncs.count(),
         "syncSeconds": syncs.seconds(),
     }))
 }
 
-fn mirror(broker: &Broker, state: MirrorState) -> Value {
-    let (state, why) = match state {
-        MirrorState::Starting => ("starting", None),
-        MirrorState::Running => ("following", None),
-        MirrorState::Retrying(why) => ("held up", Some(why)),
-        MirrorState::Stopped(why) => ("stopped", Some(why)),
+fn mirror_summary(broker: &Broker, state: MirrorState) -> Value {
+    let label = match state {
+        MirrorState::Starting => "starting",
+        MirrorState::Running => "following",
+        MirrorState::Retrying(_) => "held up",
+        MirrorState::Stopped(_) => "stopped",
     };
-    json!({ "state": state, "why": why, "lag": broker.mirror_lag() })
+    let reason = match state {
+        MirrorState::Starting | MirrorState::Running => None,
+        MirrorState::Retrying(reason) | MirrorState::Stopped(reason) => Some(reason),
+    };
+    json!({ "state": label, "why": reason, "lag": broker.mirror_lag() })
 }
 
-pub(super) fn clients(Asked { broker, access, query, .. }: &Asked<'_>) -> Result<Value, Problem> {
-    access.check(Operation::Describe, Resource::Cluster)?;
-    let (mut all, finds) = (broker.clients.all(), query.finder());
-    all.retain(|it| {
-        let names = [it.client_id.get(), it.software.get(), it.principal.get().map(|it| it.name())];
-        finds(&it.address.to_string()) || names.into_iter().flatten().any(|name| finds(name))
+/// Serves `/api/clients`, which lists the open connections.
+pub(super) fn clients(context: &RequestContext<'_>) -> Result<Value, HttpError> {
+    context.access.check(Operation::Describe, Resource::Cluster)?;
+
+    let matches_search = context.query.search_filter();
+    let mut connections = context.broker.clients.all();
+    connections.retain(|connection| {
+        matches_search(&connection.address.to_string())
+            || connection.client_id.get().is_some_and(|client_id| matches_search(client_id))
+            || connection.software.get().is_some_and(|software| matches_search(software))
+            || connection.principal.get().is_some_and(|principal| matches_search(principal.name()))
     });
-    query.page(all, |it| {
-        json!({
-            "address": it.address,
-            "listener": *it.listener,
-            "user": it.principal.get().map(|it| &**it.name()),
-            "client": it.client_id.get().map(|it| &**it),
-            "software": it.software.get().map(|it| &**it),
-            "requests": it.requests.get(),
-            "seconds": it.since.elapsed().as_secs(),
-        })
+    context.query.paginate(connections, |connection| connection_row(&connection))
+}
+
+fn connection_row(connection: &ConnectionInfo) -> Value {
+    json!({
+        "address": connection.address,
+        "listener": *connection.listener,
+        "user": connection.principal.get().map(|principal| &**principal.name()),
+        "client": connection.client_id.get().map(|client_id| &**client_id),
+        "software": connection.software.get().map(|software| &**software),
+        "requests": connection.requests.get(),
+        "seconds": connection.since.elapsed().as_secs(),
     })
 }

@@ -1,4 +1,4 @@
-//! The parameters of a request, and the pages of a listing.
+//! The parameters in a request's query string, and the searching and paging that all listings share.
 
 use std::collections::HashMap;
 use std::str::FromStr;
@@ -6,41 +6,51 @@ use std::str::FromStr;
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use super::routes::Problem;
+use super::request::HttpError;
 
-pub(super) const PAGE_ROWS: usize = 50;
+pub(super) const ROWS_PER_PAGE: usize = 50;
 
-pub(super) struct Query(HashMap<String, String>);
+pub(super) struct QueryParams {
+    values: HashMap<String, String>,
+}
 
-impl Query {
-    pub fn parse(text: &str) -> Self {
-        Self(form_urlencoded::parse(text.as_bytes()).into_owned().collect())
+impl QueryParams {
+    pub fn parse(query_string: &str) -> Self {
+        Self { values: form_urlencoded::parse(query_string.as_bytes()).into_owned().collect() }
     }
 
+    /// Returns a parameter's value, which is empty if the parameter is missing.
     pub fn text(&self, name: &str) -> &str {
-        self.0.get(name).map_or("", String::as_str)
+        self.values.get(name).map_or("", String::as_str)
     }
 
-    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Problem> {
-        let text = Some(self.text(name).trim()).filter(|text| !text.is_empty());
-        text.map(str::parse).transpose().or(Err(malformed(name)))
+    /// Returns a parameter as a number, or `None` if it is missing or blank.
+    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, HttpError> {
+        let text = self.text(name).trim();
+        if text.is_empty() {
+            return Ok(None);
+        }
+        let number = text.parse().map_err(|_| not_a_number(name))?;
+        Ok(Some(number))
     }
 
-    /// Whether `search` occurs in the name, in any case.
-    pub fn finder(&self) -> impl Fn(&str) -> bool {
-        let wanted = self.text("search").trim().to_lowercase();
-        move |name| wanted.is_empty() || name.to_lowercase().contains(&wanted)
+    /// Returns a function that tells whether a name contains the `search` parameter, ignoring case.
+    pub fn search_filter(&self) -> impl Fn(&str) -> bool {
+        let search = self.text("search").trim().to_lowercase();
+        move |name| search.is_empty() || name.to_lowercase().contains(&search)
     }
 
-    /// Shows the items of page number `page`, or of the last.
-    pub fn page<T>(&self, items: Vec<T>, show: impl FnMut(T) -> Value) -> Result<Value, Problem> {
-        let (total, pages) = (items.len(), items.len().div_ceil(PAGE_ROWS).max(1));
+    /// Returns the page of `items` that the `page` parameter names, or the last page if there are not that many.
+    /// `to_row` is called only for the items on the page.
+    pub fn paginate<T>(&self, items: Vec<T>, to_row: impl FnMut(T) -> Value) -> Result<Value, HttpError> {
+        let total = items.len();
+        let pages = total.div_ceil(ROWS_PER_PAGE).max(1);
         let page = self.number("page")?.unwrap_or(0).min(pages - 1);
-        let rows: Vec<_> = items.into_iter().skip(page * PAGE_ROWS).take(PAGE_ROWS).map(show).collect();
+        let rows: Vec<Value> = items.into_iter().skip(page * ROWS_PER_PAGE).take(ROWS_PER_PAGE).map(to_row).collect();
         Ok(json!({ "rows": rows, "total": total, "page": page, "pages": pages }))
     }
 }
 
-pub(super) fn malformed(name: &str) -> Problem {
-    Problem(StatusCode::BAD_REQUEST, format!("The {name} must be a whole number."))
+pub(super) fn not_a_number(parameter: &str) -> HttpError {
+    HttpError::new(StatusCode::BAD_REQUEST, format!("The {parameter} must be a whole number."))
 }

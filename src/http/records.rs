@@ -1,166 +1,292 @@
-//! Reads records for the console. One request does a bounded amount of work, and says where the next can go on.
+//! Reads records for the console. One request does a bounded amount of work, and returns a cursor from which the next
+//! request continues.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fmt::Write;
 
 use serde_json::{Value, json};
 
-use super::query::{PAGE_ROWS, malformed};
-use super::routes::{Asked, Problem};
+use super::query::{QueryParams, ROWS_PER_PAGE, not_a_number};
+use super::request::{HttpError, RequestContext};
 use crate::blocking::Blocking;
-use crate::log::{IsolationLevel, Log, LogError, ReadLimit};
+use crate::log::{IsolationLevel, Log, LogError, LogOffsetSnapshot, ReadLimit};
 use crate::protocol::Offset;
 use crate::record::{Batch, BatchHeader, Record};
 use crate::security::Operation;
 
-/// Without a partition, the first this many are read together.
+/// A request that names no partition reads the first partitions of the topic, up to this many.
 const MAX_PARTITIONS: usize = 200;
-const MAX_SCANNED_BYTES: usize = 16 << 20;
-const READ_BYTES: usize = 60 << 10;
-const MAX_HEADERS: usize = 32;
-/// How much is shown of a value, of a value that is asked for by itself, and of a key or a header.
-const VALUE_BYTES: usize = 4 << 10;
-const WHOLE_VALUE_BYTES: usize = 1 << 20;
-const KEY_BYTES: usize = 512;
+/// The partitions that have unread records share this budget equally.
+const SCAN_BUDGET_BYTES: usize = 16 << 20;
+/// A partition reads at least one batch, and so can exceed its share of the budget. Once a request has scanned this
+/// much, it leaves the remaining partitions to the next request.
+const MAX_SCANNED_BYTES: usize = 4 * SCAN_BUDGET_BYTES;
+const READ_LIMIT: ReadLimit =
+    ReadLimit { isolation: IsolationLevel::Uncommitted, max_bytes: 60 << 10, at_least_one: true };
 
-struct Scan {
-    /// In lower case.
-    search: String,
-    value_bytes: usize,
-    /// Of each partition.
-    rows: usize,
-    bytes: usize,
-    /// Whether the last rows are wanted, and not the first.
-    keeps_last: bool,
+const MAX_SHOWN_HEADERS: usize = 32;
+/// This much of a value is shown in a list of records.
+const LISTED_VALUE_BYTES: usize = 4 << 10;
+/// This much of a value is shown if the record is requested by itself.
+const SINGLE_VALUE_BYTES: usize = 1 << 20;
+/// This much of a header's name and of its value is shown, and at least this much of a key.
+const KEY_BYTES: usize = 512;
+/// A key may take the limit for the value divided by this, if that is more than `KEY_BYTES`.
+const VALUE_TO_KEY_RATIO: usize = 8;
+
+/// The parameters that say where to start reading. Without any, a request gets the newest records.
+struct StartParams {
+    /// The next offset of each partition, as the previous response gave it.
+    cursor: BTreeMap<i32, Offset>,
+    offset: Option<Offset>,
+    timestamp: Option<i64>,
 }
 
-/// It starts at `cursor`, at `offset`, at `time`, or so that it gives the newest.
-pub(super) fn browse(asked: &Asked<'_>) -> Result<Value, Problem> {
-    let (topic, query) = (asked.topic(Operation::Read)?, &asked.query);
-    let indexes = match query.number::<i32>("partition")? {
-        Some(index) => index..index.saturating_add(1),
-        None => 0..topic.partitions.len().min(MAX_PARTITIONS) as i32,
-    };
-    let (offset, time) = (query.number("offset")?.map(Offset), query.number::<i64>("time")?);
-    let (is_single, given) = (!query.text("single").is_empty(), cursor(query.text("cursor"))?);
-    let (mut next, mut ends) = (BTreeMap::new(), BTreeMap::new());
-    for index in indexes.clone() {
-        let (log, bounds) = topic.partition(index).map(|log| (log, log.offset_snapshot()))?;
-        let from = match (given.get(&index).or(offset.as_ref()), time) {
-            (Some(offset), _) => *offset,
-            (None, Some(time)) => log.find_by_time(time)?.map_or(bounds.high_watermark, |found| found.offset),
-            (None, None) if given.is_empty() => bounds.high_watermark + -(PAGE_ROWS as i64),
-            (None, None) => bounds.log_start_offset,
-        };
-        next.insert(index, from.clamp(bounds.log_start_offset, bounds.high_watermark.max(bounds.log_start_offset)));
-        ends.insert(index, bounds.high_watermark);
+impl StartParams {
+    fn parse(query: &QueryParams) -> Result<Self, HttpError> {
+        let offset = query.number("offset")?.map(Offset);
+        let timestamp = query.number("time")?;
+        let cursor = parse_cursor(query.text("cursor")).ok_or_else(|| not_a_number("cursor"))?;
+        Ok(Self { cursor, offset, timestamp })
     }
-    let busy = indexes.clone().filter(|index| next[index] < ends[index]).count().max(1);
-    let scan = Scan {
-        search: query.text("search").to_lowercase(),
-        value_bytes: if is_single { WHOLE_VALUE_BYTES / busy } else { VALUE_BYTES },
-        rows: if is_single { 1 } else { PAGE_ROWS.div_ceil(busy) },
-        bytes: MAX_SCANNED_BYTES / busy,
-        keeps_last: given.is_empty() && offset.is_none() && time.is_none(),
-    };
-    let (mut rows, mut scanned) = (Vec::new(), 0);
-    for (index, from) in &mut next {
-        if scanned < 4 * MAX_SCANNED_BYTES {
-            scanned += scan.run(topic.partition(*index)?, *index, from, &mut rows)?;
+
+    fn wants_newest(&self) -> bool {
+        self.cursor.is_empty() && self.offset.is_none() && self.timestamp.is_none()
+    }
+
+    /// Returns the offset at which a partition starts, which may lie outside its log.
+    fn start_offset(&self, partition: i32, log: &Log, offsets: &LogOffsetSnapshot) -> Result<Offset, LogError> {
+        if let Some(offset) = self.cursor.get(&partition) {
+            return Ok(*offset);
+        }
+        if let Some(offset) = self.offset {
+            return Ok(offset);
+        }
+        if let Some(timestamp) = self.timestamp {
+            return Ok(log.find_by_time(timestamp)?.map_or(offsets.high_watermark, |found| found.offset));
+        }
+        if self.wants_newest() {
+            return Ok(offsets.high_watermark + -(ROWS_PER_PAGE as i64));
+        }
+        // The cursor lacks the partition, so the partition was added after the previous request.
+        Ok(offsets.log_start_offset)
+    }
+}
+
+/// Parses a cursor, which has the form `partition:offset,partition:offset`.
+fn parse_cursor(text: &str) -> Option<BTreeMap<i32, Offset>> {
+    let mut cursor = BTreeMap::new();
+    for entry in text.split_terminator(',') {
+        let (partition, offset) = entry.split_once(':')?;
+        cursor.insert(partition.parse().ok()?, Offset(offset.parse().ok()?));
+    }
+    Some(cursor)
+}
+
+fn format_cursor(scans: &[PartitionScan<'_>]) -> String {
+    let entries: Vec<String> = scans.iter().map(|scan| format!("{}:{}", scan.partition, scan.next_offset)).collect();
+    entries.join(",")
+}
+
+/// What a request looks for, and its limits for each partition.
+struct ScanOptions {
+    /// The text to search for, in lower case. An empty text matches every record.
+    search: String,
+    max_value_bytes: usize,
+    max_rows: usize,
+    max_scanned_bytes: usize,
+    /// Whether the last `max_rows` matches are wanted, rather than the first.
+    keeps_last_rows: bool,
+}
+
+impl ScanOptions {
+    fn new(query: &QueryParams, start: &StartParams, scans: &[PartitionScan<'_>]) -> Self {
+        let active_partitions = scans.iter().filter(|scan| scan.unread_offsets() > 0).count().max(1);
+        let is_single = !query.text("single").is_empty();
+        Self {
+            search: query.text("search").to_lowercase(),
+            max_value_bytes: if is_single { SINGLE_VALUE_BYTES / active_partitions } else { LISTED_VALUE_BYTES },
+            max_rows: if is_single { 1 } else { ROWS_PER_PAGE.div_ceil(active_partitions) },
+            max_scanned_bytes: SCAN_BUDGET_BYTES / active_partitions,
+            keeps_last_rows: start.wants_newest(),
         }
     }
-    rows.sort_by_key(|(time, _)| *time);
+
+    /// Returns whether the search text occurs in the record's key, value or headers.
+    fn matches(&self, record: &Record<'_>) -> bool {
+        if self.search.is_empty() {
+            return true;
+        }
+        let contains_search = |bytes: &[u8]| String::from_utf8_lossy(bytes).to_lowercase().contains(&self.search);
+        record.key.is_some_and(contains_search)
+            || record.value.is_some_and(contains_search)
+            || record.each_header().any(|(name, value)| contains_search(name) || value.is_some_and(contains_search))
+    }
+}
+
+struct RecordRow {
+    /// The highest timestamp among the partition's rows up to this one. Sorting by it merges the partitions by time,
+    /// and keeps the rows of each partition in offset order.
+    sort_timestamp: i64,
+    json: Value,
+}
+
+/// The progress of one request in one partition.
+struct PartitionScan<'a> {
+    partition: i32,
+    log: &'a Log,
+    /// The first offset that has not been scanned.
+    next_offset: Offset,
+    /// The high watermark when the request began.
+    end_offset: Offset,
+    rows: VecDeque<RecordRow>,
+    /// This counts both the stored batches and the decompressed keys and values.
+    scanned_bytes: usize,
+}
+
+/// Serves `/api/records`.
+pub(super) fn browse(context: &RequestContext<'_>) -> Result<Value, HttpError> {
+    let topic = context.requested_topic(Operation::Read)?;
+    let partitions = match context.query.number::<i32>("partition")? {
+        Some(partition) => partition..partition.saturating_add(1),
+        None => 0..topic.partitions.len().min(MAX_PARTITIONS) as i32,
+    };
+    let start = StartParams::parse(&context.query)?;
+
+    let mut scans = Vec::new();
+    for partition in partitions {
+        scans.push(PartitionScan::new(partition, topic.partition(partition)?, &start)?);
+    }
+    let options = ScanOptions::new(&context.query, &start, &scans);
+
+    let mut rows = Vec::new();
+    let mut scanned_bytes = 0;
+    for scan in &mut scans {
+        if scanned_bytes >= MAX_SCANNED_BYTES {
+            break;
+        }
+        scan.run(&options)?;
+        scanned_bytes += scan.scanned_bytes;
+        rows.extend(scan.rows.drain(..));
+    }
+    rows.sort_by_key(|row| row.sort_timestamp);
+
     Ok(json!({
-        "rows": Vec::from_iter(rows.into_iter().map(|(_, row)| row)),
-        "cursor": Vec::from_iter(next.iter().map(|(index, offset)| format!("{index}:{offset}"))).join(","),
-        "left": indexes.clone().map(|index| (ends[&index] - next[&index]).max(0)).sum::<i64>(),
-        "partitions": indexes.len(),
+        "rows": rows.into_iter().map(|row| row.json).collect::<Vec<Value>>(),
+        "cursor": format_cursor(&scans),
+        "left": scans.iter().map(PartitionScan::unread_offsets).sum::<i64>(),
+        "partitions": scans.len(),
     }))
 }
 
-fn cursor(text: &str) -> Result<BTreeMap<i32, Offset>, Problem> {
-    let parse =
-        |part: &str| part.split_once(':').and_then(|(index, at)| Some((index.parse().ok()?, Offset(at.parse().ok()?))));
-    text.split_terminator(',').map(parse).collect::<Option<_>>().ok_or_else(|| malformed("cursor"))
-}
+impl<'a> PartitionScan<'a> {
+    fn new(partition: i32, log: &'a Log, start: &StartParams) -> Result<Self, LogError> {
+        let offsets = log.offset_snapshot();
+        let requested = start.start_offset(partition, log, &offsets)?;
+        let next_offset = requested.min(offsets.high_watermark).max(offsets.log_start_offset);
+        let end_offset = offsets.high_watermark;
+        Ok(Self { partition, log, next_offset, end_offset, rows: VecDeque::new(), scanned_bytes: 0 })
+    }
 
-impl Scan {
-    /// Adds rows, each with a time that keeps a partition's in their order, and moves `next` past what it has seen.
-    /// Gives how many bytes that was.
-    fn run(&self, log: &Log, index: i32, next: &mut Offset, all: &mut Vec<(i64, Value)>) -> Result<usize, LogError> {
-        let (mut rows, mut scanned, mut latest) = (VecDeque::new(), 0, i64::MIN);
-        let is_full = |rows: &VecDeque<_>| rows.len() >= self.rows && !self.keeps_last;
-        let (limit, end) = (
-            ReadLimit { isolation: IsolationLevel::Uncommitted, max_bytes: READ_BYTES, at_least_one: true },
-            log.offset_snapshot().high_watermark,
-        );
-        while *next < end && scanned < self.bytes && !is_full(&rows) {
-            let bytes = match log.read(*next, limit, Blocking::Allowed) {
+    fn unread_offsets(&self) -> i64 {
+        (self.end_offset - self.next_offset).max(0)
+    }
+
+    fn has_enough_rows(&self, options: &ScanOptions) -> bool {
+        !options.keeps_last_rows && self.rows.len() >= options.max_rows
+    }
+
+    /// Collects rows until the scan reaches the high watermark or a limit.
+    fn run(&mut self, options: &ScanOptions) -> Result<(), LogError> {
+        let high_watermark = self.log.offset_snapshot().high_watermark;
+        while self.next_offset < high_watermark
+            && self.scanned_bytes < options.max_scanned_bytes
+            && !self.has_enough_rows(options)
+        {
+            let read_from = self.next_offset;
+            let bytes = match self.log.read(read_from, READ_LIMIT, Blocking::Allowed) {
+                Ok(read) => read.records.into_bytes()?,
+                // The records were deleted after the request began.
                 Err(LogError::OutOfRange { .. }) => break,
-                found => found?.records.into_bytes()?,
+                Err(error) => return Err(error),
             };
-            let before = *next;
-            for batch in Batch::each(&bytes) {
-                let header = batch.header;
-                // What cannot be read is passed over.
-                let _ = batch.for_each(|record| {
-                    scanned += record.value.map_or(0, <[u8]>::len) + record.key.map_or(0, <[u8]>::len);
-                    if record.offset(&header) >= *next
-                        && !is_full(&rows)
-                        && !header.has(BatchHeader::CONTROL)
-                        && self.finds(&record)
-                    {
-                        (*next, latest) = (record.offset(&header) + 1, latest.max(record.timestamp(&header)));
-                        rows.push_back((latest, self.show(index, &header, &record)));
-                        rows.drain(..rows.len().saturating_sub(self.rows));
-                    }
-                });
-                if is_full(&rows) {
-                    break;
-                }
-                *next = header.next_offset().max(*next);
-            }
-            scanned += bytes.len();
-            if *next == before {
+            self.scan_batches(&bytes, options);
+            self.scanned_bytes += bytes.len();
+
+            let has_advanced = self.next_offset != read_from;
+            if !has_advanced {
                 break;
             }
         }
-        all.extend(rows);
-        Ok(scanned)
+        Ok(())
     }
 
-    fn finds(&self, record: &Record<'_>) -> bool {
-        let has_it = |bytes| String::from_utf8_lossy(bytes).to_lowercase().contains(&self.search);
-        let headers = record.each_header().flat_map(|(name, value)| [Some(name), value]);
-        self.search.is_empty() || [record.key, record.value].into_iter().chain(headers).flatten().any(has_it)
+    fn scan_batches(&mut self, bytes: &[u8], options: &ScanOptions) {
+        for batch in Batch::each(bytes) {
+            // Records that cannot be decoded are skipped.
+            let _ = batch.for_each(|record| self.scan_record(&batch.header, &record, options));
+            // The next request continues after the last row, which may be in the middle of this batch.
+            if self.has_enough_rows(options) {
+                return;
+            }
+            self.next_offset = self.next_offset.max(batch.header.next_offset());
+        }
     }
 
-    fn show(&self, partition: i32, batch: &BatchHeader, record: &Record<'_>) -> Value {
-        let header = |(name, value)| json!([content(Some(name), KEY_BYTES), content(value, KEY_BYTES)]);
-        json!({
-            "partition": partition,
-            "offset": record.offset(batch).0,
-            "time": record.timestamp(batch),
-            "key": content(record.key, KEY_BYTES.max(self.value_bytes / 8)),
-            "value": content(record.value, self.value_bytes),
-            "headers": Vec::from_iter(record.each_header().take(MAX_HEADERS).map(header)),
-            "headerCount": record.each_header().count(),
-            "isTransactional": batch.has(BatchHeader::TRANSACTIONAL),
-        })
+    /// Adds a row for the record if the record is wanted.
+    fn scan_record(&mut self, batch: &BatchHeader, record: &Record<'_>, options: &ScanOptions) {
+        self.scanned_bytes += record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len);
+
+        let offset = record.offset(batch);
+        let is_candidate = offset >= self.next_offset && !batch.has(BatchHeader::CONTROL);
+        if !is_candidate || self.has_enough_rows(options) || !options.matches(record) {
+            return;
+        }
+
+        let previous_timestamp = self.rows.back().map_or(i64::MIN, |row| row.sort_timestamp);
+        self.rows.push_back(RecordRow {
+            sort_timestamp: previous_timestamp.max(record.timestamp(batch)),
+            json: record_to_json(self.partition, batch, record, options.max_value_bytes),
+        });
+        if self.rows.len() > options.max_rows {
+            self.rows.pop_front();
+        }
+        self.next_offset = offset + 1;
     }
 }
 
-/// As text if it is that, and otherwise in hex.
-fn content(bytes: Option<&[u8]>, limit: usize) -> Value {
+fn record_to_json(partition: i32, batch: &BatchHeader, record: &Record<'_>, max_value_bytes: usize) -> Value {
+    let max_key_bytes = KEY_BYTES.max(max_value_bytes / VALUE_TO_KEY_RATIO);
+    let headers: Vec<Value> = record
+        .each_header()
+        .take(MAX_SHOWN_HEADERS)
+        .map(|(name, value)| json!([content_to_json(Some(name), KEY_BYTES), content_to_json(value, KEY_BYTES)]))
+        .collect();
+    json!({
+        "partition": partition,
+        "offset": record.offset(batch).0,
+        "time": record.timestamp(batch),
+        "key": content_to_json(record.key, max_key_bytes),
+        "value": content_to_json(record.value, max_value_bytes),
+        "headers": headers,
+        "headerCount": record.each_header().count(),
+        "isTransactional": batch.has(BatchHeader::TRANSACTIONAL),
+    })
+}
+
+/// Returns the first `max_bytes` of a key, a value or a part of a header, as text if all of it is printable and
+/// otherwise in hex.
+fn content_to_json(bytes: Option<&[u8]>, max_bytes: usize) -> Value {
     let Some(bytes) = bytes else { return Value::Null };
-    let is_readable = |text: &&str| !text.contains(|c: char| c.is_control() && !"\t\r\n".contains(c));
-    let (size, is_cut) = (bytes.len(), bytes.len() > limit);
-    match str::from_utf8(bytes).ok().filter(is_readable) {
-        Some(text) => json!({ "text": text[..text.floor_char_boundary(limit)], "size": size, "isCut": is_cut }),
-        None => {
-            let mut hex = String::new();
-            bytes.iter().take(limit).for_each(|byte| _ = write!(hex, "{byte:02x}"));
-            json!({ "hex": hex, "size": size, "isCut": is_cut })
+    let size = bytes.len();
+    let is_cut = size > max_bytes;
+    match str::from_utf8(bytes) {
+        Ok(text) if is_printable(text) => {
+            json!({ "text": text[..text.floor_char_boundary(max_bytes)], "size": size, "isCut": is_cut })
         }
+        _ => json!({ "hex": hex::encode(&bytes[..size.min(max_bytes)]), "size": size, "isCut": is_cut }),
     }
+}
+
+fn is_printable(text: &str) -> bool {
+    text.chars().all(|c| !c.is_control() || matches!(c, '\t' | '\r' | '\n'))
 }

@@ -1,6 +1,5 @@
-//! From a request to its answer.
+//! Routes each request to its handler, and builds the response.
 
-use std::convert::Infallible;
 use std::net::IpAddr;
 
 use bytes::Bytes;
@@ -12,27 +11,28 @@ use hyper::{Method, Request, Response, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::query::Query;
-use super::{MAX_UNSENT_BYTES, Site, groups, metrics, overview, records, topics};
-use crate::broker::Broker;
-use crate::log::LogError;
-use crate::security::{Access, Denied};
-use crate::topics::TopicError;
+use super::query::QueryParams;
+use super::request::{HttpError, RequestContext};
+use super::{HttpServer, MAX_UNSENT_BYTES, groups, metrics, overview, records, topics};
+use crate::security::Access;
 
 const JSON: &str = "application/json";
 const TEXT: &str = "text/plain; charset=utf-8";
-const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
+const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-/// Answers up to this size are not counted among the unsent.
-const SMALL_BYTES: usize = 64 << 10;
 
-const FILES: &[(&str, &str, &str)] = &[
+/// This much of each response does not count towards `MAX_UNSENT_BYTES`, so a small response is never refused.
+const UNCOUNTED_BYTES: usize = 64 << 10;
+
+/// The path, the content type and the content of each file of the console.
+const CONSOLE_FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("console/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("console/icon.svg")),
     ("/style.css", "text/css; charset=utf-8", include_str!("console/style.css")),
     ("/main.js", SCRIPT, include_str!("console/main.js")),
     ("/chart.js", SCRIPT, include_str!("console/chart.js")),
     ("/clients.js", SCRIPT, include_str!("console/clients.js")),
+    ("/content.js", SCRIPT, include_str!("console/content.js")),
     ("/format.js", SCRIPT, include_str!("console/format.js")),
     ("/groups.js", SCRIPT, include_str!("console/groups.js")),
     ("/overview.js", SCRIPT, include_str!("console/overview.js")),
@@ -41,129 +41,124 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/topics.js", SCRIPT, include_str!("console/topics.js")),
 ];
 
-/// With a sentence for the person who asked.
-pub(super) struct Problem(pub StatusCode, pub String);
+type HttpResponse = Response<Full<Bytes>>;
+type JsonHandler = fn(&RequestContext<'_>) -> Result<Value, HttpError>;
 
-impl From<Denied> for Problem {
-    fn from(denied: Denied) -> Self {
-        Self(StatusCode::FORBIDDEN, denied.to_string())
+fn json_handler(path: &str) -> Option<JsonHandler> {
+    match path {
+        "/api/overview" => Some(overview::overview),
+        "/api/clients" => Some(overview::clients),
+        "/api/topics" => Some(topics::list),
+        "/api/partitions" => Some(topics::partitions),
+        "/api/settings" => Some(topics::settings),
+        "/api/records" => Some(records::browse),
+        "/api/groups" => Some(groups::list),
+        "/api/group" => Some(groups::offsets),
+        "/api/members" => Some(groups::members),
+        _ => None,
     }
 }
 
-impl From<TopicError> for Problem {
-    fn from(_: TopicError) -> Self {
-        Self(StatusCode::NOT_FOUND, "There is no such topic or partition.".into())
-    }
-}
-
-impl From<LogError> for Problem {
-    fn from(error: LogError) -> Self {
-        if let LogError::Deleted = error {
-            return TopicError::Unknown.into();
-        }
-        tracing::error!("{error}");
-        Self(StatusCode::INTERNAL_SERVER_ERROR, "The broker's disk failed the request; its log has the cause.".into())
-    }
-}
-
-/// What a view is given. It runs in a lane.
-pub(super) struct Asked<'a> {
-    pub site: &'a Site,
-    pub broker: &'a Broker,
-    pub access: Access<'a>,
-    pub query: Query,
-}
-
-struct Counted {
+/// A response body that counts towards `MAX_UNSENT_BYTES` until it has been sent and is dropped.
+struct ReservedBody {
     content: String,
-    _room: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
-impl AsRef<[u8]> for Counted {
+impl AsRef<[u8]> for ReservedBody {
     fn as_ref(&self) -> &[u8] {
         self.content.as_bytes()
     }
 }
 
-impl Site {
-    pub(super) async fn answer(
-        &self,
-        request: Request<Incoming>,
-        from: IpAddr,
-    ) -> Result<Response<Full<Bytes>>, Infallible> {
-        let (request, _) = request.into_parts();
-        let refuse = |Problem(status, text)| (status, TEXT, Bytes::from(text + "\n"));
-        let (status, kind, content) = self.route(&request, from).await.unwrap_or_else(refuse);
-        let mut response = Response::new(Full::new(content));
-        *response.status_mut() = status;
-        let mut set = |name, value| _ = response.headers_mut().insert(name, HeaderValue::from_static(value));
-        set(header::CONTENT_TYPE, kind);
-        set(header::CACHE_CONTROL, "no-store");
-        set(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
-        set(header::CONTENT_SECURITY_POLICY, "default-src 'self'; base-uri 'none'; frame-ancestors 'none'");
-        match status {
-            StatusCode::UNAUTHORIZED => set(header::WWW_AUTHENTICATE, "Basic realm=\"kbroker\", charset=\"UTF-8\""),
-            StatusCode::METHOD_NOT_ALLOWED => set(header::ALLOW, "GET, HEAD"),
-            _ => {}
+impl HttpServer {
+    /// Returns the response to a request. The request's body is ignored.
+    pub(super) async fn respond(&self, request: Request<Incoming>, peer: IpAddr) -> HttpResponse {
+        let (head, _) = request.into_parts();
+        match self.route(&head, peer).await {
+            Ok(response) => response,
+            Err(HttpError { status, message }) => build_response(status, TEXT, Bytes::from(message + "\n")),
         }
-        Ok(response)
     }
 
-    async fn route(&self, request: &Parts, from: IpAddr) -> Result<(StatusCode, &'static str, Bytes), Problem> {
-        let (path, broker) = (request.uri.path(), &*self.broker);
-        if !matches!(request.method, Method::GET | Method::HEAD) {
-            return Err(Problem(StatusCode::METHOD_NOT_ALLOWED, "Everything here is read-only.".into()));
+    async fn route(&self, head: &Parts, peer: IpAddr) -> Result<HttpResponse, HttpError> {
+        if !matches!(head.method, Method::GET | Method::HEAD) {
+            return Err(HttpError::new(StatusCode::METHOD_NOT_ALLOWED, "Everything here is read-only."));
         }
+
+        // Only the health check is served under any host name and without a login.
+        let path = head.uri.path();
         if path == "/health" {
-            let health = self.health().await;
-            let status = if health["healthy"] == true { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-            return Ok((status, JSON, format!("{health}\n").into()));
+            return Ok(self.health_response().await);
         }
-        self.check_host(&request.headers)?;
-        let principal = self.log_in(&request.headers, from).await?;
-        if let Some((_, kind, content)) = FILES.iter().find(|(known, ..)| *known == path) {
-            return Ok((StatusCode::OK, kind, Bytes::from_static(content.as_bytes())));
+        self.check_host(&head.headers)?;
+        let principal = self.authenticate(&head.headers, peer).await?;
+
+        if let Some((_, content_type, content)) = CONSOLE_FILES.iter().find(|(file_path, ..)| *file_path == path) {
+            return Ok(build_response(StatusCode::OK, content_type, Bytes::from_static(content.as_bytes())));
         }
-        let access = Access::new(broker.acls.as_deref(), &principal, from, "the console");
-        let asked = Asked { site: self, broker, access, query: Query::parse(request.uri.query().unwrap_or_default()) };
-        let view: fn(&Asked<'_>) -> Result<Value, Problem> = match path {
-            "/metrics" => {
-                let health = broker.check_health().await;
-                return self.counted(METRICS, self.lane.run(|| metrics::render(&asked, health.is_ok())).await);
-            }
-            "/api/overview" => overview::overview,
-            "/api/clients" => overview::clients,
-            "/api/topics" => topics::list,
-            "/api/partitions" => topics::partitions,
-            "/api/settings" => topics::settings,
-            "/api/records" => records::browse,
-            "/api/groups" => groups::list,
-            "/api/group" => groups::offsets,
-            "/api/members" => groups::members,
-            _ => {
-                return Err(Problem(
-                    StatusCode::NOT_FOUND,
-                    "There is nothing here; try /, /metrics or /health.".into(),
-                ));
-            }
+
+        let broker = &*self.broker;
+        let context = RequestContext {
+            server: self,
+            broker,
+            access: Access::new(broker.acls.as_deref(), &principal, peer, "the console"),
+            query: QueryParams::parse(head.uri.query().unwrap_or_default()),
         };
-        self.counted(JSON, self.lane.run(|| view(&asked).map(|value| value.to_string())).await?)
+        if path == "/metrics" {
+            let is_healthy = broker.check_health().await.is_ok();
+            let text = self.pool.run(|| metrics::render(&context, is_healthy)).await;
+            return self.reserved_response(PROMETHEUS_TEXT, text);
+        }
+
+        let Some(handler) = json_handler(path) else {
+            return Err(HttpError::new(StatusCode::NOT_FOUND, "There is nothing here; try /, /metrics or /health."));
+        };
+        let text = self.pool.run(|| handler(&context).map(|value| value.to_string())).await?;
+        self.reserved_response(JSON, text)
     }
 
-    async fn health(&self) -> Value {
-        match self.broker.check_health().await {
+    async fn health_response(&self) -> HttpResponse {
+        let health = self.broker.check_health().await;
+        let status = if health.is_ok() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+        let body = match health {
             Ok(()) if self.broker.is_mirror() => {
                 json!({ "healthy": true, "writable": false, "reason": "a read-only mirror" })
             }
             Ok(()) => json!({ "healthy": true, "writable": true }),
-            Err(why) => json!({ "healthy": false, "writable": false, "reason": why.to_string() }),
-        }
+            Err(error) => json!({ "healthy": false, "writable": false, "reason": error.to_string() }),
+        };
+        build_response(status, JSON, format!("{body}\n").into())
     }
 
-    fn counted(&self, kind: &'static str, content: String) -> Result<(StatusCode, &'static str, Bytes), Problem> {
-        let bytes = content.len().saturating_sub(SMALL_BYTES).min(MAX_UNSENT_BYTES);
-        let busy = Problem(StatusCode::SERVICE_UNAVAILABLE, "Too many answers are waiting to be taken.".into());
-        let _room = self.unsent.clone().try_acquire_many_owned(bytes as u32).or(Err(busy))?;
-        Ok((StatusCode::OK, kind, Bytes::from_owner(Counted { content, _room })))
+    /// Returns a response that counts towards `MAX_UNSENT_BYTES`, or fails if there is no room for it.
+    fn reserved_response(&self, content_type: &'static str, content: String) -> Result<HttpResponse, HttpError> {
+        // A response that exceeds the whole limit can still be sent while no other response is waiting.
+        let counted_bytes = content.len().saturating_sub(UNCOUNTED_BYTES).min(MAX_UNSENT_BYTES);
+        let Ok(permit) = self.unsent_bytes.clone().try_acquire_many_owned(counted_bytes as u32) else {
+            return Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "Too many answers are waiting to be taken."));
+        };
+        let body = Bytes::from_owner(ReservedBody { content, _permit: permit });
+        Ok(build_response(StatusCode::OK, content_type, body))
     }
+}
+
+/// Builds a response with the headers that every response has, and the headers that its status calls for.
+fn build_response(status: StatusCode, content_type: &'static str, body: Bytes) -> HttpResponse {
+    let mut response = Response::new(Full::new(body));
+    *response.status_mut() = status;
+
+    let mut set_header = |name, value| {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    };
+    set_header(header::CONTENT_TYPE, content_type);
+    set_header(header::CACHE_CONTROL, "no-store");
+    set_header(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
+    set_header(header::CONTENT_SECURITY_POLICY, "default-src 'self'; base-uri 'none'; frame-ancestors 'none'");
+    match status {
+        StatusCode::UNAUTHORIZED => set_header(header::WWW_AUTHENTICATE, "Basic realm=\"kbroker\", charset=\"UTF-8\""),
+        StatusCode::METHOD_NOT_ALLOWED => set_header(header::ALLOW, "GET, HEAD"),
+        _ => {}
+    }
+    response
 }

@@ -1,0 +1,294 @@
+//! Writes every metric family, with its name, its help text and its series.
+
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, MetricEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType;
+
+use super::snapshot::{MetricsSnapshot, SERIES_PER_PARTITION, TopicMetrics, TopicSums};
+use crate::api;
+use crate::broker::MirrorState;
+use crate::http::groups::PartitionLag;
+use crate::log::LogOffsetSnapshot;
+use crate::metrics::{Spread, Totals, Traffic};
+
+const GROUP_LABEL: &str = "consumergroup";
+
+/// Computes the value of a series from the offsets of a partition.
+type PartitionValue<'a> = &'a dyn Fn(&LogOffsetSnapshot) -> i64;
+
+// `Collector` requires `Debug`, which the broker does not implement.
+impl fmt::Debug for MetricsSnapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MetricsSnapshot").finish_non_exhaustive()
+    }
+}
+
+impl Collector for MetricsSnapshot {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let out = &mut MetricsWriter { encoder };
+        if self.may_describe_cluster {
+            self.write_broker(out)?;
+            self.write_compaction_and_syncs(out)?;
+            if let Some(requests) = &self.broker.traffic {
+                write_requests(out, requests)?;
+                write_request_errors(out, requests)?;
+            }
+            if let Some(state) = self.broker.mirror_state() {
+                self.write_mirror(out, &state)?;
+            }
+        }
+
+        self.write_broker_address(out)?;
+        self.write_topics(out)?;
+        self.write_partitions(out)?;
+        self.write_groups(out)?;
+
+        let help = "Series that http.metrics.max.series has no room for.";
+        out.gauge("kbroker_metrics_series_left_out", help, self.series_left_out)
+    }
+}
+
+impl MetricsSnapshot {
+    fn write_broker(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
+        let broker = &*self.broker;
+        let durability = broker.live.current().topic_defaults.durability.to_string();
+        let labels =
+            [("version", env!("CARGO_PKG_VERSION")), ("cluster_id", &broker.cluster_id), ("durability", &durability)];
+        out.family("kbroker_info", "Always 1.", MetricType::Gauge)?.encode_family(&labels)?.encode_gauge(&1)?;
+        out.gauge("kbroker_healthy", "1 if /health is well.", u64::from(self.is_healthy))?;
+        out.gauge("kbroker_connections", "Open connections.", broker.clients.count() as u64)?;
+
+        let (disk_bytes, free_bytes) = broker.log_manager.disk().space(broker.log_manager.root()).unwrap_or_default();
+        out.gauge("kbroker_disk_size_bytes", "Size of the data directory's filesystem.", disk_bytes)?;
+        out.gauge("kbroker_disk_free_bytes", "Room on that filesystem.", free_bytes)?;
+
+        out.counter("kbroker_connections_accepted", "Connections accepted.", broker.clients.accepted.get())?;
+        let help = "Connections refused for a limit, their TLS, or a late login.";
+        out.counter("kbroker_connections_refused", help, broker.clients.refused.get())
+    }
+
+    fn write_compaction_and_syncs(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
+        let stats = &self.broker.log_manager.stats;
+        out.counter(
+            "kbroker_compactions",
+            "Compactions of a partition that ran to their end.",
+            stats.compactions.get(),
+        )?;
+        out.counter("kbroker_compaction_failures", "Compactions that failed.", stats.failed_compactions.get())?;
+        let help = "Size of the segments that compaction replaced.";
+        out.counter("kbroker_compaction_read_bytes", help, stats.compacted_bytes.get())?;
+        let help = "Size of the segments that it put in their place.";
+        out.counter("kbroker_compaction_written_bytes", help, stats.kept_bytes.get())?;
+
+        let help = "Time that a round of syncs took.";
+        let series = out.family("kbroker_sync_duration_seconds", help, MetricType::Histogram)?;
+        encode_histogram(series, &stats.sync_times.spread())
+    }
+
+    fn write_mirror(&self, out: &mut MetricsWriter<'_>, state: &MirrorState) -> fmt::Result {
+        let status = &self.broker.mirror;
+        let help = "1 while nothing keeps the mirror from following its source.";
+        out.gauge("kbroker_mirror_following", help, i64::from(*state == MirrorState::Running))?;
+        let silence = status.last_contact.lock().map_or(f64::INFINITY, |time| time.elapsed().as_secs_f64());
+        out.gauge("kbroker_mirror_silence_seconds", "Time since the source last answered.", silence)?;
+
+        let help = "Offsets that the source was ahead when it last answered.";
+        out.gauge("kbroker_mirror_lag", help, self.broker.mirror_lag())?;
+        self.write_topic_gauge(out, "kbroker_mirror_topic_lag", "The same, for one topic.", |topic| topic.mirror_lag)?;
+
+        let help = "Offsets that the source deleted before they were copied.";
+        out.counter("kbroker_mirror_missed_offsets", help, status.missed.get())?;
+        let help = "Offsets that the source took back after they were copied.";
+        out.counter("kbroker_mirror_truncated_offsets", help, status.cut.get())
+    }
+
+    fn write_broker_address(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
+        let settings = &self.broker.settings;
+        let listener = &settings.listeners[0];
+        let address = match &listener.advertised {
+            Some((host, port)) => format!("{}:{port}", host.as_deref().unwrap_or_default()),
+            None => format!("{}:{}", listener.host.as_deref().unwrap_or_default(), listener.port),
+        };
+        let labels = [("address", address), ("id", settings.node_id.to_string())];
+
+        out.gauge("kafka_brokers", "Always 1.", 1)?;
+        out.family("kafka_broker_info", "Always 1.", MetricType::Gauge)?.encode_family(&labels)?.encode_gauge(&1)
+    }
+
+    fn write_topics(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
+        let help = "Partitions of the topic.";
+        self.write_topic_gauge(out, "kafka_topic_partitions", help, |topic| topic.partition_count as i64)?;
+        let help = "Size of the topic's segments.";
+        self.write_topic_gauge(out, "kbroker_topic_size_bytes", help, |topic| topic.size_bytes as i64)
+    }
+
+    /// Writes a family that has one series for each topic.
+    fn write_topic_gauge(
+        &self,
+        out: &mut MetricsWriter<'_>,
+        name: &str,
+        help: &str,
+        value_of: fn(&TopicMetrics) -> i64,
+    ) -> fmt::Result {
+        let mut family = out.family(name, help, MetricType::Gauge)?;
+        for topic in &self.topics {
+            family.encode_family(&[("topic", &*topic.name)])?.encode_gauge(&value_of(topic))?;
+        }
+        Ok(())
+    }
+
+    fn write_partitions(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
+        let node_id = i64::from(self.broker.settings.node_id);
+        let families: [(&str, &str, PartitionValue<'_>); SERIES_PER_PARTITION] = [
+            ("kafka_topic_partition_current_offset", "The high watermark.", &|offsets| offsets.high_watermark.0),
+            ("kafka_topic_partition_oldest_offset", "The first offset.", &|offsets| offsets.log_start_offset.0),
+            ("kafka_topic_partition_leader", "The broker's id.", &|_| node_id),
+            ("kafka_topic_partition_leader_is_preferred", "Always 1.", &|_| 1),
+            ("kafka_topic_partition_replicas", "Always 1.", &|_| 1),
+            ("kafka_topic_partition_in_sync_replica", "Always 1.", &|_| 1),
+            ("kafka_topic_partition_under_replicated_partition", "Always 0.", &|_| 0),
+        ];
+        for (name, help, value_of) in families {
+            let mut family = out.family(name, help, MetricType::Gauge)?;
+            for topic in &self.topics {
+                for (index, offsets) in topic.partitions.iter().enumerate() {
+                    // Labels whose values have different types are joined as a pair of label sets.
+                    let labels = ([("partition", index)], [("topic", &*topic.name)]);
+                    family.encode_family(&labels)?.encode_gauge(&value_of(offsets))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write_groups(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
+        let mut family = out.family("kafka_consumergroup_members", "Members of the group.", MetricType::Gauge)?;
+        for group in &self.groups {
+            let labels = [(GROUP_LABEL, &*group.stats.id)];
+            family.encode_family(&labels)?.encode_gauge(&(group.stats.member_count as i64))?;
+        }
+
+        let help = "The committed offset.";
+        self.write_group_partitions(out, "kafka_consumergroup_current_offset", help, |partition| partition.offset.0)?;
+        self.write_group_sums(out, "kafka_consumergroup_current_offset_sum", |sums| sums.offset)?;
+
+        let help = "Offsets past the committed one.";
+        self.write_group_partitions(out, "kafka_consumergroup_lag", help, |partition| partition.lag)?;
+        self.write_group_sums(out, "kafka_consumergroup_lag_sum", |sums| sums.lag)
+    }
+
+    /// Writes a family that has one series for each partition of each group.
+    fn write_group_partitions(
+        &self,
+        out: &mut MetricsWriter<'_>,
+        name: &str,
+        help: &str,
+        value_of: fn(&PartitionLag) -> i64,
+    ) -> fmt::Result {
+        let mut family = out.family(name, help, MetricType::Gauge)?;
+        for group in &self.groups {
+            for partition in &group.stats.partitions {
+                let group_and_partition = ([(GROUP_LABEL, &*group.stats.id)], [("partition", partition.partition)]);
+                let labels = (group_and_partition, [("topic", &*partition.topic)]);
+                family.encode_family(&labels)?.encode_gauge(&value_of(partition))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes a family that has one series for each topic of each group.
+    fn write_group_sums(
+        &self,
+        out: &mut MetricsWriter<'_>,
+        name: &str,
+        value_of: fn(&TopicSums) -> i64,
+    ) -> fmt::Result {
+        let mut family = out.family(name, "The same, over all partitions of the topic.", MetricType::Gauge)?;
+        for group in &self.groups {
+            for sums in &group.topic_sums {
+                let labels = [(GROUP_LABEL, &*group.stats.id), ("topic", &*sums.topic)];
+                family.encode_family(&labels)?.encode_gauge(&value_of(sums))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Writes the totals of each API that has had a request.
+fn write_requests(out: &mut MetricsWriter<'_>, requests: &Traffic) -> fmt::Result {
+    let used_apis: Vec<(&str, Totals)> = api::served()
+        .map(|(api_key, api_name)| (api_name, requests.of(api_key)))
+        .filter(|(_, totals)| totals.times.count() > 0)
+        .collect();
+
+    write_api_counter(out, "kbroker_requests", "Requests answered.", &used_apis, |totals| totals.times.count())?;
+    write_api_counter(out, "kbroker_received_bytes", "Size of the requests.", &used_apis, |totals| {
+        totals.received_bytes
+    })?;
+    write_api_counter(out, "kbroker_sent_bytes", "Size of the replies.", &used_apis, |totals| totals.sent_bytes)?;
+
+    let help = "Time until the reply may leave, with the wait for a sync or for records.";
+    let mut family = out.family("kbroker_request_duration_seconds", help, MetricType::Histogram)?;
+    for (api_name, totals) in &used_apis {
+        encode_histogram(family.encode_family(&[("api", *api_name)])?, &totals.times)?;
+    }
+    Ok(())
+}
+
+/// Writes a family that has one series for each of `apis`.
+fn write_api_counter(
+    out: &mut MetricsWriter<'_>,
+    name: &str,
+    help: &str,
+    apis: &[(&str, Totals)],
+    value_of: fn(&Totals) -> u64,
+) -> fmt::Result {
+    let mut family = out.family(name, help, MetricType::Counter)?;
+    for (api_name, totals) in apis {
+        encode_counter(family.encode_family(&[("api", *api_name)])?, value_of(totals))?;
+    }
+    Ok(())
+}
+
+fn write_request_errors(out: &mut MetricsWriter<'_>, requests: &Traffic) -> fmt::Result {
+    let help = "Replies with an error, by the first in each.";
+    let mut family = out.family("kbroker_request_errors", help, MetricType::Counter)?;
+    for (api_key, error, count) in requests.errors() {
+        let api_name = api::served().find(|(served_key, _)| *served_key == api_key).map_or("", |(_, name)| name);
+        let error_name = format!("{error:?}");
+        encode_counter(family.encode_family(&[("api", api_name), ("error", &error_name)])?, count)?;
+    }
+    Ok(())
+}
+
+struct MetricsWriter<'a> {
+    encoder: DescriptorEncoder<'a>,
+}
+
+impl MetricsWriter<'_> {
+    /// Writes the head of a family, and returns the encoder for its series. Despite its name, `encode_family` on that
+    /// encoder begins a single series with the given labels.
+    fn family<'s>(&'s mut self, name: &'s str, help: &str, kind: MetricType) -> Result<MetricEncoder<'s>, fmt::Error> {
+        self.encoder.encode_descriptor(name, help, None, kind)
+    }
+
+    /// Writes a gauge that has one series and no labels.
+    fn gauge(&mut self, name: &str, help: &str, value: impl EncodeGaugeValue) -> fmt::Result {
+        self.family(name, help, MetricType::Gauge)?.encode_gauge(&value)
+    }
+
+    /// Writes a counter that has one series and no labels.
+    fn counter(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
+        encode_counter(self.family(name, help, MetricType::Counter)?, value)
+    }
+}
+
+fn encode_counter(mut series: MetricEncoder<'_>, value: u64) -> fmt::Result {
+    series.encode_counter::<NoLabelSet, _, u64>(&value, None)
+}
+
+fn encode_histogram(mut series: MetricEncoder<'_>, histogram: &Spread) -> fmt::Result {
+    series.encode_histogram::<NoLabelSet>(histogram.seconds(), histogram.count(), &histogram.buckets(), None)
+}

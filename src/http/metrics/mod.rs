@@ -1,0 +1,24 @@
+//! Serves `/metrics` in Prometheus's text format. The metrics whose names begin with `kafka_` have the names and labels
+//! that kafka_exporter uses.
+//!
+//! `snapshot` chooses the topics and groups that fit into `http.metrics.max.series`, and `encode` writes the series.
+
+mod encode;
+mod snapshot;
+
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::registry::Registry;
+use snapshot::MetricsSnapshot;
+
+use super::request::RequestContext;
+
+/// Returns the metrics that the request's user may see.
+pub(super) fn render(context: &RequestContext<'_>, is_healthy: bool) -> String {
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(MetricsSnapshot::capture(context, is_healthy)));
+
+    let mut text = String::new();
+    // Writing to a string cannot fail.
+    let _ = prometheus_text::encode(&mut text, &registry);
+    text
+}
