@@ -1,47 +1,68 @@
-//! `kbroker health`. It asks with ApiVersions, which needs no login.
+//! The `kbroker health` command. It sends an ApiVersions request, which needs no login.
 
-use std::error::Error;
 use std::io::{Write, stdout};
 use std::time::Duration;
 
+use super::CliResult;
 use crate::Config;
 use crate::client::{ClientConnection, ClientError, ConnectOptions, HEALTH_CHECK, trusting_anyone};
 use crate::protocol::ErrorCode;
-use crate::settings::{ClientAuth, Listener};
+use crate::settings::{ClientAuth, Listener, Settings};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) fn run(config: &Config) -> Result<(), Box<dyn Error>> {
+/// What a listener demands of a client that connects, from the least to the most.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum TlsRequirement {
+    Plaintext,
+    Tls,
+    ClientCertificate,
+}
+
+/// Prints the broker's status, or fails if the broker is unhealthy or does not answer.
+pub(super) fn run(config: &Config) -> CliResult {
     let settings = config.load_quietly()?;
-    let tls_of = |listener: &Listener| settings.security.listeners[&listener.name].tls.as_ref();
-    let hurdle = |listener: &&Listener| tls_of(listener).map(|tls| tls.client_auth == ClientAuth::Required);
-    let listener = settings.listeners.iter().filter(|listener| listener.port != 0).min_by_key(hurdle);
-    let listener = listener.ok_or("the listeners have port 0, so the settings do not tell where the broker is")?;
-    let (host, port) = (listener.named_host().unwrap_or("localhost"), listener.port);
-    let route = ConnectOptions {
-        software: HEALTH_CHECK,
-        tls: tls_of(listener).map(trusting_anyone).transpose()?,
-        login: None,
-        request_timeout: PATIENCE,
-    };
+    let listener = easiest_listener(&settings)
+        .ok_or("the listeners have port 0, so the settings do not tell where the broker is")?;
+    let host = listener.named_host().unwrap_or("localhost");
+    let port = listener.port;
+    let needs_certificate = tls_requirement(&settings, listener) == TlsRequirement::ClientCertificate;
+
+    let tls = settings.security.listeners[&listener.name].tls.as_ref().map(trusting_anyone).transpose()?;
+    let options = ConnectOptions { software: HEALTH_CHECK, tls, login: None, request_timeout: REQUEST_TIMEOUT };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let verdict = match runtime.block_on(ClientConnection::open(host, port, &route)) {
+
+    let status = match runtime.block_on(ClientConnection::open(host, port, &options)) {
         Ok(_) if settings.mirror.is_some() => "is healthy, and a read-only mirror",
         Ok(_) => "is healthy",
         Err(ClientError::Refused(ErrorCode::KAFKA_STORAGE_ERROR)) => {
-            return Err(format!(
-                "the broker at {host}:{port} is unhealthy: its disk is full, stalled or failing, or its mirror has stopped"
-            )
-            .into());
+            let causes = "its disk is full, stalled or failing, or its mirror has stopped";
+            return Err(format!("the broker at {host}:{port} is unhealthy: {causes}").into());
         }
-        Err(ClientError::Io(error)) if hurdle(&listener) == Some(true) && is_alert(&error) => {
+        Err(ClientError::Io(error)) if needs_certificate && is_tls_alert(&error) => {
             "is running; it tells no more, since it does not take its own certificate for a client's"
         }
         Err(error) => return Err(format!("the broker at {host}:{port} does not answer: {error}").into()),
     };
-    Ok(writeln!(stdout(), "the broker at {host}:{port} {verdict}")?)
+    writeln!(stdout(), "the broker at {host}:{port} {status}")?;
+    Ok(())
 }
 
-fn is_alert(error: &std::io::Error) -> bool {
-    matches!(error.get_ref().and_then(|inner| inner.downcast_ref()), Some(rustls::Error::AlertReceived(_)))
+/// Returns the listener that demands the least of a client, among the listeners with a fixed port.
+fn easiest_listener(settings: &Settings) -> Option<&Listener> {
+    let with_fixed_port = settings.listeners.iter().filter(|listener| listener.port != 0);
+    with_fixed_port.min_by_key(|listener| tls_requirement(settings, listener))
+}
+
+fn tls_requirement(settings: &Settings, listener: &Listener) -> TlsRequirement {
+    match &settings.security.listeners[&listener.name].tls {
+        None => TlsRequirement::Plaintext,
+        Some(tls) if tls.client_auth == ClientAuth::Required => TlsRequirement::ClientCertificate,
+        Some(_) => TlsRequirement::Tls,
+    }
+}
+
+fn is_tls_alert(error: &std::io::Error) -> bool {
+    let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref());
+    matches!(tls_error, Some(rustls::Error::AlertReceived(_)))
 }

@@ -1,26 +1,29 @@
-//! The `kbroker` program: its arguments, its log output and its signals.
+//! The `kbroker` program: its arguments, and the choice of the command to run.
+//!
+//! The doc comments on `Arguments` and `Command` are the text of `--help`.
 
 mod export;
 mod health;
 mod logging;
+mod serve;
 mod verify;
 
-use std::io::Write;
+use std::io::{ErrorKind, Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use logging::Format;
-use sd_notify::{NotifyState, notify};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use indicatif::{ProgressBar, ProgressStyle};
+use logging::LogFormat;
 
 use crate::broker::Loggers;
-use crate::disk::platform;
-use crate::export::Endpoint;
+use crate::export::ControllerAddress;
 use crate::mirror;
 use crate::server::Guards;
-use crate::service::{Broker, Config};
+use crate::service::Config;
+
+/// The outcome of a command. An error is only ever shown to the user, so its type does not matter.
+type CliResult<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 const MORE_HELP: &str = "\
 Examples:
@@ -57,7 +60,7 @@ struct Arguments {
 
     /// The form of the log, which goes to stderr
     #[arg(long, value_name = "FORMAT", default_value = "text", global = true)]
-    log_format: Format,
+    log_format: LogFormat,
 
     #[command(subcommand)]
     command: Option<Command>,
@@ -89,77 +92,73 @@ enum Command {
 
         /// Where Kafka's controller is to listen. Brokers that join later have to reach it
         #[arg(long, value_name = "HOST:PORT", default_value = "localhost:9093")]
-        controller: Endpoint,
+        controller: ControllerAddress,
     },
 
     /// Print a script that completes kbroker's arguments in a shell
     Completions { shell: clap_complete::Shell },
 }
 
+/// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let loggers = logging::start(arguments.log_format);
-    let (file, environment, overrides) = (arguments.config, std::env::vars_os().collect(), arguments.overrides);
-    let config = Config { file, environment, overrides, scratch: None };
-    let outcome = match arguments.command {
-        _ if arguments.check => check(&config),
-        Some(Command::Health) => health::run(&config),
-        Some(Command::Verify { dir, repair }) => verify::run(&config, dir, repair),
-        Some(Command::Export { dir, to, controller }) => export::run(&config, dir, &to, controller),
-        Some(Command::Completions { shell }) => completions(shell),
-        None => serve(&config, loggers),
-    };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    match arguments.log_format {
-        Format::Json if tracing::enabled!(tracing::Level::ERROR) => tracing::error!("{error}"),
-        _ => eprintln!("kbroker: {error}"),
+    let log_format = arguments.log_format;
+    let loggers = logging::init(log_format);
+
+    let Err(error) = run_command(arguments, loggers) else { return ExitCode::SUCCESS };
+    if log_format == LogFormat::Json && tracing::enabled!(tracing::Level::ERROR) {
+        tracing::error!("{error}");
+    } else {
+        eprintln!("kbroker: {error}");
     }
     ExitCode::FAILURE
 }
 
-fn completions(shell: clap_complete::Shell) -> Result<(), Box<dyn std::error::Error>> {
+fn run_command(arguments: Arguments, loggers: Loggers) -> CliResult {
+    let config = Config {
+        file: arguments.config,
+        environment: std::env::vars_os().collect(),
+        overrides: arguments.overrides,
+        temp_dir: None,
+    };
+    if arguments.check {
+        return check_settings(&config);
+    }
+    match arguments.command {
+        Some(Command::Health) => health::run(&config),
+        Some(Command::Verify { dir, repair }) => verify::run(&config, dir, repair),
+        Some(Command::Export { dir, to, controller }) => export::run(&config, dir, &to, controller),
+        Some(Command::Completions { shell }) => print_completions(shell),
+        None => serve::run(&config, loggers),
+    }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> CliResult {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "kbroker", &mut script);
     print(&script)
 }
 
-fn check(config: &Config) -> Result<(), Box<dyn std::error::Error>> {
+/// Serves `--check`: loads the settings and the files that they name, and prints the settings in effect.
+fn check_settings(config: &Config) -> CliResult {
     let settings = config.load()?;
     Guards::load(&settings.security)?;
-    settings.mirror.as_ref().map(mirror::route).transpose()?;
+    if let Some(mirror_settings) = &settings.mirror {
+        mirror::connect_options(mirror_settings)?;
+    }
     print(settings.effective().as_bytes())
 }
 
-fn print(text: &[u8]) -> Result<(), Box<dyn std::error::Error>> {
-    match std::io::stdout().write_all(text) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        other => Ok(other?),
+/// Writes to stdout. A reader that closes the pipe early, as `head` does, causes no error.
+fn print(text: &[u8]) -> CliResult {
+    match stdout().write_all(text) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
     }
 }
 
-fn serve(config: &Config, loggers: Loggers) -> Result<(), Box<dyn std::error::Error>> {
-    platform::tune_allocator();
-    platform::raise_descriptor_limit();
-    // Caught from here on, so that a signal during recovery leads to a clean stop after it.
-    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-    let broker = Broker::start_with(config, loggers)?;
-    if let Err(error) = notify(&[NotifyState::Ready]) {
-        tracing::warn!("systemd was not told that the broker is ready: {error}");
-    }
-    tracing::info!(target: logging::READY, "Kafka Server started");
-    let control = broker.signals.clone();
-    std::thread::Builder::new().name("signals".into()).spawn(move || {
-        for signal in signals.forever() {
-            if signal == SIGHUP {
-                control.reload.notify_one();
-            } else {
-                tracing::info!("stopping");
-                let _ = notify(&[NotifyState::Stopping]);
-                control.stop.cancel();
-            }
-        }
-    })?;
-    broker.wait()?;
-    tracing::info!("stopped; all data is synced");
-    Ok(())
+/// Creates a bar that counts bytes. It is drawn only if stderr is a terminal.
+fn progress_bar(total_bytes: u64) -> CliResult<ProgressBar> {
+    let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left")?;
+    Ok(ProgressBar::new(total_bytes).with_style(style))
 }

@@ -1,12 +1,13 @@
 //! Turns a stopped data directory into a log directory of Apache Kafka 4.4, with a `server.properties` to start from.
 //!
-//! The source is only read. The result looks like a node that was formatted with all our metadata and then crashed:
-//! Kafka's own recovery builds the indexes, leader epochs and producer state from the segments.
+//! The source is only read. The result looks like a node that was formatted with all of kbroker's metadata and then
+//! crashed: Kafka's own recovery builds the indexes, leader epochs and producer state from the segments.
 
 mod bootstrap;
 mod partition;
 mod properties;
 mod records;
+mod segments;
 mod snapshot;
 mod target;
 mod transactions;
@@ -14,11 +15,11 @@ mod transactions;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use partition::{Partition, Seen};
-pub use properties::Endpoint;
-use properties::Node;
-use target::Target;
-use transactions::Claims;
+use partition::{BatchMaxima, ExportedPartition};
+pub use properties::ControllerAddress;
+use properties::KafkaNode;
+use target::TargetDir;
+use transactions::StoredTransactions;
 
 use crate::broker::DataDir;
 use crate::log::{LogError, OfflineLogDir};
@@ -26,6 +27,10 @@ use crate::metadata::{MetadataImage, TopicValue};
 use crate::protocol::{Offset, Uuid, new_id};
 use crate::settings::{ChangeError, Settings};
 
+/// The format version in the first line of Kafka's offset checkpoint files.
+const OFFSET_CHECKPOINT_VERSION: i32 = 0;
+
+/// Why an export was refused or failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ExportError {
     #[error("{} was not stopped cleanly; start kbroker on it, stop it with SIGTERM, and export again", .0.display())]
@@ -35,9 +40,9 @@ pub enum ExportError {
     #[error("{} is not empty; name a new or empty directory", .0.display())]
     NotEmpty(PathBuf),
     #[error("{} is inside the data directory, which an export leaves untouched; name another", .0.display())]
-    Inside(PathBuf),
+    InsideDataDir(PathBuf),
     #[error("{} cannot be Kafka's log.dirs; name a directory whose path is UTF-8 and has no comma", .0.display())]
-    Unnameable(PathBuf),
+    InvalidLogDir(PathBuf),
     #[error("a listener has port {0}, so Kafka's controller needs another; name it with --controller HOST:PORT")]
     PortTaken(u16),
     #[error("{0}; `kbroker verify` lists the damage, and `kbroker verify --repair` sets it aside")]
@@ -48,100 +53,147 @@ pub enum ExportError {
     Io(#[from] io::Error),
 }
 
-struct Topic {
+struct ExportedTopic {
     id: Uuid,
+    /// The topic's record in kbroker's metadata log.
     record: TopicValue,
-    partitions: Vec<Partition>,
+    partitions: Vec<ExportedPartition>,
 }
 
+/// An export that has been planned and has not written anything yet.
 pub struct Export<'a> {
     source: &'a DataDir,
-    target: Target,
-    node: Node,
+    target: TargetDir,
+    node: KafkaNode,
+    /// The source's metadata, without the topics, which have moved to `topics`.
     image: MetadataImage,
-    topics: Vec<Topic>,
-    remarks: Vec<String>,
+    /// The topics, ordered by name.
+    topics: Vec<ExportedTopic>,
+    /// The notices that planning gave rise to.
+    notices: Vec<String>,
 }
 
-pub struct Report {
+/// What a finished export wrote.
+pub struct ExportReport {
     pub topics: usize,
     pub partitions: usize,
-    /// The file to start Kafka with.
-    pub properties: PathBuf,
-    /// What was changed or left behind.
-    pub remarks: Vec<String>,
+    /// The path of the `server.properties` to start Kafka with.
+    pub properties_path: PathBuf,
+    /// Lines that tell the user what was changed or not carried over.
+    pub notices: Vec<String>,
 }
 
 impl<'a> Export<'a> {
-    /// Writes nothing. Blocks.
+    /// Checks the source and the target, and reads the source's metadata. This blocks on the disk, and writes nothing.
     pub fn plan(
         source: &'a DataDir,
         settings: &Settings,
-        to: &Path,
-        controller: Endpoint,
+        target_path: &Path,
+        controller: ControllerAddress,
     ) -> Result<Self, ExportError> {
         if !source.stopped_cleanly()? {
             return Err(ExportError::Unclean(source.path().into()));
         }
-        let target = Target::check(source, to)?;
-        let stored = OfflineLogDir::open(source.disk(), source.path())?;
-        let stored = stored.ok_or_else(|| ExportError::NoCheckpoint(source.path().into()))?;
-        let mut image = MetadataImage::read(&stored)?;
-        // A mirror was taking records back, which only a start can finish.
+        let target = TargetDir::validate(source, target_path)?;
+        let Some(log_dir) = OfflineLogDir::open(source.disk(), source.path())? else {
+            return Err(ExportError::NoCheckpoint(source.path().into()));
+        };
+        let mut image = MetadataImage::read(&log_dir)?;
+        // A mirror was stopped in the middle of a truncation, which only a start of the broker can finish.
         if !image.pending_truncations.is_empty() {
             return Err(ExportError::Unclean(source.path().into()));
         }
-        let (dynamic, mut remarks) = settings.fitting(&image.dynamic);
-        let node = Node::new(&settings.with(&dynamic)?, new_id(), controller, &mut remarks)?;
-        let mut topics = Vec::new();
-        for (id, record) in std::mem::take(&mut image.topics).into_iter().filter(|(_, topic)| !topic.deleted) {
-            let partitions = (0..record.partitions).map(|index| Partition::new(&stored, &image, id, &record, index));
-            topics.push(Topic { id, partitions: partitions.collect(), record });
-        }
-        topics.sort_by(|a, b| a.record.name.cmp(&b.record.name));
-        Ok(Self { source, target, node, image, topics, remarks })
+
+        let (dynamic_overrides, mut notices) = settings.fitting(&image.dynamic);
+        let node = KafkaNode::new(&settings.with(&dynamic_overrides)?, new_id(), controller, &mut notices)?;
+        let topics = take_topics(&mut image, &log_dir);
+        Ok(Self { source, target, node, image, topics, notices })
     }
 
-    fn partitions(&self) -> impl Iterator<Item = &Partition> {
-        self.topics.iter().flat_map(|topic| &topic.partitions)
-    }
-
-    /// One of Kafka's checkpoint files: a version, a count, and an offset for each partition.
-    fn offsets(&self, offset: fn(&Partition) -> Offset) -> String {
-        let lines = Vec::from_iter(self.partitions().map(|it| format!("{} {} {}\n", it.topic, it.index, offset(it))));
-        format!("0\n{}\n{}", lines.len(), lines.concat())
-    }
-
-    /// How many there are to copy.
-    pub fn bytes(&self) -> u64 {
+    /// Returns the size of all the segments that are to be copied.
+    pub fn total_bytes(&self) -> u64 {
         self.partitions().map(|partition| partition.log.size()).sum()
     }
 
-    /// Tells `progress` of the bytes that it copies. All is durable on return, and a failure leaves nothing. Blocks.
-    pub fn run(self, mut progress: impl FnMut(u64)) -> Result<Report, ExportError> {
-        let mut remarks = self.remarks.clone();
+    /// Writes the export, and calls `progress` with the size of each batch that is copied. After a success all files
+    /// are durable, and after a failure they are removed. This blocks on the disk.
+    pub fn run(self, mut progress: impl FnMut(u64)) -> Result<ExportReport, ExportError> {
+        let mut notices = self.notices.clone();
         self.target.begin()?;
-        let properties = self.write(&mut progress, &mut remarks).inspect_err(|_| self.target.abandon())?;
-        Ok(Report { topics: self.topics.len(), partitions: self.partitions().count(), properties, remarks })
+        match self.write(&mut progress, &mut notices) {
+            Ok(properties_path) => {
+                let partitions = self.partitions().count();
+                Ok(ExportReport { topics: self.topics.len(), partitions, properties_path, notices })
+            }
+            Err(error) => {
+                self.target.abort();
+                Err(error)
+            }
+        }
     }
 
-    fn write(&self, progress: &mut impl FnMut(u64), remarks: &mut Vec<String>) -> Result<PathBuf, ExportError> {
+    /// Writes all files, and returns the path of the `server.properties`.
+    fn write(&self, progress: &mut impl FnMut(u64), notices: &mut Vec<String>) -> Result<PathBuf, ExportError> {
         let Self { target, node, topics, .. } = self;
-        let (claims, mut seen) = (Claims::read(topics)?, Vec::new());
-        for topic in topics {
-            let mut own = Seen::default();
-            for partition in &topic.partitions {
-                partition.copy(target, &claims, &mut own, progress, remarks)?;
-            }
-            seen.push(own);
-        }
-        target.write("log-start-offset-checkpoint", self.offsets(|it| it.start).as_bytes())?;
-        target.write("replication-offset-checkpoint", self.offsets(Partition::end).as_bytes())?;
-        let records = bootstrap::records(node, &self.image, topics, &seen, remarks);
-        target.create_dir(snapshot::DIR)?;
-        target.write(&snapshot::path(), &snapshot::encode(node, &records))?;
-        target.seal_dir(snapshot::DIR)?;
-        target.write("meta.properties", node.meta_properties(self.source.cluster_id()).as_bytes())?;
-        Ok(target.finish(&node.server_properties(&target.log_dir(), topics))?)
+        let maxima_by_topic = self.copy_partitions(progress, notices)?;
+
+        let start_offsets = self.offset_checkpoint(|partition| partition.log_start_offset);
+        target.write_file("log-start-offset-checkpoint", start_offsets.as_bytes())?;
+        let high_watermarks = self.offset_checkpoint(ExportedPartition::log_end_offset);
+        target.write_file("replication-offset-checkpoint", high_watermarks.as_bytes())?;
+
+        let records = bootstrap::metadata_records(node, &self.image, topics, &maxima_by_topic, notices);
+        target.create_dir(snapshot::METADATA_DIR)?;
+        target.write_file(&snapshot::path(), &snapshot::encode(node, &records))?;
+        target.sync_dir(snapshot::METADATA_DIR)?;
+
+        target.write_file("meta.properties", node.meta_properties(self.source.cluster_id()).as_bytes())?;
+        Ok(target.commit(&node.server_properties(&target.log_dir(), topics))?)
     }
+
+    /// Copies every partition, and returns the maxima of each topic, in the order of `self.topics`.
+    fn copy_partitions(
+        &self,
+        progress: &mut impl FnMut(u64),
+        notices: &mut Vec<String>,
+    ) -> Result<Vec<BatchMaxima>, ExportError> {
+        let transactions = StoredTransactions::read(&self.topics)?;
+        let mut maxima_by_topic = Vec::new();
+        for topic in &self.topics {
+            let mut maxima = BatchMaxima::default();
+            for partition in &topic.partitions {
+                partition.copy(&self.target, &transactions, &mut maxima, progress, notices)?;
+            }
+            maxima_by_topic.push(maxima);
+        }
+        Ok(maxima_by_topic)
+    }
+
+    fn partitions(&self) -> impl Iterator<Item = &ExportedPartition> {
+        self.topics.iter().flat_map(|topic| &topic.partitions)
+    }
+
+    /// Returns the text of an offset checkpoint file of Kafka: a version, a count, and a line for each partition.
+    fn offset_checkpoint(&self, offset_of: fn(&ExportedPartition) -> Offset) -> String {
+        let lines: Vec<String> = self
+            .partitions()
+            .map(|partition| format!("{} {} {}\n", partition.topic, partition.index, offset_of(partition)))
+            .collect();
+        format!("{OFFSET_CHECKPOINT_VERSION}\n{}\n{}", lines.len(), lines.concat())
+    }
+}
+
+/// Takes the topics out of the image, and returns the ones that are not deleted, ordered by name.
+fn take_topics(image: &mut MetadataImage, log_dir: &OfflineLogDir) -> Vec<ExportedTopic> {
+    let mut topics = Vec::new();
+    for (id, record) in std::mem::take(&mut image.topics) {
+        if record.deleted {
+            continue;
+        }
+        let partitions =
+            (0..record.partitions).map(|index| ExportedPartition::new(log_dir, image, id, &record, index)).collect();
+        topics.push(ExportedTopic { id, record, partitions });
+    }
+    topics.sort_by(|a, b| a.record.name.cmp(&b.record.name));
+    topics
 }

@@ -1,141 +1,150 @@
-//! Copies one partition's segments. Every batch is checked on the way, as Kafka would cut the log at an unsound one.
+//! Copies one partition's segments. Every batch is checked on the way, since Kafka would truncate the log at an
+//! invalid batch.
 
 use std::collections::BTreeMap;
-use std::io;
 
 use super::ExportError;
-use super::target::Target;
-use super::transactions::Claims;
-use crate::disk::File;
+use super::segments::SegmentWriter;
+use super::target::TargetDir;
+use super::transactions::StoredTransactions;
 use crate::log::{OfflineLog, OfflineLogDir};
 use crate::metadata::{MetadataImage, TopicValue};
-use crate::protocol::{LeaderEpoch, Offset, ProducerId, Str, Uuid, uuid_text};
+use crate::protocol::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, Str, Uuid, uuid_text};
 use crate::record::{Batch, BatchHeader, TxnResult, now_ms};
 
-const WRITE_BYTES: usize = 1 << 20;
-/// A client can put any id in a batch. Kafka never counts this far, and must not be made to begin near the end.
-const UNREACHED_PRODUCER_ID: ProducerId = ProducerId(1 << 62);
+/// Producer ids from here on are ignored. A client can put any id in a batch, but Kafka never counts this far, and its
+/// counter must not be made to start near the end of the range.
+const UNREACHABLE_PRODUCER_ID: ProducerId = ProducerId(1 << 62);
 
-pub(super) struct Partition {
-    pub topic: Str,
-    pub index: i32,
-    pub start: Offset,
-    pub log: OfflineLog,
-    topic_id: Uuid,
-}
-
-/// The highest numbers in a topic's batches, which Kafka's have to stay above.
+/// The highest numbers in a topic's batches. Kafka must not go on with lower ones.
 #[derive(Default)]
-pub(super) struct Seen {
+pub(super) struct BatchMaxima {
     pub leader_epoch: LeaderEpoch,
     pub coordinator_epoch: i32,
     pub producer_id: ProducerId,
 }
 
-impl Partition {
-    pub fn new(stored: &OfflineLogDir, image: &MetadataImage, topic_id: Uuid, topic: &TopicValue, index: i32) -> Self {
-        let log = stored.log(&format!("{}-{index}", topic.name), topic_id);
-        let start = image.log_starts.get(&(topic_id, index)).copied().unwrap_or_default().max(log.base());
-        Self { topic: topic.name.clone(), index, start, log, topic_id }
+impl BatchMaxima {
+    fn update(&mut self, batch: &Batch<'_>) {
+        let header = &batch.header;
+        self.leader_epoch = self.leader_epoch.max(header.leader_epoch);
+        if header.producer_id < UNREACHABLE_PRODUCER_ID {
+            self.producer_id = self.producer_id.max(header.producer_id);
+        }
+        if let Some(marker) = batch.marker() {
+            self.coordinator_epoch = self.coordinator_epoch.max(marker.coordinator_epoch);
+        }
+    }
+}
+
+/// A partition of the source.
+pub(super) struct ExportedPartition {
+    pub topic: Str,
+    pub index: i32,
+    pub log_start_offset: Offset,
+    pub log: OfflineLog,
+    topic_id: Uuid,
+}
+
+impl ExportedPartition {
+    pub fn new(log_dir: &OfflineLogDir, image: &MetadataImage, topic_id: Uuid, topic: &TopicValue, index: i32) -> Self {
+        let log = log_dir.log(&format!("{}-{index}", topic.name), topic_id);
+        let deleted_before = image.log_starts.get(&(topic_id, index)).copied().unwrap_or_default();
+        let log_start_offset = deleted_before.max(log.base());
+        Self { topic: topic.name.clone(), index, log_start_offset, log, topic_id }
     }
 
-    pub fn end(&self) -> Offset {
-        self.log.end().max(self.start)
+    /// Returns the log end offset of the source, which does not count the batches that the export adds.
+    pub fn log_end_offset(&self) -> Offset {
+        self.log.end().max(self.log_start_offset)
     }
 
+    /// Writes the partition's directory and syncs it. `maxima` is raised to the numbers in the copied batches.
     pub fn copy(
         &self,
-        target: &Target,
-        claims: &Claims,
-        seen: &mut Seen,
+        target: &TargetDir,
+        transactions: &StoredTransactions,
+        maxima: &mut BatchMaxima,
         progress: &mut impl FnMut(u64),
-        remarks: &mut Vec<String>,
+        notices: &mut Vec<String>,
     ) -> Result<(), ExportError> {
-        let dir = format!("{}-{}", self.topic, self.index);
+        let dir = self.dir_name();
         target.create_dir(&dir)?;
-        let identity = format!("version: 0\ntopic_id: {}", uuid_text(self.topic_id));
-        target.write(&format!("{dir}/partition.metadata"), identity.as_bytes())?;
+        let partition_metadata = format!("version: 0\ntopic_id: {}", uuid_text(self.topic_id));
+        target.write_file(&format!("{dir}/partition.metadata"), partition_metadata.as_bytes())?;
 
-        // `open` has the transactions that Kafka will find open, each with its producer's epoch.
-        let (mut segments, mut open, mut next) = (Segments::new(target, &dir), BTreeMap::new(), Offset(0));
-        self.log.walk(|base, batch| {
+        let mut writer = SegmentWriter::new(target, &dir);
+        let unmarked = self.copy_batches(&mut writer, maxima, progress)?;
+
+        // The batches that end transactions go into a segment that begins at the source's end.
+        let end = self.log_end_offset();
+        for (delta, mut batch) in (0..).zip(self.closing_batches(transactions, unmarked, notices)) {
+            batch.header.base_offset = end + delta;
+            batch.header.leader_epoch = maxima.leader_epoch;
+            writer.append(end, &batch)?;
+        }
+
+        writer.close_segment()?;
+        target.sync_dir(&dir)?;
+        Ok(())
+    }
+
+    fn dir_name(&self) -> String {
+        format!("{}-{}", self.topic, self.index)
+    }
+
+    /// Copies all batches. Returns the producers whose last transaction has no marker, which Kafka would find open.
+    fn copy_batches(
+        &self,
+        writer: &mut SegmentWriter<'_>,
+        maxima: &mut BatchMaxima,
+        progress: &mut impl FnMut(u64),
+    ) -> Result<Vec<ProducerIdAndEpoch>, ExportError> {
+        let mut unmarked = BTreeMap::new();
+        let mut copied_end = Offset(0);
+        self.log.walk(|segment_base, batch| -> Result<(), ExportError> {
             let header = &batch.header;
-            seen.leader_epoch = seen.leader_epoch.max(header.leader_epoch);
-            if header.producer_id < UNREACHED_PRODUCER_ID {
-                seen.producer_id = seen.producer_id.max(header.producer_id);
-            }
+            maxima.update(batch);
             if let Some(marker) = batch.marker() {
-                seen.coordinator_epoch = seen.coordinator_epoch.max(marker.coordinator_epoch);
-                open.remove(&marker.producer_id);
+                unmarked.remove(&marker.producer_id);
             } else if header.has(BatchHeader::TRANSACTIONAL) && !header.has(BatchHeader::CONTROL) {
-                open.insert(header.producer_id, header.producer_epoch);
+                let producer = ProducerIdAndEpoch { id: header.producer_id, epoch: header.producer_epoch };
+                unmarked.insert(producer.id, producer);
             }
-            next = header.next_offset();
+
+            copied_end = header.next_offset();
             progress(header.size.into());
-            Ok::<_, ExportError>(segments.push(base, batch)?)
+            writer.append(segment_base, batch)?;
+            Ok(())
         })?;
 
-        let end = self.end();
-        if next < end {
-            // Kafka takes a log's end from its last segment.
-            segments.begin(end)?;
+        // Kafka takes the log end offset from the last segment, so a gap at the end needs an empty segment after it.
+        if copied_end < self.log_end_offset() {
+            writer.roll_to(self.log_end_offset())?;
         }
-        let markers = Vec::from_iter(open.into_iter().filter_map(|(id, epoch)| claims.missing_marker(self, id, epoch)));
-        remarks.extend(markers.iter().map(|marker| {
-            let how = if marker.decision == TxnResult::Abort { "aborted" } else { "committed" };
-            format!("{dir}: {how} a transaction of producer {}, which had no marker", marker.producer_id)
-        }));
-        let endings = markers.iter().map(|marker| marker.to_batch(now_ms())).chain(claims.completions(self));
-        for (at, mut batch) in (0..).zip(endings) {
-            batch.header = BatchHeader { base_offset: end + at, leader_epoch: seen.leader_epoch, ..batch.header };
-            segments.push(end, &batch)?;
+        Ok(unmarked.into_values().collect())
+    }
+
+    /// Returns the batches to add after the source's: the missing markers, and then the records that complete
+    /// prepared transactions.
+    fn closing_batches(
+        &self,
+        transactions: &StoredTransactions,
+        unmarked: Vec<ProducerIdAndEpoch>,
+        notices: &mut Vec<String>,
+    ) -> Vec<Batch<'static>> {
+        let mut batches = Vec::new();
+        for producer in unmarked {
+            let Some(marker) = transactions.missing_marker(self, producer) else { continue };
+            let outcome = if marker.decision == TxnResult::Abort { "aborted" } else { "committed" };
+            notices.push(format!(
+                "{}: {outcome} a transaction of producer {}, which had no marker",
+                self.dir_name(),
+                marker.producer_id
+            ));
+            batches.push(marker.to_batch(now_ms()));
         }
-        segments.close()?;
-        Ok(target.seal_dir(&dir)?)
-    }
-}
-
-/// Writes the segments of one directory, one after the other.
-struct Segments<'a> {
-    target: &'a Target,
-    dir: &'a str,
-    current: Option<(Offset, File)>,
-    written: u64,
-    buffer: Vec<u8>,
-}
-
-impl<'a> Segments<'a> {
-    fn new(target: &'a Target, dir: &'a str) -> Self {
-        Self { target, dir, current: None, written: 0, buffer: Vec::new() }
-    }
-
-    fn begin(&mut self, base: Offset) -> io::Result<()> {
-        if self.current.as_ref().is_none_or(|(current, _)| *current != base) {
-            self.close()?;
-            let stem = format!("{}/{:020}", self.dir, base.0);
-            // Without this file Kafka would recover the segment twice: once for lacking it, once with the log.
-            self.target.create(&format!("{stem}.index"))?;
-            (self.current, self.written) = (Some((base, self.target.create(&format!("{stem}.log"))?)), 0);
-        }
-        Ok(())
-    }
-
-    fn push(&mut self, base: Offset, batch: &Batch<'_>) -> io::Result<()> {
-        self.begin(base)?;
-        self.buffer.extend_from_slice(&batch.header.to_bytes());
-        self.buffer.extend_from_slice(&batch.payload);
-        if self.buffer.len() >= WRITE_BYTES { self.flush() } else { Ok(()) }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.current.iter().try_for_each(|(_, file)| file.write_at([&self.buffer], self.written))?;
-        self.written += self.buffer.len() as u64;
-        self.buffer.clear();
-        Ok(())
-    }
-
-    fn close(&mut self) -> io::Result<()> {
-        self.flush()?;
-        self.current.take().map_or(Ok(()), |(_, file)| file.sync())
+        batches.extend(transactions.completion_batches(self));
+        batches
     }
 }

@@ -1,148 +1,203 @@
-//! The Kafka node that takes kbroker's place, and the two properties files that describe it.
+//! The Kafka node that takes kbroker's place, and the two properties files that describe the node.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::str::FromStr;
 
-use super::{ExportError, Topic};
+use super::{ExportError, ExportedTopic};
 use crate::protocol::{Uuid, uuid_text};
 use crate::settings::{Listener, Portable, Settings};
 use crate::topics::name::{CONSUMER_OFFSETS, SHARE_GROUP_STATE, TRANSACTION_STATE};
 
 /// The name of the controller's listener.
-pub(super) const CONTROLLER: &str = "CONTROLLER";
+pub(super) const CONTROLLER_LISTENER: &str = "CONTROLLER";
 const PLAINTEXT: &str = "PLAINTEXT";
 const LOOPBACK: &str = "localhost";
-const USUAL_PORT: u16 = 9092;
+const DEFAULT_PORT: u16 = 9092;
 
-/// Each internal topic, with how the names of its settings begin.
-const INTERNAL: [(&str, &str); 3] = [
+/// The name of each internal topic, and the prefix of the broker settings that describe the topic.
+const INTERNAL_TOPIC_PREFIXES: [(&str, &str); 3] = [
     (CONSUMER_OFFSETS, "offsets.topic"),
     (TRANSACTION_STATE, "transaction.state.log"),
     (SHARE_GROUP_STATE, "share.coordinator.state.topic"),
 ];
 
+/// The host and port on which Kafka's controller is to listen.
 #[derive(Clone, Debug)]
-pub struct Endpoint {
+pub struct ControllerAddress {
     pub(super) host: String,
     pub(super) port: u16,
 }
 
-impl FromStr for Endpoint {
+impl FromStr for ControllerAddress {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let listener = Listener::parse(&format!("{CONTROLLER}://{text}")).filter(|listener| listener.port != 0);
-        let endpoint = listener.and_then(|it| Some(Self { host: it.named_host()?.into(), port: it.port }));
-        endpoint.ok_or("it must be HOST:PORT, as other brokers would reach it")
+        const INVALID: &str = "it must be HOST:PORT, as other brokers would reach it";
+        let listener = Listener::parse(&format!("{CONTROLLER_LISTENER}://{text}")).ok_or(INVALID)?;
+        let host = listener.named_host().ok_or(INVALID)?;
+        if listener.port == 0 {
+            return Err(INVALID);
+        }
+        Ok(Self { host: host.into(), port: listener.port })
     }
 }
 
-pub(super) struct Node {
+/// A Kafka node that is both the broker and the controller.
+pub(super) struct KafkaNode {
     pub id: i32,
-    /// The id of its log directory.
-    pub directory: Uuid,
-    pub controller: Endpoint,
+    /// The id of the node's log directory.
+    pub directory_id: Uuid,
+    pub controller: ControllerAddress,
     pub settings: Portable,
-    /// There is at least one, and none is protected.
+    /// There is at least one listener, and all are plaintext.
     listeners: Vec<Listener>,
 }
 
-impl Node {
+impl KafkaNode {
+    /// Derives the node from kbroker's settings, and adds a notice for what is not carried over.
     pub fn new(
         settings: &Settings,
-        directory: Uuid,
-        controller: Endpoint,
-        remarks: &mut Vec<String>,
+        directory_id: Uuid,
+        controller: ControllerAddress,
+        notices: &mut Vec<String>,
     ) -> Result<Self, ExportError> {
-        let (portable, mut listeners) = (settings.portable(), settings.listeners.clone());
+        let portable = settings.portable();
         if !portable.left_behind.is_empty() {
-            remarks.push(format!("not carried over: {}", portable.left_behind.join(", ")));
+            notices.push(format!("not carried over: {}", portable.left_behind.join(", ")));
         }
-        // What was protected must not come up open to the network.
-        if settings.authorizer.is_some() || listeners.iter().any(|listener| listener.protocol != PLAINTEXT) {
-            let (host, port) = (Some(LOOPBACK.into()), listeners.first().map_or(USUAL_PORT, |first| first.port));
-            listeners = vec![Listener { name: PLAINTEXT.into(), host, port, protocol: PLAINTEXT, advertised: None }];
-            remarks.push(format!(
-                "not carried over: listeners, TLS, SASL, the users in the settings, and the authorizer. Until they are \
-                 in server.properties, Kafka serves only {LOOPBACK}:{port}, with no login, and enforces no ACL"
-            ));
-        }
+
+        let listeners = plaintext_listeners(settings, notices);
         if listeners.iter().any(|listener| listener.port == controller.port) {
             return Err(ExportError::PortTaken(controller.port));
         }
-        Ok(Self { id: settings.node_id, directory, controller, settings: portable, listeners })
+        Ok(Self { id: settings.node_id, directory_id, controller, settings: portable, listeners })
     }
 
+    /// Returns the text of the log directory's `meta.properties`.
     pub fn meta_properties(&self, cluster_id: &str) -> String {
-        let (id, directory) = (self.id.to_string(), uuid_text(self.directory));
-        lines([("version", "1"), ("cluster.id", cluster_id), ("node.id", &id), ("directory.id", &directory)])
+        format_properties([
+            ("version", "1"),
+            ("cluster.id", cluster_id),
+            ("node.id", &self.id.to_string()),
+            ("directory.id", &uuid_text(self.directory_id)),
+        ])
     }
 
-    pub fn server_properties(&self, log_dir: &Path, topics: &[Topic]) -> String {
-        let (mut others, mut internal) = (self.settings.others.clone(), BTreeMap::new());
-        for (name, prefix) in INTERNAL {
-            internal.insert(format!("{prefix}.replication.factor"), "1".to_owned());
+    /// Returns the text of `server.properties`.
+    pub fn server_properties(&self, log_dir: &Path, topics: &[ExportedTopic]) -> String {
+        let mut other_settings = self.settings.others.clone();
+        let mut internal_settings = BTreeMap::new();
+        for (name, prefix) in INTERNAL_TOPIC_PREFIXES {
+            internal_settings.insert(format!("{prefix}.replication.factor"), "1".to_owned());
             if name != CONSUMER_OFFSETS {
-                internal.insert(format!("{prefix}.min.isr"), "1".to_owned());
+                internal_settings.insert(format!("{prefix}.min.isr"), "1".to_owned());
             }
+            // The partition count of a topic that exists wins over the count in the settings.
             if let Some(topic) = topics.iter().find(|topic| topic.record.name == name) {
-                let count = format!("{prefix}.num.partitions");
-                others.remove(count.as_str());
-                internal.insert(count, topic.partitions.len().to_string());
+                let count_setting = format!("{prefix}.num.partitions");
+                other_settings.remove(count_setting.as_str());
+                internal_settings.insert(count_setting, topic.partitions.len().to_string());
             }
         }
+
         let sections = [
-            ("Written by `kbroker export` for Apache Kafka 4.4. The log directory is formatted.", self.own(log_dir)),
-            ("Internal topics. Their partition counts must stay, and be the same on every broker.", lines(internal)),
+            (
+                "Written by `kbroker export` for Apache Kafka 4.4. The log directory is formatted.",
+                self.node_properties(log_dir),
+            ),
+            (
+                "Internal topics. Their partition counts must stay, and be the same on every broker.",
+                format_properties(internal_settings),
+            ),
             (
                 "Defaults of topics. They are also the cluster's dynamic defaults, which win over these lines.",
-                lines(&self.settings.topic_defaults),
+                format_properties(&self.settings.topic_defaults),
             ),
-            ("Other settings that kbroker was given.", lines(others)),
+            ("Other settings that kbroker was given.", format_properties(other_settings)),
         ];
-        let filled = sections.iter().filter(|(_, lines)| !lines.is_empty());
-        Vec::from_iter(filled.map(|(title, lines)| format!("# {title}\n{lines}"))).join("\n")
+        let sections: Vec<String> = sections
+            .iter()
+            .filter(|(_, lines)| !lines.is_empty())
+            .map(|(title, lines)| format!("# {title}\n{lines}"))
+            .collect();
+        sections.join("\n")
     }
 
-    fn own(&self, log_dir: &Path) -> String {
-        let controller = address(Some(&self.controller.host), self.controller.port);
-        let list = |entry: fn(&Listener) -> String, last: String| {
-            Vec::from_iter(self.listeners.iter().map(entry).chain([last])).join(",")
-        };
-        let bound = |it: &Listener| format!("{}://{}", it.name, address(it.host.as_deref(), it.port));
-        let advertised = |it: &Listener| match &it.advertised {
-            Some((host, port)) => format!("{}://{}", it.name, address(host.as_deref(), *port)),
-            None => format!("{}://{}", it.name, address(it.named_host(), it.port)),
-        };
-        let protocols = list(|it| format!("{}:{PLAINTEXT}", it.name), format!("{CONTROLLER}:{PLAINTEXT}"));
-        lines([
+    /// Returns the lines that give the node its roles, id, log directory and listeners.
+    fn node_properties(&self, log_dir: &Path) -> String {
+        let mut bound = Vec::new();
+        let mut advertised = Vec::new();
+        let mut protocols = Vec::new();
+        for listener in &self.listeners {
+            let name = &listener.name;
+            bound.push(format!("{name}://{}", format_address(listener.host.as_deref(), listener.port)));
+            advertised.push(format!("{name}://{}", advertised_address(listener)));
+            protocols.push(format!("{name}:{PLAINTEXT}"));
+        }
+
+        let controller = format_address(Some(&self.controller.host), self.controller.port);
+        bound.push(format!("{CONTROLLER_LISTENER}://{controller}"));
+        advertised.push(format!("{CONTROLLER_LISTENER}://{controller}"));
+        protocols.push(format!("{CONTROLLER_LISTENER}:{PLAINTEXT}"));
+
+        format_properties([
             ("process.roles", "broker,controller".into()),
             ("node.id", self.id.to_string()),
             ("log.dirs", log_dir.display().to_string()),
-            ("listeners", list(bound, format!("{CONTROLLER}://{controller}"))),
-            ("advertised.listeners", list(advertised, format!("{CONTROLLER}://{controller}"))),
-            ("listener.security.protocol.map", protocols),
+            ("listeners", bound.join(",")),
+            ("advertised.listeners", advertised.join(",")),
+            ("listener.security.protocol.map", protocols.join(",")),
             ("inter.broker.listener.name", self.listeners[0].name.clone()),
-            ("controller.listener.names", CONTROLLER.into()),
+            ("controller.listener.names", CONTROLLER_LISTENER.into()),
             ("controller.quorum.bootstrap.servers", controller),
         ])
     }
 }
 
-fn address(host: Option<&str>, port: u16) -> String {
-    match host.unwrap_or_default() {
-        host if host.contains(':') => format!("[{host}]:{port}"),
-        host => format!("{host}:{port}"),
+/// Returns the listeners that Kafka gets. Security settings are not carried over, and data that was protected must not
+/// come up open to the network, so a protected broker gets a single listener on the loopback interface.
+fn plaintext_listeners(settings: &Settings, notices: &mut Vec<String>) -> Vec<Listener> {
+    let is_protected =
+        settings.authorizer.is_some() || settings.listeners.iter().any(|listener| listener.protocol != PLAINTEXT);
+    if !is_protected {
+        return settings.listeners.clone();
+    }
+
+    let port = settings.listeners.first().map_or(DEFAULT_PORT, |first| first.port);
+    notices.push(format!(
+        "not carried over: listeners, TLS, SASL, the users in the settings, and the authorizer. Until they are \
+         in server.properties, Kafka serves only {LOOPBACK}:{port}, with no login, and enforces no ACL"
+    ));
+    vec![Listener { name: PLAINTEXT.into(), host: Some(LOOPBACK.into()), port, protocol: PLAINTEXT, advertised: None }]
+}
+
+fn advertised_address(listener: &Listener) -> String {
+    match &listener.advertised {
+        Some((host, port)) => format_address(host.as_deref(), *port),
+        None => format_address(listener.named_host(), listener.port),
     }
 }
 
-/// Java reads these files as ISO-8859-1, so all but plain ASCII is escaped.
-fn lines(entries: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> String {
-    let escape = |unit: u16| match u8::try_from(unit) {
-        Ok(byte @ b' '..=b'~') if byte != b'\\' => char::from(byte).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    let line = |name: &str, value: &str| format!("{name}={}\n", String::from_iter(value.encode_utf16().map(escape)));
-    entries.into_iter().map(|(name, value)| line(name.as_ref(), value.as_ref())).collect()
+/// Returns `host:port`, with an IPv6 address in brackets.
+fn format_address(host: Option<&str>, port: u16) -> String {
+    let host = host.unwrap_or_default();
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// Returns a `name=value` line for each entry.
+fn format_properties(entries: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> String {
+    entries.into_iter().map(|(name, value)| format!("{}={}\n", name.as_ref(), escape_value(value.as_ref()))).collect()
+}
+
+/// Escapes the backslash and everything but printable ASCII, since Java reads properties files as ISO-8859-1.
+fn escape_value(value: &str) -> String {
+    let mut escaped = String::new();
+    for unit in value.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ b' '..=b'~') if byte != b'\\' => escaped.push(char::from(byte)),
+            _ => escaped.push_str(&format!("\\u{unit:04x}")),
+        }
+    }
+    escaped
 }

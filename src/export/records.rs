@@ -1,4 +1,4 @@
-//! The records of Kafka's metadata log that an export writes, as the schemas in Kafka's jars lay them out.
+//! The records of Kafka's metadata log that an export writes, laid out as in the schemas in Kafka's jars.
 
 use bytes::Bytes;
 
@@ -66,7 +66,8 @@ messages! {
     }
 }
 
-// Control records. Their key is the control type, and their first field, a version, is that of `to_value`.
+// These are control records, so `key` is the control type. Kafka's schemas begin with a version field, which is left
+// out here because `to_value` writes it.
 messages! {
     pub message SnapshotHeaderRecord [0..=0] flexible[0..] key[3] {
         last_contained_log_timestamp: i64 [0..];
@@ -87,7 +88,7 @@ messages! {
     pub struct VoterEndpoint {
         name: Str [0..];
         host: Str [0..];
-        /// The bits of a `u16`.
+        /// The port is a `u16` on the wire, and this field holds the same bits.
         port: i16 [0..];
     }
     pub struct VersionRange {

@@ -1,69 +1,96 @@
-//! Sees to it that every transaction ends whole.
+//! Makes sure that every exported transaction ends in the same way in all of its partitions.
 //!
-//! An ongoing one is left to Kafka's coordinator, so that its producer can go on. A prepared one is completed here, or
-//! Kafka would write all its markers again. One that no id claims would hang, and is aborted.
+//! An ongoing transaction is left to Kafka's coordinator, so that its producer can go on. A prepared transaction is
+//! completed here, or Kafka would write all its markers again. A transaction that belongs to no transactional id would
+//! hang, and is aborted.
 
 use std::collections::HashMap;
 
-use super::Topic;
-use super::partition::Partition;
+use super::ExportedTopic;
+use super::partition::ExportedPartition;
 use crate::log::LogError;
-use crate::protocol::{ProducerId, Str, TopicPartition};
+use crate::protocol::{ProducerId, ProducerIdAndEpoch, Str, TopicPartition};
 use crate::record::{Batch, BatchBuilder, TxnMarker, TxnResult, now_ms};
 use crate::topics::name::TRANSACTION_STATE;
 use crate::transactions::{TransactionMetadata, TransactionState};
 
-struct Claim {
-    id: Str,
-    /// The partition that has its records.
-    home: i32,
-    transaction: TransactionMetadata,
+/// The last state of one transactional id.
+struct StoredTransaction {
+    transactional_id: Str,
+    /// The partition of `__transaction_state` that holds the id's records.
+    state_partition: i32,
+    metadata: TransactionMetadata,
 }
 
-pub(super) struct Claims(HashMap<ProducerId, Claim>);
+/// What the source's `__transaction_state` says of each transactional id.
+pub(super) struct StoredTransactions {
+    by_producer: HashMap<ProducerId, StoredTransaction>,
+}
 
-impl Claims {
-    pub fn read(topics: &[Topic]) -> Result<Self, LogError> {
+impl StoredTransactions {
+    /// Replays `__transaction_state`, if it is among the topics.
+    pub fn read(topics: &[ExportedTopic]) -> Result<Self, LogError> {
+        let state_topics = topics.iter().filter(|topic| topic.record.name == TRANSACTION_STATE);
         let mut by_id = HashMap::new();
-        for partition in topics.iter().filter(|it| it.record.name == TRANSACTION_STATE).flat_map(|it| &it.partitions) {
+        for partition in state_topics.flat_map(|topic| &topic.partitions) {
             partition.log.walk_keyed(|key, value| {
-                let (id, transaction) = TransactionMetadata::from_record(key, value)?;
-                by_id.insert(
-                    id.clone(),
-                    transaction.map(|transaction| Claim { id, home: partition.index, transaction }),
-                );
+                let (transactional_id, metadata) = TransactionMetadata::from_record(key, value)?;
+                if let Some(metadata) = metadata {
+                    let stored = StoredTransaction { transactional_id, state_partition: partition.index, metadata };
+                    by_id.insert(stored.transactional_id.clone(), stored);
+                } else {
+                    by_id.remove(&transactional_id);
+                }
                 Some(())
             })?;
         }
-        Ok(Self(by_id.into_values().flatten().map(|claim| (claim.transaction.producer.id, claim)).collect()))
+
+        let by_producer = by_id.into_values().map(|stored| (stored.metadata.producer.id, stored)).collect();
+        Ok(Self { by_producer })
     }
 
-    /// For a transaction that has no marker in the partition. `None` if Kafka's coordinator will write one.
-    pub fn missing_marker(&self, partition: &Partition, id: ProducerId, epoch: i16) -> Option<TxnMarker> {
-        let marker = |decision| TxnMarker { producer_id: id, producer_epoch: epoch, decision, coordinator_epoch: 0 };
-        if !partition.log.has_open_transaction(id) {
-            // Its marker was lost to damage, and consumers have been served its records as committed.
+    /// Returns the marker to write for a producer whose last transaction has none in the partition. Returns `None` if
+    /// Kafka's coordinator will write the marker.
+    pub fn missing_marker(&self, partition: &ExportedPartition, producer: ProducerIdAndEpoch) -> Option<TxnMarker> {
+        let marker = |decision| TxnMarker {
+            producer_id: producer.id,
+            producer_epoch: producer.epoch,
+            decision,
+            coordinator_epoch: 0,
+        };
+        if !partition.log.has_open_transaction(producer.id) {
+            // The marker was lost to damage, and consumers have been served the transaction's records as committed.
             return Some(marker(TxnResult::Commit));
         }
-        let Some(Claim { transaction, .. }) = self.0.get(&id) else { return Some(marker(TxnResult::Abort)) };
-        match transaction.state {
-            TransactionState::Ongoing
-                if transaction.partitions.contains(&TopicPartition::new(partition.topic.clone(), partition.index)) =>
-            {
-                None
-            }
-            TransactionState::Prepared(_) if transaction.was_written_under(epoch) => transaction.marker(),
+        let Some(StoredTransaction { metadata, .. }) = self.by_producer.get(&producer.id) else {
+            return Some(marker(TxnResult::Abort));
+        };
+
+        let includes_partition =
+            metadata.partitions.contains(&TopicPartition::new(partition.topic.clone(), partition.index));
+        match metadata.state {
+            TransactionState::Ongoing if includes_partition => None,
+            TransactionState::Prepared(_) if metadata.was_written_under(producer.epoch) => metadata.marker(),
             _ => Some(marker(TxnResult::Abort)),
         }
     }
 
-    /// What the partition lacks to say that the prepared transactions are complete.
-    pub fn completions(&self, partition: &Partition) -> impl Iterator<Item = Batch<'static>> {
-        let own = (partition.topic == TRANSACTION_STATE).then(|| self.0.values()).into_iter().flatten();
-        own.filter(|claim| claim.home == partition.index && claim.transaction.marker().is_some()).map(|claim| {
-            let mut transaction = claim.transaction.clone();
-            transaction.complete();
-            BatchBuilder::of(&[transaction.to_record(&claim.id)], now_ms()).finish()
-        })
+    /// Returns the batches that record the prepared transactions of a `__transaction_state` partition as complete.
+    /// A partition of any other topic gets none.
+    pub fn completion_batches(&self, partition: &ExportedPartition) -> Vec<Batch<'static>> {
+        if partition.topic != TRANSACTION_STATE {
+            return Vec::new();
+        }
+
+        let mut batches = Vec::new();
+        for stored in self.by_producer.values() {
+            let is_prepared = stored.metadata.marker().is_some();
+            if is_prepared && stored.state_partition == partition.index {
+                let mut completed = stored.metadata.clone();
+                completed.complete();
+                batches.push(BatchBuilder::of(&[completed.to_record(&stored.transactional_id)], now_ms()).finish());
+            }
+        }
+        batches
     }
 }

@@ -1,290 +1,241 @@
-//! Fetches from one broker of the source, in a session, and acts on what it says of each partition.
+//! Fetches some partitions from one broker of the source, in an incremental fetch session.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use super::report::Place;
-use super::source::Address;
-use super::{Shared, batches};
-use crate::broker::{MirrorState, SourceOffsets};
+use super::MirrorContext;
+use super::partition::{FetcherError, FollowerPartition, PartitionFetchState};
+use super::source::BrokerAddress;
+use crate::broker::MirrorState;
 use crate::client::{ClientConnection, ClientError};
-use crate::log::{Log, LogError, Ticket};
+use crate::log::Ticket;
 use crate::protocol::messages::fetch::*;
-use crate::protocol::messages::list_offsets::*;
 use crate::protocol::{ErrorCode, LeaderEpoch, Offset, TopicIdPartition, Uuid};
-use crate::topics::Topic;
 
-const MAX_BYTES: i32 = 8 << 20;
+const FETCH_VERSIONS: RangeInclusive<i16> = 13..=17;
+const MAX_RESPONSE_BYTES: i32 = 8 << 20;
 const MAX_PARTITION_BYTES: i32 = 2 << 20;
 const MAX_WAIT_MS: i32 = 500;
-/// After a failure, of a partition or of the connection.
-const REST: Duration = Duration::from_millis(500);
-const EARLIEST: i64 = -2;
-const LATEST: i64 = -1;
+/// A partition or a connection that failed is tried again after this long.
+const RETRY_BACKOFF: Duration = Duration::from_millis(500);
 
+/// A partition that a fetcher is to copy.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Task {
-    pub place: Place,
-    /// The leader's.
-    pub epoch: LeaderEpoch,
+pub(super) struct FetchAssignment {
+    pub partition: TopicIdPartition,
+    /// The current epoch of the partition's leader at the source.
+    pub leader_epoch: LeaderEpoch,
 }
 
-#[derive(Default)]
-struct Progress {
-    epoch: LeaderEpoch,
-    /// The source's start, if that is past the copy's end.
-    resumes_at: Option<Offset>,
-    /// The offset that the session has for it.
-    asked: Option<Offset>,
-    is_troubled: bool,
+/// The session id and epoch to send with the next fetch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct FetchMetadata {
+    session_id: i32,
+    epoch: i32,
 }
 
+impl FetchMetadata {
+    /// A fetch with these values is a full one: it names all partitions, and asks for a new session.
+    const INITIAL: Self = Self { session_id: 0, epoch: 0 };
+
+    fn is_full_fetch(self) -> bool {
+        self == Self::INITIAL
+    }
+
+    /// Returns the values for the fetch that follows this response.
+    fn next(self, response: &FetchResponse) -> Result<Self, ClientError> {
+        match response.error_code {
+            // The source has made no session.
+            ErrorCode::NONE if response.session_id == 0 => Ok(Self::INITIAL),
+            // The epoch wraps around to 1, since 0 would ask for a new session.
+            ErrorCode::NONE => {
+                Ok(Self { session_id: response.session_id, epoch: self.epoch.checked_add(1).unwrap_or(1) })
+            }
+            ErrorCode::FETCH_SESSION_ID_NOT_FOUND | ErrorCode::INVALID_FETCH_SESSION_EPOCH => Ok(Self::INITIAL),
+            code => Err(ClientError::Refused(code)),
+        }
+    }
+}
+
+/// Copies a fixed set of partitions over one connection.
 pub(super) struct Fetcher {
-    shared: Arc<Shared>,
-    leader: Address,
-    partitions: BTreeMap<Place, Progress>,
-    /// Those of which the session has to be told something.
-    changed: BTreeSet<Place>,
-    resting: BTreeMap<Place, Instant>,
-}
-
-enum Setback {
-    Connection(ClientError),
-    Partition(MirrorState),
-}
-
-fn hindered(log: &Log, why: impl std::fmt::Display) -> Setback {
-    Setback::Partition(MirrorState::Retrying(format!("{}: {why}", log.name())))
-}
-
-fn stopped(log: &Log, why: &str) -> Setback {
-    Setback::Partition(MirrorState::Stopped(format!("{why} in {}; its copy is kept as it is", log.name())))
+    context: Arc<MirrorContext>,
+    leader: BrokerAddress,
+    partitions: BTreeMap<TopicIdPartition, PartitionFetchState>,
+    /// The partitions that the next incremental fetch has to update in the session, or remove from it.
+    changed: BTreeSet<TopicIdPartition>,
+    /// The partitions that failed, each with the time at which it is fetched again.
+    delayed: BTreeMap<TopicIdPartition, Instant>,
 }
 
 impl Fetcher {
-    pub fn new(shared: Arc<Shared>, leader: Address, tasks: &[Task]) -> Self {
-        let partitions = tasks
+    pub fn new(context: Arc<MirrorContext>, leader: BrokerAddress, assignments: &[FetchAssignment]) -> Self {
+        let partitions = assignments
             .iter()
-            .map(|it| (it.place, Progress { epoch: it.epoch, is_troubled: true, ..Progress::default() }))
+            .map(|assignment| (assignment.partition, PartitionFetchState::new(assignment.leader_epoch)))
             .collect();
-        Self { shared, leader, partitions, changed: BTreeSet::new(), resting: BTreeMap::new() }
+        Self { context, leader, partitions, changed: BTreeSet::new(), delayed: BTreeMap::new() }
     }
 
+    /// Fetches until the task is aborted, and connects again whenever the connection fails.
     pub async fn run(mut self) {
         loop {
-            let Err(error) = self.follow().await;
-            let trouble = MirrorState::Retrying(format!("the source at {}: {error}", self.leader));
-            if let Some((place, progress)) = self.partitions.iter_mut().next() {
-                progress.is_troubled = true;
-                self.shared.report.note(*place, trouble);
+            let Err(error) = self.connect_and_fetch().await;
+
+            // The first partition carries the error of the connection, and its next response clears the error.
+            if let Some((partition, state)) = self.partitions.iter_mut().next() {
+                state.may_have_error = true;
+                let reason = format!("the source at {}: {error}", self.leader);
+                self.context.status.set_partition_error(*partition, MirrorState::Retrying(reason));
             }
-            self.shared.outdated.notify_one();
-            sleep(REST).await;
+            self.context.refresh_requested.notify_one();
+            sleep(RETRY_BACKOFF).await;
         }
     }
 
-    async fn follow(&mut self) -> Result<std::convert::Infallible, ClientError> {
-        let mut connection = ClientConnection::open(&self.leader.0, self.leader.1, &self.shared.route).await?;
-        let (mut session_id, mut session_epoch, mut unsynced) = (0, 0, Ticket::DONE);
+    /// Opens a connection, and fetches over it until it fails.
+    async fn connect_and_fetch(&mut self) -> Result<Infallible, ClientError> {
+        let mut connection = self.leader.connect(&self.context.connect_options).await?;
+        let mut session = FetchMetadata::INITIAL;
+        let mut last_ticket = Ticket::DONE;
         loop {
-            let request = self.request(session_id, session_epoch);
-            if session_epoch == 0 && request.topics.is_empty() {
-                sleep(REST).await;
+            let request = self.build_request(session);
+            if session.is_full_fetch() && request.topics.is_empty() {
+                sleep(RETRY_BACKOFF).await;
                 continue;
             }
-            let response: FetchResponse = connection.call(13..=17, &request).await?;
-            (session_id, session_epoch) = match (response.error_code, response.session_id) {
-                (ErrorCode::NONE, id) if id != 0 => (id, session_epoch.checked_add(1).unwrap_or(1)),
-                (
-                    ErrorCode::NONE | ErrorCode::FETCH_SESSION_ID_NOT_FOUND | ErrorCode::INVALID_FETCH_SESSION_EPOCH,
-                    _,
-                ) => (0, 0),
-                (code, _) => return Err(ClientError::Refused(code)),
-            };
-            // One response is synced while the next is on its way.
-            self.shared.broker.log_manager.wait_durable(unsynced).await;
-            for (topic_id, data) in response
-                .responses
-                .into_iter()
-                .flat_map(|it| it.partitions.into_iter().map(move |data| (it.topic_id, data)))
-            {
-                unsynced = unsynced.max(self.take(&mut connection, topic_id, data).await?);
+            let response: FetchResponse = connection.call(FETCH_VERSIONS, &request).await?;
+            session = session.next(&response)?;
+
+            // The previous response is awaited only now, so that it was synced while this one was on its way.
+            self.context.broker.log_manager.wait_durable(last_ticket).await;
+
+            for topic in response.responses {
+                for data in topic.partitions {
+                    let ticket = self.process_partition(&mut connection, topic.topic_id, data).await?;
+                    last_ticket = last_ticket.max(ticket);
+                }
             }
         }
     }
 
-    fn request(&mut self, session_id: i32, session_epoch: i32) -> FetchRequest {
-        let now = Instant::now();
-        self.changed.extend(self.resting.extract_if(.., |_, until| *until <= now).map(|(place, _)| place));
-        let mut places = Vec::from_iter(std::mem::take(&mut self.changed));
-        if session_epoch == 0 {
-            self.partitions.values_mut().for_each(|progress| progress.asked = None);
-            places = self.partitions.keys().copied().collect();
-            // Without a session, the first partitions could otherwise take all the room for ever.
-            let first = fastrand::usize(..places.len().max(1));
-            places.rotate_left(first);
-        }
+    fn build_request(&mut self, session: FetchMetadata) -> FetchRequest {
         let mut request = FetchRequest {
             max_wait_ms: MAX_WAIT_MS,
             min_bytes: 1,
-            max_bytes: MAX_BYTES,
-            session_id,
-            session_epoch,
+            max_bytes: MAX_RESPONSE_BYTES,
+            session_id: session.session_id,
+            session_epoch: session.epoch,
             ..Default::default()
         };
-        for place @ (topic_id, partition) in places {
-            let Some(progress) = self.partitions.get_mut(&place) else { continue };
-            let topic = self.shared.broker.topics.with_id(topic_id).ok().filter(|_| !self.resting.contains_key(&place));
-            let Some((end, last_epoch)) =
-                topic.and_then(|topic| Some(topic.partition(partition).ok()?.end_offset_and_epoch()))
-            else {
-                let forgotten = ForgottenTopic { topic_id, partitions: vec![partition], ..Default::default() };
-                request.forgotten_topics_data.extend(progress.asked.take().map(|_| forgotten));
-                continue;
-            };
-            let (fetch_offset, last_fetched_epoch) =
-                progress.resumes_at.map_or((end, last_epoch), |start| (start, LeaderEpoch::NONE));
-            progress.asked = Some(fetch_offset);
-            let (current_leader_epoch, partition_max_bytes) = (progress.epoch, MAX_PARTITION_BYTES);
-            let wanted = FetchPartition {
-                partition,
-                current_leader_epoch,
-                fetch_offset,
-                last_fetched_epoch,
-                partition_max_bytes,
-                ..Default::default()
-            };
-            match request.topics.last_mut().filter(|last| last.topic_id == topic_id) {
-                Some(last) => last.partitions.push(wanted),
-                None => request.topics.push(FetchTopic { topic_id, partitions: vec![wanted], ..Default::default() }),
-            }
+        for partition in self.take_partitions_to_send(session) {
+            self.add_to_request(&mut request, partition);
         }
         request
     }
 
-    async fn take(
+    /// Returns the partitions that the next request deals with: all for a full fetch, and otherwise the changed ones.
+    fn take_partitions_to_send(&mut self, session: FetchMetadata) -> Vec<TopicIdPartition> {
+        let now = Instant::now();
+        for (partition, _) in self.delayed.extract_if(.., |_, retry_at| *retry_at <= now) {
+            self.changed.insert(partition);
+        }
+        let changed = std::mem::take(&mut self.changed);
+        if !session.is_full_fetch() {
+            return changed.into_iter().collect();
+        }
+
+        for state in self.partitions.values_mut() {
+            state.is_in_session = false;
+        }
+        // The list starts at a random partition. If the source never makes a session, the same first partitions could
+        // otherwise fill every response.
+        let mut all: Vec<TopicIdPartition> = self.partitions.keys().copied().collect();
+        let first = fastrand::usize(..all.len().max(1));
+        all.rotate_left(first);
+        all
+    }
+
+    /// Adds the partition to the request, or removes it from the session if it cannot be fetched now.
+    fn add_to_request(&mut self, request: &mut FetchRequest, partition: TopicIdPartition) {
+        let topic_id = partition.topic_id;
+        let position = self.fetch_position(partition);
+        let Some(state) = self.partitions.get_mut(&partition) else { return };
+
+        let Some((fetch_offset, last_fetched_epoch)) = position else {
+            if state.is_in_session {
+                state.is_in_session = false;
+                let forgotten =
+                    ForgottenTopic { topic_id, partitions: vec![partition.partition], ..Default::default() };
+                request.forgotten_topics_data.push(forgotten);
+            }
+            return;
+        };
+
+        state.is_in_session = true;
+        let fetch_partition = FetchPartition {
+            partition: partition.partition,
+            current_leader_epoch: state.leader_epoch,
+            fetch_offset,
+            last_fetched_epoch,
+            partition_max_bytes: MAX_PARTITION_BYTES,
+            ..Default::default()
+        };
+        match request.topics.last_mut() {
+            Some(last) if last.topic_id == topic_id => last.partitions.push(fetch_partition),
+            _ => request.topics.push(FetchTopic { topic_id, partitions: vec![fetch_partition], ..Default::default() }),
+        }
+    }
+
+    /// Returns the offset to fetch from and the epoch of the record before it. Returns `None` if the partition is
+    /// delayed or has no log here.
+    fn fetch_position(&self, partition: TopicIdPartition) -> Option<(Offset, LeaderEpoch)> {
+        if self.delayed.contains_key(&partition) {
+            return None;
+        }
+        let topic = self.context.broker.topics.with_id(partition.topic_id).ok()?;
+        let log = topic.partition(partition.partition).ok()?;
+        match self.partitions.get(&partition)?.resume_offset {
+            Some(offset) => Some((offset, LeaderEpoch::NONE)),
+            None => Some(log.end_offset_and_epoch()),
+        }
+    }
+
+    /// Applies one partition of a response, and returns the ticket of the partition's last write. A failure of the
+    /// partition alone is reported and delays the partition; only a failure of the connection is returned.
+    async fn process_partition(
         &mut self,
         connection: &mut ClientConnection,
         topic_id: Uuid,
         data: PartitionData,
     ) -> Result<Ticket, ClientError> {
-        let (place, shared) = ((topic_id, data.partition_index), self.shared.clone());
-        let Some(progress) = self.partitions.get_mut(&place) else { return Ok(Ticket::DONE) };
-        self.changed.insert(place);
-        let Ok(topic) = shared.broker.topics.with_id(topic_id) else { return Ok(Ticket::DONE) };
-        let Ok(log) = topic.partition(place.1) else { return Ok(Ticket::DONE) };
-        match (Partition { shared: &shared, topic: &topic, index: place.1, log, progress: &mut *progress })
-            .take(connection, data)
-            .await
-        {
-            Ok(()) if std::mem::take(&mut progress.is_troubled) => shared.report.clear(place),
-            Ok(()) => {}
-            Err(Setback::Connection(error)) => return Err(error),
-            Err(Setback::Partition(trouble)) => {
-                progress.is_troubled = true;
-                shared.report.note(place, trouble);
-                self.resting.insert(place, Instant::now() + REST);
+        let context = &*self.context;
+        let partition = TopicIdPartition::new(topic_id, data.partition_index);
+        let Some(state) = self.partitions.get_mut(&partition) else { return Ok(Ticket::DONE) };
+        self.changed.insert(partition);
+        let Ok(topic) = context.broker.topics.with_id(topic_id) else { return Ok(Ticket::DONE) };
+        let Ok(log) = topic.partition(partition.partition) else { return Ok(Ticket::DONE) };
+
+        let mut follower = FollowerPartition { context, topic: &topic, index: partition.partition, log, state };
+        match follower.process_partition_data(connection, data).await {
+            Ok(()) => {
+                if state.may_have_error {
+                    state.may_have_error = false;
+                    context.status.clear_partition_error(partition);
+                }
+            }
+            Err(FetcherError::Connection(error)) => return Err(error),
+            Err(FetcherError::Partition(error)) => {
+                state.may_have_error = true;
+                context.status.set_partition_error(partition, error);
+                self.delayed.insert(partition, Instant::now() + RETRY_BACKOFF);
             }
         }
         Ok(log.last_ticket())
-    }
-}
-
-struct Partition<'a> {
-    shared: &'a Shared,
-    topic: &'a Topic,
-    index: i32,
-    log: &'a Arc<Log>,
-    progress: &'a mut Progress,
-}
-
-impl Partition<'_> {
-    async fn take(&mut self, connection: &mut ClientConnection, data: PartitionData) -> Result<(), Setback> {
-        let (broker, log, resumes_at) = (&*self.shared.broker, self.log, self.progress.resumes_at.take());
-        match data.error_code {
-            ErrorCode::NONE => {}
-            ErrorCode::OFFSET_OUT_OF_RANGE => return self.find_footing(connection).await,
-            code => {
-                self.shared.outdated.notify_one();
-                return Err(hindered(log, format!("the source answers {code:?}")));
-            }
-        }
-        if let EpochEndOffset { epoch, end_offset } = data.diverging_epoch
-            && end_offset >= Offset(0)
-        {
-            return self
-                .cut_back(log.end_of_epoch(LeaderEpoch(epoch)).map_or(end_offset, |(_, own)| own.min(end_offset)))
-                .await;
-        }
-        let original = SourceOffsets { start: data.log_start_offset, end: data.high_watermark };
-        broker.mirror.source_offsets.insert(TopicIdPartition::new(self.topic.id, self.index), original);
-        let records = data.records.unwrap_or_default();
-        if records.is_empty() && resumes_at.is_none() {
-            return Ok(());
-        }
-        let copy = || {
-            batches::append(
-                broker,
-                self.topic,
-                log,
-                &records.into_bytes().map_err(LogError::Io)?,
-                resumes_at,
-                original.end,
-            )
-        };
-        broker.pools.write.run(copy).await.map_err(|error| match error {
-            batches::CopyError::Overlap => stopped(log, "the source has other records than were copied"),
-            other => hindered(log, other),
-        })
-    }
-
-    /// The copy's end is not among the source's offsets, or its epoch is not among the source's.
-    async fn find_footing(&mut self, connection: &mut ClientConnection) -> Result<(), Setback> {
-        let ((own_end, _), start) = (self.log.end_offset_and_epoch(), self.source_offset(connection, EARLIEST).await?);
-        if own_end < start {
-            self.progress.resumes_at = Some(start);
-            return Ok(());
-        }
-        match self.source_offset(connection, LATEST).await? {
-            end if end < own_end => self.cut_back(end).await,
-            _ => Err(stopped(self.log, "the source has gone back to an earlier leader epoch")),
-        }
-    }
-
-    async fn source_offset(&self, connection: &mut ClientConnection, timestamp: i64) -> Result<Offset, Setback> {
-        let wanted = ListOffsetsPartition {
-            partition_index: self.index,
-            current_leader_epoch: self.progress.epoch,
-            timestamp,
-            ..Default::default()
-        };
-        let topics = vec![ListOffsetsTopic { name: self.topic.name.clone(), partitions: vec![wanted] }];
-        let request = ListOffsetsRequest { replica_id: -1, topics, ..Default::default() };
-        let response: ListOffsetsResponse = connection.call(4..=7, &request).await.map_err(Setback::Connection)?;
-        match response.topics.iter().flat_map(|topic| &topic.partitions).next() {
-            Some(found) if found.error_code == ErrorCode::NONE && found.offset >= Offset(0) => Ok(found.offset),
-            other => Err(hindered(
-                self.log,
-                format!("the source answers {:?}", other.map(|it| it.error_code).unwrap_or_default()),
-            )),
-        }
-    }
-
-    async fn cut_back(&self, end: Offset) -> Result<(), Setback> {
-        let (broker, (own_end, _)) = (&self.shared.broker, self.log.end_offset_and_epoch());
-        if end <= self.log.offset_snapshot().log_start_offset || end >= own_end {
-            return Err(stopped(self.log, "the source has lost all the records that were copied"));
-        }
-        let name = self.log.name();
-        tracing::warn!(
-            "mirror: the source has truncated {name}, so offsets {end} to {} of the copy are set aside",
-            own_end + -1
-        );
-        broker.truncate_to(self.topic, self.index, end).await.map_err(|error| hindered(self.log, error))?;
-        broker.mirror.cut.add((own_end - end) as u64);
-        Ok(())
     }
 }

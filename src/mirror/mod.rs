@@ -1,53 +1,58 @@
-//! Follows another cluster as an ordinary client.
+//! Follows another cluster, the source, as an ordinary client.
 //!
-//! One task looks at the source again and again: it makes sure that it is the same `source`, brings the `topics` and the
-//! groups' `offsets` in line, and keeps a few `fetcher`s running for each of its brokers. Only fetchers append, each partition
-//! has one at a time, and nothing is kept but what is in the logs, so a restart of either side needs no special case.
+//! One task refreshes the mirror periodically. It checks that the `source` is still the same cluster, copies the
+//! source's `topics` and the groups' `offsets`, and keeps a few `fetcher`s running for each broker of the source. Only
+//! fetchers append, each partition has one fetcher at a time, and the logs are the only record of progress, so a
+//! restart of either side needs no special case.
 
 mod batches;
 mod fetcher;
 mod offsets;
-mod report;
+mod partition;
 mod settings;
 mod source;
+mod status;
 mod topics;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fetcher::{Fetcher, Task};
-use report::Report;
-use source::{Address, Cluster, View};
+use fetcher::{FetchAssignment, Fetcher};
+use source::{BrokerAddress, SourceCluster, SourceMetadata};
+use status::StatusReporter;
 use tokio::sync::Notify;
 use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
+use topics::TopicSynchronizer;
 
 use crate::broker::{Broker, MirrorState};
 use crate::client::{ClientError, ConnectOptions, trusting};
 use crate::log::LogError;
+use crate::protocol::TopicIdPartition;
 use crate::security::keys::TlsError;
 use crate::settings::MirrorSettings;
 use crate::topics::TopicError;
 
-const PATIENCE: Duration = Duration::from_secs(15);
-/// Between two looks at the source lies at least this many times what the last took, so that a large one is not kept busy.
-const REST_FACTOR: u32 = 4;
-const MAX_REST: Duration = Duration::from_secs(10);
-/// Each waits for its answer and then writes it, so one alone would leave the network and the cores idle in turn.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+/// The pause after a refresh is this many times as long as the refresh took, so that a large source is not kept busy.
+const PAUSE_FACTOR: u32 = 4;
+/// A slow refresh causes no longer a pause than this.
+const MAX_PAUSE: Duration = Duration::from_secs(10);
+/// However often a refresh is requested, there are at most this many in one refresh interval.
+const MAX_REFRESHES_PER_INTERVAL: u32 = 10;
+/// A fetcher waits for its response and then writes it, so a single one would leave the network and the cores idle in
+/// turn.
 const FETCHERS_PER_BROKER: u128 = 4;
-
-/// A broker of the source, and which of its fetchers.
-type Post = (Address, u128);
 
 #[derive(Debug, thiserror::Error)]
 enum MirrorError {
     #[error("the source at {0}: {1}")]
-    Source(Address, ClientError),
-    /// Going on could wipe the copy.
+    Source(BrokerAddress, ClientError),
+    /// The source is not the cluster that was copied, so following it could wipe the copy.
     #[error("{0}")]
-    Stranger(String),
+    WrongSource(String),
     #[error(transparent)]
     Topic(#[from] TopicError),
     #[error(transparent)]
@@ -55,112 +60,163 @@ enum MirrorError {
 }
 
 /// What the fetchers share with the task that runs them.
-struct Shared {
+struct MirrorContext {
     broker: Arc<Broker>,
-    route: ConnectOptions,
-    report: Report,
-    /// Raised when what is known of the source seems out of date.
-    outdated: Notify,
+    connect_options: ConnectOptions,
+    status: StatusReporter,
+    /// A fetcher notifies this when the metadata of the source seems out of date.
+    refresh_requested: Notify,
 }
 
+/// Names one of the fetchers of one broker of the source.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct FetcherId {
+    leader: BrokerAddress,
+    /// The index is below `FETCHERS_PER_BROKER`.
+    index: u128,
+}
+
+impl FetcherId {
+    /// Returns the fetcher for a partition. Consecutive partitions of a topic get different fetchers.
+    fn for_partition(leader: &BrokerAddress, partition: TopicIdPartition) -> Self {
+        let hash = partition.topic_id.as_u128().wrapping_add(partition.partition as u128);
+        Self { leader: leader.clone(), index: hash % FETCHERS_PER_BROKER }
+    }
+}
+
+struct RunningFetcher {
+    /// The assignments are sorted, so that they can be compared with the next ones.
+    assignments: Vec<FetchAssignment>,
+    task: AbortOnDropHandle<()>,
+}
+
+/// The state of the task that refreshes the mirror.
 struct Mirror {
-    shared: Arc<Shared>,
+    context: Arc<MirrorContext>,
     settings: MirrorSettings,
-    cluster: Cluster,
-    keeper: topics::Keeper,
-    fetchers: HashMap<Post, (Vec<Task>, AbortOnDropHandle<()>)>,
+    source: SourceCluster,
+    topics: TopicSynchronizer,
+    fetchers: HashMap<FetcherId, RunningFetcher>,
 }
 
-/// Reads the files that the settings name. Blocks.
-pub fn route(settings: &MirrorSettings) -> Result<ConnectOptions, TlsError> {
+/// Returns the options for connections to the source. This reads the files that the settings name, and so blocks.
+pub fn connect_options(settings: &MirrorSettings) -> Result<ConnectOptions, TlsError> {
     let tls = settings.tls.as_ref().map(trusting).transpose()?;
-    Ok(ConnectOptions { software: "kbroker-mirror", tls, login: settings.login.clone(), request_timeout: PATIENCE })
+    let login = settings.login.clone();
+    Ok(ConnectOptions { software: "kbroker-mirror", tls, login, request_timeout: REQUEST_TIMEOUT })
 }
 
-/// The task never ends.
-pub fn start(broker: &Arc<Broker>, route: ConnectOptions, tasks: &mut JoinSet<()>) {
+/// Spawns the task that follows the source, if the broker is a mirror. The task never ends.
+pub fn start(broker: &Arc<Broker>, connect_options: ConnectOptions, tasks: &mut JoinSet<()>) {
     let Some(settings) = broker.settings.mirror.clone() else { return };
-    let servers: Vec<_> = settings.servers.iter().map(|(host, port)| Address(host.clone(), *port)).collect();
-    tracing::info!(
-        "this is a read-only mirror of {}",
-        Vec::from_iter(servers.iter().map(Address::to_string)).join(", ")
-    );
-    let cluster = Cluster::new(servers, route.clone());
-    let shared = Shared { broker: broker.clone(), route, report: Report::default(), outdated: Notify::new() }.into();
-    tasks.spawn(Mirror { shared, settings, cluster, keeper: Default::default(), fetchers: HashMap::new() }.run());
+    let bootstrap_servers: Vec<BrokerAddress> =
+        settings.servers.iter().map(|(host, port)| BrokerAddress { host: host.clone(), port: *port }).collect();
+    let server_names: Vec<String> = bootstrap_servers.iter().map(BrokerAddress::to_string).collect();
+    tracing::info!("this is a read-only mirror of {}", server_names.join(", "));
+
+    let source = SourceCluster::new(bootstrap_servers, connect_options.clone());
+    let context = Arc::new(MirrorContext {
+        broker: broker.clone(),
+        connect_options,
+        status: StatusReporter::default(),
+        refresh_requested: Notify::new(),
+    });
+    let mirror = Mirror { context, settings, source, topics: TopicSynchronizer::default(), fetchers: HashMap::new() };
+    tasks.spawn(mirror.run());
 }
 
 impl Mirror {
     async fn run(mut self) {
         loop {
-            let began = Instant::now();
-            let state = match self.look().await {
+            let started = Instant::now();
+            let state = match self.refresh().await {
                 Ok(()) => MirrorState::Running,
-                Err(MirrorError::Stranger(why)) => {
-                    self.assign(BTreeMap::new()).await;
-                    MirrorState::Stopped(why)
+                Err(MirrorError::WrongSource(reason)) => {
+                    // Without assignments, all fetchers stop.
+                    self.update_fetchers(BTreeMap::new()).await;
+                    MirrorState::Stopped(reason)
                 }
                 Err(error) => MirrorState::Retrying(error.to_string()),
             };
-            self.shared.report.publish(&self.shared.broker, state);
-            let rest = (began.elapsed() * REST_FACTOR).min(MAX_REST).max(self.settings.refresh / 10);
-            sleep(rest).await;
-            let _ = timeout(self.settings.refresh.saturating_sub(rest), self.shared.outdated.notified()).await;
+            self.context.status.publish(&self.context.broker, state);
+
+            let interval = self.settings.refresh;
+            let pause = (started.elapsed() * PAUSE_FACTOR).min(MAX_PAUSE).max(interval / MAX_REFRESHES_PER_INTERVAL);
+            sleep(pause).await;
+            // A fetcher's request cuts the rest of the interval short.
+            let _ = timeout(interval.saturating_sub(pause), self.context.refresh_requested.notified()).await;
         }
     }
 
-    async fn look(&mut self) -> Result<(), MirrorError> {
-        let (shared, view) = (self.shared.clone(), self.cluster.view().await?);
-        *shared.broker.mirror.last_contact.lock() = Some(Instant::now());
-        block_in_place(|| self.cluster.check_identity(&shared.broker, &view))?;
-        let followed = self.keeper.follow(&shared, &mut self.cluster, &view, &self.settings.topics).await;
-        let tasks = self.tasks(&view);
-        self.assign(tasks).await;
-        followed?;
-        offsets::copy(&shared, &mut self.cluster, &view, &self.settings.topics).await
+    /// Reads the source's metadata, and updates the topics, the fetchers and the committed offsets from it.
+    async fn refresh(&mut self) -> Result<(), MirrorError> {
+        let context = self.context.clone();
+        let metadata = self.source.describe().await?;
+        *context.broker.mirror.last_contact.lock() = Some(Instant::now());
+        block_in_place(|| self.source.verify_identity(&context.broker, &metadata))?;
+
+        // Even if the topics cannot be updated, the fetchers of the existing topics must follow their leaders.
+        let topics_outcome =
+            self.topics.synchronize(&context, &mut self.source, &metadata, &self.settings.topics).await;
+        let assignments = self.assign_partitions(&metadata);
+        self.update_fetchers(assignments).await;
+        topics_outcome?;
+
+        offsets::copy_committed_offsets(&context, &mut self.source, &metadata, &self.settings.topics).await
     }
 
-    fn tasks(&self, view: &View) -> BTreeMap<Post, Vec<Task>> {
-        let (mut tasks, broker) = (BTreeMap::<_, Vec<_>>::new(), &self.shared.broker);
-        for (topic, original) in
-            view.matching(&self.settings.topics).filter_map(|it| Some((broker.topics.with_id(it.topic_id).ok()?, it)))
-        {
-            for partition in original.partitions.iter().filter(|it| it.leader_epoch <= topic.leader_epoch) {
-                let place = (topic.id, partition.partition_index);
-                match view.brokers.get(&partition.leader_id) {
-                    Some(leader) => {
-                        let number = topic.id.as_u128().wrapping_add(place.1 as u128) % FETCHERS_PER_BROKER;
-                        tasks
-                            .entry((leader.clone(), number))
-                            .or_default()
-                            .push(Task { place, epoch: partition.leader_epoch })
-                    }
-                    None => self
-                        .shared
-                        .report
-                        .note(place, MirrorState::Retrying(format!("{}-{} has no leader", topic.name, place.1))),
+    /// Assigns each mirrored partition to a fetcher of its leader, and reports the partitions that have no leader.
+    fn assign_partitions(&self, metadata: &SourceMetadata) -> BTreeMap<FetcherId, Vec<FetchAssignment>> {
+        let mut by_fetcher: BTreeMap<FetcherId, Vec<FetchAssignment>> = BTreeMap::new();
+        for source_topic in metadata.mirrored_topics(&self.settings.topics) {
+            let Ok(topic) = self.context.broker.topics.with_id(source_topic.topic_id) else { continue };
+            for source_partition in &source_topic.partitions {
+                // The copy takes no batches of an epoch until its own epoch has been raised that far.
+                let leader_epoch = source_partition.leader_epoch;
+                if leader_epoch > topic.leader_epoch {
+                    continue;
                 }
+
+                let partition = TopicIdPartition::new(topic.id, source_partition.partition_index);
+                let Some(leader) = metadata.brokers.get(&source_partition.leader_id) else {
+                    let reason = format!("{}-{} has no leader", topic.name, partition.partition);
+                    self.context.status.set_partition_error(partition, MirrorState::Retrying(reason));
+                    continue;
+                };
+                let fetcher_id = FetcherId::for_partition(leader, partition);
+                by_fetcher.entry(fetcher_id).or_default().push(FetchAssignment { partition, leader_epoch });
             }
         }
-        tasks.values_mut().for_each(|tasks| tasks.sort_unstable());
-        tasks
+
+        for assignments in by_fetcher.values_mut() {
+            assignments.sort_unstable();
+        }
+        by_fetcher
     }
 
-    /// All fetchers that change have ended before any begins.
-    async fn assign(&mut self, wanted: BTreeMap<Post, Vec<Task>>) {
-        let outdated =
-            self.fetchers.extract_if(|post, (tasks, running)| wanted.get(post) != Some(tasks) || running.is_finished());
-        for (_, (_, running)) in Vec::from_iter(outdated) {
-            running.abort();
-            if let Some(panic) = running.await.err().and_then(|error| error.try_into_panic().ok()) {
+    /// Replaces the fetchers whose assignments have changed. All the old fetchers end before a new one starts, so that
+    /// no partition ever has two.
+    async fn update_fetchers(&mut self, wanted: BTreeMap<FetcherId, Vec<FetchAssignment>>) {
+        let outdated: Vec<_> = self
+            .fetchers
+            .extract_if(|id, fetcher| wanted.get(id) != Some(&fetcher.assignments) || fetcher.task.is_finished())
+            .collect();
+        for (_, fetcher) in outdated {
+            fetcher.task.abort();
+            if let Err(error) = fetcher.task.await
+                && let Ok(panic) = error.try_into_panic()
+            {
                 std::panic::resume_unwind(panic);
             }
         }
-        for (post, tasks) in wanted {
-            self.fetchers.entry(post.clone()).or_insert_with(|| {
-                let fetcher = Fetcher::new(self.shared.clone(), post.0, &tasks);
-                (tasks, AbortOnDropHandle::new(tokio::spawn(fetcher.run())))
-            });
+
+        for (id, assignments) in wanted {
+            if self.fetchers.contains_key(&id) {
+                continue;
+            }
+            let fetcher = Fetcher::new(self.context.clone(), id.leader.clone(), &assignments);
+            let task = AbortOnDropHandle::new(tokio::spawn(fetcher.run()));
+            self.fetchers.insert(id, RunningFetcher { assignments, task });
         }
     }
 }

@@ -1,19 +1,22 @@
-//! The settings that each copy has to have.
+//! Reads the settings of the source's topics, and decides which of them each copy gets.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
-use super::source::{Cluster, name_of};
-use super::{MirrorError, Shared};
-use crate::broker::MirrorState;
+use super::source::{SourceCluster, topic_name};
+use super::{MirrorContext, MirrorError};
 use crate::protocol::messages::describe_configs::*;
 use crate::protocol::messages::metadata::MetadataResponseTopic;
 use crate::protocol::{ErrorCode, Str};
-use crate::settings::{Source, TopicOverrides};
+use crate::settings::{Described, Settings, Source, TopicOverrides};
 
-const TOPIC: i8 = 2;
+const DESCRIBE_CONFIGS_VERSIONS: RangeInclusive<i16> = 1..=4;
+const TOPIC_RESOURCE: i8 = 2;
 const TOPICS_PER_REQUEST: usize = 100;
-/// These decide what a topic keeps and takes. So a default of the source counts too, where it is not the mirror's.
-const DECISIVE: [&str; 9] = [
+
+/// These settings decide which records a topic accepts and keeps. They are therefore copied even if they are only
+/// defaults at the source, unless the mirror has the same default.
+const SETTINGS_WITH_COPIED_DEFAULTS: [&str; 9] = [
     "cleanup.policy",
     "compression.type",
     "delete.retention.ms",
@@ -25,59 +28,86 @@ const DECISIVE: [&str; 9] = [
     "retention.ms",
 ];
 
-/// For a topic whose settings are not known. Its start still follows the source's.
-pub(super) fn keeping_everything() -> TopicOverrides {
-    [("cleanup.policy", "delete"), ("retention.bytes", "-1"), ("retention.ms", "-1")]
-        .map(|(name, value)| (name.into(), value.into()))
-        .into()
+/// Returns the overrides for a topic whose settings are not known. The copy then deletes nothing by itself, but its
+/// log start offsets still follow the source's.
+pub(super) fn unlimited_retention() -> TopicOverrides {
+    let overrides = [("cleanup.policy", "delete"), ("retention.bytes", "-1"), ("retention.ms", "-1")];
+    overrides.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
 }
 
-/// By the topics' names. One that the source does not describe is missing.
-pub(super) async fn of(
-    shared: &Shared,
-    cluster: &mut Cluster,
+/// Returns the overrides that each copy must have, by topic name. A topic that the source does not describe has no
+/// entry.
+pub(super) async fn fetch_topic_overrides(
+    context: &MirrorContext,
+    source: &mut SourceCluster,
     topics: &[&MetadataResponseTopic],
 ) -> Result<HashMap<Str, TopicOverrides>, MirrorError> {
-    let (own, mut wanted) = (shared.broker.live.current(), HashMap::new());
-    let defaults: HashMap<_, _> =
-        own.describe_topic(&TopicOverrides::new()).into_iter().map(|it| (it.name, it.value)).collect();
-    for topics in topics.chunks(TOPICS_PER_REQUEST) {
-        let resource = |topic| DescribeConfigsResource {
-            resource_type: TOPIC,
-            resource_name: name_of(topic).into(),
-            configuration_keys: None,
-        };
-        let request =
-            DescribeConfigsRequest { resources: topics.iter().copied().map(resource).collect(), ..Default::default() };
-        for result in cluster.ask_any::<_, DescribeConfigsResponse>(1..=4, &request).await?.results {
-            let (name, mut overrides) = (&result.resource_name, TopicOverrides::new());
-            match (result.error_code, topics.iter().find(|topic| name_of(topic) == &**name)) {
-                (ErrorCode::NONE, _) => {}
-                (ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, _) | (_, None) => continue,
-                (code, Some(topic)) => {
-                    let why = format!(
-                        "the source answers {code:?} for the settings of topic {:?}, so only its records are copied",
-                        &**name
-                    );
-                    shared.report.note((topic.topic_id, -1), MirrorState::Retrying(why));
-                    continue;
+    let local_settings = context.broker.live.current();
+    let local_defaults = local_settings.describe_topic(&TopicOverrides::new());
+
+    let mut overrides_by_name = HashMap::new();
+    for chunk in topics.chunks(TOPICS_PER_REQUEST) {
+        let response: DescribeConfigsResponse =
+            source.call_any(DESCRIBE_CONFIGS_VERSIONS, &build_request(chunk)).await?;
+        for result in response.results {
+            match result.error_code {
+                ErrorCode::NONE => {
+                    let overrides = select_overrides(context, &local_settings, &local_defaults, &result);
+                    overrides_by_name.insert(result.resource_name, overrides);
                 }
+                ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => {}
+                _ => report_error(context, chunk, &result),
             }
-            for config in &result.configs {
-                let Some(value) = config.value.as_deref() else { continue };
-                let is_other_default = || defaults.get(&*config.name).is_some_and(|own| own.as_deref() != Some(value));
-                if config.config_source == Source::Topic as i8
-                    || (DECISIVE.contains(&&*config.name) && is_other_default())
-                {
-                    overrides.insert(config.name.to_string(), value.into());
-                    if let Err(error) = own.topic(&overrides) {
-                        overrides.remove(&*config.name);
-                        shared.report.once(format!("a setting of topic {:?} is not copied: {error}", &**name));
-                    }
-                }
-            }
-            wanted.insert(result.resource_name, overrides);
         }
     }
-    Ok(wanted)
+    Ok(overrides_by_name)
+}
+
+fn build_request(topics: &[&MetadataResponseTopic]) -> DescribeConfigsRequest {
+    let resources = topics.iter().map(|topic| DescribeConfigsResource {
+        resource_type: TOPIC_RESOURCE,
+        resource_name: topic_name(topic).into(),
+        configuration_keys: None,
+    });
+    DescribeConfigsRequest { resources: resources.collect(), ..Default::default() }
+}
+
+fn report_error(context: &MirrorContext, requested: &[&MetadataResponseTopic], result: &DescribeConfigsResult) {
+    let name = &*result.resource_name;
+    let Some(topic) = requested.iter().find(|topic| topic_name(topic) == name) else { return };
+    let code = result.error_code;
+    let reason =
+        format!("the source answers {code:?} for the settings of topic {name:?}, so only its records are copied");
+    context.status.set_topic_error(topic.topic_id, reason);
+}
+
+/// Returns the settings of one topic that its copy gets. A setting that is not valid here is left out with a warning.
+fn select_overrides(
+    context: &MirrorContext,
+    local_settings: &Settings,
+    local_defaults: &[Described],
+    result: &DescribeConfigsResult,
+) -> TopicOverrides {
+    let mut overrides = TopicOverrides::new();
+    for config in &result.configs {
+        let name = &*config.name;
+        let Some(value) = config.value.as_deref() else { continue };
+        let is_topic_override = config.config_source == Source::Topic as i8;
+        if !is_topic_override && !is_default_to_copy(local_defaults, name, value) {
+            continue;
+        }
+
+        overrides.insert(name.into(), value.into());
+        if let Err(error) = local_settings.topic(&overrides) {
+            overrides.remove(name);
+            context.status.warn_once(format!("a setting of topic {:?} is not copied: {error}", &*result.resource_name));
+        }
+    }
+    overrides
+}
+
+/// Returns whether a default of the source has to become an override of the copy.
+fn is_default_to_copy(local_defaults: &[Described], name: &str, source_value: &str) -> bool {
+    SETTINGS_WITH_COPIED_DEFAULTS.contains(&name)
+        && local_defaults.iter().any(|local| local.name == name && local.value.as_deref() != Some(source_value))
 }

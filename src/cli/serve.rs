@@ -1,0 +1,47 @@
+//! The `kbroker` command without a subcommand, which runs the broker and passes Unix signals on to it.
+
+use sd_notify::{NotifyState, notify};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::CliResult;
+use super::logging::READY_TARGET;
+use crate::broker::Loggers;
+use crate::disk::platform;
+use crate::service::{Broker, Config, ControlSignals};
+
+/// Runs the broker until a signal stops it or it fails.
+pub(super) fn run(config: &Config, loggers: Loggers) -> CliResult {
+    platform::tune_allocator();
+    platform::raise_descriptor_limit();
+
+    // Signals are caught from here on, so that a signal during recovery leads to a clean stop after the recovery.
+    let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    let broker = Broker::start_with_loggers(config, loggers)?;
+
+    if let Err(error) = notify(&[NotifyState::Ready]) {
+        tracing::warn!("systemd was not told that the broker is ready: {error}");
+    }
+    tracing::info!(target: READY_TARGET, "Kafka Server started");
+
+    let control = broker.signals.clone();
+    std::thread::Builder::new().name("signals".into()).spawn(move || forward_signals(signals, &control))?;
+
+    broker.wait()?;
+    tracing::info!("stopped; all data is synced");
+    Ok(())
+}
+
+/// Turns SIGHUP into a reload, and the other signals into a stop. This never returns.
+fn forward_signals(mut signals: Signals, control: &ControlSignals) {
+    for signal in signals.forever() {
+        if signal == SIGHUP {
+            control.reload.notify_one();
+        } else {
+            tracing::info!("stopping");
+            // The broker stops whether or not systemd hears of it.
+            let _ = notify(&[NotifyState::Stopping]);
+            control.stop.cancel();
+        }
+    }
+}
