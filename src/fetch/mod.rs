@@ -1,17 +1,18 @@
 //! What consumers are reading: fetch sessions, and the long poll over the partitions of one.
 //!
-//! A fetch without a session gets one that lasts as long as the request, so there is one way to read. A session looks
-//! only at the partitions that are *due*: those that changed, that have more to give, or that the client just named.
+//! A fetch without a session gets one that lasts as long as the request, so there is only one way to read. A session
+//! reads only its *due* partitions: those whose logs changed, those that have more records, and those that the client
+//! has just named.
 
-mod backlog;
-mod poll;
-mod room;
+mod budget;
+mod long_poll;
+mod response_memory;
 mod session;
 mod sessions;
 
-pub use backlog::{Reservation, ResponseMemory};
-pub use poll::{FetchLimits, Fetched, LongPoll, PartitionResult};
-pub use room::FetchBudget;
+pub use budget::FetchBudget;
+pub use long_poll::{FetchLimits, Fetched, LongPoll, PartitionResult};
+pub use response_memory::{Reservation, ResponseMemory};
 pub use session::{FetchSession, RequestedPartition};
 pub use sessions::{FetchSessions, SessionError};
 
@@ -19,6 +20,7 @@ use crate::log::LogError;
 use crate::security::Denied;
 use crate::topics::{EpochError, TopicError};
 
+/// Why one partition of a fetch cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum FetchError {
     #[error(transparent)]

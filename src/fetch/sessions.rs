@@ -1,6 +1,6 @@
-//! Keeps fetch sessions between requests, within a number of slots and a budget of memory.
+//! Keeps fetch sessions between requests, up to a number of sessions and an amount of memory.
 //!
-//! A client that gets no session names all its partitions each time, so a refusal costs it only speed.
+//! A client that gets no session names all its partitions in every request, so a refusal costs it only speed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,10 +11,14 @@ use dashmap::mapref::entry::Entry;
 
 use super::FetchSession;
 
+/// All sessions together may take about this much memory.
 const MAX_BYTES: usize = 48 << 20;
 /// A session that has not been used for this long may be dropped.
 const STALE_AFTER: Duration = Duration::from_secs(120);
+/// The epoch of the first request after the one that opened the session. Epochs also wrap around to this one.
+const FIRST_INCREMENTAL_EPOCH: i32 = 1;
 
+/// Why a request cannot use the fetch session that it names.
 #[derive(Debug, thiserror::Error)]
 pub enum SessionError {
     #[error("there is no such fetch session")]
@@ -25,91 +29,120 @@ pub enum SessionError {
     WrongNaming,
 }
 
-struct Kept {
-    /// `None` while a request has it.
+struct FetchSessionEntry {
+    /// The session is `None` while a request has it.
     session: Option<FetchSession>,
     next_epoch: i32,
-    by_id: bool,
+    /// Whether the session's requests name topics by id, rather than by name.
+    uses_topic_ids: bool,
     last_used: Instant,
-    charge: Charge,
+    memory: SessionMemory,
 }
 
-struct Charge {
+/// One session's part of the memory that all sessions take. Dropping it takes that part out of the total.
+struct SessionMemory {
     bytes: usize,
-    total: Arc<AtomicUsize>,
+    total_bytes: Arc<AtomicUsize>,
 }
 
-impl Charge {
-    /// Whether the budget has room for that.
-    fn set(&mut self, bytes: usize) -> bool {
-        let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
-        change == 0 || self.total.fetch_add(change, Ordering::Relaxed).wrapping_add(change) <= MAX_BYTES
+impl SessionMemory {
+    /// Changes this session's part to `bytes`, and returns whether that fits. An unchanged size always fits.
+    fn resize(&mut self, bytes: usize) -> bool {
+        if bytes == self.bytes {
+            return true;
+        }
+        // The wrapping difference also subtracts.
+        let difference = bytes.wrapping_sub(self.bytes);
+        self.bytes = bytes;
+        let old_total = self.total_bytes.fetch_add(difference, Ordering::Relaxed);
+        old_total.wrapping_add(difference) <= MAX_BYTES
     }
 }
 
-impl Drop for Charge {
+impl Drop for SessionMemory {
     fn drop(&mut self) {
-        self.set(0);
+        self.resize(0);
     }
 }
 
+/// The fetch sessions of all clients, by session id.
 pub struct FetchSessions {
-    slots: usize,
-    kept: DashMap<i32, Kept>,
-    bytes: Arc<AtomicUsize>,
+    max_sessions: usize,
+    entries: DashMap<i32, FetchSessionEntry>,
+    total_bytes: Arc<AtomicUsize>,
 }
 
 impl FetchSessions {
-    pub fn new(slots: usize) -> Self {
-        Self { slots, kept: DashMap::new(), bytes: Arc::default() }
+    pub fn new(max_sessions: usize) -> Self {
+        Self { max_sessions, entries: DashMap::new(), total_bytes: Arc::default() }
     }
 
-    /// Gives an id to a new session, if there is room. The caller has the session until `put_back`.
-    pub fn open(&self, session: &FetchSession, by_id: bool) -> Option<i32> {
-        let mut charge = Charge { bytes: 0, total: self.bytes.clone() };
-        if !charge.set(session.bytes) || self.kept.len() >= self.slots {
+    /// Returns an id for a new session, or `None` if there is no room. The caller keeps the session until `put_back`.
+    pub fn open(&self, session: &FetchSession, uses_topic_ids: bool) -> Option<i32> {
+        let mut memory = SessionMemory { bytes: 0, total_bytes: self.total_bytes.clone() };
+        let fits_in_memory = memory.resize(session.estimated_bytes);
+        if !fits_in_memory || self.has_max_sessions() {
             self.drop_stale();
-            if self.bytes.load(Ordering::Relaxed) > MAX_BYTES || self.kept.len() >= self.slots {
+            let is_over_memory_limit = self.total_bytes.load(Ordering::Relaxed) > MAX_BYTES;
+            if is_over_memory_limit || self.has_max_sessions() {
                 return None;
             }
         }
+
+        let entry = FetchSessionEntry {
+            session: None,
+            next_epoch: FIRST_INCREMENTAL_EPOCH,
+            uses_topic_ids,
+            last_used: Instant::now(),
+            memory,
+        };
         loop {
-            if let Entry::Vacant(free) = self.kept.entry(fastrand::i32(1..)) {
-                return Some(
-                    *free.insert(Kept { session: None, next_epoch: 1, by_id, last_used: Instant::now(), charge }).key(),
-                );
+            let id = fastrand::i32(1..);
+            if let Entry::Vacant(vacant) = self.entries.entry(id) {
+                vacant.insert(entry);
+                return Some(id);
             }
         }
     }
 
-    /// Hands out a session for the request with this epoch.
-    pub fn take(&self, id: i32, epoch: i32, by_id: bool) -> Result<FetchSession, SessionError> {
-        let mut kept = self.kept.get_mut(&id).ok_or(SessionError::NotFound)?;
-        if epoch != kept.next_epoch {
+    /// Hands a session to the request with this epoch. The caller keeps the session until `put_back`.
+    pub fn take(&self, id: i32, epoch: i32, uses_topic_ids: bool) -> Result<FetchSession, SessionError> {
+        let mut entry = self.entries.get_mut(&id).ok_or(SessionError::NotFound)?;
+        if epoch != entry.next_epoch {
             return Err(SessionError::WrongEpoch);
         }
-        if by_id != kept.by_id {
+        if uses_topic_ids != entry.uses_topic_ids {
             return Err(SessionError::WrongNaming);
         }
-        let session = kept.session.take().ok_or(SessionError::WrongEpoch)?;
-        (kept.next_epoch, kept.last_used) = (epoch.checked_add(1).unwrap_or(1), Instant::now());
+
+        let session = entry.session.take().ok_or(SessionError::WrongEpoch)?;
+        entry.next_epoch = epoch.checked_add(1).unwrap_or(FIRST_INCREMENTAL_EPOCH);
+        entry.last_used = Instant::now();
         Ok(session)
     }
 
-    /// A session that has outgrown the budget is dropped, which its client learns from its next request.
+    /// Keeps a session for its next request. A session that no longer fits in memory is dropped instead, which its
+    /// client learns from that request.
     pub fn put_back(&self, id: i32, session: FetchSession) {
-        self.kept.remove_if_mut(&id, |_, kept| {
-            let fits = kept.charge.set(session.bytes);
-            (kept.session, kept.last_used) = (Some(session), Instant::now());
-            !fits
+        self.entries.remove_if_mut(&id, |_, entry| {
+            let fits_in_memory = entry.memory.resize(session.estimated_bytes);
+            entry.session = Some(session);
+            entry.last_used = Instant::now();
+            !fits_in_memory
         });
     }
 
+    /// Drops the session with this id, if there is one.
     pub fn close(&self, id: i32) {
-        self.kept.remove(&id);
+        self.entries.remove(&id);
     }
 
+    /// Drops the sessions that have not been used for `STALE_AFTER`.
     pub fn drop_stale(&self) {
-        self.kept.retain(|_, kept| kept.last_used.elapsed() < STALE_AFTER);
+        self.entries.retain(|_, entry| entry.last_used.elapsed() < STALE_AFTER);
+    }
+
+    fn has_max_sessions(&self) -> bool {
+        self.entries.len() >= self.max_sessions
     }
 }

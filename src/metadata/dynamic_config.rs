@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use super::{MetadataImage, MetadataLog, MetadataRecord, Owner};
+use super::{MetadataImage, MetadataLog, MetadataRecord, SettingsOwner};
 use crate::log::LogError;
 use crate::protocol::Str;
 use crate::settings::{ChangeError, Dynamic, Edit, GroupSettings, Overrides, Scope, Settings, ShareSettings};
@@ -157,7 +157,7 @@ impl DynamicConfig {
         // Both scopes are written. The start may have left out a stored value of the other scope, and that value
         // must not come back and contradict this change.
         let records = [Scope::Broker, Scope::Cluster]
-            .map(|scope| MetadataRecord::Settings(Owner::Node(scope), edited.of(scope).clone()));
+            .map(|scope| MetadataRecord::Settings(SettingsOwner::Broker(scope), edited.of(scope).clone()));
         self.metadata.commit(records)?;
 
         *stored = edited;
@@ -198,7 +198,7 @@ impl DynamicConfig {
             return Ok(());
         }
 
-        self.metadata.commit([MetadataRecord::Settings(Owner::Group(group_id.into()), after.clone())])?;
+        self.metadata.commit([MetadataRecord::Settings(SettingsOwner::Group(group_id.into()), after.clone())])?;
         tracing::info!("the settings of group {group_id:?} are now {after:?}");
         for notice in Settings::group_notices(&after) {
             tracing::warn!("group {group_id:?}: {notice}");

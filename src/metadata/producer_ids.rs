@@ -1,58 +1,75 @@
-//! Gives out producer ids, none twice. They are reserved in blocks, so that few need a write.
+//! Gives out producer ids, and never the same one twice. Ids are reserved in blocks, so that few of them need a write.
 
 use std::ops::Range;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{MetadataLog, MetadataRecord};
 use crate::blocking::{Blocking, BlockingPools};
 use crate::log::LogError;
 use crate::protocol::ProducerId;
 
-const BLOCK: i64 = 1000;
-/// The ids that a source has given out and that no copied batch has yet lie within this of those that one has.
-const CLEARANCE: i64 = 1 << 32;
+/// One write to the metadata log reserves this many ids.
+const BLOCK_SIZE: i64 = 1000;
+/// A mirror's source may have given out ids that no copied batch has yet. They lie within this distance of the ids that
+/// copied batches do have.
+const SOURCE_ID_MARGIN: i64 = 1 << 32;
 
+/// The allocator of producer ids.
 pub struct ProducerIds {
     metadata: MetadataLog,
+    /// The ids that are reserved in the metadata log and not given out yet. The lock is held during a write.
     reserved: Mutex<Range<i64>>,
 }
 
 impl ProducerIds {
+    /// Returns an allocator whose first id is `next`.
     pub fn new(metadata: MetadataLog, next: ProducerId) -> Self {
         Self { metadata, reserved: Mutex::new(next.0..next.0) }
     }
 
-    /// From now on, all ids lie far above this one of another cluster. Blocks.
-    pub fn stay_clear_of(&self, other: ProducerId) -> Result<(), LogError> {
-        let (mut reserved, least) = (self.reserved.lock(), other.0.min(i64::MAX / 2) + CLEARANCE);
-        if reserved.start < least {
-            // At random, since the source may itself have been a mirror.
-            let next = least + fastrand::i64(CLEARANCE / 2..CLEARANCE);
-            self.metadata.commit([MetadataRecord::ProducerIdsBelow(ProducerId(next))])?;
-            *reserved = next..next;
+    /// Makes all later ids lie far above `source_id`, which another cluster gave out. This blocks on the disk.
+    pub fn stay_clear_of(&self, source_id: ProducerId) -> Result<(), LogError> {
+        let mut reserved = self.reserved.lock();
+        // The cap leaves room for the sums below.
+        let lowest_safe_id = source_id.0.min(i64::MAX / 2) + SOURCE_ID_MARGIN;
+        if reserved.start >= lowest_safe_id {
+            return Ok(());
         }
+
+        // The distance is random, since the source may itself have been a mirror and have skipped ahead like this.
+        let next = lowest_safe_id + fastrand::i64(SOURCE_ID_MARGIN / 2..SOURCE_ID_MARGIN);
+        self.metadata.commit([MetadataRecord::ProducerIdsBelow(ProducerId(next))])?;
+        *reserved = next..next;
         Ok(())
     }
 
     /// Returns an id that was never given out before.
     pub async fn allocate(&self, pools: &BlockingPools) -> Result<ProducerId, LogError> {
-        pools.metadata.attempt(|blocking| self.next(blocking)).await
+        pools.metadata.attempt(|blocking| self.take_next(blocking)).await
     }
 
-    fn next(&self, on: Blocking) -> Result<ProducerId, LogError> {
-        // The lock is held during a write, which a worker must not wait for.
-        let mut reserved = match on {
-            Blocking::Forbidden => {
-                self.reserved.try_lock().filter(|reserved| !reserved.is_empty()).ok_or(LogError::WouldBlock)?
-            }
-            Blocking::Allowed => self.reserved.lock(),
-        };
+    fn take_next(&self, blocking: Blocking) -> Result<ProducerId, LogError> {
+        let mut reserved = self.lock_reserved(blocking)?;
         if reserved.is_empty() {
-            self.metadata.commit([MetadataRecord::ProducerIdsBelow(ProducerId(reserved.end + BLOCK))])?;
-            reserved.end += BLOCK;
+            if matches!(blocking, Blocking::Forbidden) {
+                return Err(LogError::WouldBlock);
+            }
+            let block_end = reserved.end + BLOCK_SIZE;
+            self.metadata.commit([MetadataRecord::ProducerIdsBelow(ProducerId(block_end))])?;
+            reserved.end = block_end;
         }
+
+        let id = ProducerId(reserved.start);
         reserved.start += 1;
-        Ok(ProducerId(reserved.start - 1))
+        Ok(id)
+    }
+
+    /// Locks the reserved ids. An async worker does not wait for the lock, because its holder may be writing.
+    fn lock_reserved(&self, blocking: Blocking) -> Result<MutexGuard<'_, Range<i64>>, LogError> {
+        match blocking {
+            Blocking::Forbidden => self.reserved.try_lock().ok_or(LogError::WouldBlock),
+            Blocking::Allowed => Ok(self.reserved.lock()),
+        }
     }
 }

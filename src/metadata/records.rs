@@ -1,12 +1,13 @@
-//! The records of the metadata log. A key begins with its type, a value with its version; no value removes the key.
+//! The records of the metadata log. A key begins with its type, and a value with its version. A record without a value
+//! is a tombstone, which removes its key.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::settings::{self, Owner};
+use crate::protocol::TopicIdPartition;
 use crate::protocol::schema::*;
-use crate::settings::Overrides;
+use crate::settings::{Overrides, Scope};
 
 messages! {
     pub message TopicKey [0..=0] key[0] {
@@ -14,13 +15,14 @@ messages! {
     }
     pub message TopicValue [0..=0] flexible[0..] {
         name: Str [0..];
+        /// The number of partitions.
         partitions: i32 [0..];
         leader_epoch: LeaderEpoch [0..];
-        overrides: Vec<TopicOverride> [0..];
-        /// The topic is deleted, and its directories may still be there. Only this allows their removal.
+        overrides: Vec<SettingOverride> [0..];
+        /// The topic is deleted, and its directories may still be there. Only this flag allows their removal.
         deleted: bool [0..];
     }
-    pub struct TopicOverride {
+    pub struct SettingOverride {
         name: Str [0..];
         value: Str [0..];
     }
@@ -36,7 +38,7 @@ messages! {
         next: ProducerId [0..];
     }
     pub message QuotaKey [0..=0] key[3] {
-        /// In the order of their kinds.
+        /// The parts are sorted by kind.
         entity: Vec<EntityPart> [0..];
     }
     pub struct EntityPart {
@@ -54,13 +56,14 @@ messages! {
         user: Str [0..];
         mechanism: i8 [0..];
     }
+    /// What the broker stores of a password for SCRAM.
     pub message Credential [0..=0] flexible[0..] {
         iterations: i32 [0..];
         salt: Bytes [0..];
         stored_key: Bytes [0..];
         server_key: Bytes [0..];
     }
-    /// With Kafka's numbers. All of it is the key.
+    /// One ACL, with Kafka's numeric codes. The whole ACL is the key of its record.
     #[derive(Eq, PartialOrd, Ord)]
     pub message Acl [0..=0] key[5] {
         resource_type: i8 [0..];
@@ -73,97 +76,174 @@ messages! {
     }
     pub message AclValue [0..=0] flexible[0..] {}
     pub message SourceKey [0..=0] key[6] {}
-    /// The cluster of which this is a mirror.
+    /// The cluster of which this broker is a mirror.
     pub message Source [0..=0] flexible[0..] {
         cluster_id: Str [0..];
-        /// The id of one of its internal topics, if it has any. No cluster that is set up anew has that.
+        /// The id of one of the source's internal topics, or nil if it has none. A cluster that is set up anew under
+        /// the same cluster id does not have this topic id.
         witness: Uuid [0..];
     }
-    /// Its value is a `LogStartValue` with the partition's new end.
-    pub message CutKey [0..=0] key[7] {
+    /// The value under this key is a `LogStartValue` that holds the partition's new end offset.
+    pub message PendingTruncationKey [0..=0] key[7] {
         topic_id: Uuid [0..];
         partition: i32 [0..];
     }
+    pub message BrokerSettingsKey [0..=0] key[10] {
+        /// Whether the settings are the defaults of the cluster, rather than this broker's own.
+        cluster_default: bool [0..];
+    }
+    pub message GroupSettingsKey [0..=0] key[11] {
+        group: Str [0..];
+    }
+    pub message SettingsValue [0..=0] flexible[0..] {
+        overrides: Vec<SettingOverride> [0..];
+    }
 }
+
+/// Every value is written in this version.
+const VALUE_VERSION: i16 = 0;
 
 /// Whom a quota is for: kinds such as "user", each with a name, or with none for the kind's default.
 pub type Entity = BTreeMap<Str, Option<Str>>;
-/// Quotas by their names.
+/// The quotas of one entity, by name.
 pub type Rates = BTreeMap<Str, f64>;
 
+/// Whose settings a `MetadataRecord::Settings` holds. A topic's settings are part of its `TopicValue` instead.
+pub enum SettingsOwner {
+    Broker(Scope),
+    /// The group with this id.
+    Group(String),
+}
+
+/// One record of the metadata log. Where the last field is an `Option`, `None` is a tombstone.
 pub enum MetadataRecord {
-    Settings(Owner, Overrides),
+    /// All settings of the owner that were changed at run time. An empty set is written as a tombstone.
+    Settings(SettingsOwner, Overrides),
     Topic(Uuid, Option<TopicValue>),
-    /// Records before the offset were deleted on request.
-    LogStart(Uuid, i32, Option<Offset>),
-    /// A mirror is taking back the records from the offset on.
-    PendingTruncation(Uuid, i32, Option<Offset>),
+    /// DeleteRecords has deleted the partition's records before the offset.
+    LogStart(TopicIdPartition, Option<Offset>),
+    /// A mirror is removing the partition's records from the offset on.
+    PendingTruncation(TopicIdPartition, Option<Offset>),
     Source(Option<Source>),
-    /// Ids below this one may have been given out.
+    /// Producer ids below this one may have been given out.
     ProducerIdsBelow(ProducerId),
     Quota(Entity, Option<Rates>),
-    /// Of a user, for a SCRAM mechanism.
+    /// The credential of a user for a SCRAM mechanism.
     Credential(Str, i8, Option<Credential>),
-    /// With whether it exists.
+    /// An ACL, and whether it exists. `false` is a tombstone.
     Acl(Acl, bool),
 }
 
+/// A metadata record as it is stored.
+pub(super) struct EncodedMetadataRecord {
+    pub key: Vec<u8>,
+    /// The value is `None` for a tombstone.
+    pub value: Option<Vec<u8>>,
+}
+
+impl EncodedMetadataRecord {
+    fn new(key: impl Message, value: Option<impl Message>) -> Self {
+        Self { key: key.to_key(), value: value.map(|value| value.to_value(VALUE_VERSION)) }
+    }
+}
+
 impl MetadataRecord {
-    pub(super) fn encode(self) -> (Vec<u8>, Option<Vec<u8>>) {
+    pub(super) fn encode(self) -> EncodedMetadataRecord {
         match self {
-            Self::Settings(owner, own) => settings::encode(owner, &own),
-            Self::Topic(id, topic) => (TopicKey { id }.to_key(), topic.map(|topic| topic.to_value(0))),
-            Self::LogStart(topic_id, partition, offset) => (
-                LogStartKey { topic_id, partition }.to_key(),
-                offset.map(|offset| LogStartValue { offset }.to_value(0)),
-            ),
-            Self::PendingTruncation(topic_id, partition, offset) => {
-                (CutKey { topic_id, partition }.to_key(), offset.map(|offset| LogStartValue { offset }.to_value(0)))
+            Self::Settings(SettingsOwner::Broker(scope), overrides) => {
+                let key = BrokerSettingsKey { cluster_default: scope == Scope::Cluster };
+                EncodedMetadataRecord::new(key, settings_value(&overrides))
             }
-            Self::Source(source) => (SourceKey {}.to_key(), source.map(|source| source.to_value(0))),
-            Self::ProducerIdsBelow(next) => (ProducerIdsKey {}.to_key(), Some(ProducerIdsValue { next }.to_value(0))),
+            Self::Settings(SettingsOwner::Group(group), overrides) => {
+                EncodedMetadataRecord::new(GroupSettingsKey { group: group.into() }, settings_value(&overrides))
+            }
+            Self::Topic(id, topic) => EncodedMetadataRecord::new(TopicKey { id }, topic),
+            Self::LogStart(TopicIdPartition { topic_id, partition }, offset) => {
+                let value = offset.map(|offset| LogStartValue { offset });
+                EncodedMetadataRecord::new(LogStartKey { topic_id, partition }, value)
+            }
+            Self::PendingTruncation(TopicIdPartition { topic_id, partition }, offset) => {
+                let value = offset.map(|offset| LogStartValue { offset });
+                EncodedMetadataRecord::new(PendingTruncationKey { topic_id, partition }, value)
+            }
+            Self::Source(source) => EncodedMetadataRecord::new(SourceKey {}, source),
+            Self::ProducerIdsBelow(next) => {
+                EncodedMetadataRecord::new(ProducerIdsKey {}, Some(ProducerIdsValue { next }))
+            }
             Self::Quota(entity, rates) => {
                 let entity = entity.into_iter().map(|(kind, name)| EntityPart { kind, name }).collect();
-                let rates = rates.map(|rates| rates.into_iter().map(|(name, value)| Rate { name, value }).collect());
-                (QuotaKey { entity }.to_key(), rates.map(|rates| QuotaValue { rates }.to_value(0)))
+                EncodedMetadataRecord::new(QuotaKey { entity }, rates.map(QuotaValue::from_rates))
             }
             Self::Credential(user, mechanism, credential) => {
-                (CredentialKey { user, mechanism }.to_key(), credential.map(|credential| credential.to_value(0)))
+                EncodedMetadataRecord::new(CredentialKey { user, mechanism }, credential)
             }
-            Self::Acl(acl, exists) => (acl.to_key(), exists.then(|| AclValue {}.to_value(0))),
+            Self::Acl(acl, exists) => EncodedMetadataRecord::new(acl, exists.then_some(AclValue {})),
         }
     }
 
+    /// Returns `None` if the key is of an unknown type, or if the record is malformed.
     pub(super) fn decode(key: &[u8], value: Option<&[u8]>) -> Option<Self> {
-        if let Some(TopicKey { id }) = Message::from_key(key) {
-            Some(Self::Topic(id, Message::from_optional(value)?))
-        } else if let Some(owner) = settings::decode_owner(key) {
-            Some(Self::Settings(owner, settings::decode_values(value)?))
-        } else if let Some(LogStartKey { topic_id, partition }) = Message::from_key(key) {
-            Some(Self::LogStart(
-                topic_id,
-                partition,
-                Message::from_optional(value)?.map(|LogStartValue { offset }| offset),
-            ))
-        } else if let Some(CutKey { topic_id, partition }) = Message::from_key(key) {
-            Some(Self::PendingTruncation(
-                topic_id,
-                partition,
-                Message::from_optional(value)?.map(|LogStartValue { offset }| offset),
-            ))
-        } else if let Some(SourceKey {}) = Message::from_key(key) {
-            Some(Self::Source(Message::from_optional(value)?))
-        } else if let Some(QuotaKey { entity }) = Message::from_key(key) {
-            let rates = |QuotaValue { rates }| rates.into_iter().map(|rate| (rate.name, rate.value)).collect();
-            let entity = entity.into_iter().map(|part| (part.kind, part.name)).collect();
-            Some(Self::Quota(entity, Message::from_optional(value)?.map(rates)))
-        } else if let Some(CredentialKey { user, mechanism }) = Message::from_key(key) {
-            Some(Self::Credential(user, mechanism, Message::from_optional(value)?))
-        } else if let Some(acl) = Message::from_key(key) {
-            Some(Self::Acl(acl, AclValue::from_optional(value)?.is_some()))
-        } else {
-            ProducerIdsKey::from_key(key)?;
-            Some(Self::ProducerIdsBelow(ProducerIdsValue::from_value(value?)?.next))
+        if let Some(TopicKey { id }) = TopicKey::from_key(key) {
+            return Some(Self::Topic(id, TopicValue::from_optional(value)?));
         }
+        if let Some(BrokerSettingsKey { cluster_default }) = BrokerSettingsKey::from_key(key) {
+            let scope = if cluster_default { Scope::Cluster } else { Scope::Broker };
+            return Some(Self::Settings(SettingsOwner::Broker(scope), decode_overrides(value)?));
+        }
+        if let Some(GroupSettingsKey { group }) = GroupSettingsKey::from_key(key) {
+            return Some(Self::Settings(SettingsOwner::Group(group.to_string()), decode_overrides(value)?));
+        }
+        if let Some(LogStartKey { topic_id, partition }) = LogStartKey::from_key(key) {
+            let offset = LogStartValue::from_optional(value)?.map(|value| value.offset);
+            return Some(Self::LogStart(TopicIdPartition { topic_id, partition }, offset));
+        }
+        if let Some(PendingTruncationKey { topic_id, partition }) = PendingTruncationKey::from_key(key) {
+            let offset = LogStartValue::from_optional(value)?.map(|value| value.offset);
+            return Some(Self::PendingTruncation(TopicIdPartition { topic_id, partition }, offset));
+        }
+        if SourceKey::from_key(key).is_some() {
+            return Some(Self::Source(Source::from_optional(value)?));
+        }
+        if let Some(QuotaKey { entity }) = QuotaKey::from_key(key) {
+            let entity = entity.into_iter().map(|part| (part.kind, part.name)).collect();
+            let rates = QuotaValue::from_optional(value)?.map(QuotaValue::into_rates);
+            return Some(Self::Quota(entity, rates));
+        }
+        if let Some(CredentialKey { user, mechanism }) = CredentialKey::from_key(key) {
+            return Some(Self::Credential(user, mechanism, Credential::from_optional(value)?));
+        }
+        if let Some(acl) = Acl::from_key(key) {
+            let exists = AclValue::from_optional(value)?.is_some();
+            return Some(Self::Acl(acl, exists));
+        }
+        if ProducerIdsKey::from_key(key).is_some() {
+            return Some(Self::ProducerIdsBelow(ProducerIdsValue::from_value(value?)?.next));
+        }
+        None
     }
+}
+
+impl QuotaValue {
+    fn from_rates(rates: Rates) -> Self {
+        Self { rates: rates.into_iter().map(|(name, value)| Rate { name, value }).collect() }
+    }
+
+    fn into_rates(self) -> Rates {
+        self.rates.into_iter().map(|rate| (rate.name, rate.value)).collect()
+    }
+}
+
+/// Returns the value that stores the overrides, or `None` for a tombstone if there are none.
+fn settings_value(overrides: &Overrides) -> Option<SettingsValue> {
+    if overrides.is_empty() {
+        return None;
+    }
+    let overrides = overrides.iter().map(|(name, value)| SettingOverride { name: name.into(), value: value.into() });
+    Some(SettingsValue { overrides: overrides.collect() })
+}
+
+/// Decodes a `SettingsValue`. A tombstone gives no overrides.
+fn decode_overrides(value: Option<&[u8]>) -> Option<Overrides> {
+    let SettingsValue { overrides } = SettingsValue::from_optional(value)?.unwrap_or_default();
+    Some(overrides.iter().map(|setting| (setting.name.to_string(), setting.value.to_string())).collect())
 }

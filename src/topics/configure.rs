@@ -1,61 +1,71 @@
-//! Changing the settings of topics. It blocks, and the changes of one call share one sync.
+//! Changing the settings of topics. This blocks on the disk, and the changes of one call share one sync.
 
 use std::sync::Arc;
 
+use super::mutation::TopicResult;
 use super::{Topic, TopicError, Topics};
 use crate::protocol::Str;
 use crate::settings::{Edit, Settings};
 
+/// A change to the settings of one topic.
 pub struct Alteration {
     pub topic: Str,
     /// Whether the settings that are not edited go back to their defaults.
     pub resets_others: bool,
-    /// By the name of the setting.
+    /// Each edit, with the name of its setting.
     pub edits: Vec<(Str, Edit)>,
 }
 
 impl Topics {
-    /// Alters topics, each named once, and each wholly or not at all. With `dry_run` the outcomes are what would be.
-    pub fn configure(&self, wanted: &[Alteration], dry_run: bool) -> Vec<Result<Arc<Topic>, TopicError>> {
-        let mut books = self.changing.lock();
-        let (planned, total) = (wanted.iter().map(|alteration| self.altered(alteration)).collect(), books.partitions);
-        let outcomes = self.carry_out(&mut books, planned, total, dry_run);
-        for topic in outcomes.iter().flatten().filter(|_| !dry_run) {
-            topic.partitions.iter().for_each(|log| log.configure(topic.settings.clone()));
-            tracing::info!("the settings of topic {} are now {:?}", topic.name, topic.overrides);
-            for notice in Settings::topic_notices(&topic.overrides) {
-                tracing::warn!("topic {}: {notice}", topic.name);
+    /// Alters each topic wholly or not at all, and returns a result for each, in order. No topic may be named twice. A
+    /// dry run returns the same results and changes nothing.
+    pub fn configure(&self, alterations: &[Alteration], dry_run: bool) -> Vec<TopicResult> {
+        let mut state = self.mutation_lock.lock();
+        let plans = alterations.iter().map(|alteration| self.plan_alteration(alteration)).collect();
+        let total_partitions = state.total_partitions;
+
+        let results = self.commit_and_publish(&mut state, plans, total_partitions, dry_run);
+        if !dry_run {
+            for topic in results.iter().flatten() {
+                topic.configure_logs();
+                tracing::info!("the settings of topic {} are now {:?}", topic.name, topic.overrides);
+                topic.log_setting_notices();
             }
         }
-        outcomes
+        results
     }
 
     /// Puts new defaults of the broker in force, on every topic that does not override them.
-    pub fn inherit(&self, settings: Arc<Settings>) {
-        let _books = self.changing.lock();
-        let before = std::mem::replace(&mut *self.settings.write(), settings.clone());
-        if before.topic_defaults == settings.topic_defaults {
+    pub fn inherit(&self, broker_settings: Arc<Settings>) {
+        let _mutation_guard = self.mutation_lock.lock();
+        let previous = std::mem::replace(&mut *self.settings.write(), broker_settings.clone());
+        if previous.topic_defaults == broker_settings.topic_defaults {
             return;
         }
+
         for topic in self.all() {
-            // Overrides that were valid stay so under any defaults.
+            // Overrides that were valid stay valid under any defaults.
             if let Ok(settings) = self.resolve(&topic.overrides)
                 && settings != topic.settings
             {
-                topic.partitions.iter().for_each(|log| log.configure(settings.clone()));
-                self.publish(Topic { settings, ..Topic::clone(&topic) });
+                let updated = Topic { settings, ..Topic::clone(&topic) };
+                updated.configure_logs();
+                self.publish(updated);
             }
         }
     }
 
-    fn altered(&self, alteration: &Alteration) -> Result<Topic, TopicError> {
-        let mut topic = Topic::clone(&*self.named(&alteration.topic)?);
+    /// Builds the version of a topic that has the alteration applied, without publishing it.
+    fn plan_alteration(&self, alteration: &Alteration) -> Result<Topic, TopicError> {
+        let current = self.named(&alteration.topic)?;
+        let mut topic = Topic::clone(&current);
         if alteration.resets_others {
             topic.overrides.clear();
         }
         for (name, edit) in &alteration.edits {
-            let edited = self.settings().edit_topic(&mut topic.overrides, name, edit);
-            edited.map_err(|error| TopicError::Setting(error.into()))?;
+            self.settings()
+                .edit_topic(&mut topic.overrides, name, edit)
+                .map_err(|error| TopicError::Setting(error.into()))?;
         }
         topic.settings = self.resolve(&topic.overrides)?;
         Ok(topic)

@@ -1,9 +1,11 @@
 //! The topics that the settings declare. They are created or grown, and given the settings that they lack. Nothing is
-//! taken away or overwritten: that could cost records, so such a conflict is only named.
+//! taken away or overwritten, because that could cost records. Such a conflict is only logged.
 
-use super::{Alteration, NewTopic, Topic, TopicError, Topics, name};
+use super::name::{self, CollisionIndex};
+use super::{Alteration, NewTopic, Topic, TopicError, Topics};
 use crate::settings::{DeclaredTopic, Edit};
 
+/// Why a topic cannot be as the settings declare it.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: the topic {:?} cannot be as [[topics]] declares it: {cause}", .topic.origin, .topic.name)]
 pub struct DeclarationError {
@@ -11,77 +13,124 @@ pub struct DeclarationError {
     cause: TopicError,
 }
 
-fn blame(topic: &DeclaredTopic) -> impl FnOnce(TopicError) -> DeclarationError {
-    |cause| DeclarationError { topic: topic.clone().into(), cause }
+impl DeclarationError {
+    fn new(topic: &DeclaredTopic, cause: TopicError) -> Self {
+        Self { topic: Box::new(topic.clone()), cause }
+    }
 }
 
-/// What can be told without the data directory.
-pub fn check_declared(declared: &[DeclaredTopic]) -> Result<(), DeclarationError> {
-    let claimed = name::CollisionIndex::new(false);
-    declared.iter().try_for_each(|topic| {
-        let is_free =
-            if name::is_internal(&topic.name) { Err(TopicError::Internal(topic.name.clone().into())) } else { Ok(()) };
-        is_free.and_then(|()| claimed.check(&topic.name)).map_err(blame(topic))?;
-        claimed.insert(&topic.name.clone().into());
-        Ok(())
-    })
+/// Checks the names of the declared topics, as far as that is possible without the data directory.
+pub fn check_declared(declarations: &[DeclaredTopic]) -> Result<(), DeclarationError> {
+    // Whether the filesystem ignores case is not known yet.
+    let ignore_case = false;
+    let earlier_names = CollisionIndex::new(ignore_case);
+    for declared in declarations {
+        if name::is_internal(&declared.name) {
+            return Err(DeclarationError::new(declared, TopicError::Internal(declared.name.clone().into())));
+        }
+        earlier_names.check(&declared.name).map_err(|cause| DeclarationError::new(declared, cause))?;
+        earlier_names.insert(&declared.name.clone().into());
+    }
+    Ok(())
 }
 
 impl Topics {
-    /// Blocks.
-    pub fn declare(&self, declared: &[DeclaredTopic]) -> Result<(), DeclarationError> {
-        check_declared(declared)?;
-        let (missing, usual): (Vec<_>, _) = (
-            declared.iter().filter(|topic| self.named(&topic.name).is_err()).collect(),
-            self.settings().num_partitions,
-        );
-        let new = |topic: &&DeclaredTopic| NewTopic {
-            name: topic.name.clone(),
-            partitions: topic.partitions.unwrap_or(usual) as usize,
-            overrides: topic.config.clone(),
-        };
-        let created = self.create(missing.iter().map(new).collect(), false).into_iter().map(|it| it.map(drop));
-        let adjusted = declared
-            .iter()
-            .map(|wanted| (wanted, self.named(&wanted.name).map_or(Ok(()), |it| self.adjust(&it, wanted))));
-        missing.iter().copied().zip(created).chain(adjusted).try_for_each(|(topic, outcome)| match outcome {
-            // A broker has to start on a full disk, if only to have room made.
-            Err(TopicError::Storage(error)) => {
-                tracing::error!("the declared topic {} has to wait for the next start: {error}", topic.name);
-                Ok(())
+    /// Creates the declared topics that are missing, and brings the others in line with their declarations. This
+    /// blocks on the disk.
+    pub fn declare(&self, declarations: &[DeclaredTopic]) -> Result<(), DeclarationError> {
+        check_declared(declarations)?;
+        self.create_missing(declarations)?;
+
+        for declared in declarations {
+            let Ok(topic) = self.named(&declared.name) else { continue };
+            if let Err(error) = self.update_to_declared(&topic, declared) {
+                tolerate_storage_error(declared, error)?;
             }
-            other => other.map_err(blame(topic)),
-        })
+        }
+        Ok(())
     }
 
-    fn adjust(&self, topic: &Topic, wanted: &DeclaredTopic) -> Result<(), TopicError> {
-        let (DeclaredTopic { origin, name, .. }, count) = (wanted, topic.partitions.len() as i32);
-        match wanted.partitions.unwrap_or(count) {
-            more if more > count => {
-                self.grow(&[(topic.id, more)], false).into_iter().try_for_each(|outcome| outcome.map(drop))?;
-                tracing::info!("topic {name} has grown from {count} to {more} partitions");
+    fn create_missing(&self, declarations: &[DeclaredTopic]) -> Result<(), DeclarationError> {
+        let missing: Vec<_> = declarations.iter().filter(|declared| self.named(&declared.name).is_err()).collect();
+        let default_partitions = self.settings().num_partitions;
+        let new_topics = missing.iter().map(|declared| NewTopic {
+            name: declared.name.clone(),
+            partitions: declared.partitions.unwrap_or(default_partitions) as usize,
+            overrides: declared.config.clone(),
+        });
+
+        let dry_run = false;
+        let results = self.create(new_topics.collect(), dry_run);
+        for (declared, result) in missing.into_iter().zip(results) {
+            if let Err(error) = result {
+                tolerate_storage_error(declared, error)?;
             }
-            fewer if fewer < count => tracing::warn!(
-                "{origin}: conflict: topic {name} has {count} partitions and is declared with {fewer}; it keeps them, \
-                 since a topic cannot shrink"
-            ),
-            _ => {}
         }
+        Ok(())
+    }
+
+    fn update_to_declared(&self, topic: &Topic, declared: &DeclaredTopic) -> Result<(), TopicError> {
+        self.add_declared_partitions(topic, declared)?;
+        self.add_declared_settings(topic, declared)
+    }
+
+    fn add_declared_partitions(&self, topic: &Topic, declared: &DeclaredTopic) -> Result<(), TopicError> {
+        let DeclaredTopic { origin, name, .. } = declared;
+        let count = topic.partitions.len() as i32;
+        let declared_count = declared.partitions.unwrap_or(count);
+
+        if declared_count > count {
+            let dry_run = false;
+            for result in self.grow(&[(topic.id, declared_count)], dry_run) {
+                result?;
+            }
+            tracing::info!("topic {name} has grown from {count} to {declared_count} partitions");
+        } else if declared_count < count {
+            tracing::warn!(
+                "{origin}: conflict: topic {name} has {count} partitions and is declared with {declared_count}; it \
+                 keeps them, since a topic cannot shrink"
+            );
+        }
+        Ok(())
+    }
+
+    fn add_declared_settings(&self, topic: &Topic, declared: &DeclaredTopic) -> Result<(), TopicError> {
+        let DeclaredTopic { origin, name, .. } = declared;
         let mut edits = Vec::new();
-        for (setting, value) in &wanted.config {
-            match topic.overrides.get(setting) {
-                None => edits.push((setting.into(), Edit::Set(value.clone()))),
-                Some(stored) if stored.replace(' ', "") == value.replace(' ', "") => {}
-                Some(stored) => tracing::warn!(
+        for (setting, value) in &declared.config {
+            let Some(stored) = topic.overrides.get(setting) else {
+                edits.push((setting.into(), Edit::Set(value.clone())));
+                continue;
+            };
+            let differs_beyond_spaces = stored.replace(' ', "") != value.replace(' ', "");
+            if differs_beyond_spaces {
+                tracing::warn!(
                     "{origin}: conflict: topic {name} has {setting}={stored:?} and is declared with {value:?}; it keeps \
                      its value until kafka-configs.sh changes that"
-                ),
+                );
             }
         }
         if edits.is_empty() {
             return Ok(());
         }
+
         let alteration = Alteration { topic: topic.name.clone(), resets_others: false, edits };
-        self.configure(&[alteration], false).into_iter().try_for_each(|outcome| outcome.map(drop))
+        let dry_run = false;
+        for result in self.configure(&[alteration], dry_run) {
+            result?;
+        }
+        Ok(())
+    }
+}
+
+/// Logs a storage error and goes on, because a broker has to start on a full disk, if only so that room can be made.
+/// Any other error is returned.
+fn tolerate_storage_error(declared: &DeclaredTopic, error: TopicError) -> Result<(), DeclarationError> {
+    match error {
+        TopicError::Storage(error) => {
+            tracing::error!("the declared topic {} has to wait for the next start: {error}", declared.name);
+            Ok(())
+        }
+        cause => Err(DeclarationError::new(declared, cause)),
     }
 }

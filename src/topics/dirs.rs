@@ -1,62 +1,83 @@
-//! Partitions' directories, as they follow the metadata. Only a record of its topic's deletion removes one.
+//! The directories of partitions. They follow the metadata log: a directory is removed only if a record there says that
+//! its topic was deleted.
 
 use std::io;
 
-use crate::disk::{File, if_found};
+use super::mutation::DeletedTopic;
+use crate::disk::if_found;
 use crate::log::LogManager;
-use crate::metadata::TopicValue;
-use crate::protocol::Uuid;
 use crate::record::now_ms;
 
-/// Holds the directories of deleted topics until they are removed.
-const DELETED: &str = "deleted";
-/// Holds directories that no topic claimed and whose names were needed. Nothing removes them.
-const UNCLAIMED: &str = "unclaimed";
+/// This directory holds the directories of deleted topics until they are removed.
+const DELETED_DIR: &str = "deleted";
+/// This directory holds directories that belonged to no topic and whose names were needed. Nothing removes them.
+const UNCLAIMED_DIR: &str = "unclaimed";
 
-pub(super) fn partition_dir(topic: &str, index: usize) -> String {
+pub(super) fn partition_dir_name(topic: &str, index: usize) -> String {
     format!("{topic}-{index}")
 }
 
-/// The topic and partition that a directory's name stands for.
-pub fn parse(name: &str) -> Option<(&str, i32)> {
-    name.rsplit_once('-').and_then(|(topic, index)| Some((topic, index.parse().ok()?)))
+/// Returns the topic name and the partition index that a directory's name stands for.
+pub fn parse_dir_name(name: &str) -> Option<(&str, i32)> {
+    let (topic, index) = name.rsplit_once('-')?;
+    Some((topic, index.parse().ok()?))
 }
 
-/// Sees to it that a new partition does not inherit what lies under its name.
-pub(super) fn make_way(store: &LogManager, name: &str) -> io::Result<()> {
-    let (disk, path) = (store.disk(), store.root().join(name));
+/// Moves whatever has the name of a new partition's directory out of the way, so that the partition starts empty.
+pub(super) fn move_unclaimed_aside(log_manager: &LogManager, dir_name: &str) -> io::Result<()> {
+    let disk = log_manager.disk();
+    let root = log_manager.root();
+    let path = root.join(dir_name);
     if !disk.exists(&path)? {
         return Ok(());
     }
-    let shelf = store.root().join(UNCLAIMED).join(now_ms().to_string());
-    disk.create_dir(&shelf)?;
-    shelf.ancestors().skip(1).take(2).try_for_each(|dir| disk.sync_dir(dir))?;
-    disk.rename(&path, &shelf.join(name))?;
-    tracing::warn!("{} belonged to no topic; moved to {}", path.display(), shelf.display());
-    disk.sync_dir(store.root())
+
+    // The target must be durable before the move, or a power cut could lose the moved files with it.
+    let unclaimed_dir = root.join(UNCLAIMED_DIR);
+    let target_dir = unclaimed_dir.join(now_ms().to_string());
+    disk.create_dir(&target_dir)?;
+    for parent in [unclaimed_dir.as_path(), root] {
+        disk.sync_dir(parent)?;
+    }
+
+    disk.rename(&path, &target_dir.join(dir_name))?;
+    tracing::warn!("{} belonged to no topic; moved to {}", path.display(), target_dir.display());
+    disk.sync_dir(root)
 }
 
-/// Frees the topics' names, durably.
-pub(super) fn discard(store: &LogManager, topics: &[(Uuid, TopicValue)]) -> io::Result<()> {
-    let (disk, bin) = (store.disk(), store.root().join(DELETED));
-    disk.create_dir(&bin)?;
-    for (id, topic) in topics {
-        for index in 0..topic.partitions as usize {
-            let path = store.root().join(partition_dir(&topic.name, index));
-            if_found(disk.rename(&path, &bin.join(partition_dir(&id.to_string(), index))))?;
+/// Moves the directories of deleted topics away, which frees their names durably.
+pub(super) fn move_to_deleted(log_manager: &LogManager, topics: &[DeletedTopic]) -> io::Result<()> {
+    let disk = log_manager.disk();
+    let root = log_manager.root();
+    let deleted_dir = root.join(DELETED_DIR);
+    disk.create_dir(&deleted_dir)?;
+
+    for topic in topics {
+        for index in 0..topic.value.partitions as usize {
+            let from = root.join(partition_dir_name(&topic.value.name, index));
+            let to = deleted_dir.join(partition_dir_name(&topic.id.to_string(), index));
+            if_found(disk.rename(&from, &to))?;
         }
     }
-    disk.sync_dir(store.root())
+    disk.sync_dir(root)
 }
 
-pub(super) fn purge(store: &LogManager) -> io::Result<()> {
-    let (disk, bin) = (store.disk(), store.root().join(DELETED));
-    for dir in if_found(disk.list(&bin))?.unwrap_or_default().iter().map(|name| bin.join(name)) {
-        let segments = disk.list(&dir).unwrap_or_default().into_iter().filter(|name| name.ends_with(".log"));
-        for path in segments.map(|name| dir.join(name)) {
+/// Removes the directories that `move_to_deleted` has moved away.
+pub(super) fn purge_deleted(log_manager: &LogManager) -> io::Result<()> {
+    let disk = log_manager.disk();
+    let deleted_dir = log_manager.root().join(DELETED_DIR);
+
+    for dir_name in if_found(disk.list(&deleted_dir))?.unwrap_or_default() {
+        let dir = deleted_dir.join(dir_name);
+        let file_names = disk.list(&dir).unwrap_or_default();
+        for segment_name in file_names.iter().filter(|name| name.ends_with(".log")) {
+            // A segment can be large. An open handle keeps its blocks allocated, so that they can be freed gradually.
+            let path = dir.join(segment_name);
             let last_handle = disk.open(&path);
             disk.remove_file(&path)?;
-            last_handle.into_iter().for_each(File::free_gently);
+            if let Ok(file) = last_handle {
+                file.free_gently();
+            }
         }
         disk.remove_dir(&dir)?;
     }

@@ -1,79 +1,148 @@
-//! Builds the registry at start: from the metadata, and with every log recovered.
+//! Builds the registry from the metadata when the broker starts, and recovers every log.
 
 use std::sync::Arc;
 
-use super::change::MutationState;
+use super::mutation::{DeletedTopic, MutationState};
 use super::name::CollisionIndex;
 use super::{Topic, TopicError, Topics, dirs};
 use crate::log::{Checkpoint, Log, LogError, LogManager};
-use crate::metadata::{MetadataImage, MetadataLog, MetadataRecord};
-use crate::protocol::LeaderEpoch;
+use crate::metadata::{MetadataImage, MetadataLog, MetadataRecord, TopicValue};
+use crate::protocol::{LeaderEpoch, TopicIdPartition, Uuid};
 use crate::settings::Settings;
 
 impl Topics {
+    /// Returns an empty registry, which `load` fills.
     pub fn new(
-        store: Arc<LogManager>,
+        log_manager: Arc<LogManager>,
         metadata: MetadataLog,
         settings: Arc<Settings>,
         disk_ignores_case: bool,
     ) -> Self {
         Self {
-            store,
+            log_manager,
             metadata,
             settings: settings.into(),
             by_name: Default::default(),
             by_id: Default::default(),
-            lookalikes: CollisionIndex::new(disk_ignores_case),
-            changes: 0.into(),
-            changing: MutationState::default().into(),
+            collision_index: CollisionIndex::new(disk_ignores_case),
+            version: 0.into(),
+            mutation_lock: MutationState::default().into(),
         }
     }
 
-    /// After an unclean stop, a log may have lost records that a consumer saw, so every leader epoch rises.
-    pub fn load(&self, image: MetadataImage, checkpoint: &Checkpoint, unclean: bool) -> Result<(), TopicError> {
-        let mut books = self.changing.lock();
-        let (deleted, mut live): (Vec<_>, Vec<_>) = image.topics.into_iter().partition(|(_, topic)| topic.deleted);
-        books.deleted = deleted;
-        // The record that ended a deletion may be among the lost, and then the directories are a later topic's.
-        for (_, topic) in &mut books.deleted {
-            if image.damaged || live.iter().any(|(_, other)| other.name == topic.name) {
-                topic.partitions = 0;
-            }
+    /// Publishes the topics of the image and recovers their logs. It also completes the deletions and truncations that
+    /// a crash interrupted.
+    pub fn load(
+        &self,
+        mut image: MetadataImage,
+        checkpoint: &Checkpoint,
+        was_unclean_stop: bool,
+    ) -> Result<(), TopicError> {
+        let mut state = self.mutation_lock.lock();
+
+        state.pending_deletions = take_deleted_topics(&mut image);
+        self.finish_deletions(&mut state)?;
+
+        // After an unclean stop, a log may have lost records that a consumer saw. A new epoch lets the consumer notice.
+        if was_unclean_stop {
+            self.bump_leader_epochs(&mut image)?;
         }
-        self.finish_deletions(&mut books)?;
-        if unclean {
-            live.iter_mut().for_each(|(_, topic)| topic.leader_epoch = LeaderEpoch(topic.leader_epoch.0 + 1));
-            self.metadata
-                .commit_from_reserve(live.iter().map(|(id, topic)| MetadataRecord::Topic(*id, Some(topic.clone()))))?;
+
+        let mut topics = Vec::with_capacity(image.topics.len());
+        for (id, value) in &image.topics {
+            topics.push(self.publish(self.build_topic(*id, value, &image)?));
         }
-        let (mut logs, mut cut) = (Vec::new(), Vec::new());
-        for (id, record) in live {
-            let overrides =
-                record.overrides.iter().map(|item| (item.name.to_string(), item.value.to_string())).collect();
-            let (name, settings, leader_epoch) = (record.name, self.resolve(&overrides)?, record.leader_epoch);
-            let mut topic = Topic { name, id, partitions: Vec::new(), overrides, settings, leader_epoch };
-            let start = |index| image.log_starts.get(&(id, index)).copied().unwrap_or_default();
-            topic.partitions =
-                (0..record.partitions).map(|index| self.new_log(&topic, index as usize, start(index))).collect();
-            for (index, log) in (0..).zip(topic.partitions.iter().cloned()) {
-                match image.pending_truncations.get(&(id, index)) {
-                    Some(end) => cut.push((log, *end)),
-                    None => logs.push(log),
+        state.total_partitions = topics.iter().map(|topic| topic.partitions.len()).sum();
+
+        self.recover_logs(&topics, &image, checkpoint)?;
+        self.warn_of_unclaimed_dirs().map_err(LogError::Io)?;
+        Ok(())
+    }
+
+    /// Raises the leader epoch of every topic by one, in the image and in the metadata log.
+    fn bump_leader_epochs(&self, image: &mut MetadataImage) -> Result<(), LogError> {
+        for topic in image.topics.values_mut() {
+            topic.leader_epoch = LeaderEpoch(topic.leader_epoch.0 + 1);
+        }
+        let records = image.topics.iter().map(|(id, topic)| MetadataRecord::Topic(*id, Some(topic.clone())));
+        self.metadata.commit_from_reserve(records)
+    }
+
+    /// Builds a topic from its metadata record. Its logs are not recovered yet.
+    fn build_topic(&self, id: Uuid, value: &TopicValue, image: &MetadataImage) -> Result<Topic, TopicError> {
+        let overrides =
+            value.overrides.iter().map(|setting| (setting.name.to_string(), setting.value.to_string())).collect();
+        let mut topic = Topic {
+            name: value.name.clone(),
+            id,
+            partitions: Vec::with_capacity(value.partitions.max(0) as usize),
+            settings: self.resolve(&overrides)?,
+            overrides,
+            leader_epoch: value.leader_epoch,
+        };
+
+        for index in 0..value.partitions {
+            let deleted_before = image.log_starts.get(&(id, index)).copied().unwrap_or_default();
+            let log = self.new_log(&topic, index as usize, deleted_before);
+            topic.partitions.push(log);
+        }
+        Ok(topic)
+    }
+
+    /// Recovers the logs of the topics. A log with a pending truncation is recovered only up to its new end.
+    fn recover_logs(
+        &self,
+        topics: &[Arc<Topic>],
+        image: &MetadataImage,
+        checkpoint: &Checkpoint,
+    ) -> Result<(), LogError> {
+        let mut whole_logs = Vec::new();
+        let mut logs_to_truncate = Vec::new();
+        for topic in topics {
+            for (index, log) in (0..).zip(&topic.partitions) {
+                match image.pending_truncations.get(&(topic.id, index)) {
+                    Some(end) => logs_to_truncate.push((log, *end)),
+                    None => whole_logs.push(log.clone()),
                 }
             }
-            self.publish(topic);
         }
-        books.partitions = logs.len() + cut.len();
-        Log::recover_all(&logs, checkpoint)?;
-        cut.iter().try_for_each(|(log, end)| log.recover_until(*end))?;
-        self.finish_cuts(image.pending_truncations.into_keys().collect())?;
 
-        for name in self.store.disk().list(self.store.root()).map_err(LogError::Io)? {
-            let unclaimed = |(topic, index)| !self.named(topic).is_ok_and(|topic| topic.partition(index).is_ok());
-            if dirs::parse(&name).is_some_and(unclaimed) {
-                tracing::warn!("{:?} belongs to no topic, and is left as it is", self.store.root().join(name));
+        Log::recover_all(&whole_logs, checkpoint)?;
+        for (log, end) in logs_to_truncate {
+            log.recover_until(end)?;
+        }
+
+        let truncated: Vec<_> =
+            image.pending_truncations.keys().map(|&(id, index)| TopicIdPartition::new(id, index)).collect();
+        self.finish_truncations(&truncated)
+    }
+
+    /// Logs a warning for each directory that is named like a partition that does not exist.
+    fn warn_of_unclaimed_dirs(&self) -> std::io::Result<()> {
+        let root = self.log_manager.root();
+        for dir_name in self.log_manager.disk().list(root)? {
+            let Some((topic_name, index)) = dirs::parse_dir_name(&dir_name) else { continue };
+            let partition_exists = self.named(topic_name).is_ok_and(|topic| topic.partition(index).is_ok());
+            if !partition_exists {
+                tracing::warn!("{:?} belongs to no topic, and is left as it is", root.join(dir_name));
             }
         }
         Ok(())
     }
+}
+
+/// Takes the topics that are marked as deleted out of the image.
+fn take_deleted_topics(image: &mut MetadataImage) -> Vec<DeletedTopic> {
+    let mut deleted: Vec<_> =
+        image.topics.extract_if(|_, value| value.deleted).map(|(id, value)| DeletedTopic { id, value }).collect();
+
+    // The record that finished a deletion may have been lost. The directories of that name are then a later topic's,
+    // so the deletion must not move any.
+    for topic in &mut deleted {
+        let is_name_reused = image.topics.values().any(|live| live.name == topic.value.name);
+        if image.damaged || is_name_reused {
+            topic.value.partitions = 0;
+        }
+    }
+    deleted
 }

@@ -1,35 +1,40 @@
 //! The registry of topics: their names, ids, partitions and settings.
 //!
-//! A `Topic` never changes; a change puts a new one in its place. Changes are made one at a time, first durably in the
-//! metadata log and then here, so each is in force by the time it is answered. Lookups wait for none of that.
+//! A `Topic` is immutable: a change publishes a new one in its place. Changes are made one at a time, first durably in
+//! the metadata log and then in the registry, so each is in force by the time it is answered. Lookups never wait for a
+//! change.
 
-mod change;
 mod configure;
-mod copy;
+mod create;
 mod declared;
+mod delete;
 mod dirs;
 mod load;
+mod mirror;
+mod mutation;
 pub mod name;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use change::NewTopic;
 pub use configure::Alteration;
+pub use create::NewTopic;
 use dashmap::DashMap;
 pub use declared::check_declared;
-pub use dirs::parse as parse_dir_name;
+pub use dirs::parse_dir_name;
+use mutation::MutationState;
+use name::CollisionIndex;
 use parking_lot::{Mutex, RwLock};
 
-use crate::log::{Log, LogError, LogManager};
-use crate::metadata::{MetadataLog, TopicOverride, TopicValue};
-use crate::protocol::{LeaderEpoch, Str, Uuid};
+use crate::log::{Log, LogError, LogKind, LogManager, LogSpec};
+use crate::metadata::{MetadataLog, MetadataRecord, SettingOverride, TopicValue};
+use crate::protocol::{LeaderEpoch, Offset, Str, Uuid};
 use crate::settings::{Settings, TopicOverrides, TopicSettingError, TopicSettings};
 
-/// With the longest name, a partition's directory then still has a name of at most 255 bytes.
+/// This limit keeps the name of a partition's directory within 255 bytes, even for the longest topic name.
 const MAX_PARTITIONS_PER_TOPIC: usize = 100_000;
 
-/// The texts are those that Kafka's tools print.
+/// Why a topic cannot be found or changed. The texts are those that Kafka's tools print.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum TopicError {
     #[error("Topic name is invalid: {0}")]
@@ -66,6 +71,7 @@ impl From<LogError> for TopicError {
     }
 }
 
+/// How the leader epoch in a request differs from the topic's.
 #[derive(Debug, thiserror::Error)]
 pub enum EpochError {
     #[error("the client's leader epoch is out of date")]
@@ -81,42 +87,56 @@ pub enum TopicRef {
     Id(Uuid),
 }
 
+/// One version of a topic.
 #[derive(Clone)]
 pub struct Topic {
     pub name: Str,
     pub id: Uuid,
+    /// The log of each partition, by partition index.
     pub partitions: Vec<Arc<Log>>,
+    /// The settings that were set on this topic.
     pub overrides: TopicOverrides,
+    /// The settings in force: the broker's defaults with `overrides` applied.
     pub settings: Arc<TopicSettings>,
+    /// All partitions of a topic have the same leader epoch.
     pub leader_epoch: LeaderEpoch,
 }
 
 impl Topic {
+    /// Returns the log of the partition with this index.
     pub fn partition(&self, index: i32) -> Result<&Arc<Log>, TopicError> {
-        usize::try_from(index).ok().and_then(|index| self.partitions.get(index)).ok_or(TopicError::Unknown)
+        let index = usize::try_from(index).map_err(|_| TopicError::Unknown)?;
+        self.partitions.get(index).ok_or(TopicError::Unknown)
     }
 
-    /// Checks the leader epoch that a client believes to be the current one, if it names any.
-    pub fn check_epoch(&self, believed: LeaderEpoch) -> Result<(), EpochError> {
-        match believed {
-            _ if believed == LeaderEpoch::NONE || believed == self.leader_epoch => Ok(()),
-            _ if believed < self.leader_epoch => Err(EpochError::Stale),
-            _ => Err(EpochError::Ahead),
+    /// Checks the leader epoch that a client believes to be the current one. `LeaderEpoch::NONE` always passes.
+    pub fn check_epoch(&self, client_epoch: LeaderEpoch) -> Result<(), EpochError> {
+        if client_epoch == LeaderEpoch::NONE || client_epoch == self.leader_epoch {
+            Ok(())
+        } else if client_epoch < self.leader_epoch {
+            Err(EpochError::Stale)
+        } else {
+            Err(EpochError::Ahead)
         }
     }
 
+    /// Returns whether this topic holds a coordinator's state.
     pub fn is_internal(&self) -> bool {
         name::is_internal(&self.name)
     }
 
-    /// A coordinator finds its records by the number of partitions, and would not survive losing them.
-    fn unless_internal(self: Arc<Self>) -> Result<Arc<Self>, TopicError> {
-        if self.is_internal() { Err(TopicError::Internal(self.name.clone())) } else { Ok(self) }
+    /// Refuses an internal topic, which can be neither grown nor deleted: a coordinator finds its records by the
+    /// number of partitions, and would not survive losing them.
+    fn check_not_internal(&self) -> Result<(), TopicError> {
+        if self.is_internal() {
+            return Err(TopicError::Internal(self.name.clone()));
+        }
+        Ok(())
     }
 
-    fn to_record(&self) -> TopicValue {
+    fn to_value(&self) -> TopicValue {
         let overrides =
-            self.overrides.iter().map(|(name, value)| TopicOverride { name: name.into(), value: value.into() });
+            self.overrides.iter().map(|(name, value)| SettingOverride { name: name.into(), value: value.into() });
         TopicValue {
             name: self.name.clone(),
             partitions: self.partitions.len() as i32,
@@ -125,30 +145,53 @@ impl Topic {
             deleted: false,
         }
     }
+
+    fn to_record(&self) -> MetadataRecord {
+        MetadataRecord::Topic(self.id, Some(self.to_value()))
+    }
+
+    /// Puts the topic's settings in force in the logs of its partitions.
+    fn configure_logs(&self) {
+        for log in &self.partitions {
+            log.configure(self.settings.clone());
+        }
+    }
+
+    /// Logs a warning for each notice that the topic's overrides call for.
+    fn log_setting_notices(&self) {
+        for notice in Settings::topic_notices(&self.overrides) {
+            tracing::warn!("topic {}: {notice}", self.name);
+        }
+    }
 }
 
+/// All topics of the broker, by name and by id.
 pub struct Topics {
-    store: Arc<LogManager>,
+    log_manager: Arc<LogManager>,
     metadata: MetadataLog,
-    /// Replaced only while `changing` is held.
+    /// The broker's settings. They are replaced only while `mutation_lock` is held.
     settings: RwLock<Arc<Settings>>,
     by_name: DashMap<Str, Arc<Topic>>,
     by_id: DashMap<Uuid, Arc<Topic>>,
-    lookalikes: name::CollisionIndex,
-    changes: AtomicU64,
-    /// Held for the whole of a change, disk waits included.
-    changing: Mutex<change::MutationState>,
+    collision_index: CollisionIndex,
+    /// This counter rises whenever a topic is published or removed.
+    version: AtomicU64,
+    /// This lock is held for the whole of a change, disk waits included.
+    mutation_lock: Mutex<MutationState>,
 }
 
 impl Topics {
+    /// Returns the topic with this name.
     pub fn named(&self, name: &str) -> Result<Arc<Topic>, TopicError> {
         self.by_name.get(name).map(|topic| topic.clone()).ok_or(TopicError::Unknown)
     }
 
+    /// Returns the topic with this id.
     pub fn with_id(&self, id: Uuid) -> Result<Arc<Topic>, TopicError> {
         self.by_id.get(&id).map(|topic| topic.clone()).ok_or(TopicError::UnknownId)
     }
 
+    /// Returns the topic that a request names.
     pub fn find(&self, topic: &TopicRef) -> Result<Arc<Topic>, TopicError> {
         match topic {
             TopicRef::Name(name) => self.named(name),
@@ -156,35 +199,38 @@ impl Topics {
         }
     }
 
-    /// Like `named`, for the requests in which Kafka tells a name that cannot exist from one that does not.
+    /// Returns the topic with this name. A name that no topic can have gives `InvalidName` rather than `Unknown`,
+    /// because Kafka tells the two apart in some requests.
     pub fn validly_named(&self, name: &str) -> Result<Arc<Topic>, TopicError> {
-        self.named(name).or_else(|unknown| name::validate(name).and(Err(unknown)))
+        let found = self.named(name);
+        if found.is_err() {
+            name::validate(name)?;
+        }
+        found
     }
 
-    /// Rises after each change.
+    /// Returns a number that rises after each change to any topic.
     pub fn changes(&self) -> u64 {
-        self.changes.load(Ordering::Acquire)
+        self.version.load(Ordering::Acquire)
     }
 
-    /// By name.
+    /// Returns all topics, sorted by name.
     pub fn all(&self) -> Vec<Arc<Topic>> {
         let mut topics: Vec<_> = self.by_id.iter().map(|topic| topic.clone()).collect();
         topics.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         topics
     }
 
-    /// Every log of the data directory, the metadata log included.
+    /// Returns every log of the data directory, the metadata log included.
     pub fn logs(&self) -> Vec<Arc<Log>> {
         let mut logs = vec![self.metadata.log().clone()];
-        self.by_id.iter().for_each(|topic| logs.extend_from_slice(&topic.partitions));
+        for topic in &self.by_id {
+            logs.extend_from_slice(&topic.partitions);
+        }
         logs
     }
 
-    fn settings(&self) -> Arc<Settings> {
-        self.settings.read().clone()
-    }
-
-    /// What the broker's defaults come to with these overrides.
+    /// Returns the settings that a topic with these overrides has under the broker's current defaults.
     pub fn resolve(&self, overrides: &TopicOverrides) -> Result<Arc<TopicSettings>, TopicError> {
         let settings = self.settings();
         if overrides.is_empty() {
@@ -193,12 +239,21 @@ impl Topics {
         settings.topic(overrides).map(Arc::new).map_err(|error| TopicError::Setting(error.into()))
     }
 
-    fn publish(&self, topic: Topic) -> Arc<Topic> {
-        let topic = Arc::new(topic);
-        self.by_id.insert(topic.id, topic.clone());
-        self.by_name.insert(topic.name.clone(), topic.clone());
-        self.lookalikes.insert(&topic.name);
-        self.changes.fetch_add(1, Ordering::Release);
-        topic
+    fn settings(&self) -> Arc<Settings> {
+        self.settings.read().clone()
+    }
+
+    /// Builds the `Log` of one partition of the topic, without touching the disk.
+    fn new_log(&self, topic: &Topic, index: usize, deleted_before: Offset) -> Arc<Log> {
+        let spec = LogSpec {
+            name: dirs::partition_dir_name(&topic.name, index),
+            topic_id: topic.id,
+            index: index as i32,
+            kind: if topic.is_internal() { LogKind::Internal } else { LogKind::User },
+            settings: topic.settings.clone(),
+            leader_epoch: topic.leader_epoch,
+            deleted_before,
+        };
+        Log::new(&self.log_manager, spec)
     }
 }

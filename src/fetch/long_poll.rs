@@ -1,0 +1,258 @@
+//! One fetch: it reads the due partitions, and if that gives too little, it waits for more and reads again.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use super::session::{CachedPartition, ReadStart};
+use super::{FetchBudget, FetchError, FetchSession, RequestedPartition, ResponseMemory};
+use crate::blocking::BlockingPool;
+use crate::log::{IsolationLevel, Log, LogError, LogOffsetSnapshot, LogReadInfo, ReadLimit};
+use crate::protocol::{LeaderEpoch, Offset};
+use crate::security::{Access, Operation};
+use crate::topics::{Topic, TopicRef, Topics};
+
+/// The limits that apply to a fetch as a whole.
+pub struct FetchLimits {
+    pub isolation: IsolationLevel,
+    /// The fetch waits until it can return this many bytes of records.
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+}
+
+/// What a fetch found in one partition.
+pub enum Fetched {
+    Records(LogReadInfo),
+    /// The client has read records that the log has lost. They begin at `end`, where the log's `epoch` ended.
+    Diverged {
+        bounds: LogOffsetSnapshot,
+        epoch: LeaderEpoch,
+        end: Offset,
+    },
+}
+
+/// What the response says about one partition.
+pub struct PartitionResult {
+    pub topic: TopicRef,
+    pub partition: i32,
+    pub result: Result<Fetched, FetchError>,
+}
+
+/// The outcome of reading every due partition once.
+struct ReadPass {
+    reads: Vec<PartitionRead>,
+    /// Whether the response should be sent now, because waiting could not improve it.
+    is_complete: bool,
+}
+
+struct PartitionRead {
+    token: u64,
+    result: Result<Fetched, FetchError>,
+}
+
+/// The topic that was last looked up and authorized. The partitions of a topic mostly follow each other, and so share
+/// one lookup.
+struct LastTopic {
+    reference: TopicRef,
+    topic: Arc<Topic>,
+}
+
+/// Everything that one fetch needs besides its session.
+pub struct LongPoll<'a> {
+    pub topics: &'a Topics,
+    /// The client's rights, which are checked again at every read.
+    pub access: Access<'a>,
+    /// The pool for reads that have to wait for the disk.
+    pub lane: &'a BlockingPool,
+    pub backlog: &'a ResponseMemory,
+    pub limits: FetchLimits,
+    /// Whether the session is kept for another request.
+    pub lasting: bool,
+}
+
+impl LongPoll<'_> {
+    /// Returns the partitions about which the client has something to learn. If there are too few records, it waits for
+    /// more until `deadline` completes. Without a deadline it does not wait.
+    pub async fn run(&self, session: &mut FetchSession, deadline: Option<impl Future>) -> Vec<PartitionResult> {
+        let mut pass = self.read_due_partitions(session).await;
+
+        let should_wait = !pass.is_complete && !session.partitions.is_empty();
+        if should_wait && let Some(deadline) = deadline {
+            // The records that were read must not hold memory and files during the wait.
+            drop(pass);
+            self.wait_for_min_bytes(session, deadline).await;
+            pass = self.read_due_partitions(session).await;
+        }
+        self.finish(session, pass)
+    }
+
+    async fn read_due_partitions(&self, session: &mut FetchSession) -> ReadPass {
+        session.mark_changed_due();
+        session.mark_all_due_if_acls_changed(self.access.version());
+
+        let mut pass = ReadPass { reads: Vec::with_capacity(session.due.len()), is_complete: false };
+        let mut budget = FetchBudget::new(self.backlog, self.limits.max_bytes);
+        let mut last_topic = None;
+        for &token in &session.due {
+            let Some(partition) = session.partitions.get_mut(&token) else { continue };
+            let remaining_bytes = budget.left();
+            let limit = ReadLimit {
+                isolation: self.limits.isolation,
+                max_bytes: remaining_bytes.min(partition.requested.max_bytes),
+                at_least_one: budget.bytes() == 0,
+            };
+
+            let result = self.read_partition(partition, limit, &mut last_topic).await;
+            match &result {
+                Ok(Fetched::Records(read)) => {
+                    budget.fill(&read.records);
+                    let was_limited_by_budget = read.more && remaining_bytes < partition.requested.max_bytes;
+                    if was_limited_by_budget {
+                        pass.is_complete = true;
+                    }
+                }
+                // The client hears of a divergence or an error at once.
+                Ok(Fetched::Diverged { .. }) | Err(_) => pass.is_complete = true,
+            }
+            pass.reads.push(PartitionRead { token, result });
+
+            // A fetch of many partitions must let the worker's other tasks run.
+            tokio::task::coop::consume_budget().await;
+        }
+
+        if budget.bytes() >= self.limits.min_bytes {
+            pass.is_complete = true;
+        }
+        pass
+    }
+
+    async fn read_partition(
+        &self,
+        partition: &mut CachedPartition,
+        limit: ReadLimit,
+        last_topic: &mut Option<LastTopic>,
+    ) -> Result<Fetched, FetchError> {
+        partition.last_read = None;
+        partition.available_bytes = 0;
+        let requested = partition.requested;
+
+        let topic = self.find_authorized_topic(&partition.topic, last_topic)?;
+        let log = topic.partition(partition.index)?;
+        topic.check_epoch(requested.current_leader_epoch)?;
+        if let Some(diverged) = find_divergence(log, &requested)? {
+            return Ok(diverged);
+        }
+
+        let read = self.lane.attempt(|blocking| log.read(requested.offset, limit, blocking)).await?;
+        partition.last_read = Some(ReadStart { log: log.clone(), position: read.place });
+        Ok(Fetched::Records(read))
+    }
+
+    /// Returns the topic if the client may read it, and leaves it in `last_topic` for the next partition.
+    fn find_authorized_topic<'t>(
+        &self,
+        reference: &TopicRef,
+        last_topic: &'t mut Option<LastTopic>,
+    ) -> Result<&'t Topic, FetchError> {
+        let found = match last_topic.take_if(|last| last.reference == *reference) {
+            Some(same) => same,
+            None => {
+                let topic = self.access.find_topic(Operation::Read, self.topics, reference)??;
+                LastTopic { reference: reference.clone(), topic }
+            }
+        };
+        Ok(&last_topic.insert(found).topic)
+    }
+
+    /// Waits until the partitions have `min_bytes` to read, until a read of one would fail, or until `deadline`
+    /// completes. It counts the bytes as they arrive, without reading them.
+    async fn wait_for_min_bytes(&self, session: &mut FetchSession, deadline: impl Future) {
+        let mut deadline = pin!(deadline);
+        let mut tokens_to_count = session.due.clone();
+        let mut available_bytes = 0;
+        loop {
+            for token in tokens_to_count {
+                let Some(partition) = session.partitions.get_mut(&token) else { continue };
+                available_bytes -= partition.available_bytes;
+                let Ok(offsets) = partition.count_and_watch(&session.watch, token) else { return };
+                let is_out_of_range = partition.requested.offset < offsets.log_start_offset;
+                if is_out_of_range {
+                    return;
+                }
+                available_bytes += partition.available_bytes;
+            }
+            if available_bytes >= self.limits.min_bytes {
+                return;
+            }
+
+            tokio::select! {
+                biased;
+                _ = &mut deadline => return,
+                () = session.watch.wait() => tokens_to_count = session.mark_changed_due(),
+            }
+        }
+    }
+
+    /// Decides which partitions are due at the session's next request, and returns those that go into this response.
+    fn finish(&self, session: &mut FetchSession, pass: ReadPass) -> Vec<PartitionResult> {
+        let mut results = Vec::new();
+        let mut tokens_with_records = Vec::new();
+        session.due.clear();
+
+        for PartitionRead { token, result } in pass.reads {
+            let Some(partition) = session.partitions.get_mut(&token) else { continue };
+            let read = match &result {
+                Ok(Fetched::Records(read)) => Some(read),
+                Ok(Fetched::Diverged { .. }) | Err(_) => None,
+            };
+            let offsets = read.map(|read| read.bounds);
+            let has_records = read.is_some_and(|read| !read.records.is_empty());
+            let is_caught_up = read.is_some_and(|read| !read.more);
+
+            if has_records {
+                tokens_with_records.push(token);
+            } else if self.lasting && is_caught_up && partition.count_and_watch(&session.watch, token).ok() == offsets {
+                // The log has not changed since the read, and its next change will make the partition due again.
+                partition.is_due = false;
+                partition.available_bytes = 0;
+            } else {
+                session.due.push(token);
+            }
+
+            let must_respond = has_records || read.is_none() || offsets != partition.reported_offsets;
+            partition.reported_offsets = offsets;
+            if must_respond {
+                results.push(PartitionResult { topic: partition.topic.clone(), partition: partition.index, result });
+            }
+        }
+
+        // Partitions that gave records are read last next time, so that a size limit starves no partition.
+        session.due.append(&mut tokens_with_records);
+        results
+    }
+}
+
+/// Returns `Fetched::Diverged` if the epoch of the client's last record shows that the log has lost records that the
+/// client has read.
+fn find_divergence(log: &Log, requested: &RequestedPartition) -> Result<Option<Fetched>, LogError> {
+    let names_last_epoch = requested.last_fetched_epoch > LeaderEpoch::NONE;
+    if !names_last_epoch {
+        return Ok(None);
+    }
+
+    let offsets = log.offset_snapshot();
+    let Some((epoch, end)) = log.end_of_epoch(requested.last_fetched_epoch) else {
+        return Err(LogError::OutOfRange {
+            offset: requested.offset,
+            start: offsets.log_start_offset,
+            end: offsets.high_watermark,
+        });
+    };
+
+    // An offset before the log's start is left to the read, which reports it as out of range.
+    let is_in_range = requested.offset >= offsets.log_start_offset;
+    let has_diverged = epoch < requested.last_fetched_epoch || end < requested.offset;
+    if is_in_range && has_diverged {
+        return Ok(Some(Fetched::Diverged { bounds: offsets, epoch, end }));
+    }
+    Ok(None)
+}

@@ -1,0 +1,99 @@
+//! The state that results from replaying the metadata log.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::{Acl, Credential, DIR_NAME, Entity, MetadataRecord, Rates, SettingsOwner, Source, TopicValue};
+use crate::log::{LogError, OfflineLogDir};
+use crate::protocol::{Offset, ProducerId, Str, Uuid};
+use crate::settings::{Dynamic, Overrides};
+
+/// The last value of every key in the metadata log.
+#[derive(Default)]
+pub struct MetadataImage {
+    /// The broker's settings that were changed at run time.
+    pub dynamic: Dynamic,
+    /// The overrides of each group that has any, by group id.
+    pub group_settings: BTreeMap<String, Overrides>,
+    /// The topics by id, including those that are marked as deleted.
+    pub topics: HashMap<Uuid, TopicValue>,
+    /// The offset given to the last DeleteRecords, for each partition that had one.
+    pub log_starts: HashMap<(Uuid, i32), Offset>,
+    /// The new end offset of each partition that a mirror has begun to truncate and has not finished.
+    pub pending_truncations: HashMap<(Uuid, i32), Offset>,
+    /// The cluster of which this broker is a mirror, if any.
+    pub source: Option<Source>,
+    /// No producer id from this one on has been given out.
+    pub next_producer_id: ProducerId,
+    pub quotas: BTreeMap<Entity, Rates>,
+    /// The SCRAM credentials, by user and mechanism.
+    pub credentials: BTreeMap<(Str, i8), Credential>,
+    pub acls: BTreeSet<Acl>,
+    /// Whether the log has ever lost records, so that what is left may be out of date.
+    pub damaged: bool,
+}
+
+impl MetadataImage {
+    /// Reads the metadata of a data directory that no broker has open. This blocks on the disk, and changes nothing.
+    pub fn read(log_dir: &OfflineLogDir) -> Result<Self, LogError> {
+        let log = log_dir.log(DIR_NAME, Uuid::nil());
+        let mut image = Self::default();
+        log.walk_keyed(|key, value| image.replay(key, value))?;
+        Ok(image)
+    }
+
+    /// Decodes a record and applies it. Returns `None` if the record cannot be decoded.
+    pub(super) fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Option<()> {
+        self.apply(MetadataRecord::decode(key, value)?);
+        Some(())
+    }
+
+    fn apply(&mut self, record: MetadataRecord) {
+        match record {
+            MetadataRecord::Settings(SettingsOwner::Broker(scope), overrides) => *self.dynamic.of(scope) = overrides,
+            MetadataRecord::Settings(SettingsOwner::Group(id), overrides) if overrides.is_empty() => {
+                self.group_settings.remove(&id);
+            }
+            MetadataRecord::Settings(SettingsOwner::Group(id), overrides) => {
+                self.group_settings.insert(id, overrides);
+            }
+            MetadataRecord::Topic(id, Some(topic)) => {
+                self.topics.insert(id, topic);
+            }
+            MetadataRecord::Topic(id, None) => {
+                self.topics.remove(&id);
+            }
+            MetadataRecord::LogStart(partition, Some(offset)) => {
+                self.log_starts.insert((partition.topic_id, partition.partition), offset);
+            }
+            MetadataRecord::LogStart(partition, None) => {
+                self.log_starts.remove(&(partition.topic_id, partition.partition));
+            }
+            MetadataRecord::PendingTruncation(partition, Some(end)) => {
+                self.pending_truncations.insert((partition.topic_id, partition.partition), end);
+            }
+            MetadataRecord::PendingTruncation(partition, None) => {
+                self.pending_truncations.remove(&(partition.topic_id, partition.partition));
+            }
+            MetadataRecord::Source(source) => self.source = source,
+            MetadataRecord::ProducerIdsBelow(next) => self.next_producer_id = next,
+            MetadataRecord::Quota(entity, Some(rates)) => {
+                self.quotas.insert(entity, rates);
+            }
+            MetadataRecord::Quota(entity, None) => {
+                self.quotas.remove(&entity);
+            }
+            MetadataRecord::Credential(user, mechanism, Some(credential)) => {
+                self.credentials.insert((user, mechanism), credential);
+            }
+            MetadataRecord::Credential(user, mechanism, None) => {
+                self.credentials.remove(&(user, mechanism));
+            }
+            MetadataRecord::Acl(acl, true) => {
+                self.acls.insert(acl);
+            }
+            MetadataRecord::Acl(acl, false) => {
+                self.acls.remove(&acl);
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Deleting topics, and deleting the oldest records of partitions. Both block on the disk, and both work on a full one.
+//!
+//! A topic is deleted in four steps, and a start after a crash goes on with the rest:
+//!
+//! 1. Its metadata record is marked as deleted. From here on the topic is gone for clients.
+//! 2. Its directories are moved away, which frees their names.
+//! 3. Its metadata record is removed.
+//! 4. `Topics::purge` removes the files, in the background.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::mutation::{DeletedTopic, MutationState, TopicResult, fail_all};
+use super::{Topic, TopicError, Topics, dirs};
+use crate::log::{Log, LogError};
+use crate::metadata::{MetadataRecord, TopicValue};
+use crate::protocol::{Offset, TopicIdPartition, Uuid};
+
+/// The offset before which a log's records are to be deleted.
+struct NewLogStart<'a> {
+    log: &'a Log,
+    offset: Offset,
+}
+
+impl Topics {
+    /// Deletes topics, and returns a result for each, in order. No topic may be named twice.
+    pub fn delete(&self, ids: &[Uuid]) -> Vec<TopicResult> {
+        let mut state = self.mutation_lock.lock();
+        let results: Vec<_> = ids.iter().map(|id| self.find_deletable(*id)).collect();
+
+        let deletions: Vec<_> = results
+            .iter()
+            .flatten()
+            .map(|topic| DeletedTopic { id: topic.id, value: TopicValue { deleted: true, ..topic.to_value() } })
+            .collect();
+        let records = deletions.iter().map(|topic| MetadataRecord::Topic(topic.id, Some(topic.value.clone())));
+        if let Err(error) = self.metadata.commit_from_reserve(records) {
+            return fail_all(results, error.into());
+        }
+
+        let mut log_start_tombstones = Vec::new();
+        for topic in results.iter().flatten() {
+            self.unpublish(topic);
+            state.total_partitions -= topic.partitions.len();
+            for (index, log) in (0..).zip(&topic.partitions) {
+                log.close_for_deletion();
+                let has_log_start_record = log.deleted_before() > Offset(0);
+                if has_log_start_record {
+                    log_start_tombstones.push(MetadataRecord::LogStart(TopicIdPartition::new(topic.id, index), None));
+                }
+            }
+            tracing::info!("deleted topic {}", topic.name);
+        }
+        state.pending_deletions.extend(deletions);
+
+        // The topics are deleted even if this fails. The next creation, deletion or start moves their directories.
+        let cleanup =
+            self.metadata.commit_from_reserve(log_start_tombstones).and_then(|()| self.finish_deletions(&mut state));
+        if let Err(error) = cleanup {
+            tracing::error!("a deleted topic's files stay for now: {error}");
+        }
+        results
+    }
+
+    fn find_deletable(&self, id: Uuid) -> TopicResult {
+        let topic = self.with_id(id)?;
+        topic.check_not_internal()?;
+        Ok(topic)
+    }
+
+    /// Moves the directories of the topics that are marked as deleted away, and then removes their metadata records.
+    pub(super) fn finish_deletions(&self, state: &mut MutationState) -> Result<(), LogError> {
+        if state.pending_deletions.is_empty() {
+            return Ok(());
+        }
+        dirs::move_to_deleted(&self.log_manager, &state.pending_deletions)?;
+
+        let tombstones = state.pending_deletions.iter().map(|topic| MetadataRecord::Topic(topic.id, None));
+        self.metadata.commit_from_reserve(tombstones)?;
+        state.pending_deletions.clear();
+        Ok(())
+    }
+
+    /// Removes the files of deleted topics.
+    pub fn purge(&self) -> std::io::Result<()> {
+        dirs::purge_deleted(&self.log_manager)
+    }
+
+    /// Deletes the oldest records of partitions. Each entry is a topic, a partition index, and the offset before which
+    /// records are deleted. That offset is at most the partition's high watermark.
+    pub fn delete_records(&self, requests: &[(Arc<Topic>, i32, Offset)]) -> Result<(), TopicError> {
+        let _mutation_guard = self.mutation_lock.lock();
+
+        let mut new_starts = BTreeMap::new();
+        for (topic, index, offset) in requests {
+            let log = topic.partition(*index)?;
+            let raises_log_start = *offset > log.deleted_before();
+            let topic_still_exists = self.with_id(topic.id).is_ok();
+            if raises_log_start && topic_still_exists {
+                // If a partition is named twice, the higher offset counts.
+                let partition = TopicIdPartition::new(topic.id, *index);
+                let new_start = new_starts.entry(partition).or_insert(NewLogStart { log, offset: *offset });
+                new_start.offset = new_start.offset.max(*offset);
+            }
+        }
+
+        let records = new_starts
+            .iter()
+            .map(|(partition, new_start)| MetadataRecord::LogStart(*partition, Some(new_start.offset)));
+        self.metadata.commit_from_reserve(records)?;
+
+        for NewLogStart { log, offset } in new_starts.into_values() {
+            log.delete_before(offset);
+        }
+        Ok(())
+    }
+}
