@@ -1,152 +1,210 @@
-//! What becomes of EIO from each kind of operation, and of a crash while a mirror cuts a partition back.
+//! Tests of what the broker does about EIO from each kind of disk operation, and of a crash while a mirror truncates a
+//! partition.
 
+use std::error::Error;
 use std::path::Path;
 use std::sync::Arc;
 
 use fastrand::Rng;
 use rustix::io::Errno;
 
-use super::client::Client;
-use super::{RUNTIME, workload};
+use super::RUNTIME;
+use super::client::{Client, PRODUCE_VERSION, ProducedBatch};
+use super::crash::CrashKind;
+use super::ledger::Ledger;
+use super::workload::{WorkloadTopic, create_topic};
 use crate::disk::recorder::{DiskOperation, History, Recorder};
-use crate::log::Ticket;
+use crate::log::IsolationLevel;
 use crate::protocol::{ErrorCode, Offset};
 use crate::record::{BatchBuilder, now_ms};
+use crate::topics::Topic;
 
-/// A broker with one topic, which holds the value 1.
-struct Rig(Client);
+const TOPIC: WorkloadTopic = WorkloadTopic { name: "t", partitions: 1, setting: "retention.ms", value: "-1" };
+/// The path of every file of the one partition contains this.
+const PARTITION_FILES: &str = "/t-0/";
 
-impl Rig {
+/// A broker with one topic of one partition, whose records are numbers.
+struct OneTopicBroker {
+    client: Client,
+}
+
+impl OneTopicBroker {
+    /// Starts a broker on an empty disk, creates the topic, and appends the value 1.
     fn new() -> Self {
-        let rig = Self::start(&Recorder::resume(History::default(), None)).unwrap();
-        RUNTIME.block_on(workload::create(&rig.0, "t", 1, ("retention.ms", "-1"), &mut Rng::with_seed(0)));
-        rig.append(1);
-        rig
+        let broker = Self::start(&Recorder::resume(History::default(), None)).unwrap();
+        RUNTIME.block_on(create_topic(&broker.client, &TOPIC, &mut Rng::with_seed(0)));
+        broker.append(1);
+        broker
     }
 
-    fn start(recorder: &Arc<Recorder>) -> Result<Self, Box<dyn std::error::Error>> {
-        Client::start(recorder, Default::default()).map(Self)
+    fn start(recorder: &Arc<Recorder>) -> Result<Self, Box<dyn Error>> {
+        Ok(Self { client: Client::start(recorder, Ledger::default())? })
     }
 
-    fn after_power_cut(&self) -> Arc<Recorder> {
-        Recorder::resume(self.0.recorder.history().cut_power(&mut Rng::with_seed(0)).into(), None)
+    fn recorder(&self) -> &Recorder {
+        &self.client.recorder
     }
 
-    fn send(&self, value: u64) -> Result<(Ticket, Offset), ErrorCode> {
-        let (topic, mut batch) = (self.0.broker.topics.named("t").unwrap(), BatchBuilder::new(now_ms()));
-        batch.push(None, Some(value.to_string().as_bytes()));
-        RUNTIME.block_on(self.0.produce(13, None, (&topic, 0), batch.finish().to_vec().into()))
+    fn topic(&self) -> Arc<Topic> {
+        self.client.broker.topics.named(TOPIC.name).unwrap()
     }
 
+    /// Returns a new disk with what a power cut would leave now.
+    fn disk_after_power_cut(&self) -> Arc<Recorder> {
+        let tree = self.recorder().history().cut_power(&mut Rng::with_seed(0));
+        Recorder::resume(tree.into(), None)
+    }
+
+    /// Produces a value, without waiting until it is durable.
+    fn send(&self, value: u64) -> Result<ProducedBatch, ErrorCode> {
+        let mut builder = BatchBuilder::new(now_ms());
+        builder.push(None, Some(value.to_string().as_bytes()));
+        let batch = builder.finish().to_vec().into();
+        RUNTIME.block_on(self.client.produce(PRODUCE_VERSION, None, &self.topic(), 0, batch))
+    }
+
+    /// Produces a value, and waits until it is durable.
     fn append(&self, value: u64) {
-        let (ticket, _) = self.send(value).unwrap();
-        RUNTIME.block_on(self.0.broker.log_manager.wait_durable(ticket));
+        let produced = self.send(value).unwrap();
+        RUNTIME.block_on(self.client.wait_durable(produced.ticket));
     }
 
+    /// Returns the values that a consumer finds.
     fn values(&self) -> Result<Vec<u64>, ErrorCode> {
-        let seen = RUNTIME.block_on(self.0.consume(&self.0.broker.topics.named("t").unwrap(), 0, false))?;
-        Ok(seen.records.into_iter().filter_map(|(_, content)| content.value).collect())
+        let consumed = RUNTIME.block_on(self.client.consume(&self.topic(), 0, IsolationLevel::Uncommitted))?;
+        Ok(consumed.records.into_iter().filter_map(|record| record.content.value).collect())
     }
 
-    fn heal(&self) {
-        self.0.recorder.inject(|_, _| None);
+    /// Returns the values that a consumer finds after a power cut now and a new start.
+    fn values_after_power_cut(&self) -> Vec<u64> {
+        Self::start(&self.disk_after_power_cut()).unwrap().values().unwrap()
+    }
+
+    fn bytes_on_disk(&self) -> usize {
+        self.recorder().history().tree().files().map(|(_, bytes)| bytes.len()).sum()
     }
 }
 
-impl Drop for Rig {
+impl Drop for OneTopicBroker {
     fn drop(&mut self) {
-        self.0.broker.log_manager.stop();
+        self.client.broker.log_manager.stop();
     }
 }
 
-fn fail(recorder: &Recorder, operations: &'static [DiskOperation], in_path: &'static str) {
+/// Makes these operations fail with EIO on every path that contains `path_part`.
+fn inject_eio(recorder: &Recorder, operations: &'static [DiskOperation], path_part: &'static str) {
     recorder.inject(move |operation, path: &Path| {
-        (operations.contains(&operation) && path.to_string_lossy().contains(in_path)).then_some(Errno::IO)
+        let fails = operations.contains(&operation) && path.to_string_lossy().contains(path_part);
+        fails.then_some(Errno::IO)
     });
 }
 
-#[test]
-fn a_failed_read_fails_its_fetch_and_sets_nothing_aside() {
-    let rig = Rig::new();
-    fail(&rig.0.recorder, &[DiskOperation::Read], "/t-0/");
-    assert_eq!(rig.values(), Err(ErrorCode::KAFKA_STORAGE_ERROR));
-    rig.append(2);
-    rig.heal();
-    assert_eq!(rig.values(), Ok(vec![1, 2]));
+fn clear_faults(recorder: &Recorder) {
+    recorder.inject(|_, _| None);
 }
 
 #[test]
-fn a_failed_read_in_recovery_stops_the_start_and_cuts_nothing() {
-    let recorder = Rig::new().after_power_cut();
-    fail(&recorder, &[DiskOperation::Read], "/t-0/");
-    let error = Rig::start(&recorder).err().unwrap().to_string();
-    assert!(error.contains("cannot read") && error.contains("t-0/00000000000000000000.log"), "{error}");
-    recorder.inject(|_, _| None);
-    assert_eq!(Rig::start(&recorder).unwrap().values(), Ok(vec![1]));
+fn a_failed_read_fails_its_fetch_and_quarantines_nothing() {
+    let broker = OneTopicBroker::new();
+    inject_eio(broker.recorder(), &[DiskOperation::Read], PARTITION_FILES);
+    assert_eq!(broker.values(), Err(ErrorCode::KAFKA_STORAGE_ERROR));
+    broker.append(2);
+
+    clear_faults(broker.recorder());
+    assert_eq!(broker.values(), Ok(vec![1, 2]));
+}
+
+#[test]
+fn a_failed_read_in_recovery_stops_the_start_and_truncates_nothing() {
+    let recorder = OneTopicBroker::new().disk_after_power_cut();
+    inject_eio(&recorder, &[DiskOperation::Read], PARTITION_FILES);
+    let error = OneTopicBroker::start(&recorder).err().unwrap().to_string();
+    assert!(error.contains("cannot read"), "{error}");
+    assert!(error.contains("t-0/00000000000000000000.log"), "{error}");
+
+    clear_faults(&recorder);
+    assert_eq!(OneTopicBroker::start(&recorder).unwrap().values(), Ok(vec![1]));
 }
 
 #[test]
 fn a_failed_write_is_refused_and_undone_and_the_next_takes_its_offset() {
-    let rig = Rig::new();
-    let size = || rig.0.recorder.history().tree().files().map(|(_, bytes)| bytes.len()).sum::<usize>();
-    let before = size();
-    fail(&rig.0.recorder, &[DiskOperation::Write], "/t-0/");
-    assert_eq!((rig.send(2), size()), (Err(ErrorCode::KAFKA_STORAGE_ERROR), before));
-    rig.heal();
-    assert_eq!(rig.send(3).unwrap().1, Offset(1));
+    let broker = OneTopicBroker::new();
+    let bytes_before = broker.bytes_on_disk();
+    inject_eio(broker.recorder(), &[DiskOperation::Write], PARTITION_FILES);
+    assert_eq!(broker.send(2), Err(ErrorCode::KAFKA_STORAGE_ERROR));
+    assert_eq!(broker.bytes_on_disk(), bytes_before);
+
+    clear_faults(broker.recorder());
+    assert_eq!(broker.send(3).unwrap().base_offset, Offset(1));
 }
 
 #[test]
 fn a_failed_write_that_cannot_be_undone_stops_the_broker() {
-    let rig = Rig::new();
-    fail(&rig.0.recorder, &[DiskOperation::Write, DiskOperation::Truncate], "/t-0/");
-    assert_eq!(rig.send(2), Err(ErrorCode::KAFKA_STORAGE_ERROR));
-    assert!(rig.0.broker.log_manager.disk().failure().unwrap().contains("cannot truncate"));
-    assert_eq!(Rig::start(&rig.after_power_cut()).unwrap().values(), Ok(vec![1]));
+    let broker = OneTopicBroker::new();
+    inject_eio(broker.recorder(), &[DiskOperation::Write, DiskOperation::Truncate], PARTITION_FILES);
+    assert_eq!(broker.send(2), Err(ErrorCode::KAFKA_STORAGE_ERROR));
+    assert!(broker.client.broker.log_manager.disk().failure().unwrap().contains("cannot truncate"));
+    assert_eq!(broker.values_after_power_cut(), [1]);
 }
 
 #[test]
 fn a_failed_write_to_the_redo_log_has_the_segment_synced_instead() {
-    let rig = Rig::new();
-    fail(&rig.0.recorder, &[DiskOperation::Write], "/redo");
-    rig.append(2);
-    assert_eq!(Rig::start(&rig.after_power_cut()).unwrap().values(), Ok(vec![1, 2]));
+    let broker = OneTopicBroker::new();
+    inject_eio(broker.recorder(), &[DiskOperation::Write], "/redo");
+    broker.append(2);
+    assert_eq!(broker.values_after_power_cut(), [1, 2]);
 }
 
 #[test]
 fn a_failed_sync_is_never_acknowledged_or_retried_and_stops_the_broker() {
-    let (rig, mut first) = (Rig::new(), true);
-    rig.0.recorder.inject(move |operation, _| {
-        (operation == DiskOperation::Sync && std::mem::take(&mut first)).then_some(Errno::IO)
-    });
-    let ((ticket, _), store) = (rig.send(2).unwrap(), &rig.0.broker.log_manager);
-    RUNTIME.block_on(store.disk().failed());
-    assert!(rig.0.broker.close().is_err() && !store.is_durable(ticket));
-    assert_eq!(rig.values(), Ok(vec![1]));
-    assert_eq!(Rig::start(&rig.after_power_cut()).unwrap().values().unwrap()[0], 1);
+    let broker = OneTopicBroker::new();
+    // Only the first sync fails, so a retry would seem to succeed.
+    let mut sync_error = Some(Errno::IO);
+    broker
+        .recorder()
+        .inject(move |operation, _| if operation == DiskOperation::Sync { sync_error.take() } else { None });
+
+    let produced = broker.send(2).unwrap();
+    let log_manager = &broker.client.broker.log_manager;
+    RUNTIME.block_on(log_manager.disk().failed());
+
+    assert!(broker.client.broker.close().is_err());
+    assert!(!log_manager.is_durable(produced.ticket));
+    assert_eq!(broker.values(), Ok(vec![1]));
+    assert_eq!(broker.values_after_power_cut()[0], 1);
 }
 
 #[test]
-fn a_cut_is_made_wholly_or_not_at_all_and_what_it_took_never_comes_back() {
-    let (rig, mut random) = (Rig::new(), Rng::with_seed(1));
-    (2..=30).for_each(|value| rig.append(value));
-    let (broker, recorder) = (&rig.0.broker, &rig.0.recorder);
-    let (topic, began) = (broker.topics.named("t").unwrap(), recorder.now());
-    RUNTIME.block_on(broker.truncate_to(&topic, 0, Offset(11))).unwrap();
-    let cut = recorder.now();
-    rig.append(99);
-    let (all, kept) = (Vec::from_iter(1..=30), Vec::from_iter(1..=11));
-    let (history, continued) = (recorder.history(), [&kept[..], &[99]].concat());
-    assert_eq!(rig.values().as_ref(), Ok(&continued));
-    for (moment, cuts_power) in (began..=history.now()).flat_map(|moment| [(moment, false), (moment, true)]) {
-        let left = history.until(moment);
-        let left = if cuts_power { left.cut_power(&mut random).into() } else { left };
-        let found = Rig::start(&Recorder::resume(left, None)).unwrap();
-        let (values, end) = (found.values().unwrap(), found.send(100).unwrap().1);
-        let may_be = [(&all, moment < cut), (&kept, moment < history.now()), (&continued, moment > cut)];
-        assert!(
-            may_be.contains(&(&values, true)) && end.0 == values.len() as i64,
-            "at {moment}: {values:?} up to {end}"
-        );
+fn a_truncation_is_made_wholly_or_not_at_all_and_what_it_took_never_comes_back() {
+    let broker = OneTopicBroker::new();
+    for value in 2..=30 {
+        broker.append(value);
+    }
+    let before_truncation = Vec::from_iter(1..=30);
+    let after_truncation = Vec::from_iter(1..=11);
+    let after_append = [&after_truncation[..], &[99]].concat();
+
+    let truncation_began = broker.recorder().now();
+    RUNTIME.block_on(broker.client.broker.truncate_to(&broker.topic(), 0, Offset(11))).unwrap();
+    let truncation_ended = broker.recorder().now();
+    broker.append(99);
+    let history = broker.recorder().history();
+    let append_ended = history.now();
+    assert_eq!(broker.values().as_ref(), Ok(&after_append));
+
+    let mut random = Rng::with_seed(1);
+    for moment in truncation_began..=append_ended {
+        for kind in [CrashKind::Kill, CrashKind::PowerCut] {
+            let image = kind.image_at(&history, moment, &mut random);
+            let restarted = OneTopicBroker::start(&Recorder::resume(image, None)).unwrap();
+            let values = restarted.values().unwrap();
+            let end = restarted.send(100).unwrap().base_offset;
+
+            let is_allowed = (values == before_truncation && moment < truncation_ended)
+                || (values == after_truncation && moment < append_ended)
+                || (values == after_append && moment > truncation_ended);
+            assert!(is_allowed, "at {moment}: {values:?} up to {end}");
+            assert_eq!(end, Offset(values.len() as i64), "at {moment}: {values:?}");
+        }
     }
 }
