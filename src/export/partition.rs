@@ -9,7 +9,7 @@ use super::target::TargetDir;
 use super::transactions::StoredTransactions;
 use crate::log::{OfflineLog, OfflineLogDir};
 use crate::metadata::{MetadataImage, TopicValue};
-use crate::protocol::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, Str, Uuid, uuid_text};
+use crate::protocol::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, Str, TopicIdPartition, Uuid, uuid_text};
 use crate::record::{Batch, BatchHeader, TxnResult, now_ms};
 
 /// Producer ids from here on are ignored. A client can put any id in a batch, but Kafka never counts this far, and its
@@ -49,7 +49,7 @@ pub(super) struct ExportedPartition {
 impl ExportedPartition {
     pub fn new(log_dir: &OfflineLogDir, image: &MetadataImage, topic_id: Uuid, topic: &TopicValue, index: i32) -> Self {
         let log = log_dir.log(&format!("{}-{index}", topic.name), topic_id);
-        let deleted_before = image.log_starts.get(&(topic_id, index)).copied().unwrap_or_default();
+        let deleted_before = image.log_starts.get(&TopicIdPartition::new(topic_id, index)).copied().unwrap_or_default();
         let log_start_offset = deleted_before.max(log.base());
         Self { topic: topic.name.clone(), index, log_start_offset, log, topic_id }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{Acl, Credential, DIR_NAME, Entity, MetadataRecord, Rates, SettingsOwner, Source, TopicValue};
 use crate::log::{LogError, OfflineLogDir};
-use crate::protocol::{Offset, ProducerId, Str, Uuid};
+use crate::protocol::{Offset, ProducerId, Str, TopicIdPartition, Uuid};
 use crate::settings::{Dynamic, Overrides};
 
 /// The last value of every key in the metadata log.
@@ -17,9 +17,9 @@ pub struct MetadataImage {
     /// The topics by id, including those that are marked as deleted.
     pub topics: HashMap<Uuid, TopicValue>,
     /// The offset given to the last DeleteRecords, for each partition that had one.
-    pub log_starts: HashMap<(Uuid, i32), Offset>,
+    pub log_starts: HashMap<TopicIdPartition, Offset>,
     /// The new end offset of each partition that a mirror has begun to truncate and has not finished.
-    pub pending_truncations: HashMap<(Uuid, i32), Offset>,
+    pub pending_truncations: HashMap<TopicIdPartition, Offset>,
     /// The cluster of which this broker is a mirror, if any.
     pub source: Option<Source>,
     /// No producer id from this one on has been given out.
@@ -63,16 +63,16 @@ impl MetadataImage {
                 self.topics.remove(&id);
             }
             MetadataRecord::LogStart(partition, Some(offset)) => {
-                self.log_starts.insert((partition.topic_id, partition.partition), offset);
+                self.log_starts.insert(partition, offset);
             }
             MetadataRecord::LogStart(partition, None) => {
-                self.log_starts.remove(&(partition.topic_id, partition.partition));
+                self.log_starts.remove(&partition);
             }
             MetadataRecord::PendingTruncation(partition, Some(end)) => {
-                self.pending_truncations.insert((partition.topic_id, partition.partition), end);
+                self.pending_truncations.insert(partition, end);
             }
             MetadataRecord::PendingTruncation(partition, None) => {
-                self.pending_truncations.remove(&(partition.topic_id, partition.partition));
+                self.pending_truncations.remove(&partition);
             }
             MetadataRecord::Source(source) => self.source = source,
             MetadataRecord::ProducerIdsBelow(next) => self.next_producer_id = next,

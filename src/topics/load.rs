@@ -82,7 +82,7 @@ impl Topics {
         };
 
         for index in 0..value.partitions {
-            let deleted_before = image.log_starts.get(&(id, index)).copied().unwrap_or_default();
+            let deleted_before = image.log_starts.get(&TopicIdPartition::new(id, index)).copied().unwrap_or_default();
             let log = self.new_log(&topic, index as usize, deleted_before);
             topic.partitions.push(log);
         }
@@ -100,7 +100,7 @@ impl Topics {
         let mut logs_to_truncate = Vec::new();
         for topic in topics {
             for (index, log) in (0..).zip(&topic.partitions) {
-                match image.pending_truncations.get(&(topic.id, index)) {
+                match image.pending_truncations.get(&TopicIdPartition::new(topic.id, index)) {
                     Some(end) => logs_to_truncate.push((log, *end)),
                     None => whole_logs.push(log.clone()),
                 }
@@ -112,8 +112,7 @@ impl Topics {
             log.recover_until(end)?;
         }
 
-        let truncated: Vec<_> =
-            image.pending_truncations.keys().map(|&(id, index)| TopicIdPartition::new(id, index)).collect();
+        let truncated: Vec<_> = image.pending_truncations.keys().copied().collect();
         self.finish_truncations(&truncated)
     }
 

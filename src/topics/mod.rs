@@ -157,7 +157,7 @@ impl Topic {
         }
     }
 
-    /// Logs a warning for each notice that the topic's overrides call for.
+    /// Logs a warning for each of the topic's overrides that is accepted but changes nothing.
     fn log_setting_notices(&self) {
         for notice in Settings::topic_notices(&self.overrides) {
             tracing::warn!("topic {}: {notice}", self.name);
