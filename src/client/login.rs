@@ -5,40 +5,58 @@ use tokio::task::block_in_place;
 
 use super::{ClientConnection, ClientError};
 use crate::protocol::ErrorCode;
-use crate::protocol::messages::sasl_authenticate::*;
-use crate::protocol::messages::sasl_handshake::*;
-use crate::security::Greeting;
+use crate::protocol::messages::sasl_authenticate::{SaslAuthenticateRequest, SaslAuthenticateResponse};
+use crate::protocol::messages::sasl_handshake::{SaslHandshakeRequest, SaslHandshakeResponse};
+use crate::security::ScramClient;
 use crate::settings::{ClientLogin, Mechanism};
 
 impl ClientConnection {
-    pub(super) async fn log_in(
-        &mut self,
-        ClientLogin { mechanism, user, password }: &ClientLogin,
-    ) -> Result<(), ClientError> {
-        let answer: SaslHandshakeResponse =
-            self.call(1..=1, &SaslHandshakeRequest { mechanism: mechanism.name().into() }).await?;
-        if answer.error_code != ErrorCode::NONE {
-            return Err(ClientError::Login(format!("the listener has no {mechanism}, but {:?}", answer.mechanisms)));
+    /// Agrees on the mechanism with the broker, and authenticates with it.
+    pub(super) async fn log_in(&mut self, login: &ClientLogin) -> Result<(), ClientError> {
+        let mechanism = login.mechanism;
+        let request = SaslHandshakeRequest { mechanism: mechanism.name().into() };
+        let response: SaslHandshakeResponse = self.call(1..=1, &request).await?;
+        if response.error_code != ErrorCode::NONE {
+            return Err(ClientError::Login(format!("the listener has no {mechanism}, but {:?}", response.mechanisms)));
         }
-        if *mechanism == Mechanism::Plain {
-            return self.send_token(format!("\0{user}\0{}", password.0)).await.map(drop);
-        }
-        let greeting = Greeting::new(user);
-        let challenge = self.send_token(greeting.message()).await?;
-        let answer = block_in_place(|| greeting.answer(*mechanism, &password.0, &challenge));
-        let (proof, signature) = answer.ok_or(ClientError::Login("the broker's challenge is malformed".into()))?;
-        match self.send_token(proof).await?.split(|byte| *byte == b',').next() == Some(signature.as_bytes()) {
-            true => Ok(()),
-            false => Err(ClientError::Login("the broker does not know the password".into())),
+
+        match mechanism {
+            Mechanism::Plain => self.log_in_with_plain(login).await,
+            Mechanism::ScramSha256 | Mechanism::ScramSha512 => self.log_in_with_scram(login).await,
         }
     }
 
-    async fn send_token(&mut self, token: String) -> Result<Bytes, ClientError> {
-        let answer: SaslAuthenticateResponse =
-            self.call(1..=2, &SaslAuthenticateRequest { auth_bytes: token.into() }).await?;
-        match answer.error_code {
-            ErrorCode::NONE => Ok(answer.auth_bytes),
-            _ => Err(ClientError::Login(format!("{:?}", &*answer.error_message.unwrap_or_default()))),
+    async fn log_in_with_plain(&mut self, login: &ClientLogin) -> Result<(), ClientError> {
+        // The token holds an empty authorization id, the user and the password, separated by NUL bytes (RFC 4616).
+        self.send_token(format!("\0{}\0{}", login.user, login.password.0)).await?;
+        Ok(())
+    }
+
+    async fn log_in_with_scram(&mut self, login: &ClientLogin) -> Result<(), ClientError> {
+        let scram = ScramClient::new(&login.user);
+        let server_first = self.send_token(scram.client_first()).await?;
+
+        let Some(messages) = block_in_place(|| scram.answer(login.mechanism, &login.password.0, &server_first)) else {
+            return Err(ClientError::Login("the broker's challenge is malformed".into()));
+        };
+        let server_final = self.send_token(messages.client_final).await?;
+
+        // Extensions may follow the broker's signature.
+        let first_field = server_final.split(|byte| *byte == b',').next();
+        if first_field != Some(messages.expected_server_final.as_bytes()) {
+            return Err(ClientError::Login("the broker does not know the password".into()));
         }
+        Ok(())
+    }
+
+    /// Sends `token` in a SaslAuthenticate request, and returns the broker's token.
+    async fn send_token(&mut self, token: String) -> Result<Bytes, ClientError> {
+        let request = SaslAuthenticateRequest { auth_bytes: token.into() };
+        let response: SaslAuthenticateResponse = self.call(1..=2, &request).await?;
+        if response.error_code != ErrorCode::NONE {
+            let message = response.error_message.as_deref().unwrap_or_default();
+            return Err(ClientError::Login(format!("{message:?}")));
+        }
+        Ok(response.auth_bytes)
     }
 }

@@ -1,7 +1,7 @@
-//! The broker as a client of the Kafka protocol.
+//! A small client of the Kafka protocol, which the mirror and the health check use.
 
 mod login;
-mod trust;
+mod tls;
 
 use std::collections::HashMap;
 use std::io;
@@ -12,32 +12,37 @@ use std::time::Duration;
 use bytes::BytesMut;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+pub use tls::{trusting, trusting_anyone};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
-pub use trust::{trusting, trusting_anyone};
 
 use crate::protocol::messages::api_versions::{ApiVersionsRequest, ApiVersionsResponse};
 use crate::protocol::{DecodeError, ErrorCode, Message, RequestHeader, read_response};
 use crate::settings::ClientLogin;
 
-/// A kbroker that cannot take writes answers the ApiVersions of this software with `KAFKA_STORAGE_ERROR`.
+/// The client software name of the health check. A kbroker that cannot take writes answers an ApiVersions request with
+/// this name with `KAFKA_STORAGE_ERROR`.
 pub const HEALTH_CHECK: &str = "kbroker-health";
-const MAX_REPLY_BYTES: usize = 256 << 20;
+/// A larger size prefix is taken as a sign that the other side speaks another protocol.
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
+/// Version 3 is the first version of ApiVersions that carries the client software name.
+const API_VERSIONS_VERSION: RangeInclusive<i16> = 3..=3;
 
+/// Why connecting or a request failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error("{0}{advice}", advice = tls_advice(.0))]
     Io(#[from] io::Error),
     #[error("there was no answer within {0:?}")]
-    Silent(Duration),
+    TimedOut(Duration),
     #[error("the answer is not Kafka's protocol; is the listener's protocol the one that is set here?")]
-    Foreign,
+    NotKafka,
     #[error("an answer is malformed: {0}")]
     Malformed(#[from] DecodeError),
-    #[error("the broker is too old: it lacks version {1} of the request with key {0}")]
-    TooOld(i16, i16),
+    #[error("the broker is too old: it lacks version {min_version} of the request with key {api_key}")]
+    UnsupportedVersion { api_key: i16, min_version: i16 },
     #[error("the broker answered {0:?}")]
     Refused(ErrorCode),
     #[error("the login failed: {0}")]
@@ -48,10 +53,12 @@ pub enum ClientError {
     Closed,
 }
 
-/// The words of rustls do not say whose certificate is at fault.
+/// Returns advice to append to a TLS error, because the messages of rustls do not say whose certificate is at fault.
 fn tls_advice(error: &io::Error) -> &'static str {
     use rustls::AlertDescription::*;
-    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+
+    let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
+    match tls_error {
         Some(rustls::Error::AlertReceived(
             DecryptError | BadCertificate | UnknownCA | CertificateRequired | CertificateUnknown | CertificateExpired,
         )) => "; the broker wants a client certificate that it trusts, from a mirror in mirror.ssl.keystore.location",
@@ -62,93 +69,157 @@ fn tls_advice(error: &io::Error) -> &'static str {
     }
 }
 
-/// How connections are made.
+/// How to connect to a broker.
 #[derive(Clone)]
 pub struct ConnectOptions {
+    /// The name that is sent as the client id and as the client software name.
     pub software: &'static str,
+    /// This is `None` for a listener without TLS.
     pub tls: Option<Arc<ClientConfig>>,
+    /// This is `None` for a listener without SASL.
     pub login: Option<ClientLogin>,
-    /// For connecting, and for each request.
+    /// The time limit for connecting, and separately for each request.
     pub request_timeout: Duration,
 }
 
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+/// A TCP stream, with or without TLS.
+trait ClientStream: AsyncRead + AsyncWrite + Unpin + Send {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> ClientStream for T {}
 
-/// One request at a time. After an error, or a call that was dropped, it is of no more use.
+/// A connection to a broker, with one request in flight at a time.
+///
+/// The connection must not be used again after an error, or after the future of a call was dropped.
 pub struct ClientConnection {
-    stream: Box<dyn Stream>,
-    route: ConnectOptions,
-    versions: HashMap<i16, RangeInclusive<i16>>,
+    stream: Box<dyn ClientStream>,
+    options: ConnectOptions,
+    /// The versions that the broker supports, by API key.
+    supported_versions: HashMap<i16, RangeInclusive<i16>>,
+    /// The correlation id of the last request.
     correlation_id: i32,
-    buffer: BytesMut,
+    read_buffer: BytesMut,
 }
 
 impl ClientConnection {
-    pub async fn open(host: &str, port: u16, route: &ConnectOptions) -> Result<Self, ClientError> {
-        let stream = timeout(route.request_timeout, connect(host, port, route))
-            .await
-            .or(Err(ClientError::Silent(route.request_timeout)))??;
-        let versions = [(ApiVersionsRequest::KEY, 3..=3)].into();
-        let mut connection =
-            Self { stream, route: route.clone(), versions, correlation_id: 0, buffer: BytesMut::new() };
-        let (client_software_name, client_software_version) = (route.software.into(), env!("CARGO_PKG_VERSION").into());
-        let hello = ApiVersionsRequest { client_software_name, client_software_version, ..Default::default() };
-        let answer: ApiVersionsResponse = connection.call(3..=3, &hello).await?;
-        if answer.error_code != ErrorCode::NONE {
-            return Err(ClientError::Refused(answer.error_code));
-        }
-        connection.versions =
-            answer.api_keys.iter().map(|api| (api.api_key, api.min_version..=api.max_version)).collect();
-        if let Some(login) = &route.login {
+    /// Connects to a broker, asks for its API versions, and logs in if `options` has a login.
+    pub async fn open(host: &str, port: u16, options: &ConnectOptions) -> Result<Self, ClientError> {
+        let Ok(connected) = timeout(options.request_timeout, connect(host, port, options)).await else {
+            return Err(ClientError::TimedOut(options.request_timeout));
+        };
+        let mut connection = Self {
+            stream: connected?,
+            options: options.clone(),
+            // Until the broker has listed its versions, it is assumed to support the request that asks for them.
+            supported_versions: HashMap::from([(ApiVersionsRequest::KEY, API_VERSIONS_VERSION)]),
+            correlation_id: 0,
+            read_buffer: BytesMut::new(),
+        };
+
+        connection.load_supported_versions().await?;
+        if let Some(login) = &options.login {
             connection.log_in(login).await?;
         }
         Ok(connection)
     }
 
-    /// At the highest of these versions that the broker has.
-    pub async fn call<Q: Message, R: Message>(
-        &mut self,
-        versions: RangeInclusive<i16>,
-        request: &Q,
-    ) -> Result<R, ClientError> {
-        let served = |version: &i16| self.versions.get(&Q::KEY).is_some_and(|served| served.contains(version));
-        let version = versions.clone().rfind(served).ok_or(ClientError::TooOld(Q::KEY, *versions.start()))?;
-        self.correlation_id = self.correlation_id.wrapping_add(1);
-        let (correlation_id, client_id) = (self.correlation_id, self.route.software.into());
-        let body = RequestHeader { api_key: Q::KEY, version, correlation_id, client_id }.encode(request);
-        let patience = self.route.request_timeout;
-        let frame = timeout(patience, self.exchange(&body)).await.or(Err(ClientError::Silent(patience)))??;
-        let (answered, response) = read_response(frame.freeze(), version)?;
-        if answered == correlation_id { Ok(response) } else { Err(ClientError::Foreign) }
+    async fn load_supported_versions(&mut self) -> Result<(), ClientError> {
+        let request = ApiVersionsRequest {
+            client_software_name: self.options.software.into(),
+            client_software_version: env!("CARGO_PKG_VERSION").into(),
+            ..Default::default()
+        };
+        let response: ApiVersionsResponse = self.call(API_VERSIONS_VERSION, &request).await?;
+        if response.error_code != ErrorCode::NONE {
+            return Err(ClientError::Refused(response.error_code));
+        }
+
+        self.supported_versions =
+            response.api_keys.iter().map(|api| (api.api_key, api.min_version..=api.max_version)).collect();
+        Ok(())
     }
 
-    async fn exchange(&mut self, body: &[u8]) -> Result<BytesMut, ClientError> {
-        self.stream.write_all(&[&(body.len() as u32).to_be_bytes(), body].concat()).await?;
-        self.stream.flush().await?;
-        let size = match self.stream.read_u32().await {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(ClientError::Closed),
-            size => size? as usize,
+    /// Sends `request` at the highest of `versions` that the broker supports, and returns the response.
+    pub async fn call<Request: Message, Response: Message>(
+        &mut self,
+        versions: RangeInclusive<i16>,
+        request: &Request,
+    ) -> Result<Response, ClientError> {
+        let version = self.highest_common_version(Request::KEY, versions)?;
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        let header = RequestHeader {
+            api_key: Request::KEY,
+            version,
+            correlation_id: self.correlation_id,
+            client_id: self.options.software.into(),
         };
-        if size > MAX_REPLY_BYTES {
-            return Err(ClientError::Foreign);
+        let request_frame = header.encode(request);
+
+        let request_timeout = self.options.request_timeout;
+        let round_trip = async {
+            self.write_frame(&request_frame).await?;
+            self.read_frame().await
+        };
+        let Ok(response_frame) = timeout(request_timeout, round_trip).await else {
+            return Err(ClientError::TimedOut(request_timeout));
+        };
+
+        let (correlation_id, response) = read_response(response_frame?.freeze(), version)?;
+        if correlation_id != self.correlation_id {
+            return Err(ClientError::NotKafka);
         }
-        self.buffer.reserve(size);
-        while self.buffer.len() < size {
-            let missing = size - self.buffer.len();
-            if (&mut self.stream).take(missing as u64).read_buf(&mut self.buffer).await? == 0 {
+        Ok(response)
+    }
+
+    fn highest_common_version(&self, api_key: i16, mut versions: RangeInclusive<i16>) -> Result<i16, ClientError> {
+        let min_version = *versions.start();
+        if let Some(supported) = self.supported_versions.get(&api_key)
+            && let Some(version) = versions.rfind(|version| supported.contains(version))
+        {
+            return Ok(version);
+        }
+        Err(ClientError::UnsupportedVersion { api_key, min_version })
+    }
+
+    /// Sends `frame` behind its size prefix.
+    async fn write_frame(&mut self, frame: &[u8]) -> io::Result<()> {
+        let size_prefix = (frame.len() as u32).to_be_bytes();
+        self.stream.write_all(&[&size_prefix, frame].concat()).await?;
+        self.stream.flush().await
+    }
+
+    /// Reads the next frame, and returns it without its size prefix.
+    async fn read_frame(&mut self) -> Result<BytesMut, ClientError> {
+        let size = match self.stream.read_u32().await {
+            Ok(size) => size as usize,
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(ClientError::Closed),
+            Err(error) => return Err(ClientError::Io(error)),
+        };
+        if size > MAX_RESPONSE_BYTES {
+            return Err(ClientError::NotKafka);
+        }
+
+        self.read_buffer.reserve(size);
+        while self.read_buffer.len() < size {
+            let missing_bytes = size - self.read_buffer.len();
+            let mut rest_of_frame = (&mut self.stream).take(missing_bytes as u64);
+            let read_bytes = rest_of_frame.read_buf(&mut self.read_buffer).await?;
+            if read_bytes == 0 {
                 return Err(ClientError::Closed);
             }
         }
-        Ok(self.buffer.split())
+        Ok(self.read_buffer.split())
     }
 }
 
-async fn connect(host: &str, port: u16, route: &ConnectOptions) -> io::Result<Box<dyn Stream>> {
+/// Opens the TCP connection, and performs the TLS handshake if `options` asks for TLS.
+async fn connect(host: &str, port: u16, options: &ConnectOptions) -> io::Result<Box<dyn ClientStream>> {
     let socket = TcpStream::connect((host, port)).await?;
     socket.set_nodelay(true)?;
-    let Some(config) = &route.tls else { return Ok(Box::new(socket)) };
-    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-    Ok(Box::new(TlsConnector::from(config.clone()).connect(name, socket).await?))
+    let Some(tls_config) = &options.tls else {
+        return Ok(Box::new(socket));
+    };
+
+    let server_name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    let stream = TlsConnector::from(tls_config.clone()).connect(server_name, socket).await?;
+    Ok(Box::new(stream))
 }

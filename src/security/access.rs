@@ -1,17 +1,19 @@
-//! What one client may do. Every answer comes from the ACLs of that moment, and takes no lock.
+//! Decides what one client may do. Every decision uses the ACLs of that moment, and takes no lock.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::operation::{ALL_OPERATION_BITS, NO_OPERATION_BITS, OperationBits};
 use super::{Acls, Operation, Principal, Resource, Subject};
 use crate::rate_limit::LogRateLimiter;
 use crate::topics::{Topic, TopicError, TopicRef, Topics};
 
-const LINES_PER_SECOND: usize = 20;
-const LOGGED_CHARS: usize = 256;
+const MAX_LINES_PER_SECOND: usize = 20;
+/// A principal or a resource name is cut to this length in the log.
+const MAX_LOGGED_CHARS: usize = 256;
 
-/// By the type of resource. The texts are the ones that clients have for Kafka's error codes.
+/// The type of the resource on which an operation was denied. The texts are those of Kafka's error codes.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Denied {
     #[error("Topic authorization failed.")]
@@ -24,57 +26,72 @@ pub enum Denied {
     TransactionalId,
 }
 
+/// Authorizes the operations of one request.
 #[derive(Clone, Copy)]
 pub struct Access<'a> {
-    /// `None` if there is no authorizer.
+    /// This is `None` if there is no authorizer.
     acls: Option<&'a Acls>,
     principal: &'a Principal,
     host: IpAddr,
-    /// For the log.
-    request: &'static str,
+    /// The name under which a denial of this request is logged.
+    request_name: &'static str,
 }
 
 impl<'a> Access<'a> {
-    pub fn new(acls: Option<&'a Acls>, principal: &'a Principal, host: IpAddr, request: &'static str) -> Self {
-        Self { acls, principal, host: host.to_canonical(), request }
+    /// Creates the authorization context of a request from `principal` at `host`. Without `acls`, all is allowed.
+    pub fn new(acls: Option<&'a Acls>, principal: &'a Principal, host: IpAddr, request_name: &'static str) -> Self {
+        Self { acls, principal, host: host.to_canonical(), request_name }
     }
 
-    /// The ACLs, if they bind this client.
-    fn binding(&self) -> Option<&'a Acls> {
-        self.acls.filter(|acls| !acls.settings.super_users.contains(&**self.principal.name()))
+    /// Returns the ACLs, or `None` if they do not restrict this client: there is no authorizer, or it is a super user.
+    fn enforced_acls(&self) -> Option<&'a Acls> {
+        let acls = self.acls?;
+        let user: &str = self.principal.name();
+        if acls.settings.super_users.contains(user) {
+            return None;
+        }
+        Some(acls)
     }
 
-    /// For deciding later on this client's behalf. `None` if it may do everything.
+    /// Returns the client's identity for later decisions on its behalf, or `None` if the client may do everything.
     pub fn subject(&self) -> Option<Subject> {
-        self.binding().map(|_| Subject { principal: self.principal.clone(), host: self.host })
+        self.enforced_acls()?;
+        Some(Subject { principal: self.principal.clone(), host: self.host })
     }
 
-    /// Changes whenever an answer may have.
+    /// Returns a number that changes whenever a decision may have changed.
     pub fn version(&self) -> u64 {
         self.acls.map_or(0, Acls::version)
     }
 
-    fn allowed(&self, resource: Resource<'_>) -> i32 {
-        let Some(acls) = self.binding() else { return !0 };
-        let unruled = if acls.settings.open_without_acls { !0 } else { 0 };
-        acls.rules.load().allowed(self.principal.name(), self.host, resource).unwrap_or(unruled)
+    fn allowed_operations(&self, resource: Resource<'_>) -> OperationBits {
+        let Some(acls) = self.enforced_acls() else {
+            return ALL_OPERATION_BITS;
+        };
+        match acls.index.load().allowed_operations(self.principal.name(), self.host, resource) {
+            Some(operations) => operations,
+            None if acls.settings.open_without_acls => ALL_OPERATION_BITS,
+            None => NO_OPERATION_BITS,
+        }
     }
 
-    /// As replies report them.
+    /// Returns the bit field that a reply reports as the `authorized_operations` of `resource`.
     pub fn operations(&self, resource: Resource<'_>) -> i32 {
-        self.allowed(resource) & resource.operations()
+        self.allowed_operations(resource) & resource.supported_operations()
     }
 
-    /// Logs nothing: for filtering a listing, and for a right that has an alternative.
+    /// Returns whether the operation is allowed, and logs nothing. This suits the filtering of a listing, and a
+    /// permission for which there is an alternative.
     pub fn allows(&self, operation: Operation, resource: Resource<'_>) -> bool {
-        self.allowed(resource) & operation.bit() != 0
+        operation.is_in(self.allowed_operations(resource))
     }
 
-    /// Logs a denial.
+    /// Fails if the operation is not allowed, and logs the denial.
     pub fn check(&self, operation: Operation, resource: Resource<'_>) -> Result<(), Denied> {
         if self.allows(operation, resource) { Ok(()) } else { Err(self.deny(operation, resource)) }
     }
 
+    /// Logs a denial, and returns its error.
     #[cold]
     fn deny(&self, operation: Operation, resource: Resource<'_>) -> Denied {
         let denied = match resource {
@@ -83,16 +100,21 @@ impl<'a> Access<'a> {
             Resource::Cluster => Denied::Cluster,
             Resource::TransactionalId(_) => Denied::TransactionalId,
         };
-        if self.acls.is_some_and(|acls| acls.denials.allows()) {
-            let short = |text: &str| text.chars().take(LOGGED_CHARS).collect::<String>();
-            let (who, name, Self { host, request, .. }) =
-                (short(&self.principal.to_string()), short(resource.key().1), self);
-            tracing::info!("denied {operation:?} on {denied:?} {name:?} to {who:?} from {host}, in {request}");
+        if let Some(acls) = self.acls
+            && acls.denial_log.allows()
+        {
+            let name = shorten_for_log(resource.name());
+            let principal = shorten_for_log(&self.principal.to_string());
+            let host = self.host;
+            let request = self.request_name;
+            tracing::info!("denied {operation:?} on {denied:?} {name:?} to {principal:?} from {host}, in {request}");
         }
         denied
     }
 
-    /// A name is denied whether or not a topic has it. An id that no topic has is not, since ACLs know only names.
+    /// Looks up a topic, and checks that `operation` is allowed on it. The inner result is that of the lookup.
+    ///
+    /// A name is checked whether or not the topic exists. An unknown id cannot be denied, because ACLs know only names.
     pub fn find_topic(
         &self,
         operation: Operation,
@@ -100,20 +122,29 @@ impl<'a> Access<'a> {
         topic: &TopicRef,
     ) -> Result<Result<Arc<Topic>, TopicError>, Denied> {
         let found = topics.find(topic);
-        match (topic, &found) {
-            (TopicRef::Name(name), _) => self.check(operation, Resource::Topic(name))?,
-            (TopicRef::Id(_), Ok(topic)) => self.check(operation, Resource::Topic(&topic.name))?,
-            (TopicRef::Id(_), Err(_)) => {}
+        if let TopicRef::Name(name) = topic {
+            self.check(operation, Resource::Topic(name))?;
+        } else if let Ok(topic) = &found {
+            self.check(operation, Resource::Topic(&topic.name))?;
         }
         Ok(found)
     }
 
-    /// Whether there could be a topic on which the operation is allowed.
+    /// Returns whether there could be a topic on which the operation is allowed.
     pub fn allows_on_some_topic(&self, operation: Operation) -> bool {
-        let (Some(acls), Some(subject)) = (self.acls, self.subject()) else { return true };
-        // No pattern but the wildcard fits the empty name, so it stands for the topics that no ACL names.
-        self.allows(operation, Resource::Topic("")) || acls.rules.load().allows_on_some_topic(&subject, operation)
+        let Some(acls) = self.enforced_acls() else {
+            return true;
+        };
+        // Only the wildcard matches the empty name, so the empty name stands for the topics that no ACL names.
+        if self.allows(operation, Resource::Topic("")) {
+            return true;
+        }
+        acls.index.load().allows_on_some_topic(self.principal.name(), self.host, operation)
     }
+}
+
+fn shorten_for_log(text: &str) -> String {
+    text.chars().take(MAX_LOGGED_CHARS).collect()
 }
 
 /// Keeps a client that retries from flooding the log with denials.
@@ -121,7 +152,7 @@ pub(super) struct DenialLog(LogRateLimiter);
 
 impl Default for DenialLog {
     fn default() -> Self {
-        Self(LogRateLimiter::new(LINES_PER_SECOND, Duration::from_secs(1)))
+        Self(LogRateLimiter::new(MAX_LINES_PER_SECOND, Duration::from_secs(1)))
     }
 }
 

@@ -1,87 +1,126 @@
-//! One ACL as clients write it: which ones are accepted, and which ones a filter finds.
+//! ACL bindings as clients write them: which bindings are valid, and which bindings a filter matches.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
-use super::rights::{CLUSTER_NAME, Resource};
+use super::operation::{CLUSTER_NAME, Resource};
 use super::{MAX_NAME_BYTES, SecurityError};
 use crate::metadata::Acl;
 use crate::protocol::Str;
 
-/// As a literal resource name, a user's name or a host.
+/// As a literal resource name, a user name or a host, this matches everything.
 pub(super) const WILDCARD: &str = "*";
-/// In any numeric field of a filter.
+/// In any numeric field of a filter, this code matches every value.
 const ANY: i8 = 1;
-/// The pattern type by which a filter finds all that bears on a name.
+
+/// With this pattern type, a filter finds every ACL that applies to its resource name.
 const MATCH: i8 = 2;
+/// The pattern type of an ACL that applies to one name, or to all names if its name is `WILDCARD`.
 pub(super) const LITERAL: i8 = 3;
+/// The pattern type of an ACL that applies to all names that start with its name.
 pub(super) const PREFIXED: i8 = 4;
-pub(super) const ALL_OPERATIONS: i8 = 2;
+
+/// The permission type of an ACL that denies its operation.
 pub(super) const DENY: i8 = 2;
+/// The permission type of an ACL that allows its operation.
 pub(super) const ALLOW: i8 = 3;
-/// These two include the ones about delegation tokens and two-phase commit, which are kept and never asked for.
-const RESOURCE_TYPES: RangeInclusive<i8> = 2..=7;
+
+/// The operation code that stands for every operation.
+pub(super) const ALL_OPERATIONS: i8 = 2;
+/// Kafka's operation codes. Those for delegation tokens and two-phase commit are stored, but never checked.
 const OPERATIONS: RangeInclusive<i8> = ALL_OPERATIONS..=15;
+/// Kafka's resource type codes. Those for delegation tokens are stored, but never checked.
+const RESOURCE_TYPES: RangeInclusive<i8> = 2..=7;
 
-/// An address of which only so many leading bits count. The others are zero.
+/// A range of IP addresses that share a prefix. A single address is a range whose prefix is the whole address.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Network {
+pub(super) struct Subnet {
+    /// The bits after the prefix are zero.
     address: IpAddr,
-    pub bits: u8,
+    pub prefix_bits: u8,
 }
 
-impl Network {
-    pub fn around(address: IpAddr, bits: u8) -> Option<Self> {
+impl Subnet {
+    /// Returns the subnet of `prefix_bits` that contains `address`, or `None` if the address has fewer bits than that.
+    pub fn containing(address: IpAddr, prefix_bits: u8) -> Option<Self> {
         let address = match address {
-            IpAddr::V4(it) => {
-                let mask = u32::MAX.checked_shl(32_u32.checked_sub(bits.into())?).unwrap_or(0);
-                Ipv4Addr::from_bits(it.to_bits() & mask).into()
+            IpAddr::V4(address) => {
+                let host_bits = Ipv4Addr::BITS.checked_sub(prefix_bits.into())?;
+                let mask = u32::MAX.checked_shl(host_bits).unwrap_or(0);
+                IpAddr::V4(Ipv4Addr::from_bits(address.to_bits() & mask))
             }
-            IpAddr::V6(it) => {
-                let mask = u128::MAX.checked_shl(128_u32.checked_sub(bits.into())?).unwrap_or(0);
-                Ipv6Addr::from_bits(it.to_bits() & mask).into()
+            IpAddr::V6(address) => {
+                let host_bits = Ipv6Addr::BITS.checked_sub(prefix_bits.into())?;
+                let mask = u128::MAX.checked_shl(host_bits).unwrap_or(0);
+                IpAddr::V6(Ipv6Addr::from_bits(address.to_bits() & mask))
             }
         };
-        Some(Self { address, bits })
+        Some(Self { address, prefix_bits })
     }
 
-    /// An address, or a range in CIDR notation.
+    /// Parses the host of an ACL, which is an address or a range in CIDR notation.
     pub fn parse(host: &str) -> Option<Self> {
-        let Some((address, bits)) = host.split_once('/') else {
-            // Java puts the interface behind a link-local address.
-            let address = host.split('%').next()?.parse::<IpAddr>().ok()?.to_canonical();
-            return Self::around(address, if address.is_ipv4() { 32 } else { 128 });
-        };
-        Self::around(address.parse().ok().filter(|it: &IpAddr| *it == it.to_canonical())?, bits.parse().ok()?)
+        match host.split_once('/') {
+            Some((address, prefix_bits)) => Self::parse_range(address, prefix_bits),
+            None => Self::parse_address(host),
+        }
+    }
+
+    fn parse_range(address: &str, prefix_bits: &str) -> Option<Self> {
+        let address: IpAddr = address.parse().ok()?;
+        // Clients' addresses are compared in canonical form, so a range of IPv4-mapped addresses would match nobody.
+        if address != address.to_canonical() {
+            return None;
+        }
+        Self::containing(address, prefix_bits.parse().ok()?)
+    }
+
+    fn parse_address(host: &str) -> Option<Self> {
+        // Java appends the interface to a link-local address, as in `fe80::1%2`.
+        let without_interface = host.split('%').next()?;
+        let address = without_interface.parse::<IpAddr>().ok()?.to_canonical();
+        let address_bits = if address.is_ipv4() { Ipv4Addr::BITS } else { Ipv6Addr::BITS };
+        Self::containing(address, address_bits as u8)
     }
 }
 
-pub(super) fn check(acl: &Acl) -> Result<(), SecurityError> {
-    let (cluster, _) = Resource::Cluster.key();
-    let fault = match acl {
-        _ if [&acl.name, &acl.principal, &acl.host].iter().any(|text| text.len() > MAX_NAME_BYTES) => {
-            format!("An ACL's resource name, principal and host have at most {MAX_NAME_BYTES} bytes each.")
-        }
-        _ if acl.resource_type == cluster && acl.name != CLUSTER_NAME => {
-            format!("The cluster's name in an ACL is {CLUSTER_NAME}.")
-        }
-        _ if acl.name.is_empty() => "An ACL needs a resource name.".into(),
-        _ if !RESOURCE_TYPES.contains(&acl.resource_type) => format!("{} is no resource type.", acl.resource_type),
-        _ if !(LITERAL..=PREFIXED).contains(&acl.pattern_type) => "An ACL's pattern is literal or prefixed.".into(),
-        _ if !OPERATIONS.contains(&acl.operation) => format!("{} is no operation.", acl.operation),
-        _ if !(DENY..=ALLOW).contains(&acl.permission) => "An ACL either allows or denies.".into(),
-        Acl { principal, .. } if !principal.contains(':') => {
-            format!("The principal {principal} lacks its type, as in User:{principal}.")
-        }
-        Acl { host, .. } if host.is_empty() || (host.contains('/') && Network::parse(host).is_none()) => {
-            format!("The host \"{host}\" is neither *, an address nor a range such as 10.0.0.0/8.")
-        }
-        _ => return Ok(()),
-    };
-    Err(SecurityError::InvalidAcl(fault))
+/// Checks an ACL that a client wants to create. The error is the message for the client.
+pub(super) fn validate(acl: &Acl) -> Result<(), String> {
+    let Acl { name, principal, host, .. } = acl;
+    if [name, principal, host].iter().any(|text| text.len() > MAX_NAME_BYTES) {
+        return Err(format!("An ACL's resource name, principal and host have at most {MAX_NAME_BYTES} bytes each."));
+    }
+
+    if acl.resource_type == Resource::Cluster.type_code() && *name != CLUSTER_NAME {
+        return Err(format!("The cluster's name in an ACL is {CLUSTER_NAME}."));
+    }
+    if name.is_empty() {
+        return Err("An ACL needs a resource name.".into());
+    }
+    if !RESOURCE_TYPES.contains(&acl.resource_type) {
+        return Err(format!("{} is no resource type.", acl.resource_type));
+    }
+    if !matches!(acl.pattern_type, LITERAL | PREFIXED) {
+        return Err("An ACL's pattern is literal or prefixed.".into());
+    }
+
+    if !OPERATIONS.contains(&acl.operation) {
+        return Err(format!("{} is no operation.", acl.operation));
+    }
+    if !matches!(acl.permission, DENY | ALLOW) {
+        return Err("An ACL either allows or denies.".into());
+    }
+    if !principal.contains(':') {
+        return Err(format!("The principal {principal} lacks its type, as in User:{principal}."));
+    }
+    let is_invalid_range = host.contains('/') && Subnet::parse(host).is_none();
+    if host.is_empty() || is_invalid_range {
+        return Err(format!("The host \"{host}\" is neither *, an address nor a range such as 10.0.0.0/8."));
+    }
+    Ok(())
 }
 
-/// A text that is `None` matches all.
+/// Selects the ACLs to describe or to delete. A string that is `None` and a code that is `ANY` match every ACL.
 pub struct AclFilter {
     pub resource_type: i8,
     pub name: Option<Str>,
@@ -93,34 +132,49 @@ pub struct AclFilter {
 }
 
 impl AclFilter {
-    pub(super) fn check(&self) -> Result<(), SecurityError> {
-        let fields = [
-            (self.resource_type, *RESOURCE_TYPES.end()),
-            (self.pattern_type, PREFIXED),
-            (self.operation, *OPERATIONS.end()),
-            (self.permission, ALLOW),
-        ];
-        match fields.iter().all(|(code, last)| (ANY..=*last).contains(code)) {
-            true => Ok(()),
-            false => Err(SecurityError::InvalidAcl("The filter has an unknown type or operation.".into())),
+    /// Fails if the filter has a code that Kafka does not define.
+    pub(super) fn validate(&self) -> Result<(), SecurityError> {
+        let has_known_codes = (self.resource_type == ANY || RESOURCE_TYPES.contains(&self.resource_type))
+            && (self.operation == ANY || OPERATIONS.contains(&self.operation))
+            && matches!(self.pattern_type, ANY | MATCH | LITERAL | PREFIXED)
+            && matches!(self.permission, ANY | DENY | ALLOW);
+        if !has_known_codes {
+            return Err(SecurityError::InvalidAcl("The filter has an unknown type or operation.".into()));
         }
+        Ok(())
     }
 
     pub(super) fn matches(&self, acl: &Acl) -> bool {
-        let code = |wanted, given| wanted == ANY || wanted == given;
-        let text = |wanted: &Option<Str>, given: &Str| wanted.as_ref().is_none_or(|wanted| wanted == given);
-        let bears_on = |name: &Str| match acl.pattern_type {
-            PREFIXED => name.starts_with(&*acl.name),
-            _ => acl.name == *name || acl.name == WILDCARD,
-        };
-        code(self.resource_type, acl.resource_type)
-            && code(self.operation, acl.operation)
-            && code(self.permission, acl.permission)
-            && text(&self.principal, &acl.principal)
-            && text(&self.host, &acl.host)
-            && match self.pattern_type {
-                MATCH => self.name.as_ref().is_none_or(bears_on),
-                wanted => code(wanted, acl.pattern_type) && text(&self.name, &acl.name),
-            }
+        code_matches(self.resource_type, acl.resource_type)
+            && code_matches(self.operation, acl.operation)
+            && code_matches(self.permission, acl.permission)
+            && text_matches(self.principal.as_deref(), &acl.principal)
+            && text_matches(self.host.as_deref(), &acl.host)
+            && self.matches_pattern(acl)
+    }
+
+    /// Returns whether the resource name and the pattern type of `acl` match.
+    fn matches_pattern(&self, acl: &Acl) -> bool {
+        let name = self.name.as_deref();
+        if self.pattern_type == MATCH {
+            return name.is_none_or(|name| applies_to_name(acl, name));
+        }
+        code_matches(self.pattern_type, acl.pattern_type) && text_matches(name, &acl.name)
+    }
+}
+
+fn code_matches(wanted: i8, actual: i8) -> bool {
+    wanted == ANY || wanted == actual
+}
+
+fn text_matches(wanted: Option<&str>, actual: &str) -> bool {
+    wanted.is_none_or(|wanted| wanted == actual)
+}
+
+/// Returns whether the pattern of `acl` covers the resource with this `name`.
+fn applies_to_name(acl: &Acl, name: &str) -> bool {
+    match acl.pattern_type {
+        PREFIXED => name.starts_with(&*acl.name),
+        _ => acl.name == name || acl.name == WILDCARD,
     }
 }

@@ -1,111 +1,173 @@
-//! SCRAM credentials. What is kept is the two keys of RFC 5802, with which nobody can log in.
+//! The SCRAM credentials that clients create with AlterUserScramCredentials.
+//!
+//! The broker keeps only the stored key and the server key of RFC 5802, which are not enough to log in.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use super::{MAX_ENTRIES, MAX_NAME_BYTES, SecurityError, scram};
+use super::{MAX_ENTRIES, MAX_NAME_BYTES, SecurityError, fail_accepted_changes, scram};
 use crate::metadata::{Credential, MetadataLog, MetadataRecord};
 use crate::protocol::{Str, owned};
 use crate::settings::Mechanism;
 
-const SHA_256: i8 = Mechanism::ScramSha256 as i8;
-const SHA_512: i8 = Mechanism::ScramSha512 as i8;
-/// Kafka's bounds.
+const SHA_256_CODE: i8 = Mechanism::ScramSha256 as i8;
+const SHA_512_CODE: i8 = Mechanism::ScramSha512 as i8;
+/// Kafka has the same bounds on the number of iterations.
 const MIN_ITERATIONS: i32 = 4096;
 const MAX_ITERATIONS: i32 = 16_384;
 const MAX_SALT_BYTES: usize = 1024;
 
+/// A client's request to set or to delete one credential.
 pub struct CredentialUpdate {
     pub user: Str,
+    /// Kafka's code for the mechanism, which has not been validated.
     pub mechanism: i8,
-    /// `None` removes the credential.
+    /// If this is `None`, the credential is deleted.
     pub secret: Option<SaltedPassword>,
 }
 
+/// A password that the client has salted, so that the broker never sees the password itself.
 pub struct SaltedPassword {
     pub iterations: i32,
     pub salt: Bytes,
     pub salted_password: Bytes,
 }
 
+/// An update that has been validated and can be stored.
+struct CredentialChange {
+    user: Str,
+    mechanism: i8,
+    /// If this is `None`, the credential is deleted.
+    credential: Option<Credential>,
+}
+
+impl CredentialChange {
+    fn to_record(&self) -> MetadataRecord {
+        MetadataRecord::Credential(self.user.clone(), self.mechanism, self.credential.clone())
+    }
+}
+
+/// All stored SCRAM credentials.
 pub struct Credentials {
     metadata: MetadataLog,
-    all: RwLock<BTreeMap<(Str, i8), Credential>>,
+    /// The key is the user name and the code of the mechanism.
+    stored: RwLock<BTreeMap<(Str, i8), Credential>>,
 }
 
 impl Credentials {
-    pub fn new(metadata: MetadataLog, all: BTreeMap<(Str, i8), Credential>) -> Self {
-        Self { metadata, all: RwLock::new(all) }
+    /// Starts with the credentials that were loaded from `metadata`.
+    pub fn new(metadata: MetadataLog, stored: BTreeMap<(Str, i8), Credential>) -> Self {
+        Self { metadata, stored: RwLock::new(stored) }
     }
 
+    /// Returns the users that have a credential, in order and each once.
     pub fn users(&self) -> Vec<Str> {
-        let mut users: Vec<_> = self.all.read().keys().map(|(user, _)| user.clone()).collect();
+        let mut users: Vec<_> = self.stored.read().keys().map(|(user, _)| user.clone()).collect();
         users.dedup();
         users
     }
 
     pub(super) fn get(&self, user: &Str, mechanism: Mechanism) -> Option<Credential> {
-        self.all.read().get(&(user.clone(), mechanism as i8)).cloned()
+        self.stored.read().get(&(user.clone(), mechanism as i8)).cloned()
     }
 
-    /// A user's mechanisms, each with its iterations.
+    /// Returns the mechanism code and the number of iterations of each credential of `user`.
     pub fn describe(&self, user: &Str) -> Vec<(i8, i32)> {
-        let all = self.all.read();
-        let found = all.range((user.clone(), i8::MIN)..=(user.clone(), i8::MAX));
-        found.map(|((_, mechanism), credential)| (*mechanism, credential.iterations)).collect()
+        let stored = self.stored.read();
+        let of_user = stored.range((user.clone(), i8::MIN)..=(user.clone(), i8::MAX));
+        of_user.map(|((_, mechanism), credential)| (*mechanism, credential.iterations)).collect()
     }
 
-    /// Each user is named once. Blocks, and only one caller may be in here.
+    /// Applies the valid `updates`, and returns a result for each update. No user may appear twice.
+    ///
+    /// This blocks on the disk. Only one caller at a time may be in this function.
     pub fn alter(&self, updates: &[CredentialUpdate]) -> Vec<Result<(), SecurityError>> {
-        let mut room = MAX_ENTRIES.saturating_sub(self.all.read().len());
+        let mut free_entries = MAX_ENTRIES.saturating_sub(self.stored.read().len());
         let mut changes = Vec::new();
-        let mut plan = |update: &CredentialUpdate| {
-            let credential = update.credential()?;
-            let key = (owned(&update.user), update.mechanism);
-            match (self.all.read().contains_key(&key), &credential) {
-                (false, None) => return Err(SecurityError::NoCredential),
-                (false, Some(_)) => room = room.checked_sub(1).ok_or(SecurityError::Full("SCRAM credentials"))?,
-                (true, _) => {}
-            }
-            changes.push((key, credential));
-            Ok(())
-        };
-        let outcomes = updates.iter().map(&mut plan).collect();
-        let change = |((user, mechanism), credential)| MetadataRecord::Credential(user, mechanism, credential);
-        let stored = self.metadata.commit(changes.iter().cloned().map(change));
-        if stored.is_ok() {
-            let mut all = self.all.write();
-            for (key, credential) in changes {
-                match credential {
-                    Some(credential) => all.insert(key, credential),
-                    None => all.remove(&key),
-                };
+        let mut results = Vec::with_capacity(updates.len());
+        for update in updates {
+            match self.validate_update(update, &mut free_entries) {
+                Ok(change) => {
+                    changes.push(change);
+                    results.push(Ok(()));
+                }
+                Err(error) => results.push(Err(error)),
             }
         }
-        SecurityError::unless_stored(outcomes, stored)
+
+        match self.metadata.commit(changes.iter().map(CredentialChange::to_record)) {
+            Ok(()) => self.apply(changes),
+            Err(error) => fail_accepted_changes(&mut results, error),
+        }
+        results
+    }
+
+    /// Checks `update` against the stored credentials. A new credential takes one of the `free_entries`.
+    fn validate_update(
+        &self,
+        update: &CredentialUpdate,
+        free_entries: &mut usize,
+    ) -> Result<CredentialChange, SecurityError> {
+        let credential = update.to_credential()?;
+        let user = owned(&update.user);
+
+        let exists = self.stored.read().contains_key(&(user.clone(), update.mechanism));
+        if !exists {
+            if credential.is_none() {
+                return Err(SecurityError::NoCredential);
+            }
+            if *free_entries == 0 {
+                return Err(SecurityError::Full("SCRAM credentials"));
+            }
+            *free_entries -= 1;
+        }
+        Ok(CredentialChange { user, mechanism: update.mechanism, credential })
+    }
+
+    /// Makes changes that are durable visible to logins.
+    fn apply(&self, changes: Vec<CredentialChange>) {
+        let mut stored = self.stored.write();
+        for change in changes {
+            let key = (change.user, change.mechanism);
+            if let Some(credential) = change.credential {
+                stored.insert(key, credential);
+            } else {
+                stored.remove(&key);
+            }
+        }
     }
 }
 
 impl CredentialUpdate {
-    fn credential(&self) -> Result<Option<Credential>, SecurityError> {
-        let unacceptable = |why| Err(SecurityError::UnacceptableCredential(why));
-        match (self.user.len(), self.mechanism) {
-            (0, _) => return unacceptable("Username must not be empty"),
-            (length, _) if length > MAX_NAME_BYTES => return unacceptable("Username is too long"),
-            (_, SHA_256 | SHA_512) => {}
+    /// Validates the fields, and returns the credential to store, or `None` for a deletion.
+    fn to_credential(&self) -> Result<Option<Credential>, SecurityError> {
+        if self.user.is_empty() {
+            return Err(SecurityError::UnacceptableCredential("Username must not be empty"));
+        }
+        if self.user.len() > MAX_NAME_BYTES {
+            return Err(SecurityError::UnacceptableCredential("Username is too long"));
+        }
+        let mechanism = match self.mechanism {
+            SHA_256_CODE => Mechanism::ScramSha256,
+            SHA_512_CODE => Mechanism::ScramSha512,
             _ => return Err(SecurityError::UnknownMechanism),
+        };
+
+        let Some(SaltedPassword { iterations, salt, salted_password }) = &self.secret else {
+            return Ok(None);
+        };
+        if *iterations < MIN_ITERATIONS {
+            return Err(SecurityError::UnacceptableCredential("Too few iterations"));
         }
-        let Some(SaltedPassword { iterations, salt, salted_password }) = &self.secret else { return Ok(None) };
-        match *iterations {
-            ..MIN_ITERATIONS => return unacceptable("Too few iterations"),
-            MIN_ITERATIONS..=MAX_ITERATIONS if salt.len() > MAX_SALT_BYTES => return unacceptable("Salt is too long"),
-            MIN_ITERATIONS..=MAX_ITERATIONS => {}
-            _ => return unacceptable("Too many iterations"),
+        if *iterations > MAX_ITERATIONS {
+            return Err(SecurityError::UnacceptableCredential("Too many iterations"));
         }
-        let mechanism = if self.mechanism == SHA_256 { Mechanism::ScramSha256 } else { Mechanism::ScramSha512 };
-        Ok(Some(scram::credential(mechanism, salted_password, salt, *iterations)))
+        if salt.len() > MAX_SALT_BYTES {
+            return Err(SecurityError::UnacceptableCredential("Salt is too long"));
+        }
+        Ok(Some(scram::credential_from_salted_password(mechanism, salted_password, salt, *iterations)))
     }
 }
 
@@ -116,9 +178,10 @@ mod tests {
     #[test]
     fn the_keys_are_those_of_rfc_5802() {
         let secret = SaltedPassword { iterations: 4096, salt: "salt".into(), salted_password: "salted".into() };
-        let update = CredentialUpdate { user: "user".into(), mechanism: SHA_256, secret: Some(secret) };
-        let credential = update.credential().unwrap().unwrap();
-        // From Python's hmac and hashlib.
+        let update = CredentialUpdate { user: "user".into(), mechanism: SHA_256_CODE, secret: Some(secret) };
+        let credential = update.to_credential().unwrap().unwrap();
+
+        // The expected keys were computed with Python's hmac and hashlib.
         assert_eq!(
             hex::encode(credential.stored_key),
             "a4324f74d5b895be92062738ff8c57185f6bce711d2135ede0bb017b918e2b8a"

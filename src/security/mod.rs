@@ -1,16 +1,17 @@
-//! Who a client is, and what a request needs of it, in the terms of Kafka's ACLs; and what is kept about clients.
+//! Authentication, authorization and quotas: who a client is, what the ACLs allow it to do, and how much it may use.
 
 mod access;
+mod acl_index;
 mod acls;
+mod authenticator;
 mod binding;
 mod credentials;
 pub mod keys;
-mod login;
-mod meter;
+mod operation;
+mod quota_limits;
 mod quotas;
-mod rights;
-mod rules;
 mod scram;
+mod token_bucket;
 mod users;
 
 use std::fmt;
@@ -19,22 +20,25 @@ use std::sync::Arc;
 
 pub use access::{Access, Denied};
 pub use acls::Acls;
+pub use authenticator::{AuthState, LoginError, Realm, SaslAuthenticator, SaslReply};
 pub use binding::AclFilter;
 pub use credentials::{CredentialUpdate, Credentials, SaltedPassword};
-pub use login::{AuthState, LoginError, Realm, SaslAuthenticator, SaslReply};
-pub use meter::{Bucket, Limit, Meter, Usage};
+pub use operation::{Operation, Resource};
+pub use quota_limits::{Meter, Usage};
 pub use quotas::{CLIENT_ID, IP, QuotaUpdate, Quotas, USER};
-pub use rights::{Operation, Resource};
-pub use scram::Greeting;
+pub use scram::ScramClient;
+pub use token_bucket::{Limit, TokenBucket};
 pub use users::Users;
 
 use crate::log::LogError;
 use crate::protocol::Str;
 
-/// Of ACLs, of credentials, and of entities with quotas.
+/// The most ACLs that the broker keeps. SCRAM credentials and entities with quotas each have the same limit.
 const MAX_ENTRIES: usize = 20_000;
+/// The longest name in an ACL, a credential or a quota.
 const MAX_NAME_BYTES: usize = 1024;
 
+/// Why a request about ACLs, SCRAM credentials or quotas failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum SecurityError {
     #[error("{0}")]
@@ -49,34 +53,41 @@ pub enum SecurityError {
     UnknownMechanism,
     #[error("Attempt to delete a user credential that does not exist")]
     NoCredential,
+    /// The text names the kind of entry of which there are too many.
     #[error("The broker keeps at most {MAX_ENTRIES} {0}.")]
     Full(&'static str),
     #[error(transparent)]
     Storage(Arc<LogError>),
 }
 
-impl SecurityError {
-    /// Fails the changes that were accepted, if they could not be written.
-    fn unless_stored<T>(outcomes: Vec<Result<T, Self>>, stored: Result<(), LogError>) -> Vec<Result<T, Self>> {
-        let stored = stored.map_err(|error| Self::Storage(error.into()));
-        outcomes.into_iter().map(|outcome| outcome.and_then(|done| stored.clone().map(|()| done))).collect()
+/// Replaces every success in `results` with `error`. This is for changes that were valid but could not be written to
+/// the metadata log. A change that was invalid keeps its own error.
+fn fail_accepted_changes<T>(results: &mut [Result<T, SecurityError>], error: LogError) {
+    let error = SecurityError::Storage(Arc::new(error));
+    for result in results {
+        if result.is_ok() {
+            *result = Err(error.clone());
+        }
     }
 }
 
-/// A user. Cheap to clone.
+/// The user that a client is authenticated as. A principal is cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Principal(Str);
 
 impl Principal {
+    /// Returns the principal of a client that has not authenticated.
     pub fn anonymous() -> Self {
         Self::user(Str::from_static("ANONYMOUS"))
     }
 
-    /// The name is kept, so it must not be a slice of a request.
+    /// Returns the principal `User:<name>`. `name` must not be a slice of a request, or it would keep the whole request
+    /// in memory.
     pub fn user(name: Str) -> Self {
         Self(name)
     }
 
+    /// Returns the name without the `User:` prefix.
     pub fn name(&self) -> &Str {
         &self.0
     }
@@ -88,7 +99,7 @@ impl fmt::Display for Principal {
     }
 }
 
-/// All that ACLs know of a client.
+/// Everything about a client that an ACL can match.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Subject {
     pub principal: Principal,

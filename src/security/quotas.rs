@@ -1,4 +1,4 @@
-//! Client quotas, as they are set and kept.
+//! Validates and stores the client quotas that AlterClientQuotas sets.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
@@ -6,137 +6,221 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 
-use super::meter::Buckets;
-use super::{MAX_ENTRIES, MAX_NAME_BYTES, SecurityError};
+use super::quota_limits::QuotaBuckets;
+use super::{MAX_ENTRIES, MAX_NAME_BYTES, SecurityError, fail_accepted_changes};
 use crate::metadata::{Entity, MetadataLog, MetadataRecord, Rates};
 use crate::protocol::{Str, owned};
 use crate::settings::QuotaWindows;
 
+/// The entity type of a quota on a user.
 pub const USER: &str = "user";
+/// The entity type of a quota on a client id.
 pub const CLIENT_ID: &str = "client-id";
+/// The entity type of a quota on an IP address.
 pub const IP: &str = "ip";
 
-/// For one entity: each quota with its new rate, or with none to remove it.
+// These are Kafka's quota keys. The last one is for IP addresses, and the others are for users and client ids.
+pub(super) const PRODUCER_BYTE_RATE: &str = "producer_byte_rate";
+pub(super) const CONSUMER_BYTE_RATE: &str = "consumer_byte_rate";
+pub(super) const REQUEST_PERCENTAGE: &str = "request_percentage";
+pub(super) const CONTROLLER_MUTATION_RATE: &str = "controller_mutation_rate";
+pub(super) const CONNECTION_CREATION_RATE: &str = "connection_creation_rate";
+
+/// A client's request to change the quotas of one entity.
 pub struct QuotaUpdate {
     pub entity: Entity,
+    /// Each entry is a quota key with its new rate, or with `None` to remove that quota.
     pub rates: Vec<(Str, Option<f64>)>,
 }
 
+/// An update that has been validated and can be stored.
+struct QuotaChange {
+    entity: Entity,
+    /// All quotas of the entity after the update, or `None` if it has none left.
+    rates: Option<Rates>,
+}
+
+impl QuotaChange {
+    fn to_record(&self) -> MetadataRecord {
+        MetadataRecord::Quota(self.entity.clone(), self.rates.clone())
+    }
+}
+
+/// All client quotas, and the token buckets that enforce them.
 pub struct Quotas {
     metadata: MetadataLog,
-    all: RwLock<BTreeMap<Entity, Rates>>,
-    /// Rises with each change. It is 0 until there has been a quota.
+    by_entity: RwLock<BTreeMap<Entity, Rates>>,
+    /// This number rises with each change. It is 0 until there has been a quota.
     version: AtomicU64,
     pub(super) windows: QuotaWindows,
-    pub(super) buckets: Buckets,
+    pub(super) buckets: QuotaBuckets,
 }
 
 impl Quotas {
-    pub fn new(metadata: MetadataLog, all: BTreeMap<Entity, Rates>, windows: QuotaWindows) -> Self {
-        let version = u64::from(!all.is_empty()).into();
-        Self { metadata, all: RwLock::new(all), version, windows, buckets: Buckets::default() }
+    /// Starts with the quotas that were loaded from `metadata`.
+    pub fn new(metadata: MetadataLog, stored: BTreeMap<Entity, Rates>, windows: QuotaWindows) -> Self {
+        let version = if stored.is_empty() { 0 } else { 1 };
+        Self {
+            metadata,
+            by_entity: RwLock::new(stored),
+            version: AtomicU64::new(version),
+            windows,
+            buckets: QuotaBuckets::default(),
+        }
     }
 
     pub(super) fn version(&self) -> u64 {
         self.version.load(Ordering::Acquire)
     }
 
-    /// If not, nothing has to be metered.
+    /// Returns whether there may be a quota. While this is false, no usage has to be measured.
     pub fn are_set(&self) -> bool {
         self.version() > 0
     }
 
-    pub(super) fn rate(&self, entity: &Entity, name: &'static str) -> Option<f64> {
-        self.all.read().get(entity)?.get(&Str::from_static(name)).copied()
+    /// Returns the rate that exactly this entity has for the quota `key`.
+    pub(super) fn rate(&self, entity: &Entity, key: &'static str) -> Option<f64> {
+        self.by_entity.read().get(entity)?.get(&Str::from_static(key)).copied()
     }
 
-    pub fn find(&self, wanted: impl Fn(&Entity) -> bool) -> Vec<(Entity, Rates)> {
-        let all = self.all.read();
-        all.iter().filter(|(entity, _)| wanted(entity)).map(|(entity, rates)| (entity.clone(), rates.clone())).collect()
+    /// Returns the entities for which `is_wanted` is true, each with its quotas.
+    pub fn find(&self, is_wanted: impl Fn(&Entity) -> bool) -> Vec<(Entity, Rates)> {
+        let by_entity = self.by_entity.read();
+        let wanted = by_entity.iter().filter(|(entity, _)| is_wanted(entity));
+        wanted.map(|(entity, rates)| (entity.clone(), rates.clone())).collect()
     }
 
-    /// Each entity is named once. Blocks, and only one caller may be in here.
+    /// Applies the valid `updates`, and returns a result for each update. No entity may appear twice.
+    ///
+    /// This blocks on the disk. Only one caller at a time may be in this function.
     pub fn alter(&self, updates: &[QuotaUpdate], validate_only: bool) -> Vec<Result<(), SecurityError>> {
-        let mut room = MAX_ENTRIES.saturating_sub(self.all.read().len());
+        let mut free_entries = MAX_ENTRIES.saturating_sub(self.by_entity.read().len());
         let mut changes = Vec::new();
-        let mut plan = |update: &QuotaUpdate| {
-            let before = self.all.read().get(&update.entity).cloned();
-            let after = update.applied_to(before.clone().unwrap_or_default())?;
-            if before.is_none() && !after.is_empty() {
-                room = room.checked_sub(1).ok_or(SecurityError::Full("entities with quotas"))?;
+        let mut results = Vec::with_capacity(updates.len());
+        for update in updates {
+            match self.validate_update(update, &mut free_entries) {
+                Ok(change) => {
+                    changes.push(change);
+                    results.push(Ok(()));
+                }
+                Err(error) => results.push(Err(error)),
             }
-            let entity = update.entity.iter().map(|(kind, name)| (owned(kind), name.as_deref().map(owned)));
-            changes.push((entity.collect::<Entity>(), Some(after).filter(|rates| !rates.is_empty())));
-            Ok(())
-        };
-        let outcomes: Vec<_> = updates.iter().map(&mut plan).collect();
+        }
         if validate_only {
-            return outcomes;
+            return results;
         }
-        let stored =
-            self.metadata.commit(changes.iter().cloned().map(|(entity, rates)| MetadataRecord::Quota(entity, rates)));
-        if stored.is_ok() {
-            let mut all = self.all.write();
-            for (entity, rates) in changes {
-                match rates {
-                    Some(rates) => all.insert(entity, rates),
-                    None => all.remove(&entity),
-                };
+
+        match self.metadata.commit(changes.iter().map(QuotaChange::to_record)) {
+            Ok(()) => self.apply(changes),
+            Err(error) => fail_accepted_changes(&mut results, error),
+        }
+        results
+    }
+
+    /// Works out the entity's quotas after `update`. A new entity takes one of the `free_entries`.
+    fn validate_update(&self, update: &QuotaUpdate, free_entries: &mut usize) -> Result<QuotaChange, SecurityError> {
+        let old_rates = self.by_entity.read().get(&update.entity).cloned();
+        let had_quotas = old_rates.is_some();
+        let new_rates = update.apply_to(old_rates.unwrap_or_default()).map_err(SecurityError::InvalidQuota)?;
+
+        if !had_quotas && !new_rates.is_empty() {
+            if *free_entries == 0 {
+                return Err(SecurityError::Full("entities with quotas"));
             }
-            self.version.fetch_add(1, Ordering::Release);
+            *free_entries -= 1;
         }
-        SecurityError::unless_stored(outcomes, stored)
+
+        // The strings are copied so that the stored entity does not keep the request in memory.
+        let parts = update.entity.iter();
+        let entity = parts.map(|(entity_type, name)| (owned(entity_type), name.as_deref().map(owned))).collect();
+        let rates = if new_rates.is_empty() { None } else { Some(new_rates) };
+        Ok(QuotaChange { entity, rates })
+    }
+
+    /// Puts changes that are durable into effect.
+    fn apply(&self, changes: Vec<QuotaChange>) {
+        let mut by_entity = self.by_entity.write();
+        for change in changes {
+            if let Some(rates) = change.rates {
+                by_entity.insert(change.entity, rates);
+            } else {
+                by_entity.remove(&change.entity);
+            }
+        }
+        self.version.fetch_add(1, Ordering::Release);
     }
 }
 
 impl QuotaUpdate {
-    fn applied_to(&self, mut rates: Rates) -> Result<Rates, SecurityError> {
-        check_entity(&self.entity).map_err(SecurityError::InvalidQuota)?;
-        let mut seen = HashSet::new();
-        for (name, rate) in &self.rates {
-            let invalid = SecurityError::InvalidQuota;
-            if !seen.insert(name) {
-                return Err(invalid(format!("Duplicate quota key {name} not updating quota for this entity")));
+    /// Validates this update, and returns `rates` with the update applied. The error is the message for the client.
+    fn apply_to(&self, mut rates: Rates) -> Result<Rates, String> {
+        validate_entity(&self.entity)?;
+
+        let mut seen_keys = HashSet::new();
+        for (key, rate) in &self.rates {
+            if !seen_keys.insert(key) {
+                return Err(format!("Duplicate quota key {key} not updating quota for this entity"));
             }
-            match rate {
-                Some(rate) => {
-                    check_rate(name, *rate, self.entity.contains_key(&Str::from(IP))).map_err(invalid)?;
-                    rates.insert(owned(name), *rate)
-                }
-                None => rates.remove(name),
-            };
+            if let Some(rate) = *rate {
+                validate_rate(&self.entity, key, rate)?;
+                rates.insert(owned(key), rate);
+            } else {
+                rates.remove(key);
+            }
         }
         Ok(rates)
     }
 }
 
-fn check_entity(entity: &Entity) -> Result<(), String> {
+fn validate_entity(entity: &Entity) -> Result<(), String> {
     if entity.is_empty() {
         return Err("Invalid empty client quota entity".into());
     }
-    entity.iter().try_for_each(|(kind, name)| match (&**kind, name.as_deref()) {
-        (USER | CLIENT_ID | IP, Some("")) => Err(format!("Empty {kind} not supported")),
-        (IP, _) if entity.len() > 1 => Err("An IP entity cannot be combined with a user or a client id".into()),
-        (IP, Some(address)) if address.parse::<IpAddr>().is_err() => Err(format!("{address} is not an IP address")),
-        (USER | CLIENT_ID, Some(name)) if name.len() > MAX_NAME_BYTES => {
-            Err(format!("A {kind} with a quota has at most {MAX_NAME_BYTES} bytes"))
+
+    for (entity_type, name) in entity {
+        let entity_type: &str = entity_type;
+        if !matches!(entity_type, USER | CLIENT_ID | IP) {
+            return Err(format!("Unhandled client quota entity type: {entity_type}"));
         }
-        (USER | CLIENT_ID | IP, _) => Ok(()),
-        _ => Err(format!("Unhandled client quota entity type: {kind}")),
-    })
+        if name.as_deref() == Some("") {
+            return Err(format!("Empty {entity_type} not supported"));
+        }
+        if entity_type == IP && entity.len() > 1 {
+            return Err("An IP entity cannot be combined with a user or a client id".into());
+        }
+
+        // A part without a name is the default of its type.
+        let Some(name) = name else { continue };
+        if entity_type == IP {
+            if name.parse::<IpAddr>().is_err() {
+                return Err(format!("{name} is not an IP address"));
+            }
+        } else if name.len() > MAX_NAME_BYTES {
+            return Err(format!("A {entity_type} with a quota has at most {MAX_NAME_BYTES} bytes"));
+        }
+    }
+    Ok(())
 }
 
-fn check_rate(name: &str, rate: f64, of_address: bool) -> Result<(), String> {
-    let (whole, max) = match (name, of_address) {
-        ("producer_byte_rate" | "consumer_byte_rate", false) => (true, i64::MAX as f64),
-        ("request_percentage" | "controller_mutation_rate", false) => (false, f64::MAX),
-        ("connection_creation_rate", true) => (true, i32::MAX.into()),
-        _ => return Err(format!("Invalid configuration key {name}")),
+fn validate_rate(entity: &Entity, key: &str, rate: f64) -> Result<(), String> {
+    let is_ip_entity = entity.contains_key(&Str::from_static(IP));
+    // The maximum is that of the Java type in which Kafka keeps the quota.
+    let max_rate = match key {
+        PRODUCER_BYTE_RATE | CONSUMER_BYTE_RATE if !is_ip_entity => i64::MAX as f64,
+        REQUEST_PERCENTAGE | CONTROLLER_MUTATION_RATE if !is_ip_entity => f64::MAX,
+        CONNECTION_CREATION_RATE if is_ip_entity => f64::from(i32::MAX),
+        _ => return Err(format!("Invalid configuration key {key}")),
     };
-    match rate {
-        _ if rate.is_nan() || rate <= 0.0 => Err(format!("Quota {name} must be greater than 0")),
-        _ if rate > max => Err(format!("Proposed value for {name} is too large")),
-        _ if whole && rate.fract() != 0.0 => Err(format!("{name} cannot be a fractional value.")),
-        _ => Ok(()),
+
+    if rate.is_nan() || rate <= 0.0 {
+        return Err(format!("Quota {key} must be greater than 0"));
     }
+    if rate > max_rate {
+        return Err(format!("Proposed value for {key} is too large"));
+    }
+    let may_be_fractional = matches!(key, REQUEST_PERCENTAGE | CONTROLLER_MUTATION_RATE);
+    if !may_be_fractional && rate.fract() != 0.0 {
+        return Err(format!("{key} cannot be a fractional value."));
+    }
+    Ok(())
 }

@@ -1,27 +1,29 @@
-//! Listens, and turns each connection's bytes into frames and its replies into bytes. It never reads a request.
+//! The network layer. It accepts connections, splits what they receive into frames, and sends the replies.
+//!
+//! This module never decodes a request: each frame goes to `api::handle`.
 
-mod admission;
-mod budget;
-mod buffers;
+mod accept;
+mod buffer_pool;
 mod connection;
+mod connection_limits;
 mod connection_log;
-mod guards;
-mod inbox;
 mod listen;
-mod outbox;
+mod listener_security;
+mod request_memory;
+mod request_reader;
+mod response_queue;
 mod tls;
 mod transport;
-mod welcome;
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use admission::Admission;
-use budget::Budget;
+use connection_limits::ConnectionLimits;
 pub use connection_log::ConnectionLog;
-pub use guards::{Guards, ListenerSecurity};
 pub use listen::{Endpoint, bind};
+pub use listener_security::{Guards, ListenerSecurity};
+use request_memory::RequestMemory;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -29,73 +31,67 @@ use tokio_util::task::TaskTracker;
 use crate::api::LargeRequestPermit;
 use crate::broker::Broker;
 use crate::fetch::ResponseMemory;
-use crate::security::Bucket;
+use crate::security::TokenBucket;
 
-/// How long a stop waits for clients to take their last replies.
-const DRAIN_TIME: Duration = Duration::from_secs(5);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// How long a shutdown waits for clients to read their last replies.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The state that the connections of all Kafka listeners share.
 pub struct Server {
     broker: Arc<Broker>,
-    budget: Budget,
-    backlog: Arc<ResponseMemory>,
-    turns: LargeRequestPermit,
-    admission: Arc<Admission>,
-    connection_rate: Arc<Bucket>,
+    request_memory: RequestMemory,
+    response_memory: Arc<ResponseMemory>,
+    /// Each connection derives its own handle from this one, so that all large requests wait in the same queue.
+    large_request_permit: LargeRequestPermit,
+    connection_limits: Arc<ConnectionLimits>,
+    /// The bucket that enforces `max.connection.creation.rate` over all listeners.
+    connection_rate: Arc<TokenBucket>,
     connection_log: ConnectionLog,
+    /// This token is cancelled when the server begins to shut down.
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
 
 impl Server {
-    /// Starts accepting. To be called on the runtime.
+    /// Starts to accept connections on `sockets`. The caller must be on the Tokio runtime.
     pub fn start(
         broker: Arc<Broker>,
         sockets: Vec<(Endpoint, std::net::TcpListener)>,
-        guards: &Guards,
+        security_by_listener: &Guards,
     ) -> io::Result<Arc<Self>> {
         let network = &broker.live.current().network;
+        let max_open_files = broker.log_manager.disk().max_open_files();
         let server = Arc::new(Self {
-            budget: Budget::new(network.queued_request_bytes),
-            backlog: ResponseMemory::new(broker.log_manager.disk().max_open_files()).into(),
-            turns: LargeRequestPermit::default(),
-            admission: Admission::new(network).into(),
+            request_memory: RequestMemory::new(network.queued_request_bytes),
+            response_memory: Arc::new(ResponseMemory::new(max_open_files)),
+            large_request_permit: LargeRequestPermit::default(),
+            connection_limits: Arc::new(ConnectionLimits::new(network)),
             connection_rate: Arc::default(),
             connection_log: ConnectionLog::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             broker,
         });
+
         for (endpoint, socket) in sockets {
-            let guard = guards.of(&endpoint.listener);
-            let accepting = server.clone().accept(endpoint, guard, TcpListener::from_std(socket)?);
-            server.tasks.spawn(server.stopping.clone().run_until_cancelled_owned(accepting));
+            let security = security_by_listener.of(&endpoint.listener);
+            let listener = TcpListener::from_std(socket)?;
+            server.spawn_until_stopped(server.clone().accept_connections(endpoint, security, listener));
         }
-        server.tasks.spawn(server.stopping.clone().run_until_cancelled_owned(buffers::tidy()));
+        server.spawn_until_stopped(buffer_pool::free_idle_buffers());
         Ok(server)
     }
 
-    /// Takes no more requests, and answers those that have arrived.
+    /// Stops reading requests, and waits until those that have arrived are answered.
     pub async fn stop(&self) {
         self.stopping.cancel();
         self.tasks.close();
-        if tokio::time::timeout(DRAIN_TIME, self.tasks.wait()).await.is_err() {
+        if tokio::time::timeout(DRAIN_TIMEOUT, self.tasks.wait()).await.is_err() {
             tracing::warn!("closing {} connections that did not take their replies", self.tasks.len());
         }
     }
 
-    async fn accept(self: Arc<Self>, endpoint: Endpoint, guard: ListenerSecurity, listener: TcpListener) {
-        loop {
-            match listener.accept().await {
-                Ok((stream, address)) => self.welcome(&endpoint, &guard, stream, address).await,
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(error) => {
-                    if self.connection_log.allows(Instant::now()) {
-                        tracing::error!("cannot accept a connection on {}: {error}", endpoint.address);
-                    }
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            }
-        }
+    fn spawn_until_stopped(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
     }
 }

@@ -1,4 +1,4 @@
-//! What a connection needs of the stream under it.
+//! What a connection needs from its byte stream, and how plain TCP provides it.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -9,21 +9,22 @@ use tokio::net::TcpStream;
 
 use crate::disk::FileRange;
 
+/// The byte stream of a connection, with or without TLS.
 pub(super) trait Transport: AsyncRead + AsyncWrite + Unpin + Send {
-    /// How much can be read without waiting.
-    fn arrived_bytes(&self) -> usize;
+    /// Returns how many bytes can be read without waiting.
+    fn readable_bytes(&self) -> usize;
 
-    /// Whether bytes that it has taken still need a flush.
-    fn holds_unsent(&self) -> bool {
+    /// Returns whether the transport has accepted bytes that it has not yet written to the socket.
+    fn needs_flush(&self) -> bool {
         false
     }
 
-    /// Sends the start of the range and takes that off it. Gives the number of bytes.
+    /// Sends bytes from the start of `range`, advances the range past them, and returns their number.
     fn poll_send_file(&mut self, cx: &mut Context<'_>, range: &mut FileRange) -> Poll<io::Result<usize>>;
 }
 
 impl Transport for TcpStream {
-    fn arrived_bytes(&self) -> usize {
+    fn readable_bytes(&self) -> usize {
         rustix::io::ioctl_fionread(self).map_or(0, |bytes| bytes as usize)
     }
 
@@ -31,8 +32,9 @@ impl Transport for TcpStream {
         loop {
             ready!(self.poll_write_ready(cx))?;
             match self.try_io(Interest::WRITABLE, || range.send(self.as_fd())) {
+                // The socket was full after all. `try_io` has cleared its readiness, so the next poll waits.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                done => return Poll::Ready(done),
+                result => return Poll::Ready(result),
             }
         }
     }

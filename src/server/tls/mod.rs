@@ -1,4 +1,4 @@
-//! TLS for a listener: its configuration, the handshake, and whom a client's certificate stands for.
+//! TLS for a listener: its configuration, the handshake, and the principal that a client's certificate stands for.
 
 mod stream;
 mod subject;
@@ -7,85 +7,125 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::server::WebPkiClientVerifier;
+use rustls::crypto::CryptoProvider;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::version::{TLS12, TLS13};
-use rustls::{InvalidMessage, RootCertStore, ServerConfig};
-use stream::{Socket, Stream};
+use rustls::{CertificateError, InvalidMessage, RootCertStore, ServerConfig, SupportedProtocolVersion};
+use stream::{BufferedSocket, ServerTlsStream};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::security::Principal;
-use crate::security::keys::{Contents, TlsError, plain, provider};
+use crate::security::keys::{KeyStoreContents, TlsError, crypto_provider};
 use crate::settings::{ClientAuth, TlsSettings};
 
-const ALERT_TIME: Duration = Duration::from_secs(1);
+/// How long the socket stays open after a failed handshake, so that the client can read the alert.
+const ALERT_LINGER: Duration = Duration::from_secs(1);
 
+/// Why a client did not get a TLS session. Each text follows "refused a connection from …:" in the log.
 #[derive(Debug, thiserror::Error)]
 pub enum HandshakeError {
     #[error("it did not speak TLS, and this listener does")]
     NotTls,
     #[error("its TLS handshake failed: {0}")]
-    Refused(rustls::Error),
+    Failed(rustls::Error),
     #[error("no rule of ssl.principal.mapping.rules fits its certificate's name, {0:?}")]
-    NoRule(String),
+    NoMappingRule(String),
     #[error(transparent)]
-    Broken(io::Error),
+    Io(io::Error),
 }
 
-pub struct Tls {
+/// The server side of TLS for one listener, with its key and certificates loaded.
+pub struct TlsServer {
     acceptor: TlsAcceptor,
     settings: TlsSettings,
 }
 
-impl Tls {
-    /// Blocks.
+impl TlsServer {
+    /// Reads the key store and the trust store that `settings` name. This blocks on the disk.
     pub fn load(settings: &TlsSettings) -> Result<Self, TlsError> {
-        let provider = Arc::new(provider(&settings.cipher_suites)?);
-        let (chain, key) =
-            Contents::read(&settings.identity, &settings.identity_passwords)?.into_identity(&provider)?;
-        let versions = [&TLS12, &TLS13].into_iter().zip(settings.versions).filter(|(_, allowed)| *allowed);
+        let provider = Arc::new(crypto_provider(&settings.cipher_suites)?);
+        let key_store = KeyStoreContents::read(&settings.identity, &settings.identity_passwords)?;
+        let identity = key_store.into_identity(&provider)?;
+
         let builder = ServerConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&Vec::from_iter(versions.map(|(version, _)| version)))
-            .or(Err(plain("ssl.cipher.suites has none for the versions in ssl.enabled.protocols")))?;
+            .with_protocol_versions(&enabled_versions(settings))
+            .map_err(|_| TlsError::new("ssl.cipher.suites has none for the versions in ssl.enabled.protocols"))?;
         let builder = if settings.client_auth == ClientAuth::None {
             builder.with_no_client_auth()
         } else {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(
-                Contents::read(&settings.trusted, settings.trusted_password.as_slice())?.certificates,
-            );
-            let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
-            let verifier =
-                if settings.client_auth == ClientAuth::Requested { verifier.allow_unauthenticated() } else { verifier };
-            builder.with_client_cert_verifier(verifier.build().or(Err(plain("the trust store has no certificate")))?)
+            builder.with_client_cert_verifier(load_client_verifier(settings, provider)?)
         };
-        let mut config = builder.with_single_cert(chain, key).map_err(plain)?;
-        // Connections last long, and a resumed session would spare a certificate its next check.
-        (config.session_storage, config.send_tls13_tickets) = (Arc::new(rustls::server::NoServerSessionStorage {}), 0);
-        Ok(Self { acceptor: Arc::new(config).into(), settings: settings.clone() })
+        let mut config = builder.with_single_cert(identity.chain, identity.key).map_err(TlsError::new)?;
+
+        // Sessions are never resumed. Connections last long, so resumption would gain little, and it would let a
+        // certificate skip its next check.
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        Ok(Self { acceptor: TlsAcceptor::from(Arc::new(config)), settings: settings.clone() })
     }
 
-    pub async fn accept(&self, socket: TcpStream) -> Result<Stream, HandshakeError> {
-        let (error, mut socket) = match self.acceptor.accept(Socket::new(socket)).into_fallible().await {
+    /// Performs the handshake on a new connection.
+    pub async fn accept(&self, socket: TcpStream) -> Result<ServerTlsStream, HandshakeError> {
+        let (error, mut socket) = match self.acceptor.accept(BufferedSocket::new(socket)).into_fallible().await {
             Ok(stream) => return Ok(stream),
             Err(failure) => failure,
         };
-        Err(match error.downcast() {
-            Ok(rustls::Error::InvalidMessage(InvalidMessage::InvalidContentType)) => HandshakeError::NotTls,
-            Ok(refusal) => {
-                // Under TLS 1.3 the client is writing already, and a reset would keep it from reading the alert.
-                let _ = timeout(ALERT_TIME, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
-                HandshakeError::Refused(refusal)
+        match error.downcast::<rustls::Error>() {
+            Ok(rustls::Error::InvalidMessage(InvalidMessage::InvalidContentType)) => Err(HandshakeError::NotTls),
+            Ok(tls_error) => {
+                // Under TLS 1.3 the client is already writing. Closing now would reset the connection, and the client
+                // would never read the alert.
+                let _ = timeout(ALERT_LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
+                Err(HandshakeError::Failed(tls_error))
             }
-            Err(other) => HandshakeError::Broken(other),
-        })
+            Err(io_error) => Err(HandshakeError::Io(io_error)),
+        }
     }
 
-    pub fn principal(&self, stream: &Stream) -> Result<Principal, HandshakeError> {
-        let Some([certificate, ..]) = stream.get_ref().1.peer_certificates() else { return Ok(Principal::anonymous()) };
-        let unreadable = rustls::Error::InvalidCertificate(rustls::CertificateError::BadEncoding);
-        let subject = subject::of(certificate).ok_or(HandshakeError::Refused(unreadable))?;
-        self.settings.user_of(&subject).map(|user| Principal::user(user.into())).ok_or(HandshakeError::NoRule(subject))
+    /// Maps the client's certificate to a principal. A client without a certificate is anonymous.
+    pub fn principal(&self, stream: &ServerTlsStream) -> Result<Principal, HandshakeError> {
+        let (_, session) = stream.get_ref();
+        let Some([certificate, ..]) = session.peer_certificates() else {
+            return Ok(Principal::anonymous());
+        };
+        let Some(subject) = subject::distinguished_name(certificate) else {
+            return Err(HandshakeError::Failed(rustls::Error::InvalidCertificate(CertificateError::BadEncoding)));
+        };
+        match self.settings.user_of(&subject) {
+            Some(user) => Ok(Principal::user(user.into())),
+            None => Err(HandshakeError::NoMappingRule(subject)),
+        }
     }
+}
+
+/// Returns the TLS versions that `ssl.enabled.protocols` allows.
+fn enabled_versions(settings: &TlsSettings) -> Vec<&'static SupportedProtocolVersion> {
+    let [tls12_enabled, tls13_enabled] = settings.versions;
+    let mut versions = Vec::new();
+    if tls12_enabled {
+        versions.push(&TLS12);
+    }
+    if tls13_enabled {
+        versions.push(&TLS13);
+    }
+    versions
+}
+
+/// Reads the trust store, and returns a verifier that checks client certificates against it.
+fn load_client_verifier(
+    settings: &TlsSettings,
+    provider: Arc<CryptoProvider>,
+) -> Result<Arc<dyn ClientCertVerifier>, TlsError> {
+    let trust_store = KeyStoreContents::read(&settings.trusted, settings.trusted_password.as_slice())?;
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(trust_store.certificates);
+
+    let mut builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider);
+    if settings.client_auth == ClientAuth::Requested {
+        builder = builder.allow_unauthenticated();
+    }
+    builder.build().map_err(|_| TlsError::new("the trust store has no certificate"))
 }

@@ -10,46 +10,53 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use crate::disk::FileRange;
-use crate::server::buffers;
+use crate::server::buffer_pool;
 use crate::server::transport::Transport;
 
-/// As much as rustls holds for sending.
-const STEP_BYTES: usize = 64 << 10;
+/// The size of one read from a socket or a file. It equals the amount that rustls buffers for sending.
+const BUFFER_BYTES: usize = 64 << 10;
+/// The most plaintext that one TLS record holds.
+const MAX_TLS_RECORD_BYTES: usize = 16 << 10;
 
-pub type Stream = tokio_rustls::server::TlsStream<Socket>;
+/// The server's end of a TLS connection.
+pub type ServerTlsStream = tokio_rustls::server::TlsStream<BufferedSocket>;
 
-/// Reads ahead, since rustls asks for 4 KiB at a time. It has a buffer only while something is in it.
-pub struct Socket {
+/// A socket that reads ahead, because rustls asks for only 4 KiB at a time.
+pub struct BufferedSocket {
     stream: TcpStream,
+    /// The bytes that rustls has not yet taken. The buffer goes back to the pool as soon as it is empty.
     received: BytesMut,
 }
 
-impl Socket {
+impl BufferedSocket {
     pub(super) fn new(stream: TcpStream) -> Self {
         Self { stream, received: BytesMut::new() }
     }
 }
 
-impl AsyncRead for Socket {
+impl AsyncRead for BufferedSocket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let Self { stream, received } = self.get_mut();
-        let mut outcome = Poll::Ready(Ok(()));
+
+        // A read that fails or is pending does not return early, because the buffer has to go back to the pool.
+        let mut result = Poll::Ready(Ok(()));
         if received.is_empty() {
             ready!(stream.poll_read_ready(cx))?;
-            *received = buffers::take(STEP_BYTES).0;
-            outcome = pin!(stream.read_buf(received)).poll(cx).map_ok(drop);
+            *received = buffer_pool::take(BUFFER_BYTES).bytes;
+            result = pin!(stream.read_buf(received)).poll(cx).map_ok(|_read_bytes| ());
         }
-        let taken = received.len().min(out.remaining());
-        out.put_slice(&received[..taken]);
-        received.advance(taken);
+
+        let taken_bytes = received.len().min(out.remaining());
+        out.put_slice(&received[..taken_bytes]);
+        received.advance(taken_bytes);
         if received.is_empty() {
-            buffers::give_back(std::mem::take(received), STEP_BYTES);
+            buffer_pool::give_back(std::mem::take(received), BUFFER_BYTES);
         }
-        outcome
+        result
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for BufferedSocket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
@@ -57,9 +64,9 @@ impl AsyncWrite for Socket {
     fn poll_write_vectored(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        parts: &[IoSlice<'_>],
+        slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, parts)
+        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -75,25 +82,30 @@ impl AsyncWrite for Socket {
     }
 }
 
-impl Transport for Stream {
-    /// Roughly: what is decrypted already counts as one record.
-    fn arrived_bytes(&self) -> usize {
+impl Transport for ServerTlsStream {
+    /// Returns an estimate, in which any plaintext that rustls holds counts as one full TLS record.
+    fn readable_bytes(&self) -> usize {
         let (socket, session) = self.get_ref();
-        socket.stream.arrived_bytes() + socket.received.len() + if session.wants_read() { 0 } else { 16 << 10 }
+        let encrypted_bytes = socket.stream.readable_bytes() + socket.received.len();
+        let decrypted_bytes = if session.wants_read() { 0 } else { MAX_TLS_RECORD_BYTES };
+        encrypted_bytes + decrypted_bytes
     }
 
-    fn holds_unsent(&self) -> bool {
-        self.get_ref().1.wants_write()
+    fn needs_flush(&self) -> bool {
+        let (_, session) = self.get_ref();
+        session.wants_write()
     }
 
     fn poll_send_file(&mut self, cx: &mut Context<'_>, range: &mut FileRange) -> Poll<io::Result<usize>> {
-        thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; STEP_BYTES]));
-        // Then all that is read is taken.
+        thread_local!(static FILE_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; BUFFER_BYTES]));
+
+        // After a flush, rustls has room for all that is read from the file, so no byte is read twice.
         ready!(Pin::new(&mut *self).poll_flush(cx))?;
-        BUFFER.with_borrow_mut(|buffer| {
-            let sent = ready!(Pin::new(self).poll_write(cx, range.peek(buffer)?))?;
-            range.advance(sent);
-            Poll::Ready(Ok(sent))
+        FILE_BUFFER.with_borrow_mut(|buffer| {
+            let bytes = range.peek(buffer)?;
+            let sent_bytes = ready!(Pin::new(self).poll_write(cx, bytes))?;
+            range.advance(sent_bytes);
+            Poll::Ready(Ok(sent_bytes))
         })
     }
 }

@@ -1,0 +1,137 @@
+//! The client's TLS configuration: which servers it trusts, and which certificate it presents to them.
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use x509_parser::parse_x509_certificate;
+
+use crate::security::keys::{KeyStoreContents, TlsError, crypto_provider};
+use crate::settings::{ClientAuth, ClientTls, Material, Secret, TlsSettings};
+
+/// What a server's certificate is checked against.
+#[derive(Debug)]
+struct TrustPolicy {
+    /// The certificates of the trust store.
+    certificates: Vec<CertificateDer<'static>>,
+    /// The same certificates as trust anchors.
+    roots: RootCertStore,
+    verify_hostname: bool,
+}
+
+impl TrustPolicy {
+    /// Returns whether `certificate` is itself in the trust store, and is valid now.
+    fn trusts_directly(&self, certificate: &CertificateDer<'_>) -> bool {
+        let is_in_store = self.certificates.iter().any(|trusted| trusted == certificate);
+        is_in_store && parse_x509_certificate(certificate).is_ok_and(|(_, parsed)| parsed.validity().is_valid())
+    }
+}
+
+#[derive(Debug)]
+struct BrokerCertVerifier {
+    /// If this is `None`, every certificate is accepted.
+    policy: Option<TrustPolicy>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+/// Returns a configuration that verifies servers against the trust store in `settings`, or against the system's
+/// certificates if there is no trust store. This blocks on the disk.
+pub fn trusting(settings: &ClientTls) -> Result<Arc<ClientConfig>, TlsError> {
+    let certificates = if settings.trusted.is_empty() {
+        rustls_native_certs::load_native_certs().certs
+    } else {
+        KeyStoreContents::read(&settings.trusted, &settings.trusted_passwords)?.certificates
+    };
+
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates.iter().cloned());
+    if roots.is_empty() {
+        return Err(TlsError::new(
+            "there is no certificate to trust; mirror.ssl.truststore.location names a file with some",
+        ));
+    }
+
+    let policy = TrustPolicy { certificates, roots, verify_hostname: settings.checks_name };
+    build_config(Some(policy), &settings.identity, &settings.identity_passwords)
+}
+
+/// Returns a configuration that accepts any server. It is only for asking a listener on this machine for something
+/// that is not secret. If the listener requires a client certificate, the client presents the listener's own.
+pub fn trusting_anyone(listener: &TlsSettings) -> Result<Arc<ClientConfig>, TlsError> {
+    let key_store = if listener.client_auth == ClientAuth::Required { &listener.identity[..] } else { &[] };
+    build_config(None, key_store, &listener.identity_passwords)
+}
+
+/// Builds a client configuration. If `key_store` is empty, the client presents no certificate.
+fn build_config(
+    policy: Option<TrustPolicy>,
+    key_store: &[Material],
+    passwords: &[Secret],
+) -> Result<Arc<ClientConfig>, TlsError> {
+    let provider = Arc::new(crypto_provider(&[])?);
+    let verifier = BrokerCertVerifier { policy, algorithms: provider.signature_verification_algorithms };
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()
+        .map_err(TlsError::new)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    if key_store.is_empty() {
+        return Ok(Arc::new(builder.with_no_client_auth()));
+    }
+
+    let identity = KeyStoreContents::read(key_store, passwords)?.into_identity(&provider)?;
+    let config = builder.with_client_auth_cert(identity.chain, identity.key).map_err(TlsError::new)?;
+    Ok(Arc::new(config))
+}
+
+impl ServerCertVerifier for BrokerCertVerifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        server_name: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let Some(policy) = &self.policy else {
+            return Ok(ServerCertVerified::assertion());
+        };
+
+        let parsed = ParsedCertificate::try_from(certificate)?;
+        // A self-signed certificate often marks itself as a CA, and chain verification rejects a CA as the server's own
+        // certificate. So a certificate that is itself in the trust store needs no chain.
+        if !policy.trusts_directly(certificate) {
+            verify_server_cert_signed_by_trust_anchor(&parsed, &policy.roots, intermediates, now, self.algorithms.all)?;
+        }
+        if policy.verify_hostname {
+            verify_server_name(&parsed, server_name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

@@ -1,0 +1,250 @@
+//! A connection's replies, in the order of their requests.
+//!
+//! A reply passes two stages. First it is *pending*, until its ticket says that the request's writes are durable. Then
+//! it is split into chunks, which wait for the socket.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Buf;
+use tokio::time::Instant;
+
+use super::Server;
+use super::transport::Transport;
+use crate::api::Reply;
+use crate::fetch::Reservation;
+use crate::log::{LogManager, Ticket};
+use crate::metrics::{Exchange, Traffic};
+use crate::protocol::{Chunk, ErrorCode, Frame};
+
+/// A connection is not read while this many of its requests wait for a sync.
+const MAX_PENDING_REPLIES: usize = 1024;
+/// A connection is not read while its requests that wait for a sync have this many bytes.
+const MAX_PENDING_REQUEST_BYTES: usize = 32 << 20;
+/// A connection is not read while it has this many bytes of replies to send.
+const MAX_UNSENT_BYTES: usize = 256 << 10;
+/// This much is not charged to `ResponseMemory`, so that the fields around a file range never get a consumer closed.
+const UNCHARGED_BYTES: usize = 4 << 10;
+/// The most chunks that one vectored write takes.
+const MAX_CHUNKS_PER_WRITE: usize = 64;
+
+/// A reply that waits for its ticket, or behind another reply that does.
+struct PendingReply {
+    reply: Reply,
+    request_bytes: usize,
+    /// When the handling of the request began.
+    started_at: Instant,
+}
+
+impl PendingReply {
+    /// Describes the request and its reply for the metrics.
+    fn to_exchange(&self, now: Instant) -> Exchange {
+        let frame = self.reply.frame.as_ref();
+        Exchange {
+            key: self.reply.key,
+            received_bytes: self.request_bytes,
+            sent_bytes: frame.map_or(0, Frame::len),
+            error: frame.map_or(ErrorCode::NONE, |frame| frame.first_error),
+            time: now - self.started_at,
+        }
+    }
+}
+
+/// A future that completes when `ticket` is durable.
+struct TicketWait<'a> {
+    ticket: Ticket,
+    future: Pin<Box<dyn Future<Output = ()> + Send + 'a>>,
+}
+
+/// The replies that a connection has not yet sent.
+pub(super) struct ResponseQueue<'a> {
+    log_manager: &'a LogManager,
+    traffic: Option<&'a Traffic>,
+
+    pending: VecDeque<PendingReply>,
+    /// The total size of the requests in `pending`.
+    pending_request_bytes: usize,
+    /// The wait for the ticket of the first pending reply.
+    ticket_wait: Option<TicketWait<'a>>,
+
+    /// The parts of the replies that may be sent now.
+    chunks: VecDeque<Chunk>,
+    /// The size of all replies, in `pending` and in `chunks`.
+    unsent_bytes: usize,
+    /// The bytes of `chunks` that are in memory rather than in files.
+    memory_bytes: usize,
+    /// The highest `memory_bytes` since `chunks` was last empty. The connection is charged for this peak, because the
+    /// chunks of a reply share one allocation, which is freed only when all of them are sent.
+    peak_memory_bytes: usize,
+    /// The number of `chunks` that keep a file open.
+    file_chunks: usize,
+    /// Whether the transport has accepted bytes that it has not yet written to the socket.
+    needs_flush: bool,
+    /// The memory and the files that this connection is charged for in `ResponseMemory`.
+    pub reservation: Reservation<'a>,
+}
+
+impl<'a> ResponseQueue<'a> {
+    pub fn new(server: &'a Server) -> Self {
+        Self {
+            log_manager: &server.broker.log_manager,
+            traffic: server.broker.traffic.as_ref(),
+            pending: VecDeque::new(),
+            pending_request_bytes: 0,
+            ticket_wait: None,
+            chunks: VecDeque::new(),
+            unsent_bytes: 0,
+            memory_bytes: 0,
+            peak_memory_bytes: 0,
+            file_chunks: 0,
+            needs_flush: false,
+            reservation: server.response_memory.share(),
+        }
+    }
+
+    /// Returns whether every reply has been written to the socket.
+    pub fn is_empty(&self) -> bool {
+        self.pending.is_empty() && self.chunks.is_empty() && !self.needs_flush
+    }
+
+    /// Returns whether the queue is waiting for a sync, and not for the client to read.
+    pub fn awaits_disk(&self) -> bool {
+        self.chunks.is_empty() && !self.needs_flush && !self.pending.is_empty()
+    }
+
+    /// Returns whether the connection may take on another request.
+    pub fn has_room(&self) -> bool {
+        self.pending.len() < MAX_PENDING_REPLIES
+            && self.pending_request_bytes < MAX_PENDING_REQUEST_BYTES
+            && self.unsent_bytes < MAX_UNSENT_BYTES
+    }
+
+    /// Adds the reply to a request of `request_bytes`, whose handling began at `started_at`.
+    pub fn push(&mut self, reply: Reply, request_bytes: usize, started_at: Instant) {
+        self.unsent_bytes += reply.frame.as_ref().map_or(0, Frame::len);
+        self.pending_request_bytes += request_bytes;
+        self.pending.push_back(PendingReply { reply, request_bytes, started_at });
+    }
+
+    /// Charges `ResponseMemory` for what the socket has not taken. This must be called before the connection waits.
+    pub fn update_reservation(&mut self) {
+        self.reservation.set(self.peak_memory_bytes.saturating_sub(UNCHARGED_BYTES), self.file_chunks);
+    }
+
+    /// Takes one step toward sending the replies, and returns the number of bytes that the step sent.
+    ///
+    /// The result is `Pending` if no step is possible, which includes the case that the queue is empty.
+    pub fn poll_send(&mut self, transport: &mut impl Transport, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let pending_before = self.pending.len();
+        self.queue_durable_replies(cx);
+        let completed_a_reply = self.pending.len() < pending_before;
+
+        let sent_bytes = match self.chunks.front_mut() {
+            Some(Chunk::File(range)) => ready!(transport.poll_send_file(cx, range))?,
+            Some(Chunk::Bytes(_)) => ready!(self.poll_write_memory_chunks(transport, cx))?,
+            // A reply without a frame, as to a produce with acks=0, is progress although it sends nothing.
+            None if completed_a_reply => return Poll::Ready(Ok(0)),
+            None if self.needs_flush => {
+                ready!(Pin::new(&mut *transport).poll_flush(cx))?;
+                0
+            }
+            None => return Poll::Pending,
+        };
+
+        self.unsent_bytes -= sent_bytes;
+        self.needs_flush = transport.needs_flush();
+        self.remove_sent_chunks();
+        Poll::Ready(Ok(sent_bytes))
+    }
+
+    /// Turns pending replies into chunks, up to the first reply whose ticket is not durable. The task is woken when
+    /// that ticket completes.
+    fn queue_durable_replies(&mut self, cx: &mut Context<'_>) {
+        // The clock is read once for all replies, and only if metrics are kept.
+        let mut now = None;
+        while let Some(first) = self.pending.front() {
+            if self.poll_durable(first.reply.ticket, cx).is_pending() {
+                return;
+            }
+            let Some(durable) = self.pending.pop_front() else { return };
+            self.pending_request_bytes -= durable.request_bytes;
+
+            if let Some(traffic) = self.traffic {
+                let now = *now.get_or_insert_with(Instant::now);
+                traffic.note(&durable.to_exchange(now));
+            }
+            if let Some(frame) = durable.reply.frame {
+                frame.into_chunks(|chunk| self.push_chunk(chunk));
+            }
+        }
+    }
+
+    /// Becomes ready when `ticket` is durable.
+    fn poll_durable(&mut self, ticket: Ticket, cx: &mut Context<'_>) -> Poll<()> {
+        if !self.log_manager.is_durable(ticket) {
+            let wait = match &mut self.ticket_wait {
+                Some(wait) if wait.ticket == ticket => wait,
+                slot => slot.insert(TicketWait { ticket, future: Box::pin(self.log_manager.wait_durable(ticket)) }),
+            };
+            ready!(wait.future.as_mut().poll(cx));
+        }
+        self.ticket_wait = None;
+        Poll::Ready(())
+    }
+
+    fn push_chunk(&mut self, chunk: Chunk) {
+        match &chunk {
+            Chunk::Bytes(bytes) => self.memory_bytes += bytes.len(),
+            Chunk::File(_) => self.file_chunks += 1,
+        }
+        self.peak_memory_bytes = self.peak_memory_bytes.max(self.memory_bytes);
+        self.chunks.push_back(chunk);
+    }
+
+    /// Removes the chunks that have been sent in full, and ends the reservation once no chunk is left.
+    fn remove_sent_chunks(&mut self) {
+        while let Some(sent) = self.chunks.pop_front_if(|chunk| chunk.is_empty()) {
+            if matches!(sent, Chunk::File(_)) {
+                self.file_chunks -= 1;
+            }
+        }
+        if self.chunks.is_empty() {
+            self.chunks.shrink_to(MAX_CHUNKS_PER_WRITE);
+            self.peak_memory_bytes = 0;
+            self.update_reservation();
+        }
+    }
+
+    /// Sends the chunks before the first file range with one vectored write, and advances them past the bytes sent.
+    fn poll_write_memory_chunks(
+        &mut self,
+        transport: &mut impl Transport,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<usize>> {
+        let mut slices = [IoSlice::new(&[]); MAX_CHUNKS_PER_WRITE];
+        let mut slice_count = 0;
+        for chunk in self.chunks.iter().take(MAX_CHUNKS_PER_WRITE) {
+            let Chunk::Bytes(bytes) = chunk else { break };
+            slices[slice_count] = IoSlice::new(bytes);
+            slice_count += 1;
+        }
+
+        let sent_bytes = ready!(Pin::new(transport).poll_write_vectored(cx, &slices[..slice_count]))?;
+        if sent_bytes == 0 {
+            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+        }
+
+        self.memory_bytes -= sent_bytes;
+        let mut remaining_bytes = sent_bytes;
+        for chunk in self.chunks.range_mut(..slice_count) {
+            if let Chunk::Bytes(bytes) = chunk {
+                let sent_of_chunk = remaining_bytes.min(bytes.len());
+                bytes.advance(sent_of_chunk);
+                remaining_bytes -= sent_of_chunk;
+            }
+        }
+        Poll::Ready(Ok(sent_bytes))
+    }
+}
