@@ -6,7 +6,7 @@ use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
-use super::{Catalog, Env, Groups, Journal, Loader, TopicInfo};
+use super::{Catalog, CatalogTopic, Env, GroupLoader, Groups, Journal};
 use crate::blocking::attempt_in_place;
 use crate::coordinator::{Alarm, Services, StateTopic, Time};
 use crate::log::{Log, LogError, Ticket};
@@ -31,7 +31,7 @@ impl GroupCoordinator {
         let settings = services.config.current().groups.clone();
         let topic = StateTopic::new(name::CONSUMER_OFFSETS, settings.topic.clone(), services.clone());
 
-        let mut loader = Loader::default();
+        let mut loader = GroupLoader::default();
         topic.replay(|partition, batch, key, value| loader.replay(partition, batch, key, value))?;
 
         let env = Env { now: Time::now(), catalog: &TopicCatalog::of(services), journal: &topic };
@@ -90,7 +90,7 @@ impl GroupCoordinator {
         let (_, result) = self
             .with_groups(|groups, _| {
                 let ticket = attempt_in_place(|blocking| self.topic.append_batch(log, &batch, blocking))?;
-                groups.end_transaction(marker, |group| StateTopic::partition_for(offsets_topic, group) == partition);
+                groups.apply_txn_marker(marker, |group| StateTopic::partition_for(offsets_topic, group) == partition);
                 Ok(ticket)
             })
             .await;
@@ -101,7 +101,7 @@ impl GroupCoordinator {
     pub async fn run_timers(self: Arc<Self>) {
         loop {
             self.alarm.wait().await;
-            self.with_groups(Groups::on_time).await;
+            self.with_groups(Groups::handle_timeouts).await;
         }
     }
 
@@ -138,16 +138,16 @@ impl Catalog for TopicCatalog<'_> {
         self.topics.changes() + self.acls.map_or(0, Acls::version)
     }
 
-    fn by_name(&self, name: &str) -> Option<TopicInfo> {
-        self.topics.named(name).ok().map(topic_info)
+    fn by_name(&self, name: &str) -> Option<CatalogTopic> {
+        self.topics.named(name).ok().map(catalog_topic)
     }
 
-    fn by_id(&self, id: Uuid) -> Option<TopicInfo> {
-        self.topics.with_id(id).ok().map(topic_info)
+    fn by_id(&self, id: Uuid) -> Option<CatalogTopic> {
+        self.topics.with_id(id).ok().map(catalog_topic)
     }
 
-    fn list(&self) -> Vec<TopicInfo> {
-        self.topics.all().into_iter().map(topic_info).collect()
+    fn list(&self) -> Vec<CatalogTopic> {
+        self.topics.all().into_iter().map(catalog_topic).collect()
     }
 
     fn may_describe(&self, topic: &str, client: &Subject) -> bool {
@@ -156,6 +156,6 @@ impl Catalog for TopicCatalog<'_> {
     }
 }
 
-fn topic_info(topic: Arc<Topic>) -> TopicInfo {
-    TopicInfo { id: topic.id, name: topic.name.clone(), partitions: topic.partitions.len() as i32 }
+fn catalog_topic(topic: Arc<Topic>) -> CatalogTopic {
+    CatalogTopic { id: topic.id, name: topic.name.clone(), partition_count: topic.partitions.len() as i32 }
 }

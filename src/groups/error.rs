@@ -1,11 +1,13 @@
-//! Why the coordinator refuses a request.
+//! The reasons for which the group coordinator refuses a request.
 
 use crate::protocol::Str;
 
+/// Why a request was refused. The API layer maps each variant to one of Kafka's error codes.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GroupError {
     #[error("The group id is invalid.")]
     InvalidGroupId,
+    /// The group does not exist, or is not of the kind that the request is for.
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]
@@ -36,6 +38,7 @@ pub enum GroupError {
     UnsupportedAssignor(Str, String),
     #[error("SubscribedTopicRegex is not a valid regular expression: {0}")]
     InvalidRegex(String),
+    /// The protocol is disabled, or the request's version is too old for the member.
     #[error("{0}")]
     Unsupported(&'static str),
     #[error("The group is not empty.")]
@@ -52,4 +55,24 @@ pub enum GroupError {
     Full,
     #[error("The group's state cannot be written at the moment.")]
     Unavailable,
+}
+
+impl GroupError {
+    pub(super) fn group_not_found(group_id: &str) -> Self {
+        Self::NotFound(format!("Group {group_id} not found."))
+    }
+
+    /// Returns the error for a request that needs a group of another kind. `wanted_kind` is a word such as `classic`.
+    pub(super) fn wrong_group_kind(group_id: &str, wanted_kind: &str) -> Self {
+        Self::NotFound(format!("Group {group_id} is not a {wanted_kind} group."))
+    }
+
+    pub(super) fn share_group_has_no_offsets(group_id: &str) -> Self {
+        Self::NotFound(format!("Group {group_id} is a share group, which commits no offsets."))
+    }
+}
+
+/// Fails with `InvalidRequest` and this message if `is_invalid` holds.
+pub(super) fn reject_if(is_invalid: bool, message: &'static str) -> Result<(), GroupError> {
+    if is_invalid { Err(GroupError::InvalidRequest(message)) } else { Ok(()) }
 }

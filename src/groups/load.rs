@@ -1,110 +1,179 @@
-//! Builds the groups at start from their records, of which the last for each key counts.
+//! Builds the groups at start by replaying `__consumer_offsets`. For each key, the last record counts.
 
 use std::collections::{HashMap, HashSet};
 
-use super::classic::Classic;
-use super::consumer::Saved;
-use super::offsets::Offsets;
-use super::{Env, Group, Groups, Kind, OwnSettings, Share};
-use crate::protocol::messages::group_records::*;
-use crate::protocol::{Message, ProducerId, Str, owned};
+use super::classic::ClassicGroup;
+use super::consumer::ConsumerGroupRecords;
+use super::offsets::{CommittedOffset, GroupOffsets};
+use super::{Env, Group, GroupChange, GroupError, GroupKind, Groups, SettingsByGroup, ShareGroup};
+use crate::protocol::messages::group_records::{
+    ConsumerGroupCurrentMemberAssignmentKey, ConsumerGroupMemberMetadataKey, ConsumerGroupMetadataKey,
+    ConsumerGroupTargetAssignmentMemberKey, ConsumerGroupTargetAssignmentMetadataKey, GroupMetadataKey,
+    GroupMetadataValue, OffsetCommitKey, ShareGroupMetadataKey, ShareGroupMetadataValue,
+    ShareGroupStatePartitionMetadataKey, ShareGroupStatePartitionMetadataValue,
+};
+use crate::protocol::{Message, ProducerId, Str, TopicPartition, owned};
 use crate::record::{BatchHeader, TxnResult};
 use crate::settings::GroupSettings;
 
+/// What the records that have been replayed so far say about one group id.
 #[derive(Default)]
-struct Image {
+struct ReplayedGroup {
     classic: Option<GroupMetadataValue>,
-    consumer: Saved,
+    consumer: ConsumerGroupRecords,
     share: Option<ShareGroupMetadataValue>,
-    shared: Option<ShareGroupStatePartitionMetadataValue>,
-    offsets: Offsets,
+    share_partitions: Option<ShareGroupStatePartitionMetadataValue>,
+    offsets: GroupOffsets,
 }
 
+impl ReplayedGroup {
+    fn into_group(self) -> Group {
+        let kind = if let Some(metadata) = self.share {
+            GroupKind::Share(ShareGroup::from_records(&metadata, self.share_partitions))
+        } else if let Some(consumer) = self.consumer.into_group() {
+            GroupKind::Consumer(consumer)
+        } else {
+            GroupKind::Classic(self.classic.map(ClassicGroup::from_record).unwrap_or_default())
+        };
+        Group::new(kind, self.offsets)
+    }
+}
+
+/// A producer's transaction in one partition of `__consumer_offsets`. Each partition gets a marker of its own.
+#[derive(PartialEq, Eq, Hash)]
+struct PartitionTransaction {
+    log_partition: usize,
+    producer_id: ProducerId,
+}
+
+/// Collects the records of `__consumer_offsets`, and then builds the groups from them.
 #[derive(Default)]
-pub struct Loader {
-    images: HashMap<Str, Image>,
-    /// By the partition of the offsets topic and the producer: the groups with offsets in its open transaction.
-    open: HashMap<(usize, ProducerId), HashSet<Str>>,
+pub(super) struct GroupLoader {
+    groups: HashMap<Str, ReplayedGroup>,
+    /// For each transaction that has no marker yet, these are the groups in which it has offsets.
+    open_transactions: HashMap<PartitionTransaction, HashSet<Str>>,
 }
 
-fn set<V>(map: &mut HashMap<Str, V>, key: Str, value: Option<V>) {
-    match value {
-        Some(value) => map.insert(key, value),
-        None => map.remove(&key),
-    };
-}
-
-impl Loader {
-    fn image(&mut self, group: Str) -> &mut Image {
-        self.images.entry(group).or_default()
+impl GroupLoader {
+    /// Replays one record from this partition of `__consumer_offsets`. Returns `None` if the record cannot be read. A
+    /// record of a type that is not used here is skipped.
+    pub fn replay(
+        &mut self,
+        log_partition: usize,
+        batch: &BatchHeader,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Option<()> {
+        let transaction = PartitionTransaction { log_partition, producer_id: batch.producer_id };
+        if batch.has(BatchHeader::CONTROL) {
+            return self.replay_marker(&transaction, key);
+        }
+        if let Some(key) = OffsetCommitKey::from_key(key) {
+            let transaction = batch.has(BatchHeader::TRANSACTIONAL).then_some(transaction);
+            return self.replay_offset(transaction, key, value);
+        }
+        self.replay_membership(key, value)
     }
 
-    /// `None` if the record cannot be read. One of a type that is not used here is passed over.
-    pub fn replay(&mut self, log: usize, batch: &BatchHeader, key: &[u8], value: Option<&[u8]>) -> Option<()> {
-        let producer = batch.producer_id;
-        if batch.has(BatchHeader::CONTROL) {
-            for group in self.open.remove(&(log, producer)).unwrap_or_default() {
-                self.image(group).offsets.end_transaction(producer, TxnResult::from_key(key)?);
-            }
-        } else if let Some(OffsetCommitKey { group, topic, partition }) = Message::from_key(key) {
-            let committed = OffsetCommitValue::from_optional(value)?;
-            let committed = committed.map(|it| OffsetCommitValue { metadata: owned(&it.metadata), ..it });
-            match committed {
-                Some(committed) if batch.has(BatchHeader::TRANSACTIONAL) => {
-                    self.open.entry((log, producer)).or_default().insert(group.clone());
-                    self.image(group).offsets.set_pending(producer, &topic, partition, committed);
-                }
-                _ => self.image(group).offsets.set(&topic, partition, committed),
-            }
-        } else if let Some(GroupMetadataKey { group }) = Message::from_key(key) {
-            self.image(group).classic = Message::from_optional(value)?;
-        } else if let Some(ConsumerGroupMetadataKey { group_id }) = Message::from_key(key) {
-            self.image(group_id).consumer.epoch = Message::from_optional(value)?;
-        } else if let Some(ConsumerGroupTargetAssignmentMetadataKey { group_id }) = Message::from_key(key) {
-            self.image(group_id).consumer.assignment_epoch = Message::from_optional(value)?;
-        } else if let Some(ConsumerGroupMemberMetadataKey { group_id, member_id }) = Message::from_key(key) {
-            set(&mut self.image(group_id).consumer.profiles, member_id, Message::from_optional(value)?);
-        } else if let Some(ConsumerGroupTargetAssignmentMemberKey { group_id, member_id }) = Message::from_key(key) {
-            set(&mut self.image(group_id).consumer.targets, member_id, Message::from_optional(value)?);
-        } else if let Some(ConsumerGroupCurrentMemberAssignmentKey { group_id, member_id }) = Message::from_key(key) {
-            set(&mut self.image(group_id).consumer.assignments, member_id, Message::from_optional(value)?);
-        } else if let Some(ShareGroupMetadataKey { group_id }) = Message::from_key(key) {
-            self.image(group_id).share = Message::from_optional(value)?;
-        } else if let Some(ShareGroupStatePartitionMetadataKey { group_id }) = Message::from_key(key) {
-            self.image(group_id).shared = Message::from_optional(value)?;
+    fn replay_marker(&mut self, transaction: &PartitionTransaction, key: &[u8]) -> Option<()> {
+        for group_id in self.open_transactions.remove(transaction).unwrap_or_default() {
+            let result = TxnResult::from_key(key)?;
+            self.group(group_id).offsets.end_transaction(transaction.producer_id, result);
         }
         Some(())
     }
 
-    /// `seed` is for the ids of members.
-    pub fn finish(self, env: &Env<'_>, settings: GroupSettings, own: OwnSettings, seed: u64) -> Groups {
-        let mut groups = Groups::new(settings, own, seed);
-        for (id, Image { classic, consumer, share, shared, offsets }) in self.images {
-            let kind = match (share, consumer.restore()) {
-                (Some(share), _) => Kind::Share(Share::restore(&share, shared)),
-                (None, Some(consumer)) => Kind::Consumer(consumer),
-                (None, None) => Kind::Classic(classic.map(Classic::restore).unwrap_or_default()),
-            };
-            groups.groups.insert(id, Group { offsets, ..Group::new(kind) });
+    fn replay_offset(
+        &mut self,
+        transaction: Option<PartitionTransaction>,
+        key: OffsetCommitKey,
+        value: Option<&[u8]>,
+    ) -> Option<()> {
+        let partition = TopicPartition::new(key.topic, key.partition);
+        let Some(mut committed) = CommittedOffset::from_optional(value)? else {
+            self.group(key.group).offsets.remove(&partition);
+            return Some(());
+        };
+        // The copy lets go of the buffer from which the record was decoded.
+        committed.metadata = owned(&committed.metadata);
+
+        if let Some(transaction) = transaction {
+            let producer_id = transaction.producer_id;
+            self.open_transactions.entry(transaction).or_default().insert(key.group.clone());
+            self.group(key.group).offsets.insert_pending(producer_id, &partition, committed);
+        } else {
+            self.group(key.group).offsets.insert(&partition, committed);
         }
-        for ((_, producer), ids) in self.open {
-            ids.iter().for_each(|id| groups.note_pending(producer, id));
+        Some(())
+    }
+
+    fn replay_membership(&mut self, key: &[u8], value: Option<&[u8]>) -> Option<()> {
+        if let Some(GroupMetadataKey { group }) = Message::from_key(key) {
+            self.group(group).classic = Message::from_optional(value)?;
+        } else if let Some(ConsumerGroupMetadataKey { group_id }) = Message::from_key(key) {
+            self.group(group_id).consumer.metadata = Message::from_optional(value)?;
+        } else if let Some(ConsumerGroupTargetAssignmentMetadataKey { group_id }) = Message::from_key(key) {
+            self.group(group_id).consumer.target_assignment_metadata = Message::from_optional(value)?;
+        } else if let Some(ConsumerGroupMemberMetadataKey { group_id, member_id }) = Message::from_key(key) {
+            replay_member_record(&mut self.group(group_id).consumer.member_metadata, member_id, value)?;
+        } else if let Some(ConsumerGroupTargetAssignmentMemberKey { group_id, member_id }) = Message::from_key(key) {
+            replay_member_record(&mut self.group(group_id).consumer.target_assignments, member_id, value)?;
+        } else if let Some(ConsumerGroupCurrentMemberAssignmentKey { group_id, member_id }) = Message::from_key(key) {
+            replay_member_record(&mut self.group(group_id).consumer.current_assignments, member_id, value)?;
+        } else if let Some(ShareGroupMetadataKey { group_id }) = Message::from_key(key) {
+            self.group(group_id).share = Message::from_optional(value)?;
+        } else if let Some(ShareGroupStatePartitionMetadataKey { group_id }) = Message::from_key(key) {
+            self.group(group_id).share_partitions = Message::from_optional(value)?;
         }
-        groups.for_each(
-            env,
-            |_| true,
-            |group, step| {
-                match &mut group.kind {
-                    Kind::Classic(classic) => classic.resume(step),
-                    Kind::Consumer(consumer) => consumer.resume(step),
-                    Kind::Share(_) => {}
-                }
-                Ok(())
-            },
-        );
-        // A crash may have come between a topic's deletion and that of its offsets.
+        Some(())
+    }
+
+    fn group(&mut self, group_id: Str) -> &mut ReplayedGroup {
+        self.groups.entry(group_id).or_default()
+    }
+
+    /// Builds the groups and starts their members' sessions. New member ids are derived from `random_seed`.
+    pub fn finish(
+        self,
+        env: &Env<'_>,
+        default_settings: GroupSettings,
+        settings_by_group: SettingsByGroup,
+        random_seed: u64,
+    ) -> Groups {
+        let mut groups = Groups::new(default_settings, settings_by_group, random_seed);
+        for (group_id, replayed) in self.groups {
+            groups.groups.insert(group_id, replayed.into_group());
+        }
+        for (transaction, group_ids) in self.open_transactions {
+            for group_id in &group_ids {
+                groups.add_to_open_transaction(transaction.producer_id, group_id);
+            }
+        }
+
+        groups.change_each_group(env, |_| true, start_sessions);
+        // A crash may have come between the deletion of a topic and the deletion of its offsets.
         groups.forget_deleted_topics(env);
-        groups.bytes = groups.count_bytes();
+        groups.used_bytes = groups.count_bytes();
         groups
     }
+}
+
+/// Stores a member's record, or removes it if `value` is a tombstone. Returns `None` if the value cannot be read.
+fn replay_member_record<V: Message>(records: &mut HashMap<Str, V>, member_id: Str, value: Option<&[u8]>) -> Option<()> {
+    if let Some(record) = V::from_optional(value)? {
+        records.insert(member_id, record);
+    } else {
+        records.remove(&member_id);
+    }
+    Some(())
+}
+
+fn start_sessions(group: &mut Group, change: &mut GroupChange<'_>) -> Result<(), GroupError> {
+    match &mut group.kind {
+        GroupKind::Classic(classic) => classic.start_sessions(change),
+        GroupKind::Consumer(consumer) => consumer.start_sessions(change),
+        // The members of a share group are not stored.
+        GroupKind::Share(_) => {}
+    }
+    Ok(())
 }

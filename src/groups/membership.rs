@@ -1,12 +1,15 @@
-//! The requests by which members come, stay and go, each passed on to the kind of group that it meets.
+//! The requests by which members of classic and consumer groups join, stay and leave. Each request is passed on to the
+//! kind of group that has its group id.
 //!
-//! What is kept of a request must not refer to its frame; the callers see to that.
+//! Groups keep parts of these requests, so the callers must copy every string and byte buffer out of the request's
+//! frame. Otherwise a group would keep the whole frame in memory.
+
+use std::collections::HashSet;
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use super::assign::Partitions;
-use super::{Env, GroupError, Groups, Kind, migrate};
+use super::{Env, GroupError, GroupKind, Groups, Heartbeat, ItemResults, migrate};
 use crate::protocol::Str;
 use crate::protocol::messages::consumer_group_heartbeat::ConsumerGroupHeartbeatResponse;
 use crate::protocol::messages::group_records::ClassicProtocol;
@@ -14,180 +17,242 @@ use crate::protocol::messages::join_group::JoinGroupResponse;
 use crate::protocol::messages::sync_group::SyncGroupResponse;
 use crate::security::Subject;
 
+/// A heartbeat with this member epoch joins the group.
+pub(super) const JOIN_EPOCH: i32 = 0;
+/// A heartbeat with this member epoch leaves the group.
+pub(super) const LEAVE_EPOCH: i32 = -1;
+/// A heartbeat with this member epoch comes from a static member that leaves and means to return. The member keeps
+/// this epoch while it is away.
+pub(super) const STATIC_LEAVE_EPOCH: i32 = -2;
+
+/// A response that arrives when the group is ready. If the channel closes instead, the member has to try again.
 pub type Pending<T> = oneshot::Receiver<Result<T, GroupError>>;
 
+/// The client that runs a member, as it is shown to administrators.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MemberClient {
     pub id: Str,
     pub host: Str,
 }
 
-/// Who a request claims to come from.
+/// The member that a request claims to come from.
 #[derive(Clone, Debug, Default)]
 pub struct MemberIdentity {
     pub member_id: Str,
+    /// Only a static member has an instance id.
     pub instance_id: Option<Str>,
-    /// Or the member's epoch.
+    /// The generation under the classic protocol, or the member epoch under the consumer protocol.
     pub generation: i32,
 }
 
+/// A JoinGroup request.
 #[derive(Clone, Default)]
 pub struct JoinGroup {
+    /// This is empty if the member has not been given an id yet.
     pub member_id: Str,
     pub instance_id: Option<Str>,
     pub client: MemberClient,
-    /// The client, if there may be topics that it must not learn of.
+    /// The client's principal and host, if there may be topics that the client must not learn of.
     pub viewer: Option<Subject>,
     pub session_timeout_ms: i32,
     pub rebalance_timeout_ms: i32,
     pub protocol_type: Str,
-    /// In the order of preference.
+    /// The protocols that the member supports, in the order of its preference.
     pub protocols: Vec<ClassicProtocol>,
-    /// Whether the client takes an id first and joins with that, so that its retries leave no members behind.
+    /// Whether the client first gets a member id and then joins with it, so that its retries leave no members behind.
     pub takes_id_first: bool,
-    /// Whether a static leader that returns can be told not to assign.
+    /// Whether the client can be told not to compute an assignment when it returns as a static leader.
     pub can_skip_assignment: bool,
 }
 
+/// A SyncGroup request.
 #[derive(Default)]
 pub struct SyncGroup {
     pub who: MemberIdentity,
     pub protocol_type: Option<Str>,
     pub protocol_name: Option<Str>,
+    /// Each member's id and assignment. Only the leader sends them.
     pub assignments: Vec<(Str, Bytes)>,
 }
 
-/// Of the consumer protocol. What is `None` has not changed.
-#[derive(Clone, Default)]
-pub struct Heartbeat {
-    pub who: MemberIdentity,
-    pub client: MemberClient,
-    /// As in a `JoinGroup`. `None` is not "unchanged".
-    pub viewer: Option<Subject>,
-    pub rack: Option<Str>,
-    pub rebalance_timeout_ms: Option<i32>,
-    pub topics: Option<Vec<Str>>,
-    pub regex: Option<Str>,
-    pub assignor: Option<Str>,
-    pub owned: Option<Partitions>,
-}
-
 impl JoinGroup {
-    pub(super) fn bytes(&self) -> usize {
-        let names = self.member_id.len() + self.client.id.len() + self.instance_id.as_deref().map_or(0, str::len);
-        names + self.protocol_type.len() + protocol_bytes(&self.protocols)
+    /// Returns about how much memory a group needs for what it keeps of this request.
+    pub(super) fn memory_bytes(&self) -> usize {
+        let instance_id_bytes = self.instance_id.as_deref().map_or(0, str::len);
+        let id_bytes = self.member_id.len() + self.client.id.len() + instance_id_bytes;
+        id_bytes + self.protocol_type.len() + protocols_memory_bytes(&self.protocols)
+    }
+
+    /// Returns the text with which a new member id for this client starts.
+    pub(super) fn member_id_prefix(&self) -> &str {
+        self.instance_id.as_ref().unwrap_or(&self.client.id)
+    }
+
+    /// Returns whether a client without a member id is given one and has to join again. A static member need not,
+    /// because its retries are recognized by the instance id.
+    pub(super) fn must_rejoin_with_member_id(&self) -> bool {
+        self.takes_id_first && self.instance_id.is_none()
     }
 }
 
-pub(super) fn protocol_bytes(protocols: &[ClassicProtocol]) -> usize {
+impl SyncGroup {
+    /// Checks the request's protocol type and name against those that the member was given when it joined. Older
+    /// versions of the request carry neither.
+    pub(super) fn check_protocol(&self, protocol_type: &str, protocol_name: Option<&Str>) -> Result<(), GroupError> {
+        let has_wrong_type = self.protocol_type.as_deref().is_some_and(|claimed| claimed != protocol_type);
+        let has_wrong_name = self.protocol_name.as_ref().is_some_and(|claimed| Some(claimed) != protocol_name);
+        if has_wrong_type || has_wrong_name {
+            return Err(GroupError::InconsistentProtocol);
+        }
+        Ok(())
+    }
+}
+
+/// Returns about how much memory a member's protocols take.
+pub(super) fn protocols_memory_bytes(protocols: &[ClassicProtocol]) -> usize {
     protocols
         .iter()
         .map(|protocol| 2 * size_of::<ClassicProtocol>() + protocol.name.len() + protocol.metadata.len())
         .sum()
 }
 
-/// To a classic member, a group that does not exist is one that does not know it.
-fn as_unknown_member(error: GroupError) -> GroupError {
-    if let GroupError::NotFound(_) = error { GroupError::UnknownMember } else { error }
+/// Returns whether an id is empty or consists of white space.
+pub(super) fn is_blank_id(id: &str) -> bool {
+    id.trim().is_empty()
 }
 
-pub(super) fn check_group_id(id: &str) -> Result<(), GroupError> {
-    if id.is_empty() { Err(GroupError::InvalidGroupId) } else { Ok(()) }
+pub(super) fn check_group_id(group_id: &str) -> Result<(), GroupError> {
+    if group_id.is_empty() { Err(GroupError::InvalidGroupId) } else { Ok(()) }
+}
+
+/// Under the classic protocol, a group that does not exist is reported as a group that does not know the member.
+fn to_classic_error(error: GroupError) -> GroupError {
+    match error {
+        GroupError::NotFound(_) => GroupError::UnknownMember,
+        other => other,
+    }
 }
 
 impl Groups {
+    /// Serves JoinGroup. A member without an id creates the group if need be.
     pub fn join(
         &mut self,
         env: &Env<'_>,
-        id: &Str,
-        mut join: JoinGroup,
+        group_id: &Str,
+        mut request: JoinGroup,
     ) -> Result<Pending<JoinGroupResponse>, GroupError> {
-        check_group_id(id)?;
-        if !self.settings.session_timeout_ms.contains(&join.session_timeout_ms) {
+        check_group_id(group_id)?;
+        if !self.default_settings.session_timeout_ms.contains(&request.session_timeout_ms) {
             return Err(GroupError::InvalidSessionTimeout);
         }
-        let mut named = std::collections::HashSet::new();
-        join.protocols.retain(|protocol| named.insert(protocol.name.clone()));
-        if !join.member_id.is_empty() {
-            self.get(id).map_err(as_unknown_member)?;
+        if !request.member_id.is_empty() && !self.groups.contains_key(group_id) {
+            return Err(GroupError::UnknownMember);
         }
-        let (waiter, pending) = oneshot::channel();
-        self.create_or_change(env, id, |group, step| {
-            migrate::vacate_for_classic(&mut group.kind, &join, step);
+
+        // A group counts the members that support each protocol, so a member must not list a protocol twice.
+        let mut seen_names = HashSet::new();
+        request.protocols.retain(|protocol| seen_names.insert(protocol.name.clone()));
+
+        let (responder, response) = oneshot::channel();
+        self.create_or_change_group(env, group_id, |group, change| {
+            if request.member_id.is_empty() {
+                migrate::convert_empty_consumer_group(&mut group.kind, change);
+            }
             match &mut group.kind {
-                Kind::Classic(classic) => classic.join(step, join, waiter),
-                Kind::Share(_) => Err(GroupError::InconsistentProtocol),
-                Kind::Consumer(consumer) => {
-                    consumer.classic_join(step, join).map(|joined| step.reply(Some(waiter), Ok(joined)))
+                GroupKind::Classic(classic) => classic.join(change, request, responder),
+                GroupKind::Consumer(consumer) => {
+                    let joined = consumer.classic_join(change, request)?;
+                    change.respond(responder, Ok(joined));
+                    Ok(())
                 }
+                GroupKind::Share(_) => Err(GroupError::InconsistentProtocol),
             }
         })?;
-        Ok(pending)
+        Ok(response)
     }
 
-    pub fn sync(&mut self, env: &Env<'_>, id: &Str, sync: SyncGroup) -> Result<Pending<SyncGroupResponse>, GroupError> {
-        check_group_id(id)?;
-        let (waiter, pending) = oneshot::channel();
-        let started = self.change(env, id, |group, step| match &mut group.kind {
-            Kind::Classic(classic) => classic.sync(step, sync, waiter),
-            Kind::Share(_) => Err(GroupError::UnknownMember),
-            Kind::Consumer(consumer) => {
-                consumer.classic_sync(step, &sync).map(|synced| step.reply(Some(waiter), Ok(synced)))
+    /// Serves SyncGroup.
+    pub fn sync(
+        &mut self,
+        env: &Env<'_>,
+        group_id: &Str,
+        request: SyncGroup,
+    ) -> Result<Pending<SyncGroupResponse>, GroupError> {
+        check_group_id(group_id)?;
+
+        let (responder, response) = oneshot::channel();
+        let result = self.change_group(env, group_id, |group, change| match &mut group.kind {
+            GroupKind::Classic(classic) => classic.sync(change, request, responder),
+            GroupKind::Consumer(consumer) => {
+                let synced = consumer.classic_sync(change, &request)?;
+                change.respond(responder, Ok(synced));
+                Ok(())
             }
+            GroupKind::Share(_) => Err(GroupError::UnknownMember),
         });
-        started.map(|()| pending).map_err(as_unknown_member)
+        result.map_err(to_classic_error)?;
+        Ok(response)
     }
 
-    pub fn classic_heartbeat(&mut self, env: &Env<'_>, id: &Str, who: &MemberIdentity) -> Result<(), GroupError> {
-        check_group_id(id)?;
-        let result = self.change(env, id, |group, step| match &mut group.kind {
-            Kind::Classic(classic) => classic.heartbeat(step, who),
-            Kind::Share(_) => Err(GroupError::UnknownMember),
-            Kind::Consumer(consumer) => consumer.classic_heartbeat(step, who),
+    /// Serves Heartbeat, which is the heartbeat of the classic protocol.
+    pub fn classic_heartbeat(
+        &mut self,
+        env: &Env<'_>,
+        group_id: &Str,
+        identity: &MemberIdentity,
+    ) -> Result<(), GroupError> {
+        check_group_id(group_id)?;
+
+        let result = self.change_group(env, group_id, |group, change| match &mut group.kind {
+            GroupKind::Classic(classic) => classic.heartbeat(change, identity),
+            GroupKind::Consumer(consumer) => consumer.classic_heartbeat(change, identity),
+            GroupKind::Share(_) => Err(GroupError::UnknownMember),
         });
-        result.map_err(as_unknown_member)
+        result.map_err(to_classic_error)
     }
 
-    /// Gives an outcome for each member. A static one may be named by its instance id alone.
+    /// Serves LeaveGroup, and returns a result for each member. A static member may be named by its instance id alone.
     pub fn leave(
         &mut self,
         env: &Env<'_>,
-        id: &Str,
+        group_id: &Str,
         members: &[MemberIdentity],
-    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
-        check_group_id(id)?;
-        let result = self.change(env, id, |group, step| match &mut group.kind {
-            Kind::Classic(classic) => Ok(classic.leave(step, members)),
-            Kind::Share(_) => Ok(vec![Err(GroupError::UnknownMember); members.len()]),
-            Kind::Consumer(consumer) => Ok(members.iter().map(|who| consumer.classic_leave(step, who)).collect()),
+    ) -> Result<ItemResults, GroupError> {
+        check_group_id(group_id)?;
+
+        let all_unknown = || vec![Err(GroupError::UnknownMember); members.len()];
+        let result = self.change_group(env, group_id, |group, change| match &mut group.kind {
+            GroupKind::Classic(classic) => Ok(classic.leave(change, members)),
+            GroupKind::Consumer(consumer) => Ok(consumer.classic_leave(change, members)),
+            GroupKind::Share(_) => Ok(all_unknown()),
         });
         match result {
-            Err(GroupError::NotFound(_)) => Ok(vec![Err(GroupError::UnknownMember); members.len()]),
+            Err(GroupError::NotFound(_)) => Ok(all_unknown()),
             other => other,
         }
     }
 
+    /// Serves ConsumerGroupHeartbeat. A member that joins creates the group, or upgrades a classic group, if need be.
     pub fn heartbeat(
         &mut self,
         env: &Env<'_>,
-        id: &Str,
-        beat: Heartbeat,
+        group_id: &Str,
+        request: Heartbeat,
     ) -> Result<ConsumerGroupHeartbeatResponse, GroupError> {
-        beat.check(id, &self.settings)?;
-        let joining = beat.who.generation == 0;
-        if !joining && self.get(id).is_err() {
-            return Err(GroupError::NotFound(format!("Consumer group {id} not found.")));
+        request.validate(group_id, &self.default_settings)?;
+        let is_joining = request.is_joining();
+        if !is_joining && !self.groups.contains_key(group_id) {
+            return Err(GroupError::NotFound(format!("Consumer group {group_id} not found.")));
         }
-        self.create_or_change(env, id, |group, step| {
-            if joining {
-                migrate::upgrade(&mut group.kind, step)?;
+
+        self.create_or_change_group(env, group_id, |group, change| {
+            if is_joining {
+                migrate::upgrade_classic_group(&mut group.kind, change)?;
             }
-            match &mut group.kind {
-                Kind::Consumer(consumer) => consumer.heartbeat(step, beat),
-                Kind::Classic(_) | Kind::Share(_) => {
-                    Err(GroupError::NotFound(format!("Group {id} is not a consumer group.")))
-                }
-            }
+            let GroupKind::Consumer(consumer) = &mut group.kind else {
+                return Err(GroupError::wrong_group_kind(group_id, "consumer"));
+            };
+            consumer.heartbeat(change, request)
         })
     }
 }

@@ -1,129 +1,184 @@
-//! Turns a group of one kind into the other. An empty group takes the kind of whoever joins it; a live one becomes a
-//! consumer group with its first member of that protocol, and a classic group again without its last.
+//! Converts a classic group to a consumer group, and back.
+//!
+//! An empty group takes the kind of the first member that joins it. A classic group with members is upgraded when the
+//! first member of the consumer protocol joins, and is downgraded when the last such member has left.
 
 use std::collections::HashSet;
 
-use super::assign::Partitions;
-use super::classic::{self, Classic, State};
-use super::consumer::{self, Consumer, Profile, Progress, embedded, encode_assignment, partitions_named};
-use super::offsets::commit::MAX_KEY_BYTES;
-use super::step::Step;
-use super::{GroupError, JoinGroup, Kind};
-use crate::protocol::Str;
-use crate::protocol::messages::consumer_protocol::ConsumerProtocolAssignment;
+use super::change::GroupChange;
+use super::classic::{ClassicGroup, ClassicGroupMember, ClassicGroupState};
+use super::consumer::{ConsumerGroup, ConsumerGroupMember, ConsumerGroupState, ConsumerMemberMetadata, MemberState};
+use super::consumer_protocol::{CONSUMER_PROTOCOL_TYPE, assigned_partitions, decode_assignment, encode_assignment};
+use super::partitions::PartitionSet;
+use super::{Catalog, GroupError, GroupKind, JoinGroup, max_members_for_id};
+use crate::protocol::{Str, TopicIdPartition};
 
-/// The protocol type of consumers, the only one whose metadata the broker can read.
-pub(super) const CONSUMER: &str = "consumer";
-
-pub(super) fn vacate_for_classic(kind: &mut Kind, join: &JoinGroup, step: &mut Step<'_>) {
-    if let Kind::Consumer(group) = kind
-        && !group.has_members()
-        && join.member_id.is_empty()
-    {
-        group.tombstones(step.id).into_iter().for_each(|entry| step.put(entry));
-        let mut vacant = Classic::default();
-        vacant.state_since_ms = group.emptied_ms;
-        *kind = Kind::Classic(vacant);
+/// Replaces a consumer group that has no members with an empty classic group. Any other group stays as it is.
+pub(super) fn convert_empty_consumer_group(kind: &mut GroupKind, change: &mut GroupChange<'_>) {
+    let GroupKind::Consumer(consumer) = kind else {
+        return;
+    };
+    if consumer.has_members() {
+        return;
     }
+
+    change.add_records(consumer.tombstones(change.group_id));
+    let mut classic = ClassicGroup::default();
+    classic.state_since_ms = consumer.last_departure_ms;
+    *kind = GroupKind::Classic(classic);
 }
 
-pub(super) fn upgrade(kind: &mut Kind, step: &mut Step<'_>) -> Result<(), GroupError> {
-    let Kind::Classic(old) = kind else { return Ok(()) };
-    let refuse = |why: &str| {
-        GroupError::NotFound(format!("Cannot upgrade classic group {} to consumer group because {why}.", step.id))
+/// Replaces a classic group with a consumer group that has the same members and assignments. A group of another kind
+/// stays as it is, and so does a classic group if this fails.
+pub(super) fn upgrade_classic_group(kind: &mut GroupKind, change: &mut GroupChange<'_>) -> Result<(), GroupError> {
+    let GroupKind::Classic(classic) = kind else {
+        return Ok(());
     };
-    if old.has_members() && !step.settings.upgrades {
-        return Err(refuse("online upgrade is disabled"));
-    }
-    if old.has_members() && old.protocol_type != CONSUMER {
-        return Err(refuse("the group does not use the consumer embedded protocol"));
-    }
-    if old.members().len() >= step.settings.max_consumer_size.min(MAX_KEY_BYTES / step.id.len().max(1)) {
-        return Err(refuse("the group size exceeds the consumer group maximum size"));
-    }
+    check_upgrade(classic, change)?;
     let mut members = Vec::new();
-    for (id, member) in old.members() {
-        let (profile, owned) =
-            profile(step, member).ok_or_else(|| refuse("the embedded consumer protocol is malformed"))?;
-        let assigned = assigned(step, member).ok_or_else(|| refuse("an unsupported custom assignor is in use"))?;
-        members.push((id.clone(), profile, assigned, owned));
+    for (member_id, member) in classic.members() {
+        members.push(UpgradingMember::decode(change, member_id, member)?);
     }
 
-    let (epoch, mut held) = (old.generation.max(1), HashSet::new());
-    let mut group = Consumer::at_epoch(epoch);
-    members.iter_mut().for_each(|(_, _, assigned, _)| assigned.retain(|partition| held.insert(*partition)));
-    for (id, profile, assigned, owned) in members {
-        // A cooperative member keeps what was taken from it until it joins again.
-        let revoking: Vec<_> = owned.into_iter().filter(|partition| held.insert(*partition)).collect();
-        let member = consumer::Member {
-            epoch,
-            previous_epoch: epoch,
-            progress: if revoking.is_empty() { Progress::Stable } else { Progress::Revoking },
-            assigned: assigned.iter().map(|partition| (*partition, epoch)).collect(),
-            revoking: revoking.into_iter().map(|partition| (partition, epoch)).collect(),
-            target: assigned,
-            ..consumer::Member::new(profile)
-        };
-        group.add(id, member);
+    // In a consumer group, a partition has at most one owner. The leader's assignments are not trusted to ensure that,
+    // and they take precedence over the partitions that members still own from an earlier generation.
+    let mut claimed = HashSet::new();
+    for member in &mut members {
+        member.assigned.retain(|partition| claimed.insert(*partition));
     }
-    old.dissolve(step);
-    group.store_all(step);
-    group.resume(step);
-    *kind = Kind::Consumer(group);
+    for member in &mut members {
+        member.owned.retain(|partition| claimed.insert(*partition));
+    }
+
+    let epoch = classic.generation.max(1);
+    let mut consumer = ConsumerGroup::at_epoch(epoch);
+    for member in members {
+        consumer.insert_member(member.member_id.clone(), member.into_consumer_member(epoch));
+    }
+
+    classic.dissolve(change);
+    consumer.store_all(change);
+    consumer.start_sessions(change);
+    *kind = GroupKind::Consumer(consumer);
     Ok(())
 }
 
-fn profile(step: &Step<'_>, member: &classic::Member) -> Option<(Profile, Partitions)> {
-    let join = JoinGroup {
-        instance_id: member.instance_id.clone(),
-        client: member.client.clone(),
-        session_timeout_ms: member.session_timeout_ms,
-        rebalance_timeout_ms: member.rebalance_timeout_ms,
-        protocols: member.protocols.clone(),
-        ..JoinGroup::default()
-    };
-    Profile::of_classic(step.catalog, join)
-}
-
-/// `None` for an assignment that is malformed, or that carries data of its assignor, which would be lost.
-fn assigned(step: &Step<'_>, member: &classic::Member) -> Option<Partitions> {
-    if member.assignment.is_empty() {
-        return Some(Partitions::new());
+fn check_upgrade(classic: &ClassicGroup, change: &GroupChange<'_>) -> Result<(), GroupError> {
+    if classic.has_members() && !change.settings.upgrades {
+        return Err(cannot_upgrade(change, "online upgrade is disabled"));
     }
-    let (assignment, _) = embedded::<ConsumerProtocolAssignment>(&member.assignment)?;
-    let topics = assignment.assigned_partitions.iter().map(|assigned| (&assigned.topic, &assigned.partitions));
-    assignment.user_data.as_ref().is_none_or(|data| data.is_empty()).then(|| partitions_named(step.catalog, topics))
+    if classic.has_members() && classic.protocol_type != CONSUMER_PROTOCOL_TYPE {
+        return Err(cannot_upgrade(change, "the group does not use the consumer embedded protocol"));
+    }
+    let max_members = change.settings.max_consumer_size.min(max_members_for_id(change.group_id));
+    if classic.members().len() >= max_members {
+        return Err(cannot_upgrade(change, "the group size exceeds the consumer group maximum size"));
+    }
+    Ok(())
 }
 
-pub(super) fn downgrade_if_due(kind: &mut Kind, step: &mut Step<'_>) {
-    let Kind::Consumer(old) = kind else { return };
-    if !old.has_only_classic_members()
-        || !step.settings.downgrades
-        || old.members().len() > step.settings.max_classic_size
-    {
+fn cannot_upgrade(change: &GroupChange<'_>, reason: &str) -> GroupError {
+    let group_id = change.group_id;
+    GroupError::NotFound(format!("Cannot upgrade classic group {group_id} to consumer group because {reason}."))
+}
+
+/// A member of a classic group, with its subscription and its assignment decoded.
+struct UpgradingMember {
+    member_id: Str,
+    metadata: ConsumerMemberMetadata,
+    /// The partitions that the leader gave to the member.
+    assigned: PartitionSet,
+    /// The partitions that the member owned when it last joined.
+    owned: PartitionSet,
+}
+
+impl UpgradingMember {
+    fn decode(change: &GroupChange<'_>, member_id: &Str, member: &ClassicGroupMember) -> Result<Self, GroupError> {
+        let last_join = JoinGroup {
+            instance_id: member.instance_id.clone(),
+            client: member.client.clone(),
+            session_timeout_ms: member.session_timeout_ms,
+            rebalance_timeout_ms: member.rebalance_timeout_ms,
+            protocols: member.protocols.clone(),
+            ..JoinGroup::default()
+        };
+        let Some((metadata, owned)) = ConsumerMemberMetadata::from_classic_join(change.catalog, last_join) else {
+            return Err(cannot_upgrade(change, "the embedded consumer protocol is malformed"));
+        };
+        let Some(assigned) = decode_assigned_partitions(change.catalog, member) else {
+            return Err(cannot_upgrade(change, "an unsupported custom assignor is in use"));
+        };
+        Ok(Self { member_id: member_id.clone(), metadata, assigned, owned })
+    }
+
+    /// Returns the member as a consumer group keeps it. By now, `owned` must hold only partitions that are assigned to
+    /// nobody. A cooperative member keeps those until it joins again, so they are pending revocation.
+    fn into_consumer_member(self, epoch: i32) -> ConsumerGroupMember {
+        let with_epoch = |partition: &TopicIdPartition| (*partition, epoch);
+        ConsumerGroupMember {
+            epoch,
+            previous_epoch: epoch,
+            state: if self.owned.is_empty() { MemberState::Stable } else { MemberState::UnrevokedPartitions },
+            assigned: self.assigned.iter().map(with_epoch).collect(),
+            pending_revocation: self.owned.iter().map(with_epoch).collect(),
+            target: self.assigned,
+            ..ConsumerGroupMember::new(self.metadata)
+        }
+    }
+}
+
+/// Returns `None` if the assignment is malformed, or carries data of its assignor, which an upgrade would lose.
+fn decode_assigned_partitions(catalog: &dyn Catalog, member: &ClassicGroupMember) -> Option<PartitionSet> {
+    if member.assignment.is_empty() {
+        return Some(PartitionSet::new());
+    }
+    let assignment = decode_assignment(&member.assignment)?;
+    let has_user_data = assignment.user_data.as_ref().is_some_and(|data| !data.is_empty());
+    if has_user_data {
+        return None;
+    }
+    Some(assigned_partitions(catalog, &assignment))
+}
+
+/// Replaces a consumer group with a classic group if all of its members speak the classic protocol.
+pub(super) fn maybe_downgrade(kind: &mut GroupKind, change: &mut GroupChange<'_>) {
+    let GroupKind::Consumer(consumer) = kind else {
+        return;
+    };
+    let fits_classic_group = consumer.members().len() <= change.settings.max_classic_size;
+    let should_downgrade = consumer.has_only_classic_members() && change.settings.downgrades && fits_classic_group;
+    if !should_downgrade {
         return;
     }
-    let mut group = Classic::default();
-    group.generation = old.members().values().map(|member| member.epoch).max().unwrap_or(0);
-    (group.state, group.protocol_type) = (State::Stable, Str::from_static(CONSUMER));
-    for (id, member) in old.members() {
-        let profile = &member.profile;
-        let converted = classic::Member {
-            instance_id: profile.instance_id.clone(),
-            client: profile.client.clone(),
-            session_timeout_ms: profile.session_timeout_ms(step.settings),
-            rebalance_timeout_ms: profile.rebalance_timeout_ms,
-            protocols: profile.offers().to_vec(),
-            assignment: encode_assignment(step.catalog, member.holdings(), profile.offers()),
-            ..classic::Member::default()
-        };
-        group.add(id.clone(), converted);
+
+    let mut classic = ClassicGroup::default();
+    classic.state = ClassicGroupState::Stable;
+    classic.generation = consumer.members().values().map(|member| member.epoch).max().unwrap_or(0);
+    classic.protocol_type = Str::from_static(CONSUMER_PROTOCOL_TYPE);
+    for (member_id, member) in consumer.members() {
+        classic.insert_member(member_id.clone(), to_classic_member(change, member));
     }
-    group.protocol = group.choose_protocol();
-    old.tombstones(step.id).into_iter().for_each(|entry| step.put(entry));
-    // Unless all is settled it gets no leader, so it rebalances: now, and again if a restart comes in between.
-    group.leader = old.members().keys().next().filter(|_| old.state() == "Stable").cloned();
-    group.store(step);
-    group.resume(step);
-    *kind = Kind::Classic(group);
+    classic.protocol = classic.select_protocol();
+    // A group that was not stable gets no leader. That makes it rebalance now, and again if a restart comes first.
+    if consumer.state() == ConsumerGroupState::Stable {
+        classic.leader = consumer.members().keys().next().cloned();
+    }
+
+    change.add_records(consumer.tombstones(change.group_id));
+    classic.store(change);
+    classic.start_sessions(change);
+    *kind = GroupKind::Classic(classic);
+}
+
+fn to_classic_member(change: &GroupChange<'_>, member: &ConsumerGroupMember) -> ClassicGroupMember {
+    let metadata = &member.metadata;
+    ClassicGroupMember {
+        instance_id: metadata.instance_id.clone(),
+        client: metadata.client.clone(),
+        session_timeout_ms: metadata.session_timeout_ms(change.settings),
+        rebalance_timeout_ms: metadata.rebalance_timeout_ms,
+        protocols: metadata.classic_protocols().to_vec(),
+        assignment: encode_assignment(change.catalog, member.owned_partitions(), metadata.classic_protocols()),
+        ..ClassicGroupMember::default()
+    }
 }

@@ -1,225 +1,325 @@
-//! The group coordinator, as a state machine: requests and the time come in; records, replies and the next deadline
-//! go out. It touches no socket and reads no clock.
+//! The group coordinator, as a state machine. Requests and the time come in. Records, responses and the next deadline
+//! go out. The state machine touches no socket and reads no clock; `coordinator` runs it.
 //!
-//! Offsets and deletions are written first and applied after. A change of membership is made in memory first, and no
-//! member hears of it, nor is the group changed further, until its records are written. To the members, a failed write
-//! then looks like a lost reply, which both protocols allow for.
+//! There are two orders of writing:
+//!
+//! - Offsets and deletions are written first, and applied to memory afterwards.
+//! - A change of membership is made in memory first. Until its records are written, no member hears of the change and
+//!   the group is not changed further. To the members, a failed write then looks like a lost response, which both the
+//!   classic protocol and the consumer protocol allow for.
 
 mod assign;
+mod change;
 mod classic;
 mod consumer;
+mod consumer_protocol;
 mod coordinator;
 mod describe;
+mod env;
 mod error;
 mod load;
 mod membership;
 mod migrate;
 mod offsets;
 mod overview;
+mod partitions;
 mod pattern;
 mod removal;
 mod share;
-mod step;
+mod subscription;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 
-pub use assign::{by_topic, flatten};
-use classic::Classic;
-use consumer::Consumer;
+use change::GroupChange;
+use classic::ClassicGroup;
+use consumer::ConsumerGroup;
+pub use consumer::Heartbeat;
 pub use coordinator::GroupCoordinator;
+pub use env::{Catalog, CatalogTopic, Env, Journal};
 pub use error::GroupError;
-pub use load::Loader;
-pub use membership::{Heartbeat, JoinGroup, MemberClient, MemberIdentity, Pending, SyncGroup};
-pub use offsets::CommittedOffset;
-use offsets::Offsets;
-pub use offsets::commit::{Commit, CommitRequest};
+use load::GroupLoader;
+pub use membership::{JoinGroup, MemberClient, MemberIdentity, Pending, SyncGroup};
+use offsets::GroupOffsets;
+pub use offsets::{Commit, CommitRequest};
+pub use partitions::{by_topic, flatten};
 pub use pattern::whole_match;
-use share::Share;
-pub use share::ShareHeartbeat;
-pub use share::requests::check_share_id;
-use step::Step;
-pub use step::{Catalog, Env, Journal, TopicInfo};
+use share::ShareGroup;
+pub use share::{ShareHeartbeat, check_share_id};
 
 use crate::protocol::{ProducerId, Str, owned};
 use crate::record::KeyValue;
 use crate::settings::GroupSettings;
 
 const MAX_GROUPS: usize = 100_000;
-/// In one group, unless the setting for its kind is lower.
+/// A classic or consumer group may have this many members, unless the setting for its kind is lower.
 const MAX_MEMBERS: usize = 20_000;
-/// About what all groups may take together: members, their metadata and assignments, and offsets.
+/// All groups together may take about this much memory for their members, metadata, assignments and offsets.
 const MAX_BYTES: usize = 256 << 20;
-/// Between two tries to write, and between two counts of the memory.
-const RETRY_MS: i64 = 1000;
+/// The groups' memory is recounted at most once in this time, because a count visits every group.
+const RECOUNT_INTERVAL_MS: i64 = 1000;
+/// Every record repeats its group's id, and one batch can have a record for each offset or member of the group. This
+/// limits the length of the id times the number of those records.
+const MAX_GROUP_ID_BYTES_PER_BATCH: usize = 32 << 20;
 
-enum Kind {
-    Classic(Classic),
-    Consumer(Consumer),
-    Share(Share),
+/// Returns the number of members that a consumer group with this id may have before its batches grow too large.
+fn max_members_for_id(group_id: &str) -> usize {
+    MAX_GROUP_ID_BYTES_PER_BATCH / group_id.len().max(1)
 }
 
+/// The result for each member or partition of a request, in the order of the request.
+type ItemResults = Vec<Result<(), GroupError>>;
+
+/// The membership of a group, which depends on the protocol that the members speak.
+enum GroupKind {
+    Classic(ClassicGroup),
+    Consumer(ConsumerGroup),
+    Share(ShareGroup),
+}
+
+/// All that the coordinator keeps under one group id.
 struct Group {
-    /// A group that only keeps offsets is a classic one that never had a member.
-    kind: Kind,
-    offsets: Offsets,
-    /// The records of a change whose write failed.
-    unsaved: Vec<KeyValue>,
-    /// At or before its next deadline.
-    wake_ms: Option<i64>,
+    /// A group that only keeps offsets is a classic group that never had a member.
+    kind: GroupKind,
+    offsets: GroupOffsets,
+    /// These records describe a change that has been made in memory, and whose write failed.
+    unwritten_records: Vec<KeyValue>,
+    /// The time of the group's entry in `Groups::timers`. It lies at or before the group's next deadline.
+    timer_ms: Option<i64>,
 }
 
 impl Group {
-    fn new(kind: Kind) -> Self {
-        Self { kind, offsets: Offsets::default(), unsaved: Vec::new(), wake_ms: None }
+    fn new(kind: GroupKind, offsets: GroupOffsets) -> Self {
+        Self { kind, offsets, unwritten_records: Vec::new(), timer_ms: None }
     }
 
-    fn has_members(&self) -> bool {
+    fn member_count(&self) -> usize {
         match &self.kind {
-            Kind::Classic(group) => group.has_members(),
-            Kind::Consumer(group) => group.has_members(),
-            Kind::Share(group) => !group.members.is_empty(),
+            GroupKind::Classic(classic) => classic.members().len(),
+            GroupKind::Consumer(consumer) => consumer.members().len(),
+            GroupKind::Share(share) => share.members().len(),
         }
     }
 
-    /// Whether nothing would be lost by forgetting it.
-    fn is_blank(&self) -> bool {
-        matches!(&self.kind, Kind::Classic(group) if group.is_blank())
-            && self.offsets.is_empty()
-            && self.unsaved.is_empty()
+    fn has_members(&self) -> bool {
+        self.member_count() > 0
     }
 
-    fn bytes(&self) -> usize {
-        self.offsets.bytes()
-            + match &self.kind {
-                Kind::Classic(group) => group.bytes(),
-                Kind::Consumer(group) => group.bytes(),
-                Kind::Share(group) => group.bytes(),
-            }
+    fn is_share_group(&self) -> bool {
+        matches!(self.kind, GroupKind::Share(_))
+    }
+
+    /// Returns whether the group holds nothing, in memory or in the journal, so that dropping it loses nothing.
+    fn is_blank(&self) -> bool {
+        let has_blank_membership = matches!(&self.kind, GroupKind::Classic(classic) if classic.is_blank());
+        has_blank_membership && self.offsets.is_empty() && self.unwritten_records.is_empty()
+    }
+
+    fn memory_bytes(&self) -> usize {
+        let membership_bytes = match &self.kind {
+            GroupKind::Classic(classic) => classic.memory_bytes(),
+            GroupKind::Consumer(consumer) => consumer.memory_bytes(),
+            GroupKind::Share(share) => share.memory_bytes(),
+        };
+        membership_bytes + self.offsets.memory_bytes()
+    }
+
+    /// Runs `work` and writes the records that it adds to `change`.
+    fn apply<T>(
+        &mut self,
+        change: &mut GroupChange<'_>,
+        work: impl FnOnce(&mut Self, &mut GroupChange<'_>) -> Result<T, GroupError>,
+    ) -> Result<T, GroupError> {
+        // The group must not change again while the records of an earlier change are unwritten.
+        change.flush_records()?;
+
+        // Work that fails may still have changed the group, so its records are written in either case.
+        let result = work(self, change);
+        migrate::maybe_downgrade(&mut self.kind, change);
+        change.flush_records()?;
+        result
     }
 }
 
-/// By group id, for the groups that differ from the broker's settings.
-pub type OwnSettings = HashMap<String, GroupSettings>;
+/// The settings of the groups that differ from the broker's settings, by group id.
+type SettingsByGroup = HashMap<String, GroupSettings>;
 
+/// The time at which a group has to check its deadlines. Timers sort by that time.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct GroupTimer {
+    due_ms: i64,
+    group_id: Str,
+}
+
+/// All groups of the broker, with their members and offsets.
 pub struct Groups {
-    settings: GroupSettings,
-    own_settings: OwnSettings,
+    default_settings: GroupSettings,
+    settings_by_group: SettingsByGroup,
     groups: HashMap<Str, Group>,
-    /// The groups in which each producer has offsets that wait for its transaction.
-    pending: HashMap<ProducerId, BTreeSet<Str>>,
-    timers: BTreeSet<(i64, Str)>,
-    /// At least what the groups take: it grows with each addition, and is counted anew when it nears the limit.
-    bytes: usize,
-    counted_ms: i64,
+    /// For each producer, these are the groups in which it has pending transactional offsets.
+    open_transactions: HashMap<ProducerId, BTreeSet<Str>>,
+    timers: BTreeSet<GroupTimer>,
+    /// An upper bound on the groups' memory. Additions raise it, and only a recount lowers it.
+    used_bytes: usize,
+    last_recount_ms: i64,
+    /// Member ids are drawn from this generator.
     random: fastrand::Rng,
 }
 
 impl Groups {
-    fn new(settings: GroupSettings, own_settings: OwnSettings, seed: u64) -> Self {
-        let (groups, timers, random) = (HashMap::new(), BTreeSet::new(), fastrand::Rng::with_seed(seed));
-        Self { settings, own_settings, groups, pending: HashMap::new(), timers, bytes: 0, counted_ms: i64::MIN, random }
+    fn new(default_settings: GroupSettings, settings_by_group: SettingsByGroup, random_seed: u64) -> Self {
+        Self {
+            default_settings,
+            settings_by_group,
+            groups: HashMap::new(),
+            open_transactions: HashMap::new(),
+            timers: BTreeSet::new(),
+            used_bytes: 0,
+            last_recount_ms: i64::MIN,
+            random: fastrand::Rng::with_seed(random_seed),
+        }
     }
 
-    /// Members get new timeouts and intervals with their next heartbeat.
-    pub fn configure(&mut self, id: &str, own: Option<GroupSettings>) {
-        match own {
-            Some(own) => self.own_settings.insert(id.into(), own),
-            None => self.own_settings.remove(id),
-        };
+    /// Gives one group settings of its own, or with `None` the broker's. The members get the new timeouts and
+    /// intervals with their next heartbeat.
+    fn configure(&mut self, group_id: &str, settings: Option<GroupSettings>) {
+        if let Some(settings) = settings {
+            self.settings_by_group.insert(group_id.into(), settings);
+        } else {
+            self.settings_by_group.remove(group_id);
+        }
     }
 
-    pub fn configure_all(&mut self, settings: GroupSettings, own_settings: OwnSettings) {
-        (self.settings, self.own_settings) = (settings, own_settings);
+    /// Replaces the settings of all groups.
+    fn configure_all(&mut self, default_settings: GroupSettings, settings_by_group: SettingsByGroup) {
+        self.default_settings = default_settings;
+        self.settings_by_group = settings_by_group;
     }
 
-    /// When `on_time` has something to do, by `Time::steady_ms`.
-    pub fn next_deadline_ms(&self) -> Option<i64> {
-        self.timers.first().map(|(time, _)| *time)
+    /// Returns the time, by `Time::steady_ms`, at which `handle_timeouts` has to be called next.
+    fn next_deadline_ms(&self) -> Option<i64> {
+        self.timers.first().map(|timer| timer.due_ms)
     }
 
-    /// Acts on the deadlines that have passed.
-    pub fn on_time(&mut self, env: &Env<'_>) {
-        let due = self.timers.iter().take_while(|(time, _)| *time <= env.now.steady_ms);
-        for (time, id) in due.cloned().collect::<Vec<_>>() {
-            self.timers.remove(&(time, id.clone()));
-            self.groups.entry(id.clone()).and_modify(|group| group.wake_ms = None);
-            // A failed write sets the timer again.
-            let _ = self.change(env, &id, |group, step| {
+    /// Lets each group whose timer is due act on the deadlines that have passed.
+    fn handle_timeouts(&mut self, env: &Env<'_>) {
+        let due_timers: Vec<GroupTimer> =
+            self.timers.iter().take_while(|timer| timer.due_ms <= env.now.steady_ms).cloned().collect();
+
+        for timer in due_timers {
+            self.timers.remove(&timer);
+            if let Some(group) = self.groups.get_mut(&timer.group_id) {
+                group.timer_ms = None;
+            }
+
+            // The error can be ignored, because a failed write sets the timer again.
+            let _ = self.change_group(env, &timer.group_id, |group, change| {
                 match &mut group.kind {
-                    Kind::Classic(classic) => classic.on_time(step),
-                    Kind::Consumer(consumer) => consumer.on_time(step),
-                    Kind::Share(share) => share.on_time(step),
+                    GroupKind::Classic(classic) => classic.handle_timeouts(change),
+                    GroupKind::Consumer(consumer) => consumer.handle_timeouts(change),
+                    GroupKind::Share(share) => share.handle_timeouts(change),
                 }
                 Ok(())
             });
         }
     }
 
-    fn get(&self, id: &str) -> Result<&Group, GroupError> {
-        self.groups.get(id).ok_or_else(|| GroupError::NotFound(format!("Group {id} not found.")))
+    fn group(&self, group_id: &str) -> Result<&Group, GroupError> {
+        self.groups.get(group_id).ok_or_else(|| GroupError::group_not_found(group_id))
     }
 
-    /// Like `change`, on a blank group if there is none.
-    fn create_or_change<T>(
+    /// Does what `change_group` does, and first creates a blank group if the id is not known.
+    fn create_or_change_group<T>(
         &mut self,
         env: &Env<'_>,
-        id: &Str,
-        work: impl FnOnce(&mut Group, &mut Step<'_>) -> Result<T, GroupError>,
+        group_id: &Str,
+        work: impl FnOnce(&mut Group, &mut GroupChange<'_>) -> Result<T, GroupError>,
     ) -> Result<T, GroupError> {
-        if !self.groups.contains_key(id) {
-            if self.groups.len() >= MAX_GROUPS || self.room(env) < id.len() {
+        if !self.groups.contains_key(group_id) {
+            if self.groups.len() >= MAX_GROUPS || self.available_bytes(env) < group_id.len() {
                 return Err(GroupError::Full);
             }
-            self.bytes += size_of::<Group>() + id.len();
-            self.groups.insert(owned(id), Group::new(Kind::Classic(Classic::default())));
+            self.used_bytes += size_of::<Group>() + group_id.len();
+            let blank = Group::new(GroupKind::Classic(ClassicGroup::default()), GroupOffsets::default());
+            self.groups.insert(owned(group_id), blank);
         }
-        self.change(env, id, work)
+        self.change_group(env, group_id, work)
     }
 
-    /// Every change to a group passes through here, which writes its records and only then sends its replies.
-    fn change<T>(
+    /// Lets `work` change a group, writes the change's records, and only then sends its responses. Every change that
+    /// needs a record or a timer passes through here. A group that is left blank is dropped.
+    fn change_group<T>(
         &mut self,
         env: &Env<'_>,
-        id: &Str,
-        work: impl FnOnce(&mut Group, &mut Step<'_>) -> Result<T, GroupError>,
+        group_id: &Str,
+        work: impl FnOnce(&mut Group, &mut GroupChange<'_>) -> Result<T, GroupError>,
     ) -> Result<T, GroupError> {
-        let room = self.room(env);
-        let Some(group) = self.groups.get_mut(id) else {
-            return Err(self.get(id).err().unwrap_or(GroupError::Unavailable));
+        let available_bytes = self.available_bytes(env);
+        let Some(group) = self.groups.get_mut(group_id) else {
+            return Err(GroupError::group_not_found(group_id));
         };
-        let settings = self.own_settings.get(&**id).unwrap_or(&self.settings);
-        let mut step = Step::new(env, id, settings, &mut self.random, room, std::mem::take(&mut group.unsaved));
-        let result = step.save().and_then(|()| {
-            let result = work(group, &mut step);
-            migrate::downgrade_if_due(&mut group.kind, &mut step);
-            step.save().and(result)
-        });
-        let outcome = step.finish();
-        (group.unsaved, self.bytes) = (outcome.unsaved, self.bytes + room - outcome.room);
+        let settings = self.settings_by_group.get(&**group_id).unwrap_or(&self.default_settings);
 
-        let (scheduled, blank) = (group.wake_ms, group.is_blank());
-        let wanted = outcome.wake_ms.into_iter().chain(scheduled).min().filter(|_| !blank);
-        if wanted != scheduled {
-            group.wake_ms = wanted;
-            scheduled.map(|time| self.timers.remove(&(time, id.clone())));
-            self.timers.extend(wanted.map(|time| (time, owned(id))));
+        let unwritten = std::mem::take(&mut group.unwritten_records);
+        let mut change = GroupChange::new(env, group_id, settings, &mut self.random, available_bytes, unwritten);
+        let result = group.apply(&mut change, work);
+        let effects = change.finish();
+        group.unwritten_records = effects.unwritten_records;
+        self.used_bytes += available_bytes - effects.available_bytes;
+
+        // A timer is never moved to a later time. If it fires early, the group sets it again.
+        let is_blank = group.is_blank();
+        let old_timer_ms = group.timer_ms;
+        let new_timer_ms = if is_blank { None } else { earliest(old_timer_ms, effects.timer_ms) };
+        if new_timer_ms != old_timer_ms {
+            group.timer_ms = new_timer_ms;
+            if let Some(due_ms) = old_timer_ms {
+                self.timers.remove(&GroupTimer { due_ms, group_id: group_id.clone() });
+            }
+            if let Some(due_ms) = new_timer_ms {
+                self.timers.insert(GroupTimer { due_ms, group_id: owned(group_id) });
+            }
         }
-        if blank {
-            self.groups.remove(id);
+
+        if is_blank {
+            self.groups.remove(group_id);
         }
         result
     }
 
-    fn room(&mut self, env: &Env<'_>) -> usize {
-        if self.bytes > MAX_BYTES / 2 && env.now.steady_ms.saturating_sub(self.counted_ms) >= RETRY_MS {
-            (self.bytes, self.counted_ms) = (self.count_bytes(), env.now.steady_ms);
+    /// Runs `work` as a change of each group that `is_affected` selects. Errors are ignored, so this is only for
+    /// maintenance, which is tried again another time if a write fails.
+    fn change_each_group(
+        &mut self,
+        env: &Env<'_>,
+        is_affected: impl Fn(&Group) -> bool,
+        work: impl Fn(&mut Group, &mut GroupChange<'_>) -> Result<(), GroupError>,
+    ) {
+        let affected = self.groups.iter().filter(|(_, group)| is_affected(group));
+        let group_ids: Vec<Str> = affected.map(|(group_id, _)| group_id.clone()).collect();
+        for group_id in &group_ids {
+            let _ = self.change_group(env, group_id, &work);
         }
-        MAX_BYTES.saturating_sub(self.bytes)
+    }
+
+    /// Returns how much more memory the groups may take. When the estimate nears the limit, this recounts first.
+    fn available_bytes(&mut self, env: &Env<'_>) -> usize {
+        let nears_limit = self.used_bytes > MAX_BYTES / 2;
+        let may_recount = env.now.steady_ms.saturating_sub(self.last_recount_ms) >= RECOUNT_INTERVAL_MS;
+        if nears_limit && may_recount {
+            self.used_bytes = self.count_bytes();
+            self.last_recount_ms = env.now.steady_ms;
+        }
+        MAX_BYTES.saturating_sub(self.used_bytes)
     }
 
     fn count_bytes(&self) -> usize {
-        self.groups.iter().map(|(id, group)| size_of::<Group>() + id.len() + group.bytes()).sum()
+        self.groups.iter().map(|(group_id, group)| size_of::<Group>() + group_id.len() + group.memory_bytes()).sum()
     }
+}
+
+/// Returns the earlier of two times, either of which may be missing.
+fn earliest(first_ms: Option<i64>, second_ms: Option<i64>) -> Option<i64> {
+    [first_ms, second_ms].into_iter().flatten().min()
 }

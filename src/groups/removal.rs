@@ -1,153 +1,195 @@
-//! Removing offsets and groups: on request, with their topics, and when they expire.
+//! Removes offsets and groups: when an administrator asks, when their topics are deleted, and when they expire.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::classic::Classic;
-use super::consumer::embedded;
+use super::change::GroupChange;
+use super::classic::ClassicGroup;
 use super::membership::check_group_id;
-use super::migrate::CONSUMER;
-use super::offsets::commit::{Outcomes, find, keeps_no_offsets};
-use super::offsets::{self, CommittedOffset};
-use super::step::Step;
-use super::{Env, Group, GroupError, Groups, Kind, Share};
-use crate::protocol::Str;
-use crate::protocol::messages::consumer_protocol::ConsumerProtocolSubscription;
+use super::offsets::{CommittedOffset, GroupOffsets, find_partition, has_own_expiry, offset_tombstone};
+use super::{Catalog, Env, Group, GroupError, GroupKind, Groups, ItemResults, ShareGroup};
+use crate::protocol::{Str, TopicPartition};
+use crate::record::KeyValue;
 use crate::topics::TopicRef;
 
 impl Groups {
-    /// Gives an outcome for each partition.
+    /// Serves OffsetDelete, and returns a result for each topic name and partition index in `partitions`.
     pub fn delete_offsets(
         &mut self,
         env: &Env<'_>,
-        id: &Str,
+        group_id: &Str,
         partitions: &[(Str, i32)],
-    ) -> Result<Outcomes, GroupError> {
-        check_group_id(id)?;
-        self.change(env, id, |group, step| {
-            if group.is_share() {
-                return Err(keeps_no_offsets(id));
+    ) -> Result<ItemResults, GroupError> {
+        check_group_id(group_id)?;
+
+        self.change_group(env, group_id, |group, change| {
+            if group.is_share_group() {
+                return Err(GroupError::share_group_has_no_offsets(group_id));
             }
-            let subscribed = group.subscribed_topics(step).ok_or(GroupError::NotEmpty)?;
-            let check = |(topic, index): &(Str, i32)| {
-                find(step.catalog, &TopicRef::Name(topic.clone()), *index)?;
-                if subscribed.contains(topic) { Err(GroupError::Subscribed) } else { Ok(()) }
-            };
-            let outcomes: Vec<_> = partitions.iter().map(check).collect();
-            let doomed: BTreeSet<_> =
-                partitions.iter().zip(&outcomes).filter(|(_, it)| it.is_ok()).map(|(it, _)| it.clone()).collect();
-            group.remove_offsets(step, |topic, index, _| doomed.contains(&(topic.clone(), index)))?;
-            Ok(outcomes)
+            let subscribed_topics = group.subscribed_topics(change.catalog).ok_or(GroupError::NotEmpty)?;
+
+            let mut results = Vec::with_capacity(partitions.len());
+            let mut deletable = BTreeSet::new();
+            for (topic, index) in partitions {
+                let partition = TopicPartition::new(topic.clone(), *index);
+                let result = check_offset_deletion(change.catalog, &partition, &subscribed_topics);
+                if result.is_ok() {
+                    deletable.insert(partition);
+                }
+                results.push(result);
+            }
+
+            group.remove_offsets(change, |partition, _| deletable.contains(partition))?;
+            Ok(results)
         })
     }
 
-    pub fn delete(&mut self, env: &Env<'_>, id: &Str) -> Result<(), GroupError> {
-        self.change(
-            env,
-            id,
-            |group, step| if group.has_members() { Err(GroupError::NotEmpty) } else { group.erase(step) },
-        )
+    /// Serves DeleteGroups for one group, which must have no members.
+    pub fn delete(&mut self, env: &Env<'_>, group_id: &Str) -> Result<(), GroupError> {
+        self.change_group(env, group_id, |group, change| {
+            if group.has_members() {
+                return Err(GroupError::NotEmpty);
+            }
+            group.delete(change)
+        })
     }
 
-    /// Removes the offsets of topics that were deleted, whether or not another has their name now.
+    /// Removes the offsets and the share partitions of deleted topics, even where a new topic has the same name.
     pub fn forget_deleted_topics(&mut self, env: &Env<'_>) {
-        let is_gone = |topic: &Str, committed: &CommittedOffset| {
-            env.catalog
-                .by_name(topic)
-                .is_none_or(|topic| !committed.topic_id.is_nil() && topic.id != committed.topic_id)
+        let has_offsets_of_deleted_topic = |group: &Group| {
+            let mut offsets = group.offsets.iter_with_pending();
+            offsets.any(|(topic, _, committed)| is_of_deleted_topic(env.catalog, topic, committed))
         };
-        let affected =
-            |group: &Group| group.offsets.with_pending().any(|(topic, _, committed)| is_gone(topic, committed));
-        self.for_each(env, affected, |group, step| {
-            group.remove_offsets(step, |topic, _, committed| is_gone(topic, committed))
+        self.change_each_group(env, has_offsets_of_deleted_topic, |group, change| {
+            group.remove_offsets(change, |partition, committed| {
+                is_of_deleted_topic(env.catalog, &partition.topic, committed)
+            })
         });
-        self.unshare_deleted_topics(env);
+
+        self.remove_deleted_topics_from_share_groups(env);
     }
 
-    /// Removes the offsets that nobody has used for `offsets.retention.minutes`, and empty groups that have none.
-    pub fn expire_offsets(&mut self, env: &Env<'_>) {
-        self.for_each(
-            env,
-            |_| true,
-            |group, step| {
-                let Some(subscribed) = group.subscribed_topics(step) else { return Ok(()) };
-                let emptied_ms = match &group.kind {
-                    _ if group.has_members() => 0,
-                    Kind::Classic(classic) => classic.state_since_ms,
-                    Kind::Consumer(consumer) => consumer.emptied_ms,
-                    Kind::Share(_) => return Ok(()),
-                };
-                let (now_ms, retention_ms) = (step.now.wall_ms, step.settings.offsets_retention_ms);
-                group.remove_offsets(step, |topic, _, committed| {
-                    let by_default = committed.commit_timestamp.max(emptied_ms).saturating_add(retention_ms);
-                    !subscribed.contains(topic)
-                        && now_ms
-                            >= if committed.expire_timestamp >= 0 { committed.expire_timestamp } else { by_default }
-                })?;
-                let invites = matches!(&group.kind, Kind::Classic(classic) if classic.has_invitations());
-                if group.offsets.is_empty() && !group.has_members() && !invites { group.erase(step) } else { Ok(()) }
-            },
-        );
-    }
-
-    /// For upkeep, which is tried again another time if a write fails.
-    pub(super) fn for_each(
-        &mut self,
-        env: &Env<'_>,
-        wanted: impl Fn(&Group) -> bool,
-        work: impl Fn(&mut Group, &mut Step<'_>) -> Result<(), GroupError>,
-    ) {
-        let ids: Vec<_> = self.groups.iter().filter(|(_, group)| wanted(group)).map(|(id, _)| id.clone()).collect();
-        ids.iter().for_each(|id| _ = self.change(env, id, &work));
+    /// Removes the offsets that nobody has used for `offsets.retention.minutes`, and then the groups that have neither
+    /// offsets nor members.
+    pub(super) fn expire_offsets(&mut self, env: &Env<'_>) {
+        self.change_each_group(env, |_| true, Group::expire_offsets);
     }
 }
 
+fn check_offset_deletion(
+    catalog: &dyn Catalog,
+    partition: &TopicPartition,
+    subscribed_topics: &BTreeSet<Str>,
+) -> Result<(), GroupError> {
+    find_partition(catalog, &TopicRef::Name(partition.topic.clone()), partition.partition)?;
+    if subscribed_topics.contains(&partition.topic) {
+        return Err(GroupError::Subscribed);
+    }
+    Ok(())
+}
+
+/// Returns whether the topic in which an offset was committed has been deleted. An offset that was stored without a
+/// topic id is taken to belong to the topic that has the name now.
+fn is_of_deleted_topic(catalog: &dyn Catalog, topic_name: &str, committed: &CommittedOffset) -> bool {
+    let Some(topic) = catalog.by_name(topic_name) else {
+        return true;
+    };
+    !committed.topic_id.is_nil() && committed.topic_id != topic.id
+}
+
+/// Returns the wall-clock time at which an offset expires. The retention counts from the commit, or from the time at
+/// which the group became empty if that is later.
+fn expiry_ms(committed: &CommittedOffset, empty_since_ms: i64, retention_ms: i64) -> i64 {
+    if has_own_expiry(committed) {
+        return committed.expire_timestamp;
+    }
+    committed.commit_timestamp.max(empty_since_ms).saturating_add(retention_ms)
+}
+
 impl Group {
+    /// Removes the expired offsets of topics to which no member subscribes, and deletes the group if nothing is left.
+    fn expire_offsets(&mut self, change: &mut GroupChange<'_>) -> Result<(), GroupError> {
+        let Some(subscribed_topics) = self.subscribed_topics(change.catalog) else {
+            return Ok(());
+        };
+        let empty_since_ms = match &self.kind {
+            GroupKind::Classic(classic) if !classic.has_members() => classic.state_since_ms,
+            GroupKind::Consumer(consumer) if !consumer.has_members() => consumer.last_departure_ms,
+            // While the group has members, only the time of the commit counts.
+            _ => 0,
+        };
+
+        let now_ms = change.now.wall_ms;
+        let retention_ms = change.settings.offsets_retention_ms;
+        self.remove_offsets(change, |partition, committed| {
+            let is_in_use = subscribed_topics.contains(&partition.topic);
+            !is_in_use && now_ms >= expiry_ms(committed, empty_since_ms, retention_ms)
+        })?;
+
+        let has_pending_members = matches!(&self.kind, GroupKind::Classic(classic) if classic.has_pending_members());
+        if self.offsets.is_empty() && !self.has_members() && !has_pending_members {
+            self.delete(change)?;
+        }
+        Ok(())
+    }
+
+    /// Removes the offsets that `should_remove` selects. A tombstone removes a partition's committed offset together
+    /// with its pending offsets, so a partition is left alone unless all of those are selected.
     fn remove_offsets(
         &mut self,
-        step: &Step<'_>,
-        doomed: impl Fn(&Str, i32, &CommittedOffset) -> bool,
+        change: &GroupChange<'_>,
+        should_remove: impl Fn(&TopicPartition, &CommittedOffset) -> bool,
     ) -> Result<(), GroupError> {
-        // A tombstone takes all of a partition's offsets, so one that is to stay saves the others.
-        let mut verdicts = BTreeMap::new();
-        for (topic, index, committed) in self.offsets.with_pending() {
-            *verdicts.entry((topic, index)).or_insert(true) &= doomed(topic, index, committed);
-        }
-        let doomed: Vec<_> =
-            verdicts.into_iter().filter(|(_, goes)| *goes).map(|((topic, index), _)| (topic.clone(), index)).collect();
-        step.write(&Vec::from_iter(doomed.iter().map(|(topic, index)| offsets::entry(step.id, topic, *index, None))))?;
-        doomed.iter().for_each(|(topic, index)| self.offsets.set(topic, *index, None));
-        Ok(())
-    }
-
-    /// Leaves the group blank, so that it is forgotten.
-    fn erase(&mut self, step: &Step<'_>) -> Result<(), GroupError> {
-        let mut tombstones: Vec<_> =
-            self.offsets.with_pending().map(|(topic, index, _)| offsets::entry(step.id, topic, index, None)).collect();
-        match &self.kind {
-            Kind::Classic(group) => tombstones.extend(group.tombstone(step.id)),
-            Kind::Consumer(group) => tombstones.extend(group.tombstones(step.id)),
-            Kind::Share(_) => tombstones.extend(Share::tombstones(step.id)),
-        }
-        step.write(&tombstones)?;
-        (self.kind, self.offsets) = (Kind::Classic(Classic::default()), Default::default());
-        Ok(())
-    }
-
-    /// `None` if the members' metadata cannot be read, so that any topic may be in use.
-    fn subscribed_topics(&mut self, step: &Step<'_>) -> Option<BTreeSet<Str>> {
-        match &mut self.kind {
-            Kind::Consumer(group) => Some(group.subscriptions.topic_names(step.catalog)),
-            Kind::Share(_) => None,
-            Kind::Classic(group) if group.has_members() && group.protocol_type != CONSUMER => None,
-            Kind::Classic(group) => {
-                let topics = |member: &super::classic::Member| {
-                    embedded::<ConsumerProtocolSubscription>(&member.protocols.first()?.metadata)
-                };
-                group.members().values().try_fold(BTreeSet::new(), |mut all, member| {
-                    all.extend(topics(member)?.0.topics);
-                    Some(all)
-                })
+        let mut is_removable = BTreeMap::new();
+        for (topic, index, committed) in self.offsets.iter_with_pending() {
+            let partition = TopicPartition::new(topic.clone(), index);
+            if should_remove(&partition, committed) {
+                is_removable.entry(partition).or_insert(true);
+            } else {
+                is_removable.insert(partition, false);
             }
+        }
+        is_removable.retain(|_, removable| *removable);
+        let removed: Vec<TopicPartition> = is_removable.into_keys().collect();
+
+        let tombstones: Vec<KeyValue> = removed
+            .iter()
+            .map(|partition| offset_tombstone(change.group_id, &partition.topic, partition.partition))
+            .collect();
+        change.write_now(&tombstones)?;
+
+        for partition in &removed {
+            self.offsets.remove(partition);
+        }
+        Ok(())
+    }
+
+    /// Writes tombstones for all of the group's records, and leaves the group blank so that it is dropped.
+    fn delete(&mut self, change: &GroupChange<'_>) -> Result<(), GroupError> {
+        let group_id = change.group_id;
+        let mut tombstones: Vec<KeyValue> = self
+            .offsets
+            .iter_with_pending()
+            .map(|(topic, index, _)| offset_tombstone(group_id, topic, index))
+            .collect();
+        match &self.kind {
+            GroupKind::Classic(classic) => tombstones.extend(classic.tombstone(group_id)),
+            GroupKind::Consumer(consumer) => tombstones.extend(consumer.tombstones(group_id)),
+            GroupKind::Share(_) => tombstones.extend(ShareGroup::tombstones(group_id)),
+        }
+        change.write_now(&tombstones)?;
+
+        self.kind = GroupKind::Classic(ClassicGroup::default());
+        self.offsets = GroupOffsets::default();
+        Ok(())
+    }
+
+    /// Returns the names of the topics to which the members subscribe. Returns `None` for a share group, and if the
+    /// members' metadata cannot be read, in which case any topic may be in use.
+    fn subscribed_topics(&mut self, catalog: &dyn Catalog) -> Option<BTreeSet<Str>> {
+        match &mut self.kind {
+            GroupKind::Classic(classic) => classic.subscribed_topics(),
+            GroupKind::Consumer(consumer) => Some(consumer.subscribed_topics(catalog)),
+            GroupKind::Share(_) => None,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The coordinator on a virtual clock, with a journal in memory.
+//! Tests of the groups' state machine, on a virtual clock and with a journal in memory.
 
 mod clients;
 mod simulation;
@@ -6,9 +6,12 @@ mod simulation;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+
 use super::*;
 use crate::coordinator::Time;
 use crate::protocol::messages::group_records::ClassicProtocol;
+use crate::protocol::messages::join_group::JoinGroupResponse;
 use crate::protocol::{LeaderEpoch, Offset, ProducerIdAndEpoch, Uuid};
 use crate::record::BatchHeader;
 use crate::security::Subject;
@@ -18,30 +21,31 @@ use crate::topics::TopicRef;
 const GROUP: Str = Str::from_static("g");
 const DAY_MS: i64 = 86_400_000;
 
+/// Stands in for the topics, the journal and the clock.
 #[derive(Default)]
-struct Outside {
-    topics: Vec<TopicInfo>,
-    version: u64,
-    /// As compaction leaves it, in no useful order.
+struct FakeBroker {
+    topics: Vec<CatalogTopic>,
+    catalog_version: u64,
+    /// The last value of each key, as compaction leaves the journal. The records are in no useful order.
     records: RefCell<BTreeMap<Vec<u8>, Vec<u8>>>,
-    disk_full: Cell<bool>,
+    is_disk_full: Cell<bool>,
     now_ms: i64,
 }
 
-impl Catalog for Outside {
+impl Catalog for FakeBroker {
     fn version(&self) -> u64 {
-        self.version
+        self.catalog_version
     }
 
-    fn by_name(&self, name: &str) -> Option<TopicInfo> {
+    fn by_name(&self, name: &str) -> Option<CatalogTopic> {
         self.topics.iter().find(|topic| topic.name == name).cloned()
     }
 
-    fn by_id(&self, id: Uuid) -> Option<TopicInfo> {
+    fn by_id(&self, id: Uuid) -> Option<CatalogTopic> {
         self.topics.iter().find(|topic| topic.id == id).cloned()
     }
 
-    fn list(&self) -> Vec<TopicInfo> {
+    fn list(&self) -> Vec<CatalogTopic> {
         self.topics.clone()
     }
 
@@ -50,163 +54,197 @@ impl Catalog for Outside {
     }
 }
 
-impl Journal for Outside {
-    fn append(&self, _: &str, _: Option<ProducerIdAndEpoch>, entries: &[KeyValue]) -> bool {
-        let mut records = self.records.borrow_mut();
-        for KeyValue { key, value } in entries.iter().filter(|_| !self.disk_full.get()).cloned() {
-            match value {
-                Some(value) => records.insert(key, value),
-                None => records.remove(&key),
-            };
+impl Journal for FakeBroker {
+    fn append(&self, _: &str, _: Option<ProducerIdAndEpoch>, records: &[KeyValue]) -> bool {
+        if self.is_disk_full.get() {
+            return false;
         }
-        !self.disk_full.get()
+        let mut stored = self.records.borrow_mut();
+        for KeyValue { key, value } in records.iter().cloned() {
+            if let Some(value) = value {
+                stored.insert(key, value);
+            } else {
+                stored.remove(&key);
+            }
+        }
+        true
     }
 }
 
-impl Outside {
+impl FakeBroker {
     fn env(&self) -> Env<'_> {
         Env { now: Time { wall_ms: self.now_ms, steady_ms: self.now_ms }, catalog: self, journal: self }
     }
+
+    /// Creates a topic, or changes the number of its partitions.
+    fn set_topic(&mut self, name: &str, partition_count: i32) {
+        self.catalog_version += 1;
+        let new_id = Uuid::from_u128(self.catalog_version.into());
+        let id = self.by_name(name).map_or(new_id, |topic| topic.id);
+        self.topics.retain(|topic| topic.name != name);
+        self.topics.push(CatalogTopic { id, name: name.into(), partition_count });
+    }
+
+    fn delete_topic(&mut self, name: &str) {
+        self.catalog_version += 1;
+        self.topics.retain(|topic| topic.name != name);
+    }
 }
 
-struct World {
-    outside: Outside,
+/// The state machine and its surroundings. At first there is one topic, `t`, with four partitions.
+struct GroupsFixture {
+    broker: FakeBroker,
     groups: Groups,
 }
 
-impl World {
+impl GroupsFixture {
     fn new(overrides: &[&str]) -> Self {
         let sources = Sources { overrides: overrides.iter().map(ToString::to_string).collect(), ..Sources::default() };
-        let mut world = Self {
-            outside: Outside::default(),
-            groups: Groups::new(Settings::load(&sources).unwrap().groups, Default::default(), 0),
-        };
-        world.set_topic("t", 4);
-        world
+        let settings = Settings::load(&sources).unwrap().groups;
+        let mut broker = FakeBroker::default();
+        broker.set_topic("t", 4);
+        Self { broker, groups: Groups::new(settings, SettingsByGroup::new(), 0) }
     }
 
-    /// No partitions deletes the topic.
-    fn set_topic(&mut self, name: &str, partitions: i32) {
-        let outside = &mut self.outside;
-        outside.version += 1;
-        let id = outside.by_name(name).map_or(Uuid::from_u128(outside.version.into()), |topic| topic.id);
-        outside.topics.retain(|topic| topic.name != name);
-        outside.topics.extend((partitions > 0).then(|| TopicInfo { id, name: name.into(), partitions }));
-    }
-
-    fn pass(&mut self, ms: i64) {
-        let end_ms = self.outside.now_ms + ms;
-        while let Some(deadline_ms) = self.groups.next_deadline_ms().filter(|deadline| *deadline <= end_ms) {
-            self.outside.now_ms = self.outside.now_ms.max(deadline_ms);
-            self.groups.on_time(&self.outside.env());
+    /// Moves the clock forward, and stops at each deadline on the way.
+    fn advance_clock(&mut self, ms: i64) {
+        let end_ms = self.broker.now_ms + ms;
+        while let Some(deadline_ms) = self.groups.next_deadline_ms()
+            && deadline_ms <= end_ms
+        {
+            self.broker.now_ms = self.broker.now_ms.max(deadline_ms);
+            self.groups.handle_timeouts(&self.broker.env());
         }
-        self.outside.now_ms = end_ms;
+        self.broker.now_ms = end_ms;
     }
 
+    /// Replaces the groups with those that the journal yields.
     fn restart(&mut self) {
-        let mut loader = Loader::default();
-        self.outside
-            .records
-            .borrow()
-            .iter()
-            .for_each(|(key, value)| loader.replay(0, &BatchHeader::EMPTY, key, Some(value)).unwrap());
+        let mut loader = GroupLoader::default();
+        for (key, value) in self.broker.records.borrow().iter() {
+            loader.replay(0, &BatchHeader::EMPTY, key, Some(value)).unwrap();
+        }
         self.groups = loader.finish(
-            &self.outside.env(),
-            self.groups.settings.clone(),
-            self.groups.own_settings.clone(),
+            &self.broker.env(),
+            self.groups.default_settings.clone(),
+            self.groups.settings_by_group.clone(),
             self.groups.random.u64(..),
         );
     }
 
-    fn commit(&mut self, offset: i64) -> Result<(), GroupError> {
-        let (topic, offset) = (TopicRef::Name("t".into()), Offset(offset));
-        let commits =
-            vec![Commit { topic, partition: 0, offset, leader_epoch: LeaderEpoch::NONE, metadata: "".into() }];
-        let request = CommitRequest {
-            who: MemberIdentity { generation: -1, ..MemberIdentity::default() },
-            commits,
-            ..Default::default()
-        };
-        self.groups.commit(&self.outside.env(), &GROUP, &request).remove(0)
+    fn join_group(&mut self, group_id: &str, request: JoinGroup) -> Result<Pending<JoinGroupResponse>, GroupError> {
+        self.groups.join(&self.broker.env(), &group_id.into(), request)
     }
 
+    /// Commits an offset for the first partition of `t`, from outside the group.
+    fn commit(&mut self, offset: i64) -> Result<(), GroupError> {
+        let commit = Commit {
+            topic: TopicRef::Name("t".into()),
+            partition: 0,
+            offset: Offset(offset),
+            leader_epoch: LeaderEpoch::NONE,
+            metadata: "".into(),
+        };
+        let request = CommitRequest {
+            who: MemberIdentity { generation: -1, ..MemberIdentity::default() },
+            commits: vec![commit],
+            ..Default::default()
+        };
+        self.groups.commit(&self.broker.env(), &GROUP, &request).remove(0)
+    }
+
+    /// Returns the committed offset of the first partition of `t`.
     fn committed(&self) -> Option<i64> {
         self.groups.committed(&GROUP, "t", 0).map(|committed| committed.offset.0)
     }
 
-    fn expire_after(&mut self, ms: i64) -> Option<i64> {
-        self.pass(ms);
-        self.groups.expire_offsets(&self.outside.env());
-        self.committed()
+    fn expire_offsets_after(&mut self, ms: i64) {
+        self.advance_clock(ms);
+        self.groups.expire_offsets(&self.broker.env());
     }
 }
 
-fn plain_join() -> JoinGroup {
-    let protocols = vec![ClassicProtocol { name: "p".into(), ..Default::default() }];
+/// Returns a JoinGroup request from a new member that is not a consumer.
+fn join_request() -> JoinGroup {
     JoinGroup {
         session_timeout_ms: 10_000,
         rebalance_timeout_ms: 5000,
         protocol_type: "connect".into(),
-        protocols,
+        protocols: vec![ClassicProtocol { name: "p".into(), ..Default::default() }],
         ..JoinGroup::default()
     }
 }
 
 #[test]
-fn each_newcomer_puts_off_the_first_rebalance_up_to_the_rebalance_timeout() {
-    let mut world = World::new(&["group.initial.rebalance.delay.ms=3000"]);
-    let mut first = world.groups.join(&world.outside.env(), &GROUP, plain_join()).unwrap();
+fn each_new_member_delays_the_first_rebalance_up_to_the_rebalance_timeout() {
+    let mut fixture = GroupsFixture::new(&["group.initial.rebalance.delay.ms=3000"]);
+    let mut first_response = fixture.join_group(&GROUP, join_request()).unwrap();
     for _ in 0..2 {
-        world.pass(2400);
-        let _waiting = world.groups.join(&world.outside.env(), &GROUP, plain_join()).unwrap();
-        assert!(first.try_recv().is_err());
+        fixture.advance_clock(2400);
+        let _waiting = fixture.join_group(&GROUP, join_request()).unwrap();
+        assert!(first_response.try_recv().is_err());
     }
-    world.pass(200);
-    assert_eq!(first.try_recv().unwrap().unwrap().members.len(), 3);
+
+    fixture.advance_clock(200);
+    assert_eq!(first_response.try_recv().unwrap().unwrap().members.len(), 3);
 }
 
 #[test]
 fn a_commit_that_cannot_be_written_is_refused_and_not_seen() {
-    let mut world = World::new(&[]);
-    world.commit(1).unwrap();
-    world.outside.disk_full.set(true);
-    assert_eq!((world.commit(2), world.committed()), (Err(GroupError::Unavailable), Some(1)));
+    let mut fixture = GroupsFixture::new(&[]);
+    fixture.commit(1).unwrap();
+
+    fixture.broker.is_disk_full.set(true);
+    assert_eq!(fixture.commit(2), Err(GroupError::Unavailable));
+    assert_eq!(fixture.committed(), Some(1));
 }
 
 #[test]
 fn offsets_expire_a_week_after_the_group_emptied_and_the_group_goes_with_them() {
-    let mut world = World::new(&["group.max.session.timeout.ms=2000000000"]);
-    world.commit(1).unwrap();
-    let join = JoinGroup { session_timeout_ms: 10 * DAY_MS as i32, rebalance_timeout_ms: i32::MAX, ..plain_join() };
-    world.groups.join(&world.outside.env(), &GROUP, join).unwrap();
-    assert_eq!([9 * DAY_MS, 8 * DAY_MS - 1].map(|ms| world.expire_after(ms)), [Some(1); 2]);
-    world.restart();
-    assert_eq!([0, 1].map(|ms| world.expire_after(ms)), [Some(1), None]);
-    assert!(world.groups.list().next().is_none() && world.outside.records.borrow().is_empty());
+    let mut fixture = GroupsFixture::new(&["group.max.session.timeout.ms=2000000000"]);
+    fixture.commit(1).unwrap();
+    let request =
+        JoinGroup { session_timeout_ms: 10 * DAY_MS as i32, rebalance_timeout_ms: i32::MAX, ..join_request() };
+    fixture.join_group(&GROUP, request).unwrap();
+
+    // The member's session lasts for 10 days, so the offset expires after 17.
+    fixture.expire_offsets_after(9 * DAY_MS);
+    assert_eq!(fixture.committed(), Some(1));
+    fixture.expire_offsets_after(8 * DAY_MS - 1);
+    assert_eq!(fixture.committed(), Some(1));
+
+    fixture.restart();
+    fixture.expire_offsets_after(0);
+    assert_eq!(fixture.committed(), Some(1));
+
+    fixture.expire_offsets_after(1);
+    assert_eq!(fixture.committed(), None);
+    assert!(fixture.groups.list().next().is_none());
+    assert!(fixture.broker.records.borrow().is_empty());
 }
 
 #[test]
 fn a_topic_that_was_created_again_during_a_crash_has_no_offsets() {
-    let mut world = World::new(&[]);
-    world.commit(1).unwrap();
-    world.set_topic("t", 0);
-    world.set_topic("t", 1);
-    world.restart();
-    assert!(world.committed().is_none() && world.outside.records.borrow().is_empty());
+    let mut fixture = GroupsFixture::new(&[]);
+    fixture.commit(1).unwrap();
+
+    fixture.broker.delete_topic("t");
+    fixture.broker.set_topic("t", 1);
+    fixture.restart();
+    assert_eq!(fixture.committed(), None);
+    assert!(fixture.broker.records.borrow().is_empty());
 }
 
 #[test]
 fn past_the_memory_limit_nothing_is_added_and_what_is_there_still_works() {
-    let mut world = World::new(&[]);
-    world.commit(1).unwrap();
-    let metadata = bytes::Bytes::from(vec![0; MAX_BYTES / 4 - 10_000]);
-    let mut join = |group: &str, metadata: &bytes::Bytes| {
-        let protocols = vec![ClassicProtocol { name: "p".into(), metadata: metadata.clone() }];
-        world.groups.join(&world.outside.env(), &group.into(), JoinGroup { protocols, ..plain_join() }).err()
-    };
-    assert_eq!(
-        ["a", "b", "c", "d", "e"].map(|group| join(group, &metadata)),
-        [None, None, None, None, Some(GroupError::Full)]
-    );
-    assert_eq!(world.commit(2), Ok(()));
+    let mut fixture = GroupsFixture::new(&[]);
+    fixture.commit(1).unwrap();
+    let metadata = Bytes::from(vec![0; MAX_BYTES / 4 - 10_000]);
+    let large_request = JoinGroup { protocols: vec![ClassicProtocol { name: "p".into(), metadata }], ..join_request() };
+
+    for group_id in ["a", "b", "c", "d"] {
+        assert_eq!(fixture.join_group(group_id, large_request.clone()).err(), None);
+    }
+    assert_eq!(fixture.join_group("e", large_request).err(), Some(GroupError::Full));
+    assert_eq!(fixture.commit(2), Ok(()));
 }

@@ -1,81 +1,83 @@
-//! The assignors of the consumer protocol. Each gives every partition of a subscribed topic to exactly one subscriber.
+//! The server-side assignors. Each gives every partition of a subscribed topic to exactly one of its subscribers.
 
 mod range;
 #[cfg(test)]
 mod tests;
 mod uniform;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use super::TopicInfo;
+use super::CatalogTopic;
+use super::partitions::PartitionSet;
 use crate::protocol::{TopicIdPartition, Uuid};
 use crate::settings::Assignor;
 
-pub type Partitions = BTreeSet<TopicIdPartition>;
+/// A group with more members than this is assigned at most once in its assignment interval. Otherwise, the work for a
+/// wave of joins would grow with the square of the group's size. A smaller group never waits.
+pub(super) const LARGE_GROUP_SIZE: usize = 100;
+/// A partition takes about this much memory in all of a group's assignments and sets together.
+pub(super) const BYTES_PER_PARTITION: usize = 100;
 
+/// A member, as an assignor sees it.
 pub(super) struct Subscriber<'a> {
-    /// An index into the subscriptions, of which most groups have one.
-    pub subscription: usize,
-    /// What the last assignment gave it.
-    pub current: &'a Partitions,
+    /// The index of the member's subscription. Most groups have only one subscription.
+    pub subscription_index: usize,
+    /// The partitions that the last assignment gave to the member.
+    pub current_partitions: &'a PartitionSet,
 }
 
-/// A topic, with the subscriptions that name it.
-struct Wanted<'a> {
-    topic: &'a TopicInfo,
-    by: Vec<usize>,
+/// Topics that have the same subscribers. For balancing, any partition of a pool is as good as another.
+struct TopicPool<'a> {
+    topics: Vec<&'a CatalogTopic>,
+    /// The indexes of the subscribers, in ascending order. There is at least one.
+    members: Vec<usize>,
 }
 
-/// Gives each subscriber's partitions, in the order of the subscribers.
+/// A topic, and the subscriptions that cover it.
+struct SubscribedTopic<'a> {
+    topic: &'a CatalogTopic,
+    /// The indexes are in ascending order.
+    subscription_indexes: Vec<usize>,
+}
+
+/// Returns the partitions of each subscriber, in the order of the subscribers. `subscriptions` has the topics of each
+/// subscription.
 pub(super) fn assign(
     assignor: Assignor,
-    subscriptions: &[&[TopicInfo]],
+    subscriptions: &[&[CatalogTopic]],
     subscribers: &[Subscriber<'_>],
 ) -> Vec<Vec<TopicIdPartition>> {
-    let mut topics = std::collections::BTreeMap::new();
-    for (index, topic) in
-        subscriptions.iter().enumerate().flat_map(|(index, topics)| topics.iter().map(move |it| (index, it)))
-    {
-        topics.entry(topic.id).or_insert(Wanted { topic, by: Vec::new() }).by.push(index);
-    }
-    // Topics that the same members want form a pool, within which any partition is as good as another.
-    let mut pools = std::collections::BTreeMap::<_, Pool<'_>>::new();
-    for Wanted { topic, by } in topics.into_values() {
-        let pool = pools.entry(by).or_insert_with_key(|by: &Vec<usize>| {
-            let members =
-                (0..subscribers.len()).filter(|member| by.binary_search(&subscribers[*member].subscription).is_ok());
-            Pool { topics: Vec::new(), members: members.collect() }
-        });
-        pool.topics.push(topic);
-    }
-    let pools = pools.into_values().filter(|pool| !pool.members.is_empty()).collect();
+    let pools = pool_topics(subscriptions, subscribers);
     match assignor {
         Assignor::Uniform => uniform::assign(pools, subscribers),
         Assignor::Range => range::assign(pools, subscribers.len()),
     }
 }
 
-struct Pool<'a> {
-    topics: Vec<&'a TopicInfo>,
-    /// Indexes into the subscribers, rising.
-    members: Vec<usize>,
-}
-
-/// The partitions of each topic, as messages carry them.
-pub fn by_topic<'a, T>(
-    partitions: impl IntoIterator<Item = &'a TopicIdPartition>,
-    shape: impl FnMut((Uuid, Vec<i32>)) -> T,
-) -> Vec<T> {
-    let mut topics: Vec<(Uuid, Vec<i32>)> = Vec::new();
-    for &TopicIdPartition { topic_id: topic, partition: index } in partitions {
-        match topics.last_mut() {
-            Some((last, indexes)) if *last == topic => indexes.push(index),
-            _ => topics.push((topic, vec![index])),
+/// Puts the topics that the same subscriptions cover into one pool. Topics without a subscriber are left out.
+fn pool_topics<'a>(subscriptions: &[&'a [CatalogTopic]], subscribers: &[Subscriber<'_>]) -> Vec<TopicPool<'a>> {
+    let mut topics_by_id: BTreeMap<Uuid, SubscribedTopic<'_>> = BTreeMap::new();
+    for (subscription_index, topics) in subscriptions.iter().enumerate() {
+        for topic in *topics {
+            let subscribed =
+                topics_by_id.entry(topic.id).or_insert(SubscribedTopic { topic, subscription_indexes: Vec::new() });
+            subscribed.subscription_indexes.push(subscription_index);
         }
     }
-    topics.into_iter().map(shape).collect()
-}
 
-pub fn flatten(topic: Uuid, indexes: &[i32]) -> impl Iterator<Item = TopicIdPartition> {
-    indexes.iter().map(move |index| TopicIdPartition::new(topic, *index))
+    let mut topics_by_subscriptions: BTreeMap<Vec<usize>, Vec<&CatalogTopic>> = BTreeMap::new();
+    for subscribed in topics_by_id.into_values() {
+        topics_by_subscriptions.entry(subscribed.subscription_indexes).or_default().push(subscribed.topic);
+    }
+
+    let mut pools = Vec::new();
+    for (subscription_indexes, topics) in topics_by_subscriptions {
+        let members: Vec<usize> = (0..subscribers.len())
+            .filter(|&member| subscription_indexes.binary_search(&subscribers[member].subscription_index).is_ok())
+            .collect();
+        if !members.is_empty() {
+            pools.push(TopicPool { topics, members });
+        }
+    }
+    pools
 }

@@ -1,19 +1,25 @@
-//! `range`: each topic is cut into consecutive runs, in the order of the subscribers. Topics of the same size are then
-//! cut alike, so that a member can join them by partition.
+//! The `range` assignor cuts each topic into consecutive ranges, in the order of the subscribers. Topics with the same
+//! number of partitions are cut alike, so that a member can join their records partition by partition.
 
-use super::Pool;
+use super::TopicPool;
 use crate::protocol::TopicIdPartition;
 
-pub(super) fn assign(pools: Vec<Pool<'_>>, subscribers: usize) -> Vec<Vec<TopicIdPartition>> {
-    let mut assigned = vec![Vec::new(); subscribers];
-    for Pool { topics, members } in pools {
+/// Returns the partitions of each subscriber.
+pub(super) fn assign(pools: Vec<TopicPool<'_>>, subscriber_count: usize) -> Vec<Vec<TopicIdPartition>> {
+    let mut assignments = vec![Vec::new(); subscriber_count];
+    for TopicPool { topics, members } in pools {
         for topic in topics {
-            let (each, extra) = (topic.partitions as usize / members.len(), topic.partitions as usize % members.len());
-            let mut partitions = (0..topic.partitions).map(|index| TopicIdPartition::new(topic.id, index));
-            for (rank, member) in members.iter().enumerate().take(topic.partitions as usize) {
-                assigned[*member].extend(partitions.by_ref().take(each + usize::from(rank < extra)));
+            let partition_count = topic.partition_count as usize;
+            let min_range_len = partition_count / members.len();
+            let members_with_extra = partition_count % members.len();
+
+            // With more members than partitions, the remaining members get nothing and need not be visited.
+            let mut unassigned = topic.partitions();
+            for (position, &member) in members.iter().enumerate().take(partition_count) {
+                let range_len = if position < members_with_extra { min_range_len + 1 } else { min_range_len };
+                assignments[member].extend(unassigned.by_ref().take(range_len));
             }
         }
     }
-    assigned
+    assignments
 }

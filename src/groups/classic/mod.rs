@@ -1,88 +1,86 @@
-//! A group of the classic protocol: all members join, the leader assigns, and each fetches its share.
+//! A group of the classic protocol. A rebalance has two phases: all members send JoinGroup, and then the leader
+//! computes the assignments, which each member fetches with SyncGroup.
 //!
-//! Metadata and assignments are opaque here, so any protocol type works. The group is written when a rebalance ends.
+//! Metadata and assignments are opaque to a rebalance, so any protocol type works. The group's record is written when
+//! a rebalance ends.
 
 mod join;
+mod member;
+mod rebalance;
 mod record;
 mod sync;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use bytes::Bytes;
+pub(super) use member::ClassicGroupMember;
 
-use super::membership::protocol_bytes;
-use super::step::{Step, Waiter};
-use super::{GroupError, MemberClient, MemberIdentity};
+use super::change::GroupChange;
+use super::consumer_protocol::{CONSUMER_PROTOCOL_TYPE, preferred_subscription};
+use super::{GroupError, ItemResults, MemberIdentity};
 use crate::protocol::Str;
-use crate::protocol::messages::group_records::ClassicProtocol;
-use crate::protocol::messages::join_group::JoinGroupResponse;
-use crate::protocol::messages::sync_group::SyncGroupResponse;
 
-/// Under Kafka's names.
+/// A pending member takes about this much memory, besides its id.
+const PENDING_MEMBER_BYTES: usize = 64;
+
+/// The states of a classic group, under Kafka's names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum State {
+pub(super) enum ClassicGroupState {
+    /// The group has no members.
     #[default]
     Empty,
+    /// The group waits for its members to send JoinGroup.
     PreparingRebalance,
+    /// The group waits for the leader's assignments.
     CompletingRebalance,
+    /// The leader has sent the assignments of the current generation.
     Stable,
 }
 
-#[derive(Default)]
-pub(super) struct Member {
-    pub instance_id: Option<Str>,
-    pub client: MemberClient,
-    pub session_timeout_ms: i32,
-    pub rebalance_timeout_ms: i32,
-    pub protocols: Vec<ClassicProtocol>,
-    /// Of the last rebalance that ended.
-    pub assignment: Bytes,
-    /// A member that waits for an answer does not expire.
-    pub expires_ms: i64,
-    pub joining: Option<Waiter<JoinGroupResponse>>,
-    pub syncing: Option<Waiter<SyncGroupResponse>>,
-    /// Whether it has yet to ask for this generation's assignment.
-    pub owes_sync: bool,
-}
-
-impl Member {
-    pub fn metadata(&self, protocol: Option<&Str>) -> Bytes {
-        let found = self.protocols.iter().find(|offered| Some(&offered.name) == protocol);
-        found.map(|offered| offered.metadata.clone()).unwrap_or_default()
-    }
-
-    fn bytes(&self) -> usize {
-        size_of::<Self>() + 2 * self.client.id.len() + protocol_bytes(&self.protocols) + self.assignment.len()
+impl ClassicGroupState {
+    /// Returns the name under which clients know the state.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Empty => "Empty",
+            Self::PreparingRebalance => "PreparingRebalance",
+            Self::CompletingRebalance => "CompletingRebalance",
+            Self::Stable => "Stable",
+        }
     }
 }
 
+/// The membership of a group whose members speak the classic protocol.
 #[derive(Default)]
-pub(super) struct Classic {
-    pub state: State,
+pub(super) struct ClassicGroup {
+    pub state: ClassicGroupState,
     pub generation: i32,
     pub protocol_type: Str,
+    /// The protocol that was selected for this generation.
     pub protocol: Option<Str>,
+    /// The member id of the leader.
     pub leader: Option<Str>,
-    /// By the wall clock.
+    /// The wall-clock time at which the group entered its state.
     pub state_since_ms: i64,
-    /// Changed only through `add` and `take`, which keep the next three true.
-    members: BTreeMap<Str, Member>,
-    instances: HashMap<Str, Str>,
-    /// How many members offer each protocol.
-    offers: HashMap<Str, usize>,
-    joining: usize,
-    /// Ids that were given out and have not joined yet, and when they lapse. A rebalance waits for them.
-    invited: HashMap<Str, i64>,
-    /// When the wait for joins, or for syncs, is over.
-    phase_ends_ms: Option<i64>,
-    /// While a new group waits for more members: how far they can put off its first rebalance.
-    gathering_limit_ms: Option<i64>,
+    /// Members are added and removed only by `insert_member` and `take_member`, which maintain the next three fields.
+    members: BTreeMap<Str, ClassicGroupMember>,
+    /// The member id for each instance id.
+    static_members: HashMap<Str, Str>,
+    /// The number of members that support each protocol.
+    supported_protocols: HashMap<Str, usize>,
+    /// The number of members whose JoinGroup request is waiting.
+    joined_count: usize,
+    /// The member ids that were given out and have not been used to join yet, each with the time at which it expires.
+    /// A rebalance waits for these members.
+    pending_members: HashMap<Str, i64>,
+    /// The time at which the group stops waiting for JoinGroup requests, or in the second phase for SyncGroup requests.
+    phase_deadline_ms: Option<i64>,
+    /// This is set while a new group delays its first rebalance. New members can extend the delay up to this time.
+    initial_delay_limit_ms: Option<i64>,
     /// Whether the journal has a record of the group.
-    stored: bool,
+    is_stored: bool,
 }
 
-impl Classic {
-    pub fn members(&self) -> &BTreeMap<Str, Member> {
+impl ClassicGroup {
+    pub fn members(&self) -> &BTreeMap<Str, ClassicGroupMember> {
         &self.members
     }
 
@@ -90,126 +88,209 @@ impl Classic {
         !self.members.is_empty()
     }
 
-    pub fn has_invitations(&self) -> bool {
-        !self.invited.is_empty()
+    pub fn has_pending_members(&self) -> bool {
+        !self.pending_members.is_empty()
     }
 
+    /// Returns whether the group has no members, no pending members and no record.
     pub fn is_blank(&self) -> bool {
-        !self.stored && self.members.is_empty() && self.invited.is_empty()
+        !self.is_stored && !self.has_members() && !self.has_pending_members()
     }
 
-    pub fn bytes(&self) -> usize {
-        self.members.values().map(Member::bytes).sum::<usize>()
-            + self.invited.keys().map(|id| 64 + id.len()).sum::<usize>()
+    fn is_leader(&self, member_id: &Str) -> bool {
+        self.leader.as_ref() == Some(member_id)
     }
 
-    pub fn add(&mut self, id: Str, member: Member) {
-        self.instances.extend(member.instance_id.clone().map(|instance| (instance, id.clone())));
-        member.protocols.iter().for_each(|offered| *self.offers.entry(offered.name.clone()).or_default() += 1);
-        self.joining += usize::from(member.joining.is_some());
-        self.members.insert(id, member);
+    pub fn memory_bytes(&self) -> usize {
+        let member_bytes: usize = self.members.values().map(ClassicGroupMember::memory_bytes).sum();
+        let pending_bytes: usize = self.pending_members.keys().map(|id| PENDING_MEMBER_BYTES + id.len()).sum();
+        member_bytes + pending_bytes
     }
 
-    fn take(&mut self, id: &str) -> Option<Member> {
-        let member = self.members.remove(id)?;
-        member.instance_id.as_ref().map(|instance| self.instances.remove(instance));
-        for offered in &member.protocols {
-            if let Some((name, left @ 2..)) = self.offers.remove_entry(&offered.name) {
-                self.offers.insert(name, left - 1);
+    /// Returns the names of the topics to which the members subscribe, or `None` if their metadata cannot be read.
+    pub fn subscribed_topics(&self) -> Option<BTreeSet<Str>> {
+        if self.has_members() && self.protocol_type != CONSUMER_PROTOCOL_TYPE {
+            return None;
+        }
+        let mut topics = BTreeSet::new();
+        for member in self.members.values() {
+            topics.extend(preferred_subscription(&member.protocols)?.topics);
+        }
+        Some(topics)
+    }
+
+    /// Adds a member to the group's maps and counts. This starts no rebalance.
+    pub fn insert_member(&mut self, member_id: Str, member: ClassicGroupMember) {
+        if let Some(instance_id) = &member.instance_id {
+            self.static_members.insert(instance_id.clone(), member_id.clone());
+        }
+        for protocol in &member.protocols {
+            *self.supported_protocols.entry(protocol.name.clone()).or_default() += 1;
+        }
+        if member.has_joined() {
+            self.joined_count += 1;
+        }
+        self.members.insert(member_id, member);
+    }
+
+    /// Takes a member out of the group's maps and counts. This starts no rebalance.
+    fn take_member(&mut self, member_id: &str) -> Option<ClassicGroupMember> {
+        let member = self.members.remove(member_id)?;
+        if let Some(instance_id) = &member.instance_id {
+            self.static_members.remove(instance_id);
+        }
+        for protocol in &member.protocols {
+            if let Some(supporters) = self.supported_protocols.get_mut(&protocol.name) {
+                *supporters -= 1;
+                if *supporters == 0 {
+                    self.supported_protocols.remove(&protocol.name);
+                }
             }
         }
-        self.joining -= usize::from(member.joining.is_some());
+        if member.has_joined() {
+            self.joined_count -= 1;
+        }
         Some(member)
     }
 
-    fn enter(&mut self, state: State, step: &Step<'_>) {
-        (self.state, self.state_since_ms) = (state, step.now.wall_ms);
+    /// Returns the id of the member that has this instance id.
+    fn static_member_id(&self, instance_id: Option<&Str>) -> Option<&Str> {
+        self.static_members.get(instance_id?)
     }
 
-    fn check_member(&self, member_id: &Str, instance_id: Option<&Str>) -> Result<(), GroupError> {
-        match instance_id.map(|instance| self.instances.get(instance)) {
-            Some(Some(holder)) if holder != member_id => Err(GroupError::FencedInstance),
-            Some(None) => Err(GroupError::UnknownMember),
-            _ if self.members.contains_key(member_id) => Ok(()),
-            _ => Err(GroupError::UnknownMember),
+    fn transition_to(&mut self, change: &GroupChange<'_>, state: ClassicGroupState) {
+        self.state = state;
+        self.state_since_ms = change.now.wall_ms;
+    }
+
+    /// Checks that the member exists, and that the instance id, if there is one, belongs to this member.
+    fn validate_member(&self, member_id: &Str, instance_id: Option<&Str>) -> Result<(), GroupError> {
+        if let Some(instance_id) = instance_id {
+            let static_member_id = self.static_members.get(instance_id).ok_or(GroupError::UnknownMember)?;
+            if static_member_id != member_id {
+                return Err(GroupError::FencedInstance);
+            }
         }
+        if !self.members.contains_key(member_id) {
+            return Err(GroupError::UnknownMember);
+        }
+        Ok(())
     }
 
-    /// Checks that the request comes from a member of this generation, and counts it as a sign of life.
-    pub fn touch(&mut self, step: &mut Step<'_>, who: &MemberIdentity) -> Result<&mut Member, GroupError> {
-        self.check_member(&who.member_id, who.instance_id.as_ref())?;
-        if who.generation != self.generation {
+    /// Checks that a request comes from a member of the current generation, and renews that member's session.
+    pub fn validate_and_renew_session(
+        &mut self,
+        change: &mut GroupChange<'_>,
+        identity: &MemberIdentity,
+    ) -> Result<(), GroupError> {
+        self.validate_member(&identity.member_id, identity.instance_id.as_ref())?;
+        if identity.generation != self.generation {
             return Err(GroupError::IllegalGeneration);
         }
-        let member = self.members.get_mut(&who.member_id).ok_or(GroupError::UnknownMember)?;
-        member.expires_ms = step.deadline_in(member.session_timeout_ms);
-        Ok(member)
+        self.member_mut(&identity.member_id)?.renew_session(change);
+        Ok(())
     }
 
-    pub fn heartbeat(&mut self, step: &mut Step<'_>, who: &MemberIdentity) -> Result<(), GroupError> {
-        self.touch(step, who)?;
-        if self.state == State::PreparingRebalance { Err(GroupError::Rebalancing) } else { Ok(()) }
+    fn member_mut(&mut self, member_id: &str) -> Result<&mut ClassicGroupMember, GroupError> {
+        self.members.get_mut(member_id).ok_or(GroupError::UnknownMember)
     }
 
-    pub fn leave(&mut self, step: &mut Step<'_>, leavers: &[MemberIdentity]) -> Vec<Result<(), GroupError>> {
-        let before = self.members.len();
-        let leave = |who: &MemberIdentity| {
-            let by_instance = who.instance_id.as_ref().filter(|_| who.member_id.is_empty());
-            let id = by_instance.and_then(|instance| self.instances.get(instance)).unwrap_or(&who.member_id).clone();
-            if self.invited.remove(&id).is_none() {
-                self.check_member(&id, who.instance_id.as_ref())?;
-                self.dismiss(step, &id, "it left");
-            }
-            Ok(())
+    /// Serves Heartbeat. Its error is how a member learns that it has to join a rebalance.
+    pub fn heartbeat(&mut self, change: &mut GroupChange<'_>, identity: &MemberIdentity) -> Result<(), GroupError> {
+        self.validate_and_renew_session(change, identity)?;
+        if self.state == ClassicGroupState::PreparingRebalance {
+            return Err(GroupError::Rebalancing);
+        }
+        Ok(())
+    }
+
+    /// Serves LeaveGroup, and returns a result for each member.
+    pub fn leave(&mut self, change: &mut GroupChange<'_>, leaving: &[MemberIdentity]) -> ItemResults {
+        let previous_member_count = self.members.len();
+        let mut results = Vec::with_capacity(leaving.len());
+        for identity in leaving {
+            results.push(self.remove_leaving_member(change, identity));
+        }
+        self.rebalance_after_removals(change, previous_member_count);
+        results
+    }
+
+    fn remove_leaving_member(
+        &mut self,
+        change: &mut GroupChange<'_>,
+        identity: &MemberIdentity,
+    ) -> Result<(), GroupError> {
+        let member_id = match self.static_member_id(identity.instance_id.as_ref()) {
+            Some(static_member_id) if identity.member_id.is_empty() => static_member_id.clone(),
+            _ => identity.member_id.clone(),
         };
-        let outcomes = leavers.iter().map(leave).collect();
-        self.after_departures(step, self.members.len() < before);
-        outcomes
+        if self.pending_members.remove(&member_id).is_some() {
+            return Ok(());
+        }
+        self.validate_member(&member_id, identity.instance_id.as_ref())?;
+        self.remove_member(change, &member_id, "it left");
+        Ok(())
     }
 
-    fn dismiss(&mut self, step: &mut Step<'_>, id: &str, reason: &str) {
-        if let Some(member) = self.take(id) {
-            tracing::info!(group = ?step.id, "removed member {id:?}: {reason}");
-            step.reply(member.joining, Err(GroupError::UnknownMember));
-            step.reply(member.syncing, Err(GroupError::UnknownMember));
+    /// Removes a member and fails its waiting requests. The caller sees to the rebalance.
+    fn remove_member(&mut self, change: &mut GroupChange<'_>, member_id: &str, reason: &str) {
+        if let Some(mut member) = self.take_member(member_id) {
+            tracing::info!(group = ?change.group_id, "removed member {member_id:?}: {reason}");
+            member.fail_waiting_requests(change, GroupError::UnknownMember);
         }
     }
 
-    fn dismiss_all(&mut self, step: &mut Step<'_>, reason: &str, mut due: impl FnMut(&Member, &mut Step<'_>) -> bool) {
-        let ids: Vec<_> =
-            self.members.iter().filter(|(_, member)| due(member, step)).map(|(id, _)| id.clone()).collect();
-        ids.iter().for_each(|id| self.dismiss(step, id, reason));
+    /// Returns the ids of the members for which `is_selected` holds.
+    fn member_ids_where(&self, mut is_selected: impl FnMut(&ClassicGroupMember) -> bool) -> Vec<Str> {
+        self.members.iter().filter(|(_, member)| is_selected(member)).map(|(member_id, _)| member_id.clone()).collect()
     }
 
-    fn after_departures(&mut self, step: &mut Step<'_>, members_left: bool) {
-        if members_left || self.state == State::PreparingRebalance {
-            self.rebalance(step);
+    /// Starts a rebalance if the group has lost a member. A rebalance that is under way is checked in any case, because
+    /// it may have waited only for a pending member that is gone now.
+    fn rebalance_after_removals(&mut self, change: &mut GroupChange<'_>, previous_member_count: usize) {
+        let has_lost_members = self.members.len() < previous_member_count;
+        if has_lost_members || self.state == ClassicGroupState::PreparingRebalance {
+            self.rebalance(change);
         }
     }
 
-    pub fn on_time(&mut self, step: &mut Step<'_>) {
-        let before = self.members.len();
-        self.invited.retain(|_, lapses_ms| !step.has_passed(*lapses_ms));
-        self.dismiss_all(step, "its session timed out", |member, step| {
-            member.joining.is_none() && member.syncing.is_none() && step.has_passed(member.expires_ms)
+    /// Removes the members whose time is up, and ends a phase of the rebalance whose time is up.
+    pub fn handle_timeouts(&mut self, change: &mut GroupChange<'_>) {
+        let previous_member_count = self.members.len();
+        self.pending_members.retain(|_, deadline_ms| !change.is_due_or_reschedule(*deadline_ms));
+
+        let expired_ids = self.member_ids_where(|member| {
+            let is_waiting = member.awaiting_join.is_some() || member.awaiting_sync.is_some();
+            !is_waiting && change.is_due_or_reschedule(member.session_deadline_ms)
         });
-        if self.phase_ends_ms.take_if(|end| step.has_passed(*end)).is_some() {
-            if self.state == State::PreparingRebalance {
-                return self.end_joining(step);
-            }
-            self.dismiss_all(step, "it did not ask for its assignment in time", |member, _| member.owes_sync);
+        for member_id in &expired_ids {
+            self.remove_member(change, member_id, "its session timed out");
         }
-        self.after_departures(step, self.members.len() < before);
+
+        if let Some(deadline_ms) = self.phase_deadline_ms
+            && change.is_due_or_reschedule(deadline_ms)
+        {
+            self.phase_deadline_ms = None;
+            if self.state == ClassicGroupState::PreparingRebalance {
+                self.complete_join_phase(change);
+                return;
+            }
+            for member_id in &self.member_ids_where(|member| member.is_pending_sync) {
+                self.remove_member(change, member_id, "it did not ask for its assignment in time");
+            }
+        }
+
+        self.rebalance_after_removals(change, previous_member_count);
     }
 
-    /// Tells the members that wait to join again, and gives them up: the group is becoming one of the other kind.
-    pub fn dissolve(&mut self, step: &mut Step<'_>) -> BTreeMap<Str, Member> {
-        self.tombstone(step.id).into_iter().for_each(|entry| step.put(entry));
-        let mut members = std::mem::take(self).members;
-        for member in members.values_mut() {
-            step.reply(member.joining.take(), Err(GroupError::Rebalancing));
-            step.reply(member.syncing.take(), Err(GroupError::Rebalancing));
+    /// Ends the group because a consumer group replaces it. This deletes the group's record, and tells the members that
+    /// are waiting to join again.
+    pub fn dissolve(&mut self, change: &mut GroupChange<'_>) {
+        if let Some(tombstone) = self.tombstone(change.group_id) {
+            change.add_record(tombstone);
         }
-        members
+        for mut member in std::mem::take(self).members.into_values() {
+            member.fail_waiting_requests(change, GroupError::Rebalancing);
+        }
     }
 }

@@ -1,59 +1,90 @@
-//! The second half of a rebalance: the leader hands in the assignments, and each member gets its own.
+//! SyncGroup, the second phase of a rebalance: the leader sends all assignments, and each member receives its own.
 
 use std::collections::HashMap;
 
-use super::{Classic, State};
-use crate::groups::step::{Step, Waiter};
+use bytes::Bytes;
+
+use super::{ClassicGroup, ClassicGroupState};
+use crate::groups::change::{GroupChange, Responder};
 use crate::groups::{GroupError, SyncGroup};
+use crate::protocol::Str;
 use crate::protocol::messages::sync_group::SyncGroupResponse;
 
-impl Classic {
+impl ClassicGroup {
+    /// Serves SyncGroup. Unless this returns an error, the response goes to `responder`, now or when the leader has
+    /// sent the assignments.
     pub fn sync(
         &mut self,
-        step: &mut Step<'_>,
-        sync: SyncGroup,
-        waiter: Waiter<SyncGroupResponse>,
+        change: &mut GroupChange<'_>,
+        request: SyncGroup,
+        responder: Responder<SyncGroupResponse>,
     ) -> Result<(), GroupError> {
-        let (state, protocol_type, protocol_name) =
-            (self.state, Some(self.protocol_type.clone()), self.protocol.clone());
-        let leads = self.leader.as_ref() == Some(&sync.who.member_id);
-        let assigned_bytes = if leads { self.members.values().map(|member| member.assignment.len()).sum() } else { 0 };
-        let member = self.touch(step, &sync.who)?;
-        let differs = |claimed: &Option<_>, ours: &Option<_>| claimed.is_some() && claimed != ours;
-        if differs(&sync.protocol_type, &protocol_type) || differs(&sync.protocol_name, &protocol_name) {
-            return Err(GroupError::InconsistentProtocol);
+        self.validate_and_renew_session(change, &request.who)?;
+        request.check_protocol(&self.protocol_type, self.protocol.as_ref())?;
+
+        match self.state {
+            ClassicGroupState::Empty | ClassicGroupState::PreparingRebalance => Err(GroupError::Rebalancing),
+            ClassicGroupState::CompletingRebalance => self.sync_during_rebalance(change, request, responder),
+            ClassicGroupState::Stable => {
+                let mut response = self.sync_response_without_assignment();
+                let member = self.member_mut(&request.who.member_id)?;
+                member.is_pending_sync = false;
+                response.assignment = member.assignment.clone();
+                change.respond(responder, Ok(response));
+                Ok(())
+            }
         }
-        let synced = SyncGroupResponse { protocol_type, protocol_name, ..Default::default() };
-        match state {
-            State::Empty | State::PreparingRebalance => return Err(GroupError::Rebalancing),
-            State::Stable => {
-                member.owes_sync = false;
-                step.reply(Some(waiter), Ok(SyncGroupResponse { assignment: member.assignment.clone(), ..synced }));
-                return Ok(());
-            }
-            State::CompletingRebalance if leads => {
-                step.reserve(assigned_bytes, sync.assignments.iter().map(|(_, assignment)| assignment.len()).sum())?;
-            }
-            State::CompletingRebalance => {}
+    }
+
+    /// Lets the member wait for its assignment. The leader's request brings the assignments and ends the wait for all.
+    fn sync_during_rebalance(
+        &mut self,
+        change: &mut GroupChange<'_>,
+        request: SyncGroup,
+        responder: Responder<SyncGroupResponse>,
+    ) -> Result<(), GroupError> {
+        let is_leader = self.is_leader(&request.who.member_id);
+        if is_leader {
+            let old_bytes = self.members.values().map(|member| member.assignment.len()).sum();
+            let new_bytes = request.assignments.iter().map(|(_, assignment)| assignment.len()).sum();
+            change.reserve_memory(old_bytes, new_bytes)?;
         }
-        member.owes_sync = false;
-        step.reply(member.syncing.replace(waiter), Err(GroupError::Rebalancing));
-        if leads {
-            let mut assignments: HashMap<_, _> = sync.assignments.into_iter().collect();
-            for (id, member) in &mut self.members {
-                member.assignment = assignments.remove(id).unwrap_or_default();
-                if member.syncing.is_some() {
-                    member.expires_ms = step.deadline_in(member.session_timeout_ms);
-                }
-                step.reply(
-                    member.syncing.take(),
-                    Ok(SyncGroupResponse { assignment: member.assignment.clone(), ..synced.clone() }),
-                );
-            }
-            self.enter(State::Stable, step);
-            self.store(step);
-            tracing::info!(group = ?step.id, members = self.members.len(), "generation {} is stable", self.generation);
+
+        let member = self.member_mut(&request.who.member_id)?;
+        member.is_pending_sync = false;
+        // This request supersedes an earlier one that is still waiting.
+        change.fail_waiting(&mut member.awaiting_sync, GroupError::Rebalancing);
+        member.awaiting_sync = Some(responder);
+
+        if is_leader {
+            self.complete_rebalance(change, request.assignments.into_iter().collect());
         }
         Ok(())
+    }
+
+    /// Gives each member its assignment, which is empty if the leader left the member out, and makes the group stable.
+    fn complete_rebalance(&mut self, change: &mut GroupChange<'_>, mut assignments: HashMap<Str, Bytes>) {
+        let template = self.sync_response_without_assignment();
+        for (member_id, member) in &mut self.members {
+            member.assignment = assignments.remove(member_id).unwrap_or_default();
+            if let Some(responder) = member.awaiting_sync.take() {
+                member.renew_session(change);
+                let response = SyncGroupResponse { assignment: member.assignment.clone(), ..template.clone() };
+                change.respond(responder, Ok(response));
+            }
+        }
+
+        self.transition_to(change, ClassicGroupState::Stable);
+        self.store(change);
+        let generation = self.generation;
+        tracing::info!(group = ?change.group_id, members = self.members.len(), "generation {generation} is stable");
+    }
+
+    fn sync_response_without_assignment(&self) -> SyncGroupResponse {
+        SyncGroupResponse {
+            protocol_type: Some(self.protocol_type.clone()),
+            protocol_name: self.protocol.clone(),
+            ..Default::default()
+        }
     }
 }

@@ -1,175 +1,205 @@
-//! Members that speak the classic protocol in a consumer group, while the group moves from one protocol to the other.
+//! Serves the members of a consumer group that speak the classic protocol. A group has such members while its clients
+//! move from one protocol to the other.
 //!
-//! Each is led through a rebalance of its own: its generation is its epoch, nobody is leader, and its assignment is
-//! the broker's.
+//! Each classic member is led through a rebalance of its own. Its generation is its member epoch, no member is the
+//! leader, and SyncGroup returns the assignment that the broker has computed.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
-use super::{Consumer, Member, Profile, Progress, Subscription};
-use crate::groups::assign::{Partitions, by_topic, flatten};
-use crate::groups::migrate::CONSUMER;
-use crate::groups::step::Step;
-use crate::groups::{Catalog, GroupError, JoinGroup, MemberIdentity, SyncGroup};
-use crate::protocol::messages::consumer_protocol::*;
-use crate::protocol::messages::group_records::{ClassicMemberMetadata, ClassicProtocol};
+use super::{ConsumerGroup, ConsumerGroupMember, ConsumerMemberMetadata, MemberState};
+use crate::groups::change::GroupChange;
+use crate::groups::consumer_protocol::{
+    CONSUMER_PROTOCOL_TYPE, encode_assignment, owned_partitions, preferred_subscription,
+};
+use crate::groups::partitions::PartitionSet;
+use crate::groups::subscription::Subscription;
+use crate::groups::{Catalog, GroupError, ItemResults, JoinGroup, MemberIdentity, SyncGroup};
+use crate::protocol::Str;
+use crate::protocol::messages::group_records::ClassicMemberMetadata;
 use crate::protocol::messages::join_group::JoinGroupResponse;
 use crate::protocol::messages::sync_group::SyncGroupResponse;
-use crate::protocol::{Message, Reader, Str, TopicIdPartition};
 
-/// Reads a subscription or an assignment, and gives its version too. A later version only adds to the last one known.
-pub fn embedded<M: Message>(bytes: &Bytes) -> Option<(M, i16)> {
-    let version = i16::from_be_bytes(*bytes.first_chunk()?).min(*M::VERSIONS.end());
-    Some((M::decode(&mut Reader::new(bytes.slice(2..)), version).ok().filter(|_| version >= 0)?, version))
-}
+impl ConsumerMemberMetadata {
+    /// Returns the metadata of a classic member, and the partitions that the member says it owns. Returns `None` if the
+    /// request's preferred protocol does not hold a subscription.
+    pub fn from_classic_join(catalog: &dyn Catalog, request: JoinGroup) -> Option<(Self, PartitionSet)> {
+        let embedded = preferred_subscription(&request.protocols)?;
+        let owned = owned_partitions(catalog, &embedded);
 
-/// Leaves out the topics that do not exist.
-pub fn partitions_named<'a>(
-    catalog: &dyn Catalog,
-    topics: impl Iterator<Item = (&'a Str, &'a Vec<i32>)>,
-) -> Partitions {
-    topics.filter_map(|(name, indexes)| Some(flatten(catalog.by_name(name)?.id, indexes))).flatten().collect()
-}
-
-/// In the version of the member's subscription.
-pub fn encode_assignment<'a>(
-    catalog: &dyn Catalog,
-    partitions: impl Iterator<Item = &'a TopicIdPartition>,
-    offers: &[ClassicProtocol],
-) -> Bytes {
-    let subscription = offers.first().and_then(|first| embedded::<ConsumerProtocolSubscription>(&first.metadata));
-    let topic = |(id, partitions)| {
-        Some(ConsumerProtocolAssignmentTopicPartition { topic: catalog.by_id(id)?.name, partitions })
-    };
-    let assigned_partitions = by_topic(partitions, topic).into_iter().flatten().collect();
-    ConsumerProtocolAssignment { assigned_partitions, user_data: None }
-        .to_value(subscription.map_or(0, |(_, version)| version))
-        .into()
-}
-
-impl Profile {
-    /// Of a classic member, and the partitions that it says it owns. `None` if its metadata is not a subscription.
-    pub fn of_classic(catalog: &dyn Catalog, join: JoinGroup) -> Option<(Self, Partitions)> {
-        let (wanted, _) = embedded::<ConsumerProtocolSubscription>(&join.protocols.first()?.metadata)?;
-        let owned =
-            partitions_named(catalog, wanted.owned_partitions.iter().map(|owned| (&owned.topic, &owned.partitions)));
-        let profile = Self {
-            instance_id: join.instance_id,
-            rack: wanted.rack_id.filter(|rack| !rack.is_empty()),
-            client: join.client,
-            rebalance_timeout_ms: join.rebalance_timeout_ms,
-            subscription: Arc::new(Subscription {
-                names: wanted.topics.into_iter().collect(),
-                regex: None,
-                viewer: join.viewer,
-            }),
+        let subscription =
+            Subscription { topic_names: embedded.topics.into_iter().collect(), regex: None, subject: request.viewer };
+        let metadata = Self {
+            instance_id: request.instance_id,
+            rack: embedded.rack_id.filter(|rack| !rack.is_empty()),
+            client: request.client,
+            rebalance_timeout_ms: request.rebalance_timeout_ms,
+            subscription: Arc::new(subscription),
             assignor: None,
             classic: Some(ClassicMemberMetadata {
-                session_timeout_ms: join.session_timeout_ms,
-                supported_protocols: join.protocols,
+                session_timeout_ms: request.session_timeout_ms,
+                supported_protocols: request.protocols,
             }),
         };
-        Some((profile, owned))
+        Some((metadata, owned))
     }
 
-    pub fn offers(&self) -> &[ClassicProtocol] {
-        self.classic.as_ref().map_or(&[], |classic| &classic.supported_protocols)
+    /// Returns the name of the protocol that a classic member prefers. The member is told that this one was selected.
+    fn preferred_protocol_name(&self) -> Option<Str> {
+        self.classic_protocols().first().map(|protocol| protocol.name.clone())
     }
 }
 
-impl Consumer {
-    pub fn classic_join(&mut self, step: &mut Step<'_>, join: JoinGroup) -> Result<JoinGroupResponse, GroupError> {
-        // The classic members must have a protocol in common, for when only they are left.
-        let classic = || self.members.values().filter(|member| member.profile.classic.is_some());
-        let is_common =
-            |name: &Str| classic().all(|member| member.profile.offers().iter().any(|offer| offer.name == *name));
-        if join.protocol_type != CONSUMER || !join.protocols.iter().any(|offer| is_common(&offer.name)) {
-            return Err(GroupError::InconsistentProtocol);
-        }
-        let (mut id, mut predecessor) = (join.member_id.clone(), None);
-        if id.is_empty() {
-            id = step.new_member_id(join.instance_id.as_ref().unwrap_or(&join.client.id));
-            if join.takes_id_first && join.instance_id.is_none() {
-                return Err(GroupError::MemberIdRequired(id));
+impl ConsumerGroup {
+    /// Serves JoinGroup. The member waits for nobody, so the response is ready at once.
+    pub fn classic_join(
+        &mut self,
+        change: &mut GroupChange<'_>,
+        request: JoinGroup,
+    ) -> Result<JoinGroupResponse, GroupError> {
+        self.check_classic_protocols(&request)?;
+
+        let mut member_id = request.member_id.clone();
+        let mut replaced_member_id = None;
+        if member_id.is_empty() {
+            member_id = change.new_classic_member_id(request.member_id_prefix());
+            if request.must_rejoin_with_member_id() {
+                return Err(GroupError::MemberIdRequired(member_id));
             }
-            predecessor = join.instance_id.as_ref().and_then(|instance| self.instances.get(instance)).cloned();
-        } else if join.instance_id.is_some() {
-            self.find(&MemberIdentity { member_id: id.clone(), instance_id: join.instance_id.clone(), generation: 0 })?;
+            replaced_member_id = self.static_member_id(request.instance_id.as_ref()).cloned();
+        } else if request.instance_id.is_some() {
+            self.validate_member(&member_id, request.instance_id.as_ref())?;
         }
-        let (profile, owned) = Profile::of_classic(step.catalog, join).ok_or(GroupError::InconsistentProtocol)?;
-        let protocol_name = profile.offers().first().map(|offer| offer.name.clone());
-        self.seat(step, &id, profile, predecessor)?;
-        self.advance(step, &id, Some(&owned))?;
-        let member = self.members.get_mut(&id).ok_or(GroupError::UnknownMember)?;
-        member.rebalance_ends_ms = Some(step.deadline_in(member.profile.rebalance_timeout_ms));
-        let protocol_type = Some(Str::from_static(CONSUMER));
+
+        let (metadata, owned) = ConsumerMemberMetadata::from_classic_join(change.catalog, request)
+            .ok_or(GroupError::InconsistentProtocol)?;
+        let protocol_name = metadata.preferred_protocol_name();
+        self.join_member(change, &member_id, metadata, replaced_member_id)?;
+        self.reconcile_member(change, &member_id, Some(&owned))?;
+
+        // The member has to send SyncGroup within its rebalance timeout.
+        let member = self.members.get_mut(&member_id).ok_or(GroupError::UnknownMember)?;
+        member.start_rebalance_timeout(change);
         Ok(JoinGroupResponse {
-            member_id: id,
+            member_id,
             generation_id: member.epoch,
-            protocol_type,
+            protocol_type: Some(Str::from_static(CONSUMER_PROTOCOL_TYPE)),
             protocol_name,
             ..Default::default()
         })
     }
 
-    /// Checks that the request comes from a classic member at its epoch, and counts it as a sign of life.
-    fn touch_classic(&mut self, step: &mut Step<'_>, who: &MemberIdentity) -> Result<&mut Member, GroupError> {
-        let member = self.find(who)?;
-        if member.profile.classic.is_none() {
+    /// Checks that the request comes from a consumer that has a protocol in common with all classic members. They need
+    /// such a protocol when only they are left and the group is downgraded.
+    fn check_classic_protocols(&self, request: &JoinGroup) -> Result<(), GroupError> {
+        if request.protocol_type != CONSUMER_PROTOCOL_TYPE {
+            return Err(GroupError::InconsistentProtocol);
+        }
+        if !request.protocols.iter().any(|protocol| self.is_supported_by_all_classic_members(&protocol.name)) {
+            return Err(GroupError::InconsistentProtocol);
+        }
+        Ok(())
+    }
+
+    fn is_supported_by_all_classic_members(&self, protocol_name: &Str) -> bool {
+        self.members
+            .values()
+            .filter(|member| member.metadata.uses_classic_protocol())
+            .all(|member| member.metadata.classic_protocols().iter().any(|protocol| protocol.name == *protocol_name))
+    }
+
+    /// Checks that a request comes from a classic member at its member epoch, and renews that member's session.
+    fn validate_and_renew_classic_session(
+        &mut self,
+        change: &mut GroupChange<'_>,
+        identity: &MemberIdentity,
+    ) -> Result<&mut ConsumerGroupMember, GroupError> {
+        let member = self.validate_member(&identity.member_id, identity.instance_id.as_ref())?;
+        if !member.metadata.uses_classic_protocol() {
             return Err(GroupError::UnknownMember);
         }
-        if member.epoch != who.generation {
+        if member.epoch != identity.generation {
             return Err(GroupError::IllegalGeneration);
         }
-        member.expires_ms = step.deadline_in(member.profile.session_timeout_ms(step.settings));
+        member.renew_session(change);
         Ok(member)
     }
 
-    pub fn classic_sync(&mut self, step: &mut Step<'_>, sync: &SyncGroup) -> Result<SyncGroupResponse, GroupError> {
-        let (assignment_epoch, member) = (self.assignment_epoch, self.touch_classic(step, &sync.who)?);
-        let protocol_name = member.profile.offers().first().map(|offer| offer.name.clone());
-        if sync.protocol_type.as_ref().is_some_and(|claimed| *claimed != CONSUMER)
-            || (sync.protocol_name.is_some() && sync.protocol_name != protocol_name)
-        {
-            return Err(GroupError::InconsistentProtocol);
-        }
-        // A member that has partitions to give up learns which from this answer.
-        if member.epoch < assignment_epoch && member.progress != Progress::Revoking {
+    /// Serves SyncGroup, and returns the member's current assignment.
+    pub fn classic_sync(
+        &mut self,
+        change: &mut GroupChange<'_>,
+        request: &SyncGroup,
+    ) -> Result<SyncGroupResponse, GroupError> {
+        let assignment_epoch = self.assignment_epoch;
+        let member = self.validate_and_renew_classic_session(change, &request.who)?;
+        let protocol_name = member.metadata.preferred_protocol_name();
+        request.check_protocol(CONSUMER_PROTOCOL_TYPE, protocol_name.as_ref())?;
+
+        // A member behind the target has to join again, unless it has partitions to revoke. It learns which those are
+        // from this response.
+        if member.epoch < assignment_epoch && member.state != MemberState::UnrevokedPartitions {
             return Err(GroupError::Rebalancing);
         }
-        member.rebalance_ends_ms = None;
-        let assignment = encode_assignment(step.catalog, member.assigned.keys(), member.profile.offers());
+
+        member.rebalance_deadline_ms = None;
         Ok(SyncGroupResponse {
-            protocol_type: Some(Str::from_static(CONSUMER)),
+            protocol_type: Some(Str::from_static(CONSUMER_PROTOCOL_TYPE)),
             protocol_name,
-            assignment,
+            assignment: encode_assignment(change.catalog, member.assigned.keys(), member.metadata.classic_protocols()),
             ..Default::default()
         })
     }
 
-    pub fn classic_heartbeat(&mut self, step: &mut Step<'_>, who: &MemberIdentity) -> Result<(), GroupError> {
-        self.touch_classic(step, who)?;
-        self.follow_topics(step);
-        let member = self.members.get_mut(&who.member_id).ok_or(GroupError::UnknownMember)?;
-        let can_move = match member.progress {
-            _ if member.epoch < self.epoch => true,
-            Progress::Stable => false,
-            Progress::Revoking => true,
-            Progress::Waiting => member.missing().all(|partition| !self.held.contains(partition)),
-        };
-        if can_move && member.rebalance_ends_ms.is_none() {
-            member.rebalance_ends_ms = Some(step.deadline_in(member.profile.rebalance_timeout_ms));
+    /// Serves Heartbeat. A classic member is reconciled only when it joins, so it is told to join again whenever there
+    /// is a step for it to take.
+    pub fn classic_heartbeat(
+        &mut self,
+        change: &mut GroupChange<'_>,
+        identity: &MemberIdentity,
+    ) -> Result<(), GroupError> {
+        self.validate_and_renew_classic_session(change, identity)?;
+        self.bump_epoch_if_topics_changed(change);
+
+        let member = self.members.get_mut(&identity.member_id).ok_or(GroupError::UnknownMember)?;
+        let must_rejoin = member.epoch < self.epoch
+            || match member.state {
+                MemberState::Stable => false,
+                MemberState::UnrevokedPartitions => true,
+                MemberState::UnreleasedPartitions => {
+                    member.missing_partitions().all(|partition| !self.owned_partitions.contains(partition))
+                }
+            };
+        if !must_rejoin {
+            return Ok(());
         }
-        if can_move { Err(GroupError::Rebalancing) } else { Ok(()) }
+
+        if member.rebalance_deadline_ms.is_none() {
+            member.start_rebalance_timeout(change);
+        }
+        Err(GroupError::Rebalancing)
     }
 
-    /// Administrators remove members of either protocol this way.
-    pub fn classic_leave(&mut self, step: &mut Step<'_>, who: &MemberIdentity) -> Result<(), GroupError> {
-        let by_instance = who.instance_id.as_ref().filter(|_| who.member_id.is_empty());
-        let member_id = by_instance.and_then(|instance| self.instances.get(instance)).unwrap_or(&who.member_id).clone();
-        self.find(&MemberIdentity { member_id: member_id.clone(), ..who.clone() })?;
-        self.dismiss(step, &member_id, "it left");
+    /// Serves LeaveGroup, and returns a result for each member. Administrators remove members of either protocol with
+    /// this request.
+    pub fn classic_leave(&mut self, change: &mut GroupChange<'_>, leaving: &[MemberIdentity]) -> ItemResults {
+        let mut results = Vec::with_capacity(leaving.len());
+        for identity in leaving {
+            results.push(self.remove_leaving_member(change, identity));
+        }
+        results
+    }
+
+    fn remove_leaving_member(
+        &mut self,
+        change: &mut GroupChange<'_>,
+        identity: &MemberIdentity,
+    ) -> Result<(), GroupError> {
+        let member_id = match self.static_member_id(identity.instance_id.as_ref()) {
+            Some(static_member_id) if identity.member_id.is_empty() => static_member_id.clone(),
+            _ => identity.member_id.clone(),
+        };
+        self.validate_member(&member_id, identity.instance_id.as_ref())?;
+        self.remove_member(change, &member_id, "it left");
         Ok(())
     }
 }

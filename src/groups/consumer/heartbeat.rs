@@ -1,156 +1,236 @@
-//! ConsumerGroupHeartbeat, by which a member joins, reports, is told its partitions and leaves.
+//! ConsumerGroupHeartbeat, by which a member joins, reports what it owns, learns its assignment, and leaves.
 
 use std::sync::Arc;
 
-use super::{AWAY, Consumer, Profile, Progress, Subscription};
-use crate::groups::assign::{Partitions, by_topic};
-use crate::groups::step::Step;
-use crate::groups::{GroupError, Heartbeat};
+use super::{ConsumerGroup, ConsumerGroupMember, ConsumerMemberMetadata, MemberState};
+use crate::groups::change::GroupChange;
+use crate::groups::error::reject_if;
+use crate::groups::membership::{JOIN_EPOCH, LEAVE_EPOCH, STATIC_LEAVE_EPOCH, is_blank_id};
+use crate::groups::partitions::PartitionSet;
+use crate::groups::subscription::Subscription;
+use crate::groups::{GroupError, MemberClient, MemberIdentity, by_topic, whole_match};
 use crate::protocol::messages::consumer_group_heartbeat::{
     Assignment, ConsumerGroupHeartbeatResponse, ResponseTopicPartitions,
 };
 use crate::protocol::{Str, uuid_text};
+use crate::security::Subject;
 use crate::settings::{Assignor, GroupSettings};
 
-const JOINING: i32 = 0;
-const LEAVING: i32 = -1;
+/// A ConsumerGroupHeartbeat request. Unless its comment says otherwise, a field that is `None` has not changed since
+/// the member's last heartbeat.
+#[derive(Clone, Default)]
+pub struct Heartbeat {
+    pub who: MemberIdentity,
+    pub client: MemberClient,
+    /// The client's principal and host. `None` means that no topic is hidden from the client.
+    pub viewer: Option<Subject>,
+    pub rack: Option<Str>,
+    pub rebalance_timeout_ms: Option<i32>,
+    /// The names of the topics to which the member subscribes.
+    pub topics: Option<Vec<Str>>,
+    /// The pattern to which the member subscribes. An empty pattern ends that subscription.
+    pub regex: Option<Str>,
+    /// The name of the server-side assignor that the member prefers.
+    pub assignor: Option<Str>,
+    /// The partitions that the member owns now.
+    pub owned: Option<PartitionSet>,
+}
 
 impl Heartbeat {
-    /// What can be told without the group. An empty member id asks the broker for one, as the first version allows.
-    pub(in crate::groups) fn check(&self, group: &str, settings: &GroupSettings) -> Result<(), GroupError> {
+    fn member_epoch(&self) -> i32 {
+        self.who.generation
+    }
+
+    pub(in crate::groups) fn is_joining(&self) -> bool {
+        self.member_epoch() == JOIN_EPOCH
+    }
+
+    fn has_subscription(&self) -> bool {
+        self.topics.is_some() || self.regex.is_some()
+    }
+
+    /// Returns whether the request leaves nothing out as unchanged. A member sends such a request after an error, and
+    /// the response then has to repeat the assignment.
+    fn is_full_request(&self) -> bool {
+        self.rebalance_timeout_ms.is_some() && self.has_subscription() && self.owned.is_some()
+    }
+
+    /// Checks all that can be checked without the group.
+    pub(in crate::groups) fn validate(&self, group_id: &str, settings: &GroupSettings) -> Result<(), GroupError> {
         if !settings.consumer_protocol {
             return Err(GroupError::Unsupported(
                 "The consumer protocol is not in group.coordinator.rebalance.protocols.",
             ));
         }
-        let blank = |text: &str| text.trim().is_empty();
-        let (epoch, joining) = (self.who.generation, self.who.generation == JOINING);
-        let faults = [
-            (blank(&self.who.member_id) && !joining, "MemberId can't be empty."),
-            (blank(group), "GroupId can't be empty."),
-            (self.who.instance_id.as_deref().is_some_and(blank), "InstanceId can't be empty."),
-            (self.rack.as_deref().is_some_and(blank), "RackId can't be empty."),
-            (joining && self.rebalance_timeout_ms.is_none(), "RebalanceTimeoutMs must be provided in first request."),
-            (
-                joining && self.owned.as_ref().is_none_or(|owned| !owned.is_empty()),
-                "TopicPartitions must be empty when (re-)joining.",
-            ),
-            (
-                joining && self.topics.is_none() && self.regex.is_none(),
-                "Either SubscribedTopicNames or SubscribedTopicRegex must be non-null when (re-)joining.",
-            ),
-            (epoch == AWAY && self.who.instance_id.is_none(), "InstanceId can't be null."),
-            (epoch < AWAY, "MemberEpoch is invalid."),
-        ];
-        if let Some((_, fault)) = faults.into_iter().find(|(found, _)| *found) {
-            return Err(GroupError::InvalidRequest(fault));
-        }
+        self.validate_fields(group_id)?;
+
         if let Some(name) = &self.assignor
             && !settings.assignors.iter().any(|assignor| assignor.name() == &**name)
         {
             let supported: Vec<_> = settings.assignors.iter().map(|assignor| assignor.name()).collect();
             return Err(GroupError::UnsupportedAssignor(name.clone(), supported.join(", ")));
         }
-        self.regex.as_deref().map(crate::groups::whole_match).transpose().map(drop)
-    }
-
-    /// Whether it says everything, as a member does after an error. The answer then says everything too.
-    fn is_full(&self) -> bool {
-        self.rebalance_timeout_ms.is_some() && (self.topics.is_some() || self.regex.is_some()) && self.owned.is_some()
-    }
-
-    fn applied_to(&mut self, old: &Profile) -> Profile {
-        let mut subscription = old.subscription.clone();
-        let has_new_viewer = subscription.regex.is_some() && subscription.viewer != self.viewer;
-        if self.topics.is_some() || self.regex.is_some() || has_new_viewer {
-            let names = self.topics.take().map_or_else(|| subscription.names.clone(), FromIterator::from_iter);
-            let regex = self.regex.take().or(subscription.regex.clone()).filter(|regex| !regex.is_empty());
-            let viewer = self.viewer.take().filter(|_| regex.is_some());
-            subscription = Arc::new(Subscription { names, regex, viewer });
+        if let Some(regex) = &self.regex {
+            whole_match(regex)?;
         }
-        Profile {
-            instance_id: self.who.instance_id.clone().or(old.instance_id.clone()),
-            rack: self.rack.take().or(old.rack.clone()),
+        Ok(())
+    }
+
+    fn validate_fields(&self, group_id: &str) -> Result<(), GroupError> {
+        // A member that joins without an id asks the broker for one, as the first version of the request allows.
+        reject_if(is_blank_id(&self.who.member_id) && !self.is_joining(), "MemberId can't be empty.")?;
+        reject_if(is_blank_id(group_id), "GroupId can't be empty.")?;
+        reject_if(self.who.instance_id.as_deref().is_some_and(is_blank_id), "InstanceId can't be empty.")?;
+        reject_if(self.rack.as_deref().is_some_and(is_blank_id), "RackId can't be empty.")?;
+
+        if self.is_joining() {
+            reject_if(self.rebalance_timeout_ms.is_none(), "RebalanceTimeoutMs must be provided in first request.")?;
+            let reports_no_partitions = self.owned.as_ref().is_some_and(|owned| owned.is_empty());
+            reject_if(!reports_no_partitions, "TopicPartitions must be empty when (re-)joining.")?;
+            reject_if(
+                !self.has_subscription(),
+                "Either SubscribedTopicNames or SubscribedTopicRegex must be non-null when (re-)joining.",
+            )?;
+        }
+        if self.member_epoch() == STATIC_LEAVE_EPOCH {
+            reject_if(self.who.instance_id.is_none(), "InstanceId can't be null.")?;
+        }
+        reject_if(self.member_epoch() < STATIC_LEAVE_EPOCH, "MemberEpoch is invalid.")
+    }
+
+    /// Checks that the request has the member's epoch, or is a retry by a member that lost the last response.
+    fn validate_epoch(&self, member: &ConsumerGroupMember) -> Result<(), GroupError> {
+        if self.member_epoch() == member.epoch {
+            return Ok(());
+        }
+
+        // The previous epoch is accepted only from a member that owns nothing outside its current assignment.
+        let has_previous_epoch = self.member_epoch() == member.previous_epoch && member.epoch != STATIC_LEAVE_EPOCH;
+        let owns_only_assigned = self
+            .owned
+            .as_ref()
+            .is_some_and(|owned| owned.iter().all(|partition| member.assigned.contains_key(partition)));
+        if has_previous_epoch && owns_only_assigned { Ok(()) } else { Err(GroupError::FencedEpoch) }
+    }
+
+    /// Moves the member's metadata out of the request. What the request leaves out is taken from `old`.
+    fn take_metadata(&mut self, old: &ConsumerMemberMetadata) -> ConsumerMemberMetadata {
+        ConsumerMemberMetadata {
+            instance_id: self.who.instance_id.clone().or_else(|| old.instance_id.clone()),
+            rack: self.rack.take().or_else(|| old.rack.clone()),
             client: self.client.clone(),
             rebalance_timeout_ms: self.rebalance_timeout_ms.unwrap_or(old.rebalance_timeout_ms),
-            subscription,
+            subscription: self.take_subscription(&old.subscription),
             assignor: self.assignor.as_deref().and_then(Assignor::named).or(old.assignor),
             classic: None,
         }
     }
+
+    /// Moves the subscription out of the request. What the request leaves out is taken from `old`.
+    fn take_subscription(&mut self, old: &Arc<Subscription>) -> Arc<Subscription> {
+        let has_new_subject = old.regex.is_some() && old.subject != self.viewer;
+        if !self.has_subscription() && !has_new_subject {
+            return old.clone();
+        }
+
+        let topic_names = match self.topics.take() {
+            Some(names) => names.into_iter().collect(),
+            None => old.topic_names.clone(),
+        };
+        let regex = self.regex.take().or_else(|| old.regex.clone()).filter(|regex| !regex.is_empty());
+        // Topic names have been authorized with the request, so only a pattern needs the subject.
+        let subject = if regex.is_some() { self.viewer.take() } else { None };
+        Arc::new(Subscription { topic_names, regex, subject })
+    }
 }
 
-impl Consumer {
+impl ConsumerGroup {
+    /// Serves ConsumerGroupHeartbeat. The request must have been validated.
     pub fn heartbeat(
         &mut self,
-        step: &mut Step<'_>,
-        mut beat: Heartbeat,
+        change: &mut GroupChange<'_>,
+        mut request: Heartbeat,
     ) -> Result<ConsumerGroupHeartbeatResponse, GroupError> {
-        let (mut id, epoch, is_full) = (beat.who.member_id.clone(), beat.who.generation, beat.is_full());
-        match epoch {
-            LEAVING | AWAY => {
-                self.leave(step, &beat)?;
-                return Ok(ConsumerGroupHeartbeatResponse {
-                    member_id: Some(id),
-                    member_epoch: epoch,
-                    ..Default::default()
-                });
-            }
-            JOINING => {
-                if id.is_empty() {
-                    id = uuid_text(step.new_uuid()).into();
-                }
-                let predecessor = self.predecessor(&id, &beat)?;
-                self.seat(step, &id, beat.applied_to(&Profile::default()), predecessor)?;
-            }
-            _ => {
-                let member = self.find(&beat.who)?;
-                // One epoch back is a member that lost the last answer, if it has nothing that it should not.
-                let within = |owned: &Partitions| owned.iter().all(|it| member.assigned.contains_key(it));
-                let lost_answer =
-                    epoch == member.previous_epoch && member.epoch != AWAY && beat.owned.as_ref().is_some_and(within);
-                if epoch != member.epoch && !lost_answer {
-                    return Err(GroupError::FencedEpoch);
-                }
-                let profile = beat.applied_to(&member.profile);
-                self.update(step, &id, profile)?;
-            }
+        if matches!(request.member_epoch(), LEAVE_EPOCH | STATIC_LEAVE_EPOCH) {
+            return self.leave(change, &request);
         }
-        let changed = self.advance(step, &id, beat.owned.as_ref())?;
-        let member = self.members.get(&id).ok_or(GroupError::UnknownMember)?;
-        let topic = |(topic_id, partitions)| ResponseTopicPartitions { topic_id, partitions };
+
+        let is_full_request = request.is_full_request();
+        let mut member_id = request.who.member_id.clone();
+        if request.is_joining() {
+            if member_id.is_empty() {
+                member_id = uuid_text(change.new_uuid()).into();
+            }
+            let replaced_member_id = self.static_member_to_replace(&member_id, request.who.instance_id.as_ref())?;
+            let metadata = request.take_metadata(&ConsumerMemberMetadata::default());
+            self.join_member(change, &member_id, metadata, replaced_member_id)?;
+        } else {
+            let member = self.validate_member(&member_id, request.who.instance_id.as_ref())?;
+            request.validate_epoch(member)?;
+            let metadata = request.take_metadata(&member.metadata);
+            self.update_member(change, &member_id, metadata)?;
+        }
+
+        let has_new_assignment = self.reconcile_member(change, &member_id, request.owned.as_ref())?;
+
+        let member = self.members.get(&member_id).ok_or(GroupError::UnknownMember)?;
+        let assignment = if has_new_assignment || is_full_request { Some(assignment_of(member)) } else { None };
         Ok(ConsumerGroupHeartbeatResponse {
+            member_id: Some(member_id),
             member_epoch: member.epoch,
-            heartbeat_interval_ms: step.settings.consumer_heartbeat_interval_ms,
-            assignment: (changed || is_full)
-                .then(|| Assignment { topic_partitions: by_topic(member.assigned.keys(), topic) }),
-            member_id: Some(id),
+            heartbeat_interval_ms: change.settings.consumer_heartbeat_interval_ms,
+            assignment,
             ..Default::default()
         })
     }
 
-    /// The member whose instance id this one takes over. A classic one never says that it is away.
-    fn predecessor(&self, id: &Str, beat: &Heartbeat) -> Result<Option<Str>, GroupError> {
-        let holder = beat.who.instance_id.as_ref().and_then(|instance| self.instances.get(instance));
-        match holder.and_then(|holder| self.members.get_key_value(holder)) {
-            Some((holder, member)) if holder != id && member.epoch != AWAY && member.profile.classic.is_none() => {
-                Err(GroupError::UnreleasedInstance)
-            }
-            found => Ok(found.map(|(holder, _)| holder.clone())),
+    /// Returns the id of the member that has the joining member's instance id so far. Fails if that is another member
+    /// which has not left.
+    fn static_member_to_replace(&self, member_id: &Str, instance_id: Option<&Str>) -> Result<Option<Str>, GroupError> {
+        let Some(old_member_id) = self.static_member_id(instance_id) else {
+            return Ok(None);
+        };
+        let Some(old_member) = self.members.get(old_member_id) else {
+            return Ok(None);
+        };
+
+        // A classic member has no way to say that it has left for a while, so it can always be replaced.
+        let is_released = old_member.epoch == STATIC_LEAVE_EPOCH || old_member.metadata.uses_classic_protocol();
+        if old_member_id != member_id && !is_released {
+            return Err(GroupError::UnreleasedInstance);
         }
+        Ok(Some(old_member_id.clone()))
     }
 
-    /// A static member that goes away keeps its partitions until its session ends.
-    fn leave(&mut self, step: &mut Step<'_>, beat: &Heartbeat) -> Result<(), GroupError> {
-        let (id, member) = (&beat.who.member_id, self.find(&beat.who)?);
-        if beat.who.generation == LEAVING {
-            self.dismiss(step, id, "it left");
-            return Ok(());
+    /// Lets a member leave. A static member that means to return keeps its assignment until its session ends.
+    fn leave(
+        &mut self,
+        change: &mut GroupChange<'_>,
+        request: &Heartbeat,
+    ) -> Result<ConsumerGroupHeartbeatResponse, GroupError> {
+        let member_id = &request.who.member_id;
+        self.validate_member(member_id, request.who.instance_id.as_ref())?;
+
+        if request.member_epoch() == LEAVE_EPOCH {
+            self.remove_member(change, member_id, "it left");
+        } else if let Some(member) = self.members.get_mut(member_id) {
+            member.release_revoked_partitions(&mut self.owned_partitions);
+            member.epoch = STATIC_LEAVE_EPOCH;
+            member.state = MemberState::Stable;
+            member.rebalance_deadline_ms = None;
+            member.store_current_assignment(change, member_id);
         }
-        let released = std::mem::take(&mut member.revoking);
-        (member.epoch, member.progress, member.rebalance_ends_ms) = (AWAY, Progress::Stable, None);
-        member.store_assignment(step, id);
-        released.keys().for_each(|partition| _ = self.held.remove(partition));
-        Ok(())
+
+        Ok(ConsumerGroupHeartbeatResponse {
+            member_id: Some(member_id.clone()),
+            member_epoch: request.member_epoch(),
+            ..Default::default()
+        })
     }
+}
+
+fn assignment_of(member: &ConsumerGroupMember) -> Assignment {
+    let topic_partitions =
+        by_topic(member.assigned.keys(), |(topic_id, partitions)| ResponseTopicPartitions { topic_id, partitions });
+    Assignment { topic_partitions }
 }

@@ -1,172 +1,212 @@
-//! A consumer group as records in Kafka's format: two for the group, and three for each member.
+//! Stores a consumer group as records in Kafka's format, and restores the group from them.
+//!
+//! The group has two records: its epoch, and the epoch of its target assignment. Each member has three: its metadata,
+//! its target assignment, and its current assignment.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Consumer, Member, Profile, Progress, Subscription};
-use crate::groups::MemberClient;
-use crate::groups::assign::{by_topic, flatten};
-use crate::groups::step::Step;
-use crate::protocol::messages::group_records::*;
-use crate::protocol::{Str, TopicIdPartition};
+use super::member::PartitionEpochs;
+use super::{ConsumerGroup, ConsumerGroupMember, ConsumerMemberMetadata, MemberState};
+use crate::groups::change::GroupChange;
+use crate::groups::subscription::Subscription;
+use crate::groups::{MemberClient, by_topic, flatten};
+use crate::protocol::Str;
+use crate::protocol::messages::group_records::{
+    self, ConsumerGroupCurrentMemberAssignmentKey, ConsumerGroupCurrentMemberAssignmentValue,
+    ConsumerGroupMemberMetadataKey, ConsumerGroupMemberMetadataValue, ConsumerGroupMetadataKey,
+    ConsumerGroupMetadataValue, ConsumerGroupTargetAssignmentMemberKey, ConsumerGroupTargetAssignmentMemberValue,
+    ConsumerGroupTargetAssignmentMetadataKey, ConsumerGroupTargetAssignmentMetadataValue,
+};
 use crate::record::KeyValue;
 use crate::settings::Assignor;
 
-impl Profile {
-    pub(super) fn store(&self, step: &mut Step<'_>, id: &Str) {
+/// All values of a consumer group's records are written in this version.
+const RECORD_VERSION: i16 = 0;
+
+impl ConsumerGroup {
+    /// Adds the record of the group epoch to the change.
+    pub(super) fn store_epoch(&self, change: &mut GroupChange<'_>) {
+        let key = ConsumerGroupMetadataKey { group_id: change.group_id.clone() };
+        let value = ConsumerGroupMetadataValue { epoch: self.epoch, metadata_hash: self.metadata_hash };
+        change.add_record(KeyValue::new(&key, &value, RECORD_VERSION));
+    }
+
+    /// Adds the record of the target assignment's epoch to the change.
+    pub(super) fn store_assignment_epoch(&self, change: &mut GroupChange<'_>) {
+        let key = ConsumerGroupTargetAssignmentMetadataKey { group_id: change.group_id.clone() };
+        let value = ConsumerGroupTargetAssignmentMetadataValue {
+            assignment_epoch: self.assignment_epoch,
+            assignment_timestamp: change.now.wall_ms,
+        };
+        change.add_record(KeyValue::new(&key, &value, RECORD_VERSION));
+    }
+
+    /// Adds all records of the group and its members to the change.
+    pub fn store_all(&self, change: &mut GroupChange<'_>) {
+        self.store_epoch(change);
+        self.store_assignment_epoch(change);
+        for (member_id, member) in &self.members {
+            member.store_all(change, member_id);
+        }
+    }
+
+    /// Returns the tombstones for all records of the members and the group.
+    pub fn tombstones(&self, group_id: &Str) -> Vec<KeyValue> {
+        let mut tombstones: Vec<KeyValue> =
+            self.members.keys().flat_map(|member_id| member_tombstones(group_id, member_id)).collect();
+        tombstones.push(KeyValue::tombstone(&ConsumerGroupTargetAssignmentMetadataKey { group_id: group_id.clone() }));
+        tombstones.push(KeyValue::tombstone(&ConsumerGroupMetadataKey { group_id: group_id.clone() }));
+        tombstones
+    }
+}
+
+/// Returns the tombstones for a member's records, in the order in which Kafka can replay them.
+pub(super) fn member_tombstones(group_id: &Str, member_id: &Str) -> [KeyValue; 3] {
+    let current = ConsumerGroupCurrentMemberAssignmentKey { group_id: group_id.clone(), member_id: member_id.clone() };
+    let target = ConsumerGroupTargetAssignmentMemberKey { group_id: group_id.clone(), member_id: member_id.clone() };
+    let metadata = ConsumerGroupMemberMetadataKey { group_id: group_id.clone(), member_id: member_id.clone() };
+    [KeyValue::tombstone(&current), KeyValue::tombstone(&target), KeyValue::tombstone(&metadata)]
+}
+
+impl ConsumerMemberMetadata {
+    /// Adds the record of a member's metadata to the change.
+    pub(super) fn store(&self, change: &mut GroupChange<'_>, member_id: &Str) {
+        let key = ConsumerGroupMemberMetadataKey { group_id: change.group_id.clone(), member_id: member_id.clone() };
         let value = ConsumerGroupMemberMetadataValue {
             instance_id: self.instance_id.clone(),
             rack_id: self.rack.clone(),
             client_id: self.client.id.clone(),
             client_host: self.client.host.clone(),
-            subscribed_topic_names: self.subscription.names.iter().cloned().collect(),
+            subscribed_topic_names: self.subscription.topic_names.iter().cloned().collect(),
             subscribed_topic_regex: Some(self.subscription.regex.clone().unwrap_or_default()),
             rebalance_timeout_ms: self.rebalance_timeout_ms,
             server_assignor: self.assignor.map(|assignor| Str::from_static(assignor.name())),
             classic_member_metadata: self.classic.clone(),
         };
-        step.put(KeyValue::new(
-            &ConsumerGroupMemberMetadataKey { group_id: step.id.clone(), member_id: id.clone() },
-            &value,
-            0,
-        ));
+        change.add_record(KeyValue::new(&key, &value, RECORD_VERSION));
     }
 
-    fn restore(saved: ConsumerGroupMemberMetadataValue) -> Self {
-        let names = saved.subscribed_topic_names.into_iter().collect();
+    fn from_record(record: ConsumerGroupMemberMetadataValue) -> Self {
+        let subscription = Subscription {
+            topic_names: record.subscribed_topic_names.into_iter().collect(),
+            regex: record.subscribed_topic_regex.filter(|regex| !regex.is_empty()),
+            subject: None,
+        };
         Self {
-            instance_id: saved.instance_id,
-            rack: saved.rack_id,
-            client: MemberClient { id: saved.client_id, host: saved.client_host },
-            rebalance_timeout_ms: saved.rebalance_timeout_ms,
-            subscription: Arc::new(Subscription {
-                viewer: None,
-                names,
-                regex: saved.subscribed_topic_regex.filter(|regex| !regex.is_empty()),
-            }),
-            assignor: saved.server_assignor.as_deref().and_then(Assignor::named),
-            classic: saved.classic_member_metadata,
+            instance_id: record.instance_id,
+            rack: record.rack_id,
+            client: MemberClient { id: record.client_id, host: record.client_host },
+            rebalance_timeout_ms: record.rebalance_timeout_ms,
+            subscription: Arc::new(subscription),
+            assignor: record.server_assignor.as_deref().and_then(Assignor::named),
+            classic: record.classic_member_metadata,
         }
     }
 }
 
-fn with_epochs(partitions: &BTreeMap<TopicIdPartition, i32>) -> Vec<TopicPartitions> {
-    by_topic(partitions.keys(), |(topic_id, indexes)| TopicPartitions {
-        topic_id,
-        assignment_epochs: Some(
-            indexes.iter().map(|index| partitions[&TopicIdPartition::new(topic_id, *index)]).collect(),
-        ),
-        partitions: indexes,
-    })
-}
-
-fn from_epochs(topics: &[TopicPartitions], member_epoch: i32) -> BTreeMap<TopicIdPartition, i32> {
-    let epochs = |topic: &TopicPartitions| {
-        topic.assignment_epochs.clone().unwrap_or_default().into_iter().chain(std::iter::repeat(member_epoch))
-    };
-    topics.iter().flat_map(|topic| flatten(topic.topic_id, &topic.partitions).zip(epochs(topic))).collect()
-}
-
-impl Member {
-    pub(super) fn store_target(&self, step: &mut Step<'_>, id: &Str) {
-        let topic_partitions = by_topic(&self.target, |(topic_id, partitions)| TopicPartition { topic_id, partitions });
-        let key = ConsumerGroupTargetAssignmentMemberKey { group_id: step.id.clone(), member_id: id.clone() };
-        step.put(KeyValue::new(&key, &ConsumerGroupTargetAssignmentMemberValue { topic_partitions }, 0));
+impl ConsumerGroupMember {
+    /// Adds the record of the member's target to the change.
+    pub(super) fn store_target_assignment(&self, change: &mut GroupChange<'_>, member_id: &Str) {
+        let group_id = change.group_id.clone();
+        let key = ConsumerGroupTargetAssignmentMemberKey { group_id, member_id: member_id.clone() };
+        let topic_partitions =
+            by_topic(&self.target, |(topic_id, partitions)| group_records::TopicPartition { topic_id, partitions });
+        let value = ConsumerGroupTargetAssignmentMemberValue { topic_partitions };
+        change.add_record(KeyValue::new(&key, &value, RECORD_VERSION));
     }
 
-    pub(super) fn store_assignment(&self, step: &mut Step<'_>, id: &Str) {
+    /// Adds the record of the member's epoch, state and partitions to the change.
+    pub(super) fn store_current_assignment(&self, change: &mut GroupChange<'_>, member_id: &Str) {
+        let group_id = change.group_id.clone();
+        let key = ConsumerGroupCurrentMemberAssignmentKey { group_id, member_id: member_id.clone() };
         let value = ConsumerGroupCurrentMemberAssignmentValue {
             member_epoch: self.epoch,
             previous_member_epoch: self.previous_epoch,
-            state: self.progress as i8,
-            assigned_partitions: with_epochs(&self.assigned),
-            partitions_pending_revocation: with_epochs(&self.revoking),
+            state: self.state as i8,
+            assigned_partitions: encode_partition_epochs(&self.assigned),
+            partitions_pending_revocation: encode_partition_epochs(&self.pending_revocation),
         };
-        let key = ConsumerGroupCurrentMemberAssignmentKey { group_id: step.id.clone(), member_id: id.clone() };
-        step.put(KeyValue::new(&key, &value, 0));
+        change.add_record(KeyValue::new(&key, &value, RECORD_VERSION));
     }
 
-    pub(super) fn store_all(&self, step: &mut Step<'_>, id: &Str) {
-        self.profile.store(step, id);
-        self.store_target(step, id);
-        self.store_assignment(step, id);
-    }
-}
-
-/// In the order in which Kafka can replay them.
-fn member_tombstones(group: &Str, id: &Str) -> [KeyValue; 3] {
-    let (group_id, member_id) = (|| group.clone(), || id.clone());
-    [
-        KeyValue::tombstone(&ConsumerGroupCurrentMemberAssignmentKey { group_id: group_id(), member_id: member_id() }),
-        KeyValue::tombstone(&ConsumerGroupTargetAssignmentMemberKey { group_id: group_id(), member_id: member_id() }),
-        KeyValue::tombstone(&ConsumerGroupMemberMetadataKey { group_id: group_id(), member_id: member_id() }),
-    ]
-}
-
-impl Consumer {
-    pub(super) fn store_epoch(&self, step: &mut Step<'_>) {
-        let value = ConsumerGroupMetadataValue { epoch: self.epoch, metadata_hash: self.topics_hash };
-        step.put(KeyValue::new(&ConsumerGroupMetadataKey { group_id: step.id.clone() }, &value, 0));
+    /// Adds all three of the member's records to the change.
+    pub(super) fn store_all(&self, change: &mut GroupChange<'_>, member_id: &Str) {
+        self.metadata.store(change, member_id);
+        self.store_target_assignment(change, member_id);
+        self.store_current_assignment(change, member_id);
     }
 
-    pub(super) fn store_assignment_epoch(&self, step: &mut Step<'_>) {
-        let (assignment_epoch, assignment_timestamp) = (self.assignment_epoch, step.now.wall_ms);
-        let value = ConsumerGroupTargetAssignmentMetadataValue { assignment_epoch, assignment_timestamp };
-        step.put(KeyValue::new(&ConsumerGroupTargetAssignmentMetadataKey { group_id: step.id.clone() }, &value, 0));
-    }
-
-    pub fn store_all(&self, step: &mut Step<'_>) {
-        self.store_epoch(step);
-        self.store_assignment_epoch(step);
-        self.members.iter().for_each(|(id, member)| member.store_all(step, id));
-    }
-
-    pub(super) fn forget_member(step: &mut Step<'_>, id: &Str) {
-        member_tombstones(step.id, id).into_iter().for_each(|entry| step.put(entry));
-    }
-
-    pub fn tombstones(&self, group: &Str) -> Vec<KeyValue> {
-        let own = [
-            KeyValue::tombstone(&ConsumerGroupTargetAssignmentMetadataKey { group_id: group.clone() }),
-            KeyValue::tombstone(&ConsumerGroupMetadataKey { group_id: group.clone() }),
-        ];
-        self.members.keys().flat_map(|id| member_tombstones(group, id)).chain(own).collect()
+    fn from_records(
+        metadata: ConsumerGroupMemberMetadataValue,
+        target: &ConsumerGroupTargetAssignmentMemberValue,
+        current: &ConsumerGroupCurrentMemberAssignmentValue,
+    ) -> Self {
+        let target = target.topic_partitions.iter().flat_map(|topic| flatten(topic.topic_id, &topic.partitions));
+        Self {
+            epoch: current.member_epoch,
+            previous_epoch: current.previous_member_epoch,
+            state: decode_member_state(current.state),
+            assigned: decode_partition_epochs(&current.assigned_partitions, current.member_epoch),
+            pending_revocation: decode_partition_epochs(&current.partitions_pending_revocation, current.member_epoch),
+            target: target.collect(),
+            ..Self::new(ConsumerMemberMetadata::from_record(metadata))
+        }
     }
 }
 
-/// The last value of each of a group's records. Compaction leaves them in no useful order.
+/// Reads a stored state. An unknown number is read as `UnrevokedPartitions`, so that the member is reconciled again.
+fn decode_member_state(stored: i8) -> MemberState {
+    let states = [MemberState::Stable, MemberState::UnrevokedPartitions, MemberState::UnreleasedPartitions];
+    states.into_iter().find(|state| *state as i8 == stored).unwrap_or(MemberState::UnrevokedPartitions)
+}
+
+fn encode_partition_epochs(epochs: &PartitionEpochs) -> Vec<group_records::TopicPartitions> {
+    by_topic(epochs.keys(), |(topic_id, partitions)| {
+        let assignment_epochs = flatten(topic_id, &partitions).map(|partition| epochs[&partition]).collect();
+        group_records::TopicPartitions { topic_id, partitions, assignment_epochs: Some(assignment_epochs) }
+    })
+}
+
+/// Reads stored partitions. A partition that was stored without an epoch of its own gets `member_epoch`.
+fn decode_partition_epochs(topics: &[group_records::TopicPartitions], member_epoch: i32) -> PartitionEpochs {
+    let mut epochs = PartitionEpochs::new();
+    for topic in topics {
+        let stored_epochs = topic.assignment_epochs.as_deref().unwrap_or_default();
+        for (position, partition) in flatten(topic.topic_id, &topic.partitions).enumerate() {
+            epochs.insert(partition, stored_epochs.get(position).copied().unwrap_or(member_epoch));
+        }
+    }
+    epochs
+}
+
+/// The last value of each of a consumer group's records. Compaction leaves the records in no useful order, so they are
+/// all collected before the group is built. The maps are keyed by member id.
 #[derive(Default)]
-pub struct Saved {
-    pub epoch: Option<ConsumerGroupMetadataValue>,
-    pub assignment_epoch: Option<ConsumerGroupTargetAssignmentMetadataValue>,
-    pub profiles: HashMap<Str, ConsumerGroupMemberMetadataValue>,
-    pub targets: HashMap<Str, ConsumerGroupTargetAssignmentMemberValue>,
-    pub assignments: HashMap<Str, ConsumerGroupCurrentMemberAssignmentValue>,
+pub struct ConsumerGroupRecords {
+    pub metadata: Option<ConsumerGroupMetadataValue>,
+    pub target_assignment_metadata: Option<ConsumerGroupTargetAssignmentMetadataValue>,
+    pub member_metadata: HashMap<Str, ConsumerGroupMemberMetadataValue>,
+    pub target_assignments: HashMap<Str, ConsumerGroupTargetAssignmentMemberValue>,
+    pub current_assignments: HashMap<Str, ConsumerGroupCurrentMemberAssignmentValue>,
 }
 
-impl Saved {
-    pub fn restore(mut self) -> Option<Consumer> {
-        let ConsumerGroupMetadataValue { epoch, metadata_hash } = self.epoch?;
-        let assignment_epoch = self.assignment_epoch.map_or(0, |saved| saved.assignment_epoch);
-        let mut group = Consumer { epoch, assignment_epoch, topics_hash: metadata_hash, ..Consumer::default() };
-        for (id, profile) in self.profiles {
-            let (target, current) =
-                (self.targets.remove(&id).unwrap_or_default(), self.assignments.remove(&id).unwrap_or_default());
-            let states = [Progress::Stable, Progress::Revoking, Progress::Waiting];
-            let member = Member {
-                epoch: current.member_epoch,
-                previous_epoch: current.previous_member_epoch,
-                progress: states.get(current.state as usize).copied().unwrap_or(Progress::Revoking),
-                assigned: from_epochs(&current.assigned_partitions, current.member_epoch),
-                revoking: from_epochs(&current.partitions_pending_revocation, current.member_epoch),
-                target: target
-                    .topic_partitions
-                    .iter()
-                    .flat_map(|topic| flatten(topic.topic_id, &topic.partitions))
-                    .collect(),
-                ..Member::new(Profile::restore(profile))
-            };
-            group.add(id, member);
+impl ConsumerGroupRecords {
+    /// Builds the group. Returns `None` if there is no record of a group epoch, which means that this is no consumer
+    /// group.
+    pub fn into_group(mut self) -> Option<ConsumerGroup> {
+        let metadata = self.metadata?;
+        let mut group = ConsumerGroup {
+            epoch: metadata.epoch,
+            assignment_epoch: self.target_assignment_metadata.map_or(0, |target| target.assignment_epoch),
+            metadata_hash: metadata.metadata_hash,
+            ..ConsumerGroup::default()
+        };
+
+        for (member_id, member_metadata) in self.member_metadata {
+            let target = self.target_assignments.remove(&member_id).unwrap_or_default();
+            let current = self.current_assignments.remove(&member_id).unwrap_or_default();
+            group.insert_member(member_id, ConsumerGroupMember::from_records(member_metadata, &target, &current));
         }
         Some(group)
     }

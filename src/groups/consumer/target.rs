@@ -1,99 +1,140 @@
-//! The group's epoch, and the target assignment that follows it.
+//! The group epoch, the target assignment that follows the epoch, and the reconciliation that follows the target.
 
-use super::{Consumer, PARTITION_BYTES, Progress};
-use crate::groups::GroupError;
-use crate::groups::assign::{Partitions, Subscriber, assign};
-use crate::groups::step::Step;
-use crate::protocol::Str;
+use super::{ConsumerGroup, ConsumerGroupMember, MemberState};
+use crate::groups::assign::{BYTES_PER_PARTITION, LARGE_GROUP_SIZE, Subscriber, assign};
+use crate::groups::change::GroupChange;
+use crate::groups::partitions::PartitionSet;
+use crate::groups::{Catalog, GroupError};
+use crate::protocol::{Str, TopicIdPartition};
 use crate::settings::{Assignor, GroupSettings};
 
-/// A larger group is assigned at most once in `group.consumer.assignment.interval.ms`, or the work for a wave of
-/// joins would grow with its square. A smaller one never waits.
-pub const LARGE_GROUP: usize = 100;
-
-impl Consumer {
-    pub(super) fn next_epoch(&mut self, step: &mut Step<'_>) {
-        (self.epoch, self.topics_hash) = (self.epoch.saturating_add(1), self.subscriptions.resolve(step.catalog));
-        self.store_epoch(step);
+impl ConsumerGroup {
+    /// Starts the next group epoch, which makes the target assignment stale.
+    pub(super) fn bump_epoch(&mut self, change: &mut GroupChange<'_>) {
+        self.epoch = self.epoch.saturating_add(1);
+        self.metadata_hash = self.subscriptions.resolve(change.catalog);
+        self.store_epoch(change);
     }
 
-    /// Notices topics that have appeared, grown or gone.
-    pub(super) fn follow_topics(&mut self, step: &mut Step<'_>) {
-        if self.subscriptions.resolve(step.catalog) != self.topics_hash {
-            self.next_epoch(step);
+    /// Bumps the group epoch if a subscribed topic has been created, has grown or has been deleted.
+    pub(super) fn bump_epoch_if_topics_changed(&mut self, change: &mut GroupChange<'_>) {
+        if self.subscriptions.resolve(change.catalog) != self.metadata_hash {
+            self.bump_epoch(change);
         }
     }
 
-    /// The one that most members ask for, and otherwise the broker's first.
-    pub fn assignor(&self, settings: &GroupSettings) -> Assignor {
-        let votes =
-            |assignor: &&Assignor| self.members.values().filter(|it| it.profile.assignor == Some(**assignor)).count();
-        settings.assignors.iter().rev().max_by_key(votes).copied().unwrap_or(Assignor::Uniform)
+    /// Returns the assignor that most members prefer. A tie goes to the one that comes first in the settings.
+    pub fn preferred_assignor(&self, settings: &GroupSettings) -> Assignor {
+        let votes_for = |assignor: Assignor| {
+            self.members.values().filter(|member| member.metadata.assignor == Some(assignor)).count()
+        };
+        // The list is reversed because `max_by_key` returns the last of several equal elements.
+        let candidates = settings.assignors.iter().copied().rev();
+        candidates.max_by_key(|assignor| votes_for(*assignor)).unwrap_or(Assignor::Uniform)
     }
 
-    fn update_target(&mut self, step: &mut Step<'_>) -> Result<(), GroupError> {
-        let too_soon = |last_ms| step.now.steady_ms - last_ms < step.settings.assignment_interval_ms;
-        if self.epoch == self.assignment_epoch
-            || (self.members.len() > LARGE_GROUP && self.assigned_ms.is_some_and(too_soon))
-        {
-            return Ok(());
-        }
-        let (subscriptions, place_of) = self.subscriptions.for_assignor();
-        // Static members come first, by their instance ids, so that under `range` a restart moves nothing.
-        let mut members: Vec<_> = self.members.iter().collect();
-        members.sort_by_key(|(_, member)| (member.profile.instance_id.is_none(), &member.profile.instance_id));
-        let subscribers = members.iter().map(|(_, member)| Subscriber {
-            subscription: place_of(&member.profile.subscription),
-            current: &member.target,
-        });
-        let targets = assign(self.assignor(step.settings), &subscriptions, &subscribers.collect::<Vec<_>>());
-        let before: usize = members.iter().map(|(_, member)| member.target.len()).sum();
-        step.reserve(before * PARTITION_BYTES, targets.iter().map(Vec::len).sum::<usize>() * PARTITION_BYTES)?;
+    /// Returns whether the target assignment is stale and may be computed now.
+    fn is_assignment_due(&self, change: &GroupChange<'_>) -> bool {
+        let is_stale = self.epoch != self.assignment_epoch;
+        let was_assigned_recently = self
+            .last_assignment_ms
+            .is_some_and(|last_ms| change.now.steady_ms - last_ms < change.settings.assignment_interval_ms);
+        let must_wait = self.members.len() > LARGE_GROUP_SIZE && was_assigned_recently;
+        is_stale && !must_wait
+    }
 
-        let differs =
-            |target: &Vec<_>, old: &Partitions| target.len() != old.len() || !target.iter().all(|it| old.contains(it));
-        let changed = members.into_iter().zip(targets).filter(|((_, member), target)| differs(target, &member.target));
-        for (id, target) in changed.map(|((id, _), target)| (id.clone(), target)).collect::<Vec<_>>() {
-            if let Some(member) = self.members.get_mut(&id) {
-                member.target = target.into_iter().collect();
-                member.store_target(step, &id);
+    /// Computes the target assignment for the group epoch, and stores the targets that differ from before.
+    fn update_target_assignment(&mut self, change: &mut GroupChange<'_>) -> Result<(), GroupError> {
+        let assignor = self.preferred_assignor(change.settings);
+        let subscriptions = self.subscriptions.numbered();
+
+        // Static members come first, in the order of their instance ids, so that under `range` the restart of a static
+        // member moves no partition.
+        let mut members: Vec<(&Str, &mut ConsumerGroupMember)> = self.members.iter_mut().collect();
+        members.sort_by(|(_, left), (_, right)| assignment_order(left).cmp(&assignment_order(right)));
+
+        let subscribers: Vec<Subscriber<'_>> = members
+            .iter()
+            .map(|(_, member)| Subscriber {
+                subscription_index: subscriptions.index_of(&member.metadata.subscription),
+                current_partitions: &member.target,
+            })
+            .collect();
+        let new_targets = assign(assignor, &subscriptions.topics, &subscribers);
+
+        let old_count: usize = members.iter().map(|(_, member)| member.target.len()).sum();
+        let new_count: usize = new_targets.iter().map(Vec::len).sum();
+        change.reserve_memory(old_count * BYTES_PER_PARTITION, new_count * BYTES_PER_PARTITION)?;
+
+        for ((member_id, member), new_target) in members.into_iter().zip(new_targets) {
+            if !has_same_partitions(&new_target, &member.target) {
+                member.target = new_target.into_iter().collect();
+                member.store_target_assignment(change, member_id);
             }
         }
-        (self.assignment_epoch, self.assigned_ms) = (self.epoch, Some(step.now.steady_ms));
-        self.store_assignment_epoch(step);
+        self.assignment_epoch = self.epoch;
+        self.last_assignment_ms = Some(change.now.steady_ms);
+        self.store_assignment_epoch(change);
         Ok(())
     }
 
-    /// Brings the target up to date, and moves the member towards it. True if the member has to be told of a change.
-    pub(super) fn advance(
+    /// Brings the target assignment up to date, renews the member's session, and moves the member one step towards its
+    /// target. `reported` is what the member says it owns. Returns whether the member's assigned partitions changed.
+    pub(super) fn reconcile_member(
         &mut self,
-        step: &mut Step<'_>,
-        id: &Str,
-        owned: Option<&Partitions>,
+        change: &mut GroupChange<'_>,
+        member_id: &Str,
+        reported: Option<&PartitionSet>,
     ) -> Result<bool, GroupError> {
-        self.follow_topics(step);
-        self.update_target(step)?;
-        let member = self.members.get_mut(id).ok_or(GroupError::UnknownMember)?;
-        member.expires_ms = step.deadline_in(member.profile.session_timeout_ms(step.settings));
-        // A target that has to wait for its update may be from before the member's rights were known.
-        if let Some(viewer) =
-            member.profile.subscription.viewer.as_ref().filter(|_| self.epoch != self.assignment_epoch)
-            && member
-                .target
-                .iter()
-                .filter_map(|partition| step.catalog.by_id(partition.topic_id))
-                .any(|it| !step.catalog.may_describe(&it.name, viewer))
-        {
+        self.bump_epoch_if_topics_changed(change);
+        if self.is_assignment_due(change) {
+            self.update_target_assignment(change)?;
+        }
+
+        let member = self.members.get_mut(member_id).ok_or(GroupError::UnknownMember)?;
+        member.renew_session(change);
+        if member.is_reconciled_to(self.assignment_epoch) {
             return Ok(false);
         }
-        let before = (member.epoch != self.assignment_epoch || member.progress != Progress::Stable)
-            .then(|| member.assigned.clone());
-        if !member.reconcile(self.assignment_epoch, owned, &mut self.held) {
+
+        // A stale target, which has to wait for its update, may have been computed before the member's rights were
+        // known. The member must not be given a topic from it that it may not describe.
+        let is_target_stale = self.epoch != self.assignment_epoch;
+        if is_target_stale && has_unauthorized_target(change.catalog, member) {
             return Ok(false);
         }
-        let revoking = member.progress == Progress::Revoking;
-        member.rebalance_ends_ms = revoking.then(|| step.deadline_in(member.profile.rebalance_timeout_ms));
-        member.store_assignment(step, id);
-        Ok(before.is_some_and(|before| !before.keys().eq(member.assigned.keys())))
+
+        let previously_assigned = member.assigned.clone();
+        let has_moved = member.reconcile(self.assignment_epoch, reported, &mut self.owned_partitions);
+        if !has_moved {
+            return Ok(false);
+        }
+
+        if member.state == MemberState::UnrevokedPartitions {
+            member.start_rebalance_timeout(change);
+        } else {
+            member.rebalance_deadline_ms = None;
+        }
+        member.store_current_assignment(change, member_id);
+        Ok(previously_assigned.keys().ne(member.assigned.keys()))
     }
+}
+
+/// Returns a sort key that puts static members first, in the order of their instance ids.
+fn assignment_order(member: &ConsumerGroupMember) -> (bool, Option<&Str>) {
+    let instance_id = member.metadata.instance_id.as_ref();
+    (instance_id.is_none(), instance_id)
+}
+
+fn has_same_partitions(new_target: &[TopicIdPartition], old_target: &PartitionSet) -> bool {
+    new_target.len() == old_target.len() && new_target.iter().all(|partition| old_target.contains(partition))
+}
+
+/// Returns whether the member's target has a topic that the member may not describe.
+fn has_unauthorized_target(catalog: &dyn Catalog, member: &ConsumerGroupMember) -> bool {
+    let Some(subject) = &member.metadata.subscription.subject else {
+        return false;
+    };
+    let mut topics = member.target.iter().filter_map(|partition| catalog.by_id(partition.topic_id));
+    topics.any(|topic| !catalog.may_describe(&topic.name, subject))
 }

@@ -1,18 +1,22 @@
-//! Committing and fetching offsets.
+//! Commits offsets, for OffsetCommit and TxnOffsetCommit.
 
-use super::CommittedOffset;
-use crate::groups::classic::State;
-use crate::groups::step::Step;
-use crate::groups::{Catalog, Env, Group, GroupError, Groups, Kind, MemberIdentity, TopicInfo};
-use crate::protocol::{LeaderEpoch, Offset, ProducerIdAndEpoch, Str, TopicIdPartition, owned};
+use super::{CommittedOffset, NO_EXPIRE_TIMESTAMP, NewOffset, offset_memory_bytes};
+use crate::groups::change::GroupChange;
+use crate::groups::classic::{ClassicGroup, ClassicGroupState};
+use crate::groups::consumer::ConsumerGroup;
+use crate::groups::{
+    Catalog, CatalogTopic, Env, Group, GroupError, GroupKind, Groups, ItemResults, MAX_GROUP_ID_BYTES_PER_BATCH,
+    MemberIdentity,
+};
+use crate::protocol::{LeaderEpoch, Offset, ProducerIdAndEpoch, Str, TopicIdPartition, TopicPartition, owned};
+use crate::record::KeyValue;
 use crate::topics::TopicRef;
 
-/// Each record repeats its group's id, and one batch can have a record for each offset or member. This bounds the
-/// id's length times their number.
-pub(in crate::groups) const MAX_KEY_BYTES: usize = 32 << 20;
-/// Up to this length, the limit on partitions is the tighter one.
-const SHORT_ID_BYTES: usize = 160;
+/// With a group id up to this length, the broker's limit on partitions keeps a group's offsets within
+/// `MAX_GROUP_ID_BYTES_PER_BATCH`, so they need not be counted.
+const SHORT_GROUP_ID_BYTES: usize = 160;
 
+/// The offset that a client commits for one partition.
 pub struct Commit {
     pub topic: TopicRef,
     pub partition: i32,
@@ -21,176 +25,252 @@ pub struct Commit {
     pub metadata: Str,
 }
 
+/// An OffsetCommit or TxnOffsetCommit request.
 #[derive(Default)]
 pub struct CommitRequest {
-    /// A generation below 0 comes from outside the group: from a tool, or a consumer that assigns itself.
+    /// A negative generation comes from outside the group: from a tool, or from a consumer that assigns its own
+    /// partitions.
     pub who: MemberIdentity,
-    /// Whether the client knows of member epochs.
+    /// Whether the request's version is recent enough for member epochs and their errors.
     pub knows_epochs: bool,
-    /// With its epoch, for offsets that are part of a transaction.
+    /// This is set if the offsets are part of a transaction.
     pub producer: Option<ProducerIdAndEpoch>,
+    /// The time for which an old client asks the offsets to be kept.
     pub retention_ms: Option<i64>,
     pub commits: Vec<Commit>,
 }
 
-pub(in crate::groups) type Outcomes = Vec<Result<(), GroupError>>;
+impl CommitRequest {
+    fn is_transactional(&self) -> bool {
+        self.producer.is_some()
+    }
 
-pub(in crate::groups) fn find(
-    catalog: &dyn Catalog,
-    topic: &TopicRef,
-    partition: i32,
-) -> Result<TopicInfo, GroupError> {
+    fn has_generation(&self) -> bool {
+        self.who.generation >= 0
+    }
+
+    /// Returns one of the request's commits as it is stored. `now_ms` is the wall-clock time.
+    fn to_new_offset(&self, topic: &CatalogTopic, commit: &Commit, now_ms: i64) -> NewOffset {
+        let expire_timestamp = match self.retention_ms {
+            Some(retention_ms) => now_ms.saturating_add(retention_ms),
+            None => NO_EXPIRE_TIMESTAMP,
+        };
+        let committed = CommittedOffset {
+            offset: commit.offset,
+            leader_epoch: commit.leader_epoch,
+            metadata: owned(&commit.metadata),
+            commit_timestamp: now_ms,
+            expire_timestamp,
+            topic_id: topic.id,
+        };
+        NewOffset { partition: TopicPartition::new(topic.name.clone(), commit.partition), committed }
+    }
+}
+
+/// Checks that a partition exists, and returns its topic.
+pub fn find_partition(catalog: &dyn Catalog, topic: &TopicRef, partition: i32) -> Result<CatalogTopic, GroupError> {
     let topic = match topic {
         TopicRef::Name(name) => catalog.by_name(name).ok_or(GroupError::UnknownPartition)?,
         TopicRef::Id(id) => catalog.by_id(*id).ok_or(GroupError::UnknownTopicId)?,
     };
-    if (0..topic.partitions).contains(&partition) { Ok(topic) } else { Err(GroupError::UnknownPartition) }
+    if !(0..topic.partition_count).contains(&partition) {
+        return Err(GroupError::UnknownPartition);
+    }
+    Ok(topic)
 }
 
-pub(in crate::groups) fn keeps_no_offsets(id: &str) -> GroupError {
-    GroupError::NotFound(format!("Group {id} is a share group, which commits no offsets."))
+/// One commit of a request, with the results of the checks that need no group.
+struct CheckedCommit<'a> {
+    commit: &'a Commit,
+    /// This is an error if the partition does not exist.
+    topic: Result<CatalogTopic, GroupError>,
+    is_metadata_too_large: bool,
+}
+
+impl CheckedCommit<'_> {
+    /// Returns the commit's partition, if that exists.
+    fn partition(&self) -> Option<TopicIdPartition> {
+        let topic = self.topic.as_ref().ok()?;
+        Some(TopicIdPartition::new(topic.id, self.commit.partition))
+    }
+
+    /// Returns the result that the client gets for this commit. `group_result` applies to the request as a whole.
+    fn into_result(self, group_result: &Result<(), GroupError>) -> Result<(), GroupError> {
+        self.topic?;
+        group_result.clone()?;
+        if self.is_metadata_too_large {
+            return Err(GroupError::MetadataTooLarge);
+        }
+        Ok(())
+    }
 }
 
 impl Groups {
-    /// Gives an outcome for each commit.
-    pub fn commit(&mut self, env: &Env<'_>, id: &Str, request: &CommitRequest) -> Outcomes {
-        let topics: Vec<_> =
-            request.commits.iter().map(|commit| find(env.catalog, &commit.topic, commit.partition)).collect();
-        let known =
-            || topics.iter().zip(&request.commits).filter_map(|(topic, commit)| Some((topic.as_ref().ok()?, commit)));
-        let max_metadata_bytes = self.settings.max_metadata_bytes;
-        let fits = |commit: &Commit| commit.metadata.len() <= max_metadata_bytes;
-        let store = |group: &mut Group, step: &mut Step<'_>| {
-            group.check_committer(
-                step,
-                request,
-                known().map(|(topic, commit)| TopicIdPartition::new(topic.id, commit.partition)),
-            )?;
-            let stored = |(topic, commit): (&TopicInfo, &Commit)| {
-                (
-                    topic.name.clone(),
-                    commit.partition,
-                    CommittedOffset {
-                        offset: commit.offset,
-                        leader_epoch: commit.leader_epoch,
-                        metadata: owned(&commit.metadata),
-                        commit_timestamp: step.now.wall_ms,
-                        expire_timestamp: request.retention_ms.map_or(-1, |ms| step.now.wall_ms.saturating_add(ms)),
-                        topic_id: topic.id,
-                    },
-                )
+    /// Serves OffsetCommit or TxnOffsetCommit, and returns a result for each commit. A request from outside the group
+    /// creates the group if need be.
+    pub fn commit(&mut self, env: &Env<'_>, group_id: &Str, request: &CommitRequest) -> ItemResults {
+        let commits: Vec<CheckedCommit<'_>> = request
+            .commits
+            .iter()
+            .map(|commit| CheckedCommit {
+                commit,
+                topic: find_partition(env.catalog, &commit.topic, commit.partition),
+                is_metadata_too_large: commit.metadata.len() > self.default_settings.max_metadata_bytes,
+            })
+            .collect();
+
+        let group_result = self.commit_to_group(env, group_id, request, &commits);
+        commits.into_iter().map(|commit| commit.into_result(&group_result)).collect()
+    }
+
+    /// Checks that the client may commit to the group, and stores the commits that have passed their own checks.
+    fn commit_to_group(
+        &mut self,
+        env: &Env<'_>,
+        group_id: &Str,
+        request: &CommitRequest,
+        commits: &[CheckedCommit<'_>],
+    ) -> Result<(), GroupError> {
+        if request.has_generation() && !self.groups.contains_key(group_id) {
+            let error = if request.knows_epochs {
+                GroupError::group_not_found(group_id)
+            } else {
+                GroupError::IllegalGeneration
             };
-            let stored: Vec<_> = known().filter(|(_, commit)| fits(commit)).map(stored).collect();
-            group.store_offsets(step, request.producer, stored)
-        };
-        let result = match self.get(id) {
-            Err(missing) if request.who.generation >= 0 && request.knows_epochs => Err(missing),
-            Err(_) if request.who.generation >= 0 => Err(GroupError::IllegalGeneration),
-            _ => self.create_or_change(env, id, store),
-        };
-        if let Some(ProducerIdAndEpoch { id: producer, .. }) = request.producer.filter(|_| result.is_ok()) {
-            self.note_pending(producer, id);
+            return Err(error);
         }
-        let outcome = |(topic, commit): (&Result<_, GroupError>, &Commit)| {
-            topic.as_ref().map_err(Clone::clone).and(result.clone())?;
-            if fits(commit) { Ok(()) } else { Err(GroupError::MetadataTooLarge) }
-        };
-        topics.iter().zip(&request.commits).map(outcome).collect()
-    }
 
-    /// Checks a member of a consumer group that asks for offsets. Anybody else may ask without saying who it is.
-    pub fn check_fetcher(&self, id: &str, member_id: Option<&Str>, epoch: i32) -> Result<(), GroupError> {
-        let Ok(Group { kind: Kind::Consumer(group), .. }) = self.get(id) else { return Ok(()) };
-        if member_id.is_none_or(|id| id.is_empty()) && epoch < 0 {
-            return Ok(());
+        self.create_or_change_group(env, group_id, |group, change| {
+            group.validate_committer(change, request, commits)?;
+
+            let mut new_offsets = Vec::with_capacity(commits.len());
+            for checked in commits {
+                if let Ok(topic) = &checked.topic
+                    && !checked.is_metadata_too_large
+                {
+                    new_offsets.push(request.to_new_offset(topic, checked.commit, change.now.wall_ms));
+                }
+            }
+            group.store_offsets(change, request.producer, new_offsets)
+        })?;
+
+        if let Some(producer) = request.producer {
+            self.add_to_open_transaction(producer.id, group_id);
         }
-        match member_id.and_then(|id| group.members().get(id)).ok_or(GroupError::UnknownMember)? {
-            member if member.epoch == epoch => Ok(()),
-            member if member.profile.classic.is_some() => Err(GroupError::IllegalGeneration),
-            _ => Err(GroupError::StaleEpoch),
-        }
-    }
-
-    pub fn committed(&self, id: &str, topic: &str, partition: i32) -> Option<&CommittedOffset> {
-        self.groups.get(id)?.offsets.get(topic, partition)
-    }
-
-    /// By topic and partition.
-    pub fn all_committed(&self, id: &str) -> impl Iterator<Item = (&Str, i32, &CommittedOffset)> {
-        self.groups.get(id).into_iter().flat_map(|group| group.offsets.iter())
+        Ok(())
     }
 }
 
 impl Group {
-    fn check_committer(
+    /// Checks that the sender of the request may commit offsets to this group.
+    fn validate_committer(
         &mut self,
-        step: &mut Step<'_>,
+        change: &mut GroupChange<'_>,
         request: &CommitRequest,
-        mut partitions: impl Iterator<Item = TopicIdPartition>,
+        commits: &[CheckedCommit<'_>],
     ) -> Result<(), GroupError> {
-        let (who, is_empty, in_transaction) = (&request.who, !self.has_members(), request.producer.is_some());
+        // Anybody may commit to a group without members. Older transactional producers may commit to any group, because
+        // they know nothing of the consumer whose offsets they commit.
+        let names_no_member = request.who.member_id.is_empty() && request.who.instance_id.is_none();
+        let is_old_producer = request.is_transactional() && names_no_member;
+        let needs_no_membership = !request.has_generation() && (!self.has_members() || is_old_producer);
+
         match &mut self.kind {
-            Kind::Share(_) => Err(keeps_no_offsets(step.id)),
-            _ if who.generation < 0 && is_empty => Ok(()),
-            // Older transactional producers know nothing of the consumer whose offsets they commit.
-            _ if in_transaction && who.generation < 0 && who.member_id.is_empty() && who.instance_id.is_none() => {
-                Ok(())
-            }
-            Kind::Classic(group) => {
-                group.touch(step, who)?;
-                // The member is about to get other partitions.
-                if group.state == State::CompletingRebalance && !in_transaction {
-                    Err(GroupError::Rebalancing)
-                } else {
-                    Ok(())
-                }
-            }
-            Kind::Consumer(group) => {
-                let member = group.find(&MemberIdentity { instance_id: None, ..who.clone() })?;
-                let is_classic = member.profile.classic.is_some();
-                if !is_classic && !request.knows_epochs && !in_transaction {
-                    return Err(GroupError::Unsupported(
-                        "Members of the consumer protocol must use OffsetCommit v9 or later.",
-                    ));
-                }
-                let lags_harmlessly =
-                    who.generation < member.epoch && partitions.all(|it| member.has_held_since(&it, who.generation));
-                match who.generation == member.epoch || lags_harmlessly {
-                    true => Ok(()),
-                    false if is_classic || !request.knows_epochs => Err(GroupError::IllegalGeneration),
-                    false => Err(GroupError::StaleEpoch),
-                }
-            }
+            GroupKind::Share(_) => Err(GroupError::share_group_has_no_offsets(change.group_id)),
+            _ if needs_no_membership => Ok(()),
+            GroupKind::Classic(classic) => validate_classic_committer(classic, change, request),
+            GroupKind::Consumer(consumer) => validate_consumer_committer(consumer, request, commits),
         }
     }
 
-    pub(in crate::groups) fn store_offsets(
+    /// Writes the offsets, and then applies them. With a `producer`, they are pending until its transaction ends.
+    pub(super) fn store_offsets(
         &mut self,
-        step: &mut Step<'_>,
+        change: &mut GroupChange<'_>,
         producer: Option<ProducerIdAndEpoch>,
-        stored: Vec<(Str, i32, CommittedOffset)>,
+        new_offsets: Vec<NewOffset>,
     ) -> Result<(), GroupError> {
-        let held = if step.id.len() > SHORT_ID_BYTES { self.offsets.with_pending().count() } else { 0 };
-        let new = stored.iter().filter(|(topic, index, _)| self.offsets.get(topic, *index).is_none()).count();
-        if step.id.len() * stored.len().max(if new > 0 { held + new } else { 0 }) > MAX_KEY_BYTES {
+        self.check_batch_size(change.group_id, &new_offsets)?;
+        for offset in &new_offsets {
+            // A pending offset is kept beside the committed offset, so it replaces nothing yet.
+            let replaced = if producer.is_some() { None } else { self.committed_offset(&offset.partition) };
+            change.reserve_memory(replaced.map_or(0, offset_memory_bytes), offset_memory_bytes(&offset.committed))?;
+        }
+
+        let records: Vec<KeyValue> = new_offsets.iter().map(|offset| offset.to_record(change.group_id)).collect();
+        change.write_now_as(producer, &records)?;
+
+        for NewOffset { partition, committed } in new_offsets {
+            match producer {
+                Some(producer) => self.offsets.insert_pending(producer.id, &partition, committed),
+                None => self.offsets.insert(&partition, committed),
+            }
+        }
+        Ok(())
+    }
+
+    fn committed_offset(&self, partition: &TopicPartition) -> Option<&CommittedOffset> {
+        self.offsets.get(&partition.topic, partition.partition)
+    }
+
+    /// Fails if a batch would repeat the group id too often. That can be the batch of this commit, or the batch of
+    /// tombstones that will one day delete all of the group's offsets.
+    fn check_batch_size(&self, group_id: &str, new_offsets: &[NewOffset]) -> Result<(), GroupError> {
+        let mut largest_batch = new_offsets.len();
+
+        let added_count =
+            new_offsets.iter().filter(|offset| self.committed_offset(&offset.partition).is_none()).count();
+        if added_count > 0 && group_id.len() > SHORT_GROUP_ID_BYTES {
+            let tombstone_count = self.offsets.iter_with_pending().count() + added_count;
+            largest_batch = largest_batch.max(tombstone_count);
+        }
+
+        if group_id.len() * largest_batch > MAX_GROUP_ID_BYTES_PER_BATCH {
             return Err(GroupError::Full);
         }
-        for (topic, index, committed) in &stored {
-            step.reserve(
-                self.offsets.get(topic, *index).filter(|_| producer.is_none()).map_or(0, super::bytes_of),
-                super::bytes_of(committed),
-            )?;
-        }
-        step.write_as(
-            producer,
-            &Vec::from_iter(stored.iter().map(|(topic, index, it)| super::entry(step.id, topic, *index, Some(it)))),
-        )?;
-        stored.into_iter().for_each(|(topic, index, committed)| match producer {
-            Some(ProducerIdAndEpoch { id: producer, .. }) => {
-                self.offsets.set_pending(producer, &topic, index, committed)
-            }
-            None => self.offsets.set(&topic, index, Some(committed)),
-        });
         Ok(())
+    }
+}
+
+/// Checks a commit by a member of a classic group. The commit also renews the member's session.
+fn validate_classic_committer(
+    group: &mut ClassicGroup,
+    change: &mut GroupChange<'_>,
+    request: &CommitRequest,
+) -> Result<(), GroupError> {
+    group.validate_and_renew_session(change, &request.who)?;
+    // In this state, the member has the new generation and is about to get other partitions.
+    if group.state == ClassicGroupState::CompletingRebalance && !request.is_transactional() {
+        return Err(GroupError::Rebalancing);
+    }
+    Ok(())
+}
+
+/// Checks a commit by a member of a consumer group. The request's instance id is not checked.
+fn validate_consumer_committer(
+    group: &ConsumerGroup,
+    request: &CommitRequest,
+    commits: &[CheckedCommit<'_>],
+) -> Result<(), GroupError> {
+    let member = group.members().get(&request.who.member_id).ok_or(GroupError::UnknownMember)?;
+    let is_classic_member = member.metadata.uses_classic_protocol();
+    if !is_classic_member && !request.knows_epochs && !request.is_transactional() {
+        return Err(GroupError::Unsupported("Members of the consumer protocol must use OffsetCommit v9 or later."));
+    }
+
+    let request_epoch = request.who.generation;
+    if request_epoch == member.epoch {
+        return Ok(());
+    }
+    // An earlier epoch does no harm if the member has owned all of the partitions ever since.
+    let mut partitions = commits.iter().filter_map(CheckedCommit::partition);
+    if request_epoch < member.epoch && partitions.all(|partition| member.has_owned_since(&partition, request_epoch)) {
+        return Ok(());
+    }
+
+    if is_classic_member || !request.knows_epochs {
+        Err(GroupError::IllegalGeneration)
+    } else {
+        Err(GroupError::StaleEpoch)
     }
 }

@@ -1,87 +1,142 @@
-//! One group's committed offsets, and their records in Kafka's format.
+//! The offsets of one group, and their records in Kafka's format.
+//!
+//! An offset that is committed inside a transaction is pending until the transaction's marker is written. Of the
+//! offsets that take effect in a partition, the one with the latest record wins, because compaction keeps that record.
 
-pub(super) mod commit;
-pub(super) mod mirror;
-pub(super) mod transactional;
+mod commit;
+mod fetch;
+mod mirror;
+mod transactional;
 
 use std::collections::BTreeMap;
 
+pub(super) use commit::find_partition;
+pub use commit::{Commit, CommitRequest};
+
 use crate::protocol::messages::group_records::{OffsetCommitKey, OffsetCommitValue};
-use crate::protocol::{ProducerId, Str, owned};
+use crate::protocol::{ProducerId, Str, TopicPartition, owned};
 use crate::record::KeyValue;
 
-/// An offset as it is stored.
+/// Offsets are normally written in this version of `OffsetCommitValue`.
+const RECORD_VERSION: i16 = 4;
+/// Only this old version has a field for the expiry time that old clients can ask for.
+const RECORD_VERSION_WITH_EXPIRY: i16 = 1;
+/// This is the `expire_timestamp` of an offset that expires according to the broker's settings.
+const NO_EXPIRE_TIMESTAMP: i64 = -1;
+
+/// An offset with its metadata, as it is stored.
 pub type CommittedOffset = OffsetCommitValue;
 
-type Waiting = (ProducerId, Option<CommittedOffset>);
-
-#[derive(Default)]
-pub(super) struct Offsets {
-    committed: BTreeMap<Str, BTreeMap<i32, CommittedOffset>>,
-    /// Those of open transactions, in the order of their records. One is `None` once a later record has counted.
-    pub pending: BTreeMap<(Str, i32), Vec<Waiting>>,
+/// Returns whether the client that committed the offset chose the time at which it expires.
+pub(super) fn has_own_expiry(committed: &CommittedOffset) -> bool {
+    committed.expire_timestamp >= 0
 }
 
-pub(super) fn bytes_of(committed: &CommittedOffset) -> usize {
+/// Returns about how much memory an offset takes, including its part of a map.
+fn offset_memory_bytes(committed: &CommittedOffset) -> usize {
     size_of::<CommittedOffset>() * 3 / 2 + committed.metadata.len()
 }
 
-/// `None` removes the offset.
-pub(super) fn entry(group: &Str, topic: &Str, partition: i32, committed: Option<&CommittedOffset>) -> KeyValue {
-    let key = OffsetCommitKey { group: group.clone(), topic: topic.clone(), partition };
-    match committed {
-        // Only the oldest format has a place for the expiry that old clients can ask for.
-        Some(committed) => KeyValue::new(&key, committed, if committed.expire_timestamp >= 0 { 1 } else { 4 }),
-        None => KeyValue::tombstone(&key),
+fn offset_key(group_id: &Str, topic: &Str, partition: i32) -> OffsetCommitKey {
+    OffsetCommitKey { group: group_id.clone(), topic: topic.clone(), partition }
+}
+
+/// Returns the record that removes a partition's committed offset and its pending offsets.
+pub(super) fn offset_tombstone(group_id: &Str, topic: &Str, partition: i32) -> KeyValue {
+    KeyValue::tombstone(&offset_key(group_id, topic, partition))
+}
+
+/// An offset that is about to be stored, and its partition.
+struct NewOffset {
+    partition: TopicPartition,
+    committed: CommittedOffset,
+}
+
+impl NewOffset {
+    fn to_record(&self, group_id: &Str) -> KeyValue {
+        let key = offset_key(group_id, &self.partition.topic, self.partition.partition);
+        let version = if has_own_expiry(&self.committed) { RECORD_VERSION_WITH_EXPIRY } else { RECORD_VERSION };
+        KeyValue::new(&key, &self.committed, version)
     }
 }
 
-impl Offsets {
+/// An offset that was committed in a transaction which is still open.
+struct PendingOffset {
+    producer_id: ProducerId,
+    /// This becomes `None` when an offset with a later record takes effect, because this one can then no longer win.
+    committed: Option<CommittedOffset>,
+}
+
+/// The committed offsets and the pending transactional offsets of one group.
+#[derive(Default)]
+pub(super) struct GroupOffsets {
+    /// The offsets in effect, by topic name and partition index.
+    committed: BTreeMap<Str, BTreeMap<i32, CommittedOffset>>,
+    /// For each partition, this has at most one offset from each producer, in the order of their records.
+    pending: BTreeMap<TopicPartition, Vec<PendingOffset>>,
+}
+
+impl GroupOffsets {
     pub fn is_empty(&self) -> bool {
         self.committed.is_empty() && self.pending.is_empty()
     }
 
-    pub fn bytes(&self) -> usize {
-        self.with_pending().map(|(_, _, committed)| bytes_of(committed)).sum()
+    pub fn memory_bytes(&self) -> usize {
+        self.iter_with_pending().map(|(_, _, committed)| offset_memory_bytes(committed)).sum()
     }
 
-    pub fn get(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
+    fn get(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
         self.committed.get(topic)?.get(&partition)
     }
 
-    /// By topic and partition.
+    /// Returns each committed offset with its topic name and partition index, sorted by topic and partition.
     pub fn iter(&self) -> impl Iterator<Item = (&Str, i32, &CommittedOffset)> {
         self.committed
             .iter()
             .flat_map(|(topic, partitions)| partitions.iter().map(move |(index, committed)| (topic, *index, committed)))
     }
 
-    /// A partition can occur more than once.
-    pub fn with_pending(&self) -> impl Iterator<Item = (&Str, i32, &CommittedOffset)> {
-        let pending = self.pending.iter().flat_map(|((topic, index), all)| {
-            all.iter().filter_map(move |(_, it)| Some((topic, *index, it.as_ref()?)))
+    /// Returns what `iter` returns, and then the pending offsets that can still take effect. A partition can therefore
+    /// occur more than once.
+    pub fn iter_with_pending(&self) -> impl Iterator<Item = (&Str, i32, &CommittedOffset)> {
+        let pending = self.pending.iter().flat_map(|(partition, pending_offsets)| {
+            let can_take_effect = pending_offsets.iter().filter_map(|pending| pending.committed.as_ref());
+            can_take_effect.map(|committed| (&partition.topic, partition.partition, committed))
         });
         self.iter().chain(pending)
     }
 
-    /// Applies a record, live or at start.
-    pub fn set(&mut self, topic: &Str, partition: i32, committed: Option<CommittedOffset>) {
-        // A later commit overrules the pending offsets, and a removal takes them with it.
-        if let Some((key, waiting)) = self.pending.remove_entry(&(topic.clone(), partition))
-            && committed.is_some()
-        {
-            self.pending.insert(key, waiting.into_iter().map(|(producer, _)| (producer, None)).collect());
+    /// Applies the record of an offset, after it has been written or during replay.
+    pub fn insert(&mut self, partition: &TopicPartition, committed: CommittedOffset) {
+        // This record is later than those of the pending offsets.
+        if let Some(pending_offsets) = self.pending.get_mut(partition) {
+            supersede(pending_offsets);
         }
-        match (self.committed.get_mut(topic), committed) {
-            (Some(partitions), Some(committed)) => _ = partitions.insert(partition, committed),
-            (None, Some(committed)) => _ = self.committed.insert(owned(topic), [(partition, committed)].into()),
-            (Some(partitions), None) => {
-                partitions.remove(&partition);
-                if partitions.is_empty() {
-                    self.committed.remove(topic);
-                }
+
+        if let Some(offsets) = self.committed.get_mut(&partition.topic) {
+            offsets.insert(partition.partition, committed);
+        } else {
+            self.committed.insert(owned(&partition.topic), BTreeMap::from([(partition.partition, committed)]));
+        }
+    }
+
+    /// Applies a tombstone, after it has been written or during replay. It removes the pending offsets too.
+    pub fn remove(&mut self, partition: &TopicPartition) {
+        self.pending.remove(partition);
+
+        if let Some(offsets) = self.committed.get_mut(&partition.topic) {
+            offsets.remove(&partition.partition);
+            if offsets.is_empty() {
+                self.committed.remove(&partition.topic);
             }
-            (None, None) => {}
         }
+    }
+}
+
+/// Keeps these offsets from ever taking effect. Their entries stay, so the partition counts as having pending offsets
+/// until their transactions end.
+fn supersede(pending_offsets: &mut [PendingOffset]) {
+    for pending in pending_offsets {
+        pending.committed = None;
     }
 }

@@ -1,60 +1,73 @@
-//! Offsets that were committed inside a transaction, and take effect only if it commits.
+//! Pending transactional offsets, which take effect only if their transaction commits.
 
-use crate::groups::{Groups, offsets};
-use crate::protocol::{ProducerId, Str, owned};
+use super::{CommittedOffset, GroupOffsets, PendingOffset, supersede};
+use crate::groups::Groups;
+use crate::protocol::{ProducerId, Str, TopicPartition, owned};
 use crate::record::{TxnMarker, TxnResult};
 
 impl Groups {
-    pub(in crate::groups) fn note_pending(&mut self, producer: ProducerId, group: &str) {
-        self.pending.entry(producer).or_default().insert(owned(group));
+    /// Remembers that the producer has pending offsets in the group, so that its marker finds them.
+    pub(in crate::groups) fn add_to_open_transaction(&mut self, producer_id: ProducerId, group_id: &str) {
+        self.open_transactions.entry(producer_id).or_default().insert(owned(group_id));
     }
 
-    /// Applies a marker that was written to the partition of the groups for which `is_there` holds.
-    pub fn end_transaction(&mut self, marker: TxnMarker, is_there: impl Fn(&str) -> bool) {
-        let Some(mut ids) = self.pending.remove(&marker.producer_id) else { return };
-        for id in ids.extract_if(.., |id| is_there(id)) {
-            let Some(group) = self.groups.get_mut(&id) else { continue };
+    /// Applies a marker that was written to one partition of `__consumer_offsets`. `is_in_partition` says whether a
+    /// group id belongs to that partition. The other groups of the transaction wait for markers of their own.
+    pub(in crate::groups) fn apply_txn_marker(&mut self, marker: TxnMarker, is_in_partition: impl Fn(&str) -> bool) {
+        let Some(mut group_ids) = self.open_transactions.remove(&marker.producer_id) else {
+            return;
+        };
+
+        for group_id in group_ids.extract_if(.., |group_id| is_in_partition(group_id)) {
+            let Some(group) = self.groups.get_mut(&group_id) else {
+                continue;
+            };
             group.offsets.end_transaction(marker.producer_id, marker.decision);
             if group.is_blank() {
-                self.groups.remove(&id);
+                self.groups.remove(&group_id);
             }
         }
-        if !ids.is_empty() {
-            self.pending.insert(marker.producer_id, ids);
+
+        if !group_ids.is_empty() {
+            self.open_transactions.insert(marker.producer_id, group_ids);
         }
     }
 
-    pub fn has_pending(&self, id: &str, topic: &Str, partition: i32) -> bool {
-        self.groups.get(id).is_some_and(|group| group.offsets.pending.contains_key(&(topic.clone(), partition)))
+    /// Returns whether an open transaction has committed an offset for the group in this partition.
+    pub fn has_pending(&self, group_id: &str, topic: &Str, partition: i32) -> bool {
+        let Some(group) = self.groups.get(group_id) else {
+            return false;
+        };
+        group.offsets.pending.contains_key(&TopicPartition::new(topic.clone(), partition))
     }
 }
 
-impl offsets::Offsets {
-    /// Applies a record of a transaction, live or at start.
-    pub fn set_pending(
-        &mut self,
-        producer: ProducerId,
-        topic: &Str,
-        partition: i32,
-        committed: offsets::CommittedOffset,
-    ) {
-        let waiting = self.pending.entry((owned(topic), partition)).or_default();
-        waiting.retain(|(other, _)| *other != producer);
-        waiting.push((producer, Some(committed)));
+impl GroupOffsets {
+    /// Applies the record of an offset in a transaction, after it has been written or during replay. The offset
+    /// replaces an earlier pending offset of the same producer.
+    pub fn insert_pending(&mut self, producer_id: ProducerId, partition: &TopicPartition, committed: CommittedOffset) {
+        let key = TopicPartition::new(owned(&partition.topic), partition.partition);
+        let pending_offsets = self.pending.entry(key).or_default();
+        pending_offsets.retain(|pending| pending.producer_id != producer_id);
+        pending_offsets.push(PendingOffset { producer_id, committed: Some(committed) });
     }
 
-    /// Of the offsets that count, the one whose record is last wins, as it does in compaction.
-    pub fn end_transaction(&mut self, producer: ProducerId, decision: TxnResult) {
-        for ((topic, partition), mut waiting) in std::mem::take(&mut self.pending) {
-            if let Some(own) = waiting.iter().position(|(other, _)| *other == producer)
-                && let (_, Some(committed)) = waiting.remove(own)
-                && decision == TxnResult::Commit
-            {
-                self.set(&topic, partition, Some(committed));
-                waiting[..own].iter_mut().for_each(|(_, earlier)| *earlier = None);
+    /// Puts the producer's pending offsets into effect if its transaction committed, and otherwise discards them.
+    pub fn end_transaction(&mut self, producer_id: ProducerId, result: TxnResult) {
+        // The pending offsets are taken out first, because `insert` would supersede those with later records too.
+        for (partition, mut pending_offsets) in std::mem::take(&mut self.pending) {
+            if let Some(position) = pending_offsets.iter().position(|pending| pending.producer_id == producer_id) {
+                let ended = pending_offsets.remove(position);
+                if result == TxnResult::Commit
+                    && let Some(committed) = ended.committed
+                {
+                    self.insert(&partition, committed);
+                    supersede(&mut pending_offsets[..position]);
+                }
             }
-            if !waiting.is_empty() {
-                self.pending.insert((topic, partition), waiting);
+
+            if !pending_offsets.is_empty() {
+                self.pending.insert(partition, pending_offsets);
             }
         }
     }

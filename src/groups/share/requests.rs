@@ -1,123 +1,122 @@
-//! The requests that are only for share groups.
+//! The entry points for the requests that only share groups serve. Each finds or creates the group.
 
-use super::{Share, ShareHeartbeat};
-use crate::groups::assign::{Partitions, by_topic};
+use std::collections::HashSet;
+
+use super::{ShareGroup, ShareHeartbeat};
+use crate::groups::change::GroupChange;
+use crate::groups::error::reject_if;
 use crate::groups::membership::check_group_id;
-use crate::groups::step::Step;
-use crate::groups::{Catalog, Env, Group, GroupError, Groups, Kind};
-use crate::protocol::messages::share_group_describe::{Assignment, DescribedGroup, Member, TopicPartitions};
+use crate::groups::partitions::{PartitionSet, by_topic};
+use crate::groups::{Env, Group, GroupError, GroupKind, Groups};
 use crate::protocol::messages::share_group_heartbeat::ShareGroupHeartbeatResponse;
 use crate::protocol::{Str, TopicIdPartition, Uuid};
 
-/// The state of each of its partitions repeats it, in memory and in every record.
-pub fn check_share_id(id: &str) -> Result<(), GroupError> {
-    const TOO_LONG: GroupError = GroupError::InvalidRequest("The id of a share group can have at most 1024 bytes.");
-    if id.len() > 1024 { Err(TOO_LONG) } else { Ok(()) }
-}
+/// The id of a share group is limited because the state of each partition repeats it, in memory and in every record.
+const MAX_SHARE_GROUP_ID_BYTES: usize = 1024;
 
-fn other_kind(id: &str) -> GroupError {
-    GroupError::NotFound(format!("Group {id} is not a share group."))
+/// Checks that an id is short enough for a share group.
+pub fn check_share_id(group_id: &str) -> Result<(), GroupError> {
+    reject_if(group_id.len() > MAX_SHARE_GROUP_ID_BYTES, "The id of a share group can have at most 1024 bytes.")
 }
 
 impl Group {
-    pub(in crate::groups) fn is_share(&self) -> bool {
-        matches!(self.kind, Kind::Share(_))
-    }
-
-    /// Only a group that has just been made can become one.
-    fn as_share(&mut self, step: &mut Step<'_>) -> Result<&mut Share, GroupError> {
+    /// Returns the group as a share group. A blank group, which has just been created, is made one first. No other
+    /// group can become a share group.
+    fn get_or_create_share_group(&mut self, change: &mut GroupChange<'_>) -> Result<&mut ShareGroup, GroupError> {
         if self.is_blank() {
-            check_share_id(step.id)?;
-            let mut share = Share::default();
-            share.next_epoch(step);
-            self.kind = Kind::Share(share);
+            check_share_id(change.group_id)?;
+            let mut share = ShareGroup::default();
+            share.bump_epoch(change);
+            self.kind = GroupKind::Share(share);
         }
-        if let Kind::Share(share) = &mut self.kind { Ok(share) } else { Err(other_kind(step.id)) }
+        match &mut self.kind {
+            GroupKind::Share(share) => Ok(share),
+            _ => Err(GroupError::wrong_group_kind(change.group_id, "share")),
+        }
     }
+}
 
-    fn as_empty_share(&mut self, step: &mut Step<'_>) -> Result<&mut Share, GroupError> {
-        self.as_share(step)
-            .and_then(|share| if share.members.is_empty() { Ok(share) } else { Err(GroupError::NotEmpty) })
+impl ShareGroup {
+    fn check_empty(&self) -> Result<(), GroupError> {
+        if self.members.is_empty() { Ok(()) } else { Err(GroupError::NotEmpty) }
     }
 }
 
 impl Groups {
-    fn share(&self, id: &str) -> Result<&Share, GroupError> {
-        if let Kind::Share(share) = &self.get(id)?.kind { Ok(share) } else { Err(other_kind(id)) }
+    pub(in crate::groups) fn share_group(&self, group_id: &str) -> Result<&ShareGroup, GroupError> {
+        match &self.group(group_id)?.kind {
+            GroupKind::Share(share) => Ok(share),
+            _ => Err(GroupError::wrong_group_kind(group_id, "share")),
+        }
     }
 
+    /// Serves ShareGroupHeartbeat. A member that joins creates the group if need be.
     pub fn share_heartbeat(
         &mut self,
         env: &Env<'_>,
-        id: &Str,
-        beat: ShareHeartbeat,
+        group_id: &Str,
+        request: ShareHeartbeat,
     ) -> Result<ShareGroupHeartbeatResponse, GroupError> {
-        beat.check(id)?;
-        if !beat.is_joining() {
-            self.get(id)?;
+        request.validate(group_id)?;
+        if !request.is_joining() && !self.groups.contains_key(group_id) {
+            return Err(GroupError::group_not_found(group_id));
         }
-        self.create_or_change(env, id, |group, step| group.as_share(step)?.heartbeat(step, beat))
+
+        self.create_or_change_group(env, group_id, |group, change| {
+            let share = group.get_or_create_share_group(change)?;
+            share.heartbeat(change, request)
+        })
     }
 
-    /// Those in which a share group may have state.
-    pub fn shared_partitions(&self, id: &str) -> Result<&Partitions, GroupError> {
-        self.share(id).map(|share| &share.partitions)
+    /// Returns the partitions in which a share group may have delivery state.
+    pub fn shared_partitions(&self, group_id: &str) -> Result<&PartitionSet, GroupError> {
+        Ok(&self.share_group(group_id)?.initialized_partitions)
     }
 
-    /// For a group without members, which is made if there is none.
+    /// Adds to the initialized partitions of a share group that has no members. The group is created if need be.
     pub fn share_partitions(
         &mut self,
         env: &Env<'_>,
-        id: &Str,
+        group_id: &Str,
         partitions: impl Iterator<Item = TopicIdPartition>,
     ) -> Result<(), GroupError> {
-        check_group_id(id)?;
-        self.create_or_change(env, id, |group, step| group.as_empty_share(step)?.take_on(step, partitions))
-    }
+        check_group_id(group_id)?;
 
-    /// For a group without members. Gives the topics that it had.
-    pub fn unshare_topics(&mut self, env: &Env<'_>, id: &Str, topics: &[Uuid]) -> Result<Vec<Uuid>, GroupError> {
-        check_group_id(id)?;
-        self.change(env, id, |group, step| {
-            let (share, doomed) = (group.as_empty_share(step)?, std::collections::HashSet::<_>::from_iter(topics));
-            let had = by_topic(&share.partitions, |(id, _)| id).into_iter().filter(|id| doomed.contains(id)).collect();
-            share.give_up(step, |_, partition| doomed.contains(&partition.topic_id));
-            Ok(had)
+        self.create_or_change_group(env, group_id, |group, change| {
+            let share = group.get_or_create_share_group(change)?;
+            share.check_empty()?;
+            share.initialize_partitions(change, partitions)
         })
     }
 
-    pub(in crate::groups) fn unshare_deleted_topics(&mut self, env: &Env<'_>) {
-        self.for_each(env, Group::is_share, |group, step| {
-            group
-                .as_share(step)
-                .map(|share| share.give_up(step, |catalog, partition| catalog.by_id(partition.topic_id).is_none()))
-        });
+    /// Removes topics from the initialized partitions of a share group that has no members. Returns the ids of the
+    /// topics in which the group had partitions.
+    pub fn unshare_topics(
+        &mut self,
+        env: &Env<'_>,
+        group_id: &Str,
+        topic_ids: &[Uuid],
+    ) -> Result<Vec<Uuid>, GroupError> {
+        check_group_id(group_id)?;
+
+        self.change_group(env, group_id, |group, change| {
+            let share = group.get_or_create_share_group(change)?;
+            share.check_empty()?;
+
+            let requested_ids: HashSet<&Uuid> = topic_ids.iter().collect();
+            let mut removed_ids = by_topic(&share.initialized_partitions, |(topic_id, _)| topic_id);
+            removed_ids.retain(|topic_id| requested_ids.contains(topic_id));
+            share.remove_partitions(change, |partition| requested_ids.contains(&partition.topic_id));
+            Ok(removed_ids)
+        })
     }
 
-    pub fn describe_share(&self, catalog: &dyn Catalog, id: &Str) -> Result<DescribedGroup, GroupError> {
-        let group = check_group_id(id).and_then(|()| self.share(id))?;
-        let topic = |(topic_id, partitions)| {
-            Some(TopicPartitions { topic_id, topic_name: catalog.by_id(topic_id)?.name, partitions })
-        };
-        let members = group.members.iter().map(|(id, member)| Member {
-            member_id: id.clone(),
-            rack_id: member.rack.clone(),
-            member_epoch: member.epoch,
-            client_id: member.client.id.clone(),
-            client_host: member.client.host.clone(),
-            subscribed_topic_names: member.subscription.names.iter().cloned().collect(),
-            assignment: Assignment {
-                topic_partitions: by_topic(&member.assigned, topic).into_iter().flatten().collect(),
-            },
+    pub(in crate::groups) fn remove_deleted_topics_from_share_groups(&mut self, env: &Env<'_>) {
+        self.change_each_group(env, Group::is_share_group, |group, change| {
+            if let GroupKind::Share(share) = &mut group.kind {
+                share.remove_partitions(change, |partition| env.catalog.by_id(partition.topic_id).is_none());
+            }
+            Ok(())
         });
-        Ok(DescribedGroup {
-            group_id: id.clone(),
-            group_state: Str::from_static(group.state()),
-            group_epoch: group.epoch,
-            assignment_epoch: group.assignment_epoch,
-            assignor_name: Str::from_static("simple"),
-            members: members.collect(),
-            ..Default::default()
-        })
     }
 }

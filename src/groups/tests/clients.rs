@@ -1,154 +1,204 @@
-//! Consumers of each protocol, which do one step of it at a time as the Java client would.
+//! Simulated consumers of both protocols. Each takes one step of its protocol at a time, as the Java client would.
 
-use bytes::Bytes;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::*;
-use crate::groups::assign::{Partitions, by_topic};
-use crate::groups::consumer::{embedded, encode_assignment, partitions_named};
+use crate::groups::consumer_protocol::{
+    assigned_partitions, decode_assignment, decode_subscription, encode_assignment, owned_partitions,
+};
+use crate::groups::membership::{JOIN_EPOCH, LEAVE_EPOCH, STATIC_LEAVE_EPOCH};
+use crate::groups::partitions::{PartitionSet, by_existing_topic};
 use crate::protocol::Message;
-use crate::protocol::messages::consumer_protocol::*;
-use crate::protocol::messages::join_group::JoinGroupResponse;
+use crate::protocol::messages::consumer_protocol::{self, ConsumerProtocolSubscription};
 use crate::protocol::messages::sync_group::SyncGroupResponse;
 
+/// Every client subscribes to these topics.
 pub const TOPICS: [&str; 2] = ["t", "u"];
 
-pub enum Phase {
-    /// Of the classic protocol.
+/// Returns the partitions of all topics that exist.
+pub fn all_partitions(catalog: &dyn Catalog) -> PartitionSet {
+    catalog.list().iter().flat_map(CatalogTopic::partitions).collect()
+}
+
+/// What goes wrong in one step of a client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientFault {
+    None,
+    /// The client loses a response. A client of the consumer protocol also fails to revoke partitions in this step.
+    LostResponse,
+}
+
+/// Where a client is in its protocol. All states but the last belong to the classic protocol.
+pub enum ConsumerState {
     MustJoin,
     Joining(Pending<JoinGroupResponse>),
     Syncing(Pending<SyncGroupResponse>),
     Stable,
-    /// Of the consumer protocol: what it was last told to have, and whether its next heartbeat says everything.
-    Beating {
-        told: Partitions,
-        full: bool,
+    /// The client speaks the consumer protocol.
+    Heartbeating {
+        /// The last assignment that the client has received.
+        assignment: PartitionSet,
+        /// Whether the next heartbeat leaves nothing out as unchanged.
+        sends_full_request: bool,
     },
 }
 
-pub struct Simulated {
-    pub who: MemberIdentity,
-    pub owned: Partitions,
-    pub phase: Phase,
-    pub cooperative: bool,
+pub struct SimulatedConsumer {
+    pub identity: MemberIdentity,
+    /// The partitions that the client consumes.
+    pub owned: PartitionSet,
+    pub state: ConsumerState,
+    /// Whether a classic client keeps its partitions while it joins a rebalance.
+    pub is_cooperative: bool,
 }
 
-/// `None` while there is no answer.
-fn answer<T>(pending: &mut Pending<T>) -> Option<Result<T, GroupError>> {
+/// Returns the response if it has arrived. With a fault, the client sees an error in place of the response.
+fn poll_response<T>(pending: &mut Pending<T>, fault: ClientFault) -> Result<Option<T>, GroupError> {
     match pending.try_recv() {
-        Ok(answer) => Some(answer),
-        Err(TryRecvError::Closed) => Some(Err(GroupError::Unavailable)),
-        Err(TryRecvError::Empty) => None,
+        Err(TryRecvError::Empty) => Ok(None),
+        Err(TryRecvError::Closed) => Err(GroupError::Unavailable),
+        Ok(_) if fault == ClientFault::LostResponse => Err(GroupError::Unavailable),
+        Ok(response) => response.map(Some),
     }
 }
 
-impl Simulated {
-    /// With `mishap`, a classic member loses an answer, and another loses its answer and is slow to let go.
-    pub fn step(&mut self, world: &mut World, mishap: bool) {
-        let (groups, env) = (&mut world.groups, &world.outside.env());
-        let phase = match &mut self.phase {
-            Phase::Beating { .. } => return self.beat(groups, env, mishap),
-            Phase::MustJoin => groups.join(env, &GROUP, self.join(env)).map(Phase::Joining),
-            Phase::Joining(pending) => match answer(pending) {
-                None => return,
-                Some(_) if mishap => Err(GroupError::Unavailable),
-                Some(joined) => {
-                    joined.and_then(|joined| groups.sync(env, &GROUP, self.sync(env, joined))).map(Phase::Syncing)
-                }
-            },
-            Phase::Syncing(pending) => match answer(pending) {
-                None => return,
-                Some(_) if mishap => Err(GroupError::Unavailable),
-                Some(synced) => synced.map(|synced| self.adopt(env, &synced.assignment)),
-            },
-            Phase::Stable => match groups.classic_heartbeat(env, &GROUP, &self.who) {
-                Ok(()) | Err(GroupError::Unavailable) => return,
-                Err(error) => Err(error),
-            },
-        };
-        self.phase = phase.unwrap_or_else(|error| {
-            match error {
-                GroupError::MemberIdRequired(id) => self.who.member_id = id,
-                GroupError::UnknownMember | GroupError::FencedInstance => {
-                    (self.who.member_id, self.owned) = Default::default()
-                }
-                GroupError::IllegalGeneration => self.owned.clear(),
-                GroupError::Rebalancing | GroupError::Unavailable => {}
-                other => panic!("{other}"),
-            }
-            Phase::MustJoin
-        });
+impl SimulatedConsumer {
+    /// Sends the client's next request, or handles the response for which the client waits.
+    pub fn step(&mut self, fixture: &mut GroupsFixture, fault: ClientFault) {
+        if let Err(error) = self.try_step(&mut fixture.groups, &fixture.broker.env(), fault) {
+            self.handle_classic_error(error);
+        }
     }
 
-    fn join(&mut self, env: &Env<'_>) -> JoinGroup {
-        self.owned.retain(|_| self.cooperative);
-        let topic = |(id, partitions)| Some(TopicPartition { topic: env.catalog.by_id(id)?.name, partitions });
-        let owned_partitions = by_topic(&self.owned, topic).into_iter().flatten().collect();
+    /// Takes one step, and returns an error after which a classic client has to join again.
+    fn try_step(&mut self, groups: &mut Groups, env: &Env<'_>, fault: ClientFault) -> Result<(), GroupError> {
+        match &mut self.state {
+            ConsumerState::MustJoin => {
+                let request = self.prepare_join(env);
+                self.state = ConsumerState::Joining(groups.join(env, &GROUP, request)?);
+            }
+            ConsumerState::Joining(pending) => {
+                if let Some(response) = poll_response(pending, fault)? {
+                    let request = self.prepare_sync(env, response);
+                    self.state = ConsumerState::Syncing(groups.sync(env, &GROUP, request)?);
+                }
+            }
+            ConsumerState::Syncing(pending) => {
+                if let Some(response) = poll_response(pending, fault)? {
+                    self.apply_classic_assignment(env, &response.assignment);
+                }
+            }
+            ConsumerState::Stable => match groups.classic_heartbeat(env, &GROUP, &self.identity) {
+                Ok(()) | Err(GroupError::Unavailable) => {}
+                Err(error) => return Err(error),
+            },
+            ConsumerState::Heartbeating { .. } => self.send_consumer_heartbeat(groups, env, fault),
+        }
+        Ok(())
+    }
+
+    fn handle_classic_error(&mut self, error: GroupError) {
+        match error {
+            GroupError::MemberIdRequired(member_id) => self.identity.member_id = member_id,
+            GroupError::UnknownMember | GroupError::FencedInstance => {
+                self.identity.member_id = Str::new();
+                self.owned.clear();
+            }
+            GroupError::IllegalGeneration => self.owned.clear(),
+            GroupError::Rebalancing | GroupError::Unavailable => {}
+            other => panic!("{other}"),
+        }
+        self.state = ConsumerState::MustJoin;
+    }
+
+    /// Returns the JoinGroup request. A client that is not cooperative first revokes all of its partitions.
+    fn prepare_join(&mut self, env: &Env<'_>) -> JoinGroup {
+        if !self.is_cooperative {
+            self.owned.clear();
+        }
+
+        let owned_partitions = by_existing_topic(env.catalog, &self.owned, |topic, partitions| {
+            consumer_protocol::TopicPartition { topic: topic.name, partitions }
+        });
         let subscription = ConsumerProtocolSubscription {
             topics: TOPICS.map(Str::from).into(),
             owned_partitions,
             ..Default::default()
         };
         JoinGroup {
-            member_id: self.who.member_id.clone(),
-            instance_id: self.who.instance_id.clone(),
+            member_id: self.identity.member_id.clone(),
+            instance_id: self.identity.instance_id.clone(),
             protocol_type: "consumer".into(),
             protocols: vec![ClassicProtocol { name: "p".into(), metadata: subscription.to_value(3).into() }],
             takes_id_first: true,
             can_skip_assignment: true,
-            ..plain_join()
+            ..join_request()
         }
     }
 
-    /// A leader deals the partitions out in turn, and holds back those that another member still owns.
-    fn sync(&mut self, env: &Env<'_>, mut joined: JoinGroupResponse) -> SyncGroup {
-        (self.who.member_id, self.who.generation) = (joined.member_id, joined.generation_id);
-        joined.members.sort_by_key(|member| (member.group_instance_id.clone(), member.member_id.clone()));
-        let owned = |metadata: &Bytes| {
-            let (subscription, _) = embedded::<ConsumerProtocolSubscription>(metadata).unwrap();
-            partitions_named(env.catalog, subscription.owned_partitions.iter().map(|it| (&it.topic, &it.partitions)))
-        };
-        let owned: Vec<_> = joined.members.iter().map(|member| owned(&member.metadata)).collect();
-        let all = super::simulation::all_partitions(env.catalog);
-        let assignments = joined.members.iter().enumerate().map(|(rank, member)| {
-            let share = all.iter().skip(rank).step_by(owned.len());
-            let free =
-                share.filter(|it| owned.iter().enumerate().all(|(other, has)| other == rank || !has.contains(it)));
-            (member.member_id.clone(), encode_assignment(env.catalog, free, &[]))
-        });
-        SyncGroup { who: self.who.clone(), assignments: assignments.collect(), ..SyncGroup::default() }
+    /// Takes over the id and the generation from a JoinGroup response, and returns the SyncGroup request. A leader
+    /// assigns the partitions round-robin, and holds back those that another member still owns.
+    fn prepare_sync(&mut self, env: &Env<'_>, response: JoinGroupResponse) -> SyncGroup {
+        self.identity.member_id = response.member_id;
+        self.identity.generation = response.generation_id;
+
+        let mut members = response.members;
+        members.sort_by_key(|member| (member.group_instance_id.clone(), member.member_id.clone()));
+        let owned_by_member: Vec<PartitionSet> = members
+            .iter()
+            .map(|member| owned_partitions(env.catalog, &decode_subscription(&member.metadata).unwrap()))
+            .collect();
+
+        let partitions = all_partitions(env.catalog);
+        let mut assignments = Vec::new();
+        for (position, member) in members.iter().enumerate() {
+            let is_owned_by_another = |partition| {
+                owned_by_member.iter().enumerate().any(|(owner, owned)| owner != position && owned.contains(partition))
+            };
+            let target = partitions.iter().skip(position).step_by(members.len());
+            let available = target.filter(|&partition| !is_owned_by_another(partition));
+            assignments.push((member.member_id.clone(), encode_assignment(env.catalog, available, &[])));
+        }
+        SyncGroup { who: self.identity.clone(), assignments, ..SyncGroup::default() }
     }
 
-    fn adopt(&mut self, env: &Env<'_>, assignment: &Bytes) -> Phase {
-        let assigned = embedded::<ConsumerProtocolAssignment>(assignment).unwrap_or_default().0.assigned_partitions;
-        let assigned = partitions_named(env.catalog, assigned.iter().map(|it| (&it.topic, &it.partitions)));
-        let let_go = !self.owned.is_subset(&assigned);
+    /// Takes over an assignment. A client that has revoked partitions joins again, so that others can get them.
+    fn apply_classic_assignment(&mut self, env: &Env<'_>, assignment: &Bytes) {
+        let assigned = assigned_partitions(env.catalog, &decode_assignment(assignment).unwrap_or_default());
+        let has_revoked = !self.owned.is_subset(&assigned);
         self.owned = assigned;
-        if let_go { Phase::MustJoin } else { Phase::Stable }
+        self.state = if has_revoked { ConsumerState::MustJoin } else { ConsumerState::Stable };
     }
 
-    fn beat(&mut self, groups: &mut Groups, env: &Env<'_>, mishap: bool) {
-        let Phase::Beating { told, full } = &mut self.phase else { return };
-        self.owned.retain(|partition| mishap || told.contains(partition));
-        let beat = Heartbeat {
-            who: self.who.clone(),
-            rebalance_timeout_ms: full.then_some(5000),
-            regex: full.then(|| "[tu]".into()),
-            owned: Some(self.owned.clone()),
-            ..Heartbeat::default()
+    fn send_consumer_heartbeat(&mut self, groups: &mut Groups, env: &Env<'_>, fault: ClientFault) {
+        let ConsumerState::Heartbeating { assignment, sends_full_request } = &mut self.state else {
+            return;
         };
-        *full = true;
-        match groups.heartbeat(env, &GROUP, beat) {
-            _ if mishap => {}
+        if fault == ClientFault::None {
+            self.owned.retain(|partition| assignment.contains(partition));
+        }
+
+        let mut request =
+            Heartbeat { who: self.identity.clone(), owned: Some(self.owned.clone()), ..Heartbeat::default() };
+        if *sends_full_request {
+            request.rebalance_timeout_ms = Some(5000);
+            request.regex = Some("[tu]".into());
+        }
+        let result = groups.heartbeat(env, &GROUP, request);
+
+        // Unless a good response arrives, the next request is a full one.
+        *sends_full_request = true;
+        if fault == ClientFault::LostResponse {
+            return;
+        }
+        match result {
             Ok(response) => {
-                (self.who.generation, *full) = (response.member_epoch, false);
-                if let Some(assignment) = response.assignment {
-                    *told = assignment
-                        .topic_partitions
-                        .iter()
-                        .flat_map(|it| flatten(it.topic_id, &it.partitions))
-                        .collect();
-                    self.owned.extend(told.iter());
+                *sends_full_request = false;
+                self.identity.generation = response.member_epoch;
+                if let Some(received) = response.assignment {
+                    let topics = received.topic_partitions.iter();
+                    *assignment = topics.flat_map(|topic| flatten(topic.topic_id, &topic.partitions)).collect();
+                    self.owned.extend(assignment.iter());
                 }
             }
             Err(GroupError::Unavailable | GroupError::UnreleasedInstance) => {}
@@ -158,25 +208,23 @@ impl Simulated {
                 | GroupError::FencedInstance
                 | GroupError::NotFound(_),
             ) => {
-                (self.who.generation, self.owned, *told) = Default::default();
+                self.identity.generation = JOIN_EPOCH;
+                self.owned.clear();
+                assignment.clear();
             }
             Err(other) => panic!("{other}"),
         }
     }
 
-    pub fn leave(self, world: &mut World) {
-        let (groups, env) = (&mut world.groups, &world.outside.env());
-        let generation = if self.who.instance_id.is_some() { -2 } else { -1 };
-        // A client that is closing does not care for the answer.
-        match self.phase {
-            Phase::Beating { .. } => {
-                _ = groups.heartbeat(
-                    env,
-                    &GROUP,
-                    Heartbeat { who: MemberIdentity { generation, ..self.who }, ..Default::default() },
-                )
-            }
-            _ => _ = groups.leave(env, &GROUP, &[self.who]),
+    /// Leaves the group. A client that is closing ignores the response.
+    pub fn leave(self, fixture: &mut GroupsFixture) {
+        let env = fixture.broker.env();
+        let mut identity = self.identity;
+        if matches!(self.state, ConsumerState::Heartbeating { .. }) {
+            identity.generation = if identity.instance_id.is_some() { STATIC_LEAVE_EPOCH } else { LEAVE_EPOCH };
+            let _ = fixture.groups.heartbeat(&env, &GROUP, Heartbeat { who: identity, ..Default::default() });
+        } else {
+            let _ = fixture.groups.leave(&env, &GROUP, &[identity]);
         }
     }
 }
