@@ -27,8 +27,9 @@ pub struct FlushState {
     files_created: u32,
     /// The value that `files_created` had when the last completed sync of the directory began.
     dir_entries_synced: u32,
-    /// Whether the name of the directory itself may not be durable.
-    is_dir_new: bool,
+    /// The value that `files_created` had when the directory itself was last created. Only a sync that began after that
+    /// makes the directory's own name durable.
+    dir_created_at: u32,
     /// Whether the log is waiting for the round of `last_ticket` to begin.
     pending: bool,
     last_ticket: Ticket,
@@ -60,7 +61,7 @@ impl FlushState {
     /// Has the next sync include the log's directory and, because that may be new, the data directory.
     pub fn mark_dir_created(&mut self) {
         self.mark_dir_changed();
-        self.is_dir_new = true;
+        self.dir_created_at = self.files_created;
     }
 
     /// Raises the durable end. Syncs can finish out of order, so a lower boundary changes nothing.
@@ -116,12 +117,11 @@ impl FlushState {
     }
 
     fn begin_dir_sync(&self) -> DirSync {
-        DirSync { files_created: self.files_created, is_dir_new: self.is_dir_new }
+        DirSync { files_created: self.files_created, is_dir_new: self.dir_created_at > self.dir_entries_synced }
     }
 
     fn end_dir_sync(&mut self, dir_sync: DirSync) {
         self.dir_entries_synced = self.dir_entries_synced.max(dir_sync.files_created);
-        self.is_dir_new = false;
     }
 }
 
@@ -219,5 +219,24 @@ impl Log {
         let mut state = self.state.lock();
         state.flush.first_unsynced_segment = state.flush.first_unsynced_segment.max(active_base_offset);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::FlushState;
+
+    #[test]
+    fn a_directory_that_is_created_again_during_a_sync_stays_new_until_the_next() {
+        let mut flush = FlushState::default();
+        flush.mark_dir_changed();
+        let overtaken_sync = flush.begin_dir_sync();
+        flush.mark_dir_created();
+        flush.end_dir_sync(overtaken_sync);
+
+        let next_sync = flush.begin_dir_sync();
+        assert!(next_sync.is_dir_new);
+        flush.end_dir_sync(next_sync);
+        assert!(!flush.begin_dir_sync().is_dir_new);
     }
 }
