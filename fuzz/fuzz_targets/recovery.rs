@@ -22,7 +22,7 @@ use kafka_protocol::records::RecordBatchDecoder;
 use kbroker::{Broker, Config};
 
 /// The included client waits this long for a response.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const TOPIC: &str = "t";
 const RECORDS: i64 = 60;
 /// The value of the record that is produced after recovery.

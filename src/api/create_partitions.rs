@@ -2,10 +2,10 @@
 
 use super::common::topic_creation::{check_partitions_per_request, check_replicas};
 use super::common::{ApiError, Context, OverQuota, apply_to_valid, code_and_message, dedup_by_key, duplicates};
+use crate::protocol::ErrorCode;
 use crate::protocol::messages::create_partitions::*;
-use crate::protocol::{ErrorCode, Uuid};
 use crate::security::{Access, Operation, Resource};
-use crate::topics::Topics;
+use crate::topics::{PartitionIncrease, Topics};
 
 const QUOTA_ERROR_SINCE: i16 = 3;
 
@@ -28,8 +28,8 @@ pub(super) async fn handle(
         }
     }
 
-    let grow = async |new_counts: Vec<_>| {
-        cx.broker.pools.metadata.run(|| cx.broker.topics.grow(&new_counts, request.validate_only)).await
+    let grow = async |increases: Vec<_>| {
+        cx.broker.pools.metadata.run(|| cx.broker.topics.grow(&increases, request.validate_only)).await
     };
     let results = apply_to_valid(checked, grow).await;
 
@@ -40,14 +40,13 @@ pub(super) async fn handle(
     CreatePartitionsResponse { results: results.collect(), ..Default::default() }
 }
 
-/// Checks one topic, and counts its new partitions in `total_added` and in the client's quota. Returns the topic's id
-/// and its new number of partitions.
+/// Checks one topic, and counts its new partitions in `total_added` and in the client's quota.
 fn check_topic(
     cx: &Context<'_>,
     access: Access<'_>,
     requested: &CreatePartitionsTopic,
     total_added: &mut usize,
-) -> Result<(Uuid, i32), ApiError> {
+) -> Result<PartitionIncrease, ApiError> {
     access.check(Operation::Alter, Resource::Topic(&requested.name))?;
     cx.broker.check_not_mirror()?;
     let topic = cx.broker.topics.named(&requested.name)?;
@@ -59,7 +58,7 @@ fn check_topic(
     cx.charge_mutations(added, OverQuota::RejectSince(QUOTA_ERROR_SINCE))?;
 
     *total_added += added;
-    Ok((topic.id, requested.count))
+    Ok(PartitionIncrease { topic_id: topic.id, new_count: requested.count })
 }
 
 fn check_assignments(

@@ -1,20 +1,15 @@
 //! DeleteRecords advances the log start offset of partitions. Segments that hold only deleted records are gone when the
 //! response is sent. All versions mean the same.
 
-use std::sync::Arc;
-
 use super::common::{ApiError, Context, apply_to_valid};
 use crate::log::LogError;
 use crate::protocol::messages::delete_records::*;
 use crate::protocol::{ErrorCode, Offset};
 use crate::security::{Access, Operation, Resource};
-use crate::topics::{Topic, TopicError};
+use crate::topics::{RecordDeletion, TopicError};
 
 /// This offset asks to delete all records below the high watermark.
 const HIGH_WATERMARK: Offset = Offset(-1);
-
-/// A topic, the index of one of its partitions, and the offset below which that partition's records are deleted.
-type RecordDeletion = (Arc<Topic>, i32, Offset);
 
 pub(super) async fn handle(
     cx: &Context<'_>,
@@ -61,7 +56,7 @@ fn check_partition(
         let error = LogError::OutOfRange { offset, start: offsets.log_start_offset, end: offsets.high_watermark };
         return Err(error.into());
     }
-    Ok((topic, requested.partition_index, offset))
+    Ok(RecordDeletion { topic, partition: requested.partition_index, before: offset })
 }
 
 /// Deletes the records, and returns the new log start offset of each partition.
@@ -69,17 +64,17 @@ async fn delete(cx: &Context<'_>, deletions: Vec<RecordDeletion>) -> Vec<Result<
     let stored = cx.broker.pools.metadata.run(|| cx.broker.topics.delete_records(&deletions)).await;
     cx.broker.pools.write.run(|| delete_segments(&deletions)).await;
 
-    let log_start_offsets = deletions.iter().map(|(topic, index, _)| {
+    let log_start_offsets = deletions.iter().map(|RecordDeletion { topic, partition, .. }| {
         stored.clone()?;
-        Ok(topic.partition(*index)?.offset_snapshot().log_start_offset)
+        Ok(topic.partition(*partition)?.offset_snapshot().log_start_offset)
     });
     log_start_offsets.collect()
 }
 
 /// Deletes the segments that lie below the new log start offsets. This blocks on the disk.
 fn delete_segments(deletions: &[RecordDeletion]) {
-    for (topic, index, _) in deletions {
-        let Ok(log) = topic.partition(*index) else { continue };
+    for RecordDeletion { topic, partition, .. } in deletions {
+        let Ok(log) = topic.partition(*partition) else { continue };
         if let Err(error @ LogError::Io(_)) = log.drop_deleted_records() {
             tracing::error!(partition = log.name(), "deleted records keep their space for now: {error}");
         }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::common::{ApiError, Context};
+use crate::disk::DiskSpace;
 use crate::protocol::Str;
 use crate::protocol::messages::describe_log_dirs::*;
 use crate::topics::Topic;
@@ -24,7 +25,7 @@ fn describe_log_dir(cx: &Context<'_>, request: DescribeLogDirsRequest) -> Descri
         usable_bytes: UNKNOWN_BYTES,
         ..Default::default()
     };
-    if let Ok((total_bytes, usable_bytes)) = log_manager.disk().space(log_manager.root()) {
+    if let Ok(DiskSpace { total_bytes, free_bytes: usable_bytes }) = log_manager.disk().space(log_manager.root()) {
         result.total_bytes = total_bytes as i64;
         result.usable_bytes = usable_bytes as i64;
     }

@@ -3,7 +3,7 @@
 
 use super::common::{ApiError, Context};
 use crate::protocol::messages::offset_for_leader_epoch::*;
-use crate::protocol::{ErrorCode, LeaderEpoch, Offset};
+use crate::protocol::{ErrorCode, LeaderEpoch, Offset, OffsetAndEpoch};
 use crate::security::{Access, Operation, Resource};
 
 pub(super) async fn handle(
@@ -37,7 +37,8 @@ fn find_end_offset(
     let log = topic.partition(partition)?;
     topic.check_epoch(requested.current_leader_epoch)?;
 
-    let Some((leader_epoch, end_offset)) = log.end_of_epoch(requested.leader_epoch) else {
+    let Some(OffsetAndEpoch { offset: end_offset, epoch: leader_epoch }) = log.end_of_epoch(requested.leader_epoch)
+    else {
         return Ok(without_offset(partition, ErrorCode::NONE));
     };
     Ok(EpochEndOffset { error_code: ErrorCode::NONE, partition, leader_epoch, end_offset })

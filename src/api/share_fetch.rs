@@ -237,7 +237,7 @@ impl PartitionResponses {
 fn acquired_records(acquired: shares::AcquiredRecords) -> AcquiredRecords {
     AcquiredRecords {
         first_offset: acquired.offsets.start,
-        last_offset: acquired.offsets.end + -1,
+        last_offset: acquired.offsets.end.previous(),
         delivery_count: acquired.delivery_count,
     }
 }

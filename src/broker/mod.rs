@@ -131,15 +131,14 @@ impl Broker {
 
     /// Takes a checkpoint while the broker runs. This blocks on the disk.
     fn checkpoint(&self) -> std::io::Result<()> {
-        Checkpoint::write(&self.log_manager, || self.topics.logs(), false)
+        Checkpoint::write(&self.log_manager, || self.topics.logs())
     }
 
     /// Syncs everything and marks the stop as clean. Nothing may be appending any more. This blocks on the disk.
     pub fn close(&self) -> std::io::Result<()> {
         self.log_manager.stop();
 
-        let is_stopping = true;
-        match Checkpoint::write(&self.log_manager, || self.topics.logs(), is_stopping) {
+        match Checkpoint::write_at_stop(&self.log_manager, || self.topics.logs()) {
             Ok(()) => self.dir.mark_stopped(),
             Err(error) if is_full(&error) => {
                 tracing::warn!("the next start has more to check, since no checkpoint was taken: {error}");

@@ -54,7 +54,7 @@ impl Broker {
     ) -> Result<Self, OpenError> {
         // 1. The checkpoint says how much of each log is known to be intact.
         if dir.is_new() {
-            Checkpoint::write(&log_manager, Vec::new, false)?;
+            Checkpoint::write(&log_manager, Vec::new)?;
         }
         let was_unclean = dir.mark_running()?;
         if was_unclean {
@@ -113,7 +113,7 @@ impl Broker {
 
 /// Saves what recovery has found. A full disk does not fail the start, since only a running broker can make room.
 fn checkpoint_if_room(log_manager: &Arc<LogManager>, topics: &Topics) -> std::io::Result<()> {
-    match Checkpoint::write(log_manager, || topics.logs(), false) {
+    match Checkpoint::write(log_manager, || topics.logs()) {
         Err(error) if is_full(&error) => {
             tracing::warn!("no checkpoint was taken: {error}");
             Ok(())

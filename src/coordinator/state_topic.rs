@@ -134,7 +134,7 @@ impl StateTopic {
 
         let mut builder = BatchBuilder::of(records, now_ms());
         if let Some(producer) = producer {
-            builder = builder.in_transaction(producer.id, producer.epoch, 0);
+            builder = builder.in_transaction(producer.id, producer.epoch);
         }
         let compression = Compression::from_id(self.settings.codec).unwrap_or(Compression::None);
         let batch = builder.compress(compression, &topic.settings)?;

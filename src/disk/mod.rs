@@ -237,18 +237,26 @@ impl Disk {
     }
 }
 
-// Space and descriptors.
+#[derive(Default)]
+pub struct DiskSpace {
+    pub total_bytes: u64,
+    /// The bytes that this process may still use.
+    pub free_bytes: u64,
+}
+
+// These methods tell of space and of file descriptors.
 impl Disk {
-    /// Returns the size in bytes of the filesystem that holds `dir`, and the bytes that are free for this process.
-    pub fn space(&self, dir: &Path) -> io::Result<(u64, u64)> {
+    /// Returns the size and the free space of the filesystem that holds `dir`.
+    pub fn space(&self, dir: &Path) -> io::Result<DiskSpace> {
         #[cfg(test)]
         if self.shared.recorder.is_some() {
-            return Ok((recorder::Recorder::DISK_BYTES, recorder::Recorder::DISK_BYTES));
+            let total_bytes = recorder::Recorder::DISK_BYTES;
+            return Ok(DiskSpace { total_bytes, free_bytes: total_bytes });
         }
         let filesystem = rustix::fs::statvfs(dir).map_err(io::Error::from).map_err(error_context("inspect", dir))?;
         let total_bytes = filesystem.f_blocks.saturating_mul(filesystem.f_frsize);
         let free_bytes = filesystem.f_bavail.saturating_mul(filesystem.f_frsize);
-        Ok((total_bytes, free_bytes))
+        Ok(DiskSpace { total_bytes, free_bytes })
     }
 
     /// Returns how many segments may be open at once: two fifths of the process's descriptors.

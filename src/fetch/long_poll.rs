@@ -7,7 +7,7 @@ use super::session::{CachedPartition, ReadStart};
 use super::{FetchBudget, FetchError, FetchSession, RequestedPartition, ResponseMemory};
 use crate::blocking::BlockingPool;
 use crate::log::{IsolationLevel, Log, LogError, LogOffsetSnapshot, LogReadInfo, ReadLimit};
-use crate::protocol::{LeaderEpoch, Offset};
+use crate::protocol::{LeaderEpoch, Offset, OffsetAndEpoch};
 use crate::security::{Access, Operation};
 use crate::topics::{Topic, TopicRef, Topics};
 
@@ -240,7 +240,7 @@ fn find_divergence(log: &Log, requested: &RequestedPartition) -> Result<Option<F
     }
 
     let offsets = log.offset_snapshot();
-    let Some((epoch, end)) = log.end_of_epoch(requested.last_fetched_epoch) else {
+    let Some(OffsetAndEpoch { offset: end, epoch }) = log.end_of_epoch(requested.last_fetched_epoch) else {
         return Err(LogError::OutOfRange {
             offset: requested.offset,
             start: offsets.log_start_offset,

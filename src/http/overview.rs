@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::request::{HttpError, RequestContext};
 use crate::api;
 use crate::broker::{Broker, ConnectionInfo, MirrorState};
+use crate::disk::DiskSpace;
 use crate::protocol::Message;
 use crate::protocol::messages::fetch::FetchRequest;
 use crate::protocol::messages::produce::ProduceRequest;
@@ -18,7 +19,8 @@ pub(super) fn overview(context: &RequestContext<'_>) -> Result<Value, HttpError>
     let topics = broker.topics.all();
     let logs = || topics.iter().flat_map(|topic| &topic.partitions);
     let totals_of = |api_key| broker.traffic.as_ref().map(|metrics| metrics.of(api_key)).unwrap_or_default();
-    let (disk_bytes, free_bytes) = broker.log_manager.disk().space(broker.log_manager.root()).unwrap_or_default();
+    let DiskSpace { total_bytes: disk_bytes, free_bytes } =
+        broker.log_manager.disk().space(broker.log_manager.root()).unwrap_or_default();
     let syncs = broker.log_manager.stats.sync_times.spread();
     Ok(json!({
         "version": env!("CARGO_PKG_VERSION"),

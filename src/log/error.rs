@@ -41,7 +41,7 @@ impl WouldBlock for LogError {
 
 /// Records that may have been acknowledged, and that damage or a missing file has destroyed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the records at offsets {} to {} of {} are lost", offsets.start, offsets.end + -1, file.display())]
+#[error("the records at offsets {} to {} of {} are lost", offsets.start, offsets.end.previous(), file.display())]
 pub struct Loss {
     /// The segment that held the records.
     pub file: PathBuf,

@@ -11,7 +11,7 @@ use super::state::LogPhase;
 use super::{AbortedTxn, Log, LogError};
 use crate::blocking::Blocking;
 use crate::disk::WritePriority;
-use crate::protocol::{LeaderEpoch, Offset};
+use crate::protocol::{LeaderEpoch, Offset, OffsetAndEpoch};
 use crate::record::{Batch, BatchHeader, now_ms};
 
 /// One write covers at most this many offsets, so that they fit into a batch header and into a segment's indexes.
@@ -21,12 +21,12 @@ const MAX_WRITE_BYTES: u32 = 256 << 10;
 
 impl Log {
     /// Returns the log end offset, and the leader epoch of the last record, or `LeaderEpoch::NONE` in an empty log.
-    pub fn end_offset_and_epoch(&self) -> (Offset, LeaderEpoch) {
+    pub fn end_offset_and_epoch(&self) -> OffsetAndEpoch {
         let state = self.state.lock();
         let end_offset = state.log_end_offset();
         let has_records = state.log_start_offset() < end_offset;
         let epoch = if has_records { state.epochs.epoch_at(end_offset) } else { LeaderEpoch::NONE };
-        (end_offset, epoch)
+        OffsetAndEpoch { offset: end_offset, epoch }
     }
 
     /// Raises the log's leader epoch to that of the source. A lower epoch changes nothing.

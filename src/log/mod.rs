@@ -65,7 +65,7 @@ pub use self::segment::AbortedTxn;
 pub use self::state::LogOffsetSnapshot;
 use self::state::{LogPhase, LogState};
 use crate::disk::Disk;
-use crate::protocol::{LeaderEpoch, Offset, ProducerId, TopicIdPartition, Uuid};
+use crate::protocol::{LeaderEpoch, Offset, OffsetAndEpoch, ProducerId, TopicIdPartition, Uuid};
 use crate::settings::{Durability, TopicSettings};
 
 /// Who reads a log. This decides how soon the log is compacted, and whether its writes may use the disk's reserve.
@@ -166,10 +166,10 @@ impl Log {
 
     /// Returns the last leader epoch up to `epoch`, and the offset at which it ended. Returns `None` for an epoch that
     /// the log has not reached.
-    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<OffsetAndEpoch> {
         let state = self.state.lock();
         let (found_epoch, end_offset) = state.epochs.end_offset_for(epoch, state.high_watermark().offset)?;
-        Some((found_epoch, end_offset.max(state.log_start_offset())))
+        Some(OffsetAndEpoch { offset: end_offset.max(state.log_start_offset()), epoch: found_epoch })
     }
 
     /// Describes every producer that the log remembers.

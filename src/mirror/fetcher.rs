@@ -15,7 +15,7 @@ use crate::broker::MirrorState;
 use crate::client::{ClientConnection, ClientError};
 use crate::log::Ticket;
 use crate::protocol::messages::fetch::*;
-use crate::protocol::{ErrorCode, LeaderEpoch, Offset, TopicIdPartition, Uuid};
+use crate::protocol::{ErrorCode, LeaderEpoch, OffsetAndEpoch, TopicIdPartition, Uuid};
 
 const FETCH_VERSIONS: RangeInclusive<i16> = 13..=17;
 const MAX_RESPONSE_BYTES: i32 = 8 << 20;
@@ -167,7 +167,7 @@ impl Fetcher {
         let position = self.fetch_position(partition);
         let Some(state) = self.partitions.get_mut(&partition) else { return };
 
-        let Some((fetch_offset, last_fetched_epoch)) = position else {
+        let Some(OffsetAndEpoch { offset: fetch_offset, epoch: last_fetched_epoch }) = position else {
             if state.is_in_session {
                 state.is_in_session = false;
                 let forgotten =
@@ -194,14 +194,14 @@ impl Fetcher {
 
     /// Returns the offset to fetch from and the epoch of the record before it. Returns `None` if the partition is
     /// delayed or has no log here.
-    fn fetch_position(&self, partition: TopicIdPartition) -> Option<(Offset, LeaderEpoch)> {
+    fn fetch_position(&self, partition: TopicIdPartition) -> Option<OffsetAndEpoch> {
         if self.delayed.contains_key(&partition) {
             return None;
         }
         let topic = self.context.broker.topics.with_id(partition.topic_id).ok()?;
         let log = topic.partition(partition.partition).ok()?;
         match self.partitions.get(&partition)?.resume_offset {
-            Some(offset) => Some((offset, LeaderEpoch::NONE)),
+            Some(offset) => Some(OffsetAndEpoch { offset, epoch: LeaderEpoch::NONE }),
             None => Some(log.end_offset_and_epoch()),
         }
     }

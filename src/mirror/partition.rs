@@ -80,7 +80,7 @@ impl FollowerPartition<'_> {
     /// Returns the offset up to which the copy and the source agree: the lower of their two ends of the epoch.
     fn divergence_offset(&self, source: &EpochEndOffset) -> Offset {
         match self.log.end_of_epoch(LeaderEpoch(source.epoch)) {
-            Some((_, local_end)) => local_end.min(source.end_offset),
+            Some(local_end) => local_end.offset.min(source.end_offset),
             None => source.end_offset,
         }
     }
@@ -110,7 +110,7 @@ impl FollowerPartition<'_> {
     /// Finds out why the source refused the fetch offset. Either the end of the copy lies outside the source's offsets,
     /// or the source does not know the copy's last epoch.
     async fn handle_offset_out_of_range(&mut self, connection: &mut ClientConnection) -> Result<(), FetcherError> {
-        let (local_end, _) = self.log.end_offset_and_epoch();
+        let local_end = self.log.end_offset_and_epoch().offset;
 
         let source_start = self.list_source_offset(connection, EARLIEST_TIMESTAMP).await?;
         if local_end < source_start {
@@ -156,7 +156,7 @@ impl FollowerPartition<'_> {
     /// the partition instead.
     async fn truncate_to(&self, new_end: Offset) -> Result<(), FetcherError> {
         let broker = &self.context.broker;
-        let (local_end, _) = self.log.end_offset_and_epoch();
+        let local_end = self.log.end_offset_and_epoch().offset;
         let removes_all = new_end <= self.log.offset_snapshot().log_start_offset;
         let removes_none = new_end >= local_end;
         if removes_all || removes_none {
@@ -164,7 +164,7 @@ impl FollowerPartition<'_> {
         }
 
         let name = self.log.name();
-        let last_offset = local_end + -1;
+        let last_offset = local_end.previous();
         tracing::warn!(
             "mirror: the source has truncated {name}, so offsets {new_end} to {last_offset} of the copy are set aside"
         );

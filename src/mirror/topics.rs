@@ -13,7 +13,7 @@ use crate::log::LogError;
 use crate::protocol::messages::metadata::MetadataResponseTopic;
 use crate::protocol::{ErrorCode, Offset, Str, TopicIdPartition, Uuid};
 use crate::settings::{Edit, TopicOverrides};
-use crate::topics::{Alteration, NewTopic, Topic, TopicError};
+use crate::topics::{Alteration, NewTopic, PartitionIncrease, RecordDeletion, Topic, TopicError};
 
 #[derive(Default)]
 pub(super) struct TopicSynchronizer {
@@ -176,7 +176,7 @@ fn update_local_topics<'a>(
             continue;
         };
         if partitions > topic.partitions.len() {
-            expansions.push(source_topic, (topic.id, partitions as i32));
+            expansions.push(source_topic, PartitionIncrease { topic_id: topic.id, new_count: partitions as i32 });
         }
         if let Some(overrides) = overrides
             && overrides != topic.overrides
@@ -213,13 +213,13 @@ fn advance_log_start_offsets(broker: &Broker) -> Result<(), TopicError> {
         let offsets = log.offset_snapshot();
         let new_start = source_start.min(offsets.high_watermark);
         if new_start > offsets.log_start_offset {
-            deletions.push((topic, partition.partition, new_start));
+            deletions.push(RecordDeletion { topic, partition: partition.partition, before: new_start });
         }
     }
 
     broker.topics.delete_records(&deletions)?;
-    for (topic, index, _) in &deletions {
-        topic.partition(*index)?.drop_deleted_records()?;
+    for deletion in &deletions {
+        deletion.topic.partition(deletion.partition)?.drop_deleted_records()?;
     }
     Ok(())
 }

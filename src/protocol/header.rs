@@ -3,11 +3,11 @@
 use bytes::Bytes;
 
 use super::messages::api_versions::ApiVersionsResponse;
-use super::wire::{Form, Nullable, Wire};
+use super::wire::{Encoding, Nullable, Wire};
 use super::{Chunk, DecodeError, Frame, Message, Reader, Str};
 
 /// Header fields keep their first encoding in every version, so that any request can be identified and answered.
-const HEADER_FORM: Form = Form { version: 0, flexible: false };
+const HEADER_FORM: Encoding = Encoding { version: 0, flexible: false };
 
 /// The fields that every request starts with.
 pub struct RequestHeader {

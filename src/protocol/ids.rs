@@ -42,6 +42,16 @@ number! {
     LeaderEpoch(i32)
 }
 
+impl Offset {
+    /// This lies past every record. It stands for an upper bound that does not apply.
+    pub const MAX: Self = Self(i64::MAX);
+
+    /// Returns the offset before this one, such as the last offset of a range that ends here.
+    pub fn previous(self) -> Self {
+        Self(self.0.saturating_sub(1))
+    }
+}
+
 impl Add<i64> for Offset {
     type Output = Self;
 
@@ -88,6 +98,13 @@ impl fmt::Display for TopicPartition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{}", self.topic, self.partition)
     }
+}
+
+/// An offset together with a leader epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OffsetAndEpoch {
+    pub offset: Offset,
+    pub epoch: LeaderEpoch,
 }
 
 /// One instance of a producer. A newer instance has the same id and a higher epoch.

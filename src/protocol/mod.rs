@@ -19,7 +19,8 @@ pub use bytes_utils::Str;
 pub use error_code::ErrorCode;
 pub use header::{RequestHeader, read_response, response_frame};
 pub use ids::{
-    LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, TopicIdPartition, TopicPartition, Uuid, new_id, uuid_text,
+    LeaderEpoch, Offset, OffsetAndEpoch, ProducerId, ProducerIdAndEpoch, TopicIdPartition, TopicPartition, Uuid,
+    new_id, uuid_text,
 };
 pub use reader::{DecodeError, Reader};
 pub use wire::{Message, Records};

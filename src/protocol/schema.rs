@@ -17,7 +17,7 @@
 //! A field's type is followed by the versions that have the field. Three optional parts come next: the versions in
 //! which it may be null, its tag, and its default. A field that a version lacks is read as its default.
 
-pub use super::wire::{Form, Nullable, Wire, read_optional, write_optional};
+pub use super::wire::{Encoding, Nullable, Wire, read_optional, write_optional};
 pub use super::{DecodeError, ErrorCode, Frame, LeaderEpoch, Message, Offset, ProducerId, Reader, Records, Str, Uuid};
 
 macro_rules! messages {
@@ -45,7 +45,7 @@ macro_rules! messages {
         // A struct without tagged fields leaves some of this code unused.
         #[allow(unused_mut, unused_variables)]
         impl Wire for $name {
-            fn read(reader: &mut Reader, form: Form) -> Result<Self, DecodeError> {
+            fn read(reader: &mut Reader, form: Encoding) -> Result<Self, DecodeError> {
                 let mut value = Self {$(
                     $field: if messages!(@is_untagged $($tag)?) && matches!(form.version, $versions) {
                         messages!(@read reader, form $(, $null)?)
@@ -66,7 +66,7 @@ macro_rules! messages {
                 Ok(value)
             }
 
-            fn write(&self, frame: &mut Frame, form: Form) {
+            fn write(&self, frame: &mut Frame, form: Encoding) {
                 let mut tagged_fields = Vec::new();
                 $(if matches!(form.version, $versions) {
                     if messages!(@is_untagged $($tag)?) {
@@ -101,8 +101,8 @@ macro_rules! messages {
             const VERSIONS: std::ops::RangeInclusive<i16> = $valid;
             const KEY: i16 = messages!(@given_or [$($key)?] -1);
 
-            fn form(version: i16) -> Form {
-                Form { version, flexible: messages!(@given_or [$(matches!(version, $flexible))?] false) }
+            fn form(version: i16) -> Encoding {
+                Encoding { version, flexible: messages!(@given_or [$(matches!(version, $flexible))?] false) }
             }
 
             fn set_throttle_time(&mut self, ms: i32) {

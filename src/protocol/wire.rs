@@ -20,7 +20,7 @@ const KEY_VERSION: i16 = 0;
 
 /// The version at which a message is read or written, and the encoding that this version uses.
 #[derive(Clone, Copy)]
-pub struct Form {
+pub struct Encoding {
     pub version: i16,
     /// Whether lengths are varints and structs end in tagged fields.
     pub flexible: bool,
@@ -28,18 +28,18 @@ pub struct Form {
 
 /// A type that can be a field of a message.
 pub trait Wire: Sized {
-    fn read(reader: &mut Reader, form: Form) -> Result<Self, DecodeError>;
-    fn write(&self, frame: &mut Frame, form: Form);
+    fn read(reader: &mut Reader, form: Encoding) -> Result<Self, DecodeError>;
+    fn write(&self, frame: &mut Frame, form: Encoding);
 }
 
 /// A type that can be null in some versions. The default methods are for structs, which then start with a marker byte.
 pub trait Nullable: Wire + Default {
-    fn read_nullable(reader: &mut Reader, form: Form) -> Result<Option<Self>, DecodeError> {
+    fn read_nullable(reader: &mut Reader, form: Encoding) -> Result<Option<Self>, DecodeError> {
         let is_null = i8::read(reader, form)? < 0;
         if is_null { Ok(None) } else { Self::read(reader, form).map(Some) }
     }
 
-    fn write_nullable(value: Option<&Self>, frame: &mut Frame, form: Form) {
+    fn write_nullable(value: Option<&Self>, frame: &mut Frame, form: Encoding) {
         match value {
             Some(value) => {
                 PRESENT_STRUCT.write(frame, form);
@@ -58,7 +58,7 @@ pub trait Message: Wire {
     const KEY: i16;
 
     /// Returns how this message is encoded at a version.
-    fn form(version: i16) -> Form;
+    fn form(version: i16) -> Encoding;
 
     /// Sets `throttle_time_ms`, if the message has that field.
     fn set_throttle_time(&mut self, ms: i32);
@@ -118,11 +118,11 @@ fn decode_stored<M: Message>(fields: &[u8], version: i16) -> Option<M> {
 macro_rules! fixed_size {
     ($($type:ty: $from_bytes:expr, $to_bytes:expr;)*) => {$(
         impl Wire for $type {
-            fn read(reader: &mut Reader, _: Form) -> Result<Self, DecodeError> {
+            fn read(reader: &mut Reader, _: Encoding) -> Result<Self, DecodeError> {
                 reader.take_fixed().map($from_bytes)
             }
 
-            fn write(&self, frame: &mut Frame, _: Form) {
+            fn write(&self, frame: &mut Frame, _: Encoding) {
                 frame.put(&$to_bytes(*self));
             }
         }
@@ -145,11 +145,11 @@ fixed_size! {
 }
 
 impl Wire for ErrorCode {
-    fn read(reader: &mut Reader, form: Form) -> Result<Self, DecodeError> {
+    fn read(reader: &mut Reader, form: Encoding) -> Result<Self, DecodeError> {
         i16::read(reader, form).map(Self)
     }
 
-    fn write(&self, frame: &mut Frame, form: Form) {
+    fn write(&self, frame: &mut Frame, form: Encoding) {
         if frame.first_error == Self::NONE {
             frame.first_error = *self;
         }
@@ -165,7 +165,7 @@ enum LengthType {
 }
 
 /// Reads a length. Returns `None` for null, which any negative length stands for.
-fn read_length(reader: &mut Reader, form: Form, length_type: LengthType) -> Result<Option<usize>, DecodeError> {
+fn read_length(reader: &mut Reader, form: Encoding, length_type: LengthType) -> Result<Option<usize>, DecodeError> {
     let length = if form.flexible {
         i64::from(reader.read_unsigned_varint()?) - 1
     } else {
@@ -178,7 +178,7 @@ fn read_length(reader: &mut Reader, form: Form, length_type: LengthType) -> Resu
 }
 
 /// Writes a length, or null for `None`.
-fn write_length(length: Option<usize>, frame: &mut Frame, form: Form, length_type: LengthType) {
+fn write_length(length: Option<usize>, frame: &mut Frame, form: Encoding, length_type: LengthType) {
     let length = length.map_or(NULL_LENGTH, |length| length as i32);
     if form.flexible {
         frame.put_unsigned_varint((length + 1) as u32);
@@ -193,11 +193,11 @@ fn write_length(length: Option<usize>, frame: &mut Frame, form: Form, length_typ
 /// Implements `Wire` through `Nullable`, for a type that starts with a length. Reading refuses null.
 macro_rules! wire_methods_from_nullable {
     () => {
-        fn read(reader: &mut Reader, form: Form) -> Result<Self, DecodeError> {
+        fn read(reader: &mut Reader, form: Encoding) -> Result<Self, DecodeError> {
             Self::read_nullable(reader, form)?.ok_or(DecodeError::Null)
         }
 
-        fn write(&self, frame: &mut Frame, form: Form) {
+        fn write(&self, frame: &mut Frame, form: Encoding) {
             Self::write_nullable(Some(self), frame, form);
         }
     };
@@ -208,7 +208,7 @@ impl Wire for Str {
 }
 
 impl Nullable for Str {
-    fn read_nullable(reader: &mut Reader, form: Form) -> Result<Option<Self>, DecodeError> {
+    fn read_nullable(reader: &mut Reader, form: Encoding) -> Result<Option<Self>, DecodeError> {
         let Some(length) = read_length(reader, form, LengthType::Int16)? else { return Ok(None) };
         if length > MAX_STRING_BYTES {
             return Err(DecodeError::LongString);
@@ -223,7 +223,7 @@ impl Nullable for Str {
         Ok(Some(text))
     }
 
-    fn write_nullable(value: Option<&Self>, frame: &mut Frame, form: Form) {
+    fn write_nullable(value: Option<&Self>, frame: &mut Frame, form: Encoding) {
         // An error message that quotes a long name can outgrow the format, and is then truncated.
         let text = value.map(|text| &text[..text.floor_char_boundary(MAX_STRING_BYTES)]);
         write_length(text.map(str::len), frame, form, LengthType::Int16);
@@ -238,12 +238,12 @@ impl Wire for Bytes {
 }
 
 impl Nullable for Bytes {
-    fn read_nullable(reader: &mut Reader, form: Form) -> Result<Option<Self>, DecodeError> {
+    fn read_nullable(reader: &mut Reader, form: Encoding) -> Result<Option<Self>, DecodeError> {
         let Some(length) = read_length(reader, form, LengthType::Int32)? else { return Ok(None) };
         Ok(Some(reader.take_text(length)?))
     }
 
-    fn write_nullable(value: Option<&Self>, frame: &mut Frame, form: Form) {
+    fn write_nullable(value: Option<&Self>, frame: &mut Frame, form: Encoding) {
         write_length(value.map(Self::len), frame, form, LengthType::Int32);
         if let Some(bytes) = value {
             frame.put(bytes);
@@ -256,12 +256,12 @@ impl Wire for Records {
 }
 
 impl Nullable for Records {
-    fn read_nullable(reader: &mut Reader, form: Form) -> Result<Option<Self>, DecodeError> {
+    fn read_nullable(reader: &mut Reader, form: Encoding) -> Result<Option<Self>, DecodeError> {
         let Some(length) = read_length(reader, form, LengthType::Int32)? else { return Ok(None) };
         Ok(Some(Self::Bytes(reader.take(length)?)))
     }
 
-    fn write_nullable(value: Option<&Self>, frame: &mut Frame, form: Form) {
+    fn write_nullable(value: Option<&Self>, frame: &mut Frame, form: Encoding) {
         write_length(value.map(Self::len), frame, form, LengthType::Int32);
         if let Some(records) = value {
             frame.put_chunk(records);
@@ -274,7 +274,7 @@ impl<T: Wire> Wire for Vec<T> {
 }
 
 impl<T: Wire> Nullable for Vec<T> {
-    fn read_nullable(reader: &mut Reader, form: Form) -> Result<Option<Self>, DecodeError> {
+    fn read_nullable(reader: &mut Reader, form: Encoding) -> Result<Option<Self>, DecodeError> {
         let Some(count) = read_length(reader, form, LengthType::Int32)? else { return Ok(None) };
         reader.charge_array(count, size_of::<T>())?;
         let mut items = Self::with_capacity(count);
@@ -284,7 +284,7 @@ impl<T: Wire> Nullable for Vec<T> {
         Ok(Some(items))
     }
 
-    fn write_nullable(value: Option<&Self>, frame: &mut Frame, form: Form) {
+    fn write_nullable(value: Option<&Self>, frame: &mut Frame, form: Encoding) {
         write_length(value.map(Self::len), frame, form, LengthType::Int32);
         let Some(items) = value else { return };
         for item in items {
@@ -294,12 +294,16 @@ impl<T: Wire> Nullable for Vec<T> {
 }
 
 /// Reads a field that is nullable in some versions; `nullable` says whether `form` has one of those versions.
-pub fn read_optional<T: Nullable>(reader: &mut Reader, form: Form, nullable: bool) -> Result<Option<T>, DecodeError> {
+pub fn read_optional<T: Nullable>(
+    reader: &mut Reader,
+    form: Encoding,
+    nullable: bool,
+) -> Result<Option<T>, DecodeError> {
     if nullable { T::read_nullable(reader, form) } else { T::read(reader, form).map(Some) }
 }
 
 /// Writes a field that is nullable in some versions. In the other versions, `None` is written as the default.
-pub fn write_optional<T: Nullable>(value: &Option<T>, frame: &mut Frame, form: Form, nullable: bool) {
+pub fn write_optional<T: Nullable>(value: &Option<T>, frame: &mut Frame, form: Encoding, nullable: bool) {
     if nullable {
         T::write_nullable(value.as_ref(), frame, form);
         return;

@@ -54,12 +54,18 @@ impl BatchBuilder {
         Self { header: BatchHeader { count: 0, ..header }, records: Vec::new() }
     }
 
-    /// Makes the batch part of the producer's transaction, with `flags` as its other attributes. The batch has no
-    /// sequence number, which only the broker's own batches may lack.
-    pub fn in_transaction(mut self, producer_id: ProducerId, producer_epoch: i16, flags: i16) -> Self {
+    /// Makes the batch part of the producer's transaction. The batch has no sequence number, which only the broker's
+    /// own batches may lack.
+    pub fn in_transaction(mut self, producer_id: ProducerId, producer_epoch: i16) -> Self {
         self.header.producer_id = producer_id;
         self.header.producer_epoch = producer_epoch;
-        self.header.attributes = BatchHeader::TRANSACTIONAL | flags;
+        self.header.attributes = BatchHeader::TRANSACTIONAL;
+        self
+    }
+
+    /// Makes the batch a control batch, whose records are markers and not data.
+    pub fn into_control_batch(mut self) -> Self {
+        self.header.attributes |= BatchHeader::CONTROL;
         self
     }
 

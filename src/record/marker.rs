@@ -47,7 +47,7 @@ impl TxnMarker {
         let value = [&VERSION[..], &self.coordinator_epoch.to_be_bytes()].concat();
 
         let mut builder =
-            BatchBuilder::new(now_ms).in_transaction(self.producer_id, self.producer_epoch, BatchHeader::CONTROL);
+            BatchBuilder::new(now_ms).in_transaction(self.producer_id, self.producer_epoch).into_control_batch();
         builder.push(Some(key.as_flattened()), Some(&value));
         builder.finish()
     }

@@ -56,7 +56,7 @@ impl InFlightRecords {
                 RecordState::Acquired { .. } => (AVAILABLE, batch.delivery_count - 1),
                 RecordState::Archived => (ACKNOWLEDGED, batch.delivery_count),
             };
-            let last_offset = offsets.end + -1;
+            let last_offset = offsets.end.previous();
 
             if let Some(previous) = stored.last_mut()
                 && previous.delivery_state == delivery_state

@@ -17,7 +17,7 @@ use crate::log::{IsolationLevel, Ticket};
 use crate::protocol::messages::fetch::*;
 use crate::protocol::messages::init_producer_id::*;
 use crate::protocol::messages::produce::*;
-use crate::protocol::schema::{Form, Wire};
+use crate::protocol::schema::{Encoding, Wire};
 use crate::protocol::{ErrorCode, Frame, Message, Offset, ProducerIdAndEpoch, Reader, Records, Str, TopicIdPartition};
 use crate::record::{Batch, BatchHeader};
 use crate::security::{Principal, SaslAuthenticator};
@@ -273,10 +273,10 @@ fn anonymous_peer() -> Peer {
 }
 
 /// Returns a frame that holds the header of a request whose body has this form.
-fn request_header(api_key: i16, version: i16, body_form: Form) -> Frame {
+fn request_header(api_key: i16, version: i16, body_form: Encoding) -> Frame {
     let correlation_id = 0_i32;
     let client_id_length = 0_i16;
-    let header_form = Form { version: 0, flexible: false };
+    let header_form = Encoding { version: 0, flexible: false };
 
     let mut frame = Frame::default();
     api_key.write(&mut frame, header_form);

@@ -263,8 +263,7 @@ async fn run_maintenance(client: Client, mut random: Rng) {
 }
 
 fn write_checkpoint(client: &Client) -> std::io::Result<()> {
-    let is_stopping = false;
-    Checkpoint::write(&client.broker.log_manager, || client.broker.topics.logs(), is_stopping)
+    Checkpoint::write(&client.broker.log_manager, || client.broker.topics.logs())
 }
 
 fn flush_and_purge(client: &Client) {

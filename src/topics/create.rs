@@ -15,6 +15,13 @@ pub struct NewTopic {
     pub overrides: TopicOverrides,
 }
 
+/// A request to give a topic more partitions.
+pub struct PartitionIncrease {
+    pub topic_id: Uuid,
+    /// The number of partitions that the topic is to have in all.
+    pub new_count: i32,
+}
+
 impl Topics {
     /// Checks that the name is valid, and that it collides with no existing topic.
     pub fn check_new_name(&self, name: &str) -> Result<(), TopicError> {
@@ -62,14 +69,13 @@ impl Topics {
         }
     }
 
-    /// Adds partitions to topics. Each entry is a topic's id and its new number of partitions, and no topic may be
-    /// named twice.
-    pub fn grow(&self, new_counts: &[(Uuid, i32)], dry_run: bool) -> Vec<TopicResult> {
+    /// Adds partitions to topics. No topic may be named twice.
+    pub fn grow(&self, increases: &[PartitionIncrease], dry_run: bool) -> Vec<TopicResult> {
         let mut state = self.mutation_lock.lock();
         let mut total_partitions = state.total_partitions;
-        let mut plans = Vec::with_capacity(new_counts.len());
-        for &(id, count) in new_counts {
-            plans.push(self.plan_growth(id, count, &mut total_partitions, dry_run));
+        let mut plans = Vec::with_capacity(increases.len());
+        for increase in increases {
+            plans.push(self.plan_growth(increase.topic_id, increase.new_count, &mut total_partitions, dry_run));
         }
         self.commit_and_publish(&mut state, plans, total_partitions, dry_run)
     }

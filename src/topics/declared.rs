@@ -2,7 +2,7 @@
 //! taken away or overwritten, because that could cost records. Such a conflict is only logged.
 
 use super::name::{self, CollisionIndex};
-use super::{Alteration, NewTopic, Topic, TopicError, Topics};
+use super::{Alteration, NewTopic, PartitionIncrease, Topic, TopicError, Topics};
 use crate::settings::{DeclaredTopic, Edit};
 
 /// Why a topic cannot be as the settings declare it.
@@ -81,7 +81,7 @@ impl Topics {
 
         if declared_count > count {
             let dry_run = false;
-            for result in self.grow(&[(topic.id, declared_count)], dry_run) {
+            for result in self.grow(&[PartitionIncrease { topic_id: topic.id, new_count: declared_count }], dry_run) {
                 result?;
             }
             tracing::info!("topic {name} has grown from {count} to {declared_count} partitions");

@@ -22,6 +22,14 @@ struct NewLogStart<'a> {
     offset: Offset,
 }
 
+/// A request to delete the oldest records of a partition.
+pub struct RecordDeletion {
+    pub topic: Arc<Topic>,
+    pub partition: i32,
+    /// The records before this offset are deleted. It is at most the partition's high watermark.
+    pub before: Offset,
+}
+
 impl Topics {
     /// Deletes topics, and returns a result for each, in order. No topic may be named twice.
     pub fn delete(&self, ids: &[Uuid]) -> Vec<TopicResult> {
@@ -86,13 +94,12 @@ impl Topics {
         dirs::purge_deleted(&self.log_manager)
     }
 
-    /// Deletes the oldest records of partitions. Each entry is a topic, a partition index, and the offset before which
-    /// records are deleted. That offset is at most the partition's high watermark.
-    pub fn delete_records(&self, requests: &[(Arc<Topic>, i32, Offset)]) -> Result<(), TopicError> {
+    /// Deletes the oldest records of partitions. This blocks on the disk.
+    pub fn delete_records(&self, requests: &[RecordDeletion]) -> Result<(), TopicError> {
         let _mutation_guard = self.mutation_lock.lock();
 
         let mut new_starts = BTreeMap::new();
-        for (topic, index, offset) in requests {
+        for RecordDeletion { topic, partition: index, before: offset } in requests {
             let log = topic.partition(*index)?;
             let raises_log_start = *offset > log.deleted_before();
             let topic_still_exists = self.with_id(topic.id).is_ok();

@@ -18,9 +18,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use configure::Alteration;
-pub use create::NewTopic;
+pub use create::{NewTopic, PartitionIncrease};
 use dashmap::DashMap;
 pub use declared::check_declared;
+pub use delete::RecordDeletion;
 pub use dirs::parse_dir_name;
 use mutation::MutationState;
 use name::CollisionIndex;

@@ -59,7 +59,7 @@ fn a_consumer_resumes_after_its_commit_under_each_protocol() {
     for protocol in PROTOCOLS {
         for expected_offset in [0, 1] {
             let consumer = subscribe(&broker, protocol);
-            let record = wait_for("a record comes", || consumer.poll(PATIENCE)).unwrap();
+            let record = wait_for("a record comes", || consumer.poll(TIMEOUT)).unwrap();
             assert_eq!(record.offset(), expected_offset);
             consumer.commit_message(&record, CommitMode::Sync).unwrap();
         }
@@ -92,7 +92,7 @@ fn a_consumer_is_assigned_a_topic_that_is_created_later() {
     wait_until("the consumer gets the first record", || matches!(consumer.poll(SHORT_POLL), Some(Ok(_))));
 
     client.append("t", &["b"]);
-    let record = consumer.poll(PATIENCE).expect("a record").unwrap();
+    let record = consumer.poll(TIMEOUT).expect("a record").unwrap();
     assert_eq!(record.payload(), Some(&b"b"[..]));
 }
 

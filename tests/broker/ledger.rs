@@ -91,7 +91,7 @@ fn run_idempotent_producer(config: &ClientConfig, progress: &Progress) -> Values
         }
         producer.poll(POLL_TIMEOUT);
     }
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
     producer.context().values.lock().clone()
 }
 
@@ -107,7 +107,7 @@ fn with_retries(mut call: impl FnMut() -> KafkaResult<()>) -> KafkaResult<()> {
 /// Returns the values of the committed transactions.
 fn run_transactional_producer(config: &ClientConfig, progress: &Progress) -> Vec<String> {
     let producer: ThreadedProducer<_> = config.clone().set("transactional.id", "ledger").create().unwrap();
-    with_retries(|| producer.init_transactions(PATIENCE)).unwrap();
+    with_retries(|| producer.init_transactions(TIMEOUT)).unwrap();
 
     let mut committed_values = Vec::new();
     for number in 0.. {
@@ -117,14 +117,14 @@ fn run_transactional_producer(config: &ClientConfig, progress: &Progress) -> Vec
         let value = number.to_string();
         producer.begin_transaction().unwrap();
         let send = |partition| producer.send(BaseRecord::<(), _>::to("t").partition(partition).payload(&value)).is_ok();
-        let is_sent = send(0) && send(1) && producer.flush(PATIENCE).is_ok();
+        let is_sent = send(0) && send(1) && producer.flush(TIMEOUT).is_ok();
 
         let should_commit = is_sent && number % 3 != 0;
-        if should_commit && with_retries(|| producer.commit_transaction(PATIENCE)).is_ok() {
+        if should_commit && with_retries(|| producer.commit_transaction(TIMEOUT)).is_ok() {
             committed_values.push(value);
             progress.transactions_committed.fetch_add(1, SeqCst);
         } else {
-            with_retries(|| producer.abort_transaction(PATIENCE)).unwrap();
+            with_retries(|| producer.abort_transaction(TIMEOUT)).unwrap();
         }
     }
     committed_values

@@ -22,7 +22,7 @@ fn assigned_consumer(broker: &EmbeddedBroker, topic: &str) -> BaseConsumer {
 }
 
 fn next_record(consumer: &BaseConsumer) -> OwnedMessage {
-    consumer.poll(PATIENCE).expect("a record").unwrap().detach()
+    consumer.poll(TIMEOUT).expect("a record").unwrap().detach()
 }
 
 /// Returns the codec id of the first batch that partition 0 of `topic` has on disk.
@@ -45,7 +45,7 @@ fn an_idempotent_producers_records_come_back_in_order_under_every_codec() {
         for offset in 0..1000 {
             producer.send(BaseRecord::<(), _>::to(topic).payload(&value_at(offset))).unwrap();
         }
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
 
         let consumer = assigned_consumer(&broker, topic);
         for offset in 0..1000 {
@@ -64,7 +64,7 @@ fn keys_headers_nulls_and_timestamps_survive_and_a_timestamp_finds_its_record() 
     let headers = OwnedHeaders::new().insert(Header { key: "h", value: None::<&str> });
     producer.send(BaseRecord::<str, str>::to("t").key("k").headers(headers).timestamp(1000)).unwrap();
     producer.send(BaseRecord::<str, str>::to("t").payload("").timestamp(2000)).unwrap();
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
 
     let consumer = assigned_consumer(&broker, "t");
     let first = next_record(&consumer);
@@ -79,7 +79,7 @@ fn keys_headers_nulls_and_timestamps_survive_and_a_timestamp_finds_its_record() 
     assert_eq!(second.key(), None);
     assert_eq!(second.payload(), Some(&b""[..]));
 
-    let offsets = consumer.offsets_for_timestamp(1001, PATIENCE).unwrap();
+    let offsets = consumer.offsets_for_timestamp(1001, TIMEOUT).unwrap();
     assert_eq!(offsets.elements()[0].offset(), Offset::Offset(1));
 }
 
@@ -89,7 +89,7 @@ async fn the_admin_client_creates_grows_and_deletes_a_topic() {
     let admin: AdminClient<DefaultClientContext> = broker.librdkafka_config(&[]).create().unwrap();
     let options = AdminOptions::new();
     let partition_counts = || {
-        let metadata = admin.inner().fetch_metadata(None, PATIENCE).unwrap();
+        let metadata = admin.inner().fetch_metadata(None, TIMEOUT).unwrap();
         Vec::from_iter(metadata.topics().iter().map(|topic| topic.partitions().len()))
     };
 

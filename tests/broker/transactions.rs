@@ -160,15 +160,15 @@ fn an_idle_transactional_id_expires_for_good() {
 fn librdkafka_reads_only_what_was_committed() {
     let broker = EmbeddedBroker::start(&[]);
     let producer: BaseProducer = broker.librdkafka_config(&[("transactional.id", "tx")]).create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
     for value in ["kept", "aborted", "also kept"] {
         producer.begin_transaction().unwrap();
         producer.send(BaseRecord::<(), _>::to("t").payload(value)).unwrap();
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
         if value == "aborted" {
-            producer.abort_transaction(PATIENCE).unwrap();
+            producer.abort_transaction(TIMEOUT).unwrap();
         } else {
-            producer.commit_transaction(PATIENCE).unwrap();
+            producer.commit_transaction(TIMEOUT).unwrap();
         }
     }
 
@@ -177,7 +177,7 @@ fn librdkafka_reads_only_what_was_committed() {
         broker.librdkafka_config(&[("group.id", "g"), ("auto.offset.reset", "earliest")]).create().unwrap();
     consumer.subscribe(&["t"]).unwrap();
     for expected_offset in [0, 4] {
-        let record = wait_for("a record comes", || consumer.poll(PATIENCE)).unwrap();
+        let record = wait_for("a record comes", || consumer.poll(TIMEOUT)).unwrap();
         assert_eq!(record.offset(), expected_offset);
     }
 }

@@ -9,6 +9,7 @@ use prometheus_client::metrics::MetricType;
 use super::snapshot::{MetricsSnapshot, SERIES_PER_PARTITION, TopicMetrics, TopicSums};
 use crate::api;
 use crate::broker::MirrorState;
+use crate::disk::DiskSpace;
 use crate::http::groups::PartitionLag;
 use crate::log::LogOffsetSnapshot;
 use crate::metrics::{Spread, Totals, Traffic};
@@ -60,7 +61,8 @@ impl MetricsSnapshot {
         out.gauge("kbroker_healthy", "1 if /health is well.", u64::from(self.is_healthy))?;
         out.gauge("kbroker_connections", "Open connections.", broker.clients.count() as u64)?;
 
-        let (disk_bytes, free_bytes) = broker.log_manager.disk().space(broker.log_manager.root()).unwrap_or_default();
+        let DiskSpace { total_bytes: disk_bytes, free_bytes } =
+            broker.log_manager.disk().space(broker.log_manager.root()).unwrap_or_default();
         out.gauge("kbroker_disk_size_bytes", "Size of the data directory's filesystem.", disk_bytes)?;
         out.gauge("kbroker_disk_free_bytes", "Room on that filesystem.", free_bytes)?;
 

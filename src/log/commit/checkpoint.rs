@@ -74,12 +74,27 @@ impl Checkpoint {
         self.logs.is_none() || !self.after_clean_stop || !self.redo_index.is_empty()
     }
 
-    /// Syncs all logs and writes a checkpoint that describes them. If the broker is `stopping`, this also removes the
-    /// redo log. This blocks on the disk.
+    /// Syncs all logs and writes a checkpoint that describes them. This blocks on the disk.
     ///
     /// `all_logs` is called only once no other checkpoint is running. An older list could lack a new log that the
     /// previous checkpoint described, and that has been compacted in reliance on that description.
-    pub fn write(manager: &LogManager, all_logs: impl FnOnce() -> Vec<Arc<Log>>, stopping: bool) -> io::Result<()> {
+    pub fn write(manager: &LogManager, all_logs: impl FnOnce() -> Vec<Arc<Log>>) -> io::Result<()> {
+        let stopping = false;
+        Self::sync_and_write(manager, all_logs, stopping)
+    }
+
+    /// Writes the last checkpoint of a broker that is stopping. It also completes the time indexes and removes the
+    /// redo log. This blocks on the disk.
+    pub fn write_at_stop(manager: &LogManager, all_logs: impl FnOnce() -> Vec<Arc<Log>>) -> io::Result<()> {
+        let stopping = true;
+        Self::sync_and_write(manager, all_logs, stopping)
+    }
+
+    fn sync_and_write(
+        manager: &LogManager,
+        all_logs: impl FnOnce() -> Vec<Arc<Log>>,
+        stopping: bool,
+    ) -> io::Result<()> {
         let _checkpoint_lock = manager.checkpoint_lock.lock();
         let closed_redo_files = manager.redo_log.lock().begin_checkpoint();
 
@@ -109,9 +124,8 @@ impl LogManager {
     /// Replaces the checkpoint and removes the redo log's files, so that no later start applies what they say about a
     /// log that has since been truncated or deleted. This blocks on the disk.
     pub fn forget_old_logs(&self, all_logs: impl Fn() -> Vec<Arc<Log>>) -> io::Result<()> {
-        let stopping = false;
         for _ in 0..CHECKPOINTS_TO_CLEAR_REDO_LOG {
-            Checkpoint::write(self, &all_logs, stopping)?;
+            Checkpoint::write(self, &all_logs)?;
             self.redo_log.lock().remove_free_files()?;
         }
         Ok(())

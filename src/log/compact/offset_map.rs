@@ -43,7 +43,7 @@ impl OffsetMap {
     /// Sets the key's last offset. Offsets must arrive in rising order. Returns false if the map has no room for the
     /// key or for the offset. The first call always succeeds.
     pub fn put(&mut self, key: &[u8], offset: Offset) -> bool {
-        let origin = *self.origin.get_or_insert(offset + -1);
+        let origin = *self.origin.get_or_insert(offset.previous());
         let Ok(relative_offset) = u32::try_from(offset - origin) else { return false };
 
         let digest = self.digest(key);

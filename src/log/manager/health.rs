@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use super::LogManager;
-use crate::disk::{WritePriority, is_full};
+use crate::disk::{DiskSpace, WritePriority, is_full};
 use crate::metrics::{Counter, Histogram};
 
 /// With less free space than this, a batch of the default maximum size may not fit.
@@ -72,7 +72,7 @@ impl LogManager {
     fn probe_for_space(&self) -> io::Result<bool> {
         self.disk.check_writable(&self.root)?;
         self.disk.refill_reserve(WritePriority::Normal)?;
-        let (total_bytes, free_bytes) = self.disk.space(&self.root)?;
+        let DiskSpace { total_bytes, free_bytes } = self.disk.space(&self.root)?;
         // Some filesystems report a size of 0, and then their free space means nothing.
         Ok(total_bytes == 0 || free_bytes >= MIN_FREE_BYTES)
     }

@@ -198,7 +198,7 @@ impl LogManager {
 
 /// Returns how large the data directory can become: the size of its filesystem, or `max_bytes` if that is less.
 fn capacity(disk: &Disk, root: &Path, max_bytes: Option<u64>) -> io::Result<u64> {
-    let (total_bytes, _free_bytes) = disk.space(root)?;
+    let total_bytes = disk.space(root)?.total_bytes;
     // Some filesystems report a size of 0.
     let filesystem_bytes = if total_bytes > 0 { total_bytes } else { u64::MAX };
     Ok(filesystem_bytes.min(max_bytes.unwrap_or(u64::MAX)))

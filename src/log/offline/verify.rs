@@ -43,11 +43,11 @@ impl fmt::Display for Finding {
                 if offsets.is_empty() {
                     write!(f, "at offset {}", offsets.start)
                 } else {
-                    write!(f, "with offsets {} to {}", offsets.start, offsets.end + -1)
+                    write!(f, "with offsets {} to {}", offsets.start, offsets.end.previous())
                 }
             }
             SegmentFault::MissingOffsets(offsets) => {
-                write!(f, "offsets {} to {} are missing", offsets.start, offsets.end + -1)
+                write!(f, "offsets {} to {} are missing", offsets.start, offsets.end.previous())
             }
             SegmentFault::DamagedIndex => write!(f, "the index is missing or damaged"),
         }

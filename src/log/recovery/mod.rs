@@ -43,11 +43,6 @@ use super::{Checkpoint, Log, LogError};
 use crate::blocking::{Blocking, in_parallel};
 use crate::protocol::Offset;
 
-impl Offset {
-    /// An offset past every record. Recovery uses it for a bound that does not apply.
-    const MAX: Self = Self(i64::MAX);
-}
-
 impl Log {
     /// Loads what their files hold into logs that were just created. This blocks on the disk.
     pub fn recover_all(logs: &[Arc<Self>], checkpoint: &Checkpoint) -> Result<(), LogError> {

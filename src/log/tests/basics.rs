@@ -3,7 +3,7 @@
 use super::fixture::{TestLog, batch, from_producer, small_batch, uncommitted};
 use crate::blocking::Blocking;
 use crate::log::{LogError, Ticket};
-use crate::protocol::{LeaderEpoch, Offset};
+use crate::protocol::{LeaderEpoch, Offset, OffsetAndEpoch};
 use crate::record::Batch;
 use crate::testing::topic_settings;
 
@@ -125,10 +125,22 @@ fn each_leader_epoch_ends_where_the_next_one_wrote_first() {
         test.reopen();
     }
 
-    assert_eq!(test.log.end_of_epoch(LeaderEpoch(0)), Some((LeaderEpoch(0), Offset(2))));
-    assert_eq!(test.log.end_of_epoch(LeaderEpoch(1)), Some((LeaderEpoch(0), Offset(2))));
-    assert_eq!(test.log.end_of_epoch(LeaderEpoch(2)), Some((LeaderEpoch(2), Offset(5))));
-    assert_eq!(test.log.end_of_epoch(LeaderEpoch(3)), Some((LeaderEpoch(3), Offset(5))));
+    assert_eq!(
+        test.log.end_of_epoch(LeaderEpoch(0)),
+        Some(OffsetAndEpoch { offset: Offset(2), epoch: LeaderEpoch(0) })
+    );
+    assert_eq!(
+        test.log.end_of_epoch(LeaderEpoch(1)),
+        Some(OffsetAndEpoch { offset: Offset(2), epoch: LeaderEpoch(0) })
+    );
+    assert_eq!(
+        test.log.end_of_epoch(LeaderEpoch(2)),
+        Some(OffsetAndEpoch { offset: Offset(5), epoch: LeaderEpoch(2) })
+    );
+    assert_eq!(
+        test.log.end_of_epoch(LeaderEpoch(3)),
+        Some(OffsetAndEpoch { offset: Offset(5), epoch: LeaderEpoch(3) })
+    );
     assert_eq!(test.log.end_of_epoch(LeaderEpoch(4)), None);
 }
 

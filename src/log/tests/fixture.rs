@@ -42,21 +42,18 @@ impl TestLog {
         let manager = start_manager(dir.path());
         let log = new_log(&manager, &settings, LeaderEpoch(0), Offset(0));
 
-        let stopping = false;
-        Checkpoint::write(&manager, Vec::new, stopping).unwrap();
+        Checkpoint::write(&manager, Vec::new).unwrap();
         Self { dir, settings, deleted_before: Offset(0), leader_epoch: LeaderEpoch(0), manager, log }
     }
 
     /// Takes the checkpoint of a running broker.
     pub fn checkpoint(&self) {
-        let stopping = false;
-        Checkpoint::write(&self.manager, || vec![self.log.clone()], stopping).unwrap();
+        Checkpoint::write(&self.manager, || vec![self.log.clone()]).unwrap();
     }
 
     /// Takes the checkpoint of a clean stop.
     pub fn final_checkpoint(&self) {
-        let stopping = true;
-        Checkpoint::write(&self.manager, || vec![self.log.clone()], stopping).unwrap();
+        Checkpoint::write_at_stop(&self.manager, || vec![self.log.clone()]).unwrap();
     }
 
     pub fn checkpoint_path(&self) -> PathBuf {
@@ -166,8 +163,7 @@ impl TestLog {
     }
 
     pub fn run_cleaner_round(&self, cleaner: &mut Cleaner, now_ms: i64) {
-        let stopping = false;
-        cleaner.round(|| now_ms, || Checkpoint::write(&self.manager, || vec![self.log.clone()], stopping));
+        cleaner.round(|| now_ms, || Checkpoint::write(&self.manager, || vec![self.log.clone()]));
     }
 
     /// Has a new cleaner examine the log once.

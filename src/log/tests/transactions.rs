@@ -26,7 +26,7 @@ struct KeyedOffset {
 fn write(test: &TestLog, producer: Option<i64>, key: u8) -> KeyedOffset {
     let mut builder = BatchBuilder::new(0);
     if let Some(id) = producer {
-        builder = builder.in_transaction(ProducerId(id), 0, 0);
+        builder = builder.in_transaction(ProducerId(id), 0);
     }
     builder.push(Some(&[key]), Some(b"value"));
     KeyedOffset { offset: test.append(&builder.finish()).0, key }

@@ -1,6 +1,6 @@
 //! A client that sends raw requests, encoded by a crate that shares no code with the broker.
 //!
-//! The recovery fuzzer includes this file too, so it uses nothing from the other support files but `PATIENCE`.
+//! The recovery fuzzer includes this file too, so it uses nothing from the other support files but `TIMEOUT`.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -20,7 +20,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use kafka_protocol::records::*;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 /// The ListOffsets timestamp that asks for the log start offset.
 const EARLIEST_TIMESTAMP: i64 = -2;
@@ -102,10 +102,10 @@ pub struct Client<S = TcpStream> {
 }
 
 impl Client {
-    /// Opens a plaintext connection, on which a read fails after `PATIENCE`.
+    /// Opens a plaintext connection, on which a read fails after `TIMEOUT`.
     pub fn connect(address: SocketAddr) -> Self {
         let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.set_nodelay(true).unwrap();
         Self { stream }
     }

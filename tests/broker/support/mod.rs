@@ -32,7 +32,7 @@ pub use share_consumer::{ACCEPT, Delivery, RELEASE, SHARE_GROUP, ShareConsumer};
 pub use transactional::{TransactionalProducer, TxnResult, TxnVersion};
 
 /// The longest that a test waits for anything before it fails.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The file name of a partition's segment with base offset 0.
 pub const FIRST_SEGMENT: &str = "00000000000000000000.log";
@@ -40,7 +40,7 @@ pub const FIRST_SEGMENT: &str = "00000000000000000000.log";
 /// Polls until `poll` returns a value, and returns the value. `what` names the awaited event in the failure message.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(value) = poll() {
             return value;

@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, channel};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Client, PATIENCE};
+use super::{Client, TIMEOUT};
 
 /// Returns a command that runs `kbroker` in `dir`, with each `name=value` of `overrides` as an `--override`.
 ///
@@ -85,7 +85,7 @@ impl BrokerProcess {
     pub fn read_log_until(&self, text: &str) -> String {
         let mut log = String::new();
         while !log.contains(text) {
-            let Ok(line) = self.log_lines.recv_timeout(PATIENCE) else { panic!("no {text:?} in:\n{log}") };
+            let Ok(line) = self.log_lines.recv_timeout(TIMEOUT) else { panic!("no {text:?} in:\n{log}") };
             log += &line;
             log.push('\n');
         }
@@ -95,7 +95,7 @@ impl BrokerProcess {
     /// Returns the unread log up to the exit of the process.
     pub fn read_log_to_end(&self) -> String {
         let mut log = String::new();
-        while let Ok(line) = self.log_lines.recv_timeout(PATIENCE) {
+        while let Ok(line) = self.log_lines.recv_timeout(TIMEOUT) {
             log += &line;
             log.push('\n');
         }
