@@ -41,14 +41,14 @@ pub struct Histogram {
 
 /// The values of a histogram, or the sum of several, at one moment.
 #[derive(Default)]
-pub struct Spread {
+pub struct HistogramSnapshot {
     counts: [u64; BUCKET_BOUNDS_MICROS.len()],
     sum_micros: u64,
 }
 
 impl Histogram {
     /// Counts one duration.
-    pub fn note(&self, duration: Duration) {
+    pub fn observe(&self, duration: Duration) {
         let micros = duration.as_micros() as u64;
         let bucket = BUCKET_BOUNDS_MICROS.partition_point(|bound| *bound < micros);
         self.buckets[bucket].add(1);
@@ -56,14 +56,14 @@ impl Histogram {
     }
 
     /// Returns the current values.
-    pub fn spread(&self) -> Spread {
-        let mut snapshot = Spread::default();
+    pub fn snapshot(&self) -> HistogramSnapshot {
+        let mut snapshot = HistogramSnapshot::default();
         snapshot.add(self);
         snapshot
     }
 }
 
-impl Spread {
+impl HistogramSnapshot {
     fn add(&mut self, histogram: &Histogram) {
         for (count, bucket) in self.counts.iter_mut().zip(&histogram.buckets) {
             *count += bucket.get();
@@ -77,7 +77,7 @@ impl Spread {
     }
 
     /// Returns the sum of the durations in seconds.
-    pub fn seconds(&self) -> f64 {
+    pub fn sum_seconds(&self) -> f64 {
         self.sum_micros as f64 / MICROS_PER_SECOND
     }
 
@@ -97,22 +97,22 @@ struct ApiCounters {
 }
 
 /// One request whose response is ready to be sent.
-pub struct Exchange {
+pub struct CompletedRequest {
     /// The request's API key.
-    pub key: i16,
+    pub api_key: i16,
     pub received_bytes: usize,
     pub sent_bytes: usize,
     /// The first error in the response.
     pub error: ErrorCode,
     /// How long the request took until its response was ready.
-    pub time: Duration,
+    pub duration: Duration,
 }
 
 /// The sums over all requests of one API so far.
 #[derive(Default)]
-pub struct Totals {
+pub struct ApiTotals {
     /// How long the requests took.
-    pub times: Spread,
+    pub durations: HistogramSnapshot,
     pub received_bytes: u64,
     pub sent_bytes: u64,
 }
@@ -124,38 +124,38 @@ struct ErrorCountKey {
 }
 
 /// The request metrics of all APIs.
-pub struct Traffic {
+pub struct RequestMetrics {
     /// Each shard has `API_KEYS` consecutive entries, which are indexed by API key.
     counters: Vec<ApiCounters>,
     error_counts: DashMap<ErrorCountKey, u64>,
 }
 
-impl Default for Traffic {
+impl Default for RequestMetrics {
     fn default() -> Self {
         let counters = std::iter::repeat_with(ApiCounters::default).take(SHARDS * API_KEYS).collect();
         Self { counters, error_counts: DashMap::new() }
     }
 }
 
-impl Traffic {
+impl RequestMetrics {
     /// Counts one request.
-    pub fn note(&self, request: &Exchange) {
-        let counters = &self.counters[shard_of_this_thread() * API_KEYS + request.key as usize % API_KEYS];
-        counters.durations.note(request.time);
+    pub fn observe(&self, request: &CompletedRequest) {
+        let counters = &self.counters[shard_of_this_thread() * API_KEYS + request.api_key as usize % API_KEYS];
+        counters.durations.observe(request.duration);
         counters.received_bytes.add(request.received_bytes as u64);
         counters.sent_bytes.add(request.sent_bytes as u64);
 
         if request.error != ErrorCode::NONE {
-            let key = ErrorCountKey { api_key: request.key, error_code: request.error.0 };
+            let key = ErrorCountKey { api_key: request.api_key, error_code: request.error.0 };
             *self.error_counts.entry(key).or_default() += 1;
         }
     }
 
     /// Returns the sums of one API over all shards.
-    pub fn of(&self, api_key: i16) -> Totals {
-        let mut totals = Totals::default();
+    pub fn totals(&self, api_key: i16) -> ApiTotals {
+        let mut totals = ApiTotals::default();
         for counters in self.counters.iter().skip(api_key as usize).step_by(API_KEYS) {
-            totals.times.add(&counters.durations);
+            totals.durations.add(&counters.durations);
             totals.received_bytes += counters.received_bytes.get();
             totals.sent_bytes += counters.sent_bytes.get();
         }
@@ -163,7 +163,7 @@ impl Traffic {
     }
 
     /// Returns each API key and error with the number of responses that had it, sorted by API key and error.
-    pub fn errors(&self) -> Vec<(i16, ErrorCode, u64)> {
+    pub fn error_counts(&self) -> Vec<(i16, ErrorCode, u64)> {
         let mut counts = Vec::new();
         for entry in &self.error_counts {
             let key = entry.key();

@@ -13,13 +13,13 @@ pub fn seeded(cases: u32) -> Config {
 
 /// Returns the cleaner's default settings, with an offset map of this size.
 pub fn cleaner_settings(map_bytes: usize) -> CleanerSettings {
-    CleanerSettings { map_bytes, ..default_settings().cleaner }
+    CleanerSettings { offset_map_bytes: map_bytes, ..default_settings().cleaner }
 }
 
 /// Returns the settings of a topic with these overrides, which are given as names and values.
 pub fn topic_settings(overrides: &[(&str, &str)]) -> TopicSettings {
     let overrides = overrides.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-    default_settings().topic(&overrides).unwrap()
+    default_settings().resolve_topic(&overrides).unwrap()
 }
 
 fn default_settings() -> Settings {

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 pub use crate::api::reencode_request;
 use crate::blocking::Blocking;
-use crate::metrics::{Exchange, Traffic};
+use crate::metrics::{CompletedRequest, RequestMetrics};
 use crate::protocol::messages::produce::ProduceRequest;
 use crate::protocol::{ErrorCode, Message, Reader, RequestHeader};
 use crate::record::{Compression, ValidationRules, now_ms, validate_batch};
@@ -26,14 +26,14 @@ pub struct BatchChecker {
 impl BatchChecker {
     pub fn new() -> Result<Self, Box<dyn std::error::Error>> {
         let settings = Settings::load(&Sources::default())?;
-        Ok(Self { topic: settings.topic(&TopicOverrides::new())? })
+        Ok(Self { topic: settings.resolve_topic(&TopicOverrides::new())? })
     }
 
     /// Returns the number of records in the batch, or why the batch is refused.
     pub fn check(&self, batch: &[u8]) -> Result<i32, String> {
         let rules = ValidationRules { topic: &self.topic, now_ms: now_ms() };
         match validate_batch(batch, &rules, Blocking::Allowed) {
-            Ok(validated) => Ok(validated.batch.header.count),
+            Ok(validated) => Ok(validated.batch.header.record_count),
             Err(error) => Err(error.to_string()),
         }
     }
@@ -47,25 +47,25 @@ impl BatchChecker {
 
 /// Does the work that setting `http.listener` adds to each request: it reads the clock and updates the metrics.
 pub struct RequestCounter {
-    metrics: Traffic,
+    metrics: RequestMetrics,
     created: Instant,
 }
 
 impl Default for RequestCounter {
     fn default() -> Self {
-        Self { metrics: Traffic::default(), created: Instant::now() }
+        Self { metrics: RequestMetrics::default(), created: Instant::now() }
     }
 }
 
 impl RequestCounter {
     /// Counts one small Produce request that succeeded.
     pub fn observe(&self) {
-        self.metrics.note(&Exchange {
-            key: ProduceRequest::KEY,
+        self.metrics.observe(&CompletedRequest {
+            api_key: ProduceRequest::KEY,
             received_bytes: 200,
             sent_bytes: 60,
             error: ErrorCode::NONE,
-            time: self.created.elapsed(),
+            duration: self.created.elapsed(),
         });
     }
 }

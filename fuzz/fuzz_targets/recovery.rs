@@ -47,7 +47,7 @@ static VALID_IMAGES: LazyLock<ValidImages> = LazyLock::new(build_valid_images);
 fn build_valid_images() -> ValidImages {
     let dir = tempfile::tempdir_in("/dev/shm").unwrap();
     let (broker, mut client) = start(dir.path()).unwrap();
-    client.create(TOPIC, 1, &[("internal.segment.bytes", "2000"), ("index.interval.bytes", "300")]);
+    client.create_topic(TOPIC, 1, &[("internal.segment.bytes", "2000"), ("index.interval.bytes", "300")]);
     produce_records(&mut client, 0..RECORDS / 2);
     stop(broker, client);
 
@@ -61,7 +61,7 @@ fn build_valid_images() -> ValidImages {
 
 /// Produces one batch for each offset, as a new idempotent producer.
 fn produce_records(client: &mut Client, offsets: Range<i64>) {
-    let producer_id = client.producer_id();
+    let producer_id = client.init_producer_id();
     for (offset, sequence) in offsets.zip(0..) {
         let batch = batch(&[&value_at(offset)], Some((producer_id, sequence)));
         assert_eq!(client.produce(TOPIC, 0, batch), Ok(offset));
@@ -140,7 +140,7 @@ fn damage(image: &mut DirImage, edit: [u8; 5]) {
 
 /// Reads the whole partition as a consumer does: it checks the CRCs, and continues from the end of each batch.
 fn consume_and_verify(client: &mut Client) {
-    let (mut offset, end) = client.bounds(TOPIC);
+    let (mut offset, end) = client.start_and_end_offsets(TOPIC);
     while offset < end {
         let mut response = client.call(FETCH_VERSION, &Client::fetch_request(TOPIC, 0..1, offset));
         let partition = response.responses.remove(0).partitions.remove(0);

@@ -1,13 +1,16 @@
 //! AddOffsetsToTxn adds the partition that holds a group's offsets to a transaction.
 
-use super::common::{ApiError, Context, Outcome};
+use super::common::{ApiError, Context, HandlerOutcome};
 use crate::protocol::ProducerIdAndEpoch;
 use crate::protocol::messages::add_offsets_to_txn::*;
 use crate::transactions::TransactionError;
 
 const PRODUCER_FENCED_SINCE: i16 = 2;
 
-pub(super) async fn handle(cx: &Context<'_>, request: AddOffsetsToTxnRequest) -> Outcome<AddOffsetsToTxnResponse> {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    request: AddOffsetsToTxnRequest,
+) -> HandlerOutcome<AddOffsetsToTxnResponse> {
     let Some(offsets_partition) = cx.broker.groups().topic.locate(&request.group_id).await else {
         return error_response(request, TransactionError::Unavailable.into()).into();
     };
@@ -15,7 +18,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: AddOffsetsToTxnRequest) ->
     let producer = ProducerIdAndEpoch { id: request.producer_id, epoch: request.producer_epoch };
     let (ticket, result) = cx.add_to_transaction(&request.transactional_id, producer, &[offsets_partition]).await;
     let error_code = cx.transaction_error_code(&result, PRODUCER_FENCED_SINCE);
-    Outcome::RespondAfter(ticket, AddOffsetsToTxnResponse { error_code, ..Default::default() })
+    HandlerOutcome::RespondAfter(ticket, AddOffsetsToTxnResponse { error_code, ..Default::default() })
 }
 
 pub(super) fn error_response(_: AddOffsetsToTxnRequest, error: ApiError) -> AddOffsetsToTxnResponse {

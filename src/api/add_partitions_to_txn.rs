@@ -1,7 +1,7 @@
 //! AddPartitionsToTxn adds partitions to a transaction: all of them, or none. Clients send up to v3. From v4 on the
 //! request is sent by brokers: it has many transactions, and can merely verify that their partitions were added.
 
-use super::common::{Context, Outcome};
+use super::common::{Context, HandlerOutcome};
 use crate::log::Ticket;
 use crate::protocol::messages::add_partitions_to_txn::*;
 use crate::protocol::{ErrorCode, ProducerIdAndEpoch, TopicPartition};
@@ -24,7 +24,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: AddPartitionsToTxnRequest,
-) -> Outcome<AddPartitionsToTxnResponse> {
+) -> HandlerOutcome<AddPartitionsToTxnResponse> {
     if cx.version() < SENT_BY_BROKERS_SINCE {
         return handle_for_client(cx, access, request).await;
     }
@@ -42,14 +42,14 @@ pub(super) async fn handle(
             transactional_id: transaction.transactional_id,
         });
     }
-    Outcome::RespondAfter(ticket, AddPartitionsToTxnResponse { results_by_transaction, ..Default::default() })
+    HandlerOutcome::RespondAfter(ticket, AddPartitionsToTxnResponse { results_by_transaction, ..Default::default() })
 }
 
 async fn handle_for_client(
     cx: &Context<'_>,
     access: Access<'_>,
     request: AddPartitionsToTxnRequest,
-) -> Outcome<AddPartitionsToTxnResponse> {
+) -> HandlerOutcome<AddPartitionsToTxnResponse> {
     let transaction = AddPartitionsToTxnTransaction {
         transactional_id: request.v3_and_below_transactional_id,
         producer_id: request.v3_and_below_producer_id,
@@ -59,7 +59,10 @@ async fn handle_for_client(
     };
     let (ticket, codes) = add_or_verify(cx, RequestSender::Client(access), &transaction).await;
     let results_by_topic_v3_and_below = topic_results(&transaction.topics, codes);
-    Outcome::RespondAfter(ticket, AddPartitionsToTxnResponse { results_by_topic_v3_and_below, ..Default::default() })
+    HandlerOutcome::RespondAfter(
+        ticket,
+        AddPartitionsToTxnResponse { results_by_topic_v3_and_below, ..Default::default() },
+    )
 }
 
 /// Serves one transaction. Returns the ticket for which the response must wait, and an error code for each partition,

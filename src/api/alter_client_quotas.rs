@@ -1,7 +1,7 @@
 //! AlterClientQuotas sets and removes quotas. Each entity succeeds or fails as a whole.
 
 use super::common::{ApiError, Context, apply_to_valid, code_and_message, dedup_by_key, duplicates};
-use crate::metadata::Entity;
+use crate::metadata::QuotaEntity;
 use crate::protocol::messages::alter_client_quotas::*;
 use crate::security::QuotaUpdate;
 
@@ -36,7 +36,7 @@ fn quota_update(entry: EntryData) -> QuotaUpdate {
     QuotaUpdate { entity: entity.collect(), rates: rates.collect() }
 }
 
-fn entry_response(entity: Entity, result: &Result<(), ApiError>) -> ResponseEntryData {
+fn entry_response(entity: QuotaEntity, result: &Result<(), ApiError>) -> ResponseEntryData {
     let (error_code, error_message) = code_and_message(result);
     let parts = entity.into_iter().map(|(entity_type, entity_name)| ResponseEntityData { entity_type, entity_name });
     ResponseEntryData { error_code, error_message, entity: parts.collect() }

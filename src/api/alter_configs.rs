@@ -9,7 +9,7 @@ use crate::protocol::Str;
 use crate::protocol::messages::alter_configs::*;
 use crate::security::{Access, Operation};
 use crate::settings::Edit;
-use crate::topics::Alteration;
+use crate::topics::TopicAlteration;
 
 /// What AlterConfigs or IncrementalAlterConfigs asks for one resource.
 pub(super) struct RequestedChange {
@@ -111,7 +111,7 @@ async fn apply(cx: &Context<'_>, changes: Vec<AuthorizedChange>, dry_run: bool) 
             ConfigTarget::Loggers => broker.loggers.configure(&edits).map_err(ApiError::from),
             ConfigTarget::Topic(_) if broker.is_mirror() => Err(ReadOnly.into()),
             ConfigTarget::Topic(topic) => {
-                topic_changes.push(Alteration { topic, resets_others: edits.resets_others, edits: edits.by_name });
+                topic_changes.push(TopicAlteration { topic, resets_others: edits.resets_others, edits: edits.by_name });
                 topic_positions.push(results.len());
                 // This result is replaced below if the change fails.
                 Ok(())

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::common::{ApiError, Context, Outcome, code_and_message};
+use super::common::{ApiError, Context, HandlerOutcome, code_and_message};
 use crate::protocol::messages::alter_share_group_offsets::*;
 use crate::protocol::{Offset, Str, TopicIdPartition};
 use crate::security::{Access, Operation, Resource};
@@ -24,17 +24,19 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: AlterShareGroupOffsetsRequest,
-) -> Outcome<AlterShareGroupOffsetsResponse> {
+) -> HandlerOutcome<AlterShareGroupOffsetsResponse> {
     let group_id = &request.group_id;
     let topics: Vec<_> = request.topics.iter().map(|topic| resolve_topic(cx, access, topic)).collect();
 
     let (mut ticket, registered) = cx
         .broker
         .groups()
-        .with_groups(|groups, env| groups.share_partitions(env, group_id, topics.iter().flat_map(found_partitions)))
+        .with_groups(|groups, env| {
+            groups.initialize_share_partitions(env, group_id, topics.iter().flat_map(found_partitions))
+        })
         .await;
     if let Err(error) = registered {
-        return Outcome::RespondAfter(ticket, error_response(request, error.into()));
+        return HandlerOutcome::RespondAfter(ticket, error_response(request, error.into()));
     }
 
     let start_offsets = start_offsets(&topics);
@@ -64,7 +66,7 @@ pub(super) async fn handle(
         }
         responses.push(AlterShareGroupOffsetsResponseTopic { topic_name: topic.name, topic_id, partitions });
     }
-    Outcome::RespondAfter(ticket, AlterShareGroupOffsetsResponse { responses, ..Default::default() })
+    HandlerOutcome::RespondAfter(ticket, AlterShareGroupOffsetsResponse { responses, ..Default::default() })
 }
 
 fn resolve_topic(cx: &Context<'_>, access: Access<'_>, topic: &AlterShareGroupOffsetsRequestTopic) -> ResolvedTopic {
@@ -78,7 +80,7 @@ fn resolve_topic(cx: &Context<'_>, access: Access<'_>, topic: &AlterShareGroupOf
 
 fn find_partition(cx: &Context<'_>, access: Access<'_>, topic: &str, index: i32) -> Result<TopicIdPartition, ApiError> {
     access.check(Operation::Read, Resource::Topic(topic))?;
-    let topic = cx.broker.topics.named(topic)?;
+    let topic = cx.broker.topics.get_by_name(topic)?;
     topic.partition(index)?;
     Ok(TopicIdPartition::new(topic.id, index))
 }

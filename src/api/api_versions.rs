@@ -4,7 +4,7 @@
 use super::common::{Context, Reply};
 use super::table::{APIS, Api};
 use crate::broker::ConnectionInfo;
-use crate::client::HEALTH_CHECK;
+use crate::client::HEALTH_CHECK_SOFTWARE_NAME;
 use crate::protocol::messages::api_versions::*;
 use crate::protocol::messages::produce::ProduceRequest;
 use crate::protocol::{ErrorCode, Message, RequestHeader, response_frame};
@@ -39,7 +39,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: ApiVersionsRequest) -> Api
     if names_software && !(is_valid_software_field(software_name) && is_valid_software_field(software_version)) {
         return failure(ErrorCode::INVALID_REQUEST);
     }
-    if *software_name == HEALTH_CHECK && cx.broker.check_health().await.is_err() {
+    if *software_name == HEALTH_CHECK_SOFTWARE_NAME && cx.broker.check_health().await.is_err() {
         return failure(ErrorCode::KAFKA_STORAGE_ERROR);
     }
     if let Err(code) = check_expected_broker(cx, &request) {
@@ -47,7 +47,10 @@ pub(super) async fn handle(cx: &Context<'_>, request: ApiVersionsRequest) -> Api
     }
 
     if names_software {
-        cx.peer.info.software.get_or_init(|| ConnectionInfo::short(&format!("{software_name} {software_version}")));
+        cx.peer
+            .info
+            .software
+            .get_or_init(|| ConnectionInfo::truncate_name(&format!("{software_name} {software_version}")));
     }
     ApiVersionsResponse {
         api_keys: APIS.iter().map(advertised_versions).collect(),

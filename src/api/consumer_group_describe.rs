@@ -1,6 +1,6 @@
 //! ConsumerGroupDescribe describes groups of the consumer protocol. v1 says which protocol each member speaks.
 
-use super::common::{ApiError, Context, Outcome, dedup_by_key};
+use super::common::{ApiError, Context, HandlerOutcome, dedup_by_key};
 use crate::groups::{Catalog, Groups};
 use crate::protocol::Str;
 use crate::protocol::messages::consumer_group_describe::*;
@@ -10,7 +10,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     mut request: ConsumerGroupDescribeRequest,
-) -> Outcome<ConsumerGroupDescribeResponse> {
+) -> HandlerOutcome<ConsumerGroupDescribeResponse> {
     dedup_by_key(&mut request.group_ids, Str::clone);
     cx.respond_from_groups(|groups, env| {
         let described = request.group_ids.into_iter().map(|group_id| {
@@ -39,7 +39,7 @@ fn describe_group(
     }
 
     if include_authorized_operations {
-        group.authorized_operations = access.operations(Resource::Group(group_id));
+        group.authorized_operations = access.authorized_operations(Resource::Group(group_id));
     }
     Ok(group)
 }

@@ -1,8 +1,8 @@
 //! ConsumerGroupHeartbeat is how a member joins a consumer group, is told its partitions, and leaves. In v0 the broker
 //! makes a new member's id. v1 has the member make its id, and adds subscriptions by regular expression.
 
-use super::common::{ApiError, Context, Outcome, member_identity};
-use crate::groups::{GroupError, Heartbeat, flatten};
+use super::common::{ApiError, Context, HandlerOutcome, member_identity};
+use crate::groups::{ConsumerHeartbeat, GroupError, partitions_of_topic};
 use crate::protocol::messages::consumer_group_heartbeat::*;
 use crate::protocol::owned;
 use crate::security::{Access, Operation, Resource};
@@ -15,7 +15,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: ConsumerGroupHeartbeatRequest,
-) -> Outcome<ConsumerGroupHeartbeatResponse> {
+) -> HandlerOutcome<ConsumerGroupHeartbeatResponse> {
     for topic in request.subscribed_topic_names.as_deref().unwrap_or_default() {
         if let Err(denied) = access.check(Operation::Describe, Resource::Topic(topic)) {
             return failure(denied).into();
@@ -28,20 +28,24 @@ pub(super) async fn handle(
     let has_new_timeout = request.rebalance_timeout_ms != TIMEOUT_UNCHANGED;
     let owned_partitions = request
         .topic_partitions
-        .map(|topics| topics.iter().flat_map(|topic| flatten(topic.topic_id, &topic.partitions)).collect());
-    let heartbeat = Heartbeat {
-        who: member_identity(&request.member_id, request.instance_id.as_ref(), request.member_epoch),
+        .map(|topics| topics.iter().flat_map(|topic| partitions_of_topic(topic.topic_id, &topic.partitions)).collect());
+    let heartbeat = ConsumerHeartbeat {
+        identity: member_identity(&request.member_id, request.instance_id.as_ref(), request.member_epoch),
         client: cx.member_client(),
-        viewer: access.subject(),
+        subject: access.subject(),
         rack: request.rack_id.as_deref().map(owned),
         rebalance_timeout_ms: has_new_timeout.then_some(request.rebalance_timeout_ms),
-        topics: request.subscribed_topic_names.map(|names| names.iter().map(|name| owned(name)).collect()),
-        regex: request.subscribed_topic_regex.as_deref().map(owned),
+        subscribed_topic_names: request
+            .subscribed_topic_names
+            .map(|names| names.iter().map(|name| owned(name)).collect()),
+        subscribed_topic_regex: request.subscribed_topic_regex.as_deref().map(owned),
         assignor: request.server_assignor,
-        owned: owned_partitions,
+        owned_partitions,
     };
-    cx.respond_from_groups(|groups, env| groups.heartbeat(env, &request.group_id, heartbeat).unwrap_or_else(failure))
-        .await
+    cx.respond_from_groups(|groups, env| {
+        groups.consumer_heartbeat(env, &request.group_id, heartbeat).unwrap_or_else(failure)
+    })
+    .await
 }
 
 pub(super) fn error_response(_: ConsumerGroupHeartbeatRequest, error: ApiError) -> ConsumerGroupHeartbeatResponse {

@@ -29,7 +29,7 @@ pub(super) async fn handle(
     }
 
     let grow = async |increases: Vec<_>| {
-        cx.broker.pools.metadata.run(|| cx.broker.topics.grow(&increases, request.validate_only)).await
+        cx.broker.pools.metadata.run(|| cx.broker.topics.create_partitions(&increases, request.validate_only)).await
     };
     let results = apply_to_valid(checked, grow).await;
 
@@ -49,8 +49,8 @@ fn check_topic(
 ) -> Result<PartitionIncrease, ApiError> {
     access.check(Operation::Alter, Resource::Topic(&requested.name))?;
     cx.broker.check_not_mirror()?;
-    let topic = cx.broker.topics.named(&requested.name)?;
-    let added = Topics::check_growth(&topic, requested.count)? - topic.partitions.len();
+    let topic = cx.broker.topics.get_by_name(&requested.name)?;
+    let added = Topics::check_partition_increase(&topic, requested.count)? - topic.partitions.len();
     if let Some(assignments) = &requested.assignments {
         check_assignments(cx, assignments, added)?;
     }

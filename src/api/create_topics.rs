@@ -80,7 +80,7 @@ fn check_topic(cx: &Context<'_>, topic: &CreatableTopic) -> Result<NewTopic, Api
     cx.broker.topics.check_new_name(&topic.name)?;
     cx.broker.check_not_mirror()?;
     let overrides = parse_overrides(&topic.configs)?;
-    cx.broker.topics.resolve(&overrides)?;
+    cx.broker.topics.resolve_settings(&overrides)?;
 
     let partitions = partition_count(cx, topic);
     if topic.assignments.is_empty() {
@@ -90,7 +90,7 @@ fn check_topic(cx: &Context<'_>, topic: &CreatableTopic) -> Result<NewTopic, Api
     }
 
     cx.charge_mutations(partitions as usize, OverQuota::RejectSince(QUOTA_ERROR_SINCE))?;
-    Ok(NewTopic { name: topic.name.to_string(), partitions: partitions as usize, overrides })
+    Ok(NewTopic { name: topic.name.to_string(), partition_count: partitions as usize, overrides })
 }
 
 fn parse_overrides(configs: &[CreatableTopicConfig]) -> Result<TopicOverrides, ApiError> {
@@ -184,7 +184,7 @@ fn topic_result(
 }
 
 fn describe_settings(cx: &Context<'_>, topic: &Topic) -> Vec<CreatableTopicConfigs> {
-    let settings = cx.broker.live.current().describe_topic(&topic.overrides);
+    let settings = cx.broker.config.current().describe_topic(&topic.overrides);
     let configs = settings.into_iter().map(|setting| CreatableTopicConfigs {
         name: setting_name(setting.name),
         value: setting.value.map(Str::from),

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use super::common::{Context, Outcome, code_of, dedup_by_key};
+use super::common::{Context, HandlerOutcome, code_of, dedup_by_key};
 use crate::protocol::Str;
 use crate::protocol::messages::delete_groups::*;
 use crate::security::{Access, Operation, Resource};
@@ -12,7 +12,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     mut request: DeleteGroupsRequest,
-) -> Outcome<DeleteGroupsResponse> {
+) -> HandlerOutcome<DeleteGroupsResponse> {
     dedup_by_key(&mut request.groups_names, Str::clone);
     let group_ids: HashSet<Str> = request.groups_names.iter().cloned().collect();
 
@@ -21,7 +21,7 @@ pub(super) async fn handle(
             let mut results = Vec::new();
             for group_id in request.groups_names {
                 let error_code = match access.check(Operation::Delete, Resource::Group(&group_id)) {
-                    Ok(()) => code_of(groups.delete(env, &group_id)),
+                    Ok(()) => code_of(groups.delete_group(env, &group_id)),
                     Err(denied) => denied.into(),
                 };
                 results.push(DeletableGroupResult { group_id, error_code, error_message: None });

@@ -42,7 +42,7 @@ fn check_partition(
 ) -> Result<RecordDeletion, ApiError> {
     access.check(Operation::Delete, Resource::Topic(topic))?;
     cx.broker.check_not_mirror()?;
-    let topic = cx.broker.topics.named(topic)?;
+    let topic = cx.broker.topics.get_by_name(topic)?;
     let offsets = topic.partition(requested.partition_index)?.offset_snapshot();
     if topic.is_internal() {
         return Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, "the topic is internal"));
@@ -75,7 +75,7 @@ async fn delete(cx: &Context<'_>, deletions: Vec<RecordDeletion>) -> Vec<Result<
 fn delete_segments(deletions: &[RecordDeletion]) {
     for RecordDeletion { topic, partition, .. } in deletions {
         let Ok(log) = topic.partition(*partition) else { continue };
-        if let Err(error @ LogError::Io(_)) = log.drop_deleted_records() {
+        if let Err(error @ LogError::Io(_)) = log.delete_segments_before_start() {
             tracing::error!(partition = log.name(), "deleted records keep their space for now: {error}");
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::common::{ApiError, Context, Outcome, code_and_message};
+use super::common::{ApiError, Context, HandlerOutcome, code_and_message};
 use crate::protocol::messages::delete_share_group_offsets::*;
 use crate::protocol::{ErrorCode, Str, Uuid};
 use crate::security::{Access, Operation, Resource};
@@ -11,28 +11,28 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: DeleteShareGroupOffsetsRequest,
-) -> Outcome<DeleteShareGroupOffsetsResponse> {
+) -> HandlerOutcome<DeleteShareGroupOffsetsResponse> {
     let group_id = &request.group_id;
     let lookups: Vec<_> = request.topics.iter().map(|topic| find_topic_id(cx, access, &topic.topic_name)).collect();
     let topic_ids: Vec<_> = lookups.iter().filter_map(|lookup| lookup.as_ref().ok().copied()).collect();
 
     let (ticket, removed) =
-        cx.broker.groups().with_groups(|groups, env| groups.unshare_topics(env, group_id, &topic_ids)).await;
+        cx.broker.groups().with_groups(|groups, env| groups.remove_share_topics(env, group_id, &topic_ids)).await;
     let removed: HashSet<Uuid> = match removed {
         Ok(removed) => removed.into_iter().collect(),
-        Err(error) => return Outcome::RespondAfter(ticket, error_response(request, error.into())),
+        Err(error) => return HandlerOutcome::RespondAfter(ticket, error_response(request, error.into())),
     };
     // The share coordinator drops the delivery state of the topics that the group has given up.
     cx.broker.shares().reconcile(|key| key.group_id == *group_id && removed.contains(&key.partition.topic_id)).await;
 
     let responses = request.topics.into_iter().zip(lookups);
     let responses = responses.map(|(topic, lookup)| topic_response(topic.topic_name, lookup, &removed)).collect();
-    Outcome::RespondAfter(ticket, DeleteShareGroupOffsetsResponse { responses, ..Default::default() })
+    HandlerOutcome::RespondAfter(ticket, DeleteShareGroupOffsetsResponse { responses, ..Default::default() })
 }
 
 fn find_topic_id(cx: &Context<'_>, access: Access<'_>, topic: &str) -> Result<Uuid, ApiError> {
     access.check(Operation::Read, Resource::Topic(topic))?;
-    Ok(cx.broker.topics.named(topic)?.id)
+    Ok(cx.broker.topics.get_by_name(topic)?.id)
 }
 
 fn topic_response(

@@ -62,7 +62,7 @@ fn find_deletable_topic(
     entry: &mut TopicNameAndId,
     duplicate_entries: &HashSet<TopicNameAndId>,
 ) -> Result<Arc<Topic>, ApiError> {
-    if !cx.broker.settings.delete_topics {
+    if !cx.broker.settings.delete_topic_enabled {
         return Err(deletion_disabled(cx));
     }
     if entry.name.is_none() && entry.id.is_nil() {
@@ -79,10 +79,10 @@ fn find_deletable_topic(
     let topic = match &entry.name {
         Some(name) => {
             check_right(access, Operation::Describe, name)?;
-            cx.broker.topics.named(name)?
+            cx.broker.topics.get_by_name(name)?
         }
         None => {
-            let topic = cx.broker.topics.with_id(entry.id)?;
+            let topic = cx.broker.topics.get_by_id(entry.id)?;
             if access.allows(Operation::Describe, Resource::Topic(&topic.name)) {
                 entry.name = Some(topic.name.clone());
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::common::{ApiError, Context};
-use crate::metadata::{Entity, Rates};
+use crate::metadata::{QuotaEntity, QuotaRates};
 use crate::protocol::messages::describe_client_quotas::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::security::{CLIENT_ID, IP, USER};
@@ -66,7 +66,7 @@ impl QuotaFilter {
         Ok(Self { components, is_strict: request.strict })
     }
 
-    fn matches(&self, entity: &Entity) -> bool {
+    fn matches(&self, entity: &QuotaEntity) -> bool {
         if self.is_strict && entity.len() != self.components.len() {
             return false;
         }
@@ -95,7 +95,7 @@ impl NameMatch {
     }
 }
 
-fn describe_entry(entity: Entity, rates: Rates) -> EntryData {
+fn describe_entry(entity: QuotaEntity, rates: QuotaRates) -> EntryData {
     EntryData {
         entity: entity.into_iter().map(|(entity_type, entity_name)| EntityData { entity_type, entity_name }).collect(),
         values: rates.into_iter().map(|(key, value)| ValueData { key, value }).collect(),

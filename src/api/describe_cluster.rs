@@ -58,5 +58,5 @@ pub(super) fn cluster_operations(access: Access<'_>, is_requested: bool) -> i32 
     if access.check(Operation::Describe, Resource::Cluster).is_err() {
         return NO_OPERATIONS;
     }
-    access.operations(Resource::Cluster)
+    access.authorized_operations(Resource::Cluster)
 }

@@ -8,7 +8,7 @@ use super::common::{ApiError, Context, code_and_message, dedup_by_key};
 use crate::protocol::messages::describe_configs::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::security::{Access, Operation};
-use crate::settings::{Described, Scope, Source};
+use crate::settings::{ConfigSource, DescribedSetting, DynamicScope};
 
 /// A few bytes of request can ask for hundreds of settings. This limit is enough for all settings of 12,000 topics.
 const MAX_SETTINGS_PER_RESPONSE: usize = 400_000;
@@ -24,7 +24,7 @@ pub(super) async fn handle(
 ) -> DescribeConfigsResponse {
     dedup_by_key(&mut request.resources, |resource| (resource.resource_type, resource.resource_name.clone()));
     let is_large = request.resources.len() > MAX_RESOURCES_WITHOUT_PERMIT;
-    let _permit = if is_large { cx.peer.turn.acquire().await } else { None };
+    let _permit = if is_large { cx.peer.large_request_permit.acquire().await } else { None };
     let setting_weight = if request.include_synonyms || request.include_documentation { VERBOSE_WEIGHT } else { 1 };
 
     let mut results = Vec::new();
@@ -48,14 +48,14 @@ fn describe_resource(
     cx: &Context<'_>,
     access: Access<'_>,
     resource: &DescribeConfigsResource,
-) -> Result<Vec<Described>, ApiError> {
+) -> Result<Vec<DescribedSetting>, ApiError> {
     access.check(Operation::DescribeConfigs, acl_resource(resource.resource_type, &resource.resource_name)?)?;
-    let settings = cx.broker.live.current();
+    let settings = cx.broker.config.current();
     let described = match ConfigTarget::parse(cx, resource.resource_type, &resource.resource_name)? {
-        ConfigTarget::Topic(name) => settings.describe_topic(&cx.broker.topics.validly_named(&name)?.overrides),
-        ConfigTarget::Broker(Scope::Broker) => settings.describe_broker(),
-        ConfigTarget::Broker(Scope::Cluster) => settings.describe_cluster_defaults(),
-        ConfigTarget::Group(id) => settings.describe_group(&cx.broker.live.group_overrides(&id)),
+        ConfigTarget::Topic(name) => settings.describe_topic(&cx.broker.topics.get_by_validated_name(&name)?.overrides),
+        ConfigTarget::Broker(DynamicScope::Broker) => settings.describe_broker(),
+        ConfigTarget::Broker(DynamicScope::Cluster) => settings.describe_cluster_defaults(),
+        ConfigTarget::Group(id) => settings.describe_group(&cx.broker.config.group_overrides(&id)),
         ConfigTarget::Loggers => cx.broker.loggers.describe(),
     };
     Ok(described)
@@ -65,7 +65,7 @@ fn describe_resource(
 fn resource_result(
     request: &DescribeConfigsRequest,
     resource: &DescribeConfigsResource,
-    settings: Result<Vec<Described>, ApiError>,
+    settings: Result<Vec<DescribedSetting>, ApiError>,
 ) -> DescribeConfigsResult {
     let (error_code, error_message) = code_and_message(&settings);
     let keys = resource.configuration_keys.as_deref().unwrap_or_default();
@@ -88,7 +88,7 @@ fn resource_result(
     }
 }
 
-fn setting_result(request: &DescribeConfigsRequest, setting: Described) -> DescribeConfigsResourceResult {
+fn setting_result(request: &DescribeConfigsRequest, setting: DescribedSetting) -> DescribeConfigsResourceResult {
     let synonyms = if request.include_synonyms { setting.synonyms } else { Vec::new() };
     let synonyms = synonyms.into_iter().map(|synonym| DescribeConfigsSynonym {
         name: setting_name(synonym.name),
@@ -99,11 +99,11 @@ fn setting_result(request: &DescribeConfigsRequest, setting: Described) -> Descr
         name: setting_name(setting.name),
         value: setting.value.map(Str::from),
         read_only: setting.read_only,
-        is_default: setting.source == Source::Default,
+        is_default: setting.source == ConfigSource::Default,
         config_source: setting.source as i8,
         is_sensitive: setting.sensitive,
         synonyms: synonyms.collect(),
-        config_type: setting.kind as i8,
+        config_type: setting.config_type as i8,
         documentation: request.include_documentation.then(|| Str::from_static(setting.help)),
     }
 }

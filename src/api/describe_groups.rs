@@ -1,6 +1,6 @@
 //! DescribeGroups describes classic groups. Any other group is described as "Dead", which is an error from v6 on.
 
-use super::common::{ApiError, Context, Outcome, dedup_by_key};
+use super::common::{ApiError, Context, HandlerOutcome, dedup_by_key};
 use crate::groups::Groups;
 use crate::protocol::messages::describe_groups::*;
 use crate::protocol::{ErrorCode, Str};
@@ -12,7 +12,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     mut request: DescribeGroupsRequest,
-) -> Outcome<DescribeGroupsResponse> {
+) -> HandlerOutcome<DescribeGroupsResponse> {
     dedup_by_key(&mut request.groups, Str::clone);
     cx.respond_from_groups(|groups, _| {
         let describe = |group_id| describe_group(cx, access, groups, group_id, request.include_authorized_operations);
@@ -37,7 +37,7 @@ fn describe_group(
         Err(error) => dead_group(cx, group_id.clone(), error.into()),
     };
     if include_authorized_operations && group.error_code == ErrorCode::NONE {
-        group.authorized_operations = access.operations(Resource::Group(&group_id));
+        group.authorized_operations = access.authorized_operations(Resource::Group(&group_id));
     }
     group
 }

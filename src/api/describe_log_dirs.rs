@@ -50,7 +50,7 @@ fn describe_requested_topics(cx: &Context<'_>, requested: Vec<DescribableLogDirT
 
     let mut topics = Vec::new();
     for (name, indexes) in indexes_by_topic {
-        let Ok(topic) = cx.broker.topics.named(&name) else { continue };
+        let Ok(topic) = cx.broker.topics.get_by_name(&name) else { continue };
         let described = describe_topic(&topic, indexes);
         if !described.partitions.is_empty() {
             topics.push(described);

@@ -34,7 +34,7 @@ pub(super) async fn handle(
 fn find_readable_topic(cx: &Context<'_>, access: Access<'_>, topic: &str) -> Result<Arc<Topic>, ApiError> {
     name::validate(topic)?;
     access.check(Operation::Read, Resource::Topic(topic))?;
-    Ok(cx.broker.topics.named(topic)?)
+    Ok(cx.broker.topics.get_by_name(topic)?)
 }
 
 fn partition_response(topic: &Result<Arc<Topic>, ApiError>, partition_index: i32) -> PartitionResponse {
@@ -54,6 +54,6 @@ fn producer_state(producer: ProducerInfo) -> ProducerState {
         last_sequence: producer.last_sequence,
         last_timestamp: producer.last_timestamp,
         coordinator_epoch: producer.coordinator_epoch,
-        current_txn_start_offset: producer.open_since.unwrap_or(Offset::NONE),
+        current_txn_start_offset: producer.current_txn_first_offset.unwrap_or(Offset::NONE),
     }
 }

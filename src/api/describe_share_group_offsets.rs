@@ -3,8 +3,8 @@
 
 use std::collections::HashMap;
 
-use super::common::{Context, Outcome, dedup_by_key};
-use crate::groups::by_topic;
+use super::common::{Context, HandlerOutcome, dedup_by_key};
+use crate::groups::group_by_topic;
 use crate::log::{Log, Ticket};
 use crate::protocol::messages::describe_share_group_offsets::{
     DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequestGroup as RequestGroup,
@@ -45,7 +45,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     mut request: DescribeShareGroupOffsetsRequest,
-) -> Outcome<DescribeShareGroupOffsetsResponse> {
+) -> HandlerOutcome<DescribeShareGroupOffsetsResponse> {
     dedup_by_key(&mut request.groups, |group| group.group_id.clone());
 
     let mut ticket = Ticket::DONE;
@@ -55,7 +55,7 @@ pub(super) async fn handle(
         ticket = ticket.max(written);
         groups.push(group);
     }
-    Outcome::RespondAfter(ticket, DescribeShareGroupOffsetsResponse { groups, ..Default::default() })
+    HandlerOutcome::RespondAfter(ticket, DescribeShareGroupOffsetsResponse { groups, ..Default::default() })
 }
 
 /// Describes one group. The client may be told the result once the ticket is complete.
@@ -85,13 +85,15 @@ async fn describe_group(cx: &Context<'_>, access: Access<'_>, requested: Request
 /// none.
 async fn topics_of_group(cx: &Context<'_>, access: Access<'_>, group_id: &str) -> Vec<RequestTopic> {
     let with_name = |(topic_id, partitions)| {
-        let topic = cx.broker.topics.with_id(topic_id).ok()?;
+        let topic = cx.broker.topics.get_by_id(topic_id).ok()?;
         Some(RequestTopic { topic_name: topic.name.clone(), partitions })
     };
     let (_, topics) = cx
         .broker
         .groups()
-        .with_groups(|groups, _| groups.shared_partitions(group_id).map(|partitions| by_topic(partitions, with_name)))
+        .with_groups(|groups, _| {
+            groups.initialized_share_partitions(group_id).map(|partitions| group_by_topic(partitions, with_name))
+        })
         .await;
 
     let existing = topics.unwrap_or_default().into_iter().flatten();
@@ -109,7 +111,7 @@ async fn describe_topic(
     let mut error_code = ErrorCode::NONE;
     let mut topic = None;
     match access.check(Operation::Describe, Resource::Topic(&requested.topic_name)) {
-        Ok(()) => topic = cx.broker.topics.named(&requested.topic_name).ok(),
+        Ok(()) => topic = cx.broker.topics.get_by_name(&requested.topic_name).ok(),
         Err(denied) => error_code = denied.into(),
     }
 

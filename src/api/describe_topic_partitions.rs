@@ -39,7 +39,7 @@ pub(super) async fn handle(
 
     for topic in &mut response.topics {
         let name = topic.name.as_deref().unwrap_or_default();
-        topic.topic_authorized_operations = access.operations(Resource::Topic(name));
+        topic.topic_authorized_operations = access.authorized_operations(Resource::Topic(name));
     }
     response.topics.extend(listing.denied);
     response
@@ -88,7 +88,7 @@ fn describe_page(
             response.next_cursor = Some(ResponseCursor { topic_name: name.clone(), partition_index: 0 });
             break;
         }
-        let topic = match cx.broker.topics.validly_named(name) {
+        let topic = match cx.broker.topics.get_by_validated_name(name) {
             Ok(topic) => topic,
             Err(_) if listing.wants_all => continue,
             Err(error) => {

@@ -1,6 +1,6 @@
 //! DescribeTransactions reports the state of transactional ids.
 
-use super::common::{ApiError, Context, Outcome, dedup_by_key};
+use super::common::{ApiError, Context, HandlerOutcome, dedup_by_key};
 use crate::log::Ticket;
 use crate::protocol::messages::describe_transactions::*;
 use crate::protocol::{ErrorCode, Str};
@@ -11,7 +11,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     mut request: DescribeTransactionsRequest,
-) -> Outcome<DescribeTransactionsResponse> {
+) -> HandlerOutcome<DescribeTransactionsResponse> {
     dedup_by_key(&mut request.transactional_ids, Str::clone);
 
     let mut ticket = Ticket::DONE;
@@ -32,7 +32,7 @@ pub(super) async fn handle(
         state.topics.retain(|entry| access.allows(Operation::Describe, Resource::Topic(&entry.topic)));
         transaction_states.push(state);
     }
-    Outcome::RespondAfter(ticket, DescribeTransactionsResponse { transaction_states, ..Default::default() })
+    HandlerOutcome::RespondAfter(ticket, DescribeTransactionsResponse { transaction_states, ..Default::default() })
 }
 
 /// Describes a transaction, and leaves its transactional id to the caller.

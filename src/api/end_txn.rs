@@ -13,7 +13,7 @@ const TRANSACTION_V2_SINCE: i16 = 5;
 pub(super) async fn handle(cx: &Context<'_>, request: EndTxnRequest) -> EndTxnResponse {
     let end = EndTxn {
         producer: ProducerIdAndEpoch { id: request.producer_id, epoch: request.producer_epoch },
-        decision: TxnResult::of(request.committed),
+        decision: TxnResult::from_committed(request.committed),
         is_v2: cx.version() >= TRANSACTION_V2_SINCE,
         origin: cx.peer.request_origin(),
     };

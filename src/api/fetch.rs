@@ -2,11 +2,13 @@
 //! for a diverging log, and v13 names topics by id.
 
 use super::common::{ApiError, Context, isolation_level};
-use crate::fetch::{FetchLimits, FetchSession, Fetched, LongPoll, PartitionResult, RequestedPartition, SessionError};
+use crate::fetch::{
+    FetchLimits, FetchPartitionResult, FetchSession, FetchSessionError, Fetched, LongPoll, RequestedPartition,
+};
 use crate::log::{AbortedTxn, IsolationLevel, LogOffsetSnapshot};
 use crate::protocol::messages::fetch::*;
 use crate::protocol::{ErrorCode, Offset, Records, Str, Uuid, owned};
-use crate::security::{Access, Operation, Resource, Usage};
+use crate::security::{Access, Operation, QuotaType, Resource};
 use crate::topics::TopicRef;
 
 const STORAGE_ERROR_SINCE: i16 = 6;
@@ -41,10 +43,10 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchR
     let poll = LongPoll {
         topics: &cx.broker.topics,
         access,
-        lane: &cx.broker.pools.read,
-        backlog: &cx.peer.backlog,
+        read_pool: &cx.broker.pools.read,
+        response_memory: &cx.peer.response_memory,
         limits: fetch_limits(cx, isolation, min_bytes, max_bytes),
-        lasting: session_id.is_some(),
+        keeps_session: session_id.is_some(),
     };
     let timeout = if max_wait_ms > 0 { Some(cx.long_poll_timeout(max_wait_ms)) } else { None };
     let results = poll.run(&mut session, timeout).await;
@@ -53,7 +55,7 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchR
     }
 
     let responses = topic_responses(cx, results, isolation);
-    cx.charge(Usage::FetchedBytes, fetched_bytes(&responses));
+    cx.charge(QuotaType::FetchedBytes, fetched_bytes(&responses));
     FetchResponse { session_id: session_id.unwrap_or(NO_SESSION_ID), responses, ..Default::default() }
 }
 
@@ -63,7 +65,7 @@ fn uses_topic_ids(cx: &Context<'_>) -> bool {
 
 /// Takes the session of an incremental fetch out of the cache. A full fetch closes the session that it names, and
 /// starts from an empty one.
-fn take_session(cx: &Context<'_>, session_id: i32, epoch: i32) -> Result<FetchSession, SessionError> {
+fn take_session(cx: &Context<'_>, session_id: i32, epoch: i32) -> Result<FetchSession, FetchSessionError> {
     let sessions = &cx.broker.fetch_sessions;
     let is_incremental = !matches!(epoch, INITIAL_EPOCH | FINAL_EPOCH);
     if is_incremental {
@@ -87,14 +89,14 @@ fn update_session(cx: &Context<'_>, session: &mut FetchSession, request: FetchRe
                 current_leader_epoch: partition.current_leader_epoch,
                 last_fetched_epoch: partition.last_fetched_epoch,
             };
-            session.want(&topic_ref, partition.partition, requested);
+            session.add_or_update_partition(&topic_ref, partition.partition, requested);
         }
     }
 
     for topic in &request.forgotten_topics_data {
         let topic_ref = cx.topic_ref(TOPIC_IDS_SINCE, &topic.topic, topic.topic_id);
         for partition in &topic.partitions {
-            session.forget(&topic_ref, *partition);
+            session.forget_partition(&topic_ref, *partition);
         }
     }
 }
@@ -109,7 +111,7 @@ fn fetch_limits(cx: &Context<'_>, isolation: IsolationLevel, min_bytes: i32, max
 /// Groups consecutive partitions by topic. The order is kept, so a topic can appear more than once.
 fn topic_responses(
     cx: &Context<'_>,
-    results: Vec<PartitionResult>,
+    results: Vec<FetchPartitionResult>,
     isolation: IsolationLevel,
 ) -> Vec<FetchableTopicResponse> {
     let mut responses: Vec<FetchableTopicResponse> = Vec::new();
@@ -130,11 +132,13 @@ fn topic_responses(
     responses
 }
 
-fn partition_response(cx: &Context<'_>, result: PartitionResult, isolation: IsolationLevel) -> PartitionData {
+fn partition_response(cx: &Context<'_>, result: FetchPartitionResult, isolation: IsolationLevel) -> PartitionData {
     let partition = result.partition;
     match result.result {
-        Ok(Fetched::Records(read)) => partition_data(partition, read.bounds, read.records, read.aborted, isolation),
-        Ok(Fetched::Diverged { bounds: offsets, epoch, end }) => PartitionData {
+        Ok(Fetched::Records(read)) => {
+            partition_data(partition, read.offset_snapshot, read.records, read.aborted_txns, isolation)
+        }
+        Ok(Fetched::Diverged { offsets, epoch, end }) => PartitionData {
             diverging_epoch: EpochEndOffset { epoch: epoch.0, end_offset: end },
             ..partition_data(partition, offsets, Records::default(), Vec::new(), isolation)
         },

@@ -1,7 +1,7 @@
 //! InitProducerId gives a producer its id and epoch. Without a transactional id, a producer gets a new id each time.
 //! From v3 on a producer can say which id and epoch it has, and from v4 on it can be told that it is fenced.
 
-use super::common::{ApiError, Context, Outcome};
+use super::common::{ApiError, Context, HandlerOutcome};
 use crate::protocol::messages::init_producer_id::*;
 use crate::protocol::{ErrorCode, ProducerId, ProducerIdAndEpoch, Str};
 use crate::security::{Access, Denied, Operation, Resource};
@@ -13,7 +13,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: InitProducerIdRequest,
-) -> Outcome<InitProducerIdResponse> {
+) -> HandlerOutcome<InitProducerIdResponse> {
     if let Err(denied) = check_rights(access, request.transactional_id.as_ref()) {
         return failure(denied.into()).into();
     }
@@ -34,7 +34,7 @@ pub(super) async fn handle(
         Ok(producer) => success(producer),
         Err(_) => failure(cx.transaction_error_code(&result, PRODUCER_FENCED_SINCE)),
     };
-    Outcome::RespondAfter(ticket, response)
+    HandlerOutcome::RespondAfter(ticket, response)
 }
 
 fn check_rights(access: Access<'_>, transactional_id: Option<&Str>) -> Result<(), Denied> {

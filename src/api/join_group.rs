@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::common::{ApiError, Context, Outcome};
+use super::common::{ApiError, Context, HandlerOutcome};
 use crate::groups::{GroupError, JoinGroup};
 use crate::protocol::messages::group_records::ClassicProtocol;
 use crate::protocol::messages::join_group::*;
@@ -20,11 +20,11 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: JoinGroupRequest,
-) -> Outcome<JoinGroupResponse> {
+) -> HandlerOutcome<JoinGroupResponse> {
     let group_id = owned(&request.group_id);
     let join = into_join(cx, access, request);
     let member_id = join.member_id.clone();
-    cx.wait_for_group(|groups, env| groups.join(env, &group_id, join), |error| join_error(member_id, error)).await
+    cx.wait_for_group(|groups, env| groups.join_group(env, &group_id, join), |error| join_error(member_id, error)).await
 }
 
 /// Copies what the coordinator needs and drops the request, so that its frame is free during the wait.
@@ -40,12 +40,12 @@ fn into_join(cx: &Context<'_>, access: Access<'_>, request: JoinGroupRequest) ->
         member_id: owned(&request.member_id),
         instance_id: request.group_instance_id.as_deref().map(owned),
         client: cx.member_client(),
-        viewer: access.subject(),
+        subject: access.subject(),
         session_timeout_ms: request.session_timeout_ms,
         rebalance_timeout_ms,
         protocol_type: owned(&request.protocol_type),
         protocols: protocols.collect(),
-        takes_id_first: cx.version() >= MEMBER_ID_REQUIRED_SINCE,
+        requires_known_member_id: cx.version() >= MEMBER_ID_REQUIRED_SINCE,
         can_skip_assignment: cx.version() >= SKIP_ASSIGNMENT_SINCE,
     }
 }

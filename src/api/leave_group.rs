@@ -1,7 +1,7 @@
 //! LeaveGroup removes members from a classic group. Up to v2 it is about one member, whose error is the response's. v3
 //! takes many members, and also takes them by instance id.
 
-use super::common::{ApiError, Context, Outcome, code_of, member_identity};
+use super::common::{ApiError, Context, HandlerOutcome, code_of, member_identity};
 use crate::groups::{GroupError, MemberIdentity};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::leave_group::*;
@@ -10,9 +10,9 @@ const MANY_MEMBERS_SINCE: i16 = 3;
 /// A member leaves whatever its generation, so the request has none.
 const NO_GENERATION: i32 = -1;
 
-pub(super) async fn handle(cx: &Context<'_>, request: LeaveGroupRequest) -> Outcome<LeaveGroupResponse> {
+pub(super) async fn handle(cx: &Context<'_>, request: LeaveGroupRequest) -> HandlerOutcome<LeaveGroupResponse> {
     let members = leaving_members(cx, &request);
-    cx.respond_from_groups(|groups, env| match groups.leave(env, &request.group_id, &members) {
+    cx.respond_from_groups(|groups, env| match groups.leave_group(env, &request.group_id, &members) {
         Ok(results) => response(cx, members, results),
         Err(error) => error_response(request, error.into()),
     })

@@ -49,7 +49,7 @@ fn resource_names(cx: &Context<'_>, access: Access<'_>, resource_type: i8) -> Ve
     match resource_type {
         TOPIC => cx.broker.topics.all().iter().map(|topic| topic.name.clone()).filter(is_visible_topic).collect(),
         BROKER | BROKER_LOGGER => vec![cx.node_id().to_string().into()],
-        GROUP => cx.broker.live.group_ids().into_iter().map(Str::from).collect(),
+        GROUP => cx.broker.config.group_ids().into_iter().map(Str::from).collect(),
         _ => Vec::new(),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::common::{Context, Outcome};
+use super::common::{Context, HandlerOutcome};
 use crate::protocol::Str;
 use crate::protocol::messages::list_groups::*;
 use crate::security::{Access, Operation, Resource};
@@ -26,7 +26,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: ListGroupsRequest,
-) -> Outcome<ListGroupsResponse> {
+) -> HandlerOutcome<ListGroupsResponse> {
     let states = WordFilter::new(&request.states_filter);
     let types = WordFilter::new(&request.types_filter);
     let may_describe_all = access.allows(Operation::Describe, Resource::Cluster);

@@ -59,9 +59,9 @@ async fn find_offset(
     requested: &ListOffsetsPartition,
     isolation: IsolationLevel,
 ) -> OffsetLookup {
-    let topic = cx.broker.topics.named(topic)?;
+    let topic = cx.broker.topics.get_by_name(topic)?;
     let log = topic.partition(requested.partition_index)?;
-    topic.check_epoch(requested.current_leader_epoch)?;
+    topic.check_leader_epoch(requested.current_leader_epoch)?;
 
     let version = cx.version();
     let earliest = || without_timestamp(log, log.offset_snapshot().log_start_offset);

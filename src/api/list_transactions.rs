@@ -3,8 +3,8 @@
 
 use std::collections::HashSet;
 
-use super::common::{Context, Outcome};
-use crate::groups::whole_match;
+use super::common::{Context, HandlerOutcome};
+use crate::groups::compile_full_match;
 use crate::log::Ticket;
 use crate::protocol::messages::list_transactions::*;
 use crate::protocol::{ErrorCode, Str};
@@ -41,9 +41,9 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: ListTransactionsRequest,
-) -> Outcome<ListTransactionsResponse> {
+) -> HandlerOutcome<ListTransactionsResponse> {
     let id_pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
-    let Ok(id_pattern) = id_pattern.map(whole_match).transpose() else {
+    let Ok(id_pattern) = id_pattern.map(compile_full_match).transpose() else {
         let error_code = ErrorCode::INVALID_REGULAR_EXPRESSION;
         return ListTransactionsResponse { error_code, ..Default::default() }.into();
     };
@@ -73,7 +73,7 @@ pub(super) async fn handle(
 
     let unknown_state_filters = request.state_filters.iter().filter(|state| !is_known_state(state)).cloned().collect();
     let response = ListTransactionsResponse { unknown_state_filters, transaction_states, ..Default::default() };
-    Outcome::RespondAfter(ticket, response)
+    HandlerOutcome::RespondAfter(ticket, response)
 }
 
 fn listed_transaction(transactional_id: &Str, transaction: &TransactionMetadata) -> TransactionState {

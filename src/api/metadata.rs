@@ -100,7 +100,7 @@ async fn describe_by_name(
     let may_create = client_allows_creation && cx.broker.settings.auto_create_topics && !cx.broker.is_mirror();
     let creation_errors = if may_create { create_missing(cx, access, &visible_names).await } else { HashMap::new() };
 
-    let describe = |name: &Str| match cx.broker.topics.validly_named(name) {
+    let describe = |name: &Str| match cx.broker.topics.get_by_validated_name(name) {
         Ok(topic) => describe_topic(cx, &topic),
         Err(error) => {
             let code = creation_errors.get(name).copied().unwrap_or_else(|| ApiError::from(error).code);
@@ -119,14 +119,14 @@ async fn create_missing<'a>(cx: &Context<'_>, access: Access<'_>, names: &'a [St
     let mut errors = HashMap::new();
     let mut missing = Vec::new();
     for name in names {
-        if topics.named(name).is_ok() {
+        if topics.get_by_name(name).is_ok() {
             continue;
         }
         if let Err(denied) = check_may_create(access, name) {
             errors.insert(name, denied.into());
             continue;
         }
-        if missing.len() < max_new_topics && matches!(topics.validly_named(name), Err(TopicError::Unknown)) {
+        if missing.len() < max_new_topics && matches!(topics.get_by_validated_name(name), Err(TopicError::Unknown)) {
             missing.push(name);
         }
     }
@@ -157,7 +157,7 @@ fn add_authorized_operations(access: Access<'_>, topics: &mut [MetadataResponseT
         if let Some(name) = &topic.name
             && topic.error_code != ErrorCode::TOPIC_AUTHORIZATION_FAILED
         {
-            topic.topic_authorized_operations = access.operations(Resource::Topic(name));
+            topic.topic_authorized_operations = access.authorized_operations(Resource::Topic(name));
         }
     }
 }

@@ -72,7 +72,7 @@ mod write_txn_markers;
 use std::time::Instant;
 
 use bytes::Bytes;
-pub use common::{CloseReason, LargeRequestPermit, Peer, Reply, Then, end_sessions};
+pub use common::{AfterReply, CloseReason, LargeRequestPermit, Peer, Reply, close_share_sessions};
 use common::{Context, login};
 use table::Api;
 #[cfg(feature = "unstable")]
@@ -82,7 +82,7 @@ use crate::broker::Broker;
 use crate::protocol::messages::api_versions::ApiVersionsRequest;
 use crate::protocol::messages::produce::ProduceRequest;
 use crate::protocol::{Message, Reader, RequestHeader, owned};
-use crate::security::{AuthState, Usage};
+use crate::security::{AuthState, QuotaType};
 
 /// Returns whether the request in this frame may be handled while earlier replies are still to be sent. Any other
 /// request sees all that its connection did before, as with Kafka, which handles one request at a time.
@@ -93,9 +93,9 @@ pub fn may_overlap(frame: &[u8]) -> bool {
 
 /// Handles one request, given without its size prefix. An error means that the connection must be closed.
 pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply, CloseReason> {
-    peer.turn.begin_request();
-    let auth_state = peer.login.lock().standing(Instant::now);
-    if let AuthState::Exchanging { is_bare: true } = auth_state {
+    peer.large_request_permit.begin_request();
+    let auth_state = peer.authenticator.lock().auth_state(Instant::now);
+    if let AuthState::Exchanging { uses_raw_tokens: true } = auth_state {
         return Box::pin(login::handle_bare_token(broker, peer, frame)).await;
     }
 
@@ -118,7 +118,7 @@ pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply,
     let cx = Context::new(broker, peer, header, principal);
     cx.track_client();
     if api.key == ProduceRequest::KEY {
-        cx.charge(Usage::ProducedBytes, frame_bytes);
+        cx.charge(QuotaType::ProducedBytes, frame_bytes);
     }
     cx.charge_request_time((api.handle)(&cx, reader)).await
 }

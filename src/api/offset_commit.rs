@@ -2,8 +2,8 @@
 //! epoch, v9 adds member epochs, and v10 names topics by id. The time of a commit is the broker's, though v1 can state
 //! one.
 
-use super::common::{ApiError, Context, Outcome, TopicErrors, code_of, member_identity};
-use crate::groups::{Commit, CommitRequest};
+use super::common::{ApiError, Context, HandlerOutcome, TopicErrors, code_of, member_identity};
+use crate::groups::{CommitRequest, PartitionCommit};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::offset_commit::*;
 use crate::security::Access;
@@ -19,7 +19,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: OffsetCommitRequest,
-) -> Outcome<OffsetCommitResponse> {
+) -> HandlerOutcome<OffsetCommitResponse> {
     let topic_errors = TopicErrors::check(cx, access, &request.topics, |topic| topic_ref(cx, topic));
     if topic_errors.all_failed() {
         return response(request, topic_errors.merge([])).into();
@@ -27,10 +27,10 @@ pub(super) async fn handle(
 
     let commit = commit_request(cx, &request, &topic_errors);
     let (ticket, results) =
-        cx.broker.groups().with_groups(|groups, env| groups.commit(env, &request.group_id, &commit)).await;
+        cx.broker.groups().with_groups(|groups, env| groups.commit_offsets(env, &request.group_id, &commit)).await;
 
     let codes = results.into_iter().map(code_of);
-    Outcome::RespondAfter(ticket, response(request, topic_errors.merge(codes)))
+    HandlerOutcome::RespondAfter(ticket, response(request, topic_errors.merge(codes)))
 }
 
 fn topic_ref(cx: &Context<'_>, topic: &OffsetCommitRequestTopic) -> TopicRef {
@@ -41,7 +41,7 @@ fn topic_ref(cx: &Context<'_>, topic: &OffsetCommitRequestTopic) -> TopicRef {
 fn commit_request(cx: &Context<'_>, request: &OffsetCommitRequest, topic_errors: &TopicErrors) -> CommitRequest {
     let mut commits = Vec::new();
     for topic in topic_errors.passed(&request.topics) {
-        commits.extend(topic.partitions.iter().map(|partition| Commit {
+        commits.extend(topic.partitions.iter().map(|partition| PartitionCommit {
             topic: topic_ref(cx, topic),
             partition: partition.partition_index,
             offset: partition.committed_offset,
@@ -53,8 +53,8 @@ fn commit_request(cx: &Context<'_>, request: &OffsetCommitRequest, topic_errors:
     let generation = request.generation_id_or_member_epoch;
     let has_own_retention = request.retention_time_ms != DEFAULT_RETENTION;
     CommitRequest {
-        who: member_identity(&request.member_id, request.group_instance_id.as_ref(), generation),
-        knows_epochs: cx.version() >= MEMBER_EPOCHS_SINCE,
+        identity: member_identity(&request.member_id, request.group_instance_id.as_ref(), generation),
+        supports_member_epoch: cx.version() >= MEMBER_EPOCHS_SINCE,
         producer: None,
         retention_ms: has_own_retention.then_some(request.retention_time_ms),
         commits,

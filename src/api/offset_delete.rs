@@ -1,8 +1,8 @@
 //! OffsetDelete deletes a group's committed offsets of some partitions.
 
-use super::common::{ApiError, Context, Outcome, TopicErrors, code_of};
-use crate::protocol::ErrorCode;
+use super::common::{ApiError, Context, HandlerOutcome, TopicErrors, code_of};
 use crate::protocol::messages::offset_delete::*;
+use crate::protocol::{ErrorCode, TopicPartition};
 use crate::security::Access;
 use crate::topics::TopicRef;
 
@@ -10,11 +10,13 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: OffsetDeleteRequest,
-) -> Outcome<OffsetDeleteResponse> {
+) -> HandlerOutcome<OffsetDeleteResponse> {
     let topic_errors = TopicErrors::check(cx, access, &request.topics, |topic| TopicRef::Name(topic.name.clone()));
     let mut partitions = Vec::new();
     for topic in topic_errors.passed(&request.topics) {
-        partitions.extend(topic.partitions.iter().map(|partition| (topic.name.clone(), partition.partition_index)));
+        for partition in &topic.partitions {
+            partitions.push(TopicPartition::new(topic.name.clone(), partition.partition_index));
+        }
     }
 
     cx.respond_from_groups(|groups, env| match groups.delete_offsets(env, &request.group_id, &partitions) {

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use super::common::{Context, Outcome, code_of};
+use super::common::{Context, HandlerOutcome, code_of};
 use crate::groups::{Catalog, Groups};
 use crate::protocol::messages::offset_fetch::*;
 use crate::protocol::{ErrorCode, Offset, Str};
@@ -34,7 +34,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: OffsetFetchRequest,
-) -> Outcome<OffsetFetchResponse> {
+) -> HandlerOutcome<OffsetFetchResponse> {
     let version = cx.version();
     let require_stable = request.require_stable;
     let requested_groups = if version >= MANY_GROUPS_SINCE { request.groups } else { vec![single_group(request)] };
@@ -72,9 +72,11 @@ impl OffsetReader<'_> {
     fn read_group(&self, requested: OffsetFetchRequestGroup) -> OffsetFetchResponseGroup {
         let group_id = requested.group_id;
         let error_code = match self.access.check(Operation::Describe, Resource::Group(&group_id)) {
-            Ok(()) => {
-                code_of(self.groups.check_fetcher(&group_id, requested.member_id.as_ref(), requested.member_epoch))
-            }
+            Ok(()) => code_of(self.groups.validate_offset_fetch(
+                &group_id,
+                requested.member_id.as_ref(),
+                requested.member_epoch,
+            )),
             Err(denied) => denied.into(),
         };
 
@@ -128,7 +130,7 @@ impl OffsetReader<'_> {
 
     /// Returns the group's offsets in all topics that exist and that the client may describe.
     fn read_all_topics(&self, group_id: &Str) -> Vec<OffsetFetchResponseTopics> {
-        let committed: Vec<_> = self.groups.all_committed(group_id).collect();
+        let committed: Vec<_> = self.groups.committed_offsets(group_id).collect();
         let mut responses = Vec::new();
         for of_one_topic in committed.chunk_by(|(topic, ..), (next_topic, ..)| topic == next_topic) {
             let (name, ..) = of_one_topic[0];
@@ -144,10 +146,10 @@ impl OffsetReader<'_> {
     }
 
     fn read_partition(&self, group_id: &Str, topic: &Str, index: i32) -> OffsetFetchResponsePartitions {
-        if self.require_stable && self.groups.has_pending(group_id, topic, index) {
+        if self.require_stable && self.groups.has_pending_transactional_offsets(group_id, topic, index) {
             return without_offset(index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
         }
-        let Some(committed) = self.groups.committed(group_id, topic, index) else {
+        let Some(committed) = self.groups.committed_offset(group_id, topic, index) else {
             return without_offset(index, ErrorCode::NONE);
         };
         OffsetFetchResponsePartitions {

@@ -33,9 +33,9 @@ fn find_end_offset(
         access.check(Operation::Describe, Resource::Topic(topic))?;
     }
     let partition = requested.partition;
-    let topic = cx.broker.topics.named(topic)?;
+    let topic = cx.broker.topics.get_by_name(topic)?;
     let log = topic.partition(partition)?;
-    topic.check_epoch(requested.current_leader_epoch)?;
+    topic.check_leader_epoch(requested.current_leader_epoch)?;
 
     let Some(OffsetAndEpoch { offset: end_offset, epoch: leader_epoch }) = log.end_of_epoch(requested.leader_epoch)
     else {

@@ -5,12 +5,14 @@
 
 use std::sync::Arc;
 
-use super::common::{ApiError, CloseReason, Context, Outcome, PRODUCE_TOPIC_IDS_SINCE, TxnVerification, record_bytes};
+use super::common::{
+    ApiError, CloseReason, Context, HandlerOutcome, PRODUCE_TOPIC_IDS_SINCE, TxnVerification, record_bytes,
+};
 use crate::log::Appended;
 use crate::protocol::messages::produce::*;
 use crate::protocol::{ErrorCode, Offset};
 use crate::record::{
-    BatchError, BatchHeader, Compression, MAX_BLAMED, RecordError, ValidationRules, now_ms, validate_batch,
+    BatchError, BatchHeader, Compression, MAX_RECORD_ERRORS, RecordError, ValidationRules, now_ms, validate_batch,
 };
 use crate::security::{Access, Operation};
 use crate::topics::Topic;
@@ -46,12 +48,16 @@ impl<E: Into<ApiError>> From<E> for ProduceError {
     }
 }
 
-pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: ProduceRequest) -> Outcome<ProduceResponse> {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: ProduceRequest,
+) -> HandlerOutcome<ProduceResponse> {
     let verification = TxnVerification::begin(cx, access, &request).await;
     let mut ticket = verification.ticket();
     let mut woke_readers = false;
     let mut last_error_message = None;
-    let mut record_errors_left = MAX_BLAMED;
+    let mut record_errors_left = MAX_RECORD_ERRORS;
     let mut bytes_since_yield = 0;
 
     let mut responses = Vec::with_capacity(request.topic_data.len());
@@ -92,11 +98,11 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: Produc
     }
 
     if request.acks != ACKS_NONE {
-        return Outcome::RespondAfter(ticket, ProduceResponse { responses, ..Default::default() });
+        return HandlerOutcome::RespondAfter(ticket, ProduceResponse { responses, ..Default::default() });
     }
     match last_error_message {
-        None => Outcome::NoResponse(ticket),
-        Some(message) => Outcome::Close(CloseReason::UnacknowledgedFailure(message)),
+        None => HandlerOutcome::NoResponse(ticket),
+        Some(message) => HandlerOutcome::Close(CloseReason::UnacknowledgedFailure(message)),
     }
 }
 
@@ -138,22 +144,24 @@ async fn append(
     }
 
     let rules = ValidationRules { topic: &topic.settings, now_ms: now_ms() };
-    let validated = match cx.broker.pools.compute.attempt(|blocking| validate_batch(bytes, &rules, blocking)).await {
-        Ok(validated) => validated,
-        Err(error) => {
-            // How far the batch was decompressed is not known, so it counts as the most that runs without a yield.
-            *bytes_since_yield += YIELD_AFTER_BYTES;
-            return Err(invalid_batch(error));
-        }
-    };
-    *bytes_since_yield += validated.inflated_bytes;
+    let validated =
+        match cx.broker.pools.compute.try_inline_then_run(|blocking| validate_batch(bytes, &rules, blocking)).await {
+            Ok(validated) => validated,
+            Err(error) => {
+                // How far the batch was decompressed is not known, so it counts as the most that runs without a yield.
+                *bytes_since_yield += YIELD_AFTER_BYTES;
+                return Err(invalid_batch(error));
+            }
+        };
+    *bytes_since_yield += validated.decompressed_bytes;
 
     let batch = &validated.batch;
-    if batch.header.has(BatchHeader::TRANSACTIONAL) {
+    if batch.header.has_flag(BatchHeader::TRANSACTIONAL) {
         verification.verify_batch(cx, topic, data.index, log, &batch.header).await?;
     }
 
-    let appended = cx.broker.pools.write.attempt(|blocking| log.append(batch, rules.now_ms, blocking)).await?;
+    let appended =
+        cx.broker.pools.write.try_inline_then_run(|blocking| log.append(batch, rules.now_ms, blocking)).await?;
     let log_append_time_ms = if topic.settings.log_append_time { appended.max_timestamp } else { NO_TIMESTAMP };
     Ok(ProducedBatch { appended, log_append_time_ms })
 }
@@ -165,7 +173,7 @@ fn is_zstd(batch: &[u8]) -> bool {
 fn invalid_batch(cause: BatchError) -> ProduceError {
     let error = ApiError::from(&cause);
     let record_errors = match cause {
-        BatchError::Refused(record_errors) => record_errors,
+        BatchError::InvalidRecords(record_errors) => record_errors,
         _ => Vec::new(),
     };
     ProduceError { error, record_errors }
@@ -176,7 +184,7 @@ fn partition_response(index: i32, batch: &ProducedBatch) -> PartitionProduceResp
         index,
         base_offset: batch.appended.base_offset,
         log_append_time_ms: batch.log_append_time_ms,
-        log_start_offset: batch.appended.log_start,
+        log_start_offset: batch.appended.log_start_offset,
         ..Default::default()
     }
 }

@@ -1,23 +1,23 @@
 //! SaslHandshake chooses the mechanism of a SASL login. After v0 the tokens follow as bare frames, and after v1 they
 //! follow in SaslAuthenticate requests.
 
-use super::common::{Context, Outcome, login};
+use super::common::{Context, HandlerOutcome, login};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::sasl_handshake::*;
 use crate::security::LoginError;
 
-pub(super) async fn handle(cx: &Context<'_>, request: SaslHandshakeRequest) -> Outcome<SaslHandshakeResponse> {
+pub(super) async fn handle(cx: &Context<'_>, request: SaslHandshakeRequest) -> HandlerOutcome<SaslHandshakeResponse> {
     let Some(realm) = &cx.peer.realm else { return illegal_state().into() };
     let realm = realm.load_full();
     let mechanisms = realm.settings.mechanisms.iter().map(|(mechanism, _)| mechanism.name().into()).collect();
 
     let has_bare_tokens = cx.version() == 0;
-    match cx.peer.login.lock().begin(&realm, &request.mechanism, has_bare_tokens) {
+    match cx.peer.authenticator.lock().begin_exchange(&realm, &request.mechanism, has_bare_tokens) {
         Ok(()) => SaslHandshakeResponse { error_code: ErrorCode::NONE, mechanisms }.into(),
-        Err(LoginError::OutOfTurn) => illegal_state().into(),
+        Err(LoginError::IllegalState) => illegal_state().into(),
         Err(error) => {
             let response = SaslHandshakeResponse { error_code: ErrorCode::UNSUPPORTED_SASL_MECHANISM, mechanisms };
-            Outcome::RespondAndClose(response, login::close_reason(error))
+            HandlerOutcome::RespondAndClose(response, login::close_reason(error))
         }
     }
 }

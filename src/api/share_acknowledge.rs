@@ -1,7 +1,8 @@
 //! ShareAcknowledge tells a share group what became of the records that a member acquired. v2 adds renewing locks.
 
 use super::common::{
-    AcknowledgedRange, AcknowledgementsByPartition, ApiError, Context, Outcome, code_and_message, share_session_key,
+    AcknowledgedRange, AcknowledgementsByPartition, ApiError, Context, HandlerOutcome, code_and_message,
+    share_session_key,
 };
 use crate::protocol::TopicIdPartition;
 use crate::protocol::messages::share_acknowledge::*;
@@ -12,7 +13,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: ShareAcknowledgeRequest,
-) -> Outcome<ShareAcknowledgeResponse> {
+) -> HandlerOutcome<ShareAcknowledgeResponse> {
     let member = match advance_session(cx, access, &request) {
         Ok(member) => member,
         Err(error) => return failure(error).into(),
@@ -24,11 +25,11 @@ pub(super) async fn handle(
     }
 
     let response = ShareAcknowledgeResponse {
-        acquisition_lock_timeout_ms: cx.broker.live.share_settings(&member.group_id).lock_ms,
+        acquisition_lock_timeout_ms: cx.broker.config.share_settings(&member.group_id).record_lock_duration_ms,
         responses: topic_responses(results),
         ..Default::default()
     };
-    Outcome::RespondAfter(ticket, response)
+    HandlerOutcome::RespondAfter(ticket, response)
 }
 
 /// Moves the member's share session to its next epoch. Only ShareFetch can open a session.

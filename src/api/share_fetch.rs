@@ -8,13 +8,14 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use super::common::{
-    AcknowledgedRange, AcknowledgementsByPartition, ApiError, Context, Outcome, code_and_message, share_session_key,
+    AcknowledgedRange, AcknowledgementsByPartition, ApiError, Context, HandlerOutcome, code_and_message,
+    share_session_key,
 };
-use crate::groups::flatten;
+use crate::groups::partitions_of_topic;
 use crate::log::Ticket;
 use crate::protocol::messages::share_fetch::*;
 use crate::protocol::{ErrorCode, Records, TopicIdPartition};
-use crate::security::{Access, Usage};
+use crate::security::{Access, QuotaType};
 use crate::shares::{self, AcquireLimits, Delivery, FINAL_EPOCH, INITIAL_EPOCH, ShareFetch, ShareSessionKey};
 
 /// In this `share_acquire_mode`, a fetch acquires no more than `max_records`, even if that splits a batch.
@@ -33,7 +34,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: ShareFetchRequest,
-) -> Outcome<ShareFetchResponse> {
+) -> HandlerOutcome<ShareFetchResponse> {
     let ShareFetchRequest { share_session_epoch, max_wait_ms, max_bytes, max_records, .. } = request;
     let limits = AcquireLimits {
         max_records: max_records.into(),
@@ -53,13 +54,13 @@ pub(super) async fn handle(
             return failure(error).into();
         }
     };
-    let settings = cx.broker.live.share_settings(&session.member.group_id);
+    let settings = cx.broker.config.share_settings(&session.member.group_id);
     let ticket = acknowledge(cx, access, &session.member, request, &mut responses).await;
 
     let mut fetch = ShareFetch {
         coordinator: cx.broker.shares(),
         access,
-        response_memory: &cx.peer.backlog,
+        response_memory: &cx.peer.response_memory,
         member: &session.member,
         settings,
         limits,
@@ -77,13 +78,13 @@ pub(super) async fn handle(
         }
     }
 
-    cx.charge(Usage::FetchedBytes, responses.record_bytes());
+    cx.charge(QuotaType::FetchedBytes, responses.record_bytes());
     let response = ShareFetchResponse {
-        acquisition_lock_timeout_ms: settings.lock_ms,
+        acquisition_lock_timeout_ms: settings.record_lock_duration_ms,
         responses: responses.into_topics(),
         ..Default::default()
     };
-    Outcome::RespondAfter(fetch.ticket, response)
+    HandlerOutcome::RespondAfter(fetch.ticket, response)
 }
 
 /// Opens or advances the member's share session. A partition that cannot be read does not enter the session, and gets
@@ -112,8 +113,11 @@ fn update_session(
             }
         }
     }
-    let forgotten: Vec<_> =
-        request.forgotten_topics_data.iter().flat_map(|topic| flatten(topic.topic_id, &topic.partitions)).collect();
+    let forgotten: Vec<_> = request
+        .forgotten_topics_data
+        .iter()
+        .flat_map(|topic| partitions_of_topic(topic.topic_id, &topic.partitions))
+        .collect();
     let partitions = cx.broker.shares().sessions.advance(&member, epoch, &added, &forgotten)?;
 
     // The first response of a session lists every partition, even one that has no records.

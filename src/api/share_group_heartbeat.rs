@@ -1,6 +1,6 @@
 //! ShareGroupHeartbeat is how a member joins a share group, is told its partitions, and leaves.
 
-use super::common::{ApiError, Context, Outcome};
+use super::common::{ApiError, Context, HandlerOutcome};
 use crate::groups::ShareHeartbeat;
 use crate::protocol::messages::share_group_heartbeat::*;
 use crate::protocol::owned;
@@ -10,7 +10,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: ShareGroupHeartbeatRequest,
-) -> Outcome<ShareGroupHeartbeatResponse> {
+) -> HandlerOutcome<ShareGroupHeartbeatResponse> {
     for topic in request.subscribed_topic_names.as_deref().unwrap_or_default() {
         if let Err(denied) = access.check(Operation::Describe, Resource::Topic(topic)) {
             return failure(denied).into();
@@ -19,10 +19,12 @@ pub(super) async fn handle(
 
     let heartbeat = ShareHeartbeat {
         member_id: owned(&request.member_id),
-        epoch: request.member_epoch,
+        member_epoch: request.member_epoch,
         client: cx.member_client(),
         rack: request.rack_id.as_deref().map(owned),
-        topics: request.subscribed_topic_names.map(|names| names.iter().map(|name| owned(name)).collect()),
+        subscribed_topic_names: request
+            .subscribed_topic_names
+            .map(|names| names.iter().map(|name| owned(name)).collect()),
     };
     cx.respond_from_groups(|groups, env| {
         groups.share_heartbeat(env, &request.group_id, heartbeat).unwrap_or_else(failure)

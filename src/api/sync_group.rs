@@ -3,15 +3,15 @@
 
 use bytes::Bytes;
 
-use super::common::{ApiError, Context, Outcome, member_identity};
+use super::common::{ApiError, Context, HandlerOutcome, member_identity};
 use crate::groups::SyncGroup;
 use crate::protocol::messages::sync_group::*;
 use crate::protocol::owned;
 
-pub(super) async fn handle(cx: &Context<'_>, request: SyncGroupRequest) -> Outcome<SyncGroupResponse> {
+pub(super) async fn handle(cx: &Context<'_>, request: SyncGroupRequest) -> HandlerOutcome<SyncGroupResponse> {
     let group_id = owned(&request.group_id);
     let sync = into_sync(request);
-    cx.wait_for_group(|groups, env| groups.sync(env, &group_id, sync), |error| failure(error.into())).await
+    cx.wait_for_group(|groups, env| groups.sync_group(env, &group_id, sync), |error| failure(error.into())).await
 }
 
 /// Copies what the coordinator needs and drops the request, so that its frame is free during the wait.
@@ -19,7 +19,7 @@ fn into_sync(request: SyncGroupRequest) -> SyncGroup {
     let assignments =
         request.assignments.iter().map(|entry| (entry.member_id.clone(), Bytes::copy_from_slice(&entry.assignment)));
     SyncGroup {
-        who: member_identity(&request.member_id, request.group_instance_id.as_ref(), request.generation_id),
+        identity: member_identity(&request.member_id, request.group_instance_id.as_ref(), request.generation_id),
         protocol_type: request.protocol_type.as_deref().map(owned),
         protocol_name: request.protocol_name.as_deref().map(owned),
         assignments: assignments.collect(),

@@ -80,7 +80,7 @@ macro_rules! apis {
                     // with the full budget, and keeps the permit until its reply is encoded.
                     let first_try = cx.header.body::<$request>(reader.with_budget(LARGE_REQUEST_BYTES));
                     let is_large = matches!(first_try, Err(DecodeError::TooManyElements | DecodeError::TooMuchText));
-                    let _permit = if is_large { cx.peer.turn.acquire().await } else { None };
+                    let _permit = if is_large { cx.peer.large_request_permit.acquire().await } else { None };
                     let decoded = if is_large {
                         cx.header.body(reader)
                     } else {

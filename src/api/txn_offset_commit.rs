@@ -1,8 +1,10 @@
 //! TxnOffsetCommit stores a group's offsets as a part of a transaction. v3 says which member commits. v6 names topics
 //! by id, and has the errors of consumer groups.
 
-use super::common::{ApiError, Context, Outcome, TopicErrors, code_of, member_identity, transactional_write_error};
-use crate::groups::{Commit, CommitRequest};
+use super::common::{
+    ApiError, Context, HandlerOutcome, TopicErrors, code_of, member_identity, transactional_write_error,
+};
+use crate::groups::{CommitRequest, PartitionCommit};
 use crate::protocol::messages::txn_offset_commit::*;
 use crate::protocol::{ErrorCode, ProducerIdAndEpoch, Str};
 use crate::security::Access;
@@ -19,7 +21,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: TxnOffsetCommitRequest,
-) -> Outcome<TxnOffsetCommitResponse> {
+) -> HandlerOutcome<TxnOffsetCommitResponse> {
     let topic_errors = TopicErrors::check(cx, access, &request.topics, |topic| topic_ref(cx, topic));
     if topic_errors.all_failed() {
         return response(request, topic_errors.merge([])).into();
@@ -31,7 +33,11 @@ pub(super) async fn handle(
     let (mut ticket, committed) = cx
         .with_transaction(&request.transactional_id, async |guard| {
             verify_offsets_partition(cx, guard, producer, &request.group_id).await?;
-            Ok(cx.broker.groups().with_groups(|groups, env| groups.commit(env, &request.group_id, &commit)).await)
+            Ok(cx
+                .broker
+                .groups()
+                .with_groups(|groups, env| groups.commit_offsets(env, &request.group_id, &commit))
+                .await)
         })
         .await;
 
@@ -45,7 +51,7 @@ pub(super) async fn handle(
             vec![code; commit.commits.len()]
         }
     };
-    Outcome::RespondAfter(ticket, response(request, topic_errors.merge(codes)))
+    HandlerOutcome::RespondAfter(ticket, response(request, topic_errors.merge(codes)))
 }
 
 fn topic_ref(cx: &Context<'_>, topic: &TxnOffsetCommitRequestTopic) -> TopicRef {
@@ -61,7 +67,7 @@ fn commit_request(
 ) -> CommitRequest {
     let mut commits = Vec::new();
     for topic in topic_errors.passed(&request.topics) {
-        commits.extend(topic.partitions.iter().map(|partition| Commit {
+        commits.extend(topic.partitions.iter().map(|partition| PartitionCommit {
             topic: topic_ref(cx, topic),
             partition: partition.partition_index,
             offset: partition.committed_offset,
@@ -72,8 +78,8 @@ fn commit_request(
 
     let generation = request.generation_id_or_member_epoch;
     CommitRequest {
-        who: member_identity(&request.member_id, request.group_instance_id.as_ref(), generation),
-        knows_epochs: cx.version() >= MEMBER_EPOCHS_SINCE,
+        identity: member_identity(&request.member_id, request.group_instance_id.as_ref(), generation),
+        supports_member_epoch: cx.version() >= MEMBER_EPOCHS_SINCE,
         producer: Some(producer),
         retention_ms: None,
         commits,

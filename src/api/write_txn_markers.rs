@@ -1,7 +1,7 @@
 //! WriteTxnMarkers ends a transaction in single partitions, past its coordinator. `kafka-transactions.sh` uses it to
 //! abort a hanging transaction. v2 adds the transaction version.
 
-use super::common::{ApiError, Context, Outcome, code_of};
+use super::common::{ApiError, Context, HandlerOutcome, code_of};
 use crate::log::Ticket;
 use crate::protocol::messages::write_txn_markers::*;
 use crate::protocol::{ErrorCode, ProducerId};
@@ -15,7 +15,7 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: WriteTxnMarkersRequest,
-) -> Outcome<WriteTxnMarkersResponse> {
+) -> HandlerOutcome<WriteTxnMarkersResponse> {
     let authorized = check_rights(access);
 
     let mut ticket = Ticket::DONE;
@@ -39,7 +39,7 @@ pub(super) async fn handle(
         }
         markers.push(WritableTxnMarkerResult { producer_id: marker.producer_id, topics });
     }
-    Outcome::RespondAfter(ticket, WriteTxnMarkersResponse { markers })
+    HandlerOutcome::RespondAfter(ticket, WriteTxnMarkersResponse { markers })
 }
 
 /// Checks that the client is a broker or an administrator.
@@ -57,12 +57,13 @@ async fn write_marker(
     partition: i32,
 ) -> Result<Ticket, ApiError> {
     cx.broker.check_not_mirror()?;
-    let topic = cx.broker.topics.named(topic)?;
+    let topic = cx.broker.topics.get_by_name(topic)?;
     if requested.producer_id <= ProducerId::NONE || requested.producer_epoch < 0 {
         return Err(ApiError::invalid_request("a marker needs a producer id and an epoch"));
     }
     if let Some(producer) = topic.partition(partition)?.producer(requested.producer_id) {
-        let needs_new_epoch = requested.transaction_version >= TRANSACTION_V2 && producer.open_since.is_some();
+        let needs_new_epoch =
+            requested.transaction_version >= TRANSACTION_V2 && producer.current_txn_first_offset.is_some();
         if needs_new_epoch && requested.producer_epoch == producer.epoch {
             return Err(ApiError::new(ErrorCode::INVALID_PRODUCER_EPOCH, "the marker needs a new epoch"));
         }
@@ -75,7 +76,7 @@ async fn write_marker(
     let marker = TxnMarker {
         producer_id: requested.producer_id,
         producer_epoch: requested.producer_epoch,
-        decision: TxnResult::of(requested.transaction_result),
+        result: TxnResult::from_committed(requested.transaction_result),
         coordinator_epoch: requested.coordinator_epoch,
     };
     Ok(cx.broker.transactions().write_marker(&topic, partition, marker).await?)

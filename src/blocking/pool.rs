@@ -43,7 +43,10 @@ impl BlockingPool {
     }
 
     /// Tries `work` with blocking forbidden. If it would block, this runs it again on the pool.
-    pub async fn attempt<T, E: WouldBlock>(&self, mut work: impl FnMut(Blocking) -> Result<T, E>) -> Result<T, E> {
+    pub async fn try_inline_then_run<T, E: WouldBlock>(
+        &self,
+        mut work: impl FnMut(Blocking) -> Result<T, E>,
+    ) -> Result<T, E> {
         match work(Blocking::Forbidden) {
             Err(error) if error.would_block() => {}
             result => return result,

@@ -42,7 +42,7 @@ impl<T: Send + 'static> SyncPool<T> {
     }
 
     /// Queues the items and has up to `threads` threads start on them. This does not wait for the work.
-    pub fn begin(&mut self, items: impl IntoIterator<Item = T>, threads: usize) {
+    pub fn submit(&mut self, items: impl IntoIterator<Item = T>, threads: usize) {
         let mut queue = self.shared.queue.lock();
         let pending_before = queue.pending.len();
         queue.pending.extend(items);

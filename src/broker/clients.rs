@@ -53,7 +53,7 @@ impl ConnectionInfo {
     }
 
     /// Returns a copy of a name that a client gave, cut to the length that is kept.
-    pub fn short(name: &str) -> Str {
+    pub fn truncate_name(name: &str) -> Str {
         owned(&name[..name.floor_char_boundary(MAX_NAME_BYTES)])
     }
 
@@ -90,13 +90,13 @@ pub struct Clients {
 
 impl Clients {
     /// Adds a connection that has been accepted.
-    pub fn enter(&self, connection: &Arc<ConnectionInfo>) {
+    pub fn add_connection(&self, connection: &Arc<ConnectionInfo>) {
         self.accepted.add(1);
         self.connections.insert(connection.number, connection.clone());
     }
 
     /// Removes a connection that has ended.
-    pub fn leave(&self, connection: &ConnectionInfo) {
+    pub fn remove_connection(&self, connection: &ConnectionInfo) {
         self.connections.remove(&connection.number);
     }
 
@@ -113,7 +113,7 @@ impl Clients {
     }
 
     /// Records that the client has reached an advertised address.
-    pub fn note_arrival(&self, connection: &ConnectionInfo) {
+    pub fn mark_past_bootstrap(&self, connection: &ConnectionInfo) {
         if !connection.is_past_bootstrap() {
             connection.is_past_bootstrap.store(true, Ordering::Relaxed);
             self.bootstrap_only_clients.lock().remove(&connection.client_key());
@@ -122,7 +122,7 @@ impl Clients {
 
     /// Counts a request that asks where the broker is. It returns true for the one request which shows that the client
     /// cannot reach the advertised address.
-    pub fn note_seeking(&self, connection: &ConnectionInfo) -> bool {
+    pub fn count_bootstrap_request(&self, connection: &ConnectionInfo) -> bool {
         if connection.is_past_bootstrap() {
             return false;
         }

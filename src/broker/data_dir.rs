@@ -127,7 +127,8 @@ impl DataDir {
         Ok(unclean)
     }
 
-    /// Marks the stop as clean. This needs no sync: if the mark is lost, the next start only checks more than it has to.
+    /// Marks the stop as clean. This needs no sync: if the mark is lost, the next start only checks more than it
+    /// has to.
     pub fn mark_stopped(&self) -> io::Result<()> {
         self.disk.remove_file(&self.path.join(RUNNING))
     }

@@ -6,7 +6,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::{Registry, reload};
 
 use crate::metadata::Edits;
-use crate::settings::{Described, Edit};
+use crate::settings::{DescribedSetting, Edit};
 
 const ROOT: &str = "root";
 const MODULES: [&str; 17] = [
@@ -67,12 +67,12 @@ impl Loggers {
     }
 
     /// Returns each logger with the level that is in force for it.
-    pub fn describe(&self) -> Vec<Described> {
+    pub fn describe(&self) -> Vec<DescribedSetting> {
         let Some(filter) = self.0.as_ref().and_then(reload::Handle::clone_current) else { return Vec::new() };
         let describe = |logger| {
             let level = effective_level(&filter, &target(logger));
             let (name, _) = LEVELS.iter().find(|(_, known)| *known == level)?;
-            Some(Described::logger(logger, name))
+            Some(DescribedSetting::logger(logger, name))
         };
         MODULES.into_iter().chain([ROOT]).filter_map(describe).collect()
     }

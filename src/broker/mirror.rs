@@ -8,7 +8,7 @@ use tokio::task::block_in_place;
 
 use super::Broker;
 use crate::log::LogError;
-use crate::metadata::{MetadataRecord, Source};
+use crate::metadata::{MetadataRecord, MirrorSource};
 use crate::metrics::Counter;
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, TopicIdPartition};
 use crate::topics::{Topic, TopicError};
@@ -37,25 +37,25 @@ pub enum MirrorState {
 /// A partition's log start offset and high watermark at the source, as of the last fetch.
 #[derive(Clone, Copy, Default)]
 pub struct SourceOffsets {
-    pub start: Offset,
-    pub end: Offset,
+    pub log_start_offset: Offset,
+    pub high_watermark: Offset,
 }
 
 #[derive(Default)]
 pub struct MirrorStatus {
     /// The source cluster, as the metadata log has it. It is set from the first contact until a takeover.
-    pub source: Mutex<Option<Source>>,
+    pub source: Mutex<Option<MirrorSource>>,
     pub state: Mutex<MirrorState>,
     pub last_contact: Mutex<Option<Instant>>,
     pub source_offsets: DashMap<TopicIdPartition, SourceOffsets>,
     /// Counts the offsets that the source deleted before the mirror had copied them.
-    pub missed: Counter,
+    pub missed_offsets: Counter,
     /// Counts the offsets that the mirror truncated because the source no longer had them.
-    pub cut: Counter,
+    pub truncated_offsets: Counter,
 }
 
 impl MirrorStatus {
-    pub(super) fn new(source: Option<Source>) -> Self {
+    pub(super) fn new(source: Option<MirrorSource>) -> Self {
         Self { source: Mutex::new(source), ..Self::default() }
     }
 
@@ -65,8 +65,8 @@ impl MirrorStatus {
         for (partition, log) in (0..).zip(&topic.partitions) {
             let key = TopicIdPartition::new(topic.id, partition);
             let Some(source) = self.source_offsets.get(&key).map(|offsets| *offsets) else { continue };
-            let next_to_copy = log.offset_snapshot().high_watermark.max(source.start);
-            lag += (source.end - next_to_copy).max(0);
+            let next_to_copy = log.offset_snapshot().high_watermark.max(source.log_start_offset);
+            lag += (source.high_watermark - next_to_copy).max(0);
         }
         lag
     }
@@ -92,7 +92,7 @@ impl Broker {
     }
 
     /// Stores which cluster the data was copied from. This blocks on the disk.
-    pub fn remember_source(&self, source: Option<Source>) -> Result<(), LogError> {
+    pub fn store_source(&self, source: Option<MirrorSource>) -> Result<(), LogError> {
         if *self.mirror.source.lock() != source {
             self.metadata.commit_from_reserve([MetadataRecord::Source(source.clone())])?;
             *self.mirror.source.lock() = source;
@@ -100,10 +100,10 @@ impl Broker {
         Ok(())
     }
 
-    /// Makes sure that this broker never gives out an id that the source has. It must be called before a copied batch of
-    /// this producer is written. This blocks on the disk.
+    /// Makes sure that this broker never gives out an id that the source has. It must be called before a copied batch
+    /// of this producer is written. This blocks on the disk.
     pub fn avoid_producer_id(&self, id: ProducerId) -> Result<(), LogError> {
-        self.producer_ids.stay_clear_of(id)
+        self.producer_ids.skip_past(id)
     }
 
     /// Truncates a partition, and moves back the positions of groups that lay past its new end. Nobody may be
@@ -119,15 +119,15 @@ impl Broker {
     /// Moves each committed offset that lies past the end of its partition back to that end.
     async fn clamp_committed_offsets(&self) {
         let high_watermark_of = |topic: &str, partition| {
-            let topic = self.topics.named(topic).ok()?;
+            let topic = self.topics.get_by_name(topic).ok()?;
             Some(topic.partition(partition).ok()?.offset_snapshot().high_watermark)
         };
-        self.groups().with_groups_durably(|groups, env| groups.pull_offsets_back(env, high_watermark_of)).await;
+        self.groups().with_groups_durably(|groups, env| groups.clamp_offsets_to_log_end(env, high_watermark_of)).await;
     }
 
     /// Does the part of the start that has to write, and takes over if the data is a mirror's and the settings are not.
     /// It must run before the first request.
-    pub async fn take_up_role(&self) -> Result<(), TopicError> {
+    pub async fn finish_startup(&self) -> Result<(), TopicError> {
         let source = self.mirror.source.lock().clone();
         if let Some(source) = source {
             // A crash can have cost the mirror records that its committed offsets point past.
@@ -146,14 +146,14 @@ impl Broker {
     }
 
     /// Raises the leader epochs, and only then forgets the source, so that a crash in between repeats the takeover.
-    fn take_over_from(&self, source: &Source) -> Result<(), TopicError> {
+    fn take_over_from(&self, source: &MirrorSource) -> Result<(), TopicError> {
         let cluster_id = &source.cluster_id;
         tracing::warn!("taking over from the cluster {cluster_id:?}: this is no mirror any more, and takes writes");
 
         let topics = self.topics.all().into_iter();
         let new_epochs =
             topics.map(|topic| (topic.id, LeaderEpoch(topic.leader_epoch.0.saturating_add(TAKEOVER_EPOCHS))));
-        self.topics.raise_epochs(new_epochs)?;
-        Ok(self.remember_source(None)?)
+        self.topics.raise_leader_epochs(new_epochs)?;
+        Ok(self.store_source(None)?)
     }
 }

@@ -25,12 +25,12 @@ use tokio::sync::Notify;
 pub use verify::inspect;
 
 use crate::blocking::BlockingPools;
-use crate::disk::is_full;
+use crate::disk::is_disk_full;
 use crate::fetch::FetchSessions;
 use crate::groups::{GroupCoordinator, Groups};
 use crate::log::{Checkpoint, LogError, LogManager, StorageHealthError};
 use crate::metadata::{DynamicConfig, MetadataLog, ProducerIds};
-use crate::metrics::Traffic;
+use crate::metrics::RequestMetrics;
 use crate::protocol::{ProducerId, Str, Uuid};
 use crate::security::{Acls, Credentials, Quotas};
 use crate::settings::{Settings, TopicOverrides};
@@ -50,7 +50,7 @@ pub enum HealthError {
 pub struct Broker {
     /// The settings as they were given at the start. Those that are dynamic have to be read from `config`.
     pub settings: Arc<Settings>,
-    pub live: Arc<DynamicConfig>,
+    pub config: Arc<DynamicConfig>,
     pub loggers: Loggers,
     pub cluster_id: Str,
     pub log_manager: Arc<LogManager>,
@@ -66,7 +66,7 @@ pub struct Broker {
     pub clients: Clients,
     pub mirror: MirrorStatus,
     /// Requests are counted only if there is an HTTP listener to report them.
-    pub traffic: Option<Traffic>,
+    pub traffic: Option<RequestMetrics>,
     pub pools: Arc<BlockingPools>,
     /// Wakes the task that removes the files of deleted topics.
     topics_deleted: Notify,
@@ -93,13 +93,13 @@ impl Broker {
         }
         NewTopic {
             name: name.into(),
-            partitions: self.settings.num_partitions as usize,
+            partition_count: self.settings.num_partitions as usize,
             overrides: TopicOverrides::new(),
         }
     }
 
     /// Returns whether the listener asks for a SASL login while there is no user who could give one.
-    pub fn has_nobody_for(&self, listener: &str) -> bool {
+    pub fn has_no_users_for(&self, listener: &str) -> bool {
         let security = &self.settings.security;
         let Some(sasl) = &security.listeners[listener].sasl else { return false };
         sasl.plain_users.is_empty() && security.users.is_empty() && self.credentials.users().is_empty()
@@ -124,8 +124,8 @@ impl Broker {
         let outcomes = self.pools.metadata.run(|| self.topics.delete(ids)).await;
         self.topics_deleted.notify_one();
 
-        self.groups().with_groups_durably(Groups::forget_deleted_topics).await;
-        self.shares().reconcile(|key| self.topics.with_id(key.partition.topic_id).is_err()).await;
+        self.groups().with_groups_durably(Groups::remove_deleted_topics).await;
+        self.shares().reconcile(|key| self.topics.get_by_id(key.partition.topic_id).is_err()).await;
         outcomes
     }
 
@@ -140,7 +140,7 @@ impl Broker {
 
         match Checkpoint::write_at_stop(&self.log_manager, || self.topics.logs()) {
             Ok(()) => self.dir.mark_stopped(),
-            Err(error) if is_full(&error) => {
+            Err(error) if is_disk_full(&error) => {
                 tracing::warn!("the next start has more to check, since no checkpoint was taken: {error}");
                 for log in self.topics.logs() {
                     log.sync()?;

@@ -11,13 +11,13 @@ use super::mirror::MirrorStatus;
 use super::progress::with_progress;
 use super::{Broker, DataDir, Loggers};
 use crate::coordinator::Services;
-use crate::disk::is_full;
+use crate::disk::is_disk_full;
 use crate::fetch::FetchSessions;
 use crate::log::{Checkpoint, LogError, LogManager};
 use crate::metadata::{DynamicConfig, MetadataLog, ProducerIds};
-use crate::metrics::Traffic;
+use crate::metrics::RequestMetrics;
 use crate::security::{Acls, Credentials, Quotas};
-use crate::settings::{ChangeError, Settings};
+use crate::settings::{AlterSettingsError, Settings};
 use crate::topics::{TopicError, Topics};
 
 #[derive(Debug, thiserror::Error)]
@@ -29,7 +29,7 @@ pub enum OpenError {
     #[error(transparent)]
     Topics(#[from] TopicError),
     #[error(transparent)]
-    Settings(#[from] ChangeError),
+    Settings(#[from] AlterSettingsError),
 }
 
 impl Broker {
@@ -37,7 +37,7 @@ impl Broker {
     pub fn open(settings: Arc<Settings>, loggers: Loggers, dir: DataDir) -> Result<Self, OpenError> {
         let disk = dir.disk();
         let log_manager =
-            LogManager::start(disk.clone(), dir.path().into(), disk.max_open_files(), settings.store.max_bytes)?;
+            LogManager::start(disk.clone(), dir.path().into(), disk.max_open_files(), settings.log_manager.max_bytes)?;
 
         let result = with_progress(&log_manager.stats, || Self::recover(settings, loggers, dir, log_manager.clone()));
         if result.is_err() {
@@ -67,7 +67,7 @@ impl Broker {
         let config = Arc::new(DynamicConfig::restore(settings.clone(), metadata.clone(), &mut image)?);
         let producer_ids = Arc::new(ProducerIds::new(metadata.clone(), image.next_producer_id));
         let acls = Acls::new(settings.authorizer.as_ref(), metadata.clone(), take(&mut image.acls)).map(Arc::new);
-        if acls.is_some() && image.damaged {
+        if acls.is_some() && image.has_lost_records {
             tracing::warn!("the metadata log has lost records, which may have been changes of ACLs; review them");
         }
         let quotas = Quotas::new(metadata.clone(), take(&mut image.quotas), settings.quota_windows);
@@ -88,7 +88,7 @@ impl Broker {
         let coordinators = Coordinators::load(&services)?;
 
         Ok(Self {
-            live: services.config,
+            config: services.config,
             loggers,
             cluster_id: dir.cluster_id().into(),
             log_manager: services.log_manager,
@@ -102,7 +102,7 @@ impl Broker {
             fetch_sessions: FetchSessions::new(settings.fetch_session_slots),
             clients: Clients::default(),
             mirror,
-            traffic: settings.http.as_ref().map(|_| Traffic::default()),
+            traffic: settings.http.as_ref().map(|_| RequestMetrics::default()),
             pools: services.pools,
             topics_deleted: Notify::new(),
             dir,
@@ -114,7 +114,7 @@ impl Broker {
 /// Saves what recovery has found. A full disk does not fail the start, since only a running broker can make room.
 fn checkpoint_if_room(log_manager: &Arc<LogManager>, topics: &Topics) -> std::io::Result<()> {
     match Checkpoint::write(log_manager, || topics.logs()) {
-        Err(error) if is_full(&error) => {
+        Err(error) if is_disk_full(&error) => {
             tracing::warn!("no checkpoint was taken: {error}");
             Ok(())
         }

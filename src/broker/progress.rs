@@ -18,7 +18,7 @@ pub(super) fn with_progress<T>(stats: &StorageStats, recover: impl FnOnce() -> T
             tracing::info!(
                 "recovering: {} of {} logs are open, and {} are checked",
                 stats.recovered_logs.get(),
-                stats.listed_logs.get(),
+                stats.logs_to_recover.get(),
                 HumanBytes(stats.scanned_bytes.get())
             );
         }

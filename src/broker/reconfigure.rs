@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use super::Broker;
 use crate::metadata::{ConfigureError, Edits};
-use crate::settings::Scope;
-use crate::topics::{Alteration, Topic, TopicError};
+use crate::settings::DynamicScope;
+use crate::topics::{Topic, TopicAlteration, TopicError};
 
 impl Broker {
     /// Changes the settings of topics. It returns when a topic that now asks for `fsync` has all its records on the
     /// disk.
-    pub async fn configure_topics(&self, wanted: &[Alteration], dry_run: bool) -> Vec<Result<Arc<Topic>, TopicError>> {
+    pub async fn configure_topics(
+        &self,
+        wanted: &[TopicAlteration],
+        dry_run: bool,
+    ) -> Vec<Result<Arc<Topic>, TopicError>> {
         let outcomes = self.pools.metadata.run(|| self.topics.configure(wanted, dry_run)).await;
 
         let changed_logs = outcomes.iter().flatten().flat_map(|topic| &topic.partitions);
@@ -20,15 +24,15 @@ impl Broker {
     }
 
     /// Changes the settings of the broker or the cluster. This blocks on the disk.
-    pub fn configure(&self, scope: Scope, edits: &Edits) -> Result<(), ConfigureError> {
-        self.live.alter_broker(scope, edits, |settings| {
-            self.topics.inherit(settings);
+    pub fn configure(&self, scope: DynamicScope, edits: &Edits) -> Result<(), ConfigureError> {
+        self.config.alter_broker(scope, edits, |settings| {
+            self.topics.apply_broker_defaults(settings);
             self.groups().reconfigure_all();
         })
     }
 
     /// Changes the settings of a group. This blocks on the disk.
     pub fn configure_group(&self, group_id: &str, edits: &Edits) -> Result<(), ConfigureError> {
-        self.live.alter_group(group_id, edits, |settings| self.groups().reconfigure_group(group_id, settings))
+        self.config.alter_group(group_id, edits, |settings| self.groups().reconfigure_group(group_id, settings))
     }
 }

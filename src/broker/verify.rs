@@ -26,7 +26,7 @@ impl Broker {
     }
 
     fn repair_segments(&self, findings: &[Finding]) -> Result<(), LogError> {
-        let damaged: BTreeSet<_> = findings.iter().map(|finding| (finding.log.as_str(), finding.segment)).collect();
+        let damaged: BTreeSet<_> = findings.iter().map(|finding| (finding.log.as_str(), finding.base_offset)).collect();
         for log in self.topics.logs() {
             for (_, base_offset) in damaged.range((log.name(), Offset(0))..=(log.name(), Offset::MAX)) {
                 log.repair(*base_offset)?;

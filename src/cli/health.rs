@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::CliResult;
 use crate::Config;
-use crate::client::{ClientConnection, ClientError, ConnectOptions, HEALTH_CHECK, trusting_anyone};
+use crate::client::{ClientConnection, ClientError, ConnectOptions, HEALTH_CHECK_SOFTWARE_NAME, unverified_tls_config};
 use crate::protocol::ErrorCode;
-use crate::settings::{ClientAuth, Listener, Settings};
+use crate::settings::{ClientAuth, ListenerSettings, Settings};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -28,14 +28,19 @@ pub(super) fn run(config: &Config) -> CliResult {
     let port = listener.port;
     let needs_certificate = tls_requirement(&settings, listener) == TlsRequirement::ClientCertificate;
 
-    let tls = settings.security.listeners[&listener.name].tls.as_ref().map(trusting_anyone).transpose()?;
-    let options = ConnectOptions { software: HEALTH_CHECK, tls, login: None, request_timeout: REQUEST_TIMEOUT };
+    let tls = settings.security.listeners[&listener.name].tls.as_ref().map(unverified_tls_config).transpose()?;
+    let options = ConnectOptions {
+        software_name: HEALTH_CHECK_SOFTWARE_NAME,
+        tls,
+        login: None,
+        request_timeout: REQUEST_TIMEOUT,
+    };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
 
     let status = match runtime.block_on(ClientConnection::open(host, port, &options)) {
         Ok(_) if settings.mirror.is_some() => "is healthy, and a read-only mirror",
         Ok(_) => "is healthy",
-        Err(ClientError::Refused(ErrorCode::KAFKA_STORAGE_ERROR)) => {
+        Err(ClientError::ErrorResponse(ErrorCode::KAFKA_STORAGE_ERROR)) => {
             let causes = "its disk is full, stalled or failing, or its mirror has stopped";
             return Err(format!("the broker at {host}:{port} is unhealthy: {causes}").into());
         }
@@ -49,12 +54,12 @@ pub(super) fn run(config: &Config) -> CliResult {
 }
 
 /// Returns the listener that demands the least of a client, among the listeners with a fixed port.
-fn easiest_listener(settings: &Settings) -> Option<&Listener> {
+fn easiest_listener(settings: &Settings) -> Option<&ListenerSettings> {
     let with_fixed_port = settings.listeners.iter().filter(|listener| listener.port != 0);
     with_fixed_port.min_by_key(|listener| tls_requirement(settings, listener))
 }
 
-fn tls_requirement(settings: &Settings, listener: &Listener) -> TlsRequirement {
+fn tls_requirement(settings: &Settings, listener: &ListenerSettings) -> TlsRequirement {
     match &settings.security.listeners[&listener.name].tls {
         None => TlsRequirement::Plaintext,
         Some(tls) if tls.client_auth == ClientAuth::Required => TlsRequirement::ClientCertificate,

@@ -19,7 +19,7 @@ use logging::LogFormat;
 use crate::broker::Loggers;
 use crate::export::ControllerAddress;
 use crate::mirror;
-use crate::server::Guards;
+use crate::server::SecurityByListener;
 use crate::service::Config;
 
 /// The outcome of a command. An error is only ever shown to the user, so its type does not matter.
@@ -142,11 +142,11 @@ fn print_completions(shell: clap_complete::Shell) -> CliResult {
 /// Serves `--check`: loads the settings and the files that they name, and prints the settings in effect.
 fn check_settings(config: &Config) -> CliResult {
     let settings = config.load()?;
-    Guards::load(&settings.security)?;
+    SecurityByListener::load(&settings.security)?;
     if let Some(mirror_settings) = &settings.mirror {
         mirror::connect_options(mirror_settings)?;
     }
-    print(settings.effective().as_bytes())
+    print(settings.to_toml().as_bytes())
 }
 
 /// Writes to stdout. A reader that closes the pipe early, as `head` does, causes no error.

@@ -43,7 +43,7 @@ pub(super) fn run(config: &Config, data_dir: Option<PathBuf>, repair: bool) -> C
 /// Checks every segment in the directory, prints the findings and a summary, and returns the findings.
 fn check_and_print(dir: &DataDir) -> CliResult<Vec<Finding>> {
     let inspection = broker::inspect(dir)?;
-    let (segments, total_bytes) = inspection.extent()?;
+    let (segments, total_bytes) = inspection.segment_count_and_size()?;
 
     let bar = progress_bar(total_bytes)?;
     let outcome = inspection.run(|bytes| bar.inc(bytes));

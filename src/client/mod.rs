@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-pub use tls::{trusting, trusting_anyone};
+pub use tls::{unverified_tls_config, verifying_tls_config};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -24,7 +24,7 @@ use crate::settings::ClientLogin;
 
 /// The client software name of the health check. A kbroker that cannot take writes answers an ApiVersions request with
 /// this name with `KAFKA_STORAGE_ERROR`.
-pub const HEALTH_CHECK: &str = "kbroker-health";
+pub const HEALTH_CHECK_SOFTWARE_NAME: &str = "kbroker-health";
 /// A larger size prefix is taken as a sign that the other side speaks another protocol.
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 /// Version 3 is the first version of ApiVersions that carries the client software name.
@@ -44,7 +44,7 @@ pub enum ClientError {
     #[error("the broker is too old: it lacks version {min_version} of the request with key {api_key}")]
     UnsupportedVersion { api_key: i16, min_version: i16 },
     #[error("the broker answered {0:?}")]
-    Refused(ErrorCode),
+    ErrorResponse(ErrorCode),
     #[error("the login failed: {0}")]
     Login(String),
     #[error(
@@ -73,7 +73,7 @@ fn tls_advice(error: &io::Error) -> &'static str {
 #[derive(Clone)]
 pub struct ConnectOptions {
     /// The name that is sent as the client id and as the client software name.
-    pub software: &'static str,
+    pub software_name: &'static str,
     /// This is `None` for a listener without TLS.
     pub tls: Option<Arc<ClientConfig>>,
     /// This is `None` for a listener without SASL.
@@ -124,13 +124,13 @@ impl ClientConnection {
 
     async fn load_supported_versions(&mut self) -> Result<(), ClientError> {
         let request = ApiVersionsRequest {
-            client_software_name: self.options.software.into(),
+            client_software_name: self.options.software_name.into(),
             client_software_version: env!("CARGO_PKG_VERSION").into(),
             ..Default::default()
         };
         let response: ApiVersionsResponse = self.call(API_VERSIONS_VERSION, &request).await?;
         if response.error_code != ErrorCode::NONE {
-            return Err(ClientError::Refused(response.error_code));
+            return Err(ClientError::ErrorResponse(response.error_code));
         }
 
         self.supported_versions =
@@ -150,7 +150,7 @@ impl ClientConnection {
             api_key: Request::KEY,
             version,
             correlation_id: self.correlation_id,
-            client_id: self.options.software.into(),
+            client_id: self.options.software_name.into(),
         };
         let request_frame = header.encode(request);
 

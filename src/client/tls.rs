@@ -11,7 +11,7 @@ use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, Signatur
 use x509_parser::parse_x509_certificate;
 
 use crate::security::keys::{KeyStoreContents, TlsError, crypto_provider};
-use crate::settings::{ClientAuth, ClientTls, Material, Secret, TlsSettings};
+use crate::settings::{ClientAuth, ClientTls, KeyMaterial, Secret, TlsSettings};
 
 /// What a server's certificate is checked against.
 #[derive(Debug)]
@@ -40,11 +40,11 @@ struct BrokerCertVerifier {
 
 /// Returns a configuration that verifies servers against the trust store in `settings`, or against the system's
 /// certificates if there is no trust store. This blocks on the disk.
-pub fn trusting(settings: &ClientTls) -> Result<Arc<ClientConfig>, TlsError> {
-    let certificates = if settings.trusted.is_empty() {
+pub fn verifying_tls_config(settings: &ClientTls) -> Result<Arc<ClientConfig>, TlsError> {
+    let certificates = if settings.trust_store.is_empty() {
         rustls_native_certs::load_native_certs().certs
     } else {
-        KeyStoreContents::read(&settings.trusted, &settings.trusted_passwords)?.certificates
+        KeyStoreContents::read(&settings.trust_store, &settings.trust_store_passwords)?.certificates
     };
 
     let mut roots = RootCertStore::empty();
@@ -55,21 +55,21 @@ pub fn trusting(settings: &ClientTls) -> Result<Arc<ClientConfig>, TlsError> {
         ));
     }
 
-    let policy = TrustPolicy { certificates, roots, verify_hostname: settings.checks_name };
-    build_config(Some(policy), &settings.identity, &settings.identity_passwords)
+    let policy = TrustPolicy { certificates, roots, verify_hostname: settings.verify_hostname };
+    build_config(Some(policy), &settings.key_store, &settings.key_store_passwords)
 }
 
 /// Returns a configuration that accepts any server. It is only for asking a listener on this machine for something
 /// that is not secret. If the listener requires a client certificate, the client presents the listener's own.
-pub fn trusting_anyone(listener: &TlsSettings) -> Result<Arc<ClientConfig>, TlsError> {
-    let key_store = if listener.client_auth == ClientAuth::Required { &listener.identity[..] } else { &[] };
-    build_config(None, key_store, &listener.identity_passwords)
+pub fn unverified_tls_config(listener: &TlsSettings) -> Result<Arc<ClientConfig>, TlsError> {
+    let key_store = if listener.client_auth == ClientAuth::Required { &listener.key_store[..] } else { &[] };
+    build_config(None, key_store, &listener.key_store_passwords)
 }
 
 /// Builds a client configuration. If `key_store` is empty, the client presents no certificate.
 fn build_config(
     policy: Option<TrustPolicy>,
-    key_store: &[Material],
+    key_store: &[KeyMaterial],
     passwords: &[Secret],
 ) -> Result<Arc<ClientConfig>, TlsError> {
     let provider = Arc::new(crypto_provider(&[])?);

@@ -51,7 +51,7 @@ impl StateTopic {
             ("compression.type".into(), "producer".into()),
             ("segment.bytes".into(), segment_bytes.to_string()),
         ]);
-        NewTopic { name: self.name.into(), partitions: self.settings.partitions, overrides }
+        NewTopic { name: self.name.into(), partition_count: self.settings.partitions, overrides }
     }
 
     /// Returns a ticket that is complete when all that was appended so far is durable.
@@ -61,7 +61,7 @@ impl StateTopic {
 
     /// Creates the topic if it is missing. If that fails, the cause is logged and the result is `None`.
     pub async fn ensure_created(&self) -> Option<Arc<Topic>> {
-        if let Ok(topic) = self.services.topics.named(self.name) {
+        if let Ok(topic) = self.services.topics.get_by_name(self.name) {
             return Some(topic);
         }
         let created = self.services.pools.metadata.run(|| self.get_or_create(Blocking::Allowed)).await;
@@ -70,7 +70,7 @@ impl StateTopic {
 
     fn get_or_create(&self, blocking: Blocking) -> Result<Arc<Topic>, StateTopicError> {
         let topics = &self.services.topics;
-        if let Ok(topic) = topics.named(self.name) {
+        if let Ok(topic) = topics.get_by_name(self.name) {
             return Ok(topic);
         }
         if blocking == Blocking::Forbidden {
@@ -81,7 +81,7 @@ impl StateTopic {
         match topics.create(vec![self.topic_spec()], dry_run).pop().unwrap_or(Err(TopicError::Unknown)) {
             Ok(topic) => Ok(topic),
             // A client's request may have created the topic meanwhile.
-            Err(error) => topics.named(self.name).map_err(|_| error.into()),
+            Err(error) => topics.get_by_name(self.name).map_err(|_| error.into()),
         }
     }
 
@@ -119,7 +119,7 @@ impl StateTopic {
     pub async fn append_on_pool(&self, key: &str, record: KeyValue) -> Option<Ticket> {
         self.ensure_created().await?;
         let records = [record];
-        self.services.pools.write.attempt(|blocking| self.append(key, &records, None, blocking)).await.ok()
+        self.services.pools.write.try_inline_then_run(|blocking| self.append(key, &records, None, blocking)).await.ok()
     }
 
     fn build_and_append(
@@ -132,7 +132,7 @@ impl StateTopic {
         let topic = self.get_or_create(blocking)?;
         let log = topic.partition(Self::partition_for(&topic, key))?;
 
-        let mut builder = BatchBuilder::of(records, now_ms());
+        let mut builder = BatchBuilder::with_records(records, now_ms());
         if let Some(producer) = producer {
             builder = builder.in_transaction(producer.id, producer.epoch);
         }
@@ -155,7 +155,7 @@ impl StateTopic {
         &self,
         mut visit: impl FnMut(usize, &BatchHeader, &[u8], Option<&[u8]>) -> Option<()>,
     ) -> Result<(), LogError> {
-        let Ok(topic) = self.services.topics.named(self.name) else { return Ok(()) };
+        let Ok(topic) = self.services.topics.get_by_name(self.name) else { return Ok(()) };
         for (partition, log) in topic.partitions.iter().enumerate() {
             log.replay_keyed(|batch, key, value| visit(partition, batch, key, value))?;
         }

@@ -71,7 +71,7 @@ impl<T: CachedFile> FileCache<T> {
     }
 
     /// Returns the slot's file, and calls `load` for it if the slot is empty. This may block on the disk.
-    pub fn fill(&self, slot: &FileSlot<T>, load: impl FnOnce() -> io::Result<T>) -> io::Result<Arc<T>> {
+    pub fn get_or_load(&self, slot: &FileSlot<T>, load: impl FnOnce() -> io::Result<T>) -> io::Result<Arc<T>> {
         if let Some(file) = slot.get() {
             return Ok(file);
         }
@@ -162,9 +162,9 @@ mod tests {
         let slots: [FileSlot<FakeFile>; 50] = std::array::from_fn(|_| FileSlot::default());
         let load = || Ok(FakeFile { dirty: AtomicBool::new(true) });
 
-        let in_use = cache.fill(&slots[0], load).unwrap();
+        let in_use = cache.get_or_load(&slots[0], load).unwrap();
         for slot in &slots[1..] {
-            cache.fill(slot, load).unwrap();
+            cache.get_or_load(slot, load).unwrap();
         }
 
         let still_open: Vec<_> = slots.iter().filter_map(FileSlot::get).collect();

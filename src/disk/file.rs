@@ -57,11 +57,11 @@ impl File {
 
     /// Writes the parts one after the other, usually with one system call. On a full disk it may use the whole reserve.
     pub fn write_at<const N: usize>(&self, parts: [&[u8]; N], position: u64) -> io::Result<()> {
-        self.write_claiming(WritePriority::Critical, parts, position)
+        self.write_with_priority(WritePriority::Critical, parts, position)
     }
 
     /// Writes as `write_at` does, but uses only as much of the reserve as the priority allows.
-    pub fn write_claiming<const N: usize>(
+    pub fn write_with_priority<const N: usize>(
         &self,
         priority: WritePriority,
         parts: [&[u8]; N],
@@ -72,7 +72,7 @@ impl File {
             recorded!(self.disk, &self.path, Write { file, position, parts: &parts }, write_all(file, parts, position))
         });
         // A write that failed may have changed the file too.
-        self.assume_unsynced();
+        self.mark_dirty();
         result.map_err(error_context("write to", &self.path))
     }
 
@@ -80,7 +80,7 @@ impl File {
     pub fn truncate(&self, size: u64) -> io::Result<()> {
         let file = &self.inner;
         let result = recorded!(self.disk, &self.path, Truncate { file, size }, file.set_len(size));
-        self.assume_unsynced();
+        self.mark_dirty();
         result.map_err(error_context("truncate", &self.path))
     }
 
@@ -103,7 +103,7 @@ impl File {
 
     /// Closes a file that was unlinked. If nobody else has the file open, its space is freed in steps with pauses,
     /// because freeing it all at once holds up every sync on the disk until that is done. This blocks.
-    pub fn free_gently(self) {
+    pub fn free_gradually(self) {
         let Ok(metadata) = self.inner.metadata() else { return };
         let is_unlinked = metadata.nlink() == 0;
         if !is_unlinked || metadata.len() <= FREEING_STEP_BYTES || !platform::is_open_only_here(&self.inner) {
@@ -123,7 +123,7 @@ impl File {
 
     /// Marks the file as dirty, so that the next `sync` reaches the disk. A file that a killed process was writing
     /// needs this too.
-    pub fn assume_unsynced(&self) {
+    pub fn mark_dirty(&self) {
         self.writes.fetch_add(1, Ordering::AcqRel);
     }
 
@@ -145,10 +145,10 @@ impl File {
 
     /// Maps the file at its current size. The map stays valid after the file is closed.
     #[allow(unsafe_code)]
-    pub fn map(&self) -> io::Result<Map> {
+    pub fn map(&self) -> io::Result<MappedFile> {
         // SAFETY: the data directory is locked, and only indexes are mapped, which are only appended to or unlinked.
         let map = unsafe { memmap2::Mmap::map(&self.inner) };
-        map.map(Map).map_err(error_context("map", &self.path))
+        map.map(MappedFile).map_err(error_context("map", &self.path))
     }
 }
 
@@ -176,11 +176,11 @@ impl CachedFile for File {
 }
 
 /// A file's content, mapped read-only.
-pub struct Map(memmap2::Mmap);
+pub struct MappedFile(memmap2::Mmap);
 
-impl CachedFile for Map {}
+impl CachedFile for MappedFile {}
 
-impl ops::Deref for Map {
+impl ops::Deref for MappedFile {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {

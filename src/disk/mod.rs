@@ -37,9 +37,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 pub use cache::{CachedFile, FileCache, FileSlot};
-pub use file::{File, FileRange, Map};
+pub use file::{File, FileRange, MappedFile};
 use reserve::Reserve;
-pub use reserve::{WritePriority, is_full};
+pub use reserve::{WritePriority, is_disk_full};
 use tokio::sync::SetOnce;
 
 /// The owner may read and write a new file, the group may read it, and other users have no access.
@@ -269,7 +269,7 @@ impl Disk {
 
     /// Reserves space in the file at `path`, if the disk has room. From now on, a write that finds the disk full draws
     /// on the reserve.
-    pub fn keep_reserve(&self, path: &Path, bytes: u64) -> io::Result<()> {
+    pub fn open_reserve(&self, path: &Path, bytes: u64) -> io::Result<()> {
         let opened = Reserve::open(path, bytes)?;
         let reserve = self.shared.reserve.get_or_init(|| opened);
         if let Err(error) = reserve.refill(WritePriority::Normal) {
@@ -300,7 +300,7 @@ impl Disk {
     ) -> io::Result<T> {
         loop {
             let result = write();
-            if !result.as_ref().is_err_and(is_full) {
+            if !result.as_ref().is_err_and(is_disk_full) {
                 return result;
             }
             let Some(reserve) = self.shared.reserve.get() else { return result };
@@ -371,7 +371,7 @@ impl Disk {
     }
 
     /// Waits for the first failure.
-    pub async fn failed(&self) {
+    pub async fn wait_for_failure(&self) {
         self.shared.failure.wait().await;
     }
 }

@@ -26,7 +26,7 @@ pub enum WritePriority {
 }
 
 /// Returns whether an error says that the disk is full, or that the user's quota is.
-pub fn is_full(error: &io::Error) -> bool {
+pub fn is_disk_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 

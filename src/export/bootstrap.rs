@@ -60,7 +60,7 @@ pub(super) fn metadata_records(
         push_partitions(&mut records, node, topic, leader_epoch);
     }
 
-    for (group, overrides) in &image.group_settings {
+    for (group, overrides) in &image.group_overrides {
         for (name, value) in overrides {
             records.push(config_record(GROUP_RESOURCE, group, name, value));
         }

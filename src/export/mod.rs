@@ -25,7 +25,7 @@ use crate::broker::DataDir;
 use crate::log::{LogError, OfflineLogDir};
 use crate::metadata::{MetadataImage, TopicValue};
 use crate::protocol::{Offset, Uuid, new_id};
-use crate::settings::{ChangeError, Settings};
+use crate::settings::{AlterSettingsError, Settings};
 
 /// The format version in the first line of Kafka's offset checkpoint files.
 const OFFSET_CHECKPOINT_VERSION: i32 = 0;
@@ -48,7 +48,7 @@ pub enum ExportError {
     #[error("{0}; `kbroker verify` lists the damage, and `kbroker verify --repair` sets it aside")]
     Source(#[from] LogError),
     #[error(transparent)]
-    Settings(#[from] ChangeError),
+    Settings(#[from] AlterSettingsError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -104,8 +104,8 @@ impl<'a> Export<'a> {
             return Err(ExportError::Unclean(source.path().into()));
         }
 
-        let (dynamic_overrides, mut notices) = settings.fitting(&image.dynamic);
-        let node = KafkaNode::new(&settings.with(&dynamic_overrides)?, new_id(), controller, &mut notices)?;
+        let (dynamic_overrides, mut notices) = settings.filter_valid_dynamic(&image.broker_overrides);
+        let node = KafkaNode::new(&settings.with_dynamic(&dynamic_overrides)?, new_id(), controller, &mut notices)?;
         let topics = take_topics(&mut image, &log_dir);
         Ok(Self { source, target, node, image, topics, notices })
     }

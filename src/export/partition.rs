@@ -50,13 +50,13 @@ impl ExportedPartition {
     pub fn new(log_dir: &OfflineLogDir, image: &MetadataImage, topic_id: Uuid, topic: &TopicValue, index: i32) -> Self {
         let log = log_dir.log(&format!("{}-{index}", topic.name), topic_id);
         let deleted_before = image.log_starts.get(&TopicIdPartition::new(topic_id, index)).copied().unwrap_or_default();
-        let log_start_offset = deleted_before.max(log.base());
+        let log_start_offset = deleted_before.max(log.base_offset());
         Self { topic: topic.name.clone(), index, log_start_offset, log, topic_id }
     }
 
     /// Returns the log end offset of the source, which does not count the batches that the export adds.
     pub fn log_end_offset(&self) -> Offset {
-        self.log.end().max(self.log_start_offset)
+        self.log.end_offset().max(self.log_start_offset)
     }
 
     /// Writes the partition's directory and syncs it. `maxima` is raised to the numbers in the copied batches.
@@ -102,12 +102,12 @@ impl ExportedPartition {
     ) -> Result<Vec<ProducerIdAndEpoch>, ExportError> {
         let mut unmarked = BTreeMap::new();
         let mut copied_end = Offset(0);
-        self.log.walk(|segment_base, batch| -> Result<(), ExportError> {
+        self.log.visit_batches(|segment_base, batch| -> Result<(), ExportError> {
             let header = &batch.header;
             maxima.update(batch);
             if let Some(marker) = batch.marker() {
                 unmarked.remove(&marker.producer_id);
-            } else if header.has(BatchHeader::TRANSACTIONAL) && !header.has(BatchHeader::CONTROL) {
+            } else if header.has_flag(BatchHeader::TRANSACTIONAL) && !header.has_flag(BatchHeader::CONTROL) {
                 let producer = ProducerIdAndEpoch { id: header.producer_id, epoch: header.producer_epoch };
                 unmarked.insert(producer.id, producer);
             }
@@ -136,7 +136,7 @@ impl ExportedPartition {
         let mut batches = Vec::new();
         for producer in unmarked {
             let Some(marker) = transactions.missing_marker(self, producer) else { continue };
-            let outcome = if marker.decision == TxnResult::Abort { "aborted" } else { "committed" };
+            let outcome = if marker.result == TxnResult::Abort { "aborted" } else { "committed" };
             notices.push(format!(
                 "{}: {outcome} a transaction of producer {}, which had no marker",
                 self.dir_name(),

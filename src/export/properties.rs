@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use super::{ExportError, ExportedTopic};
 use crate::protocol::{Uuid, uuid_text};
-use crate::settings::{Listener, Portable, Settings};
+use crate::settings::{ListenerSettings, PortableSettings, Settings};
 use crate::topics::name::{CONSUMER_OFFSETS, SHARE_GROUP_STATE, TRANSACTION_STATE};
 
 /// The name of the controller's listener.
@@ -34,7 +34,7 @@ impl FromStr for ControllerAddress {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const INVALID: &str = "it must be HOST:PORT, as other brokers would reach it";
-        let listener = Listener::parse(&format!("{CONTROLLER_LISTENER}://{text}")).ok_or(INVALID)?;
+        let listener = ListenerSettings::parse(&format!("{CONTROLLER_LISTENER}://{text}")).ok_or(INVALID)?;
         let host = listener.named_host().ok_or(INVALID)?;
         if listener.port == 0 {
             return Err(INVALID);
@@ -49,9 +49,9 @@ pub(super) struct KafkaNode {
     /// The id of the node's log directory.
     pub directory_id: Uuid,
     pub controller: ControllerAddress,
-    pub settings: Portable,
+    pub settings: PortableSettings,
     /// There is at least one listener, and all are plaintext.
-    listeners: Vec<Listener>,
+    listeners: Vec<ListenerSettings>,
 }
 
 impl KafkaNode {
@@ -63,8 +63,8 @@ impl KafkaNode {
         notices: &mut Vec<String>,
     ) -> Result<Self, ExportError> {
         let portable = settings.portable();
-        if !portable.left_behind.is_empty() {
-            notices.push(format!("not carried over: {}", portable.left_behind.join(", ")));
+        if !portable.not_portable.is_empty() {
+            notices.push(format!("not carried over: {}", portable.not_portable.join(", ")));
         }
 
         let listeners = plaintext_listeners(settings, notices);
@@ -157,7 +157,7 @@ impl KafkaNode {
 
 /// Returns the listeners that Kafka gets. Security settings are not carried over, and data that was protected must not
 /// come up open to the network, so a protected broker gets a single listener on the loopback interface.
-fn plaintext_listeners(settings: &Settings, notices: &mut Vec<String>) -> Vec<Listener> {
+fn plaintext_listeners(settings: &Settings, notices: &mut Vec<String>) -> Vec<ListenerSettings> {
     let is_protected =
         settings.authorizer.is_some() || settings.listeners.iter().any(|listener| listener.protocol != PLAINTEXT);
     if !is_protected {
@@ -169,10 +169,16 @@ fn plaintext_listeners(settings: &Settings, notices: &mut Vec<String>) -> Vec<Li
         "not carried over: listeners, TLS, SASL, the users in the settings, and the authorizer. Until they are \
          in server.properties, Kafka serves only {LOOPBACK}:{port}, with no login, and enforces no ACL"
     ));
-    vec![Listener { name: PLAINTEXT.into(), host: Some(LOOPBACK.into()), port, protocol: PLAINTEXT, advertised: None }]
+    vec![ListenerSettings {
+        name: PLAINTEXT.into(),
+        host: Some(LOOPBACK.into()),
+        port,
+        protocol: PLAINTEXT,
+        advertised: None,
+    }]
 }
 
-fn advertised_address(listener: &Listener) -> String {
+fn advertised_address(listener: &ListenerSettings) -> String {
     match &listener.advertised {
         Some((host, port)) => format_address(host.as_deref(), *port),
         None => format_address(listener.named_host(), listener.port),

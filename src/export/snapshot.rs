@@ -47,21 +47,21 @@ pub(super) fn encode(node: &KafkaNode, records: &[FramedRecord]) -> Vec<u8> {
         BatchHeader { leader_epoch: LeaderEpoch(0), base_timestamp: now, max_timestamp: now, ..BatchHeader::EMPTY };
     let control_header = BatchHeader { attributes: BatchHeader::CONTROL, ..data_header };
 
-    let mut opening = BatchBuilder::like(control_header);
+    let mut opening = BatchBuilder::with_header(control_header);
     push_control_record(&mut opening, SnapshotHeaderRecord { last_contained_log_timestamp: now });
     push_control_record(&mut opening, KRaftVersionRecord { kraft_version: KRAFT_VERSION });
     push_control_record(&mut opening, VotersRecord { voters: vec![voter(node)] });
     let mut batches = vec![opening];
 
     for chunk in records.chunks(RECORDS_PER_BATCH) {
-        let mut batch = BatchBuilder::like(data_header);
+        let mut batch = BatchBuilder::with_header(data_header);
         for record in chunk {
             batch.push(None, Some(record.as_bytes()));
         }
         batches.push(batch);
     }
 
-    let mut closing = BatchBuilder::like(control_header);
+    let mut closing = BatchBuilder::with_header(control_header);
     push_control_record(&mut closing, SnapshotFooterRecord {});
     batches.push(closing);
 

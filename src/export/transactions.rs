@@ -33,7 +33,7 @@ impl StoredTransactions {
         let state_topics = topics.iter().filter(|topic| topic.record.name == TRANSACTION_STATE);
         let mut by_id = HashMap::new();
         for partition in state_topics.flat_map(|topic| &topic.partitions) {
-            partition.log.walk_keyed(|key, value| {
+            partition.log.visit_keyed_records(|key, value| {
                 let (transactional_id, metadata) = TransactionMetadata::from_record(key, value)?;
                 if let Some(metadata) = metadata {
                     let stored = StoredTransaction { transactional_id, state_partition: partition.index, metadata };
@@ -55,7 +55,7 @@ impl StoredTransactions {
         let marker = |decision| TxnMarker {
             producer_id: producer.id,
             producer_epoch: producer.epoch,
-            decision,
+            result: decision,
             coordinator_epoch: 0,
         };
         if !partition.log.has_open_transaction(producer.id) {
@@ -88,7 +88,9 @@ impl StoredTransactions {
             if is_prepared && stored.state_partition == partition.index {
                 let mut completed = stored.metadata.clone();
                 completed.complete();
-                batches.push(BatchBuilder::of(&[completed.to_record(&stored.transactional_id)], now_ms()).finish());
+                batches.push(
+                    BatchBuilder::with_records(&[completed.to_record(&stored.transactional_id)], now_ms()).finish(),
+                );
             }
         }
         batches

@@ -21,16 +21,22 @@ pub struct FetchBudget<'a> {
 
 impl<'a> FetchBudget<'a> {
     pub fn new(response_memory: &'a ResponseMemory, max_bytes: usize) -> Self {
-        Self { max_bytes, record_bytes: 0, copied_bytes: 0, file_ranges: 0, reservation: response_memory.share() }
+        Self {
+            max_bytes,
+            record_bytes: 0,
+            copied_bytes: 0,
+            file_ranges: 0,
+            reservation: response_memory.new_reservation(),
+        }
     }
 
     /// Returns the size of the records that the response has so far.
-    pub fn bytes(&self) -> usize {
+    pub fn used_bytes(&self) -> usize {
         self.record_bytes
     }
 
     /// Returns how many more bytes of records the response may take.
-    pub fn left(&self) -> usize {
+    pub fn remaining_bytes(&self) -> usize {
         let is_full = self.copied_bytes >= MAX_COPIED_BYTES
             || self.file_ranges >= MAX_FILE_RANGES
             || self.reservation.should_stop_fetch();
@@ -38,7 +44,7 @@ impl<'a> FetchBudget<'a> {
     }
 
     /// Counts records that go into the response.
-    pub fn fill(&mut self, records: &Records) {
+    pub fn add_records(&mut self, records: &Records) {
         self.record_bytes += records.len();
         match records {
             Records::Bytes(bytes) => self.copied_bytes += bytes.len(),

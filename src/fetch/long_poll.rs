@@ -24,14 +24,14 @@ pub enum Fetched {
     Records(LogReadInfo),
     /// The client has read records that the log has lost. They begin at `end`, where the log's `epoch` ended.
     Diverged {
-        bounds: LogOffsetSnapshot,
+        offsets: LogOffsetSnapshot,
         epoch: LeaderEpoch,
         end: Offset,
     },
 }
 
 /// What the response says about one partition.
-pub struct PartitionResult {
+pub struct FetchPartitionResult {
     pub topic: TopicRef,
     pub partition: i32,
     pub result: Result<Fetched, FetchError>,
@@ -62,17 +62,17 @@ pub struct LongPoll<'a> {
     /// The client's rights, which are checked again at every read.
     pub access: Access<'a>,
     /// The pool for reads that have to wait for the disk.
-    pub lane: &'a BlockingPool,
-    pub backlog: &'a ResponseMemory,
+    pub read_pool: &'a BlockingPool,
+    pub response_memory: &'a ResponseMemory,
     pub limits: FetchLimits,
     /// Whether the session is kept for another request.
-    pub lasting: bool,
+    pub keeps_session: bool,
 }
 
 impl LongPoll<'_> {
     /// Returns the partitions about which the client has something to learn. If there are too few records, it waits for
     /// more until `deadline` completes. Without a deadline it does not wait.
-    pub async fn run(&self, session: &mut FetchSession, deadline: Option<impl Future>) -> Vec<PartitionResult> {
+    pub async fn run(&self, session: &mut FetchSession, deadline: Option<impl Future>) -> Vec<FetchPartitionResult> {
         let mut pass = self.read_due_partitions(session).await;
 
         let should_wait = !pass.is_complete && !session.partitions.is_empty();
@@ -90,22 +90,22 @@ impl LongPoll<'_> {
         session.mark_all_due_if_acls_changed(self.access.version());
 
         let mut pass = ReadPass { reads: Vec::with_capacity(session.due.len()), is_complete: false };
-        let mut budget = FetchBudget::new(self.backlog, self.limits.max_bytes);
+        let mut budget = FetchBudget::new(self.response_memory, self.limits.max_bytes);
         let mut last_topic = None;
         for &token in &session.due {
             let Some(partition) = session.partitions.get_mut(&token) else { continue };
-            let remaining_bytes = budget.left();
+            let remaining_bytes = budget.remaining_bytes();
             let limit = ReadLimit {
                 isolation: self.limits.isolation,
                 max_bytes: remaining_bytes.min(partition.requested.max_bytes),
-                at_least_one: budget.bytes() == 0,
+                at_least_one: budget.used_bytes() == 0,
             };
 
             let result = self.read_partition(partition, limit, &mut last_topic).await;
             match &result {
                 Ok(Fetched::Records(read)) => {
-                    budget.fill(&read.records);
-                    let was_limited_by_budget = read.more && remaining_bytes < partition.requested.max_bytes;
+                    budget.add_records(&read.records);
+                    let was_limited_by_budget = read.has_more && remaining_bytes < partition.requested.max_bytes;
                     if was_limited_by_budget {
                         pass.is_complete = true;
                     }
@@ -119,7 +119,7 @@ impl LongPoll<'_> {
             tokio::task::coop::consume_budget().await;
         }
 
-        if budget.bytes() >= self.limits.min_bytes {
+        if budget.used_bytes() >= self.limits.min_bytes {
             pass.is_complete = true;
         }
         pass
@@ -137,13 +137,13 @@ impl LongPoll<'_> {
 
         let topic = self.find_authorized_topic(&partition.topic, last_topic)?;
         let log = topic.partition(partition.index)?;
-        topic.check_epoch(requested.current_leader_epoch)?;
+        topic.check_leader_epoch(requested.current_leader_epoch)?;
         if let Some(diverged) = find_divergence(log, &requested)? {
             return Ok(diverged);
         }
 
-        let read = self.lane.attempt(|blocking| log.read(requested.offset, limit, blocking)).await?;
-        partition.last_read = Some(ReadStart { log: log.clone(), position: read.place });
+        let read = self.read_pool.try_inline_then_run(|blocking| log.read(requested.offset, limit, blocking)).await?;
+        partition.last_read = Some(ReadStart { log: log.clone(), position: read.read_position });
         Ok(Fetched::Records(read))
     }
 
@@ -193,7 +193,7 @@ impl LongPoll<'_> {
     }
 
     /// Decides which partitions are due at the session's next request, and returns those that go into this response.
-    fn finish(&self, session: &mut FetchSession, pass: ReadPass) -> Vec<PartitionResult> {
+    fn finish(&self, session: &mut FetchSession, pass: ReadPass) -> Vec<FetchPartitionResult> {
         let mut results = Vec::new();
         let mut tokens_with_records = Vec::new();
         session.due.clear();
@@ -204,13 +204,16 @@ impl LongPoll<'_> {
                 Ok(Fetched::Records(read)) => Some(read),
                 Ok(Fetched::Diverged { .. }) | Err(_) => None,
             };
-            let offsets = read.map(|read| read.bounds);
+            let offsets = read.map(|read| read.offset_snapshot);
             let has_records = read.is_some_and(|read| !read.records.is_empty());
-            let is_caught_up = read.is_some_and(|read| !read.more);
+            let is_caught_up = read.is_some_and(|read| !read.has_more);
 
             if has_records {
                 tokens_with_records.push(token);
-            } else if self.lasting && is_caught_up && partition.count_and_watch(&session.watch, token).ok() == offsets {
+            } else if self.keeps_session
+                && is_caught_up
+                && partition.count_and_watch(&session.watch, token).ok() == offsets
+            {
                 // The log has not changed since the read, and its next change will make the partition due again.
                 partition.is_due = false;
                 partition.available_bytes = 0;
@@ -221,7 +224,11 @@ impl LongPoll<'_> {
             let must_respond = has_records || read.is_none() || offsets != partition.reported_offsets;
             partition.reported_offsets = offsets;
             if must_respond {
-                results.push(PartitionResult { topic: partition.topic.clone(), partition: partition.index, result });
+                results.push(FetchPartitionResult {
+                    topic: partition.topic.clone(),
+                    partition: partition.index,
+                    result,
+                });
             }
         }
 
@@ -252,7 +259,7 @@ fn find_divergence(log: &Log, requested: &RequestedPartition) -> Result<Option<F
     let is_in_range = requested.offset >= offsets.log_start_offset;
     let has_diverged = epoch < requested.last_fetched_epoch || end < requested.offset;
     if is_in_range && has_diverged {
-        return Ok(Some(Fetched::Diverged { bounds: offsets, epoch, end }));
+        return Ok(Some(Fetched::Diverged { offsets, epoch, end }));
     }
     Ok(None)
 }

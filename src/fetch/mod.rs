@@ -11,14 +11,14 @@ mod session;
 mod sessions;
 
 pub use budget::FetchBudget;
-pub use long_poll::{FetchLimits, Fetched, LongPoll, PartitionResult};
+pub use long_poll::{FetchLimits, FetchPartitionResult, Fetched, LongPoll};
 pub use response_memory::{Reservation, ResponseMemory};
 pub use session::{FetchSession, RequestedPartition};
-pub use sessions::{FetchSessions, SessionError};
+pub use sessions::{FetchSessionError, FetchSessions};
 
 use crate::log::LogError;
 use crate::security::Denied;
-use crate::topics::{EpochError, TopicError};
+use crate::topics::{LeaderEpochError, TopicError};
 
 /// Why one partition of a fetch cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +28,7 @@ pub enum FetchError {
     #[error(transparent)]
     Topic(#[from] TopicError),
     #[error(transparent)]
-    Epoch(#[from] EpochError),
+    Epoch(#[from] LeaderEpochError),
     #[error(transparent)]
     Log(#[from] LogError),
 }

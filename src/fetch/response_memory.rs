@@ -66,7 +66,7 @@ impl ResponseMemory {
     }
 
     /// Returns a reservation that holds nothing yet.
-    pub fn share(&self) -> Reservation<'_> {
+    pub fn new_reservation(&self) -> Reservation<'_> {
         Reservation { totals: self, bytes: 0, files: 0 }
     }
 }
@@ -92,7 +92,7 @@ impl Reservation<'_> {
     }
 
     /// Returns whether this reservation holds some of a resource that is over its soft limit.
-    pub fn is_tight(&self) -> bool {
+    pub fn is_over_soft_limit(&self) -> bool {
         self.holds_scarce_files() || (self.bytes > 0 && self.totals.bytes.is_over_soft_limit())
     }
 
@@ -105,7 +105,7 @@ impl Reservation<'_> {
     }
 
     /// Returns whether this reservation holds some of a resource that is over its hard limit.
-    pub fn is_too_much(&self) -> bool {
+    pub fn is_over_hard_limit(&self) -> bool {
         self.totals.bytes.is_over_hard_limit_for(self.bytes) || self.totals.files.is_over_hard_limit_for(self.files)
     }
 

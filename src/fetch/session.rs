@@ -79,7 +79,7 @@ fn estimated_partition_bytes(topic: &TopicRef) -> usize {
 
 impl FetchSession {
     /// Adds a partition, or changes what is asked of it. Either way the partition becomes due.
-    pub fn want(&mut self, topic: &TopicRef, index: i32, requested: RequestedPartition) {
+    pub fn add_or_update_partition(&mut self, topic: &TopicRef, index: i32, requested: RequestedPartition) {
         let key = CachedPartitionKey { topic: topic.clone(), index };
         let token = *self.tokens.entry(key).or_insert(self.next_token);
         self.next_token += 1;
@@ -93,7 +93,7 @@ impl FetchSession {
     }
 
     /// Removes a partition, if the session has it.
-    pub fn forget(&mut self, topic: &TopicRef, index: i32) {
+    pub fn forget_partition(&mut self, topic: &TopicRef, index: i32) {
         let key = CachedPartitionKey { topic: topic.clone(), index };
         if let Some(token) = self.tokens.remove(&key) {
             self.partitions.remove(&token);
@@ -152,7 +152,8 @@ impl CachedPartition {
     pub fn count_and_watch(&mut self, watch: &Arc<Watch>, token: u64) -> Result<LogOffsetSnapshot, LogError> {
         let ReadStart { log, position } = self.last_read.as_ref().ok_or(LogError::Deleted)?;
         let new_watcher = if self.is_watching { None } else { Some((watch, token)) };
-        let (offsets, available_bytes) = log.look(*position, self.requested.max_bytes.max(1), new_watcher)?;
+        let (offsets, available_bytes) =
+            log.poll_readable_bytes(*position, self.requested.max_bytes.max(1), new_watcher)?;
         self.is_watching = true;
         self.available_bytes = available_bytes;
         Ok(offsets)

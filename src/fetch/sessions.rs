@@ -20,13 +20,13 @@ const FIRST_INCREMENTAL_EPOCH: i32 = 1;
 
 /// Why a request cannot use the fetch session that it names.
 #[derive(Debug, thiserror::Error)]
-pub enum SessionError {
+pub enum FetchSessionError {
     #[error("there is no such fetch session")]
     NotFound,
     #[error("the fetch session is at another epoch")]
     WrongEpoch,
     #[error("the fetch session names its topics in another way")]
-    WrongNaming,
+    TopicIdUsageChanged,
 }
 
 struct FetchSessionEntry {
@@ -106,16 +106,16 @@ impl FetchSessions {
     }
 
     /// Hands a session to the request with this epoch. The caller keeps the session until `put_back`.
-    pub fn take(&self, id: i32, epoch: i32, uses_topic_ids: bool) -> Result<FetchSession, SessionError> {
-        let mut entry = self.entries.get_mut(&id).ok_or(SessionError::NotFound)?;
+    pub fn take(&self, id: i32, epoch: i32, uses_topic_ids: bool) -> Result<FetchSession, FetchSessionError> {
+        let mut entry = self.entries.get_mut(&id).ok_or(FetchSessionError::NotFound)?;
         if epoch != entry.next_epoch {
-            return Err(SessionError::WrongEpoch);
+            return Err(FetchSessionError::WrongEpoch);
         }
         if uses_topic_ids != entry.uses_topic_ids {
-            return Err(SessionError::WrongNaming);
+            return Err(FetchSessionError::TopicIdUsageChanged);
         }
 
-        let session = entry.session.take().ok_or(SessionError::WrongEpoch)?;
+        let session = entry.session.take().ok_or(FetchSessionError::WrongEpoch)?;
         entry.next_epoch = epoch.checked_add(1).unwrap_or(FIRST_INCREMENTAL_EPOCH);
         entry.last_used = Instant::now();
         Ok(session)

@@ -134,7 +134,7 @@ impl<'a> GroupChange<'a> {
     pub fn reserve_memory(&mut self, old_bytes: usize, new_bytes: usize) -> Result<(), GroupError> {
         let growth = new_bytes.saturating_sub(old_bytes);
         if growth > self.effects.available_bytes {
-            return Err(GroupError::Full);
+            return Err(GroupError::CapacityExceeded);
         }
         self.effects.available_bytes -= growth;
         Ok(())

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::Catalog;
-use super::partitions::{PartitionSet, by_existing_topic, flatten};
+use super::partitions::{PartitionSet, by_existing_topic, partitions_of_topic};
 use crate::protocol::messages::consumer_protocol::{
     ConsumerProtocolAssignment, ConsumerProtocolAssignmentTopicPartition, ConsumerProtocolSubscription,
 };
@@ -76,7 +76,7 @@ fn resolve_topic_names<'a>(
     let mut partitions = PartitionSet::new();
     for (name, indexes) in indexes_by_topic {
         if let Some(topic) = catalog.by_name(name) {
-            partitions.extend(flatten(topic.id, indexes));
+            partitions.extend(partitions_of_topic(topic.id, indexes));
         }
     }
     partitions

@@ -135,15 +135,15 @@ impl<'a> TopicCatalog<'a> {
 
 impl Catalog for TopicCatalog<'_> {
     fn version(&self) -> u64 {
-        self.topics.changes() + self.acls.map_or(0, Acls::version)
+        self.topics.version() + self.acls.map_or(0, Acls::version)
     }
 
     fn by_name(&self, name: &str) -> Option<CatalogTopic> {
-        self.topics.named(name).ok().map(catalog_topic)
+        self.topics.get_by_name(name).ok().map(catalog_topic)
     }
 
     fn by_id(&self, id: Uuid) -> Option<CatalogTopic> {
-        self.topics.with_id(id).ok().map(catalog_topic)
+        self.topics.get_by_id(id).ok().map(catalog_topic)
     }
 
     fn list(&self) -> Vec<CatalogTopic> {

@@ -19,13 +19,13 @@ pub enum GroupError {
     #[error("The generation is not the group's current one.")]
     IllegalGeneration,
     #[error("The group is rebalancing, so the member has to join again.")]
-    Rebalancing,
+    RebalanceInProgress,
     #[error("The member's protocols do not fit those of the group.")]
     InconsistentProtocol,
     #[error("The session timeout is outside group.min.session.timeout.ms and group.max.session.timeout.ms.")]
     InvalidSessionTimeout,
     #[error("The group has reached its maximum size of {0} members.")]
-    MaxSize(usize),
+    MaxSizeReached(usize),
     #[error("Another member has taken over this instance id.")]
     FencedInstance,
     #[error("The instance id is still in use by another member of the group.")]
@@ -44,7 +44,7 @@ pub enum GroupError {
     #[error("The group is not empty.")]
     NotEmpty,
     #[error("The group is subscribed to the topic.")]
-    Subscribed,
+    SubscribedToTopic,
     #[error("The topic or partition does not exist.")]
     UnknownPartition,
     #[error("The topic id does not exist.")]
@@ -52,7 +52,7 @@ pub enum GroupError {
     #[error("The offset's metadata is longer than offset.metadata.max.bytes.")]
     MetadataTooLarge,
     #[error("The broker has as many groups, members and offsets as it can keep. Delete groups that are not needed.")]
-    Full,
+    CapacityExceeded,
     #[error("The group's state cannot be written at the moment.")]
     Unavailable,
 }

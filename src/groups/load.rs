@@ -65,11 +65,11 @@ impl GroupLoader {
         value: Option<&[u8]>,
     ) -> Option<()> {
         let transaction = PartitionTransaction { log_partition, producer_id: batch.producer_id };
-        if batch.has(BatchHeader::CONTROL) {
+        if batch.has_flag(BatchHeader::CONTROL) {
             return self.replay_marker(&transaction, key);
         }
         if let Some(key) = OffsetCommitKey::from_key(key) {
-            let transaction = batch.has(BatchHeader::TRANSACTIONAL).then_some(transaction);
+            let transaction = batch.has_flag(BatchHeader::TRANSACTIONAL).then_some(transaction);
             return self.replay_offset(transaction, key, value);
         }
         self.replay_membership(key, value)
@@ -90,7 +90,7 @@ impl GroupLoader {
         value: Option<&[u8]>,
     ) -> Option<()> {
         let partition = TopicPartition::new(key.topic, key.partition);
-        let Some(mut committed) = CommittedOffset::from_optional(value)? else {
+        let Some(mut committed) = CommittedOffset::from_value_or_tombstone(value)? else {
             self.group(key.group).offsets.remove(&partition);
             return Some(());
         };
@@ -109,11 +109,11 @@ impl GroupLoader {
 
     fn replay_membership(&mut self, key: &[u8], value: Option<&[u8]>) -> Option<()> {
         if let Some(GroupMetadataKey { group }) = Message::from_key(key) {
-            self.group(group).classic = Message::from_optional(value)?;
+            self.group(group).classic = Message::from_value_or_tombstone(value)?;
         } else if let Some(ConsumerGroupMetadataKey { group_id }) = Message::from_key(key) {
-            self.group(group_id).consumer.metadata = Message::from_optional(value)?;
+            self.group(group_id).consumer.metadata = Message::from_value_or_tombstone(value)?;
         } else if let Some(ConsumerGroupTargetAssignmentMetadataKey { group_id }) = Message::from_key(key) {
-            self.group(group_id).consumer.target_assignment_metadata = Message::from_optional(value)?;
+            self.group(group_id).consumer.target_assignment_metadata = Message::from_value_or_tombstone(value)?;
         } else if let Some(ConsumerGroupMemberMetadataKey { group_id, member_id }) = Message::from_key(key) {
             replay_member_record(&mut self.group(group_id).consumer.member_metadata, member_id, value)?;
         } else if let Some(ConsumerGroupTargetAssignmentMemberKey { group_id, member_id }) = Message::from_key(key) {
@@ -121,9 +121,9 @@ impl GroupLoader {
         } else if let Some(ConsumerGroupCurrentMemberAssignmentKey { group_id, member_id }) = Message::from_key(key) {
             replay_member_record(&mut self.group(group_id).consumer.current_assignments, member_id, value)?;
         } else if let Some(ShareGroupMetadataKey { group_id }) = Message::from_key(key) {
-            self.group(group_id).share = Message::from_optional(value)?;
+            self.group(group_id).share = Message::from_value_or_tombstone(value)?;
         } else if let Some(ShareGroupStatePartitionMetadataKey { group_id }) = Message::from_key(key) {
-            self.group(group_id).share_partitions = Message::from_optional(value)?;
+            self.group(group_id).share_partitions = Message::from_value_or_tombstone(value)?;
         }
         Some(())
     }
@@ -152,7 +152,7 @@ impl GroupLoader {
 
         groups.change_each_group(env, |_| true, start_sessions);
         // A crash may have come between the deletion of a topic and the deletion of its offsets.
-        groups.forget_deleted_topics(env);
+        groups.remove_deleted_topics(env);
         groups.used_bytes = groups.count_bytes();
         groups
     }
@@ -160,7 +160,7 @@ impl GroupLoader {
 
 /// Stores a member's record, or removes it if `value` is a tombstone. Returns `None` if the value cannot be read.
 fn replay_member_record<V: Message>(records: &mut HashMap<Str, V>, member_id: Str, value: Option<&[u8]>) -> Option<()> {
-    if let Some(record) = V::from_optional(value)? {
+    if let Some(record) = V::from_value_or_tombstone(value)? {
         records.insert(member_id, record);
     } else {
         records.remove(&member_id);

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use super::{Env, GroupError, GroupKind, Groups, Heartbeat, ItemResults, migrate};
+use super::{ConsumerHeartbeat, Env, GroupError, GroupKind, Groups, ItemResults, migrate};
 use crate::protocol::Str;
 use crate::protocol::messages::consumer_group_heartbeat::ConsumerGroupHeartbeatResponse;
 use crate::protocol::messages::group_records::ClassicProtocol;
@@ -26,7 +26,7 @@ pub(super) const LEAVE_EPOCH: i32 = -1;
 pub(super) const STATIC_LEAVE_EPOCH: i32 = -2;
 
 /// A response that arrives when the group is ready. If the channel closes instead, the member has to try again.
-pub type Pending<T> = oneshot::Receiver<Result<T, GroupError>>;
+pub type PendingResponse<T> = oneshot::Receiver<Result<T, GroupError>>;
 
 /// The client that runs a member, as it is shown to administrators.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,14 +53,14 @@ pub struct JoinGroup {
     pub instance_id: Option<Str>,
     pub client: MemberClient,
     /// The client's principal and host, if there may be topics that the client must not learn of.
-    pub viewer: Option<Subject>,
+    pub subject: Option<Subject>,
     pub session_timeout_ms: i32,
     pub rebalance_timeout_ms: i32,
     pub protocol_type: Str,
     /// The protocols that the member supports, in the order of its preference.
     pub protocols: Vec<ClassicProtocol>,
     /// Whether the client first gets a member id and then joins with it, so that its retries leave no members behind.
-    pub takes_id_first: bool,
+    pub requires_known_member_id: bool,
     /// Whether the client can be told not to compute an assignment when it returns as a static leader.
     pub can_skip_assignment: bool,
 }
@@ -68,7 +68,7 @@ pub struct JoinGroup {
 /// A SyncGroup request.
 #[derive(Default)]
 pub struct SyncGroup {
-    pub who: MemberIdentity,
+    pub identity: MemberIdentity,
     pub protocol_type: Option<Str>,
     pub protocol_name: Option<Str>,
     /// Each member's id and assignment. Only the leader sends them.
@@ -91,7 +91,7 @@ impl JoinGroup {
     /// Returns whether a client without a member id is given one and has to join again. A static member need not,
     /// because its retries are recognized by the instance id.
     pub(super) fn must_rejoin_with_member_id(&self) -> bool {
-        self.takes_id_first && self.instance_id.is_none()
+        self.requires_known_member_id && self.instance_id.is_none()
     }
 }
 
@@ -135,14 +135,14 @@ fn to_classic_error(error: GroupError) -> GroupError {
 
 impl Groups {
     /// Serves JoinGroup. A member without an id creates the group if need be.
-    pub fn join(
+    pub fn join_group(
         &mut self,
         env: &Env<'_>,
         group_id: &Str,
         mut request: JoinGroup,
-    ) -> Result<Pending<JoinGroupResponse>, GroupError> {
+    ) -> Result<PendingResponse<JoinGroupResponse>, GroupError> {
         check_group_id(group_id)?;
-        if !self.default_settings.session_timeout_ms.contains(&request.session_timeout_ms) {
+        if !self.default_settings.classic_session_timeout_range_ms.contains(&request.session_timeout_ms) {
             return Err(GroupError::InvalidSessionTimeout);
         }
         if !request.member_id.is_empty() && !self.groups.contains_key(group_id) {
@@ -172,12 +172,12 @@ impl Groups {
     }
 
     /// Serves SyncGroup.
-    pub fn sync(
+    pub fn sync_group(
         &mut self,
         env: &Env<'_>,
         group_id: &Str,
         request: SyncGroup,
-    ) -> Result<Pending<SyncGroupResponse>, GroupError> {
+    ) -> Result<PendingResponse<SyncGroupResponse>, GroupError> {
         check_group_id(group_id)?;
 
         let (responder, response) = oneshot::channel();
@@ -212,7 +212,7 @@ impl Groups {
     }
 
     /// Serves LeaveGroup, and returns a result for each member. A static member may be named by its instance id alone.
-    pub fn leave(
+    pub fn leave_group(
         &mut self,
         env: &Env<'_>,
         group_id: &Str,
@@ -233,11 +233,11 @@ impl Groups {
     }
 
     /// Serves ConsumerGroupHeartbeat. A member that joins creates the group, or upgrades a classic group, if need be.
-    pub fn heartbeat(
+    pub fn consumer_heartbeat(
         &mut self,
         env: &Env<'_>,
         group_id: &Str,
-        request: Heartbeat,
+        request: ConsumerHeartbeat,
     ) -> Result<ConsumerGroupHeartbeatResponse, GroupError> {
         request.validate(group_id, &self.default_settings)?;
         let is_joining = request.is_joining();

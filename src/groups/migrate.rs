@@ -64,7 +64,7 @@ pub(super) fn upgrade_classic_group(kind: &mut GroupKind, change: &mut GroupChan
 }
 
 fn check_upgrade(classic: &ClassicGroup, change: &GroupChange<'_>) -> Result<(), GroupError> {
-    if classic.has_members() && !change.settings.upgrades {
+    if classic.has_members() && !change.settings.upgrade_enabled {
         return Err(cannot_upgrade(change, "online upgrade is disabled"));
     }
     if classic.has_members() && classic.protocol_type != CONSUMER_PROTOCOL_TYPE {
@@ -146,7 +146,8 @@ pub(super) fn maybe_downgrade(kind: &mut GroupKind, change: &mut GroupChange<'_>
         return;
     };
     let fits_classic_group = consumer.members().len() <= change.settings.max_classic_size;
-    let should_downgrade = consumer.has_only_classic_members() && change.settings.downgrades && fits_classic_group;
+    let should_downgrade =
+        consumer.has_only_classic_members() && change.settings.downgrade_enabled && fits_classic_group;
     if !should_downgrade {
         return;
     }

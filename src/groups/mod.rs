@@ -35,18 +35,18 @@ use std::collections::{BTreeSet, HashMap};
 use change::GroupChange;
 use classic::ClassicGroup;
 use consumer::ConsumerGroup;
-pub use consumer::Heartbeat;
+pub use consumer::ConsumerHeartbeat;
 pub use coordinator::GroupCoordinator;
 pub use env::{Catalog, CatalogTopic, Env, Journal};
 pub use error::GroupError;
 use load::GroupLoader;
-pub use membership::{JoinGroup, MemberClient, MemberIdentity, Pending, SyncGroup};
+pub use membership::{JoinGroup, MemberClient, MemberIdentity, PendingResponse, SyncGroup};
 use offsets::GroupOffsets;
-pub use offsets::{Commit, CommitRequest};
-pub use partitions::{by_topic, flatten};
-pub use pattern::whole_match;
+pub use offsets::{CommitRequest, PartitionCommit};
+pub use partitions::{group_by_topic, partitions_of_topic};
+pub use pattern::compile_full_match;
 use share::ShareGroup;
-pub use share::{ShareHeartbeat, check_share_id};
+pub use share::{ShareHeartbeat, check_share_group_id};
 
 use crate::protocol::{ProducerId, Str, owned};
 use crate::record::KeyValue;
@@ -238,7 +238,7 @@ impl Groups {
     ) -> Result<T, GroupError> {
         if !self.groups.contains_key(group_id) {
             if self.groups.len() >= MAX_GROUPS || self.available_bytes(env) < group_id.len() {
-                return Err(GroupError::Full);
+                return Err(GroupError::CapacityExceeded);
             }
             self.used_bytes += size_of::<Group>() + group_id.len();
             let blank = Group::new(GroupKind::Classic(ClassicGroup::default()), GroupOffsets::default());

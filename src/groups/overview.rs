@@ -4,7 +4,7 @@ use super::classic::{ClassicGroup, ClassicGroupMember};
 use super::consumer_protocol::{CONSUMER_PROTOCOL_TYPE, decode_assignment};
 use super::partitions::by_existing_topic;
 use super::{Catalog, GroupKind, Groups, MemberClient};
-use crate::protocol::{Offset, Str, TopicIdPartition};
+use crate::protocol::{Offset, Str, TopicIdPartition, TopicPartition};
 
 /// A summary of one group.
 pub struct GroupOverview {
@@ -13,9 +13,9 @@ pub struct GroupOverview {
     /// Kafka's name for the group's state.
     pub state: Str,
     /// The number of members.
-    pub members: usize,
+    pub member_count: usize,
     /// The topic name, partition index and value of each committed offset, sorted by topic and partition.
-    pub offsets: Vec<(Str, i32, Offset)>,
+    pub offsets: Vec<(TopicPartition, Offset)>,
 }
 
 /// A summary of one member.
@@ -40,17 +40,20 @@ impl Groups {
     /// Returns a summary of the group, or `None` if the group does not exist.
     pub fn overview(&self, group_id: &Str) -> Option<GroupOverview> {
         let group = self.groups.get(group_id)?;
-        let offsets = group.offsets.iter().map(|(topic, index, committed)| (topic.clone(), index, committed.offset));
+        let offsets = group
+            .offsets
+            .iter()
+            .map(|(topic, index, committed)| (TopicPartition::new(topic.clone(), index), committed.offset));
         Some(GroupOverview {
             kind: group.type_name(),
             state: group.state_name(),
-            members: group.member_count(),
+            member_count: group.member_count(),
             offsets: offsets.collect(),
         })
     }
 
     /// Returns a summary of each of the group's members. A group that does not exist has none.
-    pub fn members_of(&self, catalog: &dyn Catalog, group_id: &str) -> Vec<MemberOverview> {
+    pub fn member_overviews(&self, catalog: &dyn Catalog, group_id: &str) -> Vec<MemberOverview> {
         let Some(group) = self.groups.get(group_id) else {
             return Vec::new();
         };

@@ -9,7 +9,7 @@ use crate::protocol::{TopicIdPartition, Uuid};
 pub type PartitionSet = BTreeSet<TopicIdPartition>;
 
 /// Groups sorted partitions by topic. `to_entry` makes an entry of the result from a topic's id and partition indexes.
-pub fn by_topic<'a, T>(
+pub fn group_by_topic<'a, T>(
     partitions: impl IntoIterator<Item = &'a TopicIdPartition>,
     to_entry: impl FnMut((Uuid, Vec<i32>)) -> T,
 ) -> Vec<T> {
@@ -23,13 +23,13 @@ pub fn by_topic<'a, T>(
     topics.into_iter().map(to_entry).collect()
 }
 
-/// Does what `by_topic` does, for entries that need the topic's name. Topics that have been deleted are left out.
+/// Does what `group_by_topic` does, for entries that need the topic's name. Topics that have been deleted are left out.
 pub(super) fn by_existing_topic<'a, T>(
     catalog: &dyn Catalog,
     partitions: impl IntoIterator<Item = &'a TopicIdPartition>,
     to_entry: impl Fn(CatalogTopic, Vec<i32>) -> T,
 ) -> Vec<T> {
-    let entries = by_topic(partitions, |(topic_id, indexes)| {
+    let entries = group_by_topic(partitions, |(topic_id, indexes)| {
         let topic = catalog.by_id(topic_id)?;
         Some(to_entry(topic, indexes))
     });
@@ -37,6 +37,6 @@ pub(super) fn by_existing_topic<'a, T>(
 }
 
 /// Returns the partitions of one topic that have these indexes.
-pub fn flatten(topic_id: Uuid, indexes: &[i32]) -> impl Iterator<Item = TopicIdPartition> {
+pub fn partitions_of_topic(topic_id: Uuid, indexes: &[i32]) -> impl Iterator<Item = TopicIdPartition> {
     indexes.iter().map(move |index| TopicIdPartition::new(topic_id, *index))
 }

@@ -9,7 +9,7 @@ use super::GroupError;
 const MAX_COMPILED_BYTES: usize = 1 << 20;
 
 /// Compiles a pattern that has to match a whole name.
-pub fn whole_match(pattern: &str) -> Result<Regex, GroupError> {
+pub fn compile_full_match(pattern: &str) -> Result<Regex, GroupError> {
     let pattern = escape_quoted_text(pattern);
     // The pattern is compiled alone first, because the added brackets would make one such as `a)(b` valid.
     compile(&pattern)?;
@@ -52,7 +52,7 @@ mod tests {
 
     #[test]
     fn quoted_text_matches_only_itself() {
-        let matches = |pattern, name| whole_match(pattern).unwrap().is_match(name);
+        let matches = |pattern, name| compile_full_match(pattern).unwrap().is_match(name);
         assert!(matches(r"\Qa.b\E-\d+", "a.b-12"));
         assert!(!matches(r"\Qa.b\E", "axb"));
         assert!(matches(r"\Qa.b", "a.b"));
@@ -62,7 +62,7 @@ mod tests {
     #[test]
     fn malformed_and_costly_patterns_are_refused() {
         for pattern in ["a)(b", "a\\", r"(?i)\p{Any}", "(a{1000}){1000}"] {
-            assert!(whole_match(pattern).is_err(), "{pattern}");
+            assert!(compile_full_match(pattern).is_err(), "{pattern}");
         }
     }
 }

@@ -12,12 +12,12 @@ use crate::record::KeyValue;
 use crate::topics::TopicRef;
 
 impl Groups {
-    /// Serves OffsetDelete, and returns a result for each topic name and partition index in `partitions`.
+    /// Serves OffsetDelete, and returns a result for each of the partitions.
     pub fn delete_offsets(
         &mut self,
         env: &Env<'_>,
         group_id: &Str,
-        partitions: &[(Str, i32)],
+        partitions: &[TopicPartition],
     ) -> Result<ItemResults, GroupError> {
         check_group_id(group_id)?;
 
@@ -29,11 +29,10 @@ impl Groups {
 
             let mut results = Vec::with_capacity(partitions.len());
             let mut deletable = BTreeSet::new();
-            for (topic, index) in partitions {
-                let partition = TopicPartition::new(topic.clone(), *index);
-                let result = check_offset_deletion(change.catalog, &partition, &subscribed_topics);
+            for partition in partitions {
+                let result = check_offset_deletion(change.catalog, partition, &subscribed_topics);
                 if result.is_ok() {
-                    deletable.insert(partition);
+                    deletable.insert(partition.clone());
                 }
                 results.push(result);
             }
@@ -44,7 +43,7 @@ impl Groups {
     }
 
     /// Serves DeleteGroups for one group, which must have no members.
-    pub fn delete(&mut self, env: &Env<'_>, group_id: &Str) -> Result<(), GroupError> {
+    pub fn delete_group(&mut self, env: &Env<'_>, group_id: &Str) -> Result<(), GroupError> {
         self.change_group(env, group_id, |group, change| {
             if group.has_members() {
                 return Err(GroupError::NotEmpty);
@@ -54,7 +53,7 @@ impl Groups {
     }
 
     /// Removes the offsets and the share partitions of deleted topics, even where a new topic has the same name.
-    pub fn forget_deleted_topics(&mut self, env: &Env<'_>) {
+    pub fn remove_deleted_topics(&mut self, env: &Env<'_>) {
         let has_offsets_of_deleted_topic = |group: &Group| {
             let mut offsets = group.offsets.iter_with_pending();
             offsets.any(|(topic, _, committed)| is_of_deleted_topic(env.catalog, topic, committed))
@@ -82,7 +81,7 @@ fn check_offset_deletion(
 ) -> Result<(), GroupError> {
     find_partition(catalog, &TopicRef::Name(partition.topic.clone()), partition.partition)?;
     if subscribed_topics.contains(&partition.topic) {
-        return Err(GroupError::Subscribed);
+        return Err(GroupError::SubscribedToTopic);
     }
     Ok(())
 }

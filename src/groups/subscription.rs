@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{Catalog, CatalogTopic, whole_match};
+use super::{Catalog, CatalogTopic, compile_full_match};
 use crate::protocol::Str;
 use crate::security::Subject;
 
@@ -22,7 +22,7 @@ pub(super) struct Subscription {
 impl Subscription {
     /// Returns the existing topics that the subscription covers.
     fn resolve(&self, catalog: &dyn Catalog) -> Vec<CatalogTopic> {
-        let regex = self.regex.as_deref().and_then(|pattern| whole_match(pattern).ok());
+        let regex = self.regex.as_deref().and_then(|pattern| compile_full_match(pattern).ok());
         let mut topics: Vec<CatalogTopic> = if let Some(regex) = regex {
             let is_subscribed =
                 |topic: &CatalogTopic| self.topic_names.contains(&topic.name) || regex.is_match(&topic.name);

@@ -132,13 +132,17 @@ impl GroupsFixture {
         );
     }
 
-    fn join_group(&mut self, group_id: &str, request: JoinGroup) -> Result<Pending<JoinGroupResponse>, GroupError> {
-        self.groups.join(&self.broker.env(), &group_id.into(), request)
+    fn join_group(
+        &mut self,
+        group_id: &str,
+        request: JoinGroup,
+    ) -> Result<PendingResponse<JoinGroupResponse>, GroupError> {
+        self.groups.join_group(&self.broker.env(), &group_id.into(), request)
     }
 
     /// Commits an offset for the first partition of `t`, from outside the group.
     fn commit(&mut self, offset: i64) -> Result<(), GroupError> {
-        let commit = Commit {
+        let commit = PartitionCommit {
             topic: TopicRef::Name("t".into()),
             partition: 0,
             offset: Offset(offset),
@@ -146,16 +150,16 @@ impl GroupsFixture {
             metadata: "".into(),
         };
         let request = CommitRequest {
-            who: MemberIdentity { generation: -1, ..MemberIdentity::default() },
+            identity: MemberIdentity { generation: -1, ..MemberIdentity::default() },
             commits: vec![commit],
             ..Default::default()
         };
-        self.groups.commit(&self.broker.env(), &GROUP, &request).remove(0)
+        self.groups.commit_offsets(&self.broker.env(), &GROUP, &request).remove(0)
     }
 
     /// Returns the committed offset of the first partition of `t`.
     fn committed(&self) -> Option<i64> {
-        self.groups.committed(&GROUP, "t", 0).map(|committed| committed.offset.0)
+        self.groups.committed_offset(&GROUP, "t", 0).map(|committed| committed.offset.0)
     }
 
     fn expire_offsets_after(&mut self, ms: i64) {
@@ -245,6 +249,6 @@ fn past_the_memory_limit_nothing_is_added_and_what_is_there_still_works() {
     for group_id in ["a", "b", "c", "d"] {
         assert_eq!(fixture.join_group(group_id, large_request.clone()).err(), None);
     }
-    assert_eq!(fixture.join_group("e", large_request).err(), Some(GroupError::Full));
+    assert_eq!(fixture.join_group("e", large_request).err(), Some(GroupError::CapacityExceeded));
     assert_eq!(fixture.commit(2), Ok(()));
 }

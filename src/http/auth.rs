@@ -24,7 +24,7 @@ impl HttpServer {
     pub(super) fn check_host(&self, headers: &HeaderMap) -> Result<(), HttpError> {
         let host = requested_host(headers).unwrap_or_default();
         let is_allowed = host.parse::<IpAddr>().is_ok()
-            || self.settings.hosts.iter().any(|allowed| *allowed == host || allowed == "*")
+            || self.settings.allowed_hosts.iter().any(|allowed| *allowed == host || allowed == "*")
             || is_machine_name(&host);
         if !is_allowed {
             let message =
@@ -42,17 +42,18 @@ impl HttpServer {
         let BasicCredentials { user, password } = basic_credentials(headers).ok_or_else(unauthorized)?;
 
         let started = Instant::now();
-        let is_valid = self.broker.pools.login.run(|| realm.admits(&self.broker.credentials, &user, &password)).await;
+        let is_valid =
+            self.broker.pools.login.run(|| realm.verify_password(&self.broker.credentials, &user, &password)).await;
         if is_valid {
             return Ok(Principal::user(user.into()));
         }
 
         if self.connection_log.allows(started) {
-            let user = ConnectionInfo::short(&user);
+            let user = ConnectionInfo::truncate_name(&user);
             tracing::warn!("the console refused {peer}: a wrong password, or no such user as {user:?}");
         }
         // The delay counts from before the check, so that the time of the response does not show how long that took.
-        let respond_at = started + self.broker.settings.security.failure_delay;
+        let respond_at = started + self.broker.settings.security.failed_authentication_delay;
         tokio::time::sleep_until(respond_at.into()).await;
         Err(unauthorized())
     }

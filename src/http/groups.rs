@@ -6,7 +6,7 @@ use hyper::StatusCode;
 use serde_json::{Value, json};
 
 use super::request::{HttpError, RequestContext};
-use crate::protocol::{Offset, Str};
+use crate::protocol::{Offset, Str, TopicPartition};
 use crate::security::{Operation, Resource};
 
 /// A member's row lists at most this many partitions of each topic.
@@ -48,7 +48,7 @@ impl RequestContext<'_> {
         let share_positions = self.broker.shares().inspect_positions(&id);
 
         let mut partitions = Vec::new();
-        for (topic, partition, offset) in overview.offsets {
+        for (TopicPartition { topic, partition }, offset) in overview.offsets {
             if let Some(committed) = self.partition_lag(topic, partition, offset) {
                 partitions.push(committed);
             }
@@ -63,14 +63,14 @@ impl RequestContext<'_> {
             id,
             group_type: overview.kind,
             state: overview.state,
-            member_count: overview.members,
+            member_count: overview.member_count,
             partitions,
         })
     }
 
     /// Returns `None` if the partition is gone, the offset is not set, or the user may not describe the topic.
     fn partition_lag(&self, topic_name: Str, partition: i32, offset: Offset) -> Option<PartitionLag> {
-        let topic = self.broker.topics.named(&topic_name).ok()?;
+        let topic = self.broker.topics.get_by_name(&topic_name).ok()?;
         if offset < Offset(0) || !self.may_describe_topic(&topic_name) {
             return None;
         }
@@ -117,7 +117,7 @@ pub(super) fn offsets(context: &RequestContext<'_>) -> Result<Value, HttpError> 
 /// Serves `/api/members`, which lists the members of one group with their assigned partitions.
 pub(super) fn members(context: &RequestContext<'_>) -> Result<Value, HttpError> {
     let id = context.requested_group_id()?;
-    let members = context.broker.groups().inspect(|groups, catalog| groups.members_of(catalog, id));
+    let members = context.broker.groups().inspect(|groups, catalog| groups.member_overviews(catalog, id));
 
     context.query.paginate(members, |member| {
         let topics: Vec<Value> = member

@@ -30,7 +30,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::blocking::BlockingPool;
 use crate::broker::Broker;
-use crate::server::{ConnectionLog, Endpoint, Guards, ListenerSecurity};
+use crate::server::{ConnectionLog, Endpoint, ListenerSecurity, SecurityByListener};
 use crate::settings::{HTTP, HttpSettings};
 
 /// Each socket keeps this many connections. One more closes the oldest, so that idle connections cannot keep a health
@@ -63,14 +63,14 @@ struct HttpServer {
 pub fn start(
     broker: &Arc<Broker>,
     sockets: Vec<(Endpoint, std::net::TcpListener)>,
-    security: &Guards,
+    security: &SecurityByListener,
     tasks: &mut JoinSet<()>,
 ) -> io::Result<()> {
     let Some(settings) = broker.settings.http.clone() else { return Ok(()) };
     let server = Arc::new(HttpServer {
         broker: broker.clone(),
         settings,
-        security: security.of(HTTP),
+        security: security.for_listener(HTTP),
         started: Instant::now(),
         pool: BlockingPool::new(1),
         unsent_bytes: Arc::new(Semaphore::new(MAX_UNSENT_BYTES)),
@@ -81,7 +81,7 @@ pub fn start(
         server.log_address(endpoint.address);
         tasks.spawn(server.clone().accept_connections(TcpListener::from_std(socket)?));
     }
-    if broker.has_nobody_for(HTTP) {
+    if broker.has_no_users_for(HTTP) {
         tracing::warn!("the console and /metrics ask for a login, and there is no user; add [[users]] to the settings");
     }
     Ok(())

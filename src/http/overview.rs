@@ -18,15 +18,15 @@ pub(super) fn overview(context: &RequestContext<'_>) -> Result<Value, HttpError>
 
     let topics = broker.topics.all();
     let logs = || topics.iter().flat_map(|topic| &topic.partitions);
-    let totals_of = |api_key| broker.traffic.as_ref().map(|metrics| metrics.of(api_key)).unwrap_or_default();
+    let totals_of = |api_key| broker.traffic.as_ref().map(|metrics| metrics.totals(api_key)).unwrap_or_default();
     let DiskSpace { total_bytes: disk_bytes, free_bytes } =
         broker.log_manager.disk().space(broker.log_manager.root()).unwrap_or_default();
-    let syncs = broker.log_manager.stats.sync_times.spread();
+    let syncs = broker.log_manager.stats.sync_times.snapshot();
     Ok(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "cluster": *broker.cluster_id,
         "node": broker.settings.node_id,
-        "durability": broker.live.current().topic_defaults.durability.to_string(),
+        "durability": broker.config.current().topic_defaults.durability.to_string(),
         "seconds": server.started.elapsed().as_secs_f64(),
         "topics": topics.len(),
         "partitions": logs().count(),
@@ -37,10 +37,10 @@ pub(super) fn overview(context: &RequestContext<'_>) -> Result<Value, HttpError>
         "free": free_bytes,
         "produced": totals_of(ProduceRequest::KEY).received_bytes,
         "fetched": totals_of(FetchRequest::KEY).sent_bytes,
-        "requests": api::served().map(|(api_key, _)| totals_of(api_key).times.count()).sum::<u64>(),
+        "requests": api::served().map(|(api_key, _)| totals_of(api_key).durations.count()).sum::<u64>(),
         "mirror": broker.mirror_state().map(|state| mirror_summary(broker, state)),
         "syncs": syncs.count(),
-        "syncSeconds": syncs.seconds(),
+        "syncSeconds": syncs.sum_seconds(),
     }))
 }
 

@@ -119,7 +119,7 @@ impl ScanOptions {
         let contains_search = |bytes: &[u8]| String::from_utf8_lossy(bytes).to_lowercase().contains(&self.search);
         record.key.is_some_and(contains_search)
             || record.value.is_some_and(contains_search)
-            || record.each_header().any(|(name, value)| contains_search(name) || value.is_some_and(contains_search))
+            || record.iter_headers().any(|(name, value)| contains_search(name) || value.is_some_and(contains_search))
     }
 }
 
@@ -221,9 +221,9 @@ impl<'a> PartitionScan<'a> {
     }
 
     fn scan_batches(&mut self, bytes: &[u8], options: &ScanOptions) {
-        for batch in Batch::each(bytes) {
+        for batch in Batch::parse_all(bytes) {
             // Records that cannot be decoded are skipped.
-            let _ = batch.for_each(|record| self.scan_record(&batch.header, &record, options));
+            let _ = batch.for_each_record(|record| self.scan_record(&batch.header, &record, options));
             // The next request continues after the last row, which may be in the middle of this batch.
             if self.has_enough_rows(options) {
                 return;
@@ -237,7 +237,7 @@ impl<'a> PartitionScan<'a> {
         self.scanned_bytes += record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len);
 
         let offset = record.offset(batch);
-        let is_candidate = offset >= self.next_offset && !batch.has(BatchHeader::CONTROL);
+        let is_candidate = offset >= self.next_offset && !batch.has_flag(BatchHeader::CONTROL);
         if !is_candidate || self.has_enough_rows(options) || !options.matches(record) {
             return;
         }
@@ -257,7 +257,7 @@ impl<'a> PartitionScan<'a> {
 fn record_to_json(partition: i32, batch: &BatchHeader, record: &Record<'_>, max_value_bytes: usize) -> Value {
     let max_key_bytes = KEY_BYTES.max(max_value_bytes / VALUE_TO_KEY_RATIO);
     let headers: Vec<Value> = record
-        .each_header()
+        .iter_headers()
         .take(MAX_SHOWN_HEADERS)
         .map(|(name, value)| json!([content_to_json(Some(name), KEY_BYTES), content_to_json(value, KEY_BYTES)]))
         .collect();
@@ -268,8 +268,8 @@ fn record_to_json(partition: i32, batch: &BatchHeader, record: &Record<'_>, max_
         "key": content_to_json(record.key, max_key_bytes),
         "value": content_to_json(record.value, max_value_bytes),
         "headers": headers,
-        "headerCount": record.each_header().count(),
-        "isTransactional": batch.has(BatchHeader::TRANSACTIONAL),
+        "headerCount": record.iter_headers().count(),
+        "isTransactional": batch.has_flag(BatchHeader::TRANSACTIONAL),
     })
 }
 

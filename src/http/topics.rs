@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::request::{HttpError, RequestContext};
 use crate::log::Log;
 use crate::security::{Operation, Resource};
-use crate::settings::Source;
+use crate::settings::ConfigSource;
 use crate::topics::Topic;
 
 impl RequestContext<'_> {
@@ -24,7 +24,7 @@ impl RequestContext<'_> {
     pub(super) fn requested_topic(&self, operation: Operation) -> Result<Arc<Topic>, HttpError> {
         let name = self.query.text("topic");
         self.access.check(operation, Resource::Topic(name))?;
-        Ok(self.broker.topics.named(name)?)
+        Ok(self.broker.topics.get_by_name(name)?)
     }
 }
 
@@ -50,12 +50,12 @@ pub(super) fn partitions(context: &RequestContext<'_>) -> Result<Value, HttpErro
 pub(super) fn settings(context: &RequestContext<'_>) -> Result<Value, HttpError> {
     let topic = context.requested_topic(Operation::DescribeConfigs)?;
     let matches_search = context.query.search_filter();
-    let mut settings = context.broker.live.current().describe_topic(&topic.overrides);
+    let mut settings = context.broker.config.current().describe_topic(&topic.overrides);
     settings.retain(|setting| matches_search(&setting.name));
-    settings.sort_by_key(|setting| (setting.source != Source::Topic, setting.name.clone()));
+    settings.sort_by_key(|setting| (setting.source != ConfigSource::Topic, setting.name.clone()));
 
     context.query.paginate(settings, |setting| {
-        let is_override = setting.source == Source::Topic;
+        let is_override = setting.source == ConfigSource::Topic;
         json!({ "name": setting.name, "value": setting.value, "isOwn": is_override, "help": setting.help })
     })
 }

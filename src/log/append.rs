@@ -16,7 +16,7 @@ pub struct Appended {
     pub base_offset: Offset,
     pub max_timestamp: i64,
     /// The log start offset at the time of the append.
-    pub log_start: Offset,
+    pub log_start_offset: Offset,
     /// The append may be acknowledged once this ticket is complete.
     pub ticket: Ticket,
     /// Whether the append woke a fetch that was waiting for records.
@@ -27,13 +27,13 @@ impl Log {
     /// Assigns the next offsets to the batch and writes it. The caller has validated the batch.
     pub fn append(self: &Arc<Self>, batch: &Batch<'_>, now_ms: i64, blocking: Blocking) -> Result<Appended, LogError> {
         // Consumers depend on offset commits and transaction markers, so these may use the reserve of a full disk.
-        let is_from_coordinator = self.kind == LogKind::Internal || batch.header.has(BatchHeader::CONTROL);
+        let is_from_coordinator = self.kind == LogKind::Internal || batch.header.has_flag(BatchHeader::CONTROL);
         let priority = if is_from_coordinator { WritePriority::Coordinator } else { WritePriority::Normal };
-        self.append_claiming(priority, batch, now_ms, blocking)
+        self.append_with_priority(priority, batch, now_ms, blocking)
     }
 
     /// Appends like `append`, with the given right to use the reserve of a full disk.
-    pub fn append_claiming(
+    pub fn append_with_priority(
         self: &Arc<Self>,
         priority: WritePriority,
         batch: &Batch<'_>,
@@ -60,7 +60,7 @@ impl Log {
             return Ok(Appended {
                 base_offset: original.base_offset,
                 max_timestamp: original.max_timestamp,
-                log_start: state.log_start_offset(),
+                log_start_offset: state.log_start_offset(),
                 // The original batch may still be waiting for its sync.
                 ticket: state.flush.last_ticket(),
                 woke_readers: false,
@@ -71,11 +71,11 @@ impl Log {
         self.apply_written_batch(state, &header, batch.marker(), now_ms);
 
         let had_watchers = !state.watchers.is_empty();
-        let ticket = self.commit_append(state, header.count, now_ms);
+        let ticket = self.commit_append(state, header.record_count, now_ms);
         Ok(Appended {
             base_offset: header.base_offset,
             max_timestamp: header.max_timestamp,
-            log_start: state.log_start_offset(),
+            log_start_offset: state.log_start_offset(),
             ticket,
             woke_readers: had_watchers && state.watchers.is_empty(),
         })
@@ -113,7 +113,7 @@ impl Log {
         }
 
         let position = u64::from(active.size());
-        if let Err(write_error) = file.write_claiming(priority, parts, position) {
+        if let Err(write_error) = file.write_with_priority(priority, parts, position) {
             // Recovery would take a partial batch for the log's end, and truncate everything that is written after it.
             if let Err(truncate_error) = file.truncate(position) {
                 self.disk().fail(&truncate_error);

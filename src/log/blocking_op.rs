@@ -115,7 +115,7 @@ impl Log {
         let slot = self.state.lock().segments.get(base_offset).map(|segment| segment.file.clone());
         let Some(slot) = slot else { return Ok(()) };
 
-        let opened = self.manager.open_files.fill(&slot, || self.disk().open(&self.segment_path(base_offset)));
+        let opened = self.manager.open_files.get_or_load(&slot, || self.disk().open(&self.segment_path(base_offset)));
         if if_found(opened)?.is_none() {
             self.rebuild_segment(file_lock, base_offset)?;
         }
@@ -129,7 +129,7 @@ impl Log {
             let Some(mapping) = mapping else { continue };
 
             let path = index_path(&self.dir(), base_offset, kind);
-            match self.manager.index_maps.fill(&mapping.slot, || mapping.load(self.disk(), &path)) {
+            match self.manager.index_maps.get_or_load(&mapping.slot, || mapping.load(self.disk(), &path)) {
                 Ok(_) => {}
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     tracing::warn!("{} is missing or damaged; rebuilding it", path.display());
@@ -205,7 +205,7 @@ impl Log {
         segment.flush_indexes(disk, &dir)?;
         // The `.log` file is created last. If a later step could fail, appends might continue in the old segment, and
         // recovery would find an empty segment in the middle of that segment's offsets.
-        self.manager.open_files.fill(&segment.file, || disk.open_or_create(&log_path(&dir, base_offset)))?;
+        self.manager.open_files.get_or_load(&segment.file, || disk.open_or_create(&log_path(&dir, base_offset)))?;
         Ok(segment)
     }
 }

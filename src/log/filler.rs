@@ -47,7 +47,7 @@ fn abort_marker(state: &LogState, aborted: &AbortedTxn) -> Batch<'static> {
     let marker = TxnMarker {
         producer_id: aborted.producer_id,
         producer_epoch: state.producers.epoch(aborted.producer_id).unwrap_or(0),
-        decision: TxnResult::Abort,
+        result: TxnResult::Abort,
         coordinator_epoch: 0,
     };
     assign_offset(state, aborted.marker_offset, marker.to_batch(NO_TIMESTAMP))
@@ -56,5 +56,5 @@ fn abort_marker(state: &LogState, aborted: &AbortedTxn) -> Batch<'static> {
 /// Gives the batch its base offset, and the leader epoch that the log has at that offset.
 fn assign_offset(state: &LogState, base_offset: Offset, batch: Batch<'static>) -> Batch<'static> {
     let leader_epoch = state.epochs.epoch_at(base_offset);
-    Batch::sealed(BatchHeader { base_offset, leader_epoch, ..batch.header }, batch.payload)
+    Batch::from_parts(BatchHeader { base_offset, leader_epoch, ..batch.header }, batch.payload)
 }

@@ -59,7 +59,7 @@ impl Log {
         let mut aborted_txns = Vec::new();
         let mut marker_offset = end_offset;
         for producer in producers {
-            let Some(first_offset) = producer.open_since else { continue };
+            let Some(first_offset) = producer.current_txn_first_offset else { continue };
             aborted_txns.push(AbortedTxn {
                 producer_id: producer.id,
                 first_offset,
@@ -109,7 +109,7 @@ impl Log {
             for batch in batches {
                 self.apply_written_batch(state, &batch.header, batch.marker(), now_ms);
             }
-            self.commit_append(state, combined.count, now_ms);
+            self.commit_append(state, combined.record_count, now_ms);
             Ok(())
         })
     }
@@ -129,7 +129,7 @@ fn combine_headers(first: &Batch<'_>, following: &[Batch<'_>]) -> (BatchHeader, 
         }
         combined.size = size;
         combined.last_offset_delta = last_offset_delta as i32;
-        combined.count = combined.count.saturating_add(next.count);
+        combined.record_count = combined.record_count.saturating_add(next.record_count);
         combined.max_timestamp = combined.max_timestamp.max(next.max_timestamp);
         count += 1;
     }

@@ -84,7 +84,7 @@ pub struct LogSpec {
     /// The id distinguishes the partition from an earlier partition of the same name.
     pub topic_id: Uuid,
     /// The number of the partition within its topic.
-    pub index: i32,
+    pub partition: i32,
     pub kind: LogKind,
     pub settings: Arc<TopicSettings>,
     pub leader_epoch: LeaderEpoch,
@@ -110,7 +110,7 @@ impl Log {
         let log = Arc::new(Self {
             manager: manager.clone(),
             name: spec.name.into(),
-            id: TopicIdPartition::new(spec.topic_id, spec.index),
+            id: TopicIdPartition::new(spec.topic_id, spec.partition),
             kind: spec.kind,
             state: Mutex::new(LogState::new(spec.settings, spec.leader_epoch, spec.deleted_before)),
             file_lock: Mutex::new(()),

@@ -118,7 +118,7 @@ impl Log {
     }
 
     /// Deletes the segments that lie before the log start offset. This blocks on the disk.
-    pub fn drop_deleted_records(&self) -> Result<(), LogError> {
+    pub fn delete_segments_before_start(&self) -> Result<(), LogError> {
         while self.delete_oldest_segment(DeletionTrigger::DeleteRecords)?.is_some() {}
         Ok(())
     }
@@ -176,7 +176,7 @@ impl Log {
         drop(file_lock);
         drop(segment);
         if let Some(file) = last_handle {
-            file.free_gently();
+            file.free_gradually();
         }
         tracing::info!(
             partition = self.name(),

@@ -189,14 +189,14 @@ impl LogState {
     /// Moves the log's end past a batch, and updates the epochs, producers and transactions. Appends and recovery both
     /// call this. Returns the aborted transaction if the batch is a marker that aborts one.
     pub fn apply_batch(&mut self, batch: &BatchHeader, marker: Option<TxnMarker>, now_ms: i64) -> Option<AbortedTxn> {
-        let is_transactional = batch.has(BatchHeader::TRANSACTIONAL);
+        let is_transactional = batch.has_flag(BatchHeader::TRANSACTIONAL);
         let txn_first_offset = if is_transactional { self.producers.txn_first_offset(batch.producer_id) } else { None };
 
         self.epochs.update(batch);
         self.producers.update(batch, marker, now_ms);
         self.log_end_offset = batch.next_offset();
 
-        if !batch.has(BatchHeader::CONTROL) {
+        if !batch.has_flag(BatchHeader::CONTROL) {
             if is_transactional && txn_first_offset.is_none() {
                 self.ongoing_txns.begin(batch.base_offset);
             }
@@ -206,7 +206,7 @@ impl LogState {
         // A marker ends nothing if its producer has no open transaction in this log.
         let first_offset = txn_first_offset?;
         self.ongoing_txns.complete(first_offset, batch.base_offset);
-        if marker?.decision != TxnResult::Abort {
+        if marker?.result != TxnResult::Abort {
             return None;
         }
         Some(AbortedTxn {

@@ -12,7 +12,9 @@ use tokio::sync::watch;
 use super::{MetadataImage, MetadataLog, MetadataRecord, SettingsOwner};
 use crate::log::LogError;
 use crate::protocol::Str;
-use crate::settings::{ChangeError, Dynamic, Edit, GroupSettings, Overrides, Scope, Settings, ShareSettings};
+use crate::settings::{
+    AlterSettingsError, DynamicOverrides, DynamicScope, Edit, GroupSettings, Overrides, Settings, ShareSettings,
+};
 
 const MAX_GROUPS: usize = 10_000;
 const MAX_GROUP_ID_BYTES: usize = 1024;
@@ -20,9 +22,9 @@ const MAX_GROUP_ID_BYTES: usize = 1024;
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigureError {
     #[error(transparent)]
-    Broker(ChangeError),
+    Broker(AlterSettingsError),
     #[error(transparent)]
-    Group(ChangeError),
+    Group(AlterSettingsError),
     #[error(
         "At most {MAX_GROUPS} groups, with ids of up to {MAX_GROUP_ID_BYTES} bytes, can have settings of their own."
     )]
@@ -45,8 +47,8 @@ impl Edits {
     fn applied_to(
         &self,
         before: &Overrides,
-        apply: impl Fn(&mut Overrides, &str, &Edit) -> Result<(), ChangeError>,
-    ) -> Result<Overrides, ChangeError> {
+        apply: impl Fn(&mut Overrides, &str, &Edit) -> Result<(), AlterSettingsError>,
+    ) -> Result<Overrides, AlterSettingsError> {
         let mut overrides = if self.resets_others { Overrides::new() } else { before.clone() };
         for (name, edit) in &self.by_name {
             apply(&mut overrides, name, edit)?;
@@ -61,7 +63,7 @@ pub struct DynamicConfig {
     current: watch::Sender<Arc<Settings>>,
     /// The stored overrides of the broker and the cluster. The lock is held for the whole of any change, that of a
     /// group too, and so also while the change waits for the disk.
-    stored: Mutex<Dynamic>,
+    stored: Mutex<DynamicOverrides>,
     group_overrides: RwLock<BTreeMap<String, Overrides>>,
     /// The share settings that follow from `group_overrides`. They are kept because every share request needs them.
     share_settings: RwLock<HashMap<String, ShareSettings>>,
@@ -73,23 +75,23 @@ impl DynamicConfig {
         at_start: Arc<Settings>,
         metadata: MetadataLog,
         image: &mut MetadataImage,
-    ) -> Result<Self, ChangeError> {
-        let (stored, warnings) = at_start.fitting(&image.dynamic);
+    ) -> Result<Self, AlterSettingsError> {
+        let (stored, warnings) = at_start.filter_valid_dynamic(&image.broker_overrides);
         for warning in warnings {
             tracing::warn!("{warning}");
         }
-        if stored != Dynamic::default() {
-            let Dynamic { broker, cluster } = &stored;
+        if stored != DynamicOverrides::default() {
+            let DynamicOverrides { broker, cluster } = &stored;
             tracing::info!("dynamic settings win over those given: {broker:?} for the broker, {cluster:?} by default");
         }
 
-        let current = Arc::new(at_start.with(&stored)?);
+        let current = Arc::new(at_start.with_dynamic(&stored)?);
         let config = Self {
             metadata,
             at_start,
             current: watch::Sender::new(current),
             stored: Mutex::new(stored),
-            group_overrides: RwLock::new(std::mem::take(&mut image.group_settings)),
+            group_overrides: RwLock::new(std::mem::take(&mut image.group_overrides)),
             share_settings: RwLock::default(),
         };
         config.refresh_share_settings();
@@ -126,7 +128,11 @@ impl DynamicConfig {
     /// Returns the settings in force for each group that has overrides.
     pub fn settings_by_group(&self) -> HashMap<String, GroupSettings> {
         let current = self.current();
-        self.group_overrides.read().iter().map(|(id, overrides)| (id.clone(), current.group(overrides))).collect()
+        self.group_overrides
+            .read()
+            .iter()
+            .map(|(id, overrides)| (id.clone(), current.resolve_group(overrides)))
+            .collect()
     }
 
     fn refresh_share_settings(&self) {
@@ -138,7 +144,7 @@ impl DynamicConfig {
     /// begin, `put_in_force` is called with the new settings. This blocks on the disk.
     pub fn alter_broker(
         &self,
-        scope: Scope,
+        scope: DynamicScope,
         edits: &Edits,
         put_in_force: impl FnOnce(Arc<Settings>),
     ) -> Result<(), ConfigureError> {
@@ -146,18 +152,18 @@ impl DynamicConfig {
         let before = self.current();
 
         let mut edited = stored.clone();
-        *edited.of(scope) = edits
-            .applied_to(edited.of(scope), |overrides, name, edit| before.edit_broker(overrides, name, edit))
+        *edited.overrides_mut(scope) = edits
+            .applied_to(edited.overrides_mut(scope), |overrides, name, edit| before.edit_broker(overrides, name, edit))
             .map_err(ConfigureError::Broker)?;
-        let after = Arc::new(self.at_start.with(&edited).map_err(ConfigureError::Broker)?);
+        let after = Arc::new(self.at_start.with_dynamic(&edited).map_err(ConfigureError::Broker)?);
         if edits.dry_run {
             return Ok(());
         }
 
         // Both scopes are written. The start may have left out a stored value of the other scope, and that value
         // must not come back and contradict this change.
-        let records = [Scope::Broker, Scope::Cluster]
-            .map(|scope| MetadataRecord::Settings(SettingsOwner::Broker(scope), edited.of(scope).clone()));
+        let records = [DynamicScope::Broker, DynamicScope::Cluster]
+            .map(|scope| MetadataRecord::Settings(SettingsOwner::Broker(scope), edited.overrides_mut(scope).clone()));
         self.metadata.commit(records)?;
 
         *stored = edited;
@@ -165,9 +171,10 @@ impl DynamicConfig {
         self.refresh_share_settings();
         put_in_force(after);
 
-        let whose = if scope == Scope::Broker { "broker's dynamic settings" } else { "cluster's dynamic defaults" };
-        tracing::info!("the {whose} are now {:?}", stored.of(scope));
-        for notice in Settings::broker_notices(stored.of(scope)) {
+        let whose =
+            if scope == DynamicScope::Broker { "broker's dynamic settings" } else { "cluster's dynamic defaults" };
+        tracing::info!("the {whose} are now {:?}", stored.overrides_mut(scope));
+        for notice in Settings::broker_notices(stored.overrides_mut(scope)) {
             tracing::warn!("{notice}");
         }
         Ok(())
@@ -189,7 +196,7 @@ impl DynamicConfig {
         let after = edits
             .applied_to(&before, |overrides, name, edit| broker_settings.edit_group(overrides, name, edit))
             .map_err(ConfigureError::Group)?;
-        broker_settings.check_group(&after).map_err(ConfigureError::Group)?;
+        broker_settings.validate_group_overrides(&after).map_err(ConfigureError::Group)?;
         let is_new = before.is_empty() && !after.is_empty();
         if is_new && (group_id.len() > MAX_GROUP_ID_BYTES || self.group_overrides.read().len() >= MAX_GROUPS) {
             return Err(ConfigureError::GroupLimit);
@@ -209,7 +216,7 @@ impl DynamicConfig {
             self.group_overrides.write().remove(group_id);
             self.share_settings.write().remove(group_id);
         } else {
-            let settings = broker_settings.group(&after);
+            let settings = broker_settings.resolve_group(&after);
             let share_settings = settings.share;
             put_in_force(Some(settings));
             self.group_overrides.write().insert(group_id.into(), after);

@@ -2,18 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{Acl, Credential, DIR_NAME, Entity, MetadataRecord, Rates, SettingsOwner, Source, TopicValue};
+use super::{
+    Acl, Credential, DIR_NAME, MetadataRecord, MirrorSource, QuotaEntity, QuotaRates, SettingsOwner, TopicValue,
+};
 use crate::log::{LogError, OfflineLogDir};
 use crate::protocol::{Offset, ProducerId, Str, TopicIdPartition, Uuid};
-use crate::settings::{Dynamic, Overrides};
+use crate::settings::{DynamicOverrides, Overrides};
 
 /// The last value of every key in the metadata log.
 #[derive(Default)]
 pub struct MetadataImage {
     /// The broker's settings that were changed at run time.
-    pub dynamic: Dynamic,
+    pub broker_overrides: DynamicOverrides,
     /// The overrides of each group that has any, by group id.
-    pub group_settings: BTreeMap<String, Overrides>,
+    pub group_overrides: BTreeMap<String, Overrides>,
     /// The topics by id, including those that are marked as deleted.
     pub topics: HashMap<Uuid, TopicValue>,
     /// The offset given to the last DeleteRecords, for each partition that had one.
@@ -21,15 +23,15 @@ pub struct MetadataImage {
     /// The new end offset of each partition that a mirror has begun to truncate and has not finished.
     pub pending_truncations: HashMap<TopicIdPartition, Offset>,
     /// The cluster of which this broker is a mirror, if any.
-    pub source: Option<Source>,
+    pub source: Option<MirrorSource>,
     /// No producer id from this one on has been given out.
     pub next_producer_id: ProducerId,
-    pub quotas: BTreeMap<Entity, Rates>,
+    pub quotas: BTreeMap<QuotaEntity, QuotaRates>,
     /// The SCRAM credentials, by user and mechanism.
     pub credentials: BTreeMap<(Str, i8), Credential>,
     pub acls: BTreeSet<Acl>,
     /// Whether the log has ever lost records, so that what is left may be out of date.
-    pub damaged: bool,
+    pub has_lost_records: bool,
 }
 
 impl MetadataImage {
@@ -37,7 +39,7 @@ impl MetadataImage {
     pub fn read(log_dir: &OfflineLogDir) -> Result<Self, LogError> {
         let log = log_dir.log(DIR_NAME, Uuid::nil());
         let mut image = Self::default();
-        log.walk_keyed(|key, value| image.replay(key, value))?;
+        log.visit_keyed_records(|key, value| image.replay(key, value))?;
         Ok(image)
     }
 
@@ -49,12 +51,14 @@ impl MetadataImage {
 
     fn apply(&mut self, record: MetadataRecord) {
         match record {
-            MetadataRecord::Settings(SettingsOwner::Broker(scope), overrides) => *self.dynamic.of(scope) = overrides,
+            MetadataRecord::Settings(SettingsOwner::Broker(scope), overrides) => {
+                *self.broker_overrides.overrides_mut(scope) = overrides
+            }
             MetadataRecord::Settings(SettingsOwner::Group(id), overrides) if overrides.is_empty() => {
-                self.group_settings.remove(&id);
+                self.group_overrides.remove(&id);
             }
             MetadataRecord::Settings(SettingsOwner::Group(id), overrides) => {
-                self.group_settings.insert(id, overrides);
+                self.group_overrides.insert(id, overrides);
             }
             MetadataRecord::Topic(id, Some(topic)) => {
                 self.topics.insert(id, topic);

@@ -13,7 +13,9 @@ use std::sync::Arc;
 pub use dynamic_config::{ConfigureError, DynamicConfig, Edits};
 pub use image::MetadataImage;
 pub use producer_ids::ProducerIds;
-pub use records::{Acl, Credential, Entity, MetadataRecord, Rates, SettingOverride, SettingsOwner, Source, TopicValue};
+pub use records::{
+    Acl, Credential, MetadataRecord, MirrorSource, QuotaEntity, QuotaRates, SettingOverride, SettingsOwner, TopicValue,
+};
 
 use crate::blocking::Blocking;
 use crate::disk::WritePriority;
@@ -44,7 +46,7 @@ impl MetadataLog {
         let spec = LogSpec {
             name: DIR_NAME.to_owned(),
             topic_id: Uuid::nil(),
-            index: 0,
+            partition: 0,
             kind: LogKind::Internal,
             settings: Arc::new(log_settings(topic_defaults)),
             leader_epoch: LeaderEpoch(0),
@@ -55,7 +57,7 @@ impl MetadataLog {
 
         let mut image = MetadataImage::default();
         log.replay_keyed(|_, key, value| image.replay(key, value))?;
-        image.damaged = log.has_been_mended()?;
+        image.has_lost_records = log.has_quarantined_files()?;
         Ok((Self { log_manager: log_manager.clone(), log }, image))
     }
 
@@ -89,7 +91,7 @@ impl MetadataLog {
             return Ok(());
         }
 
-        self.log.append_claiming(priority, &batch.finish(), now_ms(), Blocking::Allowed)?;
+        self.log.append_with_priority(priority, &batch.finish(), now_ms(), Blocking::Allowed)?;
         if let Err(error) = self.log.sync() {
             // The batch is in the log now, and a restart would find it, so the broker cannot go on as if it were not.
             self.log_manager.disk().fail(&error);

@@ -29,7 +29,7 @@ impl ProducerIds {
     }
 
     /// Makes all later ids lie far above `source_id`, which another cluster gave out. This blocks on the disk.
-    pub fn stay_clear_of(&self, source_id: ProducerId) -> Result<(), LogError> {
+    pub fn skip_past(&self, source_id: ProducerId) -> Result<(), LogError> {
         let mut reserved = self.reserved.lock();
         // The cap leaves room for the sums below.
         let lowest_safe_id = source_id.0.min(i64::MAX / 2) + SOURCE_ID_MARGIN;
@@ -46,7 +46,7 @@ impl ProducerIds {
 
     /// Returns an id that was never given out before.
     pub async fn allocate(&self, pools: &BlockingPools) -> Result<ProducerId, LogError> {
-        pools.metadata.attempt(|blocking| self.take_next(blocking)).await
+        pools.metadata.try_inline_then_run(|blocking| self.take_next(blocking)).await
     }
 
     fn take_next(&self, blocking: Blocking) -> Result<ProducerId, LogError> {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::protocol::TopicIdPartition;
 use crate::protocol::schema::*;
-use crate::settings::{Overrides, Scope};
+use crate::settings::{DynamicScope, Overrides};
 
 messages! {
     pub message TopicKey [0..=0] key[0] {
@@ -77,11 +77,11 @@ messages! {
     pub message AclValue [0..=0] flexible[0..] {}
     pub message SourceKey [0..=0] key[6] {}
     /// The cluster of which this broker is a mirror.
-    pub message Source [0..=0] flexible[0..] {
+    pub message MirrorSource [0..=0] flexible[0..] {
         cluster_id: Str [0..];
         /// The id of one of the source's internal topics, or nil if it has none. A cluster that is set up anew under
         /// the same cluster id does not have this topic id.
-        witness: Uuid [0..];
+        internal_topic_id: Uuid [0..];
     }
     /// The value under this key is a `LogStartValue` that holds the partition's new end offset.
     pub message PendingTruncationKey [0..=0] key[7] {
@@ -104,13 +104,13 @@ messages! {
 const VALUE_VERSION: i16 = 0;
 
 /// Whom a quota is for: kinds such as "user", each with a name, or with none for the kind's default.
-pub type Entity = BTreeMap<Str, Option<Str>>;
+pub type QuotaEntity = BTreeMap<Str, Option<Str>>;
 /// The quotas of one entity, by name.
-pub type Rates = BTreeMap<Str, f64>;
+pub type QuotaRates = BTreeMap<Str, f64>;
 
 /// Whose settings a `MetadataRecord::Settings` holds. A topic's settings are part of its `TopicValue` instead.
 pub enum SettingsOwner {
-    Broker(Scope),
+    Broker(DynamicScope),
     /// The group with this id.
     Group(String),
 }
@@ -124,10 +124,10 @@ pub enum MetadataRecord {
     LogStart(TopicIdPartition, Option<Offset>),
     /// A mirror is removing the partition's records from the offset on.
     PendingTruncation(TopicIdPartition, Option<Offset>),
-    Source(Option<Source>),
+    Source(Option<MirrorSource>),
     /// Producer ids below this one may have been given out.
     ProducerIdsBelow(ProducerId),
-    Quota(Entity, Option<Rates>),
+    Quota(QuotaEntity, Option<QuotaRates>),
     /// The credential of a user for a SCRAM mechanism.
     Credential(Str, i8, Option<Credential>),
     /// An ACL, and whether it exists. `false` is a tombstone.
@@ -151,7 +151,7 @@ impl MetadataRecord {
     pub(super) fn encode(self) -> EncodedMetadataRecord {
         match self {
             Self::Settings(SettingsOwner::Broker(scope), overrides) => {
-                let key = BrokerSettingsKey { cluster_default: scope == Scope::Cluster };
+                let key = BrokerSettingsKey { cluster_default: scope == DynamicScope::Cluster };
                 EncodedMetadataRecord::new(key, settings_value(&overrides))
             }
             Self::Settings(SettingsOwner::Group(group), overrides) => {
@@ -184,36 +184,36 @@ impl MetadataRecord {
     /// Returns `None` if the key is of an unknown type, or if the record is malformed.
     pub(super) fn decode(key: &[u8], value: Option<&[u8]>) -> Option<Self> {
         if let Some(TopicKey { id }) = TopicKey::from_key(key) {
-            return Some(Self::Topic(id, TopicValue::from_optional(value)?));
+            return Some(Self::Topic(id, TopicValue::from_value_or_tombstone(value)?));
         }
         if let Some(BrokerSettingsKey { cluster_default }) = BrokerSettingsKey::from_key(key) {
-            let scope = if cluster_default { Scope::Cluster } else { Scope::Broker };
+            let scope = if cluster_default { DynamicScope::Cluster } else { DynamicScope::Broker };
             return Some(Self::Settings(SettingsOwner::Broker(scope), decode_overrides(value)?));
         }
         if let Some(GroupSettingsKey { group }) = GroupSettingsKey::from_key(key) {
             return Some(Self::Settings(SettingsOwner::Group(group.to_string()), decode_overrides(value)?));
         }
         if let Some(LogStartKey { topic_id, partition }) = LogStartKey::from_key(key) {
-            let offset = LogStartValue::from_optional(value)?.map(|value| value.offset);
+            let offset = LogStartValue::from_value_or_tombstone(value)?.map(|value| value.offset);
             return Some(Self::LogStart(TopicIdPartition { topic_id, partition }, offset));
         }
         if let Some(PendingTruncationKey { topic_id, partition }) = PendingTruncationKey::from_key(key) {
-            let offset = LogStartValue::from_optional(value)?.map(|value| value.offset);
+            let offset = LogStartValue::from_value_or_tombstone(value)?.map(|value| value.offset);
             return Some(Self::PendingTruncation(TopicIdPartition { topic_id, partition }, offset));
         }
         if SourceKey::from_key(key).is_some() {
-            return Some(Self::Source(Source::from_optional(value)?));
+            return Some(Self::Source(MirrorSource::from_value_or_tombstone(value)?));
         }
         if let Some(QuotaKey { entity }) = QuotaKey::from_key(key) {
             let entity = entity.into_iter().map(|part| (part.kind, part.name)).collect();
-            let rates = QuotaValue::from_optional(value)?.map(QuotaValue::into_rates);
+            let rates = QuotaValue::from_value_or_tombstone(value)?.map(QuotaValue::into_rates);
             return Some(Self::Quota(entity, rates));
         }
         if let Some(CredentialKey { user, mechanism }) = CredentialKey::from_key(key) {
-            return Some(Self::Credential(user, mechanism, Credential::from_optional(value)?));
+            return Some(Self::Credential(user, mechanism, Credential::from_value_or_tombstone(value)?));
         }
         if let Some(acl) = Acl::from_key(key) {
-            let exists = AclValue::from_optional(value)?.is_some();
+            let exists = AclValue::from_value_or_tombstone(value)?.is_some();
             return Some(Self::Acl(acl, exists));
         }
         if ProducerIdsKey::from_key(key).is_some() {
@@ -224,11 +224,11 @@ impl MetadataRecord {
 }
 
 impl QuotaValue {
-    fn from_rates(rates: Rates) -> Self {
+    fn from_rates(rates: QuotaRates) -> Self {
         Self { rates: rates.into_iter().map(|(name, value)| Rate { name, value }).collect() }
     }
 
-    fn into_rates(self) -> Rates {
+    fn into_rates(self) -> QuotaRates {
         self.rates.into_iter().map(|rate| (rate.name, rate.value)).collect()
     }
 }
@@ -244,6 +244,6 @@ fn settings_value(overrides: &Overrides) -> Option<SettingsValue> {
 
 /// Decodes a `SettingsValue`. A tombstone gives no overrides.
 fn decode_overrides(value: Option<&[u8]>) -> Option<Overrides> {
-    let SettingsValue { overrides } = SettingsValue::from_optional(value)?.unwrap_or_default();
+    let SettingsValue { overrides } = SettingsValue::from_value_or_tombstone(value)?.unwrap_or_default();
     Some(overrides.iter().map(|setting| (setting.name.to_string(), setting.value.to_string())).collect())
 }

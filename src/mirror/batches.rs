@@ -49,8 +49,7 @@ pub(super) fn append(
 }
 
 fn log_end_offset(log: &Log) -> Offset {
-    let offset = log.end_offset_and_epoch().offset;
-    offset
+    log.end_offset_and_epoch().offset
 }
 
 /// Moves the end of the copy to where the source now begins, and reports the offsets in between as missed.
@@ -66,7 +65,7 @@ fn skip_deleted_offsets(broker: &Broker, log: &Arc<Log>, bytes: &[u8], source_st
     // A new copy misses nothing by starting where the source starts.
     let is_new_copy = old_end <= Offset(0);
     if !is_new_copy && new_end > old_end {
-        broker.mirror.missed.add((new_end - old_end) as u64);
+        broker.mirror.missed_offsets.add((new_end - old_end) as u64);
         let last_missed = new_end.previous();
         tracing::error!(
             "mirror: the source deleted offsets {old_end} to {last_missed} of {} before they were copied",

@@ -57,7 +57,7 @@ impl FetchMetadata {
                 Ok(Self { session_id: response.session_id, epoch: self.epoch.checked_add(1).unwrap_or(1) })
             }
             ErrorCode::FETCH_SESSION_ID_NOT_FOUND | ErrorCode::INVALID_FETCH_SESSION_EPOCH => Ok(Self::INITIAL),
-            code => Err(ClientError::Refused(code)),
+            code => Err(ClientError::ErrorResponse(code)),
         }
     }
 }
@@ -198,7 +198,7 @@ impl Fetcher {
         if self.delayed.contains_key(&partition) {
             return None;
         }
-        let topic = self.context.broker.topics.with_id(partition.topic_id).ok()?;
+        let topic = self.context.broker.topics.get_by_id(partition.topic_id).ok()?;
         let log = topic.partition(partition.partition).ok()?;
         match self.partitions.get(&partition)?.resume_offset {
             Some(offset) => Some(OffsetAndEpoch { offset, epoch: LeaderEpoch::NONE }),
@@ -218,7 +218,7 @@ impl Fetcher {
         let partition = TopicIdPartition::new(topic_id, data.partition_index);
         let Some(state) = self.partitions.get_mut(&partition) else { return Ok(Ticket::DONE) };
         self.changed.insert(partition);
-        let Ok(topic) = context.broker.topics.with_id(topic_id) else { return Ok(Ticket::DONE) };
+        let Ok(topic) = context.broker.topics.get_by_id(topic_id) else { return Ok(Ticket::DONE) };
         let Ok(log) = topic.partition(partition.partition) else { return Ok(Ticket::DONE) };
 
         let mut follower = FollowerPartition { context, topic: &topic, index: partition.partition, log, state };

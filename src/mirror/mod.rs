@@ -28,7 +28,7 @@ use tokio_util::task::AbortOnDropHandle;
 use topics::TopicSynchronizer;
 
 use crate::broker::{Broker, MirrorState};
-use crate::client::{ClientError, ConnectOptions, trusting};
+use crate::client::{ClientError, ConnectOptions, verifying_tls_config};
 use crate::log::LogError;
 use crate::protocol::TopicIdPartition;
 use crate::security::keys::TlsError;
@@ -101,16 +101,19 @@ struct Mirror {
 
 /// Returns the options for connections to the source. This reads the files that the settings name, and so blocks.
 pub fn connect_options(settings: &MirrorSettings) -> Result<ConnectOptions, TlsError> {
-    let tls = settings.tls.as_ref().map(trusting).transpose()?;
+    let tls = settings.tls.as_ref().map(verifying_tls_config).transpose()?;
     let login = settings.login.clone();
-    Ok(ConnectOptions { software: "kbroker-mirror", tls, login, request_timeout: REQUEST_TIMEOUT })
+    Ok(ConnectOptions { software_name: "kbroker-mirror", tls, login, request_timeout: REQUEST_TIMEOUT })
 }
 
 /// Spawns the task that follows the source, if the broker is a mirror. The task never ends.
 pub fn start(broker: &Arc<Broker>, connect_options: ConnectOptions, tasks: &mut JoinSet<()>) {
     let Some(settings) = broker.settings.mirror.clone() else { return };
-    let bootstrap_servers: Vec<BrokerAddress> =
-        settings.servers.iter().map(|(host, port)| BrokerAddress { host: host.clone(), port: *port }).collect();
+    let bootstrap_servers: Vec<BrokerAddress> = settings
+        .bootstrap_servers
+        .iter()
+        .map(|(host, port)| BrokerAddress { host: host.clone(), port: *port })
+        .collect();
     let server_names: Vec<String> = bootstrap_servers.iter().map(BrokerAddress::to_string).collect();
     tracing::info!("this is a read-only mirror of {}", server_names.join(", "));
 
@@ -140,7 +143,7 @@ impl Mirror {
             };
             self.context.status.publish(&self.context.broker, state);
 
-            let interval = self.settings.refresh;
+            let interval = self.settings.refresh_interval;
             let pause = (started.elapsed() * PAUSE_FACTOR).min(MAX_PAUSE).max(interval / MAX_REFRESHES_PER_INTERVAL);
             sleep(pause).await;
             // A fetcher's request cuts the rest of the interval short.
@@ -169,7 +172,7 @@ impl Mirror {
     fn assign_partitions(&self, metadata: &SourceMetadata) -> BTreeMap<FetcherId, Vec<FetchAssignment>> {
         let mut by_fetcher: BTreeMap<FetcherId, Vec<FetchAssignment>> = BTreeMap::new();
         for source_topic in metadata.mirrored_topics(&self.settings.topics) {
-            let Ok(topic) = self.context.broker.topics.with_id(source_topic.topic_id) else { continue };
+            let Ok(topic) = self.context.broker.topics.get_by_id(source_topic.topic_id) else { continue };
             for source_partition in &source_topic.partitions {
                 // The copy takes no batches of an epoch until its own epoch has been raised that far.
                 let leader_epoch = source_partition.leader_epoch;

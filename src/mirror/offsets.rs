@@ -8,7 +8,7 @@ use regex_lite::Regex;
 use super::source::{BrokerAddress, SourceCluster, SourceMetadata};
 use super::{MirrorContext, MirrorError};
 use crate::broker::Broker;
-use crate::groups::Commit;
+use crate::groups::PartitionCommit;
 use crate::protocol::messages::list_groups::*;
 use crate::protocol::messages::offset_fetch::*;
 use crate::protocol::{ErrorCode, LeaderEpoch, Offset, Uuid};
@@ -78,8 +78,12 @@ async fn store_offsets(context: &MirrorContext, group: &OffsetFetchResponseGroup
 }
 
 /// Returns the commits for one topic of a group. A topic that is not mirrored has none.
-fn topic_commits(broker: &Broker, fetched: &OffsetFetchResponseTopics, mirrored_ids: &HashSet<Uuid>) -> Vec<Commit> {
-    let Ok(topic) = broker.topics.named(&fetched.name) else { return Vec::new() };
+fn topic_commits(
+    broker: &Broker,
+    fetched: &OffsetFetchResponseTopics,
+    mirrored_ids: &HashSet<Uuid>,
+) -> Vec<PartitionCommit> {
+    let Ok(topic) = broker.topics.get_by_name(&fetched.name) else { return Vec::new() };
     if !mirrored_ids.contains(&topic.id) {
         return Vec::new();
     }
@@ -87,7 +91,7 @@ fn topic_commits(broker: &Broker, fetched: &OffsetFetchResponseTopics, mirrored_
 }
 
 /// Returns the commit for one partition, with the offset capped at the high watermark of the copy.
-fn partition_commit(topic: &Topic, fetched: &OffsetFetchResponsePartitions) -> Option<Commit> {
+fn partition_commit(topic: &Topic, fetched: &OffsetFetchResponsePartitions) -> Option<PartitionCommit> {
     let log = topic.partition(fetched.partition_index).ok()?;
     let offset = fetched.committed_offset.min(log.offset_snapshot().high_watermark);
     if fetched.error_code != ErrorCode::NONE || offset < Offset(0) {
@@ -96,7 +100,7 @@ fn partition_commit(topic: &Topic, fetched: &OffsetFetchResponsePartitions) -> O
 
     // The source's leader epoch describes the source's offset, and not a lower one.
     let is_capped = offset != fetched.committed_offset;
-    Some(Commit {
+    Some(PartitionCommit {
         topic: TopicRef::Name(topic.name.clone()),
         partition: fetched.partition_index,
         offset,

@@ -88,7 +88,8 @@ impl FollowerPartition<'_> {
     /// Remembers the source's offsets, and appends the fetched records.
     async fn append_records(&self, data: PartitionData, resume_offset: Option<Offset>) -> Result<(), FetcherError> {
         let broker = &*self.context.broker;
-        let source_offsets = SourceOffsets { start: data.log_start_offset, end: data.high_watermark };
+        let source_offsets =
+            SourceOffsets { log_start_offset: data.log_start_offset, high_watermark: data.high_watermark };
         broker.mirror.source_offsets.insert(TopicIdPartition::new(self.topic.id, self.index), source_offsets);
 
         let records = data.records.unwrap_or_default();
@@ -98,7 +99,7 @@ impl FollowerPartition<'_> {
 
         let append = || {
             let bytes = records.into_bytes().map_err(LogError::Io)?;
-            batches::append(broker, self.topic, self.log, &bytes, resume_offset, source_offsets.end)
+            batches::append(broker, self.topic, self.log, &bytes, resume_offset, source_offsets.high_watermark)
         };
         match broker.pools.write.run(append).await {
             Ok(()) => Ok(()),
@@ -169,7 +170,7 @@ impl FollowerPartition<'_> {
             "mirror: the source has truncated {name}, so offsets {new_end} to {last_offset} of the copy are set aside"
         );
         broker.truncate_to(self.topic, self.index, new_end).await.map_err(|error| self.retriable_error(error))?;
-        broker.mirror.cut.add((local_end - new_end) as u64);
+        broker.mirror.truncated_offsets.add((local_end - new_end) as u64);
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use super::{MirrorContext, MirrorError};
 use crate::protocol::messages::describe_configs::*;
 use crate::protocol::messages::metadata::MetadataResponseTopic;
 use crate::protocol::{ErrorCode, Str};
-use crate::settings::{Described, Settings, Source, TopicOverrides};
+use crate::settings::{ConfigSource, DescribedSetting, Settings, TopicOverrides};
 
 const DESCRIBE_CONFIGS_VERSIONS: RangeInclusive<i16> = 1..=4;
 const TOPIC_RESOURCE: i8 = 2;
@@ -42,7 +42,7 @@ pub(super) async fn fetch_topic_overrides(
     source: &mut SourceCluster,
     topics: &[&MetadataResponseTopic],
 ) -> Result<HashMap<Str, TopicOverrides>, MirrorError> {
-    let local_settings = context.broker.live.current();
+    let local_settings = context.broker.config.current();
     let local_defaults = local_settings.describe_topic(&TopicOverrides::new());
 
     let mut overrides_by_name = HashMap::new();
@@ -85,20 +85,20 @@ fn report_error(context: &MirrorContext, requested: &[&MetadataResponseTopic], r
 fn select_overrides(
     context: &MirrorContext,
     local_settings: &Settings,
-    local_defaults: &[Described],
+    local_defaults: &[DescribedSetting],
     result: &DescribeConfigsResult,
 ) -> TopicOverrides {
     let mut overrides = TopicOverrides::new();
     for config in &result.configs {
         let name = &*config.name;
         let Some(value) = config.value.as_deref() else { continue };
-        let is_topic_override = config.config_source == Source::Topic as i8;
+        let is_topic_override = config.config_source == ConfigSource::Topic as i8;
         if !is_topic_override && !is_default_to_copy(local_defaults, name, value) {
             continue;
         }
 
         overrides.insert(name.into(), value.into());
-        if let Err(error) = local_settings.topic(&overrides) {
+        if let Err(error) = local_settings.resolve_topic(&overrides) {
             overrides.remove(name);
             context.status.warn_once(format!("a setting of topic {:?} is not copied: {error}", &*result.resource_name));
         }
@@ -107,7 +107,7 @@ fn select_overrides(
 }
 
 /// Returns whether a default of the source has to become an override of the copy.
-fn is_default_to_copy(local_defaults: &[Described], name: &str, source_value: &str) -> bool {
+fn is_default_to_copy(local_defaults: &[DescribedSetting], name: &str, source_value: &str) -> bool {
     SETTINGS_WITH_COPIED_DEFAULTS.contains(&name)
         && local_defaults.iter().any(|local| local.name == name && local.value.as_deref() != Some(source_value))
 }

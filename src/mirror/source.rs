@@ -9,7 +9,7 @@ use regex_lite::Regex;
 use super::MirrorError;
 use crate::broker::Broker;
 use crate::client::{ClientConnection, ClientError, ConnectOptions};
-use crate::metadata::Source;
+use crate::metadata::MirrorSource;
 use crate::protocol::messages::metadata::*;
 use crate::protocol::{ErrorCode, Message, Str, Uuid, owned};
 use crate::topics::name;
@@ -66,7 +66,7 @@ impl SourceMetadata {
 
     /// Returns why this cluster cannot be the one that was copied, or `None` if it can. `stored` is what the mirror
     /// remembers of its source, which is nothing before the first contact.
-    fn identity_mismatch(&self, broker: &Broker, stored: Option<&Source>) -> Option<String> {
+    fn identity_mismatch(&self, broker: &Broker, stored: Option<&MirrorSource>) -> Option<String> {
         let source_ids = self.topic_ids();
         let mut local_topics = broker.topics.all();
         local_topics.retain(|topic| !topic.is_internal());
@@ -86,8 +86,8 @@ impl SourceMetadata {
         }
 
         // A source that was set up anew can have the old cluster id, but none of the old topic ids.
-        let has_known_topic =
-            source_ids.contains(&stored.witness) || local_topics.iter().any(|topic| source_ids.contains(&topic.id));
+        let has_known_topic = source_ids.contains(&stored.internal_topic_id)
+            || local_topics.iter().any(|topic| source_ids.contains(&topic.id));
         let may_be_new_cluster = !self.is_from_verified_connection && !has_known_topic;
         if may_be_new_cluster && !local_topics.is_empty() {
             return Some("the source came back without any of the copied topics; the copy is kept as it is".into());
@@ -97,12 +97,12 @@ impl SourceMetadata {
 
     /// Returns the id of an internal topic, by which the source can be recognized even after all the copied topics
     /// have been deleted there. The stored id is kept while the source has it. The id is nil if there is no such topic.
-    fn choose_witness(&self, stored: Option<&Source>) -> Uuid {
+    fn choose_witness(&self, stored: Option<&MirrorSource>) -> Uuid {
         if let Some(stored) = stored
-            && !stored.witness.is_nil()
-            && self.topics.iter().any(|topic| topic.topic_id == stored.witness)
+            && !stored.internal_topic_id.is_nil()
+            && self.topics.iter().any(|topic| topic.topic_id == stored.internal_topic_id)
         {
-            return stored.witness;
+            return stored.internal_topic_id;
         }
         self.topics.iter().find(|topic| topic.is_internal).map_or(Uuid::nil(), |topic| topic.topic_id)
     }
@@ -235,7 +235,8 @@ impl SourceCluster {
         }
 
         let witness = metadata.choose_witness(stored.as_ref());
-        broker.remember_source(Some(Source { cluster_id: metadata.cluster_id.clone(), witness }))?;
+        broker
+            .store_source(Some(MirrorSource { cluster_id: metadata.cluster_id.clone(), internal_topic_id: witness }))?;
 
         if let Some(preferred) = &mut self.preferred {
             preferred.is_verified = true;

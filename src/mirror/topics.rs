@@ -13,7 +13,7 @@ use crate::log::LogError;
 use crate::protocol::messages::metadata::MetadataResponseTopic;
 use crate::protocol::{ErrorCode, Offset, Str, TopicIdPartition, Uuid};
 use crate::settings::{Edit, TopicOverrides};
-use crate::topics::{Alteration, NewTopic, PartitionIncrease, RecordDeletion, Topic, TopicError};
+use crate::topics::{NewTopic, PartitionIncrease, RecordDeletion, Topic, TopicAlteration, TopicError};
 
 #[derive(Default)]
 pub(super) struct TopicSynchronizer {
@@ -72,7 +72,7 @@ impl TopicSynchronizer {
     /// Returns whether the name belongs to a local topic that the source no longer has. A topic that the source has
     /// created again under that name must wait until the old copy is deleted.
     fn is_name_held_by_missing_topic(&self, broker: &Broker, name: &str) -> bool {
-        broker.topics.named(name).is_ok_and(|topic| self.missing_ids.contains(&topic.id))
+        broker.topics.get_by_name(name).is_ok_and(|topic| self.missing_ids.contains(&topic.id))
     }
 }
 
@@ -86,7 +86,7 @@ async fn confirm_deleted(
     let response = source.request_metadata(Some(names)).await?;
     let mut deleted_ids = Vec::new();
     for source_topic in &response.topics {
-        let Ok(topic) = context.broker.topics.named(topic_name(source_topic)) else { continue };
+        let Ok(topic) = context.broker.topics.get_by_name(topic_name(source_topic)) else { continue };
         let name = &topic.name;
         match source_topic.error_code {
             ErrorCode::NONE if source_topic.topic_id == topic.id => {}
@@ -111,10 +111,10 @@ async fn delete_local_topics(broker: &Broker, ids: &[Uuid]) -> Result<(), Mirror
     if !ids.is_empty() {
         // If the source was wrong, a topic comes back under the same id. Recovery must then find no trace of the
         // deleted logs, which it would take for the new ones.
-        let forget = || broker.log_manager.forget_old_logs(|| broker.topics.logs());
+        let forget = || broker.log_manager.reset_checkpoint_and_redo_log(|| broker.topics.logs());
         broker.pools.metadata.run(forget).await.map_err(LogError::Io)?;
     }
-    broker.mirror.source_offsets.retain(|partition, _| broker.topics.with_id(partition.topic_id).is_ok());
+    broker.mirror.source_offsets.retain(|partition, _| broker.topics.get_by_id(partition.topic_id).is_ok());
     Ok(())
 }
 
@@ -169,10 +169,12 @@ fn update_local_topics<'a>(
         let partitions = source_topic.partitions.len();
         let overrides = overrides_by_name.remove(name);
 
-        let Ok(topic) = topics.with_id(source_topic.topic_id) else {
+        let Ok(topic) = topics.get_by_id(source_topic.topic_id) else {
             let overrides = overrides.unwrap_or_else(settings::unlimited_retention);
-            creations
-                .push(source_topic, (source_topic.topic_id, NewTopic { name: name.into(), partitions, overrides }));
+            creations.push(
+                source_topic,
+                (source_topic.topic_id, NewTopic { name: name.into(), partition_count: partitions, overrides }),
+            );
             continue;
         };
         if partitions > topic.partitions.len() {
@@ -182,13 +184,13 @@ fn update_local_topics<'a>(
             && overrides != topic.overrides
         {
             let edits = overrides.into_iter().map(|(name, value)| (name.into(), Edit::Set(value))).collect();
-            alterations.push(source_topic, Alteration { topic: topic.name.clone(), resets_others: true, edits });
+            alterations.push(source_topic, TopicAlteration { topic: topic.name.clone(), resets_others: true, edits });
         }
     }
 
     let dry_run = false;
     let mut failures = creations.apply(|changes| topics.create_with_ids(changes, dry_run));
-    failures.extend(expansions.apply(|changes| topics.grow(&changes, dry_run)));
+    failures.extend(expansions.apply(|changes| topics.create_partitions(&changes, dry_run)));
     failures.extend(alterations.apply(|changes| topics.configure(&changes, dry_run)));
 
     // A local topic has one leader epoch for all its partitions, so it takes the highest of the source's.
@@ -196,7 +198,7 @@ fn update_local_topics<'a>(
         let highest = topic.partitions.iter().map(|partition| partition.leader_epoch).max()?;
         Some((topic.topic_id, highest))
     });
-    topics.raise_epochs(leader_epochs)?;
+    topics.raise_leader_epochs(leader_epochs)?;
     Ok(failures)
 }
 
@@ -204,11 +206,11 @@ fn update_local_topics<'a>(
 fn advance_log_start_offsets(broker: &Broker) -> Result<(), TopicError> {
     // The offsets are copied out first, so that the map is not locked while the logs are.
     let source_starts: Vec<(TopicIdPartition, Offset)> =
-        broker.mirror.source_offsets.iter().map(|entry| (*entry.key(), entry.start)).collect();
+        broker.mirror.source_offsets.iter().map(|entry| (*entry.key(), entry.log_start_offset)).collect();
 
     let mut deletions = Vec::new();
     for (partition, source_start) in source_starts {
-        let Ok(topic) = broker.topics.with_id(partition.topic_id) else { continue };
+        let Ok(topic) = broker.topics.get_by_id(partition.topic_id) else { continue };
         let Ok(log) = topic.partition(partition.partition) else { continue };
         let offsets = log.offset_snapshot();
         let new_start = source_start.min(offsets.high_watermark);
@@ -219,7 +221,7 @@ fn advance_log_start_offsets(broker: &Broker) -> Result<(), TopicError> {
 
     broker.topics.delete_records(&deletions)?;
     for deletion in &deletions {
-        deletion.topic.partition(deletion.partition)?.drop_deleted_records()?;
+        deletion.topic.partition(deletion.partition)?.delete_segments_before_start()?;
     }
     Ok(())
 }

@@ -49,7 +49,7 @@ impl RequestHeader {
         self.correlation_id.write(&mut frame, HEADER_FORM);
         self.client_id.write(&mut frame, HEADER_FORM);
         if form.flexible {
-            frame.tagged_fields(Vec::new());
+            frame.put_tagged_fields(Vec::new());
         }
         body.write(&mut frame, form);
 
@@ -69,7 +69,7 @@ pub fn response_frame<M: Message>(correlation_id: i32, body: &M, version: i16) -
     let mut frame = Frame::with_size_prefix();
     correlation_id.write(&mut frame, HEADER_FORM);
     if response_header_has_tagged_fields::<M>(version) {
-        frame.tagged_fields(Vec::new());
+        frame.put_tagged_fields(Vec::new());
     }
     body.write(&mut frame, M::form(version));
     frame.fill_size_prefix();

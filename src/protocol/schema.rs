@@ -83,7 +83,7 @@ macro_rules! messages {
                     });
                 })*
                 if form.flexible {
-                    frame.tagged_fields(tagged_fields);
+                    frame.put_tagged_fields(tagged_fields);
                 }
             }
         }

@@ -84,7 +84,7 @@ pub trait Message: Wire {
     }
 
     /// Decodes a stored record's value as `from_value` does, and returns `Some(None)` for a tombstone.
-    fn from_optional(value: Option<&[u8]>) -> Option<Option<Self>> {
+    fn from_value_or_tombstone(value: Option<&[u8]>) -> Option<Option<Self>> {
         match value {
             Some(bytes) => Self::from_value(bytes).map(Some),
             None => Some(None),

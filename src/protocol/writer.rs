@@ -71,7 +71,7 @@ impl Frame {
     }
 
     /// Returns a frame that has only these bytes after its size.
-    pub fn of_bytes(bytes: &[u8]) -> Self {
+    pub fn from_bytes(bytes: &[u8]) -> Self {
         let mut frame = Self::with_size_prefix();
         frame.put(bytes);
         frame.fill_size_prefix();
@@ -109,7 +109,7 @@ impl Frame {
     }
 
     /// Ends a flexible struct with its tagged fields, each given as its tag and its encoded content.
-    pub fn tagged_fields(&mut self, mut tagged_fields: Vec<(u32, Frame)>) {
+    pub fn put_tagged_fields(&mut self, mut tagged_fields: Vec<(u32, Frame)>) {
         // The protocol requires ascending tags.
         tagged_fields.sort_unstable_by_key(|(tag, _)| *tag);
         self.put_unsigned_varint(tagged_fields.len() as u32);

@@ -30,7 +30,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Returns the consecutive batches in `bytes`, up to the first one that is truncated or corrupt.
-    pub fn each(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+    pub fn parse_all(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
             let batch = Self::parse(bytes).ok()?;
             bytes = &bytes[batch.header.size as usize..];
@@ -39,14 +39,14 @@ impl<'a> Batch<'a> {
     }
 
     /// Makes a batch of a header and a payload, and sets the header's size and CRC to match.
-    pub fn sealed(mut header: BatchHeader, payload: Cow<'a, [u8]>) -> Self {
+    pub fn from_parts(mut header: BatchHeader, payload: Cow<'a, [u8]>) -> Self {
         header.size = (HEADER_BYTES + payload.len()) as u32;
         header.crc = crc32c::crc32c_append(header.crc_of_header(), &payload);
         Self { header, payload }
     }
 
     /// Visits each record. The batch must have been validated once, since no limit applies to its decompressed size.
-    pub fn for_each(&self, mut visit: impl FnMut(Record<'_>)) -> Result<(), BatchError> {
+    pub fn for_each_record(&self, mut visit: impl FnMut(Record<'_>)) -> Result<(), BatchError> {
         self.visit_records(usize::MAX, |record| {
             visit(record);
             Ok(())
@@ -73,7 +73,7 @@ impl<'a> Batch<'a> {
         let leftover_bytes = match self.header.codec()? {
             Compression::None => match consume(&self.payload) {
                 // Without compression, a length that reaches past the payload is wrong whatever the limit is.
-                Err(BatchError::InflatesTooFar { .. }) => return Err(MALFORMED_RECORD),
+                Err(BatchError::DecompressedTooLarge { .. }) => return Err(MALFORMED_RECORD),
                 result => result?,
             },
             // Compaction leaves batches without records, which have no compressed stream either.
@@ -84,7 +84,7 @@ impl<'a> Batch<'a> {
         if leftover_bytes > 0 {
             return Err(MALFORMED_RECORD);
         }
-        if record_count != i64::from(self.header.count) {
+        if record_count != i64::from(self.header.record_count) {
             return Err(BatchError::Invalid("it holds another number of records than it says"));
         }
         Ok(record_bytes)
@@ -123,7 +123,7 @@ fn visit_whole_records(
         let Ok(length) = usize::try_from(length) else { return Err(MALFORMED_RECORD) };
         let Some((body, after_record)) = rest.split_at_checked(length) else {
             if length > limit {
-                return Err(BatchError::InflatesTooFar { limit });
+                return Err(BatchError::DecompressedTooLarge { limit });
             }
             break;
         };

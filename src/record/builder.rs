@@ -37,11 +37,11 @@ pub struct BatchBuilder {
 impl BatchBuilder {
     /// Starts a batch of new records, which all get this timestamp.
     pub fn new(timestamp: i64) -> Self {
-        Self::like(BatchHeader { base_timestamp: timestamp, max_timestamp: timestamp, ..BatchHeader::EMPTY })
+        Self::with_header(BatchHeader { base_timestamp: timestamp, max_timestamp: timestamp, ..BatchHeader::EMPTY })
     }
 
     /// Starts a batch that holds these records, all with this timestamp.
-    pub fn of(records: &[KeyValue], timestamp: i64) -> Self {
+    pub fn with_records(records: &[KeyValue], timestamp: i64) -> Self {
         let mut builder = Self::new(timestamp);
         for record in records {
             builder.push(Some(&record.key), record.value.as_deref());
@@ -50,8 +50,8 @@ impl BatchBuilder {
     }
 
     /// Starts a batch with the given header, for copied records that keep their offsets and timestamps.
-    pub fn like(header: BatchHeader) -> Self {
-        Self { header: BatchHeader { count: 0, ..header }, records: Vec::new() }
+    pub fn with_header(header: BatchHeader) -> Self {
+        Self { header: BatchHeader { record_count: 0, ..header }, records: Vec::new() }
     }
 
     /// Makes the batch part of the producer's transaction. The batch has no sequence number, which only the broker's
@@ -71,25 +71,25 @@ impl BatchBuilder {
 
     /// Adds a new record at the next offset.
     pub fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) {
-        let offset_delta = self.header.count;
+        let offset_delta = self.header.record_count;
         self.header.last_offset_delta = offset_delta;
-        self.copy(Record { offset_delta, timestamp_delta: 0, key, value, headers: NO_HEADERS });
+        self.copy_record(Record { offset_delta, timestamp_delta: 0, key, value, headers: NO_HEADERS });
     }
 
     /// Adds a record with its deltas unchanged. The header's last offset and timestamps are not updated.
-    pub fn copy(&mut self, record: Record<'_>) {
+    pub fn copy_record(&mut self, record: Record<'_>) {
         record.write(&mut self.records);
-        self.header.count += 1;
+        self.header.record_count += 1;
     }
 
     pub fn is_empty(&self) -> bool {
-        self.header.count == 0
+        self.header.record_count == 0
     }
 
     /// Returns the batch without compression.
     pub fn finish(mut self) -> Batch<'static> {
         self.header.set_codec(Compression::None);
-        Batch::sealed(self.header, self.records.into())
+        Batch::from_parts(self.header, self.records.into())
     }
 
     /// Returns the batch, compressed at the topic's level for the codec.
@@ -98,6 +98,6 @@ impl BatchBuilder {
         let Ok(payload) = codec.compress(self.records, settings) else {
             return Err(BatchError::Invalid("it cannot be compressed"));
         };
-        Ok(Batch::sealed(self.header, payload.into()))
+        Ok(Batch::from_parts(self.header, payload.into()))
     }
 }

@@ -72,7 +72,7 @@ impl OutputBuffer<'_> {
 
     fn check_limit(&self, additional_bytes: usize) -> Result<(), BatchError> {
         if self.total_bytes + additional_bytes > self.limit {
-            return Err(BatchError::InflatesTooFar { limit: self.limit });
+            return Err(BatchError::DecompressedTooLarge { limit: self.limit });
         }
         Ok(())
     }
@@ -128,7 +128,7 @@ fn decompress_zstd(payload: &[u8], output: &mut OutputBuffer<'_>) -> Result<(), 
         let window_bytes = output.total_bytes.min(context.sizeof());
         let counted_bytes = output.leftover_bytes + window_bytes.saturating_sub(UNCOUNTED_WINDOW_BYTES);
         if counted_bytes > output.limit {
-            return Err(BatchError::InflatesTooFar { limit: output.limit });
+            return Err(BatchError::DecompressedTooLarge { limit: output.limit });
         }
 
         let input_ended = input.pos() == payload.len();

@@ -38,7 +38,7 @@ pub struct BatchHeader {
     pub producer_epoch: i16,
     pub base_sequence: i32,
     /// The number of records.
-    pub count: i32,
+    pub record_count: i32,
 }
 
 impl BatchHeader {
@@ -64,7 +64,7 @@ impl BatchHeader {
         producer_id: ProducerId::NONE,
         producer_epoch: -1,
         base_sequence: -1,
-        count: 0,
+        record_count: 0,
     };
 
     /// Reads the header at the start of `bytes`.
@@ -97,7 +97,7 @@ impl BatchHeader {
             producer_id: ProducerId(fields.get_i64()),
             producer_epoch: fields.get_i16(),
             base_sequence: fields.get_i32(),
-            count: fields.get_i32(),
+            record_count: fields.get_i32(),
         })
     }
 
@@ -116,7 +116,7 @@ impl BatchHeader {
         fields.put_i64(self.producer_id.0);
         fields.put_i16(self.producer_epoch);
         fields.put_i32(self.base_sequence);
-        fields.put_i32(self.count);
+        fields.put_i32(self.record_count);
         bytes
     }
 
@@ -126,13 +126,13 @@ impl BatchHeader {
     }
 
     /// Returns whether the attributes have this flag.
-    pub fn has(&self, flag: i16) -> bool {
+    pub fn has_flag(&self, flag: i16) -> bool {
         self.attributes & flag != 0
     }
 
     /// Returns the time from which compaction may drop the batch's tombstones, if compaction has set one.
     pub fn delete_horizon(&self) -> Option<i64> {
-        self.has(Self::DELETE_HORIZON).then_some(self.base_timestamp)
+        self.has_flag(Self::DELETE_HORIZON).then_some(self.base_timestamp)
     }
 
     pub fn codec(&self) -> Result<Compression, BatchError> {

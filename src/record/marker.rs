@@ -21,14 +21,14 @@ pub enum TxnResult {
 pub struct TxnMarker {
     pub producer_id: ProducerId,
     pub producer_epoch: i16,
-    pub decision: TxnResult,
+    pub result: TxnResult,
     /// On a single node the coordinator never moves, so the broker's own markers have epoch 0.
     pub coordinator_epoch: i32,
 }
 
 impl TxnResult {
     /// Converts the flag with which requests say whether to commit.
-    pub fn of(committed: bool) -> Self {
+    pub fn from_committed(committed: bool) -> Self {
         if committed { Self::Commit } else { Self::Abort }
     }
 
@@ -43,7 +43,7 @@ impl TxnResult {
 impl TxnMarker {
     /// Returns the control batch that stores this marker.
     pub fn to_batch(self, now_ms: i64) -> Batch<'static> {
-        let key = [VERSION, (self.decision as i16).to_be_bytes()];
+        let key = [VERSION, (self.result as i16).to_be_bytes()];
         let value = [&VERSION[..], &self.coordinator_epoch.to_be_bytes()].concat();
 
         let mut builder =
@@ -57,7 +57,7 @@ impl TxnMarker {
         Some(Self {
             producer_id: header.producer_id,
             producer_epoch: header.producer_epoch,
-            decision: TxnResult::from_key(record.key?)?,
+            result: TxnResult::from_key(record.key?)?,
             coordinator_epoch: i32::from_be_bytes(*after_version.first_chunk()?),
         })
     }
@@ -66,11 +66,11 @@ impl TxnMarker {
 impl Batch<'_> {
     /// Returns the transaction marker that this batch stores, or `None` if it is another kind of batch.
     pub fn marker(&self) -> Option<TxnMarker> {
-        if !self.header.has(BatchHeader::CONTROL) {
+        if !self.header.has_flag(BatchHeader::CONTROL) {
             return None;
         }
         let mut marker = None;
-        self.for_each(|record| marker = TxnMarker::from_record(&self.header, record)).ok()?;
+        self.for_each_record(|record| marker = TxnMarker::from_record(&self.header, record)).ok()?;
         marker
     }
 }

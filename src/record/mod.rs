@@ -22,7 +22,7 @@ pub use builder::{BatchBuilder, KeyValue};
 pub use compress::Compression;
 pub use header::{BatchHeader, CRC_START, HEADER_BYTES, NO_TIMESTAMP};
 pub use marker::{TxnMarker, TxnResult};
-pub use validate::{MAX_BLAMED, ValidationRules, validate_batch};
+pub use validate::{MAX_RECORD_ERRORS, ValidationRules, validate_batch};
 pub use view::Record;
 
 use crate::blocking::WouldBlock;
@@ -39,12 +39,12 @@ pub enum BatchError {
     #[error("the record batch has {size} bytes, and max.message.bytes is {limit}")]
     TooLarge { size: usize, limit: usize },
     #[error("the record batch inflates to more than {limit} bytes")]
-    InflatesTooFar { limit: usize },
+    DecompressedTooLarge { limit: usize },
     #[error("the record batch has {size} bytes, and segment.bytes is {limit}")]
     LargerThanSegment { size: usize, limit: usize },
     /// The batch is well-formed, but the topic's settings do not allow some of its records.
     #[error("records were refused; the first: {}", .0.first().map_or("", |error| &error.reason))]
-    Refused(Vec<RecordError>),
+    InvalidRecords(Vec<RecordError>),
     /// The validation has to be repeated on a blocking pool.
     #[error("too much work for a worker thread")]
     WouldBlock,
@@ -62,7 +62,7 @@ pub struct RecordError {
     /// The record's position in its batch.
     pub index: i32,
     /// Whether the cause is a timestamp out of range, for which Kafka has an error code of its own.
-    pub for_timestamp: bool,
+    pub is_invalid_timestamp: bool,
     pub reason: String,
 }
 

@@ -23,9 +23,10 @@ struct OwnedRecord {
 
 fn builder_with(records: &[OwnedRecord]) -> BatchBuilder {
     let last_offset_delta = records.len() as i32 - 1;
-    let mut builder = BatchBuilder::like(BatchHeader { base_timestamp: 0, last_offset_delta, ..BatchHeader::EMPTY });
+    let mut builder =
+        BatchBuilder::with_header(BatchHeader { base_timestamp: 0, last_offset_delta, ..BatchHeader::EMPTY });
     for (index, record) in records.iter().enumerate() {
-        builder.copy(Record {
+        builder.copy_record(Record {
             offset_delta: index as i32,
             timestamp_delta: record.timestamp,
             key: record.key.as_deref(),
@@ -54,7 +55,7 @@ fn records_of(batch: &Batch<'_>) -> Vec<OwnedRecord> {
             timestamp: record.timestamp(&batch.header),
         });
     };
-    batch.for_each(collect).unwrap();
+    batch.for_each_record(collect).unwrap();
     records
 }
 
@@ -75,7 +76,7 @@ fn lz4_batch(frame: FrameInfo) -> Vec<u8> {
     let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
     encoder.write_all(&batch.payload).unwrap();
     batch.header.set_codec(Compression::Lz4);
-    Batch::sealed(batch.header, encoder.finish().unwrap().into()).to_vec()
+    Batch::from_parts(batch.header, encoder.finish().unwrap().into()).to_vec()
 }
 
 /// Generates a key or a value: null, or one byte repeated, now and then for longer than a codec's block.
@@ -129,7 +130,7 @@ proptest! {
             payload[position] = byte;
         }
 
-        let sent = Batch::sealed(batch.header, payload.into()).to_vec();
+        let sent = Batch::from_parts(batch.header, payload.into()).to_vec();
         if let Ok(stored) = validate(&sent, &[], Blocking::Allowed) {
             prop_assert!(!truncates);
             prop_assert_eq!(records_of(&stored).len(), records.len());
@@ -141,12 +142,12 @@ proptest! {
 fn a_batch_with_large_records_leaves_the_worker_and_one_beyond_the_limit_is_refused() {
     let large = compress(builder_with_zeros(5, 1 << 20), Compression::Zstd).to_vec();
     assert_eq!(validate(&large, &[], Blocking::Forbidden).unwrap_err(), BatchError::WouldBlock);
-    assert_eq!(validate(&large, &[], Blocking::Allowed).unwrap().header.count, 5);
+    assert_eq!(validate(&large, &[], Blocking::Allowed).unwrap().header.record_count, 5);
 
     for builder in [builder_with_zeros(65, 1 << 20), builder_with_zeros(1, 65 << 20)] {
         let too_large = compress(builder, Compression::Zstd).to_vec();
         let error = validate(&too_large, &[], Blocking::Allowed).unwrap_err();
-        assert_eq!(error, BatchError::InflatesTooFar { limit: 64 << 20 });
+        assert_eq!(error, BatchError::DecompressedTooLarge { limit: 64 << 20 });
     }
 }
 

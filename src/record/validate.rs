@@ -20,7 +20,7 @@ const MAX_BYTES_ON_WORKER: usize = 2 << 20;
 /// memory does not grow with the number of cores.
 const LARGE_BATCH_BYTES: usize = 4 << 20;
 /// A response lists at most this many record errors.
-pub const MAX_BLAMED: usize = 1000;
+pub const MAX_RECORD_ERRORS: usize = 1000;
 
 static LARGE_BATCH_LOCK: Mutex<()> = Mutex::new(());
 
@@ -34,7 +34,7 @@ pub struct ValidationRules<'a> {
 pub struct ValidatedBatch<'a> {
     pub batch: Batch<'a>,
     /// The size of the records without compression, which measures the work that the validation took.
-    pub inflated_bytes: usize,
+    pub decompressed_bytes: usize,
 }
 
 /// What the validation learns from reading a batch's records.
@@ -74,8 +74,8 @@ pub fn validate_batch<'a>(
     // A large batch holds the lock until this function returns, so that the lock covers the recompression too.
     let _large_batch_guard;
     let records = match validate_records(&batch, rules, first_limit) {
-        Err(BatchError::InflatesTooFar { .. }) if is_on_worker => return Err(BatchError::WouldBlock),
-        Err(BatchError::InflatesTooFar { .. }) => {
+        Err(BatchError::DecompressedTooLarge { .. }) if is_on_worker => return Err(BatchError::WouldBlock),
+        Err(BatchError::DecompressedTooLarge { .. }) => {
             _large_batch_guard = LARGE_BATCH_LOCK.lock();
             validate_records(&batch, rules, max_decompressed_bytes(topic, recompress_to))?
         }
@@ -84,14 +84,14 @@ pub fn validate_batch<'a>(
 
     let stored_header = header_to_store(header, records.max_timestamp, rules);
     if let Some(codec) = recompress_to {
-        let mut builder = BatchBuilder::like(stored_header);
-        batch.for_each(|record| builder.copy(record))?;
+        let mut builder = BatchBuilder::with_header(stored_header);
+        batch.for_each_record(|record| builder.copy_record(record))?;
         batch = builder.compress(codec, topic)?;
         validate_size(&batch.header, topic)?;
     } else if stored_header != header {
-        batch = Batch::sealed(stored_header, batch.payload);
+        batch = Batch::from_parts(stored_header, batch.payload);
     }
-    Ok(ValidatedBatch { batch, inflated_bytes: records.decompressed_bytes })
+    Ok(ValidatedBatch { batch, decompressed_bytes: records.decompressed_bytes })
 }
 
 /// Returns the codec in which the topic stores batches, or `None` if it keeps the producer's.
@@ -148,10 +148,10 @@ fn validate_header(header: &BatchHeader, sent_bytes: usize) -> Result<(), BatchE
     if header.base_offset != Offset(0) {
         return Err(BatchError::Invalid("its base offset is not 0"));
     }
-    if header.count <= 0 || header.last_offset_delta != header.count - 1 {
+    if header.record_count <= 0 || header.last_offset_delta != header.record_count - 1 {
         return Err(BatchError::Invalid("its count of records and its range of offsets disagree, or are empty"));
     }
-    if header.has(BatchHeader::CONTROL) {
+    if header.has_flag(BatchHeader::CONTROL) {
         return Err(BatchError::Invalid("clients may not write control records"));
     }
     if header.has_producer() && header.base_sequence < 0 {
@@ -170,7 +170,7 @@ fn validate_records(
     let allowed = allowed_timestamps(rules);
     // Measuring each record takes time, and is needless where the limit on the whole batch is the lower one.
     let is_compressed = batch.header.codec() != Ok(Compression::None);
-    let max_record_bytes = topic.max_inflated_record_bytes;
+    let max_record_bytes = topic.max_decompressed_record_bytes;
     let checks_record_size = is_compressed && max_record_bytes < limit;
 
     let mut expected_offset_delta: i32 = 0;
@@ -187,7 +187,7 @@ fn validate_records(
         let timestamp = batch.header.base_timestamp.wrapping_add(record.timestamp_delta);
         let lacks_required_key = topic.compact && record.key.is_none();
         let is_out_of_range = !(allowed.earliest..=allowed.latest).contains(&timestamp) && timestamp != NO_TIMESTAMP;
-        if (lacks_required_key || is_out_of_range) && record_errors.len() < MAX_BLAMED {
+        if (lacks_required_key || is_out_of_range) && record_errors.len() < MAX_RECORD_ERRORS {
             let error = if lacks_required_key {
                 missing_key_error(&record)
             } else {
@@ -202,7 +202,7 @@ fn validate_records(
     })?;
 
     if !record_errors.is_empty() {
-        return Err(BatchError::Refused(record_errors));
+        return Err(BatchError::InvalidRecords(record_errors));
     }
     Ok(RecordsSummary { max_timestamp, decompressed_bytes })
 }
@@ -220,7 +220,7 @@ fn allowed_timestamps(rules: &ValidationRules<'_>) -> TimestampRange {
 #[cold]
 fn missing_key_error(record: &Record<'_>) -> RecordError {
     let reason = "Compacted topic cannot accept message without key".to_owned();
-    RecordError { index: record.offset_delta, for_timestamp: false, reason }
+    RecordError { index: record.offset_delta, is_invalid_timestamp: false, reason }
 }
 
 #[cold]
@@ -231,5 +231,5 @@ fn timestamp_error(record: &Record<'_>, timestamp: i64, allowed: TimestampRange)
         "Timestamp {timestamp} of message with offset {index} is out of range. \
          The timestamp should be within [{earliest}, {latest}]"
     );
-    RecordError { index, for_timestamp: true, reason }
+    RecordError { index, is_invalid_timestamp: true, reason }
 }

@@ -49,7 +49,7 @@ impl<'a> Record<'a> {
 
     /// Returns the timestamp that a consumer sees.
     pub fn timestamp(&self, batch: &BatchHeader) -> i64 {
-        if batch.has(BatchHeader::LOG_APPEND_TIME) {
+        if batch.has_flag(BatchHeader::LOG_APPEND_TIME) {
             batch.max_timestamp
         } else {
             batch.base_timestamp.wrapping_add(self.timestamp_delta)
@@ -57,7 +57,7 @@ impl<'a> Record<'a> {
     }
 
     /// Returns the name and the value of each header.
-    pub fn each_header(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+    pub fn iter_headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let mut rest = self.headers;
         let header_count = read_varint(&mut rest).unwrap_or(0);
         (0..header_count).map_while(move |_| read_header(&mut rest))

@@ -70,13 +70,13 @@ impl<'a> Access<'a> {
         };
         match acls.index.load().allowed_operations(self.principal.name(), self.host, resource) {
             Some(operations) => operations,
-            None if acls.settings.open_without_acls => ALL_OPERATION_BITS,
+            None if acls.settings.allow_everyone_if_no_acl_found => ALL_OPERATION_BITS,
             None => NO_OPERATION_BITS,
         }
     }
 
     /// Returns the bit field that a reply reports as the `authorized_operations` of `resource`.
-    pub fn operations(&self, resource: Resource<'_>) -> i32 {
+    pub fn authorized_operations(&self, resource: Resource<'_>) -> i32 {
         self.allowed_operations(resource) & resource.supported_operations()
     }
 

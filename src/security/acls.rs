@@ -135,7 +135,7 @@ fn stage_creation(acl: &Acl, acls: &mut BTreeSet<Acl>, records: &mut Vec<Metadat
         return Ok(());
     }
     if acls.len() >= MAX_ENTRIES {
-        return Err(SecurityError::Full("ACLs"));
+        return Err(SecurityError::TooManyEntries("ACLs"));
     }
 
     // The strings are copied so that the stored ACL does not keep the request in memory.

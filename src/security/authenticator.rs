@@ -26,7 +26,7 @@ pub struct Realm {
 impl Realm {
     /// Returns whether a password that was sent in the clear belongs to `user`, who may be configured or have a stored
     /// SCRAM credential. This blocks while it derives keys.
-    pub fn admits(&self, credentials: &Credentials, user: &str, password: &str) -> bool {
+    pub fn verify_password(&self, credentials: &Credentials, user: &str, password: &str) -> bool {
         if self.verify_configured_password(user, password) {
             return true;
         }
@@ -56,16 +56,16 @@ impl Realm {
 #[derive(Debug, thiserror::Error)]
 pub enum LoginError {
     #[error("Authentication failed: Invalid username or password")]
-    Plain { user: Str },
+    InvalidPlainCredentials { user: Str },
     #[error("Authentication failed during authentication due to invalid credentials with SASL mechanism {mechanism}")]
-    Scram { mechanism: Mechanism, user: Str },
+    InvalidScramCredentials { mechanism: Mechanism, user: Str },
     /// The client sent a malformed token, or asked for something that is not allowed.
     #[error("Authentication failed: {0}")]
     Refused(&'static str),
     #[error("the SASL mechanism is not enabled")]
     UnknownMechanism,
     #[error("a SASL request came at the wrong time")]
-    OutOfTurn,
+    IllegalState,
     /// The step changed nothing, and has to be repeated on a blocking pool.
     #[error("a worker thread may not derive keys")]
     WouldBlock,
@@ -124,7 +124,7 @@ pub enum AuthState {
     /// A login is in progress, so the client may only send its next token.
     Exchanging {
         /// Whether the token is a frame of its own, and not a SaslAuthenticate request.
-        is_bare: bool,
+        uses_raw_tokens: bool,
     },
 }
 
@@ -132,7 +132,7 @@ pub enum AuthState {
 pub struct SaslReply {
     pub token: Vec<u8>,
     /// The lifetime of the session. This is `None` until the login is complete, and for a session that never expires.
-    pub lifetime: Option<Duration>,
+    pub session_lifetime: Option<Duration>,
 }
 
 impl SaslAuthenticator {
@@ -142,19 +142,19 @@ impl SaslAuthenticator {
     }
 
     /// Returns the state of a connection whose principal is known without SASL.
-    pub fn as_principal(principal: Principal) -> Self {
+    pub fn authenticated_as(principal: Principal) -> Self {
         Self { session: Some(SaslSession { principal, mechanism: None, expires_at: None }), exchange: None }
     }
 
     /// Returns whether the connection has had a principal at any time, even if its session has expired since.
-    pub fn has_ever_succeeded(&self) -> bool {
+    pub fn has_ever_authenticated(&self) -> bool {
         self.session.is_some()
     }
 
     /// Returns the current state. `now` is called only if the session can expire, which spares most requests the clock.
-    pub fn standing(&self, now: impl FnOnce() -> Instant) -> AuthState {
+    pub fn auth_state(&self, now: impl FnOnce() -> Instant) -> AuthState {
         if let Some(exchange) = &self.exchange {
-            return AuthState::Exchanging { is_bare: exchange.uses_raw_tokens };
+            return AuthState::Exchanging { uses_raw_tokens: exchange.uses_raw_tokens };
         }
         let Some(session) = &self.session else {
             return AuthState::Unauthenticated;
@@ -166,15 +166,20 @@ impl SaslAuthenticator {
     }
 
     /// Begins a login with the mechanism that a SaslHandshake names.
-    pub fn begin(&mut self, realm: &Realm, mechanism_name: &str, uses_raw_tokens: bool) -> Result<(), LoginError> {
+    pub fn begin_exchange(
+        &mut self,
+        realm: &Realm,
+        mechanism_name: &str,
+        uses_raw_tokens: bool,
+    ) -> Result<(), LoginError> {
         if self.exchange.is_some() {
-            return Err(LoginError::OutOfTurn);
+            return Err(LoginError::IllegalState);
         }
         if let Some(session) = &self.session {
             // As in Kafka, only a session that expires can be renewed, and only with SaslAuthenticate requests.
             let may_reauthenticate = session.expires_at.is_some() && !uses_raw_tokens;
             if !may_reauthenticate {
-                return Err(LoginError::OutOfTurn);
+                return Err(LoginError::IllegalState);
             }
         }
 
@@ -188,7 +193,7 @@ impl SaslAuthenticator {
     }
 
     /// Evaluates the client's next token. After any error but `WouldBlock`, the caller has to close the connection.
-    pub fn step(
+    pub fn evaluate_token(
         &mut self,
         realm: &Realm,
         credentials: &Credentials,
@@ -196,7 +201,7 @@ impl SaslAuthenticator {
         now: Instant,
         blocking: Blocking,
     ) -> Result<SaslReply, LoginError> {
-        let exchange = self.exchange.as_mut().ok_or(LoginError::OutOfTurn)?;
+        let exchange = self.exchange.as_mut().ok_or(LoginError::IllegalState)?;
         let mechanism = exchange.mechanism;
         let lifetime = exchange.session_lifetime;
         if let Some(session) = &self.session
@@ -208,7 +213,7 @@ impl SaslAuthenticator {
         if mechanism == Mechanism::Plain {
             let user = verify_plain_token(realm, token)?;
             self.start_session(user, mechanism, lifetime, now)?;
-            return Ok(SaslReply { token: Vec::new(), lifetime });
+            return Ok(SaslReply { token: Vec::new(), session_lifetime: lifetime });
         }
 
         // SCRAM takes two tokens: the first is answered with a challenge, and the second holds the proof.
@@ -216,12 +221,12 @@ impl SaslAuthenticator {
             let pending_scram = PendingScram::start(mechanism, realm, credentials, token)?;
             let server_first = pending_scram.challenge.server_first.clone();
             exchange.pending_scram = Some(pending_scram);
-            return Ok(SaslReply { token: server_first.into_bytes(), lifetime: None });
+            return Ok(SaslReply { token: server_first.into_bytes(), session_lifetime: None });
         };
         let server_final = pending_scram.verify(mechanism, token, blocking)?;
         let user = pending_scram.user().clone();
         self.start_session(user, mechanism, lifetime, now)?;
-        Ok(SaslReply { token: server_final.into_bytes(), lifetime })
+        Ok(SaslReply { token: server_final.into_bytes(), session_lifetime: lifetime })
     }
 
     /// Ends the exchange with a session for `user`, whose password has been verified.
@@ -257,7 +262,7 @@ fn verify_plain_token(realm: &Realm, token: &[u8]) -> Result<Str, LoginError> {
     };
 
     if !realm.verify_configured_password(user, password) {
-        return Err(LoginError::Plain { user: owned(user) });
+        return Err(LoginError::InvalidPlainCredentials { user: owned(user) });
     }
     if !authorization_id.is_empty() && authorization_id != user {
         return Err(LoginError::Refused("Client requested an authorization id that is different from username"));
@@ -295,7 +300,7 @@ impl PendingScram {
 
     /// Checks the client-final message in `token`, and returns the server-final message.
     fn verify(&self, mechanism: Mechanism, token: &[u8], blocking: Blocking) -> Result<String, LoginError> {
-        let invalid_credentials = || LoginError::Scram { mechanism, user: self.user().clone() };
+        let invalid_credentials = || LoginError::InvalidScramCredentials { mechanism, user: self.user().clone() };
         let credential = match &self.credential_source {
             CredentialSource::Stored(credential) => credential,
             CredentialSource::Configured(account) => {

@@ -119,7 +119,7 @@ impl Credentials {
                 return Err(SecurityError::NoCredential);
             }
             if *free_entries == 0 {
-                return Err(SecurityError::Full("SCRAM credentials"));
+                return Err(SecurityError::TooManyEntries("SCRAM credentials"));
             }
             *free_entries -= 1;
         }

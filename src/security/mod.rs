@@ -24,10 +24,10 @@ pub use authenticator::{AuthState, LoginError, Realm, SaslAuthenticator, SaslRep
 pub use binding::AclFilter;
 pub use credentials::{CredentialUpdate, Credentials, SaltedPassword};
 pub use operation::{Operation, Resource};
-pub use quota_limits::{Meter, Usage};
+pub use quota_limits::{QuotaCache, QuotaType};
 pub use quotas::{CLIENT_ID, IP, QuotaUpdate, Quotas, USER};
 pub use scram::ScramClient;
-pub use token_bucket::{Limit, TokenBucket};
+pub use token_bucket::{QuotaLimit, TokenBucket};
 pub use users::Users;
 
 use crate::log::LogError;
@@ -55,7 +55,7 @@ pub enum SecurityError {
     NoCredential,
     /// The text names the kind of entry of which there are too many.
     #[error("The broker keeps at most {MAX_ENTRIES} {0}.")]
-    Full(&'static str),
+    TooManyEntries(&'static str),
     #[error(transparent)]
     Storage(Arc<LogError>),
 }

@@ -9,8 +9,8 @@ use dashmap::DashMap;
 use super::quotas::{
     CONNECTION_CREATION_RATE, CONSUMER_BYTE_RATE, CONTROLLER_MUTATION_RATE, PRODUCER_BYTE_RATE, REQUEST_PERCENTAGE,
 };
-use super::{CLIENT_ID, IP, Limit, Quotas, TokenBucket, USER};
-use crate::metadata::Entity;
+use super::{CLIENT_ID, IP, QuotaLimit, Quotas, TokenBucket, USER};
+use crate::metadata::QuotaEntity;
 use crate::protocol::{Str, owned};
 
 /// Once there are this many buckets, those that no connection is using are dropped.
@@ -18,32 +18,32 @@ const MAX_BUCKETS: usize = 100_000;
 
 /// What a quota on a user or a client id limits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Usage {
+pub enum QuotaType {
     ProducedBytes,
     FetchedBytes,
     /// The time spent in handlers. The unit is a hundredth of a second, so that a rate is a percentage.
     RequestTime,
     /// The partitions that are created or deleted.
-    Mutations,
+    ControllerMutations,
 }
 
-impl Usage {
+impl QuotaType {
     /// The variants are in the order of their declaration, so that a variant can be an index.
-    const ALL: [Self; 4] = [Self::ProducedBytes, Self::FetchedBytes, Self::RequestTime, Self::Mutations];
+    const ALL: [Self; 4] = [Self::ProducedBytes, Self::FetchedBytes, Self::RequestTime, Self::ControllerMutations];
 
     fn quota_key(self) -> &'static str {
         match self {
             Self::ProducedBytes => PRODUCER_BYTE_RATE,
             Self::FetchedBytes => CONSUMER_BYTE_RATE,
             Self::RequestTime => REQUEST_PERCENTAGE,
-            Self::Mutations => CONTROLLER_MUTATION_RATE,
+            Self::ControllerMutations => CONTROLLER_MUTATION_RATE,
         }
     }
 }
 
 /// How a quota's entity refers to a client's user, or to its client id.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum NameMatch {
+enum EntityNameKind {
     /// The entity has the name itself.
     Exact,
     /// The entity has `<default>`, which stands for each name separately.
@@ -52,11 +52,11 @@ enum NameMatch {
     Omitted,
 }
 
-impl NameMatch {
+impl EntityNameKind {
     const BY_PRECEDENCE: [Self; 3] = [Self::Exact, Self::Default, Self::Omitted];
 
     /// Adds the part for `name` to `entity`.
-    fn add_to_entity(self, entity: &mut Entity, entity_type: &'static str, name: &Str) {
+    fn add_to_entity(self, entity: &mut QuotaEntity, entity_type: &'static str, name: &Str) {
         let entity_name = match self {
             Self::Exact => Some(name.clone()),
             Self::Default => None,
@@ -77,7 +77,7 @@ impl NameMatch {
 /// Identifies the clients that share a bucket.
 #[derive(Hash)]
 enum BucketKey<'a> {
-    Client { usage: Usage, user: Option<&'a Str>, client_id: Option<&'a Str> },
+    Client { usage: QuotaType, user: Option<&'a Str>, client_id: Option<&'a Str> },
     Ip(IpAddr),
 }
 
@@ -100,20 +100,20 @@ impl QuotaBuckets {
 
 /// Caches the limits of one connection until the quotas, the user or the client id change.
 #[derive(Default)]
-pub struct Meter {
+pub struct QuotaCache {
     quotas_version: u64,
     user: Str,
     client_id: Str,
-    limits: [Option<Limit>; Usage::ALL.len()],
+    limits: [Option<QuotaLimit>; QuotaType::ALL.len()],
 }
 
-impl Meter {
+impl QuotaCache {
     /// Returns the limit on `usage` for this user and client id, or `None` if no quota applies.
-    pub fn limit(&mut self, quotas: &Quotas, user: &Str, client_id: &Str, usage: Usage) -> Option<Limit> {
+    pub fn limit(&mut self, quotas: &Quotas, user: &Str, client_id: &Str, usage: QuotaType) -> Option<QuotaLimit> {
         let quotas_version = quotas.version();
         let is_stale = self.quotas_version != quotas_version || self.user != *user || self.client_id != *client_id;
         if is_stale {
-            let limits = Usage::ALL.map(|usage| quotas.client_limit(user, client_id, usage));
+            let limits = QuotaType::ALL.map(|usage| quotas.client_limit(user, client_id, usage));
             *self = Self { quotas_version, user: user.clone(), client_id: owned(client_id), limits };
         }
         self.limits[usage as usize].clone()
@@ -122,11 +122,12 @@ impl Meter {
 
 impl Quotas {
     /// Returns the limit from the most specific entity that has a quota on `usage`, in Kafka's order of precedence.
-    fn client_limit(&self, user: &Str, client_id: &Str, usage: Usage) -> Option<Limit> {
-        let window = if usage == Usage::Mutations { self.windows.mutations } else { self.windows.clients };
-        for user_match in NameMatch::BY_PRECEDENCE {
-            for client_id_match in NameMatch::BY_PRECEDENCE {
-                let mut entity = Entity::new();
+    fn client_limit(&self, user: &Str, client_id: &Str, usage: QuotaType) -> Option<QuotaLimit> {
+        let window =
+            if usage == QuotaType::ControllerMutations { self.windows.mutations } else { self.windows.clients };
+        for user_match in EntityNameKind::BY_PRECEDENCE {
+            for client_id_match in EntityNameKind::BY_PRECEDENCE {
+                let mut entity = QuotaEntity::new();
                 user_match.add_to_entity(&mut entity, USER, user);
                 client_id_match.add_to_entity(&mut entity, CLIENT_ID, client_id);
                 let Some(rate) = self.rate(&entity, usage.quota_key()) else { continue };
@@ -136,23 +137,23 @@ impl Quotas {
                     user: user_match.bucket_name(user),
                     client_id: client_id_match.bucket_name(client_id),
                 });
-                return Some(Limit::new(bucket, rate, window));
+                return Some(QuotaLimit::new(bucket, rate, window));
             }
         }
         None
     }
 
     /// Returns the limit on new connections from `ip`, or `None` if no quota applies.
-    pub fn connection_rate_limit(&self, ip: IpAddr) -> Option<Limit> {
+    pub fn connection_rate_limit(&self, ip: IpAddr) -> Option<QuotaLimit> {
         let rate = self.connection_rate(ip)?;
         let bucket = self.buckets.get_or_create(BucketKey::Ip(ip));
-        Some(Limit::new(bucket, rate, self.windows.clients))
+        Some(QuotaLimit::new(bucket, rate, self.windows.clients))
     }
 
     /// Returns the `connection_creation_rate` of `ip`, or else that of the default IP entity.
     fn connection_rate(&self, ip: IpAddr) -> Option<f64> {
         let rate_of = |name: Option<Str>| {
-            let entity = Entity::from([(Str::from_static(IP), name)]);
+            let entity = QuotaEntity::from([(Str::from_static(IP), name)]);
             self.rate(&entity, CONNECTION_CREATION_RATE)
         };
 

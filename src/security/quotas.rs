@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 
 use super::quota_limits::QuotaBuckets;
 use super::{MAX_ENTRIES, MAX_NAME_BYTES, SecurityError, fail_accepted_changes};
-use crate::metadata::{Entity, MetadataLog, MetadataRecord, Rates};
+use crate::metadata::{MetadataLog, MetadataRecord, QuotaEntity, QuotaRates};
 use crate::protocol::{Str, owned};
 use crate::settings::QuotaWindows;
 
@@ -28,16 +28,16 @@ pub(super) const CONNECTION_CREATION_RATE: &str = "connection_creation_rate";
 
 /// A client's request to change the quotas of one entity.
 pub struct QuotaUpdate {
-    pub entity: Entity,
+    pub entity: QuotaEntity,
     /// Each entry is a quota key with its new rate, or with `None` to remove that quota.
     pub rates: Vec<(Str, Option<f64>)>,
 }
 
 /// An update that has been validated and can be stored.
 struct QuotaChange {
-    entity: Entity,
+    entity: QuotaEntity,
     /// All quotas of the entity after the update, or `None` if it has none left.
-    rates: Option<Rates>,
+    rates: Option<QuotaRates>,
 }
 
 impl QuotaChange {
@@ -49,7 +49,7 @@ impl QuotaChange {
 /// All client quotas, and the token buckets that enforce them.
 pub struct Quotas {
     metadata: MetadataLog,
-    by_entity: RwLock<BTreeMap<Entity, Rates>>,
+    by_entity: RwLock<BTreeMap<QuotaEntity, QuotaRates>>,
     /// This number rises with each change. It is 0 until there has been a quota.
     version: AtomicU64,
     pub(super) windows: QuotaWindows,
@@ -58,7 +58,7 @@ pub struct Quotas {
 
 impl Quotas {
     /// Starts with the quotas that were loaded from `metadata`.
-    pub fn new(metadata: MetadataLog, stored: BTreeMap<Entity, Rates>, windows: QuotaWindows) -> Self {
+    pub fn new(metadata: MetadataLog, stored: BTreeMap<QuotaEntity, QuotaRates>, windows: QuotaWindows) -> Self {
         let version = if stored.is_empty() { 0 } else { 1 };
         Self {
             metadata,
@@ -74,17 +74,17 @@ impl Quotas {
     }
 
     /// Returns whether there may be a quota. While this is false, no usage has to be measured.
-    pub fn are_set(&self) -> bool {
+    pub fn may_have_quotas(&self) -> bool {
         self.version() > 0
     }
 
     /// Returns the rate that exactly this entity has for the quota `key`.
-    pub(super) fn rate(&self, entity: &Entity, key: &'static str) -> Option<f64> {
+    pub(super) fn rate(&self, entity: &QuotaEntity, key: &'static str) -> Option<f64> {
         self.by_entity.read().get(entity)?.get(&Str::from_static(key)).copied()
     }
 
     /// Returns the entities for which `is_wanted` is true, each with its quotas.
-    pub fn find(&self, is_wanted: impl Fn(&Entity) -> bool) -> Vec<(Entity, Rates)> {
+    pub fn find(&self, is_wanted: impl Fn(&QuotaEntity) -> bool) -> Vec<(QuotaEntity, QuotaRates)> {
         let by_entity = self.by_entity.read();
         let wanted = by_entity.iter().filter(|(entity, _)| is_wanted(entity));
         wanted.map(|(entity, rates)| (entity.clone(), rates.clone())).collect()
@@ -125,7 +125,7 @@ impl Quotas {
 
         if !had_quotas && !new_rates.is_empty() {
             if *free_entries == 0 {
-                return Err(SecurityError::Full("entities with quotas"));
+                return Err(SecurityError::TooManyEntries("entities with quotas"));
             }
             *free_entries -= 1;
         }
@@ -153,7 +153,7 @@ impl Quotas {
 
 impl QuotaUpdate {
     /// Validates this update, and returns `rates` with the update applied. The error is the message for the client.
-    fn apply_to(&self, mut rates: Rates) -> Result<Rates, String> {
+    fn apply_to(&self, mut rates: QuotaRates) -> Result<QuotaRates, String> {
         validate_entity(&self.entity)?;
 
         let mut seen_keys = HashSet::new();
@@ -172,7 +172,7 @@ impl QuotaUpdate {
     }
 }
 
-fn validate_entity(entity: &Entity) -> Result<(), String> {
+fn validate_entity(entity: &QuotaEntity) -> Result<(), String> {
     if entity.is_empty() {
         return Err("Invalid empty client quota entity".into());
     }
@@ -202,7 +202,7 @@ fn validate_entity(entity: &Entity) -> Result<(), String> {
     Ok(())
 }
 
-fn validate_rate(entity: &Entity, key: &str, rate: f64) -> Result<(), String> {
+fn validate_rate(entity: &QuotaEntity, key: &str, rate: f64) -> Result<(), String> {
     let is_ip_entity = entity.contains_key(&Str::from_static(IP));
     // The maximum is that of the Java type in which Kafka keeps the quota.
     let max_rate = match key {

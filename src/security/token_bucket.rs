@@ -27,13 +27,13 @@ pub struct TokenBucket {
 
 /// A quota's rate, together with the bucket that it applies to.
 #[derive(Clone)]
-pub struct Limit {
+pub struct QuotaLimit {
     bucket: Arc<TokenBucket>,
     tokens_per_second: f64,
     window: Duration,
 }
 
-impl Limit {
+impl QuotaLimit {
     /// Limits `bucket` to `tokens_per_second`, with bursts of one `window`'s worth.
     pub fn new(bucket: Arc<TokenBucket>, tokens_per_second: f64, window: Duration) -> Self {
         Self { bucket, tokens_per_second, window }
@@ -65,7 +65,7 @@ mod tests {
 
     #[test]
     fn a_client_gets_one_windows_worth_at_once_and_then_its_rate() {
-        let limit = Limit::new(Arc::default(), 100.0, Duration::from_secs(10));
+        let limit = QuotaLimit::new(Arc::default(), 100.0, Duration::from_secs(10));
         let start = Instant::now();
         let throttle_seconds = |amount, second| limit.charge(amount, start + Duration::from_secs(second)).as_secs();
 

@@ -29,7 +29,7 @@ pub(super) struct Account {
 impl Account {
     fn load(user: &User) -> io::Result<Self> {
         let password = match &user.password {
-            Password::Given(secret) => secret.0.clone(),
+            Password::Inline(secret) => secret.0.clone(),
             Password::File(path) => read_password_file(path, &user.name)?,
         };
         Ok(Self { name: user.name.clone(), password, scram_sha_256: OnceLock::new(), scram_sha_512: OnceLock::new() })

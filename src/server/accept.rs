@@ -17,9 +17,9 @@ use super::listener_security::ListenerSecurity;
 use super::tls::{HandshakeError, TlsServer};
 use super::transport::Transport;
 use super::{Endpoint, Server};
-use crate::api::{Peer, end_sessions};
+use crate::api::{Peer, close_share_sessions};
 use crate::broker::ConnectionInfo;
-use crate::security::{Limit, Principal, SaslAuthenticator};
+use crate::security::{Principal, QuotaLimit, SaslAuthenticator};
 
 /// How long a listener waits after `accept` has failed.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
@@ -61,10 +61,10 @@ impl Server {
         address: SocketAddr,
     ) {
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-        let settings = self.broker.live.current();
+        let settings = self.broker.config.current();
 
         if let Some(rate) = settings.network.max_connection_rate {
-            let limit = Limit::new(self.connection_rate.clone(), rate, settings.quota_windows.clients);
+            let limit = QuotaLimit::new(self.connection_rate.clone(), rate, settings.quota_windows.clients);
             let throttle_time = limit.charge(1.0, Instant::now());
             sleep(throttle_time.min(MAX_THROTTLE_TIME)).await;
         }
@@ -88,7 +88,7 @@ impl Server {
         let tls = security.tls.as_ref().map(|tls| tls.load_full());
         let server = self.clone();
         self.tasks.spawn(async move {
-            server.broker.clients.enter(&peer.info);
+            server.broker.clients.add_connection(&peer.info);
             if !throttle_time.is_zero() {
                 sleep(throttle_time).await;
             }
@@ -102,9 +102,9 @@ impl Server {
             // A shutdown is not the fault of a share consumer, so it must not use up a delivery attempt of the records
             // that the consumer has acquired.
             if !server.stopping.is_cancelled() {
-                Box::pin(end_sessions(&server.broker, &peer)).await;
+                Box::pin(close_share_sessions(&server.broker, &peer)).await;
             }
-            server.broker.clients.leave(&peer.info);
+            server.broker.clients.remove_connection(&peer.info);
             drop(permit);
         });
     }
@@ -114,7 +114,7 @@ impl Server {
     /// Returns how long the connection has to wait, or `None` if the connection is to be closed.
     fn charge_ip_quota(&self, address: SocketAddr) -> Option<Duration> {
         let quotas = &self.broker.quotas;
-        if !quotas.are_set() {
+        if !quotas.may_have_quotas() {
             return Some(Duration::ZERO);
         }
         let Some(limit) = quotas.connection_rate_limit(address.ip()) else {
@@ -141,19 +141,19 @@ impl Server {
         let authenticator = if security.realm.is_some() {
             SaslAuthenticator::unauthenticated()
         } else {
-            SaslAuthenticator::as_principal(Principal::anonymous())
+            SaslAuthenticator::authenticated_as(Principal::anonymous())
         };
         Peer {
-            info: Arc::new(ConnectionInfo::new(Peer::next_number(), address, endpoint.listener.clone())),
+            info: Arc::new(ConnectionInfo::new(Peer::next_connection_number(), address, endpoint.listener.clone())),
             realm: security.realm.clone(),
-            login: Mutex::new(authenticator),
+            authenticator: Mutex::new(authenticator),
             meter: Mutex::default(),
             broker_host: endpoint.advertised_host(local_address),
             broker_port: endpoint.advertised_port(),
-            came_as_advertised: endpoint.is_advertised_address(local_address),
+            can_reach_advertised_address: endpoint.is_advertised_address(local_address),
             closing: self.stopping.child_token(),
-            backlog: self.response_memory.clone(),
-            turn: self.large_request_permit.another(),
+            response_memory: self.response_memory.clone(),
+            large_request_permit: self.large_request_permit.for_new_connection(),
             has_share_sessions: AtomicBool::new(false),
         }
     }
@@ -169,7 +169,7 @@ impl Server {
             // On a listener without SASL, the client's certificate decides who the client is.
             if peer.realm.is_none() {
                 let principal = tls.principal(&stream)?;
-                *peer.login.lock() = SaslAuthenticator::as_principal(principal);
+                *peer.authenticator.lock() = SaslAuthenticator::authenticated_as(principal);
             }
             Ok(stream)
         };
@@ -196,7 +196,7 @@ impl Server {
             if peer.realm.is_some() {
                 Box::pin(sleep(login_timeout)).await;
             }
-            !peer.login.lock().has_ever_succeeded()
+            !peer.authenticator.lock().has_ever_authenticated()
         };
         tokio::select! {
             biased;

@@ -19,7 +19,7 @@ use super::Server;
 use super::request_reader::{InvalidFrame, RequestReader};
 use super::response_queue::ResponseQueue;
 use super::transport::Transport;
-use crate::api::{self, CloseReason, Peer, Reply, Then};
+use crate::api::{self, AfterReply, CloseReason, Peer, Reply};
 
 /// A connection that has kept its worker thread for this long yields to other tasks.
 const TIME_SLICE: Duration = Duration::from_millis(1);
@@ -155,7 +155,7 @@ impl<'a, T: Transport> Connection<'a, T> {
     /// Handles one request after the other. This returns only with the reason to end the connection.
     async fn handle_requests(&mut self) -> Result<Infallible, DisconnectReason> {
         loop {
-            self.requests.max_frame_bytes_before_login = self.peer.limit_before_login();
+            self.requests.max_frame_bytes_before_login = self.peer.max_request_bytes_before_login();
             let frame = self.next_frame().await?;
             let request_bytes = frame.len();
             // The last activity was the arrival of this request, or the end of what the request had to wait for.
@@ -172,12 +172,12 @@ impl<'a, T: Transport> Connection<'a, T> {
             })
             .await?;
 
-            let next_step = std::mem::replace(&mut reply.then, Then::GoOn);
+            let next_step = std::mem::replace(&mut reply.after, AfterReply::Continue);
             self.complete_request(reply, request_bytes, started_at);
             match next_step {
-                Then::GoOn => {}
-                Then::Rest(throttle_time) => Box::pin(self.throttle(throttle_time)).await,
-                Then::HangUp(reason) => return Err(DisconnectReason::ClosedByHandler(*reason)),
+                AfterReply::Continue => {}
+                AfterReply::Throttle(throttle_time) => Box::pin(self.throttle(throttle_time)).await,
+                AfterReply::Close(reason) => return Err(DisconnectReason::ClosedByHandler(*reason)),
             }
 
             let time_slice_is_over = self.last_active - self.time_slice_start > TIME_SLICE;
@@ -225,7 +225,7 @@ impl<'a, T: Transport> Connection<'a, T> {
     /// Handles no request for `throttle_time`, because the client is over a quota. Replies are still sent.
     async fn throttle(&mut self, throttle_time: Duration) {
         let mut throttle_end = pin!(timeout(throttle_time, self.peer.closing.cancelled()));
-        self.peer.turn.release_for_long_poll();
+        self.peer.large_request_permit.release_for_long_poll();
         // The wait ends in the same way whether the time is over or the connection is closing.
         let _ = poll_fn(|cx| {
             self.drive_io_while_waiting(cx);
@@ -279,7 +279,7 @@ impl<'a, T: Transport> Connection<'a, T> {
     /// Charges the unsent replies to response memory, and fails if there is no room for them.
     fn charge_unsent_replies(&mut self) -> Result<(), DisconnectReason> {
         self.responses.update_reservation();
-        if self.responses.reservation.is_too_much() {
+        if self.responses.reservation.is_over_hard_limit() {
             return Err(DisconnectReason::NotReading);
         }
         Ok(())
@@ -324,7 +324,7 @@ impl<'a, T: Transport> Connection<'a, T> {
     fn drive_io_while_waiting(&mut self, cx: &mut Context<'_>) {
         let mut io_failed = matches!(self.send_ready_replies(cx), Err(DisconnectReason::Io(_)));
 
-        let is_long_poll = self.peer.turn.has_stepped_aside();
+        let is_long_poll = self.peer.large_request_permit.is_long_polling();
         if is_long_poll {
             // A request that may wait for long must not keep other connections from being read.
             self.requests.release_memory();
@@ -390,7 +390,7 @@ impl<'a, T: Transport> Connection<'a, T> {
         if owed_request_throughout && sent_too_little && self.server.request_memory.is_over_limit() {
             return Err(DisconnectReason::TooSlow);
         }
-        if now - self.last_sent >= UNREAD_REPLY_TIMEOUT && self.responses.reservation.is_tight() {
+        if now - self.last_sent >= UNREAD_REPLY_TIMEOUT && self.responses.reservation.is_over_soft_limit() {
             return Err(DisconnectReason::NotReading);
         }
         if has_unhandled_bytes && self.responses.is_empty() && inactive_time >= STALLED_REQUEST_TIMEOUT {

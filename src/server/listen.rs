@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddr
 use socket2::{Domain, Socket, Type};
 
 use crate::protocol::Str;
-use crate::settings::{HTTP, Listener, NetworkSettings};
+use crate::settings::{HTTP, ListenerSettings, NetworkSettings};
 
 /// The port number that asks the kernel for any free port.
 const ANY_PORT: u16 = 0;
@@ -23,7 +23,7 @@ pub enum ListenError {
 }
 
 impl ListenError {
-    fn other(listener: &Listener, error: io::Error) -> Self {
+    fn other(listener: &ListenerSettings, error: io::Error) -> Self {
         let host = listener.host.as_deref().unwrap_or_default();
         Self::Other { address: format!("{host}:{}", listener.port), error }
     }
@@ -42,7 +42,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    fn new(listener: &Listener, address: SocketAddr) -> Self {
+    fn new(listener: &ListenerSettings, address: SocketAddr) -> Self {
         let advertised_host = match &listener.advertised {
             Some((host, _)) => host.as_deref(),
             None => listener.named_host(),
@@ -82,7 +82,7 @@ impl Endpoint {
     }
 
     /// Describes the advertised address for a log line.
-    pub fn advertises(&self) -> String {
+    pub fn describe_advertised_address(&self) -> String {
         match &self.advertised_host {
             Some(host) => format!("{host}:{}", self.advertised_port),
             None => "the address that a client reaches".into(),
@@ -91,7 +91,10 @@ impl Endpoint {
 }
 
 /// Binds the sockets of all `listeners`. Clients can connect from now on, and wait until the server starts.
-pub fn bind(listeners: &[Listener], network: &NetworkSettings) -> Result<Vec<(Endpoint, TcpListener)>, ListenError> {
+pub fn bind(
+    listeners: &[ListenerSettings],
+    network: &NetworkSettings,
+) -> Result<Vec<(Endpoint, TcpListener)>, ListenError> {
     let mut sockets = Vec::new();
     for listener in listeners {
         sockets.extend(bind_with_retries(listener, network)?);
@@ -102,7 +105,7 @@ pub fn bind(listeners: &[Listener], network: &NetworkSettings) -> Result<Vec<(En
 /// Binds one listener. If the kernel chooses the port, the port that is free on the listener's first address may be
 /// taken on its second, and then the listener starts over.
 fn bind_with_retries(
-    listener: &Listener,
+    listener: &ListenerSettings,
     network: &NetworkSettings,
 ) -> Result<Vec<(Endpoint, TcpListener)>, ListenError> {
     let mut attempts = 1;
@@ -118,7 +121,10 @@ fn bind_with_retries(
 
 /// Binds the listener's addresses, all to the same port. An address that the machine lacks is skipped, as long as
 /// another can be bound.
-fn bind_listener(listener: &Listener, network: &NetworkSettings) -> Result<Vec<(Endpoint, TcpListener)>, ListenError> {
+fn bind_listener(
+    listener: &ListenerSettings,
+    network: &NetworkSettings,
+) -> Result<Vec<(Endpoint, TcpListener)>, ListenError> {
     let host = listener.named_host();
     let ips = resolve(host).map_err(|error| ListenError::other(listener, error))?;
 

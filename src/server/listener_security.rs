@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use super::tls::TlsServer;
 use crate::security::keys::TlsError;
 use crate::security::{Realm, Users};
-use crate::settings::{Protection, SecuritySettings};
+use crate::settings::{ListenerSecuritySettings, SecuritySettings};
 
 /// Why the key stores or the password files could not be loaded.
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +31,11 @@ pub struct ListenerSecurity {
 
 impl ListenerSecurity {
     /// Reads the files of one listener. `users` are the users that all listeners share.
-    fn load(listener: &str, settings: &Protection, users: &Arc<Users>) -> Result<Self, ListenerSecurityError> {
+    fn load(
+        listener: &str,
+        settings: &ListenerSecuritySettings,
+        users: &Arc<Users>,
+    ) -> Result<Self, ListenerSecurityError> {
         let mut security = Self::default();
         if let Some(tls_settings) = &settings.tls {
             let tls = TlsServer::load(tls_settings)
@@ -62,11 +66,11 @@ impl ListenerSecurity {
 }
 
 /// The `ListenerSecurity` of every listener, by the listener's name.
-pub struct Guards {
+pub struct SecurityByListener {
     listeners: HashMap<String, ListenerSecurity>,
 }
 
-impl Guards {
+impl SecurityByListener {
     /// Reads the key stores and password files of all listeners. This blocks on the disk.
     pub fn load(settings: &SecuritySettings) -> Result<Self, ListenerSecurityError> {
         let users = Arc::new(Users::load(&settings.users)?);
@@ -88,7 +92,7 @@ impl Guards {
     }
 
     /// Returns the certificates and users of `listener`, which must be a listener that the settings name.
-    pub fn of(&self, listener: &str) -> ListenerSecurity {
+    pub fn for_listener(&self, listener: &str) -> ListenerSecurity {
         self.listeners[listener].clone()
     }
 }

@@ -22,7 +22,7 @@ use std::time::Duration;
 use connection_limits::ConnectionLimits;
 pub use connection_log::ConnectionLog;
 pub use listen::{Endpoint, bind};
-pub use listener_security::{Guards, ListenerSecurity};
+pub use listener_security::{ListenerSecurity, SecurityByListener};
 use request_memory::RequestMemory;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -57,9 +57,9 @@ impl Server {
     pub fn start(
         broker: Arc<Broker>,
         sockets: Vec<(Endpoint, std::net::TcpListener)>,
-        security_by_listener: &Guards,
+        security_by_listener: &SecurityByListener,
     ) -> io::Result<Arc<Self>> {
-        let network = &broker.live.current().network;
+        let network = &broker.config.current().network;
         let max_open_files = broker.log_manager.disk().max_open_files();
         let server = Arc::new(Self {
             request_memory: RequestMemory::new(network.queued_request_bytes),
@@ -74,7 +74,7 @@ impl Server {
         });
 
         for (endpoint, socket) in sockets {
-            let security = security_by_listener.of(&endpoint.listener);
+            let security = security_by_listener.for_listener(&endpoint.listener);
             let listener = TcpListener::from_std(socket)?;
             server.spawn_until_stopped(server.clone().accept_connections(endpoint, security, listener));
         }

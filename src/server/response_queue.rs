@@ -16,7 +16,7 @@ use super::transport::Transport;
 use crate::api::Reply;
 use crate::fetch::Reservation;
 use crate::log::{LogManager, Ticket};
-use crate::metrics::{Exchange, Traffic};
+use crate::metrics::{CompletedRequest, RequestMetrics};
 use crate::protocol::{Chunk, ErrorCode, Frame};
 
 /// A connection is not read while this many of its requests wait for a sync.
@@ -40,14 +40,14 @@ struct PendingReply {
 
 impl PendingReply {
     /// Describes the request and its reply for the metrics.
-    fn to_exchange(&self, now: Instant) -> Exchange {
+    fn to_exchange(&self, now: Instant) -> CompletedRequest {
         let frame = self.reply.frame.as_ref();
-        Exchange {
-            key: self.reply.key,
+        CompletedRequest {
+            api_key: self.reply.api_key,
             received_bytes: self.request_bytes,
             sent_bytes: frame.map_or(0, Frame::len),
             error: frame.map_or(ErrorCode::NONE, |frame| frame.first_error),
-            time: now - self.started_at,
+            duration: now - self.started_at,
         }
     }
 }
@@ -61,7 +61,7 @@ struct TicketWait<'a> {
 /// The replies that a connection has not yet sent.
 pub(super) struct ResponseQueue<'a> {
     log_manager: &'a LogManager,
-    traffic: Option<&'a Traffic>,
+    traffic: Option<&'a RequestMetrics>,
 
     pending: VecDeque<PendingReply>,
     /// The total size of the requests in `pending`.
@@ -100,7 +100,7 @@ impl<'a> ResponseQueue<'a> {
             peak_memory_bytes: 0,
             file_chunks: 0,
             needs_flush: false,
-            reservation: server.response_memory.share(),
+            reservation: server.response_memory.new_reservation(),
         }
     }
 
@@ -173,7 +173,7 @@ impl<'a> ResponseQueue<'a> {
 
             if let Some(traffic) = self.traffic {
                 let now = *now.get_or_insert_with(Instant::now);
-                traffic.note(&durable.to_exchange(now));
+                traffic.observe(&durable.to_exchange(now));
             }
             if let Some(frame) = durable.reply.frame {
                 frame.into_chunks(|chunk| self.push_chunk(chunk));

@@ -13,7 +13,7 @@ use crate::client::ConnectOptions;
 use crate::disk::Disk;
 use crate::http;
 use crate::mirror;
-use crate::server::{self, Endpoint, Guards, Server};
+use crate::server::{self, Endpoint, SecurityByListener, Server};
 use crate::settings::Settings;
 
 /// An idle blocking thread ends after this long, which also frees its buffers.
@@ -22,7 +22,7 @@ const BLOCKING_THREAD_KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// What the broker needs to use the network. All of it is prepared before recovery, which may take long, so that a
 /// taken port or a bad certificate is reported at once.
 struct NetworkSetup {
-    security: Guards,
+    security: SecurityByListener,
     kafka_sockets: Vec<(Endpoint, TcpListener)>,
     http_sockets: Vec<(Endpoint, TcpListener)>,
     /// How to connect to the source, if this broker is a mirror.
@@ -37,7 +37,7 @@ pub(super) fn run(
     started: &mpsc::Sender<StartupInfo>,
 ) -> Result<(), Error> {
     let disk = Disk::default();
-    let security = Guards::load(&settings.security).map_err(Error::new)?;
+    let security = SecurityByListener::load(&settings.security).map_err(Error::new)?;
     let mirror_options = settings.mirror.as_ref().map(mirror::connect_options).transpose().map_err(Error::new)?;
     let dir = DataDir::open(disk.clone(), &settings.data_dir, settings.cluster_id.as_deref()).map_err(Error::new)?;
     let kafka_sockets = server::bind(&settings.listeners, &settings.network).map_err(Error::new)?;
@@ -98,12 +98,12 @@ async fn serve(
     let endpoints: Vec<Endpoint> = kafka_sockets.iter().map(|(endpoint, _)| endpoint.clone()).collect();
     let http_address = http_sockets.first().map(|(endpoint, _)| endpoint.address);
 
-    broker.take_up_role().await.map_err(Error::new)?;
+    broker.finish_startup().await.map_err(Error::new)?;
     apply_declared_topics(broker)?;
     let server = Server::start(broker.clone(), kafka_sockets, &security).map_err(Error::new)?;
 
     let mut background_tasks = JoinSet::new();
-    broker.start_upkeep(&mut background_tasks);
+    broker.start_background_tasks(&mut background_tasks);
     http::start(broker, http_sockets, &security, &mut background_tasks).map_err(Error::new)?;
     if let Some(options) = mirror_options {
         mirror::start(broker, options, &mut background_tasks);
@@ -125,7 +125,7 @@ async fn serve(
             Ok(())
         }
         // `run` reports the disk's failure, once the broker is closed.
-        () = disk.failed() => Ok(()),
+        () = disk.wait_for_failure() => Ok(()),
         // No background task ever returns, so a task that ends has panicked.
         _ = background_tasks.join_next() => Err(Error::new("a background task panicked, which is a bug")),
     };
@@ -143,11 +143,11 @@ fn apply_declared_topics(broker: &Broker) -> Result<(), Error> {
         tracing::warn!("[[topics]] has no effect until this mirror takes over");
         return Ok(());
     }
-    block_in_place(|| broker.topics.declare(declared)).map_err(Error::new)
+    block_in_place(|| broker.topics.apply_declarations(declared)).map_err(Error::new)
 }
 
 /// Reads the certificates and password files again whenever the reload signal is raised.
-async fn reload_on_request(signals: Arc<ControlSignals>, security: Guards, settings: Arc<Settings>) {
+async fn reload_on_request(signals: Arc<ControlSignals>, security: SecurityByListener, settings: Arc<Settings>) {
     loop {
         signals.reload.notified().await;
         match block_in_place(|| security.reload(&settings.security)) {
@@ -160,13 +160,13 @@ async fn reload_on_request(signals: Arc<ControlSignals>, security: Guards, setti
 /// Logs where a listener is, and warns if everybody or nobody can use it.
 fn log_endpoint(broker: &Broker, endpoint: &Endpoint) {
     let Endpoint { listener, address, .. } = endpoint;
-    tracing::info!("{listener} listens on {address} and advertises {}", endpoint.advertises());
+    tracing::info!("{listener} listens on {address} and advertises {}", endpoint.describe_advertised_address());
 
     let authenticates = broker.settings.security.listeners[&**listener].authenticates();
     if !authenticates && !address.ip().is_loopback() {
         tracing::warn!("{listener} asks for no authentication, and is open to all who can reach {address}");
     }
-    if broker.has_nobody_for(listener) {
+    if broker.has_no_users_for(listener) {
         tracing::warn!("nobody can log in on {listener}; add [[users]] to the settings");
     }
 }

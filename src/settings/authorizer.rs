@@ -20,7 +20,7 @@ pub struct AuthorizerSettings {
     /// The names of the users who may do everything, without the prefix `User:`.
     pub super_users: BTreeSet<String>,
     /// Whether everyone may use a resource that no ACL matches.
-    pub open_without_acls: bool,
+    pub allow_everyone_if_no_acl_found: bool,
 }
 
 impl AuthorizerSettings {
@@ -44,7 +44,7 @@ impl AuthorizerSettings {
         }
 
         let super_users = read_super_users(layers, notices)?;
-        Ok(Some(Self { super_users, open_without_acls }))
+        Ok(Some(Self { super_users, allow_everyone_if_no_acl_found: open_without_acls }))
     }
 }
 

@@ -9,7 +9,7 @@ use super::cleaner::CleanerSettings;
 use super::error::SettingsError;
 use super::group_coordinator::GroupSettings;
 use super::layers::Layers;
-use super::listeners::{self, Listener};
+use super::listeners::{self, ListenerSettings};
 use super::network::NetworkSettings;
 use super::security::SecuritySettings;
 use super::topic::TopicSettings;
@@ -26,7 +26,7 @@ pub struct Settings {
     pub rack: Option<String>,
     pub data_dir: PathBuf,
     /// The listeners to open for Kafka clients. There is at least one.
-    pub listeners: Vec<Listener>,
+    pub listeners: Vec<ListenerSettings>,
     /// `None` means that there is no HTTP listener.
     pub http: Option<HttpSettings>,
     /// `None` means that the broker is not a mirror.
@@ -35,7 +35,7 @@ pub struct Settings {
     pub declared_topics: Vec<DeclaredTopic>,
     pub auto_create_topics: bool,
     /// Whether clients may delete topics.
-    pub delete_topics: bool,
+    pub delete_topic_enabled: bool,
     pub num_partitions: i32,
     pub default_replication_factor: i16,
     /// The limit on the partitions of all topics together.
@@ -50,7 +50,7 @@ pub struct Settings {
     pub network: NetworkSettings,
     pub security: SecuritySettings,
     pub quota_windows: QuotaWindows,
-    pub store: LogManagerSettings,
+    pub log_manager: LogManagerSettings,
     pub groups: GroupSettings,
     pub transactions: TransactionSettings,
     /// The settings of a topic without overrides.
@@ -104,7 +104,7 @@ impl Settings {
             mirror: MirrorSettings::read(&layers, &mut notices)?,
             declared_topics: Vec::new(),
             auto_create_topics: layers.value("auto.create.topics.enable").is_true(),
-            delete_topics: layers.value("delete.topic.enable").is_true(),
+            delete_topic_enabled: layers.value("delete.topic.enable").is_true(),
             num_partitions: layers.number("num.partitions"),
             default_replication_factor,
             max_partitions: layers.number("max.partitions"),
@@ -116,7 +116,7 @@ impl Settings {
             network: NetworkSettings::read(&layers)?,
             security,
             quota_windows: QuotaWindows::read(&layers),
-            store: LogManagerSettings::read(&layers)?,
+            log_manager: LogManagerSettings::read(&layers)?,
             groups: GroupSettings::read(&layers)?,
             transactions: TransactionSettings::read(&layers),
             topic_defaults: TopicSettings::read_defaults(&layers)?.into(),
@@ -211,7 +211,7 @@ mod tests {
     fn numbers_and_booleans_may_be_quoted() {
         let settings = load("broker.id = '7'\ndelete.topic.enable = 'False'", &[]);
         assert_eq!(settings.node_id, 7);
-        assert!(!settings.delete_topics);
+        assert!(!settings.delete_topic_enabled);
     }
 
     #[test]

@@ -13,9 +13,9 @@ pub struct CleanerSettings {
     /// The pause before the cleaner looks for work again. It is never zero.
     pub backoff: Duration,
     /// The limit on the memory for the offset map, from `log.cleaner.dedupe.buffer.size`.
-    pub map_bytes: usize,
+    pub offset_map_bytes: usize,
     /// The share of the offset map's slots that may be filled. It is more than zero.
-    pub map_load_factor: f64,
+    pub offset_map_load_factor: f64,
     /// The limit on the cleaner's reads and writes together. It is more than zero.
     pub max_bytes_per_second: f64,
 }
@@ -25,8 +25,8 @@ impl CleanerSettings {
         Ok(Self {
             enabled: layers.value("log.cleaner.enable").is_true(),
             backoff: layers.nonzero_duration("log.cleaner.backoff.ms"),
-            map_bytes: layers.number("log.cleaner.dedupe.buffer.size"),
-            map_load_factor: read_positive_double(layers, "log.cleaner.io.buffer.load.factor")?,
+            offset_map_bytes: layers.number("log.cleaner.dedupe.buffer.size"),
+            offset_map_load_factor: read_positive_double(layers, "log.cleaner.io.buffer.load.factor")?,
             max_bytes_per_second: read_positive_double(layers, "log.cleaner.io.max.bytes.per.second")?,
         })
     }

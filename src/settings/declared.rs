@@ -45,7 +45,7 @@ impl Settings {
         }
 
         // This finds settings that are valid alone and contradict each other.
-        self.topic(&config).map_err(|error| entry.origin.error(error.to_string()))?;
+        self.resolve_topic(&config).map_err(|error| entry.origin.error(error.to_string()))?;
         let name = name.ok_or_else(|| entry.origin.error("a topic needs a name."))?;
         Ok(DeclaredTopic { origin: entry.origin.clone(), name, partitions, config })
     }

@@ -7,7 +7,7 @@ use super::error::SettingOrigin;
 use super::layers::ParsedSetting;
 use super::topic::TopicOverrides;
 use super::value::Value;
-use super::{Overrides, Scope, Settings, names, table};
+use super::{DynamicScope, Overrides, Settings, names, table};
 
 /// Kafka copies this setting into the dynamic cluster defaults when it first starts, which is why `kafka-topics.sh`
 /// prints the setting for every topic. kbroker describes it in the same way.
@@ -16,7 +16,7 @@ const IMPLICIT_CLUSTER_DEFAULT: &str = "min.insync.replicas";
 /// Where a value comes from. The numbers are the ones that DescribeConfigs uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i8)]
-pub enum Source {
+pub enum ConfigSource {
     Topic = 1,
     DynamicBroker = 2,
     ClusterDefault = 3,
@@ -28,14 +28,14 @@ pub enum Source {
 
 /// One setting in a DescribeConfigs response.
 #[derive(Clone, Debug)]
-pub struct Described {
+pub struct DescribedSetting {
     pub name: Cow<'static, str>,
     /// The value is `None` if the setting is unset or sensitive.
     pub value: Option<String>,
-    pub source: Source,
+    pub source: ConfigSource,
     pub read_only: bool,
     pub sensitive: bool,
-    pub kind: ConfigType,
+    pub config_type: ConfigType,
     pub help: &'static str,
     /// Every value that could apply to the setting, in order of precedence, starting with the value in force.
     pub synonyms: Vec<DescribedSynonym>,
@@ -47,12 +47,12 @@ pub struct DescribedSynonym {
     pub name: Cow<'static, str>,
     /// The value is `None` if the setting is sensitive.
     pub value: Option<String>,
-    pub source: Source,
+    pub source: ConfigSource,
 }
 
 impl Settings {
     /// Describes the broker settings of the table, and then the settings that are set for single listeners.
-    pub fn describe_broker(&self) -> Vec<Described> {
+    pub fn describe_broker(&self) -> Vec<DescribedSetting> {
         let mut described = Vec::new();
         for definition in table::broker_settings() {
             let is_hidden = definition.internal && self.layers.get(definition.name).is_none();
@@ -68,7 +68,7 @@ impl Settings {
         described
     }
 
-    fn describe_broker_setting(&self, definition: &Definition) -> Described {
+    fn describe_broker_setting(&self, definition: &Definition) -> DescribedSetting {
         let name = definition.name;
         // Tools read these names and expect the value in force, even if a synonym sets it.
         let follows_synonyms = matches!(name, "node.id" | "broker.id" | "log.dirs");
@@ -79,48 +79,55 @@ impl Settings {
         } else {
             Value::default_of(definition)
         };
-        Described { read_only: !definition.is_writable(), ..Described::new(definition, value, self.synonyms(name)) }
+        DescribedSetting {
+            read_only: !definition.is_writable(),
+            ..DescribedSetting::new(definition, value, self.synonyms(name))
+        }
     }
 
     /// Describes a setting of the form `listener.name.<listener>.<setting>`, which wins over the plain setting.
-    fn describe_listener_setting(&self, setting: &ParsedSetting) -> Described {
+    fn describe_listener_setting(&self, setting: &ParsedSetting) -> DescribedSetting {
         let definition = setting.definition;
         let name: Cow<str> = Cow::Owned(setting.name.clone());
 
         let value = value_unless_sensitive(definition, &setting.value);
-        let mut synonyms = vec![DescribedSynonym { name: name.clone(), value, source: Source::StaticBroker }];
+        let mut synonyms = vec![DescribedSynonym { name: name.clone(), value, source: ConfigSource::StaticBroker }];
         synonyms.extend(self.synonyms(definition.name));
 
-        Described { name, read_only: true, ..Described::new(definition, Some(setting.value.clone()), synonyms) }
+        DescribedSetting {
+            name,
+            read_only: true,
+            ..DescribedSetting::new(definition, Some(setting.value.clone()), synonyms)
+        }
     }
 
     /// Describes the broker settings that have a dynamic cluster default.
-    pub fn describe_cluster_defaults(&self) -> Vec<Described> {
+    pub fn describe_cluster_defaults(&self) -> Vec<DescribedSetting> {
         let mut described = Vec::new();
         for definition in table::broker_settings() {
             if let Some(value) = self.cluster_default(definition) {
                 let mut synonyms = self.synonyms(definition.name);
-                synonyms.retain(|synonym| synonym.source != Source::DynamicBroker);
-                described.push(Described::new(definition, Some(value), synonyms));
+                synonyms.retain(|synonym| synonym.source != ConfigSource::DynamicBroker);
+                described.push(DescribedSetting::new(definition, Some(value), synonyms));
             }
         }
         described
     }
 
     /// Describes all settings of a topic that has these overrides.
-    pub fn describe_topic(&self, overrides: &TopicOverrides) -> Vec<Described> {
+    pub fn describe_topic(&self, overrides: &TopicOverrides) -> Vec<DescribedSetting> {
         let describe = |definition: &'static Definition| {
             let override_value = overrides.get(definition.name).and_then(|text| Value::parse(definition, text).ok());
-            self.describe_overridable(definition, override_value, Source::Topic)
+            self.describe_overridable(definition, override_value, ConfigSource::Topic)
         };
         table::topic_settings().filter_map(describe).collect()
     }
 
     /// Describes all settings of a group that has these overrides.
-    pub fn describe_group(&self, overrides: &Overrides) -> Vec<Described> {
+    pub fn describe_group(&self, overrides: &Overrides) -> Vec<DescribedSetting> {
         let describe = |definition| {
             let override_value = self.bounded_group_override(definition, overrides);
-            self.describe_overridable(definition, override_value, Source::Group)
+            self.describe_overridable(definition, override_value, ConfigSource::Group)
         };
         table::group_settings().filter_map(describe).collect()
     }
@@ -130,8 +137,8 @@ impl Settings {
         &self,
         definition: &Definition,
         override_value: Option<Value>,
-        override_source: Source,
-    ) -> Option<Described> {
+        override_source: ConfigSource,
+    ) -> Option<DescribedSetting> {
         if definition.internal && override_value.is_none() {
             return None;
         }
@@ -145,17 +152,17 @@ impl Settings {
         }
 
         let value = override_value.or_else(|| self.layers.inherited_value(definition));
-        Some(Described::new(definition, value, synonyms))
+        Some(DescribedSetting::new(definition, value, synonyms))
     }
 
-    fn dynamic_value(&self, definition: &Definition, scope: Scope) -> Option<&Value> {
+    fn dynamic_value(&self, definition: &Definition, scope: DynamicScope) -> Option<&Value> {
         let origin = SettingOrigin::Dynamic(scope);
         let setting = self.layers.dynamic_settings(definition.name).find(|setting| setting.origin == origin)?;
         Some(&setting.value)
     }
 
     fn cluster_default(&self, definition: &Definition) -> Option<Value> {
-        if let Some(value) = self.dynamic_value(definition, Scope::Cluster) {
+        if let Some(value) = self.dynamic_value(definition, DynamicScope::Cluster) {
             return Some(value.clone());
         }
         if definition.name != IMPLICIT_CLUSTER_DEFAULT {
@@ -185,31 +192,31 @@ impl Settings {
 
     /// Appends the value from each source that has one for exactly this name, in order of precedence.
     fn push_value_of_each_source(&self, definition: &Definition, synonyms: &mut Vec<DescribedSynonym>) {
-        if let Some(value) = self.dynamic_value(definition, Scope::Broker) {
-            synonyms.push(DescribedSynonym::new(definition, value, Source::DynamicBroker));
+        if let Some(value) = self.dynamic_value(definition, DynamicScope::Broker) {
+            synonyms.push(DescribedSynonym::new(definition, value, ConfigSource::DynamicBroker));
         }
         if let Some(value) = self.cluster_default(definition) {
-            synonyms.push(DescribedSynonym::new(definition, &value, Source::ClusterDefault));
+            synonyms.push(DescribedSynonym::new(definition, &value, ConfigSource::ClusterDefault));
         }
         if let Some(setting) = self.layers.static_setting(definition.name) {
-            synonyms.push(DescribedSynonym::new(definition, &setting.value, Source::StaticBroker));
+            synonyms.push(DescribedSynonym::new(definition, &setting.value, ConfigSource::StaticBroker));
         }
         if let Some(value) = Value::default_of(definition) {
-            synonyms.push(DescribedSynonym::new(definition, &value, Source::Default));
+            synonyms.push(DescribedSynonym::new(definition, &value, ConfigSource::Default));
         }
     }
 }
 
-impl Described {
+impl DescribedSetting {
     /// Describes a logger, whose value is its level.
     pub fn logger(name: &'static str, level: &str) -> Self {
         Self {
             name: name.into(),
             value: Some(level.into()),
-            source: Source::Logger,
+            source: ConfigSource::Logger,
             read_only: false,
             sensitive: false,
-            kind: ConfigType::String,
+            config_type: ConfigType::String,
             help: "The least severe level that this part of the broker logs.",
             synonyms: Vec::new(),
         }
@@ -220,10 +227,10 @@ impl Described {
         Self {
             name: definition.name.into(),
             value: value.and_then(|value| value_unless_sensitive(definition, &value)),
-            source: synonyms.first().map_or(Source::Default, |winner| winner.source),
+            source: synonyms.first().map_or(ConfigSource::Default, |winner| winner.source),
             read_only: false,
             sensitive: definition.is_sensitive(),
-            kind: definition.config_type,
+            config_type: definition.config_type,
             help: definition.help,
             synonyms,
         }
@@ -231,7 +238,7 @@ impl Described {
 }
 
 impl DescribedSynonym {
-    fn new(definition: &Definition, value: &Value, source: Source) -> Self {
+    fn new(definition: &Definition, value: &Value, source: ConfigSource) -> Self {
         Self { name: definition.name.into(), value: value_unless_sensitive(definition, value), source }
     }
 }
@@ -246,7 +253,7 @@ mod tests {
     use crate::settings::testing::{load, overrides};
 
     /// Formats the value and the source of a setting, followed by its synonyms.
-    fn summary(described: &[Described], name: &str) -> String {
+    fn summary(described: &[DescribedSetting], name: &str) -> String {
         let found = described.iter().find(|setting| setting.name == name).unwrap();
         let text = |value: &Option<String>| value.clone().unwrap_or("null".into());
         let mut summary = format!("{} {:?}", text(&found.value), found.source);
@@ -289,7 +296,7 @@ mod tests {
             .into_iter()
             .map(|setting| (setting.name.into(), setting.value.unwrap()))
             .collect();
-        assert_eq!(settings.topic(&all), settings.topic(&none));
+        assert_eq!(settings.resolve_topic(&all), settings.resolve_topic(&none));
     }
 
     #[test]
@@ -307,7 +314,7 @@ mod tests {
     #[test]
     fn secrets_are_never_shown() {
         let settings = load("listener.name.other.ssl.key.password = 'hunter2'", &[]);
-        let shown = format!("{settings:?} {:?} {}", settings.describe_broker(), settings.effective());
+        let shown = format!("{settings:?} {:?} {}", settings.describe_broker(), settings.to_toml());
         assert!(shown.contains("listener.name.other.ssl.key.password") && !shown.contains("hunter2"));
     }
 }

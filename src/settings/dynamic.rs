@@ -11,28 +11,28 @@ use super::{Settings, names, table};
 /// Whether a dynamic value is set for this broker or as the cluster default. With one node, the only difference is that
 /// the broker's value wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum DynamicScope {
     Broker,
     Cluster,
 }
 
 /// All dynamic broker settings, unparsed, as the metadata log stores them.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Dynamic {
+pub struct DynamicOverrides {
     pub broker: Overrides,
     pub cluster: Overrides,
 }
 
-/// One setting of a [`Dynamic`].
+/// One setting of a [`DynamicOverrides`].
 struct DynamicEntry<'a> {
-    scope: Scope,
+    scope: DynamicScope,
     name: &'a str,
     text: &'a str,
 }
 
 /// Why a change to the settings of the broker or of a group is refused. The message never contains a secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ChangeError {
+pub enum AlterSettingsError {
     #[error("Cannot update these configs dynamically: [{0}]")]
     ReadOnly(String),
     #[error("Unknown group config name: {0}")]
@@ -48,26 +48,26 @@ pub enum ChangeError {
     Other(String),
 }
 
-impl Dynamic {
+impl DynamicOverrides {
     /// Returns the settings of one scope, for changing them.
-    pub fn of(&mut self, scope: Scope) -> &mut Overrides {
+    pub fn overrides_mut(&mut self, scope: DynamicScope) -> &mut Overrides {
         match scope {
-            Scope::Broker => &mut self.broker,
-            Scope::Cluster => &mut self.cluster,
+            DynamicScope::Broker => &mut self.broker,
+            DynamicScope::Cluster => &mut self.cluster,
         }
     }
 
     /// Returns the broker's own settings and then the cluster defaults, which is their order of precedence.
     fn entries(&self) -> Vec<DynamicEntry<'_>> {
-        let broker = self.broker.iter().map(|(name, text)| DynamicEntry { scope: Scope::Broker, name, text });
-        let cluster = self.cluster.iter().map(|(name, text)| DynamicEntry { scope: Scope::Cluster, name, text });
+        let broker = self.broker.iter().map(|(name, text)| DynamicEntry { scope: DynamicScope::Broker, name, text });
+        let cluster = self.cluster.iter().map(|(name, text)| DynamicEntry { scope: DynamicScope::Cluster, name, text });
         broker.chain(cluster).collect()
     }
 }
 
 impl Settings {
     /// Returns the settings that result from putting `dynamic` on top of the static settings.
-    pub fn with(&self, dynamic: &Dynamic) -> Result<Self, ChangeError> {
+    pub fn with_dynamic(&self, dynamic: &DynamicOverrides) -> Result<Self, AlterSettingsError> {
         let mut parsed = Vec::new();
         for DynamicEntry { scope, name, text } in dynamic.entries() {
             let definition = writable_definition(name)?;
@@ -79,32 +79,32 @@ impl Settings {
         let locks_everyone_out =
             parsed.iter().any(|setting| setting.name == "max.connections" && setting.value.integer() == 0);
         if locks_everyone_out {
-            return Err(ChangeError::Other("max.connections=0 would let nobody in to take it back.".into()));
+            return Err(AlterSettingsError::Other("max.connections=0 would let nobody in to take it back.".into()));
         }
 
         let layers = self.layers.with_dynamic(parsed);
-        Self::from_layers(layers, Vec::new()).map_err(|error| ChangeError::Other(error.problem))
+        Self::from_layers(layers, Vec::new()).map_err(|error| AlterSettingsError::Other(error.problem))
     }
 
     /// Checks the dynamic settings that an earlier run stored against the static settings of this run. Returns the
     /// stored settings that are still valid, and a notice for each of the others.
-    pub fn fitting(&self, stored: &Dynamic) -> (Dynamic, Vec<String>) {
-        if self.with(stored).is_ok() {
+    pub fn filter_valid_dynamic(&self, stored: &DynamicOverrides) -> (DynamicOverrides, Vec<String>) {
+        if self.with_dynamic(stored).is_ok() {
             return (stored.clone(), Vec::new());
         }
 
         // A value may be valid only together with another value, so the rejected values are tried again until a pass
         // accepts none of them.
-        let mut accepted = Dynamic::default();
+        let mut accepted = DynamicOverrides::default();
         let mut candidates = stored.entries();
         loop {
             let candidate_count = candidates.len();
             let mut rejected = Vec::new();
             let mut notices = Vec::new();
             for entry in candidates {
-                accepted.of(entry.scope).insert(entry.name.to_owned(), entry.text.to_owned());
-                if let Err(error) = self.with(&accepted) {
-                    accepted.of(entry.scope).remove(entry.name);
+                accepted.overrides_mut(entry.scope).insert(entry.name.to_owned(), entry.text.to_owned());
+                if let Err(error) = self.with_dynamic(&accepted) {
+                    accepted.overrides_mut(entry.scope).remove(entry.name);
                     let origin = SettingOrigin::Dynamic(entry.scope);
                     notices.push(format!("{origin}: {} is left out: {error}", entry.name));
                     rejected.push(entry);
@@ -119,11 +119,11 @@ impl Settings {
     }
 
     /// Applies one edit to the dynamic settings of a scope. The caller validates the result with [`Settings::with`].
-    pub fn edit_broker(&self, overrides: &mut Overrides, name: &str, edit: &Edit) -> Result<(), ChangeError> {
+    pub fn edit_broker(&self, overrides: &mut Overrides, name: &str, edit: &Edit) -> Result<(), AlterSettingsError> {
         edit.apply(overrides, name, || {
             let definition = writable_definition(name)?;
             if definition.config_type != ConfigType::List {
-                return Err(ChangeError::NotAList(definition.name));
+                return Err(AlterSettingsError::NotAList(definition.name));
             }
             Ok(self.layers.value(definition.name).to_string())
         })
@@ -136,16 +136,16 @@ impl Settings {
 }
 
 /// Returns the definition of a broker setting that clients may change.
-fn writable_definition(name: &str) -> Result<&'static Definition, ChangeError> {
+fn writable_definition(name: &str) -> Result<&'static Definition, AlterSettingsError> {
     if let Some(definition) = table::broker_setting(name)
         && definition.is_writable()
     {
         return Ok(definition);
     }
     if names::find_definition(name).is_some() {
-        return Err(ChangeError::ReadOnly(excerpt(name)));
+        return Err(AlterSettingsError::ReadOnly(excerpt(name)));
     }
-    Err(ChangeError::Other(names::explain_unknown(name)))
+    Err(AlterSettingsError::Other(names::explain_unknown(name)))
 }
 
 /// Parses a value that a client has sent, unless the text is longer than `max_bytes`.
@@ -153,9 +153,9 @@ pub(super) fn parse_with_size_limit(
     definition: &Definition,
     text: &str,
     max_bytes: usize,
-) -> Result<Value, ChangeError> {
+) -> Result<Value, AlterSettingsError> {
     if text.len() > max_bytes {
-        return Err(ChangeError::TooLong { name: definition.name, max_bytes });
+        return Err(AlterSettingsError::TooLong { name: definition.name, max_bytes });
     }
     Ok(Value::parse(definition, text)?)
 }
@@ -165,15 +165,16 @@ mod tests {
     use super::*;
     use crate::settings::testing::{as_overrides, load, overrides};
 
-    fn dynamic(broker: &str, cluster: &str) -> Dynamic {
-        Dynamic { broker: overrides(broker), cluster: overrides(cluster) }
+    fn dynamic(broker: &str, cluster: &str) -> DynamicOverrides {
+        DynamicOverrides { broker: overrides(broker), cluster: overrides(cluster) }
     }
 
     #[test]
     fn the_broker_wins_over_the_cluster_which_wins_over_static_settings() {
         let static_settings = load("", &["log.retention.hours=1"]);
-        let retention =
-            |broker, cluster| static_settings.with(&dynamic(broker, cluster)).unwrap().topic_defaults.retention_ms;
+        let retention = |broker, cluster| {
+            static_settings.with_dynamic(&dynamic(broker, cluster)).unwrap().topic_defaults.retention_ms
+        };
         assert_eq!(retention("log.retention.ms=5", "log.retention.ms=7"), Some(5));
         assert_eq!(retention("", "log.retention.ms=7"), Some(7));
         assert_eq!(retention("", ""), Some(3_600_000));
@@ -190,7 +191,7 @@ mod tests {
             ("max.connections=0", "max.connections=0 would let nobody in"),
             ("message.max.bytes=x", "Invalid value x for configuration message.max.bytes"),
         ] {
-            let error = load("log.retention.hours = 1", &[]).with(&dynamic(text, "")).unwrap_err().to_string();
+            let error = load("log.retention.hours = 1", &[]).with_dynamic(&dynamic(text, "")).unwrap_err().to_string();
             assert!(error.starts_with(expected), "{error}");
         }
     }
@@ -201,7 +202,10 @@ mod tests {
         let writable = static_settings.describe_broker().into_iter().filter(|setting| !setting.read_only);
         let broker = as_overrides(writable);
         assert_eq!(
-            static_settings.with(&Dynamic { broker, ..Dynamic::default() }).unwrap().topic_defaults,
+            static_settings
+                .with_dynamic(&DynamicOverrides { broker, ..DynamicOverrides::default() })
+                .unwrap()
+                .topic_defaults,
             static_settings.topic_defaults
         );
     }
@@ -210,7 +214,7 @@ mod tests {
     fn stored_values_that_no_longer_fit_are_left_out() {
         let valid_only_together = "max.connections.per.ip=0;max.connections.per.ip.overrides=a:1";
         let stored = dynamic(valid_only_together, "log.cleaner.min.compaction.lag.ms=9;gone=1");
-        let (accepted, notices) = load("log.cleaner.max.compaction.lag.ms = 5", &[]).fitting(&stored);
+        let (accepted, notices) = load("log.cleaner.max.compaction.lag.ms = 5", &[]).filter_valid_dynamic(&stored);
         assert_eq!(accepted, dynamic(valid_only_together, ""));
         assert_eq!(notices.len(), 2);
     }

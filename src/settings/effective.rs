@@ -12,7 +12,7 @@ impl Settings {
     ///
     /// Loading the result gives the same settings, except for secrets, `[[topics]]` and `[[users]]`, which are only
     /// mentioned in comments.
-    pub fn effective(&self) -> String {
+    pub fn to_toml(&self) -> String {
         let mut output = String::new();
         for setting in self.layers.static_settings() {
             output += &format_line(&setting.name, setting.definition, &setting.value, &setting.origin);
@@ -107,17 +107,17 @@ mod tests {
     fn the_output_loads_to_the_same_settings() {
         let overrides = ["broker.id=4", "log.retention.hours=2", "log.dir=C:\\a \"b\"\nc", "max.connections=5"];
         let first = load("log.retention.ms = 1\nlog.cleaner.min.cleanable.ratio = 0.0001", &overrides);
-        let second = load(&first.effective(), &[]);
+        let second = load(&first.to_toml(), &[]);
         let reloaded = values(&second);
         assert_eq!(values(&first).iter().find(|value| !reloaded.contains(value)), None);
         assert_eq!(first.topic_defaults, second.topic_defaults);
         assert_eq!(first.data_dir, second.data_dir);
-        assert!(load(&load("", &[]).effective(), &[]).notices().is_empty());
+        assert!(load(&load("", &[]).to_toml(), &[]).notices().is_empty());
     }
 
     #[test]
     fn each_line_names_its_source() {
-        let text = load("num.io.threads = 2", &["node.id=1"]).effective();
+        let text = load("num.io.threads = 2", &["node.id=1"]).to_toml();
         assert!(text.starts_with("\"node.id\" = 1  # --override\n\"num.io.threads\" = 2  # f:1, no effect\n"));
         assert!(text.contains("\"log.dirs\" = [\"./data\"]  # default\n"));
     }

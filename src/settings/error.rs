@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Scope;
+use super::DynamicScope;
 
 /// The place where a setting got its value. Messages start with it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum SettingOrigin {
     /// The setting comes from `--override`.
     Override,
     /// A client changed the setting while the broker ran.
-    Dynamic(Scope),
+    Dynamic(DynamicScope),
 }
 
 impl SettingOrigin {
@@ -33,8 +33,8 @@ impl fmt::Display for SettingOrigin {
             Self::File { name, line } => write!(f, "{name}:{line}"),
             Self::Variable(name) => write!(f, "${name}"),
             Self::Override => f.write_str("--override"),
-            Self::Dynamic(Scope::Cluster) => f.write_str("dynamic cluster default"),
-            Self::Dynamic(Scope::Broker) => f.write_str("dynamic broker setting"),
+            Self::Dynamic(DynamicScope::Cluster) => f.write_str("dynamic cluster default"),
+            Self::Dynamic(DynamicScope::Broker) => f.write_str("dynamic broker setting"),
         }
     }
 }

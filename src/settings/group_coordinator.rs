@@ -47,7 +47,7 @@ impl Assignor {
     }
 
     /// Returns the assignor with exactly this name.
-    pub fn named(name: &str) -> Option<Self> {
+    pub fn from_name(name: &str) -> Option<Self> {
         [Self::Uniform, Self::Range].into_iter().find(|assignor| assignor.name() == name)
     }
 }
@@ -67,11 +67,11 @@ pub struct GroupSettings {
     /// The time that a new classic group waits for more members.
     pub initial_rebalance_delay_ms: i32,
     /// The session timeouts that a member of a classic group may ask for.
-    pub session_timeout_ms: RangeInclusive<i32>,
+    pub classic_session_timeout_range_ms: RangeInclusive<i32>,
     /// The limit on the members of a classic group.
     pub max_classic_size: usize,
     /// Whether the consumer protocol is enabled. The classic protocol always is.
-    pub consumer_protocol: bool,
+    pub consumer_protocol_enabled: bool,
     /// The assignors that a consumer group may choose. There is at least one, and the first is the default.
     pub assignors: Vec<Assignor>,
     pub consumer_heartbeat_interval_ms: i32,
@@ -81,9 +81,9 @@ pub struct GroupSettings {
     /// The shortest time between two assignments of a large consumer group.
     pub assignment_interval_ms: i64,
     /// Whether a group with members may change from the classic protocol to the consumer protocol.
-    pub upgrades: bool,
+    pub upgrade_enabled: bool,
     /// Whether a group with members may change from the consumer protocol to the classic protocol.
-    pub downgrades: bool,
+    pub downgrade_enabled: bool,
     /// The limit on the metadata of a committed offset.
     pub max_metadata_bytes: usize,
     pub offsets_retention_ms: i64,
@@ -135,16 +135,16 @@ impl GroupSettings {
         let migration_policy = layers.value("group.consumer.migration.policy").text().to_ascii_lowercase();
         Ok(Self {
             initial_rebalance_delay_ms: layers.number("group.initial.rebalance.delay.ms"),
-            session_timeout_ms: min_classic_timeout_ms..=max_classic_timeout_ms,
+            classic_session_timeout_range_ms: min_classic_timeout_ms..=max_classic_timeout_ms,
             max_classic_size: layers.number("group.max.size"),
-            consumer_protocol: protocols.has_item("consumer"),
+            consumer_protocol_enabled: protocols.has_item("consumer"),
             assignors: read_assignors(layers)?,
             consumer_heartbeat_interval_ms: heartbeat_interval_ms,
             consumer_session_timeout_ms: session_timeout_ms,
             max_consumer_size: layers.number("group.consumer.max.size"),
             assignment_interval_ms: ASSIGNMENT_INTERVAL.read(layers)?.into(),
-            upgrades: matches!(migration_policy.as_str(), "upgrade" | "bidirectional"),
-            downgrades: matches!(migration_policy.as_str(), "downgrade" | "bidirectional"),
+            upgrade_enabled: matches!(migration_policy.as_str(), "upgrade" | "bidirectional"),
+            downgrade_enabled: matches!(migration_policy.as_str(), "downgrade" | "bidirectional"),
             max_metadata_bytes: layers.number("offset.metadata.max.bytes"),
             offsets_retention_ms: layers.number::<i64>("offsets.retention.minutes") * MINUTE_MS,
             offsets_check_interval: layers.duration("offsets.retention.check.interval.ms"),
@@ -171,7 +171,7 @@ fn read_assignors(layers: &Layers) -> Result<Vec<Assignor>, SettingsError> {
 fn parse_assignor(item: &str) -> Option<Assignor> {
     let class_name = item.strip_prefix("org.apache.kafka.coordinator.group.assignor.");
     let name = class_name.and_then(|class_name| class_name.strip_suffix("Assignor")).unwrap_or(item);
-    Assignor::named(&name.to_ascii_lowercase())
+    Assignor::from_name(&name.to_ascii_lowercase())
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::definition::{ConfigType, Definition};
-use super::dynamic::{ChangeError, parse_with_size_limit};
+use super::dynamic::{AlterSettingsError, parse_with_size_limit};
 use super::edit::{Edit, Overrides};
 use super::value::{Value, excerpt};
 use super::{GroupSettings, Settings, table};
@@ -19,7 +19,7 @@ struct GroupSettingBounds {
 }
 
 impl GroupSettingBounds {
-    fn check(&self, name: &str, number: i64) -> Result<(), ChangeError> {
+    fn check(&self, name: &str, number: i64) -> Result<(), AlterSettingsError> {
         let Self { min, max } = *self;
         if (min..=max).contains(&number) {
             return Ok(());
@@ -31,7 +31,7 @@ impl GroupSettingBounds {
         } else {
             format!("{name} must be in the range {min} to {max} inclusive.")
         };
-        Err(ChangeError::Other(message))
+        Err(AlterSettingsError::Other(message))
     }
 
     /// Returns the nearest number within the bounds. Unlike `i64::clamp`, this does not panic if `min` exceeds `max`.
@@ -41,19 +41,20 @@ impl GroupSettingBounds {
 }
 
 impl Settings {
-    /// Applies one edit to a group's overrides. The caller validates the result with [`Settings::check_group`].
-    pub fn edit_group(&self, overrides: &mut Overrides, name: &str, edit: &Edit) -> Result<(), ChangeError> {
+    /// Applies one edit to a group's overrides. The caller validates the result with
+    /// [`Settings::validate_group_overrides`].
+    pub fn edit_group(&self, overrides: &mut Overrides, name: &str, edit: &Edit) -> Result<(), AlterSettingsError> {
         edit.apply(overrides, name, || {
             let definition = group_definition(name)?;
             if definition.config_type != ConfigType::List {
-                return Err(ChangeError::NotAList(definition.name));
+                return Err(AlterSettingsError::NotAList(definition.name));
             }
             Ok(self.layers.inherited_value(definition).unwrap_or_default().to_string())
         })
     }
 
     /// Validates a group's overrides against the table, the broker's bounds and each other.
-    pub fn check_group(&self, overrides: &Overrides) -> Result<(), ChangeError> {
+    pub fn validate_group_overrides(&self, overrides: &Overrides) -> Result<(), AlterSettingsError> {
         let mut parsed = BTreeMap::new();
         for (name, text) in overrides {
             let definition = group_definition(name)?;
@@ -75,7 +76,7 @@ impl Settings {
         &self,
         group_type: &str,
         overrides: &BTreeMap<&str, Value>,
-    ) -> Result<(), ChangeError> {
+    ) -> Result<(), AlterSettingsError> {
         let session = format!("{group_type}.session.timeout.ms");
         let heartbeat = format!("{group_type}.heartbeat.interval.ms");
         if !overrides.contains_key(session.as_str()) && !overrides.contains_key(heartbeat.as_str()) {
@@ -87,14 +88,14 @@ impl Settings {
             overrides.get(name).cloned().or_else(inherited).unwrap_or_default().integer()
         };
         if ms_in_force(&session) <= ms_in_force(&heartbeat) {
-            return Err(ChangeError::Other(format!("{session} must be greater than {heartbeat}")));
+            return Err(AlterSettingsError::Other(format!("{session} must be greater than {heartbeat}")));
         }
         Ok(())
     }
 
     /// Returns the settings of a group with these overrides. The broker's settings may have changed since the overrides
     /// were stored, so each override is moved within the current bounds.
-    pub fn group(&self, overrides: &Overrides) -> GroupSettings {
+    pub fn resolve_group(&self, overrides: &Overrides) -> GroupSettings {
         let override_of = |name: &str| self.bounded_group_override(table::group_setting(name)?, overrides);
         let override_ms = |name| i32::try_from(override_of(name)?.integer()).ok();
         let mut group = self.groups.clone();
@@ -148,8 +149,8 @@ impl Settings {
     }
 }
 
-fn group_definition(name: &str) -> Result<&'static Definition, ChangeError> {
-    table::group_setting(name).ok_or_else(|| ChangeError::UnknownGroupSetting(excerpt(name)))
+fn group_definition(name: &str) -> Result<&'static Definition, AlterSettingsError> {
+    table::group_setting(name).ok_or_else(|| AlterSettingsError::UnknownGroupSetting(excerpt(name)))
 }
 
 #[cfg(test)]
@@ -166,15 +167,18 @@ mod tests {
             ("share.auto.offset.reset=by_duration:1h", "Invalid value by_duration:1h for configuration share."),
             ("zzz=1", "Unknown group config name: zzz"),
         ] {
-            let error = settings.check_group(&overrides(text)).unwrap_err().to_string();
+            let error = settings.validate_group_overrides(&overrides(text)).unwrap_err().to_string();
             assert!(error.starts_with(expected), "{error}");
         }
-        assert_eq!(settings.check_group(&overrides("share.auto.offset.reset=by_duration:P1DT2.5S")), Ok(()));
+        assert_eq!(
+            settings.validate_group_overrides(&overrides("share.auto.offset.reset=by_duration:P1DT2.5S")),
+            Ok(())
+        );
     }
 
     #[test]
     fn a_value_stored_under_wider_bounds_is_moved_within_them() {
-        let group = load("", &[]).group(&overrides("consumer.session.timeout.ms=99000"));
+        let group = load("", &[]).resolve_group(&overrides("consumer.session.timeout.ms=99000"));
         assert_eq!(group.consumer_session_timeout_ms, 60_000);
         assert_eq!(group.consumer_heartbeat_interval_ms, 5000);
     }
@@ -183,6 +187,6 @@ mod tests {
     fn what_is_described_is_accepted_back() {
         let settings = load("", &[]);
         let described = settings.describe_group(&overrides(""));
-        assert_eq!(settings.check_group(&as_overrides(described)), Ok(()));
+        assert_eq!(settings.validate_group_overrides(&as_overrides(described)), Ok(()));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::error::SettingsError;
 use super::layers::Layers;
-use super::listeners::Listener;
+use super::listeners::ListenerSettings;
 use super::value::excerpt;
 
 /// The HTTP listener has this name among the listeners, as in `listener.name.http.ssl.keystore.location`.
@@ -21,17 +21,17 @@ pub(super) enum HttpScheme {
 /// The settings of a broker that has an HTTP listener.
 #[derive(Clone, Debug)]
 pub struct HttpSettings {
-    pub listener: Listener,
+    pub listener: ListenerSettings,
     pub(super) scheme: HttpScheme,
     /// The names that a request's `Host` header may have, in lower case. An IP address is always allowed.
-    pub hosts: Vec<String>,
+    pub allowed_hosts: Vec<String>,
     /// The limit on the series about topics and groups in `/metrics`.
     pub max_series: usize,
 }
 
 impl HttpSettings {
     /// Returns `None` if `http.listener` is not set.
-    pub(super) fn read(layers: &Layers, kafka_listeners: &[Listener]) -> Result<Option<Self>, SettingsError> {
+    pub(super) fn read(layers: &Layers, kafka_listeners: &[ListenerSettings]) -> Result<Option<Self>, SettingsError> {
         let value = layers.value(HTTP_LISTENER);
         let url = value.text().trim().trim_end_matches('/').to_lowercase();
         if url.is_empty() {
@@ -48,12 +48,12 @@ impl HttpSettings {
         }
 
         let hosts = allowed_hosts(layers, &listener, kafka_listeners);
-        Ok(Some(Self { listener, scheme, hosts, max_series: layers.number("http.metrics.max.series") }))
+        Ok(Some(Self { listener, scheme, allowed_hosts: hosts, max_series: layers.number("http.metrics.max.series") }))
     }
 }
 
 /// Parses `host:port`, with or without `http://` or `https://` in front.
-fn parse_url(url: &str) -> Option<(HttpScheme, Listener)> {
+fn parse_url(url: &str) -> Option<(HttpScheme, ListenerSettings)> {
     let (scheme, address) = url.split_once("://").unwrap_or(("", url));
     let scheme = match scheme {
         "" => HttpScheme::Unspecified,
@@ -61,12 +61,16 @@ fn parse_url(url: &str) -> Option<(HttpScheme, Listener)> {
         "https" => HttpScheme::Https,
         _ => return None,
     };
-    let listener = Listener::parse(&format!("{HTTP}://{address}"))?;
+    let listener = ListenerSettings::parse(&format!("{HTTP}://{address}"))?;
     Some((scheme, listener))
 }
 
 /// Returns every host name that the settings give this broker, in lower case.
-fn allowed_hosts(layers: &Layers, http_listener: &Listener, kafka_listeners: &[Listener]) -> Vec<String> {
+fn allowed_hosts(
+    layers: &Layers,
+    http_listener: &ListenerSettings,
+    kafka_listeners: &[ListenerSettings],
+) -> Vec<String> {
     let mut hosts = Vec::new();
     for listener in kafka_listeners {
         if let Some((Some(advertised_host), _port)) = &listener.advertised {

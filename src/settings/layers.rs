@@ -239,7 +239,7 @@ mod tests {
     #[test]
     fn an_override_wins_over_a_stronger_synonym_in_the_file() {
         let settings = load("log.retention.ms = 5", &["log.retention.hours=1"]);
-        assert_eq!(settings.topic(&TopicOverrides::new()).unwrap().retention_ms, Some(3_600_000));
+        assert_eq!(settings.resolve_topic(&TopicOverrides::new()).unwrap().retention_ms, Some(3_600_000));
         let notice = "f:1: log.retention.ms has no effect, because log.retention.hours (--override) wins over it.";
         assert_eq!(settings.notices(), [notice]);
     }

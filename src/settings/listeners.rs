@@ -15,7 +15,7 @@ const SECURITY_PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SA
 
 /// One entry of `listeners`, with its security protocol and its advertised address.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Listener {
+pub struct ListenerSettings {
     /// The name is in upper case.
     pub name: String,
     /// `None` means every interface. An IPv6 address is stored without brackets.
@@ -28,7 +28,7 @@ pub struct Listener {
     pub advertised: Option<(Option<String>, u16)>,
 }
 
-impl Listener {
+impl ListenerSettings {
     /// Parses `NAME://host:port`. The result has the protocol `PLAINTEXT` and no advertised address.
     pub fn parse(entry: &str) -> Option<Self> {
         let (name, address) = entry.split_once("://")?;
@@ -84,7 +84,7 @@ pub fn strip_brackets(host: &str) -> &str {
 }
 
 /// Returns the listeners to open for clients. There is at least one.
-pub fn read(layers: &Layers, notices: &mut Vec<String>) -> Result<Vec<Listener>, SettingsError> {
+pub fn read(layers: &Layers, notices: &mut Vec<String>) -> Result<Vec<ListenerSettings>, SettingsError> {
     let mut listeners = parse_listener_list(layers, LISTENERS)?;
     check_ports(layers, &listeners)?;
     assign_advertised_addresses(layers, &mut listeners)?;
@@ -98,10 +98,10 @@ pub fn read(layers: &Layers, notices: &mut Vec<String>) -> Result<Vec<Listener>,
 }
 
 /// Parses `listeners` or `advertised.listeners`, which have the same form.
-fn parse_listener_list(layers: &Layers, setting: &'static str) -> Result<Vec<Listener>, SettingsError> {
-    let mut listeners: Vec<Listener> = Vec::new();
+fn parse_listener_list(layers: &Layers, setting: &'static str) -> Result<Vec<ListenerSettings>, SettingsError> {
+    let mut listeners: Vec<ListenerSettings> = Vec::new();
     for entry in layers.value(setting).items() {
-        let Some(listener) = Listener::parse(entry) else {
+        let Some(listener) = ListenerSettings::parse(entry) else {
             let problem = format!("has {entry:?}, which is not NAME://host:port as in PLAINTEXT://localhost:9092.");
             return Err(layers.error(setting, problem));
         };
@@ -114,7 +114,7 @@ fn parse_listener_list(layers: &Layers, setting: &'static str) -> Result<Vec<Lis
     Ok(listeners)
 }
 
-fn check_ports(layers: &Layers, listeners: &[Listener]) -> Result<(), SettingsError> {
+fn check_ports(layers: &Layers, listeners: &[ListenerSettings]) -> Result<(), SettingsError> {
     for (index, listener) in listeners.iter().enumerate() {
         if listeners[..index].iter().any(|earlier| earlier.collides_with(listener)) {
             let problem = format!("has port {} twice; each listener needs its own.", listener.port);
@@ -124,7 +124,7 @@ fn check_ports(layers: &Layers, listeners: &[Listener]) -> Result<(), SettingsEr
     Ok(())
 }
 
-fn assign_advertised_addresses(layers: &Layers, listeners: &mut [Listener]) -> Result<(), SettingsError> {
+fn assign_advertised_addresses(layers: &Layers, listeners: &mut [ListenerSettings]) -> Result<(), SettingsError> {
     for advertised in parse_listener_list(layers, ADVERTISED_LISTENERS)? {
         if let Some(address) = advertised.ip_address()
             && address.is_unspecified()
@@ -142,7 +142,11 @@ fn assign_advertised_addresses(layers: &Layers, listeners: &mut [Listener]) -> R
 }
 
 /// Drops the listeners that are meant for a KRaft controller, with a notice for each.
-fn without_controller_listeners(layers: &Layers, listeners: Vec<Listener>, notices: &mut Vec<String>) -> Vec<Listener> {
+fn without_controller_listeners(
+    layers: &Layers,
+    listeners: Vec<ListenerSettings>,
+    notices: &mut Vec<String>,
+) -> Vec<ListenerSettings> {
     let controller_names = layers.value("controller.listener.names");
     let mut for_clients = Vec::new();
     for listener in listeners {
@@ -156,7 +160,7 @@ fn without_controller_listeners(layers: &Layers, listeners: Vec<Listener>, notic
     for_clients
 }
 
-fn assign_protocols(layers: &Layers, listeners: &mut [Listener]) -> Result<(), SettingsError> {
+fn assign_protocols(layers: &Layers, listeners: &mut [ListenerSettings]) -> Result<(), SettingsError> {
     let protocols = read_protocol_map(layers)?;
     for listener in listeners {
         let name = &listener.name;
@@ -200,9 +204,14 @@ mod tests {
     fn each_listener_gets_its_own_advertised_entry() {
         let text = format!("listeners = 'a://:1, B://[::1]:2'\nadvertised.listeners = 'A://kafka:3'\n{MAP}");
         let protocol = "PLAINTEXT";
-        let a =
-            Listener { name: "A".into(), host: None, port: 1, protocol, advertised: Some((Some("kafka".into()), 3)) };
-        let b = Listener { name: "B".into(), host: Some("::1".into()), port: 2, protocol, advertised: None };
+        let a = ListenerSettings {
+            name: "A".into(),
+            host: None,
+            port: 1,
+            protocol,
+            advertised: Some((Some("kafka".into()), 3)),
+        };
+        let b = ListenerSettings { name: "B".into(), host: Some("::1".into()), port: 2, protocol, advertised: None };
         assert_eq!(load(&text, &[]).listeners, [a, b]);
     }
 

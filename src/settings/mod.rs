@@ -44,18 +44,18 @@ pub use authorizer::AuthorizerSettings;
 pub use broker::{QuotaWindows, Settings};
 pub use cleaner::CleanerSettings;
 pub use declared::DeclaredTopic;
-pub use describe::{Described, Source};
-pub use dynamic::{ChangeError, Dynamic, Scope};
+pub use describe::{ConfigSource, DescribedSetting};
+pub use dynamic::{AlterSettingsError, DynamicOverrides, DynamicScope};
 pub use edit::{Edit, Overrides};
 pub use error::SettingsError;
 pub use group_coordinator::{Assignor, GroupSettings, InternalTopicSettings};
 pub use http::{HTTP, HttpSettings};
-pub use listeners::Listener;
+pub use listeners::ListenerSettings;
 pub use network::NetworkSettings;
-pub use portable::Portable;
+pub use portable::PortableSettings;
 pub use security::{
-    ClientAuth, ClientLogin, ClientTls, Material, Mechanism, MirrorSettings, Password, Protection, SaslSettings,
-    Secret, SecuritySettings, TlsSettings, User,
+    ClientAuth, ClientLogin, ClientTls, KeyMaterial, ListenerSecuritySettings, Mechanism, MirrorSettings, Password,
+    SaslSettings, Secret, SecuritySettings, TlsSettings, User,
 };
 pub use share::{OffsetReset, ShareSettings};
 pub use topic::{CompressionType, Durability, TopicOverrides, TopicSettingError, TopicSettings};
@@ -120,7 +120,7 @@ mod testing {
     }
 
     /// Turns described settings back into overrides, as a client does that writes back what it has read.
-    pub fn as_overrides(described: impl IntoIterator<Item = Described>) -> Overrides {
+    pub fn as_overrides(described: impl IntoIterator<Item = DescribedSetting>) -> Overrides {
         described.into_iter().filter_map(|setting| Some((setting.name.into(), setting.value?))).collect()
     }
 }

@@ -33,19 +33,19 @@ const KAFKA_MIN_SEGMENT_BYTES: i64 = 1 << 20;
 
 /// The honoured broker settings that the user has set, statically or dynamically, with the values in force.
 #[derive(Debug, Default, PartialEq)]
-pub struct Portable {
+pub struct PortableSettings {
     /// The settings that topics inherit. All brokers of a cluster have to agree on them.
     pub topic_defaults: BTreeMap<&'static str, String>,
     /// The other settings that Kafka can take over.
     pub others: BTreeMap<&'static str, String>,
     /// The names of the settings that cannot be carried over.
-    pub left_behind: Vec<&'static str>,
+    pub not_portable: Vec<&'static str>,
 }
 
 impl Settings {
     /// Sorts the settings that the user has set by whether Kafka can take them over.
-    pub fn portable(&self) -> Portable {
-        let mut portable = Portable::default();
+    pub fn portable(&self) -> PortableSettings {
+        let mut portable = PortableSettings::default();
         for area in &table::AREAS {
             for definition in area.settings {
                 if !self.is_export_candidate(definition) {
@@ -53,7 +53,7 @@ impl Settings {
                 }
                 let name = definition.name;
                 if !is_portable(area, name) {
-                    portable.left_behind.push(name);
+                    portable.not_portable.push(name);
                 } else if is_inherited_by_topics(name) {
                     portable.topic_defaults.insert(name, self.value_for_kafka(name));
                 } else {
@@ -106,19 +106,20 @@ fn is_inherited_by_topics(name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use crate::settings::Dynamic;
+    use crate::settings::DynamicOverrides;
     use crate::settings::testing::{load, overrides};
 
     #[test]
     fn the_values_in_force_go_under_their_first_names() {
         let given = ["log.retention.hours=-1", "message.max.bytes=1", "num.partitions=3", "log.durability=page-cache"];
-        let dynamic = Dynamic { broker: overrides("message.max.bytes=2"), cluster: overrides("max.connections=9") };
-        let portable = load("", &given).with(&dynamic).unwrap().portable();
+        let dynamic =
+            DynamicOverrides { broker: overrides("message.max.bytes=2"), cluster: overrides("max.connections=9") };
+        let portable = load("", &given).with_dynamic(&dynamic).unwrap().portable();
         assert_eq!(
             portable.topic_defaults,
             [("log.retention.ms", "-1".into()), ("message.max.bytes", "2".into())].into()
         );
         assert_eq!(portable.others, [("num.partitions", "3".into())].into());
-        assert_eq!(portable.left_behind, ["log.durability", "max.connections"]);
+        assert_eq!(portable.not_portable, ["log.durability", "max.connections"]);
     }
 }

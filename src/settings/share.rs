@@ -30,7 +30,7 @@ pub enum OffsetReset {
     Earliest,
     Latest,
     /// The group starts this many milliseconds before the current time.
-    Ago(i64),
+    ByDuration(i64),
 }
 
 /// The broker's settings for share groups, possibly with the overrides of one group applied.
@@ -41,16 +41,16 @@ pub struct ShareSettings {
     /// The shortest time between two assignments of a large group.
     pub assignment_interval_ms: i64,
     /// The duration of a member's acquisition lock on a record.
-    pub lock_ms: i32,
+    pub record_lock_duration_ms: i32,
     /// The number of deliveries after which a record is archived.
-    pub delivery_limit: i16,
+    pub delivery_count_limit: i16,
     /// The limit on the in-flight offsets of one partition.
     pub max_in_flight: i64,
-    pub reset: OffsetReset,
+    pub auto_offset_reset: OffsetReset,
     /// Whether `share.isolation.level` is `read_committed`.
-    pub reads_committed: bool,
+    pub read_committed: bool,
     /// Whether members may renew their acquisition locks.
-    pub renews: bool,
+    pub renew_enabled: bool,
     /// The limit on the members of one group. A group cannot override it.
     pub max_members: usize,
     /// The limit on the broker's share sessions. A group cannot override it.
@@ -68,13 +68,13 @@ impl ShareSettings {
             heartbeat_interval_ms: HEARTBEAT_INTERVAL.read(layers)?,
             session_timeout_ms: SESSION_TIMEOUT.read(layers)?,
             assignment_interval_ms: ASSIGNMENT_INTERVAL.read(layers)?.into(),
-            lock_ms: RECORD_LOCK_DURATION.read(layers)?,
-            delivery_limit: DELIVERY_COUNT_LIMIT.read(layers)? as i16,
+            record_lock_duration_ms: RECORD_LOCK_DURATION.read(layers)?,
+            delivery_count_limit: DELIVERY_COUNT_LIMIT.read(layers)? as i16,
             max_in_flight: MAX_RECORD_LOCKS.read(layers)?.into(),
             // The broker has no setting for the next three fields. Only a group's overrides change them.
-            reset: OffsetReset::Latest,
-            reads_committed: false,
-            renews: true,
+            auto_offset_reset: OffsetReset::Latest,
+            read_committed: false,
+            renew_enabled: true,
             max_members: layers.number("group.share.max.size"),
             max_sessions: layers.number("group.share.max.share.sessions"),
         };
@@ -101,22 +101,22 @@ impl ShareSettings {
             self.assignment_interval_ms = interval_ms;
         }
         if let Some(duration_ms) = integer("share.record.lock.duration.ms") {
-            self.lock_ms = duration_ms as i32;
+            self.record_lock_duration_ms = duration_ms as i32;
         }
         if let Some(limit) = integer("share.delivery.count.limit") {
-            self.delivery_limit = limit as i16;
+            self.delivery_count_limit = limit as i16;
         }
         if let Some(limit) = integer("share.partition.max.record.locks") {
             self.max_in_flight = limit;
         }
         if let Some(strategy) = override_of("share.auto.offset.reset") {
-            self.reset = OffsetReset::from_strategy(strategy.text());
+            self.auto_offset_reset = OffsetReset::from_strategy(strategy.text());
         }
         if let Some(level) = override_of("share.isolation.level") {
-            self.reads_committed = level.text() == "read_committed";
+            self.read_committed = level.text() == "read_committed";
         }
         if let Some(enabled) = override_of("share.renew.acknowledge.enable") {
-            self.renews = enabled.is_true();
+            self.renew_enabled = enabled.is_true();
         }
     }
 }
@@ -127,7 +127,7 @@ impl OffsetReset {
         if strategy == "earliest" {
             return Self::Earliest;
         }
-        parse_by_duration_ms(strategy).map_or(Self::Latest, Self::Ago)
+        parse_by_duration_ms(strategy).map_or(Self::Latest, Self::ByDuration)
     }
 }
 

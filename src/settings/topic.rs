@@ -49,7 +49,7 @@ pub struct TopicSettings {
     pub zstd_level: i32,
     pub max_message_bytes: usize,
     /// The limit on one record of a compressed batch, from `max.decompressed.message.bytes`.
-    pub max_inflated_record_bytes: usize,
+    pub max_decompressed_record_bytes: usize,
     /// Whether `message.timestamp.type` is `LogAppendTime`.
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
@@ -94,7 +94,7 @@ type ParsedOverrides = BTreeMap<&'static str, Value>;
 
 impl Settings {
     /// Validates a topic's overrides, and returns the settings that they give on top of the broker's defaults.
-    pub fn topic(&self, overrides: &TopicOverrides) -> Result<TopicSettings, TopicSettingError> {
+    pub fn resolve_topic(&self, overrides: &TopicOverrides) -> Result<TopicSettings, TopicSettingError> {
         if overrides.is_empty() {
             return Ok(TopicSettings::clone(&self.topic_defaults));
         }
@@ -177,7 +177,7 @@ impl TopicSettings {
             gzip_level: as_i32("compression.gzip.level"),
             zstd_level: as_i32("compression.zstd.level"),
             max_message_bytes: value("max.message.bytes").unsigned().unwrap_or_default(),
-            max_inflated_record_bytes: as_u32("max.decompressed.message.bytes") as usize,
+            max_decompressed_record_bytes: as_u32("max.decompressed.message.bytes") as usize,
             log_append_time: value("message.timestamp.type").text() == "LogAppendTime",
             timestamp_before_max_ms: as_i64("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: as_i64("message.timestamp.after.max.ms"),
@@ -236,7 +236,7 @@ mod tests {
     #[test]
     fn a_topic_wins_over_the_broker_which_wins_over_the_defaults() {
         let settings = load("log.roll.hours = 2\nlog.retention.hours = -1\nlog.durability = 'page-cache'", &[]);
-        let topic = settings.topic(&overrides("cleanup.policy=compact;internal.segment.bytes=100")).unwrap();
+        let topic = settings.resolve_topic(&overrides("cleanup.policy=compact;internal.segment.bytes=100")).unwrap();
 
         // These values come from the topic.
         assert!(topic.compact);
@@ -265,7 +265,7 @@ mod tests {
             ("min.cleanable.dirty.ratio", "2", "2.0", "Value must be no more than 1"),
             ("preallocate", "yes", "yes", "Expected value to be either true or false"),
         ] {
-            let error = load("", &[]).topic(&overrides(&format!("{name}={text}"))).unwrap_err();
+            let error = load("", &[]).resolve_topic(&overrides(&format!("{name}={text}"))).unwrap_err();
             assert_eq!(error.to_string(), format!("Invalid value {shown} for configuration {name}: {reason}"));
         }
     }
@@ -280,7 +280,7 @@ mod tests {
             ("remote.storage.enable=true", "Tiered Storage functionality is disabled in the broker."),
             (&format!("retention.ms={}", "0".repeat(40_000)), "The value of retention.ms exceeds"),
         ] {
-            let error = load("", &[]).topic(&overrides(text)).unwrap_err().to_string();
+            let error = load("", &[]).resolve_topic(&overrides(text)).unwrap_err().to_string();
             assert!(error.starts_with(expected), "{error}");
         }
         assert!(load_error("log.retention.minutes = 0").starts_with("f:1: log.retention.minutes must be at least 1"));

@@ -61,11 +61,11 @@ impl InFlightBatch {
     /// Records that have used half of their deliveries go out without any others, fewer each time, and one by one for
     /// their last delivery. So a record that kills its worker does not use up the deliveries of its neighbours.
     fn throttled_record_limit(&self, settings: &ShareSettings) -> Option<i64> {
-        let throttled_from = ((settings.delivery_limit + 1) / 2).max(2);
+        let throttled_from = ((settings.delivery_count_limit + 1) / 2).max(2);
         if self.delivery_count < throttled_from {
             return None;
         }
-        let is_last_delivery = self.delivery_count + 1 >= settings.delivery_limit;
+        let is_last_delivery = self.delivery_count + 1 >= settings.delivery_count_limit;
         if is_last_delivery {
             return Some(1);
         }

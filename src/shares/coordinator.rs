@@ -44,7 +44,7 @@ impl ShareCoordinator {
         let mut stored = HashMap::new();
         topic.replay(|_, batch, key, value| {
             // A client can have a marker written to any partition, even to one of this topic.
-            if batch.has(BatchHeader::CONTROL) {
+            if batch.has_flag(BatchHeader::CONTROL) {
                 return Some(());
             }
             let (key, in_flight) = InFlightRecords::from_record(key, value)?;
@@ -131,11 +131,11 @@ impl ShareCoordinator {
     /// yet. This blocks on the locks.
     pub fn inspect_positions(&self, group_id: &Str) -> Vec<(TopicPartition, SharePosition)> {
         let partitions =
-            self.groups.inspect(|groups, _| groups.shared_partitions(group_id).cloned().unwrap_or_default());
+            self.groups.inspect(|groups, _| groups.initialized_share_partitions(group_id).cloned().unwrap_or_default());
         let settings = self.services.config.share_settings(group_id);
 
         let position_in = |partition: TopicIdPartition| {
-            let topic = self.services.topics.with_id(partition.topic_id).ok()?;
+            let topic = self.services.topics.get_by_id(partition.topic_id).ok()?;
             let log = topic.partition(partition.partition).ok()?;
             let state =
                 self.partitions.blocking_lock_existing(SharePartitionKey { group_id: group_id.clone(), partition })?;

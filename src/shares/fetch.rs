@@ -102,7 +102,7 @@ impl ShareFetch<'_> {
     pub async fn initialize_partitions(&mut self, partitions: &[TopicIdPartition]) {
         let coordinator = self.coordinator;
         for &partition in partitions {
-            let Ok(topic) = coordinator.services.topics.with_id(partition.topic_id) else { continue };
+            let Ok(topic) = coordinator.services.topics.get_by_id(partition.topic_id) else { continue };
             let Ok(log) = topic.partition(partition.partition) else { continue };
             let mut guard = coordinator.lock(&self.member.group_id, partition).await;
             // The client is told of an error when a fetch reaches the partition and meets the error again.
@@ -142,7 +142,7 @@ impl ShareFetch<'_> {
         let mut limits = self.limits;
 
         for token in std::mem::take(&mut agenda.due) {
-            let has_all_bytes = budget.bytes() > 0 && budget.left() == 0;
+            let has_all_bytes = budget.used_bytes() > 0 && budget.remaining_bytes() == 0;
             if limits.max_records <= 0 || has_all_bytes {
                 break;
             }
@@ -151,7 +151,7 @@ impl ShareFetch<'_> {
             match self.try_partition(partition, limits, &budget, &agenda.watch, token).await {
                 Ok(Attempt::Delivered(delivery)) => {
                     limits.max_records -= delivery.acquired.iter().map(AcquiredRecords::count).sum::<i64>();
-                    budget.fill(&delivery.records);
+                    budget.add_records(&delivery.records);
                     outcomes.push((partition, Ok(delivery)));
                 }
                 Ok(Attempt::Retry) => {
@@ -189,7 +189,7 @@ impl ShareFetch<'_> {
 
         let mut attempt = Attempt::Wait { next_expiry_ms: in_flight.next_expiry_ms() };
         if let Some(plan) = in_flight.plan_acquire(limits, &self.settings)
-            && log.has_or_watch(plan.offsets().start, self.isolation(), (watch, token))
+            && log.has_records_or_watch(plan.offsets().start, self.isolation(), (watch, token))
         {
             let read = match self.read(log, plan.offsets(), budget).await {
                 // Retention has overtaken the plan.
@@ -207,7 +207,7 @@ impl ShareFetch<'_> {
     }
 
     fn isolation(&self) -> IsolationLevel {
-        if self.settings.reads_committed { IsolationLevel::Committed } else { IsolationLevel::Uncommitted }
+        if self.settings.read_committed { IsolationLevel::Committed } else { IsolationLevel::Uncommitted }
     }
 
     async fn read(
@@ -216,17 +216,20 @@ impl ShareFetch<'_> {
         offsets: Range<Offset>,
         budget: &FetchBudget<'_>,
     ) -> Result<LogReadInfo, LogError> {
-        let limit =
-            ReadLimit { isolation: self.isolation(), max_bytes: budget.left(), at_least_one: budget.bytes() == 0 };
+        let limit = ReadLimit {
+            isolation: self.isolation(),
+            max_bytes: budget.remaining_bytes(),
+            at_least_one: budget.used_bytes() == 0,
+        };
         let pool = &self.coordinator.services.pools.read;
-        pool.attempt(|blocking| log.read_batches(offsets.clone(), limit, blocking)).await
+        pool.try_inline_then_run(|blocking| log.read_batches(offsets.clone(), limit, blocking)).await
     }
 
     /// Acquires the planned records that the read has found. The result is `None` if that changed nothing.
     fn acquire(&self, in_flight: &mut InFlightRecords, plan: AcquirePlan, read: LogReadInfo) -> Option<Attempt> {
         let batches: Vec<_> = read.batches.iter().map(|batch| batch.base_offset..batch.next_offset()).collect();
         let undeliverable = undeliverable_offsets(&read, plan.offsets().start);
-        let expires_ms = Time::now().steady_ms + i64::from(self.settings.lock_ms);
+        let expires_ms = Time::now().steady_ms + i64::from(self.settings.record_lock_duration_ms);
 
         let acquired = in_flight.acquire(plan, &batches, &undeliverable, &self.member.member_id, expires_ms);
         if !acquired.is_empty() {
@@ -252,10 +255,10 @@ impl ShareFetch<'_> {
         }
 
         let offsets = log.offset_snapshot();
-        let start_offset = match self.settings.reset {
+        let start_offset = match self.settings.auto_offset_reset {
             OffsetReset::Earliest => offsets.log_start_offset,
             OffsetReset::Latest => offsets.high_watermark,
-            OffsetReset::Ago(duration_ms) => {
+            OffsetReset::ByDuration(duration_ms) => {
                 let timestamp = Time::now().wall_ms.saturating_sub(duration_ms).max(0);
                 let found = self.coordinator.services.pools.read.run(|| log.find_by_time(timestamp)).await?;
                 found.map_or(offsets.high_watermark, |found| found.offset)
@@ -275,23 +278,23 @@ impl ShareFetch<'_> {
 /// acknowledge them.
 fn undeliverable_offsets(read: &LogReadInfo, from: Offset) -> Vec<Range<Offset>> {
     let mut undeliverable = Vec::new();
-    let first_batch_offset = read.batches.first().map_or(read.next, |batch| batch.base_offset);
+    let first_batch_offset = read.batches.first().map_or(read.next_offset, |batch| batch.base_offset);
     if from < first_batch_offset {
         undeliverable.push(from..first_batch_offset);
     }
 
-    let mut aborted_txns = read.aborted.iter().peekable();
+    let mut aborted_txns = read.aborted_txns.iter().peekable();
     let mut aborting_producers = HashSet::new();
     for batch in &read.batches {
         while let Some(begun) = aborted_txns.next_if(|txn| txn.first_offset <= batch.last_offset()) {
             aborting_producers.insert(begun.producer_id);
         }
-        if batch.has(BatchHeader::CONTROL) {
+        if batch.has_flag(BatchHeader::CONTROL) {
             aborting_producers.remove(&batch.producer_id);
         }
 
-        let is_aborted = batch.has(BatchHeader::TRANSACTIONAL) && aborting_producers.contains(&batch.producer_id);
-        if batch.count == 0 || is_aborted {
+        let is_aborted = batch.has_flag(BatchHeader::TRANSACTIONAL) && aborting_producers.contains(&batch.producer_id);
+        if batch.record_count == 0 || is_aborted {
             undeliverable.push(batch.base_offset..batch.next_offset());
         }
     }

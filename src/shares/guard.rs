@@ -78,7 +78,7 @@ impl<'a> SharePartitionGuard<'a> {
     pub fn up_to_date_copy(&self, settings: &ShareSettings) -> Option<InFlightRecords> {
         let mut in_flight = self.state.in_flight.clone()?;
         let partition = self.state.key().partition;
-        if let Ok(topic) = self.coordinator.services.topics.with_id(partition.topic_id)
+        if let Ok(topic) = self.coordinator.services.topics.get_by_id(partition.topic_id)
             && let Ok(log) = topic.partition(partition.partition)
         {
             let offsets = log.offset_snapshot();
@@ -141,7 +141,7 @@ impl<'a> SharePartitionGuard<'a> {
         let coordinator = &self.coordinator.groups;
         coordinator
             .with_groups_durably(|groups, _| {
-                groups.shared_partitions(group_id).is_ok_and(|all| all.contains(partition))
+                groups.initialized_share_partitions(group_id).is_ok_and(|all| all.contains(partition))
             })
             .await
     }

@@ -56,7 +56,7 @@ impl InFlightBatch {
 
     /// Makes the records available again, or archives them if that was their last delivery.
     fn release(&mut self, settings: &ShareSettings) {
-        if self.delivery_count >= settings.delivery_limit {
+        if self.delivery_count >= settings.delivery_count_limit {
             *self = Self::ARCHIVED;
         } else {
             self.state = RecordState::Available;
@@ -205,10 +205,10 @@ impl InFlightRecords {
                 match acknowledge_type {
                     AcknowledgeType::Archive => *batch = InFlightBatch::ARCHIVED,
                     AcknowledgeType::Release => batch.release(settings),
-                    AcknowledgeType::Renew if !settings.renews => return Err(ShareError::NoRenewal),
+                    AcknowledgeType::Renew if !settings.renew_enabled => return Err(ShareError::NoRenewal),
                     AcknowledgeType::Renew => {
                         if let RecordState::Acquired { expires_ms, .. } = &mut batch.state {
-                            *expires_ms = now_ms + i64::from(settings.lock_ms);
+                            *expires_ms = now_ms + i64::from(settings.record_lock_duration_ms);
                         }
                     }
                 }

@@ -78,7 +78,7 @@ impl InFlightRecords {
     pub fn from_record(key: &[u8], value: Option<&[u8]>) -> Option<(SharePartitionKey, Option<Self>)> {
         let ShareSnapshotKey { group_id, topic_id, partition } = ShareSnapshotKey::from_key(key)?;
         let key = SharePartitionKey { group_id, partition: TopicIdPartition::new(topic_id, partition) };
-        let snapshot = ShareSnapshotValue::from_optional(value)?;
+        let snapshot = ShareSnapshotValue::from_value_or_tombstone(value)?;
         Some((key, snapshot.map(Self::from_snapshot)))
     }
 

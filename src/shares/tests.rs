@@ -38,7 +38,7 @@ fn fetch(in_flight: &mut InFlightRecords, limits: AcquireLimits, member: usize, 
     let batches: Vec<_> = bases.map(|base| offsets(base..base + BATCH_SIZE)).collect();
     let undeliverable: Vec<_> = batches.iter().filter(|batch| is_undeliverable(batch.start.0)).cloned().collect();
 
-    let expires_ms = now_ms + i64::from(settings.lock_ms);
+    let expires_ms = now_ms + i64::from(settings.record_lock_duration_ms);
     in_flight.acquire(plan, &batches, &undeliverable, &member.to_string().into(), expires_ms)
 }
 
@@ -64,7 +64,7 @@ struct ModelRecord {
 impl ModelRecord {
     fn release(&mut self, settings: &ShareSettings) {
         self.lock = None;
-        self.is_archived = self.delivery_count >= settings.delivery_limit;
+        self.is_archived = self.delivery_count >= settings.delivery_count_limit;
     }
 }
 
@@ -92,7 +92,7 @@ impl ModelRun {
     }
 
     fn new_lock(&self, member: usize) -> ModelLock {
-        ModelLock { member, expires_ms: self.now_ms + i64::from(self.settings.lock_ms) }
+        ModelLock { member, expires_ms: self.now_ms + i64::from(self.settings.record_lock_duration_ms) }
     }
 
     fn pass_time(&mut self) {

@@ -37,7 +37,7 @@ pub async fn run(client: &Client) {
     share_consumer::audit(client, &ledger).await;
 
     // All offsets are committed for the transactional topic.
-    if let Ok(topic) = client.broker.topics.named(TRANSACTIONAL_TOPIC) {
+    if let Ok(topic) = client.broker.topics.get_by_name(TRANSACTIONAL_TOPIC) {
         check_consumer_group_offset(client, &ledger).await;
         check_transactions(client, &ledger, &topic).await;
     }
@@ -54,7 +54,7 @@ fn check_topics(client: &Client, ledger: &Ledger) {
     for fact in ledger.facts() {
         match fact {
             Fact::TopicSeen { id, name, partition_count, jitter_ms } => {
-                if let Ok(topic) = topics.with_id(*id) {
+                if let Ok(topic) = topics.get_by_id(*id) {
                     assert!(topic.partitions.len() >= *partition_count, "a change of {name} is lost");
                     assert!(topic.settings.segment_jitter_ms >= *jitter_ms, "a change of {name} is lost");
                 } else {
@@ -62,7 +62,7 @@ fn check_topics(client: &Client, ledger: &Ledger) {
                     client.record(Fact::TopicDeleted(*id));
                 }
             }
-            Fact::TopicDeleted(id) => assert!(topics.with_id(*id).is_err(), "a deleted topic is back"),
+            Fact::TopicDeleted(id) => assert!(topics.get_by_id(*id).is_err(), "a deleted topic is back"),
             Fact::Started { cluster_id, .. } => assert_eq!(*cluster_id, client.broker.cluster_id),
             _ => {}
         }
@@ -74,7 +74,7 @@ fn check_leader_epochs(client: &Client, ledger: &Ledger) {
     let last_start_or_stop = ledger.facts().rfind(|fact| matches!(fact, Fact::Started { .. } | Fact::StopRequested));
     let Some(Fact::Started { leader_epochs, .. }) = last_start_or_stop else { return };
     for (id, previous_epoch) in leader_epochs {
-        if let Ok(topic) = client.broker.topics.with_id(*id) {
+        if let Ok(topic) = client.broker.topics.get_by_id(*id) {
             assert!(topic.leader_epoch > *previous_epoch, "an epoch did not rise");
         }
     }

@@ -42,7 +42,7 @@ pub struct Client {
 
 /// A batch that the broker has appended. It counts as acknowledged once the ticket is complete.
 #[derive(Debug, PartialEq)]
-pub struct ProducedBatch {
+pub struct SimulatedBatch {
     pub ticket: Ticket,
     pub base_offset: Offset,
 }
@@ -66,7 +66,7 @@ impl Client {
     pub fn start(recorder: &Arc<Recorder>, ledger: Ledger) -> Result<Self, Box<dyn Error>> {
         let dir = DataDir::open(recorder.disk(), &recorder.root().join(DATA_DIR), None)?;
         let broker = Broker::open(SETTINGS.clone(), Loggers::default(), dir)?;
-        RUNTIME.block_on(broker.take_up_role())?;
+        RUNTIME.block_on(broker.finish_startup())?;
         Ok(Self {
             broker: Arc::new(broker),
             recorder: recorder.clone(),
@@ -155,7 +155,7 @@ impl Client {
         topic: &Topic,
         index: i32,
         batch: Bytes,
-    ) -> Result<ProducedBatch, ErrorCode> {
+    ) -> Result<SimulatedBatch, ErrorCode> {
         let partition_data = vec![PartitionProduceData { index, records: Some(Records::Bytes(batch)) }];
         let topic_data = vec![TopicProduceData { name: topic.name.clone(), topic_id: topic.id, partition_data }];
         let request = ProduceRequest { transactional_id, acks: -1, timeout_ms: 0, topic_data };
@@ -165,7 +165,7 @@ impl Client {
         if result.error_code != ErrorCode::NONE {
             return Err(result.error_code);
         }
-        Ok(ProducedBatch { ticket, base_offset: result.base_offset })
+        Ok(SimulatedBatch { ticket, base_offset: result.base_offset })
     }
 
     async fn fetch(&self, partition: TopicIdPartition, offset: Offset, isolation: IsolationLevel) -> PartitionData {
@@ -229,7 +229,7 @@ impl ConsumedPartition {
             while let Some(aborted) = upcoming_aborts.next_if(|txn| txn.first_offset <= header.last_offset()) {
                 aborting_producers.insert(aborted.producer_id);
             }
-            if header.has(BatchHeader::CONTROL) {
+            if header.has_flag(BatchHeader::CONTROL) {
                 aborting_producers.remove(&header.producer_id);
             } else if !aborting_producers.contains(&header.producer_id) {
                 self.records.extend(decode_records(&batch).into_iter().filter(|record| record.offset >= fetch_offset));
@@ -247,7 +247,7 @@ pub fn is_volatile(topic: &Topic) -> bool {
 pub fn decode_records(batch: &Batch<'_>) -> Vec<ConsumedRecord> {
     let to_text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
     let mut records = Vec::new();
-    let walked = batch.for_each(|record| {
+    let walked = batch.for_each_record(|record| {
         let key = to_text(record.key.unwrap_or_default());
         let value = record.value.map(|value| to_text(value).trim().parse().expect("a value that was sent"));
         records.push(ConsumedRecord { offset: record.offset(&batch.header), content: RecordContent { key, value } });
@@ -258,16 +258,17 @@ pub fn decode_records(batch: &Batch<'_>) -> Vec<ConsumedRecord> {
 
 fn anonymous_peer() -> Peer {
     Peer {
-        info: ConnectionInfo::new(Peer::next_number(), ([127, 0, 0, 1], 1).into(), "PLAINTEXT".into()).into(),
+        info: ConnectionInfo::new(Peer::next_connection_number(), ([127, 0, 0, 1], 1).into(), "PLAINTEXT".into())
+            .into(),
         realm: None,
-        login: SaslAuthenticator::as_principal(Principal::anonymous()).into(),
+        authenticator: SaslAuthenticator::authenticated_as(Principal::anonymous()).into(),
         meter: Default::default(),
         broker_host: "localhost".into(),
         broker_port: 1,
-        came_as_advertised: true,
+        can_reach_advertised_address: true,
         closing: Default::default(),
-        backlog: ResponseMemory::new(usize::MAX).into(),
-        turn: Default::default(),
+        response_memory: ResponseMemory::new(usize::MAX).into(),
+        large_request_permit: Default::default(),
         has_share_sessions: false.into(),
     }
 }
@@ -284,7 +285,7 @@ fn request_header(api_key: i16, version: i16, body_form: Encoding) -> Frame {
     correlation_id.write(&mut frame, header_form);
     client_id_length.write(&mut frame, header_form);
     if body_form.flexible {
-        frame.tagged_fields(Vec::new());
+        frame.put_tagged_fields(Vec::new());
     }
     frame
 }

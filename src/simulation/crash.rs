@@ -108,7 +108,7 @@ impl DiskAndLedger {
         let position = random.usize(..bytes.len());
         let (batch_start, header) = find_batch_at(&bytes, position);
         // Nothing protects the leader epoch, and a batch without records has none to lose.
-        if LEADER_EPOCH_BYTES.contains(&(position - batch_start)) || header.count <= 0 {
+        if LEADER_EPOCH_BYTES.contains(&(position - batch_start)) || header.record_count <= 0 {
             return;
         }
 

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use rustix::io::Errno;
 
 use super::RUNTIME;
-use super::client::{Client, PRODUCE_VERSION, ProducedBatch};
+use super::client::{Client, PRODUCE_VERSION, SimulatedBatch};
 use super::crash::CrashKind;
 use super::ledger::Ledger;
 use super::workload::{WorkloadTopic, create_topic};
@@ -46,7 +46,7 @@ impl OneTopicBroker {
     }
 
     fn topic(&self) -> Arc<Topic> {
-        self.client.broker.topics.named(TOPIC.name).unwrap()
+        self.client.broker.topics.get_by_name(TOPIC.name).unwrap()
     }
 
     /// Returns a new disk with what a power cut would leave now.
@@ -56,7 +56,7 @@ impl OneTopicBroker {
     }
 
     /// Produces a value, without waiting until it is durable.
-    fn send(&self, value: u64) -> Result<ProducedBatch, ErrorCode> {
+    fn send(&self, value: u64) -> Result<SimulatedBatch, ErrorCode> {
         let mut builder = BatchBuilder::new(now_ms());
         builder.push(None, Some(value.to_string().as_bytes()));
         let batch = builder.finish().to_vec().into();
@@ -93,14 +93,14 @@ impl Drop for OneTopicBroker {
 
 /// Makes these operations fail with EIO on every path that contains `path_part`.
 fn inject_eio(recorder: &Recorder, operations: &'static [DiskOperation], path_part: &'static str) {
-    recorder.inject(move |operation, path: &Path| {
+    recorder.inject_faults(move |operation, path: &Path| {
         let fails = operations.contains(&operation) && path.to_string_lossy().contains(path_part);
         fails.then_some(Errno::IO)
     });
 }
 
 fn clear_faults(recorder: &Recorder) {
-    recorder.inject(|_, _| None);
+    recorder.inject_faults(|_, _| None);
 }
 
 #[test]
@@ -162,11 +162,11 @@ fn a_failed_sync_is_never_acknowledged_or_retried_and_stops_the_broker() {
     let mut sync_error = Some(Errno::IO);
     broker
         .recorder()
-        .inject(move |operation, _| if operation == DiskOperation::Sync { sync_error.take() } else { None });
+        .inject_faults(move |operation, _| if operation == DiskOperation::Sync { sync_error.take() } else { None });
 
     let produced = broker.send(2).unwrap();
     let log_manager = &broker.client.broker.log_manager;
-    RUNTIME.block_on(log_manager.disk().failed());
+    RUNTIME.block_on(log_manager.disk().wait_for_failure());
 
     assert!(broker.client.broker.close().is_err());
     assert!(!log_manager.is_durable(produced.ticket));

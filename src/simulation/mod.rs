@@ -94,7 +94,7 @@ impl CrashSimulation {
     fn run_workload(&mut self, state: DiskAndLedger, random: &mut Rng) -> FinishedRun {
         let client = self.start_and_audit(state);
         if one_in(4, random) {
-            client.recorder.inject(randomly_failing_writes(random.fork()));
+            client.recorder.inject_faults(randomly_failing_writes(random.fork()));
         }
         RUNTIME.block_on(workload::run(&client, random));
 
@@ -127,7 +127,7 @@ impl CrashSimulation {
     /// Stops the log manager's background work, and returns what the run has left.
     fn end_run(&mut self, client: &Client) -> DiskAndLedger {
         client.broker.log_manager.stop();
-        self.reached_syncs.extend(client.recorder.sites());
+        self.reached_syncs.extend(client.recorder.reached_sites());
         DiskAndLedger { history: client.recorder.history(), ledger: client.ledger.lock().clone() }
     }
 }
@@ -136,7 +136,7 @@ impl CrashSimulation {
 fn close_broker(client: &Client, random: &mut Rng) -> bool {
     client.record(Fact::StopRequested);
     if one_in(3, random) {
-        client.recorder.inject(|operation, _| (operation == DiskOperation::Write).then_some(Errno::NOSPC));
+        client.recorder.inject_faults(|operation, _| (operation == DiskOperation::Write).then_some(Errno::NOSPC));
     }
     if client.broker.close().is_err() {
         return false;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use fastrand::Rng;
 
-use super::client::{Client, PRODUCE_VERSION, ProducedBatch, decode_records, is_volatile};
+use super::client::{Client, PRODUCE_VERSION, SimulatedBatch, decode_records, is_volatile};
 use super::ledger::{Fact, RecordContent};
 use super::one_in;
 use super::workload::{COMPACTED_TOPIC, TRANSACTIONAL_TOPIC};
@@ -19,7 +19,8 @@ const KEYS_PER_PRODUCER: u8 = 3;
 
 /// Builds a batch with the producer fields of `header`. Values are padded with spaces, so that batches differ in size.
 pub fn encode_batch(records: &[RecordContent], header: BatchHeader, random: &mut Rng) -> Bytes {
-    let mut builder = BatchBuilder::like(BatchHeader { base_timestamp: now_ms(), max_timestamp: now_ms(), ..header });
+    let mut builder =
+        BatchBuilder::with_header(BatchHeader { base_timestamp: now_ms(), max_timestamp: now_ms(), ..header });
     for RecordContent { key, value } in records {
         let value = value.map(|value| format!("{value:<width$}", width = random.usize(..80)));
         builder.push(Some(key.as_bytes()), value.as_ref().map(String::as_bytes));
@@ -106,7 +107,7 @@ impl IdempotentProducer<'_> {
 
     /// Sends the batch again after each storage error, so that no later batch overtakes it. Returns `None` if the
     /// partition has been deleted.
-    async fn produce_with_retries(&self, topic: &Topic, index: i32, batch: Bytes) -> Option<ProducedBatch> {
+    async fn produce_with_retries(&self, topic: &Topic, index: i32, batch: Bytes) -> Option<SimulatedBatch> {
         loop {
             match self.client.produce(PRODUCE_VERSION, None, topic, index, batch.clone()).await {
                 Ok(produced) => return Some(produced),
@@ -121,7 +122,7 @@ impl IdempotentProducer<'_> {
 /// A batch that the broker has appended, and whose response the producer has not got yet.
 struct UnacknowledgedBatch {
     partition: TopicIdPartition,
-    produced: ProducedBatch,
+    produced: SimulatedBatch,
     records: Vec<RecordContent>,
     is_volatile: bool,
 }
@@ -148,7 +149,7 @@ pub async fn retry_last_batches(client: &Client) {
     }
 
     for (partition, batch) in last_batches.into_values() {
-        let Ok(topic) = client.broker.topics.with_id(partition.topic_id) else { continue };
+        let Ok(topic) = client.broker.topics.get_by_id(partition.topic_id) else { continue };
         // Producers of later runs use the same keys, and this batch would write old values over theirs.
         if topic.name == COMPACTED_TOPIC {
             continue;

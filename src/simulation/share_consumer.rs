@@ -56,7 +56,7 @@ impl AcceptedOffsets {
 /// Runs the member. It releases no record, so none is delivered more often than there are runs, which is below the
 /// delivery limit.
 pub async fn run(client: Client, mut random: Rng) {
-    let Ok(topic) = client.broker.topics.named(RETENTION_TOPIC) else { return };
+    let Ok(topic) = client.broker.topics.get_by_name(RETENTION_TOPIC) else { return };
     let partition = TopicIdPartition::new(topic.id, PARTITION_INDEX);
     if !join_group(&client).await {
         return;
@@ -136,7 +136,7 @@ fn fetch_request(
 /// Checks the group's lag, which counts the offsets that will still be delivered. It must count no offset whose
 /// acceptance was confirmed, and every offset whose acceptance was never requested.
 pub async fn audit(client: &Client, ledger: &Ledger) {
-    let Ok(topic) = client.broker.topics.named(RETENTION_TOPIC) else { return };
+    let Ok(topic) = client.broker.topics.get_by_name(RETENTION_TOPIC) else { return };
     let partition = TopicIdPartition::new(topic.id, PARTITION_INDEX);
     let AcceptedOffsets { requested, confirmed } = AcceptedOffsets::from_ledger(ledger, partition);
     let log_offsets = topic.partitions[PARTITION_INDEX as usize].offset_snapshot();

@@ -101,7 +101,7 @@ impl TransactionalProducer<'_> {
     /// Writes one record, whose key and value are both `number`, and waits until it is acknowledged.
     async fn write_record(&mut self, index: i32, number: u64, random: &mut Rng) -> Result<(), TxnAbandoned> {
         let client = self.client;
-        let topic = client.broker.topics.named(TRANSACTIONAL_TOPIC).map_err(|_| TxnAbandoned)?;
+        let topic = client.broker.topics.get_by_name(TRANSACTIONAL_TOPIC).map_err(|_| TxnAbandoned)?;
         if self.is_v1() {
             self.add_partition(index).await;
         }

@@ -98,7 +98,7 @@ pub async fn run(client: &Client, random: &mut Rng) {
     };
     tokio::select! {
         () = join_all => {}
-        () = client.broker.log_manager.disk().failed() => {}
+        () = client.broker.log_manager.disk().wait_for_failure() => {}
     }
     tasks.shutdown().await;
 }
@@ -122,7 +122,7 @@ pub async fn create_topic(client: &Client, topic: &WorkloadTopic, random: &mut R
     let request = CreateTopicsRequest { topics: vec![creatable], ..Default::default() };
     let response: CreateTopicsResponse = client.call(CREATE_TOPICS_VERSION, request).await;
     if response.topics[0].error_code == ErrorCode::NONE {
-        client.record_topic(&client.broker.topics.named(topic.name).unwrap());
+        client.record_topic(&client.broker.topics.get_by_name(topic.name).unwrap());
     }
 }
 
@@ -184,7 +184,7 @@ async fn run_administrator(client: Client, mut random: Rng) {
 
     for _ in 0..STEPS {
         pause(&client, &mut random).await;
-        let Ok(topic) = client.broker.topics.named(RECREATED_TOPIC) else {
+        let Ok(topic) = client.broker.topics.get_by_name(RECREATED_TOPIC) else {
             create_topic(&client, &RECREATED, &mut random).await;
             continue;
         };
@@ -196,7 +196,7 @@ async fn run_administrator(client: Client, mut random: Rng) {
             _ => delete_records(&client, &mut random).await,
         }
 
-        if let Ok(topic) = client.broker.topics.named(RECREATED_TOPIC) {
+        if let Ok(topic) = client.broker.topics.get_by_name(RECREATED_TOPIC) {
             client.record_topic(&topic);
         }
     }
@@ -226,7 +226,7 @@ async fn raise_jitter(client: &Client, topic: &Topic) {
 
 async fn delete_records(client: &Client, random: &mut Rng) {
     let name = random.choice([RETENTION_TOPIC, RETENTION_TOPIC, PAGE_CACHE_TOPIC]).unwrap();
-    let Ok(topic) = client.broker.topics.named(name) else { return };
+    let Ok(topic) = client.broker.topics.get_by_name(name) else { return };
     let partition_index = random.i32(0..topic.partitions.len() as i32);
     let partition = TopicIdPartition::new(topic.id, partition_index);
 
@@ -268,11 +268,11 @@ fn write_checkpoint(client: &Client) -> std::io::Result<()> {
 
 fn flush_and_purge(client: &Client) {
     let _ = client.broker.log_manager.flush_idle_logs(now_ms());
-    let _ = client.broker.topics.purge();
+    let _ = client.broker.topics.purge_deleted();
 }
 
 fn enforce_retention(client: &Client) {
-    let Ok(topic) = client.broker.topics.named(RETENTION_TOPIC) else { return };
+    let Ok(topic) = client.broker.topics.get_by_name(RETENTION_TOPIC) else { return };
     for (index, log) in (0..).zip(&topic.partitions) {
         // The new start is known only afterwards, but records may be missing from the moment that retention begins.
         let began = client.recorder.now();
@@ -293,7 +293,7 @@ fn compact(client: &Client, random: &mut Rng) {
     let end_of_time = || i64::MAX;
     let rounds = random.u8(1..3);
     for _ in 0..rounds {
-        cleaner.round(end_of_time, || write_checkpoint(client));
+        cleaner.run_round(end_of_time, || write_checkpoint(client));
     }
 }
 

@@ -8,7 +8,7 @@ use crate::protocol::Str;
 use crate::settings::{Edit, Settings};
 
 /// A change to the settings of one topic.
-pub struct Alteration {
+pub struct TopicAlteration {
     pub topic: Str,
     /// Whether the settings that are not edited go back to their defaults.
     pub resets_others: bool,
@@ -19,7 +19,7 @@ pub struct Alteration {
 impl Topics {
     /// Alters each topic wholly or not at all, and returns a result for each, in order. No topic may be named twice. A
     /// dry run returns the same results and changes nothing.
-    pub fn configure(&self, alterations: &[Alteration], dry_run: bool) -> Vec<TopicResult> {
+    pub fn configure(&self, alterations: &[TopicAlteration], dry_run: bool) -> Vec<TopicResult> {
         let mut state = self.mutation_lock.lock();
         let plans = alterations.iter().map(|alteration| self.plan_alteration(alteration)).collect();
         let total_partitions = state.total_partitions;
@@ -36,7 +36,7 @@ impl Topics {
     }
 
     /// Puts new defaults of the broker in force, on every topic that does not override them.
-    pub fn inherit(&self, broker_settings: Arc<Settings>) {
+    pub fn apply_broker_defaults(&self, broker_settings: Arc<Settings>) {
         let _mutation_guard = self.mutation_lock.lock();
         let previous = std::mem::replace(&mut *self.settings.write(), broker_settings.clone());
         if previous.topic_defaults == broker_settings.topic_defaults {
@@ -45,7 +45,7 @@ impl Topics {
 
         for topic in self.all() {
             // Overrides that were valid stay valid under any defaults.
-            if let Ok(settings) = self.resolve(&topic.overrides)
+            if let Ok(settings) = self.resolve_settings(&topic.overrides)
                 && settings != topic.settings
             {
                 let updated = Topic { settings, ..Topic::clone(&topic) };
@@ -56,8 +56,8 @@ impl Topics {
     }
 
     /// Builds the version of a topic that has the alteration applied, without publishing it.
-    fn plan_alteration(&self, alteration: &Alteration) -> Result<Topic, TopicError> {
-        let current = self.named(&alteration.topic)?;
+    fn plan_alteration(&self, alteration: &TopicAlteration) -> Result<Topic, TopicError> {
+        let current = self.get_by_name(&alteration.topic)?;
         let mut topic = Topic::clone(&current);
         if alteration.resets_others {
             topic.overrides.clear();
@@ -67,7 +67,7 @@ impl Topics {
                 .edit_topic(&mut topic.overrides, name, edit)
                 .map_err(|error| TopicError::Setting(error.into()))?;
         }
-        topic.settings = self.resolve(&topic.overrides)?;
+        topic.settings = self.resolve_settings(&topic.overrides)?;
         Ok(topic)
     }
 }

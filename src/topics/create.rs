@@ -11,7 +11,7 @@ use crate::settings::TopicOverrides;
 pub struct NewTopic {
     pub name: String,
     /// The number of partitions.
-    pub partitions: usize,
+    pub partition_count: usize,
     pub overrides: TopicOverrides,
 }
 
@@ -60,17 +60,17 @@ impl Topics {
     }
 
     /// Checks that `wanted` is more partitions than the topic has, and returns that number.
-    pub fn check_growth(topic: &Topic, wanted: i32) -> Result<usize, TopicError> {
+    pub fn check_partition_increase(topic: &Topic, wanted: i32) -> Result<usize, TopicError> {
         let current = topic.partitions.len();
         match usize::try_from(wanted) {
             Ok(count) if count > current => Ok(count),
-            Ok(count) if count == current => Err(TopicError::SameCount(current)),
+            Ok(count) if count == current => Err(TopicError::SamePartitionCount(current)),
             _ => Err(TopicError::FewerPartitions { name: topic.name.clone(), current, wanted }),
         }
     }
 
     /// Adds partitions to topics. No topic may be named twice.
-    pub fn grow(&self, increases: &[PartitionIncrease], dry_run: bool) -> Vec<TopicResult> {
+    pub fn create_partitions(&self, increases: &[PartitionIncrease], dry_run: bool) -> Vec<TopicResult> {
         let mut state = self.mutation_lock.lock();
         let mut total_partitions = state.total_partitions;
         let mut plans = Vec::with_capacity(increases.len());
@@ -96,11 +96,11 @@ impl Topics {
             name: Str::from(new_topic.name),
             id,
             partitions: Vec::new(),
-            settings: self.resolve(&new_topic.overrides)?,
+            settings: self.resolve_settings(&new_topic.overrides)?,
             overrides: new_topic.overrides,
             leader_epoch: LeaderEpoch(0),
         };
-        self.add_partitions(&mut topic, new_topic.partitions, total_partitions, dry_run)?;
+        self.add_partitions(&mut topic, new_topic.partition_count, total_partitions, dry_run)?;
         planned_names.insert(&topic.name);
         Ok(topic)
     }
@@ -113,9 +113,9 @@ impl Topics {
         total_partitions: &mut usize,
         dry_run: bool,
     ) -> Result<Topic, TopicError> {
-        let current = self.with_id(id).map_err(|_| TopicError::Unknown)?;
+        let current = self.get_by_id(id).map_err(|_| TopicError::Unknown)?;
         current.check_not_internal()?;
-        let count = Self::check_growth(&current, count)?;
+        let count = Self::check_partition_increase(&current, count)?;
 
         let mut topic = Topic::clone(&current);
         self.add_partitions(&mut topic, count, total_partitions, dry_run)?;
@@ -131,13 +131,13 @@ impl Topics {
         dry_run: bool,
     ) -> Result<(), TopicError> {
         if count > MAX_PARTITIONS_PER_TOPIC {
-            return Err(TopicError::TooManyInTopic);
+            return Err(TopicError::TooManyPartitionsInTopic);
         }
         let new_indexes = topic.partitions.len()..count;
         let new_total = *total_partitions + new_indexes.len();
         let max_partitions = self.settings().max_partitions;
         if new_total > max_partitions {
-            return Err(TopicError::TooManyInAll(max_partitions));
+            return Err(TopicError::TooManyPartitionsInBroker(max_partitions));
         }
 
         for index in new_indexes {

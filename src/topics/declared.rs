@@ -2,7 +2,7 @@
 //! taken away or overwritten, because that could cost records. Such a conflict is only logged.
 
 use super::name::{self, CollisionIndex};
-use super::{Alteration, NewTopic, PartitionIncrease, Topic, TopicError, Topics};
+use super::{NewTopic, PartitionIncrease, Topic, TopicAlteration, TopicError, Topics};
 use crate::settings::{DeclaredTopic, Edit};
 
 /// Why a topic cannot be as the settings declare it.
@@ -37,12 +37,12 @@ pub fn check_declared(declarations: &[DeclaredTopic]) -> Result<(), DeclarationE
 impl Topics {
     /// Creates the declared topics that are missing, and brings the others in line with their declarations. This
     /// blocks on the disk.
-    pub fn declare(&self, declarations: &[DeclaredTopic]) -> Result<(), DeclarationError> {
+    pub fn apply_declarations(&self, declarations: &[DeclaredTopic]) -> Result<(), DeclarationError> {
         check_declared(declarations)?;
         self.create_missing(declarations)?;
 
         for declared in declarations {
-            let Ok(topic) = self.named(&declared.name) else { continue };
+            let Ok(topic) = self.get_by_name(&declared.name) else { continue };
             if let Err(error) = self.update_to_declared(&topic, declared) {
                 tolerate_storage_error(declared, error)?;
             }
@@ -51,11 +51,12 @@ impl Topics {
     }
 
     fn create_missing(&self, declarations: &[DeclaredTopic]) -> Result<(), DeclarationError> {
-        let missing: Vec<_> = declarations.iter().filter(|declared| self.named(&declared.name).is_err()).collect();
+        let missing: Vec<_> =
+            declarations.iter().filter(|declared| self.get_by_name(&declared.name).is_err()).collect();
         let default_partitions = self.settings().num_partitions;
         let new_topics = missing.iter().map(|declared| NewTopic {
             name: declared.name.clone(),
-            partitions: declared.partitions.unwrap_or(default_partitions) as usize,
+            partition_count: declared.partitions.unwrap_or(default_partitions) as usize,
             overrides: declared.config.clone(),
         });
 
@@ -81,7 +82,9 @@ impl Topics {
 
         if declared_count > count {
             let dry_run = false;
-            for result in self.grow(&[PartitionIncrease { topic_id: topic.id, new_count: declared_count }], dry_run) {
+            for result in
+                self.create_partitions(&[PartitionIncrease { topic_id: topic.id, new_count: declared_count }], dry_run)
+            {
                 result?;
             }
             tracing::info!("topic {name} has grown from {count} to {declared_count} partitions");
@@ -114,7 +117,7 @@ impl Topics {
             return Ok(());
         }
 
-        let alteration = Alteration { topic: topic.name.clone(), resets_others: false, edits };
+        let alteration = TopicAlteration { topic: topic.name.clone(), resets_others: false, edits };
         let dry_run = false;
         for result in self.configure(&[alteration], dry_run) {
             result?;

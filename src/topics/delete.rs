@@ -71,7 +71,7 @@ impl Topics {
     }
 
     fn find_deletable(&self, id: Uuid) -> TopicResult {
-        let topic = self.with_id(id)?;
+        let topic = self.get_by_id(id)?;
         topic.check_not_internal()?;
         Ok(topic)
     }
@@ -90,7 +90,7 @@ impl Topics {
     }
 
     /// Removes the files of deleted topics.
-    pub fn purge(&self) -> std::io::Result<()> {
+    pub fn purge_deleted(&self) -> std::io::Result<()> {
         dirs::purge_deleted(&self.log_manager)
     }
 
@@ -102,7 +102,7 @@ impl Topics {
         for RecordDeletion { topic, partition: index, before: offset } in requests {
             let log = topic.partition(*index)?;
             let raises_log_start = *offset > log.deleted_before();
-            let topic_still_exists = self.with_id(topic.id).is_ok();
+            let topic_still_exists = self.get_by_id(topic.id).is_ok();
             if raises_log_start && topic_still_exists {
                 // If a partition is named twice, the higher offset counts.
                 let partition = TopicIdPartition::new(topic.id, *index);

@@ -76,7 +76,7 @@ pub(super) fn purge_deleted(log_manager: &LogManager) -> io::Result<()> {
             let last_handle = disk.open(&path);
             disk.remove_file(&path)?;
             if let Ok(file) = last_handle {
-                file.free_gently();
+                file.free_gradually();
             }
         }
         disk.remove_dir(&dir)?;

@@ -76,7 +76,7 @@ impl Topics {
             name: value.name.clone(),
             id,
             partitions: Vec::with_capacity(value.partitions.max(0) as usize),
-            settings: self.resolve(&overrides)?,
+            settings: self.resolve_settings(&overrides)?,
             overrides,
             leader_epoch: value.leader_epoch,
         };
@@ -121,7 +121,7 @@ impl Topics {
         let root = self.log_manager.root();
         for dir_name in self.log_manager.disk().list(root)? {
             let Some((topic_name, index)) = dirs::parse_dir_name(&dir_name) else { continue };
-            let partition_exists = self.named(topic_name).is_ok_and(|topic| topic.partition(index).is_ok());
+            let partition_exists = self.get_by_name(topic_name).is_ok_and(|topic| topic.partition(index).is_ok());
             if !partition_exists {
                 tracing::warn!("{:?} belongs to no topic, and is left as it is", root.join(dir_name));
             }
@@ -139,7 +139,7 @@ fn take_deleted_topics(image: &mut MetadataImage) -> Vec<DeletedTopic> {
     // so the deletion must not move any.
     for topic in &mut deleted {
         let is_name_reused = image.topics.values().any(|live| live.name == topic.value.name);
-        if image.damaged || is_name_reused {
+        if image.has_lost_records || is_name_reused {
             topic.value.partitions = 0;
         }
     }

@@ -8,11 +8,14 @@ use crate::protocol::{LeaderEpoch, Offset, TopicIdPartition, Uuid};
 
 impl Topics {
     /// Raises the leader epochs of the topics with these ids. An epoch that is not above the topic's changes nothing.
-    pub fn raise_epochs(&self, new_epochs: impl IntoIterator<Item = (Uuid, LeaderEpoch)>) -> Result<(), TopicError> {
+    pub fn raise_leader_epochs(
+        &self,
+        new_epochs: impl IntoIterator<Item = (Uuid, LeaderEpoch)>,
+    ) -> Result<(), TopicError> {
         let _mutation_guard = self.mutation_lock.lock();
         let mut raised = Vec::new();
         for (id, leader_epoch) in new_epochs {
-            if let Ok(topic) = self.with_id(id)
+            if let Ok(topic) = self.get_by_id(id)
                 && topic.leader_epoch < leader_epoch
             {
                 raised.push(Topic { leader_epoch, ..Topic::clone(&topic) });
@@ -36,7 +39,7 @@ impl Topics {
     /// The metadata log holds the truncation until it is complete, so that a start after a crash repeats it.
     pub fn truncate_to(&self, id: Uuid, index: i32, end: Offset) -> Result<(), TopicError> {
         let _mutation_guard = self.mutation_lock.lock();
-        let topic = self.with_id(id)?;
+        let topic = self.get_by_id(id)?;
         let old_log = topic.partition(index)?;
         let partition = TopicIdPartition::new(id, index);
         self.metadata.commit([MetadataRecord::PendingTruncation(partition, Some(end))])?;
@@ -74,7 +77,7 @@ impl Topics {
         if partitions.is_empty() {
             return Ok(());
         }
-        self.log_manager.forget_old_logs(|| self.logs())?;
+        self.log_manager.reset_checkpoint_and_redo_log(|| self.logs())?;
 
         let tombstones = partitions.iter().map(|partition| MetadataRecord::PendingTruncation(*partition, None));
         self.metadata.commit_from_reserve(tombstones)

@@ -17,7 +17,7 @@ pub mod name;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use configure::Alteration;
+pub use configure::TopicAlteration;
 pub use create::{NewTopic, PartitionIncrease};
 use dashmap::DashMap;
 pub use declared::check_declared;
@@ -51,15 +51,15 @@ pub enum TopicError {
     #[error("This server does not host this topic ID.")]
     UnknownId,
     #[error("Topic already has {0} partition(s).")]
-    SameCount(usize),
+    SamePartitionCount(usize),
     #[error("The topic {name} currently has {current} partition(s); {wanted} would not be an increase.")]
     FewerPartitions { name: Str, current: usize, wanted: i32 },
     #[error("{0} holds the broker's own state, so it cannot be deleted or given more partitions.")]
     Internal(Str),
     #[error("A topic can have {MAX_PARTITIONS_PER_TOPIC} partitions at most.")]
-    TooManyInTopic,
+    TooManyPartitionsInTopic,
     #[error("The broker would have more than {0} partitions. Delete topics, or raise max.partitions.")]
-    TooManyInAll(usize),
+    TooManyPartitionsInBroker(usize),
     #[error("{0}")]
     Setting(Arc<TopicSettingError>),
     #[error("{0}")]
@@ -74,7 +74,7 @@ impl From<LogError> for TopicError {
 
 /// How the leader epoch in a request differs from the topic's.
 #[derive(Debug, thiserror::Error)]
-pub enum EpochError {
+pub enum LeaderEpochError {
     #[error("the client's leader epoch is out of date")]
     Stale,
     #[error("the client's leader epoch is yet to come")]
@@ -111,13 +111,13 @@ impl Topic {
     }
 
     /// Checks the leader epoch that a client believes to be the current one. `LeaderEpoch::NONE` always passes.
-    pub fn check_epoch(&self, client_epoch: LeaderEpoch) -> Result<(), EpochError> {
+    pub fn check_leader_epoch(&self, client_epoch: LeaderEpoch) -> Result<(), LeaderEpochError> {
         if client_epoch == LeaderEpoch::NONE || client_epoch == self.leader_epoch {
             Ok(())
         } else if client_epoch < self.leader_epoch {
-            Err(EpochError::Stale)
+            Err(LeaderEpochError::Stale)
         } else {
-            Err(EpochError::Ahead)
+            Err(LeaderEpochError::Ahead)
         }
     }
 
@@ -183,27 +183,27 @@ pub struct Topics {
 
 impl Topics {
     /// Returns the topic with this name.
-    pub fn named(&self, name: &str) -> Result<Arc<Topic>, TopicError> {
+    pub fn get_by_name(&self, name: &str) -> Result<Arc<Topic>, TopicError> {
         self.by_name.get(name).map(|topic| topic.clone()).ok_or(TopicError::Unknown)
     }
 
     /// Returns the topic with this id.
-    pub fn with_id(&self, id: Uuid) -> Result<Arc<Topic>, TopicError> {
+    pub fn get_by_id(&self, id: Uuid) -> Result<Arc<Topic>, TopicError> {
         self.by_id.get(&id).map(|topic| topic.clone()).ok_or(TopicError::UnknownId)
     }
 
     /// Returns the topic that a request names.
     pub fn find(&self, topic: &TopicRef) -> Result<Arc<Topic>, TopicError> {
         match topic {
-            TopicRef::Name(name) => self.named(name),
-            TopicRef::Id(id) => self.with_id(*id),
+            TopicRef::Name(name) => self.get_by_name(name),
+            TopicRef::Id(id) => self.get_by_id(*id),
         }
     }
 
     /// Returns the topic with this name. A name that no topic can have gives `InvalidName` rather than `Unknown`,
     /// because Kafka tells the two apart in some requests.
-    pub fn validly_named(&self, name: &str) -> Result<Arc<Topic>, TopicError> {
-        let found = self.named(name);
+    pub fn get_by_validated_name(&self, name: &str) -> Result<Arc<Topic>, TopicError> {
+        let found = self.get_by_name(name);
         if found.is_err() {
             name::validate(name)?;
         }
@@ -211,7 +211,7 @@ impl Topics {
     }
 
     /// Returns a number that rises after each change to any topic.
-    pub fn changes(&self) -> u64 {
+    pub fn version(&self) -> u64 {
         self.version.load(Ordering::Acquire)
     }
 
@@ -232,12 +232,12 @@ impl Topics {
     }
 
     /// Returns the settings that a topic with these overrides has under the broker's current defaults.
-    pub fn resolve(&self, overrides: &TopicOverrides) -> Result<Arc<TopicSettings>, TopicError> {
+    pub fn resolve_settings(&self, overrides: &TopicOverrides) -> Result<Arc<TopicSettings>, TopicError> {
         let settings = self.settings();
         if overrides.is_empty() {
             return Ok(settings.topic_defaults.clone());
         }
-        settings.topic(overrides).map(Arc::new).map_err(|error| TopicError::Setting(error.into()))
+        settings.resolve_topic(overrides).map(Arc::new).map_err(|error| TopicError::Setting(error.into()))
     }
 
     fn settings(&self) -> Arc<Settings> {
@@ -249,7 +249,7 @@ impl Topics {
         let spec = LogSpec {
             name: dirs::partition_dir_name(&topic.name, index),
             topic_id: topic.id,
-            index: index as i32,
+            partition: index as i32,
             kind: if topic.is_internal() { LogKind::Internal } else { LogKind::User },
             settings: topic.settings.clone(),
             leader_epoch: topic.leader_epoch,

@@ -56,7 +56,7 @@ impl TransactionCoordinator {
         let mut entries = HashMap::new();
         topic.replay(|_, batch, key, value| {
             // A client can have a marker written to any partition, even to one of this topic.
-            if batch.has(BatchHeader::CONTROL) {
+            if batch.has_flag(BatchHeader::CONTROL) {
                 return Some(());
             }
             let (id, transaction) = TransactionMetadata::from_record(key, value)?;
@@ -119,7 +119,8 @@ impl TransactionCoordinator {
         }
 
         let batch = marker.to_batch(now_ms());
-        let appended = self.services.pools.write.attempt(|blocking| log.append(&batch, now_ms(), blocking)).await?;
+        let appended =
+            self.services.pools.write.try_inline_then_run(|blocking| log.append(&batch, now_ms(), blocking)).await?;
         Ok(appended.ticket)
     }
 

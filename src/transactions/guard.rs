@@ -258,7 +258,7 @@ impl<'a> TransactionGuard<'a> {
         let TransactionEntry { transaction: Some(transaction), ticket, .. } = &mut *self.entry else { return };
 
         for partition in std::mem::take(&mut transaction.partitions) {
-            let Ok(topic) = self.coordinator.services.topics.named(&partition.topic) else { continue };
+            let Ok(topic) = self.coordinator.services.topics.get_by_name(&partition.topic) else { continue };
             match self.coordinator.write_marker(&topic, partition.partition, marker).await {
                 Ok(marker_ticket) => *ticket = marker_ticket.max(*ticket),
                 // The topic was deleted, or an administrator's marker has ended the transaction already.

@@ -330,7 +330,7 @@ impl TransactionMetadata {
         Some(TxnMarker {
             producer_id: self.producer.id,
             producer_epoch: self.producer.epoch,
-            decision,
+            result: decision,
             coordinator_epoch: 0,
         })
     }

@@ -41,7 +41,7 @@ impl TransactionMetadata {
     /// if the record cannot be read.
     pub fn from_record(key: &[u8], value: Option<&[u8]>) -> Option<(Str, Option<Self>)> {
         let id = TransactionLogKey::from_key(key)?.transactional_id;
-        let Some(stored) = TransactionLogValue::from_optional(value)? else { return Some((id, None)) };
+        let Some(stored) = TransactionLogValue::from_value_or_tombstone(value)? else { return Some((id, None)) };
 
         let mut partitions = BTreeSet::new();
         for PartitionsSchema { topic, partition_ids } in stored.transaction_partitions.unwrap_or_default() {

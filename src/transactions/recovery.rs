@@ -31,7 +31,7 @@ impl Unclaimed {
         let mut by_producer: HashMap<_, Vec<_>> = HashMap::new();
         for topic in topics.all() {
             for (partition, log) in (0..).zip(&topic.partitions) {
-                for state in log.producers().into_iter().filter(|state| state.open_since.is_some()) {
+                for state in log.producers().into_iter().filter(|state| state.current_txn_first_offset.is_some()) {
                     let producer = ProducerIdAndEpoch { id: state.id, epoch: state.epoch };
                     let open = OpenTransaction { topic: topic.clone(), partition, producer };
                     by_producer.entry(producer.id).or_default().push(open);
@@ -115,7 +115,7 @@ impl TransactionCoordinator {
             let marker = TxnMarker {
                 producer_id: producer.id,
                 producer_epoch: producer.epoch,
-                decision: TxnResult::Abort,
+                result: TxnResult::Abort,
                 coordinator_epoch: 0,
             };
             match self.write_marker(topic, *partition, marker).await {

@@ -13,7 +13,7 @@ use crate::support::*;
 fn start_with_topics(topics: &[&str]) -> (BrokerProcess, TempDir) {
     start_with_authorizer(&[], |admin| {
         for topic in topics {
-            admin.create(topic, 1, &[]);
+            admin.create_topic(topic, 1, &[]);
             admin.append(topic, &["a"]);
         }
         admin.create_acls([acl(ALLOW, ALTER, CLUSTER, "kafka-cluster")]);
@@ -84,7 +84,7 @@ fn a_fetch_session_and_a_long_poll_lose_read_access_at_once() {
 
 #[test]
 fn a_resource_is_open_to_everyone_only_until_an_acl_matches_it() {
-    let (broker, _dir) = start_with_authorizer(&[ALLOW_IF_NO_ACL], |admin| admin.create("logs", 1, &[]));
+    let (broker, _dir) = start_with_authorizer(&[ALLOW_IF_NO_ACL], |admin| admin.create_topic("logs", 1, &[]));
     let mut client = broker.client();
     assert_eq!(client.try_append("logs", &["b"]), Ok(0));
 

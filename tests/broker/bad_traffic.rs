@@ -18,7 +18,7 @@ const SIZE_BYTES: usize = 4;
 fn assert_withstands(overrides: &[&str], traffic: impl FnOnce(&BrokerProcess)) {
     let dir = tempfile::tempdir().unwrap();
     let broker = BrokerProcess::start(dir.path(), &[overrides, &["log.durability=page-cache"]].concat());
-    broker.client().create("t", 1, &[]);
+    broker.client().create_topic("t", 1, &[]);
     traffic(&broker);
     assert_serves(&broker);
     broker.assert_peak_memory_below_mib(128);
@@ -88,7 +88,7 @@ fn a_request_that_is_truncated_anywhere_closes_only_its_connection() {
                 client.expect_closed();
             }
         }
-        assert_eq!(broker.client().bounds("t"), (0, 0));
+        assert_eq!(broker.client().start_and_end_offsets("t"), (0, 0));
     });
 }
 
@@ -163,7 +163,7 @@ fn consumers_that_never_read_hold_little_memory_and_are_closed() {
     assert_withstands(&["socket.send.buffer.bytes=65536"], |broker| {
         let mut client = broker.client();
         let value = "x".repeat(60_000);
-        client.create("wide", 70, &[]);
+        client.create_topic("wide", 70, &[]);
         for partition in 0..70 {
             assert_eq!(client.try_append_to("wide", partition, &[&value]), Ok(0));
         }

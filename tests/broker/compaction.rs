@@ -18,7 +18,7 @@ fn dir_size(dir: &Path) -> u64 {
 fn an_idle_topic_that_is_altered_to_compact_is_compacted_and_stays_so_after_a_restart() {
     let mut broker = EmbeddedBroker::start(&[("log.cleaner.backoff.ms", "5")]);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     client.append("t", &["a=1", "b=1"]);
     client.append("t", &["keyless"]);
     client.append("t", &["a=2"]);
@@ -31,7 +31,7 @@ fn an_idle_topic_that_is_altered_to_compact_is_compacted_and_stays_so_after_a_re
     let mut client = broker.client();
     client.append("t", &["b=2"]);
     wait_until("the topic is compacted again", || client.fetch("t", 0) == ["a=2", "b=2"]);
-    assert_eq!(client.bounds("t"), (0, 5));
+    assert_eq!(client.start_and_end_offsets("t"), (0, 5));
 }
 
 #[test]
@@ -39,13 +39,13 @@ fn the_metadata_log_is_compacted_whatever_the_cleaner_settings_are() {
     let mut broker =
         EmbeddedBroker::start(&[("log.cleaner.enable", "false"), ("log.cleaner.min.compaction.lag.ms", "86400000")]);
     let mut client = broker.client();
-    client.create("kept", 1, &[]);
+    client.create_topic("kept", 1, &[]);
 
     // The number 1000, padded to 30,000 digits, makes each metadata record large.
     let padded_1000 = format!("{:030000}", 1000);
     for round in 0..30 {
         let name = format!("gone-{round}");
-        client.create(&name, 1, &[("retention.ms", &padded_1000)]);
+        client.create_topic(&name, 1, &[("retention.ms", &padded_1000)]);
         client.delete_topic(&name);
         client.set_config(ConfigResource::topic("kept"), "max.message.bytes", &padded_1000);
     }
@@ -64,7 +64,7 @@ fn a_stop_does_not_wait_for_a_slow_compaction() {
         EmbeddedBroker::start(&[("log.cleaner.backoff.ms", "5"), ("log.cleaner.io.max.bytes.per.second", "1")]);
     let mut client = broker.client();
     let large_value = format!("a={:050000}", 0);
-    client.create("t", 1, &[("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1")]);
+    client.create_topic("t", 1, &[("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1")]);
 
     // The broker takes a checkpoint before it compacts.
     let read_checkpoint = || fs::read(broker.path("checkpoint")).unwrap();
@@ -82,7 +82,7 @@ fn the_offsets_topic_stays_small_however_many_commits_are_made() {
     let mut broker = EmbeddedBroker::start(&[("log.durability", "page-cache")]);
     let mut client = broker.client();
     let long_group_id = "g".repeat(10_000);
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     for offset in 0..1000 {
         client.commit_offset(&long_group_id, offset);
     }

@@ -22,7 +22,7 @@ fn write_in_random_pieces(stream: &mut TcpStream, mut bytes: &[u8], random: &mut
 fn pipelined_requests_of_all_sizes_are_answered_in_order_however_their_bytes_arrive() {
     let broker = EmbeddedBroker::start(&[("message.max.bytes", "4000000")]);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
 
     // The random shift spreads the sizes over all orders of magnitude.
     let mut random = fastrand::Rng::with_seed(1);
@@ -49,10 +49,10 @@ fn pipelined_requests_of_all_sizes_are_answered_in_order_however_their_bytes_arr
 fn a_request_sees_an_earlier_produce_with_acks_0() {
     let broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     for high_watermark in 1..50 {
         client.send(12, &Client::append_request("t", &["a"]).with_acks(0));
-        assert_eq!(client.bounds("t"), (0, high_watermark));
+        assert_eq!(client.start_and_end_offsets("t"), (0, high_watermark));
     }
 }
 
@@ -60,7 +60,7 @@ fn a_request_sees_an_earlier_produce_with_acks_0() {
 fn a_client_that_closes_its_side_still_gets_its_responses_and_its_long_poll_ends() {
     let broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     client.send(12, &Client::append_request("t", &["a"]));
     client.send(12, &Client::long_poll_request("t", 1));
     client.stream.shutdown(Shutdown::Write).unwrap();
@@ -74,7 +74,7 @@ fn a_client_that_closes_its_side_still_gets_its_responses_and_its_long_poll_ends
 fn the_requests_before_a_bad_one_are_answered() {
     let broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     let good_frame = Client::frame(12, &Client::append_request("t", &["a"]));
     let negative_size = (-5_i32).to_be_bytes();
     client.stream.write_all(&[&good_frame[..], &negative_size].concat()).unwrap();
@@ -130,7 +130,7 @@ fn half_sent_requests_cannot_keep_request_memory_from_others() {
     }
 
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     client.stream.write_all(&frame).unwrap();
     assert_eq!(client.receive_produce(), Ok(0));
 }

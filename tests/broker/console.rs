@@ -42,7 +42,7 @@ fn idle_connections_keep_nobody_out() {
 fn records_are_read_from_any_start_in_pages_and_searched() {
     let broker = EmbeddedBroker::start(&[HTTP_LISTENER]);
     let mut client = broker.client();
-    client.create("t", 2, &[]);
+    client.create_topic("t", 2, &[]);
     let values: Vec<_> = (0..120).map(|number| format!("Value {number}")).collect();
     client.append("t", &Vec::from_iter(values.iter().map(String::as_str)));
     let browse = |query: &str| broker.http().json(&format!("/api/records?topic=t&{query}"));
@@ -90,8 +90,8 @@ fn with_logins_each_user_sees_what_the_acls_allow() {
 
     let mut admin = broker.client();
     admin.log_in("admin", "a");
-    admin.create("t", 1, &[]);
-    admin.create("secret", 1, &[]);
+    admin.create_topic("t", 1, &[]);
+    admin.create_topic("secret", 1, &[]);
     admin.commit_offset("secret-group", 0);
     admin.create_acls([acl(ALLOW, READ, TOPIC, "t").with_principal(text("User:bob"))]);
 

@@ -59,7 +59,7 @@ impl StoppedBroker {
 
         let broker = BrokerProcess::start(dir.path(), &[]);
         let mut client = broker.client();
-        client.create("t", 1, &[topic_config]);
+        client.create_topic("t", 1, &[topic_config]);
         for value in &sent {
             client.append("t", &[value]);
         }

@@ -45,7 +45,7 @@ fn a_directory_of_a_newer_format_or_of_kafka_is_refused_untouched() {
 fn lost_metadata_deletes_no_data_and_a_new_topic_inherits_none() {
     let mut broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     client.append("t", &["precious"]);
 
     broker.restart_with(|dir| fs::remove_dir_all(dir.join("metadata")).unwrap());
@@ -53,7 +53,7 @@ fn lost_metadata_deletes_no_data_and_a_new_topic_inherits_none() {
     assert!(broker.path("t-0").exists());
 
     // A new topic of the same name starts empty, and the old files move to `unclaimed`.
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     assert_eq!(client.append("t", &["new"]), 0);
     let unclaimed = files_under(&broker.path("unclaimed"));
     assert!(unclaimed.values().any(|content| contains_text(content, "precious")));
@@ -63,7 +63,7 @@ fn lost_metadata_deletes_no_data_and_a_new_topic_inherits_none() {
 fn files_appear_with_the_first_record_and_are_deleted_with_their_topic() {
     let broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
-    client.create("t", 2, &[]);
+    client.create_topic("t", 2, &[]);
     client.append("t", &["a"]);
 
     let files = files_under(&broker.path("t-0"));
@@ -81,9 +81,9 @@ fn damage_anywhere_in_the_metadata_neither_stops_the_start_nor_deletes_a_recreat
     for position in (30..600).step_by(45) {
         let mut broker = EmbeddedBroker::start(&[]);
         let mut client = broker.client();
-        client.create("t", 1, &[]);
+        client.create_topic("t", 1, &[]);
         client.delete_topic("t");
-        client.create("t", 1, &[]);
+        client.create_topic("t", 1, &[]);
         client.append("t", &["precious"]);
         drop(client);
 

@@ -29,9 +29,9 @@ fn the_oldest_segments_of_topics_with_the_delete_policy_make_room() {
     let dir = tempfile::tempdir().unwrap();
     let broker = BrokerProcess::start(dir.path(), &[&format!("log.disk.max.bytes={LIMIT_BYTES}")]);
     let mut client = broker.client();
-    client.create("table", 1, &[("cleanup.policy", "compact")]);
-    client.create("old", 1, &[]);
-    client.create("new", 1, &[]);
+    client.create_topic("table", 1, &[("cleanup.policy", "compact")]);
+    client.create_topic("old", 1, &[]);
+    client.create_topic("new", 1, &[]);
 
     let value = large_keyed_value();
     for (topic, batch_count) in [("table", 1), ("old", 50), ("new", 400)] {
@@ -42,8 +42,8 @@ fn the_oldest_segments_of_topics_with_the_delete_policy_make_room() {
     }
 
     // The compacted topic is untouched, the older topic is emptied, and the newer one fills most of the limit.
-    assert_eq!(client.bounds("table"), (0, 1));
-    assert_eq!(client.bounds("old"), (50, 50));
+    assert_eq!(client.start_and_end_offsets("table"), (0, 1));
+    assert_eq!(client.start_and_end_offsets("old"), (50, 50));
     let retained_bytes = client.consume("new").len() * value.len();
     assert!(retained_bytes > LIMIT_BYTES as usize * 2 / 3);
     assert_contains(&broker.read_log_until("(log.disk.max.bytes)"), "old-0");
@@ -59,8 +59,8 @@ fn the_oldest_segments_of_topics_with_the_delete_policy_make_room() {
 fn with_nothing_to_delete_writes_are_refused_until_there_is_room() {
     let broker = EmbeddedBroker::start(&[("log.disk.max.bytes", &LIMIT_BYTES.to_string())]);
     let mut client = broker.client();
-    client.create("table", 1, &[("cleanup.policy", "compact")]);
-    client.create("other", 1, &[("cleanup.policy", "compact")]);
+    client.create_topic("table", 1, &[("cleanup.policy", "compact")]);
+    client.create_topic("other", 1, &[("cleanup.policy", "compact")]);
 
     let value = large_keyed_value();
     let first_error = (0..200).find_map(|_| client.try_append("table", &[&value]).err());

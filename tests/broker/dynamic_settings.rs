@@ -38,12 +38,12 @@ fn a_new_default_reaches_old_and_new_topics_at_once_and_survives_a_kill() {
     let static_config = ["message.max.bytes=5000"];
     let broker = BrokerProcess::start(dir.path(), &static_config);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
-    client.create("own", 1, &[("max.message.bytes", "5000")]);
+    client.create_topic("t", 1, &[]);
+    client.create_topic("own", 1, &[("max.message.bytes", "5000")]);
 
     // The cluster default applies to every topic without a config of its own.
     client.set_config(CLUSTER, "message.max.bytes", "500");
-    client.create("new", 1, &[]);
+    client.create_topic("new", 1, &[]);
     assert!(!accepts_1000_bytes(&mut client, "t"));
     assert!(accepts_1000_bytes(&mut client, "own"));
     assert!(!accepts_1000_bytes(&mut client, "new"));
@@ -69,10 +69,10 @@ fn a_new_default_reaches_old_and_new_topics_at_once_and_survives_a_kill() {
 fn a_new_retention_applies_to_a_log_that_is_open() {
     let broker = EmbeddedBroker::start(&[("log.retention.check.interval.ms", "10"), ("log.retention.hours", "1")]);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     client.append("t", &["a"]);
     client.set_config(CLUSTER, "log.retention.ms", "1");
-    wait_until("the record expires", || client.bounds("t") == (1, 1));
+    wait_until("the record expires", || client.start_and_end_offsets("t") == (1, 1));
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn a_shorter_backoff_ends_the_cleaners_pause() {
     let mut client = broker.client();
     let configs =
         [("cleanup.policy", "compact"), ("internal.segment.bytes", "100"), ("min.cleanable.dirty.ratio", "0")];
-    client.create("t", 1, &configs);
+    client.create_topic("t", 1, &configs);
     for value in ["k=1", "k=2", "last=3"] {
         client.append("t", &[value]);
     }
@@ -153,7 +153,7 @@ fn no_record_is_lost_or_hidden_while_a_topics_durability_changes() {
     let mut broker = EmbeddedBroker::start(&[]);
     let mut admin = broker.client();
     let mut producer = broker.client();
-    admin.create("t", 1, &[]);
+    admin.create_topic("t", 1, &[]);
     assert_eq!(admin.describe_config(TOPIC, "durability"), "fsync from DEFAULT_CONFIG");
 
     let mut end_offset = 0;
@@ -172,13 +172,13 @@ fn no_record_is_lost_or_hidden_while_a_topics_durability_changes() {
                 assert_eq!(producer.receive_produce(), Ok(end_offset));
                 end_offset += 1;
             }
-            assert_eq!(producer.bounds("t"), (0, end_offset));
+            assert_eq!(producer.start_and_end_offsets("t"), (0, end_offset));
         }
     });
 
     broker.restart();
     assert_eq!(broker.client().describe_config(TOPIC, "durability"), "page-cache from DYNAMIC_TOPIC_CONFIG");
-    assert_eq!(broker.client().bounds("t"), (0, end_offset));
+    assert_eq!(broker.client().start_and_end_offsets("t"), (0, end_offset));
 }
 
 #[test]
@@ -190,14 +190,14 @@ fn a_loggers_level_changes_what_the_program_prints() {
     // At first, requests are logged and new topics are not.
     client.set_config(LOGGERS, "root", "ERROR");
     client.set_config(LOGGERS, "kbroker.api", "TRACE");
-    client.create("unheard", 1, &[]);
+    client.create_topic("unheard", 1, &[]);
     assert_eq!(client.describe_config(LOGGERS, "kbroker.topics"), "ERROR from DYNAMIC_BROKER_LOGGER_CONFIG");
 
     // Then new topics are logged and requests are not.
     client.delete_config(LOGGERS, "kbroker.api");
     client.set_config(LOGGERS, "kbroker", "INFO");
     client.metadata();
-    client.create("heard", 1, &[]);
+    client.create_topic("heard", 1, &[]);
 
     let log = broker.read_log_until("created topic heard");
     assert_contains(&log, "CreateTopics v7");
@@ -207,4 +207,19 @@ fn a_loggers_level_changes_what_the_program_prints() {
     assert_eq!(client.try_alter_configs(LOGGERS, &[("nobody", Some("INFO"))]), INVALID_CONFIG);
     assert_eq!(client.try_alter_configs(LOGGERS, &[("root", Some("LOUD"))]), INVALID_CONFIG);
     assert_eq!(client.try_alter_configs(LOGGERS, &[("root", None)]), INVALID_REQUEST);
+}
+
+#[test]
+fn the_transaction_coordinator_logs_under_its_own_logger() {
+    let dir = tempfile::tempdir().unwrap();
+    let broker = BrokerProcess::start(dir.path(), &["transaction.abort.timed.out.transaction.cleanup.interval.ms=10"]);
+    let mut client = broker.client();
+    client.create_topic("t", 1, &[]);
+    client.set_config(LOGGERS, "root", "OFF");
+    client.set_config(LOGGERS, "kbroker.transactions", "WARN");
+
+    let mut producer = TransactionalProducer::init(&mut client, TxnVersion::V2, 1);
+    producer.produce(&mut client, 0, "never committed").unwrap();
+
+    assert_contains(&broker.read_log_until("has run out of time"), "aborting the transaction of");
 }

@@ -11,7 +11,7 @@ fn many_brokers_run_side_by_side_and_leave_nothing_behind() {
     let brokers: Vec<_> = (0..20).map(|_| Broker::start(&Config::temporary().unwrap()).unwrap()).collect();
     for broker in &brokers {
         let mut client = Client::connect(broker.address());
-        client.create("t", 1, &[]);
+        client.create_topic("t", 1, &[]);
         assert_eq!(client.append("t", &["a"]), 0);
     }
 

@@ -22,7 +22,7 @@ fn running_broker(set_up: impl FnOnce(&mut Client)) -> (TempDir, BrokerProcess) 
     let dir = tempfile::tempdir().unwrap();
     let broker = BrokerProcess::start(dir.path(), &[]);
     let mut client = broker.client();
-    client.create("t", 2, &[("durability", "fsync")]);
+    client.create_topic("t", 2, &[("durability", "fsync")]);
     client.append("t", &["a", "b", "c"]);
     set_up(&mut client);
     (dir, broker)

@@ -14,7 +14,7 @@ fn a_long_poll_returns_when_its_partitions_together_reach_min_bytes() {
     let broker = EmbeddedBroker::start(&[]);
     let mut producer = broker.client();
     let mut consumer = broker.client();
-    producer.create("t", 3, &[]);
+    producer.create_topic("t", 3, &[]);
     consumer.send(12, &Client::fetch_request("t", 0..3, 0).with_min_bytes(4000).with_max_wait_ms(i32::MAX));
 
     let value = "x".repeat(1000);
@@ -29,7 +29,7 @@ fn a_long_poll_ends_when_its_topic_is_deleted() {
     let broker = EmbeddedBroker::start(&[]);
     let mut admin = broker.client();
     let mut consumer = broker.client();
-    admin.create("t", 1, &[]);
+    admin.create_topic("t", 1, &[]);
     consumer.send(12, &Client::long_poll_request("t", 0));
 
     admin.delete_topic("t");
@@ -42,7 +42,7 @@ fn a_session_wakes_for_any_of_its_partitions_and_returns_only_that_one() {
     let broker = EmbeddedBroker::start(&[]);
     let mut producer = broker.client();
     let mut consumer = broker.client();
-    producer.create("t", 500, &[]);
+    producer.create_topic("t", 500, &[]);
     let full_fetch = Client::fetch_request("t", 0..500, 0).with_session_epoch(INITIAL_EPOCH);
     let session_id = consumer.call(12, &full_fetch).session_id;
 
@@ -66,7 +66,7 @@ fn a_session_wakes_for_any_of_its_partitions_and_returns_only_that_one() {
 fn under_a_tight_max_bytes_a_session_serves_its_partitions_in_turn() {
     let broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
-    client.create("t", 3, &[]);
+    client.create_topic("t", 3, &[]);
     for partition in 0..3 {
         client.try_append_to("t", partition, &[&partition.to_string()]).unwrap();
     }
@@ -85,7 +85,7 @@ fn under_a_tight_max_bytes_a_session_serves_its_partitions_in_turn() {
 fn a_consumer_gets_no_session_when_the_cache_slots_are_taken() {
     let broker = EmbeddedBroker::start(&[("max.incremental.fetch.session.cache.slots", "1")]);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     let full_fetch = Client::fetch_request("t", 0..1, 0).with_session_epoch(INITIAL_EPOCH);
     assert_ne!(client.call(12, &full_fetch).session_id, INVALID_SESSION_ID);
     assert_eq!(client.call(12, &full_fetch).session_id, INVALID_SESSION_ID);
@@ -96,7 +96,7 @@ fn a_response_from_files_and_memory_is_whole_even_if_its_topic_is_deleted_meanwh
     let broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
     let mut slow_consumer = broker.client();
-    client.create("t", 30, &[]);
+    client.create_topic("t", 30, &[]);
 
     // The broker sends small batches from memory, and large ones from their files.
     let mut sent = Vec::new();

@@ -75,7 +75,7 @@ fn produce_until_full(client: &mut Client, topic: &str) -> i64 {
     };
     assert_eq!(error_code, KAFKA_STORAGE_ERROR);
 
-    let (log_start_offset, high_watermark) = client.bounds(topic);
+    let (log_start_offset, high_watermark) = client.start_and_end_offsets(topic);
     assert_eq!(high_watermark, end_offset);
     let expected: Vec<_> = (log_start_offset..end_offset).map(value_at).collect();
     assert!(client.consume(topic) == expected);
@@ -90,7 +90,7 @@ fn a_full_disk_refuses_records_and_lets_everything_else_go_on() {
         let mut broker = disk.start_broker(durability);
         let mut client = broker.client();
         for topic in ["t", "u", "v"] {
-            client.create(topic, 1, &[]);
+            client.create_topic(topic, 1, &[]);
         }
         let end_offset = produce_until_full(&mut client, "t");
         assert!(end_offset > 900, "only {end_offset} batches fit");

@@ -54,7 +54,7 @@ fn poll_assignment_size(consumer: &BaseConsumer) -> usize {
 fn a_consumer_resumes_after_its_commit_under_each_protocol() {
     let broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     client.append("t", &["a", "b"]);
     for protocol in PROTOCOLS {
         for expected_offset in [0, 1] {
@@ -69,7 +69,7 @@ fn a_consumer_resumes_after_its_commit_under_each_protocol() {
 #[test]
 fn two_consumers_share_a_topic_and_the_one_that_stays_takes_all_under_each_protocol() {
     let broker = EmbeddedBroker::start(&QUICK_HEARTBEATS);
-    broker.client().create("t", 4, &[]);
+    broker.client().create_topic("t", 4, &[]);
     for protocol in PROTOCOLS {
         let staying = subscribe(&broker, protocol);
         let leaving = subscribe(&broker, protocol);
@@ -87,7 +87,7 @@ fn a_consumer_is_assigned_a_topic_that_is_created_later() {
     let mut client = broker.client();
     wait_until("the consumer has joined", || !client.call(4, &ListGroupsRequest::default()).groups.is_empty());
 
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     client.append("t", &["a"]);
     wait_until("the consumer gets the first record", || matches!(consumer.poll(SHORT_POLL), Some(Ok(_))));
 
@@ -102,7 +102,7 @@ fn commits_and_the_deletion_of_a_group_survive_a_kill() {
     let overrides = ["offsets.topic.num.partitions=3", "offsets.topic.compression.codec=4"];
     let broker = BrokerProcess::start(dir.path(), &overrides);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     let groups = ["a", "b", "c", "deleted"];
     for (group, offset) in groups.into_iter().zip(1..) {
         client.commit_offset(group, offset);
@@ -120,7 +120,7 @@ fn commits_and_the_deletion_of_a_group_survive_a_kill() {
 fn the_offsets_topic_cannot_be_deleted() {
     let broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     client.commit_offset("g", 1);
     assert_eq!(client.try_delete_topic("__consumer_offsets"), POLICY_VIOLATION);
     assert_eq!(client.committed_offset("g"), Some(1));
@@ -130,7 +130,7 @@ fn the_offsets_topic_cannot_be_deleted() {
 fn a_partition_that_an_offset_fetch_names_many_times_is_answered_once() {
     let broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     client.commit_offset("g", 7);
 
     let topic = OffsetFetchRequestTopic::default().with_name(text("t")).with_partition_indexes(vec![0; 1000]);

@@ -28,7 +28,7 @@ fn both_checks_fail_while_records_are_refused_and_then_recover() {
 
     // Nothing in this topic can be deleted or compacted to make room.
     let mut client = broker.client();
-    client.create("t", 1, &[("cleanup.policy", "compact"), ("min.compaction.lag.ms", "9999999")]);
+    client.create_topic("t", 1, &[("cleanup.policy", "compact"), ("min.compaction.lag.ms", "9999999")]);
     let value = format!("k={}", "x".repeat(20_000));
     wait_until("the disk limit is reached", || client.try_append("t", &[&value]).is_err());
     assert_eq!(run_checks(&broker), UNHEALTHY);

@@ -176,8 +176,8 @@ fn all_that_clients_were_told_holds_across_kills() {
     };
     let broker = start_at("127.0.0.1:0");
     let address = broker.addresses[0].to_string();
-    broker.client().create("plain", 1, &[]);
-    broker.client().create("t", 2, &[]);
+    broker.client().create_topic("plain", 1, &[]);
+    broker.client().create_topic("t", 2, &[]);
 
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", &address).set("linger.ms", "0").set("retry.backoff.ms", "10");

@@ -7,7 +7,7 @@ fn requests_offsets_and_lag_are_counted() {
     let broker = EmbeddedBroker::start(&[HTTP_LISTENER]);
     let http = broker.http();
     let mut client = broker.client();
-    client.create("t", 2, &[]);
+    client.create_topic("t", 2, &[]);
     client.append("t", &["a", "b", "c"]);
     assert_eq!(client.try_append("missing", &["a"]), Err(UNKNOWN_TOPIC_OR_PARTITION));
 
@@ -38,7 +38,7 @@ fn requests_offsets_and_lag_are_counted() {
 fn past_the_series_limit_partitions_are_left_out_and_sums_stay() {
     let broker = EmbeddedBroker::start(&[HTTP_LISTENER, ("http.metrics.max.series", "100")]);
     let mut client = broker.client();
-    client.create("t", 1000, &[]);
+    client.create_topic("t", 1000, &[]);
     client.commit_offset("g", 0);
 
     let page = broker.http().request("/metrics").body;

@@ -14,7 +14,7 @@ const BOOTSTRAP_SERVERS: &str = "mirror.bootstrap.servers";
 fn start_source(topic_configs: &[(&str, &str)]) -> EmbeddedBroker {
     let mut source = EmbeddedBroker::start(&[("cluster.id", "source")]);
     source.set_for_restart("listeners", format!("PLAINTEXT://{}", source.address()));
-    source.client().create("t", 1, topic_configs);
+    source.client().create_topic("t", 1, topic_configs);
     source
 }
 
@@ -29,7 +29,8 @@ fn start_mirror(source: &EmbeddedBroker, settings: &[(&str, &str)]) -> EmbeddedB
 fn assert_catches_up(source: &EmbeddedBroker, mirror: &EmbeddedBroker) {
     let topic_id = |broker: &EmbeddedBroker| broker.client().topic_metadata("t").topic_id;
     wait_until("the mirror has caught up", || {
-        topic_id(source) == topic_id(mirror) && source.client().bounds("t") == mirror.client().bounds("t")
+        topic_id(source) == topic_id(mirror)
+            && source.client().start_and_end_offsets("t") == mirror.client().start_and_end_offsets("t")
     });
     assert_eq!(source.client().consume("t"), mirror.client().consume("t"));
 }
@@ -64,8 +65,8 @@ fn a_mirror_follows_records_topics_configs_start_offsets_and_commits_through_res
     let mut source = start_source(&[("retention.ms", "-1")]);
     let mut mirror = start_mirror(&source, &[("mirror.topics", "t,u"), ("log.cleanup.policy", "compact")]);
     let mut client = source.client();
-    client.create("u", 1, &[]);
-    client.create("other", 1, &[]);
+    client.create_topic("u", 1, &[]);
+    client.create_topic("other", 1, &[]);
     client.append("t", &["a", "b", "c"]);
     client.commit_offset("g", 2);
 
@@ -135,7 +136,7 @@ fn a_takeover_aborts_open_transactions_raises_epochs_and_keeps_producer_ids_apar
 
     // A restart as a mirror writes no marker.
     mirror.restart();
-    assert_eq!(mirror.client().bounds("t"), (0, 2));
+    assert_eq!(mirror.client().start_and_end_offsets("t"), (0, 2));
 
     // A restart without a source is a takeover, and writes an abort marker at offset 2.
     mirror.set_for_restart(BOOTSTRAP_SERVERS, "");
@@ -144,7 +145,7 @@ fn a_takeover_aborts_open_transactions_raises_epochs_and_keeps_producer_ids_apar
     assert_eq!(mirror_client.append("t", &["new"]), 3);
     assert_eq!(mirror_client.read_committed(0), ["plain", "new"]);
     assert!(mirror_client.topic_metadata("t").partitions[0].leader_epoch >= 1000);
-    assert!(mirror_client.producer_id() > source_client.producer_id() + (1 << 30));
+    assert!(mirror_client.init_producer_id() > source_client.init_producer_id() + (1 << 30));
 }
 
 #[test]
@@ -163,7 +164,7 @@ fn a_mirror_skips_compaction_gaps_and_records_that_were_deleted_before_it_copied
     wait_until("the source is compacted", || client.consume("t").len() <= 4);
 
     let mut mirror = start_mirror(&source, &[]);
-    wait_until("the log is copied", || mirror.client().bounds("t") == (0, 20));
+    wait_until("the log is copied", || mirror.client().start_and_end_offsets("t") == (0, 20));
     let values = mirror.client().consume("t");
     assert!(values.len() <= 4, "{values:?}");
     assert_eq!(values[0], "first=0");
@@ -233,7 +234,7 @@ fn a_recreated_topic_is_copied_from_its_start() {
     assert_catches_up(&source, &mirror);
 
     client.delete_topic("t");
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     client.append("t", &["new"]);
     assert_catches_up(&source, &mirror);
 }
@@ -251,7 +252,7 @@ fn a_source_that_comes_back_empty_or_as_another_cluster_never_wipes_the_mirror()
     for (cluster_id, reason) in [("source", "without any of the copied topics"), ("other", "is the cluster")] {
         source.set_for_restart("cluster.id", cluster_id);
         source.restart_with(|dir| copy_over(empty.path(), dir));
-        source.client().create("t", 1, &[]);
+        source.client().create_topic("t", 1, &[]);
         wait_until(reason, || wait_for_stop_reason(&mirror).contains(reason));
         assert_eq!(mirror.http().request("/health").status, 503);
         assert_eq!(mirror.client().consume("t"), ["a"]);
@@ -268,7 +269,7 @@ fn a_source_that_comes_back_empty_or_as_another_cluster_never_wipes_the_mirror()
 fn a_broker_with_topics_of_its_own_does_not_become_a_mirror() {
     let source = start_source(&[]);
     let mut broker = EmbeddedBroker::start(&[HTTP_LISTENER]);
-    broker.client().create("t", 1, &[]);
+    broker.client().create_topic("t", 1, &[]);
     broker.client().append("t", &["mine"]);
 
     broker.set_for_restart(BOOTSTRAP_SERVERS, source.address());

@@ -46,12 +46,12 @@ fn write_data_directory(dir: &Path) {
 }
 
 fn write_topics_and_transactions(client: &mut Client) {
-    client.create("t", 2, &[("max.message.bytes", "12345")]);
+    client.create_topic("t", 2, &[("max.message.bytes", "12345")]);
     client.append("t", &["deleted"]);
     client.append("t", &["a", "b", "c"]);
     assert_eq!(client.delete_records("t", 1), NONE);
 
-    client.create("gone", 1, &[]);
+    client.create_topic("gone", 1, &[]);
     client.delete_topic("gone");
 
     let mut producer = TransactionalProducer::init(client, TxnVersion::V2, 60_000);
@@ -79,7 +79,7 @@ fn write_security_metadata(client: &mut Client) {
 fn assert_nothing_is_lost(dir: &Path) {
     let broker = BrokerProcess::start(dir, &OVERRIDES);
     let mut client = broker.client();
-    assert_eq!(client.bounds("t"), (1, 5));
+    assert_eq!(client.start_and_end_offsets("t"), (1, 5));
     assert_eq!(client.consume("t"), ["a", "b", "c", "redone"]);
     assert_eq!(client.read_committed(1), ["committed"]);
     assert!(client.metadata().topics.iter().all(|topic| topic.name != Some(text("gone"))));
@@ -90,7 +90,7 @@ fn assert_nothing_is_lost(dir: &Path) {
     assert_eq!(cluster_config, "1234 from DYNAMIC_DEFAULT_BROKER_CONFIG");
 
     assert_eq!(client.committed_offset("g"), Some(2));
-    assert!(client.producer_id() > 0);
+    assert!(client.init_producer_id() > 0);
     assert_eq!(ShareConsumer::join(broker.client(), "second").acquire_offsets(), [1, 3, 4]);
     assert_has_security_metadata(&mut client);
 }

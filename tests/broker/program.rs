@@ -77,7 +77,7 @@ fn on_a_signal_the_broker_answers_what_is_in_flight_and_exits_cleanly() {
         let dir = tempfile::tempdir().unwrap();
         let broker = BrokerProcess::start(dir.path(), &["log.durability=page-cache"]);
         let mut client = broker.client();
-        client.create("t", 1, &[]);
+        client.create_topic("t", 1, &[]);
 
         // Both requests arrive in one read, so the long poll is in flight once the produce is answered.
         let produce = Client::frame(12, &Client::append_request("t", &["a"]));
@@ -116,7 +116,7 @@ fn a_stop_amid_background_work_causes_no_panic() {
     let dir = tempfile::tempdir().unwrap();
     for round in 0..15 {
         let broker = BrokerProcess::start(dir.path(), &["log.retention.check.interval.ms=1"]);
-        broker.client().create(&format!("t{round}"), 500, &[]);
+        broker.client().create_topic(&format!("t{round}"), 500, &[]);
         broker.signal(Signal::TERM);
         let log = broker.read_log_to_end();
         assert_not_contains(&log, "panicked");

@@ -21,7 +21,7 @@ fn is_closed(client: &Client) -> bool {
 fn the_most_specific_quota_applies_and_connections_share_it() {
     let mut broker = EmbeddedBroker::start(&[]);
     let mut admin = broker.client();
-    admin.create("t", 1, &[]);
+    admin.create_topic("t", 1, &[]);
     admin.set_quota("client-id", None, "producer_byte_rate", 1000.0);
     assert_eq!(produce_throttle_ms(&broker, 5000), 0);
     assert!(produce_throttle_ms(&broker, 100_000) > 60_000);
@@ -43,7 +43,7 @@ fn a_client_that_ignores_its_throttle_time_is_not_served_meanwhile() {
     let broker = EmbeddedBroker::start(&[]);
     let mut admin = broker.client();
     let mut client = broker.client();
-    admin.create("t", 1, &[]);
+    admin.create_topic("t", 1, &[]);
     admin.set_quota("client-id", Some("test"), "producer_byte_rate", 100.0);
     for _ in 0..2 {
         client.send(12, &Client::append_request("t", &[&"x".repeat(20_000)]));
@@ -52,7 +52,7 @@ fn a_client_that_ignores_its_throttle_time_is_not_served_meanwhile() {
     // The first produce is answered, and the second is not appended.
     assert_eq!(client.receive_produce(), Ok(0));
     for _ in 0..20 {
-        assert_eq!(admin.bounds("t"), (0, 1));
+        assert_eq!(admin.start_and_end_offsets("t"), (0, 1));
     }
 }
 
@@ -60,7 +60,7 @@ fn a_client_that_ignores_its_throttle_time_is_not_served_meanwhile() {
 fn a_fetch_gets_one_windows_worth_and_then_a_throttle_time() {
     let broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     for _ in 0..10 {
         client.append("t", &[&"x".repeat(400)]);
     }
@@ -87,7 +87,7 @@ fn topic_mutations_over_the_quota_are_refused_or_in_old_versions_throttled() {
     let broker = EmbeddedBroker::start(&[]);
     let mut client = broker.client();
     client.set_quota("client-id", None, "controller_mutation_rate", 0.1);
-    client.create("a", 50, &[]);
+    client.create_topic("a", 50, &[]);
     assert_eq!(client.try_create_topic("b", 1, &[]), THROTTLING_QUOTA_EXCEEDED);
 
     let request = DeleteTopicsRequest::default().with_topic_names(vec![text("a")]);
@@ -122,7 +122,7 @@ fn a_users_quota_applies_from_the_login_on() {
         client
     };
     let mut admin = connect_as("other", "b");
-    admin.create("t", 1, &[]);
+    admin.create_topic("t", 1, &[]);
     admin.set_quota("user", Some("slow"), "producer_byte_rate", 1000.0);
 
     let request = Client::append_request("t", &[&"x".repeat(100_000)]);

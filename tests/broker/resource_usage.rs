@@ -21,7 +21,7 @@ fn five_thousand_idle_connections_and_five_hundred_long_polls_fit_in_48_mib() {
     let (consumers, idle_clients) = clients.split_at_mut(500);
     let producer = &mut idle_clients[0];
 
-    producer.create("t", 1, &[]);
+    producer.create_topic("t", 1, &[]);
     for consumer in consumers.iter_mut() {
         consumer.send(12, &Client::long_poll_request("t", 0));
     }
@@ -61,7 +61,7 @@ fn running_out_of_descriptors_refuses_connections_and_harms_no_log() {
 
     let broker = start();
     let mut client = broker.client();
-    client.create("t", PARTITIONS, &[]);
+    client.create_topic("t", PARTITIONS, &[]);
     append_to_each_partition(&mut client, 0);
 
     // Each consumer begins at another partition, so its pending response holds other files open.
@@ -99,7 +99,7 @@ fn churn_topics(broker: &BrokerProcess, rounds: usize) {
         let mut admin = broker.client();
         let admin_thread = scope.spawn(move || {
             for name in (0..rounds).map(churn_topic_name) {
-                admin.create(&name, 50, &[]);
+                admin.create_topic(&name, 50, &[]);
                 // An idempotent batch gives the partition producer state to free as well.
                 for partition in 0..2 {
                     admin.produce(&name, partition, batch(&["a"], Some((1, 0)))).unwrap();

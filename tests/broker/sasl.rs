@@ -73,7 +73,7 @@ fn an_unauthenticated_connection_gets_little_memory_and_little_time() {
     assert_contains(&broker.read_log_until("did not log in within"), "20000 bytes before its login");
 
     // Neither limit applies after a login.
-    authenticated.create("t", 1, &[]);
+    authenticated.create_topic("t", 1, &[]);
     assert_eq!(authenticated.append("t", &[&"x".repeat(100_000)]), 0);
 }
 
@@ -211,7 +211,7 @@ fn no_secret_is_shown_and_other_users_cannot_read_the_data() {
     let (dir, broker) = start_with_users(&[]);
     let mut client = broker.client();
     client.log_in("alice", "alice-secret");
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     broker.client().log_in("bob", "wrong-secret");
 
     // DescribeConfigs and `--check` name the JAAS setting, but hide its value.

@@ -20,7 +20,7 @@ fn second_delivery(offset: i64) -> Delivery {
 fn start_with_acquired_records(settings: &[(&str, &str)]) -> (EmbeddedBroker, ShareConsumer) {
     let broker = EmbeddedBroker::start(settings);
     let mut admin = broker.client();
-    admin.create("t", 1, &[]);
+    admin.create_topic("t", 1, &[]);
     admin.append("t", &["a", "b", "c"]);
     admin.set_config(ConfigResource::group(SHARE_GROUP), "share.auto.offset.reset", "earliest");
 
@@ -90,7 +90,7 @@ fn a_session_past_the_limit_is_refused_until_another_ends() {
 fn a_partition_starts_at_the_end_offset_that_it_had_when_it_entered_the_session() {
     let broker = EmbeddedBroker::start(&[]);
     let mut admin = broker.client();
-    admin.create("t", 20, &[]);
+    admin.create_topic("t", 20, &[]);
     let mut consumer = ShareConsumer::join(broker.client(), "first");
     consumer.acquire();
     admin.append("t", &["a"]);
@@ -164,7 +164,7 @@ fn an_overlong_group_id_creates_no_group_and_no_session() {
 
 #[test]
 fn a_share_consumer_loses_read_access_to_a_topic_at_once() {
-    let (broker, _dir) = start_with_authorizer(&[ALLOW_IF_NO_ACL], |admin| admin.create("t", 1, &[]));
+    let (broker, _dir) = start_with_authorizer(&[ALLOW_IF_NO_ACL], |admin| admin.create_topic("t", 1, &[]));
     let mut admin = broker.client();
     let mut consumer = ShareConsumer::join(broker.client(), "first");
     consumer.acquire();

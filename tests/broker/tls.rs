@@ -117,7 +117,7 @@ fn requests_and_responses_of_all_sizes_pass() {
     authority.write_broker_files(&dir);
     let broker = BrokerProcess::start(dir.path(), &[SSL_LISTENER, COMBINED_KEY_STORE, "socket.send.buffer.bytes=8192"]);
     let mut client = authority.connect(&broker);
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
 
     // The random shift spreads the sizes over all orders of magnitude.
     let mut random = fastrand::Rng::with_seed(1);
@@ -222,7 +222,7 @@ fn sighup_loads_new_certificates_and_drops_no_connection() {
     old_authority.write_broker_files(&dir);
     let broker = BrokerProcess::start(dir.path(), &[SSL_LISTENER, COMBINED_KEY_STORE]);
     let mut open_client = old_authority.connect(&broker);
-    open_client.create("t", 1, &[]);
+    open_client.create_topic("t", 1, &[]);
 
     // An unusable key store leaves the old certificate in place.
     fs::write(dir.path().join("both.pem"), "").unwrap();

@@ -50,7 +50,7 @@ fn producers_go_on_while_their_topic_is_deleted_and_created_again() {
     std::thread::scope(|scope| {
         let admin_thread = scope.spawn(|| {
             for _ in 0..30 {
-                admin.create("t", 1, &[("internal.segment.bytes", "200")]);
+                admin.create_topic("t", 1, &[("internal.segment.bytes", "200")]);
                 admin.append("t", &["b"]);
                 admin.delete_topic("t");
             }
@@ -64,7 +64,7 @@ fn producers_go_on_while_their_topic_is_deleted_and_created_again() {
     });
 
     // No late produce has left files behind for the next topic of this name.
-    admin.create("t", 1, &[]);
+    admin.create_topic("t", 1, &[]);
     assert_eq!(admin.append("t", &["c"]), 0);
     assert!(!broker.path("unclaimed").exists());
 }
@@ -73,8 +73,8 @@ fn producers_go_on_while_their_topic_is_deleted_and_created_again() {
 fn an_idle_topic_expires_completely_and_continues_at_its_end_offset() {
     let broker = EmbeddedBroker::start(&[("log.retention.check.interval.ms", "10")]);
     let mut client = broker.client();
-    client.create("t", 1, &[("retention.ms", "1")]);
+    client.create_topic("t", 1, &[("retention.ms", "1")]);
     client.append("t", &["a", "b"]);
-    wait_until("the records expire", || client.bounds("t") == (2, 2));
+    wait_until("the records expire", || client.start_and_end_offsets("t") == (2, 2));
     assert_eq!(client.append("t", &["c"]), 2);
 }

@@ -49,7 +49,7 @@ fn assert_recovers(durability: &str, version: TxnVersion, result: TxnResult, los
     let durability = format!("log.durability={durability}");
     let broker = BrokerProcess::start(dir.path(), &[&durability]);
     let mut client = broker.client();
-    client.create("t", 2, &[]);
+    client.create_topic("t", 2, &[]);
     let mut producer = TransactionalProducer::init(&mut client, version, 60_000);
     assert_eq!(producer.produce(&mut client, 0, "x"), Ok(0));
     assert_eq!(producer.produce(&mut client, 1, "x"), Ok(0));
@@ -68,10 +68,10 @@ fn assert_recovers(durability: &str, version: TxnVersion, result: TxnResult, los
     if is_decision_lost {
         // The transaction is still open, so it has no marker and shows as little as an aborted one.
         assert_outcome(&mut client, TxnResult::Abort);
-        assert_eq!(client.bounds("t"), (0, 1));
+        assert_eq!(client.start_and_end_offsets("t"), (0, 1));
     } else {
         assert_outcome(&mut client, result);
-        assert_eq!(client.bounds("t"), (0, 2));
+        assert_eq!(client.start_and_end_offsets("t"), (0, 2));
     }
 
     assert_eq!(producer.end(&mut client, result), NONE);
@@ -114,7 +114,7 @@ fn records_that_outran_their_transactions_state_join_it_and_are_not_mistaken_for
         let dir = tempfile::tempdir().unwrap();
         let broker = BrokerProcess::start(dir.path(), &[]);
         let mut client = broker.client();
-        client.create("t", 1, &[]);
+        client.create_topic("t", 1, &[]);
         let mut producer = TransactionalProducer::init(&mut client, TxnVersion::V2, 60_000);
         producer.produce(&mut client, 0, "a").unwrap();
         producer.commit(&mut client);
@@ -142,7 +142,7 @@ fn a_transaction_whose_transactional_id_was_lost_is_aborted_and_does_not_hang() 
     let dir = tempfile::tempdir().unwrap();
     let broker = BrokerProcess::start(dir.path(), &["log.durability=page-cache"]);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    client.create_topic("t", 1, &[]);
     let mut producer = TransactionalProducer::init(&mut client, TxnVersion::V1, 60_000);
     producer.produce(&mut client, 0, "orphan").unwrap();
     client.append("t", &["after"]);

@@ -15,7 +15,7 @@ fn under_both_versions(settings: &[(&str, &str)], test: impl Fn(&mut EmbeddedBro
     for version in [TxnVersion::V1, TxnVersion::V2] {
         let mut broker = EmbeddedBroker::start(settings);
         let mut client = broker.client();
-        client.create("t", 1, &[]);
+        client.create_topic("t", 1, &[]);
         let producer = TransactionalProducer::init(&mut client, version, LONG_TIMEOUT_MS);
         test(&mut broker, client, producer);
     }
@@ -38,7 +38,7 @@ fn a_commit_whose_response_was_lost_succeeds_again_even_after_a_restart() {
         broker.restart();
         let mut client = broker.client();
         assert_eq!(producer.commit(&mut client), NONE);
-        assert_eq!(client.bounds("t"), (0, 2));
+        assert_eq!(client.start_and_end_offsets("t"), (0, 2));
 
         producer.produce(&mut client, 0, "b").unwrap();
         assert_eq!(producer.commit(&mut client), NONE);

@@ -321,7 +321,7 @@ fn segment_sizes(dir: &Path) -> BTreeMap<PathBuf, u64> {
 fn every_request_is_refused_and_nothing_changes() {
     let (broker, dir) = start_with_authorizer(&[], |admin| {
         for topic in ["secret", "t"] {
-            admin.create(topic, 1, &[("retention.ms", "86400000")]);
+            admin.create_topic(topic, 1, &[("retention.ms", "86400000")]);
             admin.append(topic, &["a"]);
         }
         admin.commit_offset("g", 1);

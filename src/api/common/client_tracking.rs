@@ -20,21 +20,21 @@ impl Context<'_> {
         let clients = &self.broker.clients;
         let info = &self.peer.info;
         info.requests.add(1);
-        info.client_id.get_or_init(|| ConnectionInfo::short(&self.header.client_id));
+        info.client_id.get_or_init(|| ConnectionInfo::truncate_name(&self.header.client_id));
 
         match self.header.api_key {
             // These requests can come before the login, when the principal is not known.
             ApiVersionsRequest::KEY | SaslHandshakeRequest::KEY | SaslAuthenticateRequest::KEY => return,
             // Clients send these requests to any address that they know, to ask where the broker is.
             MetadataRequest::KEY | FindCoordinatorRequest::KEY | DescribeClusterRequest::KEY => {
-                if !self.peer.came_as_advertised && clients.note_seeking(info) {
+                if !self.peer.can_reach_advertised_address && clients.count_bootstrap_request(info) {
                     self.warn_of_unreachable_address();
                 }
             }
             // This request can go to any address too, so it shows nothing about the advertised one.
             InitProducerIdRequest::KEY => {}
             // Clients send all other requests only to an advertised address.
-            _ => clients.note_arrival(info),
+            _ => clients.mark_past_bootstrap(info),
         }
         info.principal.get_or_init(|| self.principal.clone());
     }
@@ -46,7 +46,7 @@ impl Context<'_> {
             return;
         }
 
-        let id = ConnectionInfo::short(&self.header.client_id);
+        let id = ConnectionInfo::truncate_name(&self.header.client_id);
         let listener = &self.peer.info.listener;
         tracing::warn!(
             "client {id:?} at {} keeps asking where the broker is, is told {}:{}, and never comes back for more. \

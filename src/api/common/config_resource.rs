@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::{ApiError, Context};
 use crate::protocol::Str;
 use crate::security::Resource;
-use crate::settings::Scope;
+use crate::settings::DynamicScope;
 
 // These are the resource types of the protocol.
 pub const TOPIC: i8 = 2;
@@ -18,7 +18,7 @@ pub const GROUP: i8 = 32;
 pub enum ConfigTarget {
     Topic(Str),
     /// This broker, or the cluster's defaults.
-    Broker(Scope),
+    Broker(DynamicScope),
     Group(Str),
     Loggers,
 }
@@ -29,8 +29,8 @@ impl ConfigTarget {
         let node_id = cx.node_id();
         match resource_type {
             TOPIC => Ok(Self::Topic(name.clone())),
-            BROKER if name.is_empty() => Ok(Self::Broker(Scope::Cluster)),
-            BROKER if name.parse() == Ok(node_id) => Ok(Self::Broker(Scope::Broker)),
+            BROKER if name.is_empty() => Ok(Self::Broker(DynamicScope::Cluster)),
+            BROKER if name.parse() == Ok(node_id) => Ok(Self::Broker(DynamicScope::Broker)),
             BROKER => Err(ApiError::invalid_request(format!(
                 "Unexpected broker id, expected {node_id} or empty string, but received {name:.200}"
             ))),

@@ -34,7 +34,7 @@ impl<'a> Context<'a> {
 
     /// Checks that the partition exists. No right is checked.
     pub fn check_partition_exists(&self, topic: &str, partition: i32) -> Result<(), ApiError> {
-        self.broker.topics.named(topic)?.partition(partition)?;
+        self.broker.topics.get_by_name(topic)?.partition(partition)?;
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::broker::{LoggerError, ReadOnly};
-use crate::fetch::{FetchError, SessionError};
+use crate::fetch::{FetchError, FetchSessionError};
 use crate::groups::GroupError;
 use crate::log::LogError;
 use crate::metadata::ConfigureError;
@@ -12,7 +12,7 @@ use crate::rate_limit::LogRateLimiter;
 use crate::record::BatchError;
 use crate::security::{Denied, SecurityError};
 use crate::shares::{ShareError, ShareFetchError};
-use crate::topics::{EpochError, TopicError};
+use crate::topics::{LeaderEpochError, TopicError};
 use crate::transactions::TransactionError;
 
 /// An error as a response carries it.
@@ -89,11 +89,11 @@ impl From<&BatchError> for ApiError {
     fn from(error: &BatchError) -> Self {
         let code = match error {
             BatchError::Corrupt(_) => ErrorCode::CORRUPT_MESSAGE,
-            BatchError::Refused(records) if records.iter().any(|record| record.for_timestamp) => {
+            BatchError::InvalidRecords(records) if records.iter().any(|record| record.is_invalid_timestamp) => {
                 ErrorCode::INVALID_TIMESTAMP
             }
-            BatchError::Invalid(_) | BatchError::Refused(_) => ErrorCode::INVALID_RECORD,
-            BatchError::TooLarge { .. } | BatchError::InflatesTooFar { .. } => ErrorCode::MESSAGE_TOO_LARGE,
+            BatchError::Invalid(_) | BatchError::InvalidRecords(_) => ErrorCode::INVALID_RECORD,
+            BatchError::TooLarge { .. } | BatchError::DecompressedTooLarge { .. } => ErrorCode::MESSAGE_TOO_LARGE,
             BatchError::LargerThanSegment { .. } => ErrorCode::RECORD_LIST_TOO_LARGE,
             BatchError::WouldBlock => ErrorCode::UNKNOWN_SERVER_ERROR,
         };
@@ -109,10 +109,10 @@ impl From<TopicError> for ApiError {
             TopicError::Exists(_) => ErrorCode::TOPIC_ALREADY_EXISTS,
             TopicError::Unknown => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             TopicError::UnknownId => ErrorCode::UNKNOWN_TOPIC_ID,
-            TopicError::SameCount(_) | TopicError::FewerPartitions { .. } => ErrorCode::INVALID_PARTITIONS,
-            TopicError::Internal(_) | TopicError::TooManyInTopic | TopicError::TooManyInAll(_) => {
-                ErrorCode::POLICY_VIOLATION
-            }
+            TopicError::SamePartitionCount(_) | TopicError::FewerPartitions { .. } => ErrorCode::INVALID_PARTITIONS,
+            TopicError::Internal(_)
+            | TopicError::TooManyPartitionsInTopic
+            | TopicError::TooManyPartitionsInBroker(_) => ErrorCode::POLICY_VIOLATION,
             TopicError::Setting(_) => ErrorCode::INVALID_CONFIG,
             TopicError::Storage(cause) => return report_storage_error(cause),
         };
@@ -127,7 +127,7 @@ impl From<SecurityError> for ApiError {
             SecurityError::UnacceptableCredential(_) => ErrorCode::UNACCEPTABLE_CREDENTIAL,
             SecurityError::UnknownMechanism => ErrorCode::UNSUPPORTED_SASL_MECHANISM,
             SecurityError::NoCredential => ErrorCode::RESOURCE_NOT_FOUND,
-            SecurityError::Full(_) | SecurityError::TooManyFilters => ErrorCode::POLICY_VIOLATION,
+            SecurityError::TooManyEntries(_) | SecurityError::TooManyFilters => ErrorCode::POLICY_VIOLATION,
             SecurityError::Storage(cause) => return report_storage_error(cause),
         };
         Self::new(code, error)
@@ -173,11 +173,11 @@ impl From<LoggerError> for ApiError {
     }
 }
 
-impl From<EpochError> for ApiError {
-    fn from(error: EpochError) -> Self {
+impl From<LeaderEpochError> for ApiError {
+    fn from(error: LeaderEpochError) -> Self {
         let code = match error {
-            EpochError::Stale => ErrorCode::FENCED_LEADER_EPOCH,
-            EpochError::Ahead => ErrorCode::UNKNOWN_LEADER_EPOCH,
+            LeaderEpochError::Stale => ErrorCode::FENCED_LEADER_EPOCH,
+            LeaderEpochError::Ahead => ErrorCode::UNKNOWN_LEADER_EPOCH,
         };
         Self::new(code, error)
     }
@@ -205,12 +205,12 @@ impl From<ShareFetchError> for ApiError {
     }
 }
 
-impl From<SessionError> for ErrorCode {
-    fn from(error: SessionError) -> Self {
+impl From<FetchSessionError> for ErrorCode {
+    fn from(error: FetchSessionError) -> Self {
         match error {
-            SessionError::NotFound => ErrorCode::FETCH_SESSION_ID_NOT_FOUND,
-            SessionError::WrongEpoch => ErrorCode::INVALID_FETCH_SESSION_EPOCH,
-            SessionError::WrongNaming => ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR,
+            FetchSessionError::NotFound => ErrorCode::FETCH_SESSION_ID_NOT_FOUND,
+            FetchSessionError::WrongEpoch => ErrorCode::INVALID_FETCH_SESSION_EPOCH,
+            FetchSessionError::TopicIdUsageChanged => ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR,
         }
     }
 }
@@ -224,10 +224,10 @@ impl From<GroupError> for ApiError {
             GroupError::UnknownMember => ErrorCode::UNKNOWN_MEMBER_ID,
             GroupError::MemberIdRequired(..) => ErrorCode::MEMBER_ID_REQUIRED,
             GroupError::IllegalGeneration => ErrorCode::ILLEGAL_GENERATION,
-            GroupError::Rebalancing => ErrorCode::REBALANCE_IN_PROGRESS,
+            GroupError::RebalanceInProgress => ErrorCode::REBALANCE_IN_PROGRESS,
             GroupError::InconsistentProtocol => ErrorCode::INCONSISTENT_GROUP_PROTOCOL,
             GroupError::InvalidSessionTimeout => ErrorCode::INVALID_SESSION_TIMEOUT,
-            GroupError::MaxSize(..) => ErrorCode::GROUP_MAX_SIZE_REACHED,
+            GroupError::MaxSizeReached(..) => ErrorCode::GROUP_MAX_SIZE_REACHED,
             GroupError::FencedInstance => ErrorCode::FENCED_INSTANCE_ID,
             GroupError::UnreleasedInstance => ErrorCode::UNRELEASED_INSTANCE_ID,
             GroupError::FencedEpoch => ErrorCode::FENCED_MEMBER_EPOCH,
@@ -236,11 +236,11 @@ impl From<GroupError> for ApiError {
             GroupError::InvalidRegex(..) => ErrorCode::INVALID_REGULAR_EXPRESSION,
             GroupError::Unsupported(..) => ErrorCode::UNSUPPORTED_VERSION,
             GroupError::NotEmpty => ErrorCode::NON_EMPTY_GROUP,
-            GroupError::Subscribed => ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC,
+            GroupError::SubscribedToTopic => ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC,
             GroupError::UnknownPartition => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             GroupError::UnknownTopicId => ErrorCode::UNKNOWN_TOPIC_ID,
             GroupError::MetadataTooLarge => ErrorCode::OFFSET_METADATA_TOO_LARGE,
-            GroupError::Full => ErrorCode::POLICY_VIOLATION,
+            GroupError::CapacityExceeded => ErrorCode::POLICY_VIOLATION,
             GroupError::Unavailable => ErrorCode::COORDINATOR_NOT_AVAILABLE,
         };
         Self::new(code, error)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Context;
 use crate::log::IsolationLevel;
-use crate::security::Usage;
+use crate::security::QuotaType;
 
 /// No long poll lasts longer. This bounds the life of a connection whose client has vanished.
 const MAX_WAIT_MS: i32 = 600_000;
@@ -15,7 +15,7 @@ impl Context<'_> {
     /// quota.
     pub fn max_fetch_bytes(&self, requested: i32) -> usize {
         let max_bytes = (requested.max(0) as usize).min(self.broker.settings.fetch_max_bytes);
-        match self.quota(Usage::FetchedBytes) {
+        match self.quota(QuotaType::FetchedBytes) {
             Some(quota) => max_bytes.min(quota.burst() as usize),
             None => max_bytes,
         }
@@ -26,7 +26,7 @@ impl Context<'_> {
         if max_wait_ms <= 0 {
             return;
         }
-        self.peer.turn.release_for_long_poll();
+        self.peer.large_request_permit.release_for_long_poll();
         let max_wait = Duration::from_millis(max_wait_ms.min(MAX_WAIT_MS) as u64);
         let _closed_or_timed_out = tokio::time::timeout(max_wait, self.peer.closing.cancelled()).await;
     }

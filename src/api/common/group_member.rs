@@ -1,7 +1,7 @@
 //! What the requests of group members share.
 
-use super::{Context, Outcome};
-use crate::groups::{Env, GroupError, Groups, MemberClient, MemberIdentity, Pending};
+use super::{Context, HandlerOutcome};
+use crate::groups::{Env, GroupError, Groups, MemberClient, MemberIdentity, PendingResponse};
 use crate::protocol::{Str, owned};
 
 impl Context<'_> {
@@ -11,19 +11,19 @@ impl Context<'_> {
     }
 
     /// Builds a response under the group coordinator's lock. The response is sent when all that it rests on is durable.
-    pub async fn respond_from_groups<R>(&self, respond: impl FnOnce(&mut Groups, &Env<'_>) -> R) -> Outcome<R> {
+    pub async fn respond_from_groups<R>(&self, respond: impl FnOnce(&mut Groups, &Env<'_>) -> R) -> HandlerOutcome<R> {
         let (ticket, response) = self.broker.groups().with_groups(respond).await;
-        Outcome::RespondAfter(ticket, response)
+        HandlerOutcome::RespondAfter(ticket, response)
     }
 
     /// Starts a step of a rebalance, and waits for its response, which depends on the group's other members.
     pub async fn wait_for_group<R>(
         &self,
-        start: impl FnOnce(&mut Groups, &Env<'_>) -> Result<Pending<R>, GroupError>,
+        start: impl FnOnce(&mut Groups, &Env<'_>) -> Result<PendingResponse<R>, GroupError>,
         error_response: impl FnOnce(GroupError) -> R,
-    ) -> Outcome<R> {
+    ) -> HandlerOutcome<R> {
         let (_, started) = self.broker.groups().with_groups(start).await;
-        self.peer.turn.release_for_long_poll();
+        self.peer.large_request_permit.release_for_long_poll();
 
         let result = match started {
             Ok(pending) => tokio::select! {
@@ -36,7 +36,7 @@ impl Context<'_> {
 
         // The response may rest on what another member's request wrote during the wait.
         let ticket = self.broker.groups().topic.last_ticket();
-        Outcome::RespondAfter(ticket, result.unwrap_or_else(error_response))
+        HandlerOutcome::RespondAfter(ticket, result.unwrap_or_else(error_response))
     }
 }
 

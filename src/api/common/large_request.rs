@@ -31,7 +31,7 @@ impl LargeRequestPermit {
     }
 
     /// Returns a handle on the same permit for another connection.
-    pub fn another(&self) -> Self {
+    pub fn for_new_connection(&self) -> Self {
         Self::with_semaphore(self.semaphore.clone())
     }
 
@@ -53,7 +53,7 @@ impl LargeRequestPermit {
     }
 
     /// Returns whether the current request has called `release_for_long_poll`.
-    pub fn has_stepped_aside(&self) -> bool {
+    pub fn is_long_polling(&self) -> bool {
         self.is_long_polling.load(Ordering::Relaxed)
     }
 

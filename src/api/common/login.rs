@@ -33,14 +33,15 @@ pub fn require_authenticated(state: AuthState, api_key: i16, api_name: &'static 
 /// Evaluates the client's next SASL token. A failed login takes the same time whatever its cause, so that the time
 /// reveals nothing.
 pub async fn evaluate_token(broker: &Broker, peer: &Peer, token: &[u8]) -> Result<SaslReply, LoginError> {
-    let realm = peer.realm.as_ref().ok_or(LoginError::OutOfTurn)?.load_full();
+    let realm = peer.realm.as_ref().ok_or(LoginError::IllegalState)?.load_full();
     let began = Instant::now();
-    let evaluate = |blocking| peer.login.lock().step(&realm, &broker.credentials, token, began, blocking);
-    let result = broker.pools.login.attempt(evaluate).await;
+    let evaluate =
+        |blocking| peer.authenticator.lock().evaluate_token(&realm, &broker.credentials, token, began, blocking);
+    let result = broker.pools.login.try_inline_then_run(evaluate).await;
 
-    let is_failed_login = result.as_ref().is_err_and(|error| !matches!(error, LoginError::OutOfTurn));
+    let is_failed_login = result.as_ref().is_err_and(|error| !matches!(error, LoginError::IllegalState));
     if is_failed_login {
-        tokio::time::sleep_until((began + broker.settings.security.failure_delay).into()).await;
+        tokio::time::sleep_until((began + broker.settings.security.failed_authentication_delay).into()).await;
     }
     result
 }
@@ -49,13 +50,13 @@ pub async fn evaluate_token(broker: &Broker, peer: &Peer, token: &[u8]) -> Resul
 /// the connection can tell the client of a failure.
 pub async fn handle_bare_token(broker: &Broker, peer: &Peer, token: Bytes) -> Result<Reply, CloseReason> {
     let reply = evaluate_token(broker, peer, &token).await.map_err(close_reason)?;
-    Ok(Reply::immediate(SaslAuthenticateRequest::KEY, Frame::of_bytes(&reply.token)))
+    Ok(Reply::immediate(SaslAuthenticateRequest::KEY, Frame::from_bytes(&reply.token)))
 }
 
 /// Returns what the log says about a failed login.
 pub fn close_reason(error: LoginError) -> CloseReason {
     let cause = match &error {
-        LoginError::Plain { user } | LoginError::Scram { user, .. } => {
+        LoginError::InvalidPlainCredentials { user } | LoginError::InvalidScramCredentials { user, .. } => {
             let user: String = user.chars().take(MAX_LOGGED_USER_CHARS).collect();
             format!("a wrong password, or no such user as {user:?}")
         }

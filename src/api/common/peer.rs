@@ -11,7 +11,7 @@ use super::LargeRequestPermit;
 use crate::broker::ConnectionInfo;
 use crate::fetch::ResponseMemory;
 use crate::protocol::Str;
-use crate::security::{Meter, Realm, SaslAuthenticator};
+use crate::security::{QuotaCache, Realm, SaslAuthenticator};
 use crate::transactions::RequestOrigin;
 
 /// The number of the connection that was accepted last.
@@ -22,35 +22,35 @@ pub struct Peer {
     pub info: Arc<ConnectionInfo>,
     /// The listener's SASL mechanisms and users, or `None` on a listener without SASL.
     pub realm: Option<Arc<ArcSwap<Realm>>>,
-    pub login: Mutex<SaslAuthenticator>,
+    pub authenticator: Mutex<SaslAuthenticator>,
     /// Finds the quotas that apply to this client.
-    pub meter: Mutex<Meter>,
+    pub meter: Mutex<QuotaCache>,
     /// The host at which this client is told to find the broker.
     pub broker_host: Str,
     /// The port at which this client is told to find the broker.
     pub broker_port: u16,
     /// Whether the client is sure to be able to reach `broker_host` and `broker_port`.
-    pub came_as_advertised: bool,
+    pub can_reach_advertised_address: bool,
     /// This is cancelled when the connection is about to end. A request that waits is then answered at once.
     pub closing: CancellationToken,
     /// Limits the memory that unsent fetch responses take.
-    pub backlog: Arc<ResponseMemory>,
-    pub turn: LargeRequestPermit,
+    pub response_memory: Arc<ResponseMemory>,
+    pub large_request_permit: LargeRequestPermit,
     /// Whether the connection has ever opened a share session, which must be closed when the connection ends.
     pub has_share_sessions: AtomicBool,
 }
 
 impl Peer {
     /// Returns the number for a connection that has just been accepted.
-    pub fn next_number() -> u64 {
+    pub fn next_connection_number() -> u64 {
         NEWEST_CONNECTION.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     /// Returns the size of the largest request that the client may send before its first login. Returns `None` if the
     /// client has logged in, or need not.
-    pub fn limit_before_login(&self) -> Option<usize> {
+    pub fn max_request_bytes_before_login(&self) -> Option<usize> {
         let realm = self.realm.as_ref()?;
-        if self.login.lock().has_ever_succeeded() {
+        if self.authenticator.lock().has_ever_authenticated() {
             return None;
         }
         Some(realm.load().settings.max_frame_bytes)

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::{ApiError, Context};
 use crate::protocol::ErrorCode;
-use crate::security::{Limit, Usage};
+use crate::security::{QuotaLimit, QuotaType};
 
 /// The quota of request time is set in percent of one thread.
 const PERCENT: f64 = 100.0;
@@ -24,16 +24,16 @@ pub enum OverQuota {
 
 impl Context<'_> {
     /// Returns the client's quota for this kind of usage, if it has one.
-    pub fn quota(&self, usage: Usage) -> Option<Limit> {
+    pub fn quota(&self, usage: QuotaType) -> Option<QuotaLimit> {
         let quotas = &self.broker.quotas;
-        if !quotas.are_set() {
+        if !quotas.may_have_quotas() {
             return None;
         }
         self.peer.meter.lock().limit(quotas, self.principal.name(), &self.header.client_id, usage)
     }
 
     /// Charges `amount` to the client's quota, and throttles the client if that takes it over the quota.
-    pub fn charge(&self, usage: Usage, amount: usize) {
+    pub fn charge(&self, usage: QuotaType, amount: usize) {
         if let Some(quota) = self.quota(usage) {
             self.throttle(quota.charge(amount as f64, Instant::now()));
         }
@@ -41,7 +41,7 @@ impl Context<'_> {
 
     /// Charges the creation or deletion of this many partitions to the client's controller mutation quota.
     pub fn charge_mutations(&self, partitions: usize, over_quota: OverQuota) -> Result<(), ApiError> {
-        let Some(quota) = self.quota(Usage::Mutations) else { return Ok(()) };
+        let Some(quota) = self.quota(QuotaType::ControllerMutations) else { return Ok(()) };
         let is_strict = matches!(over_quota, OverQuota::RejectSince(version) if self.version() >= version);
 
         let wait_before = wait_owed(&quota);
@@ -60,7 +60,7 @@ impl Context<'_> {
     /// Runs a handler, and charges the time in which it runs, but not the time in which it waits. The response is
     /// encoded within that time, so its throttle time covers only the requests before this one.
     pub async fn charge_request_time<T>(&self, handler: impl Future<Output = T>) -> T {
-        let Some(quota) = self.quota(Usage::RequestTime) else { return handler.await };
+        let Some(quota) = self.quota(QuotaType::RequestTime) else { return handler.await };
         self.throttle(wait_owed(&quota));
 
         let mut handler = pin!(handler);
@@ -80,6 +80,6 @@ impl Context<'_> {
 }
 
 /// Returns how long the client must wait for what it has used so far.
-fn wait_owed(quota: &Limit) -> Duration {
+fn wait_owed(quota: &QuotaLimit) -> Duration {
     quota.charge(0.0, Instant::now())
 }

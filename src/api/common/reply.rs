@@ -8,7 +8,7 @@ use crate::log::Ticket;
 use crate::protocol::{DecodeError, Frame, Message, Str, response_frame};
 
 /// What a handler returns. A handler whose response can always be sent at once returns just the response.
-pub enum Outcome<R> {
+pub enum HandlerOutcome<R> {
     /// The response is sent once the ticket is complete.
     RespondAfter(Ticket, R),
     /// The request gets no response. Later responses still wait for the ticket.
@@ -19,7 +19,7 @@ pub enum Outcome<R> {
     Close(CloseReason),
 }
 
-impl<R> From<R> for Outcome<R> {
+impl<R> From<R> for HandlerOutcome<R> {
     fn from(response: R) -> Self {
         Self::RespondAfter(Ticket::DONE, response)
     }
@@ -28,34 +28,41 @@ impl<R> From<R> for Outcome<R> {
 /// An encoded response, and what the connection must do with it.
 pub struct Reply {
     /// The API key of the request.
-    pub key: i16,
+    pub api_key: i16,
     /// This is `None` if the request gets no response.
     pub frame: Option<Frame>,
     /// The frame may be sent once this ticket is complete.
     pub ticket: Ticket,
-    pub then: Then,
+    pub after: AfterReply,
 }
 
 /// What the connection does after a reply.
-pub enum Then {
+pub enum AfterReply {
     /// The connection handles the next request.
-    GoOn,
+    Continue,
     /// The connection handles no request for this long, because the client is over a quota.
-    Rest(Duration),
+    Throttle(Duration),
     /// The connection is closed.
-    HangUp(Box<CloseReason>),
+    Close(Box<CloseReason>),
 }
 
 impl Reply {
     /// Returns a reply that waits for nothing.
     pub(in crate::api) fn immediate(key: i16, frame: Frame) -> Self {
-        Self { key, frame: Some(frame), ticket: Ticket::DONE, then: Then::GoOn }
+        Self { api_key: key, frame: Some(frame), ticket: Ticket::DONE, after: AfterReply::Continue }
     }
 
     /// Encodes a handler's response, with the throttle time that the request has earned.
-    pub(in crate::api) fn encode<R: Message>(cx: &Context<'_>, outcome: Outcome<R>) -> Result<Self, CloseReason> {
+    pub(in crate::api) fn encode<R: Message>(
+        cx: &Context<'_>,
+        outcome: HandlerOutcome<R>,
+    ) -> Result<Self, CloseReason> {
         let throttle_ms = cx.throttle_ms.load(Ordering::Relaxed);
-        let then = if throttle_ms > 0 { Then::Rest(Duration::from_millis(throttle_ms as u64)) } else { Then::GoOn };
+        let then = if throttle_ms > 0 {
+            AfterReply::Throttle(Duration::from_millis(throttle_ms as u64))
+        } else {
+            AfterReply::Continue
+        };
         let encode = |mut response: R| {
             response.set_throttle_time(throttle_ms);
             response_frame(cx.header.correlation_id, &response, cx.version())
@@ -63,13 +70,15 @@ impl Reply {
 
         let key = R::KEY;
         match outcome {
-            Outcome::RespondAfter(ticket, response) => Ok(Self { key, frame: Some(encode(response)), ticket, then }),
-            Outcome::NoResponse(ticket) => Ok(Self { key, frame: None, ticket, then }),
-            Outcome::RespondAndClose(response, reason) => {
-                let then = Then::HangUp(Box::new(reason));
-                Ok(Self { key, frame: Some(encode(response)), ticket: Ticket::DONE, then })
+            HandlerOutcome::RespondAfter(ticket, response) => {
+                Ok(Self { api_key: key, frame: Some(encode(response)), ticket, after: then })
             }
-            Outcome::Close(reason) => Err(reason),
+            HandlerOutcome::NoResponse(ticket) => Ok(Self { api_key: key, frame: None, ticket, after: then }),
+            HandlerOutcome::RespondAndClose(response, reason) => {
+                let then = AfterReply::Close(Box::new(reason));
+                Ok(Self { api_key: key, frame: Some(encode(response)), ticket: Ticket::DONE, after: then })
+            }
+            HandlerOutcome::Close(reason) => Err(reason),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::{ApiError, Context, Peer};
 use crate::broker::Broker;
-use crate::groups::check_share_id;
+use crate::groups::check_share_group_id;
 use crate::log::Ticket;
 use crate::protocol::{Offset, Str, TopicIdPartition};
 use crate::security::{Access, Operation, Resource};
@@ -43,7 +43,7 @@ pub fn share_session_key(
         return Err(ApiError::invalid_request("Invalid group id in the request."));
     };
     access.check(Operation::Read, Resource::Group(group_id))?;
-    check_share_id(group_id)?;
+    check_share_group_id(group_id)?;
     match member_id {
         Some(id) if (1..=MAX_MEMBER_ID_BYTES).contains(&id.len()) => Ok(ShareSessionKey::new(group_id, id)),
         _ => Err(ApiError::invalid_request("Invalid member id in the request.")),
@@ -132,7 +132,7 @@ fn parse_acknowledgements(ranges: Vec<AcknowledgedRange<'_>>, may_renew: bool) -
 }
 
 /// Closes the share sessions of a connection that has ended, so that other members get their records at once.
-pub async fn end_sessions(broker: &Broker, peer: &Peer) {
+pub async fn close_share_sessions(broker: &Broker, peer: &Peer) {
     if peer.has_share_sessions.load(Ordering::Relaxed) {
         broker.shares().close_sessions_of_connection(peer.info.number).await;
     }

@@ -158,7 +158,7 @@ fn has_transactional_batch(request: &ProduceRequest) -> bool {
 
 /// Returns the header of the partition's batch, if the batch is transactional.
 fn transactional_batch(data: &PartitionProduceData) -> Option<BatchHeader> {
-    BatchHeader::parse(record_bytes(data)).ok().filter(|batch| batch.has(BatchHeader::TRANSACTIONAL))
+    BatchHeader::parse(record_bytes(data)).ok().filter(|batch| batch.has_flag(BatchHeader::TRANSACTIONAL))
 }
 
 fn producer_of(batch: &BatchHeader) -> ProducerIdAndEpoch {

@@ -22,7 +22,7 @@ pub(super) async fn run(broker: Arc<Broker>) {
     loop {
         let is_for_redo_log = tokio::select! {
             () = wait_until_due(&broker) => false,
-            () = broker.log_manager.redo_filling() => true,
+            () = broker.log_manager.wait_until_checkpoint_needed() => true,
         };
 
         let result = block_in_place(|| {
@@ -49,13 +49,13 @@ async fn wait_until_due(broker: &Broker) {
         Durability::PageCache => MAX_BYTES_UNDER_PAGE_CACHE,
     };
 
-    log_manager.activity().await;
+    log_manager.wait_for_activity().await;
     let first_write = Instant::now();
     let mut written_bytes = 0;
     while written_bytes < max_bytes
-        && let Some(time_left) = broker.settings.store.checkpoint_interval.checked_sub(first_write.elapsed())
+        && let Some(time_left) = broker.settings.log_manager.checkpoint_interval.checked_sub(first_write.elapsed())
     {
-        let has_activity = timeout(time_left, log_manager.activity()).await.is_ok();
+        let has_activity = timeout(time_left, log_manager.wait_for_activity()).await.is_ok();
         if has_activity {
             sleep(TICK.min(time_left)).await;
             written_bytes += block_in_place(|| log_manager.flush_idle_logs(now_ms()));

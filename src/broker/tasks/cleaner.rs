@@ -15,7 +15,7 @@ use crate::settings::CleanerSettings;
 const INTERNAL_BACKOFF: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(broker: Arc<Broker>, kind: LogKind) {
-    let mut config_changes = broker.live.subscribe();
+    let mut config_changes = broker.config.subscribe();
     let (throttler, throttler_handle) = Throttler::new(settings(&broker, kind).max_bytes_per_second);
 
     // A new rate applies to a round that is under way.
@@ -32,7 +32,7 @@ pub(super) async fn run(broker: Arc<Broker>, kind: LogKind) {
 
 /// Returns the cleaner's current settings. The broker's own logs are always compacted, soon and at full speed.
 fn settings(broker: &Broker, kind: LogKind) -> CleanerSettings {
-    let configured = broker.live.current().cleaner.clone();
+    let configured = broker.config.current().cleaner.clone();
     match kind {
         LogKind::User => configured,
         LogKind::Internal => CleanerSettings {
@@ -55,7 +55,7 @@ async fn run_rounds(broker: &Arc<Broker>, kind: LogKind, throttler: Throttler) {
         // handle, which interrupts the round.
         let broker = broker.clone();
         let round = spawn_blocking(move || {
-            cleaner.round(now_ms, || broker.checkpoint());
+            cleaner.run_round(now_ms, || broker.checkpoint());
             cleaner
         });
         let Ok(returned) = round.await else { return };
@@ -65,7 +65,7 @@ async fn run_rounds(broker: &Arc<Broker>, kind: LogKind, throttler: Throttler) {
 
 /// Waits until a compacted log changes, or until the time at which the cleaner asked to run again.
 async fn wait_for_work(broker: &Broker, kind: LogKind, next_round_ms: Option<i64>) {
-    let change = broker.log_manager.compactable_change(kind);
+    let change = broker.log_manager.wait_for_compactable_change(kind);
     match next_round_ms {
         Some(next_round_ms) => {
             let idle_ms = next_round_ms.saturating_sub(now_ms()).max(0) as u64;
@@ -78,7 +78,7 @@ async fn wait_for_work(broker: &Broker, kind: LogKind, next_round_ms: Option<i64
 /// Waits for `log.cleaner.backoff.ms`, which may be changed meanwhile.
 async fn wait_for_backoff(broker: &Broker, kind: LogKind) {
     let start = Instant::now();
-    let mut config_changes = broker.live.subscribe();
+    let mut config_changes = broker.config.subscribe();
     while let Some(time_left) = settings(broker, kind).backoff.checked_sub(start.elapsed()) {
         if timeout(time_left, config_changes.changed()).await.is_err() {
             return;

@@ -17,7 +17,7 @@ use crate::record::now_ms;
 
 impl Broker {
     /// Starts the background tasks. None of them ever ends.
-    pub fn start_upkeep(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+    pub fn start_background_tasks(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
         tasks.spawn(checkpoints::run(self.clone()));
         tasks.spawn(run_retention(self.clone()));
         tasks.spawn(cleaner::run(self.clone(), LogKind::User));
@@ -34,7 +34,7 @@ async fn run_retention(broker: Arc<Broker>) {
         if let Err(error) = block_in_place(|| broker.log_manager.enforce_disk_limit()) {
             tracing::error!("{error}");
         }
-        sleep(broker.settings.store.retention_check_interval).await;
+        sleep(broker.settings.log_manager.retention_check_interval).await;
         block_in_place(|| enforce_retention(&broker));
     }
 }
@@ -51,9 +51,9 @@ fn enforce_retention(broker: &Broker) {
 /// Forgets the producers and the fetch sessions that have not been used for long.
 async fn run_producer_and_session_expiry(broker: Arc<Broker>) {
     loop {
-        sleep(broker.settings.store.producer_expiration_check_interval).await;
+        sleep(broker.settings.log_manager.producer_expiration_check_interval).await;
 
-        let silent_since_ms = now_ms().saturating_sub(broker.live.current().store.producer_expiration_ms);
+        let silent_since_ms = now_ms().saturating_sub(broker.config.current().log_manager.producer_expiration_ms);
         block_in_place(|| {
             for log in broker.topics.logs() {
                 log.expire_producers(silent_since_ms);
@@ -66,7 +66,7 @@ async fn run_producer_and_session_expiry(broker: Arc<Broker>) {
 /// Removes the files of deleted topics, at the start and after each deletion.
 async fn run_topic_file_removal(broker: Arc<Broker>) {
     loop {
-        if let Err(error) = block_in_place(|| broker.topics.purge()) {
+        if let Err(error) = block_in_place(|| broker.topics.purge_deleted()) {
             tracing::error!("a deleted topic's files stay for now: {error}");
         }
         broker.topics_deleted.notified().await;

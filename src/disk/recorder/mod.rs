@@ -110,12 +110,12 @@ impl Recorder {
     }
 
     /// Returns the sync sites that were reached.
-    pub fn sites(&self) -> BTreeSet<CallSite> {
+    pub fn reached_sites(&self) -> BTreeSet<CallSite> {
         self.state.lock().reached_sites.clone()
     }
 
     /// From now on, `fault` is asked before each operation whether it fails. A failing write stores its first half.
-    pub fn inject(&self, fault: impl FnMut(DiskOperation, &Path) -> Option<Errno> + Send + 'static) {
+    pub fn inject_faults(&self, fault: impl FnMut(DiskOperation, &Path) -> Option<Errno> + Send + 'static) {
         self.state.lock().fault_injector = Some(Box::new(fault));
     }
 

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::groups::by_topic;
+use crate::groups::group_by_topic;
 use crate::testing::seeded;
 
 /// Returns a topic for each partition count, with the ids 1, 2 and so on.
@@ -96,6 +96,7 @@ proptest! {
 #[test]
 fn range_cuts_topics_of_one_size_alike() {
     let assignments = run(Assignor::Range, &vec![topics(&[5, 5]); 2], &[]);
-    let indexes: Vec<_> = assignments.iter().map(|assignment| by_topic(assignment, |(_, indexes)| indexes)).collect();
+    let indexes: Vec<_> =
+        assignments.iter().map(|assignment| group_by_topic(assignment, |(_, indexes)| indexes)).collect();
     assert_eq!(indexes, [vec![vec![0, 1, 2]; 2], vec![vec![3, 4]; 2]]);
 }

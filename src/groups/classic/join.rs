@@ -52,7 +52,7 @@ impl ClassicGroup {
 
         if places_taken >= max_size || self.members.len() + pending_count >= MAX_MEMBERS {
             self.pending_members.remove(&request.member_id);
-            return Err(GroupError::MaxSize(max_size));
+            return Err(GroupError::MaxSizeReached(max_size));
         }
         Ok(())
     }
@@ -118,7 +118,7 @@ impl ClassicGroup {
         let max_size = change.settings.max_classic_size;
         if self.state == ClassicGroupState::PreparingRebalance && self.joined_count >= max_size {
             self.rebalance(change);
-            return Err(GroupError::MaxSize(max_size));
+            return Err(GroupError::MaxSizeReached(max_size));
         }
 
         // A member that joins again without a change has only lost its response. The exception is the leader of a

@@ -52,7 +52,7 @@ impl ClassicGroupMember {
     /// Takes over what a JoinGroup request says about the member, and renews the session. The request supersedes an
     /// earlier JoinGroup that is still waiting.
     pub(super) fn update(&mut self, change: &mut GroupChange<'_>, request: JoinGroup) {
-        change.fail_waiting(&mut self.awaiting_join, GroupError::Rebalancing);
+        change.fail_waiting(&mut self.awaiting_join, GroupError::RebalanceInProgress);
         self.client = request.client;
         self.session_timeout_ms = request.session_timeout_ms;
         self.rebalance_timeout_ms = request.rebalance_timeout_ms;

@@ -199,7 +199,7 @@ impl ClassicGroup {
     pub fn heartbeat(&mut self, change: &mut GroupChange<'_>, identity: &MemberIdentity) -> Result<(), GroupError> {
         self.validate_and_renew_session(change, identity)?;
         if self.state == ClassicGroupState::PreparingRebalance {
-            return Err(GroupError::Rebalancing);
+            return Err(GroupError::RebalanceInProgress);
         }
         Ok(())
     }
@@ -290,7 +290,7 @@ impl ClassicGroup {
             change.add_record(tombstone);
         }
         for mut member in std::mem::take(self).members.into_values() {
-            member.fail_waiting_requests(change, GroupError::Rebalancing);
+            member.fail_waiting_requests(change, GroupError::RebalanceInProgress);
         }
     }
 }

@@ -45,7 +45,7 @@ impl ClassicGroup {
         // The assignments for which these members wait will never come.
         for member in self.members.values_mut() {
             if let Some(responder) = member.awaiting_sync.take() {
-                change.respond(responder, Err(GroupError::Rebalancing));
+                change.respond(responder, Err(GroupError::RebalanceInProgress));
                 member.renew_session(change);
             }
         }

@@ -19,15 +19,15 @@ impl ClassicGroup {
         request: SyncGroup,
         responder: Responder<SyncGroupResponse>,
     ) -> Result<(), GroupError> {
-        self.validate_and_renew_session(change, &request.who)?;
+        self.validate_and_renew_session(change, &request.identity)?;
         request.check_protocol(&self.protocol_type, self.protocol.as_ref())?;
 
         match self.state {
-            ClassicGroupState::Empty | ClassicGroupState::PreparingRebalance => Err(GroupError::Rebalancing),
+            ClassicGroupState::Empty | ClassicGroupState::PreparingRebalance => Err(GroupError::RebalanceInProgress),
             ClassicGroupState::CompletingRebalance => self.sync_during_rebalance(change, request, responder),
             ClassicGroupState::Stable => {
                 let mut response = self.sync_response_without_assignment();
-                let member = self.member_mut(&request.who.member_id)?;
+                let member = self.member_mut(&request.identity.member_id)?;
                 member.is_pending_sync = false;
                 response.assignment = member.assignment.clone();
                 change.respond(responder, Ok(response));
@@ -43,17 +43,17 @@ impl ClassicGroup {
         request: SyncGroup,
         responder: Responder<SyncGroupResponse>,
     ) -> Result<(), GroupError> {
-        let is_leader = self.is_leader(&request.who.member_id);
+        let is_leader = self.is_leader(&request.identity.member_id);
         if is_leader {
             let old_bytes = self.members.values().map(|member| member.assignment.len()).sum();
             let new_bytes = request.assignments.iter().map(|(_, assignment)| assignment.len()).sum();
             change.reserve_memory(old_bytes, new_bytes)?;
         }
 
-        let member = self.member_mut(&request.who.member_id)?;
+        let member = self.member_mut(&request.identity.member_id)?;
         member.is_pending_sync = false;
         // This request supersedes an earlier one that is still waiting.
-        change.fail_waiting(&mut member.awaiting_sync, GroupError::Rebalancing);
+        change.fail_waiting(&mut member.awaiting_sync, GroupError::RebalanceInProgress);
         member.awaiting_sync = Some(responder);
 
         if is_leader {

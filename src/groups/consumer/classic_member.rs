@@ -27,7 +27,7 @@ impl ConsumerMemberMetadata {
         let owned = owned_partitions(catalog, &embedded);
 
         let subscription =
-            Subscription { topic_names: embedded.topics.into_iter().collect(), regex: None, subject: request.viewer };
+            Subscription { topic_names: embedded.topics.into_iter().collect(), regex: None, subject: request.subject };
         let metadata = Self {
             instance_id: request.instance_id,
             rack: embedded.rack_id.filter(|rack| !rack.is_empty()),
@@ -131,14 +131,14 @@ impl ConsumerGroup {
         request: &SyncGroup,
     ) -> Result<SyncGroupResponse, GroupError> {
         let assignment_epoch = self.assignment_epoch;
-        let member = self.validate_and_renew_classic_session(change, &request.who)?;
+        let member = self.validate_and_renew_classic_session(change, &request.identity)?;
         let protocol_name = member.metadata.preferred_protocol_name();
         request.check_protocol(CONSUMER_PROTOCOL_TYPE, protocol_name.as_ref())?;
 
         // A member behind the target has to join again, unless it has partitions to revoke. It learns which those are
         // from this response.
         if member.epoch < assignment_epoch && member.state != MemberState::UnrevokedPartitions {
-            return Err(GroupError::Rebalancing);
+            return Err(GroupError::RebalanceInProgress);
         }
 
         member.rebalance_deadline_ms = None;
@@ -176,7 +176,7 @@ impl ConsumerGroup {
         if member.rebalance_deadline_ms.is_none() {
             member.start_rebalance_timeout(change);
         }
-        Err(GroupError::Rebalancing)
+        Err(GroupError::RebalanceInProgress)
     }
 
     /// Serves LeaveGroup, and returns a result for each member. Administrators remove members of either protocol with

@@ -8,7 +8,7 @@ use crate::groups::error::reject_if;
 use crate::groups::membership::{JOIN_EPOCH, LEAVE_EPOCH, STATIC_LEAVE_EPOCH, is_blank_id};
 use crate::groups::partitions::PartitionSet;
 use crate::groups::subscription::Subscription;
-use crate::groups::{GroupError, MemberClient, MemberIdentity, by_topic, whole_match};
+use crate::groups::{GroupError, MemberClient, MemberIdentity, compile_full_match, group_by_topic};
 use crate::protocol::messages::consumer_group_heartbeat::{
     Assignment, ConsumerGroupHeartbeatResponse, ResponseTopicPartitions,
 };
@@ -19,26 +19,26 @@ use crate::settings::{Assignor, GroupSettings};
 /// A ConsumerGroupHeartbeat request. Unless its comment says otherwise, a field that is `None` has not changed since
 /// the member's last heartbeat.
 #[derive(Clone, Default)]
-pub struct Heartbeat {
-    pub who: MemberIdentity,
+pub struct ConsumerHeartbeat {
+    pub identity: MemberIdentity,
     pub client: MemberClient,
     /// The client's principal and host. `None` means that no topic is hidden from the client.
-    pub viewer: Option<Subject>,
+    pub subject: Option<Subject>,
     pub rack: Option<Str>,
     pub rebalance_timeout_ms: Option<i32>,
     /// The names of the topics to which the member subscribes.
-    pub topics: Option<Vec<Str>>,
+    pub subscribed_topic_names: Option<Vec<Str>>,
     /// The pattern to which the member subscribes. An empty pattern ends that subscription.
-    pub regex: Option<Str>,
+    pub subscribed_topic_regex: Option<Str>,
     /// The name of the server-side assignor that the member prefers.
     pub assignor: Option<Str>,
     /// The partitions that the member owns now.
-    pub owned: Option<PartitionSet>,
+    pub owned_partitions: Option<PartitionSet>,
 }
 
-impl Heartbeat {
+impl ConsumerHeartbeat {
     fn member_epoch(&self) -> i32 {
-        self.who.generation
+        self.identity.generation
     }
 
     pub(in crate::groups) fn is_joining(&self) -> bool {
@@ -46,18 +46,18 @@ impl Heartbeat {
     }
 
     fn has_subscription(&self) -> bool {
-        self.topics.is_some() || self.regex.is_some()
+        self.subscribed_topic_names.is_some() || self.subscribed_topic_regex.is_some()
     }
 
     /// Returns whether the request leaves nothing out as unchanged. A member sends such a request after an error, and
     /// the response then has to repeat the assignment.
     fn is_full_request(&self) -> bool {
-        self.rebalance_timeout_ms.is_some() && self.has_subscription() && self.owned.is_some()
+        self.rebalance_timeout_ms.is_some() && self.has_subscription() && self.owned_partitions.is_some()
     }
 
     /// Checks all that can be checked without the group.
     pub(in crate::groups) fn validate(&self, group_id: &str, settings: &GroupSettings) -> Result<(), GroupError> {
-        if !settings.consumer_protocol {
+        if !settings.consumer_protocol_enabled {
             return Err(GroupError::Unsupported(
                 "The consumer protocol is not in group.coordinator.rebalance.protocols.",
             ));
@@ -70,22 +70,22 @@ impl Heartbeat {
             let supported: Vec<_> = settings.assignors.iter().map(|assignor| assignor.name()).collect();
             return Err(GroupError::UnsupportedAssignor(name.clone(), supported.join(", ")));
         }
-        if let Some(regex) = &self.regex {
-            whole_match(regex)?;
+        if let Some(regex) = &self.subscribed_topic_regex {
+            compile_full_match(regex)?;
         }
         Ok(())
     }
 
     fn validate_fields(&self, group_id: &str) -> Result<(), GroupError> {
         // A member that joins without an id asks the broker for one, as the first version of the request allows.
-        reject_if(is_blank_id(&self.who.member_id) && !self.is_joining(), "MemberId can't be empty.")?;
+        reject_if(is_blank_id(&self.identity.member_id) && !self.is_joining(), "MemberId can't be empty.")?;
         reject_if(is_blank_id(group_id), "GroupId can't be empty.")?;
-        reject_if(self.who.instance_id.as_deref().is_some_and(is_blank_id), "InstanceId can't be empty.")?;
+        reject_if(self.identity.instance_id.as_deref().is_some_and(is_blank_id), "InstanceId can't be empty.")?;
         reject_if(self.rack.as_deref().is_some_and(is_blank_id), "RackId can't be empty.")?;
 
         if self.is_joining() {
             reject_if(self.rebalance_timeout_ms.is_none(), "RebalanceTimeoutMs must be provided in first request.")?;
-            let reports_no_partitions = self.owned.as_ref().is_some_and(|owned| owned.is_empty());
+            let reports_no_partitions = self.owned_partitions.as_ref().is_some_and(|owned| owned.is_empty());
             reject_if(!reports_no_partitions, "TopicPartitions must be empty when (re-)joining.")?;
             reject_if(
                 !self.has_subscription(),
@@ -93,7 +93,7 @@ impl Heartbeat {
             )?;
         }
         if self.member_epoch() == STATIC_LEAVE_EPOCH {
-            reject_if(self.who.instance_id.is_none(), "InstanceId can't be null.")?;
+            reject_if(self.identity.instance_id.is_none(), "InstanceId can't be null.")?;
         }
         reject_if(self.member_epoch() < STATIC_LEAVE_EPOCH, "MemberEpoch is invalid.")
     }
@@ -107,7 +107,7 @@ impl Heartbeat {
         // The previous epoch is accepted only from a member that owns nothing outside its current assignment.
         let has_previous_epoch = self.member_epoch() == member.previous_epoch && member.epoch != STATIC_LEAVE_EPOCH;
         let owns_only_assigned = self
-            .owned
+            .owned_partitions
             .as_ref()
             .is_some_and(|owned| owned.iter().all(|partition| member.assigned.contains_key(partition)));
         if has_previous_epoch && owns_only_assigned { Ok(()) } else { Err(GroupError::FencedEpoch) }
@@ -116,30 +116,30 @@ impl Heartbeat {
     /// Moves the member's metadata out of the request. What the request leaves out is taken from `old`.
     fn take_metadata(&mut self, old: &ConsumerMemberMetadata) -> ConsumerMemberMetadata {
         ConsumerMemberMetadata {
-            instance_id: self.who.instance_id.clone().or_else(|| old.instance_id.clone()),
+            instance_id: self.identity.instance_id.clone().or_else(|| old.instance_id.clone()),
             rack: self.rack.take().or_else(|| old.rack.clone()),
             client: self.client.clone(),
             rebalance_timeout_ms: self.rebalance_timeout_ms.unwrap_or(old.rebalance_timeout_ms),
             subscription: self.take_subscription(&old.subscription),
-            assignor: self.assignor.as_deref().and_then(Assignor::named).or(old.assignor),
+            assignor: self.assignor.as_deref().and_then(Assignor::from_name).or(old.assignor),
             classic: None,
         }
     }
 
     /// Moves the subscription out of the request. What the request leaves out is taken from `old`.
     fn take_subscription(&mut self, old: &Arc<Subscription>) -> Arc<Subscription> {
-        let has_new_subject = old.regex.is_some() && old.subject != self.viewer;
+        let has_new_subject = old.regex.is_some() && old.subject != self.subject;
         if !self.has_subscription() && !has_new_subject {
             return old.clone();
         }
 
-        let topic_names = match self.topics.take() {
+        let topic_names = match self.subscribed_topic_names.take() {
             Some(names) => names.into_iter().collect(),
             None => old.topic_names.clone(),
         };
-        let regex = self.regex.take().or_else(|| old.regex.clone()).filter(|regex| !regex.is_empty());
+        let regex = self.subscribed_topic_regex.take().or_else(|| old.regex.clone()).filter(|regex| !regex.is_empty());
         // Topic names have been authorized with the request, so only a pattern needs the subject.
-        let subject = if regex.is_some() { self.viewer.take() } else { None };
+        let subject = if regex.is_some() { self.subject.take() } else { None };
         Arc::new(Subscription { topic_names, regex, subject })
     }
 }
@@ -149,29 +149,30 @@ impl ConsumerGroup {
     pub fn heartbeat(
         &mut self,
         change: &mut GroupChange<'_>,
-        mut request: Heartbeat,
+        mut request: ConsumerHeartbeat,
     ) -> Result<ConsumerGroupHeartbeatResponse, GroupError> {
         if matches!(request.member_epoch(), LEAVE_EPOCH | STATIC_LEAVE_EPOCH) {
             return self.leave(change, &request);
         }
 
         let is_full_request = request.is_full_request();
-        let mut member_id = request.who.member_id.clone();
+        let mut member_id = request.identity.member_id.clone();
         if request.is_joining() {
             if member_id.is_empty() {
                 member_id = uuid_text(change.new_uuid()).into();
             }
-            let replaced_member_id = self.static_member_to_replace(&member_id, request.who.instance_id.as_ref())?;
+            let replaced_member_id =
+                self.static_member_to_replace(&member_id, request.identity.instance_id.as_ref())?;
             let metadata = request.take_metadata(&ConsumerMemberMetadata::default());
             self.join_member(change, &member_id, metadata, replaced_member_id)?;
         } else {
-            let member = self.validate_member(&member_id, request.who.instance_id.as_ref())?;
+            let member = self.validate_member(&member_id, request.identity.instance_id.as_ref())?;
             request.validate_epoch(member)?;
             let metadata = request.take_metadata(&member.metadata);
             self.update_member(change, &member_id, metadata)?;
         }
 
-        let has_new_assignment = self.reconcile_member(change, &member_id, request.owned.as_ref())?;
+        let has_new_assignment = self.reconcile_member(change, &member_id, request.owned_partitions.as_ref())?;
 
         let member = self.members.get(&member_id).ok_or(GroupError::UnknownMember)?;
         let assignment = if has_new_assignment || is_full_request { Some(assignment_of(member)) } else { None };
@@ -206,10 +207,10 @@ impl ConsumerGroup {
     fn leave(
         &mut self,
         change: &mut GroupChange<'_>,
-        request: &Heartbeat,
+        request: &ConsumerHeartbeat,
     ) -> Result<ConsumerGroupHeartbeatResponse, GroupError> {
-        let member_id = &request.who.member_id;
-        self.validate_member(member_id, request.who.instance_id.as_ref())?;
+        let member_id = &request.identity.member_id;
+        self.validate_member(member_id, request.identity.instance_id.as_ref())?;
 
         if request.member_epoch() == LEAVE_EPOCH {
             self.remove_member(change, member_id, "it left");
@@ -230,7 +231,9 @@ impl ConsumerGroup {
 }
 
 fn assignment_of(member: &ConsumerGroupMember) -> Assignment {
-    let topic_partitions =
-        by_topic(member.assigned.keys(), |(topic_id, partitions)| ResponseTopicPartitions { topic_id, partitions });
+    let topic_partitions = group_by_topic(member.assigned.keys(), |(topic_id, partitions)| ResponseTopicPartitions {
+        topic_id,
+        partitions,
+    });
     Assignment { topic_partitions }
 }

@@ -14,7 +14,7 @@ mod target;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-pub use heartbeat::Heartbeat;
+pub use heartbeat::ConsumerHeartbeat;
 pub(super) use member::{ConsumerGroupMember, ConsumerMemberMetadata, MemberState};
 pub(super) use record::ConsumerGroupRecords;
 
@@ -223,7 +223,7 @@ impl ConsumerGroup {
     ) -> Result<(), GroupError> {
         let max_size = change.settings.max_consumer_size.min(MAX_MEMBERS).min(max_members_for_id(change.group_id));
         if self.members.len() >= max_size {
-            return Err(GroupError::MaxSize(max_size));
+            return Err(GroupError::MaxSizeReached(max_size));
         }
         let subscription_bytes = self.subscriptions.bytes_to_add(&metadata.subscription);
         change.reserve_memory(0, member_id.len() + metadata.memory_bytes() + subscription_bytes)?;

@@ -10,7 +10,7 @@ use super::member::PartitionEpochs;
 use super::{ConsumerGroup, ConsumerGroupMember, ConsumerMemberMetadata, MemberState};
 use crate::groups::change::GroupChange;
 use crate::groups::subscription::Subscription;
-use crate::groups::{MemberClient, by_topic, flatten};
+use crate::groups::{MemberClient, group_by_topic, partitions_of_topic};
 use crate::protocol::Str;
 use crate::protocol::messages::group_records::{
     self, ConsumerGroupCurrentMemberAssignmentKey, ConsumerGroupCurrentMemberAssignmentValue,
@@ -99,7 +99,7 @@ impl ConsumerMemberMetadata {
             client: MemberClient { id: record.client_id, host: record.client_host },
             rebalance_timeout_ms: record.rebalance_timeout_ms,
             subscription: Arc::new(subscription),
-            assignor: record.server_assignor.as_deref().and_then(Assignor::named),
+            assignor: record.server_assignor.as_deref().and_then(Assignor::from_name),
             classic: record.classic_member_metadata,
         }
     }
@@ -110,8 +110,10 @@ impl ConsumerGroupMember {
     pub(super) fn store_target_assignment(&self, change: &mut GroupChange<'_>, member_id: &Str) {
         let group_id = change.group_id.clone();
         let key = ConsumerGroupTargetAssignmentMemberKey { group_id, member_id: member_id.clone() };
-        let topic_partitions =
-            by_topic(&self.target, |(topic_id, partitions)| group_records::TopicPartition { topic_id, partitions });
+        let topic_partitions = group_by_topic(&self.target, |(topic_id, partitions)| group_records::TopicPartition {
+            topic_id,
+            partitions,
+        });
         let value = ConsumerGroupTargetAssignmentMemberValue { topic_partitions };
         change.add_record(KeyValue::new(&key, &value, RECORD_VERSION));
     }
@@ -142,7 +144,8 @@ impl ConsumerGroupMember {
         target: &ConsumerGroupTargetAssignmentMemberValue,
         current: &ConsumerGroupCurrentMemberAssignmentValue,
     ) -> Self {
-        let target = target.topic_partitions.iter().flat_map(|topic| flatten(topic.topic_id, &topic.partitions));
+        let target =
+            target.topic_partitions.iter().flat_map(|topic| partitions_of_topic(topic.topic_id, &topic.partitions));
         Self {
             epoch: current.member_epoch,
             previous_epoch: current.previous_member_epoch,
@@ -162,8 +165,9 @@ fn decode_member_state(stored: i8) -> MemberState {
 }
 
 fn encode_partition_epochs(epochs: &PartitionEpochs) -> Vec<group_records::TopicPartitions> {
-    by_topic(epochs.keys(), |(topic_id, partitions)| {
-        let assignment_epochs = flatten(topic_id, &partitions).map(|partition| epochs[&partition]).collect();
+    group_by_topic(epochs.keys(), |(topic_id, partitions)| {
+        let assignment_epochs =
+            partitions_of_topic(topic_id, &partitions).map(|partition| epochs[&partition]).collect();
         group_records::TopicPartitions { topic_id, partitions, assignment_epochs: Some(assignment_epochs) }
     })
 }
@@ -173,7 +177,7 @@ fn decode_partition_epochs(topics: &[group_records::TopicPartitions], member_epo
     let mut epochs = PartitionEpochs::new();
     for topic in topics {
         let stored_epochs = topic.assignment_epochs.as_deref().unwrap_or_default();
-        for (position, partition) in flatten(topic.topic_id, &topic.partitions).enumerate() {
+        for (position, partition) in partitions_of_topic(topic.topic_id, &topic.partitions).enumerate() {
             epochs.insert(partition, stored_epochs.get(position).copied().unwrap_or(member_epoch));
         }
     }

@@ -17,7 +17,7 @@ use crate::topics::TopicRef;
 const SHORT_GROUP_ID_BYTES: usize = 160;
 
 /// The offset that a client commits for one partition.
-pub struct Commit {
+pub struct PartitionCommit {
     pub topic: TopicRef,
     pub partition: i32,
     pub offset: Offset,
@@ -30,14 +30,14 @@ pub struct Commit {
 pub struct CommitRequest {
     /// A negative generation comes from outside the group: from a tool, or from a consumer that assigns its own
     /// partitions.
-    pub who: MemberIdentity,
+    pub identity: MemberIdentity,
     /// Whether the request's version is recent enough for member epochs and their errors.
-    pub knows_epochs: bool,
+    pub supports_member_epoch: bool,
     /// This is set if the offsets are part of a transaction.
     pub producer: Option<ProducerIdAndEpoch>,
     /// The time for which an old client asks the offsets to be kept.
     pub retention_ms: Option<i64>,
-    pub commits: Vec<Commit>,
+    pub commits: Vec<PartitionCommit>,
 }
 
 impl CommitRequest {
@@ -46,11 +46,11 @@ impl CommitRequest {
     }
 
     fn has_generation(&self) -> bool {
-        self.who.generation >= 0
+        self.identity.generation >= 0
     }
 
     /// Returns one of the request's commits as it is stored. `now_ms` is the wall-clock time.
-    fn to_new_offset(&self, topic: &CatalogTopic, commit: &Commit, now_ms: i64) -> NewOffset {
+    fn to_new_offset(&self, topic: &CatalogTopic, commit: &PartitionCommit, now_ms: i64) -> NewOffset {
         let expire_timestamp = match self.retention_ms {
             Some(retention_ms) => now_ms.saturating_add(retention_ms),
             None => NO_EXPIRE_TIMESTAMP,
@@ -81,7 +81,7 @@ pub fn find_partition(catalog: &dyn Catalog, topic: &TopicRef, partition: i32) -
 
 /// One commit of a request, with the results of the checks that need no group.
 struct CheckedCommit<'a> {
-    commit: &'a Commit,
+    commit: &'a PartitionCommit,
     /// This is an error if the partition does not exist.
     topic: Result<CatalogTopic, GroupError>,
     is_metadata_too_large: bool,
@@ -108,7 +108,7 @@ impl CheckedCommit<'_> {
 impl Groups {
     /// Serves OffsetCommit or TxnOffsetCommit, and returns a result for each commit. A request from outside the group
     /// creates the group if need be.
-    pub fn commit(&mut self, env: &Env<'_>, group_id: &Str, request: &CommitRequest) -> ItemResults {
+    pub fn commit_offsets(&mut self, env: &Env<'_>, group_id: &Str, request: &CommitRequest) -> ItemResults {
         let commits: Vec<CheckedCommit<'_>> = request
             .commits
             .iter()
@@ -132,7 +132,7 @@ impl Groups {
         commits: &[CheckedCommit<'_>],
     ) -> Result<(), GroupError> {
         if request.has_generation() && !self.groups.contains_key(group_id) {
-            let error = if request.knows_epochs {
+            let error = if request.supports_member_epoch {
                 GroupError::group_not_found(group_id)
             } else {
                 GroupError::IllegalGeneration
@@ -171,7 +171,7 @@ impl Group {
     ) -> Result<(), GroupError> {
         // Anybody may commit to a group without members. Older transactional producers may commit to any group, because
         // they know nothing of the consumer whose offsets they commit.
-        let names_no_member = request.who.member_id.is_empty() && request.who.instance_id.is_none();
+        let names_no_member = request.identity.member_id.is_empty() && request.identity.instance_id.is_none();
         let is_old_producer = request.is_transactional() && names_no_member;
         let needs_no_membership = !request.has_generation() && (!self.has_members() || is_old_producer);
 
@@ -226,7 +226,7 @@ impl Group {
         }
 
         if group_id.len() * largest_batch > MAX_GROUP_ID_BYTES_PER_BATCH {
-            return Err(GroupError::Full);
+            return Err(GroupError::CapacityExceeded);
         }
         Ok(())
     }
@@ -238,10 +238,10 @@ fn validate_classic_committer(
     change: &mut GroupChange<'_>,
     request: &CommitRequest,
 ) -> Result<(), GroupError> {
-    group.validate_and_renew_session(change, &request.who)?;
+    group.validate_and_renew_session(change, &request.identity)?;
     // In this state, the member has the new generation and is about to get other partitions.
     if group.state == ClassicGroupState::CompletingRebalance && !request.is_transactional() {
-        return Err(GroupError::Rebalancing);
+        return Err(GroupError::RebalanceInProgress);
     }
     Ok(())
 }
@@ -252,13 +252,13 @@ fn validate_consumer_committer(
     request: &CommitRequest,
     commits: &[CheckedCommit<'_>],
 ) -> Result<(), GroupError> {
-    let member = group.members().get(&request.who.member_id).ok_or(GroupError::UnknownMember)?;
+    let member = group.members().get(&request.identity.member_id).ok_or(GroupError::UnknownMember)?;
     let is_classic_member = member.metadata.uses_classic_protocol();
-    if !is_classic_member && !request.knows_epochs && !request.is_transactional() {
+    if !is_classic_member && !request.supports_member_epoch && !request.is_transactional() {
         return Err(GroupError::Unsupported("Members of the consumer protocol must use OffsetCommit v9 or later."));
     }
 
-    let request_epoch = request.who.generation;
+    let request_epoch = request.identity.generation;
     if request_epoch == member.epoch {
         return Ok(());
     }
@@ -268,7 +268,7 @@ fn validate_consumer_committer(
         return Ok(());
     }
 
-    if is_classic_member || !request.knows_epochs {
+    if is_classic_member || !request.supports_member_epoch {
         Err(GroupError::IllegalGeneration)
     } else {
         Err(GroupError::StaleEpoch)

@@ -7,7 +7,12 @@ use crate::protocol::Str;
 impl Groups {
     /// Checks the id and the epoch of a member of a consumer group that fetches offsets. Any client may instead fetch
     /// without naming a member, and other kinds of group check nothing.
-    pub fn check_fetcher(&self, group_id: &str, member_id: Option<&Str>, member_epoch: i32) -> Result<(), GroupError> {
+    pub fn validate_offset_fetch(
+        &self,
+        group_id: &str,
+        member_id: Option<&Str>,
+        member_epoch: i32,
+    ) -> Result<(), GroupError> {
         let Some(Group { kind: GroupKind::Consumer(group), .. }) = self.groups.get(group_id) else {
             return Ok(());
         };
@@ -27,13 +32,13 @@ impl Groups {
     }
 
     /// Returns the group's committed offset in this partition.
-    pub fn committed(&self, group_id: &str, topic: &str, partition: i32) -> Option<&CommittedOffset> {
+    pub fn committed_offset(&self, group_id: &str, topic: &str, partition: i32) -> Option<&CommittedOffset> {
         self.groups.get(group_id)?.offsets.get(topic, partition)
     }
 
     /// Returns each of the group's committed offsets with its topic name and partition index, sorted by topic and
     /// partition. A group that does not exist has none.
-    pub fn all_committed(&self, group_id: &str) -> impl Iterator<Item = (&Str, i32, &CommittedOffset)> {
+    pub fn committed_offsets(&self, group_id: &str) -> impl Iterator<Item = (&Str, i32, &CommittedOffset)> {
         self.groups.get(group_id).into_iter().flat_map(|group| group.offsets.iter())
     }
 }

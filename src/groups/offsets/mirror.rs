@@ -1,6 +1,6 @@
 //! The committed offsets that a mirror copies from its source.
 
-use super::{Commit, CommitRequest, CommittedOffset, GroupOffsets, NewOffset};
+use super::{CommitRequest, CommittedOffset, GroupOffsets, NewOffset, PartitionCommit};
 use crate::groups::{Env, Group, GroupError, Groups, MemberIdentity};
 use crate::protocol::{LeaderEpoch, Offset, Str, TopicPartition};
 use crate::topics::TopicRef;
@@ -11,7 +11,12 @@ const NO_GENERATION: i32 = -1;
 impl Groups {
     /// Stores those of the source's offsets that differ from the group's, and returns the first error. A share group,
     /// or a group that has members on this broker, is left as it is.
-    pub fn copy_offsets(&mut self, env: &Env<'_>, group_id: &Str, mut commits: Vec<Commit>) -> Result<(), GroupError> {
+    pub fn copy_offsets(
+        &mut self,
+        env: &Env<'_>,
+        group_id: &Str,
+        mut commits: Vec<PartitionCommit>,
+    ) -> Result<(), GroupError> {
         let is_used_here = self.groups.get(group_id).is_some_and(|group| group.has_members() || group.is_share_group());
         if is_used_here {
             return Ok(());
@@ -22,24 +27,24 @@ impl Groups {
         }
 
         let request = CommitRequest {
-            who: MemberIdentity { generation: NO_GENERATION, ..MemberIdentity::default() },
+            identity: MemberIdentity { generation: NO_GENERATION, ..MemberIdentity::default() },
             commits,
             ..CommitRequest::default()
         };
-        self.commit(env, group_id, &request).into_iter().collect()
+        self.commit_offsets(env, group_id, &request).into_iter().collect()
     }
 
-    fn is_already_committed(&self, group_id: &str, commit: &Commit) -> bool {
+    fn is_already_committed(&self, group_id: &str, commit: &PartitionCommit) -> bool {
         let TopicRef::Name(topic) = &commit.topic else {
             return false;
         };
-        let committed = self.committed(group_id, topic, commit.partition);
+        let committed = self.committed_offset(group_id, topic, commit.partition);
         committed.is_some_and(|committed| committed.offset == commit.offset && committed.metadata == commit.metadata)
     }
 
     /// Moves each committed offset that lies past the end of its partition back to that end. `end_offset_of` returns
     /// the end for a topic name and a partition index.
-    pub fn pull_offsets_back(&mut self, env: &Env<'_>, end_offset_of: impl Fn(&str, i32) -> Option<Offset>) {
+    pub fn clamp_offsets_to_log_end(&mut self, env: &Env<'_>, end_offset_of: impl Fn(&str, i32) -> Option<Offset>) {
         let is_affected = |group: &Group| !clamped_offsets(&group.offsets, &end_offset_of).is_empty();
         self.change_each_group(env, is_affected, |group, change| {
             let clamped = clamped_offsets(&group.offsets, &end_offset_of);

@@ -11,7 +11,7 @@ mod transactional;
 use std::collections::BTreeMap;
 
 pub(super) use commit::find_partition;
-pub use commit::{Commit, CommitRequest};
+pub use commit::{CommitRequest, PartitionCommit};
 
 use crate::protocol::messages::group_records::{OffsetCommitKey, OffsetCommitValue};
 use crate::protocol::{ProducerId, Str, TopicPartition, owned};

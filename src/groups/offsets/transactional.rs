@@ -22,7 +22,7 @@ impl Groups {
             let Some(group) = self.groups.get_mut(&group_id) else {
                 continue;
             };
-            group.offsets.end_transaction(marker.producer_id, marker.decision);
+            group.offsets.end_transaction(marker.producer_id, marker.result);
             if group.is_blank() {
                 self.groups.remove(&group_id);
             }
@@ -34,7 +34,7 @@ impl Groups {
     }
 
     /// Returns whether an open transaction has committed an offset for the group in this partition.
-    pub fn has_pending(&self, group_id: &str, topic: &Str, partition: i32) -> bool {
+    pub fn has_pending_transactional_offsets(&self, group_id: &str, topic: &Str, partition: i32) -> bool {
         let Some(group) = self.groups.get(group_id) else {
             return false;
         };

@@ -7,7 +7,7 @@ use crate::groups::change::GroupChange;
 use crate::groups::error::reject_if;
 use crate::groups::membership::{JOIN_EPOCH, LEAVE_EPOCH, is_blank_id};
 use crate::groups::subscription::Subscription;
-use crate::groups::{GroupError, MemberClient, by_topic};
+use crate::groups::{GroupError, MemberClient, group_by_topic};
 use crate::protocol::Str;
 use crate::protocol::messages::share_group_heartbeat::{Assignment, ShareGroupHeartbeatResponse, TopicPartitions};
 
@@ -15,16 +15,16 @@ use crate::protocol::messages::share_group_heartbeat::{Assignment, ShareGroupHea
 pub struct ShareHeartbeat {
     pub member_id: Str,
     /// The member epoch.
-    pub epoch: i32,
+    pub member_epoch: i32,
     pub client: MemberClient,
     pub rack: Option<Str>,
     /// The names of the topics to which the member subscribes.
-    pub topics: Option<Vec<Str>>,
+    pub subscribed_topic_names: Option<Vec<Str>>,
 }
 
 impl ShareHeartbeat {
     pub(super) fn is_joining(&self) -> bool {
-        self.epoch == JOIN_EPOCH
+        self.member_epoch == JOIN_EPOCH
     }
 
     /// Checks all that can be checked without the group.
@@ -33,10 +33,10 @@ impl ShareHeartbeat {
         reject_if(is_blank_id(group_id), "GroupId can't be empty.")?;
         reject_if(self.rack.as_deref().is_some_and(is_blank_id), "RackId can't be empty.")?;
         if self.is_joining() {
-            let has_topics = self.topics.as_ref().is_some_and(|topics| !topics.is_empty());
+            let has_topics = self.subscribed_topic_names.as_ref().is_some_and(|topics| !topics.is_empty());
             reject_if(!has_topics, "SubscribedTopicNames must be set in first request.")?;
         }
-        reject_if(self.epoch < LEAVE_EPOCH, "MemberEpoch is invalid.")
+        reject_if(self.member_epoch < LEAVE_EPOCH, "MemberEpoch is invalid.")
     }
 }
 
@@ -49,7 +49,7 @@ impl ShareGroup {
     ) -> Result<ShareGroupHeartbeatResponse, GroupError> {
         self.validate_member(change, &request)?;
         let member_id = request.member_id.clone();
-        if request.epoch == LEAVE_EPOCH {
+        if request.member_epoch == LEAVE_EPOCH {
             self.remove_member(change, &member_id, "it left");
             return Ok(ShareGroupHeartbeatResponse {
                 member_id: Some(member_id),
@@ -58,7 +58,7 @@ impl ShareGroup {
             });
         }
 
-        let is_full_request = request.topics.is_some();
+        let is_full_request = request.subscribed_topic_names.is_some();
         self.add_or_update_member(change, request)?;
         if self.subscriptions.resolve(change.catalog) != self.metadata_hash {
             self.bump_epoch(change);
@@ -89,7 +89,7 @@ impl ShareGroup {
     fn validate_member(&self, change: &GroupChange<'_>, request: &ShareHeartbeat) -> Result<(), GroupError> {
         if let Some(member) = self.members.get(&request.member_id) {
             let acceptable_epochs = [JOIN_EPOCH, LEAVE_EPOCH, member.epoch, member.previous_epoch];
-            if !acceptable_epochs.contains(&request.epoch) {
+            if !acceptable_epochs.contains(&request.member_epoch) {
                 return Err(GroupError::FencedEpoch);
             }
             return Ok(());
@@ -99,7 +99,7 @@ impl ShareGroup {
             return Err(GroupError::UnknownMember);
         }
         if self.members.len() >= change.settings.share.max_members {
-            return Err(GroupError::MaxSize(self.members.len()));
+            return Err(GroupError::MaxSizeReached(self.members.len()));
         }
         Ok(())
     }
@@ -115,7 +115,7 @@ impl ShareGroup {
         let old_member = self.members.get(member_id);
         let is_new_member = old_member.is_none();
         let rack = request.rack.or_else(|| old_member?.rack.clone());
-        let new_subscription = changed_subscription(request.topics, old_member);
+        let new_subscription = changed_subscription(request.subscribed_topic_names, old_member);
 
         let old_bytes = old_member.map_or(0, ShareGroupMember::memory_bytes);
         let mut new_bytes = member_memory_bytes(&request.client, rack.as_deref());
@@ -128,7 +128,7 @@ impl ShareGroup {
         member.client = request.client;
         member.rack = rack;
         member.session_deadline_ms = change.schedule_timeout(change.settings.share.session_timeout_ms);
-        let has_lost_last_response = request.epoch != member.epoch;
+        let has_lost_last_response = request.member_epoch != member.epoch;
         if has_lost_last_response {
             member.must_send_assignment = true;
         }
@@ -156,6 +156,6 @@ fn changed_subscription(topics: Option<Vec<Str>>, member: Option<&ShareGroupMemb
 
 fn assignment_of(member: &ShareGroupMember) -> Assignment {
     let topic_partitions =
-        by_topic(&member.assigned, |(topic_id, partitions)| TopicPartitions { topic_id, partitions });
+        group_by_topic(&member.assigned, |(topic_id, partitions)| TopicPartitions { topic_id, partitions });
     Assignment { topic_partitions }
 }

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use heartbeat::ShareHeartbeat;
-pub use requests::check_share_id;
+pub use requests::check_share_group_id;
 
 use super::assign::BYTES_PER_PARTITION;
 use super::change::GroupChange;

@@ -3,7 +3,7 @@
 
 use super::ShareGroup;
 use crate::groups::change::GroupChange;
-use crate::groups::partitions::{by_existing_topic, flatten};
+use crate::groups::partitions::{by_existing_topic, partitions_of_topic};
 use crate::protocol::Str;
 use crate::protocol::messages::group_records::{
     ShareGroupMetadataKey, ShareGroupMetadataValue, ShareGroupStatePartitionMetadataKey,
@@ -22,7 +22,7 @@ impl ShareGroup {
     ) -> Self {
         let topics = partition_metadata.unwrap_or_default().initialized_topics;
         let initialized_partitions =
-            topics.iter().flat_map(|topic| flatten(topic.topic_id, &topic.partitions)).collect();
+            topics.iter().flat_map(|topic| partitions_of_topic(topic.topic_id, &topic.partitions)).collect();
         Self { epoch: metadata.epoch, assignment_epoch: metadata.epoch, initialized_partitions, ..Self::default() }
     }
 

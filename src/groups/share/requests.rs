@@ -6,7 +6,7 @@ use super::{ShareGroup, ShareHeartbeat};
 use crate::groups::change::GroupChange;
 use crate::groups::error::reject_if;
 use crate::groups::membership::check_group_id;
-use crate::groups::partitions::{PartitionSet, by_topic};
+use crate::groups::partitions::{PartitionSet, group_by_topic};
 use crate::groups::{Env, Group, GroupError, GroupKind, Groups};
 use crate::protocol::messages::share_group_heartbeat::ShareGroupHeartbeatResponse;
 use crate::protocol::{Str, TopicIdPartition, Uuid};
@@ -15,7 +15,7 @@ use crate::protocol::{Str, TopicIdPartition, Uuid};
 const MAX_SHARE_GROUP_ID_BYTES: usize = 1024;
 
 /// Checks that an id is short enough for a share group.
-pub fn check_share_id(group_id: &str) -> Result<(), GroupError> {
+pub fn check_share_group_id(group_id: &str) -> Result<(), GroupError> {
     reject_if(group_id.len() > MAX_SHARE_GROUP_ID_BYTES, "The id of a share group can have at most 1024 bytes.")
 }
 
@@ -24,7 +24,7 @@ impl Group {
     /// group can become a share group.
     fn get_or_create_share_group(&mut self, change: &mut GroupChange<'_>) -> Result<&mut ShareGroup, GroupError> {
         if self.is_blank() {
-            check_share_id(change.group_id)?;
+            check_share_group_id(change.group_id)?;
             let mut share = ShareGroup::default();
             share.bump_epoch(change);
             self.kind = GroupKind::Share(share);
@@ -69,12 +69,12 @@ impl Groups {
     }
 
     /// Returns the partitions in which a share group may have delivery state.
-    pub fn shared_partitions(&self, group_id: &str) -> Result<&PartitionSet, GroupError> {
+    pub fn initialized_share_partitions(&self, group_id: &str) -> Result<&PartitionSet, GroupError> {
         Ok(&self.share_group(group_id)?.initialized_partitions)
     }
 
     /// Adds to the initialized partitions of a share group that has no members. The group is created if need be.
-    pub fn share_partitions(
+    pub fn initialize_share_partitions(
         &mut self,
         env: &Env<'_>,
         group_id: &Str,
@@ -91,7 +91,7 @@ impl Groups {
 
     /// Removes topics from the initialized partitions of a share group that has no members. Returns the ids of the
     /// topics in which the group had partitions.
-    pub fn unshare_topics(
+    pub fn remove_share_topics(
         &mut self,
         env: &Env<'_>,
         group_id: &Str,
@@ -104,7 +104,7 @@ impl Groups {
             share.check_empty()?;
 
             let requested_ids: HashSet<&Uuid> = topic_ids.iter().collect();
-            let mut removed_ids = by_topic(&share.initialized_partitions, |(topic_id, _)| topic_id);
+            let mut removed_ids = group_by_topic(&share.initialized_partitions, |(topic_id, _)| topic_id);
             removed_ids.retain(|topic_id| requested_ids.contains(topic_id));
             share.remove_partitions(change, |partition| requested_ids.contains(&partition.topic_id));
             Ok(removed_ids)

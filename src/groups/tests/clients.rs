@@ -31,8 +31,8 @@ pub enum ClientFault {
 /// Where a client is in its protocol. All states but the last belong to the classic protocol.
 pub enum ConsumerState {
     MustJoin,
-    Joining(Pending<JoinGroupResponse>),
-    Syncing(Pending<SyncGroupResponse>),
+    Joining(PendingResponse<JoinGroupResponse>),
+    Syncing(PendingResponse<SyncGroupResponse>),
     Stable,
     /// The client speaks the consumer protocol.
     Heartbeating {
@@ -53,7 +53,7 @@ pub struct SimulatedConsumer {
 }
 
 /// Returns the response if it has arrived. With a fault, the client sees an error in place of the response.
-fn poll_response<T>(pending: &mut Pending<T>, fault: ClientFault) -> Result<Option<T>, GroupError> {
+fn poll_response<T>(pending: &mut PendingResponse<T>, fault: ClientFault) -> Result<Option<T>, GroupError> {
     match pending.try_recv() {
         Err(TryRecvError::Empty) => Ok(None),
         Err(TryRecvError::Closed) => Err(GroupError::Unavailable),
@@ -75,12 +75,12 @@ impl SimulatedConsumer {
         match &mut self.state {
             ConsumerState::MustJoin => {
                 let request = self.prepare_join(env);
-                self.state = ConsumerState::Joining(groups.join(env, &GROUP, request)?);
+                self.state = ConsumerState::Joining(groups.join_group(env, &GROUP, request)?);
             }
             ConsumerState::Joining(pending) => {
                 if let Some(response) = poll_response(pending, fault)? {
                     let request = self.prepare_sync(env, response);
-                    self.state = ConsumerState::Syncing(groups.sync(env, &GROUP, request)?);
+                    self.state = ConsumerState::Syncing(groups.sync_group(env, &GROUP, request)?);
                 }
             }
             ConsumerState::Syncing(pending) => {
@@ -105,7 +105,7 @@ impl SimulatedConsumer {
                 self.owned.clear();
             }
             GroupError::IllegalGeneration => self.owned.clear(),
-            GroupError::Rebalancing | GroupError::Unavailable => {}
+            GroupError::RebalanceInProgress | GroupError::Unavailable => {}
             other => panic!("{other}"),
         }
         self.state = ConsumerState::MustJoin;
@@ -130,7 +130,7 @@ impl SimulatedConsumer {
             instance_id: self.identity.instance_id.clone(),
             protocol_type: "consumer".into(),
             protocols: vec![ClassicProtocol { name: "p".into(), metadata: subscription.to_value(3).into() }],
-            takes_id_first: true,
+            requires_known_member_id: true,
             can_skip_assignment: true,
             ..join_request()
         }
@@ -159,7 +159,7 @@ impl SimulatedConsumer {
             let available = target.filter(|&partition| !is_owned_by_another(partition));
             assignments.push((member.member_id.clone(), encode_assignment(env.catalog, available, &[])));
         }
-        SyncGroup { who: self.identity.clone(), assignments, ..SyncGroup::default() }
+        SyncGroup { identity: self.identity.clone(), assignments, ..SyncGroup::default() }
     }
 
     /// Takes over an assignment. A client that has revoked partitions joins again, so that others can get them.
@@ -178,13 +178,16 @@ impl SimulatedConsumer {
             self.owned.retain(|partition| assignment.contains(partition));
         }
 
-        let mut request =
-            Heartbeat { who: self.identity.clone(), owned: Some(self.owned.clone()), ..Heartbeat::default() };
+        let mut request = ConsumerHeartbeat {
+            identity: self.identity.clone(),
+            owned_partitions: Some(self.owned.clone()),
+            ..ConsumerHeartbeat::default()
+        };
         if *sends_full_request {
             request.rebalance_timeout_ms = Some(5000);
-            request.regex = Some("[tu]".into());
+            request.subscribed_topic_regex = Some("[tu]".into());
         }
-        let result = groups.heartbeat(env, &GROUP, request);
+        let result = groups.consumer_heartbeat(env, &GROUP, request);
 
         // Unless a good response arrives, the next request is a full one.
         *sends_full_request = true;
@@ -197,7 +200,8 @@ impl SimulatedConsumer {
                 self.identity.generation = response.member_epoch;
                 if let Some(received) = response.assignment {
                     let topics = received.topic_partitions.iter();
-                    *assignment = topics.flat_map(|topic| flatten(topic.topic_id, &topic.partitions)).collect();
+                    *assignment =
+                        topics.flat_map(|topic| partitions_of_topic(topic.topic_id, &topic.partitions)).collect();
                     self.owned.extend(assignment.iter());
                 }
             }
@@ -222,9 +226,10 @@ impl SimulatedConsumer {
         let mut identity = self.identity;
         if matches!(self.state, ConsumerState::Heartbeating { .. }) {
             identity.generation = if identity.instance_id.is_some() { STATIC_LEAVE_EPOCH } else { LEAVE_EPOCH };
-            let _ = fixture.groups.heartbeat(&env, &GROUP, Heartbeat { who: identity, ..Default::default() });
+            let _ =
+                fixture.groups.consumer_heartbeat(&env, &GROUP, ConsumerHeartbeat { identity, ..Default::default() });
         } else {
-            let _ = fixture.groups.leave(&env, &GROUP, &[identity]);
+            let _ = fixture.groups.leave_group(&env, &GROUP, &[identity]);
         }
     }
 }

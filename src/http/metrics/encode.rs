@@ -12,7 +12,7 @@ use crate::broker::MirrorState;
 use crate::disk::DiskSpace;
 use crate::http::groups::PartitionLag;
 use crate::log::LogOffsetSnapshot;
-use crate::metrics::{Spread, Totals, Traffic};
+use crate::metrics::{ApiTotals, HistogramSnapshot, RequestMetrics};
 
 const GROUP_LABEL: &str = "consumergroup";
 
@@ -54,7 +54,7 @@ impl Collector for MetricsSnapshot {
 impl MetricsSnapshot {
     fn write_broker(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
         let broker = &*self.broker;
-        let durability = broker.live.current().topic_defaults.durability.to_string();
+        let durability = broker.config.current().topic_defaults.durability.to_string();
         let labels =
             [("version", env!("CARGO_PKG_VERSION")), ("cluster_id", &broker.cluster_id), ("durability", &durability)];
         out.family("kbroker_info", "Always 1.", MetricType::Gauge)?.encode_family(&labels)?.encode_gauge(&1)?;
@@ -86,7 +86,7 @@ impl MetricsSnapshot {
 
         let help = "Time that a round of syncs took.";
         let series = out.family("kbroker_sync_duration_seconds", help, MetricType::Histogram)?;
-        encode_histogram(series, &stats.sync_times.spread())
+        encode_histogram(series, &stats.sync_times.snapshot())
     }
 
     fn write_mirror(&self, out: &mut MetricsWriter<'_>, state: &MirrorState) -> fmt::Result {
@@ -101,9 +101,9 @@ impl MetricsSnapshot {
         self.write_topic_gauge(out, "kbroker_mirror_topic_lag", "The same, for one topic.", |topic| topic.mirror_lag)?;
 
         let help = "Offsets that the source deleted before they were copied.";
-        out.counter("kbroker_mirror_missed_offsets", help, status.missed.get())?;
+        out.counter("kbroker_mirror_missed_offsets", help, status.missed_offsets.get())?;
         let help = "Offsets that the source took back after they were copied.";
-        out.counter("kbroker_mirror_truncated_offsets", help, status.cut.get())
+        out.counter("kbroker_mirror_truncated_offsets", help, status.truncated_offsets.get())
     }
 
     fn write_broker_address(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
@@ -219,13 +219,13 @@ impl MetricsSnapshot {
 }
 
 /// Writes the totals of each API that has had a request.
-fn write_requests(out: &mut MetricsWriter<'_>, requests: &Traffic) -> fmt::Result {
-    let used_apis: Vec<(&str, Totals)> = api::served()
-        .map(|(api_key, api_name)| (api_name, requests.of(api_key)))
-        .filter(|(_, totals)| totals.times.count() > 0)
+fn write_requests(out: &mut MetricsWriter<'_>, requests: &RequestMetrics) -> fmt::Result {
+    let used_apis: Vec<(&str, ApiTotals)> = api::served()
+        .map(|(api_key, api_name)| (api_name, requests.totals(api_key)))
+        .filter(|(_, totals)| totals.durations.count() > 0)
         .collect();
 
-    write_api_counter(out, "kbroker_requests", "Requests answered.", &used_apis, |totals| totals.times.count())?;
+    write_api_counter(out, "kbroker_requests", "Requests answered.", &used_apis, |totals| totals.durations.count())?;
     write_api_counter(out, "kbroker_received_bytes", "Size of the requests.", &used_apis, |totals| {
         totals.received_bytes
     })?;
@@ -234,7 +234,7 @@ fn write_requests(out: &mut MetricsWriter<'_>, requests: &Traffic) -> fmt::Resul
     let help = "Time until the reply may leave, with the wait for a sync or for records.";
     let mut family = out.family("kbroker_request_duration_seconds", help, MetricType::Histogram)?;
     for (api_name, totals) in &used_apis {
-        encode_histogram(family.encode_family(&[("api", *api_name)])?, &totals.times)?;
+        encode_histogram(family.encode_family(&[("api", *api_name)])?, &totals.durations)?;
     }
     Ok(())
 }
@@ -244,8 +244,8 @@ fn write_api_counter(
     out: &mut MetricsWriter<'_>,
     name: &str,
     help: &str,
-    apis: &[(&str, Totals)],
-    value_of: fn(&Totals) -> u64,
+    apis: &[(&str, ApiTotals)],
+    value_of: fn(&ApiTotals) -> u64,
 ) -> fmt::Result {
     let mut family = out.family(name, help, MetricType::Counter)?;
     for (api_name, totals) in apis {
@@ -254,10 +254,10 @@ fn write_api_counter(
     Ok(())
 }
 
-fn write_request_errors(out: &mut MetricsWriter<'_>, requests: &Traffic) -> fmt::Result {
+fn write_request_errors(out: &mut MetricsWriter<'_>, requests: &RequestMetrics) -> fmt::Result {
     let help = "Replies with an error, by the first in each.";
     let mut family = out.family("kbroker_request_errors", help, MetricType::Counter)?;
-    for (api_key, error, count) in requests.errors() {
+    for (api_key, error, count) in requests.error_counts() {
         let api_name = api::served().find(|(served_key, _)| *served_key == api_key).map_or("", |(_, name)| name);
         let error_name = format!("{error:?}");
         encode_counter(family.encode_family(&[("api", api_name), ("error", &error_name)])?, count)?;
@@ -291,6 +291,6 @@ fn encode_counter(mut series: MetricEncoder<'_>, value: u64) -> fmt::Result {
     series.encode_counter::<NoLabelSet, _, u64>(&value, None)
 }
 
-fn encode_histogram(mut series: MetricEncoder<'_>, histogram: &Spread) -> fmt::Result {
-    series.encode_histogram::<NoLabelSet>(histogram.seconds(), histogram.count(), &histogram.buckets(), None)
+fn encode_histogram(mut series: MetricEncoder<'_>, histogram: &HistogramSnapshot) -> fmt::Result {
+    series.encode_histogram::<NoLabelSet>(histogram.sum_seconds(), histogram.count(), &histogram.buckets(), None)
 }

@@ -123,7 +123,7 @@ impl Checkpoint {
 impl LogManager {
     /// Replaces the checkpoint and removes the redo log's files, so that no later start applies what they say about a
     /// log that has since been truncated or deleted. This blocks on the disk.
-    pub fn forget_old_logs(&self, all_logs: impl Fn() -> Vec<Arc<Log>>) -> io::Result<()> {
+    pub fn reset_checkpoint_and_redo_log(&self, all_logs: impl Fn() -> Vec<Arc<Log>>) -> io::Result<()> {
         for _ in 0..CHECKPOINTS_TO_CLEAR_REDO_LOG {
             Checkpoint::write(self, &all_logs)?;
             self.redo_log.lock().remove_free_files()?;

@@ -35,7 +35,7 @@ pub fn run_group_commit(manager: &LogManager) {
         }
         manager.scheduler.end_round();
         *manager.round_started_at.lock() = None;
-        manager.stats.sync_times.note(started_at.elapsed());
+        manager.stats.sync_times.observe(started_at.elapsed());
     }
 }
 
@@ -83,13 +83,13 @@ impl GroupCommit<'_> {
         if via_redo_log.logs.is_empty() {
             helpers = helpers.saturating_sub(1);
         }
-        self.sync_pool.begin(via_segments.logs, helpers);
+        self.sync_pool.submit(via_segments.logs, helpers);
         let mut synced_ends = via_segments.entries;
 
         if !via_redo_log.logs.is_empty() && self.commit_via_redo_log(&via_redo_log).is_err() {
             // The redo log is full or has failed, so these logs are synced in their segments too.
             let helpers = via_redo_log.logs.len().min(MAX_SYNC_THREADS) - 1;
-            self.sync_pool.begin(via_redo_log.logs, helpers);
+            self.sync_pool.submit(via_redo_log.logs, helpers);
             for PendingRedoEntry { entry, .. } in via_redo_log.entries {
                 synced_ends.push(PendingRedoEntry::without_copy(entry.log, entry.end));
             }

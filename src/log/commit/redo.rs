@@ -238,7 +238,7 @@ impl RedoLog {
 
         let (_, random_bits) = Uuid::new_v4().as_u64_pair();
         let salt = random_bits.to_be_bytes();
-        file.write_claiming(WritePriority::Normal, [&salt], 0)?;
+        file.write_with_priority(WritePriority::Normal, [&salt], 0)?;
         self.is_needed[index] = true;
         Ok(OpenRedoFile { index, file, salt, position: SALT_BYTES as u64, size })
     }
@@ -269,7 +269,7 @@ impl OpenRedoFile {
 
         let needs_padding = end > self.size && frame.len() < SMALL_FRAME_BYTES;
         let padding = if needs_padding { PADDING_BYTES.min(capacity - end) } else { 0 };
-        self.file.write_claiming(WritePriority::Normal, [frame, &vec![0; padding as usize]], self.position)?;
+        self.file.write_with_priority(WritePriority::Normal, [frame, &vec![0; padding as usize]], self.position)?;
         self.position = end;
         self.size = self.size.max(end + padding);
         Ok(())

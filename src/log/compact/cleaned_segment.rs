@@ -89,7 +89,7 @@ impl<'a> CleanedSegment<'a> {
         };
         self.log.disk().refill_reserve(priority)?;
         let position = u64::from(self.segment.size()) - self.buffer.len() as u64;
-        self.file.write_claiming(priority, [&self.buffer], position)?;
+        self.file.write_with_priority(priority, [&self.buffer], position)?;
         self.buffer.clear();
         // The file goes to the disk piece by piece, because one large sync would delay the syncs that producers wait
         // for.
@@ -116,7 +116,7 @@ pub fn remove_cleaned_dir(log: &Log) -> Result<(), LogError> {
 
     drop(file_lock);
     for file in last_handles {
-        file.free_gently();
+        file.free_gradually();
     }
     Ok(())
 }

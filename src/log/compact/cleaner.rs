@@ -92,7 +92,7 @@ impl Cleaner {
 
     /// Compacts the logs that are due. `checkpoint` is called first if any of them is due beyond its recovery point.
     /// This blocks on the disk.
-    pub fn round(&mut self, clock: impl Fn() -> i64, checkpoint: impl FnOnce() -> io::Result<()>) {
+    pub fn run_round(&mut self, clock: impl Fn() -> i64, checkpoint: impl FnOnce() -> io::Result<()>) {
         let mut due_logs = Vec::new();
         for log in self.take_logs_to_examine(clock()) {
             let is_stopping = self.throttler.throttle().is_err();

@@ -28,9 +28,9 @@ impl OffsetMap {
     /// Creates a map for at most `max_records` records, within the configured memory. The kernel backs the table with
     /// pages only as keys land on them.
     pub fn new(max_records: usize, settings: &CleanerSettings) -> Self {
-        let max_slots = settings.map_bytes / size_of::<u128>();
+        let max_slots = settings.offset_map_bytes / size_of::<u128>();
         let slot_count = max_slots.min(max_records.saturating_mul(2)).max(2);
-        let max_keys = (slot_count as f64 * settings.map_load_factor) as usize;
+        let max_keys = (slot_count as f64 * settings.offset_map_load_factor) as usize;
         Self {
             slots: vec![EMPTY_SLOT; slot_count],
             remaining_keys: max_keys.clamp(1, slot_count - 1),

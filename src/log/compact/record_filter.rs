@@ -117,7 +117,7 @@ impl RecordFilter {
         if header.last_offset() < first_dirty_offset || self.select_records(header) != RecordSelection::ByKey {
             return Ok(());
         }
-        batch.for_each(|record| {
+        batch.for_each_record(|record| {
             let offset = record.offset(header);
             let Some(key) = record.key else { return };
             if !(first_dirty_offset..self.map_end).contains(&offset) {
@@ -137,7 +137,7 @@ impl RecordFilter {
             BatchRetention::Delete => Ok(None),
             BatchRetention::RetainEmpty => {
                 let header = without_delete_horizon(&batch.header, NO_TIMESTAMP);
-                Ok(Some(BatchBuilder::like(header).finish()))
+                Ok(Some(BatchBuilder::with_header(header).finish()))
             }
             BatchRetention::Rewrite(header) => self.rewrite(&batch, header).map(Some),
         }
@@ -146,11 +146,11 @@ impl RecordFilter {
     /// Decides what happens to the next batch.
     pub fn check_batch(&mut self, batch: &Batch<'_>) -> Result<BatchRetention, BatchError> {
         let header = &batch.header;
-        if header.has(BatchHeader::CONTROL) {
+        if header.has_flag(BatchHeader::CONTROL) {
             return Ok(self.check_marker(header));
         }
         let retention = self.check_data_batch(batch)?;
-        if header.has(BatchHeader::TRANSACTIONAL) && !matches!(retention, BatchRetention::Delete) {
+        if header.has_flag(BatchHeader::TRANSACTIONAL) && !matches!(retention, BatchRetention::Delete) {
             self.txns_with_retained_batches.insert(header.producer_id);
         }
         Ok(retention)
@@ -191,7 +191,7 @@ impl RecordFilter {
         if let Some(horizon_ms) = horizon_ms {
             self.track_delete_horizon(horizon_ms);
         }
-        if retained.count == header.count && horizon_ms == header.delete_horizon() {
+        if retained.count == header.record_count && horizon_ms == header.delete_horizon() {
             return Ok(BatchRetention::Keep);
         }
 
@@ -208,7 +208,7 @@ impl RecordFilter {
         let is_last_of_pass = header.next_offset() == self.sources_end;
         if !is_last_of_producer && !is_last_of_pass {
             BatchRetention::Delete
-        } else if header.count == 0 {
+        } else if header.record_count == 0 {
             BatchRetention::Keep
         } else {
             BatchRetention::RetainEmpty
@@ -235,9 +235,9 @@ impl RecordFilter {
     }
 
     fn select_records(&self, header: &BatchHeader) -> RecordSelection {
-        if header.has(BatchHeader::CONTROL) || header.base_offset >= self.map_end {
+        if header.has_flag(BatchHeader::CONTROL) || header.base_offset >= self.map_end {
             RecordSelection::All
-        } else if header.count == 0 || self.is_aborted(header) {
+        } else if header.record_count == 0 || self.is_aborted(header) {
             RecordSelection::None
         } else {
             RecordSelection::ByKey
@@ -246,7 +246,7 @@ impl RecordFilter {
 
     /// Returns whether the batch belongs to an aborted transaction. Only the producer's next abort can cover it.
     fn is_aborted(&self, header: &BatchHeader) -> bool {
-        if !header.has(BatchHeader::TRANSACTIONAL) {
+        if !header.has_flag(BatchHeader::TRANSACTIONAL) {
             return false;
         }
         let Some((_, next_abort)) = self.aborted_txns.range((header.producer_id, header.base_offset)..).next() else {
@@ -257,7 +257,7 @@ impl RecordFilter {
 
     fn should_retain_record(&self, record: &Record<'_>, header: &BatchHeader) -> bool {
         let offset = record.offset(header);
-        if offset >= self.map_end || header.has(BatchHeader::CONTROL) {
+        if offset >= self.map_end || header.has_flag(BatchHeader::CONTROL) {
             return true;
         }
         let is_tombstone = record.value.is_none();
@@ -271,7 +271,7 @@ impl RecordFilter {
     /// Returns a summary of the records that stay, or `None` if none does.
     fn summarize_retained_records(&self, batch: &Batch<'_>) -> Result<Option<RetainedRecords>, BatchError> {
         let mut summary = None;
-        batch.for_each(|record| {
+        batch.for_each_record(|record| {
             if !self.should_retain_record(&record, &batch.header) {
                 return;
             }
@@ -294,11 +294,11 @@ impl RecordFilter {
     /// Builds a batch of the records that stay, under `new_header`.
     fn rewrite(&self, batch: &Batch<'_>, new_header: BatchHeader) -> Result<Batch<'static>, BatchError> {
         let old_header = &batch.header;
-        let mut builder = BatchBuilder::like(new_header);
-        batch.for_each(|record| {
+        let mut builder = BatchBuilder::with_header(new_header);
+        batch.for_each_record(|record| {
             if self.should_retain_record(&record, old_header) {
                 let timestamp_delta = record.timestamp(old_header).wrapping_sub(new_header.base_timestamp);
-                builder.copy(Record { timestamp_delta, ..record });
+                builder.copy_record(Record { timestamp_delta, ..record });
             }
         })?;
         builder.compress(old_header.codec()?, &self.settings)

@@ -143,7 +143,7 @@ pub fn swap_segments(log: &Log, cleaned: Segment, sources: &[SourceSegment]) -> 
     drop(file_lock);
     drop(old_segments);
     for file in last_handles {
-        file.free_gently();
+        file.free_gradually();
     }
     Ok(())
 }

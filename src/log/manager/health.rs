@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use super::LogManager;
-use crate::disk::{DiskSpace, WritePriority, is_full};
+use crate::disk::{DiskSpace, WritePriority, is_disk_full};
 use crate::metrics::{Counter, Histogram};
 
 /// With less free space than this, a batch of the default maximum size may not fit.
@@ -24,7 +24,7 @@ pub struct StorageStats {
     /// The size of the segments that compaction has put in their place.
     pub kept_bytes: Counter,
     /// The number of logs that recovery has to open.
-    pub listed_logs: Counter,
+    pub logs_to_recover: Counter,
     /// The number of logs that recovery has opened.
     pub recovered_logs: Counter,
     /// The size of the batches that were read to rebuild segments.
@@ -58,7 +58,7 @@ impl LogManager {
         match has_space {
             Ok(true) => {}
             Ok(false) => return Err(StorageHealthError::Full),
-            Err(error) if is_full(&error) => return Err(StorageHealthError::Full),
+            Err(error) if is_disk_full(&error) => return Err(StorageHealthError::Full),
             Err(_) => return Err(StorageHealthError::Failing),
         }
 

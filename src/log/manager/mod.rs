@@ -22,7 +22,7 @@ pub use self::health::{StorageHealthError, StorageStats};
 use super::commit::{CommitScheduler, RedoLog, run_group_commit};
 use super::compact::CleanerQueue;
 use super::{LogError, LogKind, Loss, Ticket};
-use crate::disk::{Disk, File, FileCache, Map};
+use crate::disk::{Disk, File, FileCache, MappedFile};
 use crate::settings::TopicSettings;
 
 /// At most this many index files are mapped at once. Linux allows a process about 65,000 maps.
@@ -41,7 +41,7 @@ pub struct LogManager {
     root: PathBuf,
     pub stats: StorageStats,
     pub(super) open_files: FileCache<File>,
-    pub(super) index_maps: FileCache<Map>,
+    pub(super) index_maps: FileCache<MappedFile>,
     pub(super) disk_limit: Option<DiskUsageLimit>,
 
     pub(super) scheduler: CommitScheduler,
@@ -66,7 +66,7 @@ impl LogManager {
     /// `log.disk.max.bytes`.
     pub fn start(disk: Disk, root: PathBuf, max_open_files: usize, max_bytes: Option<u64>) -> io::Result<Arc<Self>> {
         let share = capacity(&disk, &root, max_bytes)? / CAPACITY_DIVISOR;
-        disk.keep_reserve(&root.join(RESERVE_FILE_NAME), share.min(MAX_RESERVE_BYTES))?;
+        disk.open_reserve(&root.join(RESERVE_FILE_NAME), share.min(MAX_RESERVE_BYTES))?;
         let redo_log = RedoLog::new(disk.clone(), &root, share.min(MAX_REDO_FILE_BYTES))?;
 
         let manager = Arc::new(Self {
@@ -127,7 +127,7 @@ impl LogManager {
     }
 
     /// Waits until the redo log needs a checkpoint to make room in it.
-    pub async fn redo_filling(&self) {
+    pub async fn wait_until_checkpoint_needed(&self) {
         loop {
             self.checkpoint_needed.notified().await;
             // The lock is held during a sync, so taking it may block.
@@ -138,7 +138,7 @@ impl LogManager {
     }
 
     /// Waits until `flush_idle_logs` has a log to visit.
-    pub async fn activity(&self) {
+    pub async fn wait_for_activity(&self) {
         self.active_logs.wait_until_any().await;
     }
 
@@ -149,7 +149,7 @@ impl LogManager {
     }
 
     /// Waits until a compacted log of this kind has changed.
-    pub async fn compactable_change(&self, kind: LogKind) {
+    pub async fn wait_for_compactable_change(&self, kind: LogKind) {
         self.cleaner_queue(kind).wait_until_any().await;
     }
 

@@ -46,12 +46,12 @@ pub struct OfflineLog {
 
 impl OfflineLog {
     /// Returns the base offset of the first segment. DeleteRecords may have moved the log start offset past it.
-    pub fn base(&self) -> Offset {
-        self.checkpoint.segments.first().map_or(self.end(), |first| first.summary.base_offset)
+    pub fn base_offset(&self) -> Offset {
+        self.checkpoint.segments.first().map_or(self.end_offset(), |first| first.summary.base_offset)
     }
 
     /// Returns the log end offset.
-    pub fn end(&self) -> Offset {
+    pub fn end_offset(&self) -> Offset {
         self.checkpoint.recovery_point
     }
 
@@ -67,7 +67,10 @@ impl OfflineLog {
 
     /// Visits every batch in order, with the base offset of its segment. Each batch's offsets and CRC have been
     /// checked. This blocks on the disk.
-    pub fn walk<E: From<LogError>>(&self, mut visit: impl FnMut(Offset, &Batch<'_>) -> Result<(), E>) -> Result<(), E> {
+    pub fn visit_batches<E: From<LogError>>(
+        &self,
+        mut visit: impl FnMut(Offset, &Batch<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         self.check_for_unknown_segments()?;
         for segment in &self.checkpoint.segments {
             if segment.summary.size > 0 {
@@ -79,9 +82,12 @@ impl OfflineLog {
 
     /// Visits the key and the value of every record except transaction markers. `visit` returns `None` for a record
     /// that it cannot decode. This blocks on the disk.
-    pub fn walk_keyed(&self, mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Option<()>) -> Result<(), LogError> {
-        self.walk(|_, batch| {
-            if batch.header.has(BatchHeader::CONTROL) {
+    pub fn visit_keyed_records(
+        &self,
+        mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Option<()>,
+    ) -> Result<(), LogError> {
+        self.visit_batches(|_, batch| {
+            if batch.header.has_flag(BatchHeader::CONTROL) {
                 return Ok(());
             }
             visit_keyed_records(batch, &mut visit).ok_or_else(|| LogError::Unreadable {
@@ -117,7 +123,7 @@ impl OfflineLog {
         let listing = LogDirListing::read(&self.disk, self.dir.clone())?;
         for &base_offset in &listing.base_offsets {
             let is_known = self.checkpoint.segment(base_offset).is_some_and(|segment| segment.summary.size > 0);
-            let is_obsolete = base_offset < self.base() || listing.is_removed_by_swap(base_offset);
+            let is_obsolete = base_offset < self.base_offset() || listing.is_removed_by_swap(base_offset);
             if is_known || is_obsolete {
                 continue;
             }

@@ -18,7 +18,7 @@ pub struct Finding {
     /// The name of the log.
     pub log: String,
     /// The base offset of the segment.
-    pub segment: Offset,
+    pub base_offset: Offset,
     file: PathBuf,
     fault: SegmentFault,
 }
@@ -87,7 +87,7 @@ impl Inspection {
     }
 
     /// Returns the number of segments to check, and their size in bytes.
-    pub fn extent(&self) -> Result<(usize, u64), LogError> {
+    pub fn segment_count_and_size(&self) -> Result<(usize, u64), LogError> {
         let mut count = 0;
         let mut bytes = 0;
         for InspectedLog { listing, .. } in &self.logs {
@@ -117,7 +117,7 @@ impl Inspection {
 
 impl InspectedLog {
     fn finding(&self, base_offset: Offset, file: PathBuf, fault: SegmentFault) -> Finding {
-        Finding { log: self.name.clone(), segment: base_offset, file, fault }
+        Finding { log: self.name.clone(), base_offset, file, fault }
     }
 
     fn find_missing_segments(&self) -> Vec<Finding> {

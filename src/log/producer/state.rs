@@ -32,7 +32,7 @@ pub struct ProducerInfo {
     pub last_sequence: i32,
     pub last_timestamp: i64,
     /// The first offset of the producer's open transaction.
-    pub open_since: Option<Offset>,
+    pub current_txn_first_offset: Option<Offset>,
     /// The coordinator epoch in the producer's last marker.
     pub coordinator_epoch: i32,
 }
@@ -66,10 +66,10 @@ impl ProducerStateEntry {
         self.last_timestamp = batch.max_timestamp;
         self.last_seen_ms = now_ms;
 
-        if batch.has(BatchHeader::CONTROL) {
+        if batch.has_flag(BatchHeader::CONTROL) {
             self.current_txn_first_offset = Offset::NONE;
             self.coordinator_epoch = marker.map_or(NO_COORDINATOR_EPOCH, |marker| marker.coordinator_epoch);
-        } else if batch.has(BatchHeader::TRANSACTIONAL) && self.txn_first_offset().is_none() {
+        } else if batch.has_flag(BatchHeader::TRANSACTIONAL) && self.txn_first_offset().is_none() {
             self.current_txn_first_offset = batch.base_offset;
         }
 
@@ -98,7 +98,7 @@ impl ProducerStateEntry {
             epoch: self.epoch,
             last_sequence: self.last_sequence(),
             last_timestamp: self.last_timestamp,
-            open_since: self.txn_first_offset(),
+            current_txn_first_offset: self.txn_first_offset(),
             coordinator_epoch: self.coordinator_epoch,
         }
     }
@@ -188,7 +188,7 @@ impl ProducerStates {
         if batch.base_sequence != expected {
             return Err(LogError::OutOfSequence { producer, expected, got: batch.base_sequence });
         }
-        if entry.txn_first_offset().is_some() && !batch.has(BatchHeader::TRANSACTIONAL) {
+        if entry.txn_first_offset().is_some() && !batch.has_flag(BatchHeader::TRANSACTIONAL) {
             return Err(LogError::OutsideTransaction(producer));
         }
         Ok(None)

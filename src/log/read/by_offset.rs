@@ -82,16 +82,16 @@ impl ReadPosition {
 /// The result of a read by offset.
 pub struct LogReadInfo {
     /// The log's offsets at the time of the read.
-    pub bounds: LogOffsetSnapshot,
+    pub offset_snapshot: LogOffsetSnapshot,
     pub records: Records,
     /// The aborted transactions that have batches among `records`. Only `IsolationLevel::Committed` fills this in.
-    pub aborted: Vec<AbortedTxn>,
+    pub aborted_txns: Vec<AbortedTxn>,
     /// Where the read began.
-    pub place: ReadPosition,
+    pub read_position: ReadPosition,
     /// Whether there was more to read than `records`.
-    pub more: bool,
+    pub has_more: bool,
     /// The offset after `records`.
-    pub next: Offset,
+    pub next_offset: Offset,
     /// The headers of the batches in `records`. Only `Log::read_batches` fills this in.
     pub batches: Vec<BatchHeader>,
 }
@@ -132,11 +132,11 @@ impl OffsetRead<'_> {
                 return Ok(info);
             }
 
-            let offsets = self.offset.max(target.slice.base_offset)..info.next;
-            info.aborted = collect_aborted_txns(self.log, offsets, self.blocking)?;
+            let offsets = self.offset.max(target.slice.base_offset)..info.next_offset;
+            info.aborted_txns = collect_aborted_txns(self.log, offsets, self.blocking)?;
             // Since the records were read, compaction may have dropped an aborted record and the index entry of its
             // transaction. The consumer would take that record for a committed one, so the read starts again.
-            if self.log.state.lock().generation() == info.place.generation {
+            if self.log.state.lock().generation() == info.read_position.generation {
                 return Ok(info);
             }
         }
@@ -160,12 +160,12 @@ impl OffsetRead<'_> {
 
         if self.offset >= readable_end {
             // An open transaction holds the records back. When it ends, they count toward a waiting fetch's minimum.
-            info.place.segment_base_offset = segment.base_offset();
-            info.place.position = segment.position_before_offset(self.offset)?;
+            info.read_position.segment_base_offset = segment.base_offset();
+            info.read_position.position = segment.position_before_offset(self.offset)?;
             return Ok((info, None));
         }
 
-        info.more = true;
+        info.has_more = true;
         if self.max_bytes() == 0 && !self.limit.at_least_one {
             return Ok((info, None));
         }
@@ -176,18 +176,18 @@ impl OffsetRead<'_> {
     fn empty_result(&self, state: &LogState, offset_snapshot: LogOffsetSnapshot) -> LogReadInfo {
         let high_watermark = state.high_watermark();
         LogReadInfo {
-            bounds: offset_snapshot,
+            offset_snapshot,
             records: Records::default(),
-            aborted: Vec::new(),
-            place: ReadPosition {
+            aborted_txns: Vec::new(),
+            read_position: ReadPosition {
                 offset: self.offset,
                 isolation: self.limit.isolation,
                 segment_base_offset: high_watermark.segment_base_offset,
                 position: high_watermark.position,
                 generation: state.generation(),
             },
-            more: false,
-            next: self.offset,
+            has_more: false,
+            next_offset: self.offset,
             batches: Vec::new(),
         }
     }
@@ -252,10 +252,10 @@ impl OffsetRead<'_> {
         if self.until.is_some() {
             info.batches = selection.headers(reader)?;
         }
-        info.place.segment_base_offset = slice.base_offset;
-        info.place.position = selection.bytes.start as u32;
-        info.next = selection.next_offset;
-        info.more = selection.next_offset < target.end_offset;
+        info.read_position.segment_base_offset = slice.base_offset;
+        info.read_position.position = selection.bytes.start as u32;
+        info.next_offset = selection.next_offset;
+        info.has_more = selection.next_offset < target.end_offset;
         Ok(newly_verified)
     }
 

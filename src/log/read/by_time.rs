@@ -74,7 +74,7 @@ impl TimeSearch {
     fn search_batch(&self, batch: &Batch<'_>) -> Result<Option<TimestampAndOffset>, BatchError> {
         let header = &batch.header;
         let mut found = None;
-        batch.for_each(|record| {
+        batch.for_each_record(|record| {
             let offset = record.offset(header);
             let timestamp = record.timestamp(header);
             if found.is_none() && offset >= self.min_offset && timestamp >= self.timestamp {

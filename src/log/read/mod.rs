@@ -78,7 +78,12 @@ impl Log {
 
     /// Returns whether a read from `offset` would return records or an error. If it would not, `watch` receives `token`
     /// when the log next changes.
-    pub fn has_or_watch(&self, offset: Offset, isolation: IsolationLevel, (watch, token): (&Arc<Watch>, u64)) -> bool {
+    pub fn has_records_or_watch(
+        &self,
+        offset: Offset,
+        isolation: IsolationLevel,
+        (watch, token): (&Arc<Watch>, u64),
+    ) -> bool {
         let mut state = self.state.lock();
         if offset < state.offset_snapshot().end(isolation) || state.phase == LogPhase::Deleted {
             return true;
@@ -89,7 +94,7 @@ impl Log {
 
     /// Returns the log's offsets, and how many bytes can be read from `position` on, counting no further than `enough`.
     /// This reads no file. If a watch is given, it receives its token once, when the log next changes.
-    pub fn look(
+    pub fn poll_readable_bytes(
         &self,
         position: ReadPosition,
         enough: usize,

@@ -48,7 +48,7 @@ fn next_slice(log: &Log, offset: Offset) -> Result<Option<SegmentSlice>, LogErro
 /// `visit` returns `None` for a record.
 pub fn visit_keyed_records(batch: &Batch<'_>, mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Option<()>) -> Option<()> {
     let mut all_decoded = true;
-    let walked = batch.for_each(|record| {
+    let walked = batch.for_each_record(|record| {
         let decoded = record.key.and_then(|key| visit(key, record.value));
         if decoded.is_none() {
             all_decoded = false;

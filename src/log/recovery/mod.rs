@@ -48,7 +48,7 @@ impl Log {
     pub fn recover_all(logs: &[Arc<Self>], checkpoint: &Checkpoint) -> Result<(), LogError> {
         let Some(first) = logs.first() else { return Ok(()) };
         let stats = &first.manager.stats;
-        stats.listed_logs.add(logs.len() as u64);
+        stats.logs_to_recover.add(logs.len() as u64);
 
         let results = in_parallel(logs, sync_threads_for(logs), |log| {
             LogRecovery::new(log, checkpoint, None)?.run()?;
@@ -67,7 +67,7 @@ impl Log {
     }
 
     /// Returns whether bytes that were removed from the log still lie in its directory. This blocks on the disk.
-    pub fn has_been_mended(&self) -> io::Result<bool> {
+    pub fn has_quarantined_files(&self) -> io::Result<bool> {
         Ok(LogDirListing::read(self.disk(), self.dir())?.has_quarantined_files())
     }
 

@@ -66,8 +66,8 @@ pub fn rebuild_from_file(log: &Log, plan: RebuildPlan<'_>) -> Result<RebuiltSegm
     }
 
     // A killed process leaves its writes in the page cache, where they look the same as durable ones.
-    file.assume_unsynced();
-    log.manager.open_files.fill(&segment.file, || Ok(file))?;
+    file.mark_dirty();
+    log.manager.open_files.get_or_load(&segment.file, || Ok(file))?;
     Ok(RebuiltSegment { segment, was_repaired })
 }
 

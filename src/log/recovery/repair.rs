@@ -7,7 +7,7 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::disk::{Disk, File, WritePriority, is_full};
+use crate::disk::{Disk, File, WritePriority, is_disk_full};
 use crate::log::segment::{SCAN_WINDOW_BYTES, log_path, remove_indexes};
 use crate::log::{Log, Loss};
 use crate::protocol::Offset;
@@ -87,7 +87,7 @@ impl FileRepair<'_> {
             self.disk().remove_file(copy.path())?;
             // A torn write that nobody was promised must not keep the broker from starting on a full disk.
             let is_torn_tail = hole.fillers.is_empty() && end >= self.size;
-            if is_torn_tail && is_full(&error) {
+            if is_torn_tail && is_disk_full(&error) {
                 tracing::warn!("{problem}, and are cut off; the disk has no room to save them");
                 return Ok(());
             }
@@ -158,7 +158,7 @@ fn write_fillers(file: &File, hole: &Hole, mut position: u64) -> io::Result<u64>
 /// Reports the offsets of each empty filler as lost. The other fillers are abort markers that were recreated.
 fn report_losses(log: &Log, path: &Path, holes: &[Hole]) {
     for Batch { header, .. } in holes.iter().flat_map(|hole| &hole.fillers) {
-        if header.count == 0 {
+        if header.record_count == 0 {
             log.manager.report_loss(Loss { file: path.into(), offsets: header.base_offset..header.next_offset() });
         }
     }
@@ -174,7 +174,7 @@ fn copy_range(source: &File, range: Range<u64>, target: &File, target_position: 
     for position in range.clone().step_by(SCAN_WINDOW_BYTES) {
         let chunk = &mut buffer[..SCAN_WINDOW_BYTES.min((range.end - position) as usize)];
         source.read_at(chunk, position)?;
-        target.write_claiming(WritePriority::Coordinator, [chunk], target_position + position - range.start)?;
+        target.write_with_priority(WritePriority::Coordinator, [chunk], target_position + position - range.start)?;
     }
     Ok(())
 }

@@ -111,18 +111,18 @@ impl<'a> SegmentScanner<'a> {
         let Some(batch) = self.header_at(position)? else { return Ok(expected_start) };
         let header = &batch.header;
 
-        let count_matches_offsets = header.count > 0 && header.last_offset_delta == header.count - 1;
+        let count_matches_offsets = header.record_count > 0 && header.last_offset_delta == header.record_count - 1;
         if !count_matches_offsets {
             return Ok(expected_start);
         }
         // One fault has hit either the base offset or the bytes under the CRC. If both are wrong, this may be no batch.
         let is_credible = header.base_offset == expected_start || self.reader.has_valid_crc(&batch)?;
-        Ok(if is_credible { expected_start + i64::from(header.count) } else { expected_start })
+        Ok(if is_credible { expected_start + i64::from(header.record_count) } else { expected_start })
     }
 
     /// Returns the transaction marker in a valid batch, if it is a control batch.
     pub fn read_marker(&mut self, batch: &LocatedBatch) -> Result<Option<TxnMarker>, LogError> {
-        if !batch.header.has(BatchHeader::CONTROL) {
+        if !batch.header.has_flag(BatchHeader::CONTROL) {
             return Ok(None);
         }
         Ok(self.reader.batch(batch.position)?.marker())

@@ -50,7 +50,7 @@ impl TxnHistory {
         batch: &BatchHeader,
         marker: Option<TxnMarker>,
     ) -> Result<Option<AbortedTxn>, LogError> {
-        let is_abort = marker.is_some_and(|marker| marker.decision == TxnResult::Abort);
+        let is_abort = marker.is_some_and(|marker| marker.result == TxnResult::Abort);
         let first_offset = if is_abort { self.find_first_offset(log, batch.producer_id)? } else { None };
         self.update(batch);
 
@@ -64,11 +64,11 @@ impl TxnHistory {
     }
 
     fn update(&mut self, batch: &BatchHeader) {
-        if !batch.has(BatchHeader::TRANSACTIONAL) {
+        if !batch.has_flag(BatchHeader::TRANSACTIONAL) {
             return;
         }
         let history = self.producers.entry(batch.producer_id).or_default();
-        if batch.has(BatchHeader::CONTROL) {
+        if batch.has_flag(BatchHeader::CONTROL) {
             *history = ProducerHistory { first_offset: None, has_marker: true };
         } else if history.first_offset.is_none() {
             history.first_offset = Some(batch.base_offset);

@@ -157,7 +157,7 @@ mod tests {
         let mut bytes = Vec::new();
         for &base_offset in base_offsets {
             let header = BatchHeader { base_offset: Offset(base_offset), last_offset_delta: 1, ..BatchHeader::EMPTY };
-            bytes.extend(Batch::sealed(header, Vec::new().into()).to_vec());
+            bytes.extend(Batch::from_parts(header, Vec::new().into()).to_vec());
         }
         let file = Disk::default().create(&dir.path().join("segment")).unwrap();
         file.write_at([&bytes], 0).unwrap();

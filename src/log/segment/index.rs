@@ -18,7 +18,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use super::{IndexKind, crc_of_prefix};
-use crate::disk::{Disk, FileSlot, Map, if_found};
+use crate::disk::{Disk, FileSlot, MappedFile, if_found};
 use crate::log::commit::IndexSummary;
 
 /// An append waits for a flush when this many entries exist only in memory.
@@ -83,7 +83,7 @@ pub struct SparseIndex {
     recent: Vec<u8>,
     /// How many bytes the file holds.
     written_bytes: u32,
-    map: FileSlot<Map>,
+    map: FileSlot<MappedFile>,
 }
 
 /// The error of a lookup that needs the index file to be mapped first.
@@ -202,7 +202,7 @@ impl SparseIndex {
         self.summary.bytes as usize - self.recent.len()
     }
 
-    fn map(&self) -> Result<Arc<Map>, NotMapped> {
+    fn map(&self) -> Result<Arc<MappedFile>, NotMapped> {
         self.map.get().ok_or(NotMapped)
     }
 }
@@ -239,7 +239,7 @@ impl IndexWrite {
 /// A copy of what is needed to check and map an index file, so that no lock is held while the file is read.
 pub struct IndexMapping {
     /// The slot that receives the map.
-    pub slot: FileSlot<Map>,
+    pub slot: FileSlot<MappedFile>,
     mapped_bytes: usize,
     /// The entries that follow the mapped bytes.
     recent: Vec<u8>,
@@ -249,7 +249,7 @@ pub struct IndexMapping {
 
 impl IndexMapping {
     /// Maps the file. Fails with `InvalidData` if the file is missing or is not the index that was written.
-    pub fn load(&self, disk: &Disk, path: &Path) -> io::Result<Map> {
+    pub fn load(&self, disk: &Disk, path: &Path) -> io::Result<MappedFile> {
         let file = if_found(disk.open(path))?.ok_or(io::ErrorKind::InvalidData)?;
         // The check uses ordinary reads, because a bad sector under a map would kill the process with a signal.
         let file_crc = crc_of_prefix(&file, self.mapped_bytes as u64).ok_or(io::ErrorKind::InvalidData)?;

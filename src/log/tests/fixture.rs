@@ -143,7 +143,7 @@ impl TestLog {
     pub fn offsets(&self) -> Vec<i64> {
         let mut offsets = Vec::new();
         for batch in self.batches() {
-            batch.for_each(|record| offsets.push(record.offset(&batch.header).0)).unwrap();
+            batch.for_each_record(|record| offsets.push(record.offset(&batch.header).0)).unwrap();
         }
         offsets
     }
@@ -163,7 +163,7 @@ impl TestLog {
     }
 
     pub fn run_cleaner_round(&self, cleaner: &mut Cleaner, now_ms: i64) {
-        cleaner.round(|| now_ms, || Checkpoint::write(&self.manager, || vec![self.log.clone()]));
+        cleaner.run_round(|| now_ms, || Checkpoint::write(&self.manager, || vec![self.log.clone()]));
     }
 
     /// Has a new cleaner examine the log once.
@@ -194,7 +194,7 @@ fn new_log(
     let spec = LogSpec {
         name: "t-0".into(),
         topic_id: Uuid::max(),
-        index: 0,
+        partition: 0,
         kind: LogKind::User,
         settings: settings.clone(),
         leader_epoch,
@@ -242,5 +242,5 @@ pub fn small_batch() -> Batch<'static> {
 /// Returns the batch as an idempotent producer would send it.
 pub fn from_producer(batch: Batch<'static>, producer_id: i64, base_sequence: i32) -> Batch<'static> {
     let header = BatchHeader { producer_id: ProducerId(producer_id), producer_epoch: 0, base_sequence, ..batch.header };
-    Batch::sealed(header, batch.payload)
+    Batch::from_parts(header, batch.payload)
 }

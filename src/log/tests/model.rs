@@ -68,7 +68,7 @@ struct LogModel {
 impl LogModel {
     /// Returns the batches that have a record at or after `offset`.
     fn batches_from(&self, offset: i64) -> impl Iterator<Item = &SentBatch> {
-        self.batches.iter().filter(move |sent| sent.base_offset + i64::from(sent.batch.header.count) > offset)
+        self.batches.iter().filter(move |sent| sent.base_offset + i64::from(sent.batch.header.record_count) > offset)
     }
 
     /// Picks an offset from the start offset to the end offset, both included.

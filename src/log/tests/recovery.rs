@@ -142,7 +142,7 @@ fn a_fetch_that_meets_a_damaged_length_repairs_the_segment() {
     test.reopen();
 
     let filler = &test.read(1, 1).unwrap()[0];
-    assert_eq!(filler.header.count, 0);
+    assert_eq!(filler.header.record_count, 0);
     assert_eq!(test.offsets(), [0, 2, 3, 4]);
 }
 

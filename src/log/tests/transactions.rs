@@ -33,7 +33,8 @@ fn write(test: &TestLog, producer: Option<i64>, key: u8) -> KeyedOffset {
 }
 
 fn marker(producer: i64, decision: TxnResult) -> Batch<'static> {
-    TxnMarker { producer_id: ProducerId(producer), producer_epoch: 0, decision, coordinator_epoch: 0 }.to_batch(0)
+    TxnMarker { producer_id: ProducerId(producer), producer_epoch: 0, result: decision, coordinator_epoch: 0 }
+        .to_batch(0)
 }
 
 /// Returns the records that a consumer gets from `next_offset` on, if it filters each fetch as the Java client does.
@@ -42,27 +43,27 @@ fn consume(test: &TestLog, mut next_offset: i64, mut max_bytes: impl FnMut() -> 
     loop {
         let limit = ReadLimit { isolation: IsolationLevel::Committed, max_bytes: max_bytes(), at_least_one: true };
         let info = test.log.read(Offset(next_offset), limit, Blocking::Allowed).unwrap();
-        assert!(info.aborted.is_sorted_by_key(|aborted| aborted.first_offset));
+        assert!(info.aborted_txns.is_sorted_by_key(|aborted| aborted.first_offset));
         let batches = parse_batches(info.records);
         if batches.is_empty() {
             return consumed;
         }
 
-        let mut upcoming_aborts = info.aborted.iter().peekable();
+        let mut upcoming_aborts = info.aborted_txns.iter().peekable();
         let mut aborted_producers = HashSet::new();
         for batch in batches {
             let header = batch.header;
-            assert!(header.next_offset() <= info.bounds.last_stable_offset);
+            assert!(header.next_offset() <= info.offset_snapshot.last_stable_offset);
             while let Some(aborted) = upcoming_aborts.next_if(|aborted| aborted.first_offset <= header.last_offset()) {
                 aborted_producers.insert(aborted.producer_id);
             }
 
             if let Some(marker) = batch.marker() {
-                if marker.decision == TxnResult::Abort {
+                if marker.result == TxnResult::Abort {
                     aborted_producers.remove(&header.producer_id);
                 }
             } else if !aborted_producers.contains(&header.producer_id) {
-                let visited = batch.for_each(|record| {
+                let visited = batch.for_each_record(|record| {
                     consumed.push(KeyedOffset { offset: record.offset(&header).0, key: record.key.unwrap()[0] });
                 });
                 visited.unwrap();

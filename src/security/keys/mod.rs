@@ -14,7 +14,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::parse_x509_certificate;
 
 use crate::disk::Disk;
-use crate::settings::{Material, Secret};
+use crate::settings::{KeyMaterial, Secret};
 
 /// The first bytes of Java's own key store formats, which kbroker cannot read.
 const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
@@ -41,12 +41,12 @@ pub struct KeyStoreContents {
 
 impl KeyStoreContents {
     /// Reads all `sources`, and tries each of `passwords` on whatever is encrypted. This blocks on the disk.
-    pub fn read(sources: &[Material], passwords: &[Secret]) -> Result<Self, TlsError> {
+    pub fn read(sources: &[KeyMaterial], passwords: &[Secret]) -> Result<Self, TlsError> {
         let mut contents = Self::default();
         for source in sources {
             match source {
-                Material::Inline { setting, text } => contents.add_inline(setting, &text.0, passwords)?,
-                Material::File { setting, path } => contents.add_file(setting, path, passwords)?,
+                KeyMaterial::Inline { setting, text } => contents.add_inline(setting, &text.0, passwords)?,
+                KeyMaterial::File { setting, path } => contents.add_file(setting, path, passwords)?,
             }
         }
         Ok(contents)

@@ -47,7 +47,7 @@ impl TlsServer {
     /// Reads the key store and the trust store that `settings` name. This blocks on the disk.
     pub fn load(settings: &TlsSettings) -> Result<Self, TlsError> {
         let provider = Arc::new(crypto_provider(&settings.cipher_suites)?);
-        let key_store = KeyStoreContents::read(&settings.identity, &settings.identity_passwords)?;
+        let key_store = KeyStoreContents::read(&settings.key_store, &settings.key_store_passwords)?;
         let identity = key_store.into_identity(&provider)?;
 
         let builder = ServerConfig::builder_with_provider(provider.clone())
@@ -94,7 +94,7 @@ impl TlsServer {
         let Some(subject) = subject::distinguished_name(certificate) else {
             return Err(HandshakeError::Failed(rustls::Error::InvalidCertificate(CertificateError::BadEncoding)));
         };
-        match self.settings.user_of(&subject) {
+        match self.settings.map_subject_to_user(&subject) {
             Some(user) => Ok(Principal::user(user.into())),
             None => Err(HandshakeError::NoMappingRule(subject)),
         }
@@ -119,7 +119,7 @@ fn load_client_verifier(
     settings: &TlsSettings,
     provider: Arc<CryptoProvider>,
 ) -> Result<Arc<dyn ClientCertVerifier>, TlsError> {
-    let trust_store = KeyStoreContents::read(&settings.trusted, settings.trusted_password.as_slice())?;
+    let trust_store = KeyStoreContents::read(&settings.trust_store, settings.trust_store_password.as_slice())?;
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(trust_store.certificates);
 

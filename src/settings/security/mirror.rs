@@ -6,7 +6,7 @@ use std::time::Duration;
 use regex_lite::Regex;
 
 use super::jaas::JaasConfig;
-use super::{Material, Mechanism, Secret};
+use super::{KeyMaterial, Mechanism, Secret};
 use crate::settings::error::SettingsError;
 use crate::settings::layers::{Layers, ParsedSetting};
 use crate::settings::listeners::strip_brackets;
@@ -21,15 +21,15 @@ const JAAS_CONFIG: &str = "mirror.sasl.jaas.config";
 #[derive(Clone, Debug)]
 pub struct ClientTls {
     /// The trust store. If it is empty, the system's CAs are trusted.
-    pub trusted: Vec<Material>,
+    pub trust_store: Vec<KeyMaterial>,
     /// The passwords to try on the trust store.
-    pub trusted_passwords: Vec<Secret>,
+    pub trust_store_passwords: Vec<Secret>,
     /// The key store, with the mirror's key and certificate. If it is empty, the mirror presents no certificate.
-    pub identity: Vec<Material>,
+    pub key_store: Vec<KeyMaterial>,
     /// The passwords to try on the key store and on the key.
-    pub identity_passwords: Vec<Secret>,
+    pub key_store_passwords: Vec<Secret>,
     /// Whether the source's certificate has to match the source's host name.
-    pub checks_name: bool,
+    pub verify_hostname: bool,
 }
 
 /// The SASL credentials for logging in at the source.
@@ -44,11 +44,11 @@ pub struct ClientLogin {
 #[derive(Clone, Debug)]
 pub struct MirrorSettings {
     /// The host and the port of each bootstrap server. There is at least one.
-    pub servers: Vec<(String, u16)>,
+    pub bootstrap_servers: Vec<(String, u16)>,
     /// This pattern matches the whole name of each topic to copy.
     pub topics: Regex,
     /// The time between two copies of the source's list of topics, settings and committed offsets.
-    pub refresh: Duration,
+    pub refresh_interval: Duration,
     pub tls: Option<ClientTls>,
     pub login: Option<ClientLogin>,
 }
@@ -76,9 +76,9 @@ impl MirrorSettings {
         }
 
         Ok(Some(Self {
-            servers: read_bootstrap_servers(layers)?,
+            bootstrap_servers: read_bootstrap_servers(layers)?,
             topics: read_topic_pattern(layers)?,
-            refresh: layers.duration("mirror.refresh.interval.ms"),
+            refresh_interval: layers.duration("mirror.refresh.interval.ms"),
             tls: if has_tls { Some(ClientTls::read(layers)) } else { None },
             login: if has_sasl { Some(ClientLogin::read(layers)?) } else { None },
         }))
@@ -146,8 +146,8 @@ fn join_alternatives(patterns: &str) -> String {
 impl ClientTls {
     fn read(layers: &Layers) -> Self {
         let text = |name| layers.value(name).non_empty_text();
-        let file = |name| Material::file(name, &layers.value(name));
-        let inline = |name| Material::inline(name, &layers.value(name));
+        let file = |name| KeyMaterial::file(name, &layers.value(name));
+        let inline = |name| KeyMaterial::inline(name, &layers.value(name));
         let passwords = |names: &[&'static str]| names.iter().filter_map(|name| text(name).map(Secret)).collect();
 
         let key_store = [
@@ -158,11 +158,11 @@ impl ClientTls {
         let trust_store = [inline("mirror.ssl.truststore.certificates"), file("mirror.ssl.truststore.location")];
         let identification_algorithm = text("mirror.ssl.endpoint.identification.algorithm");
         Self {
-            trusted: trust_store.into_iter().flatten().collect(),
-            trusted_passwords: passwords(&["mirror.ssl.truststore.password"]),
-            identity: key_store.into_iter().flatten().collect(),
-            identity_passwords: passwords(&["mirror.ssl.key.password", "mirror.ssl.keystore.password"]),
-            checks_name: identification_algorithm.is_some_and(|algorithm| !algorithm.eq_ignore_ascii_case("none")),
+            trust_store: trust_store.into_iter().flatten().collect(),
+            trust_store_passwords: passwords(&["mirror.ssl.truststore.password"]),
+            key_store: key_store.into_iter().flatten().collect(),
+            key_store_passwords: passwords(&["mirror.ssl.key.password", "mirror.ssl.keystore.password"]),
+            verify_hostname: identification_algorithm.is_some_and(|algorithm| !algorithm.eq_ignore_ascii_case("none")),
         }
     }
 }
@@ -194,7 +194,7 @@ mod tests {
     #[test]
     fn servers_and_topics_are_read_as_people_write_them() {
         let mirror = load(SOURCE, &["mirror.topics=orders, log-[0-9]{1,2}"]).mirror.unwrap();
-        assert_eq!(mirror.servers, [("a".into(), 1), ("::1".into(), 2)]);
+        assert_eq!(mirror.bootstrap_servers, [("a".into(), 1), ("::1".into(), 2)]);
         assert!(mirror.topics.is_match("orders"));
         assert!(mirror.topics.is_match("log-12"));
         assert!(!mirror.topics.is_match("orders2"));

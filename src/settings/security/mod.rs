@@ -13,13 +13,13 @@ use std::time::Duration;
 
 pub use mirror::{ClientLogin, ClientTls, MirrorSettings};
 pub use sasl::{Mechanism, Password, SaslSettings, User};
-pub use tls::{ClientAuth, Material, TlsSettings};
+pub use tls::{ClientAuth, KeyMaterial, TlsSettings};
 use view::ListenerView;
 
 use super::error::SettingsError;
 use super::http::{HTTP, HttpScheme, HttpSettings};
 use super::layers::Layers;
-use super::listeners::Listener;
+use super::listeners::ListenerSettings;
 
 /// Text that `Debug` does not show.
 #[derive(Clone, PartialEq, Eq)]
@@ -33,7 +33,7 @@ impl fmt::Debug for Secret {
 
 /// The security settings of one listener. A `PLAINTEXT` listener has neither TLS nor SASL.
 #[derive(Clone, Debug, Default)]
-pub struct Protection {
+pub struct ListenerSecuritySettings {
     pub tls: Option<TlsSettings>,
     pub sasl: Option<SaslSettings>,
 }
@@ -42,13 +42,13 @@ pub struct Protection {
 #[derive(Clone, Debug)]
 pub struct SecuritySettings {
     /// The settings of each listener that is opened, including the HTTP listener, by the listener's name.
-    pub listeners: BTreeMap<String, Protection>,
+    pub listeners: BTreeMap<String, ListenerSecuritySettings>,
     /// The users of `[[users]]`.
     pub users: Vec<User>,
     /// The time that a new connection has for the TLS handshake and the login together.
     pub login_timeout: Duration,
     /// The delay before a failed login is answered.
-    pub failure_delay: Duration,
+    pub failed_authentication_delay: Duration,
 }
 
 /// Whether the listeners have the protocol that a setting configures.
@@ -61,7 +61,7 @@ pub(super) enum SecurityUsage {
     NotTlsOrSasl,
 }
 
-impl Protection {
+impl ListenerSecuritySettings {
     /// Returns whether every client has to prove its identity, with a login or with a certificate.
     pub fn authenticates(&self) -> bool {
         self.sasl.is_some() || self.tls.as_ref().is_some_and(|tls| tls.client_auth == ClientAuth::Required)
@@ -69,7 +69,7 @@ impl Protection {
 
     fn for_kafka_listener(
         layers: &Layers,
-        listener: &Listener,
+        listener: &ListenerSettings,
         notices: &mut Vec<String>,
     ) -> Result<Self, SettingsError> {
         let view = ListenerView { layers, listener: &listener.name };
@@ -120,7 +120,7 @@ impl Protection {
 fn read_http_tls(
     layers: &Layers,
     scheme: HttpScheme,
-    kafka_listeners: &BTreeMap<String, Protection>,
+    kafka_listeners: &BTreeMap<String, ListenerSecuritySettings>,
 ) -> Result<Option<TlsSettings>, SettingsError> {
     if scheme == HttpScheme::Http {
         return Ok(None);
@@ -148,17 +148,20 @@ fn read_http_tls(
 impl SecuritySettings {
     pub(super) fn read(
         layers: &Layers,
-        kafka_listeners: &[Listener],
+        kafka_listeners: &[ListenerSettings],
         http: Option<&HttpSettings>,
         notices: &mut Vec<String>,
     ) -> Result<Self, SettingsError> {
         let mut listeners = BTreeMap::new();
         for listener in kafka_listeners {
-            listeners.insert(listener.name.clone(), Protection::for_kafka_listener(layers, listener, notices)?);
+            listeners.insert(
+                listener.name.clone(),
+                ListenerSecuritySettings::for_kafka_listener(layers, listener, notices)?,
+            );
         }
         let users = sasl::read_users(layers)?;
         if let Some(http) = http {
-            let protection = Protection::for_http_listener(layers, http, &listeners, &users)?;
+            let protection = ListenerSecuritySettings::for_http_listener(layers, http, &listeners, &users)?;
             listeners.insert(HTTP.into(), protection);
         }
 
@@ -173,7 +176,7 @@ impl SecuritySettings {
             listeners,
             users,
             login_timeout: layers.duration("socket.connection.setup.timeout.ms"),
-            failure_delay: layers.duration("connection.failed.authentication.delay.ms"),
+            failed_authentication_delay: layers.duration("connection.failed.authentication.delay.ms"),
         })
     }
 
@@ -204,10 +207,10 @@ mod tests {
                     ssl.client.auth = 'required'\nlistener.name.sasl_ssl.ssl.keystore.location = 'own'";
         let settings = load(text, &[]);
         let tls = |name: &str| settings.security.listeners[name].tls.clone().unwrap();
-        let file = |path: &str| vec![Material::File { setting: "ssl.keystore.location", path: path.into() }];
-        assert_eq!(tls("SSL").identity, file("all"));
+        let file = |path: &str| vec![KeyMaterial::File { setting: "ssl.keystore.location", path: path.into() }];
+        assert_eq!(tls("SSL").key_store, file("all"));
         assert_eq!(tls("SSL").client_auth, ClientAuth::Required);
-        assert_eq!(tls("SASL_SSL").identity, file("own"));
+        assert_eq!(tls("SASL_SSL").key_store, file("own"));
         assert_eq!(tls("SASL_SSL").client_auth, ClientAuth::None);
         assert!(settings.notices()[0].contains("does not bind the SASL listener SASL_SSL"));
     }
@@ -242,7 +245,7 @@ mod tests {
                     sasl.jaas.config = 'PlainLoginModule required user_a=hunter2;'
                     [[users]]\nname = 'b'\npassword = 'hunter2'";
         let settings = load(text, &[]);
-        let shown = format!("{settings:?}{}", settings.effective());
+        let shown = format!("{settings:?}{}", settings.to_toml());
         assert!(shown.contains("# [[users]] \"b\"") && !shown.contains("hunter2"), "{shown}");
     }
 }

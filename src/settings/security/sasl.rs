@@ -51,7 +51,7 @@ impl fmt::Display for Mechanism {
 #[derive(Clone, Debug)]
 pub enum Password {
     /// The password is written in the settings.
-    Given(Secret),
+    Inline(Secret),
     /// The password is the content of this file.
     File(PathBuf),
 }
@@ -121,7 +121,7 @@ fn read_jaas_users(view: &ListenerView<'_>, mechanism: Mechanism) -> Result<Vec<
     let mut users = Vec::new();
     for option in config.options {
         if let Some(name) = option.name.strip_prefix("user_") {
-            users.push(User { name: name.into(), password: Password::Given(Secret(option.value)) });
+            users.push(User { name: name.into(), password: Password::Inline(Secret(option.value)) });
         }
     }
 
@@ -153,7 +153,7 @@ fn read_user(entry: &ListEntry, earlier_users: &[User]) -> Result<User, Settings
         // `password.file` and `password-file` are accepted too.
         match field.name.replace(['.', '-'], "_").as_str() {
             "name" => name.clone_from(&field.text),
-            "password" => passwords.push(Password::Given(Secret(field.text.clone()))),
+            "password" => passwords.push(Password::Inline(Secret(field.text.clone()))),
             "password_file" => passwords.push(Password::File(field.text.clone().into())),
             _ => {
                 let advice = "it takes name, and password or password_file. Other settings go above [[users]].";
@@ -168,7 +168,7 @@ fn read_user(entry: &ListEntry, earlier_users: &[User]) -> Result<User, Settings
     if earlier_users.iter().any(|user| user.name == name) {
         return Err(entry.origin.error(format!("the user {name:?} is there twice.")));
     }
-    if let Some(Password::Given(Secret(password))) = passwords.last()
+    if let Some(Password::Inline(Secret(password))) = passwords.last()
         && password.is_empty()
     {
         return Err(entry.origin.error("a user's password is empty."));

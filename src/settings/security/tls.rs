@@ -47,7 +47,7 @@ impl ClientAuth {
 
 /// A source of keys or certificates, with the name of its setting for error messages.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Material {
+pub enum KeyMaterial {
     /// The setting names a file.
     File { setting: &'static str, path: PathBuf },
     /// The setting holds PEM, or else the path of a file. Text that is not PEM may still be a mangled key, so the text
@@ -55,7 +55,7 @@ pub enum Material {
     Inline { setting: &'static str, text: Secret },
 }
 
-impl Material {
+impl KeyMaterial {
     /// Returns the file that a setting names, or `None` if the value is empty.
     pub(super) fn file(setting: &'static str, value: &Value) -> Option<Self> {
         Some(Self::File { setting, path: value.non_empty_text()?.into() })
@@ -71,12 +71,12 @@ impl Material {
 #[derive(Clone, Debug)]
 pub struct TlsSettings {
     /// The key store: the broker's key and certificate chain, in one source or in several. It is never empty.
-    pub identity: Vec<Material>,
+    pub key_store: Vec<KeyMaterial>,
     /// The passwords to try on the key store and on the key.
-    pub identity_passwords: Vec<Secret>,
+    pub key_store_passwords: Vec<Secret>,
     /// The trust store: the CAs that sign the certificates of clients.
-    pub trusted: Vec<Material>,
-    pub trusted_password: Option<Secret>,
+    pub trust_store: Vec<KeyMaterial>,
+    pub trust_store_password: Option<Secret>,
     pub client_auth: ClientAuth,
     /// Whether TLS 1.2 and TLS 1.3 are enabled, in that order. At least one is.
     pub versions: [bool; 2],
@@ -91,8 +91,8 @@ impl TlsSettings {
         client_auth: ClientAuth,
         notices: &mut Vec<String>,
     ) -> Result<Self, SettingsError> {
-        let file = |name| Material::file(name, &view.value(name));
-        let inline = |name| Material::inline(name, &view.value(name));
+        let file = |name| KeyMaterial::file(name, &view.value(name));
+        let inline = |name| KeyMaterial::inline(name, &view.value(name));
         let password = |name| view.value(name).non_empty_text().map(Secret);
 
         let key_store =
@@ -115,13 +115,13 @@ impl TlsSettings {
             .map_err(|problem| view.error(PRINCIPAL_MAPPING_RULES, problem))?;
 
         Ok(Self {
-            identity: key_store,
-            identity_passwords: ["ssl.key.password", "ssl.keystore.password"]
+            key_store,
+            key_store_passwords: ["ssl.key.password", "ssl.keystore.password"]
                 .into_iter()
                 .filter_map(password)
                 .collect(),
-            trusted: trust_store,
-            trusted_password: password("ssl.truststore.password"),
+            trust_store,
+            trust_store_password: password("ssl.truststore.password"),
             client_auth,
             versions,
             cipher_suites: view.value("ssl.cipher.suites").items().to_vec(),
@@ -130,7 +130,7 @@ impl TlsSettings {
     }
 
     /// Returns the user name for a client certificate with this subject, or `None` if no mapping rule matches.
-    pub fn user_of(&self, subject: &str) -> Option<String> {
+    pub fn map_subject_to_user(&self, subject: &str) -> Option<String> {
         self.principal_mapper.map(subject)
     }
 }

@@ -216,7 +216,7 @@ impl<S: Read + Write> Client<S> {
 
     /// Creates a topic, and fails on an error.
     #[track_caller]
-    pub fn create(&mut self, name: &str, partitions: i32, configs: &[(&str, &str)]) {
+    pub fn create_topic(&mut self, name: &str, partitions: i32, configs: &[(&str, &str)]) {
         assert_eq!(self.try_create_topic(name, partitions, configs), 0);
     }
 
@@ -250,7 +250,7 @@ impl<S: Read + Write> Client<S> {
     }
 
     /// Returns a new id for an idempotent producer.
-    pub fn producer_id(&mut self) -> i64 {
+    pub fn init_producer_id(&mut self) -> i64 {
         self.call(4, &InitProducerIdRequest::default().with_transactional_id(None)).producer_id.0
     }
 
@@ -290,7 +290,7 @@ impl<S: Read + Write> Client<S> {
 
     /// Returns all values of partition 0. Like a consumer, it checks CRCs and continues after each fetch's last batch.
     pub fn consume(&mut self, topic: &str) -> Vec<String> {
-        let (mut offset, high_watermark) = self.bounds(topic);
+        let (mut offset, high_watermark) = self.start_and_end_offsets(topic);
         let mut consumed = Vec::new();
         while offset < high_watermark {
             let response = self.call(12, &Client::fetch_request(topic, 0..1, offset));
@@ -327,7 +327,7 @@ impl<S: Read + Write> Client<S> {
     }
 
     /// Returns the log start offset and the high watermark of partition 0.
-    pub fn bounds(&mut self, topic: &str) -> (i64, i64) {
+    pub fn start_and_end_offsets(&mut self, topic: &str) -> (i64, i64) {
         let log_start_offset = self.list_offset(topic, EARLIEST_TIMESTAMP).offset;
         (log_start_offset, self.high_watermark(topic))
     }

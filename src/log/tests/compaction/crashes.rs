@@ -106,7 +106,7 @@ fn nothing_is_compacted_without_a_checkpoint() {
     test.append_and_roll(&keyed_batch("aa", 5, 0));
     let (mut cleaner, _handle) = test.cleaner(LARGE_MAP_BYTES);
     let failing_checkpoint = || Err(io::ErrorKind::StorageFull.into());
-    cleaner.round(|| 0, failing_checkpoint);
+    cleaner.run_round(|| 0, failing_checkpoint);
 
     assert_eq!(test.offsets(), [0, 1]);
     assert!(cleaner.next_round_ms().is_some());

@@ -42,7 +42,7 @@ fn a_producers_last_batch_and_the_logs_last_batch_stay_when_empty() {
 
     let base_offsets: Vec<_> = test.batches().iter().map(|batch| batch.header.base_offset).collect();
     assert_eq!(base_offsets, [Offset(2), Offset(4)]);
-    assert!(test.batches().iter().all(|batch| batch.header.count == 0));
+    assert!(test.batches().iter().all(|batch| batch.header.record_count == 0));
 
     // The empty batch alone is enough to recognise a retry.
     test.remove_checkpoint();
@@ -91,12 +91,12 @@ fn small_segments_are_merged_and_a_large_one_without_obsolete_records_is_left_al
 fn a_waiting_reader_is_sent_to_read_again_when_its_position_has_moved() {
     let test = compacted_log(&[]);
     test.append(&keyed_batch("a", 900, 0));
-    let position = test.log.read(Offset(1), uncommitted(1), Blocking::Allowed).unwrap().place;
+    let position = test.log.read(Offset(1), uncommitted(1), Blocking::Allowed).unwrap().read_position;
     test.append_and_roll(&keyed_batch("a", 5, 0));
     test.compact(LARGE_MAP_BYTES, 0);
 
     let enough = 10;
-    let (_, readable_bytes) = test.log.look(position, enough, None).unwrap();
+    let (_, readable_bytes) = test.log.poll_readable_bytes(position, enough, None).unwrap();
     assert_eq!(readable_bytes, enough);
 }
 
@@ -154,7 +154,7 @@ fn a_stop_or_a_deletion_ends_compaction_and_leaves_no_cleaned_segment() {
             }
             Ok(())
         };
-        cleaner.round(|| 0, checkpoint_and_interrupt);
+        cleaner.run_round(|| 0, checkpoint_and_interrupt);
 
         assert!(test.files(CLEANED_DIR_NAME).is_empty());
         assert!(test.files(".swap").is_empty());

@@ -45,7 +45,7 @@ fn keyed_batch(keys: &str, value_bytes: usize, timestamp: i64) -> Batch<'static>
 fn consume_all(test: &TestLog) -> Vec<RecordInLog> {
     let mut records = Vec::new();
     for batch in test.batches() {
-        let visited = batch.for_each(|record| {
+        let visited = batch.for_each_record(|record| {
             records.push(RecordInLog {
                 offset: record.offset(&batch.header).0,
                 timestamp: record.timestamp(&batch.header),

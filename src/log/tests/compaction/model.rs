@@ -102,7 +102,7 @@ impl CompactionModel {
     }
 
     fn append(&mut self, test: &TestLog, specs: &[RecordSpec], compression: Compression) {
-        let mut builder = BatchBuilder::like(BatchHeader {
+        let mut builder = BatchBuilder::with_header(BatchHeader {
             base_timestamp: 0,
             max_timestamp: specs.iter().map(|spec| spec.timestamp).max().unwrap(),
             last_offset_delta: specs.len() as i32 - 1,
@@ -115,7 +115,7 @@ impl CompactionModel {
                 key: spec.key,
                 value: spec.value_bytes.map(|size| vec![self.end_offset as u8; size]),
             };
-            builder.copy(Record {
+            builder.copy_record(Record {
                 offset_delta,
                 timestamp_delta: record.timestamp,
                 key: record.key.as_ref().map(std::slice::from_ref),
