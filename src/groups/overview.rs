@@ -14,7 +14,7 @@ pub struct GroupOverview {
     pub state: Str,
     /// The number of members.
     pub member_count: usize,
-    /// The topic name, partition index and value of each committed offset, sorted by topic and partition.
+    /// The committed offsets, sorted by topic and partition.
     pub offsets: Vec<(TopicPartition, Offset)>,
 }
 

@@ -1,5 +1,5 @@
 //! The membership of a share group (KIP-932): who is in the group, and from which partitions each member takes records.
-//! The delivery state of those records is kept in `crate::shares`.
+//! The delivery state of those records is kept in the `shares` module.
 //!
 //! Several members may have the same partition, so a new assignment holds at once and no member waits for another.
 //! Nothing is lost if the members have to join again, so they are not stored.
