@@ -23,13 +23,13 @@ pub struct FlushState {
     durable_end: LogOffsetMetadata,
     /// The base offset of the first segment that may have unsynced writes.
     first_unsynced_segment: Offset,
-    /// Counts the files that were created in the log's directory. A file that was replaced or removed counts too.
-    files_created: u32,
-    /// The value that `files_created` had when the last completed sync of the directory began.
-    dir_entries_synced: u32,
-    /// The value that `files_created` had when the directory itself was last created. Only a sync that began after that
+    /// Counts the files that were created, replaced or removed in the log's directory.
+    dir_changes: u32,
+    /// The value that `dir_changes` had when the last completed sync of the directory began.
+    dir_changes_synced: u32,
+    /// The value that `dir_changes` had when the directory itself was last created. Only a sync that began after that
     /// makes the directory's own name durable.
-    dir_created_at: u32,
+    dir_changes_at_creation: u32,
     /// Whether the log is waiting for the round of `last_ticket` to begin.
     pending: bool,
     last_ticket: Ticket,
@@ -42,7 +42,7 @@ pub struct FlushState {
 /// What one sync of a log's directory covers.
 #[derive(Clone, Copy)]
 struct DirSync {
-    files_created: u32,
+    dir_changes: u32,
     /// Whether the data directory has to be synced too.
     is_dir_new: bool,
 }
@@ -55,13 +55,13 @@ impl FlushState {
 
     /// Has the next sync include the log's directory, in which a file was created, replaced or removed.
     pub fn mark_dir_changed(&mut self) {
-        self.files_created += 1;
+        self.dir_changes += 1;
     }
 
     /// Has the next sync include the log's directory and, because that may be new, the data directory.
     pub fn mark_dir_created(&mut self) {
         self.mark_dir_changed();
-        self.dir_created_at = self.files_created;
+        self.dir_changes_at_creation = self.dir_changes;
     }
 
     /// Raises the durable end. Syncs can finish out of order, so a lower boundary changes nothing.
@@ -113,15 +113,15 @@ impl FlushState {
     }
 
     fn has_unsynced_dir_entries(&self) -> bool {
-        self.files_created > self.dir_entries_synced
+        self.dir_changes > self.dir_changes_synced
     }
 
     fn begin_dir_sync(&self) -> DirSync {
-        DirSync { files_created: self.files_created, is_dir_new: self.dir_created_at > self.dir_entries_synced }
+        DirSync { dir_changes: self.dir_changes, is_dir_new: self.dir_changes_at_creation > self.dir_changes_synced }
     }
 
     fn end_dir_sync(&mut self, dir_sync: DirSync) {
-        self.dir_entries_synced = self.dir_entries_synced.max(dir_sync.files_created);
+        self.dir_changes_synced = self.dir_changes_synced.max(dir_sync.dir_changes);
     }
 }
 

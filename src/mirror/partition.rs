@@ -160,8 +160,11 @@ impl FollowerPartition<'_> {
         let local_end = self.log.end_offset_and_epoch().offset;
         let removes_all = new_end <= self.log.offset_snapshot().log_start_offset;
         let removes_none = new_end >= local_end;
-        if removes_all || removes_none {
+        if removes_all {
             return Err(self.fatal_error("the source has lost all the records that were copied"));
+        }
+        if removes_none {
+            return Err(self.fatal_error("the source reports a divergence, but not before the end of the copy"));
         }
 
         let name = self.log.name();

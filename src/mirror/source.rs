@@ -97,7 +97,7 @@ impl SourceMetadata {
 
     /// Returns the id of an internal topic, by which the source can be recognized even after all the copied topics
     /// have been deleted there. The stored id is kept while the source has it. The id is nil if there is no such topic.
-    fn choose_witness(&self, stored: Option<&MirrorSource>) -> Uuid {
+    fn choose_internal_topic_id(&self, stored: Option<&MirrorSource>) -> Uuid {
         if let Some(stored) = stored
             && !stored.internal_topic_id.is_nil()
             && self.topics.iter().any(|topic| topic.topic_id == stored.internal_topic_id)
@@ -234,9 +234,8 @@ impl SourceCluster {
             return Err(MirrorError::WrongSource(mismatch));
         }
 
-        let witness = metadata.choose_witness(stored.as_ref());
-        broker
-            .store_source(Some(MirrorSource { cluster_id: metadata.cluster_id.clone(), internal_topic_id: witness }))?;
+        let internal_topic_id = metadata.choose_internal_topic_id(stored.as_ref());
+        broker.store_source(Some(MirrorSource { cluster_id: metadata.cluster_id.clone(), internal_topic_id }))?;
 
         if let Some(preferred) = &mut self.preferred {
             preferred.is_verified = true;

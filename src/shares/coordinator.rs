@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use super::guard::{SharePartition, SharePartitionGuard, weight};
+use super::guard::{SharePartition, SharePartitionGuard, entry_count};
 use super::partition::InFlightRecords;
 use super::sessions::ShareSessions;
 use super::{Acknowledgement, ShareError, SharePartitionKey, ShareSessionKey};
@@ -28,8 +28,8 @@ pub struct ShareCoordinator {
     pub(super) services: Services,
     pub(super) groups: Arc<GroupCoordinator>,
     partitions: KeyedMutex<SharePartitionKey, SharePartition>,
-    /// The sum of `weight` over all share-partitions.
-    pub(super) total_weight: AtomicUsize,
+    /// The sum of `entry_count` over all share-partitions.
+    pub(super) total_entries: AtomicUsize,
     pub sessions: ShareSessions,
     /// This is `__share_group_state`.
     pub topic: StateTopic,
@@ -55,13 +55,13 @@ impl ShareCoordinator {
             Some(())
         })?;
 
-        let total_weight = stored.iter().map(|(key, in_flight)| weight(key, Some(in_flight))).sum();
+        let total_entries = stored.iter().map(|(key, in_flight)| entry_count(key, Some(in_flight))).sum();
         let partitions = stored.into_iter().map(|(key, in_flight)| (key, SharePartition::new(in_flight)));
         Ok(Self {
             services: services.clone(),
             groups,
             partitions: KeyedMutex::new(partitions),
-            total_weight: AtomicUsize::new(total_weight),
+            total_entries: AtomicUsize::new(total_entries),
             sessions: ShareSessions::default(),
             topic,
         })

@@ -65,14 +65,14 @@ enum Attempt {
 }
 
 /// Tracks which partitions of a fetch are worth another try. A partition's token is its index in the fetch's list.
-struct Agenda {
+struct PartitionsToTry {
     due: BTreeSet<u64>,
     /// When a lock expires in a partition that had nothing available, and the token of that partition.
     lock_expiries: BTreeSet<(i64, u64)>,
     watch: Arc<Watch>,
 }
 
-impl Agenda {
+impl PartitionsToTry {
     fn with_all_due(partition_count: usize) -> Self {
         Self { due: (0..partition_count as u64).collect(), lock_expiries: BTreeSet::new(), watch: Arc::default() }
     }
@@ -116,17 +116,17 @@ impl ShareFetch<'_> {
         let first = fastrand::usize(..partitions.len().max(1));
         partitions.rotate_left(first);
 
-        let mut agenda = Agenda::with_all_due(partitions.len());
+        let mut to_try = PartitionsToTry::with_all_due(partitions.len());
         let mut give_up = pin!(give_up);
         loop {
-            let outcomes = self.try_due_partitions(&partitions, &mut agenda).await;
+            let outcomes = self.try_due_partitions(&partitions, &mut to_try).await;
             if !outcomes.is_empty() {
                 return outcomes;
             }
             tokio::select! {
                 biased;
                 _ = &mut give_up => return outcomes,
-                () = agenda.wait() => {}
+                () = to_try.wait() => {}
             }
         }
     }
@@ -135,30 +135,30 @@ impl ShareFetch<'_> {
     async fn try_due_partitions(
         &mut self,
         partitions: &[TopicIdPartition],
-        agenda: &mut Agenda,
+        to_try: &mut PartitionsToTry,
     ) -> Vec<PartitionOutcome> {
         let mut outcomes = Vec::new();
         let mut budget = FetchBudget::new(self.response_memory, self.max_bytes);
         let mut limits = self.limits;
 
-        for token in std::mem::take(&mut agenda.due) {
+        for token in std::mem::take(&mut to_try.due) {
             let has_all_bytes = budget.used_bytes() > 0 && budget.remaining_bytes() == 0;
             if limits.max_records <= 0 || has_all_bytes {
                 break;
             }
 
             let partition = partitions[token as usize];
-            match self.try_partition(partition, limits, &budget, &agenda.watch, token).await {
+            match self.try_partition(partition, limits, &budget, &to_try.watch, token).await {
                 Ok(Attempt::Delivered(delivery)) => {
                     limits.max_records -= delivery.acquired.iter().map(AcquiredRecords::count).sum::<i64>();
                     budget.add_records(&delivery.records);
                     outcomes.push((partition, Ok(delivery)));
                 }
                 Ok(Attempt::Retry) => {
-                    agenda.due.insert(token);
+                    to_try.due.insert(token);
                 }
                 Ok(Attempt::Wait { next_expiry_ms: Some(expiry_ms) }) => {
-                    agenda.lock_expiries.insert((expiry_ms, token));
+                    to_try.lock_expiries.insert((expiry_ms, token));
                 }
                 Ok(Attempt::Wait { next_expiry_ms: None }) => {}
                 Err(error) => outcomes.push((partition, Err(error))),

@@ -12,18 +12,19 @@ use crate::coordinator::{KeyedGuard, Time, Vacancy};
 use crate::log::{Log, Ticket, Watch, Watchers};
 use crate::settings::ShareSettings;
 
-/// Memory is counted in in-flight batches, each of which takes about this many bytes.
-const BATCH_BYTES: usize = 128;
-/// All share-partitions together may weigh this many batches, which comes to about 128 MiB.
-const MAX_TOTAL_WEIGHT: usize = 1_000_000;
-/// A share-partition weighs this much even if it has no batch in flight.
-const BASE_WEIGHT: usize = 4;
-/// An existing share-partition may always grow to this weight, whatever the others hold.
-const GUARANTEED_WEIGHT: usize = 16 * BASE_WEIGHT;
+/// Memory is counted in entries of about this many bytes. Each in-flight batch is one entry.
+const ENTRY_BYTES: usize = 128;
+/// All share-partitions together may have this many entries, which comes to about 128 MiB.
+const MAX_TOTAL_ENTRIES: usize = 1_000_000;
+/// A share-partition counts as this many entries even if it has no batch in flight.
+const BASE_ENTRIES: usize = 4;
+/// An existing share-partition may always grow to this many entries, which is 60 batches, whatever the others
+/// hold.
+const GUARANTEED_ENTRIES: usize = 16 * BASE_ENTRIES;
 
-/// Returns how much a share-partition counts against `MAX_TOTAL_WEIGHT`. Each has a copy of its group's id.
-pub(super) fn weight(key: &SharePartitionKey, in_flight: Option<&InFlightRecords>) -> usize {
-    in_flight.map_or(0, |in_flight| BASE_WEIGHT + key.group_id.len() / BATCH_BYTES + in_flight.batch_count())
+/// Returns how much a share-partition counts against `MAX_TOTAL_ENTRIES`. Each has a copy of its group's id.
+pub(super) fn entry_count(key: &SharePartitionKey, in_flight: Option<&InFlightRecords>) -> usize {
+    in_flight.map_or(0, |in_flight| BASE_ENTRIES + key.group_id.len() / ENTRY_BYTES + in_flight.batch_count())
 }
 
 /// What the coordinator keeps for one group on one partition.
@@ -104,12 +105,12 @@ impl<'a> SharePartitionGuard<'a> {
     pub async fn replace(&mut self, new: Option<InFlightRecords>) -> Result<(), ShareError> {
         let key = self.state.key();
         let old = self.state.in_flight.as_ref();
-        let old_weight = weight(key, old);
-        let new_weight = weight(key, new.as_ref());
+        let old_entries = entry_count(key, old);
+        let new_entries = entry_count(key, new.as_ref());
 
-        let is_guaranteed = old.is_some() && new_weight <= GUARANTEED_WEIGHT;
-        let is_full = self.coordinator.total_weight.load(Ordering::Relaxed) > MAX_TOTAL_WEIGHT;
-        if new_weight > old_weight && is_full && !is_guaranteed {
+        let is_guaranteed = old.is_some() && new_entries <= GUARANTEED_ENTRIES;
+        let is_full = self.coordinator.total_entries.load(Ordering::Relaxed) > MAX_TOTAL_ENTRIES;
+        if new_entries > old_entries && is_full && !is_guaranteed {
             return Err(ShareError::Full);
         }
 
@@ -130,7 +131,7 @@ impl<'a> SharePartitionGuard<'a> {
         }
 
         // The wrapping difference also subtracts.
-        self.coordinator.total_weight.fetch_add(new_weight.wrapping_sub(old_weight), Ordering::Relaxed);
+        self.coordinator.total_entries.fetch_add(new_entries.wrapping_sub(old_entries), Ordering::Relaxed);
         self.state.in_flight = new;
         Ok(())
     }

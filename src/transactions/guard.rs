@@ -108,7 +108,7 @@ impl<'a> TransactionGuard<'a> {
 
         // If the previous transaction had the same epoch, recovery would take the batch for a part of that one,
         // unless it finds this transaction's Ongoing record.
-        if !current.has_own_epoch() {
+        if !current.ended_with_epoch_bump {
             self.wait_durable().await;
         }
         Ok(())

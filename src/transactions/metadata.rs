@@ -133,11 +133,6 @@ impl TransactionMetadata {
         self.producer.epoch >= LAST_EPOCH - 1
     }
 
-    /// Returns whether a batch under the current epoch is known not to belong to the previous transaction.
-    pub fn has_own_epoch(&self) -> bool {
-        self.ended_with_epoch_bump
-    }
-
     pub fn is_prepared(&self) -> bool {
         matches!(self.state, TransactionState::Prepared(_))
     }

@@ -95,7 +95,7 @@ impl TransactionCoordinator {
 
             let partitions = unclaimed.claim(producer.id, |epoch| epoch == producer.epoch);
             if !partitions.is_empty() && guard.add_recovered_partitions(&partitions).await.is_err() {
-                tracing::error!("the transaction of {id:?} has records that it cannot take in before the next start");
+                tracing::error!("the transaction of {id:?} has batches in partitions that only the next start can add");
             }
             self.services.log_manager.wait_durable(guard.ticket()).await;
         }

@@ -38,7 +38,7 @@ struct LogSnapshot {
 }
 
 /// What a log is told once a checkpoint is durable.
-struct CheckpointReceipt<'a> {
+struct LogInCheckpoint<'a> {
     log: &'a Log,
     recovery_point: Offset,
     generation: u32,
@@ -101,10 +101,10 @@ impl Checkpoint {
         let logs = all_logs();
         let snapshots = in_parallel(&logs, sync_threads_for(&logs), |log| snapshot_and_sync(log, stopping));
         let mut descriptions = Vec::new();
-        let mut receipts = Vec::new();
+        let mut checkpointed_logs = Vec::new();
         for (log, snapshot) in logs.iter().zip(snapshots) {
             let Some(LogSnapshot { description, generation }) = snapshot? else { continue };
-            receipts.push(CheckpointReceipt { log, recovery_point: description.recovery_point, generation });
+            checkpointed_logs.push(LogInCheckpoint { log, recovery_point: description.recovery_point, generation });
             descriptions.push(description);
         }
         manager.disk().replace(&checkpoint_path(manager.root()), &encode(descriptions))?;
@@ -113,8 +113,8 @@ impl Checkpoint {
         if stopping {
             manager.redo_log.lock().remove_all_files()?;
         }
-        for receipt in receipts {
-            receipt.deliver()?;
+        for checkpointed in checkpointed_logs {
+            checkpointed.on_checkpoint_durable()?;
         }
         Ok(())
     }
@@ -170,10 +170,10 @@ fn take_snapshot(log: &Log, state: &LogState) -> Option<LogSnapshot> {
     Some(LogSnapshot { description, generation: state.generation() })
 }
 
-impl CheckpointReceipt<'_> {
+impl LogInCheckpoint<'_> {
     /// Lets compaction work up to the new recovery point, and removes the markers of the swaps whose results the
     /// checkpoint describes.
-    fn deliver(&self) -> io::Result<()> {
+    fn on_checkpoint_durable(&self) -> io::Result<()> {
         let Ok(_file_lock) = self.log.lock_files() else { return Ok(()) };
         let mut state = self.log.state.lock();
         state.compaction.recovery_point = self.recovery_point;

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use crate::protocol::Offset;
 
-/// The undecided transactions of one log, each known by its first offset.
+/// The transactions that hold back a log's last stable offset, each known by its first offset.
 #[derive(Default)]
 pub struct OngoingTxns {
     /// The transactions that have no marker yet.

@@ -49,7 +49,8 @@ pub struct LogRecovery<'a> {
     truncate_to: Option<Offset>,
     /// The log is known to have reached this offset, so no lower offset may be assigned again.
     known_end: Offset,
-    /// Any batch before this offset may have been acknowledged.
+    /// Any batch before this offset may have been acknowledged. Under `page-cache`, or without a checkpoint, that is
+    /// true of every batch, and this is `Offset::MAX`.
     acknowledged_end: Offset,
     /// Compaction may have replaced the segments before this offset.
     may_be_compacted_before: Offset,
@@ -326,7 +327,7 @@ impl<'a> LogRecovery<'a> {
         let last_durable_segment =
             self.checkpointed.last_base_offset().max(self.checkpoint.redo_index.last_segment_base_offset(self.log.id));
         let has_new_segment = last_durable_segment != self.listing.base_offsets.last().copied();
-        // A swap or a repair puts a new file under a name that they mention.
+        // A swap or a repair puts a new file under a name that the checkpoint or the redo log already lists.
         let has_replaced_file = !self.listing.swaps.is_empty() || self.listing.has_quarantined_files();
         let needs_dir_sync =
             self.found.has_quarantined || (self.found.has_rebuilt && (has_new_segment || has_replaced_file));

@@ -142,7 +142,7 @@ impl<'a> SegmentRebuilder<'a> {
             if self.restore_from_redo_log()? {
                 continue;
             }
-            // Nobody was promised anything from here on, so the first fault ends the log.
+            // No batch from here on was acknowledged, so the first fault ends the log.
             if self.segment.next_offset() >= self.plan.acknowledged_end {
                 return Ok(());
             }
@@ -151,7 +151,7 @@ impl<'a> SegmentRebuilder<'a> {
                 continue;
             }
 
-            // This is damage. It is bridged only if the next valid batch is within reach of the acknowledged offsets.
+            // This is damage. It is bridged only if the next valid batch starts at or before `acknowledged_end`.
             let Some(next_valid) = self.scanner.skip_damage(self.position)? else { return Ok(()) };
             if next_valid.header.base_offset > self.plan.acknowledged_end {
                 return Ok(());
@@ -236,6 +236,8 @@ impl<'a> SegmentRebuilder<'a> {
             // Compaction is a good reason for a sealed segment to end before the next one starts.
             return Ok(self.segment.next_offset());
         }
+        // Fillers reach up to the next segment, but not past what the log is known to have reached or may have
+        // acknowledged.
         Ok(next_base_offset.min(known_log_end.max(acknowledged_end)))
     }
 

@@ -53,8 +53,8 @@ pub struct SegmentScanner<'a> {
 /// What lies between the last valid batch and the batch that is being judged.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Preceding {
-    /// No bytes lie between them.
-    Nothing(Gaps),
+    /// The previous valid batch ends where this one begins.
+    ValidBatch(Gaps),
     /// Damaged bytes lie between them, and explain any gap.
     Damage,
 }
@@ -75,7 +75,7 @@ impl<'a> SegmentScanner<'a> {
 
     /// Returns the batch at `position` if it is valid. The next batch then has to follow it.
     pub fn next_batch(&mut self, position: u64, gaps: Gaps) -> Result<Option<LocatedBatch>, LogError> {
-        let Some(batch) = self.valid_batch_at(position, Preceding::Nothing(gaps))? else { return Ok(None) };
+        let Some(batch) = self.valid_batch_at(position, Preceding::ValidBatch(gaps))? else { return Ok(None) };
         if batch.header.base_offset > self.offsets.start {
             // A segment with one gap may have another one at its end.
             self.expected_end.gaps = Gaps::Allowed;
@@ -140,7 +140,7 @@ impl<'a> SegmentScanner<'a> {
 
     fn valid_batch_at(&mut self, position: u64, preceding: Preceding) -> Result<Option<LocatedBatch>, LogError> {
         let gaps = match preceding {
-            Preceding::Nothing(gaps) => gaps,
+            Preceding::ValidBatch(gaps) => gaps,
             Preceding::Damage => Gaps::Allowed,
         };
         let bytes = position..self.file_size();
