@@ -5,6 +5,7 @@
 mod export;
 mod health;
 mod logging;
+mod notify;
 mod serve;
 mod verify;
 

@@ -1,11 +1,10 @@
 //! The `kbroker` command without a subcommand, which runs the broker and passes Unix signals on to it.
 
-use sd_notify::{NotifyState, notify};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::CliResult;
 use super::logging::READY_TARGET;
+use super::{CliResult, notify};
 use crate::broker::Loggers;
 use crate::disk::platform;
 use crate::service::{Broker, Config, ControlSignals};
@@ -19,7 +18,7 @@ pub(super) fn run(config: &Config, loggers: Loggers) -> CliResult {
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let broker = Broker::start_with_loggers(config, loggers)?;
 
-    if let Err(error) = notify(&[NotifyState::Ready]) {
+    if let Err(error) = notify::send(notify::READY) {
         tracing::warn!("systemd was not told that the broker is ready: {error}");
     }
     tracing::info!(target: READY_TARGET, "Kafka Server started");
@@ -40,7 +39,7 @@ fn forward_signals(mut signals: Signals, control: &ControlSignals) {
         } else {
             tracing::info!("stopping");
             // The broker stops whether or not systemd hears of it.
-            let _ = notify(&[NotifyState::Stopping]);
+            let _ = notify::send(notify::STOPPING);
             control.stop.cancel();
         }
     }

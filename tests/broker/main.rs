@@ -30,6 +30,8 @@ mod mirror;
 mod old_formats;
 mod old_versions;
 mod output;
+#[cfg(target_os = "linux")]
+mod overlay;
 mod program;
 mod quotas;
 mod real_client;
@@ -37,6 +39,8 @@ mod real_client;
 mod resource_usage;
 mod restarts;
 mod sasl;
+#[cfg(target_os = "linux")]
+mod service_manager;
 mod settings_sources;
 mod shares;
 mod support;
