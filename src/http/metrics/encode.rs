@@ -1,6 +1,7 @@
 //! Writes every metric family, with its name, its help text and its series.
 
 use std::fmt;
+use std::sync::Arc;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, MetricEncoder, NoLabelSet};
@@ -12,7 +13,7 @@ use crate::broker::MirrorState;
 use crate::disk::DiskSpace;
 use crate::http::groups::PartitionLag;
 use crate::log::LogOffsetSnapshot;
-use crate::metrics::{ApiTotals, HistogramSnapshot, RequestMetrics};
+use crate::metrics::{ApiTotals, Cap, HistogramSnapshot, RequestMetrics};
 
 const GROUP_LABEL: &str = "consumergroup";
 
@@ -32,6 +33,7 @@ impl Collector for MetricsSnapshot {
         if self.may_describe_cluster {
             self.write_broker(out)?;
             self.write_compaction_and_syncs(out)?;
+            write_caps(out, &self.broker.log_manager.caps.all())?;
             if let Some(requests) = &self.broker.traffic {
                 write_requests(out, requests)?;
                 write_request_errors(out, requests)?;
@@ -216,6 +218,28 @@ impl MetricsSnapshot {
         }
         Ok(())
     }
+}
+
+/// Writes four families that each have one series for each cap.
+fn write_caps(out: &mut MetricsWriter<'_>, caps: &[Arc<Cap>]) -> fmt::Result {
+    let mut family = out.family("kbroker_cap_limit", "The limit that the setting puts.", MetricType::Gauge)?;
+    for cap in caps {
+        family.encode_family(&[("setting", cap.setting)])?.encode_gauge(&(cap.limit() as f64))?;
+    }
+    let mut family = out.family("kbroker_cap_used", "How much of that limit is in use.", MetricType::Gauge)?;
+    for cap in caps {
+        family.encode_family(&[("setting", cap.setting)])?.encode_gauge(&cap.used())?;
+    }
+    let mut family = out.family("kbroker_cap_refusals", "Refusals because of that limit.", MetricType::Counter)?;
+    for cap in caps {
+        encode_counter(family.encode_family(&[("setting", cap.setting)])?, cap.refusals.get())?;
+    }
+    let help = "Entries dropped to stay within that limit.";
+    let mut family = out.family("kbroker_cap_evictions", help, MetricType::Counter)?;
+    for cap in caps {
+        encode_counter(family.encode_family(&[("setting", cap.setting)])?, cap.evictions.get())?;
+    }
+    Ok(())
 }
 
 /// Writes the totals of each API that has had a request.

@@ -23,6 +23,7 @@ use super::commit::{CommitScheduler, RedoLog, run_group_commit};
 use super::compact::CleanerQueue;
 use super::{LogError, LogKind, Loss, Ticket};
 use crate::disk::{Disk, File, FileCache, MappedFile};
+use crate::metrics::Caps;
 use crate::settings::TopicSettings;
 
 /// At most this many index files are mapped at once. Linux allows a process about 65,000 maps.
@@ -40,6 +41,8 @@ pub struct LogManager {
     disk: Disk,
     root: PathBuf,
     pub stats: StorageStats,
+    /// The caps of the whole broker.
+    pub caps: Caps,
     pub(super) open_files: FileCache<File>,
     pub(super) index_maps: FileCache<MappedFile>,
     pub(super) disk_limit: Option<DiskUsageLimit>,
@@ -73,6 +76,7 @@ impl LogManager {
             disk,
             root,
             stats: StorageStats::default(),
+            caps: Caps::default(),
             open_files: FileCache::new(max_open_files),
             index_maps: FileCache::new(MAX_INDEX_MAPS),
             disk_limit: max_bytes.map(DiskUsageLimit::new),

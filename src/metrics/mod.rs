@@ -1,11 +1,14 @@
-//! Counters and histograms for the paths that every request takes.
+//! Counters and histograms for the paths that every request takes, and the caps on what clients may hold.
 //!
 //! Counting a request only adds to atomics, which are sharded by thread so that threads rarely share a cache line.
 //! Counting a response with an error also takes a lock, on one shard of a map.
 
+mod cap;
+
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+pub use cap::{Cap, Caps};
 use dashmap::DashMap;
 
 use crate::protocol::ErrorCode;
