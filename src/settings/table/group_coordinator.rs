@@ -32,7 +32,7 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.int("group.consumer.min.assignment.interval.ms").default("0").min(0).help("A consumer group's assignment interval may not be set below this."),
     Honoured.int("offset.metadata.max.bytes").default("4096").help("The metadata of a committed offset may be at most this long."),
     NoEffect.int("offsets.commit.timeout.ms").default("5000").min(1).help("A commit waits for the disk, as a record does, and for no replica."),
-    Honoured.int("offsets.retention.minutes").default("10080").min(1).help("The committed offsets of an empty group are kept for this many minutes."),
+    Honoured.int("offsets.retention.minutes").default("10080").min(1).help("A committed offset is kept for this many minutes if no member of its group subscribes to its topic. The time counts from the commit at the earliest."),
     Honoured.long("offsets.retention.check.interval.ms").default("600000").min(1).help("The broker checks for expired offsets at this interval."),
     Honoured.int("offsets.topic.num.partitions").default("1").min(1).help("The topic __consumer_offsets is created with this many partitions."),
     Honoured.int("offsets.topic.segment.bytes").default("104857600").min(1).help("The topic __consumer_offsets is created with this segment size, or with 1 MiB if this is less."),

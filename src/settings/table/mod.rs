@@ -29,7 +29,7 @@ const CLEANUP_POLICIES: &[&str] = &["compact", "delete"];
 // Each of these help texts says why settings in several files of the table have no effect.
 const NO_PREALLOCATION: &str = "Segment files grow as they are written.";
 const ONE_LZ4_LEVEL: &str = "The LZ4 compressor has one level.";
-const NO_DELETE_DELAY: &str = "Deleted segments go at once; reads in progress finish from the open file.";
+const NO_DELETE_DELAY: &str = "A segment's file is removed without a delay. A read that is in progress still finishes.";
 const SELF_SIZED: &str = "Threads, queues and buffers are sized from the machine and the load.";
 const NO_REPLICAS: &str = "One node has no replicas to copy to, wait for or elect.";
 const NO_JAVA: &str = "Java plug-ins and JMX metrics do not exist here.";

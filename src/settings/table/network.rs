@@ -8,6 +8,7 @@ use crate::settings::definition::Status::{Honoured, Inactive, NoEffect};
 pub static SETTINGS: &[Definition] = &[
     Honoured.list("listeners").default("PLAINTEXT://localhost:9092").help("The broker listens on these addresses, each written as NAME://host:port. An empty host means every interface, and port 0 means any free port."),
     Honoured.list("advertised.listeners").help("The broker tells the clients of each listener to connect to the address listed here."),
+    Honoured.string("listener.default.host").default("localhost").internal().help("If listeners is not set, the broker opens the ports of advertised.listeners on this host. An empty host means every interface."),
     Honoured.string("listener.security.protocol.map").default("SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT").help("These NAME:PROTOCOL pairs give each listener its security protocol."),
     Honoured.list("controller.listener.names").default("").help("These listeners are meant for a controller, so the broker does not open them."),
     Honoured.string("http.listener").internal().help("The broker serves its health check, metrics and console at this host:port. If it is not set, there is no HTTP listener."),
