@@ -20,6 +20,7 @@ mod export;
 mod fetching;
 #[cfg(target_os = "linux")]
 mod full_disk;
+mod group_limits;
 mod groups;
 mod health;
 mod layers;
@@ -32,6 +33,7 @@ mod old_versions;
 mod output;
 #[cfg(target_os = "linux")]
 mod overlay;
+mod patterns;
 mod program;
 mod quotas;
 mod real_client;

@@ -1,0 +1,1 @@
+//! Tests of the limits on the number and the memory of groups.

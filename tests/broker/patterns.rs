@@ -1,0 +1,1 @@
+//! Tests of the regular expressions that clients send, in subscriptions and in ListTransactions.
