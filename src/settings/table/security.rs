@@ -18,6 +18,8 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.string("authorizer.class.name").default("").help("Set this to org.apache.kafka.metadata.authorizer.StandardAuthorizer to turn on ACLs."),
     Honoured.string("super.users").internal().help("These principals may do everything, whatever the ACLs say. Separate them with semicolons."),
     Honoured.boolean("allow.everyone.if.no.acl.found").default("false").internal().help("If true, everyone may use a resource that has no ACL."),
+    Honoured.int("max.acls").default("20000").min(0).help("The broker keeps at most this many ACLs."),
+    Honoured.int("max.scram.credentials").default("20000").min(0).help("The broker keeps at most this many SCRAM credentials that clients have created."),
     Refused.class("principal.builder.class").default("org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder").dynamic().help("This Java class would build the principal of a connection."),
     Refused.class("create.topic.policy.class.name").help("This Java class would validate new topics."),
     Refused.class("alter.config.policy.class.name").help("This Java class would validate changes to settings."),

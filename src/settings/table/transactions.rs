@@ -9,6 +9,8 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.int("transaction.max.timeout.ms").default("900000").min(1).help("A producer may not ask for a longer transaction timeout than this."),
     Honoured.int("transaction.abort.timed.out.transaction.cleanup.interval.ms").default("10000").min(1).help("At this interval, the broker aborts the transactions that have timed out."),
     Honoured.int("transactional.id.expiration.ms").default("604800000").min(1).help("A transactional id expires after it has been unused for this long."),
+    Honoured.long("transaction.idle.max.bytes").default("67108864").min(65_536).help("Transactional ids without an open transaction may take about this much memory. Beyond that, some expire early."),
+    Honoured.long("transaction.open.max.bytes").default("67108864").min(65_536).help("Open transactions and their lists of partitions may take about this much memory."),
     Honoured.int("transaction.remove.expired.transaction.cleanup.interval.ms").default("3600000").min(1).help("The broker checks for expired transactional ids at this interval."),
     NoEffect.boolean("transaction.partition.verification.enable").default("true").dynamic().help("A write is always checked against its transaction, which costs nothing on one node."),
     Inactive.boolean("transaction.two.phase.commit.enable").default("false").help("This would let an external coordinator decide the outcome of a transaction."),
