@@ -18,6 +18,9 @@ pub enum LogError {
     StaleProducerEpoch { producer: ProducerId, current: i16, got: i16 },
     #[error("producer {0} has an open transaction, and sent a batch that is not part of it")]
     OutsideTransaction(ProducerId),
+    #[error("the broker has no room to remember producer {0}; try again, or raise the limit that its log names")]
+    #[allow(dead_code)]
+    TooManyProducers(ProducerId),
     #[error("the topic was deleted")]
     Deleted,
     /// The file does not hold a valid batch at this position. `Log::with_repair` reacts to this error.

@@ -78,6 +78,10 @@ pub struct LogManagerSettings {
     pub checkpoint_interval: Duration,
     pub producer_expiration_ms: i64,
     pub producer_expiration_check_interval: Duration,
+    #[allow(dead_code)]
+    pub max_producers: usize,
+    #[allow(dead_code)]
+    pub max_producers_per_partition: usize,
 }
 
 impl Settings {
@@ -160,6 +164,8 @@ impl LogManagerSettings {
             checkpoint_interval: layers.nonzero_duration("log.flush.offset.checkpoint.interval.ms"),
             producer_expiration_ms: layers.number("producer.id.expiration.ms"),
             producer_expiration_check_interval: layers.nonzero_duration("producer.id.expiration.check.interval.ms"),
+            max_producers: layers.number("max.producers"),
+            max_producers_per_partition: layers.number("max.producers.per.partition"),
         })
     }
 }

@@ -34,6 +34,7 @@ mod output;
 #[cfg(target_os = "linux")]
 mod overlay;
 mod patterns;
+mod producer_limits;
 mod program;
 mod quotas;
 mod real_client;

@@ -76,6 +76,8 @@ impl From<LogError> for ApiError {
             LogError::OutOfSequence { .. } => ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
             LogError::StaleProducerEpoch { .. } => ErrorCode::INVALID_PRODUCER_EPOCH,
             LogError::OutsideTransaction(_) => ErrorCode::INVALID_TXN_STATE,
+            // Every client retries after this error, and knows that the batch was not stored.
+            LogError::TooManyProducers(_) => ErrorCode::NOT_ENOUGH_REPLICAS,
             LogError::Deleted => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             LogError::Damaged { .. } | LogError::Unreadable { .. } | LogError::Io(_) | LogError::WouldBlock => {
                 return report_storage_error(&error);

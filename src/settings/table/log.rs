@@ -47,6 +47,8 @@ pub static SETTINGS: &[Definition] = &[
     NoEffect.int("log.flush.start.offset.checkpoint.interval.ms").default("60000").min(0).help("A log's start offset is saved when it moves."),
     Honoured.int("producer.id.expiration.ms").default("86400000").min(1).dynamic().help("An idempotent producer's id expires after this long without a write."),
     Honoured.int("producer.id.expiration.check.interval.ms").default("600000").min(1).internal().help("The broker checks for expired producer ids at this interval."),
+    Honoured.int("max.producers").default("1000000").min(1).help("All partitions together remember at most this many idempotent producers. A producer counts once for each partition that it writes to."),
+    Honoured.int("max.producers.per.partition").default("100000").min(1).help("One partition remembers at most this many idempotent producers."),
     Honoured.long("log.cleaner.delete.retention.ms").default("86400000").min(0).dynamic().help("Compaction keeps a tombstone for this long."),
     Honoured.long("log.cleaner.min.compaction.lag.ms").default("0").min(0).dynamic().help("A record is not compacted until it is this old."),
     Honoured.long("log.cleaner.max.compaction.lag.ms").default(UNLIMITED).min(1).dynamic().help("A record waits for compaction for at most this long."),

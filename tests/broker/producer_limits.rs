@@ -1,0 +1,1 @@
+//! Tests of the limits on how many idempotent producers the broker remembers.
