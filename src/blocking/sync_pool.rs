@@ -1,7 +1,9 @@
 //! A pool of threads that sync files side by side, round after round. Starting the threads for each round would cost as
 //! much as a sync, so they stay until they have been idle for a while.
 
+use std::any::Any;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +19,8 @@ struct WorkQueue<T> {
     unfinished: usize,
     /// The first error since the last `finish`.
     first_error: Option<io::Error>,
+    /// The panic of an item's work, which `finish` passes on to its caller.
+    panic: Option<Box<dyn Any + Send>>,
     /// The number of the pool's threads that are alive.
     threads: usize,
 }
@@ -36,7 +40,8 @@ pub struct SyncPool<T> {
 impl<T: Send + 'static> SyncPool<T> {
     /// Creates a pool that calls `work` for each item. It has no threads yet.
     pub fn new(work: fn(T) -> io::Result<()>) -> Self {
-        let queue = Mutex::new(WorkQueue { pending: Vec::new(), unfinished: 0, first_error: None, threads: 0 });
+        let queue =
+            Mutex::new(WorkQueue { pending: Vec::new(), unfinished: 0, first_error: None, panic: None, threads: 0 });
         let shared = SyncPoolState { work, queue, items_added: Condvar::new(), all_finished: Condvar::new() };
         Self { shared: Arc::new(shared) }
     }
@@ -69,6 +74,9 @@ impl<T: Send + 'static> SyncPool<T> {
         let mut queue = self.shared.queue.lock();
         self.shared.process_pending(&mut queue);
         self.shared.all_finished.wait_while(&mut queue, |queue| queue.unfinished > 0);
+        if let Some(panic) = queue.panic.take() {
+            resume_unwind(panic);
+        }
         match queue.first_error.take() {
             Some(error) => Err(error),
             None => Ok(()),
@@ -93,14 +101,33 @@ impl<T> SyncPoolState<T> {
     /// Takes items until none is pending. The queue is unlocked during the work on each.
     fn process_pending(&self, queue: &mut MutexGuard<'_, WorkQueue<T>>) {
         while let Some(item) = queue.pending.pop() {
-            let result = MutexGuard::unlocked(queue, || (self.work)(item));
-            if queue.first_error.is_none() {
-                queue.first_error = result.err();
+            let work = AssertUnwindSafe(|| (self.work)(item));
+            match MutexGuard::unlocked(queue, || catch_unwind(work)) {
+                Ok(Err(error)) if queue.first_error.is_none() => queue.first_error = Some(error),
+                Ok(_) => {}
+                Err(panic) => queue.panic = Some(panic),
             }
             queue.unfinished -= 1;
             if queue.unfinished == 0 {
                 self.all_finished.notify_one();
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::{Sender, channel};
+
+    use super::SyncPool;
+
+    #[test]
+    #[should_panic(expected = "a bug in a sync")]
+    fn a_panic_on_one_of_the_threads_reaches_the_caller() {
+        let mut pool = SyncPool::new(|_dropped_by_the_panic: Sender<()>| panic!("a bug in a sync"));
+        let (sender, receiver) = channel();
+        pool.submit([sender], 1);
+        receiver.recv().unwrap_err();
+        pool.finish().unwrap();
     }
 }

@@ -24,7 +24,7 @@ use open::OpenError;
 use tokio::sync::Notify;
 pub use verify::inspect;
 
-use crate::blocking::BlockingPools;
+use crate::blocking::{BlockingPools, Supervisor};
 use crate::disk::is_disk_full;
 use crate::fetch::FetchSessions;
 use crate::groups::{GroupCoordinator, Groups};
@@ -68,6 +68,7 @@ pub struct Broker {
     /// Requests are counted only if there is an HTTP listener to report them.
     pub traffic: Option<RequestMetrics>,
     pub pools: Arc<BlockingPools>,
+    pub supervisor: Supervisor,
     /// Wakes the task that removes the files of deleted topics.
     topics_deleted: Notify,
     dir: DataDir,
@@ -137,6 +138,10 @@ impl Broker {
     /// Syncs everything and marks the stop as clean. Nothing may be appending any more. This blocks on the disk.
     pub fn close(&self) -> std::io::Result<()> {
         self.log_manager.stop();
+        // After a failure, what is in memory cannot be trusted, so none of it is written.
+        if let Some(cause) = self.log_manager.disk().failure() {
+            return Err(std::io::Error::other(cause));
+        }
 
         match Checkpoint::write_at_stop(&self.log_manager, || self.topics.logs()) {
             Ok(()) => self.dir.mark_stopped(),

@@ -10,6 +10,7 @@ use super::coordinators::Coordinators;
 use super::mirror::MirrorStatus;
 use super::progress::with_progress;
 use super::{Broker, DataDir, Loggers};
+use crate::blocking::Supervisor;
 use crate::coordinator::Services;
 use crate::disk::is_disk_full;
 use crate::fetch::FetchSessions;
@@ -104,6 +105,7 @@ impl Broker {
             mirror,
             traffic: settings.http.as_ref().map(|_| RequestMetrics::default()),
             pools: services.pools,
+            supervisor: Supervisor::new(dir.disk().clone()),
             topics_deleted: Notify::new(),
             dir,
             settings,

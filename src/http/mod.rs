@@ -101,17 +101,14 @@ impl HttpServer {
     }
 
     async fn accept_connections(self: Arc<Self>, listener: TcpListener) {
-        let mut tasks = JoinSet::new();
         let mut oldest_first = Vec::new();
         loop {
             let Ok((stream, peer)) = listener.accept().await else {
                 sleep(ACCEPT_BACKOFF).await;
                 continue;
             };
-            // The set holds on to a finished task until the task is joined.
-            while tasks.try_join_next().is_some() {}
 
-            oldest_first.push(tasks.spawn(self.clone().handshake_and_serve(stream, peer)));
+            oldest_first.push(self.broker.supervisor.spawn(self.clone().handshake_and_serve(stream, peer)));
             oldest_first.retain(|task| !task.is_finished());
             if oldest_first.len() > MAX_CONNECTIONS {
                 oldest_first.remove(0).abort();

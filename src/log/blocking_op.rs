@@ -8,7 +8,7 @@ use super::manager::SEGMENT_OVERHEAD_BYTES;
 use super::segment::{IndexKind, Segment, index_path, log_path, remove_indexes};
 use super::state::{LogPhase, LogState};
 use super::{Log, LogError};
-use crate::blocking::Blocking;
+use crate::blocking::{Blocking, PANIC_CAUSE};
 use crate::disk::{WritePriority, if_found};
 use crate::protocol::Offset;
 use crate::record::now_ms;
@@ -105,7 +105,16 @@ impl Log {
             BlockingOp::Roll { active } => self.roll(&self.lock_files()?, active)?,
             BlockingOp::RefillReserve(priority) => self.disk().refill_reserve(priority)?,
             BlockingOp::MakeRoom { bytes } => self.manager.make_room(bytes)?,
-            BlockingOp::WaitUntilResumed => drop(self.lock_files()?),
+            BlockingOp::WaitUntilResumed => self.wait_until_resumed()?,
+        }
+        Ok(())
+    }
+
+    fn wait_until_resumed(&self) -> Result<(), LogError> {
+        let _file_lock = self.lock_files()?;
+        // Only a panic releases the file lock without resuming the appends.
+        if self.state.lock().phase == LogPhase::Paused {
+            return Err(std::io::Error::other(PANIC_CAUSE).into());
         }
         Ok(())
     }

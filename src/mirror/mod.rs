@@ -206,11 +206,8 @@ impl Mirror {
             .collect();
         for (_, fetcher) in outdated {
             fetcher.task.abort();
-            if let Err(error) = fetcher.task.await
-                && let Ok(panic) = error.try_into_panic()
-            {
-                std::panic::resume_unwind(panic);
-            }
+            // If the fetcher has panicked, the supervisor is already stopping the broker.
+            let _ = fetcher.task.await;
         }
 
         for (id, assignments) in wanted {
@@ -218,7 +215,7 @@ impl Mirror {
                 continue;
             }
             let fetcher = Fetcher::new(self.context.clone(), id.leader.clone(), &assignments);
-            let task = AbortOnDropHandle::new(tokio::spawn(fetcher.run()));
+            let task = AbortOnDropHandle::new(self.context.broker.supervisor.spawn(fetcher.run()));
             self.fetchers.insert(id, RunningFetcher { assignments, task });
         }
     }

@@ -87,7 +87,7 @@ impl Server {
         let peer = self.new_peer(endpoint, security, address, local_address);
         let tls = security.tls.as_ref().map(|tls| tls.load_full());
         let server = self.clone();
-        self.tasks.spawn(async move {
+        self.spawn(async move {
             server.broker.clients.add_connection(&peer.info);
             if !throttle_time.is_zero() {
                 sleep(throttle_time).await;

@@ -92,6 +92,14 @@ impl Server {
     }
 
     fn spawn_until_stopped(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+        let stopping = self.stopping.clone();
+        self.spawn(async move {
+            stopping.run_until_cancelled(task).await;
+        });
+    }
+
+    /// Spawns a task that `stop` waits for, and whose panic stops the broker.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.broker.supervisor.spawn(self.tasks.track_future(task));
     }
 }

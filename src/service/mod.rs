@@ -2,6 +2,8 @@
 
 mod config;
 mod run;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Display;
 use std::net::SocketAddr;
@@ -14,7 +16,9 @@ use tempfile::TempDir;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use crate::blocking::PANIC_CAUSE;
 use crate::broker::Loggers;
+use crate::disk::Disk;
 
 /// Why a broker did not start, or did not stop cleanly. It displays as one sentence for the person who runs the broker.
 #[derive(Debug, thiserror::Error)]
@@ -64,6 +68,10 @@ impl Broker {
 
     /// Starts a broker whose log levels can be changed at run time through `loggers`.
     pub(crate) fn start_with_loggers(config: &Config, loggers: Loggers) -> Result<Self, Error> {
+        Self::start_on_disk(config, loggers, Disk::default())
+    }
+
+    fn start_on_disk(config: &Config, loggers: Loggers, disk: Disk) -> Result<Self, Error> {
         let settings = config.load()?;
         let signals = Arc::new(ControlSignals::default());
         let (info_sender, info_receiver) = mpsc::channel();
@@ -71,7 +79,7 @@ impl Broker {
         let thread_signals = signals.clone();
         let thread = std::thread::Builder::new()
             .name("broker".into())
-            .spawn(move || run::run(settings, loggers, &thread_signals, &info_sender))
+            .spawn(move || run::run(settings, loggers, &disk, &thread_signals, &info_sender))
             .map_err(Error::new)?;
 
         let Ok(info) = info_receiver.recv() else {
@@ -124,5 +132,5 @@ impl Drop for Broker {
 }
 
 fn join(thread: JoinHandle<Result<(), Error>>) -> Result<(), Error> {
-    thread.join().unwrap_or_else(|_| Err(Error::new("the broker panicked, which is a bug")))
+    thread.join().unwrap_or_else(|_| Err(Error::new(PANIC_CAUSE)))
 }

@@ -1,6 +1,7 @@
 //! The broker's main thread, which opens the data, starts the servers and background tasks, and stops them again.
 
 use std::net::TcpListener;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use tokio::runtime::Runtime;
 use tokio::task::{JoinSet, block_in_place};
 
 use super::{ControlSignals, Error, StartupInfo};
+use crate::blocking::{PANIC_CAUSE, fail_after_panic};
 use crate::broker::{Broker, DataDir, Loggers};
 use crate::client::ConnectOptions;
 use crate::disk::Disk;
@@ -33,10 +35,10 @@ struct NetworkSetup {
 pub(super) fn run(
     settings: Settings,
     loggers: Loggers,
+    disk: &Disk,
     signals: &Arc<ControlSignals>,
     started: &mpsc::Sender<StartupInfo>,
 ) -> Result<(), Error> {
-    let disk = Disk::default();
     let security = SecurityByListener::load(&settings.security).map_err(Error::new)?;
     let mirror_options = settings.mirror.as_ref().map(mirror::connect_options).transpose().map_err(Error::new)?;
     let dir = DataDir::open(disk.clone(), &settings.data_dir, settings.cluster_id.as_deref()).map_err(Error::new)?;
@@ -46,18 +48,26 @@ pub(super) fn run(
 
     let runtime = build_runtime()?;
     let broker = open_broker(settings, loggers, dir)?;
-    let served = runtime.block_on(serve(&broker, &disk, network, signals, started));
+    let run_servers = AssertUnwindSafe(|| runtime.block_on(serve(&broker, disk, network, signals, started)));
+    let served = catch_unwind(run_servers).unwrap_or_else(|_| {
+        fail_after_panic(disk);
+        Err(Error::new(PANIC_CAUSE))
+    });
 
+    // The tasks must end before the runtime does. A task that came back from blocking work to find the timers gone
+    // would panic.
+    runtime.block_on(broker.supervisor.shutdown());
     // Dropping the runtime waits for the work that still runs on it, so that nothing writes after the close.
     drop(runtime);
     let closed = broker.close().map_err(Error::new);
 
-    if let Some(cause) = disk.failure() {
-        return Err(Error::new(format!(
+    match disk.failure() {
+        Some(PANIC_CAUSE) => Err(Error::new(format!("stopping, since {PANIC_CAUSE}; start again to recover"))),
+        Some(cause) => Err(Error::new(format!(
             "stopping, since the disk may have lost a write ({cause}); check the disk, then start again to recover"
-        )));
+        ))),
+        None => served.and(closed),
     }
-    served.and(closed)
 }
 
 fn bind_http(settings: &Settings) -> Result<Vec<(Endpoint, TcpListener)>, Error> {
@@ -86,7 +96,7 @@ fn open_broker(settings: Settings, loggers: Loggers, dir: DataDir) -> Result<Arc
     Ok(Arc::new(broker))
 }
 
-/// Serves clients until a stop is requested, the disk fails or a background task panics.
+/// Serves clients until a stop is requested, the disk fails or something panics.
 async fn serve(
     broker: &Arc<Broker>,
     disk: &Disk,
@@ -119,21 +129,29 @@ async fn serve(
         let _ = started.send(info);
     }
 
-    let outcome = tokio::select! {
-        () = signals.stop.cancelled() => {
-            server.stop().await;
-            Ok(())
-        }
-        // `run` reports the disk's failure, once the broker is closed.
-        () = disk.wait_for_failure() => Ok(()),
-        // No background task ever returns, so a task that ends has panicked.
-        _ = background_tasks.join_next() => Err(Error::new("a background task panicked, which is a bug")),
+    let stop_on_request = async {
+        signals.stop.cancelled().await;
+        server.stop().await;
     };
+    tokio::select! {
+        () = stop_on_request => {}
+        // `run` reports the failure, once the broker is closed.
+        () = disk.wait_for_failure() => {}
+        // No background task ever returns, so a task that ends has panicked.
+        _ = background_tasks.join_next() => fail_after_panic(disk),
+    }
+    end_background_tasks(background_tasks, disk).await;
+    Ok(())
+}
 
-    // The tasks must end before the runtime does. A task that came back from blocking work to find the timers gone
-    // would panic.
-    background_tasks.shutdown().await;
-    outcome
+/// Ends each task at its next `await`. A task that is in the middle of blocking work can still panic before that.
+async fn end_background_tasks(mut tasks: JoinSet<()>, disk: &Disk) {
+    tasks.abort_all();
+    while let Some(outcome) = tasks.join_next().await {
+        if outcome.is_err_and(|error| error.is_panic()) {
+            fail_after_panic(disk);
+        }
+    }
 }
 
 /// Applies the `[[topics]]` of the settings, except on a mirror, whose topics come from its source.

@@ -175,6 +175,22 @@ fn a_failed_sync_is_never_acknowledged_or_retried_and_stops_the_broker() {
 }
 
 #[test]
+fn a_panic_of_the_commit_thread_is_never_acknowledged_and_stops_the_broker() {
+    let broker = OneTopicBroker::new();
+    broker.recorder().inject_faults(|operation, _| {
+        assert!(operation != DiskOperation::Sync, "a bug in a sync");
+        None
+    });
+
+    let produced = broker.send(2).unwrap();
+    let log_manager = &broker.client.broker.log_manager;
+    RUNTIME.block_on(log_manager.disk().wait_for_failure());
+
+    assert!(broker.client.broker.close().is_err());
+    assert!(!log_manager.is_durable(produced.ticket));
+}
+
+#[test]
 fn a_truncation_is_made_wholly_or_not_at_all_and_what_it_took_never_comes_back() {
     let broker = OneTopicBroker::new();
     for value in 2..=30 {

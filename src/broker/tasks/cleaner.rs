@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 
+use crate::blocking::FailOnPanic;
 use crate::broker::Broker;
 use crate::log::{Cleaner, LogKind, Throttler};
 use crate::record::now_ms;
@@ -55,6 +56,7 @@ async fn run_rounds(broker: &Arc<Broker>, kind: LogKind, throttler: Throttler) {
         // handle, which interrupts the round.
         let broker = broker.clone();
         let round = spawn_blocking(move || {
+            let _guard = FailOnPanic(broker.log_manager.disk());
             cleaner.run_round(now_ms, || broker.checkpoint());
             cleaner
         });

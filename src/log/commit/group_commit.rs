@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::PendingRedoEntry;
-use crate::blocking::SyncPool;
+use crate::blocking::{FailOnPanic, SyncPool};
 use crate::log::{Log, LogManager};
 
 /// At most this many syncs run at once. More threads did not make the rounds shorter.
@@ -25,6 +25,7 @@ pub fn sync_threads_for(logs: &[Arc<Log>]) -> usize {
 /// Runs rounds until the scheduler is stopped, or until a round fails for good. After a failure, no further ticket is
 /// ever completed.
 pub fn run_group_commit(manager: &LogManager) {
+    let _guard = FailOnPanic(manager.disk());
     let mut group_commit = GroupCommit { manager, sync_pool: SyncPool::new(|log: Arc<Log>| log.sync()) };
     while let Some(logs) = manager.scheduler.begin_round() {
         let started_at = Instant::now();
