@@ -19,6 +19,7 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.int("default.replication.factor").default("1").range(1, 32767).help("A new topic gets this replication factor unless its creator asks for another. One node can provide only 1."),
     Honoured.int("max.partitions").default("200000").min(1).help("All topics together may have at most this many partitions."),
     Honoured.int("message.max.bytes").default("1048588").min(0).dynamic().help("A record batch is rejected if it is larger than this after compression."),
+    Honoured.long("max.decompressed.batch.bytes").default("2147483648").min(1).help("A compressed batch is rejected if its records together are larger than this after decompression. This bounds the time that one batch takes, and costs no memory."),
     Honoured.int("max.decompressed.message.bytes").default("2147483639").range(1, 2_147_483_639).dynamic().help("A compressed batch is rejected if one of its records is larger than this after decompression."),
     Honoured.string("compression.type").default("producer").one_of(CODECS).dynamic().help("Batches are stored with this codec. With producer, each batch keeps the codec that its producer chose."),
     Honoured.int("compression.gzip.level").default("-1").validator(Validator::GzipLevel).dynamic().help("The broker uses this level when it compresses with gzip. -1 means the codec's default."),

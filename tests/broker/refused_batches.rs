@@ -1,0 +1,1 @@
+//! Tests of what the broker logs about a batch that it refuses.
