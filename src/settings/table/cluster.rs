@@ -13,7 +13,7 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.int("broker.id").default("0").min(0).help("This is a synonym of node.id. If both are set, node.id wins."),
     Honoured.string("cluster.id").internal().help("A new data directory gets this id, and an existing directory must have it. If it is not set, a new directory gets a random id."),
     Honoured.string("broker.rack").help("The broker reports this rack to clients."),
-    Honoured.list("config.providers").default("").help("References in values may name these providers. If the list is empty, they may name any that kbroker has."),
+    Honoured.list("config.providers").default("").dynamic().help("References in values may name these providers. If the list is empty, they may name any that kbroker has. Only the value at the start counts."),
     NoEffect.list("process.roles").default("broker,controller").one_of(&["broker", "controller"]).help("The one node is always both broker and controller."),
     NoEffect.long("controller.performance.always.log.threshold.ms").default("2000").min(0).internal().help(NO_CONTROLLER),
     NoEffect.long("controller.performance.sample.period.ms").default("60000").min(100).internal().help(NO_CONTROLLER),
