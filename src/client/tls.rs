@@ -8,9 +8,12 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use webpki::KeyUsage;
 use x509_parser::parse_x509_certificate;
 
-use crate::security::keys::{KeyStoreContents, TlsError, crypto_provider};
+use crate::security::keys::{
+    KeyStoreContents, RestatedCertificate, TlsError, crypto_provider, explain_version_error, readable_by_rustls,
+};
 use crate::settings::{ClientAuth, ClientTls, KeyMaterial, Secret, TlsSettings};
 
 /// What a server's certificate is checked against.
@@ -84,8 +87,7 @@ fn build_config(
     }
 
     let identity = KeyStoreContents::read(key_store, passwords)?.into_identity(&provider)?;
-    let config = builder.with_client_auth_cert(identity.chain, identity.key).map_err(TlsError::new)?;
-    Ok(Arc::new(config))
+    Ok(Arc::new(builder.with_client_cert_resolver(identity)))
 }
 
 impl ServerCertVerifier for BrokerCertVerifier {
@@ -101,11 +103,18 @@ impl ServerCertVerifier for BrokerCertVerifier {
             return Ok(ServerCertVerified::assertion());
         };
 
-        let parsed = ParsedCertificate::try_from(certificate)?;
+        let restated = RestatedCertificate::of_server(certificate);
+        let parsed = ParsedCertificate::try_from(restated.as_ref().map_or(certificate, |restated| &restated.der))?;
         // A self-signed certificate often marks itself as a CA, and chain verification rejects a CA as the server's own
         // certificate. So a certificate that is itself in the trust store needs no chain.
         if !policy.trusts_directly(certificate) {
-            verify_server_cert_signed_by_trust_anchor(&parsed, &policy.roots, intermediates, now, self.algorithms.all)?;
+            let roots = &policy.roots;
+            let algorithms = self.algorithms.all;
+            let verified = match &restated {
+                Some(restated) => restated.verify(intermediates, roots, KeyUsage::server_auth(), now, algorithms),
+                None => verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, algorithms),
+            };
+            verified.map_err(explain_version_error)?;
         }
         if policy.verify_hostname {
             verify_server_name(&parsed, server_name)?;
@@ -119,7 +128,7 @@ impl ServerCertVerifier for BrokerCertVerifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        verify_tls12_signature(message, &readable_by_rustls(certificate), signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -128,7 +137,7 @@ impl ServerCertVerifier for BrokerCertVerifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        verify_tls13_signature(message, &readable_by_rustls(certificate), signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -5,12 +5,19 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use kafka_protocol::messages::ApiVersionsRequest;
+use pkcs8::der::asn1::BitString;
+use pkcs8::der::{Any, Decode, Encode};
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+    SigningKey,
 };
 use rustix::process::Signal;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::pki_types::CertificateDer;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned, SupportedProtocolVersion};
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -274,5 +281,149 @@ fn the_health_command_and_the_console_use_tls() {
         let mut status = [0; 12];
         stream.read_exact(&mut status).unwrap();
         assert_eq!(&status, console_status);
+    }
+}
+
+/// A private key with its certificate chain, which may have certificates of X.509 version 1.
+struct Credentials {
+    chain: Vec<CertificateDer<'static>>,
+    key: KeyPair,
+}
+
+impl Credentials {
+    fn to_pem(&self) -> String {
+        self.chain.iter().map(certificate_pem).collect::<String>() + &self.key.serialize_pem()
+    }
+
+    fn with_intermediate(mut self, intermediate: &CertificateDer<'static>) -> Self {
+        self.chain.push(intermediate.clone());
+        self
+    }
+
+    /// Connects with these credentials, whether or not the key belongs to the certificate.
+    fn connect(
+        &self,
+        broker: &BrokerProcess,
+        authority: &CertificateAuthority,
+        version: &'static SupportedProtocolVersion,
+    ) -> TlsClient {
+        let mut roots = RootCertStore::empty();
+        roots.add(authority.issuer.der().clone()).unwrap();
+        #[expect(deprecated, reason = "it uses ring, as the broker does")]
+        let builder = ClientConfig::builder_with_protocol_versions(&[version]).with_root_certificates(roots);
+
+        let key_der = self.key.serialize_der().try_into().unwrap();
+        let key = builder.crypto_provider().key_provider.load_private_key(key_der).unwrap();
+        let resolver = SingleCertAndKey::from(CertifiedKey::new(self.chain.clone(), key));
+        let config = builder.with_client_cert_resolver(Arc::new(resolver));
+        let session = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
+        Client { stream: StreamOwned::new(session, broker.client().stream) }
+    }
+}
+
+fn certificate_pem(certificate: &CertificateDer<'_>) -> String {
+    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(certificate))
+}
+
+impl CertificateAuthority {
+    fn issue_version_1(&self, common_name: &str, expiry_year: i32) -> Credentials {
+        let Identity { certificate, key } = self.issue(common_name, expiry_year);
+        Credentials { chain: vec![self.sign_as_version_1(certificate.der())], key }
+    }
+
+    /// Signs `certificate` again without its first field, which is the version, and its last, which has the extensions.
+    fn sign_as_version_1(&self, certificate: &CertificateDer<'_>) -> CertificateDer<'static> {
+        let parts = Vec::<Any>::from_der(certificate).unwrap();
+        let fields: Vec<Any> = parts[0].decode_as().unwrap();
+        let body = Any::encode_from(&fields[1..fields.len() - 1].to_vec()).unwrap();
+
+        let signature = self.issuer.key().sign(&body.to_der().unwrap()).unwrap();
+        let signature = Any::encode_from(&BitString::from_bytes(&signature).unwrap()).unwrap();
+        vec![body, parts[1].clone(), signature].to_der().unwrap().into()
+    }
+
+    /// Returns a signer whose own certificate this authority has issued, as a CA or not.
+    fn issue_intermediate(&self, is_ca: IsCa) -> Self {
+        let mut params = certificate_params("intermediate");
+        params.is_ca = is_ca;
+        Self { issuer: CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), &self.issuer).unwrap() }
+    }
+
+    /// Writes the trust store `ca.pem`, with this authority's certificate in version 1.
+    fn write_version_1_trust_store(&self, dir: &TempDir) {
+        fs::write(dir.path().join("ca.pem"), certificate_pem(&self.sign_as_version_1(self.issuer.der()))).unwrap();
+    }
+}
+
+const CLIENT_AUTH: [&str; 3] = [COMBINED_KEY_STORE, "ssl.truststore.location=ca.pem", "ssl.client.auth=required"];
+
+#[test]
+fn a_client_certificate_of_version_1_gets_every_check() {
+    let dir = tempfile::tempdir().unwrap();
+    let authority = CertificateAuthority::new();
+    authority.write_broker_files(&dir);
+    authority.write_version_1_trust_store(&dir);
+    let overrides = [&[SSL_LISTENER][..], &CLIENT_AUTH].concat();
+    let broker = BrokerProcess::spawn(kbroker_command(dir.path(), &overrides).env("RUST_LOG", "trace"));
+
+    let intermediate = authority.issue_intermediate(IsCa::Ca(BasicConstraints::Unconstrained));
+    let not_a_ca = authority.issue_intermediate(IsCa::ExplicitNoCa);
+    let issue = |signer: &CertificateAuthority| signer.issue_version_1("App", FUTURE_YEAR);
+
+    // A certificate of version 1 cannot say that it is a CA, so its holder could otherwise sign for any name.
+    let under_version_1 = issue(&not_a_ca).with_intermediate(&authority.sign_as_version_1(not_a_ca.issuer.der()));
+    assert!(!is_served(under_version_1.connect(&broker, &authority, &TLS13)));
+    broker.read_log_until("cannot be an intermediate CA; add the CA to the trust store");
+
+    let accepted = [issue(&authority), issue(&intermediate).with_intermediate(intermediate.issuer.der())];
+    let refused = [
+        ("expired", authority.issue_version_1("App", PAST_YEAR)),
+        ("signed by another CA of the same name", issue(&CertificateAuthority::new())),
+        ("without its intermediate", issue(&intermediate)),
+        ("signed by no CA", issue(&not_a_ca).with_intermediate(not_a_ca.issuer.der())),
+        ("with another key", Credentials { key: KeyPair::generate().unwrap(), ..issue(&authority) }),
+    ];
+    for version in [&TLS12, &TLS13] {
+        for credentials in &accepted {
+            assert!(is_served(credentials.connect(&broker, &authority, version)));
+            broker.read_log_until(r#"principal="CN=App,O=Acme"#);
+        }
+        for (fault, credentials) in &refused {
+            assert!(!is_served(credentials.connect(&broker, &authority, version)), "{fault}");
+        }
+    }
+}
+
+#[test]
+fn a_mirror_and_its_source_verify_each_others_certificates_of_version_1() {
+    let authority = CertificateAuthority::new();
+    for (source_credentials, refusal) in [
+        (authority.issue_version_1("localhost", FUTURE_YEAR), None),
+        (authority.issue_version_1("elsewhere", FUTURE_YEAR), Some("not valid for name")),
+        (authority.issue_version_1("localhost", PAST_YEAR), Some("expired")),
+        (CertificateAuthority::new().issue_version_1("localhost", FUTURE_YEAR), Some("BadSignature")),
+    ] {
+        let dir = tempfile::tempdir().unwrap();
+        authority.write_version_1_trust_store(&dir);
+        fs::write(dir.path().join("both.pem"), source_credentials.to_pem()).unwrap();
+        fs::write(dir.path().join("mirror.pem"), authority.issue_version_1("mirror", FUTURE_YEAR).to_pem()).unwrap();
+
+        let listeners = "listeners=PLAINTEXT://127.0.0.1:0,SSL://localhost:0";
+        let source = BrokerProcess::start(dir.path(), &[&[listeners][..], &CLIENT_AUTH].concat());
+        source.client().create_topic("t", 1, &[]);
+        let overrides = [
+            "log.dirs=mirror",
+            &format!("mirror.bootstrap.servers=localhost:{}", source.addresses[1].port()),
+            "mirror.security.protocol=SSL",
+            "mirror.ssl.truststore.location=ca.pem",
+            "mirror.ssl.keystore.location=mirror.pem",
+        ];
+        let mirror = BrokerProcess::start(dir.path(), &overrides);
+
+        match refusal {
+            None => wait_until("the topic is copied", || !mirror.client().metadata().topics.is_empty()),
+            Some(reason) if mirror.start_log.contains(reason) => {}
+            Some(reason) => drop(mirror.read_log_until(reason)),
+        }
     }
 }

@@ -6,30 +6,17 @@ use pkcs8::PrivateKeyInfoRef;
 use pkcs8::der::{Decode, Encode};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::{CertifiedKey, SigningKey};
+use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use sec1::EcPrivateKey;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::parse_x509_certificate;
-use x509_parser::x509::X509Version;
 
-use super::{KeyStoreContents, TlsError};
-
-/// What one side of a TLS connection presents to the other.
-pub struct TlsIdentity {
-    /// The key's own certificate comes first, and each further certificate is the issuer of the one before.
-    pub chain: Vec<CertificateDer<'static>>,
-    pub key: PrivateKeyDer<'static>,
-}
-
-/// A private key in a form that the crypto provider accepts.
-struct LoadedKey {
-    der: PrivateKeyDer<'static>,
-    signer: Arc<dyn SigningKey>,
-}
+use super::{KeyStoreContents, TlsError, readable_by_rustls};
 
 impl KeyStoreContents {
-    /// Returns the first private key with its certificate chain. The certificates may be in any order in the store.
-    pub fn into_identity(self, provider: &CryptoProvider) -> Result<TlsIdentity, TlsError> {
+    /// Returns what one side of a TLS connection presents to the other: the first private key with its certificate
+    /// chain. The certificates may be in any order in the store.
+    pub fn into_identity(self, provider: &CryptoProvider) -> Result<Arc<SingleCertAndKey>, TlsError> {
         let Self { keys, mut certificates } = self;
         let Some(first_key) = keys.into_iter().next() else {
             return Err(TlsError::new("the key store has no private key; ssl.keystore.key can name its file"));
@@ -41,14 +28,14 @@ impl KeyStoreContents {
         };
 
         let Some(leaf_index) = certificates.iter().position(|certificate| is_certificate_of(&key, certificate)) else {
-            return Err(missing_certificate_error(&certificates));
+            return Err(TlsError::new("the key store has no certificate for its private key"));
         };
         let leaf = certificates.remove(leaf_index);
         if parse(&leaf).is_some_and(|leaf| !leaf.validity().is_valid()) {
             tracing::warn!("a listener's certificate has expired, or is not valid yet; clients will refuse it");
         }
 
-        Ok(TlsIdentity { chain: build_chain(leaf, certificates), key: key.der })
+        Ok(Arc::new(CertifiedKey::new(build_chain(leaf, certificates), key).into()))
     }
 }
 
@@ -65,11 +52,8 @@ fn load_key(
     key: PrivateKeyDer<'static>,
     certificates: &[CertificateDer<'_>],
     provider: &CryptoProvider,
-) -> Option<LoadedKey> {
-    let try_load = |der: PrivateKeyDer<'static>| {
-        let signer = provider.key_provider.load_private_key(der.clone_key()).ok()?;
-        Some(LoadedKey { der, signer })
-    };
+) -> Option<Arc<dyn SigningKey>> {
+    let try_load = |der: PrivateKeyDer<'static>| provider.key_provider.load_private_key(der).ok();
     if let Some(loaded) = try_load(key.clone_key()) {
         return Some(loaded);
     }
@@ -87,19 +71,8 @@ fn with_public_key_of(key: &PrivateKeyDer<'_>, certificate: &CertificateDer<'_>)
     Some(PrivateKeyDer::Sec1(completed.to_der().ok()?.into()))
 }
 
-fn is_certificate_of(key: &LoadedKey, certificate: &CertificateDer<'static>) -> bool {
-    CertifiedKey::new(vec![certificate.clone()], key.signer.clone()).keys_match().is_ok()
-}
-
-/// Explains why none of `certificates` matches the private key. rustls reads only certificates of X.509 version 3.
-fn missing_certificate_error(certificates: &[CertificateDer<'_>]) -> TlsError {
-    let mut versions = certificates.iter().filter_map(parse).map(|certificate| certificate.version());
-    if versions.any(|version| version == X509Version::V1 || version == X509Version::V2) {
-        return TlsError::new(
-            "the certificate is of X.509 version 1; issue it again with an extension, such as subjectAltName",
-        );
-    }
-    TlsError::new("the key store has no certificate for its private key")
+fn is_certificate_of(key: &Arc<dyn SigningKey>, certificate: &CertificateDer<'_>) -> bool {
+    CertifiedKey::new(vec![readable_by_rustls(certificate).into_owned()], key.clone()).keys_match().is_ok()
 }
 
 /// Returns `leaf`, followed by as many of its issuers as `candidates` has.

@@ -4,6 +4,7 @@ mod encrypted;
 mod identity;
 mod pem;
 mod provider;
+mod version_1;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -11,6 +12,7 @@ use std::path::Path;
 use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy};
 pub use provider::crypto_provider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+pub use version_1::{RestatedCertificate, explain_version_error, readable_by_rustls};
 use x509_parser::parse_x509_certificate;
 
 use crate::disk::Disk;

@@ -1,5 +1,6 @@
 //! TLS for a listener: its configuration, the handshake, and the principal that a client's certificate stands for.
 
+mod client_verifier;
 mod stream;
 mod subject;
 
@@ -7,11 +8,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::crypto::CryptoProvider;
-use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use client_verifier::TrustStoreVerifier;
+use rustls::server::NoServerSessionStorage;
 use rustls::version::{TLS12, TLS13};
-use rustls::{CertificateError, InvalidMessage, RootCertStore, ServerConfig, SupportedProtocolVersion};
+use rustls::{CertificateError, InvalidMessage, ServerConfig, SupportedProtocolVersion};
 use stream::{BufferedSocket, ServerTlsStream};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -56,9 +56,9 @@ impl TlsServer {
         let builder = if settings.client_auth == ClientAuth::None {
             builder.with_no_client_auth()
         } else {
-            builder.with_client_cert_verifier(load_client_verifier(settings, provider)?)
+            builder.with_client_cert_verifier(Arc::new(TrustStoreVerifier::load(settings, provider)?))
         };
-        let mut config = builder.with_single_cert(identity.chain, identity.key).map_err(TlsError::new)?;
+        let mut config = builder.with_cert_resolver(identity);
 
         // Sessions are never resumed. Connections last long, so resumption would gain little, and it would let a
         // certificate skip its next check.
@@ -112,20 +112,4 @@ fn enabled_versions(settings: &TlsSettings) -> Vec<&'static SupportedProtocolVer
         versions.push(&TLS13);
     }
     versions
-}
-
-/// Reads the trust store, and returns a verifier that checks client certificates against it.
-fn load_client_verifier(
-    settings: &TlsSettings,
-    provider: Arc<CryptoProvider>,
-) -> Result<Arc<dyn ClientCertVerifier>, TlsError> {
-    let trust_store = KeyStoreContents::read(&settings.trust_store, settings.trust_store_password.as_slice())?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(trust_store.certificates);
-
-    let mut builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider);
-    if settings.client_auth == ClientAuth::Requested {
-        builder = builder.allow_unauthenticated();
-    }
-    builder.build().map_err(|_| TlsError::new("the trust store has no certificate"))
 }
