@@ -97,13 +97,35 @@ impl MappingRule {
         if !anchored_pattern.is_match(subject) {
             return None;
         }
-        let user = pattern.replacen(subject, 1, replacement);
+        let user = replace_all(pattern, subject, replacement);
         Some(match case {
-            CaseConversion::Keep => user.into(),
+            CaseConversion::Keep => user,
             CaseConversion::Lower => user.to_lowercase(),
             CaseConversion::Upper => user.to_uppercase(),
         })
     }
+}
+
+/// Replaces every match as Java does. Unlike `Regex::replace_all`, Java also replaces an empty match that directly
+/// follows another match, so `(.*)` matches twice: the whole text, and then nothing at its end.
+fn replace_all(pattern: &Regex, text: &str, replacement: &str) -> String {
+    let mut replaced = String::new();
+    let mut copied_until = 0;
+    let mut search_from = 0;
+    while let Some(captures) = pattern.captures_at(text, search_from)
+        && let Some(found) = captures.get(0)
+    {
+        replaced += &text[copied_until..found.start()];
+        captures.expand(replacement, &mut replaced);
+        copied_until = found.end();
+        search_from = found.end();
+
+        if found.is_empty() {
+            let Some(next) = text[search_from..].chars().next() else { break };
+            search_from += next.len_utf8();
+        }
+    }
+    replaced + &text[copied_until..]
 }
 
 /// Translates a replacement from Java's syntax to the syntax of `regex_lite`.
@@ -160,6 +182,18 @@ mod tests {
             [("CN=App,OU=Services,O=x", "App"), ("CN=Ann,OU=Dev", "ann_dev/$3"), ("O=a", "A"), ("CN=other", "CN=other")]
         {
             assert_eq!(mapper.map(subject).as_deref(), Some(user));
+        }
+    }
+
+    #[test]
+    fn every_match_is_replaced_and_an_empty_one_too() {
+        for (rule, subject, user) in [
+            ("RULE:[A-Z]+=(.*?)(,|$)/$1./", "CN=ann,OU=dev", "ann.dev."),
+            ("RULE:(.*)/$1@x/", "CN=ann", "CN=ann@x@x"),
+            ("RULE:^(.*)$/$1@x/", "CN=ann", "CN=ann@x"),
+            ("RULE:.*?/-/", "O=é", "-O-=-é-"),
+        ] {
+            assert_eq!(PrincipalMapper::parse(rule).unwrap().map(subject).as_deref(), Some(user), "{rule}");
         }
     }
 
