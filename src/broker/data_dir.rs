@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::disk::{DirLock, Disk, if_found};
+use crate::disk::{Disk, PathLock, if_found};
 use crate::metadata;
 use crate::protocol::{new_id, uuid_text};
 
@@ -14,6 +14,8 @@ const FORMAT_VERSION: i64 = 1;
 const META: &str = "meta.toml";
 /// This file exists from the start until a clean stop.
 const RUNNING: &str = "running";
+/// This file is empty, and exists only to be locked.
+const LOCK: &str = ".lock";
 
 #[derive(Debug, thiserror::Error)]
 #[error("the data directory {} {fault}", path.display())]
@@ -53,7 +55,10 @@ pub struct DataDir {
     path: PathBuf,
     cluster_id: String,
     is_new: bool,
-    _lock: DirLock,
+    /// Earlier releases take only the lock on the directory.
+    _dir_lock: PathLock,
+    /// Only the lock on a file reaches the other machines that share the filesystem.
+    _file_lock: PathLock,
 }
 
 impl DataDir {
@@ -75,22 +80,21 @@ impl DataDir {
 
     fn try_open(disk: Disk, path: PathBuf, wanted_id: Option<&str>) -> Result<Self, DataDirFault> {
         disk.create_dir(&path)?;
-        let lock = disk.lock_dir(&path)?.ok_or(DataDirFault::Locked)?;
+        let dir_lock = disk.lock_dir(&path)?.ok_or(DataDirFault::Locked)?;
 
-        let stored_id = read_cluster_id(&disk, &path)?;
+        // The lock file is created only in a directory that is not refused.
+        check_cluster_id(&disk, &path, wanted_id)?;
+        disk.check_writable(&path)?;
+        let file_lock = disk.lock_file(&path, LOCK)?.ok_or(DataDirFault::Locked)?;
+
+        // Until now, a broker on another machine could have changed the directory.
+        let stored_id = check_cluster_id(&disk, &path, wanted_id)?;
         let is_new = stored_id.is_none();
         let cluster_id = stored_id.or(wanted_id.map(str::to_owned)).unwrap_or_else(|| uuid_text(new_id()));
-        if let Some(wanted) = wanted_id
-            && wanted != cluster_id
-        {
-            return Err(DataDirFault::OtherCluster { stored: cluster_id, wanted: wanted.to_owned() });
-        }
-
-        disk.check_writable(&path)?;
         if is_new {
             sync_ancestors(&disk, &path)?;
         }
-        Ok(Self { disk, path, cluster_id, is_new, _lock: lock })
+        Ok(Self { disk, path, cluster_id, is_new, _dir_lock: dir_lock, _file_lock: file_lock })
     }
 
     pub fn disk(&self) -> &Disk {
@@ -136,6 +140,16 @@ impl DataDir {
     /// Returns whether the filesystem takes names that differ only in case for the same name.
     pub fn ignores_case(&self) -> io::Result<bool> {
         self.disk.exists(&self.path.join(META.to_ascii_uppercase()))
+    }
+}
+
+/// Returns what `read_cluster_id` does, but refuses the directory of any cluster other than the wanted one.
+fn check_cluster_id(disk: &Disk, path: &Path, wanted_id: Option<&str>) -> Result<Option<String>, DataDirFault> {
+    match (read_cluster_id(disk, path)?, wanted_id) {
+        (Some(stored), Some(wanted)) if stored != wanted => {
+            Err(DataDirFault::OtherCluster { stored, wanted: wanted.to_owned() })
+        }
+        (stored_id, _) => Ok(stored_id),
     }
 }
 

@@ -24,12 +24,13 @@ macro_rules! recorded {
 
 mod cache;
 mod file;
+mod lock;
 pub mod platform;
 #[cfg(test)]
 pub mod recorder;
 mod reserve;
 
-use std::fs::{self, OpenOptions, TryLockError};
+use std::fs::{self, OpenOptions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
@@ -38,6 +39,7 @@ use std::time::SystemTime;
 
 pub use cache::{CachedFile, FileCache, FileSlot};
 pub use file::{File, FileRange, MappedFile};
+pub use lock::PathLock;
 use reserve::Reserve;
 pub use reserve::{WritePriority, is_disk_full};
 use tokio::sync::SetOnce;
@@ -72,11 +74,6 @@ pub struct FileStat {
     pub modified: SystemTime,
 }
 
-/// Keeps other processes out of a directory until it is dropped.
-pub struct DirLock {
-    _directory: fs::File,
-}
-
 /// Returns a function for `map_err` that adds the action and the path to an error's message.
 fn error_context<'a>(action: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> io::Error + 'a {
     move |error| io::Error::new(error.kind(), format!("cannot {action} {}: {error}", path.display()))
@@ -88,6 +85,14 @@ pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Ok(value) => Ok(Some(value)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
+    }
+}
+
+/// Turns the error for a path that is missing, or that this process may not look into, into `None`.
+fn if_visible<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+        result => if_found(result),
     }
 }
 
@@ -149,14 +154,15 @@ impl Disk {
     }
 
     /// Returns the bytes that a file, or a directory with its contents, takes. Each file counts with its size or its
-    /// allocated blocks, whichever is more. A missing path takes none.
+    /// allocated blocks, whichever is more. A missing path takes none. Neither do the contents of a directory that
+    /// this process may not read, such as `lost+found`, since the broker cannot have written them.
     pub fn usage(&self, path: &Path) -> io::Result<u64> {
-        let Some(metadata) = if_found(fs::symlink_metadata(path)).map_err(error_context("inspect", path))? else {
+        let Some(metadata) = if_visible(fs::symlink_metadata(path)).map_err(error_context("inspect", path))? else {
             return Ok(0);
         };
         let mut bytes = metadata.len().max(metadata.blocks() * STAT_BLOCK_BYTES);
         if metadata.is_dir() {
-            for name in if_found(self.list(path))?.unwrap_or_default() {
+            for name in if_visible(self.list(path))?.unwrap_or_default() {
                 bytes += self.usage(&path.join(name))?;
             }
         }
@@ -220,20 +226,16 @@ impl Disk {
         Ok(())
     }
 
-    /// Removes a directory with its contents, if it exists.
+    /// Removes a directory with its contents, if it exists. On overlayfs, a removal from a lower layer takes space.
     pub fn remove_dir(&self, dir: &Path) -> io::Result<()> {
-        if_found(recorded!(self, dir, Remove, fs::remove_dir_all(dir))).map_err(error_context("remove", dir))?;
+        let remove = || recorded!(self, dir, Remove, fs::remove_dir_all(dir));
+        if_found(self.retry_with_reserve(WritePriority::Critical, remove)).map_err(error_context("remove", dir))?;
         Ok(())
     }
 
-    /// Locks a directory without changing anything in it. Returns `None` if another process holds the lock.
-    pub fn lock_dir(&self, dir: &Path) -> io::Result<Option<DirLock>> {
-        let directory = fs::File::open(dir).map_err(error_context("open", dir))?;
-        match directory.try_lock() {
-            Ok(()) => Ok(Some(DirLock { _directory: directory })),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error_context("lock", dir)(error)),
-        }
+    /// Removes a directory, and fails if anything is in it.
+    pub fn remove_empty_dir(&self, dir: &Path) -> io::Result<()> {
+        recorded!(self, dir, Remove, fs::remove_dir(dir)).map_err(error_context("remove", dir))
     }
 }
 
@@ -281,6 +283,18 @@ impl Disk {
     /// Returns whether a write of this priority may start. If it may not, `refill_reserve` has to succeed first.
     pub fn has_room_for(&self, priority: WritePriority) -> bool {
         self.shared.reserve.get().is_none_or(|reserve| reserve.allows(priority))
+    }
+
+    /// Returns whether the filesystem that holds `dir` has room for `bytes`, beyond what the reserve has to take back
+    /// first. This changes nothing.
+    pub fn has_free_space(&self, dir: &Path, bytes: u64) -> io::Result<bool> {
+        let reserve = self.shared.reserve.get();
+        if reserve.is_some_and(Reserve::is_over_quota) {
+            return Ok(false);
+        }
+        let DiskSpace { total_bytes, free_bytes } = self.space(dir)?;
+        // Some filesystems report a size of 0, and then their free space means nothing.
+        Ok(total_bytes == 0 || free_bytes >= bytes + reserve.map_or(0, Reserve::missing_bytes))
     }
 
     /// Grows the reserve until writes of this priority may start. This blocks on the disk.

@@ -14,24 +14,57 @@ mod linux {
     use std::ops::Range;
     use std::os::fd::{AsRawFd, BorrowedFd};
 
-    use rustix::fs::{Advice, FallocateFlags};
+    use memmap2::MmapOptions;
+    use rustix::fs::{Advice, FallocateFlags, FsWord};
     use rustix::io::{Errno, ReadWriteFlags, preadv2};
+
+    /// The type that `statfs` reports for ZFS.
+    const ZFS_SUPER_MAGIC: FsWord = 0x2fc1_2fc1;
+    /// The bit that `mincore` sets for a page that is in the page cache.
+    const PAGE_IS_RESIDENT: u8 = 1;
 
     /// Fills the buffer from the page cache, or fails with `WouldBlock`.
     pub fn read_cached_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<()> {
         let wanted_bytes = buffer.len();
         match preadv2(file, &mut [IoSliceMut::new(buffer)], position, ReadWriteFlags::NOWAIT) {
             Ok(read_bytes) if read_bytes == wanted_bytes => Ok(()),
-            // Some filesystems do not support the flag. One of them is tmpfs, which never waits.
-            Err(Errno::OPNOTSUPP | Errno::NOSYS) => super::portable::read_cached_at(file, buffer, position),
+            // Some filesystems do not support the flag, among them overlayfs and tmpfs.
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) if is_resident(file, position, wanted_bytes) || is_on_zfs(file) => {
+                super::portable::read_cached_at(file, buffer, position)
+            }
             _ => Err(io::ErrorKind::WouldBlock.into()),
         }
     }
 
-    /// Allocates disk blocks for a range of the file.
+    /// Returns whether the kernel confirms that the page cache holds `length` bytes from `position` on.
+    ///
+    /// This asks through a map whose pages are never touched. On overlayfs, a map leads to the underlying file, which
+    /// is the one that has the pages. `cachestat` would look at the overlay's own file, and always find none.
+    #[allow(unsafe_code)]
+    fn is_resident(file: &File, position: u64, length: usize) -> bool {
+        // SAFETY: the call takes only an integer.
+        let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let bytes_into_page = position % page_bytes as u64;
+        let mut options = MmapOptions::new();
+        options.offset(position - bytes_into_page).len(bytes_into_page as usize + length);
+        let Ok(map) = options.map_raw_read_only(file) else { return false };
+
+        let mut pages = vec![0; map.len().div_ceil(page_bytes)];
+        // SAFETY: the map starts at a page boundary, and `pages` has one byte for each of the map's pages.
+        let status = unsafe { libc::mincore(map.as_mut_ptr().cast(), map.len(), pages.as_mut_ptr()) };
+        status == 0 && pages.iter().all(|page| page & PAGE_IS_RESIDENT != 0)
+    }
+
+    /// ZFS has a cache of its own, so its files are never found in the page cache. They count as cached all the same,
+    /// because ZFS verifies a checksum of whatever it reads from the disk.
+    fn is_on_zfs(file: &File) -> bool {
+        rustix::fs::fstatfs(file).is_ok_and(|filesystem| filesystem.f_type == ZFS_SUPER_MAGIC)
+    }
+
+    /// Asks the filesystem to allocate disk blocks for a range of the file. Not every filesystem does so.
     pub fn allocate(file: &File, range: Range<u64>) -> io::Result<()> {
         match rustix::fs::fallocate(file, FallocateFlags::empty(), range.start, range.end - range.start) {
-            Err(Errno::OPNOTSUPP | Errno::NOSYS) => super::portable::allocate(file, range),
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(()),
             result => Ok(result?),
         }
     }
@@ -85,11 +118,9 @@ mod portable {
         file.read_exact_at(buffer, position)
     }
 
-    /// Fills the range with random bytes, which take their full space even on a filesystem that compresses.
-    pub fn allocate(file: &File, range: std::ops::Range<u64>) -> io::Result<()> {
-        let mut random_bytes = vec![0; (range.end - range.start) as usize];
-        fastrand::fill(&mut random_bytes);
-        file.write_all_at(&random_bytes, range.start)
+    #[cfg(not(target_os = "linux"))]
+    pub fn allocate(_: &File, _: std::ops::Range<u64>) -> io::Result<()> {
+        Ok(())
     }
 
     #[cfg(not(target_os = "linux"))]

@@ -3,9 +3,10 @@
 
 use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
@@ -37,6 +38,8 @@ pub(super) struct Reserve {
     step_bytes: u64,
     /// The file's current size. It changes only while `file` is locked.
     reserved_bytes: AtomicU64,
+    /// Whether the last `refill` ran into the user's quota, which a filesystem's free space does not show.
+    is_over_quota: AtomicBool,
 }
 
 impl Reserve {
@@ -54,7 +57,13 @@ impl Reserve {
         if reserved_bytes < metadata.len() {
             file.set_len(reserved_bytes).map_err(error_context("truncate", path))?;
         }
-        Ok(Self { file: Mutex::new(file), path: path.into(), step_bytes, reserved_bytes: reserved_bytes.into() })
+        Ok(Self {
+            file: Mutex::new(file),
+            path: path.into(),
+            step_bytes,
+            reserved_bytes: reserved_bytes.into(),
+            is_over_quota: false.into(),
+        })
     }
 
     /// Returns the bytes that a write of this priority has to leave in the reserve.
@@ -71,6 +80,15 @@ impl Reserve {
     /// space that was released for a more urgent one.
     pub fn allows(&self, priority: WritePriority) -> bool {
         self.reserved_bytes.load(Ordering::Relaxed) >= self.min_reserved_bytes(priority)
+    }
+
+    /// Returns how many bytes the reserve lacks of its full size.
+    pub fn missing_bytes(&self) -> u64 {
+        self.min_reserved_bytes(WritePriority::Normal) - self.reserved_bytes.load(Ordering::Relaxed)
+    }
+
+    pub fn is_over_quota(&self) -> bool {
+        self.is_over_quota.load(Ordering::Relaxed)
     }
 
     /// Gives one step back to the filesystem. Returns false if the priority allows no more, or if truncating fails.
@@ -97,7 +115,10 @@ impl Reserve {
             return Ok(());
         }
 
-        if let Err(error) = platform::allocate(&file, reserved_bytes..wanted_bytes) {
+        let result = take_blocks(&file, reserved_bytes..wanted_bytes, platform::allocate);
+        let is_over_quota = result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::QuotaExceeded);
+        self.is_over_quota.store(is_over_quota, Ordering::Relaxed);
+        if let Err(error) = result {
             // The allocation may have succeeded in part.
             let add_context = error_context("set space aside in", &self.path);
             return match file.set_len(reserved_bytes) {
@@ -107,5 +128,40 @@ impl Reserve {
         }
         self.reserved_bytes.store(wanted_bytes, Ordering::Relaxed);
         Ok(())
+    }
+}
+
+/// Makes a range of the file take up disk blocks.
+///
+/// `allocate` may succeed without allocating anything, as `fallocate` does on ZFS. The range is then filled with random
+/// bytes, which take their full space even on a filesystem that compresses.
+fn take_blocks(file: &File, range: Range<u64>, allocate: fn(&File, Range<u64>) -> io::Result<()>) -> io::Result<()> {
+    let length = range.end - range.start;
+    let blocks_before = file.metadata()?.blocks();
+    allocate(file, range.clone())?;
+    let new_blocks = file.metadata()?.blocks().saturating_sub(blocks_before);
+    if new_blocks * STAT_BLOCK_BYTES >= length {
+        return Ok(());
+    }
+
+    let mut random_bytes = vec![0; length as usize];
+    fastrand::fill(&mut random_bytes);
+    file.write_all_at(&random_bytes, range.start)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_are_taken_even_if_allocating_only_makes_the_file_longer() {
+        const BYTES: u64 = 1 << 20;
+        let file = tempfile::tempfile().unwrap();
+        take_blocks(&file, 0..BYTES, |file, range| file.set_len(range.end)).unwrap();
+        file.sync_all().unwrap();
+
+        let metadata = file.metadata().unwrap();
+        assert_eq!(metadata.len(), BYTES);
+        assert!(metadata.blocks() * STAT_BLOCK_BYTES >= BYTES);
     }
 }

@@ -2,6 +2,7 @@
 //! its topic was deleted.
 
 use std::io;
+use std::path::Path;
 
 use super::mutation::DeletedTopic;
 use crate::disk::if_found;
@@ -32,20 +33,46 @@ pub(super) fn move_unclaimed_aside(log_manager: &LogManager, dir_name: &str) -> 
         return Ok(());
     }
 
-    // The target must be durable before the move, or a power cut could lose the moved files with it.
-    let unclaimed_dir = root.join(UNCLAIMED_DIR);
-    let target_dir = unclaimed_dir.join(now_ms().to_string());
-    disk.create_dir(&target_dir)?;
-    for parent in [unclaimed_dir.as_path(), root] {
-        disk.sync_dir(parent)?;
-    }
-
-    disk.rename(&path, &target_dir.join(dir_name))?;
+    let target_dir = root.join(UNCLAIMED_DIR).join(now_ms().to_string());
+    create_target_dir(log_manager, &target_dir)?;
+    move_tree(log_manager, &path, &target_dir.join(dir_name))?;
     tracing::warn!("{} belonged to no topic; moved to {}", path.display(), target_dir.display());
     disk.sync_dir(root)
 }
 
-/// Moves the directories of deleted topics away, which frees their names durably.
+/// Creates a directory durably. A power cut could otherwise lose the directory, and the files that were moved into it.
+fn create_target_dir(log_manager: &LogManager, dir: &Path) -> io::Result<()> {
+    let disk = log_manager.disk();
+    disk.create_dir(dir)?;
+    for parent in dir.ancestors().skip(1).take_while(|parent| parent.starts_with(log_manager.root())) {
+        disk.sync_dir(parent)?;
+    }
+    Ok(())
+}
+
+/// Moves a file, or a directory with its contents. A directory that cannot be renamed is moved entry by entry.
+fn move_tree(log_manager: &LogManager, from: &Path, to: &Path) -> io::Result<()> {
+    let disk = log_manager.disk();
+    let renamed = disk.rename(from, to);
+    if !renamed.as_ref().is_err_and(is_unmovable) {
+        return renamed;
+    }
+
+    let names = disk.list(from)?;
+    create_target_dir(log_manager, to)?;
+    for name in names {
+        move_tree(log_manager, &from.join(&name), &to.join(&name))?;
+    }
+    disk.remove_empty_dir(from)
+}
+
+/// Returns whether a rename has failed as it does on overlayfs for a directory that a lower layer has too.
+fn is_unmovable(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::CrossesDevices
+}
+
+/// Moves the directories of deleted topics away, which frees their names durably. A directory that cannot be renamed
+/// is removed where it is.
 pub(super) fn move_to_deleted(log_manager: &LogManager, topics: &[DeletedTopic]) -> io::Result<()> {
     let disk = log_manager.disk();
     let root = log_manager.root();
@@ -56,7 +83,11 @@ pub(super) fn move_to_deleted(log_manager: &LogManager, topics: &[DeletedTopic])
         for index in 0..topic.value.partitions as usize {
             let from = root.join(partition_dir_name(&topic.value.name, index));
             let to = deleted_dir.join(partition_dir_name(&topic.id.to_string(), index));
-            if_found(disk.rename(&from, &to))?;
+            match if_found(disk.rename(&from, &to)) {
+                Ok(_) => {}
+                Err(error) if is_unmovable(&error) => disk.remove_dir(&from)?,
+                Err(error) => return Err(error),
+            }
         }
     }
     disk.sync_dir(root)

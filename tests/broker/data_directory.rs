@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use kbroker::{Broker, Config};
+use rustix::process::Signal;
 
 use crate::support::*;
 
@@ -39,6 +40,29 @@ fn a_directory_of_a_newer_format_or_of_kafka_is_refused_untouched() {
         assert_contains(&error.to_string(), reason);
         assert_eq!(files_under(dir.path()), files_before);
     }
+}
+
+#[test]
+fn both_the_directory_and_a_file_are_locked_and_either_lock_keeps_every_command_out() {
+    let dir = tempfile::tempdir().unwrap();
+    let broker = BrokerProcess::start(dir.path(), &[]);
+    let locks = ["data", "data/.lock"].map(|name| fs::File::open(dir.path().join(name)).unwrap());
+    for lock in &locks {
+        assert!(matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)));
+    }
+    assert!(broker.stop_with(Signal::TERM).success());
+
+    // An earlier release shows only the directory's lock, and a broker on another machine only the file's.
+    let files_before = files_under(dir.path());
+    for lock in &locks {
+        lock.try_lock().unwrap();
+        for arguments in [&[][..], &["verify"], &["export", "--to", "out"]] {
+            let message = failure_message(kbroker_command(dir.path(), &[]).args(arguments));
+            assert_contains(&message, "is locked by another kbroker");
+        }
+        lock.unlock().unwrap();
+    }
+    assert_eq!(files_under(dir.path()), files_before);
 }
 
 #[test]

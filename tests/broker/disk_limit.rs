@@ -1,7 +1,9 @@
 //! Tests of `log.disk.max.bytes`, the limit on the size of the data directory.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::process::Command;
 
 use rustix::process::Signal;
 
@@ -69,4 +71,59 @@ fn with_nothing_to_delete_writes_are_refused_until_there_is_room() {
 
     client.delete_topic("table");
     wait_until("writes resume", || client.try_append("other", &[&value]).is_ok());
+}
+
+/// Returns `command` in a form that has to obey the permissions of files, which root otherwise need not.
+fn bound_by_permissions(command: Command) -> Command {
+    if !rustix::process::geteuid().is_root() {
+        return command;
+    }
+    let mut bound = Command::new("setpriv");
+    bound.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(command.get_program()).args(command.get_args());
+    bound.current_dir(command.get_current_dir().unwrap());
+    for (removed_variable, _) in command.get_envs() {
+        bound.env_remove(removed_variable);
+    }
+    bound
+}
+
+#[test]
+fn a_directory_that_the_broker_may_not_read_does_not_keep_records_out() {
+    let dir = tempfile::tempdir().unwrap();
+    let foreign_dir = dir.path().join("data/lost+found");
+    fs::create_dir_all(foreign_dir.join("entry")).unwrap();
+
+    // The first mode forbids listing the directory, and the second forbids inspecting its entries.
+    for (mode, topic) in [(0o000, "t"), (0o400, "u")] {
+        fs::set_permissions(&foreign_dir, fs::Permissions::from_mode(mode)).unwrap();
+        let command = kbroker_command(dir.path(), &[&format!("log.disk.max.bytes={LIMIT_BYTES}")]);
+        let broker = BrokerProcess::spawn(&mut bound_by_permissions(command));
+        let mut client = broker.client();
+        client.create_topic(topic, 1, &[]);
+        assert_eq!(client.try_append(topic, &["a"]), Ok(0));
+    }
+    fs::set_permissions(&foreign_dir, fs::Permissions::from_mode(0o700)).unwrap();
+}
+
+#[test]
+fn health_fails_while_the_segments_that_are_in_the_way_cannot_be_removed() {
+    let dir = tempfile::tempdir().unwrap();
+    let command = kbroker_command(dir.path(), &[&format!("log.disk.max.bytes={LIMIT_BYTES}")]);
+    let broker = BrokerProcess::spawn(&mut bound_by_permissions(command));
+    let is_healthy = || run_health_command("PLAINTEXT", broker.addresses[0], &[]).status.success();
+    let mut client = broker.client();
+    let value = large_keyed_value();
+    for topic in ["old", "new"] {
+        client.create_topic(topic, 1, &[]);
+        client.append(topic, &[&value]);
+    }
+
+    let set_mode = |mode| fs::set_permissions(dir.path().join("data/old-0"), fs::Permissions::from_mode(mode)).unwrap();
+    set_mode(0o500);
+    wait_until("records are refused", || client.try_append("new", &[&value]).is_err());
+    assert!(!is_healthy());
+
+    set_mode(0o700);
+    client.append("new", &[&value]);
+    assert!(is_healthy());
 }

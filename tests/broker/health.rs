@@ -39,6 +39,23 @@ fn both_checks_fail_while_records_are_refused_and_then_recover() {
 }
 
 #[test]
+fn neither_check_deletes_a_record() {
+    let broker = EmbeddedBroker::start(&[HTTP_LISTENER, ("log.disk.max.bytes", "2000000")]);
+    let mut client = broker.client();
+    client.create_topic("t", 1, &[("cleanup.policy", "compact"), ("min.compaction.lag.ms", "9999999")]);
+    let value = format!("k={}", "x".repeat(20_000));
+    wait_until("the disk limit is reached", || client.try_append("t", &[&value]).is_err());
+
+    // From now on a producer could make room, so the broker is healthy. Only the producer does make room.
+    client.set_config(ConfigResource::topic("t"), "cleanup.policy", "delete");
+    wait_until("room can be made", || run_checks(&broker) == HEALTHY);
+    assert_eq!(client.start_and_end_offsets("t").0, 0);
+
+    client.append("t", &[&value]);
+    assert!(client.start_and_end_offsets("t").0 > 0);
+}
+
+#[test]
 fn neither_check_needs_a_login() {
     let broker = EmbeddedBroker::start(&[HTTP_LISTENER, ("listeners", "SASL_PLAINTEXT://127.0.0.1:0")]);
     assert_eq!(broker.http().request("/health").status, 200);

@@ -12,6 +12,7 @@ use tokio::task::{JoinSet, block_in_place};
 use tokio::time::sleep;
 
 use super::Broker;
+use crate::disk::WritePriority;
 use crate::log::{LogError, LogKind};
 use crate::record::now_ms;
 
@@ -45,6 +46,11 @@ fn enforce_retention(broker: &Broker) {
             Ok(()) | Err(LogError::Deleted) => {}
             Err(error) => tracing::error!(partition = log.name(), "retention failed: {error}"),
         }
+    }
+
+    // Only a refill shows that a user's quota has room again, and the health check does not attempt one.
+    if let Err(error) = broker.log_manager.disk().refill_reserve(WritePriority::Normal) {
+        tracing::debug!("{error}");
     }
 }
 

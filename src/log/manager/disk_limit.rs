@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::StorageHealthError;
 use crate::log::{Log, LogError, LogManager};
 
 /// The blocks that a new segment takes, with its indexes and its directory.
@@ -34,8 +35,23 @@ pub struct DiskUsageLimit {
     allowance: AtomicU64,
     /// All logs of the directory, and some that have been dropped.
     logs: Mutex<Vec<Weak<Log>>>,
-    /// When `make_room` last found no room, unless it has found room since. `make_room` holds this lock throughout.
-    last_failure: Mutex<Option<Instant>>,
+    /// Why `make_room` last failed, unless it has found room since. `make_room` holds this lock throughout.
+    last_failure: Mutex<Option<RoomFailure>>,
+}
+
+#[derive(Clone, Copy)]
+enum RoomFailure {
+    /// No more segments could be deleted at this time.
+    NoRoom { at: Instant },
+    /// Measuring the directory or deleting a segment has failed.
+    DiskError,
+}
+
+impl RoomFailure {
+    /// Returns whether the directory was found full too recently to be measured again.
+    fn is_recent(self) -> bool {
+        matches!(self, Self::NoRoom { at } if at.elapsed() <= RETRY_PAUSE)
+    }
 }
 
 /// Returns what a batch of this size takes from the allowance.
@@ -85,28 +101,51 @@ impl DiskUsageLimit {
             return Ok(());
         }
         let would_displace_most_records = cost > self.max_bytes / 2;
-        let has_just_failed = last_failure.is_some_and(|time| time.elapsed() <= RETRY_PAUSE);
+        let has_just_failed = last_failure.is_some_and(RoomFailure::is_recent);
         if would_displace_most_records || has_just_failed {
             return Err(self.no_room_error());
         }
 
         // Appends that spent the rest of the old allowance during the measurement would not be counted.
         self.allowance.store(0, Ordering::Relaxed);
-        let free_bytes = self.delete_oldest_segments(manager, cost + self.max_bytes / HEADROOM_DIVISOR)?;
+        let free_bytes = match self.delete_oldest_segments(manager, cost + self.max_bytes / HEADROOM_DIVISOR) {
+            Ok(free_bytes) => free_bytes,
+            Err(error) => {
+                *last_failure = Some(RoomFailure::DiskError);
+                return Err(error);
+            }
+        };
         self.allowance.store(free_bytes, Ordering::Relaxed);
 
         if free_bytes <= cost {
-            *last_failure = Some(Instant::now());
+            *last_failure = Some(RoomFailure::NoRoom { at: Instant::now() });
             return Err(self.no_room_error());
         }
         *last_failure = None;
         Ok(())
     }
 
-    /// Returns whether the last batch found no room, and there is still none for one segment. This blocks on the disk.
-    pub fn is_reached(&self, manager: &LogManager) -> bool {
-        let has_failed = self.last_failure.lock().is_some();
-        has_failed && self.make_room(manager, self.max_segment_bytes()).is_err()
+    /// Fails if the last batch found no room, and `make_room` would still find none for one segment. This deletes
+    /// nothing, and blocks on the disk.
+    pub fn check_room(&self, manager: &LogManager) -> Result<(), StorageHealthError> {
+        let last_failure = *self.last_failure.lock();
+        match last_failure {
+            None => Ok(()),
+            Some(RoomFailure::DiskError) => Err(StorageHealthError::Failing),
+            Some(failure) if failure.is_recent() || !self.could_make_room(manager)? => {
+                Err(StorageHealthError::DiskLimitReached)
+            }
+            Some(RoomFailure::NoRoom { .. }) => Ok(()),
+        }
+    }
+
+    /// Returns whether one segment would fit if the logs that have segments to give were emptied.
+    fn could_make_room(&self, manager: &LogManager) -> io::Result<bool> {
+        let logs = self.live_logs();
+        let deletable_logs = logs.iter().filter(|log| log.oldest_deletable_segment_time().is_some());
+        let deletable_bytes: u64 = deletable_logs.map(|log| log.size()).sum();
+        let kept_bytes = self.used_bytes(manager)?.saturating_sub(deletable_bytes);
+        Ok(kept_bytes + cost_of(self.max_segment_bytes()) < self.max_bytes)
     }
 
     fn no_room_error(&self) -> LogError {
@@ -117,14 +156,14 @@ impl DiskUsageLimit {
     /// Deletes the segments that were written longest ago, until `wanted_bytes` are free or no more can be deleted.
     /// Returns the number of bytes that are free afterwards.
     fn delete_oldest_segments(&self, manager: &LogManager, wanted_bytes: u64) -> Result<u64, LogError> {
-        let mut used_bytes = self.reserved_bytes(manager)? + manager.disk().usage(manager.root())?;
+        let mut used_bytes = self.used_bytes(manager)?;
         let has_room = |used_bytes: u64| used_bytes + wanted_bytes <= self.max_bytes;
         if has_room(used_bytes) {
             return Ok(self.max_bytes - used_bytes);
         }
 
         // The heap has one entry for each log that has a segment to give, and yields the oldest such segment first.
-        let logs: Vec<_> = self.logs.lock().iter().filter_map(Weak::upgrade).collect();
+        let logs = self.live_logs();
         let heap_entry = |index: usize| Some((Reverse(logs[index].oldest_deletable_segment_time()?), index));
         let mut oldest_first: BinaryHeap<_> = (0..logs.len()).filter_map(heap_entry).collect();
         while !has_room(used_bytes) {
@@ -136,6 +175,15 @@ impl DiskUsageLimit {
             }
         }
         Ok(self.max_bytes.saturating_sub(used_bytes))
+    }
+
+    fn live_logs(&self) -> Vec<Arc<Log>> {
+        self.logs.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Measures the directory, and returns how much of the limit is not free for producers.
+    fn used_bytes(&self, manager: &LogManager) -> io::Result<u64> {
+        Ok(self.reserved_bytes(manager)? + manager.disk().usage(manager.root())?)
     }
 
     /// Returns the room that is kept free for writes other than those of producers.

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use super::LogManager;
-use crate::disk::{DiskSpace, WritePriority, is_disk_full};
+use crate::disk::is_disk_full;
 use crate::metrics::{Counter, Histogram};
 
 /// With less free space than this, a batch of the default maximum size may not fit.
@@ -44,36 +44,30 @@ pub enum StorageHealthError {
     Failing,
 }
 
+impl From<io::Error> for StorageHealthError {
+    fn from(error: io::Error) -> Self {
+        if is_disk_full(&error) { Self::Full } else { Self::Failing }
+    }
+}
+
 impl LogManager {
-    /// Checks that a producer's batch could be written now. This blocks on the disk.
+    /// Checks that a producer's batch could be written now. This changes nothing, and blocks on the disk.
     pub fn check_writable(&self) -> Result<(), StorageHealthError> {
         if self.round_started_at.lock().is_some_and(|started_at| started_at.elapsed() > MAX_ROUND_TIME) {
             return Err(StorageHealthError::Stalled);
         }
 
-        let has_space = self.probe_for_space();
         if self.disk.failure().is_some() {
             return Err(StorageHealthError::Failing);
         }
-        match has_space {
-            Ok(true) => {}
-            Ok(false) => return Err(StorageHealthError::Full),
-            Err(error) if is_disk_full(&error) => return Err(StorageHealthError::Full),
-            Err(_) => return Err(StorageHealthError::Failing),
-        }
 
-        if self.disk_limit.as_ref().is_some_and(|limit| limit.is_reached(self)) {
-            return Err(StorageHealthError::DiskLimitReached);
-        }
-        Ok(())
-    }
-
-    /// Checks that the data directory is writable, refills the reserve, and returns whether a batch would still fit.
-    fn probe_for_space(&self) -> io::Result<bool> {
         self.disk.check_writable(&self.root)?;
-        self.disk.refill_reserve(WritePriority::Normal)?;
-        let DiskSpace { total_bytes, free_bytes } = self.disk.space(&self.root)?;
-        // Some filesystems report a size of 0, and then their free space means nothing.
-        Ok(total_bytes == 0 || free_bytes >= MIN_FREE_BYTES)
+        if !self.disk.has_free_space(&self.root, MIN_FREE_BYTES)? {
+            return Err(StorageHealthError::Full);
+        }
+        match &self.disk_limit {
+            Some(limit) => limit.check_room(self),
+            None => Ok(()),
+        }
     }
 }

@@ -167,9 +167,10 @@ def test_the_units_commands_notify_reload_and_stay_within_its_filter(network, tm
     calls = until(trace.read_text, lambda text: re.search(rf"^{broker.pid} +\+\+\+ exited", text, re.M))
     allowed, denied = unit_values("SystemCallFilter")
     # So short a run need not reach all of src/disk/platform.rs.
-    needed = {"fadvise64", "fallocate", "fcntl", "preadv2", "prlimit64", "sendfile", "sync_file_range"}
+    needed = {"fadvise64", "fallocate", "fcntl", "mincore", "preadv2", "prlimit64", "sendfile", "sync_file_range"}
     needed |= set(re.findall(r"^\d+ +(\w+)\(", calls, re.M))
-    assert needed - (system_calls(allowed) - system_calls(denied.removeprefix("~"))) == set()
+    allowed_calls = {call for name in allowed.split() for call in system_calls(name)}
+    assert needed - (allowed_calls - system_calls(denied.removeprefix("~"))) == set()
     # The C library asks netlink which addresses the machine has, and does without when it is refused.
     families = set(re.findall(r" socket\((AF_\w+)", calls)) - {"AF_NETLINK"}
     assert families <= set(unit_values("RestrictAddressFamilies")[0].split())
