@@ -69,7 +69,10 @@ impl Broker {
         let producer_ids = Arc::new(ProducerIds::new(metadata.clone(), image.next_producer_id));
         let acls = Acls::new(settings.authorizer.as_ref(), metadata.clone(), take(&mut image.acls)).map(Arc::new);
         if acls.is_some() && image.has_lost_records {
-            tracing::warn!("the metadata log has lost records, which may have been changes of ACLs; review them");
+            tracing::warn!(
+                "the metadata log has lost records, which may have been changes of ACLs; review them, \
+                 and then remove metadata/*.damaged to end this warning"
+            );
         }
         let quotas = Quotas::new(metadata.clone(), take(&mut image.quotas), settings.quota_windows);
         let credentials = Credentials::new(metadata.clone(), take(&mut image.credentials));

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::AbortedTxn;
 use super::state::LogState;
-use crate::protocol::Offset;
+use crate::protocol::{Offset, ProducerIdAndEpoch};
 use crate::record::{Batch, BatchHeader, NO_TIMESTAMP, TxnMarker, TxnResult};
 
 /// Returns batches that cover `offsets`.
@@ -51,6 +51,17 @@ fn abort_marker(state: &LogState, aborted: &AbortedTxn) -> Batch<'static> {
         coordinator_epoch: 0,
     };
     assign_offset(state, aborted.marker_offset, marker.to_batch(NO_TIMESTAMP))
+}
+
+/// Returns a commit marker in place of one that is lost.
+pub fn commit_marker(state: &LogState, producer: ProducerIdAndEpoch, offset: Offset) -> Batch<'static> {
+    let marker = TxnMarker {
+        producer_id: producer.id,
+        producer_epoch: producer.epoch,
+        result: TxnResult::Commit,
+        coordinator_epoch: 0,
+    };
+    assign_offset(state, offset, marker.to_batch(NO_TIMESTAMP))
 }
 
 /// Gives the batch its base offset, and the leader epoch that the log has at that offset.

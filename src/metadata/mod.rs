@@ -57,7 +57,7 @@ impl MetadataLog {
 
         let mut image = MetadataImage::default();
         log.replay_keyed(|_, key, value| image.replay(key, value))?;
-        image.has_lost_records = log.has_quarantined_files()?;
+        image.has_lost_records = log.remember_losses()?;
         Ok((Self { log_manager: log_manager.clone(), log }, image))
     }
 
@@ -97,6 +97,7 @@ impl MetadataLog {
             self.log_manager.disk().fail(&error);
             return Err(error.into());
         }
+        self.log.record_synced_end();
         Ok(())
     }
 }

@@ -40,6 +40,15 @@ pub fn run_group_commit(manager: &LogManager) {
     }
 }
 
+impl Log {
+    /// Writes to the redo log how far `sync` has made the log durable, so that recovery does not take damage before
+    /// that point for a torn write. The group commit does the same, but only in its next round.
+    pub fn record_synced_end(&self) {
+        let entry = PendingRedoEntry::without_copy(self.id, self.state.lock().high_watermark());
+        record_synced_ends(&self.manager, &[entry]);
+    }
+}
+
 struct GroupCommit<'a> {
     manager: &'a LogManager,
     sync_pool: SyncPool<Arc<Log>>,
@@ -97,7 +106,7 @@ impl GroupCommit<'_> {
         }
         self.sync_pool.finish()?;
 
-        self.record_synced_ends(&synced_ends);
+        record_synced_ends(self.manager, &synced_ends);
         Ok(())
     }
 
@@ -112,17 +121,17 @@ impl GroupCommit<'_> {
         }
         Ok(())
     }
+}
 
-    /// Writes to the redo log, without a sync, how far the logs that were synced in their segments are durable. Asks
-    /// for a checkpoint if the redo log is filling up.
-    fn record_synced_ends(&self, entries: &[PendingRedoEntry]) {
-        let mut redo_log = self.manager.redo_log.lock();
-        if !entries.is_empty() {
-            // A failure loses no records. It only keeps recovery from telling damage in them from a torn write.
-            let _ = redo_log.append(entries);
-        }
-        if redo_log.needs_checkpoint() {
-            self.manager.checkpoint_needed.notify_one();
-        }
+/// Writes to the redo log, without a sync, how far the logs that were synced in their segments are durable. Asks
+/// for a checkpoint if the redo log is filling up.
+fn record_synced_ends(manager: &LogManager, entries: &[PendingRedoEntry]) {
+    let mut redo_log = manager.redo_log.lock();
+    if !entries.is_empty() {
+        // A failure loses no records. It only keeps recovery from telling damage in them from a torn write.
+        let _ = redo_log.append(entries);
+    }
+    if redo_log.needs_checkpoint() {
+        manager.checkpoint_needed.notify_one();
     }
 }

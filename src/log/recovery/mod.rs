@@ -16,10 +16,14 @@
 //! | `rebuild` | reads one segment, indexes it, and finds its holes |
 //! | `scanner` | tells valid batches from damage |
 //! | `repair` | quarantines the holes and puts fillers in their place |
+//! | `damaged_marker` | restores a transaction marker from its damaged bytes |
+//! | `lost_commits` | works out which commit markers lay in a hole |
 //! | `txn_history` | finds where aborted transactions began, for a rebuilt index |
 //! | `tail` | verifies the last bytes before the recovery point |
 //! | `online` | rebuilds a segment while the log is in use |
 
+mod damaged_marker;
+mod lost_commits;
 mod online;
 mod passes;
 mod rebuild;
@@ -33,6 +37,7 @@ use std::sync::Arc;
 
 use passes::LogRecovery;
 pub use repair::QUARANTINE_SUFFIX;
+use repair::{TORN_SUFFIX, quarantine_path};
 pub use scanner::{ExpectedEnd, SegmentScanner};
 
 use super::blocking_op::FileLockGuard;
@@ -66,9 +71,22 @@ impl Log {
         LogRecovery::new(self, &Checkpoint::empty(), Some(end_offset))?.run()
     }
 
-    /// Returns whether bytes that were removed from the log still lie in its directory. This blocks on the disk.
-    pub fn has_quarantined_files(&self) -> io::Result<bool> {
-        Ok(LogDirListing::read(self.disk(), self.dir())?.has_quarantined_files())
+    /// Returns whether the log has lost records that may have been acknowledged, since this start or before it. The
+    /// answer stays true until somebody removes the log's quarantine files. This blocks on the disk.
+    pub fn remember_losses(&self) -> io::Result<bool> {
+        let dir = self.dir();
+        let listing = LogDirListing::read(self.disk(), dir.clone())?;
+        if listing.names.iter().any(|name| name.ends_with(QUARANTINE_SUFFIX) && !name.ends_with(TORN_SUFFIX)) {
+            return Ok(true);
+        }
+
+        // A file that is missing or too short leaves no bytes to quarantine, so an empty file stands for them.
+        let Some(loss) = self.manager.losses().into_iter().find(|loss| loss.file.starts_with(&dir)) else {
+            return Ok(false);
+        };
+        self.disk().create_dir(&dir)?;
+        self.disk().create(&quarantine_path(&loss.file, 0, QUARANTINE_SUFFIX))?;
+        Ok(true)
     }
 
     /// Reads the whole segment that holds `offset`, repairs it and rebuilds its indexes. This blocks on the disk.

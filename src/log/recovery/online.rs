@@ -1,7 +1,8 @@
 //! Rebuilds a segment while its log is in use, because a read has met a damaged batch, a damaged index or no file.
 
 use super::ExpectedEnd;
-use super::rebuild::{RebuildPlan, rebuild_from_file};
+use super::lost_commits::TxnOutcomes;
+use super::rebuild::{RebuildPlan, rebuild_with_outcomes};
 use crate::disk::if_found;
 use crate::log::blocking_op::FileLockGuard;
 use crate::log::segment::Segment;
@@ -14,12 +15,13 @@ use crate::protocol::Offset;
 pub fn rebuild_in_use(log: &Log, file_lock: &FileLockGuard<'_>, base_offset: Offset) -> Result<(), LogError> {
     // Appends and the high watermark depend on positions in the segments from the high watermark on.
     let is_at_log_end = base_offset >= log.state.lock().high_watermark().segment_base_offset;
-    let rebuild = OnlineRebuild { log, base_offset, is_at_log_end };
+    let rebuild = OnlineRebuild { log, file_lock, base_offset, is_at_log_end };
     if is_at_log_end { log.with_appends_paused(file_lock, || rebuild.run()) } else { rebuild.run() }
 }
 
 struct OnlineRebuild<'a> {
     log: &'a Log,
+    file_lock: &'a FileLockGuard<'a>,
     base_offset: Offset,
     is_at_log_end: bool,
 }
@@ -31,8 +33,11 @@ impl OnlineRebuild<'_> {
         self.log.sync()?;
 
         let Some(plan) = self.plan(&self.log.state.lock()) else { return Ok(()) };
+        let outcomes = TxnOutcomes::new(&self.log.state.lock(), self.base_offset);
         self.create_file_if_missing()?;
-        let rebuilt = rebuild_from_file(self.log, plan)?;
+        // Lost markers are recreated from the files of the transaction indexes, so those need their newest entries.
+        self.log.flush_indexes(self.file_lock)?;
+        let rebuilt = rebuild_with_outcomes(self.log, plan, Some(outcomes))?;
 
         let mut state = self.log.state.lock();
         let old_segments = state.segments.replace(1, rebuilt.segment);

@@ -3,18 +3,19 @@
 use std::ops::Range;
 use std::path::Path;
 
+use super::lost_commits::{LostCommit, TxnOutcomes};
 use super::repair::{Hole, repair_file};
 use super::txn_history::TxnHistory;
 use super::{ExpectedEnd, SegmentScanner};
 use crate::blocking::Blocking;
 use crate::disk::File;
 use crate::log::commit::{RedoIndex, SegmentCheckpoint, SegmentSummary};
-use crate::log::filler::filler_batches;
+use crate::log::filler::{commit_marker, filler_batches};
 use crate::log::segment::{Gaps, LocatedBatch, MAX_SEGMENT_OFFSETS, Segment, SegmentReader, log_path, remove_indexes};
 use crate::log::state::LogOffsetMetadata;
 use crate::log::{AbortedTxn, Log, LogError};
 use crate::protocol::Offset;
-use crate::record::{BatchHeader, HEADER_BYTES, TxnMarker, now_ms};
+use crate::record::{Batch, BatchHeader, HEADER_BYTES, TxnMarker, now_ms};
 
 /// What is known about a segment before it is read.
 pub struct RebuildPlan<'a> {
@@ -45,11 +46,20 @@ pub struct RebuiltSegment {
 /// Reads a segment, writes its indexes and repairs its file. The caller puts the result into the log, and syncs the
 /// log.
 pub fn rebuild_from_file(log: &Log, plan: RebuildPlan<'_>) -> Result<RebuiltSegment, LogError> {
+    rebuild_with_outcomes(log, plan, None)
+}
+
+/// Rebuilds like `rebuild_from_file`. Given the `outcomes` of the log's transactions, it also recreates commit markers.
+pub fn rebuild_with_outcomes(
+    log: &Log,
+    plan: RebuildPlan<'_>,
+    outcomes: Option<TxnOutcomes>,
+) -> Result<RebuiltSegment, LogError> {
     let dir = log.dir();
     let mut file = log.disk().open(&log_path(&dir, plan.base_offset))?;
     let is_sealed = plan.next_base_offset.is_some();
 
-    let mut rebuilder = SegmentRebuilder::start(log, &dir, &file, plan)?;
+    let mut rebuilder = SegmentRebuilder::start(log, &dir, &file, plan, outcomes)?;
     rebuilder.read_batches()?;
     rebuilder.warn_if_restored();
     rebuilder.add_hole_for_rest_of_file()?;
@@ -86,6 +96,7 @@ struct SegmentRebuilder<'a> {
     holes: Vec<Hole>,
     /// The entries of the old transaction index, from which lost abort markers are recreated.
     old_aborted_txns: Vec<AbortedTxn>,
+    outcomes: Option<TxnOutcomes>,
     txn_history: TxnHistory,
     /// Where the redo log first restored a batch.
     first_restored: Option<LogOffsetMetadata>,
@@ -95,7 +106,13 @@ struct SegmentRebuilder<'a> {
 
 impl<'a> SegmentRebuilder<'a> {
     /// Starts after the part that the checkpoint describes, or at the start of the file if that no longer matches.
-    fn start(log: &'a Log, dir: &Path, file: &'a File, mut plan: RebuildPlan<'a>) -> Result<Self, LogError> {
+    fn start(
+        log: &'a Log,
+        dir: &Path,
+        file: &'a File,
+        mut plan: RebuildPlan<'a>,
+        outcomes: Option<TxnOutcomes>,
+    ) -> Result<Self, LogError> {
         let file_size = file.size()?;
         let old_aborted_txns = AbortedTxn::salvage_from_index(log.disk(), dir, plan.base_offset);
         let segment = match plan.checkpointed.take() {
@@ -125,6 +142,7 @@ impl<'a> SegmentRebuilder<'a> {
             index_interval_bytes,
             holes: Vec::new(),
             old_aborted_txns,
+            outcomes,
             txn_history,
             first_restored: None,
             last_restored_position: None,
@@ -244,15 +262,69 @@ impl<'a> SegmentRebuilder<'a> {
     /// Plans to replace `bytes` with fillers that take the segment up to `end_offset`, and indexes those fillers. Does
     /// nothing if there are neither bytes to remove nor offsets to cover.
     fn add_hole(&mut self, bytes: Range<u64>, end_offset: Offset) -> Result<(), LogError> {
-        let lost_offsets = self.segment.next_offset()..end_offset.min(self.plan.offset_limit);
-        let fillers = filler_batches(&self.log.state.lock(), lost_offsets, &self.old_aborted_txns);
-        for filler in &fillers {
+        let end_offset = end_offset.min(self.plan.offset_limit);
+        let is_torn = self.segment.next_offset() >= self.plan.acknowledged_end.max(end_offset);
+
+        let mut fillers = Vec::new();
+        if !is_torn && let Some(marker) = self.restore_marker(&bytes, end_offset)? {
+            self.index_batch(&marker.header, marker.marker())?;
+            fillers.push(marker);
+        }
+
+        for filler in self.fillers_up_to(end_offset, bytes.end)? {
             self.index_batch(&filler.header, filler.marker())?;
+            fillers.push(filler);
         }
         if !bytes.is_empty() || !fillers.is_empty() {
-            self.holes.push(Hole { bytes, fillers });
+            self.holes.push(Hole { bytes, fillers, is_torn });
         }
         Ok(())
+    }
+
+    /// Returns the fillers that take the segment up to `end_offset`, for a hole that ends at `end_position`.
+    fn fillers_up_to(&mut self, end_offset: Offset, end_position: u64) -> Result<Vec<Batch<'static>>, LogError> {
+        let mut next_offset = self.segment.next_offset();
+        let mut commits = Vec::new();
+        if let Some(outcomes) = &self.outcomes
+            && next_offset < end_offset
+        {
+            let producers = self.txn_history.open_transactions(self.log)?;
+            let offsets = next_offset..end_offset;
+            commits = outcomes.find_lost_commits(self.log, producers, &self.old_aborted_txns, offsets, end_position)?;
+        }
+
+        let state = self.log.state.lock();
+        let mut fillers = Vec::new();
+        for LostCommit { producer, offset } in commits {
+            let path = self.file.path().display();
+            tracing::warn!(
+                "producer {} has lost a commit marker; offset {offset} of {path} gets a new one",
+                producer.id
+            );
+            fillers.extend(filler_batches(&state, next_offset..offset, &self.old_aborted_txns));
+            fillers.push(commit_marker(&state, producer, offset));
+            next_offset = offset + 1;
+        }
+        fillers.extend(filler_batches(&state, next_offset..end_offset, &self.old_aborted_txns));
+        Ok(fillers)
+    }
+
+    /// Returns the marker that a hole began with, if it can be restored and an offset is free for it.
+    fn restore_marker(&mut self, bytes: &Range<u64>, end_offset: Offset) -> Result<Option<Batch<'static>>, LogError> {
+        let offset = self.segment.next_offset();
+        // Without a checkpoint, only the marker itself may show that the log had reached its offset.
+        let ends_log = self.plan.next_base_offset.is_none() && bytes.end == self.scanner.file_size();
+        let offset_limit = if ends_log { self.plan.offset_limit } else { end_offset };
+        if offset >= offset_limit {
+            return Ok(None);
+        }
+
+        let marker = self.scanner.restore_marker(bytes, offset)?;
+        if marker.is_some() {
+            let path = self.file.path().display();
+            tracing::warn!("the transaction marker at offset {offset} of {path} is damaged; its CRC restores it");
+        }
+        Ok(marker)
     }
 }
 

@@ -15,11 +15,15 @@ use crate::record::{Batch, now_ms};
 
 /// The end of a quarantine file's name. Neither recovery nor Kafka takes such a file for a segment.
 pub const QUARANTINE_SUFFIX: &str = ".damaged";
+/// The end of the name if the bytes lay past the acknowledged end, so that no acknowledged record was lost with them.
+pub const TORN_SUFFIX: &str = ".torn.damaged";
 
 /// Bytes to remove from a segment, and the batches that take their place.
 pub struct Hole {
     pub bytes: Range<u64>,
     pub fillers: Vec<Batch<'static>>,
+    /// Whether the bytes lie past the acknowledged end.
+    pub is_torn: bool,
 }
 
 /// Repairs the holes, which are in order, and reports the lost offsets. Returns the repaired file, which the caller has
@@ -46,7 +50,7 @@ pub fn quarantine_segment(log: &Log, base_offset: Offset) -> io::Result<()> {
     if disk.stat(&path)?.size == 0 {
         return disk.remove_file(&path);
     }
-    let new_path = quarantine_path(&path, 0);
+    let new_path = quarantine_path(&path, 0, TORN_SUFFIX);
     tracing::warn!("{} lies past the end of the log; moved to {}", path.display(), new_path.display());
     disk.rename(&path, &new_path)
 }
@@ -80,7 +84,8 @@ impl FileRepair<'_> {
         if start == end {
             return Ok(());
         }
-        let copy = self.disk().create(&quarantine_path(self.file.path(), start))?;
+        let suffix = if hole.is_torn { TORN_SUFFIX } else { QUARANTINE_SUFFIX };
+        let copy = self.disk().create(&quarantine_path(self.file.path(), start, suffix))?;
         let problem = format!("bytes {start} to {end} of {} are no sound batches", self.file.path().display());
 
         if let Err(error) = copy_range(&self.file, start..end, &copy, 0) {
@@ -155,7 +160,7 @@ fn write_fillers(file: &File, hole: &Hole, mut position: u64) -> io::Result<u64>
     Ok(position)
 }
 
-/// Reports the offsets of each empty filler as lost. The other fillers are abort markers that were recreated.
+/// Reports the offsets of each empty filler as lost. The other fillers are markers that were recreated.
 fn report_losses(log: &Log, path: &Path, holes: &[Hole]) {
     for Batch { header, .. } in holes.iter().flat_map(|hole| &hole.fillers) {
         if header.record_count == 0 {
@@ -165,8 +170,8 @@ fn report_losses(log: &Log, path: &Path, holes: &[Hole]) {
 }
 
 /// Returns a new name for bytes that lay at `position` of a segment.
-fn quarantine_path(segment_path: &Path, position: u64) -> PathBuf {
-    segment_path.with_added_extension(format!("{position}-{}{QUARANTINE_SUFFIX}", now_ms()))
+pub fn quarantine_path(segment_path: &Path, position: u64, suffix: &str) -> PathBuf {
+    segment_path.with_added_extension(format!("{position}-{}{suffix}", now_ms()))
 }
 
 fn copy_range(source: &File, range: Range<u64>, target: &File, target_position: u64) -> io::Result<()> {

@@ -5,12 +5,13 @@
 
 use std::ops::Range;
 
+use super::damaged_marker::restore_marker;
 use crate::disk::File;
 use crate::log::LogError;
 use crate::log::listing::LogDirListing;
 use crate::log::segment::{CheckedBatches, Gaps, LocatedBatch, MAX_SEGMENT_BYTES, SegmentReader};
 use crate::protocol::Offset;
-use crate::record::{BatchHeader, HEADER_BYTES, TxnMarker};
+use crate::record::{Batch, BatchHeader, HEADER_BYTES, TxnMarker};
 
 /// What is known about where a segment ends. A batch that follows a gap is believed only if the next batch, or else
 /// this, agrees with it.
@@ -126,6 +127,11 @@ impl<'a> SegmentScanner<'a> {
             return Ok(None);
         }
         Ok(self.reader.batch(batch.position)?.marker())
+    }
+
+    /// Returns the marker that the damaged `bytes` began with, if it can be restored.
+    pub fn restore_marker(&mut self, bytes: &Range<u64>, offset: Offset) -> Result<Option<Batch<'static>>, LogError> {
+        restore_marker(&mut self.reader, bytes.start, bytes.end, offset)
     }
 
     fn try_resume_at(&mut self, position: u64) -> Result<Option<LocatedBatch>, LogError> {

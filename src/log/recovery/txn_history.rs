@@ -5,9 +5,11 @@
 
 use std::collections::HashMap;
 
+use super::damaged_marker::{MARKER_BYTES, restore_marker};
+use crate::disk::if_found;
 use crate::log::segment::SegmentReader;
 use crate::log::{AbortedTxn, Log, LogError};
-use crate::protocol::{Offset, ProducerId};
+use crate::protocol::{Offset, ProducerId, ProducerIdAndEpoch};
 use crate::record::{BatchHeader, TxnMarker, TxnResult};
 
 /// What the batches that were read so far say about each producer's current transaction.
@@ -16,18 +18,23 @@ pub struct TxnHistory {
     producers: HashMap<ProducerId, ProducerHistory>,
     /// The earlier segments that have not been read, oldest first.
     unread_segments: Vec<UnreadSegment>,
+    /// No transaction that began before this offset was still open where the pass began.
+    last_stable_offset: Offset,
 }
 
 #[derive(Default)]
 struct ProducerHistory {
     /// The offset of the producer's first transactional batch since its last marker.
     first_offset: Option<Offset>,
+    /// The producer epoch of the batch at `first_offset`.
+    epoch: i16,
     /// Whether a marker of the producer was seen. If not, its transaction may have begun in an unread segment.
     has_marker: bool,
 }
 
 struct UnreadSegment {
     base_offset: Offset,
+    next_offset: Offset,
     size: u32,
 }
 
@@ -38,9 +45,26 @@ impl TxnHistory {
         let unread_segments = state
             .segments
             .starting_before(base_offset)
-            .map(|segment| UnreadSegment { base_offset: segment.base_offset(), size: segment.size() })
+            .map(|segment| UnreadSegment {
+                base_offset: segment.base_offset(),
+                next_offset: segment.next_offset(),
+                size: segment.size(),
+            })
             .collect();
-        Self { producers: HashMap::new(), unread_segments }
+        let previous = state.segments.starting_before(base_offset).next_back();
+        let last_stable_offset = previous.map_or(base_offset, |segment| segment.last_stable_offset_at_end());
+        Self { producers: HashMap::new(), unread_segments, last_stable_offset }
+    }
+
+    /// Returns the producers that have a transaction open after the batches so far, the oldest transaction first.
+    pub fn open_transactions(&mut self, log: &Log) -> Result<Vec<ProducerIdAndEpoch>, LogError> {
+        let last_stable_offset = self.last_stable_offset;
+        while let Some(segment) = self.unread_segments.pop_if(|segment| segment.next_offset > last_stable_offset) {
+            self.prepend(Self::read_segment(log, &segment)?);
+        }
+        let mut open: Vec<_> = self.producers.iter().filter(|(_, history)| history.first_offset.is_some()).collect();
+        open.sort_unstable_by_key(|(_, history)| history.first_offset);
+        Ok(open.into_iter().map(|(id, history)| ProducerIdAndEpoch { id: *id, epoch: history.epoch }).collect())
     }
 
     /// Adds the segment's next batch. Returns the aborted transaction if the batch is a marker that aborts one.
@@ -69,9 +93,10 @@ impl TxnHistory {
         }
         let history = self.producers.entry(batch.producer_id).or_default();
         if batch.has_flag(BatchHeader::CONTROL) {
-            *history = ProducerHistory { first_offset: None, has_marker: true };
+            *history = ProducerHistory { has_marker: true, ..ProducerHistory::default() };
         } else if history.first_offset.is_none() {
             history.first_offset = Some(batch.base_offset);
+            history.epoch = batch.producer_epoch;
         }
     }
 
@@ -87,19 +112,15 @@ impl TxnHistory {
 
     /// Returns the history of one segment, from its headers.
     fn read_segment(log: &Log, segment: &UnreadSegment) -> Result<Self, LogError> {
-        let file = log.disk().open(&log.segment_path(segment.base_offset))?;
-        let mut reader = SegmentReader::for_scan(&file, segment.size.into());
         let mut history = Self::default();
+        let Some(file) = if_found(log.disk().open(&log.segment_path(segment.base_offset)))? else { return Ok(history) };
+        let mut reader = SegmentReader::for_scan(&file, segment.size.into());
         let mut position = 0;
         while position < reader.end() {
-            let batch = match reader.header(position) {
-                Ok(batch) => batch,
-                // The damage is repaired when that segment is read. The batches before the damage still count.
-                Err(LogError::Damaged { .. }) => break,
-                Err(error) => return Err(error),
-            };
-            history.update(&batch.header);
-            position = batch.end();
+            // The damage is repaired when that segment is read. The batches before the damage still count.
+            let Some(header) = read_header(&mut reader, position)? else { break };
+            history.update(&header);
+            position += u64::from(header.size);
         }
         Ok(history)
     }
@@ -110,9 +131,32 @@ impl TxnHistory {
             let history = self.producers.entry(producer_id).or_default();
             // Nothing before a producer's marker belongs to its current transaction.
             if !history.has_marker {
-                history.first_offset = earlier.first_offset.or(history.first_offset);
+                if earlier.first_offset.is_some() {
+                    history.first_offset = earlier.first_offset;
+                    history.epoch = earlier.epoch;
+                }
                 history.has_marker = earlier.has_marker;
             }
         }
     }
+}
+
+/// Returns the header at `position`, or `None` if it is unreadable. The header of a damaged marker is corrected, since
+/// a marker that is overlooked would join two transactions into one. A marker's base offset is then not meaningful.
+pub fn read_header(reader: &mut SegmentReader<'_>, position: u64) -> Result<Option<BatchHeader>, LogError> {
+    let stored = match reader.header(position) {
+        Ok(batch) => Some(batch),
+        Err(LogError::Damaged { .. }) => None,
+        Err(error) => return Err(error),
+    };
+    if let Some(batch) = &stored {
+        let may_be_marker = batch.header.has_flag(BatchHeader::CONTROL) || batch.header.size as usize == MARKER_BYTES;
+        if !may_be_marker || reader.has_valid_crc(batch)? {
+            return Ok(Some(batch.header));
+        }
+    }
+
+    let end = reader.end();
+    let restored = restore_marker(reader, position, end, Offset::NONE)?;
+    Ok(restored.map(|marker| marker.header).or(stored.map(|batch| batch.header)))
 }

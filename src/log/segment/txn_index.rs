@@ -27,7 +27,7 @@ pub struct AbortedTxn {
 
 impl AbortedTxn {
     /// The size of an entry in the index file.
-    pub(super) const BYTES: usize = VERSION_BYTES + 4 * size_of::<i64>();
+    pub const BYTES: usize = VERSION_BYTES + 4 * size_of::<i64>();
 
     /// Returns the plausible entries of an index file that may be missing or damaged. No checksum is compared.
     pub fn salvage_from_index(disk: &Disk, dir: &Path, base_offset: Offset) -> Vec<Self> {
@@ -40,7 +40,7 @@ impl AbortedTxn {
         self.producer_id > ProducerId::NONE && (Offset(0)..self.marker_offset).contains(&self.first_offset)
     }
 
-    pub(super) fn to_bytes(self) -> [u8; Self::BYTES] {
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
         let mut bytes = [0; Self::BYTES];
         let mut fields = &mut bytes[VERSION_BYTES..];
         fields.put_i64(self.producer_id.0);

@@ -292,6 +292,87 @@ fn an_aborted_transaction_stays_aborted_when_its_marker_is_damaged() {
     }
 }
 
+/// Writes three transactions of one producer, the second of which aborts, while another producer has one open across
+/// them. Calls `damage` with the bytes of the first transaction's marker, and returns the committed records.
+fn damage_first_marker(test: &TestLog, result: TxnResult, damage: impl Fn(&mut [u8])) -> Vec<KeyedOffset> {
+    let across = write(test, Some(2), 0);
+    let first = write(test, Some(1), 1);
+    let start = test.log.size() as usize;
+    test.append(&marker(1, result));
+    let end = test.log.size() as usize;
+
+    write(test, Some(1), 2);
+    test.append(&marker(1, TxnResult::Abort));
+    let last = write(test, Some(1), 3);
+    test.append(&marker(1, TxnResult::Commit));
+    test.append(&marker(2, TxnResult::Commit));
+    test.final_checkpoint();
+
+    let path = test.files(".log").remove(0);
+    let mut bytes = Disk::default().read(&path).unwrap();
+    damage(&mut bytes[start..end]);
+    Disk::default().replace(&path, &bytes).unwrap();
+    if result == TxnResult::Commit { vec![across, first, last] } else { vec![across, last] }
+}
+
+#[test]
+fn a_marker_keeps_its_result_whichever_byte_is_damaged() {
+    for position in 0..marker(1, TxnResult::Commit).header.size as usize {
+        for result in [TxnResult::Commit, TxnResult::Abort] {
+            let mut test = TestLog::new(&[]);
+            let committed = damage_first_marker(&test, result, |marker| marker[position] ^= 1);
+            // Nothing but the marker's own bytes tells its result.
+            test.remove_checkpoint();
+            Disk::default().remove_file(&test.files(".txnindex")[0]).unwrap();
+            test.reopen();
+
+            assert_eq!(consume(&test, 0, || 1 << 20), committed, "byte {position} of {result:?}");
+            assert_eq!(test.manager.losses(), []);
+        }
+    }
+}
+
+#[test]
+fn a_marker_that_is_wiped_out_is_recreated_for_good() {
+    for result in [TxnResult::Commit, TxnResult::Abort] {
+        let mut test = TestLog::new(&[]);
+        let committed = damage_first_marker(&test, result, |marker| marker.fill(0));
+        test.reopen();
+        assert_eq!(consume(&test, 0, || 1 << 20), committed);
+
+        test.remove_checkpoint();
+        test.reopen();
+        assert_eq!(consume(&test, 0, || 1 << 20), committed);
+    }
+}
+
+#[test]
+fn lost_records_of_an_open_or_aborted_transaction_are_not_taken_for_a_commit_marker() {
+    for is_aborted in [false, true] {
+        let mut test = TestLog::new(&[]);
+        write(&test, Some(1), 0);
+        let start = test.log.size() as usize;
+        write(&test, Some(1), 1);
+        let end = test.log.size() as usize;
+        test.roll();
+        if is_aborted {
+            test.append(&marker(1, TxnResult::Abort));
+        }
+        test.final_checkpoint();
+
+        let path = test.files(".log").remove(0);
+        let mut bytes = Disk::default().read(&path).unwrap();
+        bytes[start..end].fill(0);
+        Disk::default().replace(&path, &bytes).unwrap();
+        test.reopen();
+        test.log.repair(Offset(0)).unwrap();
+
+        test.remove_checkpoint();
+        test.reopen();
+        assert_eq!(consume(&test, 0, || 1 << 20), []);
+    }
+}
+
 #[test]
 fn a_read_that_compaction_overtakes_shows_no_aborted_record() {
     // With more readers than cores, some are descheduled between reading their records and their aborted transactions.
