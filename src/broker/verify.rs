@@ -1,18 +1,34 @@
 //! Checks a data directory that no broker has open, and repairs what the check finds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::{Broker, DataDir, OpenError};
 use crate::log::{Finding, Inspection, LogError, Loss};
-use crate::metadata;
-use crate::protocol::Offset;
+use crate::metadata::{self, MetadataImage};
+use crate::protocol::{Offset, TopicIdPartition, Uuid};
 use crate::topics::parse_dir_name;
 
 /// Plans the check of all partitions and of the metadata log.
 pub fn inspect(dir: &DataDir) -> Result<Inspection, OpenError> {
     let mut names = dir.disk().list(dir.path())?;
     names.retain(|name| name == metadata::DIR_NAME || parse_dir_name(name).is_some());
-    Ok(Inspection::plan(dir.disk().clone(), dir.path(), names, dir.stopped_cleanly()?)?)
+    let live_logs = if dir.stopped_cleanly()? { None } else { Some(find_live_logs(dir)?) };
+    Ok(Inspection::plan(dir.disk().clone(), dir.path(), names, live_logs)?)
+}
+
+/// Returns the id of each log by its name, without the logs that a start would delete or truncate.
+fn find_live_logs(dir: &DataDir) -> Result<HashMap<String, TopicIdPartition>, LogError> {
+    let image = MetadataImage::salvage(dir.disk(), dir.path())?;
+    let mut logs = HashMap::from([(metadata::DIR_NAME.to_owned(), TopicIdPartition::new(Uuid::nil(), 0))]);
+    for (topic_id, topic) in image.topics.iter().filter(|(_, topic)| !topic.deleted) {
+        for index in 0..topic.partitions {
+            let id = TopicIdPartition::new(*topic_id, index);
+            if !image.pending_truncations.contains_key(&id) {
+                logs.insert(format!("{}-{index}", topic.name), id);
+            }
+        }
+    }
+    Ok(logs)
 }
 
 impl Broker {
@@ -26,7 +42,8 @@ impl Broker {
     }
 
     fn repair_segments(&self, findings: &[Finding]) -> Result<(), LogError> {
-        let damaged: BTreeSet<_> = findings.iter().map(|finding| (finding.log.as_str(), finding.base_offset)).collect();
+        let segments = findings.iter().filter_map(|finding| finding.segment.as_ref());
+        let damaged: BTreeSet<_> = segments.map(|(log, base_offset)| (log.as_str(), *base_offset)).collect();
         for log in self.topics.logs() {
             for (_, base_offset) in damaged.range((log.name(), Offset(0))..=(log.name(), Offset::MAX)) {
                 log.repair(*base_offset)?;

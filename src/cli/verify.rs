@@ -30,7 +30,13 @@ pub(super) fn run(config: &Config, data_dir: Option<PathBuf>, repair: bool) -> C
     for loss in &losses {
         writeln!(stdout(), "{loss}")?;
     }
-    let summary = if losses.is_empty() { "repaired, and no offset is gone" } else { "repaired" };
+    let summary = if findings.iter().any(Finding::may_hide_losses) {
+        "repaired, but records at the start or the end of a partition may be gone without a trace"
+    } else if losses.is_empty() {
+        "repaired, and no offset is gone"
+    } else {
+        "repaired"
+    };
     writeln!(stdout(), "{summary}; checking again")?;
 
     let dir = DataDir::open_used(Disk::default(), &path)?;

@@ -1,11 +1,13 @@
 //! The state that results from replaying the metadata log.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::Path;
 
 use super::{
     Acl, Credential, DIR_NAME, MetadataRecord, MirrorSource, QuotaEntity, QuotaRates, SettingsOwner, TopicValue,
 };
-use crate::log::{LogError, OfflineLogDir};
+use crate::disk::Disk;
+use crate::log::{Inspection, LogError, OfflineLogDir};
 use crate::protocol::{Offset, ProducerId, Str, TopicIdPartition, Uuid};
 use crate::settings::{DynamicOverrides, Overrides};
 
@@ -40,6 +42,14 @@ impl MetadataImage {
         let log = log_dir.log(DIR_NAME, Uuid::nil());
         let mut image = Self::default();
         log.visit_keyed_records(|key, value| image.replay(key, value))?;
+        Ok(image)
+    }
+
+    /// Reads what is valid of the metadata in a data directory that may be damaged or need recovery. This blocks on the
+    /// disk, and changes nothing.
+    pub fn salvage(disk: &Disk, root: &Path) -> Result<Self, LogError> {
+        let mut image = Self::default();
+        Inspection::visit_valid_records(disk, root.join(DIR_NAME), |key, value| image.replay(key, value))?;
         Ok(image)
     }
 

@@ -305,3 +305,107 @@ fn verify_refuses_a_directory_that_is_in_use_or_is_no_data_directory() {
     stopped.verify(&["nothing"]).assert_exit(1, &["has no meta.toml"]);
     assert!(!stopped.dir.path().join("nothing").exists());
 }
+
+#[test]
+fn verify_reports_a_damaged_or_missing_checkpoint_and_does_not_vouch_for_the_repair() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let stopped = StoppedBroker::new(signal, 60, LARGE, SEGMENTS_OF_1_MIB);
+        let checkpoint = stopped.dir.path().join("data/checkpoint");
+        edit_file(&checkpoint, |bytes| bytes[0] ^= 1);
+        stopped.verify(&[]).assert_exit(1, &["the checkpoint is missing or damaged"]);
+
+        fs::remove_file(&checkpoint).unwrap();
+        fs::remove_file(&stopped.files("log")[1]).unwrap();
+        stopped.verify(&[]).assert_exit(1, &["the checkpoint is missing or damaged", "offsets 26 to 51 are missing"]);
+        stopped.verify(&["--repair"]).assert_exit(0, &["offsets 26 to 51 of", "may be gone without a trace"]);
+    }
+}
+
+#[test]
+fn verify_reports_a_missing_segment_or_partition_after_any_stop() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        for (segment, fault) in [(1, "offsets 26 to 51 are missing"), (2, "offsets 52 to 59 are missing")] {
+            let stopped = StoppedBroker::new(signal, 60, LARGE, SEGMENTS_OF_1_MIB);
+            stopped.verify(&[]).assert_exit(0, &["all sound"]);
+            fs::remove_file(&stopped.files("log")[segment]).unwrap();
+            stopped.verify(&[]).assert_exit(1, &[fault]);
+
+            fs::remove_dir_all(stopped.dir.path().join("data/t-0")).unwrap();
+            stopped.verify(&[]).assert_exit(1, &["offsets 0 to", "to 59 are missing"]);
+            stopped.verify(&["--repair"]).assert_exit(0, &["all sound"]);
+        }
+    }
+}
+
+#[test]
+fn after_a_kill_verify_does_not_miss_the_files_of_a_deleted_topic() {
+    let stopped = StoppedBroker::new(Signal::TERM, 3, SMALL, SEGMENTS_OF_1_MIB);
+    let broker = stopped.start();
+    broker.client().append("t", &["more"]);
+    broker.client().delete_topic("t");
+    broker.kill();
+    stopped.verify(&[]).assert_exit(0, &["all sound"]);
+}
+
+#[test]
+fn verify_reports_a_damaged_redo_log() {
+    for value in ["<3>", "<29>"] {
+        let stopped = StoppedBroker::new(Signal::KILL, 30, SMALL, SEGMENTS_OF_1_MIB);
+        stopped.verify(&[]).assert_exit(0, &["all sound"]);
+        edit_file(&stopped.dir.path().join("data/redo.a"), |bytes| {
+            let position = find_text(bytes, value).unwrap();
+            bytes[position] ^= 1;
+        });
+        stopped.verify(&[]).assert_exit(1, &["redo.a: the redo log is damaged"]);
+        stopped.verify(&["--repair"]).assert_exit(0, &["all sound"]);
+    }
+}
+
+#[test]
+fn only_the_loss_of_acknowledged_metadata_is_reported_and_then_at_every_start() {
+    const AUTHORIZER: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+    let add_torn_tail: fn(&mut Vec<u8>) = |bytes| bytes.extend([0; 30]);
+    let flip_last_byte: fn(&mut Vec<u8>) = |bytes| *bytes.last_mut().unwrap() ^= 1;
+
+    for (damage, is_loss) in [(add_torn_tail, false), (flip_last_byte, true), (Vec::clear, true)] {
+        let stopped = StoppedBroker::new(Signal::KILL, 0, SMALL, SEGMENTS_OF_1_MIB);
+        edit_file(&stopped.dir.path().join(format!("data/metadata/{:020}.log", 0)), damage);
+        for _ in 0..2 {
+            let broker = BrokerProcess::start(stopped.dir.path(), &[AUTHORIZER]);
+            assert_eq!(broker.start_log.contains("has lost records"), is_loss, "{}", broker.start_log);
+            broker.stop_with(Signal::TERM);
+        }
+    }
+}
+
+#[test]
+fn a_damaged_commit_marker_hides_neither_records_nor_committed_offsets() {
+    const MARKER_BYTES: usize = 78;
+    let flip_last_byte: fn(&mut [u8]) = |marker| marker[MARKER_BYTES - 1] ^= 1;
+    let wipe: fn(&mut [u8]) = |marker| marker.fill(0);
+
+    for damage in [flip_last_byte, wipe] {
+        let mut broker = EmbeddedBroker::start(&[("offsets.topic.num.partitions", "1")]);
+        let mut client = broker.client();
+        client.create_topic("t", 1, &[]);
+        let mut producer = TransactionalProducer::init(&mut client, TxnVersion::V2, 60_000);
+        producer.produce(&mut client, 0, "committed").unwrap();
+        producer.commit_offset(&mut client, 7);
+        assert_eq!(producer.commit(&mut client), NONE);
+        client.wait_for_markers();
+
+        broker.restart_with(|data_dir| {
+            for partition in ["t-0", "__consumer_offsets-0"] {
+                edit_file(&data_dir.join(partition).join(format!("{:020}.log", 0)), |bytes| {
+                    let start = bytes.len() - MARKER_BYTES;
+                    damage(&mut bytes[start..]);
+                });
+            }
+        });
+        for _ in 0..2 {
+            assert_eq!(broker.client().read_committed(0), ["committed"]);
+            assert_eq!(broker.client().committed_offset("g"), Some(7));
+            broker.restart_with(|data_dir| fs::remove_file(data_dir.join("checkpoint")).unwrap());
+        }
+    }
+}

@@ -4,6 +4,7 @@
 //! The checkpoint holds no records. If it is lost, recovery finds everything again by reading all segments.
 
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -56,6 +57,11 @@ impl Checkpoint {
         let written_at = if_found(disk.stat(&path))?.map_or(SystemTime::UNIX_EPOCH, |stat| stat.modified);
         let redo_index = RedoIndex::load(disk, manager.root())?;
         Ok(Self { logs, written_at, redo_index, after_clean_stop })
+    }
+
+    /// Returns the path of the checkpoint file in a data directory.
+    pub fn path(root: &Path) -> PathBuf {
+        checkpoint_path(root)
     }
 
     /// Returns a checkpoint that knows nothing, so that recovery reads every segment.

@@ -1,7 +1,7 @@
 //! Reads the redo log for recovery: how far each log was durable, and where the copies of its small writes lie.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Buf;
 
@@ -17,11 +17,15 @@ use crate::record::BatchHeader;
 
 /// The window is large enough for a whole frame.
 const WINDOW_BYTES: usize = 2 * SCAN_WINDOW_BYTES;
+/// After an invalid frame, this many bytes are searched for entries. They hold several frames of any size.
+const SEARCH_BYTES: u64 = 1 << 20;
 
 /// An index of the redo log's entries, by partition. The copied bytes stay in the files until recovery needs them.
 #[derive(Default)]
 pub struct RedoIndex {
     files: Vec<File>,
+    /// For each of `files`, the position at which its valid frames end.
+    valid_ends: Vec<u64>,
     partitions: HashMap<TopicIdPartition, PartitionRedo>,
 }
 
@@ -51,11 +55,13 @@ impl RedoIndex {
         let mut index = Self::default();
         for name in FILE_NAMES {
             let Some(file) = if_found(disk.open(&root.join(name)))? else { continue };
-            match index.add_frames(&file) {
+            let mut valid_end = 0;
+            match index.add_frames(&file, &mut valid_end) {
                 // A frame that reaches past the end of the file is one of the normal ways for the file to end.
                 Ok(()) | Err(LogError::Damaged { .. }) => index.files.push(file),
                 Err(error) => return Err(error),
             }
+            index.valid_ends.push(valid_end);
         }
         for partition in index.partitions.values_mut() {
             partition.extents.sort_by_key(|extent| extent.end.offset);
@@ -63,8 +69,9 @@ impl RedoIndex {
         Ok(index)
     }
 
-    /// Indexes the frames of the file that is added to `files` next, up to the first invalid frame.
-    fn add_frames(&mut self, file: &File) -> Result<(), LogError> {
+    /// Indexes the frames of the file that is added to `files` next, up to the first invalid frame. Advances
+    /// `valid_end` past each frame.
+    fn add_frames(&mut self, file: &File, valid_end: &mut u64) -> Result<(), LogError> {
         let end = file.size()?.min(u32::MAX.into());
         let mut reader = SegmentReader::new(file, end, WINDOW_BYTES, Blocking::Allowed);
         let salt = reader.bytes(0, SALT_BYTES)?.to_vec();
@@ -82,6 +89,7 @@ impl RedoIndex {
             }
             position += u64::from(size);
             self.add_entries(entries, position as u32);
+            *valid_end = position;
         }
     }
 
@@ -101,6 +109,21 @@ impl RedoIndex {
                 rest = after_copy;
             }
         }
+    }
+
+    /// Returns the files in which an entry that `is_needed` follows the valid frames, each with the position at which
+    /// those frames end. What normally follows them is padding, and entries that a checkpoint has made obsolete.
+    pub fn find_damage(&self, is_needed: impl Fn(&RedoEntry) -> bool) -> Result<Vec<(PathBuf, u64)>, LogError> {
+        let mut damaged = Vec::new();
+        for (file, &valid_end) in self.files.iter().zip(&self.valid_ends) {
+            let mut rest = vec![0; (file.size()? - valid_end).min(SEARCH_BYTES) as usize];
+            file.read_at(&mut rest, valid_end)?;
+            let mut entries = (0..rest.len()).filter_map(|start| RedoEntry::decode(&mut &rest[start..]));
+            if entries.any(|entry| is_needed(&entry)) {
+                damaged.push((file.path().into(), valid_end));
+            }
+        }
+        Ok(damaged)
     }
 
     /// Returns whether the redo log has no files, as after a clean stop.
