@@ -1,9 +1,13 @@
 //! Creates, finds and deletes ACLs. A change is first made durable, and then replaces the index that checks read.
+//!
+//! Checks take no lock, so the index that they read must not change. There are therefore two indexes, which take turns:
+//! a change is applied to the spare one, and the two are swapped. The next change first catches up with this one.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 
 use super::access::DenialLog;
 use super::acl_index::AclIndex;
@@ -18,11 +22,39 @@ const MAX_COMPARISONS: usize = 100_000_000;
 /// The most ACLs that one deletion reports. An ACL counts once for each filter that matches it.
 const MAX_MATCHES: usize = 2 * MAX_ENTRIES;
 
+enum AclChange {
+    Create(Acl),
+    Delete(Acl),
+}
+
+impl AclChange {
+    fn to_record(&self) -> MetadataRecord {
+        match self {
+            Self::Create(acl) => MetadataRecord::Acl(acl.clone(), true),
+            Self::Delete(acl) => MetadataRecord::Acl(acl.clone(), false),
+        }
+    }
+
+    fn apply_to(&self, index: &mut AclIndex) {
+        match self {
+            Self::Create(acl) => index.insert(acl),
+            Self::Delete(acl) => index.remove(acl),
+        }
+    }
+}
+
+/// The index that checks read before the last change.
+struct SpareAclIndex {
+    index: Arc<AclIndex>,
+    missing_changes: Vec<AclChange>,
+}
+
 /// The broker's ACLs, together with the authorizer's settings.
 pub struct Acls {
     metadata: MetadataLog,
     pub(super) settings: AuthorizerSettings,
     pub(super) index: ArcSwap<AclIndex>,
+    spare: Mutex<SpareAclIndex>,
     pub(super) denial_log: DenialLog,
 }
 
@@ -37,10 +69,12 @@ impl Acls {
             }
             return None;
         };
+        let index = Arc::new(AclIndex::new(stored));
         Some(Self {
             metadata,
             settings: settings.clone(),
-            index: ArcSwap::from_pointee(AclIndex::new(stored, 0)),
+            index: ArcSwap::new(index.clone()),
+            spare: Mutex::new(SpareAclIndex { index, missing_changes: Vec::new() }),
             denial_log: DenialLog::default(),
         })
     }
@@ -54,21 +88,20 @@ impl Acls {
     pub fn find(&self, filter: &AclFilter) -> Result<Vec<Acl>, SecurityError> {
         filter.validate()?;
         let index = self.index.load();
-        Ok(index.acls.iter().filter(|acl| filter.matches(acl)).cloned().collect())
+        Ok(filter.candidates(&index.acls).into_iter().filter(|acl| filter.matches(acl)).cloned().collect())
     }
 
     /// Creates the `requested` ACLs, and returns a result for each. An ACL that already exists is not an error.
     ///
     /// This blocks on the disk. Only one caller at a time may be in `create` or `delete`.
     pub fn create(&self, requested: &[Acl]) -> Vec<Result<(), SecurityError>> {
-        let mut acls = self.index.load().acls.clone();
-        let mut records = Vec::new();
+        let mut created = BTreeSet::new();
         let mut results = Vec::with_capacity(requested.len());
         for acl in requested {
-            results.push(stage_creation(acl, &mut acls, &mut records));
+            results.push(stage_creation(acl, &self.index.load().acls, &mut created));
         }
 
-        self.commit(acls, records, &mut results);
+        self.commit(created.into_iter().map(AclChange::Create).collect(), &mut results);
         results
     }
 
@@ -76,71 +109,73 @@ impl Acls {
     ///
     /// This blocks on the disk. Only one caller at a time may be in `create` or `delete`.
     pub fn delete(&self, filters: &[AclFilter]) -> Vec<Result<Vec<Acl>, SecurityError>> {
-        let mut acls = self.index.load().acls.clone();
-        let mut results = self.find_for_deletion(filters, acls.len());
+        let mut results = find_for_deletion(filters, &self.index.load().acls);
 
-        let mut records = Vec::new();
-        for result in &results {
-            let Ok(matches) = result else { continue };
-            for acl in matches {
-                // An ACL that several filters match is deleted once.
-                if acls.remove(acl) {
-                    records.push(MetadataRecord::Acl(acl.clone(), false));
-                }
-            }
-        }
-
-        self.commit(acls, records, &mut results);
+        // An ACL that several filters match is deleted once.
+        let deleted: BTreeSet<&Acl> = results.iter().flatten().flatten().collect();
+        let changes = deleted.into_iter().cloned().map(AclChange::Delete).collect();
+        self.commit(changes, &mut results);
         results
     }
 
-    /// Returns the matches of each filter. A filter fails if it could exceed `MAX_COMPARISONS` or `MAX_MATCHES`.
-    fn find_for_deletion(&self, filters: &[AclFilter], acl_count: usize) -> Vec<Result<Vec<Acl>, SecurityError>> {
-        let mut comparisons = 0;
-        let mut match_count = 0;
-        let mut results = Vec::with_capacity(filters.len());
-        for filter in filters {
-            comparisons += acl_count;
-            if comparisons > MAX_COMPARISONS || match_count + acl_count > MAX_MATCHES {
-                results.push(Err(SecurityError::TooManyFilters));
-                continue;
-            }
-
-            let result = self.find(filter);
-            if let Ok(matches) = &result {
-                match_count += matches.len();
-            }
-            results.push(result);
-        }
-        results
-    }
-
-    /// Writes `records` to the metadata log, and then makes `acls` the current ACLs. If the write fails, the successes
-    /// in `results` become errors.
-    fn commit<T>(&self, acls: BTreeSet<Acl>, records: Vec<MetadataRecord>, results: &mut [Result<T, SecurityError>]) {
-        if records.is_empty() {
+    /// Writes `changes` to the metadata log, and then puts them into effect. If the write fails, the successes in
+    /// `results` become errors.
+    fn commit<T>(&self, changes: Vec<AclChange>, results: &mut [Result<T, SecurityError>]) {
+        if changes.is_empty() {
             return;
         }
-        match self.metadata.commit(records) {
-            Ok(()) => self.index.store(Arc::new(AclIndex::new(acls, self.version() + 1))),
+        match self.metadata.commit(changes.iter().map(AclChange::to_record)) {
+            Ok(()) => self.apply(changes),
             Err(error) => fail_accepted_changes(results, error),
         }
     }
+
+    fn apply(&self, changes: Vec<AclChange>) {
+        let spare = &mut *self.spare.lock();
+        // This copies the index only at the first change, or if a check from before the last change is still running.
+        let index = Arc::make_mut(&mut spare.index);
+        for change in spare.missing_changes.iter().chain(&changes) {
+            change.apply_to(index);
+        }
+        spare.index = self.index.swap(spare.index.clone());
+        spare.missing_changes = changes;
+    }
 }
 
-/// Validates `acl`. If it is new, this adds it to `acls`, and adds the record that creates it to `records`.
-fn stage_creation(acl: &Acl, acls: &mut BTreeSet<Acl>, records: &mut Vec<MetadataRecord>) -> Result<(), SecurityError> {
+/// Returns the matches of each filter. A filter fails once the earlier ones have reached `MAX_COMPARISONS`, or if it
+/// would exceed `MAX_MATCHES`.
+fn find_for_deletion(filters: &[AclFilter], acls: &BTreeSet<Acl>) -> Vec<Result<Vec<Acl>, SecurityError>> {
+    let mut comparisons = 0;
+    let mut match_count = 0;
+    let find = |filter: &AclFilter| {
+        filter.validate()?;
+        if comparisons >= MAX_COMPARISONS {
+            return Err(SecurityError::TooManyFilters);
+        }
+
+        let mut matches = filter.candidates(acls);
+        comparisons += matches.len();
+        matches.retain(|acl| filter.matches(acl));
+        if match_count + matches.len() > MAX_MATCHES {
+            return Err(SecurityError::TooManyFilters);
+        }
+        match_count += matches.len();
+        Ok(matches.into_iter().cloned().collect())
+    };
+    filters.iter().map(find).collect()
+}
+
+/// Validates `acl`, and adds it to `created` unless it is among the `existing` ACLs.
+fn stage_creation(acl: &Acl, existing: &BTreeSet<Acl>, created: &mut BTreeSet<Acl>) -> Result<(), SecurityError> {
     binding::validate(acl).map_err(SecurityError::InvalidAcl)?;
-    if acls.contains(acl) {
+    if existing.contains(acl) || created.contains(acl) {
         return Ok(());
     }
-    if acls.len() >= MAX_ENTRIES {
+    if existing.len() + created.len() >= MAX_ENTRIES {
         return Err(SecurityError::TooManyEntries("ACLs"));
     }
 
     // The strings are copied so that the stored ACL does not keep the request in memory.
-    let acl = Acl { name: owned(&acl.name), principal: owned(&acl.principal), host: owned(&acl.host), ..*acl };
-    acls.insert(acl.clone());
-    records.push(MetadataRecord::Acl(acl, true));
+    created.insert(Acl { name: owned(&acl.name), principal: owned(&acl.principal), host: owned(&acl.host), ..*acl });
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! ACL bindings as clients write them: which bindings are valid, and which bindings a filter matches.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
@@ -142,6 +143,22 @@ impl AclFilter {
             return Err(SecurityError::InvalidAcl("The filter has an unknown type or operation.".into()));
         }
         Ok(())
+    }
+
+    /// Returns, in order, those of `acls` that the filter may match. The ACLs of one resource name are adjacent for
+    /// each type of resource, so a filter that asks for exactly one name needs no others.
+    pub(super) fn candidates<'a>(&self, acls: &'a BTreeSet<Acl>) -> Vec<&'a Acl> {
+        let Some(name) = self.name.as_ref().filter(|_| self.pattern_type != MATCH) else {
+            return acls.iter().collect();
+        };
+
+        let mut candidates = Vec::new();
+        for resource_type in RESOURCE_TYPES.filter(|code| code_matches(self.resource_type, *code)) {
+            let first = Acl { resource_type, name: name.clone(), ..Acl::default() };
+            let has_resource = |acl: &&Acl| acl.resource_type == resource_type && acl.name == *name;
+            candidates.extend(acls.range(first..).take_while(has_resource));
+        }
+        candidates
     }
 
     pub(super) fn matches(&self, acl: &Acl) -> bool {
