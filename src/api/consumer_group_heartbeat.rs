@@ -42,10 +42,8 @@ pub(super) async fn handle(
         assignor: request.server_assignor,
         owned_partitions,
     };
-    cx.respond_from_groups(|groups, env| {
-        groups.consumer_heartbeat(env, &request.group_id, heartbeat).unwrap_or_else(failure)
-    })
-    .await
+    let (ticket, result) = cx.broker.groups().consumer_heartbeat(&request.group_id, heartbeat).await;
+    HandlerOutcome::RespondAfter(ticket, result.unwrap_or_else(failure))
 }
 
 pub(super) fn error_response(_: ConsumerGroupHeartbeatRequest, error: ApiError) -> ConsumerGroupHeartbeatResponse {

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use super::common::{Context, HandlerOutcome};
-use crate::groups::compile_full_match;
+use crate::groups::match_names;
 use crate::log::Ticket;
 use crate::protocol::messages::list_transactions::*;
 use crate::protocol::{ErrorCode, Str};
@@ -42,23 +42,20 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: ListTransactionsRequest,
 ) -> HandlerOutcome<ListTransactionsResponse> {
-    let id_pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
-    let Ok(id_pattern) = id_pattern.map(compile_full_match).transpose() else {
-        let error_code = ErrorCode::INVALID_REGULAR_EXPRESSION;
-        return ListTransactionsResponse { error_code, ..Default::default() }.into();
-    };
+    let mut ids = cx.broker.transactions().ids();
+    ids.retain(|id| access.allows(Operation::Describe, Resource::TransactionalId(id)));
+    if let Some(pattern) = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty()) {
+        let Ok(results) = match_names(&cx.broker.pools.transactional_id_patterns, pattern, &ids).await else {
+            let error_code = ErrorCode::INVALID_REGULAR_EXPRESSION;
+            return ListTransactionsResponse { error_code, ..Default::default() }.into();
+        };
+        ids = ids.into_iter().zip(results).filter(|(_, is_match)| *is_match).map(|(id, _)| id).collect();
+    }
     let filter = TransactionFilter::new(&request);
 
     let mut ticket = Ticket::DONE;
     let mut transaction_states = Vec::new();
-    for id in cx.broker.transactions().ids() {
-        if !access.allows(Operation::Describe, Resource::TransactionalId(&id)) {
-            continue;
-        }
-        if id_pattern.as_ref().is_some_and(|pattern| !pattern.is_match(&id)) {
-            continue;
-        }
-
+    for id in ids {
         let (written, found) = cx
             .with_transaction(&id, async |guard| match guard.transaction() {
                 Some(transaction) if filter.matches(transaction) => Ok(Some(listed_transaction(&id, transaction))),

@@ -19,6 +19,7 @@ pub(super) async fn handle(
         }
     }
 
+    cx.broker.groups().match_patterns_of_group(&request.group_id).await;
     cx.respond_from_groups(|groups, env| match groups.delete_offsets(env, &request.group_id, &partitions) {
         Ok(results) => response(request, topic_errors.merge(results.into_iter().map(code_of))),
         Err(error) => error_response(request, error.into()),

@@ -22,6 +22,10 @@ pub struct BlockingPools {
     pub metadata: BlockingPool,
     /// Asks the disk whether it has room.
     pub health: BlockingPool,
+    /// Matches the patterns of subscriptions against the names of topics.
+    pub topic_patterns: PatternPools,
+    /// Matches patterns against transactional ids, which can be far longer than the names of topics.
+    pub transactional_id_patterns: PatternPools,
 }
 
 impl Default for BlockingPools {
@@ -34,7 +38,21 @@ impl Default for BlockingPools {
             login: BlockingPool::new(1),
             metadata: BlockingPool::new(1),
             health: BlockingPool::new(1),
+            topic_patterns: PatternPools::default(),
+            transactional_id_patterns: PatternPools::default(),
         }
+    }
+}
+
+/// The pools that match clients' regular expressions. A small pattern never waits behind a large one.
+pub struct PatternPools {
+    pub small: BlockingPool,
+    pub large: BlockingPool,
+}
+
+impl Default for PatternPools {
+    fn default() -> Self {
+        Self { small: BlockingPool::new(1), large: BlockingPool::new(1) }
     }
 }
 

@@ -1,20 +1,27 @@
 //! Runs the groups' state machine: gives it the clock, the topics and its log, and wakes it at its deadlines.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Mutex;
 use tokio::task::block_in_place;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::{Catalog, CatalogTopic, Env, GroupLoader, Groups, Journal};
+use super::pattern::TopicPatterns;
+use super::{Catalog, CatalogTopic, ConsumerHeartbeat, Env, GroupError, GroupLoader, Groups, Journal, TopicPattern};
 use crate::blocking::attempt_in_place;
 use crate::coordinator::{Alarm, Services, StateTopic, Time};
 use crate::log::{Log, LogError, Ticket};
-use crate::protocol::{ProducerIdAndEpoch, Uuid};
+use crate::protocol::messages::consumer_group_heartbeat::ConsumerGroupHeartbeatResponse;
+use crate::protocol::{ProducerIdAndEpoch, Str, Uuid};
 use crate::record::{KeyValue, TxnMarker, now_ms};
 use crate::security::{Access, Acls, Operation, Resource, Subject};
 use crate::settings::GroupSettings;
 use crate::topics::{Topic, Topics, name};
+
+/// A request waits at most this long for patterns to be matched, so that a member's session does not end meanwhile. The
+/// group's next request continues the matching.
+const MAX_PATTERN_WAIT: Duration = Duration::from_secs(3);
 
 pub struct GroupCoordinator {
     services: Services,
@@ -23,6 +30,7 @@ pub struct GroupCoordinator {
     /// This is `__consumer_offsets`.
     pub topic: StateTopic,
     alarm: Alarm,
+    patterns: TopicPatterns,
 }
 
 impl GroupCoordinator {
@@ -34,18 +42,23 @@ impl GroupCoordinator {
         let mut loader = GroupLoader::default();
         topic.replay(|partition, batch, key, value| loader.replay(partition, batch, key, value))?;
 
-        let env = Env { now: Time::now(), catalog: &TopicCatalog::of(services), journal: &topic };
+        let patterns = TopicPatterns::default();
+        let env = Env { now: Time::now(), catalog: &TopicCatalog::new(services, &patterns), journal: &topic };
         let (_, random_seed) = Uuid::new_v4().as_u64_pair();
         let groups = loader.finish(&env, settings, services.config.settings_by_group(), random_seed);
         let alarm = Alarm::new(groups.next_deadline_ms());
-        Ok(Self { services: services.clone(), groups: Mutex::new(groups), topic, alarm })
+        Ok(Self { services: services.clone(), groups: Mutex::new(groups), topic, alarm, patterns })
+    }
+
+    fn catalog(&self) -> TopicCatalog<'_> {
+        TopicCatalog::new(&self.services, &self.patterns)
     }
 
     /// Runs `work` under the groups' lock. Its result may rest on any earlier write, so a client may be told the
     /// result only once the returned ticket is complete.
     pub async fn with_groups<T>(&self, work: impl FnOnce(&mut Groups, &Env<'_>) -> T) -> (Ticket, T) {
         let mut groups = self.groups.lock().await;
-        let env = Env { now: Time::now(), catalog: &TopicCatalog::of(&self.services), journal: &self.topic };
+        let env = Env { now: Time::now(), catalog: &self.catalog(), journal: &self.topic };
         let result = work(&mut groups, &env);
         self.alarm.set(groups.next_deadline_ms());
         (self.topic.last_ticket(), result)
@@ -58,9 +71,61 @@ impl GroupCoordinator {
         result
     }
 
+    /// Serves ConsumerGroupHeartbeat. The client may be told the result once the ticket is complete.
+    pub async fn consumer_heartbeat(
+        &self,
+        group_id: &Str,
+        request: ConsumerHeartbeat,
+    ) -> (Ticket, Result<ConsumerGroupHeartbeatResponse, GroupError>) {
+        // The patterns are held until the group holds them, or they would lose their matches.
+        let _patterns = match self.prepare_heartbeat(group_id, &request).await {
+            Ok(patterns) => patterns,
+            Err(error) => return (Ticket::DONE, Err(error)),
+        };
+        self.with_groups(|groups, env| groups.consumer_heartbeat(env, group_id, request)).await
+    }
+
+    /// Validates a heartbeat, and matches the patterns of the request and of the group. Returns those patterns.
+    async fn prepare_heartbeat(
+        &self,
+        group_id: &str,
+        request: &ConsumerHeartbeat,
+    ) -> Result<Vec<Arc<TopicPattern>>, GroupError> {
+        request.validate(group_id, &self.services.config.current().groups)?;
+        if request.is_leaving() {
+            return Ok(Vec::new());
+        }
+
+        let (_, mut patterns) = self.with_groups(|groups, env| groups.subscribed_patterns(env, group_id)).await;
+        if let Some(regex) = request.subscribed_topic_regex.as_ref().filter(|regex| !regex.is_empty()) {
+            let pattern = self.patterns.get_or_create(regex);
+            pattern.validate(&self.services.pools.topic_patterns).await?;
+            patterns.insert(0, pattern);
+        }
+        self.match_patterns(&patterns).await;
+        Ok(patterns)
+    }
+
+    /// Matches the patterns to which the group subscribes against the topics that they have not seen.
+    pub async fn match_patterns_of_group(&self, group_id: &str) {
+        let (_, patterns) = self.with_groups(|groups, env| groups.subscribed_patterns(env, group_id)).await;
+        self.match_patterns(&patterns).await;
+    }
+
+    async fn match_patterns(&self, patterns: &[Arc<TopicPattern>]) {
+        let Services { topics, pools, .. } = &self.services;
+        let match_all = async {
+            for pattern in patterns {
+                self.patterns.match_new_names(pattern, topics, &pools.topic_patterns).await;
+            }
+        };
+        // When the time runs out, the group goes on with the matches that it has.
+        let _ = timeout(MAX_PATTERN_WAIT, match_all).await;
+    }
+
     /// Lets `read` see the groups, for monitoring. What it sees may not be durable yet. This blocks on the lock.
     pub fn inspect<T>(&self, read: impl FnOnce(&Groups, &dyn Catalog) -> T) -> T {
-        read(&self.groups.blocking_lock(), &TopicCatalog::of(&self.services))
+        read(&self.groups.blocking_lock(), &self.catalog())
     }
 
     /// Puts the broker's current settings in force for all groups. This blocks on the lock.
@@ -125,17 +190,18 @@ impl Journal for StateTopic {
 struct TopicCatalog<'a> {
     topics: &'a Topics,
     acls: Option<&'a Acls>,
+    patterns: &'a TopicPatterns,
 }
 
 impl<'a> TopicCatalog<'a> {
-    fn of(services: &'a Services) -> Self {
-        Self { topics: &services.topics, acls: services.acls.as_deref() }
+    fn new(services: &'a Services, patterns: &'a TopicPatterns) -> Self {
+        Self { topics: &services.topics, acls: services.acls.as_deref(), patterns }
     }
 }
 
 impl Catalog for TopicCatalog<'_> {
     fn version(&self) -> u64 {
-        self.topics.version() + self.acls.map_or(0, Acls::version)
+        self.topics.version() + self.patterns.version() + self.acls.map_or(0, Acls::version)
     }
 
     fn by_name(&self, name: &str) -> Option<CatalogTopic> {
@@ -146,8 +212,8 @@ impl Catalog for TopicCatalog<'_> {
         self.topics.get_by_id(id).ok().map(catalog_topic)
     }
 
-    fn list(&self) -> Vec<CatalogTopic> {
-        self.topics.all().into_iter().map(catalog_topic).collect()
+    fn pattern(&self, text: &Str) -> Arc<TopicPattern> {
+        self.patterns.get_or_create(text)
     }
 
     fn may_describe(&self, topic: &str, client: &Subject) -> bool {

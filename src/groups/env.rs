@@ -1,5 +1,8 @@
 //! What the state machine is given of the world around it: the time, the topics, and a place to write records.
 
+use std::sync::Arc;
+
+use super::TopicPattern;
 use crate::coordinator::Time;
 use crate::protocol::{ProducerIdAndEpoch, Str, TopicIdPartition, Uuid};
 use crate::record::KeyValue;
@@ -30,8 +33,8 @@ impl CatalogTopic {
 
 /// The broker's topics, and who may describe them.
 pub trait Catalog {
-    /// Returns a number that changes whenever a topic is created, grows or is deleted, and whenever `may_describe`
-    /// may give a different answer.
+    /// Returns a number that changes whenever a topic is created, grows or is deleted, whenever a pattern has
+    /// matched more names, and whenever `may_describe` may give a different answer.
     fn version(&self) -> u64;
 
     /// Returns the topic with this name, if there is one.
@@ -40,8 +43,8 @@ pub trait Catalog {
     /// Returns the topic with this id, if there is one.
     fn by_id(&self, id: Uuid) -> Option<CatalogTopic>;
 
-    /// Returns all topics.
-    fn list(&self) -> Vec<CatalogTopic>;
+    /// Returns the pattern with this text. It keeps the names that it has matched for as long as anybody holds it.
+    fn pattern(&self, text: &Str) -> Arc<TopicPattern>;
 
     /// Returns whether the client may know that the topic exists.
     fn may_describe(&self, topic: &str, client: &Subject) -> bool;

@@ -1,5 +1,6 @@
 //! The reasons for which the group coordinator refuses a request.
 
+use super::PatternError;
 use crate::protocol::Str;
 
 /// Why a request was refused. The API layer maps each variant to one of Kafka's error codes.
@@ -37,7 +38,7 @@ pub enum GroupError {
     #[error("ServerAssignor {0} is not supported. Supported assignors: {1}.")]
     UnsupportedAssignor(Str, String),
     #[error("SubscribedTopicRegex is not a valid regular expression: {0}")]
-    InvalidRegex(String),
+    InvalidRegex(#[from] PatternError),
     /// The protocol is disabled, or the request's version is too old for the member.
     #[error("{0}")]
     Unsupported(&'static str),

@@ -5,11 +5,12 @@
 //! frame. Otherwise a group would keep the whole frame in memory.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use super::{ConsumerHeartbeat, Env, GroupError, GroupKind, Groups, ItemResults, migrate};
+use super::{ConsumerHeartbeat, Env, GroupError, GroupKind, Groups, ItemResults, TopicPattern, migrate};
 use crate::protocol::Str;
 use crate::protocol::messages::consumer_group_heartbeat::ConsumerGroupHeartbeatResponse;
 use crate::protocol::messages::group_records::ClassicProtocol;
@@ -232,14 +233,22 @@ impl Groups {
         }
     }
 
+    /// Returns the patterns to which the members of a group subscribe.
+    pub(super) fn subscribed_patterns(&mut self, env: &Env<'_>, group_id: &str) -> Vec<Arc<TopicPattern>> {
+        match self.groups.get_mut(group_id).map(|group| &mut group.kind) {
+            Some(GroupKind::Consumer(consumer)) => consumer.subscribed_patterns(env.catalog),
+            _ => Vec::new(),
+        }
+    }
+
     /// Serves ConsumerGroupHeartbeat. A member that joins creates the group, or upgrades a classic group, if need be.
-    pub fn consumer_heartbeat(
+    /// The request must have been validated.
+    pub(super) fn consumer_heartbeat(
         &mut self,
         env: &Env<'_>,
         group_id: &Str,
         request: ConsumerHeartbeat,
     ) -> Result<ConsumerGroupHeartbeatResponse, GroupError> {
-        request.validate(group_id, &self.default_settings)?;
         let is_joining = request.is_joining();
         if !is_joining && !self.groups.contains_key(group_id) {
             return Err(GroupError::NotFound(format!("Consumer group {group_id} not found.")));

@@ -44,7 +44,8 @@ pub use membership::{JoinGroup, MemberClient, MemberIdentity, PendingResponse, S
 use offsets::GroupOffsets;
 pub use offsets::{CommitRequest, PartitionCommit};
 pub use partitions::{group_by_topic, partitions_of_topic};
-pub use pattern::compile_full_match;
+pub use pattern::match_names;
+use pattern::{PatternError, TopicPattern};
 use share::ShareGroup;
 pub use share::{ShareHeartbeat, check_share_group_id};
 

@@ -183,11 +183,11 @@ impl Group {
     }
 
     /// Returns the names of the topics to which the members subscribe. Returns `None` for a share group, and if the
-    /// members' metadata cannot be read, in which case any topic may be in use.
+    /// members' metadata cannot be read or a pattern has yet to be matched, in which case any topic may be in use.
     fn subscribed_topics(&mut self, catalog: &dyn Catalog) -> Option<BTreeSet<Str>> {
         match &mut self.kind {
             GroupKind::Classic(classic) => classic.subscribed_topics(),
-            GroupKind::Consumer(consumer) => Some(consumer.subscribed_topics(catalog)),
+            GroupKind::Consumer(consumer) => consumer.subscribed_topics(catalog),
             GroupKind::Share(_) => None,
         }
     }

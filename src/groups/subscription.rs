@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{Catalog, CatalogTopic, compile_full_match};
+use super::{Catalog, CatalogTopic, TopicPattern};
 use crate::protocol::Str;
 use crate::security::Subject;
 
@@ -20,21 +20,18 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
-    /// Returns the existing topics that the subscription covers.
-    fn resolve(&self, catalog: &dyn Catalog) -> Vec<CatalogTopic> {
-        let regex = self.regex.as_deref().and_then(|pattern| compile_full_match(pattern).ok());
-        let mut topics: Vec<CatalogTopic> = if let Some(regex) = regex {
-            let is_subscribed =
-                |topic: &CatalogTopic| self.topic_names.contains(&topic.name) || regex.is_match(&topic.name);
-            catalog.list().into_iter().filter(is_subscribed).collect()
-        } else {
-            self.topic_names.iter().filter_map(|name| catalog.by_name(name)).collect()
-        };
+    /// Returns the existing topics that the subscription covers. Returns `None` if its pattern has yet to be matched.
+    fn resolve(&self, catalog: &dyn Catalog) -> Option<Vec<CatalogTopic>> {
+        let mut names = self.topic_names.clone();
+        if let Some(regex) = &self.regex {
+            names.extend(catalog.pattern(regex).matching_names()?);
+        }
+        let mut topics: Vec<CatalogTopic> = names.iter().filter_map(|name| catalog.by_name(name)).collect();
 
         if let Some(subject) = &self.subject {
             topics.retain(|topic| catalog.may_describe(&topic.name, subject));
         }
-        topics
+        Some(topics)
     }
 
     fn memory_bytes(&self) -> usize {
@@ -56,13 +53,15 @@ struct SubscriptionEntry {
 #[derive(Clone, Copy)]
 struct CachedMetadataHash {
     catalog_version: u64,
-    hash: i64,
+    hash: Option<i64>,
 }
 
 /// The distinct subscriptions of one group's members.
 #[derive(Default)]
 pub(super) struct GroupSubscriptions {
     entries: BTreeMap<Arc<Subscription>, SubscriptionEntry>,
+    /// The patterns of the subscriptions at the last `resolve`. The group holds them so that they keep their matches.
+    patterns: Vec<Arc<TopicPattern>>,
     /// This is cleared whenever an entry is added or removed.
     cached_hash: Option<CachedMetadataHash>,
 }
@@ -102,8 +101,9 @@ impl GroupSubscriptions {
         self.entries.keys().map(|subscription| subscription.memory_bytes()).sum()
     }
 
-    /// Brings the topics of all subscriptions up to date, and returns the group's metadata hash.
-    pub fn resolve(&mut self, catalog: &dyn Catalog) -> i64 {
+    /// Brings the topics of all subscriptions up to date, and returns the group's metadata hash. Returns `None`
+    /// while a pattern has yet to be matched, because the group's topics are then not known.
+    pub fn resolve(&mut self, catalog: &dyn Catalog) -> Option<i64> {
         let catalog_version = catalog.version();
         if let Some(cached) = self.cached_hash
             && cached.catalog_version == catalog_version
@@ -111,16 +111,34 @@ impl GroupSubscriptions {
             return cached.hash;
         }
 
+        let regexes = self.entries.keys().filter_map(|subscription| subscription.regex.as_ref());
+        self.patterns = BTreeSet::from_iter(regexes).into_iter().map(|regex| catalog.pattern(regex)).collect();
+
+        let mut is_complete = true;
         for (subscription, entry) in &mut self.entries {
-            if entry.catalog_version != Some(catalog_version) {
-                entry.topics = subscription.resolve(catalog);
+            if entry.catalog_version == Some(catalog_version) {
+                continue;
+            }
+            if let Some(topics) = subscription.resolve(catalog) {
+                entry.topics = topics;
                 entry.catalog_version = Some(catalog_version);
+            } else {
+                is_complete = false;
             }
         }
 
-        let hash = self.compute_metadata_hash();
+        let hash = is_complete.then(|| self.compute_metadata_hash());
         self.cached_hash = Some(CachedMetadataHash { catalog_version, hash });
         hash
+    }
+
+    /// Returns the distinct patterns of the subscriptions.
+    pub fn patterns(&mut self, catalog: &dyn Catalog) -> Vec<Arc<TopicPattern>> {
+        let has_changed_entries = self.cached_hash.is_none();
+        if has_changed_entries {
+            self.resolve(catalog);
+        }
+        self.patterns.clone()
     }
 
     /// Hashes the ids and partition counts of all subscribed topics. The hash is stored, so it must be the same in
@@ -145,16 +163,17 @@ impl GroupSubscriptions {
         }
     }
 
-    /// Returns the names of all subscribed topics. A topic that is subscribed to by name need not exist.
-    pub fn topic_names(&mut self, catalog: &dyn Catalog) -> BTreeSet<Str> {
-        self.resolve(catalog);
+    /// Returns the names of all subscribed topics. A topic that is subscribed to by name need not exist. Returns `None`
+    /// while a pattern has yet to be matched.
+    pub fn topic_names(&mut self, catalog: &dyn Catalog) -> Option<BTreeSet<Str>> {
+        self.resolve(catalog)?;
 
         let mut names = BTreeSet::new();
         for (subscription, entry) in &self.entries {
             names.extend(subscription.topic_names.iter().cloned());
             names.extend(entry.topics.iter().map(|topic| topic.name.clone()));
         }
-        names
+        Some(names)
     }
 }
 

@@ -5,6 +5,7 @@ mod simulation;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -45,8 +46,8 @@ impl Catalog for FakeBroker {
         self.topics.iter().find(|topic| topic.id == id).cloned()
     }
 
-    fn list(&self) -> Vec<CatalogTopic> {
-        self.topics.clone()
+    fn pattern(&self, text: &Str) -> Arc<TopicPattern> {
+        Arc::new(TopicPattern::matched_against(text, self.topics.iter().map(|topic| topic.name.clone())))
     }
 
     fn may_describe(&self, _: &str, _: &Subject) -> bool {

@@ -8,7 +8,7 @@ use crate::groups::error::reject_if;
 use crate::groups::membership::{JOIN_EPOCH, LEAVE_EPOCH, STATIC_LEAVE_EPOCH, is_blank_id};
 use crate::groups::partitions::PartitionSet;
 use crate::groups::subscription::Subscription;
-use crate::groups::{GroupError, MemberClient, MemberIdentity, compile_full_match, group_by_topic};
+use crate::groups::{GroupError, MemberClient, MemberIdentity, group_by_topic};
 use crate::protocol::messages::consumer_group_heartbeat::{
     Assignment, ConsumerGroupHeartbeatResponse, ResponseTopicPartitions,
 };
@@ -45,6 +45,10 @@ impl ConsumerHeartbeat {
         self.member_epoch() == JOIN_EPOCH
     }
 
+    pub(in crate::groups) fn is_leaving(&self) -> bool {
+        matches!(self.member_epoch(), LEAVE_EPOCH | STATIC_LEAVE_EPOCH)
+    }
+
     fn has_subscription(&self) -> bool {
         self.subscribed_topic_names.is_some() || self.subscribed_topic_regex.is_some()
     }
@@ -55,7 +59,7 @@ impl ConsumerHeartbeat {
         self.rebalance_timeout_ms.is_some() && self.has_subscription() && self.owned_partitions.is_some()
     }
 
-    /// Checks all that can be checked without the group.
+    /// Checks all that can be checked without the group, except for the pattern.
     pub(in crate::groups) fn validate(&self, group_id: &str, settings: &GroupSettings) -> Result<(), GroupError> {
         if !settings.consumer_protocol_enabled {
             return Err(GroupError::Unsupported(
@@ -69,9 +73,6 @@ impl ConsumerHeartbeat {
         {
             let supported: Vec<_> = settings.assignors.iter().map(|assignor| assignor.name()).collect();
             return Err(GroupError::UnsupportedAssignor(name.clone(), supported.join(", ")));
-        }
-        if let Some(regex) = &self.subscribed_topic_regex {
-            compile_full_match(regex)?;
         }
         Ok(())
     }
@@ -151,7 +152,7 @@ impl ConsumerGroup {
         change: &mut GroupChange<'_>,
         mut request: ConsumerHeartbeat,
     ) -> Result<ConsumerGroupHeartbeatResponse, GroupError> {
-        if matches!(request.member_epoch(), LEAVE_EPOCH | STATIC_LEAVE_EPOCH) {
+        if request.is_leaving() {
             return self.leave(change, &request);
         }
 

@@ -13,6 +13,7 @@ mod record;
 mod target;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 pub use heartbeat::ConsumerHeartbeat;
 pub(super) use member::{ConsumerGroupMember, ConsumerMemberMetadata, MemberState};
@@ -21,7 +22,7 @@ pub(super) use record::ConsumerGroupRecords;
 use super::assign::BYTES_PER_PARTITION;
 use super::change::GroupChange;
 use super::subscription::GroupSubscriptions;
-use super::{Catalog, GroupError, MAX_MEMBERS, max_members_for_id};
+use super::{Catalog, GroupError, MAX_MEMBERS, TopicPattern, max_members_for_id};
 use crate::protocol::{Str, TopicIdPartition};
 
 /// The states of a consumer group, under Kafka's names. The state is derived from the members and is not stored.
@@ -103,9 +104,14 @@ impl ConsumerGroup {
         }
     }
 
-    /// Returns the names of the topics to which the members subscribe.
-    pub fn subscribed_topics(&mut self, catalog: &dyn Catalog) -> BTreeSet<Str> {
+    /// Returns the names of the topics to which the members subscribe, or `None` while a pattern has yet to be matched.
+    pub fn subscribed_topics(&mut self, catalog: &dyn Catalog) -> Option<BTreeSet<Str>> {
         self.subscriptions.topic_names(catalog)
+    }
+
+    /// Returns the patterns to which the members subscribe.
+    pub fn subscribed_patterns(&mut self, catalog: &dyn Catalog) -> Vec<Arc<TopicPattern>> {
+        self.subscriptions.patterns(catalog)
     }
 
     pub fn memory_bytes(&self) -> usize {

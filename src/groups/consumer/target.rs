@@ -12,13 +12,13 @@ impl ConsumerGroup {
     /// Starts the next group epoch, which makes the target assignment stale.
     pub(super) fn bump_epoch(&mut self, change: &mut GroupChange<'_>) {
         self.epoch = self.epoch.saturating_add(1);
-        self.metadata_hash = self.subscriptions.resolve(change.catalog);
+        self.metadata_hash = self.subscriptions.resolve(change.catalog).unwrap_or(self.metadata_hash);
         self.store_epoch(change);
     }
 
     /// Bumps the group epoch if a subscribed topic has been created, has grown or has been deleted.
     pub(super) fn bump_epoch_if_topics_changed(&mut self, change: &mut GroupChange<'_>) {
-        if self.subscriptions.resolve(change.catalog) != self.metadata_hash {
+        if self.subscriptions.resolve(change.catalog).is_some_and(|hash| hash != self.metadata_hash) {
             self.bump_epoch(change);
         }
     }
@@ -87,7 +87,9 @@ impl ConsumerGroup {
         reported: Option<&PartitionSet>,
     ) -> Result<bool, GroupError> {
         self.bump_epoch_if_topics_changed(change);
-        if self.is_assignment_due(change) {
+        // The members keep their targets while a pattern has yet to be matched, as it has after a restart.
+        let are_topics_known = self.subscriptions.resolve(change.catalog).is_some();
+        if are_topics_known && self.is_assignment_due(change) {
             self.update_target_assignment(change)?;
         }
 

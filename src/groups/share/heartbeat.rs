@@ -60,7 +60,7 @@ impl ShareGroup {
 
         let is_full_request = request.subscribed_topic_names.is_some();
         self.add_or_update_member(change, request)?;
-        if self.subscriptions.resolve(change.catalog) != self.metadata_hash {
+        if self.subscriptions.resolve(change.catalog) != Some(self.metadata_hash) {
             self.bump_epoch(change);
         }
         if self.is_assignment_due(change) {

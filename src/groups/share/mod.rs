@@ -87,7 +87,7 @@ impl ShareGroup {
     /// Starts the next group epoch, which makes the assignment stale.
     fn bump_epoch(&mut self, change: &mut GroupChange<'_>) {
         self.epoch = self.epoch.saturating_add(1);
-        self.metadata_hash = self.subscriptions.resolve(change.catalog);
+        self.metadata_hash = self.subscriptions.resolve(change.catalog).unwrap_or(self.metadata_hash);
         self.store_epoch(change);
     }
 

@@ -17,7 +17,8 @@ pub const TOPICS: [&str; 2] = ["t", "u"];
 
 /// Returns the partitions of all topics that exist.
 pub fn all_partitions(catalog: &dyn Catalog) -> PartitionSet {
-    catalog.list().iter().flat_map(CatalogTopic::partitions).collect()
+    let topics: Vec<CatalogTopic> = TOPICS.into_iter().filter_map(|name| catalog.by_name(name)).collect();
+    topics.iter().flat_map(CatalogTopic::partitions).collect()
 }
 
 /// What goes wrong in one step of a client.
