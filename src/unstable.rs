@@ -3,11 +3,10 @@
 use std::time::Instant;
 
 pub use crate::api::reencode_request;
-use crate::blocking::Blocking;
 use crate::metrics::{CompletedRequest, RequestMetrics};
 use crate::protocol::messages::produce::ProduceRequest;
 use crate::protocol::{ErrorCode, Message, Reader, RequestHeader};
-use crate::record::{Compression, ValidationRules, now_ms, validate_batch};
+use crate::record::{Compression, ValidationRules, WorkClass, now_ms, validate_batch};
 use crate::settings::{Settings, Sources, TopicOverrides, TopicSettings};
 
 /// Decodes a Produce request, given without its size, and returns how many partitions it writes to.
@@ -32,7 +31,7 @@ impl BatchChecker {
     /// Returns the number of records in the batch, or why the batch is refused.
     pub fn check(&self, batch: &[u8]) -> Result<i32, String> {
         let rules = ValidationRules { topic: &self.topic, now_ms: now_ms() };
-        match validate_batch(batch, &rules, Blocking::Allowed) {
+        match validate_batch(batch, &rules, WorkClass::Large) {
             Ok(validated) => Ok(validated.batch.header.record_count),
             Err(error) => Err(error.to_string()),
         }

@@ -67,7 +67,7 @@ async fn find_offset(
     let earliest = || without_timestamp(log, log.offset_snapshot().log_start_offset);
     let latest = || without_timestamp(log, log.offset_snapshot().end(isolation));
     match requested.timestamp {
-        timestamp @ 0.. => match find_by_time(cx, log, timestamp, isolation).await? {
+        timestamp @ 0.. => match only_readable(log.search_by_time(timestamp).await?, log, isolation) {
             // v0 answers with the end of the log if no record is that late.
             None if version == 0 => Ok(Some(latest())),
             found => Ok(found),
@@ -86,17 +86,25 @@ fn without_timestamp(log: &Log, offset: Offset) -> TimestampAndOffset {
     TimestampAndOffset { offset, timestamp: NO_TIMESTAMP, leader_epoch: log.epoch_at(offset) }
 }
 
-/// Finds the first record at or after the timestamp, if a consumer of this isolation level can read it.
-async fn find_by_time(cx: &Context<'_>, log: &Log, timestamp: i64, isolation: IsolationLevel) -> OffsetLookup {
-    let found = cx.broker.pools.read.run(|| log.find_by_time(timestamp)).await?;
-    Ok(found.filter(|found| found.offset < log.offset_snapshot().end(isolation)))
+/// Returns the record that was found, if a consumer of this isolation level can read it.
+fn only_readable(
+    found: Option<TimestampAndOffset>,
+    log: &Log,
+    isolation: IsolationLevel,
+) -> Option<TimestampAndOffset> {
+    found.filter(|found| found.offset < log.offset_snapshot().end(isolation))
 }
 
 async fn find_max_timestamp(cx: &Context<'_>, log: &Log, isolation: IsolationLevel) -> OffsetLookup {
     let Some(timestamp) = log.max_timestamp() else { return Ok(None) };
     // The record that has this timestamp may still be waiting for its sync.
     cx.broker.log_manager.wait_durable(log.last_ticket()).await;
-    find_by_time(cx, log, timestamp, isolation).await
+    let found = match log.search_by_time(timestamp).await? {
+        // The record is deleted or compacted away.
+        None => log.search_max_timestamp().await?,
+        found => found,
+    };
+    Ok(only_readable(found, log, isolation))
 }
 
 fn partition_response(requested: &ListOffsetsPartition, lookup: OffsetLookup) -> ListOffsetsPartitionResponse {

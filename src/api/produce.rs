@@ -4,15 +4,20 @@
 //! On one node, acks=1 and acks=all mean the same: the response waits for what the topic's durability promises.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::common::{
     ApiError, CloseReason, Context, HandlerOutcome, PRODUCE_TOPIC_IDS_SINCE, TxnVerification, record_bytes,
 };
+use crate::blocking::WouldBlock;
+use crate::broker::ConnectionInfo;
 use crate::log::Appended;
 use crate::protocol::messages::produce::*;
 use crate::protocol::{ErrorCode, Offset};
+use crate::rate_limit::LogRateLimiter;
 use crate::record::{
-    BatchError, BatchHeader, Compression, MAX_RECORD_ERRORS, RecordError, ValidationRules, now_ms, validate_batch,
+    BatchError, BatchHeader, Compression, MAX_RECORD_ERRORS, RecordError, ValidationRules, WorkClass, now_ms,
+    run_ordinary_then_large, validate_batch,
 };
 use crate::security::{Access, Operation};
 use crate::topics::Topic;
@@ -28,6 +33,8 @@ const ACKS_ALL: i16 = -1;
 const NO_TIMESTAMP: i64 = -1;
 /// After validating this many bytes, a request lets other connections have the worker thread.
 const YIELD_AFTER_BYTES: usize = 1 << 20;
+
+static REFUSAL_LOG_LIMITER: LogRateLimiter = LogRateLimiter::new(20, Duration::from_secs(10));
 
 /// A batch that was appended.
 struct ProducedBatch {
@@ -76,6 +83,9 @@ pub(super) async fn handle(
                     partition_responses.push(partition_response(data.index, &batch));
                 }
                 Err(mut failure) => {
+                    if let Ok(topic) = &topic {
+                        log_refusal(cx, topic, data.index, &failure);
+                    }
                     failure.record_errors.truncate(record_errors_left);
                     record_errors_left -= failure.record_errors.len();
                     last_error_message = Some(failure.error.message.clone());
@@ -144,15 +154,19 @@ async fn append(
     }
 
     let rules = ValidationRules { topic: &topic.settings, now_ms: now_ms() };
-    let validated =
-        match cx.broker.pools.compute.try_inline_then_run(|blocking| validate_batch(bytes, &rules, blocking)).await {
-            Ok(validated) => validated,
-            Err(error) => {
-                // How far the batch was decompressed is not known, so it counts as the most that runs without a yield.
-                *bytes_since_yield += YIELD_AFTER_BYTES;
-                return Err(invalid_batch(error));
-            }
-        };
+    let validate = |class| validate_batch(bytes, &rules, class);
+    let result = match validate(WorkClass::Inline) {
+        Err(error) if error.would_block() => run_ordinary_then_large(&cx.broker.pools.compute, validate).await,
+        result => result,
+    };
+    let validated = match result {
+        Ok(validated) => validated,
+        Err(error) => {
+            // How far the batch was decompressed is not known, so it counts as the most that runs without a yield.
+            *bytes_since_yield += YIELD_AFTER_BYTES;
+            return Err(invalid_batch(error));
+        }
+    };
     *bytes_since_yield += validated.decompressed_bytes;
 
     let batch = &validated.batch;
@@ -177,6 +191,36 @@ fn invalid_batch(cause: BatchError) -> ProduceError {
         _ => Vec::new(),
     };
     ProduceError { error, record_errors }
+}
+
+/// Tells the operator why a batch was refused, since many clients show only the error code.
+#[cold]
+fn log_refusal(cx: &Context<'_>, topic: &Topic, partition: i32, failure: &ProduceError) {
+    // The first error is part of ordinary transactions, and the second is logged with its cause.
+    if matches!(failure.error.code, ErrorCode::CONCURRENT_TRANSACTIONS | ErrorCode::KAFKA_STORAGE_ERROR) {
+        return;
+    }
+    let allowance = REFUSAL_LOG_LIMITER.count_line(Instant::now());
+    if allowance.suppressed_before > 0 {
+        tracing::warn!("{} more refused batches were not logged", allowance.suppressed_before);
+    }
+    if allowance.begins_suppression {
+        tracing::warn!("further refused batches are not logged for some seconds");
+    }
+    if !allowance.may_log {
+        return;
+    }
+
+    let client_id = ConnectionInfo::truncate_name(&cx.header.client_id);
+    let address = cx.peer.info.address;
+    let reason = &failure.error.message;
+    let hint = failure.record_errors.first().map(|record| format!(" (see the topic's {})", record.setting));
+    // Both texts are escaped, because a reason can quote the client too.
+    tracing::warn!(
+        "refused a batch for {}-{partition} from client {client_id:?} at {address}: {reason:?}{}",
+        topic.name,
+        hint.unwrap_or_default()
+    );
 }
 
 fn partition_response(index: i32, batch: &ProducedBatch) -> PartitionProduceResponse {

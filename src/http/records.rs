@@ -10,7 +10,7 @@ use super::request::{HttpError, RequestContext};
 use crate::blocking::Blocking;
 use crate::log::{IsolationLevel, Log, LogError, LogOffsetSnapshot, ReadLimit};
 use crate::protocol::Offset;
-use crate::record::{Batch, BatchHeader, Record};
+use crate::record::{Batch, BatchError, BatchHeader, Record, RecordExcerpt, WorkClass};
 use crate::security::Operation;
 
 /// A request that names no partition reads the first partitions of the topic, up to this many.
@@ -139,7 +139,7 @@ struct PartitionScan<'a> {
     /// The high watermark when the request began.
     end_offset: Offset,
     rows: VecDeque<RecordRow>,
-    /// This counts both the stored batches and the decompressed keys and values.
+    /// This counts both the stored batches and the decompressed records.
     scanned_bytes: usize,
 }
 
@@ -223,7 +223,7 @@ impl<'a> PartitionScan<'a> {
     fn scan_batches(&mut self, bytes: &[u8], options: &ScanOptions) {
         for batch in Batch::parse_all(bytes) {
             // Records that cannot be decoded are skipped.
-            let _ = batch.for_each_record(|record| self.scan_record(&batch.header, &record, options));
+            let _ = self.scan_batch(&batch, options);
             // The next request continues after the last row, which may be in the middle of this batch.
             if self.has_enough_rows(options) {
                 return;
@@ -232,19 +232,29 @@ impl<'a> PartitionScan<'a> {
         }
     }
 
-    /// Adds a row for the record if the record is wanted.
-    fn scan_record(&mut self, batch: &BatchHeader, record: &Record<'_>, options: &ScanOptions) {
-        self.scanned_bytes += record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len);
+    fn scan_batch(&mut self, batch: &Batch<'_>, options: &ScanOptions) -> Result<(), BatchError> {
+        let mut records = batch.records(WorkClass::Large)?;
+        while !self.has_enough_rows(options)
+            && let Some(record) = records.next_record()?
+        {
+            self.scan_record(&batch.header, &record, options);
+        }
+        Ok(())
+    }
 
-        let offset = record.offset(batch);
+    /// Adds a row for the record if the record is wanted.
+    fn scan_record(&mut self, batch: &BatchHeader, record: &RecordExcerpt<'_>, options: &ScanOptions) {
+        self.scanned_bytes += record.size();
+
+        let offset = record.head.offset(batch);
         let is_candidate = offset >= self.next_offset && !batch.has_flag(BatchHeader::CONTROL);
-        if !is_candidate || self.has_enough_rows(options) || !options.matches(record) {
+        if !is_candidate || !options.matches(&record.head) {
             return;
         }
 
         let previous_timestamp = self.rows.back().map_or(i64::MIN, |row| row.sort_timestamp);
         self.rows.push_back(RecordRow {
-            sort_timestamp: previous_timestamp.max(record.timestamp(batch)),
+            sort_timestamp: previous_timestamp.max(record.head.timestamp(batch)),
             json: record_to_json(self.partition, batch, record, options.max_value_bytes),
         });
         if self.rows.len() > options.max_rows {
@@ -254,36 +264,44 @@ impl<'a> PartitionScan<'a> {
     }
 }
 
-fn record_to_json(partition: i32, batch: &BatchHeader, record: &Record<'_>, max_value_bytes: usize) -> Value {
+fn record_to_json(partition: i32, batch: &BatchHeader, excerpt: &RecordExcerpt<'_>, max_value_bytes: usize) -> Value {
+    let record = &excerpt.head;
+    let header_part_to_json = |bytes: Option<&[u8]>| content_to_json(bytes, bytes.map_or(0, <[u8]>::len), KEY_BYTES);
     let max_key_bytes = KEY_BYTES.max(max_value_bytes / VALUE_TO_KEY_RATIO);
     let headers: Vec<Value> = record
         .iter_headers()
         .take(MAX_SHOWN_HEADERS)
-        .map(|(name, value)| json!([content_to_json(Some(name), KEY_BYTES), content_to_json(value, KEY_BYTES)]))
+        .map(|(name, value)| json!([header_part_to_json(Some(name)), header_part_to_json(value)]))
         .collect();
     json!({
         "partition": partition,
         "offset": record.offset(batch).0,
         "time": record.timestamp(batch),
-        "key": content_to_json(record.key, max_key_bytes),
-        "value": content_to_json(record.value, max_value_bytes),
+        "key": content_to_json(record.key, excerpt.key_bytes(), max_key_bytes),
+        "value": content_to_json(record.value, excerpt.value_bytes(), max_value_bytes),
         "headers": headers,
-        "headerCount": record.iter_headers().count(),
+        "headerCount": record.header_count(),
         "isTransactional": batch.has_flag(BatchHeader::TRANSACTIONAL),
     })
 }
 
 /// Returns the first `max_bytes` of a key, a value or a part of a header, as text if all of it is printable and
-/// otherwise in hex.
-fn content_to_json(bytes: Option<&[u8]>, max_bytes: usize) -> Value {
+/// otherwise in hex. `bytes` may be only the start of its `size` bytes.
+fn content_to_json(bytes: Option<&[u8]>, size: usize, max_bytes: usize) -> Value {
     let Some(bytes) = bytes else { return Value::Null };
-    let size = bytes.len();
     let is_cut = size > max_bytes;
-    match str::from_utf8(bytes) {
+    let text = match str::from_utf8(bytes) {
+        // The start of a large record's field may end inside a character.
+        Err(error) if bytes.len() < size && error.error_len().is_none() => {
+            str::from_utf8(&bytes[..error.valid_up_to()])
+        }
+        text => text,
+    };
+    match text {
         Ok(text) if is_printable(text) => {
             json!({ "text": text[..text.floor_char_boundary(max_bytes)], "size": size, "isCut": is_cut })
         }
-        _ => json!({ "hex": hex::encode(&bytes[..size.min(max_bytes)]), "size": size, "isCut": is_cut }),
+        _ => json!({ "hex": hex::encode(&bytes[..bytes.len().min(max_bytes)]), "size": size, "isCut": is_cut }),
     }
 }
 

@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 
-use super::decompress::decompress;
+use super::decompress::PayloadStream;
+use super::gate::DecompressionBudget;
 use super::header::CRC_START;
-use super::varint::{MAX_VARINT_BYTES, read_varint};
+use super::reader::{MAX_WHOLE_RECORD_BYTES, RecordReader};
 use super::view::Record;
-use super::{BatchError, BatchHeader, Compression, HEADER_BYTES};
-
-const MALFORMED_RECORD: BatchError = BatchError::Invalid("a record's lengths do not add up");
+use super::{BatchError, BatchHeader, HEADER_BYTES, WorkClass};
 
 /// A record batch, which borrows its payload unless the broker built it.
 #[derive(Clone, Debug)]
@@ -45,49 +44,24 @@ impl<'a> Batch<'a> {
         Self { header, payload }
     }
 
-    /// Visits each record. The batch must have been validated once, since no limit applies to its decompressed size.
-    pub fn for_each_record(&self, mut visit: impl FnMut(Record<'_>)) -> Result<(), BatchError> {
-        self.visit_records(usize::MAX, |record| {
-            visit(record);
-            Ok(())
-        })?;
-        Ok(())
+    /// Returns a reader for the records of a stored batch. It takes little memory, however large the records are.
+    pub fn records(&self, class: WorkClass) -> Result<RecordReader<'_>, BatchError> {
+        self.records_within(DecompressionBudget::for_stored_batch(class))
     }
 
-    /// Visits each record, decompressing at most `limit` bytes. Returns the size of the records without compression.
     #[inline]
-    pub(super) fn visit_records(
-        &self,
-        limit: usize,
-        mut visit: impl FnMut(Record<'_>) -> Result<(), BatchError>,
-    ) -> Result<usize, BatchError> {
-        let mut record_count = 0;
-        let mut record_bytes = 0;
-        let mut consume = |bytes: &[u8]| {
-            let visited = visit_whole_records(bytes, limit, &mut visit)?;
-            record_count += visited.count;
-            record_bytes += bytes.len() - visited.leftover_bytes;
-            Ok(visited.leftover_bytes)
-        };
+    pub(super) fn records_within(&self, budget: DecompressionBudget) -> Result<RecordReader<'_>, BatchError> {
+        Ok(RecordReader::new(PayloadStream::new(self, budget)?, self.header.record_count, MAX_WHOLE_RECORD_BYTES))
+    }
 
-        let leftover_bytes = match self.header.codec()? {
-            Compression::None => match consume(&self.payload) {
-                // Without compression, a length that reaches past the payload is wrong whatever the limit is.
-                Err(BatchError::DecompressedTooLarge { .. }) => return Err(MALFORMED_RECORD),
-                result => result?,
-            },
-            // Compaction leaves batches without records, which have no compressed stream either.
-            _ if self.payload.is_empty() => 0,
-            codec => decompress(codec, &self.payload, limit, &mut consume)?,
-        };
-
-        if leftover_bytes > 0 {
-            return Err(MALFORMED_RECORD);
+    /// Visits each record, and holds each one whole. This is for the broker's own records, whose size it knows.
+    pub fn for_each_record(&self, mut visit: impl FnMut(Record<'_>)) -> Result<(), BatchError> {
+        let stream = PayloadStream::new(self, DecompressionBudget::for_stored_batch(WorkClass::Large))?;
+        let mut records = RecordReader::new(stream, self.header.record_count, usize::MAX);
+        while let Some(record) = records.next_record()? {
+            visit(record.head);
         }
-        if record_count != i64::from(self.header.record_count) {
-            return Err(BatchError::Invalid("it holds another number of records than it says"));
-        }
-        Ok(record_bytes)
+        Ok(())
     }
 
     /// Returns the batch as it is sent and stored.
@@ -95,43 +69,4 @@ impl<'a> Batch<'a> {
     pub fn to_vec(&self) -> Vec<u8> {
         [&self.header.to_bytes()[..], &self.payload].concat()
     }
-}
-
-struct VisitedRecords {
-    count: i64,
-    /// The size of the incomplete record that follows the visited ones.
-    leftover_bytes: usize,
-}
-
-/// Visits the records that `bytes` holds completely. An incomplete record may not claim more than `limit` bytes.
-#[inline(always)]
-fn visit_whole_records(
-    mut bytes: &[u8],
-    limit: usize,
-    mut visit: impl FnMut(Record<'_>) -> Result<(), BatchError>,
-) -> Result<VisitedRecords, BatchError> {
-    let mut count = 0;
-    loop {
-        let mut rest = bytes;
-        let Some(length) = read_varint(&mut rest) else {
-            let length_may_be_incomplete = bytes.len() < MAX_VARINT_BYTES;
-            if length_may_be_incomplete {
-                break;
-            }
-            return Err(MALFORMED_RECORD);
-        };
-        let Ok(length) = usize::try_from(length) else { return Err(MALFORMED_RECORD) };
-        let Some((body, after_record)) = rest.split_at_checked(length) else {
-            if length > limit {
-                return Err(BatchError::DecompressedTooLarge { limit });
-            }
-            break;
-        };
-
-        let Some(record) = Record::parse(body) else { return Err(MALFORMED_RECORD) };
-        visit(record)?;
-        count += 1;
-        bytes = after_record;
-    }
-    Ok(VisitedRecords { count, leftover_bytes: bytes.len() })
 }

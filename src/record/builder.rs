@@ -1,5 +1,6 @@
 //! Builds batches, either of the broker's own records or of records that are copied from another batch.
 
+use super::compress::CANNOT_COMPRESS;
 use super::view::Record;
 use super::{Batch, BatchError, BatchHeader, Compression};
 use crate::protocol::{Message, ProducerId};
@@ -95,9 +96,7 @@ impl BatchBuilder {
     /// Returns the batch, compressed at the topic's level for the codec.
     pub fn compress(mut self, codec: Compression, settings: &TopicSettings) -> Result<Batch<'static>, BatchError> {
         self.header.set_codec(codec);
-        let Ok(payload) = codec.compress(self.records, settings) else {
-            return Err(BatchError::Invalid("it cannot be compressed"));
-        };
+        let payload = codec.compress(self.records, settings).or(Err(CANNOT_COMPRESS))?;
         Ok(Batch::from_parts(self.header, payload.into()))
     }
 }

@@ -1,6 +1,6 @@
-//! Streams a compressed payload through a reused buffer, so that the memory it takes depends on the largest record and
-//! not on the whole batch.
+//! Streams a payload through a reused buffer, so that the memory it takes does not grow with its decompressed size.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::io::Read;
 
@@ -8,176 +8,286 @@ use flate2::bufread::MultiGzDecoder;
 use zstd::zstd_safe::{DCtx, InBuffer, OutBuffer, ResetDirective};
 
 use super::compress::{XERIAL_HEADER, XERIAL_MAGIC_BYTES};
-use super::lz4_frame::decompress_lz4;
-use super::{BatchError, Compression};
+use super::gate::DecompressionBudget;
+use super::lz4_frame::Lz4Decoder;
+use super::varint::{MAX_VARINT_BYTES, read_varint};
+use super::{Batch, BatchError, Compression};
 
 /// A streaming decoder writes this many bytes at a time.
 pub(super) const STEP_BYTES: usize = 128 << 10;
 /// A thread keeps its buffer and its zstd context for the next batch, unless they have grown beyond this size.
 const MAX_REUSED_BYTES: usize = 3 << 20;
-/// A zstd window up to this size is not counted against the limit. Levels up to 19 use no larger one.
-const UNCOUNTED_WINDOW_BYTES: usize = 9 << 20;
 /// In snappy, three bytes decompress to 64 at most.
 const MAX_SNAPPY_RATIO: usize = 22;
 
 pub(super) const BAD_STREAM: BatchError = BatchError::Invalid("its compressed data cannot be read");
+pub(super) const MALFORMED_RECORD: BatchError = BatchError::Invalid("a record's lengths do not add up");
 
 thread_local! {
     static REUSED_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
     static REUSED_ZSTD_CONTEXT: Cell<Option<DCtx<'static>>> = const { Cell::new(None) };
 }
 
-/// Consumes what it can of the decompressed bytes, and returns how many it left over at their end. The next call gets
-/// the leftover bytes again, with more behind them.
-type ConsumeFn<'a> = &'a mut dyn FnMut(&[u8]) -> Result<usize, BatchError>;
+/// The bytes of a batch's records without compression, which are decompressed as they are asked for.
+pub(super) struct PayloadStream<'a> {
+    /// This is `None` once the buffer has received all bytes.
+    decoder: Option<Decoder<'a>>,
+    buffer: OutputBuffer<'a>,
+    /// The budget is the last field, so that the memory is freed before the next large batch gets its turn.
+    budget: DecompressionBudget,
+}
 
-/// Receives a decoder's output and passes it on to the consumer. A decoder writes to `spare`, then calls `commit`.
+impl<'a> PayloadStream<'a> {
+    #[inline]
+    pub fn new(batch: &'a Batch<'_>, budget: DecompressionBudget) -> Result<Self, BatchError> {
+        let payload: &[u8] = &batch.payload;
+        let decoder = Decoder::new(batch.header.codec()?, payload)?;
+        let buffer = match decoder {
+            Some(_) => OutputBuffer { bytes: Cow::Owned(REUSED_BUFFER.take()), start: 0, end: 0 },
+            None => OutputBuffer { bytes: Cow::Borrowed(payload), start: 0, end: payload.len() },
+        };
+        Ok(Self { decoder, buffer, budget })
+    }
+
+    /// Returns the size of the records without compression, as far as they have been decompressed.
+    pub fn total_bytes(&self) -> usize {
+        match self.buffer.bytes {
+            Cow::Borrowed(payload) => payload.len(),
+            Cow::Owned(_) => self.budget.total_bytes(),
+        }
+    }
+
+    /// Returns the bytes that are decompressed and not yet taken.
+    #[inline(always)]
+    pub fn buffered(&self) -> &[u8] {
+        &self.buffer.bytes[self.buffer.start..self.buffer.end]
+    }
+
+    /// Takes `size` of the buffered bytes.
+    #[inline(always)]
+    pub fn take(&mut self, size: usize) -> &[u8] {
+        let start = self.buffer.start;
+        self.buffer.start += size;
+        debug_assert!(self.buffer.start <= self.buffer.end, "more bytes were taken than are buffered");
+        &self.buffer.bytes[start..start + size]
+    }
+
+    /// Returns the next `size` bytes of a record without taking them.
+    pub fn peek(&mut self, size: usize) -> Result<&[u8], BatchError> {
+        self.fill(size)?;
+        self.buffered().get(..size).ok_or(MALFORMED_RECORD)
+    }
+
+    /// Takes the next `size` bytes of a record and passes them to `receive` in parts, without holding all of them.
+    pub fn take_in_parts(
+        &mut self,
+        mut size: usize,
+        mut receive: impl FnMut(&[u8]) -> Result<(), BatchError>,
+    ) -> Result<(), BatchError> {
+        while size > 0 {
+            self.peek(1)?;
+            let part_bytes = size.min(self.buffered().len());
+            receive(self.take(part_bytes))?;
+            size -= part_bytes;
+        }
+        Ok(())
+    }
+
+    /// Takes the length with which a record starts. Returns `None` at the end of the payload.
+    #[inline(always)]
+    pub fn take_record_length(&mut self) -> Result<Option<usize>, BatchError> {
+        if self.buffer.end - self.buffer.start < MAX_VARINT_BYTES {
+            self.fill(MAX_VARINT_BYTES)?;
+            if self.buffered().is_empty() {
+                return Ok(None);
+            }
+        }
+
+        let mut rest = self.buffered();
+        let Some(length) = read_varint(&mut rest) else { return Err(MALFORMED_RECORD) };
+        let Ok(length) = usize::try_from(length) else { return Err(MALFORMED_RECORD) };
+        self.buffer.start = self.buffer.end - rest.len();
+        Ok(Some(length))
+    }
+
+    /// Decompresses until `size` bytes are buffered, or until the payload ends.
+    fn fill(&mut self, size: usize) -> Result<(), BatchError> {
+        while self.buffer.end - self.buffer.start < size
+            && let Some(decoder) = &mut self.decoder
+        {
+            self.buffer.discard_taken();
+            match decoder.decode(&mut self.buffer, &mut self.budget)? {
+                Some(decoded_bytes) => {
+                    self.budget.add_output(decoded_bytes)?;
+                    self.buffer.end += decoded_bytes;
+                }
+                None => self.decoder = None,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Holds a decoder's output, or borrows a payload that has no compression. The bytes not yet taken are `start..end`.
 pub(super) struct OutputBuffer<'a> {
-    buffer: Vec<u8>,
-    /// The consumer left this many bytes over. They lie at the start of `buffer`.
-    leftover_bytes: usize,
-    /// The number of bytes decompressed so far, which may not exceed `limit`.
-    total_bytes: usize,
-    limit: usize,
-    consume: ConsumeFn<'a>,
+    bytes: Cow<'a, [u8]>,
+    start: usize,
+    end: usize,
 }
 
 impl OutputBuffer<'_> {
-    pub fn total_bytes(&self) -> usize {
-        self.total_bytes
-    }
-
-    /// Returns the `size` bytes after the leftover ones, and grows the buffer if it is too short for that.
+    /// Returns the `size` bytes to which a decoder writes next, and grows the buffer if it is too short for that.
     pub fn spare(&mut self, size: usize) -> &mut [u8] {
-        let end = self.leftover_bytes + size;
-        if self.buffer.len() < end {
-            self.buffer.resize(end, 0);
+        let bytes = self.bytes.to_mut();
+        let spare_end = self.end + size;
+        if bytes.len() < spare_end {
+            bytes.resize(spare_end, 0);
         }
-        &mut self.buffer[self.leftover_bytes..end]
+        &mut bytes[self.end..spare_end]
     }
 
-    /// Passes the leftover bytes and the first `size` spare ones to the consumer.
-    pub fn commit(&mut self, size: usize) -> Result<(), BatchError> {
-        self.check_limit(size)?;
-        self.total_bytes += size;
-
-        let end = self.leftover_bytes + size;
-        self.leftover_bytes = (self.consume)(&self.buffer[..end])?;
-        let consumed_bytes = end - self.leftover_bytes;
-        if consumed_bytes > 0 {
-            self.buffer.copy_within(consumed_bytes..end, 0);
+    fn discard_taken(&mut self) {
+        if self.start > 0 {
+            self.bytes.to_mut().copy_within(self.start..self.end, 0);
+            self.end -= self.start;
+            self.start = 0;
         }
-        Ok(())
-    }
-
-    fn check_limit(&self, additional_bytes: usize) -> Result<(), BatchError> {
-        if self.total_bytes + additional_bytes > self.limit {
-            return Err(BatchError::DecompressedTooLarge { limit: self.limit });
-        }
-        Ok(())
     }
 }
 
-/// Feeds the decompressed payload, at most `limit` bytes, to `consume`. Returns the number of bytes that `consume` left
-/// over at the end.
-pub(super) fn decompress(
-    codec: Compression,
-    payload: &[u8],
-    limit: usize,
-    consume: ConsumeFn<'_>,
-) -> Result<usize, BatchError> {
-    let mut output = OutputBuffer { buffer: REUSED_BUFFER.take(), leftover_bytes: 0, total_bytes: 0, limit, consume };
-    let result = match codec {
-        Compression::None => return (output.consume)(payload),
-        Compression::Gzip => decompress_gzip(payload, &mut output),
-        Compression::Snappy => decompress_snappy(payload, &mut output),
-        Compression::Lz4 => decompress_lz4(payload, &mut output),
-        Compression::Zstd => decompress_zstd(payload, &mut output),
-    };
-
-    if output.buffer.capacity() <= MAX_REUSED_BYTES {
-        REUSED_BUFFER.set(output.buffer);
-    }
-    result?;
-    Ok(output.leftover_bytes)
-}
-
-fn decompress_gzip(payload: &[u8], output: &mut OutputBuffer<'_>) -> Result<(), BatchError> {
-    let mut decoder = MultiGzDecoder::new(payload);
-    loop {
-        let size = decoder.read(output.spare(STEP_BYTES)).or(Err(BAD_STREAM))?;
-        if size == 0 {
-            return Ok(());
+impl Drop for OutputBuffer<'_> {
+    fn drop(&mut self) {
+        if let Cow::Owned(bytes) = &mut self.bytes
+            && bytes.capacity() <= MAX_REUSED_BYTES
+        {
+            REUSED_BUFFER.set(std::mem::take(bytes));
         }
-        output.commit(size)?;
     }
 }
 
-fn decompress_zstd(payload: &[u8], output: &mut OutputBuffer<'_>) -> Result<(), BatchError> {
-    let mut context = REUSED_ZSTD_CONTEXT.take().or_else(DCtx::try_create).ok_or(BAD_STREAM)?;
-    context.reset(ResetDirective::SessionOnly).or(Err(BAD_STREAM))?;
+enum Decoder<'a> {
+    Gzip(Box<MultiGzDecoder<&'a [u8]>>),
+    Snappy(SnappyDecoder<'a>),
+    Lz4(Lz4Decoder<'a>),
+    Zstd(ZstdDecoder<'a>),
+}
 
-    let mut input = InBuffer::around(payload);
-    loop {
+impl<'a> Decoder<'a> {
+    /// Returns `None` if the payload needs no decoder.
+    #[inline]
+    fn new(codec: Compression, payload: &'a [u8]) -> Result<Option<Self>, BatchError> {
+        Ok(match codec {
+            Compression::None => None,
+            // Compaction leaves batches without records, which have no compressed stream either.
+            _ if payload.is_empty() => None,
+            Compression::Gzip => Some(Self::Gzip(Box::new(MultiGzDecoder::new(payload)))),
+            Compression::Snappy => Some(Self::Snappy(SnappyDecoder::new(payload))),
+            Compression::Lz4 => Some(Self::Lz4(Lz4Decoder::new(payload)?)),
+            Compression::Zstd => Some(Self::Zstd(ZstdDecoder::new(payload)?)),
+        })
+    }
+
+    /// Writes the next bytes to the spare part of `output` and returns their number, or `None` at the payload's end.
+    fn decode(
+        &mut self,
+        output: &mut OutputBuffer<'_>,
+        budget: &mut DecompressionBudget,
+    ) -> Result<Option<usize>, BatchError> {
+        match self {
+            Self::Gzip(decoder) => {
+                let size = decoder.read(output.spare(STEP_BYTES)).or(Err(BAD_STREAM))?;
+                Ok((size > 0).then_some(size))
+            }
+            Self::Snappy(decoder) => decoder.decode(output, budget),
+            Self::Lz4(decoder) => decoder.decode(output, budget.total_bytes()),
+            Self::Zstd(decoder) => decoder.decode(output, budget),
+        }
+    }
+}
+
+struct ZstdDecoder<'a> {
+    /// This is `None` once the last frame has ended.
+    context: Option<DCtx<'static>>,
+    rest: &'a [u8],
+}
+
+impl<'a> ZstdDecoder<'a> {
+    fn new(payload: &'a [u8]) -> Result<Self, BatchError> {
+        let mut context = REUSED_ZSTD_CONTEXT.take().or_else(DCtx::try_create).ok_or(BAD_STREAM)?;
+        context.reset(ResetDirective::SessionOnly).or(Err(BAD_STREAM))?;
+        Ok(Self { context: Some(context), rest: payload })
+    }
+
+    fn decode(
+        &mut self,
+        output: &mut OutputBuffer<'_>,
+        budget: &mut DecompressionBudget,
+    ) -> Result<Option<usize>, BatchError> {
+        let Some(context) = &mut self.context else { return Ok(None) };
+        budget.hold_window(context.sizeof())?;
+
+        let mut input = InBuffer::around(self.rest);
         let mut step = OutBuffer::around(output.spare(STEP_BYTES));
         let frame_ended = context.decompress_stream(&mut step, &mut input).or(Err(BAD_STREAM))? == 0;
         let size = step.pos();
-        output.commit(size)?;
+        self.rest = &self.rest[input.pos()..];
 
-        // The context's window is a second copy of the output, beside the incomplete record in the buffer.
-        let window_bytes = output.total_bytes.min(context.sizeof());
-        let counted_bytes = output.leftover_bytes + window_bytes.saturating_sub(UNCOUNTED_WINDOW_BYTES);
-        if counted_bytes > output.limit {
-            return Err(BatchError::DecompressedTooLarge { limit: output.limit });
-        }
-
-        let input_ended = input.pos() == payload.len();
+        let input_ended = self.rest.is_empty();
         if input_ended && frame_ended {
-            break;
-        }
-        // A decoder that did not fill the step has no output left, so the frame is cut short.
-        if input_ended && size < STEP_BYTES {
+            REUSED_ZSTD_CONTEXT.set(self.context.take().filter(|context| context.sizeof() <= MAX_REUSED_BYTES));
+        } else if input_ended && size < STEP_BYTES {
+            // A decoder that did not fill the step has no output left, so the frame is cut short.
             return Err(BAD_STREAM);
         }
+        Ok(Some(size))
     }
-
-    if context.sizeof() <= MAX_REUSED_BYTES {
-        REUSED_ZSTD_CONTEXT.set(Some(context));
-    }
-    Ok(())
 }
 
 /// Accepts both forms of snappy: Java clients send blocks in xerial's framing, and librdkafka sends one bare block.
-fn decompress_snappy(payload: &[u8], output: &mut OutputBuffer<'_>) -> Result<(), BatchError> {
-    let magic = &XERIAL_HEADER[..XERIAL_MAGIC_BYTES];
-    if !payload.starts_with(magic) {
-        return decompress_snappy_block(payload, output);
-    }
-
-    let mut rest = payload;
-    while !rest.is_empty() {
-        // Streams may be concatenated, so a header can come before any block.
-        if rest.starts_with(magic) {
-            take_bytes(&mut rest, XERIAL_HEADER.len())?;
-            continue;
-        }
-        let block_bytes = u32::from_be_bytes(take_array(&mut rest)?);
-        let block = take_bytes(&mut rest, block_bytes as usize)?;
-        decompress_snappy_block(block, output)?;
-    }
-    Ok(())
+struct SnappyDecoder<'a> {
+    has_framing: bool,
+    rest: &'a [u8],
 }
 
-fn decompress_snappy_block(block: &[u8], output: &mut OutputBuffer<'_>) -> Result<(), BatchError> {
-    // The size that the block declares is checked before any memory is allocated for it.
-    let size = snap::raw::decompress_len(block).or(Err(BAD_STREAM))?;
-    if size / MAX_SNAPPY_RATIO > block.len() {
-        return Err(BAD_STREAM);
+impl<'a> SnappyDecoder<'a> {
+    fn new(payload: &'a [u8]) -> Self {
+        Self { has_framing: starts_with_xerial_header(payload), rest: payload }
     }
-    output.check_limit(size)?;
 
-    snap::raw::Decoder::new().decompress(block, output.spare(size)).or(Err(BAD_STREAM))?;
-    output.commit(size)
+    fn decode(
+        &mut self,
+        output: &mut OutputBuffer<'_>,
+        budget: &mut DecompressionBudget,
+    ) -> Result<Option<usize>, BatchError> {
+        let Some(block) = self.take_block()? else { return Ok(None) };
+
+        // The size that the block declares is checked before any memory is allocated for it.
+        let size = snap::raw::decompress_len(block).or(Err(BAD_STREAM))?;
+        if size / MAX_SNAPPY_RATIO > block.len() {
+            return Err(BAD_STREAM);
+        }
+        budget.hold_block(size)?;
+
+        snap::raw::Decoder::new().decompress(block, output.spare(size)).or(Err(BAD_STREAM))?;
+        Ok(Some(size))
+    }
+
+    fn take_block(&mut self) -> Result<Option<&'a [u8]>, BatchError> {
+        // Streams may be concatenated, so a header can come before any block.
+        while starts_with_xerial_header(self.rest) {
+            take_bytes(&mut self.rest, XERIAL_HEADER.len())?;
+        }
+        if self.rest.is_empty() {
+            return Ok(None);
+        }
+        let block_bytes =
+            if self.has_framing { u32::from_be_bytes(take_array(&mut self.rest)?) as usize } else { self.rest.len() };
+        take_bytes(&mut self.rest, block_bytes).map(Some)
+    }
+}
+
+fn starts_with_xerial_header(bytes: &[u8]) -> bool {
+    bytes.starts_with(&XERIAL_HEADER[..XERIAL_MAGIC_BYTES])
 }
 
 /// Removes `size` bytes from the start of `rest` and returns them.

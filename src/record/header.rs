@@ -125,6 +125,15 @@ impl BatchHeader {
         crc32c::crc32c(&self.to_bytes()[CRC_START..])
     }
 
+    /// Returns the timestamp that a consumer sees for a record of this batch.
+    pub(super) fn record_timestamp(&self, timestamp_delta: i64) -> i64 {
+        if self.has_flag(Self::LOG_APPEND_TIME) {
+            self.max_timestamp
+        } else {
+            self.base_timestamp.wrapping_add(timestamp_delta)
+        }
+    }
+
     /// Returns whether the attributes have this flag.
     pub fn has_flag(&self, flag: i16) -> bool {
         self.attributes & flag != 0

@@ -35,24 +35,37 @@ struct FrameDescriptor {
     max_block_bytes: usize,
 }
 
-/// Decompresses a payload that must be exactly one frame.
-pub(super) fn decompress_lz4(payload: &[u8], output: &mut OutputBuffer<'_>) -> Result<(), BatchError> {
-    let mut rest = payload;
-    let frame = read_frame_header(&mut rest)?;
-    let mut content_hash = frame.has_content_checksum.then(|| XxHash32::with_seed(CHECKSUM_SEED));
-    // Go clients declare blocks of 4 MiB whatever they put in them, so the buffer grows only when a block needs it.
-    let mut buffer_bytes = STEP_BYTES.min(frame.max_block_bytes);
+/// Decompresses a payload that must be exactly one frame, block by block.
+pub(super) struct Lz4Decoder<'a> {
+    rest: &'a [u8],
+    frame: FrameDescriptor,
+    content_hash: Option<XxHash32>,
+    /// Go clients declare blocks of 4 MiB whatever they put in them, so the buffer grows only when a block needs it.
+    buffer_bytes: usize,
+}
 
-    loop {
-        let size_field = take_u32(&mut rest)?;
+impl<'a> Lz4Decoder<'a> {
+    pub fn new(payload: &'a [u8]) -> Result<Self, BatchError> {
+        let mut rest = payload;
+        let frame = read_frame_header(&mut rest)?;
+        let content_hash = frame.has_content_checksum.then(|| XxHash32::with_seed(CHECKSUM_SEED));
+        let buffer_bytes = STEP_BYTES.min(frame.max_block_bytes);
+        Ok(Self { rest, frame, content_hash, buffer_bytes })
+    }
+
+    /// Writes the next block to the spare part of `output` and returns its size, or `None` at the frame's end. The
+    /// earlier blocks had `total_bytes`.
+    pub fn decode(&mut self, output: &mut OutputBuffer<'_>, total_bytes: usize) -> Result<Option<usize>, BatchError> {
+        let size_field = take_u32(&mut self.rest)?;
         if size_field == END_MARK {
-            break;
+            self.check_frame_end(total_bytes)?;
+            return Ok(None);
         }
-        let block = take_bytes(&mut rest, (size_field & !UNCOMPRESSED_BLOCK) as usize)?;
-        if block.len() > frame.max_block_bytes {
+        let block = take_bytes(&mut self.rest, (size_field & !UNCOMPRESSED_BLOCK) as usize)?;
+        if block.len() > self.frame.max_block_bytes {
             return Err(BAD_STREAM);
         }
-        if frame.has_block_checksums && take_u32(&mut rest)? != XxHash32::oneshot(CHECKSUM_SEED, block) {
+        if self.frame.has_block_checksums && take_u32(&mut self.rest)? != XxHash32::oneshot(CHECKSUM_SEED, block) {
             return Err(BAD_STREAM);
         }
 
@@ -60,26 +73,28 @@ pub(super) fn decompress_lz4(payload: &[u8], output: &mut OutputBuffer<'_>) -> R
             output.spare(block.len()).copy_from_slice(block);
             block.len()
         } else {
-            decompress_block(block, output, &mut buffer_bytes, frame.max_block_bytes)?
+            decompress_block(block, output, &mut self.buffer_bytes, self.frame.max_block_bytes)?
         };
-        if let Some(hash) = &mut content_hash {
+        if let Some(hash) = &mut self.content_hash {
             hash.write(output.spare(size));
         }
-        output.commit(size)?;
+        Ok(Some(size))
     }
 
-    if let Some(hash) = content_hash
-        && take_u32(&mut rest)? != hash.finish_32()
-    {
-        return Err(BAD_STREAM);
+    fn check_frame_end(&mut self, total_bytes: usize) -> Result<(), BatchError> {
+        if let Some(hash) = &self.content_hash
+            && take_u32(&mut self.rest)? != hash.finish_32()
+        {
+            return Err(BAD_STREAM);
+        }
+        if self.frame.content_bytes.is_some_and(|declared| declared != total_bytes as u64) {
+            return Err(BAD_STREAM);
+        }
+        if !self.rest.is_empty() {
+            return Err(BAD_STREAM);
+        }
+        Ok(())
     }
-    if frame.content_bytes.is_some_and(|declared| declared != output.total_bytes() as u64) {
-        return Err(BAD_STREAM);
-    }
-    if !rest.is_empty() {
-        return Err(BAD_STREAM);
-    }
-    Ok(())
 }
 
 /// Reads the magic number, the descriptor and the descriptor's checksum.

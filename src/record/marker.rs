@@ -3,7 +3,7 @@
 //! The batch has one record. Its key is a version and the result, each an `i16`. Its value is a version, an `i16`, and
 //! the coordinator's epoch, an `i32`.
 
-use super::{Batch, BatchBuilder, BatchHeader, Record};
+use super::{Batch, BatchBuilder, BatchHeader, Record, WorkClass};
 use crate::protocol::ProducerId;
 
 /// The version that starts both the key and the value.
@@ -70,7 +70,10 @@ impl Batch<'_> {
             return None;
         }
         let mut marker = None;
-        self.for_each_record(|record| marker = TxnMarker::from_record(&self.header, record)).ok()?;
+        let mut records = self.records(WorkClass::Large).ok()?;
+        while let Some(record) = records.next_record().ok()? {
+            marker = TxnMarker::from_record(&self.header, record.head);
+        }
         marker
     }
 }

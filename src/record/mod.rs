@@ -6,9 +6,13 @@ mod batch;
 mod builder;
 mod compress;
 mod decompress;
+mod excerpt;
+mod gate;
 mod header;
 mod lz4_frame;
 mod marker;
+mod reader;
+mod rewrite;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -20,8 +24,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub use batch::Batch;
 pub use builder::{BatchBuilder, KeyValue};
 pub use compress::Compression;
+pub use excerpt::RecordExcerpt;
+pub use gate::{WorkClass, run_ordinary_then_large};
 pub use header::{BatchHeader, CRC_START, HEADER_BYTES, NO_TIMESTAMP};
 pub use marker::{TxnMarker, TxnResult};
+pub use rewrite::RecordPositions;
 pub use validate::{MAX_RECORD_ERRORS, ValidationRules, validate_batch};
 pub use view::Record;
 
@@ -36,18 +43,37 @@ pub enum BatchError {
     /// The batch was built wrongly, so sending it again does not help.
     #[error("the record batch is invalid: {0}")]
     Invalid(&'static str),
-    #[error("the record batch has {size} bytes, and max.message.bytes is {limit}")]
+    #[error("the record batch has {size} bytes, and the topic's max.message.bytes (message.max.bytes) is {limit}")]
     TooLarge { size: usize, limit: usize },
-    #[error("the record batch inflates to more than {limit} bytes")]
-    DecompressedTooLarge { limit: usize },
+    #[error(transparent)]
+    DecompressedTooLarge(#[from] ExceededLimit),
     #[error("the record batch has {size} bytes, and segment.bytes is {limit}")]
     LargerThanSegment { size: usize, limit: usize },
     /// The batch is well-formed, but the topic's settings do not allow some of its records.
     #[error("records were refused; the first: {}", .0.first().map_or("", |error| &error.reason))]
     InvalidRecords(Vec<RecordError>),
-    /// The validation has to be repeated on a blocking pool.
-    #[error("too much work for a worker thread")]
+    /// The work has to be repeated in the next `WorkClass`.
+    #[error("too much work for this thread")]
     WouldBlock,
+}
+
+/// A limit that shows only when a batch is decompressed. Each holds the limit in bytes.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ExceededLimit {
+    #[error("the record batch decompresses to more than max.decompressed.batch.bytes, which is {0}")]
+    Records(usize),
+    #[error(
+        "the record batch fills more than {0} bytes of its zstd window; lower the producer's compression level or \
+         batch size, or raise the topic's max.message.bytes to 9 MB"
+    )]
+    Window(usize),
+    #[error("in the topic's compression.type, the record batch is larger than max.message.bytes, which is {0}")]
+    Recompressed(usize),
+    #[error(
+        "a record batch would grow to more than {0} bytes when it is compressed again; raise the topic's \
+         compression.gzip.level or compression.zstd.level"
+    )]
+    Compacted(usize),
 }
 
 impl WouldBlock for BatchError {
@@ -61,6 +87,8 @@ impl WouldBlock for BatchError {
 pub struct RecordError {
     /// The record's position in its batch.
     pub index: i32,
+    /// The topic setting that does not allow the record.
+    pub setting: &'static str,
     /// Whether the cause is a timestamp out of range, for which Kafka has an error code of its own.
     pub is_invalid_timestamp: bool,
     pub reason: String,

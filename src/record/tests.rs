@@ -5,9 +5,10 @@ use std::io::Write;
 use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 use proptest::prelude::*;
 
+use super::gate::DecompressionBudget;
 use super::view::Record;
 use super::*;
-use crate::blocking::Blocking;
+use crate::blocking::BlockingPool;
 use crate::testing::{seeded, topic_settings};
 
 const NOW_MS: i64 = 1000;
@@ -60,9 +61,9 @@ fn records_of(batch: &Batch<'_>) -> Vec<OwnedRecord> {
 }
 
 /// Validates a batch for a topic with these settings, and returns the batch that would be stored.
-fn validate(bytes: &[u8], settings: &[(&str, &str)], blocking: Blocking) -> Result<Batch<'static>, BatchError> {
+fn validate(bytes: &[u8], settings: &[(&str, &str)], class: WorkClass) -> Result<Batch<'static>, BatchError> {
     let rules = ValidationRules { topic: &topic_settings(settings), now_ms: NOW_MS };
-    let batch = validate_batch(bytes, &rules, blocking)?.batch;
+    let batch = validate_batch(bytes, &rules, class)?.batch;
     Ok(Batch { header: batch.header, payload: batch.payload.into_owned().into() })
 }
 
@@ -105,7 +106,7 @@ proptest! {
         let expected_codec = Compression::ALL.get(topic_codec_id).copied().unwrap_or(sent_codec);
 
         let sent = compress(builder_with(&records), sent_codec).to_vec();
-        let stored = validate(&sent, &[("compression.type", compression_type)], Blocking::Allowed).unwrap().to_vec();
+        let stored = validate(&sent, &[("compression.type", compression_type)], WorkClass::Large).unwrap().to_vec();
 
         let stored = Batch::parse(&stored).unwrap();
         prop_assert_eq!(stored.header.codec(), Ok(expected_codec));
@@ -131,7 +132,7 @@ proptest! {
         }
 
         let sent = Batch::from_parts(batch.header, payload.into()).to_vec();
-        if let Ok(stored) = validate(&sent, &[], Blocking::Allowed) {
+        if let Ok(stored) = validate(&sent, &[], WorkClass::Large) {
             prop_assert!(!truncates);
             prop_assert_eq!(records_of(&stored).len(), records.len());
         }
@@ -139,15 +140,97 @@ proptest! {
 }
 
 #[test]
-fn a_batch_with_large_records_leaves_the_worker_and_one_beyond_the_limit_is_refused() {
-    let large = compress(builder_with_zeros(5, 1 << 20), Compression::Zstd).to_vec();
-    assert_eq!(validate(&large, &[], Blocking::Forbidden).unwrap_err(), BatchError::WouldBlock);
-    assert_eq!(validate(&large, &[], Blocking::Allowed).unwrap().header.record_count, 5);
+fn a_batch_is_validated_in_the_cheapest_class_that_it_fits() {
+    let classes = [WorkClass::Inline, WorkClass::Ordinary, WorkClass::Large];
+    for (record_count, cheapest) in [(1, 0), (5, 1), (17, 2)] {
+        let sent = compress(builder_with_zeros(record_count, 1 << 20), Compression::Zstd).to_vec();
+        for class in &classes[..cheapest] {
+            assert_eq!(validate(&sent, &[], *class).unwrap_err(), BatchError::WouldBlock);
+        }
+        assert_eq!(validate(&sent, &[], classes[cheapest]).unwrap().header.record_count, record_count as i32);
+    }
+}
 
-    for builder in [builder_with_zeros(65, 1 << 20), builder_with_zeros(1, 65 << 20)] {
-        let too_large = compress(builder, Compression::Zstd).to_vec();
-        let error = validate(&too_large, &[], Blocking::Allowed).unwrap_err();
-        assert_eq!(error, BatchError::DecompressedTooLarge { limit: 64 << 20 });
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_large_batch_leaves_the_pool_to_ordinary_batches() {
+    let pool = BlockingPool::new(1);
+    let large = compress(builder_with_zeros(17, 1 << 20), Compression::Zstd).to_vec();
+    let ordinary = compress(builder_with_zeros(5, 1 << 20), Compression::Zstd).to_vec();
+    let runtime = tokio::runtime::Handle::current();
+
+    // The ordinary batch is validated in the middle of the large one's turn, while the lock is held.
+    let work = |class| {
+        let mut budget = DecompressionBudget::for_stored_batch(class);
+        budget.add_output(17 << 20)?;
+        runtime.block_on(run_ordinary_then_large(&pool, |class| validate(&ordinary, &[], class)))
+    };
+    assert_eq!(run_ordinary_then_large(&pool, work).await.unwrap().header.record_count, 5);
+    assert!(run_ordinary_then_large(&pool, |class| validate(&large, &[], class)).await.is_ok());
+}
+
+#[test]
+fn a_zstd_window_may_be_large_as_long_as_little_of_it_is_filled() {
+    let with_large_window = |value_bytes| {
+        let mut batch = builder_with_zeros(1, value_bytes).finish();
+        let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
+        encoder.window_log(27).unwrap();
+        encoder.write_all(&batch.payload).unwrap();
+        batch.header.set_codec(Compression::Zstd);
+        Batch::from_parts(batch.header, encoder.finish().unwrap().into()).to_vec()
+    };
+    assert!(validate(&with_large_window(1000), &[], WorkClass::Inline).is_ok());
+
+    let sent = with_large_window(66 << 20);
+    assert_eq!(validate(&sent, &[], WorkClass::Large).unwrap_err(), ExceededLimit::Window(65 << 20).into());
+    assert!(validate(&sent, &[("max.message.bytes", "9000000")], WorkClass::Large).is_ok());
+}
+
+#[test]
+fn a_large_record_is_checked_as_a_small_one_is() {
+    let plain = builder_with_zeros(1, 3 << 20).finish();
+    let length = plain.payload.len();
+    // These bytes hold the lengths and the deltas before the value, and the header after it.
+    for position in (0..12).chain(length - ONE_HEADER.len()..length) {
+        for mask in [0x01, 0x02, 0x80] {
+            let mut records = plain.payload.to_vec();
+            records[position] ^= mask;
+            let is_accepted = |codec: Compression| {
+                let mut header = plain.header;
+                header.set_codec(codec);
+                let payload = codec.compress(records.clone(), &topic_settings(&[])).unwrap();
+                let sent = Batch::from_parts(header, payload.into()).to_vec();
+                validate(&sent, &[("max.message.bytes", "4000000")], WorkClass::Large).is_ok()
+            };
+            assert_eq!(is_accepted(Compression::Snappy), is_accepted(Compression::None), "{position} {mask}");
+        }
+    }
+}
+
+#[test]
+fn long_keys_are_compared_whole_however_their_records_are_read() {
+    let comparable_key = |last_byte, codec| {
+        let key = [vec![0; 3 << 20], vec![last_byte]].concat();
+        let batch = compress(builder_with(&[OwnedRecord { key: Some(key), value: None, timestamp: 0 }]), codec);
+        let mut records = batch.records(WorkClass::Large).unwrap();
+        records.next_record().unwrap().unwrap().comparable_key().unwrap().into_owned()
+    };
+    assert!(comparable_key(1, Compression::Snappy) == comparable_key(1, Compression::None));
+    assert!(comparable_key(1, Compression::Snappy) != comparable_key(2, Compression::Snappy));
+}
+
+#[test]
+fn large_records_survive_the_removal_of_others_under_every_codec() {
+    let record = |byte, timestamp| OwnedRecord { key: Some(vec![byte]), value: Some(vec![byte; 3 << 20]), timestamp };
+    let records = [record(1, 500), record(2, 7), record(3, 100_000)];
+    let mut dropped = RecordPositions::default();
+    dropped.insert(1);
+
+    for codec in Compression::ALL {
+        let batch = compress(builder_with(&records), codec);
+        let header = BatchHeader { base_timestamp: 500, ..batch.header };
+        let settings = topic_settings(&[("compression.zstd.level", "12")]);
+        let rewritten = batch.without_records(&dropped, header, &settings).unwrap();
+        assert!(records_of(&rewritten) == [records[0].clone(), records[2].clone()], "{codec:?}");
     }
 }
 
@@ -157,12 +240,12 @@ fn lz4_frames_may_have_any_block_size_and_checksums_but_no_linked_blocks() {
     let with_checks = FrameInfo::new().block_checksums(true).content_checksum(true).content_size(Some(content_bytes));
     for block_size in [BlockSize::Max64KB, BlockSize::Max256KB, BlockSize::Max4MB] {
         let sent = lz4_batch(with_checks.clone().block_size(block_size));
-        let stored = validate(&sent, &[], Blocking::Forbidden).unwrap();
+        let stored = validate(&sent, &[], WorkClass::Inline).unwrap();
         assert_eq!(records_of(&stored).len(), 3);
     }
 
     let linked = lz4_batch(FrameInfo::new().block_mode(BlockMode::Linked));
-    assert!(matches!(validate(&linked, &[], Blocking::Forbidden), Err(BatchError::Invalid(_))));
+    assert!(matches!(validate(&linked, &[], WorkClass::Inline), Err(BatchError::Invalid(_))));
 }
 
 #[test]
@@ -172,7 +255,7 @@ fn a_batch_with_a_correct_header_is_stored_without_a_copy() {
     let sent = builder.finish().to_vec();
 
     let rules = ValidationRules { topic: &topic_settings(&[]), now_ms: NOW_MS };
-    let stored = validate_batch(&sent, &rules, Blocking::Forbidden).unwrap().batch;
+    let stored = validate_batch(&sent, &rules, WorkClass::Inline).unwrap().batch;
     assert_eq!(stored.payload.as_ptr(), sent[HEADER_BYTES..].as_ptr());
 }
 
@@ -180,7 +263,7 @@ fn a_batch_with_a_correct_header_is_stored_without_a_copy() {
 fn the_limit_on_a_records_decompressed_size_applies_only_to_compressed_batches() {
     let is_accepted = |codec, value_bytes| {
         let sent = compress(builder_with_zeros(3, value_bytes), codec).to_vec();
-        validate(&sent, &[("max.decompressed.message.bytes", "1000")], Blocking::Forbidden).is_ok()
+        validate(&sent, &[("max.decompressed.message.bytes", "1000")], WorkClass::Inline).is_ok()
     };
     assert!(is_accepted(Compression::Gzip, 900));
     assert!(!is_accepted(Compression::Gzip, 1100));

@@ -6,7 +6,7 @@
 //! A reader advances `rest` past the number. It returns `None` if the number is incomplete or too long.
 
 pub(super) const MAX_VARINT_BYTES: usize = 5;
-const MAX_VARLONG_BYTES: usize = 10;
+pub(super) const MAX_VARLONG_BYTES: usize = 10;
 
 const CONTINUATION_BIT: u8 = 0x80;
 const VALUE_MASK: u8 = 0x7f;

@@ -5,9 +5,9 @@ use super::varint::{read_varint, read_varlong, varlong_size, write_varlong};
 use crate::protocol::Offset;
 
 /// The length that stands for a null key, value or header value.
-const NULL_LENGTH: i32 = -1;
+pub(super) const NULL_LENGTH: i32 = -1;
 /// A record starts with a byte of attributes, of which Kafka has defined none.
-const NO_ATTRIBUTES: u8 = 0;
+pub(super) const NO_ATTRIBUTES: u8 = 0;
 
 /// A record of a batch. Its offset and timestamp are relative to those in the batch's header.
 #[derive(Clone, Copy, Debug)]
@@ -49,11 +49,11 @@ impl<'a> Record<'a> {
 
     /// Returns the timestamp that a consumer sees.
     pub fn timestamp(&self, batch: &BatchHeader) -> i64 {
-        if batch.has_flag(BatchHeader::LOG_APPEND_TIME) {
-            batch.max_timestamp
-        } else {
-            batch.base_timestamp.wrapping_add(self.timestamp_delta)
-        }
+        batch.record_timestamp(self.timestamp_delta)
+    }
+
+    pub fn header_count(&self) -> i32 {
+        read_varint(&mut { self.headers }).unwrap_or(0)
     }
 
     /// Returns the name and the value of each header.

@@ -50,6 +50,8 @@ pub struct TopicSettings {
     pub max_message_bytes: usize,
     /// The limit on one record of a compressed batch, from `max.decompressed.message.bytes`.
     pub max_decompressed_record_bytes: usize,
+    /// The limit on all records of a compressed batch. It is the broker's, and no topic overrides it.
+    pub max_decompressed_batch_bytes: usize,
     /// Whether `message.timestamp.type` is `LogAppendTime`.
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
@@ -178,6 +180,7 @@ impl TopicSettings {
             zstd_level: as_i32("compression.zstd.level"),
             max_message_bytes: value("max.message.bytes").unsigned().unwrap_or_default(),
             max_decompressed_record_bytes: as_u32("max.decompressed.message.bytes") as usize,
+            max_decompressed_batch_bytes: layers.value("max.decompressed.batch.bytes").unsigned().unwrap_or(usize::MAX),
             log_append_time: value("message.timestamp.type").text() == "LogAppendTime",
             timestamp_before_max_ms: as_i64("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: as_i64("message.timestamp.after.max.ms"),

@@ -260,7 +260,7 @@ impl ShareFetch<'_> {
             OffsetReset::Latest => offsets.high_watermark,
             OffsetReset::ByDuration(duration_ms) => {
                 let timestamp = Time::now().wall_ms.saturating_sub(duration_ms).max(0);
-                let found = self.coordinator.services.pools.read.run(|| log.find_by_time(timestamp)).await?;
+                let found = log.search_by_time(timestamp).await?;
                 found.map_or(offsets.high_watermark, |found| found.offset)
             }
         };

@@ -128,7 +128,7 @@ fn batches_that_decompress_too_far_are_refused_under_every_codec() {
     // Two clients send the zstd batch, which needs the largest window.
     let [gzip, snappy, lz4, zstd] = decompression_bombs();
     let batches = [gzip, snappy, lz4, zstd.clone(), zstd];
-    assert_withstands(&["message.max.bytes=4000000"], |broker| {
+    assert_withstands(&["message.max.bytes=4000000", "max.decompressed.batch.bytes=67108864"], |broker| {
         run_clients_in_parallel(broker, batches.len(), |index, mut client| {
             assert_eq!(client.produce("t", 0, batches[index].clone()), Err(MESSAGE_TOO_LARGE), "batch {index}");
         });

@@ -1,5 +1,6 @@
 //! Compacts one log, in as many passes as its keys need. Each pass covers as many keys as fit into the `OffsetMap`.
 
+use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -233,8 +234,12 @@ enum BatchVisitError {
 }
 
 impl From<BatchError> for BatchVisitError {
-    fn from(_: BatchError) -> Self {
-        Self::MalformedRecords
+    fn from(error: BatchError) -> Self {
+        match error {
+            // The batch is sound, so it must not be repaired.
+            BatchError::DecompressedTooLarge(limit) => Self::Compaction(io::Error::other(limit).into()),
+            _ => Self::MalformedRecords,
+        }
     }
 }
 

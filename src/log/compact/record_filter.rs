@@ -12,7 +12,9 @@ use std::sync::Arc;
 use super::offset_map::OffsetMap;
 use crate::log::{AbortedTxn, LogKind};
 use crate::protocol::{Offset, ProducerId};
-use crate::record::{Batch, BatchBuilder, BatchError, BatchHeader, NO_TIMESTAMP, Record};
+use crate::record::{
+    Batch, BatchBuilder, BatchError, BatchHeader, NO_TIMESTAMP, RecordExcerpt, RecordPositions, WorkClass,
+};
 use crate::settings::TopicSettings;
 
 /// A set of transactions, each known by its producer. A producer has only one transaction at any point of the log.
@@ -25,8 +27,11 @@ pub enum BatchRetention {
     Delete,
     /// Only the header stays.
     RetainEmpty,
-    /// The records that stay are written under this header.
-    Rewrite(BatchHeader),
+    /// The records that are not dropped are written under a new header.
+    Rewrite {
+        header: BatchHeader,
+        dropped: RecordPositions,
+    },
 }
 
 /// Which of a batch's records stay, as far as its header tells.
@@ -43,6 +48,8 @@ struct RetainedRecords {
     has_tombstone: bool,
     first_timestamp: i64,
     max_timestamp: i64,
+    /// The other records of the batch.
+    dropped: RecordPositions,
 }
 
 /// The filter for one compaction pass. It has to see the batches in the order of their offsets.
@@ -117,17 +124,19 @@ impl RecordFilter {
         if header.last_offset() < first_dirty_offset || self.select_records(header) != RecordSelection::ByKey {
             return Ok(());
         }
-        batch.for_each_record(|record| {
-            let offset = record.offset(header);
-            let Some(key) = record.key else { return };
+        let mut records = batch.records(WorkClass::Large)?;
+        while let Some(record) = records.next_record()? {
+            let offset = record.head.offset(header);
             if !(first_dirty_offset..self.map_end).contains(&offset) {
-                return;
+                continue;
             }
-            let has_fitted = self.offset_map.put(key, offset);
+            let Some(key) = record.comparable_key() else { continue };
+            let has_fitted = self.offset_map.put(&key, offset);
             if !has_fitted {
                 self.map_end = offset;
             }
-        })
+        }
+        Ok(())
     }
 
     /// Returns what stays of the next batch.
@@ -139,7 +148,9 @@ impl RecordFilter {
                 let header = without_delete_horizon(&batch.header, NO_TIMESTAMP);
                 Ok(Some(BatchBuilder::with_header(header).finish()))
             }
-            BatchRetention::Rewrite(header) => self.rewrite(&batch, header).map(Some),
+            BatchRetention::Rewrite { header, dropped } => {
+                batch.without_records(&dropped, header, &self.settings).map(Some)
+            }
         }
     }
 
@@ -173,7 +184,10 @@ impl RecordFilter {
             None => {
                 let horizon_ms = self.new_delete_horizon_ms();
                 self.track_delete_horizon(horizon_ms);
-                BatchRetention::Rewrite(with_delete_horizon(header, horizon_ms))
+                BatchRetention::Rewrite {
+                    header: with_delete_horizon(header, horizon_ms),
+                    dropped: RecordPositions::default(),
+                }
             }
         }
     }
@@ -199,7 +213,8 @@ impl RecordFilter {
             Some(horizon_ms) => with_delete_horizon(header, horizon_ms),
             None => without_delete_horizon(header, retained.first_timestamp),
         };
-        Ok(BatchRetention::Rewrite(BatchHeader { max_timestamp: retained.max_timestamp, ..new_header }))
+        let header = BatchHeader { max_timestamp: retained.max_timestamp, ..new_header };
+        Ok(BatchRetention::Rewrite { header, dropped: retained.dropped })
     }
 
     /// Decides about a batch of which no record stays.
@@ -255,53 +270,47 @@ impl RecordFilter {
         next_abort.producer_id == header.producer_id && next_abort.first_offset <= header.base_offset
     }
 
-    fn should_retain_record(&self, record: &Record<'_>, header: &BatchHeader) -> bool {
-        let offset = record.offset(header);
-        if offset >= self.map_end || header.has_flag(BatchHeader::CONTROL) {
+    fn should_retain_record(&self, record: &RecordExcerpt<'_>, header: &BatchHeader) -> bool {
+        let offset = record.head.offset(header);
+        if offset >= self.map_end {
             return true;
         }
-        let is_tombstone = record.value.is_none();
+        let is_tombstone = record.head.value.is_none();
         if is_tombstone && header.delete_horizon().is_some_and(|horizon_ms| horizon_ms <= self.now_ms) {
             return false;
         }
-        let Some(key) = record.key else { return false };
-        self.offset_map.get(key).is_none_or(|last_offset| last_offset <= offset)
+        let Some(key) = record.comparable_key() else { return false };
+        self.offset_map.get(&key).is_none_or(|last_offset| last_offset <= offset)
     }
 
     /// Returns a summary of the records that stay, or `None` if none does.
     fn summarize_retained_records(&self, batch: &Batch<'_>) -> Result<Option<RetainedRecords>, BatchError> {
-        let mut summary = None;
-        batch.for_each_record(|record| {
+        let mut retained = RetainedRecords {
+            count: 0,
+            has_tombstone: false,
+            first_timestamp: NO_TIMESTAMP,
+            max_timestamp: NO_TIMESTAMP,
+            dropped: RecordPositions::default(),
+        };
+        let mut records = batch.records(WorkClass::Large)?;
+        for position in 0.. {
+            let Some(record) = records.next_record()? else { break };
             if !self.should_retain_record(&record, &batch.header) {
-                return;
+                retained.dropped.insert(position);
+                continue;
             }
-            let timestamp = record.timestamp(&batch.header);
-            let retained = summary.get_or_insert(RetainedRecords {
-                count: 0,
-                has_tombstone: false,
-                first_timestamp: timestamp,
-                max_timestamp: NO_TIMESTAMP,
-            });
+
+            let timestamp = record.head.timestamp(&batch.header);
+            if retained.count == 0 {
+                retained.first_timestamp = timestamp;
+            }
             retained.count += 1;
             retained.max_timestamp = retained.max_timestamp.max(timestamp);
-            if record.value.is_none() {
+            if record.head.value.is_none() {
                 retained.has_tombstone = true;
             }
-        })?;
-        Ok(summary)
-    }
-
-    /// Builds a batch of the records that stay, under `new_header`.
-    fn rewrite(&self, batch: &Batch<'_>, new_header: BatchHeader) -> Result<Batch<'static>, BatchError> {
-        let old_header = &batch.header;
-        let mut builder = BatchBuilder::with_header(new_header);
-        batch.for_each_record(|record| {
-            if self.should_retain_record(&record, old_header) {
-                let timestamp_delta = record.timestamp(old_header).wrapping_sub(new_header.base_timestamp);
-                builder.copy_record(Record { timestamp_delta, ..record });
-            }
-        })?;
-        builder.compress(old_header.codec()?, &self.settings)
+        }
+        Ok((retained.count > 0).then_some(retained))
     }
 }
 

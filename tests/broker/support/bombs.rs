@@ -1,30 +1,24 @@
 //! Small batches that decompress to a huge size. Each repeats one compressed chunk, so building it takes no time.
 
 use std::io::Write;
-use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{batch, length_prefixed};
+use super::{Codec, batch, length_prefixed, with_payload};
 
 const CHUNK_BYTES: usize = 64 << 10;
 const RECORD_BYTES: u32 = 64 << 20;
-
-// These are the codec ids in a batch's attributes.
-const GZIP: u8 = 1;
-const SNAPPY: u8 = 2;
-const LZ4: u8 = 3;
-const ZSTD: u8 = 4;
 
 /// Returns a batch for each of gzip, snappy, lz4 and zstd, in this order.
 ///
 /// The zstd batch decompresses to 256 MiB through a window of 128 MiB. The others decompress to 65 MiB.
 pub fn decompression_bombs() -> [Bytes; 4] {
+    let one_record = batch(&[""], None);
     [
-        compressed_batch(GZIP, &gzip_payload()),
-        compressed_batch(SNAPPY, &snappy_payload()),
-        compressed_batch(LZ4, &lz4_payload()),
-        compressed_batch(ZSTD, &zstd_payload()),
+        with_payload(&one_record, Codec::Gzip, &gzip_payload()),
+        with_payload(&one_record, Codec::Snappy, &snappy_payload()),
+        with_payload(&one_record, Codec::Lz4, &lz4_payload()),
+        with_payload(&one_record, Codec::Zstd, &zstd_payload()),
     ]
 }
 
@@ -98,21 +92,4 @@ fn four_byte_varint(value: u32) -> [u8; 4] {
     let zigzag = value << 1;
     let seven_bits = |shift: u32| (zigzag >> shift) as u8 & 0x7f;
     [seven_bits(0) | MORE_FOLLOWS, seven_bits(7) | MORE_FOLLOWS, seven_bits(14) | MORE_FOLLOWS, seven_bits(21)]
-}
-
-/// Puts the header of a batch with one record before `payload`, and sets the codec, the length and the CRC.
-fn compressed_batch(codec: u8, payload: &[u8]) -> Bytes {
-    const LENGTH_FIELD: Range<usize> = 8..12;
-    const CRC_FIELD: Range<usize> = 17..21;
-    const ATTRIBUTES_LOW_BYTE: usize = 22;
-    const HEADER_BYTES: usize = 61;
-
-    let mut bytes = [&batch(&[""], None)[..HEADER_BYTES], payload].concat();
-    bytes[ATTRIBUTES_LOW_BYTE] = codec;
-
-    let length = (bytes.len() - LENGTH_FIELD.end) as u32;
-    bytes[LENGTH_FIELD].copy_from_slice(&length.to_be_bytes());
-    let crc = crc32c::crc32c(&bytes[CRC_FIELD.end..]);
-    bytes[CRC_FIELD].copy_from_slice(&crc.to_be_bytes());
-    bytes.into()
 }

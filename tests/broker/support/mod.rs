@@ -1,6 +1,7 @@
 //! Brokers to test against, a client that sends raw requests, and helpers that several test files share.
 
 pub mod acls;
+mod batches;
 #[cfg(target_os = "linux")]
 mod bombs;
 mod client;
@@ -19,6 +20,7 @@ mod usage;
 
 use std::time::{Duration, Instant};
 
+pub use batches::{Codec, compress_batch, timed_batch, with_payload, zstd_records};
 #[cfg(target_os = "linux")]
 pub use bombs::decompression_bombs;
 pub use client::{Client, batch, text, values};
