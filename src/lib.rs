@@ -57,6 +57,8 @@ mod protocol;
 
 mod settings;
 
+mod memory;
+
 mod rate_limit;
 
 mod blocking;

@@ -23,6 +23,9 @@ pub struct NetworkSettings {
     pub per_ip_overrides: Vec<(String, usize)>,
     /// `None` means that idle connections stay open.
     pub idle_timeout: Option<Duration>,
+    /// A connection that makes no progress for this long is closed, if others wait for its memory.
+    #[expect(dead_code)]
+    pub stall_timeout: Duration,
     /// The number of connections that may wait to be accepted.
     pub backlog: i32,
     /// `None` leaves the size to the kernel.
@@ -53,6 +56,7 @@ impl NetworkSettings {
             max_connections_per_ip,
             per_ip_overrides,
             idle_timeout: layers.value("connections.max.idle.ms").unsigned().map(Duration::from_millis),
+            stall_timeout: layers.duration("connections.max.stall.ms"),
             backlog: layers.number("socket.listen.backlog.size"),
             send_buffer_bytes: bytes_if_positive("socket.send.buffer.bytes"),
             receive_buffer_bytes: bytes_if_positive("socket.receive.buffer.bytes"),

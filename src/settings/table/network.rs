@@ -21,6 +21,7 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.int("socket.receive.buffer.bytes").default("-1").min(-1).help("Each socket gets a receive buffer of this size. -1 lets the kernel tune the size."),
     Honoured.long("socket.connection.setup.timeout.ms").default("10000").min(1).help("A new connection has this long to finish its TLS handshake and its login."),
     Honoured.long("connections.max.idle.ms").default("600000").help("A connection is closed after it has been idle for this long. -1 means never."),
+    Honoured.int("connections.max.stall.ms").default("30000").min(1).help("A connection is closed if its client has sent or read nothing for this long while other requests wait for the memory that it holds."),
     Honoured.int("max.connections").default("2147483647").min(0).dynamic().help("At most this many connections may be open at once."),
     Honoured.int("max.connections.per.ip").default("2147483647").min(0).dynamic().help("At most this many connections from one IP address may be open at once."),
     Honoured.string("max.connections.per.ip.overrides").default("").dynamic().help("These host:count pairs replace max.connections.per.ip for the hosts that they name."),
