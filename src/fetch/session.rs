@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::sessions::SessionMemory;
 use crate::log::{Log, LogError, LogOffsetSnapshot, ReadPosition, Watch};
 use crate::protocol::{LeaderEpoch, Offset};
 use crate::topics::TopicRef;
@@ -64,6 +65,8 @@ pub struct FetchSession {
     pub(super) watch: Arc<Watch>,
     /// About how much memory the partitions take.
     pub(super) estimated_bytes: usize,
+    /// What the cache of sessions counts for this one. The session has it, since a request can outlive the cache's entry.
+    pub(super) cached_memory: Option<SessionMemory>,
     /// The version of the ACLs at the last read.
     acl_version: u64,
 }
@@ -78,6 +81,13 @@ fn estimated_partition_bytes(topic: &TopicRef) -> usize {
 }
 
 impl FetchSession {
+    /// Returns about how much memory the session takes that the cache of sessions does not count.
+    #[allow(dead_code)]
+    pub fn uncached_bytes(&self) -> usize {
+        let cached_bytes = self.cached_memory.as_ref().map_or(0, |memory| memory.bytes);
+        self.estimated_bytes.saturating_sub(cached_bytes)
+    }
+
     /// Adds a partition, or changes what is asked of it. Either way the partition becomes due.
     pub fn add_or_update_partition(&mut self, topic: &TopicRef, index: i32, requested: RequestedPartition) {
         let key = CachedPartitionKey { topic: topic.clone(), index };

@@ -36,12 +36,11 @@ struct FetchSessionEntry {
     /// Whether the session's requests name topics by id, rather than by name.
     uses_topic_ids: bool,
     last_used: Instant,
-    memory: SessionMemory,
 }
 
 /// One session's part of the memory that all sessions take. Dropping it takes that part out of the total.
-struct SessionMemory {
-    bytes: usize,
+pub(super) struct SessionMemory {
+    pub bytes: usize,
     total_bytes: Arc<AtomicUsize>,
 }
 
@@ -78,7 +77,7 @@ impl FetchSessions {
     }
 
     /// Returns an id for a new session, or `None` if there is no room. The caller keeps the session until `put_back`.
-    pub fn open(&self, session: &FetchSession, uses_topic_ids: bool) -> Option<i32> {
+    pub fn open(&self, session: &mut FetchSession, uses_topic_ids: bool) -> Option<i32> {
         let mut memory = SessionMemory { bytes: 0, total_bytes: self.total_bytes.clone() };
         let fits_in_memory = memory.resize(session.estimated_bytes);
         if !fits_in_memory || self.has_max_sessions() {
@@ -89,12 +88,12 @@ impl FetchSessions {
             }
         }
 
+        session.cached_memory = Some(memory);
         let entry = FetchSessionEntry {
             session: None,
             next_epoch: FIRST_INCREMENTAL_EPOCH,
             uses_topic_ids,
             last_used: Instant::now(),
-            memory,
         };
         loop {
             let id = fastrand::i32(1..);
@@ -123,9 +122,10 @@ impl FetchSessions {
 
     /// Keeps a session for its next request. A session that no longer fits in memory is dropped instead, which its
     /// client learns from that request.
-    pub fn put_back(&self, id: i32, session: FetchSession) {
+    pub fn put_back(&self, id: i32, mut session: FetchSession) {
         self.entries.remove_if_mut(&id, |_, entry| {
-            let fits_in_memory = entry.memory.resize(session.estimated_bytes);
+            let fits_in_memory =
+                session.cached_memory.as_mut().is_some_and(|memory| memory.resize(session.estimated_bytes));
             entry.session = Some(session);
             entry.last_used = Instant::now();
             !fits_in_memory
