@@ -17,7 +17,8 @@ use crate::topics::check_declared;
 #[must_use]
 pub struct Config {
     pub(crate) file: Option<PathBuf>,
-    /// Only the `kbroker` program fills this, since an embedded broker ignores the variables of its host process.
+    /// Only the `kbroker` program fills this, since an embedded broker takes no settings from the variables of its host
+    /// process. A reference such as `${env:NAME}` still reads one.
     pub(crate) environment: Vec<(OsString, OsString)>,
     /// Each override has the form `name=value`.
     pub(crate) overrides: Vec<String>,

@@ -55,6 +55,10 @@ fn read_super_users(layers: &Layers, notices: &mut Vec<String>) -> Result<BTreeS
         let Some((principal_type, name)) = principal.split_once(':') else {
             return Err(layers.error(SUPER_USERS, format!("has {principal:?}, which is not User:name.")));
         };
+        if name.replace(' ', "").contains(",User:") {
+            let problem = format!("has {principal:?}, which is one user; separate users with semicolons.");
+            notices.push(layers.notice(SUPER_USERS, problem));
+        }
         if principal_type == "User" {
             super_users.insert(name.to_owned());
         } else {

@@ -1,9 +1,13 @@
-//! Reads the topics that a TOML file declares in `[[topics]]`.
+//! Reads the topics that a TOML file declares in `[[topics]]`, and those that `KAFKA_CREATE_TOPICS` lists.
+
+use std::ffi::OsString;
 
 use super::error::{SettingOrigin, SettingsError};
+use super::input::images::{CREATE_TOPICS, CREATE_TOPICS_SEPARATOR, find_variable};
 use super::input::{ListEntry, RawSetting};
+use super::providers::ConfigProviders;
 use super::value::excerpt;
-use super::{Settings, TopicOverrides, topic};
+use super::{Settings, TopicOverrides, table, topic};
 
 const TOPICS_LIST: &str = "topics";
 
@@ -16,12 +20,29 @@ pub struct DeclaredTopic {
     /// With `None`, a new topic gets `num.partitions`, and an existing topic keeps its partitions.
     pub partitions: Option<i32>,
     pub config: TopicOverrides,
+    /// Whether a topic that exists already gets the declared partitions and settings.
+    pub updates_existing: bool,
 }
 
 impl Settings {
-    /// Reads and validates all entries of `[[topics]]`.
-    pub(super) fn read_declared_topics(&self) -> Result<Vec<DeclaredTopic>, SettingsError> {
-        self.layers.list_entries(TOPICS_LIST).map(|entry| self.read_declared_topic(entry)).collect()
+    /// Reads and validates all entries of `[[topics]]`, and then the entries of `KAFKA_CREATE_TOPICS`.
+    pub(super) fn read_declared_topics(
+        &self,
+        topics_to_create: &[ListEntry],
+    ) -> Result<Vec<DeclaredTopic>, SettingsError> {
+        let mut topics = Vec::new();
+        for entry in self.layers.list_entries(TOPICS_LIST) {
+            topics.push(self.read_declared_topic(entry)?);
+        }
+
+        // The variable only creates the topics that are missing, and a topic that is declared earlier is not.
+        for entry in topics_to_create {
+            let topic = DeclaredTopic { updates_existing: false, ..self.read_declared_topic(entry)? };
+            if !topics.iter().any(|earlier| earlier.name == topic.name) {
+                topics.push(topic);
+            }
+        }
+        Ok(topics)
     }
 
     fn read_declared_topic(&self, entry: &ListEntry) -> Result<DeclaredTopic, SettingsError> {
@@ -32,11 +53,14 @@ impl Settings {
             if field.name == "name" {
                 name = Some(field.text.clone());
             } else if field.name == "partitions" {
-                partitions = Some(parse_partition_count(field)?);
+                partitions = Some(parse_count(field)?);
             } else if let Some(setting_name) = field.name.strip_prefix("config.") {
                 // Each setting is first validated alone, so that an error points at its own line.
                 let single = TopicOverrides::from([(setting_name.to_owned(), field.text.clone())]);
-                topic::parse_overrides(&single).map_err(|error| field.origin.error(error.to_string()))?;
+                topic::parse_overrides(&single).map_err(|error| match table::topic_setting(setting_name) {
+                    Some(definition) if field.is_from_provider => field.invalid_value_error(&definition.valid_values()),
+                    _ => field.origin.error(error.to_string()),
+                })?;
                 config.extend(single);
             } else {
                 let advice = "it takes name, partitions and config. Other settings go above [[topics]].";
@@ -47,18 +71,63 @@ impl Settings {
         // This finds settings that are valid alone and contradict each other.
         self.resolve_topic(&config).map_err(|error| entry.origin.error(error.to_string()))?;
         let name = name.ok_or_else(|| entry.origin.error("a topic needs a name."))?;
-        Ok(DeclaredTopic { origin: entry.origin.clone(), name, partitions, config })
+        Ok(DeclaredTopic { origin: entry.origin.clone(), name, partitions, config, updates_existing: true })
     }
 }
 
-fn parse_partition_count(field: &RawSetting) -> Result<i32, SettingsError> {
+fn parse_count(field: &RawSetting) -> Result<i32, SettingsError> {
     match field.text.trim().parse() {
         Ok(count) if count > 0 => Ok(count),
-        _ => {
-            let problem = format!("partitions must be a whole number from 1, not {:?}.", excerpt(&field.text));
-            Err(field.origin.error(problem))
+        _ => Err(field.invalid_value_error("a whole number from 1")),
+    }
+}
+
+/// Converts each `name:partitions:replicas:cleanup.policy` of `KAFKA_CREATE_TOPICS` to an entry of `[[topics]]`.
+pub(super) fn read_create_topics(
+    variables: &[(OsString, OsString)],
+    providers: &ConfigProviders,
+    notices: &mut Vec<String>,
+) -> Result<Vec<ListEntry>, SettingsError> {
+    let Some(mut variable) = find_variable(variables, CREATE_TOPICS)? else {
+        return Ok(Vec::new());
+    };
+    providers.resolve(&mut variable, notices)?;
+
+    // The image's script is a shell script, so each character separates, and `$'\n'` stands for a line break.
+    let separators = find_variable(variables, CREATE_TOPICS_SEPARATOR)?.map_or(",".into(), |it| it.text);
+    let separators = separators.replace(r"$'\n'", "\n");
+    let items = variable.text.split(|c: char| separators.contains(c) || c == '\n').map(str::trim);
+    items.filter(|item| !item.is_empty()).map(|item| read_topic_to_create(item, &variable, notices)).collect()
+}
+
+fn read_topic_to_create(
+    item: &str,
+    variable: &RawSetting,
+    notices: &mut Vec<String>,
+) -> Result<ListEntry, SettingsError> {
+    const FIELDS: [&str; 4] = ["name", "partitions", "replicas", "config.cleanup.policy"];
+
+    let origin = &variable.origin;
+    let parts: Vec<_> = item.split(':').map(str::trim).collect();
+    if parts.len() > FIELDS.len() {
+        return Err(
+            origin.error("write each topic as name:partitions:replicas, with :cleanup.policy after it if needed.")
+        );
+    }
+
+    let mut fields = Vec::new();
+    for (name, text) in FIELDS.into_iter().zip(&parts).filter(|(_, text)| !text.is_empty()) {
+        let field = RawSetting { name: name.into(), text: text.to_string(), ..variable.clone() };
+        if name != "replicas" {
+            fields.push(field);
+        } else if parse_count(&field)? > 1 {
+            notices.push(format!(
+                "{origin}: the topic {:?} gets one replica, because there is one node.",
+                excerpt(parts[0])
+            ));
         }
     }
+    Ok(ListEntry { list: TOPICS_LIST.into(), origin: origin.clone(), fields })
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use super::definition::{ConfigType, Definition};
 use super::edit::{Edit, Overrides};
 use super::error::SettingOrigin;
 use super::layers::ParsedSetting;
+use super::providers::has_reference;
 use super::topic::MAX_VALUE_BYTES;
 use super::value::{InvalidValue, Value, excerpt};
 use super::{Settings, names, table};
@@ -43,6 +44,8 @@ pub enum AlterSettingsError {
     TooLong { name: &'static str, max_bytes: usize },
     #[error("{0} is not a list, so nothing can be appended to it or subtracted from it.")]
     NotAList(&'static str),
+    #[error("{0} has a reference to a provider, and those are resolved only at the start; give the value itself.")]
+    ProviderReference(&'static str),
     /// The message says what is wrong, such as a value that contradicts another setting.
     #[error("{0}")]
     Other(String),
@@ -73,7 +76,7 @@ impl Settings {
             let definition = writable_definition(name)?;
             let value = parse_with_size_limit(definition, text, MAX_VALUE_BYTES)?;
             let origin = SettingOrigin::Dynamic(scope);
-            parsed.push(ParsedSetting { name: name.to_owned(), definition, value, origin });
+            parsed.push(ParsedSetting { name: name.to_owned(), definition, value, origin, is_from_provider: false });
         }
 
         let locks_everyone_out =
@@ -157,6 +160,10 @@ pub(super) fn parse_with_size_limit(
     if text.len() > max_bytes {
         return Err(AlterSettingsError::TooLong { name: definition.name, max_bytes });
     }
+    // Resolving a client's reference would let the client read the broker's files and variables.
+    if has_reference(text) {
+        return Err(AlterSettingsError::ProviderReference(definition.name));
+    }
     Ok(Value::parse(definition, text)?)
 }
 
@@ -189,6 +196,7 @@ mod tests {
             ("retention.ms=1", "retention.ms is a topic setting"),
             ("log.retention.ms=0", "log.retention.ms must be at least 1"),
             ("max.connections=0", "max.connections=0 would let nobody in"),
+            ("cordoned.log.dirs=${env:HOME}", "cordoned.log.dirs has a reference to a provider"),
             ("message.max.bytes=x", "Invalid value x for configuration message.max.bytes"),
         ] {
             let error = load("log.retention.hours = 1", &[]).with_dynamic(&dynamic(text, "")).unwrap_err().to_string();

@@ -20,6 +20,12 @@ pub enum SettingOrigin {
 }
 
 impl SettingOrigin {
+    /// Returns the line of a file that holds the byte at `position` of the file's text.
+    pub(super) fn at_position(file_name: &str, text: &str, position: usize) -> Self {
+        let earlier_lines = text.bytes().take(position).filter(|byte| *byte == b'\n').count();
+        Self::File { name: file_name.to_owned(), line: earlier_lines + 1 }
+    }
+
     /// Returns an error that points at this place.
     pub fn error(&self, problem: impl Into<String>) -> SettingsError {
         SettingsError { origin: self.clone(), problem: problem.into() }
@@ -43,6 +49,6 @@ impl fmt::Display for SettingOrigin {
 #[derive(Debug, thiserror::Error)]
 #[error("{origin}: {problem}")]
 pub struct SettingsError {
-    origin: SettingOrigin,
+    pub(super) origin: SettingOrigin,
     pub(super) problem: String,
 }

@@ -7,9 +7,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use regex_lite::Regex;
+
 use super::definition::Definition;
 use super::error::{SettingOrigin, SettingsError};
-use super::input::{ListEntry, RawSetting};
+use super::input::{ListEntry, RawSetting, name_invisible_character};
+use super::providers::ConfigProviders;
 use super::table::ConfigSynonym;
 use super::value::{Value, excerpt};
 use super::{names, table};
@@ -22,11 +25,17 @@ pub struct ParsedSetting {
     pub definition: &'static Definition,
     pub value: Value,
     pub origin: SettingOrigin,
+    /// Whether a provider gave a part of the value. That part may be a secret, so no error quotes the value.
+    pub is_from_provider: bool,
 }
 
 impl ParsedSetting {
     /// Returns an error that points at this setting. `problem` is worded to follow the setting's name.
     pub fn error(&self, problem: impl fmt::Display) -> SettingsError {
+        // No problem quotes the value of a sensitive setting in the first place.
+        if self.is_from_provider && !self.definition.is_sensitive() {
+            return self.origin.error(format!("{} {}", self.name, hide_quotations(&problem.to_string())));
+        }
         self.origin.error(format!("{} {problem}", self.name))
     }
 
@@ -34,6 +43,12 @@ impl ParsedSetting {
     pub fn notice(&self, problem: impl fmt::Display) -> String {
         self.error(problem).to_string()
     }
+}
+
+/// Replaces what a problem quotes from a value.
+fn hide_quotations(problem: &str) -> String {
+    let quotation = Regex::new(r#""(?:\\.|[^"\\])*""#).expect("the pattern is valid");
+    quotation.replace_all(problem, "text from its provider").into_owned()
 }
 
 /// Everything that the user has set.
@@ -44,13 +59,16 @@ pub struct Layers {
     /// The settings changed at run time: first the broker's own, then the cluster defaults. Of a group of synonyms,
     /// only the first name can be dynamic.
     dynamic_settings: Vec<ParsedSetting>,
-    /// The `[[topics]]` and `[[users]]` of a TOML file.
+    /// The `[[topics]]` and `[[users]]` of a TOML file, and the users of Bitnami's variables.
     list_entries: Vec<ListEntry>,
 }
 
 impl Layers {
     /// Validates a static layer and puts it on top. Adds a notice for each setting that now loses to a synonym.
     pub fn push(&mut self, layer: Vec<RawSetting>, notices: &mut Vec<String>) -> Result<(), SettingsError> {
+        for setting in &layer {
+            notices.extend(invisible_character_notice(setting));
+        }
         let mut layer = parse_layer(layer)?;
         for synonyms in table::SYNONYMS {
             self.remove_overridden_synonyms(synonyms, &layer, notices);
@@ -82,16 +100,26 @@ impl Layers {
         }
     }
 
-    /// Stores the entries of a TOML file's lists. Fails for a list other than `[[topics]]` and `[[users]]`.
-    pub fn set_list_entries(&mut self, entries: Vec<ListEntry>) -> Result<(), SettingsError> {
-        for entry in &entries {
+    /// Stores entries of lists, with their references resolved. Fails for a list other than `[[topics]]` and
+    /// `[[users]]`.
+    pub fn add_list_entries(
+        &mut self,
+        entries: Vec<ListEntry>,
+        providers: &ConfigProviders,
+        notices: &mut Vec<String>,
+    ) -> Result<(), SettingsError> {
+        for mut entry in entries {
             if !matches!(entry.list.as_str(), "topics" | "users") {
                 let list = excerpt(&entry.list);
                 let problem = format!("there is no list [[{list}]]; there are [[topics]] and [[users]].");
                 return Err(entry.origin.error(problem));
             }
+            for field in &mut entry.fields {
+                providers.resolve(field, notices)?;
+                notices.extend(invisible_character_notice(field));
+            }
+            self.list_entries.push(entry);
         }
-        self.list_entries = entries;
         Ok(())
     }
 
@@ -206,22 +234,30 @@ impl fmt::Debug for Layers {
     }
 }
 
+/// Returns a notice if the value is not what it looks like.
+fn invisible_character_notice(setting: &RawSetting) -> Option<String> {
+    let character = name_invisible_character(setting.text.trim())?;
+    Some(format!("{}: the value of {} has {character}.", setting.origin, setting.name.escape_debug()))
+}
+
 /// Parses the settings of one layer. Fails for an unknown name, a name that occurs twice, or an invalid value.
 fn parse_layer(layer: Vec<RawSetting>) -> Result<BTreeMap<String, ParsedSetting>, SettingsError> {
     let mut parsed = BTreeMap::<String, ParsedSetting>::new();
-    for RawSetting { name, text, origin } in layer {
+    for setting in layer {
+        let RawSetting { name, text, origin, is_from_provider } = setting.clone();
         let Some(definition) = names::find_definition(&name) else {
-            return Err(origin.error(names::explain_unknown(&name)));
+            let is_from_file = matches!(origin, SettingOrigin::File { .. });
+            let explain = if is_from_file { names::explain_unknown_in_table } else { names::explain_unknown };
+            return Err(origin.error(explain(&name)));
         };
         if let Some(earlier) = parsed.get(&name) {
             return Err(origin.error(format!("{name} is already set at {}; keep one of the two.", earlier.origin)));
         }
         // Any text is a valid password, so this error never quotes a password.
         let Ok(value) = Value::parse(definition, &text) else {
-            let valid_values = definition.valid_values();
-            return Err(origin.error(format!("{name} must be {valid_values}, not {:?}.", excerpt(&text))));
+            return Err(setting.invalid_value_error(&definition.valid_values()));
         };
-        parsed.insert(name.clone(), ParsedSetting { name, definition, value, origin });
+        parsed.insert(name.clone(), ParsedSetting { name, definition, value, origin, is_from_provider });
     }
     Ok(parsed)
 }

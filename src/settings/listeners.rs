@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::error::SettingsError;
+use super::input::RawSetting;
 use super::layers::Layers;
 use super::value::split_items;
 
 const LISTENERS: &str = "listeners";
 const ADVERTISED_LISTENERS: &str = "advertised.listeners";
+const DEFAULT_HOST: &str = "listener.default.host";
+const DEFAULT_PORT: u16 = 9092;
 const PROTOCOL_MAP: &str = "listener.security.protocol.map";
 const SECURITY_PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
@@ -81,6 +84,37 @@ impl ListenerSettings {
 /// Removes the brackets around an IPv6 address, and returns any other host unchanged.
 pub fn strip_brackets(host: &str) -> &str {
     host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host)
+}
+
+/// If the user has not set `listeners`, sets it to the names and ports of the advertised listeners on the default host.
+pub fn derive_if_unset(layers: &mut Layers, notices: &mut Vec<String>) -> Result<(), SettingsError> {
+    // Docker Compose passes an empty value for a variable that is not set.
+    if layers.get(LISTENERS).is_some_and(|setting| !setting.value.is_empty()) {
+        return Ok(());
+    }
+    let advertised = parse_listener_list(layers, ADVERTISED_LISTENERS)?;
+    if advertised.is_empty() && layers.get(DEFAULT_HOST).is_none() {
+        return Ok(());
+    }
+
+    let host = layers.value(DEFAULT_HOST).to_string();
+    let default_entry = format!("PLAINTEXT://{host}:{DEFAULT_PORT}");
+    if ListenerSettings::parse(&default_entry).is_none() {
+        return Err(layers.error(DEFAULT_HOST, "must be a host name, an IP address, or empty for every interface."));
+    }
+    if advertised.is_empty() {
+        return layers
+            .push(vec![RawSetting::new(LISTENERS, default_entry, layers.origin(DEFAULT_HOST).clone())], notices);
+    }
+
+    let mut entries = Vec::new();
+    for listener in advertised {
+        // An advertised port 0 stands for the listener's own port, so it does not choose one.
+        let port = if listener.port == 0 { DEFAULT_PORT } else { listener.port };
+        entries.push(format!("{}://{host}:{port}", listener.name));
+    }
+    let origin = layers.origin(ADVERTISED_LISTENERS).clone();
+    layers.push(vec![RawSetting::new(LISTENERS, entries.join(","), origin)], notices)
 }
 
 /// Returns the listeners to open for clients. There is at least one.
@@ -216,6 +250,14 @@ mod tests {
     }
 
     #[test]
+    fn without_listeners_the_advertised_names_and_ports_are_opened_on_loopback() {
+        let settings = load(MAP, &["advertised.listeners=A://kafka:1,B://[2001:db8::1]:2"]);
+        let opened: Vec<_> =
+            settings.listeners.iter().map(|it| (it.name.as_str(), it.host.as_deref(), it.port)).collect();
+        assert_eq!(opened, [("A", Some("localhost"), 1), ("B", Some("localhost"), 2)]);
+    }
+
+    #[test]
     fn a_port_is_shared_only_if_it_is_zero_or_the_families_differ() {
         load(MAP, &["listeners=A://:0,B://:0"]);
         load(MAP, &["listeners=A://127.0.0.1:1,B://[::1]:1"]);
@@ -239,7 +281,10 @@ mod tests {
             ("listeners = 'INSIDE://:1'", "add INSIDE:PLAINTEXT to"),
             ("listener.security.protocol.map = 'PLAINTEXT:TLS'", "is not NAME:PROTOCOL"),
             ("listener.security.protocol.map = 'PLAINTEXT:SSL,PLAINTEXT:PLAINTEXT'", "names PLAINTEXT twice"),
-            ("advertised.listeners = 'OTHER://a:1'", "names OTHER, which is not in listeners"),
+            ("advertised.listeners = 'B://a:1'\nlisteners = 'PLAINTEXT://:1'", "names B, which is not in listeners"),
+            ("advertised.listeners = 'OTHER://a:1'", "add OTHER:PLAINTEXT to"),
+            ("advertised.listeners = 'PLAINTEXT://a:1,SSL://b:1'", "has port 1 twice"),
+            ("listener.default.host = 'a,b'", "must be a host name"),
             ("advertised.listeners = 'PLAINTEXT://0.0.0.0:1'", "no client can connect to"),
         ] {
             let error = load_error(text);

@@ -1,13 +1,15 @@
 //! The broker's settings, under Kafka's names.
 //!
 //! One table (`table`) defines every setting. Loading, DescribeConfigs and the reference page all derive from that
-//! table. A setting is loaded in three steps:
+//! table. A setting is loaded in four steps:
 //!
 //! 1. `input` reads a file, the environment or the command line into names with unparsed text.
-//! 2. `layers` validates the text and stacks the sources, so that a later source wins over an earlier one.
-//! 3. [`Settings`] and [`TopicSettings`] copy the winning values into typed fields, which the rest of the broker reads.
+//! 2. `providers` replaces the references in that text, such as `${env:PASSWORD}`.
+//! 3. `layers` validates the text and stacks the sources, so that a later source wins over an earlier one.
+//! 4. [`Settings`] and [`TopicSettings`] copy the winning values into typed fields, which the rest of the broker reads.
 //!
-//! This module does no I/O: the caller passes in the file's bytes and the environment.
+//! The caller passes in the file's bytes and the environment. Loading reads only what these refer to: the files and
+//! variables of providers, a JAAS file, and the images' password files. A dynamic change reads nothing.
 
 mod authorizer;
 mod broker;
@@ -28,6 +30,7 @@ mod listeners;
 mod names;
 mod network;
 mod portable;
+mod providers;
 #[cfg(test)]
 mod reference;
 mod security;
@@ -61,6 +64,10 @@ pub use share::{OffsetReset, ShareSettings};
 pub use topic::{CompressionType, Durability, TopicOverrides, TopicSettingError, TopicSettings};
 pub use transactions::TransactionSettings;
 
+use input::{RawSetting, SettingsFile};
+use layers::Layers;
+use providers::{ConfigProviders, has_reference};
+
 /// The unparsed sources of the static settings. Each field wins over the fields above it.
 #[derive(Clone, Default)]
 pub struct Sources {
@@ -75,23 +82,47 @@ pub struct Sources {
 impl Settings {
     /// Parses and validates the sources. Problems that do not stop the start end up in [`Settings::notices`].
     pub fn load(sources: &Sources) -> Result<Self, SettingsError> {
-        let mut layers = layers::Layers::default();
         let mut notices = Vec::new();
-
-        if let Some((name, bytes)) = &sources.file {
-            let file = input::read_file(name, bytes, &mut notices)?;
-            layers.push(file.settings, &mut notices)?;
-            layers.set_list_entries(file.list_entries)?;
-        }
+        let file = match &sources.file {
+            Some((name, bytes)) => input::read_file(name, bytes, &mut notices)?,
+            None => SettingsFile::default(),
+        };
         let environment = input::read_environment(&sources.environment, &mut notices)?;
-        layers.push(environment, &mut notices)?;
         let overrides = input::read_overrides(&sources.overrides)?;
-        layers.push(overrides, &mut notices)?;
+
+        let raw_layers = [file.settings, environment, overrides];
+        let providers = ConfigProviders::new(raw_layers.iter().flatten(), &mut notices);
+        let mut layers = resolve_and_stack(&raw_layers, &providers, &mut notices)?;
+        layers.add_list_entries(file.list_entries, &providers, &mut notices)?;
+        listeners::derive_if_unset(&mut layers, &mut notices)?;
+        security::add_image_logins(&mut layers, &sources.environment, &providers, &mut notices)?;
+        let topics_to_create = declared::read_create_topics(&sources.environment, &providers, &mut notices)?;
 
         let mut settings = Self::from_layers(layers, notices)?;
-        settings.declared_topics = settings.read_declared_topics()?;
+        settings.declared_topics = settings.read_declared_topics(&topics_to_create)?;
         Ok(settings)
     }
+}
+
+/// Resolves the references in each source's settings, and puts each source on top of the one before it.
+fn resolve_and_stack(
+    raw_layers: &[Vec<RawSetting>],
+    providers: &ConfigProviders,
+    notices: &mut Vec<String>,
+) -> Result<Layers, SettingsError> {
+    let mut layers = Layers::default();
+    for (index, raw_layer) in raw_layers.iter().enumerate() {
+        // A user can replace a reference that cannot be resolved here, without editing the file that has it.
+        let is_replaced = |name: &str| raw_layers[index + 1..].iter().flatten().any(|later| later.name == name);
+        let mut layer = raw_layer.clone();
+        layer.retain(|setting| !(has_reference(&setting.text) && is_replaced(&setting.name)));
+
+        for setting in &mut layer {
+            providers.resolve(setting, notices)?;
+        }
+        layers.push(layer, notices)?;
+    }
+    Ok(layers)
 }
 
 /// Helpers for the tests of this module. They present `text` as the content of a file named `f`.
@@ -141,6 +172,20 @@ mod tests {
             .filter(|comment| comment.contains(" = ") || comment.starts_with("[["))
             .collect();
         assert_eq!(load(&suggestions.join("\n"), &[]).listeners.len(), 2);
+    }
+
+    #[test]
+    fn the_image_listens_on_every_interface_at_the_advertised_ports() {
+        let container = include_str!("../../config/container.toml");
+        for (overrides, name, port) in [
+            (&[][..], "PLAINTEXT", 9092),
+            (&["advertised.listeners="], "PLAINTEXT", 9092),
+            (&["advertised.listeners=IN://kafka:29092", "listener.security.protocol.map=IN:PLAINTEXT"], "IN", 29092),
+        ] {
+            let settings = load(container, overrides);
+            let [listener] = &settings.listeners[..] else { panic!("{settings:?}") };
+            assert_eq!((listener.name.as_str(), listener.host.as_deref(), listener.port), (name, None, port));
+        }
     }
 
     #[test]

@@ -19,11 +19,12 @@ const NOT_PORTABLE: [&str; 5] = [
     "log.cleaner.io.buffer.load.factor",
 ];
 /// The export chooses the values of these settings itself.
-const WRITTEN_BY_EXPORT: [&str; 7] = [
+const WRITTEN_BY_EXPORT: [&str; 8] = [
     "log.dirs",
     "node.id",
     "cluster.id",
     "listeners",
+    "listener.default.host",
     "advertised.listeners",
     "listener.security.protocol.map",
     "controller.listener.names",

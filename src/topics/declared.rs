@@ -41,7 +41,7 @@ impl Topics {
         check_declared(declarations)?;
         self.create_missing(declarations)?;
 
-        for declared in declarations {
+        for declared in declarations.iter().filter(|declared| declared.updates_existing) {
             let Ok(topic) = self.get_by_name(&declared.name) else { continue };
             if let Err(error) = self.update_to_declared(&topic, declared) {
                 tolerate_storage_error(declared, error)?;

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 
-use super::{RawSetting, lenient};
+use super::{RawSetting, images, lenient, properties};
 use crate::settings::error::{SettingOrigin, SettingsError};
 use crate::settings::names;
 use crate::settings::value::Value;
@@ -14,11 +14,12 @@ const BITNAMI_PREFIX: &str = "KAFKA_CFG_";
 /// Returns the known settings among the variables. If both prefixes set one setting, Bitnami's prefix wins.
 pub fn read(variables: &[(OsString, OsString)], notices: &mut Vec<String>) -> Result<Vec<RawSetting>, SettingsError> {
     // A later variable replaces an earlier one, so Bitnami's variables are sorted last.
-    let mut variables: Vec<_> = variables.iter().map(|(variable, value)| (variable.to_string_lossy(), value)).collect();
-    variables.sort_by_cached_key(|(variable, _)| (variable.starts_with(BITNAMI_PREFIX), variable.clone()));
+    let mut sorted: Vec<_> = variables.iter().map(|(variable, value)| (variable.to_string_lossy(), value)).collect();
+    sorted.retain(|(variable, _)| !images::is_image_variable(variable));
+    sorted.sort_by_cached_key(|(variable, _)| (variable.starts_with(BITNAMI_PREFIX), variable.clone()));
 
     let mut settings = Vec::new();
-    for (variable, value) in variables {
+    for (variable, value) in sorted {
         let Some(name) = setting_name(&variable) else {
             continue;
         };
@@ -34,13 +35,16 @@ pub fn read(variables: &[(OsString, OsString)], notices: &mut Vec<String>) -> Re
         let Some(text) = value.to_str() else {
             return Err(origin.error(format!("{name} must be UTF-8 text.")));
         };
+        let text = properties::read_pasted_value(text, &origin)?;
 
         // Docker Compose passes an empty value for `${UNSET}`.
-        let counts_as_unset = text.is_empty() && Value::parse(definition, text).is_err();
+        let counts_as_unset = text.is_empty() && Value::parse(definition, &text).is_err();
         if !counts_as_unset {
-            lenient::add_or_replace(RawSetting { name, text: text.to_owned(), origin }, &mut settings, notices);
+            lenient::add_or_replace(RawSetting::new(name, text, origin), &mut settings, notices);
         }
     }
+
+    images::add_secret_files(variables, &mut settings, notices)?;
     Ok(settings)
 }
 
@@ -59,7 +63,7 @@ fn setting_name(variable: &str) -> Option<String> {
 
 /// Returns whether the variable is meant for the JVM, Kafka's start scripts or an image's entry point.
 fn is_for_jvm_or_scripts(name: &str) -> bool {
-    const NAMES: [&str; 6] = ["version", "home", "debug", "opts", "data", "secrets"];
+    const NAMES: [&str; 5] = ["version", "home", "debug", "data", "secrets"];
     const PREFIXES: [&str; 4] = ["jmx.", "log4j.", "tools.log4j.", "gc.log."];
     NAMES.contains(&name) || name.ends_with(".opts") || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
@@ -142,6 +146,30 @@ mod tests {
     fn an_empty_value_is_unset_unless_the_setting_takes_it() {
         let (settings, _) = parse("KAFKA_NODE_ID= KAFKA_BROKER_RACK=");
         assert_eq!(settings, ["$KAFKA_BROKER_RACK broker.rack="]);
+    }
+
+    #[test]
+    fn a_value_is_read_as_if_pasted_into_a_properties_file() {
+        for (value, expected) in [
+            ("a required \\\n  b=\"c\" \\\r\n  d=e;\n", "a required b=\"c\" d=e;"),
+            (r"RULE:^CN=(\\w+)/$1/", r"RULE:^CN=(\w+)/$1/"),
+            (r"caf\u00e9\n\:", "café\n:"),
+            ("-----BEGIN\nabc\n-----END\n", "-----BEGIN\nabc\n-----END"),
+        ] {
+            let settings = read(&[("KAFKA_SSL_KEYSTORE_KEY".into(), value.into())], &mut Vec::new()).unwrap();
+            assert_eq!(settings[0].text, expected);
+        }
+    }
+
+    #[test]
+    fn a_file_name_is_in_the_secrets_directory_and_wins_when_it_does_in_the_images() {
+        let both = "KAFKA_SSL_KEYSTORE_FILENAME=a.p12 KAFKA_SSL_KEYSTORE_LOCATION=/b.p12";
+        let (settings, notices) = parse(both);
+        assert_eq!(settings, ["$KAFKA_SSL_KEYSTORE_LOCATION ssl.keystore.location=/b.p12"]);
+        assert_eq!(notices.len(), 1);
+
+        let (settings, _) = parse(&format!("{both} KAFKA_ADVERTISED_LISTENERS=SASL_SSL://a:1"));
+        assert_eq!(settings[1..], ["$KAFKA_SSL_KEYSTORE_FILENAME ssl.keystore.location=/etc/kafka/secrets/a.p12"]);
     }
 
     #[test]

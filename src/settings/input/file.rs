@@ -1,11 +1,8 @@
-//! Detects the encoding and the format of a settings file, and passes the text to the reader for that format.
+//! Finds out the format of a settings file, and passes the text to the reader for that format.
 
-use std::borrow::Cow;
-
+use super::text::decode;
 use super::{SettingsFile, properties, toml};
-use crate::settings::error::{SettingOrigin, SettingsError};
-
-const UTF8_BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+use crate::settings::error::SettingsError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum FileFormat {
@@ -15,42 +12,14 @@ enum FileFormat {
 
 /// Reads a TOML or properties file. `name` helps to choose the format, and appears in messages.
 pub fn read(name: &str, bytes: &[u8], notices: &mut Vec<String>) -> Result<SettingsFile, SettingsError> {
-    // `decode` drops a byte-order mark, and switches to UTF-16 if the mark says so.
-    let (mut text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    if text.contains('\0') {
-        let problem = "this has zero bytes, as UTF-32 or UTF-16 without a byte-order mark does";
-        return Err(encoding_error(name, &text, '\0', problem));
-    }
-
-    let format = FileFormat::from_name(name).unwrap_or_else(|| FileFormat::from_content(&text));
-    if is_malformed {
-        let may_be_latin1 = format == FileFormat::Properties && encoding == encoding_rs::UTF_8;
-        if !may_be_latin1 {
-            let problem = format!("this is not valid {}", encoding.name());
-            return Err(encoding_error(name, &text, char::REPLACEMENT_CHARACTER, &problem));
-        }
-        text = decode_latin1(bytes);
-    }
-
-    match format {
+    let text = decode(name, bytes)?;
+    match FileFormat::from_name(name).unwrap_or_else(|| FileFormat::from_content(&text)) {
         FileFormat::Toml => toml::read(name, &text),
         FileFormat::Properties => {
             let settings = properties::read(name, &text, notices)?;
             Ok(SettingsFile { settings, list_entries: Vec::new() })
         }
     }
-}
-
-/// Returns an error that points at the first line of `text` that contains `bad_char`.
-fn encoding_error(file_name: &str, text: &str, bad_char: char, problem: &str) -> SettingsError {
-    let line_index = text.split('\n').position(|line| line.contains(bad_char)).unwrap_or_default();
-    let origin = SettingOrigin::File { name: file_name.to_owned(), line: line_index + 1 };
-    origin.error(format!("{problem}; save the file as UTF-8."))
-}
-
-/// Decodes ISO-8859-1, which is Java's encoding for properties files.
-fn decode_latin1(bytes: &[u8]) -> Cow<'_, str> {
-    encoding_rs::mem::decode_latin1(bytes.strip_prefix(UTF8_BYTE_ORDER_MARK).unwrap_or(bytes))
 }
 
 impl FileFormat {
@@ -116,15 +85,25 @@ mod tests {
     }
 
     #[test]
-    fn only_properties_may_be_latin1() {
-        assert_eq!(outcome("f", b"log.dir=\xe9"), "f:1 log.dir=é");
-        assert_eq!(outcome("f", b"\nlog.dir='\xe9'"), "f:2: this is not valid UTF-8; save the file as UTF-8.");
+    fn a_bad_byte_in_a_comment_changes_nothing() {
+        for text in ["log.dir=é", "log.dir = 'é'"] {
+            assert_eq!(outcome("f", &[b"# caf\xe9\n", text.as_bytes()].concat()), "f:2 log.dir=é");
+        }
+    }
+
+    #[test]
+    fn a_bad_byte_in_a_name_or_a_value_is_named_with_its_line_and_the_cure() {
+        for bytes in [&b"\nlog.dir=\xe9"[..], b"\rlog.d\xe9r=a", b"log.dir=a\\\n #\xe9", b"# \xe9\nlog.dir='\xe9'"] {
+            let error = outcome("f", bytes);
+            assert!(error.starts_with("f:2: this line has a byte that is not UTF-8; save the file as"), "{error}");
+            assert!(error.contains(r"\u00e9"), "{error}");
+        }
     }
 
     #[test]
     fn utf16_without_a_mark_or_cut_short_is_named() {
         assert!(outcome("f", &utf16("log.dir=a", u16::to_le_bytes)).contains("UTF-16 without a byte-order mark"));
-        assert!(outcome("f.properties", b"\xff\xfea\0b").contains("not valid UTF-16LE"));
+        assert!(outcome("f.properties", b"\xff\xfea\0b").contains("save the file as UTF-8"));
     }
 
     proptest::proptest! {

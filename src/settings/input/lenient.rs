@@ -9,7 +9,7 @@ use crate::settings::names;
 
 /// Adds a known setting to `settings`, in place of an earlier setting with the same name.
 pub fn add_or_replace(setting: RawSetting, settings: &mut Vec<RawSetting>, notices: &mut Vec<String>) {
-    let RawSetting { name, text, origin } = &setting;
+    let RawSetting { name, text, origin, .. } = &setting;
 
     if let Some(index) = settings.iter().position(|earlier| earlier.name == *name) {
         let replaced = settings.remove(index);
@@ -34,6 +34,9 @@ pub fn add_or_replace(setting: RawSetting, settings: &mut Vec<RawSetting>, notic
 pub fn unknown_name_notice(origin: &SettingOrigin, name: &str) -> String {
     match advice_for_removed_setting(name) {
         Some(advice) => format!("{origin}: {} is ignored, as it is by Kafka 4; {advice}.", name.escape_debug()),
+        None if name == "client.listener.name" => {
+            format!("{origin}: this is ignored, because the users can log in on every SASL listener.")
+        }
         None => format!("{origin}: {} It is ignored.", names::explain_unknown(name)),
     }
 }

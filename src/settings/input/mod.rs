@@ -6,12 +6,16 @@
 
 mod environment;
 mod file;
+pub mod images;
 mod lenient;
 mod properties;
+mod text;
 mod toml;
 
 pub use environment::read as read_environment;
 pub use file::read as read_file;
+pub use properties::read_all as read_all_properties;
+pub use text::{BAD_BYTE, name_invisible_character, read_single_value, read_text};
 
 use super::error::{SettingOrigin, SettingsError};
 use super::value::excerpt;
@@ -22,6 +26,21 @@ pub struct RawSetting {
     pub name: String,
     pub text: String,
     pub origin: SettingOrigin,
+    /// Whether a provider gave a part of the text. That part may be a secret, so no error quotes the text.
+    pub is_from_provider: bool,
+}
+
+impl RawSetting {
+    pub fn new(name: impl Into<String>, text: impl Into<String>, origin: SettingOrigin) -> Self {
+        Self { name: name.into(), text: text.into(), origin, is_from_provider: false }
+    }
+
+    /// Returns the error for a text that is not among the `valid_values`.
+    pub fn invalid_value_error(&self, valid_values: &str) -> SettingsError {
+        let shown =
+            if self.is_from_provider { "what its provider gives".into() } else { format!("{:?}", excerpt(&self.text)) };
+        self.origin.error(format!("{} must be {valid_values}, not {shown}.", self.name))
+    }
 }
 
 /// One table in a TOML list of tables, such as one user of `[[users]]`.
@@ -34,6 +53,7 @@ pub struct ListEntry {
 }
 
 /// The content of a settings file.
+#[derive(Default)]
 pub struct SettingsFile {
     /// The broker settings, in the order of their lines.
     pub settings: Vec<RawSetting>,
@@ -52,7 +72,7 @@ pub fn read_overrides(arguments: &[String]) -> Result<Vec<RawSetting>, SettingsE
         };
         let name = name.trim();
         settings.retain(|earlier| earlier.name != name);
-        settings.push(RawSetting { name: name.to_owned(), text: text.to_owned(), origin: SettingOrigin::Override });
+        settings.push(RawSetting::new(name, text, SettingOrigin::Override));
     }
     Ok(settings)
 }

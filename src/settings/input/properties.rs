@@ -2,6 +2,7 @@
 
 use std::str::Chars;
 
+use super::text::{BAD_BYTE, bad_byte_error};
 use super::{RawSetting, lenient};
 use crate::settings::error::{SettingOrigin, SettingsError};
 use crate::settings::names;
@@ -16,28 +17,58 @@ struct LogicalLine {
     /// The number of the first line in the file, counted from 1.
     number: usize,
     text: String,
+    /// The number of the first of the joined lines that has a bad byte.
+    line_with_bad_byte: Option<usize>,
 }
 
 /// Returns the known settings of a file. Of several lines with one name, the last counts.
 pub fn read(file_name: &str, content: &str, notices: &mut Vec<String>) -> Result<Vec<RawSetting>, SettingsError> {
     let mut settings = Vec::new();
-    for line in logical_lines(content) {
-        let origin = SettingOrigin::File { name: file_name.to_owned(), line: line.number };
-        let bad_escape =
-            || origin.error(r"\u must be followed by a character's four hex digits; write a backslash as \\.");
-        let (escaped_name, escaped_text) = split_name_and_value(&line.text);
-        let name = unescape(escaped_name).ok_or_else(bad_escape)?;
-        let text = unescape(escaped_text).ok_or_else(bad_escape)?;
-
-        if names::find_definition(&name).is_some() {
-            lenient::add_or_replace(RawSetting { name, text, origin }, &mut settings, notices);
-        } else if is_name_safe_to_show(&name, &text) {
-            notices.push(lenient::unknown_name_notice(&origin, &name));
+    for property in read_all(file_name, content)? {
+        let RawSetting { name, text, origin, .. } = &property;
+        if names::find_definition(name).is_some() {
+            lenient::add_or_replace(property, &mut settings, notices);
+        } else if is_name_safe_to_show(name, text) {
+            notices.push(lenient::unknown_name_notice(origin, name));
         } else {
             notices.push(format!(r"{origin}: this is no setting and is ignored; does the line above lack a final \?"));
         }
     }
     Ok(settings)
+}
+
+/// Returns every name of a file with its value, in the order of the lines.
+pub fn read_all(file_name: &str, content: &str) -> Result<Vec<RawSetting>, SettingsError> {
+    let origin_of = |line| SettingOrigin::File { name: file_name.to_owned(), line };
+    let mut properties = Vec::new();
+    for line in logical_lines(content) {
+        if let Some(number) = line.line_with_bad_byte {
+            return Err(bad_byte_error(&origin_of(number)));
+        }
+        let origin = origin_of(line.number);
+        let (escaped_name, escaped_text) = split_name_and_value(&line.text);
+        let name = unescape(escaped_name).ok_or_else(|| bad_escape_error(&origin))?;
+        let text = unescape(escaped_text).ok_or_else(|| bad_escape_error(&origin))?;
+        properties.push(RawSetting::new(name, text, origin));
+    }
+    Ok(properties)
+}
+
+/// Reads a value as Java does after an image has pasted it into a properties file: continued lines are joined, and
+/// escapes are replaced. Java would cut the value at any other line break. Here such a break stays in the value.
+pub fn read_pasted_value(value: &str, origin: &SettingOrigin) -> Result<String, SettingsError> {
+    let mut joined = String::new();
+    for line in value.lines().map(|line| line.trim_start_matches(BLANKS)) {
+        match strip_continuation(line) {
+            Some(without_backslash) => joined += without_backslash,
+            None => joined.extend([line, "\n"]),
+        }
+    }
+    unescape(joined.trim_end_matches('\n')).ok_or_else(|| bad_escape_error(origin))
+}
+
+fn bad_escape_error(origin: &SettingOrigin) -> SettingsError {
+    origin.error(r"\u must be followed by a character's four hex digits; write a backslash as \\.")
 }
 
 /// Returns whether some name or value starts with a quote or a bracket, which suggests that the file is TOML.
@@ -54,7 +85,8 @@ pub fn has_quotes_or_brackets(content: &str) -> bool {
 fn is_name_safe_to_show(name: &str, text: &str) -> bool {
     let is_spelled_like_a_setting =
         name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-".contains(c));
-    (is_spelled_like_a_setting && !text.is_empty()) || names::nearest_name(name).is_some()
+    let visible_name: String = name.chars().filter(char::is_ascii_graphic).collect();
+    (is_spelled_like_a_setting && !text.is_empty()) || names::nearest_name(&visible_name).is_some()
 }
 
 /// Splits a file into logical lines, and drops comments and empty lines.
@@ -63,18 +95,24 @@ fn logical_lines(content: &str) -> Vec<LogicalLine> {
     let mut lines = content.split(['\n', '\r']).map(|line| line.trim_start_matches(BLANKS)).enumerate();
 
     let mut logical_lines = Vec::new();
-    while let Some((index, mut line)) = lines.next() {
+    while let Some((first_index, mut line)) = lines.next() {
         if line.starts_with(COMMENT_STARTS) {
             continue;
         }
-        let mut text = String::new();
-        while let Some(without_backslash) = strip_continuation(line) {
-            text += without_backslash;
+        let mut logical_line = LogicalLine { number: first_index + 1, text: String::new(), line_with_bad_byte: None };
+        for number in logical_line.number.. {
+            if line.contains(BAD_BYTE) {
+                logical_line.line_with_bad_byte.get_or_insert(number);
+            }
+            let Some(without_backslash) = strip_continuation(line) else {
+                break;
+            };
+            logical_line.text += without_backslash;
             line = lines.next().map_or("", |(_, next_line)| next_line);
         }
-        text += line;
-        if !text.is_empty() {
-            logical_lines.push(LogicalLine { number: index + 1, text });
+        logical_line.text += line;
+        if !logical_line.text.is_empty() {
+            logical_lines.push(logical_line);
         }
     }
     logical_lines

@@ -1,5 +1,6 @@
 //! The TLS and SASL settings of each listener, the users, and the settings with which a mirror connects to its source.
 
+mod image_logins;
 mod jaas;
 mod mirror;
 mod principal_mapping;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+pub(super) use image_logins::add_image_logins;
 pub use mirror::{ClientLogin, ClientTls, MirrorSettings};
 pub use sasl::{Mechanism, Password, SaslSettings, User};
 pub use tls::{ClientAuth, KeyMaterial, TlsSettings};
@@ -225,7 +227,7 @@ mod tests {
             (format!("{tls}ssl.client.auth = 'required'"), "needs ssl.truststore.location"),
             (format!("{tls}ssl.enabled.protocols = 'TLSv1.1'"), "neither TLSv1.2 nor TLSv1.3"),
             (format!("{tls}ssl.principal.mapping.rules = 'RULE:(/x/'"), "is no regular expression"),
-            (format!("{sasl}sasl.enabled.mechanisms = 'PLAIN,GSSAPI'"), "has GSSAPI"),
+            (format!("{sasl}sasl.enabled.mechanisms = 'PLAIN,GSSAPI'"), "has \"GSSAPI\""),
             (format!("{sasl}sasl.jaas.config = 'a.LdapModule required x=\"hunter2\";'"), "PlainLoginModule"),
             (format!("{sasl}sasl.jaas.config = 'PlainLoginModule required user_a=\"hunter2;'"), "is not of the form"),
             (user.clone(), "f:2: a user needs a password or a password_file"),

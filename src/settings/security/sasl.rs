@@ -13,7 +13,8 @@ use crate::settings::value::excerpt;
 
 pub(super) const USERS_LIST: &str = "users";
 pub(super) const MAX_REAUTH_MS: &str = "connections.max.reauth.ms";
-const ENABLED_MECHANISMS: &str = "sasl.enabled.mechanisms";
+pub(super) const ENABLED_MECHANISMS: &str = "sasl.enabled.mechanisms";
+pub(super) const JAAS_CONFIG: &str = "sasl.jaas.config";
 
 /// A SASL mechanism. The SCRAM mechanisms have the numbers that Kafka's protocol gives them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +81,8 @@ impl SaslSettings {
         let mut plain_users = Vec::new();
         for name in view.value(ENABLED_MECHANISMS).items() {
             let Some(mechanism) = Mechanism::from_setting(name) else {
-                let problem = format!("has {}, and kbroker has PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512.", excerpt(name));
+                let problem =
+                    format!("has {:?}, and kbroker has PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512.", excerpt(name));
                 return Err(view.error(ENABLED_MECHANISMS, problem));
             };
             mechanisms.push((mechanism, read_session_lifetime(view, mechanism)));
@@ -108,7 +110,7 @@ fn read_session_lifetime(view: &ListenerView<'_>, mechanism: Mechanism) -> Optio
 
 /// Returns the users that the mechanism's `sasl.jaas.config` defines, each in an option `user_<name>="<password>"`.
 fn read_jaas_users(view: &ListenerView<'_>, mechanism: Mechanism) -> Result<Vec<User>, SettingsError> {
-    let Some(setting) = view.mechanism_setting(mechanism, "sasl.jaas.config") else {
+    let Some(setting) = view.mechanism_setting(mechanism, JAAS_CONFIG) else {
         return Ok(Vec::new());
     };
     if setting.value.is_empty() {
@@ -119,17 +121,16 @@ fn read_jaas_users(view: &ListenerView<'_>, mechanism: Mechanism) -> Result<Vec<
     };
 
     let mut users = Vec::new();
-    for option in config.options {
+    for option in &config.options {
         if let Some(name) = option.name.strip_prefix("user_") {
-            users.push(User { name: name.into(), password: Password::Inline(Secret(option.value)) });
+            users.push(User { name: name.into(), password: Password::Inline(Secret(option.value.clone())) });
         }
     }
 
-    let class_without_package = config.login_module.rsplit('.').next();
-    match class_without_package {
-        Some("PlainLoginModule") => Ok(users),
-        Some("ScramLoginModule") if users.is_empty() => Ok(users),
-        Some("ScramLoginModule") => {
+    match config.class_without_package() {
+        "PlainLoginModule" => Ok(users),
+        "ScramLoginModule" if users.is_empty() => Ok(users),
+        "ScramLoginModule" => {
             Err(setting.error("names users, which SCRAM does not take from there; list them in [[users]]."))
         }
         _ => Err(setting.error("names a login module other than PlainLoginModule and ScramLoginModule.")),
