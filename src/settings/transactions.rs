@@ -17,6 +17,10 @@ pub struct TransactionSettings {
     pub id_expiration_ms: i64,
     /// The time between two checks for transactional ids that have expired.
     pub expiry_check_interval: Duration,
+    /// The limit on the memory of the ids that have no open transaction.
+    pub max_idle_bytes: usize,
+    /// The limit on the memory of the open transactions.
+    pub max_open_bytes: usize,
     /// The settings for creating `__transaction_state`.
     pub topic: InternalTopicSettings,
 }
@@ -28,6 +32,8 @@ impl TransactionSettings {
             timeout_check_interval: layers.duration("transaction.abort.timed.out.transaction.cleanup.interval.ms"),
             id_expiration_ms: layers.number("transactional.id.expiration.ms"),
             expiry_check_interval: layers.duration("transaction.remove.expired.transaction.cleanup.interval.ms"),
+            max_idle_bytes: layers.number("transaction.idle.max.bytes"),
+            max_open_bytes: layers.number("transaction.open.max.bytes"),
             topic: InternalTopicSettings {
                 partitions: layers.number("transaction.state.log.num.partitions"),
                 segment_bytes: layers.number("transaction.state.log.segment.bytes"),

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use tokio::time::sleep;
 
 use super::recovery::Orphans;
+use super::usage::{Counted, Usage};
 use super::{TransactionError, TransactionGuard, TransactionMetadata};
-use crate::coordinator::{KeyedMutex, Services, StateTopic, Vacancy};
+use crate::coordinator::{KeyedMutex, Services, StateTopic, Time, Vacancy};
 use crate::groups::GroupCoordinator;
 use crate::log::{LogError, Ticket};
 use crate::protocol::{Str, owned};
@@ -26,8 +26,26 @@ pub(super) struct TransactionEntry {
     /// Whether the transaction is complete while its last record still says "prepared". Recovery treats the two
     /// alike, so the write is left to the timeout task, and the next record of a busy producer makes it needless.
     pub completion_unwritten: bool,
-    /// What the entry adds to `TransactionCoordinator::used_bytes`.
-    pub bytes: usize,
+    /// When the last transaction was opened. This and `used_at_ms` are in the unit of `Time::steady_ms`, so that
+    /// setting the wall clock moves no timeout.
+    pub opened_at_ms: i64,
+    /// When the id last took a step.
+    pub used_at_ms: i64,
+    pub counted: Counted,
+}
+
+impl TransactionEntry {
+    /// Returns the entry for a stored state. Only the wall clock can tell how long the broker was down. If that clock
+    /// was set back, a stored time can lie in the future, and then counts as now.
+    fn loaded(transaction: TransactionMetadata, now: Time) -> Self {
+        let to_steady = |wall_ms: i64| now.steady_ms - now.wall_ms.saturating_sub(wall_ms).max(0);
+        Self {
+            opened_at_ms: to_steady(transaction.started_ms),
+            used_at_ms: to_steady(transaction.updated_ms),
+            transaction: Some(transaction),
+            ..Self::default()
+        }
+    }
 }
 
 impl Vacancy for TransactionEntry {
@@ -42,17 +60,17 @@ pub struct TransactionCoordinator {
     pub(super) entries: KeyedMutex<Str, TransactionEntry>,
     /// This is `__transaction_state`.
     pub topic: StateTopic,
-    /// An estimate of the memory that all entries take.
-    pub(super) used_bytes: AtomicUsize,
+    pub(super) usage: Usage,
     pub(super) orphans: Orphans,
 }
 
 impl TransactionCoordinator {
     /// Replays `__transaction_state`. This blocks on the disk.
     pub fn load(services: &Services, groups: Arc<GroupCoordinator>) -> Result<Self, LogError> {
-        let topic_settings = services.config.at_start().transactions.topic.clone();
-        let topic = StateTopic::new(name::TRANSACTION_STATE, topic_settings, services.clone());
+        let settings = &services.config.at_start().transactions;
+        let topic = StateTopic::new(name::TRANSACTION_STATE, settings.topic.clone(), services.clone());
 
+        let now = Time::now();
         let mut entries = HashMap::new();
         topic.replay(|_, batch, key, value| {
             // A client can have a marker written to any partition, even to one of this topic.
@@ -61,22 +79,22 @@ impl TransactionCoordinator {
             }
             let (id, transaction) = TransactionMetadata::from_record(key, value)?;
             match transaction {
-                Some(transaction) => {
-                    let bytes = id.len() + transaction.estimated_bytes();
-                    entries.insert(id, TransactionEntry { transaction: Some(transaction), bytes, ..Default::default() })
-                }
+                Some(transaction) => entries.insert(id, TransactionEntry::loaded(transaction, now)),
                 None => entries.remove(&id),
             };
             Some(())
         })?;
 
-        let used_bytes = entries.values().map(|entry| entry.bytes).sum();
+        let usage = Usage::new(&services.log_manager.caps, settings);
+        for (id, entry) in &mut entries {
+            usage.recount(id, entry);
+        }
         Ok(Self {
             services: services.clone(),
             groups,
             entries: KeyedMutex::new(entries),
             topic,
-            used_bytes: AtomicUsize::new(used_bytes),
+            usage,
             orphans: Orphans::default(),
         })
     }
@@ -96,7 +114,7 @@ impl TransactionCoordinator {
     }
 
     /// Takes the lock of a transactional id. When this returns, the id's last transaction is complete, unless one of
-    /// its markers cannot be written.
+    /// its markers cannot be written. The caller must hold the lock of no other id.
     pub async fn lock(&self, id: &Str) -> Result<TransactionGuard<'_>, TransactionError> {
         if self.is_read_only() {
             return Err(TransactionError::ReadOnly);
@@ -105,10 +123,31 @@ impl TransactionCoordinator {
             return Err(TransactionError::EmptyId);
         }
 
-        let entry = self.entries.lock(id.clone(), |id| owned(id)).await;
-        let mut guard = TransactionGuard::new(self, entry);
+        self.evict_idle_ids().await;
+        Ok(self.lock_without_evicting(id).await)
+    }
+
+    pub(super) async fn lock_without_evicting(&self, id: &Str) -> TransactionGuard<'_> {
+        let mut guard = self.lock_as_it_is(id).await;
         guard.complete_prepared().await;
-        Ok(guard)
+        guard
+    }
+
+    async fn lock_as_it_is(&self, id: &Str) -> TransactionGuard<'_> {
+        TransactionGuard::new(self, self.entries.lock(id.clone(), |id| owned(id)).await)
+    }
+
+    /// Drops idle ids until the rest fit into `transaction.idle.max.bytes`. Doing this before each request, while no
+    /// lock is held, means that no new id has to be refused. The limit is passed only by the requests under way.
+    async fn evict_idle_ids(&self) {
+        while let Some(idle) = self.usage.next_to_evict() {
+            match self.lock_as_it_is(&idle.id).await.remove_if_still_idle(&idle).await {
+                Ok(true) => self.usage.idle.count_eviction(format_args!("the idle transactional id {:?}", idle.id)),
+                Ok(false) => {}
+                // The failure is logged where it happens, and the next request tries again.
+                Err(_) => return,
+            }
+        }
     }
 
     /// Ends a producer's transaction in one partition.
@@ -130,10 +169,11 @@ impl TransactionCoordinator {
         loop {
             sleep(self.settings().timeout_check_interval).await;
             self.abort_orphans().await;
-            for id in self.ids() {
-                let Ok(mut guard) = self.lock(&id).await else { continue };
+            for id in self.usage.unfinished_ids() {
+                let mut guard = self.lock_without_evicting(&id).await;
                 // A failure is logged where it happens, and the next round tries again.
                 if guard.abort_if_expired().await.is_ok() {
+                    let _ = guard.follow_wall_clock().await;
                     let _ = guard.write_completion().await;
                 }
             }
@@ -144,10 +184,9 @@ impl TransactionCoordinator {
     pub async fn run_id_expiry(self: Arc<Self>) {
         loop {
             sleep(self.settings().expiry_check_interval).await;
-            for id in self.ids() {
-                let Ok(mut guard) = self.lock(&id).await else { continue };
+            for idle in self.usage.ids_idle_since(Time::now().steady_ms - self.settings().id_expiration_ms) {
                 // A failure is logged where it happens, and the next round tries again.
-                let _ = guard.remove_if_idle_since(now_ms() - self.settings().id_expiration_ms).await;
+                let _ = self.lock_as_it_is(&idle.id).await.remove_if_still_idle(&idle).await;
             }
         }
     }

@@ -1,19 +1,16 @@
 //! One transactional id while its lock is held. The state machine decides each step, the step is written to
 //! `__transaction_state`, and only then does it become the id's state.
 
-use std::sync::atomic::Ordering;
-
 use super::coordinator::TransactionEntry;
+use super::usage::IdleId;
 use super::{EndTxn, RequestOrigin, TransactionCoordinator, TransactionError, TransactionMetadata, TransactionState};
-use crate::coordinator::KeyedGuard;
+use crate::coordinator::{KeyedGuard, Time};
 use crate::log::{LogError, Ticket};
 use crate::protocol::{ProducerId, ProducerIdAndEpoch, Str, TopicPartition};
 use crate::record::now_ms;
 
-/// All transactional ids and the partitions of their open transactions may take about this much memory.
-const MAX_BYTES: usize = 80 << 20;
-/// New ids are refused earlier, so that idle ids cannot keep the others from opening a transaction.
-const MAX_BYTES_FOR_NEW_IDS: usize = 64 << 20;
+/// The stored start of an open transaction is corrected once the wall clock has been set by more than this.
+const MAX_CLOCK_DRIFT_MS: u64 = 1000;
 
 pub struct TransactionGuard<'a> {
     coordinator: &'a TransactionCoordinator,
@@ -70,6 +67,7 @@ impl<'a> TransactionGuard<'a> {
         let current = self.current()?;
         current.check_producer(producer)?;
         if let Some(next) = current.prepare_add_partitions(partitions, now_ms()) {
+            self.coordinator.usage.check_room(self.entry.key(), &self.entry, &next)?;
             self.transition_to(Some(next)).await?;
         }
 
@@ -89,7 +87,7 @@ impl<'a> TransactionGuard<'a> {
     ) -> Result<(), TransactionError> {
         let Some(next) = self.current()?.prepare_add_partitions(partitions, now_ms()) else { return Ok(()) };
         if self.transition_to(Some(next.clone())).await.is_err() {
-            self.entry.transaction = Some(next);
+            self.set_state(Some(next));
         }
         Ok(())
     }
@@ -140,13 +138,27 @@ impl<'a> TransactionGuard<'a> {
             transaction.complete();
         }
         self.entry.completion_unwritten = true;
+        self.recount();
     }
 
     /// Aborts the transaction if it has run out of time.
     pub(super) async fn abort_if_expired(&mut self) -> Result<(), TransactionError> {
-        if self.current()?.has_timed_out(now_ms()) {
+        if self.current()?.has_timed_out(Time::now().steady_ms - self.entry.opened_at_ms) {
             tracing::warn!("aborting the transaction of {:?}, which has run out of time", self.entry.key());
             self.fence().await?;
+        }
+        Ok(())
+    }
+
+    /// Stores the start of an open transaction anew if the wall clock has been set since. Otherwise a restart, and a
+    /// client that asks, would take the transaction for older or younger than it is.
+    pub(super) async fn follow_wall_clock(&mut self) -> Result<(), TransactionError> {
+        let current = self.current()?;
+        let now = Time::now();
+        let started_ms = now.wall_ms - (now.steady_ms - self.entry.opened_at_ms);
+        if current.state == TransactionState::Ongoing && current.started_ms.abs_diff(started_ms) > MAX_CLOCK_DRIFT_MS {
+            let corrected = TransactionMetadata { started_ms, updated_ms: now.wall_ms, ..current.clone() };
+            self.transition_to(Some(corrected)).await?;
         }
         Ok(())
     }
@@ -154,17 +166,22 @@ impl<'a> TransactionGuard<'a> {
     /// Writes that the transaction is complete, if its last record still says that it is prepared.
     pub(super) async fn write_completion(&mut self) -> Result<(), TransactionError> {
         if self.entry.completion_unwritten {
-            self.transition_to(self.entry.transaction.clone()).await?;
+            self.entry.ticket = self.write_record(self.transaction()).await?;
+            self.entry.completion_unwritten = false;
+            self.recount();
         }
         Ok(())
     }
 
-    /// Removes the id if it has no transaction under way and has not changed since that time.
-    pub(super) async fn remove_if_idle_since(&mut self, time_ms: i64) -> Result<(), TransactionError> {
-        if self.current()?.is_idle_since(time_ms) {
-            self.transition_to(None).await?;
+    /// Removes the id unless it has been used since it was found idle, and returns whether it did.
+    pub(super) async fn remove_if_still_idle(&mut self, idle: &IdleId) -> Result<bool, TransactionError> {
+        if !idle.is_still_idle(&self.entry) {
+            return Ok(false);
         }
-        Ok(())
+        // The markers of the last transaction must be durable before the tombstone replaces its decision.
+        self.complete_prepared().await;
+        self.transition_to(None).await?;
+        Ok(true)
     }
 
     /// Returns the id's state for a step that needs the last transaction to be complete.
@@ -182,38 +199,35 @@ impl<'a> TransactionGuard<'a> {
 
     /// Writes `next`, or a tombstone for `None`, and then makes it the id's state.
     async fn transition_to(&mut self, next: Option<TransactionMetadata>) -> Result<(), TransactionError> {
-        let id = self.entry.key();
-        let old_bytes = self.entry.bytes;
-        let new_bytes = next.as_ref().map_or(0, |next| id.len() + next.estimated_bytes());
-
-        // A step that ends a transaction is never refused, since ending is what frees memory.
-        let may_be_refused =
-            next.as_ref().is_some_and(|next| matches!(next.state, TransactionState::Empty | TransactionState::Ongoing));
-        if may_be_refused {
-            self.check_memory(old_bytes, new_bytes)?;
-        }
-
-        let record = match &next {
-            Some(next) => next.to_record(id),
-            None => TransactionMetadata::tombstone(id),
-        };
-        let ticket = self.coordinator.topic.append_on_pool(id, record).await.ok_or(TransactionError::Unavailable)?;
-
-        // The wrapping difference also subtracts.
-        self.coordinator.used_bytes.fetch_add(new_bytes.wrapping_sub(old_bytes), Ordering::Relaxed);
-        *self.entry = TransactionEntry { transaction: next, ticket, completion_unwritten: false, bytes: new_bytes };
+        self.entry.ticket = self.write_record(next.as_ref()).await?;
+        self.entry.completion_unwritten = false;
+        self.set_state(next);
         Ok(())
     }
 
-    /// Checks that the coordinator has room for this id to grow from `old_bytes` to `new_bytes`.
-    fn check_memory(&self, old_bytes: usize, new_bytes: usize) -> Result<(), TransactionError> {
-        let is_new_id = old_bytes == 0;
-        let limit = if is_new_id { MAX_BYTES_FOR_NEW_IDS } else { MAX_BYTES };
-        let growth = new_bytes.saturating_sub(old_bytes);
-        if growth > 0 && self.coordinator.used_bytes.load(Ordering::Relaxed) + growth > limit {
-            return Err(TransactionError::Full);
+    async fn write_record(&self, state: Option<&TransactionMetadata>) -> Result<Ticket, TransactionError> {
+        let id = self.entry.key();
+        let record = match state {
+            Some(state) => state.to_record(id),
+            None => TransactionMetadata::tombstone(id),
+        };
+        self.coordinator.topic.append_on_pool(id, record).await.ok_or(TransactionError::Unavailable)
+    }
+
+    fn set_state(&mut self, next: Option<TransactionMetadata>) {
+        let now_ms = Time::now().steady_ms;
+        let was_ongoing = self.transaction().is_some_and(|current| current.state == TransactionState::Ongoing);
+        if !was_ongoing {
+            self.entry.opened_at_ms = now_ms;
         }
-        Ok(())
+        self.entry.used_at_ms = now_ms;
+        self.entry.transaction = next;
+        self.recount();
+    }
+
+    fn recount(&mut self) {
+        let id = self.entry.key().clone();
+        self.coordinator.usage.recount(&id, &mut self.entry);
     }
 
     async fn new_producer_id(&self) -> Result<ProducerId, TransactionError> {
@@ -256,6 +270,9 @@ impl<'a> TransactionGuard<'a> {
         let Some(marker) = self.transaction().and_then(TransactionMetadata::marker) else { return };
         let id = self.entry.key().clone();
         let TransactionEntry { transaction: Some(transaction), ticket, .. } = &mut *self.entry else { return };
+        if transaction.partitions.is_empty() {
+            return;
+        }
 
         for partition in std::mem::take(&mut transaction.partitions) {
             let Ok(topic) = self.coordinator.services.topics.get_by_name(&partition.topic) else { continue };
@@ -269,5 +286,6 @@ impl<'a> TransactionGuard<'a> {
                 }
             }
         }
+        self.recount();
     }
 }

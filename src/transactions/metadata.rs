@@ -91,7 +91,7 @@ pub struct TransactionMetadata {
     pub state: TransactionState,
     pub partitions: BTreeSet<TopicPartition>,
     pub timeout_ms: i32,
-    /// When the transaction was opened. Both times are by the wall clock, so they mean the same after a restart.
+    /// When the transaction was opened. Both times are by the wall clock, so that they can be stored.
     pub started_ms: i64,
     pub updated_ms: i64,
     /// Whether the last transaction ended with a new epoch.
@@ -355,13 +355,14 @@ impl TransactionMetadata {
         self.partitions.clear();
     }
 
-    pub fn has_timed_out(&self, now_ms: i64) -> bool {
-        self.state == TransactionState::Ongoing && now_ms - self.started_ms > self.timeout_ms.into()
+    /// Returns whether a transaction is open, given that it was opened `age_ms` ago, for longer than its timeout.
+    pub fn has_timed_out(&self, age_ms: i64) -> bool {
+        self.state == TransactionState::Ongoing && age_ms > self.timeout_ms.into()
     }
 
-    /// Returns whether no transaction is under way and the id has not changed since that time.
-    pub fn is_idle_since(&self, time_ms: i64) -> bool {
-        matches!(self.state, TransactionState::Empty | TransactionState::Complete(_)) && self.updated_ms <= time_ms
+    /// Returns whether a transaction is open or prepared.
+    pub fn is_under_way(&self) -> bool {
+        matches!(self.state, TransactionState::Ongoing | TransactionState::Prepared(_))
     }
 
     /// Returns about how much memory the id takes. The struct counts twice, to cover its lock and its place in the map.

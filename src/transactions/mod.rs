@@ -2,7 +2,7 @@
 //!
 //! `metadata` is the state machine of one transactional id, and touches no log. `guard` makes each of its steps
 //! durable and writes the markers. `coordinator` holds all ids and runs their timers, and `recovery` brings them to
-//! agree with the partitions after a start.
+//! agree with the partitions after a start. `usage` counts their memory, and chooses the idle ids to drop.
 //!
 //! Each transactional id has a lock of its own. A produce holds that lock from its check to its append, and an EndTxn
 //! holds it from its decision to its last marker. So no record can slip in behind its transaction's marker, and no
@@ -22,6 +22,7 @@ mod record;
 mod recovery;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 pub use coordinator::TransactionCoordinator;
 pub use guard::TransactionGuard;
@@ -45,7 +46,7 @@ pub enum TransactionError {
     NotAdded,
     #[error("The last transaction is still being ended.")]
     Concurrent,
-    #[error("The broker has as many transactional ids and open transactions as it can keep.")]
+    #[error("The open transactions take as much memory as transaction.open.max.bytes allows.")]
     Full,
     #[error("The transaction's state cannot be written at the moment.")]
     Unavailable,

@@ -75,12 +75,13 @@ impl TransactionCoordinator {
     async fn find_missing_markers(&self, unclaimed: &mut Unclaimed) {
         for id in self.ids() {
             // `Self::lock` would write the markers at once, to the partitions of the stored record.
-            let mut entry = self.entries.lock(id, Clone::clone).await;
+            let mut entry = self.entries.lock(id.clone(), Clone::clone).await;
             if let Some(transaction) = &mut entry.transaction
                 && transaction.is_prepared()
             {
                 let partitions = unclaimed.claim(transaction.producer.id, |epoch| transaction.was_written_under(epoch));
                 transaction.partitions = partitions.into_iter().collect();
+                self.usage.recount(&id, &mut entry);
             }
         }
     }
@@ -90,7 +91,8 @@ impl TransactionCoordinator {
     /// they have to be part of its transaction.
     async fn restore_added_partitions(&self, unclaimed: &mut Unclaimed) {
         for id in self.ids() {
-            let Ok(mut guard) = self.lock(&id).await else { continue };
+            // An id that looks idle must not be dropped before it has claimed its partitions.
+            let mut guard = self.lock_without_evicting(&id).await;
             let Some(producer) = guard.transaction().map(TransactionMetadata::next_producer) else { continue };
 
             let partitions = unclaimed.claim(producer.id, |epoch| epoch == producer.epoch);

@@ -74,8 +74,8 @@ fn an_instance_that_uses_up_the_epochs_gets_a_new_id_and_may_ask_again() {
 fn a_commit_that_comes_after_the_timeout_fails_under_both_transaction_versions() {
     let before = ongoing(0);
     let deadline_ms = STARTED_MS + i64::from(TIMEOUT_MS);
-    assert!(!before.has_timed_out(deadline_ms));
-    assert!(before.has_timed_out(deadline_ms + 1));
+    assert!(!before.has_timed_out(TIMEOUT_MS.into()));
+    assert!(before.has_timed_out(i64::from(TIMEOUT_MS) + 1));
 
     let aborted = completed(before.prepare_fence(SPARE_ID, deadline_ms + 1));
     let late_commit = |request| aborted.prepare_end(&request, SPARE_ID, deadline_ms + 2);
