@@ -70,7 +70,7 @@ pub(super) async fn handle(
     fetch.initialize_partitions(&session.added).await;
     if share_session_epoch == FINAL_EPOCH {
         cx.broker.shares().close_session(&session.member).await;
-    } else if max_records > 0 {
+    } else if max_records > 0 && max_bytes > 0 {
         let may_wait = !responses.has_fetch_error() && !session.partitions.is_empty();
         let timeout = cx.long_poll_timeout(if may_wait { max_wait_ms } else { 0 });
         for (partition, result) in fetch.run(session.partitions, timeout).await {
@@ -138,7 +138,7 @@ fn open_session(cx: &Context<'_>, member: &ShareSessionKey, request: &ShareFetch
         return Err(ApiError::invalid_request("The request that opens a share session cannot acknowledge."));
     }
     cx.peer.has_share_sessions.store(true, Ordering::Relaxed);
-    cx.broker.shares().sessions.open(member, cx.peer.info.number, cx.broker.settings.groups.share.max_sessions)?;
+    cx.broker.shares().sessions.open(member, cx.peer.info.number)?;
     Ok(())
 }
 

@@ -55,6 +55,10 @@ pub struct ShareSettings {
     pub max_members: usize,
     /// The limit on the broker's share sessions. A group cannot override it.
     pub max_sessions: usize,
+    /// The limit on the partitions in all share sessions. A group cannot override it.
+    pub max_session_partitions: usize,
+    /// The limit on the delivery state of all groups. A group cannot override it.
+    pub max_state_entries: usize,
 }
 
 impl ShareSettings {
@@ -77,6 +81,8 @@ impl ShareSettings {
             renew_enabled: true,
             max_members: layers.number("group.share.max.size"),
             max_sessions: layers.number("group.share.max.share.sessions"),
+            max_session_partitions: layers.number("group.share.max.session.partitions"),
+            max_state_entries: layers.number("group.share.max.state.entries"),
         };
         if settings.heartbeat_interval_ms >= settings.session_timeout_ms {
             return Err(layers.error(HEARTBEAT_INTERVAL.name, format!("must be less than {}.", SESSION_TIMEOUT.name)));

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
-use super::guard::{SharePartition, SharePartitionGuard, entry_count};
+use super::guard::{SharePartition, SharePartitionGuard};
 use super::partition::InFlightRecords;
 use super::sessions::ShareSessions;
+use super::usage::{StateUsage, entry_count};
 use super::{Acknowledgement, ShareError, SharePartitionKey, ShareSessionKey};
 use crate::coordinator::{KeyedMutex, Services, StateTopic, Time};
 use crate::groups::GroupCoordinator;
@@ -28,8 +28,7 @@ pub struct ShareCoordinator {
     pub(super) services: Services,
     pub(super) groups: Arc<GroupCoordinator>,
     partitions: KeyedMutex<SharePartitionKey, SharePartition>,
-    /// The sum of `entry_count` over all share-partitions.
-    pub(super) total_entries: AtomicUsize,
+    pub(super) usage: StateUsage,
     pub sessions: ShareSessions,
     /// This is `__share_group_state`.
     pub topic: StateTopic,
@@ -55,14 +54,20 @@ impl ShareCoordinator {
             Some(())
         })?;
 
-        let total_entries = stored.iter().map(|(key, in_flight)| entry_count(key, Some(in_flight))).sum();
+        let caps = &services.log_manager.caps;
+        let settings = &services.config.at_start().groups.share;
+        let usage = StateUsage::new(caps, settings);
+        for (key, in_flight) in &stored {
+            usage.resize(&key.group_id, 0, entry_count(key, Some(in_flight)));
+        }
+
         let partitions = stored.into_iter().map(|(key, in_flight)| (key, SharePartition::new(in_flight)));
         Ok(Self {
             services: services.clone(),
             groups,
             partitions: KeyedMutex::new(partitions),
-            total_entries: AtomicUsize::new(total_entries),
-            sessions: ShareSessions::default(),
+            usage,
+            sessions: ShareSessions::new(caps, settings),
             topic,
         })
     }

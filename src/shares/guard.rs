@@ -4,28 +4,13 @@
 //! halfway, or whose write fails, changes nothing.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use super::partition::InFlightRecords;
+use super::usage::entry_count;
 use super::{ShareCoordinator, ShareError, SharePartitionKey, SharePosition, record};
 use crate::coordinator::{KeyedGuard, Time, Vacancy};
 use crate::log::{Log, Ticket, Watch, Watchers};
 use crate::settings::ShareSettings;
-
-/// Memory is counted in entries of about this many bytes. Each in-flight batch is one entry.
-const ENTRY_BYTES: usize = 128;
-/// All share-partitions together may have this many entries, which comes to about 128 MiB.
-const MAX_TOTAL_ENTRIES: usize = 1_000_000;
-/// A share-partition counts as this many entries even if it has no batch in flight.
-const BASE_ENTRIES: usize = 4;
-/// An existing share-partition may always grow to this many entries, which is 60 batches, whatever the others
-/// hold.
-const GUARANTEED_ENTRIES: usize = 16 * BASE_ENTRIES;
-
-/// Returns how much a share-partition counts against `MAX_TOTAL_ENTRIES`. Each has a copy of its group's id.
-pub(super) fn entry_count(key: &SharePartitionKey, in_flight: Option<&InFlightRecords>) -> usize {
-    in_flight.map_or(0, |in_flight| BASE_ENTRIES + key.group_id.len() / ENTRY_BYTES + in_flight.batch_count())
-}
 
 /// What the coordinator keeps for one group on one partition.
 #[derive(Default)]
@@ -107,11 +92,8 @@ impl<'a> SharePartitionGuard<'a> {
         let old = self.state.in_flight.as_ref();
         let old_entries = entry_count(key, old);
         let new_entries = entry_count(key, new.as_ref());
-
-        let is_guaranteed = old.is_some() && new_entries <= GUARANTEED_ENTRIES;
-        let is_full = self.coordinator.total_entries.load(Ordering::Relaxed) > MAX_TOTAL_ENTRIES;
-        if new_entries > old_entries && is_full && !is_guaranteed {
-            return Err(ShareError::Full);
+        if new_entries > old_entries {
+            self.coordinator.usage.check_room(&key.group_id, new_entries - old_entries)?;
         }
 
         let needs_write = match (old, &new) {
@@ -130,8 +112,7 @@ impl<'a> SharePartitionGuard<'a> {
             self.state.watchers.wake();
         }
 
-        // The wrapping difference also subtracts.
-        self.coordinator.total_entries.fetch_add(new_entries.wrapping_sub(old_entries), Ordering::Relaxed);
+        self.coordinator.usage.resize(&self.state.key().group_id, old_entries, new_entries);
         self.state.in_flight = new;
         Ok(())
     }

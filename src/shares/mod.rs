@@ -3,7 +3,7 @@
 //!
 //! `partition` and `acquire` are the state machine for one group on one partition, and touch no log. `coordinator`
 //! keeps each such state under a lock of its own, and `guard` writes each change before it takes effect. `fetch` reads
-//! and acquires records, and `sessions` holds the share sessions.
+//! and acquires records, and `sessions` holds the share sessions. `usage` limits the size of the state.
 //!
 //! The group coordinator knows in which partitions a group has state. It is asked only while the share-partition's
 //! lock is held.
@@ -20,6 +20,7 @@ mod record;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 pub use acquire::{AcquireLimits, AcquiredRecords};
 pub use coordinator::{ShareCoordinator, SharePosition};
@@ -50,11 +51,9 @@ pub enum ShareError {
     NoSession,
     #[error("The share session is at another epoch.")]
     WrongEpoch,
-    #[error(
-        "There are as many share sessions as group.share.max.share.sessions allows, or they hold too many partitions."
-    )]
+    #[error("The share sessions have reached group.share.max.share.sessions or group.share.max.session.partitions.")]
     TooManySessions,
-    #[error("The broker has as much state of share groups as it can keep.")]
+    #[error("The share group has as much delivery state as group.share.max.state.entries leaves room for.")]
     Full,
     #[error("The share group's state cannot be written at the moment.")]
     Unavailable,
