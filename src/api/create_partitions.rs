@@ -1,6 +1,6 @@
 //! CreatePartitions adds partitions to topics. v3 can be rejected for the client's quota.
 
-use super::common::topic_creation::{check_partitions_per_request, check_replicas};
+use super::common::topic_creation::{check_partitions_per_request, check_replicas, log_refusal};
 use super::common::{ApiError, Context, OverQuota, apply_to_valid, code_and_message, dedup_by_key, duplicates};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::create_partitions::*;
@@ -32,6 +32,11 @@ pub(super) async fn handle(
         cx.broker.pools.metadata.run(|| cx.broker.topics.create_partitions(&increases, request.validate_only)).await
     };
     let results = apply_to_valid(checked, grow).await;
+    for (topic, result) in topics.iter().zip(&results) {
+        if let Err(error) = result {
+            log_refusal(cx, "add partitions to", &topic.name, error);
+        }
+    }
 
     let results = topics.into_iter().zip(results).map(|(topic, result)| {
         let (error_code, error_message) = code_and_message(&result);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::common::config_resource::setting_name;
 use super::common::topic_creation::{
-    check_may_create, check_partitions_per_request, check_replicas, check_replication_factor,
+    check_may_create, check_partitions_per_request, check_replicas, check_replication_factor, log_refusal,
 };
 use super::common::{ApiError, Context, OverQuota, apply_to_valid, code_and_message, dedup_by_key, duplicates};
 use crate::protocol::messages::create_topics::*;
@@ -32,6 +32,11 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: Create
         cx.broker.pools.metadata.run(|| cx.broker.topics.create(new_topics, request.validate_only)).await
     };
     let results = apply_to_valid(checked, create).await;
+    for (topic, result) in topics.iter().zip(&results) {
+        if let Err(error) = result {
+            log_refusal(cx, "create", &topic.name, error);
+        }
+    }
 
     let topics = topics.into_iter().zip(results).map(|(topic, result)| topic_result(cx, access, topic.name, result));
     CreateTopicsResponse { topics: topics.collect(), ..Default::default() }

@@ -1,7 +1,7 @@
 //! DescribeConfigs lists the settings of topics, the broker, the cluster's defaults, groups and loggers. v3 adds each
 //! setting's type and documentation.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use super::common::config_resource::{ConfigTarget, acl_resource, setting_name};
 use super::common::{ApiError, Context, code_and_message, dedup_by_key};
@@ -69,14 +69,12 @@ fn resource_result(
 ) -> DescribeConfigsResult {
     let (error_code, error_message) = code_and_message(&settings);
     let keys = resource.configuration_keys.as_deref().unwrap_or_default();
-    let keys: HashSet<&str> = keys.iter().map(|key| &**key).collect();
+    let mut settings = settings.unwrap_or_default();
+    if !keys.is_empty() {
+        settings = select_in_order(settings, keys);
+    }
 
-    let mut configs: Vec<_> = settings
-        .unwrap_or_default()
-        .into_iter()
-        .filter(|setting| keys.is_empty() || keys.contains(&*setting.name))
-        .map(|setting| setting_result(request, setting))
-        .collect();
+    let mut configs: Vec<_> = settings.into_iter().map(|setting| setting_result(request, setting)).collect();
     configs.shrink_to_fit();
 
     DescribeConfigsResult {
@@ -86,6 +84,12 @@ fn resource_result(
         resource_name: resource.resource_name.clone(),
         configs,
     }
+}
+
+/// Returns the settings that `keys` names, each once, in the order of `keys`.
+fn select_in_order(settings: Vec<DescribedSetting>, keys: &[Str]) -> Vec<DescribedSetting> {
+    let mut by_name: HashMap<_, _> = settings.into_iter().map(|setting| (setting.name.clone(), setting)).collect();
+    keys.iter().filter_map(|key| by_name.remove(&**key)).collect()
 }
 
 fn setting_result(request: &DescribeConfigsRequest, setting: DescribedSetting) -> DescribeConfigsResourceResult {

@@ -3,7 +3,9 @@
 
 use std::collections::HashMap;
 
-use super::common::topic_creation::{MAX_PARTITIONS_PER_REQUEST, check_may_create, check_replication_factor};
+use super::common::topic_creation::{
+    MAX_PARTITIONS_PER_REQUEST, check_may_create, check_replication_factor, log_refusal,
+};
 use super::common::{ApiError, Context, OverQuota, apply_to_valid, dedup_by_key};
 use super::describe_cluster::cluster_operations;
 use crate::protocol::messages::metadata::*;
@@ -123,6 +125,7 @@ async fn create_missing<'a>(cx: &Context<'_>, access: Access<'_>, names: &'a [St
             continue;
         }
         if let Err(denied) = check_may_create(access, name) {
+            log_refusal(cx, "auto-create", name, &denied.into());
             errors.insert(name, denied.into());
             continue;
         }
@@ -138,6 +141,7 @@ async fn create_missing<'a>(cx: &Context<'_>, access: Access<'_>, names: &'a [St
 
     for (name, result) in missing.into_iter().zip(results) {
         if let Err(error) = result {
+            log_refusal(cx, "auto-create", name, &error);
             errors.insert(name, error.code);
         }
     }

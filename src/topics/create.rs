@@ -135,8 +135,9 @@ impl Topics {
         }
         let new_indexes = topic.partitions.len()..count;
         let new_total = *total_partitions + new_indexes.len();
-        let max_partitions = self.settings().max_partitions;
+        let max_partitions = self.partition_cap.limit();
         if new_total > max_partitions {
+            self.partition_cap.count_refusal(format_args!("{} partitions for topic {}", new_indexes.len(), topic.name));
             return Err(TopicError::TooManyPartitionsInBroker(max_partitions));
         }
 

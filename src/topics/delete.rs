@@ -50,6 +50,7 @@ impl Topics {
         for topic in results.iter().flatten() {
             self.unpublish(topic);
             state.total_partitions -= topic.partitions.len();
+            self.partition_cap.set_used(state.total_partitions);
             for (index, log) in (0..).zip(&topic.partitions) {
                 log.close_for_deletion();
                 let has_log_start_record = log.deleted_before() > Offset(0);

@@ -1,6 +1,7 @@
 //! Builds the registry from the metadata when the broker starts, and recovers every log.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::mutation::{DeletedTopic, MutationState};
 use super::name::CollisionIndex;
@@ -8,7 +9,12 @@ use super::{Topic, TopicError, Topics, dirs};
 use crate::log::{Checkpoint, Log, LogError, LogManager};
 use crate::metadata::{MetadataImage, MetadataLog, MetadataRecord, TopicValue};
 use crate::protocol::{LeaderEpoch, TopicIdPartition, Uuid};
+use crate::rate_limit::LogRateLimiter;
 use crate::settings::Settings;
+
+/// At most this many refused topics are logged in each `REFUSAL_LOG_PERIOD`.
+const MAX_REFUSAL_LINES: usize = 20;
+const REFUSAL_LOG_PERIOD: Duration = Duration::from_secs(60);
 
 impl Topics {
     /// Returns an empty registry, which `load` fills.
@@ -19,6 +25,8 @@ impl Topics {
         disk_ignores_case: bool,
     ) -> Self {
         Self {
+            partition_cap: log_manager.caps.register("max.partitions", settings.max_partitions),
+            refusal_lines: LogRateLimiter::new(MAX_REFUSAL_LINES, REFUSAL_LOG_PERIOD),
             log_manager,
             metadata,
             settings: settings.into(),
@@ -53,6 +61,7 @@ impl Topics {
             topics.push(self.publish(self.build_topic(*id, value, &image)?));
         }
         state.total_partitions = topics.iter().map(|topic| topic.partitions.len()).sum();
+        self.partition_cap.set_used(state.total_partitions);
 
         self.recover_logs(&topics, &image, checkpoint)?;
         self.warn_of_unclaimed_dirs().map_err(LogError::Io)?;

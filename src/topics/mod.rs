@@ -29,7 +29,9 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::log::{Log, LogError, LogKind, LogManager, LogSpec};
 use crate::metadata::{MetadataLog, MetadataRecord, SettingOverride, TopicValue};
+use crate::metrics::Cap;
 use crate::protocol::{LeaderEpoch, Offset, Str, Uuid};
+use crate::rate_limit::LogRateLimiter;
 use crate::settings::{Settings, TopicOverrides, TopicSettingError, TopicSettings};
 
 /// This limit keeps the name of a partition's directory within 255 bytes, even for the longest topic name.
@@ -179,6 +181,10 @@ pub struct Topics {
     version: AtomicU64,
     /// This lock is held for the whole of a change, disk waits included.
     mutation_lock: Mutex<MutationState>,
+    /// This shows `MutationState::total_partitions` against `max.partitions`.
+    partition_cap: Arc<Cap>,
+    /// This limits the log lines about requests for topics or partitions that were refused.
+    pub refusal_lines: LogRateLimiter,
 }
 
 impl Topics {

@@ -46,6 +46,7 @@ impl Topics {
         }
 
         state.total_partitions = new_total_partitions;
+        self.partition_cap.set_used(state.total_partitions);
         let mut results = Vec::with_capacity(plans.len());
         for plan in plans {
             results.push(plan.map(|topic| self.publish(topic)));

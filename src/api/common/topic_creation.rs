@@ -1,11 +1,34 @@
 //! The checks of the requests that create topics or partitions, or that assign replicas.
 
+use std::time::Instant;
+
 use super::{ApiError, Context};
 use crate::protocol::ErrorCode;
 use crate::security::{Access, Denied, Operation, Resource};
 
 /// One request may create this many partitions, as with Kafka.
 pub const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
+/// A log line quotes this much of a name or a reason.
+const MAX_LOGGED_BYTES: usize = 500;
+
+/// Logs why a topic was not created or grown, since many clients retry without showing the reason. `action` completes
+/// the words "refused to …". Clients create their topics at each start, so it is no news that a topic exists.
+pub fn log_refusal(cx: &Context<'_>, action: &str, topic: &str, error: &ApiError) {
+    if error.code == ErrorCode::TOPIC_ALREADY_EXISTS {
+        return;
+    }
+    let allowance = cx.broker.topics.refusal_lines.count_line(Instant::now());
+    if allowance.suppressed_before > 0 {
+        tracing::warn!("{} more refusals of topics or partitions were not logged", allowance.suppressed_before);
+    }
+    if allowance.may_log {
+        // The reason can quote the request, so it is cut and escaped like the name.
+        let topic = &topic[..topic.floor_char_boundary(MAX_LOGGED_BYTES)];
+        let reason = &error.message[..error.message.floor_char_boundary(MAX_LOGGED_BYTES)];
+        let address = cx.peer.info.address;
+        tracing::warn!("refused to {action} topic {topic:?} for {address} with {:?}: {reason:?}", error.code);
+    }
+}
 
 /// Checks that the client has the right to create, on the cluster or on this topic.
 pub fn check_may_create(access: Access<'_>, topic: &str) -> Result<(), Denied> {

@@ -1,0 +1,244 @@
+//! Tests of the caps on what clients make the broker keep: each has a setting, metrics and a log line, and one client
+//! cannot use it up for the others.
+
+use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::share_fetch_request::FetchPartition;
+use kafka_protocol::messages::*;
+
+use crate::support::*;
+
+const IDLE_IDS: &str = "transaction.idle.max.bytes";
+const OPEN_TRANSACTIONS: &str = "transaction.open.max.bytes";
+const SHARE_SESSIONS: &str = "group.share.max.share.sessions";
+const SESSION_PARTITIONS: &str = "group.share.max.session.partitions";
+const SHARE_STATE: &str = "group.share.max.state.entries";
+/// This is room for about 150 transactional ids.
+const SMALL_BYTES: &str = "65536";
+const INVALID_PRODUCER_ID_MAPPING: i16 = 49;
+const TIMEOUT_MS: i32 = 600_000;
+
+/// Returns the value of `kbroker_cap_<family>` for a setting.
+fn cap_metric(broker: &EmbeddedBroker, family: &str, setting: &str) -> usize {
+    broker.http().metric(&format!(r#"kbroker_cap_{family}{{setting="{setting}"}}"#)).unwrap() as usize
+}
+
+fn init(client: &mut Client, id: &str) -> InitProducerIdResponse {
+    let request =
+        InitProducerIdRequest::default().with_transactional_id(Some(text(id))).with_transaction_timeout_ms(TIMEOUT_MS);
+    let response = client.call(4, &request);
+    assert_eq!(response.error_code, NONE, "{id}");
+    response
+}
+
+/// Opens a transaction in partition 0 of `t`, and returns the error code.
+fn begin(client: &mut Client, id: &str, producer: &InitProducerIdResponse) -> i16 {
+    let request = AddPartitionsToTxnRequest::default()
+        .with_v3_and_below_transactional_id(text(id))
+        .with_v3_and_below_producer_id(producer.producer_id)
+        .with_v3_and_below_producer_epoch(producer.producer_epoch)
+        .with_v3_and_below_topics(vec![AddPartitionsToTxnTopic::default().with_name(text("t")).with_partitions(vec![0])]);
+    client.call(3, &request).results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code
+}
+
+fn commit(client: &mut Client, id: &str, producer: &InitProducerIdResponse) -> i16 {
+    let request = EndTxnRequest::default()
+        .with_transactional_id(text(id))
+        .with_producer_id(producer.producer_id)
+        .with_producer_epoch(producer.producer_epoch)
+        .with_committed(true);
+    client.call(3, &request).error_code
+}
+
+fn start_with_topic(setting: &str, limit: &str, partitions: i32) -> EmbeddedBroker {
+    let broker = EmbeddedBroker::start(&[HTTP_LISTENER, ("log.durability", "page-cache"), (setting, limit)]);
+    broker.client().create_topic("t", partitions, &[]);
+    broker
+}
+
+#[test]
+fn a_job_that_takes_ever_new_transactional_ids_loses_only_its_own_idle_ones() {
+    let mut broker = start_with_topic(IDLE_IDS, SMALL_BYTES, 1);
+    let mut client = broker.client();
+    let paused = init(&mut client, "paused");
+    let oldest = init(&mut client, "sink-0");
+    let open = init(&mut client, "sink-1");
+    assert_eq!(begin(&mut client, "sink-1", &open), NONE);
+
+    for checkpoint in 2..400 {
+        let id = format!("sink-{checkpoint}");
+        let producer = init(&mut client, &id);
+        assert_eq!(begin(&mut client, &id, &producer), NONE);
+        assert_eq!(commit(&mut client, &id, &producer), NONE);
+    }
+    assert!(cap_metric(&broker, "evictions_total", IDLE_IDS) > 200);
+    assert!(cap_metric(&broker, "used", IDLE_IDS) < cap_metric(&broker, "limit", IDLE_IDS) + 1000);
+
+    broker.restart();
+    let mut client = broker.client();
+    assert_eq!(commit(&mut client, "sink-1", &open), NONE);
+    assert_eq!(begin(&mut client, "paused", &paused), NONE);
+
+    // The producer of a dropped id sees what it would see after the id's expiry.
+    assert_eq!(begin(&mut client, "sink-0", &oldest), INVALID_PRODUCER_ID_MAPPING);
+    assert_ne!(init(&mut client, "sink-0").producer_id, oldest.producer_id);
+}
+
+#[test]
+fn of_unrelated_transactional_ids_the_least_recently_used_are_dropped() {
+    let broker = start_with_topic(IDLE_IDS, SMALL_BYTES, 1);
+    let mut client = broker.client();
+    let ids: Vec<_> = ('a'..='z').flat_map(|first| ('a'..='j').map(move |second| format!("{first}{second}"))).collect();
+    let producers: Vec<_> = ids.iter().map(|id| init(&mut client, id)).collect();
+
+    let codes: Vec<_> = ids.iter().zip(&producers).map(|(id, producer)| begin(&mut client, id, producer)).collect();
+    assert_eq!(codes[..50], [INVALID_PRODUCER_ID_MAPPING; 50]);
+    assert_eq!(codes[160..], [NONE; 100]);
+}
+
+#[test]
+fn a_job_that_leaves_its_transactions_open_leaves_room_for_other_producers() {
+    let broker = start_with_topic(OPEN_TRANSACTIONS, SMALL_BYTES, 1);
+    let mut client = broker.client();
+    let refusal = (0..1000).find_map(|number| {
+        let id = format!("leak-{number}");
+        let producer = init(&mut client, &id);
+        Some(begin(&mut client, &id, &producer)).filter(|code| *code != NONE)
+    });
+    assert_eq!(refusal, Some(POLICY_VIOLATION));
+    assert_eq!(cap_metric(&broker, "refusals_total", OPEN_TRANSACTIONS), 1);
+
+    let used_before = cap_metric(&broker, "used", OPEN_TRANSACTIONS);
+    let other = init(&mut client, "other");
+    assert_eq!(begin(&mut client, "other", &other), NONE);
+    assert_eq!(commit(&mut client, "other", &other), NONE);
+    assert_eq!(cap_metric(&broker, "used", OPEN_TRANSACTIONS), used_before);
+}
+
+/// Opens a session for this member on the consumer's connection, and returns the error code.
+fn open_session(consumer: &mut ShareConsumer, member_id: &str) -> i16 {
+    consumer.client.call(1, &consumer.request.clone().with_member_id(Some(text(member_id)))).error_code
+}
+
+fn ask_for_partitions(consumer: &mut ShareConsumer, count: i32) {
+    let partitions = (0..count).map(|index| FetchPartition::default().with_partition_index(index));
+    consumer.request.topics[0].partitions = partitions.collect();
+}
+
+#[test]
+fn connections_with_many_share_sessions_leave_room_for_other_consumers() {
+    let broker = start_with_topic(SHARE_SESSIONS, "100", 1);
+    let mut greedy = ["a", "b", "c"].map(|name| ShareConsumer::join(broker.client(), name));
+    for (connection, consumer) in greedy.iter_mut().enumerate() {
+        let codes: Vec<_> = (0..100).map(|number| open_session(consumer, &format!("{connection}-{number}"))).collect();
+        assert_eq!(codes[0], NONE);
+        assert_eq!(codes[99], SHARE_SESSION_LIMIT_REACHED);
+    }
+    assert_eq!(cap_metric(&broker, "used", SHARE_SESSIONS), 92);
+
+    let mut other = ShareConsumer::join(broker.client(), "other");
+    assert_eq!(open_session(&mut other, "other"), NONE);
+    drop(greedy);
+    wait_until("only one session is left", || cap_metric(&broker, "used", SHARE_SESSIONS) == 1);
+    assert_eq!(cap_metric(&broker, "used", SESSION_PARTITIONS), 1);
+}
+
+#[test]
+fn a_connection_with_large_share_sessions_leaves_room_for_other_consumers() {
+    let broker = start_with_topic(SESSION_PARTITIONS, "1000", 100);
+    let mut greedy = ShareConsumer::join(broker.client(), "greedy");
+    ask_for_partitions(&mut greedy, 100);
+    let opened = (0..10).take_while(|number| open_session(&mut greedy, &number.to_string()) == NONE).count();
+    assert_eq!(opened, 9);
+
+    let mut other = ShareConsumer::join(broker.client(), "other");
+    ask_for_partitions(&mut other, 80);
+    assert_eq!(open_session(&mut other, "other"), NONE);
+}
+
+#[test]
+fn a_share_group_with_much_state_leaves_room_for_other_groups() {
+    let broker = start_with_topic(SHARE_STATE, "200", 60);
+    let mut greedy = ShareConsumer::join(broker.client(), "greedy");
+    ask_for_partitions(&mut greedy, 60);
+    let response = greedy.client.call(1, &greedy.request.clone().with_max_records(1));
+    let refused = response.responses[0].partitions.iter().filter(|partition| partition.error_code == POLICY_VIOLATION);
+    assert_eq!(refused.count(), 15);
+    assert_eq!(cap_metric(&broker, "used", SHARE_STATE), 180);
+
+    let mut other = ShareConsumer::join(broker.client(), "other");
+    let join_other_group = ShareGroupHeartbeatRequest::default()
+        .with_group_id(text("others"))
+        .with_member_id(text("other"))
+        .with_subscribed_topic_names(Some(vec![text("t")]));
+    assert_eq!(other.client.call(1, &join_other_group).error_code, NONE);
+    other.request.group_id = Some(text("others"));
+    other.acquire();
+    broker.client().append("t", &["a"]);
+    assert_eq!(other.acquire_offsets(), [0]);
+}
+
+#[test]
+fn a_share_fetch_for_no_bytes_acquires_nothing_and_does_not_wait() {
+    let broker = start_with_topic(SHARE_SESSIONS, "10", 1);
+    let mut consumer = ShareConsumer::join(broker.client(), "first");
+    consumer.acquire();
+    broker.client().append("t", &["a"]);
+
+    consumer.request.max_bytes = 0;
+    consumer.send_long_poll();
+    assert_eq!(consumer.receive_deliveries(), []);
+    consumer.request.max_bytes = 1;
+    assert_eq!(consumer.acquire(), [Delivery { offset: 0, count: 1 }]);
+}
+
+#[test]
+fn named_settings_are_described_in_the_order_asked() {
+    let broker = start_with_topic("max.partitions", "10", 1);
+    let keys = ["segment.ms", "cleanup.policy", "no.such", "segment.ms", "retention.ms"];
+    let resource = DescribeConfigsResource::default()
+        .with_resource_type(ConfigResource::TOPIC_TYPE)
+        .with_resource_name(text("t"))
+        .with_configuration_keys(Some(keys.map(text).to_vec()));
+    let response = broker.client().call(4, &DescribeConfigsRequest::default().with_resources(vec![resource]));
+
+    let names: Vec<_> = response.results[0].configs.iter().map(|config| &*config.name).collect();
+    assert_eq!(names, ["segment.ms", "cleanup.policy", "retention.ms"]);
+}
+
+#[test]
+fn partitions_are_counted_against_their_cap() {
+    let broker = start_with_topic("max.partitions", "10", 4);
+    let mut client = broker.client();
+    assert_eq!(client.try_create_partitions("t", 11), POLICY_VIOLATION);
+    assert_eq!(cap_metric(&broker, "refusals_total", "max.partitions"), 1);
+    assert_eq!(cap_metric(&broker, "used", "max.partitions"), 4);
+    client.delete_topic("t");
+    assert_eq!(cap_metric(&broker, "used", "max.partitions"), 0);
+}
+
+#[test]
+fn a_refused_topic_is_logged_with_its_reason_but_not_without_end() {
+    let dir = tempfile::tempdir().unwrap();
+    let broker = BrokerProcess::start(dir.path(), &["max.partitions=5", "num.partitions=6"]);
+    let mut client = broker.client();
+    client.create_topic("t", 1, &[]);
+    assert_eq!(client.try_create_topic("t", 1, &[]), TOPIC_ALREADY_EXISTS);
+    assert_eq!(client.try_create_partitions("t", 6), POLICY_VIOLATION);
+    let by_name = metadata_request::MetadataRequestTopic::default().with_name(Some(text("asked")));
+    client.call(12, &MetadataRequest::default().with_topics(Some(vec![by_name])).with_allow_auto_topic_creation(true));
+
+    let replicated = CreatableTopic::default().with_name(text("r")).with_num_partitions(1).with_replication_factor(3);
+    for _ in 0..100 {
+        client.call(7, &CreateTopicsRequest::default().with_topics(vec![replicated.clone()]));
+    }
+    client.create_topic("last", 1, &[]);
+
+    let log = broker.read_log_until("created topic last");
+    assert_contains(&log, "refused 5 partitions for topic t: 1 of max.partitions=5 are in use");
+    assert_contains(&log, r#"refused to add partitions to topic "t" for 127.0.0.1"#);
+    assert_contains(&log, r#"refused to auto-create topic "asked""#);
+    assert_not_contains(&log, "TOPIC_ALREADY_EXISTS");
+    assert_eq!(log.matches("replication factor of 3 cannot be reached").count(), 18);
+}
