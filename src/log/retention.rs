@@ -161,6 +161,7 @@ impl Log {
             self.roll(&file_lock, Some(base_offset))?;
         }
         let Some(new_start) = self.advance_start_past(&candidate) else { return Ok(None) };
+        self.save_producers_before(&file_lock, new_start)?;
 
         // Freeing a large file takes long, and happens when its last handle is closed. This handle outlives the lock.
         let last_handle = if_found(disk.open(&path))?;

@@ -120,7 +120,7 @@ impl CheckpointedLogs {
     /// Reads the checkpoint file of a data directory. Returns `None` if the file is missing or damaged.
     pub fn read(disk: &Disk, root: &Path) -> io::Result<Option<Self>> {
         let Some(bytes) = if_found(disk.read(&checkpoint_path(root)))? else { return Ok(None) };
-        let Some(file) = decode(&bytes) else { return Ok(None) };
+        let Some(file) = decode_with_crc::<CheckpointFile>(&bytes) else { return Ok(None) };
         let by_name = file.logs.into_iter().map(|log| (log.name.clone(), log)).collect();
         Ok(Some(Self { by_name }))
     }
@@ -142,14 +142,20 @@ pub fn checkpoint_path(root: &Path) -> PathBuf {
 
 /// Returns the content of a checkpoint file that describes these logs.
 pub fn encode(logs: Vec<LogCheckpoint>) -> Vec<u8> {
-    let body = CheckpointFile { logs }.to_value(VERSION);
+    encode_with_crc(&CheckpointFile { logs }, VERSION)
+}
+
+/// Returns the CRC-32C of the rest, then the version and the message.
+pub fn encode_with_crc(message: &impl Message, version: i16) -> Vec<u8> {
+    let body = message.to_value(version);
     [&crc32c::crc32c(&body).to_be_bytes()[..], &body].concat()
 }
 
-fn decode(bytes: &[u8]) -> Option<CheckpointFile> {
+/// Decodes what `encode_with_crc` has returned. Returns `None` if the bytes are damaged.
+pub fn decode_with_crc<M: Message>(bytes: &[u8]) -> Option<M> {
     let (crc, body) = bytes.split_first_chunk()?;
     if crc32c::crc32c(body) != u32::from_be_bytes(*crc) {
         return None;
     }
-    CheckpointFile::from_value(body)
+    M::from_value(body)
 }

@@ -15,7 +15,7 @@ mod scheduler;
 pub use checkpoint::Checkpoint;
 pub use checkpoint_format::{
     BatchMetadata, CheckpointedLogs, CompactionProgress, EpochEntry, IndexSummary, LogCheckpoint, ProducerStateEntry,
-    SegmentCheckpoint, SegmentSummary,
+    SegmentCheckpoint, SegmentSummary, decode_with_crc, encode_with_crc,
 };
 pub use group_commit::{run_group_commit, sync_threads_for};
 pub use redo::{PendingRedoEntry, RedoEntry, RedoLog};

@@ -120,7 +120,7 @@ impl<'a> LogRecovery<'a> {
         self.report_missing_segments();
 
         // Pass 3. Any stop loses the producers, transactions and leader epochs that were in memory.
-        self.restore_state_from_checkpoint();
+        self.restore_state_from_checkpoint()?;
 
         // Pass 4. The log has grown since the checkpoint, and a crash can have torn or dropped any of those writes.
         self.load_segments()?;
@@ -167,22 +167,22 @@ impl<'a> LogRecovery<'a> {
     }
 
     /// Restores the state as it was at the recovery point. Loading the segments then applies the later batches.
-    fn restore_state_from_checkpoint(&mut self) {
+    fn restore_state_from_checkpoint(&mut self) -> Result<(), LogError> {
+        let producers = match self.listing.base_offsets.first() {
+            // If retention has deleted batches past the recovery point, the checkpoint's producers cannot be brought
+            // up to date any more.
+            Some(&first) if first > self.checkpointed.recovery_point => self.log.load_producers_before(first)?,
+            _ => std::mem::take(&mut self.checkpointed.producers),
+        };
+
         let mut state = self.log.state.lock();
         state.epochs.restore(std::mem::take(&mut self.checkpointed.epochs));
         state.compaction.progress = self.checkpointed.compaction.clone();
-
-        // If retention has deleted batches past the recovery point, the checkpoint's producers cannot be brought up to
-        // date any more.
-        let first_base_offset = self.listing.base_offsets.first();
-        if first_base_offset.is_some_and(|first| *first > self.checkpointed.recovery_point) {
-            return;
-        }
-        let producers = std::mem::take(&mut self.checkpointed.producers);
         for first_offset in producers.iter().filter_map(|producer| producer.txn_first_offset()) {
             state.ongoing_txns.begin(first_offset);
         }
         state.producers = ProducerStates::from_checkpoint(producers);
+        Ok(())
     }
 
     fn load_segments(&mut self) -> Result<(), LogError> {

@@ -2,6 +2,7 @@
 
 mod basics;
 mod compaction;
+mod deleted_producers;
 mod fixture;
 mod model;
 mod recovery;
