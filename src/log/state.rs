@@ -3,6 +3,7 @@
 //! Only this file changes the log start offset, the high watermark and the log end offset, and it asserts their order.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::compact::CompactionState;
@@ -84,6 +85,8 @@ pub struct LogState {
     /// Counts the compaction swaps and the repairs. Both move batches, so a position in a segment is valid only for the
     /// generation in which it was found.
     generation: u32,
+    /// The offsets that the last search for a record found to have none.
+    pub offsets_without_records: Range<Offset>,
     pub epochs: LeaderEpochCache,
     pub producers: ProducerStates,
     pub ongoing_txns: OngoingTxns,
@@ -105,6 +108,7 @@ impl LogState {
             phase: LogPhase::Open,
             segments: LogSegments::default(),
             generation: 0,
+            offsets_without_records: Range::default(),
             epochs: LeaderEpochCache::new(leader_epoch),
             producers: ProducerStates::default(),
             ongoing_txns: OngoingTxns::default(),

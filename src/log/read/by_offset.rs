@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::next_record::{find_next_record, surely_has_record_from};
 use super::{SegmentSlice, collect_aborted_txns};
 use crate::blocking::Blocking;
 use crate::disk::FileRange;
@@ -94,9 +95,12 @@ pub struct LogReadInfo {
     pub next_offset: Offset,
     /// The headers of the batches in `records`. Only `Log::read_batches` fills this in.
     pub batches: Vec<BatchHeader>,
+    /// Whether the first batch's header proves that the batch has a record at or after the offset of the read.
+    starts_with_record: bool,
 }
 
 /// One read by offset.
+#[derive(Clone, Copy)]
 pub struct OffsetRead<'a> {
     pub log: &'a Log,
     pub offset: Offset,
@@ -119,9 +123,31 @@ struct ReadTarget {
 struct BatchSelection {
     bytes: Range<u64>,
     next_offset: Offset,
+    /// The header of the batch at the start of `bytes`.
+    first_header: BatchHeader,
 }
 
 impl OffsetRead<'_> {
+    /// Reads like `run`, but moves on to the next record if the batches that were read have none to give.
+    pub fn run_to_next_record(mut self) -> Result<LogReadInfo, LogError> {
+        loop {
+            let info = self.run()?;
+            if info.starts_with_record || info.records.is_empty() {
+                return Ok(info);
+            }
+            if self.blocking == Blocking::Forbidden {
+                return Err(LogError::WouldBlock);
+            }
+
+            let readable_end = info.offset_snapshot.end(self.limit.isolation);
+            match find_next_record(self.log, self.offset..readable_end)? {
+                Some(offset) if offset >= info.next_offset => self.offset = offset,
+                // If no record follows, the empty batches take the consumer to the log's end.
+                _ => return Ok(info),
+            }
+        }
+    }
+
     pub fn run(&self) -> Result<LogReadInfo, LogError> {
         loop {
             let (mut info, target) = self.log.with_state(self.blocking, |state| self.locate(state))?;
@@ -189,6 +215,7 @@ impl OffsetRead<'_> {
             has_more: false,
             next_offset: self.offset,
             batches: Vec::new(),
+            starts_with_record: false,
         }
     }
 
@@ -255,6 +282,7 @@ impl OffsetRead<'_> {
         info.read_position.segment_base_offset = slice.base_offset;
         info.read_position.position = selection.bytes.start as u32;
         info.next_offset = selection.next_offset;
+        info.starts_with_record = surely_has_record_from(&selection.first_header, self.offset);
         info.has_more = selection.next_offset < target.end_offset;
         Ok(newly_verified)
     }
@@ -286,12 +314,9 @@ impl OffsetRead<'_> {
             reader.find_batch(target.near_end.max(first.position), is_left_out)?
         };
 
-        Ok(match first_left_out {
-            Some(batch) => {
-                BatchSelection { bytes: first.position..batch.position, next_offset: batch.header.base_offset }
-            }
-            None => BatchSelection { bytes: first.position..slice.end, next_offset: slice.next_offset },
-        })
+        let end_position = first_left_out.map_or(slice.end, |batch| batch.position);
+        let next_offset = first_left_out.map_or(slice.next_offset, |batch| batch.header.base_offset);
+        Ok(BatchSelection { bytes: first.position..end_position, next_offset, first_header: first.header })
     }
 
     /// Checks the offsets and CRCs of the selection. Only a selection that goes out by `sendfile`, and that is both

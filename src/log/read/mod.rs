@@ -6,6 +6,7 @@
 mod aborted;
 mod by_offset;
 mod by_time;
+mod next_record;
 mod replay;
 mod slice;
 mod watch;
@@ -29,13 +30,14 @@ use crate::record::{Batch, BatchHeader};
 
 impl Log {
     /// Returns the batch that holds `offset`, or else the first batch after it, and as many of the following batches
-    /// in the same segment as the limit allows.
+    /// in the same segment as the limit allows. If these have no record at or after `offset` and a later batch has one,
+    /// the read begins with that batch instead.
     pub fn read(&self, offset: Offset, limit: ReadLimit, blocking: Blocking) -> Result<LogReadInfo, LogError> {
         let read = OffsetRead { log: self, offset, until: None, limit, blocking };
-        self.with_repair(blocking, || read.run())
+        self.with_repair(blocking, || read.run_to_next_record())
     }
 
-    /// Reads like `read`, but only batches that have some of these offsets. Also returns their headers.
+    /// Reads like `read`, but only batches that have some of these offsets, and skips none. Also returns their headers.
     pub fn read_batches(
         &self,
         offsets: Range<Offset>,

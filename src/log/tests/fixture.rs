@@ -121,8 +121,9 @@ impl TestLog {
         self.log.enforce_retention(0).unwrap();
     }
 
+    /// Returns the batches from `offset` on, including those without records.
     pub fn read(&self, offset: i64, max_bytes: usize) -> Result<Vec<Batch<'static>>, LogError> {
-        let info = self.log.read(Offset(offset), uncommitted(max_bytes), Blocking::Allowed)?;
+        let info = self.log.read_batches(Offset(offset)..Offset::MAX, uncommitted(max_bytes), Blocking::Allowed)?;
         Ok(parse_batches(info.records))
     }
 

@@ -1,6 +1,7 @@
 //! Tests of compaction, and the helpers that they share.
 
 mod crashes;
+mod empty_batches;
 mod examples;
 mod model;
 
