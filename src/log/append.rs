@@ -103,6 +103,9 @@ impl Log {
         if active.needs_index_flush() {
             return Err(BlockingOp::FlushIndexes.into());
         }
+        if self.would_overfill_round(state, header.record_count) {
+            return Err(BlockingOp::WaitForRoomInRound.into());
+        }
         let file = active.open_file()?;
         if let Some(limit) = &self.manager.disk_limit {
             if priority != WritePriority::Normal {

@@ -31,6 +31,8 @@ pub enum BlockingOp {
     MakeRoom { bytes: u32 },
     /// Waits for the holder of the file lock, who has paused appends.
     WaitUntilResumed,
+    /// Waits until the next round of the group commit can take another log with a new segment.
+    WaitForRoomInRound,
 }
 
 /// Why an attempt stopped before it changed anything.
@@ -106,6 +108,7 @@ impl Log {
             BlockingOp::RefillReserve(priority) => self.disk().refill_reserve(priority)?,
             BlockingOp::MakeRoom { bytes } => self.manager.make_room(bytes)?,
             BlockingOp::WaitUntilResumed => self.wait_until_resumed()?,
+            BlockingOp::WaitForRoomInRound => self.wait_for_room_in_round()?,
         }
         Ok(())
     }

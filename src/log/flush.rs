@@ -5,16 +5,19 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::commit::{PendingRedoEntry, RedoEntry};
 use super::segment::Segment;
 use super::state::{LogOffsetMetadata, LogPhase, LogState};
-use super::{Log, Ticket};
+use super::{Log, LogKind, Ticket};
 use crate::protocol::Offset;
-use crate::settings::TopicSettings;
+use crate::settings::{Durability, TopicSettings};
 
 /// A log with more new bytes than this in one round is synced in its segment, which costs less than writing it twice.
 const MAX_REDO_COPY_BYTES: u32 = 32 << 10;
+/// An append that waits for room in a round checks this often whether the disk has failed.
+const FAILURE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a log has written and not yet made durable.
 #[derive(Default)]
@@ -136,10 +139,34 @@ impl Log {
         let flush = &mut state.flush;
         if !flush.pending {
             flush.pending = true;
+            if flush.has_unsynced_dir_entries() {
+                self.manager.scheduler.count_dir_sync();
+            }
             flush.last_ticket = self.manager.scheduler.schedule_sync(self.clone());
         }
         flush.unflushed_records = 0;
         flush.last_ticket
+    }
+
+    /// Returns whether an append of this many records would add a sync of a directory to a round that has its fill of
+    /// them. The coordinators write to few logs, and never wait.
+    pub(super) fn would_overfill_round(&self, state: &LogState, record_count: i32) -> bool {
+        let flush = &state.flush;
+        if flush.pending || !flush.has_unsynced_dir_entries() || self.kind == LogKind::Internal {
+            return false;
+        }
+        let reaches_flush_messages = flush.unflushed_records + i64::from(record_count) >= state.settings.flush_messages;
+        let requests_sync = state.settings.durability == Durability::Fsync || reaches_flush_messages;
+        requests_sync && !self.manager.scheduler.has_room_for_dir_sync()
+    }
+
+    /// Blocks until the next round has room for this log, or for a short time. Fails if no round will come any more.
+    pub(super) fn wait_for_room_in_round(&self) -> io::Result<()> {
+        if let Some(failure) = self.disk().failure() {
+            return Err(io::Error::other(failure));
+        }
+        self.manager.scheduler.wait_for_room_for_dir_sync(FAILURE_CHECK_INTERVAL);
+        Ok(())
     }
 
     /// Fixes how much of the log the current round commits, and returns the log's entry for the redo log. Any later

@@ -8,14 +8,18 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 use crate::log::Log;
 
 /// Waiters spread over this many `Notify`s, because each `Notify` has a lock of its own.
 const NOTIFY_SHARDS: usize = 8;
+/// A log with a new segment needs up to three syncs of its own, and every ticket of the round waits for them. So once a
+/// round has this many such logs, the appends to further ones wait for the round after it.
+const MAX_DIR_SYNCS_PER_ROUND: usize = 32;
 
 /// The number of the round that makes an append durable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +42,9 @@ pub struct CommitScheduler {
     completed_round: AtomicU64,
     is_stopping: AtomicBool,
     round_completed: [Notify; NOTIFY_SHARDS],
+    /// How many of the logs that wait for a round need their directory synced.
+    pending_dir_syncs: Mutex<usize>,
+    round_started: Condvar,
 }
 
 impl CommitScheduler {
@@ -52,6 +59,8 @@ impl CommitScheduler {
             completed_round: AtomicU64::new(0),
             is_stopping: AtomicBool::new(false),
             round_completed: Default::default(),
+            pending_dir_syncs: Mutex::new(0),
+            round_started: Condvar::new(),
         }
     }
 
@@ -73,6 +82,23 @@ impl CommitScheduler {
             self.wake_commit_thread();
         }
         Ticket(round)
+    }
+
+    /// Counts a log whose directory the next round has to sync. The caller then calls `schedule_sync`, which requests
+    /// the round that resets the count.
+    pub fn count_dir_sync(&self) {
+        *self.pending_dir_syncs.lock() += 1;
+    }
+
+    /// Returns whether the next round can take another log whose directory has to be synced.
+    pub fn has_room_for_dir_sync(&self) -> bool {
+        *self.pending_dir_syncs.lock() < MAX_DIR_SYNCS_PER_ROUND || self.is_stopping()
+    }
+
+    /// Blocks until the next round can take another log whose directory has to be synced, or for `timeout`.
+    pub fn wait_for_room_for_dir_sync(&self, timeout: Duration) {
+        let is_full = |count: &mut usize| *count >= MAX_DIR_SYNCS_PER_ROUND;
+        self.round_started.wait_while_for(&mut self.pending_dir_syncs.lock(), is_full, timeout);
     }
 
     pub fn is_complete(&self, ticket: Ticket) -> bool {
@@ -98,7 +124,10 @@ impl CommitScheduler {
             let is_stopping = self.is_stopping();
             if self.requested_round.load(Ordering::SeqCst) > self.started_round.load(Ordering::SeqCst) {
                 self.started_round.fetch_add(1, Ordering::SeqCst);
-                return Some(self.pending.lock().try_iter().collect());
+                let logs = self.pending.lock().try_iter().collect();
+                *self.pending_dir_syncs.lock() = 0;
+                self.round_started.notify_all();
+                return Some(logs);
             }
             if is_stopping {
                 return None;

@@ -5,5 +5,6 @@ mod compaction;
 mod deleted_producers;
 mod fixture;
 mod model;
+mod new_segments;
 mod recovery;
 mod transactions;
