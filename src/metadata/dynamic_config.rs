@@ -16,7 +16,6 @@ use crate::settings::{
     AlterSettingsError, DynamicOverrides, DynamicScope, Edit, GroupSettings, Overrides, Settings, ShareSettings,
 };
 
-const MAX_GROUPS: usize = 10_000;
 const MAX_GROUP_ID_BYTES: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,9 +24,7 @@ pub enum ConfigureError {
     Broker(AlterSettingsError),
     #[error(transparent)]
     Group(AlterSettingsError),
-    #[error(
-        "At most {MAX_GROUPS} groups, with ids of up to {MAX_GROUP_ID_BYTES} bytes, can have settings of their own."
-    )]
+    #[error("Only max.configured.groups groups, with ids of up to {MAX_GROUP_ID_BYTES} bytes, can have settings.")]
     GroupLimit,
     #[error(transparent)]
     Storage(#[from] LogError),
@@ -86,6 +83,8 @@ impl DynamicConfig {
         }
 
         let current = Arc::new(at_start.with_dynamic(&stored)?);
+        metadata.caps.set_limits(&current);
+        metadata.caps.configured_groups.set_used(image.group_overrides.len());
         let config = Self {
             metadata,
             at_start,
@@ -168,6 +167,7 @@ impl DynamicConfig {
 
         *stored = edited;
         self.current.send_replace(after.clone());
+        self.metadata.caps.set_limits(&after);
         self.refresh_share_settings();
         put_in_force(after);
 
@@ -198,8 +198,8 @@ impl DynamicConfig {
             .map_err(ConfigureError::Group)?;
         broker_settings.validate_group_overrides(&after).map_err(ConfigureError::Group)?;
         let is_new = before.is_empty() && !after.is_empty();
-        if is_new && (group_id.len() > MAX_GROUP_ID_BYTES || self.group_overrides.read().len() >= MAX_GROUPS) {
-            return Err(ConfigureError::GroupLimit);
+        if is_new {
+            self.check_room_for_group(group_id)?;
         }
         if edits.dry_run || after == before {
             return Ok(());
@@ -221,6 +221,19 @@ impl DynamicConfig {
             put_in_force(Some(settings));
             self.group_overrides.write().insert(group_id.into(), after);
             self.share_settings.write().insert(group_id.into(), share_settings);
+        }
+        self.metadata.caps.configured_groups.set_used(self.group_overrides.read().len());
+        Ok(())
+    }
+
+    fn check_room_for_group(&self, group_id: &str) -> Result<(), ConfigureError> {
+        let cap = &self.metadata.caps.configured_groups;
+        if group_id.len() > MAX_GROUP_ID_BYTES {
+            return Err(ConfigureError::GroupLimit);
+        }
+        if !cap.has_room_for(1) {
+            cap.count_refusal(format_args!("settings for group {group_id:?}"));
+            return Err(ConfigureError::GroupLimit);
         }
         Ok(())
     }

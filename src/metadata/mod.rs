@@ -3,6 +3,7 @@
 //! This log is the truth about topics, and the directories follow it. Every change is one batch, synced whatever
 //! `log.durability` says, so a change is there whole or not at all.
 
+mod caps;
 mod dynamic_config;
 mod image;
 mod producer_ids;
@@ -10,6 +11,7 @@ mod records;
 
 use std::sync::Arc;
 
+use caps::MetadataCaps;
 pub use dynamic_config::{ConfigureError, DynamicConfig, Edits};
 pub use image::MetadataImage;
 pub use producer_ids::ProducerIds;
@@ -34,6 +36,7 @@ const INDEX_INTERVAL_BYTES: u32 = 4096;
 pub struct MetadataLog {
     log_manager: Arc<LogManager>,
     log: Arc<Log>,
+    pub caps: MetadataCaps,
 }
 
 impl MetadataLog {
@@ -58,7 +61,8 @@ impl MetadataLog {
         let mut image = MetadataImage::default();
         log.replay_keyed(|_, key, value| image.replay(key, value))?;
         image.has_lost_records = log.remember_losses()?;
-        Ok((Self { log_manager: log_manager.clone(), log }, image))
+        let caps = MetadataCaps::register(&log_manager.caps);
+        Ok((Self { log_manager: log_manager.clone(), log, caps }, image))
     }
 
     /// Returns the underlying log, which is checkpointed and compacted like any other.

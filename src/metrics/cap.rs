@@ -22,7 +22,6 @@ pub struct Caps {
     by_setting: Mutex<BTreeMap<&'static str, Arc<Cap>>>,
 }
 
-#[allow(dead_code)]
 impl Caps {
     /// Makes a cap whose `limit` is the value of `setting`, and shows it in `/metrics` under that name.
     pub fn register(&self, setting: &'static str, limit: usize) -> Arc<Cap> {
@@ -63,7 +62,6 @@ pub struct Cap {
     eviction_lines: LogRateLimiter,
 }
 
-#[allow(dead_code)]
 impl Cap {
     /// Makes a cap that `/metrics` does not show, as a unit test needs it.
     pub fn new(setting: &'static str, limit: usize) -> Self {

@@ -12,15 +12,17 @@ use parking_lot::Mutex;
 use super::access::DenialLog;
 use super::acl_index::AclIndex;
 use super::binding::{self, AclFilter};
-use super::{MAX_ENTRIES, SecurityError, fail_accepted_changes};
+use super::{SecurityError, check_room, fail_accepted_changes};
 use crate::metadata::{Acl, MetadataLog, MetadataRecord};
+use crate::metrics::Cap;
 use crate::protocol::owned;
 use crate::settings::AuthorizerSettings;
 
 /// The most comparisons of a filter with an ACL in one deletion. A deletion holds up all other metadata changes.
 const MAX_COMPARISONS: usize = 100_000_000;
-/// The most ACLs that one deletion reports. An ACL counts once for each filter that matches it.
-const MAX_MATCHES: usize = 2 * MAX_ENTRIES;
+/// The most ACLs that one deletion reports, unless twice the number of ACLs is more. An ACL counts once for each
+/// filter that matches it.
+const MAX_MATCHES: usize = 40_000;
 
 enum AclChange {
     Create(Acl),
@@ -61,6 +63,7 @@ pub struct Acls {
 impl Acls {
     /// Indexes the `stored` ACLs. Returns `None` if no authorizer is configured.
     pub fn new(settings: Option<&AuthorizerSettings>, metadata: MetadataLog, stored: BTreeSet<Acl>) -> Option<Self> {
+        metadata.caps.acls.set_used(stored.len());
         let Some(settings) = settings else {
             if !stored.is_empty() {
                 tracing::warn!(
@@ -98,7 +101,7 @@ impl Acls {
         let mut created = BTreeSet::new();
         let mut results = Vec::with_capacity(requested.len());
         for acl in requested {
-            results.push(stage_creation(acl, &self.index.load().acls, &mut created));
+            results.push(stage_creation(acl, &self.index.load().acls, &mut created, &self.metadata.caps.acls));
         }
 
         self.commit(created.into_iter().map(AclChange::Create).collect(), &mut results);
@@ -137,6 +140,7 @@ impl Acls {
         for change in spare.missing_changes.iter().chain(&changes) {
             change.apply_to(index);
         }
+        self.metadata.caps.acls.set_used(index.acls.len());
         spare.index = self.index.swap(spare.index.clone());
         spare.missing_changes = changes;
     }
@@ -156,7 +160,7 @@ fn find_for_deletion(filters: &[AclFilter], acls: &BTreeSet<Acl>) -> Vec<Result<
         let mut matches = filter.candidates(acls);
         comparisons += matches.len();
         matches.retain(|acl| filter.matches(acl));
-        if match_count + matches.len() > MAX_MATCHES {
+        if match_count + matches.len() > MAX_MATCHES.max(2 * acls.len()) {
             return Err(SecurityError::TooManyFilters);
         }
         match_count += matches.len();
@@ -166,14 +170,17 @@ fn find_for_deletion(filters: &[AclFilter], acls: &BTreeSet<Acl>) -> Vec<Result<
 }
 
 /// Validates `acl`, and adds it to `created` unless it is among the `existing` ACLs.
-fn stage_creation(acl: &Acl, existing: &BTreeSet<Acl>, created: &mut BTreeSet<Acl>) -> Result<(), SecurityError> {
+fn stage_creation(
+    acl: &Acl,
+    existing: &BTreeSet<Acl>,
+    created: &mut BTreeSet<Acl>,
+    cap: &Cap,
+) -> Result<(), SecurityError> {
     binding::validate(acl).map_err(SecurityError::InvalidAcl)?;
     if existing.contains(acl) || created.contains(acl) {
         return Ok(());
     }
-    if existing.len() + created.len() >= MAX_ENTRIES {
-        return Err(SecurityError::TooManyEntries("ACLs"));
-    }
+    check_room(cap, created.len(), "a new ACL")?;
 
     // The strings are copied so that the stored ACL does not keep the request in memory.
     created.insert(Acl { name: owned(&acl.name), principal: owned(&acl.principal), host: owned(&acl.host), ..*acl });

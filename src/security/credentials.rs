@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use super::{MAX_ENTRIES, MAX_NAME_BYTES, SecurityError, fail_accepted_changes, scram};
+use super::{MAX_NAME_BYTES, SecurityError, check_room, fail_accepted_changes, scram};
 use crate::metadata::{Credential, MetadataLog, MetadataRecord};
 use crate::protocol::{Str, owned};
 use crate::settings::Mechanism;
@@ -59,6 +59,7 @@ pub struct Credentials {
 impl Credentials {
     /// Starts with the credentials that were loaded from `metadata`.
     pub fn new(metadata: MetadataLog, stored: BTreeMap<(Str, i8), Credential>) -> Self {
+        metadata.caps.scram_credentials.set_used(stored.len());
         Self { metadata, stored: RwLock::new(stored) }
     }
 
@@ -84,11 +85,11 @@ impl Credentials {
     ///
     /// This blocks on the disk. Only one caller at a time may be in this function.
     pub fn alter(&self, updates: &[CredentialUpdate]) -> Vec<Result<(), SecurityError>> {
-        let mut free_entries = MAX_ENTRIES.saturating_sub(self.stored.read().len());
+        let mut new_entries = 0;
         let mut changes = Vec::new();
         let mut results = Vec::with_capacity(updates.len());
         for update in updates {
-            match self.validate_update(update, &mut free_entries) {
+            match self.validate_update(update, &mut new_entries) {
                 Ok(change) => {
                     changes.push(change);
                     results.push(Ok(()));
@@ -104,11 +105,11 @@ impl Credentials {
         results
     }
 
-    /// Checks `update` against the stored credentials. A new credential takes one of the `free_entries`.
+    /// Checks `update` against the stored credentials. A new credential is counted in `new_entries`.
     fn validate_update(
         &self,
         update: &CredentialUpdate,
-        free_entries: &mut usize,
+        new_entries: &mut usize,
     ) -> Result<CredentialChange, SecurityError> {
         let credential = update.to_credential()?;
         let user = owned(&update.user);
@@ -118,10 +119,8 @@ impl Credentials {
             if credential.is_none() {
                 return Err(SecurityError::NoCredential);
             }
-            if *free_entries == 0 {
-                return Err(SecurityError::TooManyEntries("SCRAM credentials"));
-            }
-            *free_entries -= 1;
+            check_room(&self.metadata.caps.scram_credentials, *new_entries, "a new SCRAM credential")?;
+            *new_entries += 1;
         }
         Ok(CredentialChange { user, mechanism: update.mechanism, credential })
     }
@@ -137,6 +136,7 @@ impl Credentials {
                 stored.remove(&key);
             }
         }
+        self.metadata.caps.scram_credentials.set_used(stored.len());
     }
 }
 

@@ -31,10 +31,9 @@ pub use token_bucket::{QuotaLimit, TokenBucket};
 pub use users::Users;
 
 use crate::log::LogError;
+use crate::metrics::Cap;
 use crate::protocol::Str;
 
-/// The most ACLs that the broker keeps. SCRAM credentials and entities with quotas each have the same limit.
-const MAX_ENTRIES: usize = 20_000;
 /// The longest name in an ACL, a credential or a quota.
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -53,11 +52,20 @@ pub enum SecurityError {
     UnknownMechanism,
     #[error("Attempt to delete a user credential that does not exist")]
     NoCredential,
-    /// The text names the kind of entry of which there are too many.
-    #[error("The broker keeps at most {MAX_ENTRIES} {0}.")]
+    /// The value is the name of the setting whose limit is reached.
+    #[error("The broker keeps as many of these as {0} allows. Delete some, or raise that setting.")]
     TooManyEntries(&'static str),
     #[error(transparent)]
     Storage(Arc<LogError>),
+}
+
+/// Checks that `cap` has room for one more entry, besides the `staged` ones that the request has added so far.
+fn check_room(cap: &Cap, staged: usize, what: &str) -> Result<(), SecurityError> {
+    if !cap.has_room_for(staged + 1) {
+        cap.count_refusal(what);
+        return Err(SecurityError::TooManyEntries(cap.setting));
+    }
+    Ok(())
 }
 
 /// Replaces every success in `results` with `error`. This is for changes that were valid but could not be written to

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 
 use super::quota_limits::QuotaBuckets;
-use super::{MAX_ENTRIES, MAX_NAME_BYTES, SecurityError, fail_accepted_changes};
+use super::{MAX_NAME_BYTES, SecurityError, check_room, fail_accepted_changes};
 use crate::metadata::{MetadataLog, MetadataRecord, QuotaEntity, QuotaRates};
 use crate::protocol::{Str, owned};
 use crate::settings::QuotaWindows;
@@ -59,6 +59,7 @@ pub struct Quotas {
 impl Quotas {
     /// Starts with the quotas that were loaded from `metadata`.
     pub fn new(metadata: MetadataLog, stored: BTreeMap<QuotaEntity, QuotaRates>, windows: QuotaWindows) -> Self {
+        metadata.caps.quota_entities.set_used(stored.len());
         let version = if stored.is_empty() { 0 } else { 1 };
         Self {
             metadata,
@@ -94,11 +95,11 @@ impl Quotas {
     ///
     /// This blocks on the disk. Only one caller at a time may be in this function.
     pub fn alter(&self, updates: &[QuotaUpdate], validate_only: bool) -> Vec<Result<(), SecurityError>> {
-        let mut free_entries = MAX_ENTRIES.saturating_sub(self.by_entity.read().len());
+        let mut new_entries = 0;
         let mut changes = Vec::new();
         let mut results = Vec::with_capacity(updates.len());
         for update in updates {
-            match self.validate_update(update, &mut free_entries) {
+            match self.validate_update(update, &mut new_entries) {
                 Ok(change) => {
                     changes.push(change);
                     results.push(Ok(()));
@@ -117,17 +118,15 @@ impl Quotas {
         results
     }
 
-    /// Works out the entity's quotas after `update`. A new entity takes one of the `free_entries`.
-    fn validate_update(&self, update: &QuotaUpdate, free_entries: &mut usize) -> Result<QuotaChange, SecurityError> {
+    /// Works out the entity's quotas after `update`. A new entity is counted in `new_entries`.
+    fn validate_update(&self, update: &QuotaUpdate, new_entries: &mut usize) -> Result<QuotaChange, SecurityError> {
         let old_rates = self.by_entity.read().get(&update.entity).cloned();
         let had_quotas = old_rates.is_some();
         let new_rates = update.apply_to(old_rates.unwrap_or_default()).map_err(SecurityError::InvalidQuota)?;
 
         if !had_quotas && !new_rates.is_empty() {
-            if *free_entries == 0 {
-                return Err(SecurityError::TooManyEntries("entities with quotas"));
-            }
-            *free_entries -= 1;
+            check_room(&self.metadata.caps.quota_entities, *new_entries, "a quota for a new entity")?;
+            *new_entries += 1;
         }
 
         // The strings are copied so that the stored entity does not keep the request in memory.
@@ -147,6 +146,7 @@ impl Quotas {
                 by_entity.remove(&change.entity);
             }
         }
+        self.metadata.caps.quota_entities.set_used(by_entity.len());
         self.version.fetch_add(1, Ordering::Release);
     }
 }

@@ -23,7 +23,7 @@ pub(super) enum TooManyConnections {
     Total(usize),
     #[error("there are {0} connections already, and the other descriptors are kept for files; raise `ulimit -n`")]
     Descriptors(usize),
-    #[error("that address has {0} connections already, which is its limit")]
+    #[error("that address has {0} connections already, which is max.connections.per.ip or its override")]
     PerIp(usize),
 }
 

@@ -44,6 +44,11 @@ pub struct Settings {
     pub describe_partition_limit: usize,
     pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
+    pub max_acls: usize,
+    pub max_scram_credentials: usize,
+    pub max_quota_entities: usize,
+    /// The limit on the groups that have settings of their own.
+    pub max_configured_groups: usize,
     /// `None` means that every client may do everything.
     pub authorizer: Option<AuthorizerSettings>,
     pub cleaner: CleanerSettings,
@@ -115,6 +120,10 @@ impl Settings {
             describe_partition_limit: layers.number("max.request.partition.size.limit"),
             fetch_max_bytes: layers.number("fetch.max.bytes"),
             fetch_session_slots: layers.number("max.incremental.fetch.session.cache.slots"),
+            max_acls: layers.number("max.acls"),
+            max_scram_credentials: layers.number("max.scram.credentials"),
+            max_quota_entities: layers.number("max.quota.entities"),
+            max_configured_groups: layers.number("max.configured.groups"),
             authorizer: AuthorizerSettings::read(&layers, &mut notices)?,
             cleaner: CleanerSettings::read(&layers)?,
             network: NetworkSettings::read(&layers)?,

@@ -38,7 +38,9 @@ fn begin(client: &mut Client, id: &str, producer: &InitProducerIdResponse) -> i1
         .with_v3_and_below_transactional_id(text(id))
         .with_v3_and_below_producer_id(producer.producer_id)
         .with_v3_and_below_producer_epoch(producer.producer_epoch)
-        .with_v3_and_below_topics(vec![AddPartitionsToTxnTopic::default().with_name(text("t")).with_partitions(vec![0])]);
+        .with_v3_and_below_topics(vec![
+            AddPartitionsToTxnTopic::default().with_name(text("t")).with_partitions(vec![0]),
+        ]);
     client.call(3, &request).results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code
 }
 
@@ -241,4 +243,39 @@ fn a_refused_topic_is_logged_with_its_reason_but_not_without_end() {
     assert_contains(&log, r#"refused to auto-create topic "asked""#);
     assert_not_contains(&log, "TOPIC_ALREADY_EXISTS");
     assert_eq!(log.matches("replication factor of 3 cannot be reached").count(), 18);
+}
+
+#[test]
+fn what_administrators_store_is_capped_by_settings() {
+    let caps = ["max.acls", "max.scram.credentials", "max.quota.entities", "max.configured.groups"];
+    let mut settings = caps.map(|setting| (setting, "1")).to_vec();
+    settings.extend([acls::AUTHORIZER, acls::ANONYMOUS_IS_SUPER_USER].map(|line| line.split_once('=').unwrap()));
+    settings.push(HTTP_LISTENER);
+    let mut broker = EmbeddedBroker::start(&settings);
+    let mut client = broker.client();
+    let names = ["a", "b"];
+
+    let new_acls = names.map(|name| acls::acl(acls::ALLOW, acls::READ, acls::TOPIC, name));
+    assert_eq!(client.try_create_acls(new_acls.clone()), [NONE, POLICY_VIOLATION]);
+    for (name, code) in names.into_iter().zip([NONE, POLICY_VIOLATION]) {
+        let reset = [("share.auto.offset.reset", Some("earliest"))];
+        assert_eq!(client.try_alter_configs(ConfigResource::group(name), &reset), code);
+
+        let credential = alter_user_scram_credentials_request::ScramCredentialUpsertion::default()
+            .with_name(text(name))
+            .with_mechanism(SCRAM_SHA_512)
+            .with_iterations(5000);
+        let request = AlterUserScramCredentialsRequest::default().with_upsertions(vec![credential]);
+        assert_eq!(client.call(0, &request).results[0].error_code, code);
+    }
+    client.set_quota("user", Some("a"), "producer_byte_rate", 1e9);
+
+    // A limit that is raised while the broker runs takes effect at once.
+    client.set_config(ConfigResource::BROKER, "max.acls", "2");
+    assert_eq!(client.try_create_acls(new_acls), [NONE, NONE]);
+
+    broker.set_for_restart("allow.everyone.if.no.acl.found", true);
+    broker.restart();
+    assert_eq!(caps.map(|setting| cap_metric(&broker, "used", setting)), [2, 1, 1, 1]);
+    assert_eq!(caps.map(|setting| cap_metric(&broker, "limit", setting)), [2, 1, 1, 1]);
 }

@@ -29,7 +29,7 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.int("fetch.max.bytes").default("57671680").min(1024).help("A fetch response holds at most this many bytes of records."),
     Honoured.int("max.incremental.fetch.session.cache.slots").default("1000").min(0).help("The broker keeps at most this many incremental fetch sessions."),
     Honoured.long("max.incremental.fetch.session.cache.bytes").default("50331648").min(0).help("All incremental fetch sessions together may take about this much memory."),
-    Honoured.int("max.quota.entities").default("20000").min(0).help("At most this many users, client ids and addresses may have quotas."),
+    Honoured.int("max.quota.entities").default("20000").min(0).dynamic().help("At most this many users, client ids and addresses may have quotas."),
     Honoured.int("max.request.partition.size.limit").default("2000").min(1).help("A DescribeTopicPartitions response lists at most this many partitions."),
     Honoured.int("quota.window.num").default("11").min(1).help("A client can save up unused quota for a burst. It can save this many windows' worth, less one."),
     Honoured.int("quota.window.size.seconds").default("1").min(1).help("Each window of quota.window.num is this many seconds long."),
