@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::blocking_op::{BlockingOp, TryError};
 use super::state::{LogPhase, LogState};
-use super::{Log, LogError, LogKind, Ticket};
+use super::{Log, LogError, LogKind, ProducingClient, Ticket};
 use crate::blocking::Blocking;
 use crate::disk::WritePriority;
 use crate::protocol::Offset;
@@ -24,15 +24,28 @@ pub struct Appended {
 }
 
 impl Log {
+    /// Appends a client's batch like `append`. A new producer counts against this client's share of the limits.
+    pub fn append_from_client(
+        self: &Arc<Self>,
+        client: ProducingClient<'_>,
+        batch: &Batch<'_>,
+        now_ms: i64,
+        blocking: Blocking,
+    ) -> Result<Appended, LogError> {
+        self.with_state(blocking, |state| self.try_append(state, WritePriority::Normal, Some(client), batch, now_ms))
+    }
+
     /// Assigns the next offsets to the batch and writes it. The caller has validated the batch.
     pub fn append(self: &Arc<Self>, batch: &Batch<'_>, now_ms: i64, blocking: Blocking) -> Result<Appended, LogError> {
         // Consumers depend on offset commits and transaction markers, so these may use the reserve of a full disk.
         let is_from_coordinator = self.kind == LogKind::Internal || batch.header.has_flag(BatchHeader::CONTROL);
-        let priority = if is_from_coordinator { WritePriority::Coordinator } else { WritePriority::Normal };
-        self.append_with_priority(priority, batch, now_ms, blocking)
+        if is_from_coordinator {
+            return self.append_with_priority(WritePriority::Coordinator, batch, now_ms, blocking);
+        }
+        self.append_from_client(ProducingClient::UNKNOWN, batch, now_ms, blocking)
     }
 
-    /// Appends like `append`, with the given right to use the reserve of a full disk.
+    /// Appends like `append`, with the given right to use the reserve of a full disk. No new producer is refused.
     pub fn append_with_priority(
         self: &Arc<Self>,
         priority: WritePriority,
@@ -40,13 +53,14 @@ impl Log {
         now_ms: i64,
         blocking: Blocking,
     ) -> Result<Appended, LogError> {
-        self.with_state(blocking, |state| self.try_append(state, priority, batch, now_ms))
+        self.with_state(blocking, |state| self.try_append(state, priority, None, batch, now_ms))
     }
 
     fn try_append(
         self: &Arc<Self>,
         state: &mut LogState,
         priority: WritePriority,
+        client: Option<ProducingClient<'_>>,
         batch: &Batch<'_>,
         now_ms: i64,
     ) -> Result<Appended, TryError> {
@@ -57,14 +71,25 @@ impl Log {
         let header =
             BatchHeader { base_offset: state.log_end_offset(), leader_epoch: state.epochs.current(), ..batch.header };
         if let Some(original) = state.producers.check_sequence(&header)? {
-            return Ok(Appended {
+            let appended = Appended {
                 base_offset: original.base_offset,
                 max_timestamp: original.max_timestamp,
                 log_start_offset: state.log_start_offset(),
                 // The original batch may still be waiting for its sync.
                 ticket: state.flush.last_ticket(),
                 woke_readers: false,
-            });
+            };
+            state.producers.mark_seen(header.producer_id);
+            return Ok(appended);
+        }
+        if let Some(client) = client
+            && state.producers.is_from_new_producer(&header)
+        {
+            let limits = &self.manager.producer_limits;
+            if limits.is_eviction_due() {
+                return Err(BlockingOp::EvictIdleProducers.into());
+            }
+            limits.admit(self, state, &header, client)?;
         }
 
         self.write_to_active_segment(state, priority, &header, [&header.to_bytes(), &batch.payload], now_ms)?;

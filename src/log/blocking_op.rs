@@ -33,6 +33,8 @@ pub enum BlockingOp {
     WaitUntilResumed,
     /// Waits until the next round of the group commit can take another log with a new segment.
     WaitForRoomInRound,
+    /// Forgets idle producers of all logs, to make room for a new one.
+    EvictIdleProducers,
 }
 
 /// Why an attempt stopped before it changed anything.
@@ -109,6 +111,7 @@ impl Log {
             BlockingOp::MakeRoom { bytes } => self.manager.make_room(bytes)?,
             BlockingOp::WaitUntilResumed => self.wait_until_resumed()?,
             BlockingOp::WaitForRoomInRound => self.wait_for_room_in_round()?,
+            BlockingOp::EvictIdleProducers => self.manager.producer_limits.evict_idle(),
         }
         Ok(())
     }

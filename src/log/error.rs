@@ -19,7 +19,6 @@ pub enum LogError {
     #[error("producer {0} has an open transaction, and sent a batch that is not part of it")]
     OutsideTransaction(ProducerId),
     #[error("the broker has no room to remember producer {0}; try again, or raise the limit that its log names")]
-    #[allow(dead_code)]
     TooManyProducers(ProducerId),
     #[error("the topic was deleted")]
     Deleted,

@@ -37,6 +37,9 @@ impl Log {
     /// Appends batches whose offsets rise from the log end offset or later. `bytes` starts with the same batches in
     /// their encoded form. This blocks on the disk.
     pub fn append_as_follower(self: &Arc<Self>, mut batches: &[Batch<'_>], mut bytes: &[u8]) -> Result<(), LogError> {
+        if self.manager.producer_limits.is_eviction_due() {
+            self.manager.producer_limits.evict_idle();
+        }
         while let [first, rest @ ..] = batches {
             let (combined, count) = combine_headers(first, rest);
             let (written_batches, later_batches) = batches.split_at(count);

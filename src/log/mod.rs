@@ -59,7 +59,7 @@ pub use self::compact::{Cleaner, Throttler};
 pub use self::error::{LogError, Loss};
 pub use self::manager::{LogManager, StorageHealthError, StorageStats};
 pub use self::offline::{Finding, Inspection, OfflineLog, OfflineLogDir};
-pub use self::producer::ProducerInfo;
+pub use self::producer::{ProducerInfo, ProducingClient};
 pub use self::read::{IsolationLevel, LogReadInfo, ReadLimit, ReadPosition, TimestampAndOffset, Watch, Watchers};
 pub use self::segment::AbortedTxn;
 pub use self::state::LogOffsetSnapshot;
@@ -107,14 +107,17 @@ pub struct Log {
 impl Log {
     /// Creates a log without records. Its directory is created with the first append.
     pub fn new(manager: &Arc<LogManager>, spec: LogSpec) -> Arc<Self> {
+        let state =
+            LogState::new(spec.settings, spec.leader_epoch, spec.deleted_before, manager.producer_limits.clone());
         let log = Arc::new(Self {
             manager: manager.clone(),
             name: spec.name.into(),
             id: TopicIdPartition::new(spec.topic_id, spec.partition),
             kind: spec.kind,
-            state: Mutex::new(LogState::new(spec.settings, spec.leader_epoch, spec.deleted_before)),
+            state: Mutex::new(state),
             file_lock: Mutex::new(()),
         });
+        manager.producer_limits.register(&log);
         if let Some(limit) = &manager.disk_limit {
             limit.register(&log);
         }
@@ -188,6 +191,7 @@ impl Log {
         let mut state = self.state.lock();
         state.phase = LogPhase::Deleted;
         let segments = std::mem::take(&mut state.segments);
+        state.producers.clear();
         state.watchers.wake();
 
         // Closing a file can take long, so the state is unlocked first.

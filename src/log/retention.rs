@@ -8,7 +8,7 @@ use super::state::LogState;
 use super::{Log, LogError};
 use crate::disk::if_found;
 use crate::protocol::Offset;
-use crate::record::to_ms;
+use crate::record::{now_ms, to_ms};
 use crate::settings::TopicSettings;
 
 /// What asks for a segment to be deleted.
@@ -105,7 +105,7 @@ impl Log {
 
     /// Forgets the producers that have no open transaction and have not written since this time.
     pub fn expire_producers(&self, idle_since_ms: i64) {
-        self.state.lock().producers.expire(idle_since_ms);
+        self.state.lock().producers.expire(idle_since_ms, now_ms());
     }
 
     /// Deletes the segments that the topic's retention no longer keeps. This blocks on the disk.

@@ -10,7 +10,7 @@ use super::compact::CompactionState;
 use super::epochs::LeaderEpochCache;
 use super::flush::FlushState;
 use super::manager::LogActivity;
-use super::producer::{OngoingTxns, ProducerStates};
+use super::producer::{OngoingTxns, ProducerLimits, ProducerStates};
 use super::segment::{LogSegments, Segment};
 use super::{AbortedTxn, IsolationLevel, LogError, Watchers};
 use crate::protocol::{LeaderEpoch, Offset};
@@ -98,7 +98,12 @@ pub struct LogState {
 
 impl LogState {
     /// Creates the state of an empty log that starts and ends at `start_offset`.
-    pub fn new(settings: Arc<TopicSettings>, leader_epoch: LeaderEpoch, start_offset: Offset) -> Self {
+    pub fn new(
+        settings: Arc<TopicSettings>,
+        leader_epoch: LeaderEpoch,
+        start_offset: Offset,
+        producer_limits: Arc<ProducerLimits>,
+    ) -> Self {
         Self {
             log_start_offset: start_offset,
             high_watermark: LogOffsetMetadata { offset: start_offset, segment_base_offset: start_offset, position: 0 },
@@ -110,7 +115,7 @@ impl LogState {
             generation: 0,
             offsets_without_records: Range::default(),
             epochs: LeaderEpochCache::new(leader_epoch),
-            producers: ProducerStates::default(),
+            producers: ProducerStates::new(producer_limits),
             ongoing_txns: OngoingTxns::default(),
             watchers: Watchers::default(),
             flush: FlushState::default(),

@@ -24,6 +24,8 @@ impl Topics {
         settings: Arc<Settings>,
         disk_ignores_case: bool,
     ) -> Self {
+        let limits = &settings.log_manager;
+        log_manager.producer_limits.configure(limits.max_producers, limits.max_producers_per_partition);
         Self {
             partition_cap: log_manager.caps.register("max.partitions", settings.max_partitions),
             refusal_lines: LogRateLimiter::new(MAX_REFUSAL_LINES, REFUSAL_LOG_PERIOD),

@@ -87,6 +87,8 @@ messages! {
         coordinator_epoch: i32 [0..] = -1;
         /// The producer's most recent batches, oldest first.
         batches: Vec<BatchMetadata> [0..];
+        /// For how long the running broker had not seen the producer when the entry was stored.
+        silent_ms: i64 [0..] tag[0];
     }
     /// What is needed to recognise the retry of a batch, and to answer it.
     pub struct BatchMetadata {

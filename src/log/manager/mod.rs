@@ -21,6 +21,7 @@ pub use self::disk_limit::SEGMENT_OVERHEAD_BYTES;
 pub use self::health::{StorageHealthError, StorageStats};
 use super::commit::{CommitScheduler, RedoLog, run_group_commit};
 use super::compact::CleanerQueue;
+use super::producer::ProducerLimits;
 use super::{LogError, LogKind, Loss, Ticket};
 use crate::disk::{Disk, File, FileCache, MappedFile};
 use crate::metrics::Caps;
@@ -43,6 +44,7 @@ pub struct LogManager {
     pub stats: StorageStats,
     /// The caps of the whole broker.
     pub caps: Caps,
+    pub producer_limits: Arc<ProducerLimits>,
     pub(super) open_files: FileCache<File>,
     pub(super) index_maps: FileCache<MappedFile>,
     pub(super) disk_limit: Option<DiskUsageLimit>,
@@ -71,12 +73,15 @@ impl LogManager {
         let share = capacity(&disk, &root, max_bytes)? / CAPACITY_DIVISOR;
         disk.open_reserve(&root.join(RESERVE_FILE_NAME), share.min(MAX_RESERVE_BYTES))?;
         let redo_log = RedoLog::new(disk.clone(), &root, share.min(MAX_REDO_FILE_BYTES))?;
+        let caps = Caps::default();
+        let producer_limits = Arc::new(ProducerLimits::new(&caps));
 
         let manager = Arc::new(Self {
             disk,
             root,
             stats: StorageStats::default(),
-            caps: Caps::default(),
+            caps,
+            producer_limits,
             open_files: FileCache::new(max_open_files),
             index_maps: FileCache::new(MAX_INDEX_MAPS),
             disk_limit: max_bytes.map(DiskUsageLimit::new),

@@ -2,8 +2,9 @@
 //! recognise a retry, and where its open transaction began. A producer with an open transaction is never forgotten.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Arc;
 
+use super::limits::{CrowdedPartition, MIN_IDLE_MS, ProducerLimits};
 use crate::log::LogError;
 use crate::log::commit::{BatchMetadata, ProducerStateEntry};
 use crate::protocol::{Offset, ProducerId};
@@ -11,19 +12,13 @@ use crate::record::{BatchHeader, TxnMarker};
 
 /// A producer may have this many batches in flight, and may retry any of them.
 const REMEMBERED_BATCHES: usize = 5;
-/// A partition with this many producers evicts those that have been idle longest. They can continue to write, but a
-/// retry of a batch from before the eviction would not be recognised.
-const MAX_PRODUCERS_PER_PARTITION: usize = 20_000;
-/// Once all partitions together have this many producers, `MAX_PRODUCERS_UNDER_PRESSURE` is each partition's limit.
-const MAX_PRODUCERS_IN_PROCESS: usize = 400_000;
-const MAX_PRODUCERS_UNDER_PRESSURE: usize = 32;
-/// An eviction removes one in this many producers.
-const EVICTION_DIVISOR: usize = 10;
+/// Recovery, a mirror and the coordinators cannot refuse a batch. They may take a count to this many times its limit.
+const OVERFLOW_FACTOR: usize = 2;
+/// Beyond that, a partition forgets one in this many of its producers, idle or not.
+const OVERFLOW_DIVISOR: usize = 10;
 
 const NO_SEQUENCE: i32 = -1;
 const NO_COORDINATOR_EPOCH: i32 = -1;
-
-static PRODUCERS_IN_PROCESS: AtomicUsize = AtomicUsize::new(0);
 
 /// A producer's state in one partition, as DescribeProducers reports it.
 pub struct ProducerInfo {
@@ -109,70 +104,103 @@ fn has_sequence(batch: &BatchHeader) -> bool {
     batch.base_sequence >= 0
 }
 
-/// The producers of one partition.
-pub struct ProducerStates {
-    entries: HashMap<ProducerId, ProducerStateEntry>,
-    /// The number of entries in all partitions. Tests use a counter of their own.
-    process_count: &'static AtomicUsize,
-    /// How many producers may be added before the next eviction, which has to sort all of them.
-    additions_until_eviction: usize,
+/// One producer of a partition.
+struct KnownProducer {
+    entry: ProducerStateEntry,
+    /// When the producer last wrote or retried, by `ProducerLimits::steady_ms`.
+    seen_at_ms: i64,
 }
 
-impl Default for ProducerStates {
-    fn default() -> Self {
-        Self::counted_in(&PRODUCERS_IN_PROCESS)
+impl KnownProducer {
+    /// Returns whether the producer has no open transaction and was not seen after this time.
+    fn is_silent_since(&self, steady_ms: i64) -> bool {
+        self.seen_at_ms <= steady_ms && self.entry.txn_first_offset().is_none()
     }
+
+    fn last_batch_offset(&self) -> Option<Offset> {
+        Some(self.entry.batches.last()?.base_offset)
+    }
+}
+
+/// The producers of one partition.
+pub struct ProducerStates {
+    known: HashMap<ProducerId, KnownProducer>,
+    limits: Arc<ProducerLimits>,
+    pub(super) crowded: Option<Box<CrowdedPartition>>,
 }
 
 impl Drop for ProducerStates {
     fn drop(&mut self) {
-        self.process_count.fetch_sub(self.entries.len(), Ordering::Relaxed);
+        self.limits.total.release(self.known.len());
     }
 }
 
 impl ProducerStates {
-    fn counted_in(process_count: &'static AtomicUsize) -> Self {
-        Self { entries: HashMap::new(), process_count, additions_until_eviction: 0 }
+    pub fn new(limits: Arc<ProducerLimits>) -> Self {
+        Self { known: HashMap::new(), limits, crowded: None }
     }
 
-    pub fn from_checkpoint(entries: Vec<ProducerStateEntry>) -> Self {
-        let mut producers = Self::default();
-        producers.entries.extend(entries.into_iter().map(|entry| (entry.id, entry)));
-        producers.process_count.fetch_add(producers.entries.len(), Ordering::Relaxed);
-        producers
+    /// Adds the producers of a checkpoint or a snapshot.
+    ///
+    /// Nobody could retry while the broker was down. So a producer that was not idle yet counts as seen now.
+    pub fn restore(&mut self, entries: Vec<ProducerStateEntry>) {
+        let steady_ms = self.limits.steady_ms();
+        self.known.reserve(entries.len());
+        for entry in entries {
+            let seen_at_ms = if entry.silent_ms >= MIN_IDLE_MS { steady_ms - entry.silent_ms } else { steady_ms };
+            self.insert(KnownProducer { entry, seen_at_ms });
+        }
     }
 
     pub fn to_checkpoint(&self) -> Vec<ProducerStateEntry> {
-        self.entries.values().cloned().collect()
+        let steady_ms = self.limits.steady_ms();
+        let to_entry = |producer: &KnownProducer| ProducerStateEntry {
+            silent_ms: steady_ms - producer.seen_at_ms,
+            ..producer.entry.clone()
+        };
+        self.known.values().map(to_entry).collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.known.len()
+    }
+
+    /// Returns whether the batch has a producer that the partition does not know.
+    pub fn is_from_new_producer(&self, batch: &BatchHeader) -> bool {
+        batch.has_producer() && !self.known.contains_key(&batch.producer_id)
+    }
+
+    fn entry(&self, id: ProducerId) -> Option<&ProducerStateEntry> {
+        self.known.get(&id).map(|producer| &producer.entry)
     }
 
     pub fn describe(&self, id: ProducerId) -> Option<ProducerInfo> {
-        self.entries.get(&id).map(ProducerStateEntry::describe)
+        self.entry(id).map(ProducerStateEntry::describe)
     }
 
     pub fn describe_all(&self) -> Vec<ProducerInfo> {
-        self.entries.values().map(ProducerStateEntry::describe).collect()
+        self.known.values().map(|producer| producer.entry.describe()).collect()
     }
 
     pub fn epoch(&self, id: ProducerId) -> Option<i16> {
-        self.entries.get(&id).map(|entry| entry.epoch)
+        self.entry(id).map(|entry| entry.epoch)
     }
 
     /// Returns the first offset of the producer's open transaction.
     pub fn txn_first_offset(&self, id: ProducerId) -> Option<Offset> {
-        self.entries.get(&id)?.txn_first_offset()
+        self.entry(id)?.txn_first_offset()
     }
 
     /// Returns the base offset of each producer's last batch.
     pub fn last_batch_offsets(&self) -> impl Iterator<Item = Offset> {
-        self.entries.values().filter_map(|entry| Some(entry.batches.last()?.base_offset))
+        self.known.values().filter_map(KnownProducer::last_batch_offset)
     }
 
     /// Checks that the batch may be appended. If the batch is a retry, returns the original, and the batch must not be
     /// appended again. An unknown producer may start at any sequence number.
     pub fn check_sequence(&self, batch: &BatchHeader) -> Result<Option<&BatchMetadata>, LogError> {
         let producer = batch.producer_id;
-        let Some(entry) = self.entries.get(&producer) else { return Ok(None) };
+        let Some(entry) = self.entry(producer) else { return Ok(None) };
         if batch.producer_epoch < entry.epoch {
             return Err(LogError::StaleProducerEpoch { producer, current: entry.epoch, got: batch.producer_epoch });
         }
@@ -200,51 +228,102 @@ impl ProducerStates {
             return;
         }
         let id = batch.producer_id;
-        if !self.entries.contains_key(&id) {
-            self.make_room_for_new_producer();
-        }
-        let entry = self.entries.entry(id).or_insert_with(|| ProducerStateEntry { id, ..Default::default() });
-        entry.update(batch, marker, now_ms);
-    }
-
-    /// Counts one more producer, and evicts others if the partition is at its limit.
-    fn make_room_for_new_producer(&mut self) {
-        let is_under_pressure = self.process_count.fetch_add(1, Ordering::Relaxed) >= MAX_PRODUCERS_IN_PROCESS;
-        let limit = if is_under_pressure { MAX_PRODUCERS_UNDER_PRESSURE } else { MAX_PRODUCERS_PER_PARTITION };
-        self.additions_until_eviction = self.additions_until_eviction.saturating_sub(1);
-        if self.additions_until_eviction > 0 || self.entries.len() < limit {
+        let seen_at_ms = self.limits.steady_ms();
+        if let Some(producer) = self.known.get_mut(&id) {
+            producer.entry.update(batch, marker, now_ms);
+            producer.seen_at_ms = seen_at_ms;
             return;
         }
 
-        let count = self.entries.len() / EVICTION_DIVISOR;
-        self.evict_longest_idle(count);
-        self.additions_until_eviction = count;
+        // A marker cannot be refused, and has no sequence number to remember. So it takes no room that is scarce.
+        if batch.has_flag(BatchHeader::CONTROL) && self.limits.is_crowded(self.count()) {
+            return;
+        }
+        if self.is_overflowing() {
+            self.forget_oldest(self.count() / OVERFLOW_DIVISOR);
+        }
+        let mut entry = ProducerStateEntry { id, ..Default::default() };
+        entry.update(batch, marker, now_ms);
+        self.insert(KnownProducer { entry, seen_at_ms });
     }
 
-    fn evict_longest_idle(&mut self, count: usize) {
-        let evictable = self.entries.values().filter(|entry| entry.txn_first_offset().is_none());
-        let mut oldest_first: Vec<_> = evictable.map(|entry| (entry.last_seen_ms, entry.id)).collect();
-        oldest_first.sort_unstable();
-        for (_, id) in oldest_first.iter().take(count) {
-            self.entries.remove(id);
-            self.process_count.fetch_sub(1, Ordering::Relaxed);
+    /// Records that the producer has retried a batch, and so may do that again.
+    pub fn mark_seen(&mut self, id: ProducerId) {
+        if let Some(producer) = self.known.get_mut(&id) {
+            producer.seen_at_ms = self.limits.steady_ms();
         }
+    }
+
+    fn insert(&mut self, producer: KnownProducer) {
+        if self.known.insert(producer.entry.id, producer).is_none() {
+            self.limits.total.add(1);
+        }
+        if self.count() > self.limits.per_partition.used() {
+            self.limits.per_partition.set_used(self.count());
+        }
+    }
+
+    fn is_overflowing(&self) -> bool {
+        let ProducerLimits { total, per_partition, .. } = &*self.limits;
+        total.used() / OVERFLOW_FACTOR >= total.limit() || self.count() / OVERFLOW_FACTOR >= per_partition.limit()
+    }
+
+    /// Forgets this many of the producers without an open transaction, starting with the least recently seen.
+    fn forget_oldest(&mut self, count: usize) {
+        let evictable = self.known.values().filter(|producer| producer.entry.txn_first_offset().is_none());
+        let mut oldest_first: Vec<_> =
+            evictable.map(|producer| (producer.seen_at_ms, producer.last_batch_offset(), producer.entry.id)).collect();
+        oldest_first.sort_unstable();
+        for (_, _, id) in oldest_first.iter().take(count) {
+            self.known.remove(id);
+            self.limits.total.release(1);
+        }
+    }
+
+    /// Returns when each idle producer was last seen.
+    pub(super) fn seen_times_of_idle(&self) -> impl Iterator<Item = i64> {
+        let idle_since_ms = self.limits.steady_ms() - MIN_IDLE_MS;
+        let idle = self.known.values().filter(move |producer| producer.is_silent_since(idle_since_ms));
+        idle.map(|producer| producer.seen_at_ms)
+    }
+
+    /// Forgets the producers that have no open transaction and were not seen after this time. Returns their number.
+    pub(super) fn forget_seen_until(&mut self, steady_ms: i64) -> usize {
+        self.forget_if(|producer| producer.is_silent_since(steady_ms))
     }
 
     /// Forgets the producers that have no open transaction and have not written since this time.
     ///
-    /// The time is the broker's and not that of the records, so a producer of old records is kept while it writes.
-    pub fn expire(&mut self, idle_since_ms: i64) {
-        let count_before = self.entries.len();
-        self.entries.retain(|_, entry| entry.last_seen_ms > idle_since_ms || entry.txn_first_offset().is_some());
-        self.process_count.fetch_sub(count_before - self.entries.len(), Ordering::Relaxed);
-        self.entries.shrink_to_fit();
+    /// The time is the broker's and not that of the records, so a producer of old records is kept while it writes. The
+    /// broker's clock can jump, so the steady clock has to agree, at least that the producer is idle.
+    pub fn expire(&mut self, idle_since_ms: i64, now_ms: i64) {
+        let expiration_ms = now_ms.saturating_sub(idle_since_ms);
+        let silent_since_ms = self.limits.steady_ms() - expiration_ms.clamp(0, MIN_IDLE_MS);
+        self.forget_if(|producer| {
+            producer.entry.last_seen_ms <= idle_since_ms && producer.is_silent_since(silent_since_ms)
+        });
+    }
+
+    /// Forgets all producers, because the log is deleted.
+    pub fn clear(&mut self) {
+        self.forget_if(|_| true);
+    }
+
+    fn forget_if(&mut self, should_forget: impl Fn(&KnownProducer) -> bool) -> usize {
+        let count_before = self.count();
+        self.known.retain(|_, producer| !should_forget(producer));
+        self.known.shrink_to_fit();
+
+        let forgotten = count_before - self.count();
+        self.limits.total.release(forgotten);
+        forgotten
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::metrics::Caps;
 
     fn batch(producer_id: i64, base_sequence: i32, count: i32) -> BatchHeader {
         BatchHeader {
@@ -256,48 +335,11 @@ mod tests {
         }
     }
 
-    /// Has the producers with the ids `0..count` write one batch each, one millisecond apart.
-    fn add_producers(producers: &mut ProducerStates, count: i64) {
-        for id in 0..count {
-            producers.update(&batch(id, 0, 1), None, id);
-        }
-    }
-
     #[test]
     fn sequence_numbers_wrap() {
-        let mut producers = ProducerStates::default();
+        let mut producers = ProducerStates::new(Arc::new(ProducerLimits::new(&Caps::default())));
         producers.update(&batch(1, i32::MAX - 1, 3), None, 0);
         assert!(matches!(producers.check_sequence(&batch(1, 1, 1)), Ok(None)));
         assert!(matches!(producers.check_sequence(&batch(1, 0, 1)), Err(LogError::OutOfSequence { expected: 1, .. })));
-    }
-
-    #[test]
-    fn the_producers_of_all_partitions_together_are_bounded() {
-        const PARTITIONS: usize = 30;
-        static COUNT: AtomicUsize = AtomicUsize::new(0);
-        let mut partitions: Vec<_> = (0..PARTITIONS).map(|_| ProducerStates::counted_in(&COUNT)).collect();
-        for producers in &mut partitions {
-            add_producers(producers, 15_000);
-            assert!(matches!(producers.check_sequence(&batch(14_990, 0, 1)), Ok(Some(_))));
-        }
-
-        let remembered: usize = partitions.iter().map(|producers| producers.entries.len()).sum();
-        assert!(remembered <= MAX_PRODUCERS_IN_PROCESS + PARTITIONS * MAX_PRODUCERS_UNDER_PRESSURE, "{remembered}");
-        assert_eq!(COUNT.load(Ordering::Relaxed), remembered);
-
-        partitions[0].expire(i64::MAX);
-        drop(partitions);
-        assert_eq!(COUNT.load(Ordering::Relaxed), 0);
-    }
-
-    #[test]
-    fn too_many_producers_evict_those_that_have_been_idle_longest() {
-        let limit = MAX_PRODUCERS_PER_PARTITION as i64;
-        let mut producers = ProducerStates::default();
-        add_producers(&mut producers, limit + 1);
-
-        assert!(producers.entries.len() < MAX_PRODUCERS_PER_PARTITION);
-        assert!(matches!(producers.check_sequence(&batch(0, 0, 1)), Ok(None)));
-        assert!(matches!(producers.check_sequence(&batch(limit - 1, 0, 1)), Ok(Some(_))));
     }
 }

@@ -28,7 +28,6 @@ use super::tail::verify_tail;
 use crate::log::commit::{LogCheckpoint, SegmentCheckpoint};
 use crate::log::compact::CLEANED_DIR_NAME;
 use crate::log::listing::LogDirListing;
-use crate::log::producer::ProducerStates;
 use crate::log::segment::{Gaps, Segment, log_path, parse_index_name, remove_indexes};
 use crate::log::{Checkpoint, Log, LogError};
 use crate::protocol::Offset;
@@ -181,7 +180,7 @@ impl<'a> LogRecovery<'a> {
         for first_offset in producers.iter().filter_map(|producer| producer.txn_first_offset()) {
             state.ongoing_txns.begin(first_offset);
         }
-        state.producers = ProducerStates::from_checkpoint(producers);
+        state.producers.restore(producers);
         Ok(())
     }
 

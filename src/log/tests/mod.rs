@@ -6,5 +6,6 @@ mod deleted_producers;
 mod fixture;
 mod model;
 mod new_segments;
+mod producer_limits;
 mod recovery;
 mod transactions;
