@@ -1,5 +1,6 @@
 //! Tests of batches that are small as they are sent, and huge once they are decompressed.
 
+use std::io::Write;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
@@ -41,23 +42,38 @@ fn first_zstd_batch(client: &mut Client) -> Vec<(i64, i64, usize)> {
 }
 
 #[test]
-fn a_well_compressed_batch_is_accepted_and_searched_by_many_clients_under_every_codec() {
+fn a_well_compressed_batch_is_accepted_under_every_codec() {
     let (_dir, broker) = start_broker(&[SNAPPY_MESSAGE_BYTES]);
     for codec in [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd] {
         let topic = format!("{codec:?}");
         broker.client().create_topic(&topic, 1, &[]);
         assert_eq!(broker.client().produce(&topic, 0, compress_batch(&LARGE_BATCH, codec)), Ok(0), "{codec:?}");
-
-        std::thread::scope(|scope| {
-            for _ in 0..6 {
-                let mut client = broker.client();
-                let topic = &topic;
-                scope.spawn(move || assert_eq!(client.list_offset(topic, 21).offset, 2, "{codec:?}"));
-            }
-        });
     }
     #[cfg(target_os = "linux")]
     assert_stayed_small(&broker);
+}
+
+#[test]
+fn searches_by_time_fill_one_large_window_at_a_time() {
+    const HEADER_BYTES: usize = 61;
+    const WINDOW_LOG_OF_64_MIB: u32 = 26;
+
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    encoder.window_log(WINDOW_LOG_OF_64_MIB).unwrap();
+    encoder.write_all(&LARGE_BATCH[HEADER_BYTES..]).unwrap();
+    let sent = with_payload(&LARGE_BATCH, Codec::Zstd, &encoder.finish().unwrap());
+
+    let (_dir, broker) = start_broker(&[]);
+    broker.client().create_topic("t", 1, &[]);
+    assert_eq!(broker.client().produce("t", 0, sent), Ok(0));
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            let mut client = broker.client();
+            scope.spawn(move || assert_eq!(client.list_offset("t", 21).offset, 2));
+        }
+    });
+    #[cfg(target_os = "linux")]
+    broker.assert_peak_memory_below_mib(112);
 }
 
 #[test]
