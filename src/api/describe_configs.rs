@@ -14,8 +14,8 @@ use crate::settings::{ConfigSource, DescribedSetting, DynamicScope};
 const MAX_SETTINGS_PER_RESPONSE: usize = 400_000;
 /// With synonyms or documentation, a setting takes about this many times the memory.
 const VERBOSE_WEIGHT: usize = 4;
-/// A request for more resources than this needs the permit for large requests.
-const MAX_RESOURCES_WITHOUT_PERMIT: usize = 100;
+/// A request for more resources than this counts as a large request.
+const MAX_RESOURCES_OF_SMALL_REQUEST: usize = 100;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
@@ -23,8 +23,9 @@ pub(super) async fn handle(
     mut request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
     dedup_by_key(&mut request.resources, |resource| (resource.resource_type, resource.resource_name.clone()));
-    let is_large = request.resources.len() > MAX_RESOURCES_WITHOUT_PERMIT;
-    let _permit = if is_large { cx.peer.large_request_permit.acquire().await } else { None };
+    if request.resources.len() > MAX_RESOURCES_OF_SMALL_REQUEST {
+        cx.peer.request_memory.charge_large_request().await;
+    }
     let setting_weight = if request.include_synonyms || request.include_documentation { VERBOSE_WEIGHT } else { 1 };
 
     let mut results = Vec::new();

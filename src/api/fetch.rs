@@ -44,11 +44,12 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchR
         topics: &cx.broker.topics,
         access,
         read_pool: &cx.broker.pools.read,
-        response_memory: &cx.peer.response_memory,
+        memory: &cx.broker.clients.memory,
         limits: fetch_limits(cx, isolation, min_bytes, max_bytes),
         keeps_session: session_id.is_some(),
     };
-    let timeout = if max_wait_ms > 0 { Some(cx.long_poll_timeout(max_wait_ms)) } else { None };
+    let timeout =
+        if max_wait_ms > 0 { Some(cx.long_poll_timeout(max_wait_ms, session.uncached_bytes())) } else { None };
     let results = poll.run(&mut session, timeout).await;
     if let Some(id) = session_id {
         sessions.put_back(id, session);

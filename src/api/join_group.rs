@@ -24,7 +24,16 @@ pub(super) async fn handle(
     let group_id = owned(&request.group_id);
     let join = into_join(cx, access, request);
     let member_id = join.member_id.clone();
-    cx.wait_for_group(|groups, env| groups.join_group(env, &group_id, join), |error| join_error(member_id, error)).await
+    cx.wait_for_group(
+        |groups, env| groups.join_group(env, &group_id, join),
+        |error| join_error(member_id, error),
+        metadata_bytes,
+    )
+    .await
+}
+
+fn metadata_bytes(response: &JoinGroupResponse) -> usize {
+    response.members.iter().map(|member| member.metadata.len()).sum()
 }
 
 /// Copies what the coordinator needs and drops the request, so that its frame is free during the wait.

@@ -67,11 +67,13 @@ async fn find_offset(
     let earliest = || without_timestamp(log, log.offset_snapshot().log_start_offset);
     let latest = || without_timestamp(log, log.offset_snapshot().end(isolation));
     match requested.timestamp {
-        timestamp @ 0.. => match only_readable(log.search_by_time(timestamp).await?, log, isolation) {
-            // v0 answers with the end of the log if no record is that late.
-            None if version == 0 => Ok(Some(latest())),
-            found => Ok(found),
-        },
+        timestamp @ 0.. => {
+            match only_readable(log.search_by_time(timestamp, cx.decompression_memory()).await?, log, isolation) {
+                // v0 answers with the end of the log if no record is that late.
+                None if version == 0 => Ok(Some(latest())),
+                found => Ok(found),
+            }
+        }
         LATEST => Ok(Some(latest())),
         EARLIEST => Ok(Some(earliest())),
         MAX_TIMESTAMP if version >= MAX_TIMESTAMP_SINCE => find_max_timestamp(cx, log, isolation).await,
@@ -99,9 +101,9 @@ async fn find_max_timestamp(cx: &Context<'_>, log: &Log, isolation: IsolationLev
     let Some(timestamp) = log.max_timestamp() else { return Ok(None) };
     // The record that has this timestamp may still be waiting for its sync.
     cx.broker.log_manager.wait_durable(log.last_ticket()).await;
-    let found = match log.search_by_time(timestamp).await? {
+    let found = match log.search_by_time(timestamp, cx.decompression_memory()).await? {
         // The record is deleted or compacted away.
-        None => log.search_max_timestamp().await?,
+        None => log.search_max_timestamp(cx.decompression_memory()).await?,
         found => found,
     };
     Ok(only_readable(found, log, isolation))

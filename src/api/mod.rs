@@ -72,15 +72,18 @@ mod write_txn_markers;
 use std::time::Instant;
 
 use bytes::Bytes;
-pub use common::{AfterReply, CloseReason, LargeRequestPermit, Peer, Reply, close_share_sessions};
+pub use common::{AfterReply, CloseReason, Peer, Reply, RequestMemory, close_share_sessions};
 use common::{Context, login};
 use table::Api;
 #[cfg(feature = "unstable")]
 pub use table::reencode_request;
 
 use crate::broker::Broker;
+use crate::fetch::FetchBudget;
 use crate::protocol::messages::api_versions::ApiVersionsRequest;
+use crate::protocol::messages::fetch::FetchRequest;
 use crate::protocol::messages::produce::ProduceRequest;
+use crate::protocol::messages::share_fetch::ShareFetchRequest;
 use crate::protocol::{Message, Reader, RequestHeader, owned};
 use crate::security::{AuthState, QuotaType};
 
@@ -93,7 +96,7 @@ pub fn may_overlap(frame: &[u8]) -> bool {
 
 /// Handles one request, given without its size prefix. An error means that the connection must be closed.
 pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply, CloseReason> {
-    peer.large_request_permit.begin_request();
+    peer.request_memory.begin_request();
     let auth_state = peer.authenticator.lock().auth_state(Instant::now);
     if let AuthState::Exchanging { uses_raw_tokens: true } = auth_state {
         return Box::pin(login::handle_bare_token(broker, peer, frame)).await;
@@ -120,7 +123,36 @@ pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply,
     if api.key == ProduceRequest::KEY {
         cx.charge(QuotaType::ProducedBytes, frame_bytes);
     }
-    cx.charge_request_time((api.handle)(&cx, reader)).await
+    if matches!(api.key, FetchRequest::KEY | ShareFetchRequest::KEY) {
+        FetchBudget::wait_for_room(&broker.clients.memory).await;
+    }
+
+    let mut result = cx.charge_request_time(run_handler(&cx, api, reader)).await;
+    match &mut result {
+        Ok(reply) => peer.request_memory.end_request(reply),
+        Err(_) => peer.request_memory.release(),
+    }
+    result
+}
+
+/// Runs the request's handler. The size of a response is known only once it is built, so a response that has no room in
+/// memory is dropped if it can be built again, and its request waits for that much room.
+async fn run_handler(cx: &Context<'_>, api: &Api, reader: Reader) -> Result<Reply, CloseReason> {
+    if !api.is_read_only {
+        return (api.handle)(cx, reader).await;
+    }
+
+    let memory = &cx.peer.request_memory;
+    let reply = (api.handle)(cx, reader.clone()).await?;
+    let response_bytes = reply.field_bytes();
+    if memory.try_charge_response(response_bytes) {
+        return Ok(reply);
+    }
+
+    drop(reply);
+    memory.release();
+    Box::pin(memory.charge_response(response_bytes)).await;
+    (api.handle)(cx, reader).await
 }
 
 /// Rejects a request whose version is not served. Only ApiVersions has a response for that.

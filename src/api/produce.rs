@@ -17,7 +17,7 @@ use crate::protocol::{ErrorCode, Offset};
 use crate::rate_limit::LogRateLimiter;
 use crate::record::{
     BatchError, BatchHeader, Compression, MAX_RECORD_ERRORS, RecordError, ValidationRules, WorkClass, now_ms,
-    run_ordinary_then_large, validate_batch,
+    run_within_budget, validate_batch,
 };
 use crate::security::{Access, Operation};
 use crate::topics::Topic;
@@ -156,7 +156,9 @@ async fn append(
     let rules = ValidationRules { topic: &topic.settings, now_ms: now_ms() };
     let validate = |class| validate_batch(bytes, &rules, class);
     let result = match validate(WorkClass::Inline) {
-        Err(error) if error.would_block() => run_ordinary_then_large(&cx.broker.pools.compute, validate).await,
+        Err(error) if error.would_block() => {
+            run_within_budget(&cx.broker.pools.compute, cx.decompression_memory(), validate).await
+        }
         result => result,
     };
     let validated = match result {

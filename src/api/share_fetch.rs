@@ -20,6 +20,8 @@ use crate::shares::{self, AcquireLimits, Delivery, FINAL_EPOCH, INITIAL_EPOCH, S
 
 /// In this `share_acquire_mode`, a fetch acquires no more than `max_records`, even if that splits a batch.
 const RECORD_LIMIT_MODE: i8 = 1;
+/// A waiting fetch holds about this much for each partition of its session, and for each one in its response.
+const PARKED_BYTES_PER_PARTITION: usize = 160;
 
 /// The member's share session, after the request has updated it.
 struct UpdatedSession {
@@ -49,7 +51,7 @@ pub(super) async fn handle(
             drop(request);
             // A client that gets this error asks again at once, so the response is delayed.
             if error.code == ErrorCode::SHARE_SESSION_LIMIT_REACHED {
-                cx.long_poll_timeout(max_wait_ms).await;
+                cx.long_poll_timeout(max_wait_ms, responses.by_partition.len() * PARKED_BYTES_PER_PARTITION).await;
             }
             return failure(error).into();
         }
@@ -60,7 +62,7 @@ pub(super) async fn handle(
     let mut fetch = ShareFetch {
         coordinator: cx.broker.shares(),
         access,
-        response_memory: &cx.peer.response_memory,
+        memory: &cx.broker.clients.memory,
         member: &session.member,
         settings,
         limits,
@@ -72,7 +74,8 @@ pub(super) async fn handle(
         cx.broker.shares().close_session(&session.member).await;
     } else if max_records > 0 && max_bytes > 0 {
         let may_wait = !responses.has_fetch_error() && !session.partitions.is_empty();
-        let timeout = cx.long_poll_timeout(if may_wait { max_wait_ms } else { 0 });
+        let parked_bytes = (session.partitions.len() + responses.by_partition.len()) * PARKED_BYTES_PER_PARTITION;
+        let timeout = cx.long_poll_timeout(if may_wait { max_wait_ms } else { 0 }, parked_bytes);
         for (partition, result) in fetch.run(session.partitions, timeout).await {
             responses.set_fetch_result(partition, result.map_err(ApiError::from));
         }

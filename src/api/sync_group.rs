@@ -11,7 +11,12 @@ use crate::protocol::owned;
 pub(super) async fn handle(cx: &Context<'_>, request: SyncGroupRequest) -> HandlerOutcome<SyncGroupResponse> {
     let group_id = owned(&request.group_id);
     let sync = into_sync(request);
-    cx.wait_for_group(|groups, env| groups.sync_group(env, &group_id, sync), |error| failure(error.into())).await
+    cx.wait_for_group(
+        |groups, env| groups.sync_group(env, &group_id, sync),
+        |error| failure(error.into()),
+        |response| response.assignment.len(),
+    )
+    .await
 }
 
 /// Copies what the coordinator needs and drops the request, so that its frame is free during the wait.

@@ -7,12 +7,13 @@
 //!   an `Access`, and the lints reject a handler that leaves it unused.
 //! - `nothing` means that any client may send the request.
 //!
-//! A row ends with `overlaps` if its request may be handled while earlier replies are still to be sent.
+//! A row ends with `overlaps` if its request may be handled while earlier replies are still to be sent, or with
+//! `read_only` if handling its request twice does no harm.
 
 use std::ops::RangeInclusive;
 use std::pin::Pin;
 
-use super::common::{CloseReason, Context, LARGE_REQUEST_BYTES, Reply};
+use super::common::{CloseReason, Context, Reply};
 use crate::protocol::{DecodeError, Message, Reader, messages};
 use crate::security::{Access, Operation, Resource};
 
@@ -25,6 +26,8 @@ pub(super) struct Api {
     pub versions: RangeInclusive<i16>,
     /// Whether the request may be handled while earlier replies are still to be sent.
     pub may_overlap: bool,
+    /// Whether the response may be dropped and built again.
+    pub is_read_only: bool,
     /// Decodes the request's body, checks the row's rights, runs the handler and encodes the response.
     pub handle: for<'a> fn(&'a Context<'a>, Reader) -> HandlerFuture<'a>,
     #[cfg(feature = "unstable")]
@@ -66,7 +69,7 @@ fn malformed(cx: &Context<'_>, api: &'static str, error: DecodeError) -> CloseRe
 }
 
 macro_rules! apis {
-    ($($module:ident: $request:ident => $response:ident, needs $needs:tt $(+ $more:ident)? $(, $overlaps:ident)?;)*) => {
+    ($($module:ident: $request:ident => $response:ident, needs $needs:tt $(+ $more:ident)? $(, $flag:ident)?;)*) => {
         pub(super) const APIS: &[Api] = &[$({
             use messages::$module::{$request, $response};
             const NAME: &str = api_name(stringify!($request));
@@ -74,20 +77,10 @@ macro_rules! apis {
                 name: NAME,
                 key: $request::KEY,
                 versions: $request::VERSIONS,
-                may_overlap: apis!(@flag $($overlaps)?),
+                may_overlap: apis!(@overlaps $($flag)?),
+                is_read_only: apis!(@read_only $($flag)?),
                 handle: |cx, reader| Box::pin(async move {
-                    // Most requests decode within a small budget. A larger one waits for the permit, is decoded again
-                    // with the full budget, and keeps the permit until its reply is encoded.
-                    let first_try = cx.header.body::<$request>(reader.with_budget(LARGE_REQUEST_BYTES));
-                    let is_large = matches!(first_try, Err(DecodeError::TooManyElements | DecodeError::TooMuchText));
-                    let _permit = if is_large { cx.peer.large_request_permit.acquire().await } else { None };
-                    let decoded = if is_large {
-                        cx.header.body(reader)
-                    } else {
-                        // The reader would keep the frame alive after the handler has dropped the request.
-                        drop(reader);
-                        first_try
-                    };
+                    let decoded = cx.decode(reader, apis!(@read_only $($flag)?)).await;
                     let request: $request = decoded.map_err(|error| malformed(cx, NAME, error))?;
 
                     Reply::encode::<$response>(cx, apis!(@serve $module(cx, NAME, request) $needs $($more)?))
@@ -119,8 +112,10 @@ macro_rules! apis {
         }
     };
 
-    (@flag) => { false };
-    (@flag overlaps) => { true };
+    (@overlaps overlaps) => { true };
+    (@overlaps $(read_only)?) => { false };
+    (@read_only read_only) => { true };
+    (@read_only $(overlaps)?) => { false };
 }
 
 // The rows are in the order of their keys, since `Api::find` does a binary search.
@@ -128,16 +123,16 @@ apis! {
     produce: ProduceRequest => ProduceResponse, needs access, overlaps;
     fetch: FetchRequest => FetchResponse, needs access;
     list_offsets: ListOffsetsRequest => ListOffsetsResponse, needs access;
-    metadata: MetadataRequest => MetadataResponse, needs access;
+    metadata: MetadataRequest => MetadataResponse, needs access, read_only;
     offset_commit: OffsetCommitRequest => OffsetCommitResponse, needs [Read on Group(group_id)] + access, overlaps;
-    offset_fetch: OffsetFetchRequest => OffsetFetchResponse, needs access;
-    find_coordinator: FindCoordinatorRequest => FindCoordinatorResponse, needs access;
+    offset_fetch: OffsetFetchRequest => OffsetFetchResponse, needs access, read_only;
+    find_coordinator: FindCoordinatorRequest => FindCoordinatorResponse, needs access, read_only;
     join_group: JoinGroupRequest => JoinGroupResponse, needs [Read on Group(group_id)] + access;
     heartbeat: HeartbeatRequest => HeartbeatResponse, needs [Read on Group(group_id)];
     leave_group: LeaveGroupRequest => LeaveGroupResponse, needs [Read on Group(group_id)];
     sync_group: SyncGroupRequest => SyncGroupResponse, needs [Read on Group(group_id)];
-    describe_groups: DescribeGroupsRequest => DescribeGroupsResponse, needs access;
-    list_groups: ListGroupsRequest => ListGroupsResponse, needs access;
+    describe_groups: DescribeGroupsRequest => DescribeGroupsResponse, needs access, read_only;
+    list_groups: ListGroupsRequest => ListGroupsResponse, needs access, read_only;
     sasl_handshake: SaslHandshakeRequest => SaslHandshakeResponse, needs nothing;
     api_versions: ApiVersionsRequest => ApiVersionsResponse, needs nothing;
     create_topics: CreateTopicsRequest => CreateTopicsResponse, needs access;
@@ -150,40 +145,40 @@ apis! {
     end_txn: EndTxnRequest => EndTxnResponse, needs [Write on TransactionalId(transactional_id)];
     write_txn_markers: WriteTxnMarkersRequest => WriteTxnMarkersResponse, needs access;
     txn_offset_commit: TxnOffsetCommitRequest => TxnOffsetCommitResponse, needs [Write on TransactionalId(transactional_id), Read on Group(group_id)] + access;
-    describe_acls: DescribeAclsRequest => DescribeAclsResponse, needs [Describe on Cluster];
+    describe_acls: DescribeAclsRequest => DescribeAclsResponse, needs [Describe on Cluster], read_only;
     create_acls: CreateAclsRequest => CreateAclsResponse, needs [Alter on Cluster];
     delete_acls: DeleteAclsRequest => DeleteAclsResponse, needs [Alter on Cluster];
-    describe_configs: DescribeConfigsRequest => DescribeConfigsResponse, needs access;
+    describe_configs: DescribeConfigsRequest => DescribeConfigsResponse, needs access, read_only;
     alter_configs: AlterConfigsRequest => AlterConfigsResponse, needs access;
     alter_replica_log_dirs: AlterReplicaLogDirsRequest => AlterReplicaLogDirsResponse, needs [Alter on Cluster];
-    describe_log_dirs: DescribeLogDirsRequest => DescribeLogDirsResponse, needs [Describe on Cluster];
+    describe_log_dirs: DescribeLogDirsRequest => DescribeLogDirsResponse, needs [Describe on Cluster], read_only;
     sasl_authenticate: SaslAuthenticateRequest => SaslAuthenticateResponse, needs nothing;
     create_partitions: CreatePartitionsRequest => CreatePartitionsResponse, needs access;
     delete_groups: DeleteGroupsRequest => DeleteGroupsResponse, needs access;
     elect_leaders: ElectLeadersRequest => ElectLeadersResponse, needs [Alter on Cluster];
     incremental_alter_configs: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse, needs access;
     alter_partition_reassignments: AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse, needs [Alter on Cluster];
-    list_partition_reassignments: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse, needs [Describe on Cluster];
+    list_partition_reassignments: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse, needs [Describe on Cluster], read_only;
     offset_delete: OffsetDeleteRequest => OffsetDeleteResponse, needs [Delete on Group(group_id)] + access;
-    describe_client_quotas: DescribeClientQuotasRequest => DescribeClientQuotasResponse, needs [DescribeConfigs on Cluster];
+    describe_client_quotas: DescribeClientQuotasRequest => DescribeClientQuotasResponse, needs [DescribeConfigs on Cluster], read_only;
     alter_client_quotas: AlterClientQuotasRequest => AlterClientQuotasResponse, needs [AlterConfigs on Cluster];
-    describe_user_scram_credentials: DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse, needs [Describe on Cluster];
+    describe_user_scram_credentials: DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse, needs [Describe on Cluster], read_only;
     alter_user_scram_credentials: AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse, needs [Alter on Cluster];
-    describe_quorum: DescribeQuorumRequest => DescribeQuorumResponse, needs [Describe on Cluster];
+    describe_quorum: DescribeQuorumRequest => DescribeQuorumResponse, needs [Describe on Cluster], read_only;
     update_features: UpdateFeaturesRequest => UpdateFeaturesResponse, needs [Alter on Cluster];
-    describe_cluster: DescribeClusterRequest => DescribeClusterResponse, needs access;
-    describe_producers: DescribeProducersRequest => DescribeProducersResponse, needs access;
-    describe_transactions: DescribeTransactionsRequest => DescribeTransactionsResponse, needs access;
-    list_transactions: ListTransactionsRequest => ListTransactionsResponse, needs access;
+    describe_cluster: DescribeClusterRequest => DescribeClusterResponse, needs access, read_only;
+    describe_producers: DescribeProducersRequest => DescribeProducersResponse, needs access, read_only;
+    describe_transactions: DescribeTransactionsRequest => DescribeTransactionsResponse, needs access, read_only;
+    list_transactions: ListTransactionsRequest => ListTransactionsResponse, needs access, read_only;
     consumer_group_heartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse, needs [Read on Group(group_id)] + access;
-    consumer_group_describe: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, needs access;
-    list_config_resources: ListConfigResourcesRequest => ListConfigResourcesResponse, needs [DescribeConfigs on Cluster] + access;
-    describe_topic_partitions: DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse, needs access;
+    consumer_group_describe: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, needs access, read_only;
+    list_config_resources: ListConfigResourcesRequest => ListConfigResourcesResponse, needs [DescribeConfigs on Cluster] + access, read_only;
+    describe_topic_partitions: DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse, needs access, read_only;
     share_group_heartbeat: ShareGroupHeartbeatRequest => ShareGroupHeartbeatResponse, needs [Read on Group(group_id)] + access;
-    share_group_describe: ShareGroupDescribeRequest => ShareGroupDescribeResponse, needs access;
+    share_group_describe: ShareGroupDescribeRequest => ShareGroupDescribeResponse, needs access, read_only;
     share_fetch: ShareFetchRequest => ShareFetchResponse, needs access;
     share_acknowledge: ShareAcknowledgeRequest => ShareAcknowledgeResponse, needs access;
-    describe_share_group_offsets: DescribeShareGroupOffsetsRequest => DescribeShareGroupOffsetsResponse, needs access;
+    describe_share_group_offsets: DescribeShareGroupOffsetsRequest => DescribeShareGroupOffsetsResponse, needs access, read_only;
     alter_share_group_offsets: AlterShareGroupOffsetsRequest => AlterShareGroupOffsetsResponse, needs [Read on Group(group_id)] + access;
     delete_share_group_offsets: DeleteShareGroupOffsetsRequest => DeleteShareGroupOffsetsResponse, needs [Delete on Group(group_id)] + access;
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
+use crate::memory::{MemoryBudget, MemoryLimits};
 use crate::metrics::Counter;
 use crate::protocol::{Str, owned};
 use crate::security::Principal;
@@ -79,16 +80,33 @@ struct BootstrapCount {
     requests: u32,
 }
 
-#[derive(Default)]
 pub struct Clients {
+    /// The budget for all that the clients' requests and responses hold.
+    pub memory: Arc<MemoryBudget>,
     connections: DashMap<u64, Arc<ConnectionInfo>>,
     pub accepted: Counter,
     pub refused: Counter,
+    /// The connections that were closed because they made no progress while others waited for their memory.
+    pub stalled: Counter,
+    /// The connections that were closed because the memory for a request could not be allocated.
+    pub out_of_memory: Counter,
     /// The clients that have so far only asked where the broker is.
     bootstrap_only_clients: Mutex<HashMap<ClientKey, BootstrapCount>>,
 }
 
 impl Clients {
+    pub fn new(memory_limits: MemoryLimits) -> Self {
+        Self {
+            memory: MemoryBudget::new(memory_limits),
+            connections: DashMap::new(),
+            accepted: Counter::default(),
+            refused: Counter::default(),
+            stalled: Counter::default(),
+            out_of_memory: Counter::default(),
+            bootstrap_only_clients: Mutex::default(),
+        }
+    }
+
     /// Adds a connection that has been accepted.
     pub fn add_connection(&self, connection: &Arc<ConnectionInfo>) {
         self.accepted.add(1);

@@ -15,6 +15,7 @@ use crate::coordinator::Services;
 use crate::disk::is_disk_full;
 use crate::fetch::FetchSessions;
 use crate::log::{Checkpoint, LogError, LogManager};
+use crate::memory::MemoryLimits;
 use crate::metadata::{DynamicConfig, MetadataLog, ProducerIds};
 use crate::metrics::RequestMetrics;
 use crate::security::{Acls, Credentials, Quotas};
@@ -91,6 +92,11 @@ impl Broker {
         let services = Services { log_manager, topics, pools: Arc::default(), config, acls, producer_ids };
         let coordinators = Coordinators::load(&services)?;
 
+        let memory_limits = MemoryLimits {
+            queued_request_bytes: settings.network.queued_request_bytes,
+            max_request_bytes: settings.network.max_request_bytes,
+            max_open_files: services.log_manager.disk().max_open_files(),
+        };
         Ok(Self {
             config: services.config,
             loggers,
@@ -104,7 +110,7 @@ impl Broker {
             credentials,
             coordinators,
             fetch_sessions: FetchSessions::new(settings.fetch_session_slots),
-            clients: Clients::default(),
+            clients: Clients::new(memory_limits),
             mirror,
             traffic: settings.http.as_ref().map(|_| RequestMetrics::default()),
             pools: services.pools,

@@ -4,9 +4,10 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use super::session::{CachedPartition, ReadStart};
-use super::{FetchBudget, FetchError, FetchSession, RequestedPartition, ResponseMemory};
+use super::{FetchBudget, FetchError, FetchSession, RequestedPartition};
 use crate::blocking::BlockingPool;
 use crate::log::{IsolationLevel, Log, LogError, LogOffsetSnapshot, LogReadInfo, ReadLimit};
+use crate::memory::MemoryBudget;
 use crate::protocol::{LeaderEpoch, Offset, OffsetAndEpoch};
 use crate::security::{Access, Operation};
 use crate::topics::{Topic, TopicRef, Topics};
@@ -63,7 +64,7 @@ pub struct LongPoll<'a> {
     pub access: Access<'a>,
     /// The pool for reads that have to wait for the disk.
     pub read_pool: &'a BlockingPool,
-    pub response_memory: &'a ResponseMemory,
+    pub memory: &'a Arc<MemoryBudget>,
     pub limits: FetchLimits,
     /// Whether the session is kept for another request.
     pub keeps_session: bool,
@@ -80,6 +81,7 @@ impl LongPoll<'_> {
             // The records that were read must not hold memory and files during the wait.
             drop(pass);
             self.wait_for_min_bytes(session, deadline).await;
+            FetchBudget::wait_for_room(self.memory).await;
             pass = self.read_due_partitions(session).await;
         }
         self.finish(session, pass)
@@ -90,7 +92,7 @@ impl LongPoll<'_> {
         session.mark_all_due_if_acls_changed(self.access.version());
 
         let mut pass = ReadPass { reads: Vec::with_capacity(session.due.len()), is_complete: false };
-        let mut budget = FetchBudget::new(self.response_memory, self.limits.max_bytes);
+        let mut budget = FetchBudget::new(self.memory, self.limits.max_bytes);
         let mut last_topic = None;
         for &token in &session.due {
             let Some(partition) = session.partitions.get_mut(&token) else { continue };

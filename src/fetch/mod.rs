@@ -6,13 +6,11 @@
 
 mod budget;
 mod long_poll;
-mod response_memory;
 mod session;
 mod sessions;
 
 pub use budget::FetchBudget;
 pub use long_poll::{FetchLimits, FetchPartitionResult, Fetched, LongPoll};
-pub use response_memory::{Reservation, ResponseMemory};
 pub use session::{FetchSession, RequestedPartition};
 pub use sessions::{FetchSessionError, FetchSessions};
 

@@ -82,7 +82,6 @@ fn estimated_partition_bytes(topic: &TopicRef) -> usize {
 
 impl FetchSession {
     /// Returns about how much memory the session takes that the cache of sessions does not count.
-    #[allow(dead_code)]
     pub fn uncached_bytes(&self) -> usize {
         let cached_bytes = self.cached_memory.as_ref().map_or(0, |memory| memory.bytes);
         self.estimated_bytes.saturating_sub(cached_bytes)

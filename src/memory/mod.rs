@@ -4,8 +4,6 @@
 //! room waits. Nothing here takes memory back: `server` closes a connection that makes no progress while others wait
 //! for what it holds.
 
-#![allow(dead_code, unused_imports)]
-
 mod budget;
 mod decompression;
 mod limits;

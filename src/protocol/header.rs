@@ -32,12 +32,25 @@ impl RequestHeader {
     /// Skips the header's tagged fields and decodes the request's body. Bytes after the last field are ignored, as
     /// Kafka ignores them, because some librdkafka releases send a few.
     pub fn body<M: Message>(&self, mut reader: Reader) -> Result<M, DecodeError> {
+        self.read_body(&mut reader)
+    }
+
+    /// Decodes the body unless its arrays or its strings take more than `budget_bytes`. Returns the body and about how
+    /// much memory it takes.
+    pub fn body_within<M: Message>(&self, reader: &Reader, budget_bytes: usize) -> Result<(M, usize), DecodeError> {
+        let mut reader = reader.with_budget(budget_bytes);
+        let budget_before = reader.remaining_budget_bytes();
+        let body = self.read_body(&mut reader)?;
+        Ok((body, budget_before - reader.remaining_budget_bytes()))
+    }
+
+    fn read_body<M: Message>(&self, reader: &mut Reader) -> Result<M, DecodeError> {
         // The client id is no topic name, so the body's first array is not charged for its length.
         reader.last_string_bytes = 0;
         if M::form(self.version).flexible {
             reader.skip_tagged_fields()?;
         }
-        M::decode(&mut reader, self.version)
+        M::decode(reader, self.version)
     }
 
     /// Encodes a request with this header, without the size that precedes it on the wire.

@@ -33,6 +33,7 @@ pub enum DecodeError {
 }
 
 /// The unread part of a frame, and what is left of the budgets for decoding it.
+#[derive(Clone)]
 pub struct Reader {
     rest: Bytes,
     array_budget_bytes: usize,
@@ -49,13 +50,18 @@ impl Reader {
     }
 
     /// Returns a second reader at the same position, with both budgets set to `budget_bytes`.
-    pub fn with_budget(&self, budget_bytes: usize) -> Self {
+    pub(super) fn with_budget(&self, budget_bytes: usize) -> Self {
         Self {
             rest: self.rest.clone(),
             array_budget_bytes: budget_bytes,
             text_budget_bytes: budget_bytes,
             last_string_bytes: self.last_string_bytes,
         }
+    }
+
+    /// Returns what is left of both budgets together.
+    pub(super) fn remaining_budget_bytes(&self) -> usize {
+        self.array_budget_bytes.saturating_add(self.text_budget_bytes)
     }
 
     /// Creates a reader for trusted bytes, such as a stored record, which is as large as the state that it describes.

@@ -89,6 +89,11 @@ impl Frame {
         self.fields.len() + inserted_bytes
     }
 
+    /// Returns the number of bytes to send besides the records.
+    pub fn field_bytes(&self) -> usize {
+        self.fields.len()
+    }
+
     pub(super) fn put(&mut self, bytes: &[u8]) {
         self.fields.extend_from_slice(bytes);
     }

@@ -10,6 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{BatchError, ExceededLimit};
 use crate::blocking::{BlockingPool, WouldBlock};
+use crate::memory::DecompressionMemory;
 use crate::settings::TopicSettings;
 
 /// A worker thread decompresses this many bytes of a batch, which takes it a few milliseconds at most.
@@ -40,15 +41,35 @@ pub enum WorkClass {
 }
 
 /// Runs `work` on `pool` as ordinary work. If it meets a large batch, this runs it again behind the other large ones.
-pub async fn run_ordinary_then_large<T, E: WouldBlock>(
+/// Both runs are charged to `memory`.
+pub async fn run_within_budget<T, E: WouldBlock>(
     pool: &BlockingPool,
+    memory: DecompressionMemory<'_>,
     mut work: impl FnMut(WorkClass) -> Result<T, E>,
 ) -> Result<T, E> {
-    match pool.run(|| work(WorkClass::Ordinary)).await {
+    let ordinary_work = || {
+        let _charge = memory.charge_ordinary(MAX_ORDINARY_HELD_BYTES);
+        work(WorkClass::Ordinary)
+    };
+    match pool.run(ordinary_work).await {
         Err(error) if error.would_block() => {}
         result => return result,
     }
+
+    let _charge = memory.charge_large(MAX_WINDOW_BYTES).await;
     LARGE_BATCH_POOL.run(|| work(WorkClass::Large)).await
+}
+
+/// Does what `run_within_budget` does, with a memory budget that nothing else uses.
+#[cfg(test)]
+pub(super) async fn run_ordinary_then_large<T, E: WouldBlock>(
+    pool: &BlockingPool,
+    work: impl FnMut(WorkClass) -> Result<T, E>,
+) -> Result<T, E> {
+    use crate::memory::{MemoryBudget, MemoryLimits};
+
+    let budget = MemoryBudget::new(MemoryLimits { queued_request_bytes: 0, max_request_bytes: 0, max_open_files: 0 });
+    run_within_budget(pool, DecompressionMemory { budget: &budget, may_wait: true }, work).await
 }
 
 /// Counts what the decompression of one batch takes.

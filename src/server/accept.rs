@@ -17,7 +17,7 @@ use super::listener_security::ListenerSecurity;
 use super::tls::{HandshakeError, TlsServer};
 use super::transport::Transport;
 use super::{Endpoint, Server};
-use crate::api::{Peer, close_share_sessions};
+use crate::api::{Peer, RequestMemory, close_share_sessions};
 use crate::broker::ConnectionInfo;
 use crate::security::{Principal, QuotaLimit, SaslAuthenticator};
 
@@ -152,8 +152,7 @@ impl Server {
             broker_port: endpoint.advertised_port(),
             can_reach_advertised_address: endpoint.is_advertised_address(local_address),
             closing: self.stopping.child_token(),
-            response_memory: self.response_memory.clone(),
-            large_request_permit: self.large_request_permit.for_new_connection(),
+            request_memory: RequestMemory::new(self.broker.clients.memory.clone()),
             has_share_sessions: AtomicBool::new(false),
         }
     }

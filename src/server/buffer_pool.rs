@@ -4,10 +4,11 @@
 //! busy one gets memory that is already mapped and probably in the CPU cache. When the traffic ends, the pooled buffers
 //! go back to the operating system.
 
+use std::collections::TryReserveError;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -15,7 +16,7 @@ use crate::disk::platform;
 
 const MIN_BUFFER_BYTES: usize = 64 << 10;
 /// A buffer that is larger than this is allocated for one use and never pooled.
-const MAX_POOLED_BUFFER_BYTES: usize = 2 << 20;
+pub(super) const MAX_POOLED_BUFFER_BYTES: usize = 2 << 20;
 const MAX_BYTES_PER_POOL: usize = 3 << 20;
 /// A pool is emptied if no buffer was returned to it for this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -59,24 +60,36 @@ pub(super) struct ReadBuffer {
     pub is_resident: bool,
 }
 
-impl ReadBuffer {
-    fn allocate(capacity: usize) -> Self {
-        Self { bytes: BytesMut::with_capacity(capacity), is_resident: false }
+/// Returns the capacity of a buffer for `min_capacity` bytes. Buffers that can be pooled have few different sizes.
+fn rounded_capacity(min_capacity: usize) -> usize {
+    if min_capacity > MAX_POOLED_BUFFER_BYTES {
+        return min_capacity;
     }
+    min_capacity.next_power_of_two().max(MIN_BUFFER_BYTES)
+}
+
+/// Returns an empty buffer with room for at least `min_capacity` bytes, if the thread's pool has one.
+pub(super) fn take_pooled(min_capacity: usize) -> Option<ReadBuffer> {
+    let capacity = rounded_capacity(min_capacity);
+    let mut pool = BufferPool::of_current_thread().lock();
+    let index = pool.buffers.iter().rposition(|buffer| buffer.capacity() == capacity)?;
+    Some(ReadBuffer { bytes: pool.buffers.remove(index), is_resident: true })
 }
 
 /// Returns an empty buffer with room for at least `min_capacity` bytes, from the thread's pool if possible.
-pub(super) fn take(min_capacity: usize) -> ReadBuffer {
-    if min_capacity > MAX_POOLED_BUFFER_BYTES {
-        return ReadBuffer::allocate(min_capacity);
+pub(super) fn take(min_capacity: usize) -> Result<ReadBuffer, TryReserveError> {
+    if let Some(pooled) = take_pooled(min_capacity) {
+        return Ok(pooled);
     }
+    Ok(ReadBuffer { bytes: grow(BytesMut::new(), rounded_capacity(min_capacity))?, is_resident: false })
+}
 
-    let capacity = min_capacity.next_power_of_two().max(MIN_BUFFER_BYTES);
-    let mut pool = BufferPool::of_current_thread().lock();
-    match pool.buffers.iter().rposition(|buffer| buffer.capacity() == capacity) {
-        Some(index) => ReadBuffer { bytes: pool.buffers.remove(index), is_resident: true },
-        None => ReadBuffer::allocate(capacity),
-    }
+/// Returns `buffer` with room for `capacity` bytes in all. The allocator moves a large buffer without copying it.
+pub(super) fn grow(buffer: BytesMut, capacity: usize) -> Result<BytesMut, TryReserveError> {
+    // `BytesMut` aborts the process if it cannot allocate. These conversions keep the allocation.
+    let mut bytes = Vec::from(buffer);
+    bytes.try_reserve_exact(capacity - bytes.len())?;
+    Ok(Bytes::from(bytes).into())
 }
 
 /// Puts `buffer` in the thread's pool, unless a frame still refers to its memory.

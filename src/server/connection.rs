@@ -15,24 +15,21 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use tokio_util::sync::WaitForCancellationFuture;
 
-use super::Server;
 use super::request_reader::{InvalidFrame, RequestReader};
 use super::response_queue::ResponseQueue;
 use super::transport::Transport;
+use super::{Server, socket};
 use crate::api::{self, AfterReply, CloseReason, Peer, Reply};
+use crate::memory::MemoryUse;
 
 /// A connection that has kept its worker thread for this long yields to other tasks.
 const TIME_SLICE: Duration = Duration::from_millis(1);
 /// How often a connection is checked while it holds a part of a request or unsent replies.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
-/// While request memory is short, a client with a partial request has to send this much in each `PROGRESS_INTERVAL`.
-const MIN_PROGRESS_BYTES: usize = 64 << 10;
-/// The connection that is exempt from the memory limit has to send more, because the others are waiting for it.
-const MIN_PROGRESS_BYTES_IF_EXEMPT: usize = 4 << 20;
-/// Even if memory is plentiful, a client that stops in the middle of a request is closed after this long.
-const STALLED_REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-/// While response memory is short, a client that reads none of its replies for this long is closed.
-const UNREAD_REPLY_TIMEOUT: Duration = Duration::from_secs(3);
+/// While response memory is short, a client with more than this in its socket is behind, and its next request waits.
+const MAX_UNACKNOWLEDGED_BYTES: usize = 4 << 10;
+/// How often a request that waits for its client to catch up is checked. The socket does not signal that.
+const CATCH_UP_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a connection that was just in use is kept open, so that its client can close it first.
 const LINGER: Duration = Duration::from_millis(250);
 /// The timer is set at least this far ahead after it has fired.
@@ -46,19 +43,32 @@ enum DisconnectReason {
     #[error("the client closed it, or the broker is stopping")]
     Closed,
     #[error("{0}")]
-    Io(#[from] io::Error),
+    Io(io::Error),
     #[error("it was idle for connections.max.idle.ms")]
     Idle,
-    #[error("it sent a part of a request and then nothing for {} seconds", STALLED_REQUEST_TIMEOUT.as_secs())]
-    Stalled,
-    #[error("it held a part of a request and was slow, while queued.max.request.bytes was used up")]
-    TooSlow,
-    #[error("it did not take its reply, while unsent replies held too much memory or too many files")]
+    #[error("it sent no more of its request for connections.max.stall.ms, while others waited for its memory")]
+    NotSending,
+    #[error("it did not take its reply for connections.max.stall.ms, while others waited for its memory")]
     NotReading,
+    #[error("the system has no memory for its request; give the broker more, or lower socket.request.max.bytes")]
+    OutOfMemory,
     #[error(transparent)]
     InvalidFrame(#[from] InvalidFrame),
     #[error(transparent)]
     ClosedByHandler(#[from] CloseReason),
+}
+
+impl From<io::Error> for DisconnectReason {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::OutOfMemory { Self::OutOfMemory } else { Self::Io(error) }
+    }
+}
+
+/// What the kernel holds for a socket. A client on a slow link changes this long before the broker can read or write.
+#[derive(Default, PartialEq)]
+struct SocketQueues {
+    unread_bytes: usize,
+    unacknowledged_bytes: usize,
 }
 
 /// The state of one client connection.
@@ -75,14 +85,14 @@ pub(super) struct Connection<'a, T> {
     timer: Pin<Box<Sleep>>,
     /// When the connection last received, sent or handled something, or was last seen waiting for the broker.
     last_active: Instant,
-    /// When the client last read some of its replies, or last had none that were charged to response memory.
-    last_sent: Instant,
     /// When the task last came back from waiting.
     time_slice_start: Instant,
-    /// The bytes that were received since the timer last fired.
-    progress_bytes: usize,
-    /// Whether the client owed the rest of a request when the timer last fired, and has completed no request since.
-    owed_request_at_last_check: bool,
+    /// What the socket held when the timer last fired.
+    socket_queues: SocketQueues,
+    /// Whether a request is ready, and waits only for the client to read what its socket holds.
+    awaits_catch_up: bool,
+    /// Why the connection has to end, if that was found while a handler or a throttle was waiting.
+    failure: Option<DisconnectReason>,
 }
 
 impl<'a, T: Transport> Connection<'a, T> {
@@ -91,15 +101,18 @@ impl<'a, T: Transport> Connection<'a, T> {
             server,
             peer,
             transport,
-            requests: RequestReader::new(&server.request_memory, server.broker.settings.network.max_request_bytes),
+            requests: RequestReader::new(
+                &server.broker.clients.memory,
+                server.broker.settings.network.max_request_bytes,
+            ),
             responses: ResponseQueue::new(server),
             close_signal: Some(Box::pin(peer.closing.cancelled())),
             timer: Box::pin(sleep(NEVER)),
             last_active: Instant::now(),
-            last_sent: Instant::now(),
             time_slice_start: Instant::now(),
-            progress_bytes: 0,
-            owed_request_at_last_check: false,
+            socket_queues: SocketQueues::default(),
+            awaits_catch_up: false,
+            failure: None,
         }
     }
 
@@ -107,6 +120,11 @@ impl<'a, T: Transport> Connection<'a, T> {
     pub async fn serve(mut self) {
         let Err(reason) = self.handle_requests().await;
         self.log_disconnect(&reason);
+        match reason {
+            DisconnectReason::NotSending | DisconnectReason::NotReading => self.server.broker.clients.stalled.add(1),
+            DisconnectReason::OutOfMemory => self.server.broker.clients.out_of_memory.add(1),
+            _ => {}
+        }
 
         if matches!(reason, DisconnectReason::ClosedByHandler(_) | DisconnectReason::InvalidFrame(_)) {
             // The requests before the bad one are still answered. With nothing left to read, `poll_next_frame` ends
@@ -139,7 +157,7 @@ impl<'a, T: Transport> Connection<'a, T> {
 
     /// Drops the received bytes that have not been handled, and releases their memory.
     fn discard_requests(&mut self) {
-        self.requests = RequestReader::new(&self.server.request_memory, 0);
+        self.requests = RequestReader::new(&self.server.broker.clients.memory, 0);
     }
 
     async fn close_transport(&mut self) {
@@ -171,12 +189,13 @@ impl<'a, T: Transport> Connection<'a, T> {
                 reply
             })
             .await?;
+            self.check_failure()?;
 
             let next_step = std::mem::replace(&mut reply.after, AfterReply::Continue);
             self.complete_request(reply, request_bytes, started_at);
             match next_step {
                 AfterReply::Continue => {}
-                AfterReply::Throttle(throttle_time) => Box::pin(self.throttle(throttle_time)).await,
+                AfterReply::Throttle(throttle_time) => Box::pin(self.throttle(throttle_time)).await?,
                 AfterReply::Close(reason) => return Err(DisconnectReason::ClosedByHandler(*reason)),
             }
 
@@ -204,11 +223,10 @@ impl<'a, T: Transport> Connection<'a, T> {
         self.requests.release_memory();
         self.responses.push(reply, request_bytes, started_at);
         self.last_active = Instant::now();
-        self.owed_request_at_last_check = false;
-        if self.responses.reservation.is_empty() {
-            // The client is not behind with its replies, so its time to read this one starts now.
-            self.last_sent = self.last_active;
-        }
+    }
+
+    fn check_failure(&mut self) -> Result<(), DisconnectReason> {
+        self.failure.take().map_or(Ok(()), Err)
     }
 
     /// Lets other tasks run, and starts a new time slice.
@@ -223,9 +241,9 @@ impl<'a, T: Transport> Connection<'a, T> {
     }
 
     /// Handles no request for `throttle_time`, because the client is over a quota. Replies are still sent.
-    async fn throttle(&mut self, throttle_time: Duration) {
+    async fn throttle(&mut self, throttle_time: Duration) -> Result<(), DisconnectReason> {
         let mut throttle_end = pin!(timeout(throttle_time, self.peer.closing.cancelled()));
-        self.peer.large_request_permit.release_for_long_poll();
+        self.peer.request_memory.release_for_long_poll();
         // The wait ends in the same way whether the time is over or the connection is closing.
         let _ = poll_fn(|cx| {
             self.drive_io_while_waiting(cx);
@@ -233,6 +251,7 @@ impl<'a, T: Transport> Connection<'a, T> {
         })
         .await;
         self.last_active = Instant::now();
+        self.check_failure()
     }
 
     /// Sends and receives until the next request may be handled, and returns the frame of that request.
@@ -244,17 +263,17 @@ impl<'a, T: Transport> Connection<'a, T> {
                 && self.may_handle_now(frame)
             {
                 let frame_bytes = frame.len();
+                self.awaits_catch_up = false;
                 return Poll::Ready(Ok(self.requests.take_frame(frame_bytes)));
             }
 
             if self.responses.poll_send(&mut self.transport, cx)?.is_ready() {
                 self.last_active = Instant::now();
-                self.last_sent = self.last_active;
                 continue;
             }
 
             let should_read = !has_whole_frame && self.responses.has_room();
-            if should_read && self.poll_receive(cx)?.is_ready() {
+            if should_read && self.poll_receive(!self.responses.awaits_client(), cx)?.is_ready() {
                 continue;
             }
 
@@ -263,7 +282,8 @@ impl<'a, T: Transport> Connection<'a, T> {
             }
 
             // Nothing can be done now, so the connection waits.
-            self.charge_unsent_replies()?;
+            self.responses.update_charges();
+            self.awaits_catch_up = has_whole_frame && self.responses.is_empty();
             if self.poll_timeouts(cx)?.is_pending() {
                 self.requests.prepare_to_wait();
                 return Poll::Pending;
@@ -273,28 +293,31 @@ impl<'a, T: Transport> Connection<'a, T> {
 
     /// Returns whether `frame` may be handled now. Most requests wait until all earlier replies are sent.
     fn may_handle_now(&self, frame: &[u8]) -> bool {
-        self.responses.is_empty() || (api::may_overlap(frame) && self.responses.has_room())
+        if api::may_overlap(frame) {
+            return self.responses.is_empty() || self.responses.has_room();
+        }
+        self.responses.is_empty() && !self.should_let_client_catch_up()
     }
 
-    /// Charges the unsent replies to response memory, and fails if there is no room for them.
-    fn charge_unsent_replies(&mut self) -> Result<(), DisconnectReason> {
-        self.responses.update_reservation();
-        if self.responses.reservation.is_over_hard_limit() {
-            return Err(DisconnectReason::NotReading);
+    /// Returns whether response memory is short, and another reply would likely have to wait in it.
+    fn should_let_client_catch_up(&self) -> bool {
+        let memory = &self.server.broker.clients.memory;
+        let is_short =
+            memory.is_over_soft_limit(MemoryUse::Responses) || memory.is_over_soft_limit(MemoryUse::ResponseFiles);
+        is_short && socket::unacknowledged_bytes(self.transport.socket()) > MAX_UNACKNOWLEDGED_BYTES
+    }
+
+    /// Sends as much as the socket takes without waiting, and charges the rest to the memory budget.
+    fn send_ready_replies(&mut self, cx: &mut Context<'_>) -> Result<(), DisconnectReason> {
+        while self.responses.poll_send(&mut self.transport, cx)?.is_ready() {
+            self.last_active = Instant::now();
         }
+        self.responses.update_charges();
         Ok(())
     }
 
-    /// Sends as much as the socket takes without waiting, and charges the rest to response memory.
-    fn send_ready_replies(&mut self, cx: &mut Context<'_>) -> Result<(), DisconnectReason> {
-        while self.responses.poll_send(&mut self.transport, cx)?.is_ready() {
-            self.last_sent = Instant::now();
-        }
-        self.charge_unsent_replies()
-    }
-
     /// Becomes ready when bytes were received, or when reading has just ended. After that end it stays pending.
-    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_receive(&mut self, can_handle_at_once: bool, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Some(close_signal) = &mut self.close_signal else {
             return Poll::Pending;
         };
@@ -303,11 +326,10 @@ impl<'a, T: Transport> Connection<'a, T> {
             return Poll::Ready(Ok(()));
         }
 
-        let received_bytes = ready!(self.requests.poll_read(&mut self.transport, cx))?;
+        let received_bytes = ready!(self.requests.poll_read(&mut self.transport, can_handle_at_once, cx))?;
         if received_bytes == 0 {
             self.stop_reading();
         } else {
-            self.progress_bytes = self.progress_bytes.saturating_add(received_bytes);
             self.last_active = Instant::now();
         }
         Poll::Ready(Ok(()))
@@ -322,27 +344,36 @@ impl<'a, T: Transport> Connection<'a, T> {
     /// Does the connection's I/O while a handler or a throttle waits. This sends the replies that are ready, and ends a
     /// long poll whose client has gone.
     fn drive_io_while_waiting(&mut self, cx: &mut Context<'_>) {
-        let mut io_failed = matches!(self.send_ready_replies(cx), Err(DisconnectReason::Io(_)));
-
-        let is_long_poll = self.peer.large_request_permit.is_long_polling();
-        if is_long_poll {
+        if self.peer.request_memory.is_long_polling() {
             // A request that may wait for long must not keep other connections from being read.
             self.requests.release_memory();
-            // Only a read shows that the client has closed the connection.
-            while !io_failed
-                && self.requests.can_read_ahead()
-                && let Poll::Ready(result) = self.poll_receive(cx)
-            {
-                io_failed = result.is_err();
-            }
-            self.requests.prepare_to_wait();
         } else {
             self.requests.charge_memory();
         }
 
-        if io_failed {
+        if self.failure.is_none()
+            && let Err(reason) = self.send_and_read_ahead(cx)
+        {
+            // The handler may be waiting for the very memory that the unsent replies hold.
+            self.responses = ResponseQueue::new(self.server);
+            self.failure = Some(reason);
             self.peer.closing.cancel();
         }
+
+        if self.peer.request_memory.is_long_polling() {
+            self.requests.prepare_to_wait();
+        }
+    }
+
+    fn send_and_read_ahead(&mut self, cx: &mut Context<'_>) -> Result<(), DisconnectReason> {
+        self.send_ready_replies(cx)?;
+        while self.responses.holds_memory() && self.poll_timeouts(cx)?.is_ready() {}
+
+        if self.peer.request_memory.is_long_polling() {
+            // Only a read shows that the client has closed the connection.
+            while self.requests.can_read_ahead() && self.poll_receive(false, cx)?.is_ready() {}
+        }
+        Ok(())
     }
 
     /// Becomes ready each time the timer fires, with an error if the connection has run into one of its timeouts.
@@ -350,8 +381,10 @@ impl<'a, T: Transport> Connection<'a, T> {
     /// The timer is moved only when it has fired or has to fire sooner, which keeps it off the path of a request.
     fn poll_timeouts(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), DisconnectReason>> {
         let idle_timeout = self.idle_timeout();
-        let holds_memory = !self.requests.is_empty() || !self.responses.reservation.is_empty();
-        let check_interval = if holds_memory { PROGRESS_INTERVAL.min(idle_timeout) } else { idle_timeout };
+        let holds_memory = !self.requests.is_empty() || self.responses.holds_memory();
+        let progress_interval = if self.awaits_catch_up { CATCH_UP_INTERVAL } else { PROGRESS_INTERVAL };
+        let check_interval =
+            if holds_memory { progress_interval.min(self.stall_timeout()).min(idle_timeout) } else { idle_timeout };
 
         let latest_check = Instant::now() + check_interval;
         if latest_check < self.timer.deadline() {
@@ -368,38 +401,40 @@ impl<'a, T: Transport> Connection<'a, T> {
         Poll::Ready(result)
     }
 
-    /// Fails if the client is too slow or idle, and starts the next interval in which its progress is measured.
+    /// Fails if the client is idle, or has made no progress for long while others wait for its memory.
     fn check_timeouts(&mut self, now: Instant) -> Result<(), DisconnectReason> {
+        let socket_queues = SocketQueues {
+            unread_bytes: socket::unread_bytes(self.transport.socket()),
+            unacknowledged_bytes: socket::unacknowledged_bytes(self.transport.socket()),
+        };
+        let has_progressed = if self.responses.awaits_client() {
+            socket_queues.unacknowledged_bytes != self.socket_queues.unacknowledged_bytes
+        } else {
+            !self.requests.is_empty() && socket_queues != self.socket_queues
+        };
+        self.socket_queues = socket_queues;
+
         // Time that the connection spends waiting for memory or for the disk is not held against the client.
-        let waits_for_broker = self.requests.awaits_memory() || self.responses.awaits_disk();
-        if waits_for_broker {
+        let awaits_memory = self.requests.memory.awaits_memory() && !self.responses.awaits_client();
+        if has_progressed || awaits_memory || self.responses.awaits_disk() {
             self.last_active = now;
         }
         let inactive_time = now - self.last_active;
 
-        let has_unhandled_bytes = !self.requests.is_empty();
-        let owes_request = has_unhandled_bytes && !waits_for_broker;
-        let owed_request_throughout = self.owed_request_at_last_check && owes_request;
-        self.owed_request_at_last_check = owes_request;
-
-        let min_progress_bytes =
-            if self.requests.is_exempt() { MIN_PROGRESS_BYTES_IF_EXEMPT } else { MIN_PROGRESS_BYTES };
-        let sent_too_little = self.progress_bytes < min_progress_bytes;
-        self.progress_bytes = 0;
-
-        if owed_request_throughout && sent_too_little && self.server.request_memory.is_over_limit() {
-            return Err(DisconnectReason::TooSlow);
+        if inactive_time >= self.stall_timeout() {
+            let is_behind = self.responses.awaits_client() || self.awaits_catch_up;
+            if self.responses.is_wanted_by_others() || self.requests.memory.is_wanted_by_others() {
+                return Err(if is_behind { DisconnectReason::NotReading } else { DisconnectReason::NotSending });
+            }
         }
-        if now - self.last_sent >= UNREAD_REPLY_TIMEOUT && self.responses.reservation.is_over_soft_limit() {
-            return Err(DisconnectReason::NotReading);
-        }
-        if has_unhandled_bytes && self.responses.is_empty() && inactive_time >= STALLED_REQUEST_TIMEOUT {
-            return Err(DisconnectReason::Stalled);
-        }
-        if inactive_time >= self.idle_timeout() && !waits_for_broker {
+        if inactive_time >= self.idle_timeout() {
             return Err(DisconnectReason::Idle);
         }
         Ok(())
+    }
+
+    fn stall_timeout(&self) -> Duration {
+        self.server.broker.settings.network.stall_timeout
     }
 
     /// Returns `connections.max.idle.ms`, or `NEVER` if that is unlimited or longer.

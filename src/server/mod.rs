@@ -3,6 +3,7 @@
 //! This module never decodes a request: each frame goes to `api::handle`.
 
 mod accept;
+mod arrival;
 mod buffer_pool;
 mod connection;
 mod connection_limits;
@@ -12,6 +13,7 @@ mod listener_security;
 mod request_memory;
 mod request_reader;
 mod response_queue;
+mod socket;
 mod tls;
 mod transport;
 
@@ -23,14 +25,11 @@ use connection_limits::ConnectionLimits;
 pub use connection_log::ConnectionLog;
 pub use listen::{Endpoint, bind};
 pub use listener_security::{ListenerSecurity, SecurityByListener};
-use request_memory::RequestMemory;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::api::LargeRequestPermit;
 use crate::broker::Broker;
-use crate::fetch::ResponseMemory;
 use crate::security::TokenBucket;
 
 /// How long a shutdown waits for clients to read their last replies.
@@ -39,10 +38,6 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// The state that the connections of all Kafka listeners share.
 pub struct Server {
     broker: Arc<Broker>,
-    request_memory: RequestMemory,
-    response_memory: Arc<ResponseMemory>,
-    /// Each connection derives its own handle from this one, so that all large requests wait in the same queue.
-    large_request_permit: LargeRequestPermit,
     connection_limits: Arc<ConnectionLimits>,
     /// The bucket that enforces `max.connection.creation.rate` over all listeners.
     connection_rate: Arc<TokenBucket>,
@@ -60,11 +55,7 @@ impl Server {
         security_by_listener: &SecurityByListener,
     ) -> io::Result<Arc<Self>> {
         let network = &broker.config.current().network;
-        let max_open_files = broker.log_manager.disk().max_open_files();
         let server = Arc::new(Self {
-            request_memory: RequestMemory::new(network.queued_request_bytes),
-            response_memory: Arc::new(ResponseMemory::new(max_open_files)),
-            large_request_permit: LargeRequestPermit::default(),
             connection_limits: Arc::new(ConnectionLimits::new(network)),
             connection_rate: Arc::default(),
             connection_log: ConnectionLog::default(),

@@ -2,21 +2,31 @@
 //! on its way to the handler.
 //!
 //! Small frames are read many at a time. A large frame is read only up to its end and the next size prefix, so the
-//! next frame starts in a buffer that is all but empty.
+//! next frame starts in a buffer that is all but empty. The buffer grows with the bytes that arrive, not with the size
+//! that the client has announced.
 
+use std::collections::TryReserveError;
 use std::io;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::AsyncReadExt;
 
-use super::buffer_pool::{self, ReadBuffer};
-use super::request_memory::{MemoryCharge, RequestMemory};
+use super::buffer_pool::{self, MAX_POOLED_BUFFER_BYTES, ReadBuffer};
+use super::request_memory::{PartialRequest, ReadMemory};
 use super::transport::Transport;
+use crate::memory::MemoryBudget;
+use crate::protocol::Message;
+use crate::protocol::messages::produce::ProduceRequest;
 
 /// Every frame starts with its size, as an `i32`.
 const PREFIX_BYTES: usize = 4;
+/// The size is followed by the API key, as an `i16`.
+const PREFIX_AND_KEY_BYTES: usize = PREFIX_BYTES + 2;
+/// A buffer is allocated for at most this many times the bytes that have arrived.
+const GROWTH_FACTOR: usize = 2;
 /// A frame up to this size is small. This is also the size of a read while the first frame is small or of unknown size.
 const SMALL_FRAME_BYTES: usize = 32 << 10;
 /// A read is charged after it is done, so one read can exceed `queued.max.request.bytes` by this much.
@@ -50,42 +60,32 @@ pub(super) struct RequestReader<'a> {
     allocated_bytes: usize,
     /// How much of the allocation is known to take up memory.
     resident_bytes: usize,
+    /// The size of the frame that is being handled, if that frame has an allocation to itself.
+    frame_only_bytes: usize,
     /// The size of the previous frame with its prefix. The next frame is likely to be as large.
     last_frame_bytes: usize,
     max_frame_bytes: usize,
     /// Until the client has logged in, this limit replaces `max_frame_bytes`.
     pub max_frame_bytes_before_login: Option<usize>,
-    charge: MemoryCharge<'a>,
-    /// Whether the last read was put off because `queued.max.request.bytes` was used up.
-    awaits_memory: bool,
+    pub memory: ReadMemory<'a>,
 }
 
 impl<'a> RequestReader<'a> {
-    pub fn new(memory: &'a RequestMemory, max_frame_bytes: usize) -> Self {
+    pub fn new(budget: &'a Arc<MemoryBudget>, max_frame_bytes: usize) -> Self {
         Self {
             buffer: BytesMut::new(),
             allocated_bytes: 0,
             resident_bytes: 0,
+            frame_only_bytes: 0,
             last_frame_bytes: 0,
             max_frame_bytes,
             max_frame_bytes_before_login: None,
-            charge: MemoryCharge::new(memory),
-            awaits_memory: false,
+            memory: ReadMemory::new(budget),
         }
     }
 
     pub fn is_empty(&self) -> bool {
         self.buffer.is_empty()
-    }
-
-    /// Returns whether the request is being read past the memory limit. Other connections may be waiting for its end.
-    pub fn is_exempt(&self) -> bool {
-        self.charge.is_exempt()
-    }
-
-    /// Returns whether the last read was put off because `queued.max.request.bytes` was used up.
-    pub fn awaits_memory(&self) -> bool {
-        self.awaits_memory
     }
 
     /// Returns whether a little more may be read while an earlier request is still being handled.
@@ -138,17 +138,26 @@ impl<'a> RequestReader<'a> {
     pub fn take_frame(&mut self, frame_bytes: usize) -> Bytes {
         self.last_frame_bytes = PREFIX_BYTES + frame_bytes;
         self.buffer.advance(PREFIX_BYTES);
-        self.buffer.split_to(frame_bytes).freeze()
+        let frame = self.buffer.split_to(frame_bytes).freeze();
+
+        self.memory.complete_request();
+        if self.allocated_bytes > MAX_POOLED_BUFFER_BYTES {
+            // The next request must not keep so large a buffer alive.
+            self.replace_buffer(ReadBuffer::default());
+            self.frame_only_bytes = frame_bytes;
+        }
+        frame
     }
 
     /// Charges the connection for its buffer. This is called when a handler has to wait while it holds its frame.
     pub fn charge_memory(&mut self) {
-        self.charge.set(self.resident_bytes);
+        self.memory.set(self.frame_only_bytes + self.held_bytes());
     }
 
     /// Ends the charge for the request that was taken last.
     pub fn release_memory(&mut self) {
-        self.charge.release();
+        self.frame_only_bytes = 0;
+        self.memory.release();
     }
 
     /// Returns the buffer to the pool if it holds little, and charges the connection for the memory that it keeps. This
@@ -157,7 +166,12 @@ impl<'a> RequestReader<'a> {
         if self.allocated_bytes > 0 && self.buffer.len() <= TRIVIAL_BYTES {
             self.replace_buffer(ReadBuffer::default());
         }
-        self.charge.set(self.resident_bytes.max(self.buffer.len()));
+        self.memory.set(self.held_bytes());
+    }
+
+    /// Returns what the buffer is charged. Pages that were never written count for a part, since they can be limited too.
+    fn held_bytes(&self) -> usize {
+        self.resident_bytes.max(self.buffer.len()).max(self.allocated_bytes / (2 * GROWTH_FACTOR))
     }
 
     /// Copies the unhandled bytes to `replacement`, and returns the old buffer to the pool.
@@ -174,66 +188,79 @@ impl<'a> RequestReader<'a> {
 
     /// Reads more of the first frame, which must be incomplete. Returns the number of bytes read, which is 0 when the
     /// client has closed its side of the connection.
-    pub fn poll_read(&mut self, transport: &mut impl Transport, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+    ///
+    /// `can_handle_at_once` tells whether the frame would be handled without a wait for this connection's client. Only
+    /// then is it read past `queued.max.request.bytes`.
+    pub fn poll_read(
+        &mut self,
+        transport: &mut impl Transport,
+        can_handle_at_once: bool,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<usize>> {
         // An invalid prefix is reported by `peek_frame`.
         let frame_end = self.frame_end().unwrap_or(None);
-
-        let allowance = self.poll_read_allowance(frame_end, transport, cx);
-        self.awaits_memory = allowance.is_pending();
-        let allowed_bytes = ready!(allowance);
+        let allowed_bytes = ready!(self.poll_read_allowance(frame_end, can_handle_at_once, transport, cx))?;
+        if allowed_bytes == 0 {
+            return Poll::Ready(Ok(0));
+        }
 
         let large_frame_end = frame_end.filter(|end| *end > SMALL_FRAME_BYTES);
         let wanted_bytes = match large_frame_end {
             Some(end) => end + PREFIX_BYTES - self.buffer.len(),
             None => SMALL_FRAME_BYTES,
         };
-        self.reserve(wanted_bytes, frame_end);
+        self.reserve(wanted_bytes, frame_end, transport)?;
 
-        let max_bytes = wanted_bytes.min(allowed_bytes).min(MAX_READ_BYTES);
+        let spare_bytes = self.buffer.capacity() - self.buffer.len();
+        let max_bytes = wanted_bytes.min(allowed_bytes).min(spare_bytes).min(MAX_READ_BYTES);
         let mut destination = (&mut self.buffer).limit(max_bytes);
         let read_bytes = ready!(pin!(transport.read_buf(&mut destination)).poll(cx))?;
 
         self.resident_bytes = self.resident_bytes.max(self.buffer.len());
         if large_frame_end.is_some() {
-            self.charge.set(self.resident_bytes);
+            self.memory.set(self.held_bytes());
         }
         Poll::Ready(Ok(read_bytes))
     }
 
-    /// Returns how many bytes the memory limit allows the next read to take. While memory is short, the rest stays in
+    /// Returns how many bytes the memory budget allows the next read to take. While memory is short, the rest stays in
     /// the kernel's socket buffer.
     fn poll_read_allowance(
         &mut self,
         frame_end: Option<usize>,
+        can_handle_at_once: bool,
         transport: &impl Transport,
         cx: &mut Context<'_>,
-    ) -> Poll<usize> {
-        if !self.charge.is_limited() {
-            return Poll::Ready(usize::MAX);
+    ) -> Poll<io::Result<usize>> {
+        if self.memory.may_read_freely() {
+            return Poll::Ready(Ok(usize::MAX));
         }
-        let Some(frame_end) = frame_end else {
-            // The size prefix may always be read.
-            return Poll::Ready(PREFIX_BYTES - self.buffer.len());
+        let Some([_, _, _, _, api_key @ ..]) = self.buffer.first_chunk::<PREFIX_AND_KEY_BYTES>() else {
+            return Poll::Ready(Ok(PREFIX_AND_KEY_BYTES - self.buffer.len()));
         };
 
-        let readable_bytes = transport.readable_bytes();
-        if readable_bytes == 0 {
-            // The connection is waiting for its client, not for memory. A read of one byte registers the waker.
-            return Poll::Ready(1);
+        match frame_end {
+            Some(total_bytes) if can_handle_at_once => {
+                let request = PartialRequest {
+                    total_bytes,
+                    missing_bytes: total_bytes - self.buffer.len(),
+                    is_produce: i16::from_be_bytes(*api_key) == ProduceRequest::KEY,
+                };
+                self.memory.poll_allowance(request, transport, cx)
+            }
+            // A read of one byte shows whether the client has closed the connection.
+            _ if transport.readable_bytes() == 0 && self.buffer.len() < TRIVIAL_BYTES => Poll::Ready(Ok(1)),
+            _ => Poll::Pending,
         }
-
-        let missing_bytes = frame_end.saturating_sub(self.buffer.len());
-        let has_arrived_in_full = readable_bytes >= missing_bytes;
-        if has_arrived_in_full && (missing_bytes <= TRIVIAL_BYTES || self.charge.is_within_margin()) {
-            return Poll::Ready(missing_bytes.max(1));
-        }
-
-        ready!(self.charge.poll_may_read(cx));
-        Poll::Ready(usize::MAX)
     }
 
-    /// Makes room in the buffer for `wanted_bytes` more.
-    fn reserve(&mut self, wanted_bytes: usize, frame_end: Option<usize>) {
+    /// Makes room in the buffer for `wanted_bytes` more, or for fewer if few have arrived.
+    fn reserve(
+        &mut self,
+        wanted_bytes: usize,
+        frame_end: Option<usize>,
+        transport: &impl Transport,
+    ) -> Result<(), TryReserveError> {
         let buffered_bytes = self.buffer.len();
         if buffered_bytes <= TRIVIAL_BYTES && self.allocated_bytes > buffered_bytes {
             // This moves the few bytes to the start of the allocation. It fails only while a frame still refers to the
@@ -241,13 +268,38 @@ impl<'a> RequestReader<'a> {
             let _ = self.buffer.try_reclaim(self.allocated_bytes - buffered_bytes);
         }
         if self.allocated_bytes > 0 && self.buffer.try_reclaim(wanted_bytes) {
-            return;
+            return Ok(());
         }
 
-        let mut capacity = buffered_bytes + wanted_bytes;
-        if frame_end.is_none() {
-            capacity = capacity.max(self.last_frame_bytes + PREFIX_BYTES);
+        let needed_capacity = buffered_bytes + wanted_bytes;
+        let likely_capacity = match frame_end {
+            Some(_) => needed_capacity,
+            None => needed_capacity.max(self.last_frame_bytes + PREFIX_BYTES),
+        };
+        if let Some(pooled) = buffer_pool::take_pooled(likely_capacity) {
+            self.replace_buffer(pooled);
+            return Ok(());
         }
-        self.replace_buffer(buffer_pool::take(capacity));
+        if wanted_bytes <= SMALL_FRAME_BYTES {
+            return self.grow(needed_capacity);
+        }
+
+        let has_spare_room = self.buffer.capacity() - buffered_bytes >= TRIVIAL_BYTES;
+        if self.allocated_bytes > 0 && has_spare_room {
+            return Ok(());
+        }
+        let arrived_bytes = buffered_bytes + transport.readable_bytes();
+        self.grow(needed_capacity.min(GROWTH_FACTOR * arrived_bytes))
+    }
+
+    /// Moves the unhandled bytes to a buffer with room for `capacity` bytes in all.
+    fn grow(&mut self, capacity: usize) -> Result<(), TryReserveError> {
+        if self.allocated_bytes > MAX_POOLED_BUFFER_BYTES {
+            self.buffer = buffer_pool::grow(std::mem::take(&mut self.buffer), capacity)?;
+            self.allocated_bytes = self.buffer.capacity();
+        } else {
+            self.replace_buffer(buffer_pool::take(capacity)?);
+        }
+        Ok(())
     }
 }

@@ -14,8 +14,8 @@ use tokio::time::Instant;
 use super::Server;
 use super::transport::Transport;
 use crate::api::Reply;
-use crate::fetch::Reservation;
 use crate::log::{LogManager, Ticket};
+use crate::memory::{MemoryCharge, MemoryUse};
 use crate::metrics::{CompletedRequest, RequestMetrics};
 use crate::protocol::{Chunk, ErrorCode, Frame};
 
@@ -25,7 +25,7 @@ const MAX_PENDING_REPLIES: usize = 1024;
 const MAX_PENDING_REQUEST_BYTES: usize = 32 << 20;
 /// A connection is not read while it has this many bytes of replies to send.
 const MAX_UNSENT_BYTES: usize = 256 << 10;
-/// This much is not charged to `ResponseMemory`, so that the fields around a file range never get a consumer closed.
+/// This much is not charged to the memory budget, so that the fields around a file range never get a consumer closed.
 const UNCHARGED_BYTES: usize = 4 << 10;
 /// The most chunks that one vectored write takes.
 const MAX_CHUNKS_PER_WRITE: usize = 64;
@@ -82,8 +82,11 @@ pub(super) struct ResponseQueue<'a> {
     file_chunks: usize,
     /// Whether the transport has accepted bytes that it has not yet written to the socket.
     needs_flush: bool,
-    /// The memory and the files that this connection is charged for in `ResponseMemory`.
-    pub reservation: Reservation<'a>,
+    /// The room that was taken for large replies. It is kept until the queue is empty.
+    large_charge: MemoryCharge,
+    /// The charge for the rest of `peak_memory_bytes`.
+    memory_charge: MemoryCharge,
+    file_charge: MemoryCharge,
 }
 
 impl<'a> ResponseQueue<'a> {
@@ -100,7 +103,9 @@ impl<'a> ResponseQueue<'a> {
             peak_memory_bytes: 0,
             file_chunks: 0,
             needs_flush: false,
-            reservation: server.response_memory.new_reservation(),
+            large_charge: server.broker.clients.memory.empty_charge(MemoryUse::LargeResponses),
+            memory_charge: server.broker.clients.memory.empty_charge(MemoryUse::Responses),
+            file_charge: server.broker.clients.memory.empty_charge(MemoryUse::ResponseFiles),
         }
     }
 
@@ -114,23 +119,50 @@ impl<'a> ResponseQueue<'a> {
         self.chunks.is_empty() && !self.needs_flush && !self.pending.is_empty()
     }
 
+    /// Returns whether the queue has bytes that the socket has not taken.
+    pub fn awaits_client(&self) -> bool {
+        !self.chunks.is_empty() || self.needs_flush
+    }
+
+    /// Returns whether the queue is charged for anything.
+    pub fn holds_memory(&self) -> bool {
+        self.charges().iter().any(|charge| charge.amount() > 0)
+    }
+
+    /// Returns whether other requests wait for the memory or the files that the queue holds.
+    pub fn is_wanted_by_others(&self) -> bool {
+        self.charges().iter().any(|charge| charge.is_wanted())
+    }
+
+    fn charges(&self) -> [&MemoryCharge; 3] {
+        [&self.large_charge, &self.memory_charge, &self.file_charge]
+    }
+
     /// Returns whether the connection may take on another request.
     pub fn has_room(&self) -> bool {
         self.pending.len() < MAX_PENDING_REPLIES
             && self.pending_request_bytes < MAX_PENDING_REQUEST_BYTES
             && self.unsent_bytes < MAX_UNSENT_BYTES
+            && !self.memory_charge.is_over_soft_limit()
     }
 
     /// Adds the reply to a request of `request_bytes`, whose handling began at `started_at`.
-    pub fn push(&mut self, reply: Reply, request_bytes: usize, started_at: Instant) {
+    pub fn push(&mut self, mut reply: Reply, request_bytes: usize, started_at: Instant) {
+        if let Some(charge) = reply.large_response_charge.take() {
+            self.large_charge.set(self.large_charge.amount() + charge.amount());
+        }
         self.unsent_bytes += reply.frame.as_ref().map_or(0, Frame::len);
         self.pending_request_bytes += request_bytes;
         self.pending.push_back(PendingReply { reply, request_bytes, started_at });
     }
 
-    /// Charges `ResponseMemory` for what the socket has not taken. This must be called before the connection waits.
-    pub fn update_reservation(&mut self) {
-        self.reservation.set(self.peak_memory_bytes.saturating_sub(UNCHARGED_BYTES), self.file_chunks);
+    /// Charges the memory budget for what the socket has not taken. This must be called before the connection waits.
+    pub fn update_charges(&mut self) {
+        self.memory_charge.set(self.peak_memory_bytes.saturating_sub(UNCHARGED_BYTES + self.large_charge.amount()));
+        self.file_charge.set(self.file_chunks);
+        if self.pending.is_empty() && self.chunks.is_empty() {
+            self.large_charge.set(0);
+        }
     }
 
     /// Takes one step toward sending the replies, and returns the number of bytes that the step sent.
@@ -145,7 +177,7 @@ impl<'a> ResponseQueue<'a> {
             Some(Chunk::File(range)) => ready!(transport.poll_send_file(cx, range))?,
             Some(Chunk::Bytes(_)) => ready!(self.poll_write_memory_chunks(transport, cx))?,
             // A reply without a frame, as to a produce with acks=0, is progress although it sends nothing.
-            None if completed_a_reply => return Poll::Ready(Ok(0)),
+            None if completed_a_reply => 0,
             None if self.needs_flush => {
                 ready!(Pin::new(&mut *transport).poll_flush(cx))?;
                 0
@@ -203,7 +235,7 @@ impl<'a> ResponseQueue<'a> {
         self.chunks.push_back(chunk);
     }
 
-    /// Removes the chunks that have been sent in full, and ends the reservation once no chunk is left.
+    /// Removes the chunks that have been sent in full, and ends the charges once no chunk is left.
     fn remove_sent_chunks(&mut self) {
         while let Some(sent) = self.chunks.pop_front_if(|chunk| chunk.is_empty()) {
             if matches!(sent, Chunk::File(_)) {
@@ -213,7 +245,7 @@ impl<'a> ResponseQueue<'a> {
         if self.chunks.is_empty() {
             self.chunks.shrink_to(MAX_CHUNKS_PER_WRITE);
             self.peak_memory_bytes = 0;
-            self.update_reservation();
+            self.update_charges();
         }
     }
 

@@ -7,11 +7,15 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, Interest};
 use tokio::net::TcpStream;
 
+use super::socket;
 use crate::disk::FileRange;
 
 /// The byte stream of a connection, with or without TLS.
 pub(super) trait Transport: AsyncRead + AsyncWrite + Unpin + Send {
-    /// Returns how many bytes can be read without waiting.
+    /// Returns the socket that carries the stream.
+    fn socket(&self) -> &TcpStream;
+
+    /// Returns how many bytes can be read without waiting. An estimate must not be too low.
     fn readable_bytes(&self) -> usize;
 
     /// Returns whether the transport has accepted bytes that it has not yet written to the socket.
@@ -24,8 +28,12 @@ pub(super) trait Transport: AsyncRead + AsyncWrite + Unpin + Send {
 }
 
 impl Transport for TcpStream {
+    fn socket(&self) -> &TcpStream {
+        self
+    }
+
     fn readable_bytes(&self) -> usize {
-        rustix::io::ioctl_fionread(self).map_or(0, |bytes| bytes as usize)
+        socket::unread_bytes(self)
     }
 
     fn poll_send_file(&mut self, cx: &mut Context<'_>, range: &mut FileRange) -> Poll<io::Result<usize>> {

@@ -24,7 +24,6 @@ pub struct NetworkSettings {
     /// `None` means that idle connections stay open.
     pub idle_timeout: Option<Duration>,
     /// A connection that makes no progress for this long is closed, if others wait for its memory.
-    #[expect(dead_code)]
     pub stall_timeout: Duration,
     /// The number of connections that may wait to be accepted.
     pub backlog: i32,

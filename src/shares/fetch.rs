@@ -12,8 +12,9 @@ use super::guard::SharePartitionGuard;
 use super::partition::InFlightRecords;
 use super::{AcquireLimits, AcquiredRecords, ShareCoordinator, ShareError, ShareSessionKey};
 use crate::coordinator::Time;
-use crate::fetch::{FetchBudget, ResponseMemory};
+use crate::fetch::FetchBudget;
 use crate::log::{IsolationLevel, Log, LogError, LogReadInfo, ReadLimit, Ticket, Watch};
+use crate::memory::{DecompressionMemory, MemoryBudget};
 use crate::protocol::{Offset, Records, TopicIdPartition};
 use crate::record::BatchHeader;
 use crate::security::{Access, Denied, Operation};
@@ -36,7 +37,7 @@ pub enum ShareFetchError {
 pub struct ShareFetch<'a> {
     pub coordinator: &'a ShareCoordinator,
     pub access: Access<'a>,
-    pub response_memory: &'a ResponseMemory,
+    pub memory: &'a Arc<MemoryBudget>,
     pub member: &'a ShareSessionKey,
     pub settings: ShareSettings,
     pub limits: AcquireLimits,
@@ -138,7 +139,7 @@ impl ShareFetch<'_> {
         to_try: &mut PartitionsToTry,
     ) -> Vec<PartitionOutcome> {
         let mut outcomes = Vec::new();
-        let mut budget = FetchBudget::new(self.response_memory, self.max_bytes);
+        let mut budget = FetchBudget::new(self.memory, self.max_bytes);
         let mut limits = self.limits;
 
         for token in std::mem::take(&mut to_try.due) {
@@ -260,7 +261,9 @@ impl ShareFetch<'_> {
             OffsetReset::Latest => offsets.high_watermark,
             OffsetReset::ByDuration(duration_ms) => {
                 let timestamp = Time::now().wall_ms.saturating_sub(duration_ms).max(0);
-                let found = log.search_by_time(timestamp).await?;
+                // The search must not wait for memory, because it holds the share-partition's lock.
+                let memory = DecompressionMemory { budget: self.memory, may_wait: false };
+                let found = log.search_by_time(timestamp, memory).await?;
                 found.map_or(offsets.high_watermark, |found| found.offset)
             }
         };

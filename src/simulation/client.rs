@@ -12,7 +12,6 @@ use super::{DATA_DIR, RUNTIME};
 use crate::api::{self, Peer};
 use crate::broker::{Broker, ConnectionInfo, DataDir, Loggers};
 use crate::disk::recorder::Recorder;
-use crate::fetch::ResponseMemory;
 use crate::log::{IsolationLevel, Ticket};
 use crate::protocol::messages::fetch::*;
 use crate::protocol::messages::init_producer_id::*;
@@ -67,12 +66,8 @@ impl Client {
         let dir = DataDir::open(recorder.disk(), &recorder.root().join(DATA_DIR), None)?;
         let broker = Broker::open(SETTINGS.clone(), Loggers::default(), dir)?;
         RUNTIME.block_on(broker.finish_startup())?;
-        Ok(Self {
-            broker: Arc::new(broker),
-            recorder: recorder.clone(),
-            ledger: Arc::new(Mutex::new(ledger)),
-            peer: Arc::new(anonymous_peer()),
-        })
+        let peer = Arc::new(anonymous_peer(&broker));
+        Ok(Self { broker: Arc::new(broker), recorder: recorder.clone(), ledger: Arc::new(Mutex::new(ledger)), peer })
     }
 
     /// Adds a fact that is true from now on to the ledger.
@@ -256,7 +251,7 @@ pub fn decode_records(batch: &Batch<'_>) -> Vec<ConsumedRecord> {
     records
 }
 
-fn anonymous_peer() -> Peer {
+fn anonymous_peer(broker: &Broker) -> Peer {
     Peer {
         info: ConnectionInfo::new(Peer::next_connection_number(), ([127, 0, 0, 1], 1).into(), "PLAINTEXT".into())
             .into(),
@@ -267,8 +262,7 @@ fn anonymous_peer() -> Peer {
         broker_port: 1,
         can_reach_advertised_address: true,
         closing: Default::default(),
-        response_memory: ResponseMemory::new(usize::MAX).into(),
-        large_request_permit: Default::default(),
+        request_memory: api::RequestMemory::new(broker.clients.memory.clone()),
         has_share_sessions: false.into(),
     }
 }

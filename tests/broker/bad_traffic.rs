@@ -4,6 +4,7 @@
 
 use std::io::Write;
 use std::net::Shutdown;
+use std::time::Duration;
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::*;
@@ -13,6 +14,7 @@ use crate::support::*;
 
 /// The length of the size that precedes every frame.
 const SIZE_BYTES: usize = 4;
+const SHORT_STALL_TIMEOUT: &str = "connections.max.stall.ms=200";
 
 /// Runs `traffic` against a broker with the topic `t`. The broker must then still serve, and must have stayed small.
 fn assert_withstands(overrides: &[&str], traffic: impl FnOnce(&BrokerProcess)) {
@@ -56,14 +58,74 @@ fn find_coordinator_frame_with_long_keys(count: usize) -> Vec<u8> {
     Client::frame(4, &FindCoordinatorRequest::default().with_coordinator_keys(keys))
 }
 
-#[test]
-fn frames_of_the_largest_size_are_read_one_at_a_time() {
+/// Returns an ApiVersions request that is padded with zeros to the default `socket.request.max.bytes`.
+fn frame_of_the_largest_size() -> Vec<u8> {
     const MAX_REQUEST_BYTES: usize = 100 << 20;
 
-    // The frame is an ApiVersions request that is padded with zeros.
     let mut frame = Client::frame(0, &ApiVersionsRequest::default());
     frame.extend_from_slice(&vec![0; SIZE_BYTES + MAX_REQUEST_BYTES - frame.len()]);
     frame[..SIZE_BYTES].copy_from_slice(&(MAX_REQUEST_BYTES as u32).to_be_bytes());
+    frame
+}
+
+/// Opens `count` connections, and sends on each as much of `bytes` as the broker and the socket take.
+fn send_and_stall(broker: &BrokerProcess, count: usize, bytes: &[u8]) -> Vec<Client> {
+    let mut clients = broker.clients(count);
+    for client in &mut clients {
+        client.stream.set_write_timeout(Some(Duration::from_millis(20))).unwrap();
+        let _ = client.stream.write_all(bytes);
+    }
+    clients
+}
+
+#[test]
+fn all_kinds_of_bad_traffic_at_once_stay_under_192_mib() {
+    let dir = tempfile::tempdir().unwrap();
+    let broker = BrokerProcess::start(dir.path(), &["log.durability=page-cache"]);
+    let mut client = broker.client();
+    client.create_topic("t", 1, &[]);
+    client.create_topic("bombs", 1, &[]);
+    client.create_topic("empty", 2000, &[]);
+    client.create_topic("wide", 70, &[]);
+    for partition in 0..70 {
+        assert_eq!(client.try_append_to("wide", partition, &[&"x".repeat(60_000)]), Ok(0));
+    }
+
+    // These clients hold what they have taken until the test ends.
+    let parked_fetch = Client::fetch_request("empty", 0..2000, 0).with_min_bytes(1).with_max_wait_ms(600_000);
+    let unread_fetches = Client::frame(12, &Client::fetch_request("wide", 0..70, 0)).repeat(8);
+    let half_sent_produce = Client::frame(12, &Client::append_request("t", &[&"x".repeat(1_000_000)]));
+    let _parked = send_and_stall(&broker, 40, &Client::frame(12, &parked_fetch));
+    let _not_reading = send_and_stall(&broker, 50, &unread_fetches);
+    let _not_reading_large = send_and_stall(&broker, 12, &find_coordinator_frame_with_long_keys(60));
+
+    let largest_frame = frame_of_the_largest_size();
+    let (most_of_frame, last_byte) = largest_frame.split_at(largest_frame.len() - 1);
+    client.stream.write_all(most_of_frame).unwrap();
+    let _half_sent = send_and_stall(&broker, 60, &half_sent_produce[..900_000]);
+
+    let [.., zstd_bomb] = decompression_bombs();
+    let bomb = Client::frame(12, &Client::produce_request("bombs", 0, zstd_bomb));
+    let mut busy_clients = send_and_stall(&broker, 3, &bomb);
+    let many_elements = metadata_frame_with_empty_names(250_000);
+    for mut busy_client in broker.clients(2) {
+        busy_client.stream.write_all(&many_elements).unwrap();
+        busy_clients.push(busy_client);
+    }
+    assert_serves(&broker);
+
+    client.stream.write_all(last_byte).unwrap();
+    assert_eq!(client.receive::<ApiVersionsResponse>(0).error_code, NONE);
+    for busy_client in &busy_clients {
+        busy_client.expect_response_started();
+    }
+    assert!(broker.client().try_append("t", &[&"x".repeat(1_000_000)]).is_ok());
+    broker.assert_peak_memory_below_mib(192);
+}
+
+#[test]
+fn frames_of_the_largest_size_are_read_one_at_a_time() {
+    let frame = frame_of_the_largest_size();
     assert_withstands(&[], |broker| {
         run_clients_in_parallel(broker, 4, |_, mut client| {
             client.stream.write_all(&frame).unwrap();
@@ -147,20 +209,20 @@ fn two_billion_partitions_are_refused() {
 #[test]
 fn half_sent_small_requests_stay_within_queued_max_request_bytes() {
     let frame = Client::frame(12, &Client::append_request("t", &[&"x".repeat(32_000)]));
-    assert_withstands(&["queued.max.request.bytes=1000000"], |broker| {
+    assert_withstands(&["queued.max.request.bytes=1000000", SHORT_STALL_TIMEOUT], |broker| {
         let mut stalled_clients = broker.clients(800);
         for client in &mut stalled_clients {
             client.stream.write_all(&frame[..31_000]).unwrap();
         }
         assert_eq!(broker.client().append("t", &[&"x".repeat(40_000)]), 0);
-        broker.read_log_until("was slow, while queued.max.request.bytes was used up");
+        broker.read_log_until("it sent no more of its request");
         broker.assert_peak_memory_below_mib(16);
     });
 }
 
 #[test]
 fn consumers_that_never_read_hold_little_memory_and_are_closed() {
-    assert_withstands(&["socket.send.buffer.bytes=65536"], |broker| {
+    assert_withstands(&["socket.send.buffer.bytes=65536", SHORT_STALL_TIMEOUT], |broker| {
         let mut client = broker.client();
         let value = "x".repeat(60_000);
         client.create_topic("wide", 70, &[]);
@@ -191,8 +253,8 @@ fn consumers_that_never_read_hold_little_memory_and_are_closed() {
 #[test]
 fn huge_responses_that_nobody_reads_are_dropped() {
     let frame = find_coordinator_frame_with_long_keys(400);
-    assert_withstands(&[], |broker| {
-        let mut stalled_clients = broker.clients(20);
+    assert_withstands(&[SHORT_STALL_TIMEOUT], |broker| {
+        let mut stalled_clients = broker.clients(12);
         for client in &mut stalled_clients {
             client.stream.write_all(&frame).unwrap();
         }

@@ -49,6 +49,7 @@ mod sasl;
 mod service_manager;
 mod settings_sources;
 mod shares;
+mod slow_clients;
 mod support;
 mod tls;
 mod topics;

@@ -21,13 +21,16 @@ impl Context<'_> {
         }
     }
 
-    /// Completes when a request has waited for records long enough, or when its connection is closing.
-    pub async fn long_poll_timeout(&self, max_wait_ms: i32) {
+    /// Completes when a request has waited for records long enough, or when its connection is closing. If the
+    /// memory budget has no room for the `held_bytes` that the request keeps while it waits, this completes at once.
+    pub async fn long_poll_timeout(&self, max_wait_ms: i32, held_bytes: usize) {
         if max_wait_ms <= 0 {
             return;
         }
-        self.peer.large_request_permit.release_for_long_poll();
         let max_wait = Duration::from_millis(max_wait_ms.min(MAX_WAIT_MS) as u64);
+        if !self.peer.request_memory.try_park(held_bytes, max_wait) {
+            return;
+        }
         let _closed_or_timed_out = tokio::time::timeout(max_wait, self.peer.closing.cancelled()).await;
     }
 }

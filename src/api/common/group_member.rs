@@ -17,13 +17,15 @@ impl Context<'_> {
     }
 
     /// Starts a step of a rebalance, and waits for its response, which depends on the group's other members.
+    /// `shared_bytes` tells how much of a response is the group's memory, which encoding the response will copy.
     pub async fn wait_for_group<R>(
         &self,
         start: impl FnOnce(&mut Groups, &Env<'_>) -> Result<PendingResponse<R>, GroupError>,
         error_response: impl FnOnce(GroupError) -> R,
+        shared_bytes: impl FnOnce(&R) -> usize,
     ) -> HandlerOutcome<R> {
         let (_, started) = self.broker.groups().with_groups(start).await;
-        self.peer.large_request_permit.release_for_long_poll();
+        self.peer.request_memory.release_for_long_poll();
 
         let result = match started {
             Ok(pending) => tokio::select! {
@@ -34,9 +36,13 @@ impl Context<'_> {
             Err(error) => Err(error),
         };
 
+        let response = result.unwrap_or_else(error_response);
+        let response_bytes = shared_bytes(&response);
+        self.peer.request_memory.charge_response(response_bytes).await;
+
         // The response may rest on what another member's request wrote during the wait.
         let ticket = self.broker.groups().topic.last_ticket();
-        HandlerOutcome::RespondAfter(ticket, result.unwrap_or_else(error_response))
+        HandlerOutcome::RespondAfter(ticket, response)
     }
 }
 

@@ -7,9 +7,8 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::LargeRequestPermit;
+use super::RequestMemory;
 use crate::broker::ConnectionInfo;
-use crate::fetch::ResponseMemory;
 use crate::protocol::Str;
 use crate::security::{QuotaCache, Realm, SaslAuthenticator};
 use crate::transactions::RequestOrigin;
@@ -33,9 +32,7 @@ pub struct Peer {
     pub can_reach_advertised_address: bool,
     /// This is cancelled when the connection is about to end. A request that waits is then answered at once.
     pub closing: CancellationToken,
-    /// Limits the memory that unsent fetch responses take.
-    pub response_memory: Arc<ResponseMemory>,
-    pub large_request_permit: LargeRequestPermit,
+    pub request_memory: RequestMemory,
     /// Whether the connection has ever opened a share session, which must be closed when the connection ends.
     pub has_share_sessions: AtomicBool,
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Context;
 use crate::log::Ticket;
+use crate::memory::MemoryCharge;
 use crate::protocol::{DecodeError, Frame, Message, Str, response_frame};
 
 /// What a handler returns. A handler whose response can always be sent at once returns just the response.
@@ -34,6 +35,8 @@ pub struct Reply {
     /// The frame may be sent once this ticket is complete.
     pub ticket: Ticket,
     pub after: AfterReply,
+    /// The room that the frame has in the memory budget, if it is large.
+    pub large_response_charge: Option<MemoryCharge>,
 }
 
 /// What the connection does after a reply.
@@ -47,9 +50,18 @@ pub enum AfterReply {
 }
 
 impl Reply {
+    fn new(api_key: i16, frame: Option<Frame>, ticket: Ticket, after: AfterReply) -> Self {
+        Self { api_key, frame, ticket, after, large_response_charge: None }
+    }
+
+    /// Returns the size of the frame besides its records.
+    pub(in crate::api) fn field_bytes(&self) -> usize {
+        self.frame.as_ref().map_or(0, Frame::field_bytes)
+    }
+
     /// Returns a reply that waits for nothing.
     pub(in crate::api) fn immediate(key: i16, frame: Frame) -> Self {
-        Self { api_key: key, frame: Some(frame), ticket: Ticket::DONE, after: AfterReply::Continue }
+        Self::new(key, Some(frame), Ticket::DONE, AfterReply::Continue)
     }
 
     /// Encodes a handler's response, with the throttle time that the request has earned.
@@ -70,13 +82,11 @@ impl Reply {
 
         let key = R::KEY;
         match outcome {
-            HandlerOutcome::RespondAfter(ticket, response) => {
-                Ok(Self { api_key: key, frame: Some(encode(response)), ticket, after: then })
-            }
-            HandlerOutcome::NoResponse(ticket) => Ok(Self { api_key: key, frame: None, ticket, after: then }),
+            HandlerOutcome::RespondAfter(ticket, response) => Ok(Self::new(key, Some(encode(response)), ticket, then)),
+            HandlerOutcome::NoResponse(ticket) => Ok(Self::new(key, None, ticket, then)),
             HandlerOutcome::RespondAndClose(response, reason) => {
                 let then = AfterReply::Close(Box::new(reason));
-                Ok(Self { api_key: key, frame: Some(encode(response)), ticket: Ticket::DONE, after: then })
+                Ok(Self::new(key, Some(encode(response)), Ticket::DONE, then))
             }
             HandlerOutcome::Close(reason) => Err(reason),
         }

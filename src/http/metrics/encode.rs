@@ -13,6 +13,7 @@ use crate::broker::MirrorState;
 use crate::disk::DiskSpace;
 use crate::http::groups::PartitionLag;
 use crate::log::LogOffsetSnapshot;
+use crate::memory::{MemoryBudget, MemoryUse};
 use crate::metrics::{ApiTotals, Cap, HistogramSnapshot, RequestMetrics};
 
 const GROUP_LABEL: &str = "consumergroup";
@@ -32,6 +33,7 @@ impl Collector for MetricsSnapshot {
         let out = &mut MetricsWriter { encoder };
         if self.may_describe_cluster {
             self.write_broker(out)?;
+            write_memory_budget(out, &self.broker.clients.memory)?;
             self.write_compaction_and_syncs(out)?;
             write_caps(out, &self.broker.log_manager.caps.all())?;
             if let Some(requests) = &self.broker.traffic {
@@ -69,6 +71,10 @@ impl MetricsSnapshot {
         out.gauge("kbroker_disk_free_bytes", "Room on that filesystem.", free_bytes)?;
 
         out.counter("kbroker_connections_accepted", "Connections accepted.", broker.clients.accepted.get())?;
+        let help = "Connections closed for making no progress while others waited for their memory.";
+        out.counter("kbroker_connections_stalled", help, broker.clients.stalled.get())?;
+        let help = "Connections closed because the memory for a request could not be allocated.";
+        out.counter("kbroker_connections_out_of_memory", help, broker.clients.out_of_memory.get())?;
         let help = "Connections refused for a limit, their TLS, or a late login.";
         out.counter("kbroker_connections_refused", help, broker.clients.refused.get())
     }
@@ -243,6 +249,27 @@ fn write_caps(out: &mut MetricsWriter<'_>, caps: &[Arc<Cap>]) -> fmt::Result {
 }
 
 /// Writes the totals of each API that has had a request.
+fn write_memory_budget(out: &mut MetricsWriter<'_>, budget: &MemoryBudget) -> fmt::Result {
+    let help = "Bytes that this part of the memory budget holds, or files for response_files.";
+    let mut family = out.family("kbroker_memory_budget_used", help, MetricType::Gauge)?;
+    for memory_use in MemoryUse::ALL {
+        family.encode_family(&[("use", memory_use.name())])?.encode_gauge(&budget.used(memory_use))?;
+    }
+
+    let help = "Requests that wait for room in that part.";
+    let mut family = out.family("kbroker_memory_budget_waiting_requests", help, MetricType::Gauge)?;
+    for memory_use in MemoryUse::ALL {
+        family.encode_family(&[("use", memory_use.name())])?.encode_gauge(&budget.waiters(memory_use))?;
+    }
+
+    let help = "Times that a request waited for room in that part, or got less than it asked for.";
+    let mut family = out.family("kbroker_memory_budget_shortages", help, MetricType::Counter)?;
+    for memory_use in MemoryUse::ALL {
+        encode_counter(family.encode_family(&[("use", memory_use.name())])?, budget.shortages(memory_use))?;
+    }
+    Ok(())
+}
+
 fn write_requests(out: &mut MetricsWriter<'_>, requests: &RequestMetrics) -> fmt::Result {
     let used_apis: Vec<(&str, ApiTotals)> = api::served()
         .map(|(api_key, api_name)| (api_name, requests.totals(api_key)))

@@ -9,8 +9,9 @@ use crate::log::blocking_op::TryError;
 use crate::log::segment::{LocatedBatch, SEEK_WINDOW_BYTES, SegmentReader};
 use crate::log::state::LogState;
 use crate::log::{Log, LogError};
+use crate::memory::DecompressionMemory;
 use crate::protocol::{LeaderEpoch, Offset};
-use crate::record::{Batch, BatchError, NO_TIMESTAMP, WorkClass, run_ordinary_then_large};
+use crate::record::{Batch, BatchError, NO_TIMESTAMP, WorkClass, run_within_budget};
 
 /// This many searches run at once in the process. Each holds a batch and the buffers that decompress it.
 const MAX_CONCURRENT_SEARCHES: usize = 2;
@@ -27,16 +28,23 @@ pub struct TimestampAndOffset {
 
 impl Log {
     /// Does what `find_by_time` does, on the pool for searches.
-    pub async fn search_by_time(&self, timestamp: i64) -> Result<Option<TimestampAndOffset>, LogError> {
+    pub async fn search_by_time(
+        &self,
+        timestamp: i64,
+        memory: DecompressionMemory<'_>,
+    ) -> Result<Option<TimestampAndOffset>, LogError> {
         let search = |class| self.with_repair(Blocking::Allowed, || find_first(self, timestamp, class));
-        run_ordinary_then_large(&SEARCH_POOL, search).await
+        run_within_budget(&SEARCH_POOL, memory, search).await
     }
 
     /// Returns the first of the readable records that have the largest timestamp. This may read whole segments, so it
     /// is for a log in which a search for `max_timestamp` finds nothing, because that record is gone.
-    pub async fn search_max_timestamp(&self) -> Result<Option<TimestampAndOffset>, LogError> {
+    pub async fn search_max_timestamp(
+        &self,
+        memory: DecompressionMemory<'_>,
+    ) -> Result<Option<TimestampAndOffset>, LogError> {
         let search = |class| self.with_repair(Blocking::Allowed, || find_latest(self, class));
-        run_ordinary_then_large(&SEARCH_POOL, search).await
+        run_within_budget(&SEARCH_POOL, memory, search).await
     }
 }
 

@@ -42,7 +42,7 @@ impl AsyncRead for BufferedSocket {
         let mut result = Poll::Ready(Ok(()));
         if received.is_empty() {
             ready!(stream.poll_read_ready(cx))?;
-            *received = buffer_pool::take(BUFFER_BYTES).bytes;
+            *received = buffer_pool::take(BUFFER_BYTES)?.bytes;
             result = pin!(stream.read_buf(received)).poll(cx).map_ok(|_read_bytes| ());
         }
 
@@ -83,12 +83,20 @@ impl AsyncWrite for BufferedSocket {
 }
 
 impl Transport for ServerTlsStream {
-    /// Returns an estimate, in which any plaintext that rustls holds counts as one full TLS record.
+    fn socket(&self) -> &TcpStream {
+        let (socket, _) = self.get_ref();
+        &socket.stream
+    }
+
+    /// Returns an estimate, because rustls does not say how much it holds: up to one decrypted record, and a part of the
+    /// next.
     fn readable_bytes(&self) -> usize {
         let (socket, session) = self.get_ref();
         let encrypted_bytes = socket.stream.readable_bytes() + socket.received.len();
-        let decrypted_bytes = if session.wants_read() { 0 } else { MAX_TLS_RECORD_BYTES };
-        encrypted_bytes + decrypted_bytes
+        if encrypted_bytes == 0 && session.wants_read() {
+            return 0;
+        }
+        encrypted_bytes + 2 * MAX_TLS_RECORD_BYTES
     }
 
     fn needs_flush(&self) -> bool {
