@@ -7,6 +7,9 @@ mod acls;
 mod administration;
 #[cfg(target_os = "linux")]
 mod bad_traffic;
+mod caps;
+#[cfg(target_os = "linux")]
+mod clock_changes;
 mod compaction;
 mod connections;
 mod console;
