@@ -62,6 +62,7 @@ fn check_and_print(dir: &DataDir) -> CliResult<Vec<Finding>> {
     }
     if !dir.stopped_cleanly()? {
         writeln!(out, "the last stop was not clean, so indexes are not checked, and a start may restore a torn tail")?;
+        writeln!(out, "a missing first segment is taken to have been deleted by retention")?;
     }
     let summary = if findings.is_empty() { "all sound".into() } else { format!("faults: {}", findings.len()) };
     writeln!(out, "checked {segments} segments ({}) in {}; {summary}", HumanBytes(total_bytes), dir.path().display())?;

@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::txn_history::read_header;
 use crate::disk::if_found;
 use crate::log::commit::{IndexSummary, SegmentCheckpoint};
-use crate::log::segment::{Segment, SegmentReader};
+use crate::log::segment::SegmentReader;
 use crate::log::state::LogState;
 use crate::log::{AbortedTxn, Log, LogError};
 use crate::protocol::{Offset, ProducerId, ProducerIdAndEpoch};
@@ -31,10 +31,11 @@ pub struct LostCommit {
 }
 
 impl TxnOutcomes {
-    pub fn new(state: &LogState, base_offset: Offset) -> Self {
+    /// `segments` run from the one to rebuild up to the last batch that `state` has applied.
+    pub fn new(state: &LogState, segments: Vec<SegmentCheckpoint>) -> Self {
         let producers = state.producers.describe_all();
         Self {
-            segments: state.segments.starting_from(base_offset).map(Segment::to_checkpoint).collect(),
+            segments,
             open: producers.iter().filter_map(|info| Some((info.id, info.current_txn_first_offset?))).collect(),
         }
     }

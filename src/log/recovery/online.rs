@@ -33,7 +33,7 @@ impl OnlineRebuild<'_> {
         self.log.sync()?;
 
         let Some(plan) = self.plan(&self.log.state.lock()) else { return Ok(()) };
-        let outcomes = TxnOutcomes::new(&self.log.state.lock(), self.base_offset);
+        let outcomes = self.txn_outcomes(&self.log.state.lock());
         self.create_file_if_missing()?;
         // Lost markers are recreated from the files of the transaction indexes, so those need their newest entries.
         self.log.flush_indexes(self.file_lock)?;
@@ -68,6 +68,10 @@ impl OnlineRebuild<'_> {
             apply_from: Offset::MAX,
             redo_index: None,
         })
+    }
+
+    fn txn_outcomes(&self, state: &LogState) -> TxnOutcomes {
+        TxnOutcomes::new(state, state.segments.starting_from(self.base_offset).map(Segment::to_checkpoint).collect())
     }
 
     /// Replaces a file that has vanished with an empty one, so that the rebuild treats all of its batches as lost.

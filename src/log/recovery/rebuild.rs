@@ -46,10 +46,17 @@ pub struct RebuiltSegment {
 /// Reads a segment, writes its indexes and repairs its file. The caller puts the result into the log, and syncs the
 /// log.
 pub fn rebuild_from_file(log: &Log, plan: RebuildPlan<'_>) -> Result<RebuiltSegment, LogError> {
-    rebuild_with_outcomes(log, plan, None)
+    // If the checkpoint ends with this segment, no later segment can have a say in how its transactions ended.
+    let outcomes = match &plan.checkpointed {
+        Some(last) if last.summary.next_offset == plan.apply_from => {
+            Some(TxnOutcomes::new(&log.state.lock(), vec![last.clone()]))
+        }
+        _ => None,
+    };
+    rebuild_with_outcomes(log, plan, outcomes)
 }
 
-/// Rebuilds like `rebuild_from_file`. Given the `outcomes` of the log's transactions, it also recreates commit markers.
+/// Rebuilds like `rebuild_from_file`, and recreates lost commit markers from `outcomes`.
 pub fn rebuild_with_outcomes(
     log: &Log,
     plan: RebuildPlan<'_>,
@@ -284,12 +291,12 @@ impl<'a> SegmentRebuilder<'a> {
     /// Returns the fillers that take the segment up to `end_offset`, for a hole that ends at `end_position`.
     fn fillers_up_to(&mut self, end_offset: Offset, end_position: u64) -> Result<Vec<Batch<'static>>, LogError> {
         let mut next_offset = self.segment.next_offset();
+        let offsets = next_offset..end_offset.min(self.plan.apply_from);
         let mut commits = Vec::new();
         if let Some(outcomes) = &self.outcomes
-            && next_offset < end_offset
+            && !offsets.is_empty()
         {
             let producers = self.txn_history.open_transactions(self.log)?;
-            let offsets = next_offset..end_offset;
             commits = outcomes.find_lost_commits(self.log, producers, &self.old_aborted_txns, offsets, end_position)?;
         }
 

@@ -347,6 +347,23 @@ fn a_marker_that_is_wiped_out_is_recreated_for_good() {
 }
 
 #[test]
+fn a_commit_marker_that_is_cut_off_is_recreated_at_the_start() {
+    let mut test = TestLog::new(&[]);
+    let committed = write(&test, Some(1), 0);
+    test.append(&marker(1, TxnResult::Commit));
+    test.final_checkpoint();
+
+    let path = test.files(".log").remove(0);
+    let bytes = Disk::default().read(&path).unwrap();
+    Disk::default().replace(&path, &bytes[..bytes.len() - 40]).unwrap();
+    test.reopen();
+
+    test.remove_checkpoint();
+    test.reopen();
+    assert_eq!(consume(&test, 0, || 1 << 20), [committed]);
+}
+
+#[test]
 fn lost_records_of_an_open_or_aborted_transaction_are_not_taken_for_a_commit_marker() {
     for is_aborted in [false, true] {
         let mut test = TestLog::new(&[]);
