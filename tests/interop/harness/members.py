@@ -56,6 +56,10 @@ class Group:
     def join(self, protocol: str) -> Member:
         ledger = self.folder / f"member-{len(self.members)}"
         arguments = ["--topic", self.name, "--group-id", self.name, "--group-protocol", protocol, "--verbose"]
+        # A consumer that finds no broker forgets its metadata, and a classic leader then rebalances of its own accord.
+        config = self.folder / f"{ledger.name}.properties"
+        config.write_text("metadata.recovery.strategy=none\n")
+        arguments += ["--command-config", str(config)]
         process = self.stack.enter_context(self.java.background("verifiable-consumer", *arguments, output=ledger))
         self.members.append(Member(process, ledger))
         return self.members[-1]
