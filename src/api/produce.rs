@@ -11,7 +11,7 @@ use super::common::{
 };
 use crate::blocking::WouldBlock;
 use crate::broker::ConnectionInfo;
-use crate::log::Appended;
+use crate::log::{Appended, ProducingClient};
 use crate::protocol::messages::produce::*;
 use crate::protocol::{ErrorCode, Offset};
 use crate::rate_limit::LogRateLimiter;
@@ -176,8 +176,14 @@ async fn append(
         verification.verify_batch(cx, topic, data.index, log, &batch.header).await?;
     }
 
-    let appended =
-        cx.broker.pools.write.try_inline_then_run(|blocking| log.append(batch, rules.now_ms, blocking)).await?;
+    let connection = &cx.peer.info;
+    let client = ProducingClient {
+        connection: connection.number,
+        address: connection.address.ip(),
+        principal: cx.principal.name(),
+    };
+    let append = |blocking| log.append_from_client(client, batch, rules.now_ms, blocking);
+    let appended = cx.broker.pools.write.try_inline_then_run(append).await?;
     let log_append_time_ms = if topic.settings.log_append_time { appended.max_timestamp } else { NO_TIMESTAMP };
     Ok(ProducedBatch { appended, log_append_time_ms })
 }

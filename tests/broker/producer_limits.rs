@@ -19,8 +19,12 @@ fn a_new_producer_is_refused_before_a_live_one_is_forgotten() {
         let refused = first_batch(&mut client);
         assert_eq!(client.produce("t", 0, refused), Err(NOT_ENOUGH_REPLICAS));
 
+        let mut other_client = broker.client();
+        let accepted = first_batch(&mut other_client);
+        assert_eq!(other_client.produce("t", 0, accepted), Ok(35));
+
         let http = broker.http();
-        assert_eq!(http.metric(&format!(r#"kbroker_cap_used{{setting="{setting}"}}"#)), Some(35.0));
+        assert_eq!(http.metric(&format!(r#"kbroker_cap_used{{setting="{setting}"}}"#)), Some(36.0));
         assert_eq!(http.metric(&format!(r#"kbroker_cap_refusals_total{{setting="{setting}"}}"#)), Some(1.0));
 
         broker.restart();
