@@ -97,6 +97,8 @@ impl Broker {
             max_request_bytes: settings.network.max_request_bytes,
             max_open_files: services.log_manager.disk().max_open_files(),
         };
+        let caps = &services.log_manager.caps;
+        let fetch_sessions = FetchSessions::new(caps, settings.fetch_session_slots, settings.fetch_session_bytes);
         Ok(Self {
             config: services.config,
             loggers,
@@ -109,7 +111,7 @@ impl Broker {
             quotas,
             credentials,
             coordinators,
-            fetch_sessions: FetchSessions::new(settings.fetch_session_slots),
+            fetch_sessions,
             clients: Clients::new(memory_limits),
             mirror,
             traffic: settings.http.as_ref().map(|_| RequestMetrics::default()),

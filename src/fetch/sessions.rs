@@ -3,16 +3,14 @@
 //! A client that gets no session names all its partitions in every request, so a refusal costs it only speed.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 use dashmap::mapref::entry::Entry;
 
 use super::FetchSession;
+use crate::metrics::{Cap, Caps};
 
-/// All sessions together may take about this much memory.
-const MAX_BYTES: usize = 48 << 20;
 /// A session that has not been used for this long may be dropped.
 const STALE_AFTER: Duration = Duration::from_secs(120);
 /// The epoch of the first request after the one that opened the session. Epochs also wrap around to this one.
@@ -36,12 +34,29 @@ struct FetchSessionEntry {
     /// Whether the session's requests name topics by id, rather than by name.
     uses_topic_ids: bool,
     last_used: Instant,
+    _slot: SessionSlot,
+}
+
+/// Counts one session against `max.incremental.fetch.session.cache.slots` until it is dropped.
+struct SessionSlot(Arc<Cap>);
+
+impl SessionSlot {
+    fn take(cap: &Arc<Cap>) -> Self {
+        cap.add(1);
+        Self(cap.clone())
+    }
+}
+
+impl Drop for SessionSlot {
+    fn drop(&mut self) {
+        self.0.release(1);
+    }
 }
 
 /// One session's part of the memory that all sessions take. Dropping it takes that part out of the total.
 pub(super) struct SessionMemory {
     pub bytes: usize,
-    total_bytes: Arc<AtomicUsize>,
+    cap: Arc<Cap>,
 }
 
 impl SessionMemory {
@@ -50,11 +65,10 @@ impl SessionMemory {
         if bytes == self.bytes {
             return true;
         }
-        // The wrapping difference also subtracts.
-        let difference = bytes.wrapping_sub(self.bytes);
+        self.cap.add(bytes);
+        self.cap.release(self.bytes);
         self.bytes = bytes;
-        let old_total = self.total_bytes.fetch_add(difference, Ordering::Relaxed);
-        old_total.wrapping_add(difference) <= MAX_BYTES
+        self.cap.has_room_for(0)
     }
 }
 
@@ -66,34 +80,43 @@ impl Drop for SessionMemory {
 
 /// The fetch sessions of all clients, by session id.
 pub struct FetchSessions {
-    max_sessions: usize,
     entries: DashMap<i32, FetchSessionEntry>,
-    total_bytes: Arc<AtomicUsize>,
+    slot_cap: Arc<Cap>,
+    memory_cap: Arc<Cap>,
 }
 
 impl FetchSessions {
-    pub fn new(max_sessions: usize) -> Self {
-        Self { max_sessions, entries: DashMap::new(), total_bytes: Arc::default() }
+    pub fn new(caps: &Caps, max_sessions: usize, max_bytes: usize) -> Self {
+        Self {
+            entries: DashMap::new(),
+            slot_cap: caps.register("max.incremental.fetch.session.cache.slots", max_sessions),
+            memory_cap: caps.register("max.incremental.fetch.session.cache.bytes", max_bytes),
+        }
     }
 
     /// Returns an id for a new session, or `None` if there is no room. The caller keeps the session until `put_back`.
     pub fn open(&self, session: &mut FetchSession, uses_topic_ids: bool) -> Option<i32> {
-        let mut memory = SessionMemory { bytes: 0, total_bytes: self.total_bytes.clone() };
-        let fits_in_memory = memory.resize(session.estimated_bytes);
-        if !fits_in_memory || self.has_max_sessions() {
+        let are_sessions_off = self.slot_cap.limit() == 0;
+        if are_sessions_off {
+            return None;
+        }
+        if self.cap_without_room(session).is_some() {
             self.drop_stale();
-            let is_over_memory_limit = self.total_bytes.load(Ordering::Relaxed) > MAX_BYTES;
-            if is_over_memory_limit || self.has_max_sessions() {
-                return None;
-            }
+        }
+        if let Some(cap) = self.cap_without_room(session) {
+            cap.count_refusal("a fetch session to a consumer, which goes on without one");
+            return None;
         }
 
+        let mut memory = SessionMemory { bytes: 0, cap: self.memory_cap.clone() };
+        memory.resize(session.estimated_bytes);
         session.cached_memory = Some(memory);
         let entry = FetchSessionEntry {
             session: None,
             next_epoch: FIRST_INCREMENTAL_EPOCH,
             uses_topic_ids,
             last_used: Instant::now(),
+            _slot: SessionSlot::take(&self.slot_cap),
         };
         loop {
             let id = fastrand::i32(1..);
@@ -128,6 +151,9 @@ impl FetchSessions {
                 session.cached_memory.as_mut().is_some_and(|memory| memory.resize(session.estimated_bytes));
             entry.session = Some(session);
             entry.last_used = Instant::now();
+            if !fits_in_memory {
+                self.memory_cap.count_eviction("a fetch session that has grown");
+            }
             !fits_in_memory
         });
     }
@@ -142,7 +168,15 @@ impl FetchSessions {
         self.entries.retain(|_, entry| entry.last_used.elapsed() < STALE_AFTER);
     }
 
-    fn has_max_sessions(&self) -> bool {
-        self.entries.len() >= self.max_sessions
+    /// Returns the cap that keeps a new session out, if there is one.
+    fn cap_without_room(&self, session: &FetchSession) -> Option<&Cap> {
+        let bytes = session.estimated_bytes;
+        if !self.slot_cap.has_room_for(1) {
+            Some(&self.slot_cap)
+        } else if !self.memory_cap.has_fair_room_for(bytes, bytes) {
+            Some(&self.memory_cap)
+        } else {
+            None
+        }
     }
 }

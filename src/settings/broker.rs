@@ -44,6 +44,8 @@ pub struct Settings {
     pub describe_partition_limit: usize,
     pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
+    /// The limit on the memory of all fetch sessions.
+    pub fetch_session_bytes: usize,
     pub max_acls: usize,
     pub max_scram_credentials: usize,
     pub max_quota_entities: usize,
@@ -120,6 +122,7 @@ impl Settings {
             describe_partition_limit: layers.number("max.request.partition.size.limit"),
             fetch_max_bytes: layers.number("fetch.max.bytes"),
             fetch_session_slots: layers.number("max.incremental.fetch.session.cache.slots"),
+            fetch_session_bytes: layers.number("max.incremental.fetch.session.cache.bytes"),
             max_acls: layers.number("max.acls"),
             max_scram_credentials: layers.number("max.scram.credentials"),
             max_quota_entities: layers.number("max.quota.entities"),

@@ -196,6 +196,22 @@ fn a_share_fetch_for_no_bytes_acquires_nothing_and_does_not_wait() {
 }
 
 #[test]
+fn a_consumer_that_finds_no_room_for_a_fetch_session_fetches_without_one() {
+    for (setting, limit) in
+        [("max.incremental.fetch.session.cache.slots", "1"), ("max.incremental.fetch.session.cache.bytes", "5000")]
+    {
+        let broker = start_with_topic(setting, limit, 100);
+        let open_session = |partitions| Client::fetch_request("t", 0..partitions, 0).with_session_epoch(0);
+        assert_ne!(broker.client().call(12, &open_session(1)).session_id, 0);
+
+        let response = broker.client().call(12, &open_session(100));
+        assert_eq!(response.session_id, 0);
+        assert_eq!(response.responses[0].partitions.len(), 100);
+        assert_eq!(cap_metric(&broker, "refusals_total", setting), 1);
+    }
+}
+
+#[test]
 fn named_settings_are_described_in_the_order_asked() {
     let broker = start_with_topic("max.partitions", "10", 1);
     let keys = ["segment.ms", "cleanup.policy", "no.such", "segment.ms", "retention.ms"];
