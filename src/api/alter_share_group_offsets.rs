@@ -29,8 +29,6 @@ pub(super) async fn handle(
     let topics: Vec<_> = request.topics.iter().map(|topic| resolve_topic(cx, access, topic)).collect();
 
     let (mut ticket, registered) = cx
-        .broker
-        .groups()
         .with_groups(|groups, env| {
             groups.initialize_share_partitions(env, group_id, topics.iter().flat_map(found_partitions))
         })

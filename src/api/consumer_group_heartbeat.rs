@@ -42,7 +42,7 @@ pub(super) async fn handle(
         assignor: request.server_assignor,
         owned_partitions,
     };
-    let (ticket, result) = cx.broker.groups().consumer_heartbeat(&request.group_id, heartbeat).await;
+    let (ticket, result) = cx.broker.groups().consumer_heartbeat(&cx.requester(), &request.group_id, heartbeat).await;
     HandlerOutcome::RespondAfter(ticket, result.unwrap_or_else(failure))
 }
 

@@ -42,15 +42,18 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: ListTransactionsRequest,
 ) -> HandlerOutcome<ListTransactionsResponse> {
-    let mut ids = cx.broker.transactions().ids();
-    ids.retain(|id| access.allows(Operation::Describe, Resource::TransactionalId(id)));
-    if let Some(pattern) = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty()) {
-        let Ok(results) = match_names(&cx.broker.pools.transactional_id_patterns, pattern, &ids).await else {
-            let error_code = ErrorCode::INVALID_REGULAR_EXPRESSION;
-            return ListTransactionsResponse { error_code, ..Default::default() }.into();
-        };
-        ids = ids.into_iter().zip(results).filter(|(_, is_match)| *is_match).map(|(id, _)| id).collect();
-    }
+    let found = match request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty()) {
+        None => Ok(describable_ids(cx, access)),
+        Some(pattern) => tokio::select! {
+            biased;
+            matching = matching_ids(cx, access, pattern) => matching,
+            () = cx.peer.closing.cancelled() => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+        },
+    };
+    let ids = match found {
+        Ok(ids) => ids,
+        Err(error_code) => return ListTransactionsResponse { error_code, ..Default::default() }.into(),
+    };
     let filter = TransactionFilter::new(&request);
 
     let mut ticket = Ticket::DONE;
@@ -71,6 +74,24 @@ pub(super) async fn handle(
     let unknown_state_filters = request.state_filters.iter().filter(|state| !is_known_state(state)).cloned().collect();
     let response = ListTransactionsResponse { unknown_state_filters, transaction_states, ..Default::default() };
     HandlerOutcome::RespondAfter(ticket, response)
+}
+
+fn describable_ids(cx: &Context<'_>, access: Access<'_>) -> Vec<Str> {
+    let mut ids = cx.broker.transactions().ids();
+    ids.retain(|id| access.allows(Operation::Describe, Resource::TransactionalId(id)));
+    ids
+}
+
+/// Returns the ids that the client may describe and that match the pattern. With a costly pattern, this takes long.
+async fn matching_ids(cx: &Context<'_>, access: Access<'_>, pattern: &str) -> Result<Vec<Str>, ErrorCode> {
+    let pools = &cx.broker.pools;
+    let _permit = pools.transactional_id_searches.acquire().await;
+    cx.peer.request_memory.release_for_long_poll();
+
+    let ids = describable_ids(cx, access);
+    let results = match_names(&pools.transactional_id_patterns, pattern, &ids).await;
+    let results = results.map_err(|_| ErrorCode::INVALID_REGULAR_EXPRESSION)?;
+    Ok(ids.into_iter().zip(results).filter(|(_, is_match)| *is_match).map(|(id, _)| id).collect())
 }
 
 fn listed_transaction(transactional_id: &Str, transaction: &TransactionMetadata) -> TransactionState {

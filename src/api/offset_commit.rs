@@ -26,8 +26,7 @@ pub(super) async fn handle(
     }
 
     let commit = commit_request(cx, &request, &topic_errors);
-    let (ticket, results) =
-        cx.broker.groups().with_groups(|groups, env| groups.commit_offsets(env, &request.group_id, &commit)).await;
+    let (ticket, results) = cx.with_groups(|groups, env| groups.commit_offsets(env, &request.group_id, &commit)).await;
 
     let codes = results.into_iter().map(code_of);
     HandlerOutcome::RespondAfter(ticket, response(request, topic_errors.merge(codes)))

@@ -33,11 +33,7 @@ pub(super) async fn handle(
     let (mut ticket, committed) = cx
         .with_transaction(&request.transactional_id, async |guard| {
             verify_offsets_partition(cx, guard, producer, &request.group_id).await?;
-            Ok(cx
-                .broker
-                .groups()
-                .with_groups(|groups, env| groups.commit_offsets(env, &request.group_id, &commit))
-                .await)
+            Ok(cx.with_groups(|groups, env| groups.commit_offsets(env, &request.group_id, &commit)).await)
         })
         .await;
 

@@ -1,11 +1,14 @@
 //! The broker's blocking pools.
 
+use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
 use super::{Blocking, BlockingPool, WouldBlock};
 
 /// This many calls of one kind may wait for the disk at once.
 const DISK_CONCURRENCY: usize = 16;
+/// This many requests may match transactional ids at once.
+const MAX_TRANSACTIONAL_ID_SEARCHES: usize = 8;
 
 /// One pool for each kind of slow work, so that no kind can crowd out another.
 pub struct BlockingPools {
@@ -26,6 +29,8 @@ pub struct BlockingPools {
     pub topic_patterns: PatternPools,
     /// Matches patterns against transactional ids, which can be far longer than the names of topics.
     pub transactional_id_patterns: PatternPools,
+    /// A request holds a permit while it uses `transactional_id_patterns`, because it keeps a list of all ids meanwhile.
+    pub transactional_id_searches: Semaphore,
 }
 
 impl Default for BlockingPools {
@@ -40,6 +45,7 @@ impl Default for BlockingPools {
             health: BlockingPool::new(1),
             topic_patterns: PatternPools::default(),
             transactional_id_patterns: PatternPools::default(),
+            transactional_id_searches: Semaphore::new(MAX_TRANSACTIONAL_ID_SEARCHES),
         }
     }
 }

@@ -27,15 +27,15 @@ pub use verify::inspect;
 use crate::blocking::{BlockingPools, Supervisor};
 use crate::disk::is_disk_full;
 use crate::fetch::FetchSessions;
-use crate::groups::{GroupCoordinator, Groups};
+use crate::groups::{DeletedSharePartitions, GroupCoordinator};
 use crate::log::{Checkpoint, LogError, LogManager, StorageHealthError};
 use crate::metadata::{DynamicConfig, MetadataLog, ProducerIds};
 use crate::metrics::RequestMetrics;
 use crate::protocol::{ProducerId, Str, Uuid};
 use crate::security::{Acls, Credentials, Quotas};
 use crate::settings::{Settings, TopicOverrides};
-use crate::shares::ShareCoordinator;
-use crate::topics::{NewTopic, Topic, TopicError, Topics};
+use crate::shares::{ShareCoordinator, SharePartitionKey};
+use crate::topics::{NewTopic, Topic, TopicError, TopicRef, Topics};
 use crate::transactions::TransactionCoordinator;
 
 /// Why the health check fails. It is shown without a login, so no message may contain a path.
@@ -125,8 +125,17 @@ impl Broker {
         let outcomes = self.pools.metadata.run(|| self.topics.delete(ids)).await;
         self.topics_deleted.notify_one();
 
-        self.groups().with_groups_durably(Groups::remove_deleted_topics).await;
-        self.shares().reconcile(|key| self.topics.get_by_id(key.partition.topic_id).is_err()).await;
+        let deleted = outcomes.iter().flatten();
+        let topics = deleted.flat_map(|topic| [TopicRef::Name(topic.name.clone()), TopicRef::Id(topic.id)]).collect();
+        let removed = self.groups().with_groups_durably(|groups, env| groups.remove_deleted_topics(env, topics)).await;
+
+        let mut keys = Vec::new();
+        for DeletedSharePartitions { group_id, partitions } in removed {
+            keys.extend(
+                partitions.into_iter().map(|partition| SharePartitionKey { group_id: group_id.clone(), partition }),
+            );
+        }
+        self.shares().reconcile_keys(keys).await;
         outcomes
     }
 

@@ -3,11 +3,13 @@
 
 use tokio::sync::oneshot;
 
-use super::{Catalog, Env, GroupError, Journal, earliest};
+use super::usage::GroupUsage;
+use super::{Catalog, Env, GroupError, Journal, Requester, earliest};
 use crate::coordinator::Time;
 use crate::protocol::{ProducerIdAndEpoch, Str, Uuid};
 use crate::record::KeyValue;
 use crate::settings::GroupSettings;
+use crate::topics::TopicRef;
 
 /// After a failed write, the group tries again after this time.
 const WRITE_RETRY_MS: i64 = 1000;
@@ -26,19 +28,26 @@ pub(super) struct GroupChange<'a> {
     pub settings: &'a GroupSettings,
     journal: &'a dyn Journal,
     random: &'a mut fastrand::Rng,
+    usage: &'a GroupUsage,
+    requester: Option<&'a Requester>,
     /// Each of these sends one response.
     deferred_responses: Vec<Box<dyn FnOnce()>>,
     effects: ChangeEffects,
 }
 
 /// What a change leaves for `Groups` to keep.
+#[derive(Default)]
 pub(super) struct ChangeEffects {
     /// These records describe what has changed in memory, and are not in the journal yet.
     pub unwritten_records: Vec<KeyValue>,
     /// The earliest time at which the group has asked to check its deadlines.
     pub timer_ms: Option<i64>,
-    /// How much more memory the groups may take.
-    pub available_bytes: usize,
+    /// The memory by which the membership has grown at most.
+    pub reserved_bytes: usize,
+    /// Whether the change has reserved memory for the membership, or added a record of it.
+    pub has_changed_membership: bool,
+    /// The topics for which the group may have got its first offset or share-partition, or lost its last.
+    pub changed_topics: Vec<TopicRef>,
 }
 
 impl<'a> GroupChange<'a> {
@@ -48,7 +57,7 @@ impl<'a> GroupChange<'a> {
         group_id: &'a Str,
         settings: &'a GroupSettings,
         random: &'a mut fastrand::Rng,
-        available_bytes: usize,
+        usage: &'a GroupUsage,
         unwritten_records: Vec<KeyValue>,
     ) -> Self {
         Self {
@@ -58,19 +67,27 @@ impl<'a> GroupChange<'a> {
             settings,
             journal: env.journal,
             random,
+            usage,
+            requester: env.requester,
             deferred_responses: Vec::new(),
-            effects: ChangeEffects { unwritten_records, timer_ms: None, available_bytes },
+            effects: ChangeEffects { unwritten_records, ..ChangeEffects::default() },
         }
     }
 
     /// Queues the record of something that has already been changed in memory.
     pub fn add_record(&mut self, record: KeyValue) {
-        self.effects.unwritten_records.push(record);
+        self.add_records([record]);
     }
 
     /// Queues several records, as `add_record` does.
     pub fn add_records(&mut self, records: impl IntoIterator<Item = KeyValue>) {
         self.effects.unwritten_records.extend(records);
+        self.effects.has_changed_membership = true;
+    }
+
+    /// Reports topics for which the group may have got its first offset or share-partition, or lost its last.
+    pub fn add_changed_topics(&mut self, topics: impl IntoIterator<Item = TopicRef>) {
+        self.effects.changed_topics.extend(topics);
     }
 
     /// Writes the queued records. If the write fails, they stay queued.
@@ -129,15 +146,21 @@ impl<'a> GroupChange<'a> {
         self.effects.timer_ms = earliest(self.effects.timer_ms, Some(due_ms));
     }
 
-    /// Reserves memory for something that grows from `old_bytes` to `new_bytes`. Shrinking releases nothing until the
-    /// next recount.
+    /// Reserves memory for a part of the membership that grows from `old_bytes` to `new_bytes`.
     pub fn reserve_memory(&mut self, old_bytes: usize, new_bytes: usize) -> Result<(), GroupError> {
         let growth = new_bytes.saturating_sub(old_bytes);
-        if growth > self.effects.available_bytes {
-            return Err(GroupError::CapacityExceeded);
-        }
-        self.effects.available_bytes -= growth;
+        self.check_room_for_bytes(growth)?;
+        self.effects.reserved_bytes += growth;
+        self.effects.has_changed_membership = true;
         Ok(())
+    }
+
+    /// Fails if the group may not take this much more memory.
+    pub fn check_room_for_bytes(&self, growth: usize) -> Result<(), GroupError> {
+        if growth == 0 {
+            return Ok(());
+        }
+        self.usage.check_room_for_bytes(self.group_id, self.requester, self.effects.reserved_bytes + growth)
     }
 
     /// Returns a random UUID from the state machine's own generator, so that tests are repeatable.

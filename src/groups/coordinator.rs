@@ -8,7 +8,9 @@ use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
 use super::pattern::TopicPatterns;
-use super::{Catalog, CatalogTopic, ConsumerHeartbeat, Env, GroupError, GroupLoader, Groups, Journal, TopicPattern};
+use super::{
+    Catalog, CatalogTopic, ConsumerHeartbeat, Env, GroupError, GroupLoader, Groups, Journal, Requester, TopicPattern,
+};
 use crate::blocking::attempt_in_place;
 use crate::coordinator::{Alarm, Services, StateTopic, Time};
 use crate::log::{Log, LogError, Ticket};
@@ -43,9 +45,15 @@ impl GroupCoordinator {
         topic.replay(|partition, batch, key, value| loader.replay(partition, batch, key, value))?;
 
         let patterns = TopicPatterns::default();
-        let env = Env { now: Time::now(), catalog: &TopicCatalog::new(services, &patterns), journal: &topic };
+        let env = Env {
+            now: Time::now(),
+            catalog: &TopicCatalog::new(services, &patterns),
+            journal: &topic,
+            requester: None,
+        };
         let (_, random_seed) = Uuid::new_v4().as_u64_pair();
-        let groups = loader.finish(&env, settings, services.config.settings_by_group(), random_seed);
+        let groups =
+            loader.finish(&env, settings, services.config.settings_by_group(), &services.log_manager.caps, random_seed);
         let alarm = Alarm::new(groups.next_deadline_ms());
         Ok(Self { services: services.clone(), groups: Mutex::new(groups), topic, alarm, patterns })
     }
@@ -57,8 +65,17 @@ impl GroupCoordinator {
     /// Runs `work` under the groups' lock. Its result may rest on any earlier write, so a client may be told the
     /// result only once the returned ticket is complete.
     pub async fn with_groups<T>(&self, work: impl FnOnce(&mut Groups, &Env<'_>) -> T) -> (Ticket, T) {
+        self.with_groups_for(None, work).await
+    }
+
+    /// Does what `with_groups` does, and charges the `requester` for what the groups grow by.
+    pub async fn with_groups_for<T>(
+        &self,
+        requester: Option<&Requester>,
+        work: impl FnOnce(&mut Groups, &Env<'_>) -> T,
+    ) -> (Ticket, T) {
         let mut groups = self.groups.lock().await;
-        let env = Env { now: Time::now(), catalog: &self.catalog(), journal: &self.topic };
+        let env = Env { now: Time::now(), catalog: &self.catalog(), journal: &self.topic, requester };
         let result = work(&mut groups, &env);
         self.alarm.set(groups.next_deadline_ms());
         (self.topic.last_ticket(), result)
@@ -74,6 +91,7 @@ impl GroupCoordinator {
     /// Serves ConsumerGroupHeartbeat. The client may be told the result once the ticket is complete.
     pub async fn consumer_heartbeat(
         &self,
+        requester: &Requester,
         group_id: &Str,
         request: ConsumerHeartbeat,
     ) -> (Ticket, Result<ConsumerGroupHeartbeatResponse, GroupError>) {
@@ -82,7 +100,7 @@ impl GroupCoordinator {
             Ok(patterns) => patterns,
             Err(error) => return (Ticket::DONE, Err(error)),
         };
-        self.with_groups(|groups, env| groups.consumer_heartbeat(env, group_id, request)).await
+        self.with_groups_for(Some(requester), |groups, env| groups.consumer_heartbeat(env, group_id, request)).await
     }
 
     /// Validates a heartbeat, and matches the patterns of the request and of the group. Returns those patterns.

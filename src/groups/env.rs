@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::TopicPattern;
+use super::{Requester, TopicPattern};
 use crate::coordinator::Time;
 use crate::protocol::{ProducerIdAndEpoch, Str, TopicIdPartition, Uuid};
 use crate::record::KeyValue;
@@ -14,6 +14,8 @@ pub struct Env<'a> {
     pub now: Time,
     pub catalog: &'a dyn Catalog,
     pub journal: &'a dyn Journal,
+    /// The client that is charged for what the groups grow by. This is `None` for the broker's own work.
+    pub requester: Option<&'a Requester>,
 }
 
 /// What the state machine needs to know about one topic.

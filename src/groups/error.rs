@@ -52,8 +52,9 @@ pub enum GroupError {
     UnknownTopicId,
     #[error("The offset's metadata is longer than offset.metadata.max.bytes.")]
     MetadataTooLarge,
-    #[error("The broker has as many groups, members and offsets as it can keep. Delete groups that are not needed.")]
-    CapacityExceeded,
+    /// The text names the limit.
+    #[error("The request would take the client past the limit on {0}. Delete groups or offsets that are not needed.")]
+    CapacityExceeded(&'static str),
     #[error("The group's state cannot be written at the moment.")]
     Unavailable,
 }

@@ -6,6 +6,7 @@ use super::classic::ClassicGroup;
 use super::consumer::ConsumerGroupRecords;
 use super::offsets::{CommittedOffset, GroupOffsets};
 use super::{Env, Group, GroupChange, GroupError, GroupKind, Groups, SettingsByGroup, ShareGroup};
+use crate::metrics::Caps;
 use crate::protocol::messages::group_records::{
     ConsumerGroupCurrentMemberAssignmentKey, ConsumerGroupMemberMetadataKey, ConsumerGroupMetadataKey,
     ConsumerGroupTargetAssignmentMemberKey, ConsumerGroupTargetAssignmentMetadataKey, GroupMetadataKey,
@@ -138,11 +139,12 @@ impl GroupLoader {
         env: &Env<'_>,
         default_settings: GroupSettings,
         settings_by_group: SettingsByGroup,
+        caps: &Caps,
         random_seed: u64,
     ) -> Groups {
-        let mut groups = Groups::new(default_settings, settings_by_group, random_seed);
+        let mut groups = Groups::new(default_settings, settings_by_group, caps, random_seed);
         for (group_id, replayed) in self.groups {
-            groups.groups.insert(group_id, replayed.into_group());
+            groups.insert_group(group_id, replayed.into_group(), None);
         }
         for (transaction, group_ids) in self.open_transactions {
             for group_id in &group_ids {
@@ -152,8 +154,7 @@ impl GroupLoader {
 
         groups.change_each_group(env, |_| true, start_sessions);
         // A crash may have come between the deletion of a topic and the deletion of its offsets.
-        groups.remove_deleted_topics(env);
-        groups.used_bytes = groups.count_bytes();
+        groups.remove_deleted_topics(env, groups.groups_by_topic.topics());
         groups
     }
 }

@@ -19,6 +19,7 @@ mod env;
 mod error;
 mod load;
 mod membership;
+mod memory;
 mod migrate;
 mod offsets;
 mod overview;
@@ -29,6 +30,8 @@ mod share;
 mod subscription;
 #[cfg(test)]
 mod tests;
+mod topic_index;
+mod usage;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -41,25 +44,27 @@ pub use env::{Catalog, CatalogTopic, Env, Journal};
 pub use error::GroupError;
 use load::GroupLoader;
 pub use membership::{JoinGroup, MemberClient, MemberIdentity, PendingResponse, SyncGroup};
+use memory::{MembershipMemory, blank_group_bytes};
 use offsets::GroupOffsets;
 pub use offsets::{CommitRequest, PartitionCommit};
 pub use partitions::{group_by_topic, partitions_of_topic};
 pub use pattern::match_names;
 use pattern::{PatternError, TopicPattern};
+pub use removal::DeletedSharePartitions;
 use share::ShareGroup;
 pub use share::{ShareHeartbeat, check_share_group_id};
+use topic_index::GroupsByTopic;
+pub use usage::Requester;
+use usage::{GroupCharge, GroupUsage};
 
+use crate::metrics::Caps;
 use crate::protocol::{ProducerId, Str, owned};
 use crate::record::KeyValue;
 use crate::settings::GroupSettings;
+use crate::topics::TopicRef;
 
-const MAX_GROUPS: usize = 100_000;
 /// A classic or consumer group may have this many members, unless the setting for its kind is lower.
 const MAX_MEMBERS: usize = 20_000;
-/// All groups together may take about this much memory for their members, metadata, assignments and offsets.
-const MAX_BYTES: usize = 256 << 20;
-/// The groups' memory is recounted at most once in this time, because a count visits every group.
-const RECOUNT_INTERVAL_MS: i64 = 1000;
 /// Every record repeats its group's id, and one batch can have a record for each offset or member of the group. This
 /// limits the length of the id times the number of those records.
 const MAX_GROUP_ID_BYTES_PER_BATCH: usize = 32 << 20;
@@ -88,11 +93,21 @@ struct Group {
     unwritten_records: Vec<KeyValue>,
     /// The time of the group's entry in `Groups::timers`. It lies at or before the group's next deadline.
     timer_ms: Option<i64>,
+    membership_memory: MembershipMemory,
+    /// What `Groups::usage` counts for this group.
+    charge: GroupCharge,
 }
 
 impl Group {
     fn new(kind: GroupKind, offsets: GroupOffsets) -> Self {
-        Self { kind, offsets, unwritten_records: Vec::new(), timer_ms: None }
+        Self {
+            kind,
+            offsets,
+            unwritten_records: Vec::new(),
+            timer_ms: None,
+            membership_memory: MembershipMemory::uncounted(),
+            charge: GroupCharge::default(),
+        }
     }
 
     fn member_count(&self) -> usize {
@@ -115,15 +130,6 @@ impl Group {
     fn is_blank(&self) -> bool {
         let has_blank_membership = matches!(&self.kind, GroupKind::Classic(classic) if classic.is_blank());
         has_blank_membership && self.offsets.is_empty() && self.unwritten_records.is_empty()
-    }
-
-    fn memory_bytes(&self) -> usize {
-        let membership_bytes = match &self.kind {
-            GroupKind::Classic(classic) => classic.memory_bytes(),
-            GroupKind::Consumer(consumer) => consumer.memory_bytes(),
-            GroupKind::Share(share) => share.memory_bytes(),
-        };
-        membership_bytes + self.offsets.memory_bytes()
     }
 
     /// Runs `work` and writes the records that it adds to `change`.
@@ -157,27 +163,30 @@ struct GroupTimer {
 pub struct Groups {
     default_settings: GroupSettings,
     settings_by_group: SettingsByGroup,
+    /// Groups are added and removed only by `insert_group` and `remove_group`, which keep `usage` up to date.
     groups: HashMap<Str, Group>,
+    groups_by_topic: GroupsByTopic,
+    /// These topics have been deleted, and a failed write has left offsets or share-partitions of them.
+    deleted_topics: Vec<TopicRef>,
     /// For each producer, these are the groups in which it has pending transactional offsets.
     open_transactions: HashMap<ProducerId, BTreeSet<Str>>,
     timers: BTreeSet<GroupTimer>,
-    /// An upper bound on the groups' memory. Additions raise it, and only a recount lowers it.
-    used_bytes: usize,
-    last_recount_ms: i64,
+    usage: GroupUsage,
     /// Member ids are drawn from this generator.
     random: fastrand::Rng,
 }
 
 impl Groups {
-    fn new(default_settings: GroupSettings, settings_by_group: SettingsByGroup, random_seed: u64) -> Self {
+    fn new(default_settings: GroupSettings, settings_by_group: SettingsByGroup, caps: &Caps, random_seed: u64) -> Self {
         Self {
+            usage: GroupUsage::new(caps, &default_settings),
             default_settings,
             settings_by_group,
             groups: HashMap::new(),
+            groups_by_topic: GroupsByTopic::default(),
+            deleted_topics: Vec::new(),
             open_transactions: HashMap::new(),
             timers: BTreeSet::new(),
-            used_bytes: 0,
-            last_recount_ms: i64::MIN,
             random: fastrand::Rng::with_seed(random_seed),
         }
     }
@@ -230,6 +239,21 @@ impl Groups {
         self.groups.get(group_id).ok_or_else(|| GroupError::group_not_found(group_id))
     }
 
+    /// Adds a group, whatever the limits are. Its members and offsets are counted at its first change.
+    fn insert_group(&mut self, group_id: Str, mut group: Group, owner: Option<&Requester>) {
+        group.charge = GroupCharge { bytes: blank_group_bytes(&group_id), owner: owner.cloned() };
+        self.usage.add(&group.charge);
+        self.groups_by_topic.update(&group_id, &group, group.topics_with_state());
+        self.groups.insert(group_id, group);
+    }
+
+    /// Drops a blank group.
+    fn remove_group(&mut self, group_id: &str) {
+        if let Some(group) = self.groups.remove(group_id) {
+            self.usage.release(&group.charge);
+        }
+    }
+
     /// Does what `change_group` does, and first creates a blank group if the id is not known.
     fn create_or_change_group<T>(
         &mut self,
@@ -238,12 +262,10 @@ impl Groups {
         work: impl FnOnce(&mut Group, &mut GroupChange<'_>) -> Result<T, GroupError>,
     ) -> Result<T, GroupError> {
         if !self.groups.contains_key(group_id) {
-            if self.groups.len() >= MAX_GROUPS || self.available_bytes(env) < group_id.len() {
-                return Err(GroupError::CapacityExceeded);
-            }
-            self.used_bytes += size_of::<Group>() + group_id.len();
+            self.usage.check_room_for_group(group_id, env.requester)?;
+            self.usage.check_room_for_bytes(group_id, env.requester, blank_group_bytes(group_id))?;
             let blank = Group::new(GroupKind::Classic(ClassicGroup::default()), GroupOffsets::default());
-            self.groups.insert(owned(group_id), blank);
+            self.insert_group(owned(group_id), blank, env.requester);
         }
         self.change_group(env, group_id, work)
     }
@@ -256,18 +278,19 @@ impl Groups {
         group_id: &Str,
         work: impl FnOnce(&mut Group, &mut GroupChange<'_>) -> Result<T, GroupError>,
     ) -> Result<T, GroupError> {
-        let available_bytes = self.available_bytes(env);
         let Some(group) = self.groups.get_mut(group_id) else {
             return Err(GroupError::group_not_found(group_id));
         };
         let settings = self.settings_by_group.get(&**group_id).unwrap_or(&self.default_settings);
 
         let unwritten = std::mem::take(&mut group.unwritten_records);
-        let mut change = GroupChange::new(env, group_id, settings, &mut self.random, available_bytes, unwritten);
+        let mut change = GroupChange::new(env, group_id, settings, &mut self.random, &self.usage, unwritten);
         let result = group.apply(&mut change, work);
         let effects = change.finish();
+        group.count_membership(&effects, env.now.steady_ms);
+        group.update_charge(group_id, env.requester, &mut self.usage);
         group.unwritten_records = effects.unwritten_records;
-        self.used_bytes += available_bytes - effects.available_bytes;
+        self.groups_by_topic.update(group_id, group, effects.changed_topics);
 
         // A timer is never moved to a later time. If it fires early, the group sets it again.
         let is_blank = group.is_blank();
@@ -284,7 +307,7 @@ impl Groups {
         }
 
         if is_blank {
-            self.groups.remove(group_id);
+            self.remove_group(group_id);
         }
         result
     }
@@ -302,21 +325,6 @@ impl Groups {
         for group_id in &group_ids {
             let _ = self.change_group(env, group_id, &work);
         }
-    }
-
-    /// Returns how much more memory the groups may take. When the estimate nears the limit, this recounts first.
-    fn available_bytes(&mut self, env: &Env<'_>) -> usize {
-        let nears_limit = self.used_bytes > MAX_BYTES / 2;
-        let may_recount = env.now.steady_ms.saturating_sub(self.last_recount_ms) >= RECOUNT_INTERVAL_MS;
-        if nears_limit && may_recount {
-            self.used_bytes = self.count_bytes();
-            self.last_recount_ms = env.now.steady_ms;
-        }
-        MAX_BYTES.saturating_sub(self.used_bytes)
-    }
-
-    fn count_bytes(&self) -> usize {
-        self.groups.iter().map(|(group_id, group)| size_of::<Group>() + group_id.len() + group.memory_bytes()).sum()
     }
 }
 

@@ -1,15 +1,21 @@
 //! Removes offsets and groups: when an administrator asks, when their topics are deleted, and when they expire.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::change::GroupChange;
 use super::classic::ClassicGroup;
 use super::membership::check_group_id;
 use super::offsets::{CommittedOffset, GroupOffsets, find_partition, has_own_expiry, offset_tombstone};
 use super::{Catalog, Env, Group, GroupError, GroupKind, Groups, ItemResults, ShareGroup};
-use crate::protocol::{Str, TopicPartition};
+use crate::protocol::{Str, TopicIdPartition, TopicPartition};
 use crate::record::KeyValue;
 use crate::topics::TopicRef;
+
+/// The partitions of a deleted topic in which one share group may still have delivery state.
+pub struct DeletedSharePartitions {
+    pub group_id: Str,
+    pub partitions: Vec<TopicIdPartition>,
+}
 
 impl Groups {
     /// Serves OffsetDelete, and returns a result for each of the partitions.
@@ -37,7 +43,8 @@ impl Groups {
                 results.push(result);
             }
 
-            group.remove_offsets(change, |partition, _| deletable.contains(partition))?;
+            let offsets = group.offsets.iter_with_pending();
+            group.remove_offsets(change, select_offsets(offsets, |partition, _| deletable.contains(partition)))?;
             Ok(results)
         })
     }
@@ -52,19 +59,31 @@ impl Groups {
         })
     }
 
-    /// Removes the offsets and the share partitions of deleted topics, even where a new topic has the same name.
-    pub fn remove_deleted_topics(&mut self, env: &Env<'_>) {
-        let has_offsets_of_deleted_topic = |group: &Group| {
-            let mut offsets = group.offsets.iter_with_pending();
-            offsets.any(|(topic, _, committed)| is_of_deleted_topic(env.catalog, topic, committed))
-        };
-        self.change_each_group(env, has_offsets_of_deleted_topic, |group, change| {
-            group.remove_offsets(change, |partition, committed| {
-                is_of_deleted_topic(env.catalog, &partition.topic, committed)
-            })
-        });
+    /// Removes the offsets and the share-partitions of those `topics` that have been deleted, even where a new topic
+    /// has the same name. Offsets are found by a topic's name, and share-partitions by its id.
+    pub fn remove_deleted_topics(&mut self, env: &Env<'_>, topics: Vec<TopicRef>) -> Vec<DeletedSharePartitions> {
+        let mut topics_by_group: BTreeMap<Str, Vec<TopicRef>> = BTreeMap::new();
+        for topic in self.deleted_topics.drain(..).chain(topics).collect::<HashSet<_>>() {
+            for group_id in self.groups_by_topic.group_ids(&topic) {
+                topics_by_group.entry(group_id.clone()).or_default().push(topic.clone());
+            }
+        }
 
-        self.remove_deleted_topics_from_share_groups(env);
+        let mut deleted = Vec::new();
+        for (group_id, topics) in topics_by_group {
+            let result = self.change_group(env, &group_id, |group, change| {
+                if let GroupKind::Share(share) = &mut group.kind {
+                    let partitions = share.remove_deleted_topics(change, &topics);
+                    deleted.push(DeletedSharePartitions { group_id: group_id.clone(), partitions });
+                }
+                group.remove_offsets_of_deleted_topics(change, &topics)
+            });
+            // The next deletion of a topic tries again.
+            if result.is_err() {
+                self.deleted_topics.extend(topics);
+            }
+        }
+        deleted
     }
 
     /// Removes the offsets that nobody has used for `offsets.retention.minutes`, and then the groups that have neither
@@ -104,6 +123,25 @@ fn expiry_ms(committed: &CommittedOffset, empty_since_ms: i64, retention_ms: i64
     committed.commit_timestamp.max(empty_since_ms).saturating_add(retention_ms)
 }
 
+/// Returns the partitions whose offsets `should_remove` selects. A tombstone removes a partition's committed offset
+/// together with its pending offsets, so a partition is left out unless all of those are selected.
+fn select_offsets<'a>(
+    offsets: impl Iterator<Item = (&'a Str, i32, &'a CommittedOffset)>,
+    should_remove: impl Fn(&TopicPartition, &CommittedOffset) -> bool,
+) -> Vec<TopicPartition> {
+    let mut is_removable = BTreeMap::new();
+    for (topic, index, committed) in offsets {
+        let partition = TopicPartition::new(topic.clone(), index);
+        if should_remove(&partition, committed) {
+            is_removable.entry(partition).or_insert(true);
+        } else {
+            is_removable.insert(partition, false);
+        }
+    }
+    is_removable.retain(|_, removable| *removable);
+    is_removable.into_keys().collect()
+}
+
 impl Group {
     /// Removes the expired offsets of topics to which no member subscribes, and deletes the group if nothing is left.
     fn expire_offsets(&mut self, change: &mut GroupChange<'_>) -> Result<(), GroupError> {
@@ -119,10 +157,11 @@ impl Group {
 
         let now_ms = change.now.wall_ms;
         let retention_ms = change.settings.offsets_retention_ms;
-        self.remove_offsets(change, |partition, committed| {
+        let expired = select_offsets(self.offsets.iter_with_pending(), |partition, committed| {
             let is_in_use = subscribed_topics.contains(&partition.topic);
             !is_in_use && now_ms >= expiry_ms(committed, empty_since_ms, retention_ms)
-        })?;
+        });
+        self.remove_offsets(change, expired)?;
 
         let has_pending_members = matches!(&self.kind, GroupKind::Classic(classic) if classic.has_pending_members());
         if self.offsets.is_empty() && !self.has_members() && !has_pending_members {
@@ -131,25 +170,23 @@ impl Group {
         Ok(())
     }
 
-    /// Removes the offsets that `should_remove` selects. A tombstone removes a partition's committed offset together
-    /// with its pending offsets, so a partition is left alone unless all of those are selected.
-    fn remove_offsets(
+    fn remove_offsets_of_deleted_topics(
         &mut self,
-        change: &GroupChange<'_>,
-        should_remove: impl Fn(&TopicPartition, &CommittedOffset) -> bool,
+        change: &mut GroupChange<'_>,
+        topics: &[TopicRef],
     ) -> Result<(), GroupError> {
-        let mut is_removable = BTreeMap::new();
-        for (topic, index, committed) in self.offsets.iter_with_pending() {
-            let partition = TopicPartition::new(topic.clone(), index);
-            if should_remove(&partition, committed) {
-                is_removable.entry(partition).or_insert(true);
-            } else {
-                is_removable.insert(partition, false);
+        let mut removed = Vec::new();
+        for topic in topics {
+            if let TopicRef::Name(name) = topic {
+                let is_deleted = |_: &_, committed: &_| is_of_deleted_topic(change.catalog, name, committed);
+                removed.extend(select_offsets(self.offsets.of_topic(name), is_deleted));
             }
         }
-        is_removable.retain(|_, removable| *removable);
-        let removed: Vec<TopicPartition> = is_removable.into_keys().collect();
+        self.remove_offsets(change, removed)
+    }
 
+    /// Removes the committed offsets and the pending offsets of these partitions.
+    fn remove_offsets(&mut self, change: &mut GroupChange<'_>, removed: Vec<TopicPartition>) -> Result<(), GroupError> {
         let tombstones: Vec<KeyValue> = removed
             .iter()
             .map(|partition| offset_tombstone(change.group_id, &partition.topic, partition.partition))
@@ -159,11 +196,12 @@ impl Group {
         for partition in &removed {
             self.offsets.remove(partition);
         }
+        change.add_changed_topics(removed.into_iter().map(|partition| TopicRef::Name(partition.topic)));
         Ok(())
     }
 
     /// Writes tombstones for all of the group's records, and leaves the group blank so that it is dropped.
-    fn delete(&mut self, change: &GroupChange<'_>) -> Result<(), GroupError> {
+    fn delete(&mut self, change: &mut GroupChange<'_>) -> Result<(), GroupError> {
         let group_id = change.group_id;
         let mut tombstones: Vec<KeyValue> = self
             .offsets
@@ -177,6 +215,7 @@ impl Group {
         }
         change.write_now(&tombstones)?;
 
+        change.add_changed_topics(self.topics_with_state());
         self.kind = GroupKind::Classic(ClassicGroup::default());
         self.offsets = GroupOffsets::default();
         Ok(())

@@ -98,7 +98,13 @@ impl GroupSubscriptions {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.entries.keys().map(|subscription| subscription.memory_bytes()).sum()
+        let mut bytes = 0;
+        for (subscription, entry) in &self.entries {
+            // The topics of a pattern are not among the names that the subscription counts.
+            let matched_count = if subscription.regex.is_some() { entry.topics.len() } else { 0 };
+            bytes += subscription.memory_bytes() + matched_count * 2 * size_of::<CatalogTopic>();
+        }
+        bytes
     }
 
     /// Brings the topics of all subscriptions up to date, and returns the group's metadata hash. Returns `None`

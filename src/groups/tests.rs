@@ -14,7 +14,7 @@ use crate::coordinator::Time;
 use crate::protocol::messages::group_records::ClassicProtocol;
 use crate::protocol::messages::join_group::JoinGroupResponse;
 use crate::protocol::{LeaderEpoch, Offset, ProducerIdAndEpoch, Uuid};
-use crate::record::BatchHeader;
+use crate::record::{BatchHeader, TxnMarker, TxnResult};
 use crate::security::Subject;
 use crate::settings::{Settings, Sources};
 use crate::topics::TopicRef;
@@ -74,7 +74,12 @@ impl Journal for FakeBroker {
 
 impl FakeBroker {
     fn env(&self) -> Env<'_> {
-        Env { now: Time { wall_ms: self.now_ms, steady_ms: self.now_ms }, catalog: self, journal: self }
+        Env {
+            now: Time { wall_ms: self.now_ms, steady_ms: self.now_ms },
+            catalog: self,
+            journal: self,
+            requester: None,
+        }
     }
 
     /// Creates a topic, or changes the number of its partitions.
@@ -96,6 +101,7 @@ impl FakeBroker {
 struct GroupsFixture {
     broker: FakeBroker,
     groups: Groups,
+    caps: Caps,
 }
 
 impl GroupsFixture {
@@ -104,7 +110,8 @@ impl GroupsFixture {
         let settings = Settings::load(&sources).unwrap().groups;
         let mut broker = FakeBroker::default();
         broker.set_topic("t", 4);
-        Self { broker, groups: Groups::new(settings, SettingsByGroup::new(), 0) }
+        let caps = Caps::default();
+        Self { broker, groups: Groups::new(settings, SettingsByGroup::new(), &caps, 0), caps }
     }
 
     /// Moves the clock forward, and stops at each deadline on the way.
@@ -129,6 +136,7 @@ impl GroupsFixture {
             &self.broker.env(),
             self.groups.default_settings.clone(),
             self.groups.settings_by_group.clone(),
+            &self.caps,
             self.groups.random.u64(..),
         );
     }
@@ -161,6 +169,11 @@ impl GroupsFixture {
     /// Returns the committed offset of the first partition of `t`.
     fn committed(&self) -> Option<i64> {
         self.groups.committed_offset(&GROUP, "t", 0).map(|committed| committed.offset.0)
+    }
+
+    /// Returns the use of `max.groups` and of `max.groups.bytes`.
+    fn usage(&self) -> Vec<usize> {
+        self.caps.all().iter().map(|cap| cap.used()).collect()
     }
 
     fn expire_offsets_after(&mut self, ms: i64) {
@@ -244,12 +257,70 @@ fn a_topic_that_was_created_again_during_a_crash_has_no_offsets() {
 fn past_the_memory_limit_nothing_is_added_and_what_is_there_still_works() {
     let mut fixture = GroupsFixture::new(&[]);
     fixture.commit(1).unwrap();
-    let metadata = Bytes::from(vec![0; MAX_BYTES / 4 - 10_000]);
+    let metadata = Bytes::from(vec![0; fixture.groups.default_settings.max_bytes / 4 - 10_000]);
     let large_request = JoinGroup { protocols: vec![ClassicProtocol { name: "p".into(), metadata }], ..join_request() };
 
     for group_id in ["a", "b", "c", "d"] {
         assert_eq!(fixture.join_group(group_id, large_request.clone()).err(), None);
     }
-    assert_eq!(fixture.join_group("e", large_request).err(), Some(GroupError::CapacityExceeded));
+    assert_eq!(fixture.join_group("e", large_request).err(), Some(GroupError::CapacityExceeded("max.groups.bytes")));
     assert_eq!(fixture.commit(2), Ok(()));
+}
+
+#[test]
+fn the_count_of_memory_and_the_index_of_topics_follow_each_change() {
+    let mut fixture = GroupsFixture::new(&[]);
+    fixture.commit(1).unwrap();
+    let with_one_offset = fixture.usage();
+    fixture.commit(2).unwrap();
+    assert_eq!(fixture.usage(), with_one_offset);
+    fixture.restart();
+    assert_eq!(fixture.usage(), with_one_offset);
+
+    fixture.broker.set_topic("u", 1);
+    let commit = PartitionCommit {
+        topic: TopicRef::Name("u".into()),
+        partition: 0,
+        offset: Offset(1),
+        leader_epoch: LeaderEpoch::NONE,
+        metadata: "pending".into(),
+    };
+    let marker =
+        TxnMarker { producer_id: ProducerId(1), producer_epoch: 0, result: TxnResult::Abort, coordinator_epoch: 0 };
+    let request = CommitRequest {
+        identity: MemberIdentity { generation: -1, ..MemberIdentity::default() },
+        producer: Some(ProducerIdAndEpoch { id: marker.producer_id, epoch: marker.producer_epoch }),
+        commits: vec![commit],
+        ..CommitRequest::default()
+    };
+    assert_eq!(fixture.groups.commit_offsets(&fixture.broker.env(), &GROUP, &request), [Ok(())]);
+    assert_eq!(fixture.groups.groups_by_topic.topics().len(), 2);
+    assert!(fixture.usage() > with_one_offset);
+    fixture.groups.apply_txn_marker(marker, |_| true);
+    assert_eq!(fixture.usage(), with_one_offset);
+
+    fixture.join_group(&GROUP, join_request()).unwrap();
+    assert!(fixture.usage() > with_one_offset);
+    fixture.advance_clock(60_000);
+    assert_eq!(fixture.usage(), with_one_offset);
+
+    fixture.groups.delete_group(&fixture.broker.env(), &GROUP).unwrap();
+    assert_eq!(fixture.usage(), [0, 0]);
+    assert_eq!(fixture.groups.groups_by_topic.topics(), []);
+}
+
+#[test]
+fn offsets_that_a_full_disk_kept_go_with_the_next_deleted_topic() {
+    let mut fixture = GroupsFixture::new(&[]);
+    fixture.commit(1).unwrap();
+
+    fixture.broker.delete_topic("t");
+    fixture.broker.is_disk_full.set(true);
+    fixture.groups.remove_deleted_topics(&fixture.broker.env(), vec![TopicRef::Name("t".into())]);
+    assert_eq!(fixture.committed(), Some(1));
+
+    fixture.broker.is_disk_full.set(false);
+    fixture.groups.remove_deleted_topics(&fixture.broker.env(), vec![TopicRef::Name("other".into())]);
+    assert_eq!(fixture.committed(), None);
+    assert_eq!(fixture.groups.groups_by_topic.topics(), []);
 }

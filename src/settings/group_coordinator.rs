@@ -86,6 +86,10 @@ pub struct GroupSettings {
     pub downgrade_enabled: bool,
     /// The limit on the metadata of a committed offset.
     pub max_metadata_bytes: usize,
+    /// The limit on the number of groups.
+    pub max_groups: usize,
+    /// The limit on the memory of all groups together.
+    pub max_bytes: usize,
     pub offsets_retention_ms: i64,
     /// The time between two checks for expired offsets.
     pub offsets_check_interval: Duration,
@@ -146,6 +150,8 @@ impl GroupSettings {
             upgrade_enabled: matches!(migration_policy.as_str(), "upgrade" | "bidirectional"),
             downgrade_enabled: matches!(migration_policy.as_str(), "downgrade" | "bidirectional"),
             max_metadata_bytes: layers.number("offset.metadata.max.bytes"),
+            max_groups: layers.number("max.groups"),
+            max_bytes: layers.number("max.groups.bytes"),
             offsets_retention_ms: layers.number::<i64>("offsets.retention.minutes") * MINUTE_MS,
             offsets_check_interval: layers.duration("offsets.retention.check.interval.ms"),
             topic: InternalTopicSettings {

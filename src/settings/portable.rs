@@ -11,10 +11,12 @@ use super::{Settings, table};
 const PORTABLE_AREAS: [&str; 3] = ["Topics and logs", "Groups", "Transactions"];
 /// The exceptions in those areas: kbroker's own settings, and the sizes of the cleaner, for which Kafka has other
 /// bounds.
-const NOT_PORTABLE: [&str; 6] = [
+const NOT_PORTABLE: [&str; 8] = [
     "log.durability",
     "log.disk.max.bytes",
     "max.partitions",
+    "max.groups",
+    "max.groups.bytes",
     "max.decompressed.batch.bytes",
     "log.cleaner.dedupe.buffer.size",
     "log.cleaner.io.buffer.load.factor",

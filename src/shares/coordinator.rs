@@ -171,8 +171,13 @@ impl ShareCoordinator {
     /// Brings the share-partitions that `is_affected` accepts in line with the rest of the broker. Those that their
     /// group no longer has are deleted. The others are clamped to their logs, which may have been truncated.
     pub async fn reconcile(&self, is_affected: impl Fn(&SharePartitionKey) -> bool) {
+        self.reconcile_keys(self.partitions.keys_where(is_affected)).await;
+    }
+
+    /// Does what `reconcile` does, for these share-partitions.
+    pub async fn reconcile_keys(&self, keys: Vec<SharePartitionKey>) {
         let mut ticket = Ticket::DONE;
-        for SharePartitionKey { group_id, partition } in self.partitions.keys_where(is_affected) {
+        for SharePartitionKey { group_id, partition } in keys {
             let mut guard = self.lock(&group_id, partition).await;
             let reconciled = if guard.is_known_to_group().await {
                 guard.up_to_date_copy(&self.services.config.share_settings(&group_id))

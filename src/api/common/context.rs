@@ -4,8 +4,10 @@ use std::sync::atomic::AtomicI32;
 
 use super::{ApiError, Peer};
 use crate::broker::Broker;
+use crate::groups::{Env, Groups, Requester};
+use crate::log::Ticket;
 use crate::protocol::{RequestHeader, Str, Uuid};
-use crate::security::Principal;
+use crate::security::{Principal, Subject};
 use crate::topics::TopicRef;
 
 /// The surroundings of one request. The other files of this folder add methods for their own subjects.
@@ -21,6 +23,18 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn new(broker: &'a Broker, peer: &'a Peer, header: RequestHeader, principal: Principal) -> Self {
         Self { broker, peer, header, principal, throttle_ms: AtomicI32::new(0) }
+    }
+
+    /// Returns the client as the limits on groups count it.
+    pub fn requester(&self) -> Requester {
+        let subject = Subject { principal: self.principal.clone(), host: self.peer.info.address.ip() };
+        Requester { connection: self.peer.info.number, subject }
+    }
+
+    /// Runs `work` under the group coordinator's lock, and charges this client for what the groups grow by. The client
+    /// may be told the result once the ticket is complete.
+    pub async fn with_groups<T>(&self, work: impl FnOnce(&mut Groups, &Env<'_>) -> T) -> (Ticket, T) {
+        self.broker.groups().with_groups_for(Some(&self.requester()), work).await
     }
 
     /// Returns the API version of the request.

@@ -242,7 +242,7 @@ impl From<GroupError> for ApiError {
             GroupError::UnknownPartition => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             GroupError::UnknownTopicId => ErrorCode::UNKNOWN_TOPIC_ID,
             GroupError::MetadataTooLarge => ErrorCode::OFFSET_METADATA_TOO_LARGE,
-            GroupError::CapacityExceeded => ErrorCode::POLICY_VIOLATION,
+            GroupError::CapacityExceeded(_) => ErrorCode::POLICY_VIOLATION,
             GroupError::Unavailable => ErrorCode::COORDINATOR_NOT_AVAILABLE,
         };
         Self::new(code, error)

@@ -12,7 +12,7 @@ impl Context<'_> {
 
     /// Builds a response under the group coordinator's lock. The response is sent when all that it rests on is durable.
     pub async fn respond_from_groups<R>(&self, respond: impl FnOnce(&mut Groups, &Env<'_>) -> R) -> HandlerOutcome<R> {
-        let (ticket, response) = self.broker.groups().with_groups(respond).await;
+        let (ticket, response) = self.with_groups(respond).await;
         HandlerOutcome::RespondAfter(ticket, response)
     }
 
@@ -24,7 +24,7 @@ impl Context<'_> {
         error_response: impl FnOnce(GroupError) -> R,
         shared_bytes: impl FnOnce(&R) -> usize,
     ) -> HandlerOutcome<R> {
-        let (_, started) = self.broker.groups().with_groups(start).await;
+        let (_, started) = self.with_groups(start).await;
         self.peer.request_memory.release_for_long_poll();
 
         let result = match started {

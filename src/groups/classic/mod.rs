@@ -88,6 +88,10 @@ impl ClassicGroup {
         !self.members.is_empty()
     }
 
+    pub fn pending_member_count(&self) -> usize {
+        self.pending_members.len()
+    }
+
     pub fn has_pending_members(&self) -> bool {
         !self.pending_members.is_empty()
     }

@@ -191,16 +191,21 @@ impl Group {
         new_offsets: Vec<NewOffset>,
     ) -> Result<(), GroupError> {
         self.check_batch_size(change.group_id, &new_offsets)?;
+        let mut growth = 0;
         for offset in &new_offsets {
             // A pending offset is kept beside the committed offset, so it replaces nothing yet.
             let replaced = if producer.is_some() { None } else { self.committed_offset(&offset.partition) };
-            change.reserve_memory(replaced.map_or(0, offset_memory_bytes), offset_memory_bytes(&offset.committed))?;
+            growth += offset_memory_bytes(&offset.committed).saturating_sub(replaced.map_or(0, offset_memory_bytes));
         }
+        change.check_room_for_bytes(growth)?;
 
         let records: Vec<KeyValue> = new_offsets.iter().map(|offset| offset.to_record(change.group_id)).collect();
         change.write_now_as(producer, &records)?;
 
         for NewOffset { partition, committed } in new_offsets {
+            if !self.offsets.has_topic(&partition.topic) {
+                change.add_changed_topics([TopicRef::Name(partition.topic.clone())]);
+            }
             match producer {
                 Some(producer) => self.offsets.insert_pending(producer.id, &partition, committed),
                 None => self.offsets.insert(&partition, committed),
@@ -226,7 +231,7 @@ impl Group {
         }
 
         if group_id.len() * largest_batch > MAX_GROUP_ID_BYTES_PER_BATCH {
-            return Err(GroupError::CapacityExceeded);
+            return Err(GroupError::CapacityExceeded("the offsets that a group with so long an id can have"));
         }
         Ok(())
     }

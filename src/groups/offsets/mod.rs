@@ -9,6 +9,7 @@ mod mirror;
 mod transactional;
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 pub(super) use commit::find_partition;
 pub use commit::{CommitRequest, PartitionCommit};
@@ -65,6 +66,8 @@ struct PendingOffset {
     producer_id: ProducerId,
     /// This becomes `None` when an offset with a later record takes effect, because this one can then no longer win.
     committed: Option<CommittedOffset>,
+    /// The offset counts with this memory until its transaction ends.
+    memory_bytes: usize,
 }
 
 /// The committed offsets and the pending transactional offsets of one group.
@@ -74,6 +77,8 @@ pub(super) struct GroupOffsets {
     committed: BTreeMap<Str, BTreeMap<i32, CommittedOffset>>,
     /// For each partition, this has at most one offset from each producer, in the order of their records.
     pending: BTreeMap<TopicPartition, Vec<PendingOffset>>,
+    /// The memory of all offsets in `committed` and `pending`.
+    memory_bytes: usize,
 }
 
 impl GroupOffsets {
@@ -82,7 +87,17 @@ impl GroupOffsets {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.iter_with_pending().map(|(_, _, committed)| offset_memory_bytes(committed)).sum()
+        self.memory_bytes
+    }
+
+    /// Returns the names of the topics that have committed or pending offsets. A name can occur more than once.
+    pub fn topic_names(&self) -> impl Iterator<Item = &Str> {
+        self.committed.keys().chain(self.pending.keys().map(|partition| &partition.topic))
+    }
+
+    /// Returns whether the topic has committed or pending offsets.
+    pub fn has_topic(&self, topic: &Str) -> bool {
+        self.committed.contains_key(topic) || self.pending.range(all_partitions_of(topic)).next().is_some()
     }
 
     fn get(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
@@ -99,11 +114,14 @@ impl GroupOffsets {
     /// Returns what `iter` returns, and then the pending offsets that can still take effect. A partition can therefore
     /// occur more than once.
     pub fn iter_with_pending(&self) -> impl Iterator<Item = (&Str, i32, &CommittedOffset)> {
-        let pending = self.pending.iter().flat_map(|(partition, pending_offsets)| {
-            let can_take_effect = pending_offsets.iter().filter_map(|pending| pending.committed.as_ref());
-            can_take_effect.map(|committed| (&partition.topic, partition.partition, committed))
-        });
-        self.iter().chain(pending)
+        self.iter().chain(offsets_that_can_take_effect(self.pending.iter()))
+    }
+
+    /// Returns those offsets of `iter_with_pending` that are of this topic.
+    pub fn of_topic<'a>(&'a self, topic: &'a Str) -> impl Iterator<Item = (&'a Str, i32, &'a CommittedOffset)> {
+        let committed = self.committed.get(topic).into_iter().flatten();
+        let pending = offsets_that_can_take_effect(self.pending.range(all_partitions_of(topic)));
+        committed.map(move |(index, committed)| (topic, *index, committed)).chain(pending)
     }
 
     /// Applies the record of an offset, after it has been written or during replay.
@@ -113,8 +131,10 @@ impl GroupOffsets {
             supersede(pending_offsets);
         }
 
+        self.memory_bytes += offset_memory_bytes(&committed);
         if let Some(offsets) = self.committed.get_mut(&partition.topic) {
-            offsets.insert(partition.partition, committed);
+            let replaced = offsets.insert(partition.partition, committed);
+            self.memory_bytes -= replaced.as_ref().map_or(0, offset_memory_bytes);
         } else {
             self.committed.insert(owned(&partition.topic), BTreeMap::from([(partition.partition, committed)]));
         }
@@ -122,15 +142,32 @@ impl GroupOffsets {
 
     /// Applies a tombstone, after it has been written or during replay. It removes the pending offsets too.
     pub fn remove(&mut self, partition: &TopicPartition) {
-        self.pending.remove(partition);
+        for pending in self.pending.remove(partition).unwrap_or_default() {
+            self.memory_bytes -= pending.memory_bytes;
+        }
 
         if let Some(offsets) = self.committed.get_mut(&partition.topic) {
-            offsets.remove(&partition.partition);
+            let removed = offsets.remove(&partition.partition);
+            self.memory_bytes -= removed.as_ref().map_or(0, offset_memory_bytes);
             if offsets.is_empty() {
                 self.committed.remove(&partition.topic);
             }
         }
     }
+}
+
+fn all_partitions_of(topic: &Str) -> RangeInclusive<TopicPartition> {
+    TopicPartition::new(topic.clone(), i32::MIN)..=TopicPartition::new(topic.clone(), i32::MAX)
+}
+
+/// Returns each pending offset that has not been superseded, with its topic name and partition index.
+fn offsets_that_can_take_effect<'a>(
+    pending: impl Iterator<Item = (&'a TopicPartition, &'a Vec<PendingOffset>)>,
+) -> impl Iterator<Item = (&'a Str, i32, &'a CommittedOffset)> {
+    pending.flat_map(|(partition, pending_offsets)| {
+        let can_take_effect = pending_offsets.iter().filter_map(|pending| pending.committed.as_ref());
+        can_take_effect.map(|committed| (&partition.topic, partition.partition, committed))
+    })
 }
 
 /// Keeps these offsets from ever taking effect. Their entries stay, so the partition counts as having pending offsets

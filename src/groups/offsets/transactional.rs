@@ -1,9 +1,10 @@
 //! Pending transactional offsets, which take effect only if their transaction commits.
 
-use super::{CommittedOffset, GroupOffsets, PendingOffset, supersede};
+use super::{CommittedOffset, GroupOffsets, PendingOffset, offset_memory_bytes, supersede};
 use crate::groups::Groups;
 use crate::protocol::{ProducerId, Str, TopicPartition, owned};
 use crate::record::{TxnMarker, TxnResult};
+use crate::topics::TopicRef;
 
 impl Groups {
     /// Remembers that the producer has pending offsets in the group, so that its marker finds them.
@@ -22,9 +23,11 @@ impl Groups {
             let Some(group) = self.groups.get_mut(&group_id) else {
                 continue;
             };
-            group.offsets.end_transaction(marker.producer_id, marker.result);
+            let emptied_topics = group.offsets.end_transaction(marker.producer_id, marker.result);
+            self.groups_by_topic.update(&group_id, group, emptied_topics.into_iter().map(TopicRef::Name).collect());
+            group.update_charge(&group_id, None, &mut self.usage);
             if group.is_blank() {
-                self.groups.remove(&group_id);
+                self.remove_group(&group_id);
             }
         }
 
@@ -48,21 +51,31 @@ impl GroupOffsets {
     pub fn insert_pending(&mut self, producer_id: ProducerId, partition: &TopicPartition, committed: CommittedOffset) {
         let key = TopicPartition::new(owned(&partition.topic), partition.partition);
         let pending_offsets = self.pending.entry(key).or_default();
-        pending_offsets.retain(|pending| pending.producer_id != producer_id);
-        pending_offsets.push(PendingOffset { producer_id, committed: Some(committed) });
+        for replaced in pending_offsets.extract_if(.., |pending| pending.producer_id == producer_id) {
+            self.memory_bytes -= replaced.memory_bytes;
+        }
+
+        let memory_bytes = offset_memory_bytes(&committed);
+        self.memory_bytes += memory_bytes;
+        pending_offsets.push(PendingOffset { producer_id, committed: Some(committed), memory_bytes });
     }
 
     /// Puts the producer's pending offsets into effect if its transaction committed, and otherwise discards them.
-    pub fn end_transaction(&mut self, producer_id: ProducerId, result: TxnResult) {
+    /// Returns the names of the topics that may have no offsets left.
+    pub fn end_transaction(&mut self, producer_id: ProducerId, result: TxnResult) -> Vec<Str> {
+        let mut emptied_topics = Vec::new();
         // The pending offsets are taken out first, because `insert` would supersede those with later records too.
         for (partition, mut pending_offsets) in std::mem::take(&mut self.pending) {
             if let Some(position) = pending_offsets.iter().position(|pending| pending.producer_id == producer_id) {
                 let ended = pending_offsets.remove(position);
+                self.memory_bytes -= ended.memory_bytes;
                 if result == TxnResult::Commit
                     && let Some(committed) = ended.committed
                 {
                     self.insert(&partition, committed);
                     supersede(&mut pending_offsets[..position]);
+                } else {
+                    emptied_topics.push(partition.topic.clone());
                 }
             }
 
@@ -70,5 +83,6 @@ impl GroupOffsets {
                 self.pending.insert(partition, pending_offsets);
             }
         }
+        emptied_topics
     }
 }

@@ -17,10 +17,11 @@ pub use requests::check_share_group_id;
 
 use super::assign::BYTES_PER_PARTITION;
 use super::change::GroupChange;
-use super::partitions::PartitionSet;
+use super::partitions::{PartitionSet, group_by_topic};
 use super::subscription::{GroupSubscriptions, Subscription};
 use super::{GroupError, MemberClient};
-use crate::protocol::{Str, TopicIdPartition};
+use crate::protocol::{Str, TopicIdPartition, Uuid};
+use crate::topics::TopicRef;
 
 /// What a share group keeps under one member id.
 #[derive(Default)]
@@ -103,18 +104,49 @@ impl ShareGroup {
             return Ok(());
         }
         change.reserve_memory(0, added.len() * BYTES_PER_PARTITION)?;
+        change.add_changed_topics(group_by_topic(&added, |(topic_id, _)| TopicRef::Id(topic_id)));
         self.initialized_partitions.extend(added);
         self.store_initialized_partitions(change);
         Ok(())
     }
 
-    /// Removes the initialized partitions that `should_remove` selects.
-    fn remove_partitions(&mut self, change: &mut GroupChange<'_>, should_remove: impl Fn(&TopicIdPartition) -> bool) {
-        let previous_count = self.initialized_partitions.len();
-        self.initialized_partitions.retain(|partition| !should_remove(partition));
-        if self.initialized_partitions.len() < previous_count {
+    /// Returns the ids of the topics that have initialized partitions.
+    pub fn initialized_topic_ids(&self) -> Vec<Uuid> {
+        group_by_topic(&self.initialized_partitions, |(topic_id, _)| topic_id)
+    }
+
+    pub fn initialized_partitions_of(&self, topic_id: Uuid) -> impl Iterator<Item = &TopicIdPartition> {
+        self.initialized_partitions
+            .range(TopicIdPartition::new(topic_id, 0)..=TopicIdPartition::new(topic_id, i32::MAX))
+    }
+
+    /// Removes the initialized partitions of those `topics` whose ids no longer exist, and returns the partitions.
+    pub fn remove_deleted_topics(
+        &mut self,
+        change: &mut GroupChange<'_>,
+        topics: &[TopicRef],
+    ) -> Vec<TopicIdPartition> {
+        let deleted_id = |topic: &TopicRef| match topic {
+            TopicRef::Id(id) if change.catalog.by_id(*id).is_none() => Some(*id),
+            _ => None,
+        };
+        let deleted_ids: Vec<Uuid> = topics.iter().filter_map(deleted_id).collect();
+        self.remove_topics(change, &deleted_ids)
+    }
+
+    /// Removes the initialized partitions of these topics, and returns the partitions.
+    fn remove_topics(&mut self, change: &mut GroupChange<'_>, topic_ids: &[Uuid]) -> Vec<TopicIdPartition> {
+        let removed: Vec<TopicIdPartition> =
+            topic_ids.iter().flat_map(|id| self.initialized_partitions_of(*id)).copied().collect();
+        for partition in &removed {
+            self.initialized_partitions.remove(partition);
+        }
+
+        if !removed.is_empty() {
+            change.add_changed_topics(topic_ids.iter().copied().map(TopicRef::Id));
             self.store_initialized_partitions(change);
         }
+        removed
     }
 
     /// Removes a member, if it exists, and bumps the group epoch.

@@ -6,7 +6,7 @@ use super::{ShareGroup, ShareHeartbeat};
 use crate::groups::change::GroupChange;
 use crate::groups::error::reject_if;
 use crate::groups::membership::check_group_id;
-use crate::groups::partitions::{PartitionSet, group_by_topic};
+use crate::groups::partitions::PartitionSet;
 use crate::groups::{Env, Group, GroupError, GroupKind, Groups};
 use crate::protocol::messages::share_group_heartbeat::ShareGroupHeartbeatResponse;
 use crate::protocol::{Str, TopicIdPartition, Uuid};
@@ -104,19 +104,10 @@ impl Groups {
             share.check_empty()?;
 
             let requested_ids: HashSet<&Uuid> = topic_ids.iter().collect();
-            let mut removed_ids = group_by_topic(&share.initialized_partitions, |(topic_id, _)| topic_id);
+            let mut removed_ids = share.initialized_topic_ids();
             removed_ids.retain(|topic_id| requested_ids.contains(topic_id));
-            share.remove_partitions(change, |partition| requested_ids.contains(&partition.topic_id));
+            share.remove_topics(change, &removed_ids);
             Ok(removed_ids)
         })
-    }
-
-    pub(in crate::groups) fn remove_deleted_topics_from_share_groups(&mut self, env: &Env<'_>) {
-        self.change_each_group(env, Group::is_share_group, |group, change| {
-            if let GroupKind::Share(share) = &mut group.kind {
-                share.remove_partitions(change, |partition| env.catalog.by_id(partition.topic_id).is_none());
-            }
-            Ok(())
-        });
     }
 }

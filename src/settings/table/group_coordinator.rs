@@ -30,6 +30,8 @@ pub static SETTINGS: &[Definition] = &[
     NoEffect.boolean("group.consumer.assignor.offload.enable").default("true").dynamic().internal().help(SELF_SIZED),
     Honoured.int("group.consumer.max.assignment.interval.ms").default("15000").min(0).help("A consumer group's assignment interval may not be set above this."),
     Honoured.int("group.consumer.min.assignment.interval.ms").default("0").min(0).help("A consumer group's assignment interval may not be set below this."),
+    Honoured.int("max.groups").default("100000").min(1).help("The broker keeps at most this many groups of all kinds together."),
+    Honoured.long("max.groups.bytes").default("268435456").min(1).help("The members, assignments and offsets of all groups together may take about this much memory."),
     Honoured.int("offset.metadata.max.bytes").default("4096").help("The metadata of a committed offset may be at most this long."),
     NoEffect.int("offsets.commit.timeout.ms").default("5000").min(1).help("A commit waits for the disk, as a record does, and for no replica."),
     Honoured.int("offsets.retention.minutes").default("10080").min(1).help("A committed offset is kept for this many minutes if no member of its group subscribes to its topic. The time counts from the commit at the earliest."),
