@@ -85,9 +85,7 @@ pub struct LogManagerSettings {
     pub checkpoint_interval: Duration,
     pub producer_expiration_ms: i64,
     pub producer_expiration_check_interval: Duration,
-    #[allow(dead_code)]
     pub max_producers: usize,
-    #[allow(dead_code)]
     pub max_producers_per_partition: usize,
 }
 

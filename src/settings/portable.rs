@@ -11,10 +11,12 @@ use super::{Settings, table};
 const PORTABLE_AREAS: [&str; 3] = ["Topics and logs", "Groups", "Transactions"];
 /// The exceptions in those areas: kbroker's own settings, and the sizes of the cleaner, for which Kafka has other
 /// bounds.
-const NOT_PORTABLE: [&str; 8] = [
+const NOT_PORTABLE: [&str; 10] = [
     "log.durability",
     "log.disk.max.bytes",
     "max.partitions",
+    "max.producers",
+    "max.producers.per.partition",
     "max.groups",
     "max.groups.bytes",
     "max.decompressed.batch.bytes",
