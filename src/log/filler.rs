@@ -44,23 +44,13 @@ fn empty_batch(state: &LogState, offsets: Range<Offset>) -> Option<Batch<'static
 }
 
 fn abort_marker(state: &LogState, aborted: &AbortedTxn) -> Batch<'static> {
-    let marker = TxnMarker {
-        producer_id: aborted.producer_id,
-        producer_epoch: state.producers.epoch(aborted.producer_id).unwrap_or(0),
-        result: TxnResult::Abort,
-        coordinator_epoch: 0,
-    };
-    assign_offset(state, aborted.marker_offset, marker.to_batch(NO_TIMESTAMP))
+    let epoch = state.producers.epoch(aborted.producer_id).unwrap_or(0);
+    new_marker(state, ProducerIdAndEpoch { id: aborted.producer_id, epoch }, TxnResult::Abort, aborted.marker_offset)
 }
 
-/// Returns a commit marker in place of one that is lost.
-pub fn commit_marker(state: &LogState, producer: ProducerIdAndEpoch, offset: Offset) -> Batch<'static> {
-    let marker = TxnMarker {
-        producer_id: producer.id,
-        producer_epoch: producer.epoch,
-        result: TxnResult::Commit,
-        coordinator_epoch: 0,
-    };
+/// Returns a marker in place of one that is lost.
+pub fn new_marker(state: &LogState, producer: ProducerIdAndEpoch, result: TxnResult, offset: Offset) -> Batch<'static> {
+    let marker = TxnMarker { producer_id: producer.id, producer_epoch: producer.epoch, result, coordinator_epoch: 0 };
     assign_offset(state, offset, marker.to_batch(NO_TIMESTAMP))
 }
 

@@ -17,13 +17,13 @@
 //! | `scanner` | tells valid batches from damage |
 //! | `repair` | quarantines the holes and puts fillers in their place |
 //! | `damaged_marker` | restores a transaction marker from its damaged bytes |
-//! | `lost_commits` | works out which commit markers lay in a hole |
+//! | `lost_markers` | works out which transaction markers lay in a hole |
 //! | `txn_history` | finds where aborted transactions began, for a rebuilt index |
 //! | `tail` | verifies the last bytes before the recovery point |
 //! | `online` | rebuilds a segment while the log is in use |
 
 mod damaged_marker;
-mod lost_commits;
+mod lost_markers;
 mod online;
 mod passes;
 mod rebuild;

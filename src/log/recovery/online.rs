@@ -1,8 +1,8 @@
 //! Rebuilds a segment while its log is in use, because a read has met a damaged batch, a damaged index or no file.
 
 use super::ExpectedEnd;
-use super::lost_commits::TxnOutcomes;
-use super::rebuild::{RebuildPlan, rebuild_with_outcomes};
+use super::lost_markers::TxnOutcomes;
+use super::rebuild::{RebuildPlan, rebuild_from_file};
 use crate::disk::if_found;
 use crate::log::blocking_op::FileLockGuard;
 use crate::log::segment::Segment;
@@ -37,7 +37,7 @@ impl OnlineRebuild<'_> {
         self.create_file_if_missing()?;
         // Lost markers are recreated from the files of the transaction indexes, so those need their newest entries.
         self.log.flush_indexes(self.file_lock)?;
-        let rebuilt = rebuild_with_outcomes(self.log, plan, Some(outcomes))?;
+        let rebuilt = rebuild_from_file(self.log, plan, Some(outcomes))?;
 
         let mut state = self.log.state.lock();
         let old_segments = state.segments.replace(1, rebuilt.segment);
@@ -67,6 +67,8 @@ impl OnlineRebuild<'_> {
             known_log_end: state.log_end_offset(),
             apply_from: Offset::MAX,
             redo_index: None,
+            may_be_compacted: true,
+            is_truncation: false,
         })
     }
 

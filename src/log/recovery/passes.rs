@@ -22,6 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ExpectedEnd;
+use super::lost_markers::TxnOutcomes;
 use super::rebuild::{RebuildPlan, rebuild_from_file};
 use super::repair::quarantine_segment;
 use super::tail::verify_tail;
@@ -116,6 +117,7 @@ impl<'a> LogRecovery<'a> {
         self.clean_up_after_compaction()?;
 
         // Pass 2. A faulty disk or an operator can remove a whole segment.
+        self.recreate_segments_that_may_end_txns()?;
         self.report_missing_segments();
 
         // Pass 3. Any stop loses the producers, transactions and leader epochs that were in memory.
@@ -156,6 +158,24 @@ impl<'a> LogRecovery<'a> {
         }
         // The next checkpoint removes the markers.
         self.log.state.lock().compaction.swaps_with_markers.clone_from(&self.listing.swaps);
+        Ok(())
+    }
+
+    /// Puts an empty file in the place of each missing segment that may have held the marker for earlier records. Pass 4
+    /// then recreates the markers, and reports the other offsets as lost.
+    fn recreate_segments_that_may_end_txns(&mut self) -> Result<(), LogError> {
+        let Some(&first_base_offset) = self.listing.base_offsets.first() else { return Ok(()) };
+        let segments = &self.checkpointed.segments;
+        for (previous, segment) in segments.iter().zip(segments.iter().skip(1)) {
+            let base_offset = segment.summary.base_offset;
+            let Err(index) = self.listing.base_offsets.binary_search(&base_offset) else { continue };
+            let is_lost = base_offset > first_base_offset && !self.listing.is_removed_by_swap(base_offset);
+            let may_end_txn = previous.summary.last_stable_offset_at_end < previous.summary.next_offset;
+            if is_lost && may_end_txn {
+                self.log.disk().open_or_create(&log_path(&self.listing.dir, base_offset))?;
+                self.listing.base_offsets.insert(index, base_offset);
+            }
+        }
         Ok(())
     }
 
@@ -233,9 +253,17 @@ impl<'a> LogRecovery<'a> {
             }
             checkpointed => {
                 self.found.has_rebuilt = true;
-                Ok(rebuild_from_file(self.log, self.plan_rebuild(base_offset, checkpointed))?.segment)
+                let outcomes = checkpointed.is_some().then(|| self.txn_outcomes(base_offset));
+                Ok(rebuild_from_file(self.log, self.plan_rebuild(base_offset, checkpointed), outcomes)?.segment)
             }
         }
+    }
+
+    /// Returns what the checkpoint knows about the transactions, for the rebuild of a segment that it describes. The
+    /// log's state is then still the one at the recovery point.
+    fn txn_outcomes(&self, base_offset: Offset) -> TxnOutcomes {
+        let segments = self.checkpointed.segments.iter().filter(|segment| segment.summary.base_offset >= base_offset);
+        TxnOutcomes::new(&self.log.state.lock(), segments.cloned().collect())
     }
 
     fn describes_whole_segment(&self, checkpointed: &SegmentCheckpoint, file_size: u64) -> bool {
@@ -268,6 +296,8 @@ impl<'a> LogRecovery<'a> {
             known_log_end: self.known_end,
             apply_from: self.checkpointed.recovery_point,
             redo_index: if may_be_compacted { None } else { Some(&self.checkpoint.redo_index) },
+            may_be_compacted,
+            is_truncation: self.truncate_to.is_some(),
         }
     }
 
@@ -314,8 +344,10 @@ impl<'a> LogRecovery<'a> {
             known_log_end: end_offset,
             apply_from: Offset::MAX,
             redo_index: None,
+            may_be_compacted: true,
+            is_truncation: self.truncate_to.is_some(),
         };
-        let filled = rebuild_from_file(self.log, plan)?.segment;
+        let filled = rebuild_from_file(self.log, plan, None)?.segment;
         self.log.state.lock().segments.push(filled);
         Ok(())
     }

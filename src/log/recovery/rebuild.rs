@@ -3,19 +3,19 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::lost_commits::{LostCommit, TxnOutcomes};
+use super::lost_markers::{LostMarker, TxnOutcomes, abort_open_transactions};
 use super::repair::{Hole, repair_file};
 use super::txn_history::TxnHistory;
 use super::{ExpectedEnd, SegmentScanner};
 use crate::blocking::Blocking;
 use crate::disk::File;
 use crate::log::commit::{RedoIndex, SegmentCheckpoint, SegmentSummary};
-use crate::log::filler::{commit_marker, filler_batches};
+use crate::log::filler::{filler_batches, new_marker};
 use crate::log::segment::{Gaps, LocatedBatch, MAX_SEGMENT_OFFSETS, Segment, SegmentReader, log_path, remove_indexes};
 use crate::log::state::LogOffsetMetadata;
 use crate::log::{AbortedTxn, Log, LogError};
 use crate::protocol::Offset;
-use crate::record::{Batch, BatchHeader, HEADER_BYTES, TxnMarker, now_ms};
+use crate::record::{Batch, BatchHeader, HEADER_BYTES, TxnMarker, TxnResult, now_ms};
 
 /// What is known about a segment before it is read.
 pub struct RebuildPlan<'a> {
@@ -35,6 +35,10 @@ pub struct RebuildPlan<'a> {
     pub apply_from: Offset,
     /// The redo log, if its copies belong to this file.
     pub redo_index: Option<&'a RedoIndex>,
+    /// Whether compaction can have reached this segment.
+    pub may_be_compacted: bool,
+    /// Whether the log is being cut short on purpose, so that the offsets missing at its end are no damage.
+    pub is_truncation: bool,
 }
 
 pub struct RebuiltSegment {
@@ -44,20 +48,8 @@ pub struct RebuiltSegment {
 }
 
 /// Reads a segment, writes its indexes and repairs its file. The caller puts the result into the log, and syncs the
-/// log.
-pub fn rebuild_from_file(log: &Log, plan: RebuildPlan<'_>) -> Result<RebuiltSegment, LogError> {
-    // If the checkpoint ends with this segment, no later segment can have a say in how its transactions ended.
-    let outcomes = match &plan.checkpointed {
-        Some(last) if last.summary.next_offset == plan.apply_from => {
-            Some(TxnOutcomes::new(&log.state.lock(), vec![last.clone()]))
-        }
-        _ => None,
-    };
-    rebuild_with_outcomes(log, plan, outcomes)
-}
-
-/// Rebuilds like `rebuild_from_file`, and recreates lost commit markers from `outcomes`.
-pub fn rebuild_with_outcomes(
+/// log. `outcomes` tell which markers to recreate among the batches that the log's state has applied.
+pub fn rebuild_from_file(
     log: &Log,
     plan: RebuildPlan<'_>,
     outcomes: Option<TxnOutcomes>,
@@ -257,9 +249,11 @@ impl<'a> SegmentRebuilder<'a> {
         };
 
         let has_invalid_bytes = self.position < self.scanner.file_size();
-        if !has_invalid_bytes && self.log.state.lock().may_have_gaps() {
-            // Compaction is a good reason for a sealed segment to end before the next one starts.
-            return Ok(self.segment.next_offset());
+        if !has_invalid_bytes && self.plan.may_be_compacted && self.log.state.lock().may_have_gaps() {
+            // Compaction is a good reason for a sealed segment to end before the next one starts, but not to end before
+            // it used to.
+            let earlier_end = self.outcomes.as_ref().and_then(TxnOutcomes::segment_end_offset).unwrap_or_default();
+            return Ok(self.segment.next_offset().max(earlier_end.min(next_base_offset)));
         }
         // Fillers reach up to the next segment, but not past what the log is known to have reached or may have
         // acknowledged.
@@ -278,7 +272,7 @@ impl<'a> SegmentRebuilder<'a> {
             fillers.push(marker);
         }
 
-        for filler in self.fillers_up_to(end_offset, bytes.end)? {
+        for filler in self.fillers_up_to(end_offset, &bytes)? {
             self.index_batch(&filler.header, filler.marker())?;
             fillers.push(filler);
         }
@@ -288,32 +282,52 @@ impl<'a> SegmentRebuilder<'a> {
         Ok(())
     }
 
-    /// Returns the fillers that take the segment up to `end_offset`, for a hole that ends at `end_position`.
-    fn fillers_up_to(&mut self, end_offset: Offset, end_position: u64) -> Result<Vec<Batch<'static>>, LogError> {
-        let mut next_offset = self.segment.next_offset();
-        let offsets = next_offset..end_offset.min(self.plan.apply_from);
-        let mut commits = Vec::new();
-        if let Some(outcomes) = &self.outcomes
-            && !offsets.is_empty()
-        {
-            let producers = self.txn_history.open_transactions(self.log)?;
-            commits = outcomes.find_lost_commits(self.log, producers, &self.old_aborted_txns, offsets, end_position)?;
-        }
+    /// Returns the fillers that replace `bytes`, and take the segment up to `end_offset`.
+    fn fillers_up_to(&mut self, end_offset: Offset, bytes: &Range<u64>) -> Result<Vec<Batch<'static>>, LogError> {
+        let markers = self.find_lost_markers(end_offset, bytes)?;
 
         let state = self.log.state.lock();
+        let path = self.file.path().display();
+        let mut next_offset = self.segment.next_offset();
         let mut fillers = Vec::new();
-        for LostCommit { producer, offset } in commits {
-            let path = self.file.path().display();
-            tracing::warn!(
-                "producer {} has lost a commit marker; offset {offset} of {path} gets a new one",
-                producer.id
-            );
+        for LostMarker { producer, result, offset } in markers {
+            let id = producer.id;
+            if result == TxnResult::Commit {
+                tracing::warn!("producer {id} has lost a commit marker; offset {offset} of {path} gets a new one");
+            } else {
+                tracing::error!(
+                    "the outcome of a transaction of producer {id} is lost; offset {offset} of {path} gets an abort \
+                     marker, which hides the transaction's earlier records from read_committed consumers"
+                );
+            }
             fillers.extend(filler_batches(&state, next_offset..offset, &self.old_aborted_txns));
-            fillers.push(commit_marker(&state, producer, offset));
+            fillers.push(new_marker(&state, producer, result, offset));
             next_offset = offset + 1;
         }
         fillers.extend(filler_batches(&state, next_offset..end_offset, &self.old_aborted_txns));
         Ok(fillers)
+    }
+
+    /// Returns the markers that a hole needs besides those of the old transaction index, in the order of their offsets.
+    fn find_lost_markers(&mut self, end_offset: Offset, bytes: &Range<u64>) -> Result<Vec<LostMarker>, LogError> {
+        let start_offset = self.segment.next_offset();
+        let mut markers = Vec::new();
+
+        let applied = start_offset..end_offset.min(self.plan.apply_from);
+        if let Some(outcomes) = &self.outcomes
+            && !applied.is_empty()
+        {
+            let producers = self.txn_history.open_transactions(self.log)?;
+            markers = outcomes.find_lost_markers(self.log, producers, &self.old_aborted_txns, applied, bytes.end)?;
+        }
+
+        // Invalid bytes are most likely records or a torn write, which must not cost other transactions their commit.
+        let has_vanished = bytes.is_empty() && !self.plan.is_truncation;
+        let unapplied = start_offset.max(self.plan.apply_from)..end_offset;
+        if has_vanished && !unapplied.is_empty() {
+            markers.extend(abort_open_transactions(self.log, &self.old_aborted_txns, unapplied));
+        }
+        Ok(markers)
     }
 
     /// Returns the marker that a hole began with, if it can be restored and an offset is free for it.

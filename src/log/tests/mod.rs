@@ -4,6 +4,7 @@ mod basics;
 mod compaction;
 mod deleted_producers;
 mod fixture;
+mod lost_segments;
 mod model;
 mod new_segments;
 mod producer_limits;

@@ -17,13 +17,13 @@ use crate::testing::seeded;
 const PRODUCERS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct KeyedOffset {
+pub struct KeyedOffset {
     offset: i64,
     key: u8,
 }
 
 /// Appends one record with this key, in a transaction if a producer is given.
-fn write(test: &TestLog, producer: Option<i64>, key: u8) -> KeyedOffset {
+pub fn write(test: &TestLog, producer: Option<i64>, key: u8) -> KeyedOffset {
     let mut builder = BatchBuilder::new(0);
     if let Some(id) = producer {
         builder = builder.in_transaction(ProducerId(id), 0);
@@ -32,13 +32,13 @@ fn write(test: &TestLog, producer: Option<i64>, key: u8) -> KeyedOffset {
     KeyedOffset { offset: test.append(&builder.finish()).0, key }
 }
 
-fn marker(producer: i64, decision: TxnResult) -> Batch<'static> {
+pub fn marker(producer: i64, decision: TxnResult) -> Batch<'static> {
     TxnMarker { producer_id: ProducerId(producer), producer_epoch: 0, result: decision, coordinator_epoch: 0 }
         .to_batch(0)
 }
 
 /// Returns the records that a consumer gets from `next_offset` on, if it filters each fetch as the Java client does.
-fn consume(test: &TestLog, mut next_offset: i64, mut max_bytes: impl FnMut() -> usize) -> Vec<KeyedOffset> {
+pub fn consume(test: &TestLog, mut next_offset: i64, mut max_bytes: impl FnMut() -> usize) -> Vec<KeyedOffset> {
     let mut consumed = Vec::new();
     loop {
         let limit = ReadLimit { isolation: IsolationLevel::Committed, max_bytes: max_bytes(), at_least_one: true };
