@@ -16,8 +16,8 @@ pub struct BlockingPools {
     pub write: BlockingPool,
     /// Reads what is not in the page cache.
     pub read: BlockingPool,
-    /// Decompresses and compresses large batches. Each call may take memory up to the limit on a batch's
-    /// decompressed size.
+    /// Validates the produced batches that decompress to too much for a worker thread. The largest batches then move
+    /// on to a pool that the `record` module keeps for them.
     pub compute: BlockingPool,
     /// Derives keys from passwords.
     pub login: BlockingPool,

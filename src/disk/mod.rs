@@ -29,6 +29,7 @@ pub mod platform;
 #[cfg(test)]
 pub mod recorder;
 mod reserve;
+pub mod socket_calls;
 
 use std::fs::{self, OpenOptions};
 use std::io;

@@ -60,18 +60,6 @@ pub async fn run_within_budget<T, E: WouldBlock>(
     LARGE_BATCH_POOL.run(|| work(WorkClass::Large)).await
 }
 
-/// Does what `run_within_budget` does, with a memory budget that nothing else uses.
-#[cfg(test)]
-pub(super) async fn run_ordinary_then_large<T, E: WouldBlock>(
-    pool: &BlockingPool,
-    work: impl FnMut(WorkClass) -> Result<T, E>,
-) -> Result<T, E> {
-    use crate::memory::{MemoryBudget, MemoryLimits};
-
-    let budget = MemoryBudget::new(MemoryLimits { queued_request_bytes: 0, max_request_bytes: 0, max_open_files: 0 });
-    run_within_budget(pool, DecompressionMemory { budget: &budget, may_wait: true }, work).await
-}
-
 /// Counts what the decompression of one batch takes.
 pub(super) struct DecompressionBudget {
     class: WorkClass,

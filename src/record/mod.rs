@@ -25,8 +25,6 @@ pub use batch::Batch;
 pub use builder::{BatchBuilder, KeyValue};
 pub use compress::Compression;
 pub use excerpt::RecordExcerpt;
-#[cfg(test)]
-use gate::run_ordinary_then_large;
 pub use gate::{WorkClass, run_within_budget};
 pub use header::{BatchHeader, CRC_START, HEADER_BYTES, NO_TIMESTAMP};
 pub use marker::{TxnMarker, TxnResult};

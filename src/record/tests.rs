@@ -8,7 +8,8 @@ use proptest::prelude::*;
 use super::gate::DecompressionBudget;
 use super::view::Record;
 use super::*;
-use crate::blocking::BlockingPool;
+use crate::blocking::{BlockingPool, WouldBlock};
+use crate::memory::{DecompressionMemory, MemoryBudget, MemoryLimits};
 use crate::testing::{seeded, topic_settings};
 
 const NOW_MS: i64 = 1000;
@@ -149,6 +150,15 @@ fn a_batch_is_validated_in_the_cheapest_class_that_it_fits() {
         }
         assert_eq!(validate(&sent, &[], classes[cheapest]).unwrap().header.record_count, record_count as i32);
     }
+}
+
+/// Does what `run_within_budget` does, with a memory budget that nothing else uses.
+async fn run_ordinary_then_large<T, E: WouldBlock>(
+    pool: &BlockingPool,
+    work: impl FnMut(WorkClass) -> Result<T, E>,
+) -> Result<T, E> {
+    let budget = MemoryBudget::new(MemoryLimits { queued_request_bytes: 0, max_request_bytes: 0, max_open_files: 0 });
+    run_within_budget(pool, DecompressionMemory { budget: &budget, may_wait: true }, work).await
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
