@@ -11,7 +11,7 @@ use crate::blocking::Blocking;
 use crate::log::segment::{LocatedBatch, SegmentReader};
 use crate::log::{Log, LogError};
 use crate::protocol::Offset;
-use crate::record::BatchHeader;
+use crate::record::{Batch, BatchError, BatchHeader, WorkClass};
 
 /// Returns whether the header alone proves that the batch has a record at or after `offset`. It always does for a batch
 /// that reaches `offset` and has all of its records.
@@ -72,8 +72,17 @@ fn has_record_from(reader: &mut SegmentReader<'_>, batch: &LocatedBatch, offset:
     if surely_has_record_from(&batch.header, offset) {
         return Ok(true);
     }
-    let mut last_offset = Offset::NONE;
-    let visited = reader.batch(batch.position)?.for_each_record(|record| last_offset = record.offset(&batch.header));
-    // A batch that is intact but cannot be decoded is left for the client to judge.
-    Ok(visited.is_err() || last_offset >= offset)
+    // A batch that is intact but cannot be decoded is left for the client to judge. So is a large one, because waiting
+    // for its turn would hold up other clients' reads.
+    Ok(scan_for_record_from(&reader.batch(batch.position)?, offset).unwrap_or(true))
+}
+
+fn scan_for_record_from(batch: &Batch<'_>, offset: Offset) -> Result<bool, BatchError> {
+    let mut records = batch.records(WorkClass::Ordinary)?;
+    while let Some(record) = records.next_record()? {
+        if record.head.offset(&batch.header) >= offset {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
