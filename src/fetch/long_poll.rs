@@ -94,19 +94,30 @@ impl LongPoll<'_> {
         let mut pass = ReadPass { reads: Vec::with_capacity(session.due.len()), is_complete: false };
         let mut budget = FetchBudget::new(self.memory, self.limits.max_bytes);
         let mut last_topic = None;
+        // Until the response has a record to give, it takes a batch of any size.
+        let mut has_record = false;
         for &token in &session.due {
             let Some(partition) = session.partitions.get_mut(&token) else { continue };
             let remaining_bytes = budget.remaining_bytes();
-            let limit = ReadLimit {
+            let mut limit = ReadLimit {
                 isolation: self.limits.isolation,
                 max_bytes: remaining_bytes.min(partition.requested.max_bytes),
-                at_least_one: budget.used_bytes() == 0,
+                at_least_one: !has_record,
             };
 
-            let result = self.read_partition(partition, limit, &mut last_topic).await;
+            let mut result = self.read_partition(partition, limit, &mut last_topic).await;
+            // Only the response's first batch may exceed the limit without giving a record. Otherwise every partition
+            // could add such a batch.
+            if budget.used_bytes() > 0 && exceeds_limit_without_record(&result, limit) {
+                limit.at_least_one = false;
+                result = self.read_partition(partition, limit, &mut last_topic).await;
+            }
             match &result {
                 Ok(Fetched::Records(read)) => {
                     budget.add_records(&read.records);
+                    if !read.records.is_empty() && !read.has_only_empty_batches {
+                        has_record = true;
+                    }
                     let was_limited_by_budget = read.has_more && remaining_bytes < partition.requested.max_bytes;
                     if was_limited_by_budget {
                         pass.is_complete = true;
@@ -238,6 +249,10 @@ impl LongPoll<'_> {
         session.due.append(&mut tokens_with_records);
         results
     }
+}
+
+fn exceeds_limit_without_record(result: &Result<Fetched, FetchError>, limit: ReadLimit) -> bool {
+    matches!(result, Ok(Fetched::Records(read)) if read.has_only_empty_batches && read.records.len() > limit.max_bytes)
 }
 
 /// Returns `Fetched::Diverged` if the epoch of the client's last record shows that the log has lost records that the

@@ -91,6 +91,8 @@ pub struct LogReadInfo {
     pub read_position: ReadPosition,
     /// Whether there was more to read than `records`.
     pub has_more: bool,
+    /// Whether `records` has batches, but no record at or after the offset of the read.
+    pub has_only_empty_batches: bool,
     /// The offset after `records`.
     pub next_offset: Offset,
     /// The headers of the batches in `records`. Only `Log::read_batches` fills this in.
@@ -142,8 +144,9 @@ impl OffsetRead<'_> {
             let readable_end = info.offset_snapshot.end(self.limit.isolation);
             match find_next_record(self.log, self.offset..readable_end)? {
                 Some(offset) if offset >= info.next_offset => self.offset = offset,
+                Some(_) => return Ok(info),
                 // If no record follows, the empty batches take the consumer to the log's end.
-                _ => return Ok(info),
+                None => return Ok(LogReadInfo { has_only_empty_batches: true, ..info }),
             }
         }
     }
@@ -213,6 +216,7 @@ impl OffsetRead<'_> {
                 generation: state.generation(),
             },
             has_more: false,
+            has_only_empty_batches: false,
             next_offset: self.offset,
             batches: Vec::new(),
             starts_with_record: false,

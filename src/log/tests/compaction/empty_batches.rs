@@ -64,6 +64,18 @@ fn a_fetch_gets_past_segments_of_empty_batches_once_a_record_follows() {
 }
 
 #[test]
+fn a_read_tells_whether_it_has_only_empty_batches() {
+    let test = log_that_ends_with_empty_batches();
+    let limit = ReadLimit { isolation: IsolationLevel::Uncommitted, max_bytes: 1, at_least_one: true };
+    let read = |offset| test.log.read(Offset(offset), limit, Blocking::Allowed).unwrap();
+    assert!(!read(0).has_only_empty_batches);
+    assert!(read(100).has_only_empty_batches);
+
+    test.append(&keyed_batch("n", 5, 0));
+    assert!(!read(100).has_only_empty_batches);
+}
+
+#[test]
 fn a_fetch_does_not_skip_into_an_open_transaction() {
     let test = log_that_ends_with_empty_batches();
     let Batch { header, payload } = from_producer(keyed_batch("n", 5, 0), 500, 0);
