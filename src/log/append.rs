@@ -82,10 +82,9 @@ impl Log {
             state.producers.mark_seen(header.producer_id);
             return Ok(appended);
         }
-        if let Some(client) = client
-            && state.producers.is_from_new_producer(&header)
-        {
-            let limits = &self.manager.producer_limits;
+        let limits = &self.manager.producer_limits;
+        let client_of_new_producer = client.filter(|_| state.producers.is_from_new_producer(&header));
+        if let Some(client) = client_of_new_producer {
             if limits.is_eviction_due() {
                 return Err(BlockingOp::EvictIdleProducers.into());
             }
@@ -93,6 +92,9 @@ impl Log {
         }
 
         self.write_to_active_segment(state, priority, &header, [&header.to_bytes(), &batch.payload], now_ms)?;
+        if let Some(client) = client_of_new_producer {
+            limits.count_new_producer(self, state, header.producer_id, client);
+        }
         self.apply_written_batch(state, &header, batch.marker(), now_ms);
 
         let had_watchers = !state.watchers.is_empty();

@@ -162,7 +162,8 @@ impl ProducerLimits {
         }
     }
 
-    /// Decides whether `log` takes a batch from a producer that it does not know.
+    /// Decides whether `log` takes a batch from a producer that it does not know. The write may fail or be tried again,
+    /// so the producer is not counted until `count_new_producer`.
     pub(in crate::log) fn admit(
         &self,
         log: &Log,
@@ -180,7 +181,7 @@ impl ProducerLimits {
             return Err(LogError::TooManyProducers(producer));
         }
 
-        if let Err(cap) = self.take_room(&mut admissions.shares, state, client) {
+        if let Err(cap) = self.check_room(&mut admissions.shares, state, client) {
             if admissions.refused_batches.len() >= MAX_REFUSED_BATCHES {
                 admissions.refused_batches.clear();
             }
@@ -192,8 +193,27 @@ impl ProducerLimits {
             cap.count_refusal(format_args!("the new producer {producer} of {} from {}", log.name(), client.address));
             return Err(LogError::TooManyProducers(producer));
         }
-        admissions.refused_batches.remove(&key);
         Ok(())
+    }
+
+    /// Counts an admitted producer against the client's shares, once its first batch is written. Its later batches are
+    /// no longer held back.
+    pub(in crate::log) fn count_new_producer(
+        &self,
+        log: &Log,
+        state: &mut LogState,
+        producer: ProducerId,
+        client: ProducingClient<'_>,
+    ) {
+        if let Some(crowded) = &mut state.producers.crowded {
+            crowded.shares.add(client, self.per_partition.limit());
+        }
+
+        let mut admissions = self.admissions.lock();
+        if is_above_threshold(&self.total, self.total.used()) {
+            admissions.shares.add(client, self.total.limit());
+        }
+        admissions.refused_batches.remove(&(log.id, producer));
     }
 
     /// Forgets the partition's idle producers that were seen least recently, if its own limit needs room.
@@ -213,16 +233,15 @@ impl ProducerLimits {
         }
     }
 
-    /// Counts a new producer against the client's shares. Fails with the cap that has no room for this client.
-    fn take_room(
+    /// Fails with the cap that has no room for another producer of this client.
+    fn check_room(
         &self,
         total_shares: &mut ClientShares,
-        state: &mut LogState,
+        state: &LogState,
         client: ProducingClient<'_>,
     ) -> Result<(), &Cap> {
         let total_count = self.total.used();
-        let is_total_crowded = is_above_threshold(&self.total, total_count);
-        if !is_total_crowded {
+        if !is_above_threshold(&self.total, total_count) {
             *total_shares = ClientShares::default();
         }
         if !total_shares.allows(client, self.total.limit().saturating_sub(total_count)) {
@@ -230,15 +249,10 @@ impl ProducerLimits {
         }
 
         let free_in_partition = self.per_partition.limit().saturating_sub(state.producers.count());
-        if let Some(crowded) = &mut state.producers.crowded {
-            if !crowded.shares.allows(client, free_in_partition) {
-                return Err(&self.per_partition);
-            }
-            crowded.shares.add(client, self.per_partition.limit());
-        }
-
-        if is_total_crowded {
-            total_shares.add(client, self.total.limit());
+        if let Some(crowded) = &state.producers.crowded
+            && !crowded.shares.allows(client, free_in_partition)
+        {
+            return Err(&self.per_partition);
         }
         Ok(())
     }

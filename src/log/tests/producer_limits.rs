@@ -106,6 +106,17 @@ fn one_client_leaves_room_for_the_others() {
 }
 
 #[test]
+fn a_producer_counts_once_although_its_append_has_to_roll() {
+    for (total, per_partition) in LIMITS {
+        let test = TestLog::new(&[("durability", "page-cache"), ("internal.segment.bytes", "100")]);
+        test.manager.producer_limits.configure(total, per_partition);
+        let accepted = (0..100).filter_map(|id| send(&test.log, client("a", 0), id, 0));
+        assert_eq!(accepted.count(), 35);
+        assert_eq!(test.files(".log").len(), 35);
+    }
+}
+
+#[test]
 fn a_batch_does_not_overtake_the_refused_one_before_it() {
     let test = limited_log(LIMITS[0]);
     add_producers(&test.log, 0..40);
