@@ -22,6 +22,8 @@ const MAX_SMALL_ZSTD_LEVEL: i32 = 9;
 /// These sizes of the window and the tables keep the higher levels to about 20 MiB.
 const SMALL_ZSTD_TABLES: [CParameter; 3] =
     [CParameter::WindowLog(22), CParameter::HashLog(21), CParameter::ChainLog(21)];
+/// This keeps zstd's table of distant matches to 8 MiB.
+const DISTANT_MATCH_HASH_LOG: u32 = 20;
 
 pub(super) const CANNOT_COMPRESS: BatchError = BatchError::Invalid("it cannot be compressed");
 
@@ -63,13 +65,19 @@ pub(super) struct Compressor<'a> {
     codec: Compression,
     settings: &'a TopicSettings,
     pending: Vec<u8>,
-    /// The encoder is created when `pending` first overflows.
+    /// The encoder is created when `pending` first overflows, unless the constructor was given a window.
     encoder: Option<StreamEncoder>,
 }
 
 impl<'a> Compressor<'a> {
     pub fn new(codec: Compression, settings: &'a TopicSettings) -> Self {
         Self { codec, settings, pending: Vec::new(), encoder: None }
+    }
+
+    /// Returns a zstd compressor that finds repetitions up to 2 ^ `window_log` bytes apart, and holds as many bytes.
+    pub fn with_zstd_window(window_log: u32, settings: &'a TopicSettings) -> Result<Self, BatchError> {
+        let encoder = long_zstd_encoder(settings.zstd_level, window_log).or(Err(CANNOT_COMPRESS))?;
+        Ok(Self { encoder: Some(StreamEncoder::Zstd(encoder)), ..Self::new(Compression::Zstd, settings) })
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), BatchError> {
@@ -167,6 +175,14 @@ fn zstd_encoder(level: i32) -> io::Result<zstd::Encoder<'static, Vec<u8>>> {
             encoder.set_parameter(parameter)?;
         }
     }
+    Ok(encoder)
+}
+
+fn long_zstd_encoder(level: i32, window_log: u32) -> io::Result<zstd::Encoder<'static, Vec<u8>>> {
+    let mut encoder = zstd_encoder(level)?;
+    encoder.set_parameter(CParameter::WindowLog(window_log))?;
+    encoder.set_parameter(CParameter::EnableLongDistanceMatching(true))?;
+    encoder.set_parameter(CParameter::LdmHashLog(DISTANT_MATCH_HASH_LOG))?;
     Ok(encoder)
 }
 

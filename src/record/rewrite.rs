@@ -14,6 +14,9 @@ use crate::settings::TopicSettings;
 /// It may grow to this size, or to `MAX_GROWTH` times its old size if that is more.
 const MAX_REWRITTEN_BYTES: usize = 32 << 20;
 const MAX_GROWTH: usize = 4;
+/// A zstd batch that grows too much is tried again with windows of 64 MiB and 128 MiB. By default, zstd's decoder
+/// refuses a larger one.
+const LONG_ZSTD_WINDOW_LOGS: [u32; 2] = [26, 27];
 
 /// Some of a batch's records, each known by its position in the batch. A record takes one bit.
 #[derive(Default)]
@@ -65,12 +68,28 @@ impl Batch<'_> {
     pub fn without_records(
         &self,
         dropped: &RecordPositions,
-        mut header: BatchHeader,
+        header: BatchHeader,
         topic: &TopicSettings,
+    ) -> Result<Batch<'static>, BatchError> {
+        let codec = self.header.codec()?;
+        let mut result = self.copy_kept_records(dropped, header, Compressor::new(codec, topic));
+        for window_log in LONG_ZSTD_WINDOW_LOGS {
+            let grew_too_much = matches!(result, Err(BatchError::DecompressedTooLarge(ExceededLimit::Compacted(_))));
+            if grew_too_much && codec == Compression::Zstd {
+                result = self.copy_kept_records(dropped, header, Compressor::with_zstd_window(window_log, topic)?);
+            }
+        }
+        result
+    }
+
+    fn copy_kept_records(
+        &self,
+        dropped: &RecordPositions,
+        mut header: BatchHeader,
+        mut compressor: Compressor<'_>,
     ) -> Result<Batch<'static>, BatchError> {
         let max_bytes = MAX_REWRITTEN_BYTES.max(self.payload.len().saturating_mul(MAX_GROWTH));
         let mut stream = PayloadStream::new(self, DecompressionBudget::for_stored_batch(WorkClass::Large))?;
-        let mut compressor = Compressor::new(self.header.codec()?, topic);
         let mut write = |bytes: &[u8]| {
             compressor.write(bytes)?;
             if compressor.output_bytes() > max_bytes {

@@ -245,6 +245,25 @@ fn large_records_survive_the_removal_of_others_under_every_codec() {
 }
 
 #[test]
+fn a_zstd_batch_that_needs_a_long_window_can_lose_records() {
+    let settings = topic_settings(&[("compression.zstd.level", "1")]);
+    let mut value = vec![0; 5 << 20];
+    fastrand::Rng::with_seed(1).fill(&mut value);
+    let records = vec![OwnedRecord { key: None, value: Some(value), timestamp: 0 }; 9];
+    let Batch { mut header, payload } = compress(builder_with(&records), Compression::None);
+    let mut compressor = super::compress::Compressor::with_zstd_window(23, &settings).unwrap();
+    compressor.write(&payload).unwrap();
+    header.set_codec(Compression::Zstd);
+    let batch = Batch::from_parts(header, compressor.finish().unwrap().into());
+
+    let mut dropped = RecordPositions::default();
+    dropped.insert(0);
+    let rewritten = batch.without_records(&dropped, batch.header, &settings).unwrap();
+    assert!(rewritten.payload.len() < 6 << 20);
+    assert!(records_of(&rewritten) == records[1..]);
+}
+
+#[test]
 fn lz4_frames_may_have_any_block_size_and_checksums_but_no_linked_blocks() {
     let content_bytes = records_for_lz4().payload.len() as u64;
     let with_checks = FrameInfo::new().block_checksums(true).content_checksum(true).content_size(Some(content_bytes));
