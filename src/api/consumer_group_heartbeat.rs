@@ -42,7 +42,9 @@ pub(super) async fn handle(
         assignor: request.server_assignor,
         owned_partitions,
     };
-    let (ticket, result) = cx.broker.groups().consumer_heartbeat(&cx.requester(), &request.group_id, heartbeat).await;
+    let try_park = || cx.peer.request_memory.try_park_whole_request();
+    let (ticket, result) =
+        cx.broker.groups().consumer_heartbeat(&cx.requester(), &request.group_id, heartbeat, try_park).await;
     HandlerOutcome::RespondAfter(ticket, result.unwrap_or_else(failure))
 }
 

@@ -2,6 +2,9 @@
 //! transaction began, and v2 by a pattern of the id.
 
 use std::collections::HashSet;
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use super::common::{Context, HandlerOutcome};
 use crate::groups::match_names;
@@ -11,6 +14,9 @@ use crate::protocol::{ErrorCode, Str};
 use crate::record::now_ms;
 use crate::security::{Access, Operation, Resource};
 use crate::transactions::{self, TransactionMetadata};
+
+/// A request with a pattern waits at most this long for other searches to end.
+const MAX_SEARCH_WAIT: Duration = Duration::from_secs(3);
 
 /// The request's filters on the state of a transaction. An empty set matches every transaction.
 struct TransactionFilter<'a> {
@@ -85,8 +91,14 @@ fn describable_ids(cx: &Context<'_>, access: Access<'_>) -> Vec<Str> {
 /// Returns the ids that the client may describe and that match the pattern. With a costly pattern, this takes long.
 async fn matching_ids(cx: &Context<'_>, access: Access<'_>, pattern: &str) -> Result<Vec<Str>, ErrorCode> {
     let pools = &cx.broker.pools;
-    let _permit = pools.transactional_id_searches.acquire().await;
-    cx.peer.request_memory.release_for_long_poll();
+    let memory = &cx.peer.request_memory;
+    if !memory.try_park_whole_request() {
+        return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+    }
+    let permit = timeout(MAX_SEARCH_WAIT, pools.transactional_id_searches.acquire()).await;
+    let _permit = permit.map_err(|_| ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?;
+    // The permits bound the number of searches, so a search leaves the room to requests that wait.
+    memory.release_parked();
 
     let ids = describable_ids(cx, access);
     let results = match_names(&pools.transactional_id_patterns, pattern, &ids).await;

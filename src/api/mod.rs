@@ -96,7 +96,7 @@ pub fn may_overlap(frame: &[u8]) -> bool {
 
 /// Handles one request, given without its size prefix. An error means that the connection must be closed.
 pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply, CloseReason> {
-    peer.request_memory.begin_request();
+    peer.request_memory.begin_request(frame.len());
     let auth_state = peer.authenticator.lock().auth_state(Instant::now);
     if let AuthState::Exchanging { uses_raw_tokens: true } = auth_state {
         return Box::pin(login::handle_bare_token(broker, peer, frame)).await;

@@ -21,8 +21,8 @@ use crate::security::{Access, Acls, Operation, Resource, Subject};
 use crate::settings::GroupSettings;
 use crate::topics::{Topic, Topics, name};
 
-/// A request waits at most this long for patterns to be matched, so that a member's session does not end meanwhile. The
-/// group's next request continues the matching.
+/// A request waits at most this long for its pattern to be validated, and again for patterns to be matched, so that a
+/// member's session does not end meanwhile. The group's next request continues the matching.
 const MAX_PATTERN_WAIT: Duration = Duration::from_secs(3);
 
 pub struct GroupCoordinator {
@@ -89,14 +89,16 @@ impl GroupCoordinator {
     }
 
     /// Serves ConsumerGroupHeartbeat. The client may be told the result once the ticket is complete.
+    /// `try_park` is called before any wait for patterns, and returns whether there is room for the request to wait.
     pub async fn consumer_heartbeat(
         &self,
         requester: &Requester,
         group_id: &Str,
         request: ConsumerHeartbeat,
+        try_park: impl FnOnce() -> bool,
     ) -> (Ticket, Result<ConsumerGroupHeartbeatResponse, GroupError>) {
         // The patterns are held until the group holds them, or they would lose their matches.
-        let _patterns = match self.prepare_heartbeat(group_id, &request).await {
+        let _patterns = match self.prepare_heartbeat(group_id, &request, try_park).await {
             Ok(patterns) => patterns,
             Err(error) => return (Ticket::DONE, Err(error)),
         };
@@ -108,6 +110,7 @@ impl GroupCoordinator {
         &self,
         group_id: &str,
         request: &ConsumerHeartbeat,
+        try_park: impl FnOnce() -> bool,
     ) -> Result<Vec<Arc<TopicPattern>>, GroupError> {
         request.validate(group_id, &self.services.config.current().groups)?;
         if request.is_leaving() {
@@ -115,9 +118,19 @@ impl GroupCoordinator {
         }
 
         let (_, mut patterns) = self.with_groups(|groups, env| groups.subscribed_patterns(env, group_id)).await;
-        if let Some(regex) = request.subscribed_topic_regex.as_ref().filter(|regex| !regex.is_empty()) {
-            let pattern = self.patterns.get_or_create(regex);
-            pattern.validate(&self.services.pools.topic_patterns).await?;
+        let regex = request.subscribed_topic_regex.as_ref().filter(|regex| !regex.is_empty());
+        let requested = regex.map(|regex| self.patterns.get_or_create(regex));
+
+        let topics_version = self.services.topics.version();
+        let needs_validation = requested.as_ref().is_some_and(|pattern| !pattern.is_validated());
+        let needs_matching = requested.iter().chain(&patterns).any(|pattern| !pattern.is_up_to_date(topics_version));
+        if (needs_validation || needs_matching) && !try_park() {
+            return Err(GroupError::PatternsBusy);
+        }
+
+        if let Some(pattern) = requested {
+            let validity = timeout(MAX_PATTERN_WAIT, pattern.validate(&self.services.pools.topic_patterns)).await;
+            validity.map_err(|_| GroupError::PatternsBusy)??;
             patterns.insert(0, pattern);
         }
         self.match_patterns(&patterns).await;

@@ -39,6 +39,8 @@ pub enum GroupError {
     UnsupportedAssignor(Str, String),
     #[error("SubscribedTopicRegex is not a valid regular expression: {0}")]
     InvalidRegex(#[from] PatternError),
+    #[error("The broker is busy with other regular expressions, so try again.")]
+    PatternsBusy,
     /// The protocol is disabled, or the request's version is too old for the member.
     #[error("{0}")]
     Unsupported(&'static str),

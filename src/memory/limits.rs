@@ -40,7 +40,7 @@ pub enum MemoryUse {
     Decompression,
     /// The one batch that takes tens of megabytes to decompress.
     LargeDecompression,
-    /// Fetches that wait for records.
+    /// Fetches that wait for records, and requests that wait for a pattern.
     ParkedRequests,
     /// Unsent responses, other than the large ones.
     Responses,

@@ -76,6 +76,15 @@ fn other_groups_are_served_while_a_costly_pattern_is_matched() {
 }
 
 #[test]
+fn a_long_pattern_is_resolved_in_the_first_heartbeat() {
+    let broker = EmbeddedBroker::start(&[]);
+    let mut client = broker.client();
+    let topic_id = create_topic(&mut client, "t");
+    let pattern = format!("t|{}", "a".repeat(20_000));
+    assert_eq!(assigned_topics(&client.call(1, &join("g", &pattern))), Some(vec![topic_id]));
+}
+
+#[test]
 fn a_pattern_that_kafka_refuses_is_refused_with_the_reason() {
     let broker = EmbeddedBroker::start(&[]);
     let refused = broker.client().call(1, &join("g", "a**"));

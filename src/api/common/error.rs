@@ -236,6 +236,7 @@ impl From<GroupError> for ApiError {
             GroupError::StaleEpoch => ErrorCode::STALE_MEMBER_EPOCH,
             GroupError::UnsupportedAssignor(..) => ErrorCode::UNSUPPORTED_ASSIGNOR,
             GroupError::InvalidRegex(..) => ErrorCode::INVALID_REGULAR_EXPRESSION,
+            GroupError::PatternsBusy => ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
             GroupError::Unsupported(..) => ErrorCode::UNSUPPORTED_VERSION,
             GroupError::NotEmpty => ErrorCode::NON_EMPTY_GROUP,
             GroupError::SubscribedToTopic => ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC,

@@ -4,7 +4,7 @@
 //! for other clients to read, it therefore holds nothing but its own bytes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -49,16 +49,24 @@ pub struct RequestMemory {
     budget: Arc<MemoryBudget>,
     /// Whether the current request has begun a wait that may take long.
     is_long_polling: AtomicBool,
+    /// The size of the current request's frame.
+    frame_bytes: AtomicUsize,
     charges: Mutex<RequestCharges>,
 }
 
 impl RequestMemory {
     pub fn new(budget: Arc<MemoryBudget>) -> Self {
-        Self { budget, is_long_polling: AtomicBool::new(false), charges: Mutex::default() }
+        Self {
+            budget,
+            is_long_polling: AtomicBool::new(false),
+            frame_bytes: AtomicUsize::new(0),
+            charges: Mutex::default(),
+        }
     }
 
-    /// Forgets that the previous request was a long poll.
-    pub(in crate::api) fn begin_request(&self) {
+    /// Notes the size of a new request, and forgets that the previous request was a long poll.
+    pub(in crate::api) fn begin_request(&self, frame_bytes: usize) {
+        self.frame_bytes.store(frame_bytes, Ordering::Relaxed);
         self.is_long_polling.store(false, Ordering::Relaxed);
     }
 
@@ -133,6 +141,20 @@ impl RequestMemory {
         }
         self.release_for_long_poll();
         true
+    }
+
+    /// Begins a long poll that keeps the request's frame and decoded form. Returns false if there is no room for it.
+    pub(in crate::api) fn try_park_whole_request(&self) -> bool {
+        let decoded_bytes: usize = {
+            let charges = self.charges.lock();
+            charges.decoded.iter().chain(&charges.large_decoded).map(MemoryCharge::amount).sum()
+        };
+        self.try_park(self.frame_bytes.load(Ordering::Relaxed) + decoded_bytes, MAX_PAUSE)
+    }
+
+    /// Releases the room that the request took among the parked ones.
+    pub(in crate::api) fn release_parked(&self) {
+        self.charges.lock().parked = None;
     }
 
     /// Returns whether the current request has begun a long poll.

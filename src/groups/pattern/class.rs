@@ -42,14 +42,17 @@ fn only_char(mut chars: impl ExactSizeIterator<Item = char>) -> Option<char> {
     if chars.len() == 1 { chars.next() } else { None }
 }
 
-/// Adds the other cases of each letter in the class.
-pub(super) fn add_other_cases(class: &mut ClassUnicode) {
+/// Adds the other cases of each letter in the class. Returns how many pairs of letters that visited.
+pub(super) fn add_other_cases(class: &mut ClassUnicode) -> usize {
+    let mut visited_pairs = 0;
     // The first round reaches each folded form, and the second all letters that have that form.
     for _ in 0..2 {
         let pairs = class.iter().flat_map(|range| CASE_PAIRS.range((range.start(), '\0')..=(range.end(), char::MAX)));
-        let others = ClassUnicode::new(pairs.map(|&(_, other)| ClassUnicodeRange::new(other, other)));
-        class.union(&others);
+        let others = Vec::from_iter(pairs.map(|&(_, other)| ClassUnicodeRange::new(other, other)));
+        visited_pairs += others.len();
+        class.union(&ClassUnicode::new(others));
     }
+    visited_pairs
 }
 
 /// Returns the characters from one code point to another. A pattern can name surrogates, which no name contains.

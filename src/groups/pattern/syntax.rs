@@ -19,14 +19,13 @@ const INVALID_ESCAPE: PatternError = PatternError::Syntax("invalid escape sequen
 const INVALID_FLAGS: PatternError = PatternError::Syntax("invalid or unsupported Perl syntax");
 const INVALID_GROUP_NAME: PatternError = PatternError::Syntax("invalid named capture");
 
-/// Returns a pattern that matches the same names. Fails if that would be longer than `max_bytes`.
+/// Returns a pattern that matches the same names. Fails if that would be longer than `max_bytes`, or if its
+/// classes take more than that many steps to work out.
 pub(super) fn translate(pattern: &str, max_bytes: usize) -> Result<String, PatternError> {
-    let mut translator = PatternTranslator { rest: pattern, ..PatternTranslator::default() };
+    let mut translator = PatternTranslator { rest: pattern, max_bytes, ..PatternTranslator::default() };
     while !translator.rest.is_empty() {
         translator.translate_next()?;
-        if translator.output.len() > max_bytes {
-            return Err(PatternError::TooLarge);
-        }
+        translator.check_size()?;
     }
     if !translator.outer_flags.is_empty() {
         return Err(PatternError::Syntax("missing closing )"));
@@ -53,6 +52,9 @@ struct PatternTranslator<'a> {
     /// The part of the pattern that has not been read.
     rest: &'a str,
     output: String,
+    max_bytes: usize,
+    /// How many ranges and pairs of letters have been visited. A class can take many steps and yield little output.
+    class_steps: usize,
     flags: PatternFlags,
     /// For each open group, these are the flags that hold again after it.
     outer_flags: Vec<PatternFlags>,
@@ -63,6 +65,10 @@ struct PatternTranslator<'a> {
 }
 
 impl<'a> PatternTranslator<'a> {
+    fn check_size(&self) -> Result<(), PatternError> {
+        if self.output.len().max(self.class_steps) > self.max_bytes { Err(PatternError::TooLarge) } else { Ok(()) }
+    }
+
     fn next_char(&mut self) -> Option<char> {
         let mut chars = self.rest.chars();
         let next = chars.next()?;
@@ -304,7 +310,10 @@ impl<'a> PatternTranslator<'a> {
         // There is no empty class, so a `]` in the first place is a literal.
         let mut class = self.read_class_item()?;
         while !self.skip("]") {
-            class.union(&self.read_class_item()?);
+            let item = self.read_class_item()?;
+            self.class_steps += class.ranges().len() + item.ranges().len();
+            self.check_size()?;
+            class.union(&item);
         }
         if is_negated {
             class.negate();
@@ -341,15 +350,15 @@ impl<'a> PatternTranslator<'a> {
         }
     }
 
-    fn apply_case(&self, mut class: ClassUnicode) -> ClassUnicode {
+    fn apply_case(&mut self, mut class: ClassUnicode) -> ClassUnicode {
         if self.flags.ignores_case {
-            class::add_other_cases(&mut class);
+            self.class_steps += class::add_other_cases(&mut class);
         }
         class
     }
 
     /// The other cases are added first, so that a negated class has none of them.
-    fn apply_case_and_negation(&self, class: ClassUnicode, is_negated: bool) -> ClassUnicode {
+    fn apply_case_and_negation(&mut self, class: ClassUnicode, is_negated: bool) -> ClassUnicode {
         let mut class = self.apply_case(class);
         if is_negated {
             class.negate();

@@ -59,6 +59,20 @@ fn patterns_beyond_the_limits_are_refused() {
     assert_eq!(compile(&"a".repeat(70_000)).err(), Some(PatternError::TooLarge));
 }
 
+#[test]
+fn a_class_that_takes_many_steps_is_refused_although_its_translation_is_short() {
+    let translate = |pattern: &str| syntax::translate(pattern, PatternLimits::SMALL.compiled_bytes).map(drop);
+    assert_eq!(translate(r"(?i)[\pL\pN._-]+"), Ok(()));
+
+    let many_ranges = format!("[{}]", r"\pL".repeat(100));
+    let many_case_pairs = format!("(?i){}", r"[\x00-\x{10FFFF}]".repeat(100));
+    // This class is refused before its end, where the `]` is missing.
+    let unclosed = format!("(?i)[{}", r"\pL".repeat(20_000));
+    for pattern in [many_ranges, many_case_pairs, unclosed] {
+        assert_eq!(translate(&pattern), Err(PatternError::TooLarge));
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_small_pattern_does_not_wait_for_the_pool_of_large_ones() {
     let pools = PatternPools { large: crate::blocking::BlockingPool::new(0), ..PatternPools::default() };

@@ -45,6 +45,16 @@ impl TopicPattern {
         Some(matches.names.iter().cloned().collect())
     }
 
+    /// Returns whether `validate` answers without a wait.
+    pub(in crate::groups) fn is_validated(&self) -> bool {
+        self.validity.get().is_some()
+    }
+
+    /// Returns whether the pattern has seen all names of this version of the topics.
+    pub(in crate::groups) fn is_up_to_date(&self, topics_version: u64) -> bool {
+        self.matches.read().topics_version >= Some(topics_version)
+    }
+
     /// Fails if the pattern is refused.
     pub(in crate::groups) async fn validate(&self, pools: &PatternPools) -> Result<(), PatternError> {
         if let Some(validity) = self.validity.get() {
@@ -113,12 +123,11 @@ impl TopicPatterns {
     /// Matches the pattern against the names that it has not seen. If this is cancelled, the next call continues.
     pub async fn match_new_names(&self, pattern: &TopicPattern, topics: &Topics, pools: &PatternPools) {
         let topics_version = topics.version();
-        let is_up_to_date = || pattern.matches.read().topics_version >= Some(topics_version);
-        if is_up_to_date() {
+        if pattern.is_up_to_date(topics_version) {
             return;
         }
         let mut next_number = pattern.next_number.lock().await;
-        if is_up_to_date() {
+        if pattern.is_up_to_date(topics_version) {
             return;
         }
 
