@@ -307,8 +307,8 @@ mod tests {
         assert_eq!(summary(&described, "log.retention.ms"), "null Default");
         assert!(summary(&described, "broker.id").starts_with("3 "));
         // Kafka 4.4 lists 350; the others are kbroker's own.
-        assert_eq!(described.len(), 353);
-        assert_eq!(described.iter().filter(|setting| !setting.read_only).count(), 65);
+        assert_eq!(described.len(), 368);
+        assert_eq!(described.iter().filter(|setting| !setting.read_only).count(), 68);
     }
 
     #[test]
