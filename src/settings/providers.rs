@@ -188,6 +188,10 @@ impl ConfigProviders {
         };
         value.map_err(|error| {
             let reason = if error.origin == *origin { error.problem } else { error.to_string() };
+            // What follows a variable's name is meant as a default, which may be a password.
+            if matches!(class, ProviderClass::EnvVar) && !reference.path.is_empty() {
+                return unresolved(&format!("${{{}:{}:…}}", reference.provider, reference.path), &reason);
+            }
             unresolved(&setting.text[reference.range.clone()], &reason)
         })
     }
@@ -279,6 +283,7 @@ mod tests {
             (reference("env:KBROKER_UNSET"), "${env:KBROKER_UNSET}, but that variable is not set."),
             (reference("env:"), "that variable is not set."),
             (reference("env:PATH:default"), "no path or default"),
+            (reference("env:PATH:-hunter2"), "the reference ${env:PATH:…}, but"),
             (reference("env:PATH") + "config.providers=file", "config.providers does not list that provider"),
             (reference("env:PATH") + "config.providers.env.class=a.Vault", "has only Kafka's"),
             (
