@@ -157,7 +157,12 @@ async fn append(
     let validate = |class| validate_batch(bytes, &rules, class);
     let result = match validate(WorkClass::Inline) {
         Err(error) if error.would_block() => {
-            run_within_budget(&cx.broker.pools.compute, cx.decompression_memory(), validate).await
+            let mut memory = cx.decompression_memory();
+            // A request that has the memory may be waiting for this transactional id, so the lock's holder cannot wait.
+            if verification.holds_lock() {
+                memory.may_wait = false;
+            }
+            run_within_budget(&cx.broker.pools.compute, memory, validate).await
         }
         result => result,
     };

@@ -57,6 +57,10 @@ impl<'a> TxnVerification<'a> {
         }
     }
 
+    pub fn holds_lock(&self) -> bool {
+        self.guard.is_ok()
+    }
+
     /// Returns the ticket of the transaction's last state change, for which the response must wait.
     pub fn ticket(&self) -> Ticket {
         self.guard.as_ref().map_or(Ticket::DONE, TransactionGuard::ticket)
