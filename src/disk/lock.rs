@@ -58,8 +58,9 @@ fn open_lock_file(dir: &Path, path: &Path) -> io::Result<File> {
     };
 
     // Root may run `verify` or `export` on another user's directory, whose broker has to open the file later.
-    if rustix::process::geteuid().is_root() {
-        let directory = dir.metadata()?;
+    let directory = dir.metadata()?;
+    let belongs_to_root = directory.uid() == 0;
+    if rustix::process::geteuid().is_root() && !belongs_to_root {
         // A filesystem that refuses this does not treat root as the owner either.
         let _ = fchown(&file, Some(directory.uid()), Some(directory.gid()));
     }
