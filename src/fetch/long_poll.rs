@@ -7,7 +7,7 @@ use super::session::{CachedPartition, ReadStart};
 use super::{FetchBudget, FetchError, FetchSession, RequestedPartition};
 use crate::blocking::BlockingPool;
 use crate::log::{IsolationLevel, Log, LogError, LogOffsetSnapshot, LogReadInfo, ReadLimit};
-use crate::memory::MemoryBudget;
+use crate::memory::{DecompressionMemory, MemoryBudget, MemoryUse};
 use crate::protocol::{LeaderEpoch, Offset, OffsetAndEpoch};
 use crate::security::{Access, Operation};
 use crate::topics::{Topic, TopicRef, Topics};
@@ -105,12 +105,12 @@ impl LongPoll<'_> {
                 at_least_one: !has_record,
             };
 
-            let mut result = self.read_partition(partition, limit, &mut last_topic).await;
+            let mut result = self.read_partition(partition, limit, &budget, &mut last_topic).await;
             // Only the response's first batch may exceed the limit without giving a record. Otherwise every partition
             // could add such a batch.
             if budget.used_bytes() > 0 && exceeds_limit_without_record(&result, limit) {
                 limit.at_least_one = false;
-                result = self.read_partition(partition, limit, &mut last_topic).await;
+                result = self.read_partition(partition, limit, &budget, &mut last_topic).await;
             }
             match &result {
                 Ok(Fetched::Records(read)) => {
@@ -142,6 +142,7 @@ impl LongPoll<'_> {
         &self,
         partition: &mut CachedPartition,
         limit: ReadLimit,
+        budget: &FetchBudget<'_>,
         last_topic: &mut Option<LastTopic>,
     ) -> Result<Fetched, FetchError> {
         partition.last_read = None;
@@ -155,9 +156,16 @@ impl LongPoll<'_> {
             return Ok(diverged);
         }
 
-        let read = self.read_pool.try_inline_then_run(|blocking| log.read(requested.offset, limit, blocking)).await?;
+        let read = log.read_on_pool(requested.offset, limit, self.read_pool, self.decompression_memory(budget)).await?;
         partition.last_read = Some(ReadStart { log: log.clone(), position: read.read_position });
         Ok(Fetched::Records(read))
+    }
+
+    /// Returns how a read is charged if it has to look into a compressed batch. A fetch waits for that memory only if
+    /// it holds nothing that others may be waiting for: room for records, or the place of the one large request.
+    fn decompression_memory(&self, budget: &FetchBudget<'_>) -> DecompressionMemory<'_> {
+        let may_be_large_request = self.memory.used(MemoryUse::LargeDecodedRequest) > 0;
+        DecompressionMemory { budget: self.memory, may_wait: budget.used_bytes() == 0 && !may_be_large_request }
     }
 
     /// Returns the topic if the client may read it, and leaves it in `last_topic` for the next partition.

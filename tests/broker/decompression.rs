@@ -144,3 +144,29 @@ fn the_limits_on_a_batch_and_on_a_record_refuse_what_exceeds_them() {
     broker.read_log_until("more than max.decompressed.message.bytes");
     assert_eq!(client.produce("t", 0, with_value(2_999_900)), Ok(0));
 }
+
+#[test]
+fn a_fetch_gets_past_a_large_batch_that_has_lost_its_last_record() {
+    let (_dir, broker) = start_broker(&["log.cleaner.backoff.ms=5"]);
+    let mut client = broker.client();
+
+    // The first size takes ordinary work to decompress, and the second makes a large batch.
+    for value_bytes in [3 << 20, 20 << 20] {
+        let topic = value_bytes.to_string();
+        client.create_topic(&topic, 1, &[("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1")]);
+        let large_value = "x".repeat(value_bytes);
+        let sent = timed_batch(&[("a", "old", 10), ("b", &large_value, 20), ("c", "kept", 30), ("d", "old", 40)]);
+        assert_eq!(client.produce(&topic, 0, compress_batch(&sent, Codec::Zstd)), Ok(0));
+        let newer = timed_batch(&[("a", "new", 50), ("d", "new", 60)]);
+        assert_eq!(client.produce(&topic, 0, compress_batch(&newer, Codec::Zstd)), Ok(4));
+        wait_until("offset 3 is compacted away", || client.list_offset(&topic, 40).offset == 4);
+
+        let mut fetch_one_batch = |offset| {
+            let mut response = client.call(12, &Client::fetch_request(&topic, 0..1, offset).with_max_bytes(1));
+            let records = zstd_records(response.responses[0].partitions[0].records.take().unwrap());
+            records.iter().map(|record| record.offset).collect::<Vec<_>>()
+        };
+        assert_eq!(fetch_one_batch(2), [1, 2]);
+        assert_eq!(fetch_one_batch(3), [4, 5]);
+    }
+}

@@ -14,7 +14,7 @@ use crate::log::segment::{
 use crate::log::state::LogState;
 use crate::log::{AbortedTxn, Log, LogError, LogOffsetSnapshot};
 use crate::protocol::{Offset, Records};
-use crate::record::BatchHeader;
+use crate::record::{BatchHeader, WorkClass};
 
 /// From this size on, `sendfile` is cheaper than a read and a write.
 const MIN_SENDFILE_BYTES: u64 = 64 << 10;
@@ -130,8 +130,9 @@ struct BatchSelection {
 }
 
 impl OffsetRead<'_> {
-    /// Reads like `run`, but moves on to the next record if the batches that were read have none to give.
-    pub fn run_to_next_record(mut self) -> Result<LogReadInfo, LogError> {
+    /// Reads like `run`, but moves on to the next record if the batches that were read have none to give. To tell
+    /// that, it may decompress a batch as work of this `class`.
+    pub fn run_to_next_record(mut self, class: WorkClass) -> Result<LogReadInfo, LogError> {
         loop {
             let info = self.run()?;
             if info.starts_with_record || info.records.is_empty() {
@@ -142,7 +143,7 @@ impl OffsetRead<'_> {
             }
 
             let readable_end = info.offset_snapshot.end(self.limit.isolation);
-            match find_next_record(self.log, self.offset..readable_end)? {
+            match find_next_record(self.log, self.offset..readable_end, class)? {
                 Some(offset) if offset >= info.next_offset => self.offset = offset,
                 Some(_) => return Ok(info),
                 // If no record follows, the empty batches take the consumer to the log's end.

@@ -24,17 +24,49 @@ pub use watch::{Watch, Watchers};
 
 use super::state::LogPhase;
 use super::{Log, LogError, LogOffsetSnapshot};
-use crate::blocking::Blocking;
+use crate::blocking::{Blocking, BlockingPool};
+use crate::memory::DecompressionMemory;
 use crate::protocol::Offset;
-use crate::record::{Batch, BatchHeader};
+use crate::record::{Batch, BatchHeader, WorkClass, run_within_budget};
 
 impl Log {
     /// Returns the batch that holds `offset`, or else the first batch after it, and as many of the following batches
     /// in the same segment as the limit allows. If these have no record at or after `offset` and a later batch has one,
-    /// the read begins with that batch instead.
+    /// the read begins with that batch instead. If that takes a look into a large batch, the thread waits for its turn.
     pub fn read(&self, offset: Offset, limit: ReadLimit, blocking: Blocking) -> Result<LogReadInfo, LogError> {
+        self.read_in_class(offset, limit, blocking, WorkClass::Large)
+    }
+
+    /// Does what `read` does, on the worker if it can and otherwise on `pool`. A read that has to look into a large
+    /// batch gives up its place in `pool` while it waits for its turn.
+    pub async fn read_on_pool(
+        &self,
+        offset: Offset,
+        limit: ReadLimit,
+        pool: &BlockingPool,
+        memory: DecompressionMemory<'_>,
+    ) -> Result<LogReadInfo, LogError> {
+        // Nearly all reads decompress nothing, so the first tries are not charged for it.
+        match pool.try_inline_then_run(|blocking| self.read_in_class(offset, limit, blocking, WorkClass::Inline)).await
+        {
+            Err(LogError::WouldBlock) => {}
+            result => return result,
+        }
+
+        // The future is boxed, so that it does not enlarge the future of every fetch.
+        let read = |class| self.read_in_class(offset, limit, Blocking::Allowed, class);
+        Box::pin(run_within_budget(pool, memory, read)).await
+    }
+
+    fn read_in_class(
+        &self,
+        offset: Offset,
+        limit: ReadLimit,
+        blocking: Blocking,
+        class: WorkClass,
+    ) -> Result<LogReadInfo, LogError> {
         let read = OffsetRead { log: self, offset, until: None, limit, blocking };
-        self.with_repair(blocking, || read.run_to_next_record())
+        self.with_repair(blocking, || read.run_to_next_record(class))
     }
 
     /// Reads like `read`, but only batches that have some of these offsets, and skips none. Also returns their headers.

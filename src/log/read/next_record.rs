@@ -21,15 +21,16 @@ pub fn surely_has_record_from(header: &BatchHeader, offset: Offset) -> bool {
 }
 
 /// Returns the offset from which a read begins with a batch that has a record within `offsets`, or `None` if there is
-/// no such record. This blocks on the disk.
-pub fn find_next_record(log: &Log, offsets: Range<Offset>) -> Result<Option<Offset>, LogError> {
+/// no such record. This blocks on the disk, and fails with `WouldBlock` if it has to look into a batch that outgrows
+/// `class`.
+pub fn find_next_record(log: &Log, offsets: Range<Offset>, class: WorkClass) -> Result<Option<Offset>, LogError> {
     let known_empty = log.state.lock().offsets_without_records.clone();
     let mut empty = if known_empty.contains(&offsets.start) { known_empty } else { offsets.start..offsets.start };
 
     let mut found = None;
     while found.is_none() && empty.end < offsets.end {
         let Some(slice) = slice_from(log, empty.end)? else { break };
-        found = search_slice(&slice, empty.end)?;
+        found = search_slice(&slice, empty.end, class)?;
         empty.end = found.unwrap_or(slice.next_offset);
     }
 
@@ -50,13 +51,13 @@ fn slice_from(log: &Log, offset: Offset) -> Result<Option<SegmentSlice>, LogErro
 
 /// Searches one segment for the first batch with a record at or after `offset`. Returns that batch's base offset, or
 /// `offset` if that is higher.
-fn search_slice(slice: &SegmentSlice, offset: Offset) -> Result<Option<Offset>, LogError> {
+fn search_slice(slice: &SegmentSlice, offset: Offset, class: WorkClass) -> Result<Option<Offset>, LogError> {
     let mut reader = SegmentReader::for_scan(&slice.file, slice.end);
     let may_have_record = |batch: &LocatedBatch| batch.header.record_count > 0 && batch.header.last_offset() >= offset;
 
     let mut found = reader.find_batch(slice.start, may_have_record)?;
     if let Some(batch) = found
-        && !has_record_from(&mut reader, &batch, offset)?
+        && !has_record_from(&mut reader, &batch, offset, class)?
     {
         found = reader.find_batch(batch.end(), may_have_record)?;
     }
@@ -68,17 +69,25 @@ fn search_slice(slice: &SegmentSlice, offset: Offset) -> Result<Option<Offset>, 
     Ok(found.map(|batch| batch.header.base_offset.max(offset)))
 }
 
-fn has_record_from(reader: &mut SegmentReader<'_>, batch: &LocatedBatch, offset: Offset) -> Result<bool, LogError> {
+fn has_record_from(
+    reader: &mut SegmentReader<'_>,
+    batch: &LocatedBatch,
+    offset: Offset,
+    class: WorkClass,
+) -> Result<bool, LogError> {
     if surely_has_record_from(&batch.header, offset) {
         return Ok(true);
     }
-    // A batch that is intact but cannot be decoded is left for the client to judge. So is a large one, because waiting
-    // for its turn would hold up other clients' reads.
-    Ok(scan_for_record_from(&reader.batch(batch.position)?, offset).unwrap_or(true))
+    match scan_for_record_from(&reader.batch(batch.position)?, offset, class) {
+        Ok(has_record) => Ok(has_record),
+        Err(BatchError::WouldBlock) => Err(LogError::WouldBlock),
+        // A batch that is intact but cannot be decoded is left for the client to judge.
+        Err(_) => Ok(true),
+    }
 }
 
-fn scan_for_record_from(batch: &Batch<'_>, offset: Offset) -> Result<bool, BatchError> {
-    let mut records = batch.records(WorkClass::Ordinary)?;
+fn scan_for_record_from(batch: &Batch<'_>, offset: Offset, class: WorkClass) -> Result<bool, BatchError> {
+    let mut records = batch.records(class)?;
     while let Some(record) = records.next_record()? {
         if record.head.offset(&batch.header) >= offset {
             return Ok(true);
