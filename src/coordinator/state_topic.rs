@@ -1,6 +1,7 @@
 //! A compacted topic in which a coordinator keeps its state. It is created on first use.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -8,12 +9,15 @@ use super::Services;
 use crate::blocking::{Blocking, WouldBlock};
 use crate::log::{Log, LogError, Ticket};
 use crate::protocol::{ProducerIdAndEpoch, TopicPartition};
+use crate::rate_limit::LogRateLimiter;
 use crate::record::{Batch, BatchBuilder, BatchError, BatchHeader, Compression, KeyValue, now_ms};
 use crate::settings::{InternalTopicSettings, TopicOverrides};
 use crate::topics::{NewTopic, Topic, TopicError};
 
 /// This is the least that `segment.bytes` can be.
 const MIN_SEGMENT_BYTES: u32 = 1 << 20;
+/// Clients retry without end, so each kind of failure is logged at most once in this time.
+const FAILURE_LOG_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateTopicError {
@@ -36,11 +40,20 @@ pub struct StateTopic {
     settings: InternalTopicSettings,
     services: Services,
     last_ticket: Mutex<Ticket>,
+    failed_creation_lines: LogRateLimiter,
+    failed_write_lines: LogRateLimiter,
 }
 
 impl StateTopic {
     pub fn new(name: &'static str, settings: InternalTopicSettings, services: Services) -> Self {
-        Self { name, settings, services, last_ticket: Mutex::default() }
+        Self {
+            name,
+            settings,
+            services,
+            last_ticket: Mutex::default(),
+            failed_creation_lines: LogRateLimiter::new(1, FAILURE_LOG_PERIOD),
+            failed_write_lines: LogRateLimiter::new(1, FAILURE_LOG_PERIOD),
+        }
     }
 
     /// Returns the topic as it is created.
@@ -65,7 +78,12 @@ impl StateTopic {
             return Some(topic);
         }
         let created = self.services.pools.metadata.run(|| self.get_or_create(Blocking::Allowed)).await;
-        created.inspect_err(|error| tracing::error!("cannot create {}: {error}", self.name)).ok()
+        if let Err(error) = &created
+            && self.failed_creation_lines.count_line(Instant::now()).may_log
+        {
+            tracing::error!("cannot create {}: {error}", self.name);
+        }
+        created.ok()
     }
 
     fn get_or_create(&self, blocking: Blocking) -> Result<Arc<Topic>, StateTopicError> {
@@ -108,6 +126,7 @@ impl StateTopic {
         let result = self.build_and_append(key, records, producer, blocking);
         if let Err(error) = &result
             && !error.would_block()
+            && self.failed_write_lines.count_line(Instant::now()).may_log
         {
             tracing::error!("cannot write to {}: {error}", self.name);
         }

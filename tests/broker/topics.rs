@@ -1,5 +1,7 @@
 //! Tests of topics under concurrent clients, of their limits, and of their retention.
 
+use kafka_protocol::messages::FindCoordinatorRequest;
+
 use crate::support::*;
 
 #[test]
@@ -29,6 +31,25 @@ fn of_many_clients_that_create_one_topic_exactly_one_succeeds_and_all_can_use_it
     assert_eq!(error_codes[1..], [TOPIC_ALREADY_EXISTS; 7]);
     offsets.sort_unstable();
     assert_eq!(offsets, Vec::from_iter(0..8));
+}
+
+#[test]
+fn an_offsets_topic_that_does_not_fit_is_not_logged_at_every_retry() {
+    const COORDINATOR_NOT_AVAILABLE: i16 = 15;
+    const RETRIES: usize = 100;
+
+    let dir = tempfile::tempdir().unwrap();
+    let broker = BrokerProcess::start(dir.path(), &["max.partitions=1", "offsets.topic.num.partitions=2"]);
+    let mut client = broker.client();
+    let request = FindCoordinatorRequest::default().with_key(text("g"));
+    for _ in 0..RETRIES {
+        assert_eq!(client.call(3, &request).error_code, COORDINATOR_NOT_AVAILABLE);
+    }
+    client.create_topic("last", 1, &[]);
+
+    // A slow machine may take long enough for a second line.
+    let lines = broker.read_log_until("created topic last").matches("cannot create __consumer_offsets").count();
+    assert!((1..RETRIES / 10).contains(&lines), "{lines}");
 }
 
 #[test]
