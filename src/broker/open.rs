@@ -1,6 +1,7 @@
 //! Opens the broker's parts from a data directory, each after those that it needs.
 
 use std::mem::take;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use tokio::sync::Notify;
@@ -10,7 +11,7 @@ use super::coordinators::Coordinators;
 use super::mirror::MirrorStatus;
 use super::progress::with_progress;
 use super::{Broker, DataDir, Loggers};
-use crate::blocking::Supervisor;
+use crate::blocking::{Supervisor, fail_after_panic};
 use crate::coordinator::Services;
 use crate::disk::is_disk_full;
 use crate::fetch::FetchSessions;
@@ -41,7 +42,16 @@ impl Broker {
         let log_manager =
             LogManager::start(disk.clone(), dir.path().into(), disk.max_open_files(), settings.log_manager.max_bytes)?;
 
-        let result = with_progress(&log_manager.stats, || Self::recover(settings, loggers, dir, log_manager.clone()));
+        // The commit thread runs from here on, and must not outlive a start that fails or panics.
+        let recover = || Self::recover(settings, loggers, dir, log_manager.clone());
+        let result = match catch_unwind(AssertUnwindSafe(|| with_progress(&log_manager.stats, recover))) {
+            Ok(result) => result,
+            Err(panic) => {
+                fail_after_panic(log_manager.disk());
+                log_manager.stop();
+                resume_unwind(panic);
+            }
+        };
         if result.is_err() {
             log_manager.stop();
         }
