@@ -1,6 +1,7 @@
 //! Tests of long polls, fetch sessions, and responses that are too large for one write.
 
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use kafka_protocol::records::RecordBatchDecoder;
 
 use crate::support::*;
 
@@ -79,6 +80,38 @@ fn under_a_tight_max_bytes_a_session_serves_its_partitions_in_turn() {
         fetched.extend(values(&client.call(12, &request.with_max_bytes(1))));
     }
     assert_eq!(fetched, ["0", "1", "2", "0"]);
+}
+
+/// Returns, for each partition of the response, how many records each of its batches has.
+fn record_counts(response: &FetchResponse) -> Vec<Vec<usize>> {
+    let mut counts = Vec::new();
+    for partition in &response.responses[0].partitions {
+        let batches = RecordBatchDecoder::decode_all(&mut partition.records.clone().unwrap()).unwrap();
+        counts.push(batches.iter().map(|batch| batch.records.len()).collect());
+    }
+    counts
+}
+
+#[test]
+fn only_the_first_batch_and_the_first_batch_with_a_record_may_exceed_max_bytes() {
+    let broker = EmbeddedBroker::start(&[("log.cleaner.backoff.ms", "5")]);
+    let mut client = broker.client();
+    let configs = [("cleanup.policy", "delete"), ("max.compaction.lag.ms", "1")];
+    client.create_topic("t", 4, &configs);
+    // Compaction removes the records without a key, which leaves partitions 0 and 1 with one empty batch each.
+    for (partition, value) in (0..).zip(["keyless", "keyless", "a=2", "a=3"]) {
+        client.try_append_to("t", partition, &[value]).unwrap();
+    }
+    client.set_config(ConfigResource::topic("t"), "cleanup.policy", "compact");
+
+    let mut fetch = |partitions, max_bytes| {
+        record_counts(&client.call(12, &Client::fetch_request("t", partitions, 0).with_max_bytes(max_bytes)))
+    };
+    wait_until("the batches are emptied", || fetch(0..4, i32::MAX) == [[0], [0], [1], [1]]);
+
+    assert_eq!(fetch(0..4, 1), [vec![0], vec![], vec![1], vec![]]);
+    assert_eq!(fetch(0..2, 1), [vec![0], vec![]]);
+    assert_eq!(fetch(2..4, 1), [vec![1], vec![]]);
 }
 
 #[test]

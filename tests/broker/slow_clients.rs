@@ -140,6 +140,33 @@ fn a_stalled_request_is_closed_only_once_another_waits_for_its_memory() {
 }
 
 #[test]
+fn a_produce_does_not_wait_for_memory_while_it_holds_its_transactional_id() {
+    const ANNOUNCED_BYTES: u32 = 100 << 20;
+    const SENT_BYTES: usize = 99 << 20;
+
+    let broker = start_with_topic(&[ENDLESS_STALL_TIMEOUT]);
+    let large_value = "x".repeat(20 << 20);
+
+    // This much of an unfinished request leaves no room to decompress a large batch.
+    let mut stalled = broker.client();
+    stalled.stream.write_all(&ANNOUNCED_BYTES.to_be_bytes()).unwrap();
+    stalled.stream.write_all(&vec![0; SENT_BYTES]).unwrap();
+    wait_until("the bytes have arrived", || budget_metric(&broker, "used", "large_requests") >= (98 << 20) as f64);
+
+    let mut waiting = broker.client();
+    waiting.send(12, &Client::produce_request("t", 0, compress_batch(&batch(&[&large_value], None), Codec::Zstd)));
+    wait_until("the plain produce waits", || budget_metric(&broker, "waiting_requests", "large_decompression") == 1.0);
+
+    let mut client = broker.client();
+    let mut producer = TransactionalProducer::init(&mut client, TxnVersion::V2, 60_000);
+    producer.codec = Some(Codec::Zstd);
+    assert_eq!(producer.produce(&mut client, 0, &large_value), Ok(0));
+
+    drop(stalled);
+    assert_eq!(waiting.receive_produce(), Ok(1));
+}
+
+#[test]
 fn clients_that_read_large_responses_steadily_all_get_them() {
     let broker = start_with_topic(&[SHORT_STALL_TIMEOUT, ("socket.send.buffer.bytes", "65536")]);
     let frame = Client::frame(4, &request_for_large_response(200));

@@ -80,9 +80,11 @@ pub fn with_payload(batch: &[u8], codec: Codec, payload: &[u8]) -> Bytes {
     const LENGTH_FIELD: Range<usize> = 8..12;
     const CRC_FIELD: Range<usize> = 17..21;
     const ATTRIBUTES_LOW_BYTE: usize = 22;
+    const CODEC_MASK: u8 = 0b111;
 
     let mut bytes = [&batch[..HEADER_BYTES], payload].concat();
-    bytes[ATTRIBUTES_LOW_BYTE] = codec as u8;
+    bytes[ATTRIBUTES_LOW_BYTE] &= !CODEC_MASK;
+    bytes[ATTRIBUTES_LOW_BYTE] |= codec as u8;
 
     let length = (bytes.len() - LENGTH_FIELD.end) as u32;
     bytes[LENGTH_FIELD].copy_from_slice(&length.to_be_bytes());

@@ -10,7 +10,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::records::RecordBatchDecoder;
 
 use super::client::{ProducerFields, encode_batch};
-use super::{Client, NONE, text};
+use super::{Client, Codec, NONE, compress_batch, text};
 
 const TRANSACTIONAL_ID: &str = "tx";
 const READ_COMMITTED: i8 = 1;
@@ -54,6 +54,8 @@ pub enum TxnResult {
 #[derive(Clone)]
 pub struct TransactionalProducer {
     pub version: TxnVersion,
+    /// The codec with which the producer compresses its batches, if any.
+    pub codec: Option<Codec>,
     pub producer_id: i64,
     epoch: i16,
     /// The next sequence number for each pair of epoch and partition.
@@ -70,6 +72,7 @@ impl TransactionalProducer {
         assert_eq!(response.error_code, NONE);
         Self {
             version,
+            codec: None,
             producer_id: response.producer_id.0,
             epoch: response.producer_epoch,
             next_sequences: HashMap::new(),
@@ -89,8 +92,12 @@ impl TransactionalProducer {
             base_sequence: *sequence,
             is_transactional: true,
         };
-        let request = Client::produce_request("t", partition, encode_batch(&[value], &producer))
-            .with_transactional_id(Some(text(TRANSACTIONAL_ID)));
+        let mut batch = encode_batch(&[value], &producer);
+        if let Some(codec) = self.codec {
+            batch = compress_batch(&batch, codec);
+        }
+        let request =
+            Client::produce_request("t", partition, batch).with_transactional_id(Some(text(TRANSACTIONAL_ID)));
         client.send(self.version.produce_version(), &request);
 
         let offset = client.receive_produce()?;
