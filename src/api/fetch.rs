@@ -35,7 +35,7 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchR
     };
     update_session(cx, &mut session, request);
     let session_id = match session_epoch {
-        INITIAL_EPOCH => sessions.open(&mut session, uses_topic_ids(cx)),
+        INITIAL_EPOCH => sessions.open(&cx.requester(), &mut session, uses_topic_ids(cx)),
         FINAL_EPOCH => None,
         _ => Some(session_id),
     };

@@ -7,8 +7,10 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::common::{Context, HandlerOutcome};
+use crate::blocking::PatternPools;
 use crate::groups::match_names;
 use crate::log::Ticket;
+use crate::memory::MemoryUse;
 use crate::protocol::messages::list_transactions::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::record::now_ms;
@@ -17,6 +19,10 @@ use crate::transactions::{self, TransactionMetadata};
 
 /// A request with a pattern waits at most this long for other searches to end.
 const MAX_SEARCH_WAIT: Duration = Duration::from_secs(3);
+/// A search ends after this time, which is how long Kafka's clients wait for a response by default.
+const MAX_SEARCH_TIME: Duration = Duration::from_secs(30);
+/// A search keeps a reference to each id, and whether the id matches.
+const SEARCH_BYTES_PER_ID: usize = size_of::<Str>() + size_of::<bool>();
 
 /// The request's filters on the state of a transaction. An empty set matches every transaction.
 struct TransactionFilter<'a> {
@@ -91,17 +97,31 @@ fn describable_ids(cx: &Context<'_>, access: Access<'_>) -> Vec<Str> {
 /// Returns the ids that the client may describe and that match the pattern. With a costly pattern, this takes long.
 async fn matching_ids(cx: &Context<'_>, access: Access<'_>, pattern: &str) -> Result<Vec<Str>, ErrorCode> {
     let pools = &cx.broker.pools;
-    let memory = &cx.peer.request_memory;
-    if !memory.try_park_whole_request() {
+    if !cx.peer.request_memory.try_park_whole_request() {
         return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
     }
-    let permit = timeout(MAX_SEARCH_WAIT, pools.transactional_id_searches.acquire()).await;
-    let _permit = permit.map_err(|_| ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?;
-    // The permits bound the number of searches, so a search leaves the room to requests that wait.
-    memory.release_parked();
+    let wait_for_turn = async {
+        let permit = pools.transactional_id_searches.acquire().await;
+        let list_bytes = cx.broker.transactions().id_count() * SEARCH_BYTES_PER_ID;
+        let charge = cx.broker.clients.memory.charge(MemoryUse::TransactionSearches, list_bytes).await;
+        (permit, charge)
+    };
+    let _turn = timeout(MAX_SEARCH_WAIT, wait_for_turn).await.map_err(|_| ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?;
 
-    let ids = describable_ids(cx, access);
-    let results = match_names(&pools.transactional_id_patterns, pattern, &ids).await;
+    search(&pools.transactional_id_patterns, pattern, describable_ids(cx, access), MAX_SEARCH_TIME).await
+}
+
+/// Returns those of `ids` that match the pattern, unless that takes longer than `max_time`.
+async fn search(
+    pools: &PatternPools,
+    pattern: &str,
+    mut ids: Vec<Str>,
+    max_time: Duration,
+) -> Result<Vec<Str>, ErrorCode> {
+    ids.shrink_to_fit();
+    // A client would repeat the search after COORDINATOR_LOAD_IN_PROGRESS, and would run out of time again.
+    let results =
+        timeout(max_time, match_names(pools, pattern, &ids)).await.map_err(|_| ErrorCode::REQUEST_TIMED_OUT)?;
     let results = results.map_err(|_| ErrorCode::INVALID_REGULAR_EXPRESSION)?;
     Ok(ids.into_iter().zip(results).filter(|(_, is_match)| *is_match).map(|(id, _)| id).collect())
 }
@@ -116,4 +136,17 @@ fn listed_transaction(transactional_id: &Str, transaction: &TransactionMetadata)
 
 fn is_known_state(name: &str) -> bool {
     transactions::TransactionState::NAMES.contains(&name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_search_that_outlasts_its_time_ends_with_an_error_and_no_partial_list() {
+        // Matching all of these ids would take many minutes.
+        let ids = vec![Str::from_static("a-transactional-id-of-an-ordinary-length"); 100_000];
+        let result = search(&PatternPools::default(), "(?:(?:.*.*){999}){10}", ids, Duration::from_millis(1)).await;
+        assert_eq!(result, Err(ErrorCode::REQUEST_TIMED_OUT));
+    }
 }

@@ -19,7 +19,8 @@ pub(super) async fn handle(
         }
     }
 
-    cx.broker.groups().match_patterns_of_group(&request.group_id).await;
+    let try_park = || cx.peer.request_memory.try_park_whole_request();
+    cx.broker.groups().match_patterns_of_group(&request.group_id, try_park).await;
     cx.respond_from_groups(|groups, env| match groups.delete_offsets(env, &request.group_id, &partitions) {
         Ok(results) => response(request, topic_errors.merge(results.into_iter().map(code_of))),
         Err(error) => error_response(request, error.into()),

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use dashmap::DashMap;
 use parking_lot::Mutex;
 
+use super::ConnectionCaps;
 use crate::memory::{MemoryBudget, MemoryLimits};
 use crate::metrics::Counter;
 use crate::protocol::{Str, owned};
@@ -83,6 +84,8 @@ struct BootstrapCount {
 pub struct Clients {
     /// The budget for all that the clients' requests and responses hold.
     pub memory: Arc<MemoryBudget>,
+    /// `Broker::connection_caps` fills this.
+    pub(super) connection_caps: OnceLock<ConnectionCaps>,
     connections: DashMap<u64, Arc<ConnectionInfo>>,
     pub accepted: Counter,
     pub refused: Counter,
@@ -98,6 +101,7 @@ impl Clients {
     pub fn new(memory_limits: MemoryLimits) -> Self {
         Self {
             memory: MemoryBudget::new(memory_limits),
+            connection_caps: OnceLock::new(),
             connections: DashMap::new(),
             accepted: Counter::default(),
             refused: Counter::default(),

@@ -1,6 +1,7 @@
 //! Owns the broker's parts, opens them in order and closes them again.
 
 mod clients;
+mod connection_caps;
 mod coordinators;
 mod data_dir;
 mod loggers;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 use clients::Clients;
 pub use clients::ConnectionInfo;
+pub use connection_caps::ConnectionCaps;
 use coordinators::Coordinators;
 pub use data_dir::DataDir;
 pub use loggers::{LoggerError, Loggers};

@@ -26,6 +26,7 @@ impl Broker {
     /// Changes the settings of the broker or the cluster. This blocks on the disk.
     pub fn configure(&self, scope: DynamicScope, edits: &Edits) -> Result<(), ConfigureError> {
         self.config.alter_broker(scope, edits, |settings| {
+            self.connection_caps().set_limits(&settings.network);
             self.topics.apply_broker_defaults(settings);
             self.groups().reconfigure_all();
         })

@@ -26,6 +26,10 @@ impl<K: Eq + Hash + Clone, V: Vacancy> KeyedMutex<K, V> {
         Self { entries: entries.collect() }
     }
 
+    pub fn key_count(&self) -> usize {
+        self.entries.len()
+    }
+
     /// Returns the keys that are in the map now and that `is_wanted` accepts.
     pub fn keys_where(&self, is_wanted: impl Fn(&K) -> bool) -> Vec<K> {
         self.entries.iter().filter(|entry| is_wanted(entry.key())).map(|entry| entry.key().clone()).collect()

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::sessions::SessionMemory;
+use super::sessions::SessionCharge;
 use crate::log::{Log, LogError, LogOffsetSnapshot, ReadPosition, Watch};
 use crate::protocol::{LeaderEpoch, Offset};
 use crate::topics::TopicRef;
@@ -65,8 +65,8 @@ pub struct FetchSession {
     pub(super) watch: Arc<Watch>,
     /// About how much memory the partitions take.
     pub(super) estimated_bytes: usize,
-    /// What the cache of sessions counts for this one. The session has it, since a request can outlive the cache's entry.
-    pub(super) cached_memory: Option<SessionMemory>,
+    /// What the cache counts for this session. The session has it, since a request can outlive the cache's entry.
+    pub(super) cached_memory: Option<SessionCharge>,
     /// The version of the ACLs at the last read.
     acl_version: u64,
 }
@@ -83,7 +83,7 @@ fn estimated_partition_bytes(topic: &TopicRef) -> usize {
 impl FetchSession {
     /// Returns about how much memory the session takes that the cache of sessions does not count.
     pub fn uncached_bytes(&self) -> usize {
-        let cached_bytes = self.cached_memory.as_ref().map_or(0, |memory| memory.bytes);
+        let cached_bytes = self.cached_memory.as_ref().map_or(0, |memory| memory.amount);
         self.estimated_bytes.saturating_sub(cached_bytes)
     }
 

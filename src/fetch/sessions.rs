@@ -1,4 +1,5 @@
-//! Keeps fetch sessions between requests, up to a number of sessions and an amount of memory.
+//! Keeps fetch sessions between requests, up to a number of sessions and an amount of memory. Each client gets a fair
+//! share of both.
 //!
 //! A client that gets no session names all its partitions in every request, so a refusal costs it only speed.
 
@@ -7,9 +8,11 @@ use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 use dashmap::mapref::entry::Entry;
+use parking_lot::Mutex;
 
 use super::FetchSession;
-use crate::metrics::{Cap, Caps};
+use crate::metrics::Caps;
+use crate::security::{Requester, SharedCap, Subject};
 
 /// A session that has not been used for this long may be dropped.
 const STALE_AFTER: Duration = Duration::from_secs(120);
@@ -34,89 +37,84 @@ struct FetchSessionEntry {
     /// Whether the session's requests name topics by id, rather than by name.
     uses_topic_ids: bool,
     last_used: Instant,
-    _slot: SessionSlot,
+    _slot: SessionCharge,
 }
 
-/// Counts one session against `max.incremental.fetch.session.cache.slots` until it is dropped.
-struct SessionSlot(Arc<Cap>);
+/// What one session holds of a cap. It is charged to the client that opened the session, until it is dropped.
+pub(super) struct SessionCharge {
+    pub amount: usize,
+    cap: Arc<Mutex<SharedCap>>,
+    owner: Requester,
+}
 
-impl SessionSlot {
-    fn take(cap: &Arc<Cap>) -> Self {
-        cap.add(1);
-        Self(cap.clone())
+impl SessionCharge {
+    /// Charges `amount` to `owner`, unless that would exceed the owner's share.
+    fn try_new(cap: &Arc<Mutex<SharedCap>>, owner: &Requester, amount: usize) -> Option<Self> {
+        let mut charge = Self { amount: 0, cap: cap.clone(), owner: owner.clone() };
+        charge.try_resize(amount).then_some(charge)
     }
-}
 
-impl Drop for SessionSlot {
-    fn drop(&mut self) {
-        self.0.release(1);
-    }
-}
-
-/// One session's part of the memory that all sessions take. Dropping it takes that part out of the total.
-pub(super) struct SessionMemory {
-    pub bytes: usize,
-    cap: Arc<Cap>,
-}
-
-impl SessionMemory {
-    /// Changes this session's part to `bytes`, and returns whether that fits. An unchanged size always fits.
-    fn resize(&mut self, bytes: usize) -> bool {
-        if bytes == self.bytes {
+    /// Changes the charge to `amount`, unless it would grow beyond its owner's share. Returns whether it could.
+    fn try_resize(&mut self, amount: usize) -> bool {
+        if amount == self.amount {
             return true;
         }
-        self.cap.add(bytes);
-        self.cap.release(self.bytes);
-        self.bytes = bytes;
-        self.cap.has_room_for(0)
+
+        let owner = Some(&self.owner);
+        let mut cap = self.cap.lock();
+        if amount < self.amount {
+            cap.release(owner, self.amount - amount);
+        } else if cap.has_room_for(owner, amount - self.amount) {
+            cap.add(owner, amount - self.amount);
+        } else {
+            return false;
+        }
+        self.amount = amount;
+        true
     }
 }
 
-impl Drop for SessionMemory {
+impl Drop for SessionCharge {
     fn drop(&mut self) {
-        self.resize(0);
+        self.try_resize(0);
     }
 }
 
 /// The fetch sessions of all clients, by session id.
 pub struct FetchSessions {
     entries: DashMap<i32, FetchSessionEntry>,
-    slot_cap: Arc<Cap>,
-    memory_cap: Arc<Cap>,
+    is_enabled: bool,
+    slots: Arc<Mutex<SharedCap>>,
+    memory: Arc<Mutex<SharedCap>>,
 }
 
 impl FetchSessions {
     pub fn new(caps: &Caps, max_sessions: usize, max_bytes: usize) -> Self {
+        let register = |setting, limit| Arc::new(Mutex::new(SharedCap::new(caps.register(setting, limit))));
         Self {
             entries: DashMap::new(),
-            slot_cap: caps.register("max.incremental.fetch.session.cache.slots", max_sessions),
-            memory_cap: caps.register("max.incremental.fetch.session.cache.bytes", max_bytes),
+            is_enabled: max_sessions > 0,
+            slots: register("max.incremental.fetch.session.cache.slots", max_sessions),
+            memory: register("max.incremental.fetch.session.cache.bytes", max_bytes),
         }
     }
 
-    /// Returns an id for a new session, or `None` if there is no room. The caller keeps the session until `put_back`.
-    pub fn open(&self, session: &mut FetchSession, uses_topic_ids: bool) -> Option<i32> {
-        let are_sessions_off = self.slot_cap.limit() == 0;
-        if are_sessions_off {
+    /// Returns an id for a new session, or `None` if `owner` has no room for it. The caller keeps the session until
+    /// `put_back`.
+    pub fn open(&self, owner: &Requester, session: &mut FetchSession, uses_topic_ids: bool) -> Option<i32> {
+        if !self.is_enabled {
             return None;
         }
-        if self.cap_without_room(session).is_some() {
-            self.drop_stale();
-        }
-        if let Some(cap) = self.cap_without_room(session) {
-            cap.count_refusal("a fetch session to a consumer, which goes on without one");
-            return None;
-        }
+        let slot = self.charge_new_session(&self.slots, owner, 1)?;
+        let memory = self.charge_new_session(&self.memory, owner, session.estimated_bytes)?;
 
-        let mut memory = SessionMemory { bytes: 0, cap: self.memory_cap.clone() };
-        memory.resize(session.estimated_bytes);
         session.cached_memory = Some(memory);
         let entry = FetchSessionEntry {
             session: None,
             next_epoch: FIRST_INCREMENTAL_EPOCH,
             uses_topic_ids,
             last_used: Instant::now(),
-            _slot: SessionSlot::take(&self.slot_cap),
+            _slot: slot,
         };
         loop {
             let id = fastrand::i32(1..);
@@ -143,16 +141,16 @@ impl FetchSessions {
         Ok(session)
     }
 
-    /// Keeps a session for its next request. A session that no longer fits in memory is dropped instead, which its
-    /// client learns from that request.
+    /// Keeps a session for its next request. A session that has outgrown its owner's share of the memory is dropped
+    /// instead, which its client learns from that request.
     pub fn put_back(&self, id: i32, mut session: FetchSession) {
         self.entries.remove_if_mut(&id, |_, entry| {
             let fits_in_memory =
-                session.cached_memory.as_mut().is_some_and(|memory| memory.resize(session.estimated_bytes));
+                session.cached_memory.as_mut().is_some_and(|memory| memory.try_resize(session.estimated_bytes));
             entry.session = Some(session);
             entry.last_used = Instant::now();
             if !fits_in_memory {
-                self.memory_cap.count_eviction("a fetch session that has grown");
+                self.memory.lock().cap.count_eviction("a fetch session that has grown");
             }
             !fits_in_memory
         });
@@ -168,15 +166,26 @@ impl FetchSessions {
         self.entries.retain(|_, entry| entry.last_used.elapsed() < STALE_AFTER);
     }
 
-    /// Returns the cap that keeps a new session out, if there is one.
-    fn cap_without_room(&self, session: &FetchSession) -> Option<&Cap> {
-        let bytes = session.estimated_bytes;
-        if !self.slot_cap.has_room_for(1) {
-            Some(&self.slot_cap)
-        } else if !self.memory_cap.has_fair_room_for(bytes, bytes) {
-            Some(&self.memory_cap)
-        } else {
-            None
+    /// Charges `amount` of `cap` for a new session. If there is no room, stale sessions are dropped to make some.
+    fn charge_new_session(
+        &self,
+        cap: &Arc<Mutex<SharedCap>>,
+        owner: &Requester,
+        amount: usize,
+    ) -> Option<SessionCharge> {
+        if let Some(charge) = SessionCharge::try_new(cap, owner, amount) {
+            return Some(charge);
         }
+
+        self.drop_stale();
+        let charge = SessionCharge::try_new(cap, owner, amount);
+        if charge.is_none() {
+            let Subject { principal, host } = &owner.subject;
+            let user = principal.name();
+            cap.lock()
+                .cap
+                .count_refusal(format_args!("a fetch session to {user:?} from {host}, which goes on without one"));
+        }
+        charge
     }
 }

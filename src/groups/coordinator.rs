@@ -137,10 +137,15 @@ impl GroupCoordinator {
         Ok(patterns)
     }
 
-    /// Matches the patterns to which the group subscribes against the topics that they have not seen.
-    pub async fn match_patterns_of_group(&self, group_id: &str) {
+    /// Matches the patterns to which the group subscribes against the topics that they have not seen. If
+    /// `try_park` finds no room for the request to wait, the group goes on with the matches that it has.
+    pub async fn match_patterns_of_group(&self, group_id: &str, try_park: impl FnOnce() -> bool) {
         let (_, patterns) = self.with_groups(|groups, env| groups.subscribed_patterns(env, group_id)).await;
-        self.match_patterns(&patterns).await;
+        let topics_version = self.services.topics.version();
+        let needs_matching = patterns.iter().any(|pattern| !pattern.is_up_to_date(topics_version));
+        if needs_matching && try_park() {
+            self.match_patterns(&patterns).await;
+        }
     }
 
     async fn match_patterns(&self, patterns: &[Arc<TopicPattern>]) {

@@ -54,12 +54,12 @@ pub use removal::DeletedSharePartitions;
 use share::ShareGroup;
 pub use share::{ShareHeartbeat, check_share_group_id};
 use topic_index::GroupsByTopic;
-pub use usage::Requester;
 use usage::{GroupCharge, GroupUsage};
 
 use crate::metrics::Caps;
 use crate::protocol::{ProducerId, Str, owned};
 use crate::record::KeyValue;
+use crate::security::Requester;
 use crate::settings::GroupSettings;
 use crate::topics::TopicRef;
 

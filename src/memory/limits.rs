@@ -4,6 +4,7 @@ const RECEIVED_PRODUCE_BYTES: usize = 4 << 20;
 const RECEIVED_OTHER_BYTES: usize = 2 << 20;
 const DECODED_BYTES: usize = 6 << 20;
 const PARKED_BYTES: usize = 8 << 20;
+const TRANSACTION_SEARCH_BYTES: usize = 16 << 20;
 const LARGE_RESPONSE_BYTES: usize = 16 << 20;
 /// Above this, fetches return little at a time, and a connection handles no request until its client has caught up.
 const RESPONSE_SOFT_LIMIT_BYTES: usize = 12 << 20;
@@ -42,6 +43,8 @@ pub enum MemoryUse {
     LargeDecompression,
     /// Fetches that wait for records, and requests that wait for a pattern.
     ParkedRequests,
+    /// The lists of transactional ids that are being matched against patterns.
+    TransactionSearches,
     /// Unsent responses, other than the large ones.
     Responses,
     /// Unsent responses that are large without their records.
@@ -51,7 +54,7 @@ pub enum MemoryUse {
 }
 
 impl MemoryUse {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::QueuedRequests,
         Self::ReceivedProduceRequests,
         Self::ReceivedOtherRequests,
@@ -62,6 +65,7 @@ impl MemoryUse {
         Self::Decompression,
         Self::LargeDecompression,
         Self::ParkedRequests,
+        Self::TransactionSearches,
         Self::Responses,
         Self::LargeResponses,
         Self::ResponseFiles,
@@ -84,6 +88,7 @@ impl MemoryUse {
             Self::Decompression => "decompression",
             Self::LargeDecompression => "large_decompression",
             Self::ParkedRequests => "parked_requests",
+            Self::TransactionSearches => "transaction_searches",
             Self::Responses => "responses",
             Self::LargeResponses => "large_responses",
             Self::ResponseFiles => "response_files",
@@ -133,6 +138,7 @@ impl MemoryLimits {
                 (own == 0 && fits_in_total()) || has_nothing_to_wait_for()
             }
             MemoryUse::ParkedRequests => fits_or_is_nearly_alone(PARKED_BYTES),
+            MemoryUse::TransactionSearches => fits_or_is_nearly_alone(TRANSACTION_SEARCH_BYTES),
             MemoryUse::Responses => fits(RESPONSE_HARD_LIMIT_BYTES),
             MemoryUse::LargeResponses => fits_or_is_nearly_alone(LARGE_RESPONSE_BYTES),
             MemoryUse::ResponseFiles => fits(self.max_open_files / 4 * 3),

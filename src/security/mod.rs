@@ -11,6 +11,7 @@ mod operation;
 mod quota_limits;
 mod quotas;
 mod scram;
+mod shared_cap;
 mod token_bucket;
 mod users;
 
@@ -27,6 +28,7 @@ pub use operation::{Operation, Resource};
 pub use quota_limits::{QuotaCache, QuotaType};
 pub use quotas::{CLIENT_ID, IP, QuotaUpdate, Quotas, USER};
 pub use scram::ScramClient;
+pub use shared_cap::{Requester, SharedCap};
 pub use token_bucket::{QuotaLimit, TokenBucket};
 pub use users::Users;
 

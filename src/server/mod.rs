@@ -56,7 +56,7 @@ impl Server {
     ) -> io::Result<Arc<Self>> {
         let network = &broker.config.current().network;
         let server = Arc::new(Self {
-            connection_limits: Arc::new(ConnectionLimits::new(network)),
+            connection_limits: Arc::new(ConnectionLimits::new(broker.connection_caps().clone(), network)),
             connection_rate: Arc::default(),
             connection_log: ConnectionLog::default(),
             stopping: CancellationToken::new(),

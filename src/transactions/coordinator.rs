@@ -109,6 +109,10 @@ impl TransactionCoordinator {
         self.services.config.at_start().mirror.is_some()
     }
 
+    pub fn id_count(&self) -> usize {
+        self.entries.key_count()
+    }
+
     pub fn ids(&self) -> Vec<Str> {
         self.entries.keys_where(|_| true)
     }

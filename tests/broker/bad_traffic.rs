@@ -14,6 +14,7 @@ use crate::support::*;
 
 /// The length of the size that precedes every frame.
 const SIZE_BYTES: usize = 4;
+const INVALID_RECORD: i16 = 87;
 const SHORT_STALL_TIMEOUT: &str = "connections.max.stall.ms=200";
 
 /// Runs `traffic` against a broker with the topic `t`. The broker must then still serve, and must have stayed small.
@@ -120,6 +121,23 @@ fn all_kinds_of_bad_traffic_at_once_stay_under_192_mib() {
         busy_client.expect_response_started();
     }
     assert!(broker.client().try_append("t", &[&"x".repeat(1_000_000)]).is_ok());
+    broker.assert_peak_memory_below_mib(192);
+}
+
+#[test]
+fn a_request_of_the_largest_size_that_fills_the_largest_window_stays_under_192_mib() {
+    let dir = tempfile::tempdir().unwrap();
+    let broker = BrokerProcess::start(dir.path(), &["log.durability=page-cache"]);
+    let mut client = broker.client();
+    client.create_topic("t", 2, &[]);
+
+    let [.., zstd_bomb] = decompression_bombs();
+    let mut request = Client::produce_request("t", 0, zstd_bomb);
+    let mut filler = Client::produce_request("t", 1, vec![0; 99 << 20].into());
+    request.topic_data.append(&mut filler.topic_data);
+    let response = client.call(12, &request);
+    // The broker finds the stray bytes behind the batch's one record once it has filled the window with that record.
+    assert_eq!(response.responses[0].partition_responses[0].error_code, INVALID_RECORD);
     broker.assert_peak_memory_below_mib(192);
 }
 

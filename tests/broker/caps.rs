@@ -13,10 +13,15 @@ const IDLE_IDS: &str = "transaction.idle.max.bytes";
 const OPEN_TRANSACTIONS: &str = "transaction.open.max.bytes";
 const SHARE_SESSIONS: &str = "group.share.max.share.sessions";
 const SESSION_PARTITIONS: &str = "group.share.max.session.partitions";
+const FETCH_SESSIONS: &str = "max.incremental.fetch.session.cache.slots";
+const FETCH_SESSION_BYTES: &str = "max.incremental.fetch.session.cache.bytes";
+const CONNECTIONS: &str = "max.connections";
+const CONNECTIONS_PER_IP: &str = "max.connections.per.ip";
 const SHARE_STATE: &str = "group.share.max.state.entries";
 /// This is room for about 150 transactional ids.
 const SMALL_BYTES: &str = "65536";
 const INVALID_PRODUCER_ID_MAPPING: i16 = 49;
+const FETCH_SESSION_ID_NOT_FOUND: i16 = 70;
 const TIMEOUT_MS: i32 = 600_000;
 
 /// Returns the value of `kbroker_cap_<family>` for a setting.
@@ -197,9 +202,7 @@ fn a_share_fetch_for_no_bytes_acquires_nothing_and_does_not_wait() {
 
 #[test]
 fn a_consumer_that_finds_no_room_for_a_fetch_session_fetches_without_one() {
-    for (setting, limit) in
-        [("max.incremental.fetch.session.cache.slots", "1"), ("max.incremental.fetch.session.cache.bytes", "5000")]
-    {
+    for (setting, limit) in [(FETCH_SESSIONS, "1"), (FETCH_SESSION_BYTES, "5000")] {
         let broker = start_with_topic(setting, limit, 100);
         let open_session = |partitions| Client::fetch_request("t", 0..partitions, 0).with_session_epoch(0);
         assert_ne!(broker.client().call(12, &open_session(1)).session_id, 0);
@@ -209,6 +212,114 @@ fn a_consumer_that_finds_no_room_for_a_fetch_session_fetches_without_one() {
         assert_eq!(response.responses[0].partitions.len(), 100);
         assert_eq!(cap_metric(&broker, "refusals_total", setting), 1);
     }
+}
+
+/// Connects from a loopback address other than the usual one. Only Linux has such an address by default.
+#[cfg(target_os = "linux")]
+fn client_from_other_address(broker: &EmbeddedBroker) -> Client {
+    use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+
+    use socket2::{Domain, Socket, Type};
+
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::from((Ipv4Addr::new(127, 0, 0, 2), 0)).into()).unwrap();
+    socket.connect(&broker.address().into()).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+    Client { stream: TcpStream::from(socket) }
+}
+
+/// Opens fetch sessions of one partition until one is refused, and returns how many were opened.
+#[cfg(target_os = "linux")]
+fn open_fetch_sessions_until_refused(client: &mut Client) -> usize {
+    let request = Client::fetch_request("t", 0..1, 0).with_session_epoch(0);
+    (0..1000).take_while(|_| client.call(12, &request).session_id != 0).count()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_client_with_many_fetch_sessions_leaves_room_for_other_consumers() {
+    for (setting, limit) in [(FETCH_SESSIONS, 100), (FETCH_SESSION_BYTES, 50_000)] {
+        let broker = start_with_topic(setting, &limit.to_string(), 1);
+        open_fetch_sessions_until_refused(&mut broker.client());
+        let percent_used = 100 * cap_metric(&broker, "used", setting) / limit;
+        assert!((89..=90).contains(&percent_used), "{percent_used}% of {setting}");
+        assert!(open_fetch_sessions_until_refused(&mut broker.client()) > 0);
+
+        // New connections from the same address do not get the rest.
+        while open_fetch_sessions_until_refused(&mut broker.client()) > 0 {}
+        assert!(open_fetch_sessions_until_refused(&mut client_from_other_address(&broker)) > 0);
+    }
+}
+
+#[test]
+fn a_fetch_session_that_outgrows_its_share_is_dropped() {
+    let broker = start_with_topic(FETCH_SESSION_BYTES, "50000", 1);
+    let mut client = broker.client();
+    let session_id = client.call(12, &Client::fetch_request("t", 0..1, 0).with_session_epoch(0)).session_id;
+    let partitions_that_fit = 50_000 / cap_metric(&broker, "used", FETCH_SESSION_BYTES) as i32;
+
+    let grow = Client::fetch_request("t", 0..partitions_that_fit, 0).with_session_id(session_id);
+    assert_eq!(client.call(12, &grow.clone().with_session_epoch(1)).error_code, NONE);
+    assert_eq!(client.call(12, &grow.with_session_epoch(2)).error_code, FETCH_SESSION_ID_NOT_FOUND);
+    assert_eq!(cap_metric(&broker, "evictions_total", FETCH_SESSION_BYTES), 1);
+    assert_eq!(cap_metric(&broker, "used", FETCH_SESSION_BYTES), 0);
+    assert_eq!(cap_metric(&broker, "used", FETCH_SESSIONS), 0);
+}
+
+/// Opens connections until one is refused, and returns those that were accepted.
+fn connect_until_refused(connect: impl Fn() -> Client) -> Vec<Client> {
+    let try_connect = |_| {
+        let mut client = connect();
+        client.is_accepted().then_some(client)
+    };
+    (0..200).map_while(try_connect).collect()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_address_with_many_connections_leaves_room_for_other_addresses() {
+    let broker = EmbeddedBroker::start(&[HTTP_LISTENER, (CONNECTIONS, "100")]);
+    let greedy = connect_until_refused(|| broker.client());
+    assert_eq!(greedy.len(), 95);
+    let others = connect_until_refused(|| client_from_other_address(&broker));
+    assert_eq!(others.len(), 5);
+
+    assert_eq!(cap_metric(&broker, "limit", CONNECTIONS), 100);
+    assert_eq!(cap_metric(&broker, "used", CONNECTIONS), 100);
+    assert_eq!(cap_metric(&broker, "refusals_total", CONNECTIONS), 2);
+    assert_eq!(cap_metric(&broker, "used", CONNECTIONS_PER_IP), 95);
+    drop(greedy);
+    wait_until("only the other address is connected", || cap_metric(&broker, "used", CONNECTIONS_PER_IP) == 5);
+    assert_eq!(cap_metric(&broker, "used", CONNECTIONS), 5);
+}
+
+#[test]
+fn an_address_with_a_limit_of_its_own_may_take_every_connection() {
+    for own_limit in [(CONNECTIONS_PER_IP, "40"), ("max.connections.per.ip.overrides", "127.0.0.1:40")] {
+        let broker = EmbeddedBroker::start(&[(CONNECTIONS, "40"), own_limit]);
+        assert_eq!(connect_until_refused(|| broker.client()).len(), 40);
+    }
+}
+
+#[test]
+fn a_connection_that_is_refused_for_the_sake_of_other_addresses_is_logged_with_the_cure() {
+    let dir = tempfile::tempdir().unwrap();
+    let broker = BrokerProcess::start(dir.path(), &["max.connections=20"]);
+    assert_eq!(connect_until_refused(|| broker.client()).len(), 19);
+    broker.read_log_until("kept for other addresses; raise max.connections, or set max.connections.per.ip");
+}
+
+#[test]
+fn the_caps_on_connections_follow_their_settings() {
+    let broker = EmbeddedBroker::start(&[HTTP_LISTENER]);
+    let mut admin = broker.client();
+    admin.set_config(ConfigResource::BROKER, CONNECTIONS, "50");
+    admin.set_config(ConfigResource::BROKER, CONNECTIONS_PER_IP, "1");
+    assert_eq!(cap_metric(&broker, "limit", CONNECTIONS), 50);
+    assert_eq!(cap_metric(&broker, "limit", CONNECTIONS_PER_IP), 1);
+
+    broker.client().expect_closed();
+    assert_eq!(cap_metric(&broker, "refusals_total", CONNECTIONS_PER_IP), 1);
 }
 
 #[test]

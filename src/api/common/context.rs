@@ -4,10 +4,10 @@ use std::sync::atomic::AtomicI32;
 
 use super::{ApiError, Peer};
 use crate::broker::Broker;
-use crate::groups::{Env, Groups, Requester};
+use crate::groups::{Env, Groups};
 use crate::log::Ticket;
 use crate::protocol::{RequestHeader, Str, Uuid};
-use crate::security::{Principal, Subject};
+use crate::security::{Principal, Requester, Subject};
 use crate::topics::TopicRef;
 
 /// The surroundings of one request. The other files of this folder add methods for their own subjects.

@@ -29,6 +29,8 @@ const DECODED_BYTES_OF_LARGE_RESPONSE: usize = 256 << 10;
 const LARGE_RESPONSE_BYTES: usize = 64 << 10;
 /// A response or a parked request of this size never waits for room.
 const SMALL_BYTES: usize = 4 << 10;
+/// A larger frame is never parked, because a parked request no longer keeps the next large frame from being read.
+const MAX_PARKED_FRAME_BYTES: usize = 8 << 20;
 /// A fetch that had no room to wait is answered at once, and its connection then pauses for up to this long.
 const MAX_PAUSE: Duration = Duration::from_millis(100);
 
@@ -145,16 +147,16 @@ impl RequestMemory {
 
     /// Begins a long poll that keeps the request's frame and decoded form. Returns false if there is no room for it.
     pub(in crate::api) fn try_park_whole_request(&self) -> bool {
+        let frame_bytes = self.frame_bytes.load(Ordering::Relaxed);
+        if frame_bytes > MAX_PARKED_FRAME_BYTES {
+            return false;
+        }
+
         let decoded_bytes: usize = {
             let charges = self.charges.lock();
             charges.decoded.iter().chain(&charges.large_decoded).map(MemoryCharge::amount).sum()
         };
-        self.try_park(self.frame_bytes.load(Ordering::Relaxed) + decoded_bytes, MAX_PAUSE)
-    }
-
-    /// Releases the room that the request took among the parked ones.
-    pub(in crate::api) fn release_parked(&self) {
-        self.charges.lock().parked = None;
+        self.try_park(frame_bytes + decoded_bytes, MAX_PAUSE)
     }
 
     /// Returns whether the current request has begun a long poll.

@@ -62,6 +62,8 @@ struct PatternTranslator<'a> {
     /// Whether the output ends in an expression that can be repeated.
     has_operand: bool,
     follows_repetition: bool,
+    /// Whether `rest` is known to have no `:]`. Searching it again at each `[:` would take quadratic time.
+    lacks_posix_class_end: bool,
 }
 
 impl<'a> PatternTranslator<'a> {
@@ -323,9 +325,7 @@ impl<'a> PatternTranslator<'a> {
 
     /// Reads a named class, a range or a single character between brackets.
     fn read_class_item(&mut self) -> Result<ClassUnicode, PatternError> {
-        if self.rest.starts_with("[:")
-            && let Some(opened) = self.read_until(":]")
-        {
+        if let Some(opened) = self.read_posix_class() {
             let name = opened.strip_prefix("[:").ok_or(INVALID_CLASS)?;
             let class = class::posix(name.strip_prefix('^').unwrap_or(name)).ok_or(INVALID_CLASS)?;
             return Ok(self.apply_case_and_negation(class, name.starts_with('^')));
@@ -341,6 +341,16 @@ impl<'a> PatternTranslator<'a> {
             return Err(INVALID_CLASS);
         }
         Ok(self.apply_case(class::of_range(first, last)))
+    }
+
+    /// Reads a class such as `[:alpha:]`, if one comes next, and returns it without its `:]`.
+    fn read_posix_class(&mut self) -> Option<&'a str> {
+        if self.lacks_posix_class_end || !self.rest.starts_with("[:") {
+            return None;
+        }
+        let opened = self.read_until(":]");
+        self.lacks_posix_class_end = opened.is_none();
+        opened
     }
 
     fn read_class_char(&mut self) -> Result<u32, PatternError> {

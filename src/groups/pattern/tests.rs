@@ -73,6 +73,13 @@ fn a_class_that_takes_many_steps_is_refused_although_its_translation_is_short() 
     }
 }
 
+#[test]
+fn posix_classes_that_never_end_are_literals_and_are_read_in_one_pass() {
+    // With a search for the end at each `[:`, this would read 40 GB.
+    let pattern = format!("[{}a]", "[:".repeat(200_000));
+    assert_eq!(syntax::translate(&pattern, usize::MAX), syntax::translate(r"[:\[a]", usize::MAX));
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_small_pattern_does_not_wait_for_the_pool_of_large_ones() {
     let pools = PatternPools { large: crate::blocking::BlockingPool::new(0), ..PatternPools::default() };
