@@ -11,7 +11,7 @@ use crate::log::LogError;
 use crate::metadata::{MetadataRecord, MirrorSource};
 use crate::metrics::Counter;
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, TopicIdPartition};
-use crate::topics::{Topic, TopicError};
+use crate::topics::{Topic, TopicError, Truncation};
 
 /// A takeover raises each leader epoch by this much. The source may have reached epochs that the mirror never saw, and
 /// a client that did see them refuses a leader with a lower one.
@@ -110,9 +110,10 @@ impl Broker {
     /// appending to the partition.
     pub async fn truncate_to(&self, topic: &Topic, index: i32, end: Offset) -> Result<(), TopicError> {
         self.log_manager.wait_durable(topic.partition(index)?.last_ticket()).await;
-        self.pools.metadata.run(|| self.topics.truncate_to(topic.id, index, end)).await?;
+        let partition = TopicIdPartition::new(topic.id, index);
+        self.pools.metadata.run(|| self.topics.truncate(&[Truncation { partition, end_offset: end }])).await?;
         self.clamp_committed_offsets().await;
-        self.shares().reconcile(|key| key.partition == TopicIdPartition::new(topic.id, index)).await;
+        self.shares().reconcile(|key| key.partition == partition).await;
         Ok(())
     }
 

@@ -13,6 +13,7 @@ mod load;
 mod mirror;
 mod mutation;
 pub mod name;
+mod truncate;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -26,6 +27,7 @@ pub use dirs::parse_dir_name;
 use mutation::MutationState;
 use name::CollisionIndex;
 use parking_lot::{Mutex, RwLock};
+pub use truncate::Truncation;
 
 use crate::log::{Log, LogError, LogKind, LogManager, LogSpec};
 use crate::metadata::{MetadataLog, MetadataRecord, SettingOverride, TopicValue};
