@@ -53,9 +53,8 @@ pub fn verifying_tls_config(settings: &ClientTls) -> Result<Arc<ClientConfig>, T
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates.iter().cloned());
     if roots.is_empty() {
-        return Err(TlsError::new(
-            "there is no certificate to trust; mirror.ssl.truststore.location names a file with some",
-        ));
+        let setting = settings.trust_store_setting;
+        return Err(TlsError::new(format!("there is no certificate to trust; {setting} names a file with some")));
     }
 
     let policy = TrustPolicy { certificates, roots, verify_hostname: settings.verify_hostname };

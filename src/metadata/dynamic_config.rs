@@ -169,12 +169,12 @@ impl DynamicConfig {
         self.current.send_replace(after.clone());
         self.metadata.caps.set_limits(&after);
         self.refresh_share_settings();
-        put_in_force(after);
+        put_in_force(after.clone());
 
         let whose =
             if scope == DynamicScope::Broker { "broker's dynamic settings" } else { "cluster's dynamic defaults" };
         tracing::info!("the {whose} are now {:?}", stored.overrides_mut(scope));
-        for notice in Settings::broker_notices(stored.overrides_mut(scope)) {
+        for notice in after.broker_notices(stored.overrides_mut(scope)) {
             tracing::warn!("{notice}");
         }
         Ok(())

@@ -11,6 +11,7 @@ use super::group_coordinator::GroupSettings;
 use super::layers::Layers;
 use super::listeners::{self, ListenerSettings};
 use super::network::NetworkSettings;
+use super::replication::ReplicationSettings;
 use super::security::SecuritySettings;
 use super::topic::TopicSettings;
 use super::transactions::TransactionSettings;
@@ -31,6 +32,8 @@ pub struct Settings {
     pub http: Option<HttpSettings>,
     /// `None` means that the broker is not a mirror.
     pub mirror: Option<MirrorSettings>,
+    /// `None` means that the broker is a single node.
+    pub replication: Option<ReplicationSettings>,
     /// The topics of `[[topics]]`. They are needed only at the start, so a dynamic change leaves this field empty.
     pub declared_topics: Vec<DeclaredTopic>,
     pub auto_create_topics: bool,
@@ -38,6 +41,8 @@ pub struct Settings {
     pub delete_topic_enabled: bool,
     pub num_partitions: i32,
     pub default_replication_factor: i16,
+    /// Whether a topic may have a replication factor above the number of nodes, and replicas on unknown nodes.
+    pub accepts_any_replication_factor: bool,
     /// The limit on the partitions of all topics together.
     pub max_partitions: usize,
     /// The limit on the partitions in one DescribeTopicPartitions response.
@@ -97,9 +102,13 @@ impl Settings {
         let security = SecuritySettings::read(&layers, &listeners, http.as_ref(), &mut notices)?;
         check_unsupported_settings(&layers, &security, &mut notices)?;
 
+        let replication = ReplicationSettings::read(&layers, &listeners, &security, &mut notices)?;
+
         let default_replication_factor = layers.number("default.replication.factor");
-        if default_replication_factor > 1 {
-            let problem = "is more than one node can meet, so topics created without a factor will be refused.";
+        let accepts_any_replication_factor = layers.value("accept.any.replication.factor").is_true();
+        if default_replication_factor > 1 && replication.is_none() && !accepts_any_replication_factor {
+            let problem = "is more than one node can meet, so topics created without a factor will be refused. \
+                           accept.any.replication.factor=true lets one node take them.";
             notices.push(layers.notice("default.replication.factor", problem));
         }
 
@@ -111,11 +120,13 @@ impl Settings {
             listeners,
             http,
             mirror: MirrorSettings::read(&layers, &mut notices)?,
+            replication,
             declared_topics: Vec::new(),
             auto_create_topics: layers.value("auto.create.topics.enable").is_true(),
             delete_topic_enabled: layers.value("delete.topic.enable").is_true(),
             num_partitions: layers.number("num.partitions"),
             default_replication_factor,
+            accepts_any_replication_factor,
             max_partitions: layers.number("max.partitions"),
             describe_partition_limit: layers.number("max.request.partition.size.limit"),
             fetch_max_bytes: layers.number("fetch.max.bytes"),
@@ -137,6 +148,11 @@ impl Settings {
             layers,
             notices,
         })
+    }
+
+    /// Returns whether the broker is a node of a replica set, rather than a single node.
+    pub fn is_in_replica_set(&self) -> bool {
+        self.replication.is_some()
     }
 
     /// Returns the warnings about the settings, such as one for each setting that does not do what it does in Kafka.

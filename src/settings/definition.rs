@@ -20,6 +20,8 @@ pub enum ConfigType {
 pub enum Status {
     /// The setting works as its help text says.
     Honoured,
+    /// The setting works as its help text says on a node of a replica set, and has no effect on a single node.
+    InReplicaSet,
     /// The setting has no meaning in this broker, and its help text says why.
     NoEffect,
     /// The setting belongs to a feature that is not built.
@@ -148,7 +150,7 @@ impl Definition {
 impl Definition {
     /// Returns whether a client may change this broker setting.
     pub fn is_writable(&self) -> bool {
-        self.dynamic && matches!(self.status, Status::Honoured | Status::NoEffect)
+        self.dynamic && matches!(self.status, Status::Honoured | Status::InReplicaSet | Status::NoEffect)
     }
 
     /// Returns whether the value is a secret, which no message or description may show.
@@ -188,17 +190,21 @@ impl Definition {
     }
 
     /// Says why the setting changes nothing, in words that can follow its name. Returns `None` for an honoured setting.
-    pub fn why_ignored(&self) -> Option<String> {
+    pub fn why_ignored(&self, is_in_replica_set: bool) -> Option<String> {
         match self.status {
             Status::Honoured => None,
+            Status::InReplicaSet if is_in_replica_set => None,
+            Status::InReplicaSet => {
+                Some("has no effect on a single node. It is for a replica set; see replication.etcd.endpoints.".into())
+            }
             Status::NoEffect => Some(format!("has no effect. {}", self.help)),
             Status::Inactive | Status::Refused => Some("is inactive: this version does not have its feature.".into()),
         }
     }
 
     /// Returns the notice for a client that sets this setting at run time, or `None` for an honoured setting.
-    pub fn notice_if_ignored(&self) -> Option<String> {
-        let reason = self.why_ignored()?;
+    pub fn notice_if_ignored(&self, is_in_replica_set: bool) -> Option<String> {
+        let reason = self.why_ignored(is_in_replica_set)?;
         Some(format!("{} {reason}", self.name))
     }
 }

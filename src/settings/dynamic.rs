@@ -9,8 +9,8 @@ use super::topic::MAX_VALUE_BYTES;
 use super::value::{InvalidValue, Value, excerpt};
 use super::{Settings, names, table};
 
-/// Whether a dynamic value is set for this broker or as the cluster default. With one node, the only difference is that
-/// the broker's value wins.
+/// Whether a dynamic value is set for this broker or as the cluster default. The broker's value wins, and in a
+/// replica set only the cluster default reaches the other nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DynamicScope {
     Broker,
@@ -133,8 +133,9 @@ impl Settings {
     }
 
     /// Returns a notice for each of these broker settings that is accepted but changes nothing.
-    pub fn broker_notices(overrides: &Overrides) -> Vec<String> {
-        overrides.keys().filter_map(|name| table::broker_setting(name)?.notice_if_ignored()).collect()
+    pub fn broker_notices(&self, overrides: &Overrides) -> Vec<String> {
+        let definitions = overrides.keys().filter_map(|name| table::broker_setting(name));
+        definitions.filter_map(|definition| definition.notice_if_ignored(self.is_in_replica_set())).collect()
     }
 }
 

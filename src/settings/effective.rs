@@ -15,7 +15,7 @@ impl Settings {
     pub fn to_toml(&self) -> String {
         let mut output = String::new();
         for setting in self.layers.static_settings() {
-            output += &format_line(&setting.name, setting.definition, &setting.value, &setting.origin);
+            output += &self.format_line(&setting.name, setting.definition, &setting.value, &setting.origin);
         }
         if !output.is_empty() {
             output.push('\n');
@@ -23,7 +23,7 @@ impl Settings {
 
         for definition in table::broker_settings() {
             if let Some(default) = self.default_to_print(definition) {
-                output += &format_line(definition.name, definition, &default, &SettingOrigin::Default);
+                output += &self.format_line(definition.name, definition, &default, &SettingOrigin::Default);
             }
         }
 
@@ -40,7 +40,11 @@ impl Settings {
     fn default_to_print(&self, definition: &Definition) -> Option<Value> {
         let name = definition.name;
         // Loading a mirror setting causes a notice on a broker that is not a mirror, even if the value is the default.
-        if definition.status != Status::Honoured || name.starts_with("mirror.") {
+        if !self.honours(definition) || name.starts_with("mirror.") {
+            return None;
+        }
+        // In a replica set these settings count only if they are set, so printing a default would change their meaning.
+        if self.is_in_replica_set() && (name.ends_with(".replication.factor") || name.ends_with(".min.isr")) {
             return None;
         }
 
@@ -58,24 +62,29 @@ impl Settings {
         }
         Value::default_of(definition)
     }
-}
 
-/// Formats one setting, with its origin and its status in a comment.
-fn format_line(name: &str, definition: &Definition, value: &Value, origin: &SettingOrigin) -> String {
-    // Every name is quoted, because TOML does not allow one dotted key to be the start of another.
-    let key = TomlKeyBuilder::new(name).as_basic().to_toml_key();
-    // A control character in a file's name would break the comment.
-    let origin = origin.to_string().replace(char::is_control, " ");
-    let status = match definition.status {
-        Status::Honoured => "",
-        Status::NoEffect => ", no effect",
-        Status::Inactive | Status::Refused => ", inactive",
-    };
-
-    if definition.is_sensitive() {
-        return format!("# {key} is secret  # {origin}{status}\n");
+    fn honours(&self, definition: &Definition) -> bool {
+        definition.why_ignored(self.is_in_replica_set()).is_none()
     }
-    format!("{key} = {}  # {origin}{status}\n", toml_value(value))
+
+    /// Formats one setting, with its origin and its status in a comment.
+    fn format_line(&self, name: &str, definition: &Definition, value: &Value, origin: &SettingOrigin) -> String {
+        // Every name is quoted, because TOML does not allow one dotted key to be the start of another.
+        let key = TomlKeyBuilder::new(name).as_basic().to_toml_key();
+        // A control character in a file's name would break the comment.
+        let origin = origin.to_string().replace(char::is_control, " ");
+        let status = match definition.status {
+            Status::Honoured => "",
+            Status::InReplicaSet if self.is_in_replica_set() => "",
+            Status::InReplicaSet | Status::NoEffect => ", no effect",
+            Status::Inactive | Status::Refused => ", inactive",
+        };
+
+        if definition.is_sensitive() {
+            return format!("# {key} is secret  # {origin}{status}\n");
+        }
+        format!("{key} = {}  # {origin}{status}\n", toml_value(value))
+    }
 }
 
 fn toml_value(value: &Value) -> String {

@@ -118,7 +118,9 @@ impl Settings {
 
     /// Returns a notice for each of these group settings that is accepted but changes nothing.
     pub fn group_notices(overrides: &Overrides) -> Vec<String> {
-        overrides.keys().filter_map(|name| table::group_setting(name)?.notice_if_ignored()).collect()
+        // No setting of a group depends on replication.
+        let is_in_replica_set = false;
+        overrides.keys().filter_map(|name| table::group_setting(name)?.notice_if_ignored(is_in_replica_set)).collect()
     }
 
     /// Returns the group's override for a setting, moved within the broker's bounds, or `None` if there is no valid

@@ -30,6 +30,12 @@ pub struct ParsedSetting {
 }
 
 impl ParsedSetting {
+    /// Returns false for an empty value and for the default, which are what configuration templates write for "off".
+    pub fn is_turned_on(&self) -> bool {
+        let is_default = Value::default_of(self.definition).as_ref() == Some(&self.value);
+        !self.value.is_empty() && !is_default
+    }
+
     /// Returns an error that points at this setting. `problem` is worded to follow the setting's name.
     pub fn error(&self, problem: impl fmt::Display) -> SettingsError {
         // No problem quotes the value of a sensitive setting in the first place.

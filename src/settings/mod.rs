@@ -9,7 +9,8 @@
 //! 4. [`Settings`] and [`TopicSettings`] copy the winning values into typed fields, which the rest of the broker reads.
 //!
 //! The caller passes in the file's bytes and the environment. Loading reads only what these refer to: the files and
-//! variables of providers, a JAAS file, and the images' password files. A dynamic change reads nothing.
+//! variables of providers, a JAAS file, the images' password files, and the password file of the user that a node of a
+//! replica set logs in as. A dynamic change reads nothing.
 
 mod authorizer;
 mod broker;
@@ -33,6 +34,7 @@ mod portable;
 mod providers;
 #[cfg(test)]
 mod reference;
+mod replication;
 mod security;
 mod share;
 mod table;
@@ -56,9 +58,10 @@ pub use http::{HTTP, HttpSettings};
 pub use listeners::ListenerSettings;
 pub use network::NetworkSettings;
 pub use portable::PortableSettings;
+pub use replication::{EtcdEndpoint, EtcdLogin, EtcdSettings, MAX_NODES, ReplicationSettings};
 pub use security::{
-    ClientAuth, ClientLogin, ClientTls, KeyMaterial, ListenerSecuritySettings, Mechanism, MirrorSettings, Password,
-    SaslSettings, Secret, SecuritySettings, TlsSettings, User,
+    ClientAuth, ClientLogin, ClientTls, InterBrokerSettings, KeyMaterial, ListenerSecuritySettings, Mechanism,
+    MirrorSettings, Password, SaslSettings, Secret, SecuritySettings, TlsSettings, User,
 };
 pub use share::{OffsetReset, ShareSettings};
 pub use topic::{CompressionType, Durability, TopicOverrides, TopicSettingError, TopicSettings};
@@ -96,6 +99,7 @@ impl Settings {
         layers.add_list_entries(file.list_entries, &providers, &mut notices)?;
         listeners::derive_if_unset(&mut layers, &mut notices)?;
         security::add_image_logins(&mut layers, &sources.environment, &providers, &mut notices)?;
+        security::add_inter_broker_password(&mut layers, &mut notices)?;
         let topics_to_create = declared::read_create_topics(&sources.environment, &providers, &mut notices)?;
 
         let mut settings = Self::from_layers(layers, notices)?;

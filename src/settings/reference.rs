@@ -11,6 +11,7 @@ const MARKER: &str =
 fn status_name(status: Status) -> &'static str {
     match status {
         Status::Honoured => "honoured",
+        Status::InReplicaSet => "honoured in a replica set",
         Status::NoEffect => "no effect",
         Status::Inactive => "inactive",
         Status::Refused => "refused",

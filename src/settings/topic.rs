@@ -6,6 +6,7 @@ use std::fmt;
 
 use super::error::SettingsError;
 use super::layers::Layers;
+use super::replication::{MAX_NODES, is_in_replica_set};
 use super::value::{InvalidValue, Value, excerpt};
 use super::{Settings, table};
 
@@ -71,6 +72,11 @@ pub struct TopicSettings {
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
     pub min_cleanable_dirty_ratio: f64,
+    /// The effective `min.insync.replicas`. As in Kafka, it is at most the topic's replication factor. It is also at
+    /// most the largest size of a replica set, and it is 1 on a single node.
+    pub min_in_sync: usize,
+    /// The broker's `unclean.leader.election.enable`. One node leads all partitions, so no topic overrides it.
+    pub allows_unclean_election: bool,
 }
 
 /// Why a topic's overrides are refused. Kafka's tools print these messages, so they are worded as Kafka's are.
@@ -117,8 +123,9 @@ impl Settings {
     }
 
     /// Returns a notice for each of these topic settings that is accepted but changes nothing.
-    pub fn topic_notices(overrides: &TopicOverrides) -> Vec<String> {
-        overrides.keys().filter_map(|name| table::topic_setting(name)?.notice_if_ignored()).collect()
+    pub fn topic_notices(&self, overrides: &TopicOverrides) -> Vec<String> {
+        let definitions = overrides.keys().filter_map(|name| table::topic_setting(name));
+        definitions.filter_map(|definition| definition.notice_if_ignored(self.is_in_replica_set())).collect()
     }
 }
 
@@ -170,6 +177,7 @@ impl TopicSettings {
         // Tests set internal.segment.bytes to get segments below the minimum of segment.bytes.
         let internal_segment_bytes = as_u32("internal.segment.bytes");
         let segment_bytes = if internal_segment_bytes > 0 { internal_segment_bytes } else { as_u32("segment.bytes") };
+        let most_replicas = if is_in_replica_set(layers) { MAX_NODES } else { 1 };
 
         Self {
             durability: Durability::from_name(value("durability").text()),
@@ -197,6 +205,8 @@ impl TopicSettings {
             min_compaction_lag_ms: as_i64("min.compaction.lag.ms"),
             max_compaction_lag_ms: as_i64("max.compaction.lag.ms"),
             min_cleanable_dirty_ratio: value("min.cleanable.dirty.ratio").double(),
+            min_in_sync: (as_u32("min.insync.replicas") as usize).min(most_replicas),
+            allows_unclean_election: layers.value("unclean.leader.election.enable").is_true(),
         }
     }
 }
@@ -291,7 +301,7 @@ mod tests {
 
     #[test]
     fn a_topic_setting_without_effect_gets_a_notice() {
-        let notices = Settings::topic_notices(&overrides("preallocate=true;retention.ms=1"));
+        let notices = load("", &[]).topic_notices(&overrides("preallocate=true;retention.ms=1"));
         assert_eq!(notices, ["preallocate has no effect. Segment files grow as they are written."]);
     }
 }

@@ -7,8 +7,8 @@ use super::definition::Status;
 use super::error::SettingsError;
 use super::layers::{Layers, ParsedSetting};
 use super::names;
+use super::replication::is_in_replica_set;
 use super::security::{SecuritySettings, SecurityUsage};
-use super::value::Value;
 
 /// Adds at most one notice for each static setting, or fails at the first setting that is refused.
 pub fn check_unsupported_settings(
@@ -17,7 +17,7 @@ pub fn check_unsupported_settings(
     notices: &mut Vec<String>,
 ) -> Result<(), SettingsError> {
     for setting in layers.static_settings() {
-        if let Some(reason) = check_setting(setting, security)? {
+        if let Some(reason) = check_setting(setting, security, is_in_replica_set(layers))? {
             notices.push(setting.notice(reason));
         }
     }
@@ -25,7 +25,11 @@ pub fn check_unsupported_settings(
 }
 
 /// Returns why the setting will not take effect, in words that can follow its name, or `None` if no notice is needed.
-fn check_setting(setting: &ParsedSetting, security: &SecuritySettings) -> Result<Option<String>, SettingsError> {
+fn check_setting(
+    setting: &ParsedSetting,
+    security: &SecuritySettings,
+    is_in_replica_set: bool,
+) -> Result<Option<String>, SettingsError> {
     let definition = setting.definition;
     let listener = names::split_listener_prefix(&setting.name).map(|prefixed| prefixed.listener.to_uppercase());
 
@@ -34,13 +38,13 @@ fn check_setting(setting: &ParsedSetting, security: &SecuritySettings) -> Result
     {
         return Ok(Some(format!("has no effect, because no listener {listener} is opened.")));
     }
-    if definition.status == Status::Refused && is_turned_on(setting) {
+    if definition.status == Status::Refused && setting.is_turned_on() {
         return Err(setting.error("asks for security that this version lacks; remove it to run without."));
     }
 
     let usage = security.usage_of(definition.name, listener.as_deref());
     if usage == SecurityUsage::Unused && definition.status == Status::Honoured {
-        if !is_turned_on(setting) {
+        if !setting.is_turned_on() {
             return Ok(None);
         }
         return Ok(Some(
@@ -50,13 +54,7 @@ fn check_setting(setting: &ParsedSetting, security: &SecuritySettings) -> Result
     if usage == SecurityUsage::NotTlsOrSasl && listener.is_some() {
         return Ok(Some("is inactive: only TLS and SASL can be set for single listeners.".into()));
     }
-    Ok(definition.why_ignored())
-}
-
-/// Returns false for an empty value and for the default, which are what configuration templates write for "off".
-fn is_turned_on(setting: &ParsedSetting) -> bool {
-    let is_default = Value::default_of(setting.definition).as_ref() == Some(&setting.value);
-    !setting.value.is_empty() && !is_default
+    Ok(definition.why_ignored(is_in_replica_set))
 }
 
 #[cfg(test)]
@@ -65,9 +63,9 @@ mod tests {
 
     #[test]
     fn each_ignored_setting_gets_one_notice() {
-        let settings = load("num.partitions = 2\nreplica.fetch.min.bytes = 2", &["telemetry.max.bytes=5"]);
+        let settings = load("num.partitions = 2\nlog.preallocate = true", &["telemetry.max.bytes=5"]);
         let expected = [
-            "f:2: replica.fetch.min.bytes has no effect. One node has no replicas to copy to, wait for or elect.",
+            "f:2: log.preallocate has no effect. Segment files grow as they are written.",
             "--override: telemetry.max.bytes is inactive: this version does not have its feature.",
         ];
         assert_eq!(settings.notices(), expected);

@@ -29,7 +29,7 @@ impl Topics {
             for topic in results.iter().flatten() {
                 topic.configure_logs();
                 tracing::info!("the settings of topic {} are now {:?}", topic.name, topic.overrides);
-                topic.log_setting_notices();
+                topic.log_setting_notices(&self.settings());
             }
         }
         results

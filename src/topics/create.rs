@@ -53,7 +53,7 @@ impl Topics {
         if !dry_run {
             for topic in results.iter().flatten() {
                 tracing::info!(partitions = topic.partitions.len(), "created topic {}", topic.name);
-                topic.log_setting_notices();
+                topic.log_setting_notices(&self.settings());
             }
         }
         results

@@ -163,8 +163,8 @@ impl Topic {
     }
 
     /// Logs a warning for each of the topic's overrides that is accepted but changes nothing.
-    fn log_setting_notices(&self) {
-        for notice in Settings::topic_notices(&self.overrides) {
+    fn log_setting_notices(&self, broker_settings: &Settings) {
+        for notice in broker_settings.topic_notices(&self.overrides) {
             tracing::warn!("topic {}: {notice}", self.name);
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use regex_lite::Regex;
 
 use super::jaas::JaasConfig;
-use super::{KeyMaterial, Mechanism, Secret};
+use super::{ClientLogin, ClientTls, Mechanism};
 use crate::settings::error::SettingsError;
 use crate::settings::layers::{Layers, ParsedSetting};
 use crate::settings::listeners::strip_brackets;
@@ -16,29 +16,6 @@ const BOOTSTRAP_SERVERS: &str = "mirror.bootstrap.servers";
 const TOPICS: &str = "mirror.topics";
 const SECURITY_PROTOCOL: &str = "mirror.security.protocol";
 const JAAS_CONFIG: &str = "mirror.sasl.jaas.config";
-
-/// The TLS settings for connecting to the source.
-#[derive(Clone, Debug)]
-pub struct ClientTls {
-    /// The trust store. If it is empty, the system's CAs are trusted.
-    pub trust_store: Vec<KeyMaterial>,
-    /// The passwords to try on the trust store.
-    pub trust_store_passwords: Vec<Secret>,
-    /// The key store, with the mirror's key and certificate. If it is empty, the mirror presents no certificate.
-    pub key_store: Vec<KeyMaterial>,
-    /// The passwords to try on the key store and on the key.
-    pub key_store_passwords: Vec<Secret>,
-    /// Whether the source's certificate has to match the source's host name.
-    pub verify_hostname: bool,
-}
-
-/// The SASL credentials for logging in at the source.
-#[derive(Clone, Debug)]
-pub struct ClientLogin {
-    pub mechanism: Mechanism,
-    pub user: String,
-    pub password: Secret,
-}
 
 /// The settings of a broker that is a mirror.
 #[derive(Clone, Debug)]
@@ -79,8 +56,8 @@ impl MirrorSettings {
             bootstrap_servers: read_bootstrap_servers(layers)?,
             topics: read_topic_pattern(layers)?,
             refresh_interval: layers.duration("mirror.refresh.interval.ms"),
-            tls: if has_tls { Some(ClientTls::read(layers)) } else { None },
-            login: if has_sasl { Some(ClientLogin::read(layers)?) } else { None },
+            tls: if has_tls { Some(ClientTls::read("mirror.", |name| layers.value(name))) } else { None },
+            login: if has_sasl { Some(read_login(layers)?) } else { None },
         }))
     }
 }
@@ -143,46 +120,13 @@ fn join_alternatives(patterns: &str) -> String {
     joined
 }
 
-impl ClientTls {
-    fn read(layers: &Layers) -> Self {
-        let text = |name| layers.value(name).non_empty_text();
-        let file = |name| KeyMaterial::file(name, &layers.value(name));
-        let inline = |name| KeyMaterial::inline(name, &layers.value(name));
-        let passwords = |names: &[&'static str]| names.iter().filter_map(|name| text(name).map(Secret)).collect();
-
-        let key_store = [
-            inline("mirror.ssl.keystore.key"),
-            inline("mirror.ssl.keystore.certificate.chain"),
-            file("mirror.ssl.keystore.location"),
-        ];
-        let trust_store = [inline("mirror.ssl.truststore.certificates"), file("mirror.ssl.truststore.location")];
-        let identification_algorithm = text("mirror.ssl.endpoint.identification.algorithm");
-        Self {
-            trust_store: trust_store.into_iter().flatten().collect(),
-            trust_store_passwords: passwords(&["mirror.ssl.truststore.password"]),
-            key_store: key_store.into_iter().flatten().collect(),
-            key_store_passwords: passwords(&["mirror.ssl.key.password", "mirror.ssl.keystore.password"]),
-            verify_hostname: identification_algorithm.is_some_and(|algorithm| !algorithm.eq_ignore_ascii_case("none")),
-        }
-    }
-}
-
-impl ClientLogin {
-    fn read(layers: &Layers) -> Result<Self, SettingsError> {
-        let malformed =
-            || layers.error(JAAS_CONFIG, "must be as in: ScramLoginModule required username=\"…\" password=\"…\";");
-        let config = JaasConfig::parse(layers.value(JAAS_CONFIG).text()).ok_or_else(malformed)?;
-        let user = config.option("username").ok_or_else(malformed)?;
-        let password = config.option("password").ok_or_else(malformed)?;
-
-        // The table has already validated the mechanism's name.
-        let mechanism = Mechanism::from_setting(layers.value("mirror.sasl.mechanism").text());
-        Ok(Self {
-            mechanism: mechanism.unwrap_or(Mechanism::Plain),
-            user: user.to_owned(),
-            password: Secret(password.to_owned()),
-        })
-    }
+fn read_login(layers: &Layers) -> Result<ClientLogin, SettingsError> {
+    // The table has already validated the mechanism's name.
+    let mechanism = Mechanism::from_setting(layers.value("mirror.sasl.mechanism").text()).unwrap_or(Mechanism::Plain);
+    let config = JaasConfig::parse(layers.value(JAAS_CONFIG).text());
+    config.and_then(|config| ClientLogin::from_jaas(mechanism, &config)).ok_or_else(|| {
+        layers.error(JAAS_CONFIG, "must be as in: ScramLoginModule required username=\"…\" password=\"…\";")
+    })
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
-//! The TLS and SASL settings of each listener, the users, and the settings with which a mirror connects to its source.
+//! The TLS and SASL settings of each listener, the users, and the settings with which the broker connects to others.
 
+mod client;
 mod image_logins;
+mod inter_broker;
 mod jaas;
 mod mirror;
 mod principal_mapping;
@@ -12,8 +14,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+pub use client::{ClientLogin, ClientTls};
 pub(super) use image_logins::add_image_logins;
-pub use mirror::{ClientLogin, ClientTls, MirrorSettings};
+pub use inter_broker::InterBrokerSettings;
+pub(super) use inter_broker::add_inter_broker_password;
+pub use mirror::MirrorSettings;
 pub use sasl::{Mechanism, Password, SaslSettings, User};
 pub use tls::{ClientAuth, KeyMaterial, TlsSettings};
 use view::ListenerView;

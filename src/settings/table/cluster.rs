@@ -1,6 +1,6 @@
-//! The node's identity, and the settings that only a cluster of several nodes or a Java broker needs.
+//! The node's identity, and the settings that only a KRaft cluster or a Java broker needs.
 
-use super::{NO_CONTROLLER, NO_JAVA, NO_REPLICAS, NO_TIERED_STORAGE, UNLIMITED};
+use super::{NO_CONTROLLER, NO_JAVA, NO_TIERED_STORAGE, UNLIMITED};
 use crate::settings::definition::Definition;
 use crate::settings::definition::Status::{Honoured, NoEffect};
 
@@ -12,9 +12,9 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.int("node.id").default("0").min(0).help("Clients see the broker under this id."),
     Honoured.int("broker.id").default("0").min(0).help("This is a synonym of node.id. If both are set, node.id wins."),
     Honoured.string("cluster.id").internal().help("A new data directory gets this id, and an existing directory must have it. If it is not set, a new directory gets a random id."),
-    Honoured.string("broker.rack").help("The broker reports this rack to clients."),
+    Honoured.string("broker.rack").help("The broker reports this rack to clients. In a replica set, a consumer whose client.rack is the same reads from this node."),
     Honoured.list("config.providers").default("").dynamic().help("References in values may name these providers. If the list is empty, they may name any that kbroker has. Only the value at the start counts."),
-    NoEffect.list("process.roles").default("broker,controller").one_of(&["broker", "controller"]).help("The one node is always both broker and controller."),
+    NoEffect.list("process.roles").default("broker,controller").one_of(&["broker", "controller"]).help("Every node is a broker, and no node needs a controller."),
     NoEffect.long("controller.performance.always.log.threshold.ms").default("2000").min(0).internal().help(NO_CONTROLLER),
     NoEffect.long("controller.performance.sample.period.ms").default("60000").min(100).internal().help(NO_CONTROLLER),
     NoEffect.int("controller.quorum.append.linger.ms").default("25").min(0).help(NO_CONTROLLER),
@@ -33,7 +33,6 @@ pub static SETTINGS: &[Definition] = &[
     NoEffect.int("broker.heartbeat.interval.ms").default("2000").help(NO_CONTROLLER),
     NoEffect.int("broker.session.timeout.ms").default("9000").help(NO_CONTROLLER),
     NoEffect.int("initial.broker.registration.timeout.ms").default("60000").help(NO_CONTROLLER),
-    NoEffect.string("inter.broker.listener.name").help(NO_CONTROLLER),
     NoEffect.list("early.start.listeners").help(NO_CONTROLLER),
     NoEffect.int("request.timeout.ms").default("30000").help(NO_CONTROLLER),
     NoEffect.long("server.max.startup.time.ms").default(UNLIMITED).min(0).internal().help(NO_CONTROLLER),
@@ -89,26 +88,6 @@ pub static SETTINGS: &[Definition] = &[
     NoEffect.long("log.remote.copy.lag.bytes").default("-1").min(-1).dynamic().help(NO_TIERED_STORAGE),
     NoEffect.long("log.remote.copy.lag.ms").default("0").min(-1).dynamic().help(NO_TIERED_STORAGE),
     NoEffect.boolean("follower.fetch.last.tiered.offset.enable").default("false").dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.int("min.insync.replicas").default("1").min(1).dynamic().help(NO_REPLICAS),
-    NoEffect.int("replica.fetch.backoff.ms").default("1000").min(0).help(NO_REPLICAS),
-    NoEffect.int("replica.fetch.max.bytes").default("1048576").min(0).help(NO_REPLICAS),
-    NoEffect.int("replica.fetch.min.bytes").default("1").help(NO_REPLICAS),
-    NoEffect.int("replica.fetch.response.max.bytes").default("10485760").min(0).help(NO_REPLICAS),
-    NoEffect.int("replica.fetch.wait.max.ms").default("500").help(NO_REPLICAS),
-    NoEffect.long("replica.high.watermark.checkpoint.interval.ms").default("5000").help(NO_REPLICAS),
-    NoEffect.long("replica.lag.time.max.ms").default("30000").help(NO_REPLICAS),
-    NoEffect.string("replica.selector.class").help(NO_REPLICAS),
-    NoEffect.int("replica.socket.receive.buffer.bytes").default("65536").help(NO_REPLICAS),
-    NoEffect.int("replica.socket.timeout.ms").default("30000").help(NO_REPLICAS),
-    NoEffect.int("replication.quota.window.num").default("11").min(1).help(NO_REPLICAS),
-    NoEffect.int("replication.quota.window.size.seconds").default("1").min(1).help(NO_REPLICAS),
-    NoEffect.int("num.replica.fetchers").default("1").min(1).dynamic().help(NO_REPLICAS),
-    NoEffect.boolean("auto.leader.rebalance.enable").default("true").help(NO_REPLICAS),
-    NoEffect.long("leader.imbalance.check.interval.seconds").default("300").min(1).help(NO_REPLICAS),
-    NoEffect.long("leader.replication.throttled.rate").default(UNLIMITED).min(0).dynamic().internal().help(NO_REPLICAS),
-    NoEffect.long("follower.replication.throttled.rate").default(UNLIMITED).min(0).dynamic().internal().help(NO_REPLICAS),
-    NoEffect.boolean("unclean.leader.election.enable").default("false").dynamic().help(NO_REPLICAS),
-    NoEffect.long("unclean.leader.election.interval.ms").default("300000").min(1).internal().help(NO_REPLICAS),
     NoEffect.list("metric.reporters").default("org.apache.kafka.common.metrics.JmxReporter").dynamic().help(NO_JAVA),
     NoEffect.int("metrics.num.samples").default("2").min(1).help(NO_JAVA),
     NoEffect.string("metrics.recording.level").default("INFO").help(NO_JAVA),

@@ -1,8 +1,8 @@
 //! The broker's settings for consumer groups and their offsets, share groups and Streams groups.
 
-use super::{NO_JAVA, NO_REPLICAS, SELF_SIZED};
+use super::{NO_JAVA, SELF_SIZED};
 use crate::settings::definition::Definition;
-use crate::settings::definition::Status::{Honoured, Inactive, NoEffect};
+use crate::settings::definition::Status::{Honoured, InReplicaSet, Inactive, NoEffect};
 
 pub const DEAD_LETTERS: &str = "Settings of this kind configure the dead-letter topics of share groups.";
 const LOCAL_SHARE_STATE: &str = "The state of share groups is written in this process.";
@@ -33,15 +33,15 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.int("max.groups").default("100000").min(1).help("The broker keeps at most this many groups of all kinds together."),
     Honoured.long("max.groups.bytes").default("268435456").min(1).help("The members, assignments and offsets of all groups together may take about this much memory."),
     Honoured.int("offset.metadata.max.bytes").default("4096").help("The metadata of a committed offset may be at most this long."),
-    NoEffect.int("offsets.commit.timeout.ms").default("5000").min(1).help("A commit waits for the disk, as a record does, and for no replica."),
+    NoEffect.int("offsets.commit.timeout.ms").default("5000").min(1).help("A commit waits for the disk and for the in-sync replicas, as a record does."),
     Honoured.int("offsets.retention.minutes").default("10080").min(1).help("A committed offset is kept for this many minutes if no member of its group subscribes to its topic. The time counts from the commit at the earliest."),
     Honoured.long("offsets.retention.check.interval.ms").default("600000").min(1).help("The broker checks for expired offsets at this interval."),
     Honoured.int("offsets.topic.num.partitions").default("1").min(1).help("The topic __consumer_offsets is created with this many partitions."),
     Honoured.int("offsets.topic.segment.bytes").default("104857600").min(1).help("The topic __consumer_offsets is created with this segment size, or with 1 MiB if this is less."),
     Honoured.int("offsets.topic.compression.codec").default("0").range(0, 4).help("The topic __consumer_offsets is compressed with the codec that has this number. 0 means no compression."),
-    NoEffect.short("offsets.topic.replication.factor").default("1").min(1).help(NO_REPLICAS),
-    NoEffect.short("share.coordinator.state.topic.replication.factor").default("1").min(1).help(NO_REPLICAS),
-    NoEffect.short("share.coordinator.state.topic.min.isr").default("1").min(1).help(NO_REPLICAS),
+    InReplicaSet.short("offsets.topic.replication.factor").default("1").min(1).help("If this is set, the topic __consumer_offsets is created with this replication factor. Otherwise its factor is the number of nodes."),
+    InReplicaSet.short("share.coordinator.state.topic.replication.factor").default("1").min(1).help("If this is set, the topic __share_group_state is created with this replication factor. Otherwise its factor is the number of nodes."),
+    InReplicaSet.int("share.coordinator.state.topic.min.isr").default("1").min(1).help("If this is set, the topic __share_group_state is created with this min.insync.replicas. Otherwise it follows the broker's."),
     NoEffect.int("offsets.load.buffer.size").default("5242880").min(1).help(SELF_SIZED),
     NoEffect.int("group.coordinator.append.linger.ms").default("-1").min(-1).help(SELF_SIZED),
     NoEffect.int("group.coordinator.background.threads").default("2").min(1).help(SELF_SIZED),

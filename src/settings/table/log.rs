@@ -16,7 +16,7 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.boolean("auto.create.topics.enable").default("true").help("If true, a topic is created when a client asks for one that does not exist."),
     Honoured.boolean("delete.topic.enable").default("true").help("If true, clients may delete topics."),
     Honoured.int("num.partitions").default("1").min(1).help("A new topic gets this many partitions unless its creator asks for another number."),
-    Honoured.int("default.replication.factor").default("1").range(1, 32767).help("A new topic gets this replication factor unless its creator asks for another. One node can provide only 1."),
+    Honoured.int("default.replication.factor").default("1").range(1, 32767).help("A new topic gets this replication factor unless its creator asks for another. If this is not set, the factor is the number of nodes, and grows with a replica set."),
     Honoured.int("max.partitions").default("200000").min(1).help("All topics together may have at most this many partitions."),
     Honoured.int("message.max.bytes").default("1048588").min(0).dynamic().help("A record batch is rejected if it is larger than this after compression."),
     Honoured.long("max.decompressed.batch.bytes").default("2147483648").min(1).help("A compressed batch is rejected if its records together are larger than this after decompression. This bounds the time that one batch takes, and costs no memory."),

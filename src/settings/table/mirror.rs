@@ -1,12 +1,11 @@
 //! The settings for mirroring another broker. Kafka has none of them.
 
+use super::{BY_CONTENT, STORE_TYPES};
 use crate::settings::definition::Definition;
 use crate::settings::definition::Status::Honoured;
 
 const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 const MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
-const STORE_TYPES: &[&str] = &["PEM", "PKCS12", "JKS"];
-const BY_CONTENT: &str = "The type of a store need not be set, because kbroker tells the format from the content.";
 
 #[rustfmt::skip]
 pub static SETTINGS: &[Definition] = &[

@@ -10,6 +10,7 @@ mod group_overrides;
 mod log;
 mod mirror;
 mod network;
+mod replication;
 mod security;
 mod topic;
 mod transactions;
@@ -24,6 +25,7 @@ const UNLIMITED: &str = "9223372036854775807";
 const CODECS: &[&str] = &["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"];
 const TIMESTAMP_TYPES: &[&str] = &["CreateTime", "LogAppendTime"];
 const DURABILITIES: &[&str] = &["fsync", "page-cache"];
+const STORE_TYPES: &[&str] = &["PEM", "PKCS12", "JKS"];
 const CLEANUP_POLICIES: &[&str] = &["compact", "delete"];
 
 // Each of these help texts says why settings in several files of the table have no effect.
@@ -31,10 +33,13 @@ const NO_PREALLOCATION: &str = "Segment files grow as they are written.";
 const ONE_LZ4_LEVEL: &str = "The LZ4 compressor has one level.";
 const NO_DELETE_DELAY: &str = "A segment's file is removed without a delay. A read that is in progress still finishes.";
 const SELF_SIZED: &str = "Threads, queues and buffers are sized from the machine and the load.";
-const NO_REPLICAS: &str = "One node has no replicas to copy to, wait for or elect.";
+const NO_FETCHERS: &str = "A standby copies all partitions in one stream, which sizes itself and is not throttled.";
 const NO_JAVA: &str = "Java plug-ins and JMX metrics do not exist here.";
-const NO_CONTROLLER: &str = "One node needs no controller quorum, registration or traffic between brokers.";
+const NO_CONTROLLER: &str =
+    "There is no controller. A single node needs none, and a replica set elects its leader in etcd.";
 const NO_TIERED_STORAGE: &str = "There is no tiered storage: all data stays in the data directory.";
+
+const BY_CONTENT: &str = "The type of a store need not be set, because kbroker tells the format from the content.";
 
 /// The broker settings on one subject. Each area is a section of the reference.
 pub struct Area {
@@ -43,13 +48,14 @@ pub struct Area {
 }
 
 /// The areas hold every broker setting exactly once.
-pub static AREAS: [Area; 7] = [
+pub static AREAS: [Area; 8] = [
     Area { title: "Topics and logs", settings: log::SETTINGS },
     Area { title: "Network", settings: network::SETTINGS },
     Area { title: "Node and cluster", settings: cluster::SETTINGS },
     Area { title: "Groups", settings: group_coordinator::SETTINGS },
     Area { title: "Transactions", settings: transactions::SETTINGS },
     Area { title: "Security", settings: security::SETTINGS },
+    Area { title: "Replication", settings: replication::SETTINGS },
     Area { title: "Mirror", settings: mirror::SETTINGS },
 ];
 
@@ -167,7 +173,10 @@ mod tests {
         for setting in topic_settings().chain(group_settings()) {
             let Some(name) = setting.inherits else { continue };
             let parent = broker_setting(name).unwrap();
-            assert_eq!(setting.status, parent.status, "{name}");
+            // One node leads all partitions, so only the broker's value can decide about an election.
+            if name != "unclean.leader.election.enable" {
+                assert_eq!(setting.status, parent.status, "{name}");
+            }
             assert_eq!(setting.config_type, parent.config_type, "{name}");
         }
     }

@@ -1,17 +1,17 @@
 //! The settings for encryption, authentication and authorization.
 
+use super::{NO_CONTROLLER, STORE_TYPES};
 use crate::settings::definition::Definition;
-use crate::settings::definition::Status::{Honoured, NoEffect, Refused};
+use crate::settings::definition::Status::{Honoured, InReplicaSet, NoEffect, Refused};
 
 const JAVA_SECURITY_CODE: &str = "Settings of this kind name Java code that would take part in TLS or in logins.";
-const NO_INTER_BROKER_CONNECTIONS: &str =
-    "One node makes no connections to other brokers. A mirror connects to its source with the mirror.* settings.";
+const PASSWORD_LOGINS: &str = "A node logs in at other nodes with a password, which is not fetched or refreshed.";
+const STATIC_KEY_STORE: &str = "Clients cannot change the key store, so there is no such change to check.";
 const JAVA_IMPLEMENTATION: &str =
     "Java lets users choose among TLS providers and algorithms, and kbroker has one TLS implementation.";
 const KERBEROS: &str = "Settings of this kind configure Kerberos authentication.";
 const OAUTH: &str = "Settings of this kind configure OAuth authentication.";
 const TOKENS: &str = "Settings of this kind configure delegation tokens.";
-const STORE_TYPES: &[&str] = &["PEM", "PKCS12", "JKS"];
 
 #[rustfmt::skip]
 pub static SETTINGS: &[Definition] = &[
@@ -24,15 +24,15 @@ pub static SETTINGS: &[Definition] = &[
     Refused.class("create.topic.policy.class.name").help("This Java class would validate new topics."),
     Refused.class("alter.config.policy.class.name").help("This Java class would validate changes to settings."),
     Refused.string("security.providers").help("These Java classes would supply cryptography."),
-    NoEffect.string("security.inter.broker.protocol").default("PLAINTEXT").one_of(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]).help(NO_INTER_BROKER_CONNECTIONS),
+    InReplicaSet.string("security.inter.broker.protocol").one_of(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]).help("The nodes connect to each other on the listener with this protocol. Set this or inter.broker.listener.name, and not both."),
     Honoured.long("connections.max.reauth.ms").default("0").help("A connection has to re-authenticate after this long. 0 means never."),
     Honoured.int("connection.failed.authentication.delay.ms").default("100").min(0).help("The broker waits this long before it answers a failed login."),
-    NoEffect.boolean("ssl.allow.dn.changes").default("false").help(NO_INTER_BROKER_CONNECTIONS),
-    NoEffect.boolean("ssl.allow.san.changes").default("false").help(NO_INTER_BROKER_CONNECTIONS),
+    NoEffect.boolean("ssl.allow.dn.changes").default("false").help(STATIC_KEY_STORE),
+    NoEffect.boolean("ssl.allow.san.changes").default("false").help(STATIC_KEY_STORE),
     Honoured.list("ssl.cipher.suites").default("").help("The cipher suites with these standard names are enabled. An empty list enables all that kbroker supports."),
     Honoured.string("ssl.client.auth").default("none").one_of(&["required", "requested", "none"]).help("With required, a client must present a certificate. With requested, it may. With none, it is not asked."),
     Honoured.list("ssl.enabled.protocols").default("TLSv1.2,TLSv1.3").help("These versions of TLS are enabled."),
-    NoEffect.string("ssl.endpoint.identification.algorithm").default("https").help(NO_INTER_BROKER_CONNECTIONS),
+    InReplicaSet.string("ssl.endpoint.identification.algorithm").default("https").help("If this is empty or none, the certificate of another node does not have to match its advertised host name."),
     Refused.class("ssl.engine.factory.class").dynamic().help(JAVA_SECURITY_CODE),
     Honoured.password("ssl.key.password").help("This password decrypts the private key."),
     NoEffect.string("ssl.keymanager.algorithm").default("SunX509").help(JAVA_IMPLEMENTATION),
@@ -84,21 +84,21 @@ pub static SETTINGS: &[Definition] = &[
     Refused.string("sasl.oauthbearer.scope.claim.name").default("scope").help(OAUTH),
     Refused.string("sasl.oauthbearer.sub.claim.name").default("sub").help(OAUTH),
     Refused.string("sasl.oauthbearer.token.endpoint.url").help(OAUTH),
-    NoEffect.class("sasl.client.callback.handler.class").help(NO_INTER_BROKER_CONNECTIONS),
+    NoEffect.class("sasl.client.callback.handler.class").help(PASSWORD_LOGINS),
     Honoured.list("sasl.enabled.mechanisms").default("PLAIN,SCRAM-SHA-256,SCRAM-SHA-512").help("A SASL listener accepts these mechanisms."),
-    Honoured.password("sasl.jaas.config").help("A PlainLoginModule here defines users for PLAIN, each as in user_alice=\"password\"."),
+    Honoured.password("sasl.jaas.config").help("A PlainLoginModule here defines users for PLAIN, each as in user_alice=\"password\". A node of a replica set logs in at the others with its username and password."),
     Refused.class("sasl.login.callback.handler.class").help(JAVA_SECURITY_CODE),
     Refused.class("sasl.login.class").help(JAVA_SECURITY_CODE),
-    NoEffect.int("sasl.login.connect.timeout.ms").help(NO_INTER_BROKER_CONNECTIONS),
-    NoEffect.int("sasl.login.read.timeout.ms").help(NO_INTER_BROKER_CONNECTIONS),
-    NoEffect.short("sasl.login.refresh.buffer.seconds").default("300").help(NO_INTER_BROKER_CONNECTIONS),
-    NoEffect.short("sasl.login.refresh.min.period.seconds").default("60").help(NO_INTER_BROKER_CONNECTIONS),
-    NoEffect.double("sasl.login.refresh.window.factor").default("0.8").help(NO_INTER_BROKER_CONNECTIONS),
-    NoEffect.double("sasl.login.refresh.window.jitter").default("0.05").help(NO_INTER_BROKER_CONNECTIONS),
-    NoEffect.long("sasl.login.retry.backoff.max.ms").default("10000").help(NO_INTER_BROKER_CONNECTIONS),
-    NoEffect.long("sasl.login.retry.backoff.ms").default("100").help(NO_INTER_BROKER_CONNECTIONS),
-    NoEffect.string("sasl.mechanism.controller.protocol").default("GSSAPI").help(NO_INTER_BROKER_CONNECTIONS),
-    NoEffect.string("sasl.mechanism.inter.broker.protocol").default("GSSAPI").help(NO_INTER_BROKER_CONNECTIONS),
+    NoEffect.int("sasl.login.connect.timeout.ms").help(PASSWORD_LOGINS),
+    NoEffect.int("sasl.login.read.timeout.ms").help(PASSWORD_LOGINS),
+    NoEffect.short("sasl.login.refresh.buffer.seconds").default("300").help(PASSWORD_LOGINS),
+    NoEffect.short("sasl.login.refresh.min.period.seconds").default("60").help(PASSWORD_LOGINS),
+    NoEffect.double("sasl.login.refresh.window.factor").default("0.8").help(PASSWORD_LOGINS),
+    NoEffect.double("sasl.login.refresh.window.jitter").default("0.05").help(PASSWORD_LOGINS),
+    NoEffect.long("sasl.login.retry.backoff.max.ms").default("10000").help(PASSWORD_LOGINS),
+    NoEffect.long("sasl.login.retry.backoff.ms").default("100").help(PASSWORD_LOGINS),
+    NoEffect.string("sasl.mechanism.controller.protocol").default("GSSAPI").help(NO_CONTROLLER),
+    InReplicaSet.string("sasl.mechanism.inter.broker.protocol").help("A node logs in at the other nodes with this mechanism. By default it is the strongest that the listener has for the user."),
     Refused.class("sasl.server.callback.handler.class").help(JAVA_SECURITY_CODE),
     Honoured.int("sasl.server.max.receive.size").default("16384").min(1).help("A client that has not logged in may send requests of up to this size."),
     Refused.long("delegation.token.expiry.check.interval.ms").default("3600000").min(1).help(TOKENS),

@@ -1,10 +1,10 @@
 //! The settings that a topic can override. A setting that inherits takes its default from that broker setting.
 
 use super::{
-    CLEANUP_POLICIES, CODECS, DURABILITIES, NO_DELETE_DELAY, NO_PREALLOCATION, NO_REPLICAS, NO_TIERED_STORAGE,
+    CLEANUP_POLICIES, CODECS, DURABILITIES, NO_DELETE_DELAY, NO_FETCHERS, NO_PREALLOCATION, NO_TIERED_STORAGE,
     ONE_LZ4_LEVEL, TIMESTAMP_TYPES,
 };
-use crate::settings::definition::Status::{Honoured, Inactive, NoEffect};
+use crate::settings::definition::Status::{Honoured, InReplicaSet, Inactive, NoEffect};
 use crate::settings::definition::{Definition, Validator};
 
 #[rustfmt::skip]
@@ -20,10 +20,10 @@ pub static SETTINGS: &[Definition] = &[
     NoEffect.long("file.delete.delay.ms").min(0).inherits("log.segment.delete.delay.ms").help(NO_DELETE_DELAY),
     Honoured.long("flush.messages").min(1).inherits("log.flush.interval.messages").help("With page-cache durability, a partition is synced after this many records."),
     Honoured.long("flush.ms").min(0).inherits("log.flush.interval.ms").help("With page-cache durability, a record stays unsynced for at most this long."),
-    NoEffect.list("follower.replication.throttled.replicas").default("").validator(Validator::ThrottledReplicas).help(NO_REPLICAS),
+    NoEffect.list("follower.replication.throttled.replicas").default("").validator(Validator::ThrottledReplicas).help(NO_FETCHERS),
     Honoured.int("index.interval.bytes").min(0).inherits("log.index.interval.bytes").help("An index entry is added each time this many bytes have been appended."),
     Honoured.int("internal.segment.bytes").internal().help("This setting is meant for tests. It replaces segment.bytes and has no lower bound."),
-    NoEffect.list("leader.replication.throttled.replicas").default("").validator(Validator::ThrottledReplicas).help(NO_REPLICAS),
+    NoEffect.list("leader.replication.throttled.replicas").default("").validator(Validator::ThrottledReplicas).help(NO_FETCHERS),
     NoEffect.long("local.retention.bytes").min(-2).inherits("log.local.retention.bytes").help(NO_TIERED_STORAGE),
     NoEffect.long("local.retention.ms").min(-2).inherits("log.local.retention.ms").help(NO_TIERED_STORAGE),
     Honoured.long("max.compaction.lag.ms").min(1).inherits("log.cleaner.max.compaction.lag.ms").help("A record waits for compaction for at most this long."),
@@ -34,7 +34,7 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.string("message.timestamp.type").one_of(TIMESTAMP_TYPES).inherits("log.message.timestamp.type").help("With CreateTime, records keep the producer's timestamp. With LogAppendTime, they get the broker's time."),
     Honoured.double("min.cleanable.dirty.ratio").fraction_up_to(1.0).inherits("log.cleaner.min.cleanable.ratio").help("A log is compacted once this share of it is dirty, which means not yet compacted."),
     Honoured.long("min.compaction.lag.ms").min(0).inherits("log.cleaner.min.compaction.lag.ms").help("A record is not compacted until it is this old."),
-    NoEffect.int("min.insync.replicas").min(1).inherits("min.insync.replicas").help(NO_REPLICAS),
+    InReplicaSet.int("min.insync.replicas").min(1).inherits("min.insync.replicas").help("A write with acks=all needs this many in-sync replicas, or the topic's replication factor if that is less."),
     NoEffect.boolean("preallocate").inherits("log.preallocate").help(NO_PREALLOCATION),
     NoEffect.long("remote.copy.lag.bytes").min(-1).inherits("log.remote.copy.lag.bytes").help(NO_TIERED_STORAGE),
     NoEffect.long("remote.copy.lag.ms").min(-1).inherits("log.remote.copy.lag.ms").help(NO_TIERED_STORAGE),
@@ -47,5 +47,5 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.int("segment.index.bytes").min(4).inherits("log.index.size.max.bytes").help("A log rolls a new segment when the active segment's index reaches this size."),
     Honoured.long("segment.jitter.ms").min(0).inherits("log.roll.jitter.ms").help("A random time of up to this much is subtracted from the age at which a segment rolls."),
     Honoured.long("segment.ms").min(1).inherits("log.roll.ms").help("A log rolls a new segment when the active segment reaches this age."),
-    NoEffect.boolean("unclean.leader.election.enable").inherits("unclean.leader.election.enable").help(NO_REPLICAS),
+    NoEffect.boolean("unclean.leader.election.enable").inherits("unclean.leader.election.enable").help("One node leads all partitions, so the broker's setting of this name decides for all topics."),
 ];
