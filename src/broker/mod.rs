@@ -34,7 +34,7 @@ use crate::log::{Checkpoint, LogError, LogManager, StorageHealthError};
 use crate::metadata::{DynamicConfig, MetadataLog, ProducerIds};
 use crate::metrics::RequestMetrics;
 use crate::protocol::{ProducerId, Str, Uuid};
-use crate::security::{Acls, Credentials, Quotas};
+use crate::security::{AclStore, Acls, Credentials, Quotas};
 use crate::settings::{Settings, TopicOverrides};
 use crate::shares::{ShareCoordinator, SharePartitionKey};
 use crate::topics::{NewTopic, Topic, TopicError, TopicRef, Topics};
@@ -61,6 +61,8 @@ pub struct Broker {
     producer_ids: Arc<ProducerIds>,
     /// This is `None` if the broker has no authorizer.
     pub acls: Option<Arc<Acls>>,
+    /// The ACLs are stored even without an authorizer, so that a standby has them all.
+    acl_store: Arc<AclStore>,
     pub quotas: Quotas,
     pub credentials: Credentials,
     coordinators: Coordinators,

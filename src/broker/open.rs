@@ -19,7 +19,7 @@ use crate::log::{Checkpoint, LogError, LogManager};
 use crate::memory::MemoryLimits;
 use crate::metadata::{DynamicConfig, MetadataLog, ProducerIds};
 use crate::metrics::RequestMetrics;
-use crate::security::{Acls, Credentials, Quotas};
+use crate::security::{AclStore, Acls, Credentials, Quotas};
 use crate::settings::{AlterSettingsError, Settings};
 use crate::topics::{TopicError, Topics};
 
@@ -78,7 +78,8 @@ impl Broker {
         let (metadata, mut image) = MetadataLog::open(&log_manager, &settings.topic_defaults, &checkpoint)?;
         let config = Arc::new(DynamicConfig::restore(settings.clone(), metadata.clone(), &mut image)?);
         let producer_ids = Arc::new(ProducerIds::new(metadata.clone(), image.next_producer_id));
-        let acls = Acls::new(settings.authorizer.as_ref(), metadata.clone(), take(&mut image.acls)).map(Arc::new);
+        let acl_store = Arc::new(AclStore::new(&metadata, take(&mut image.acls)));
+        let acls = Acls::new(settings.authorizer.as_ref(), metadata.clone(), acl_store.clone()).map(Arc::new);
         if acls.is_some() && image.has_lost_records {
             tracing::warn!(
                 "the metadata log has lost records, which may have been changes of ACLs; review them, \
@@ -118,6 +119,7 @@ impl Broker {
             metadata,
             producer_ids: services.producer_ids,
             acls: services.acls,
+            acl_store,
             quotas,
             credentials,
             coordinators,

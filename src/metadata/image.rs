@@ -54,12 +54,13 @@ impl MetadataImage {
     }
 
     /// Decodes a record and applies it. Returns `None` if the record cannot be decoded.
-    pub(super) fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Option<()> {
+    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Option<()> {
         self.apply(MetadataRecord::decode(key, value)?);
         Some(())
     }
 
-    fn apply(&mut self, record: MetadataRecord) {
+    /// Makes the record the last one of its key.
+    pub fn apply(&mut self, record: MetadataRecord) {
         match record {
             MetadataRecord::Settings(SettingsOwner::Broker(scope), overrides) => {
                 *self.broker_overrides.overrides_mut(scope) = overrides

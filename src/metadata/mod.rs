@@ -4,6 +4,7 @@
 //! `log.durability` says, so a change is there whole or not at all.
 
 mod caps;
+mod delta;
 mod dynamic_config;
 mod image;
 mod producer_ids;
@@ -12,6 +13,7 @@ mod records;
 use std::sync::Arc;
 
 use caps::MetadataCaps;
+pub use delta::{AclChanges, CredentialChanges, MetadataDelta, QuotaChanges, TopicChanges};
 pub use dynamic_config::{ConfigureError, DynamicConfig, Edits};
 pub use image::MetadataImage;
 pub use producer_ids::ProducerIds;

@@ -182,7 +182,7 @@ impl MetadataRecord {
     }
 
     /// Returns `None` if the key is of an unknown type, or if the record is malformed.
-    pub(super) fn decode(key: &[u8], value: Option<&[u8]>) -> Option<Self> {
+    pub fn decode(key: &[u8], value: Option<&[u8]>) -> Option<Self> {
         if let Some(TopicKey { id }) = TopicKey::from_key(key) {
             return Some(Self::Topic(id, TopicValue::from_value_or_tombstone(value)?));
         }

@@ -68,7 +68,7 @@ impl<'a> Access<'a> {
         let Some(acls) = self.enforced_acls() else {
             return ALL_OPERATION_BITS;
         };
-        match acls.index.load().allowed_operations(self.principal.name(), self.host, resource) {
+        match acls.store.index.load().allowed_operations(self.principal.name(), self.host, resource) {
             Some(operations) => operations,
             None if acls.settings.allow_everyone_if_no_acl_found => ALL_OPERATION_BITS,
             None => NO_OPERATION_BITS,
@@ -139,7 +139,7 @@ impl<'a> Access<'a> {
         if self.allows(operation, Resource::Topic("")) {
             return true;
         }
-        acls.index.load().allows_on_some_topic(self.principal.name(), self.host, operation)
+        acls.store.index.load().allows_on_some_topic(self.principal.name(), self.host, operation)
     }
 }
 

@@ -1,19 +1,12 @@
 //! Creates, finds and deletes ACLs. A change is first made durable, and then replaces the index that checks read.
-//!
-//! Checks take no lock, so the index that they read must not change. There are therefore two indexes, which take turns:
-//! a change is applied to the spare one, and the two are swapped. The next change first catches up with this one.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
-use parking_lot::Mutex;
-
 use super::access::DenialLog;
-use super::acl_index::AclIndex;
 use super::binding::{self, AclFilter};
-use super::{SecurityError, check_room, fail_accepted_changes};
-use crate::metadata::{Acl, MetadataLog, MetadataRecord};
+use super::{AclStore, SecurityError, check_room, fail_accepted_changes};
+use crate::metadata::{Acl, AclChanges, MetadataDelta, MetadataLog};
 use crate::metrics::Cap;
 use crate::protocol::owned;
 use crate::settings::AuthorizerSettings;
@@ -24,73 +17,37 @@ const MAX_COMPARISONS: usize = 100_000_000;
 /// filter that matches it.
 const MAX_MATCHES: usize = 40_000;
 
-enum AclChange {
-    Create(Acl),
-    Delete(Acl),
-}
-
-impl AclChange {
-    fn to_record(&self) -> MetadataRecord {
-        match self {
-            Self::Create(acl) => MetadataRecord::Acl(acl.clone(), true),
-            Self::Delete(acl) => MetadataRecord::Acl(acl.clone(), false),
-        }
-    }
-
-    fn apply_to(&self, index: &mut AclIndex) {
-        match self {
-            Self::Create(acl) => index.insert(acl),
-            Self::Delete(acl) => index.remove(acl),
-        }
-    }
-}
-
-/// The index that checks read before the last change.
-struct SpareAclIndex {
-    index: Arc<AclIndex>,
-    missing_changes: Vec<AclChange>,
-}
-
 /// The broker's ACLs, together with the authorizer's settings.
 pub struct Acls {
     metadata: MetadataLog,
     pub(super) settings: AuthorizerSettings,
-    pub(super) index: ArcSwap<AclIndex>,
-    spare: Mutex<SpareAclIndex>,
+    pub(super) store: Arc<AclStore>,
     pub(super) denial_log: DenialLog,
 }
 
 impl Acls {
-    /// Indexes the `stored` ACLs. Returns `None` if no authorizer is configured.
-    pub fn new(settings: Option<&AuthorizerSettings>, metadata: MetadataLog, stored: BTreeSet<Acl>) -> Option<Self> {
-        metadata.caps.acls.set_used(stored.len());
+    /// Returns the authorizer for the ACLs in `store`, or `None` if no authorizer is configured.
+    pub fn new(settings: Option<&AuthorizerSettings>, metadata: MetadataLog, store: Arc<AclStore>) -> Option<Self> {
         let Some(settings) = settings else {
-            if !stored.is_empty() {
+            if !store.index.load().acls.is_empty() {
                 tracing::warn!(
                     "there are ACLs, but authorizer.class.name is not set, so every client may do everything"
                 );
             }
             return None;
         };
-        let index = Arc::new(AclIndex::new(stored));
-        Some(Self {
-            metadata,
-            settings: settings.clone(),
-            index: ArcSwap::new(index.clone()),
-            spare: Mutex::new(SpareAclIndex { index, missing_changes: Vec::new() }),
-            denial_log: DenialLog::default(),
-        })
+        Some(Self { metadata, settings: settings.clone(), store, denial_log: DenialLog::default() })
     }
 
     /// Returns a number that rises with each change of the ACLs.
     pub fn version(&self) -> u64 {
-        self.index.load().version
+        self.store.index.load().version
     }
 
     /// Returns the ACLs that match `filter`. The ACLs of one resource pattern are next to each other.
     pub fn find(&self, filter: &AclFilter) -> Result<Vec<Acl>, SecurityError> {
         filter.validate()?;
-        let index = self.index.load();
+        let index = self.store.index.load();
         Ok(filter.candidates(&index.acls).into_iter().filter(|acl| filter.matches(acl)).cloned().collect())
     }
 
@@ -101,10 +58,10 @@ impl Acls {
         let mut created = BTreeSet::new();
         let mut results = Vec::with_capacity(requested.len());
         for acl in requested {
-            results.push(stage_creation(acl, &self.index.load().acls, &mut created, &self.metadata.caps.acls));
+            results.push(stage_creation(acl, &self.store.index.load().acls, &mut created, &self.metadata.caps.acls));
         }
 
-        self.commit(created.into_iter().map(AclChange::Create).collect(), &mut results);
+        self.commit(created.into_iter().map(|acl| (acl, true)).collect(), &mut results);
         results
     }
 
@@ -112,37 +69,23 @@ impl Acls {
     ///
     /// This blocks on the disk. Only one caller at a time may be in `create` or `delete`.
     pub fn delete(&self, filters: &[AclFilter]) -> Vec<Result<Vec<Acl>, SecurityError>> {
-        let mut results = find_for_deletion(filters, &self.index.load().acls);
+        let mut results = find_for_deletion(filters, &self.store.index.load().acls);
 
         // An ACL that several filters match is deleted once.
         let deleted: BTreeSet<&Acl> = results.iter().flatten().flatten().collect();
-        let changes = deleted.into_iter().cloned().map(AclChange::Delete).collect();
+        let changes = deleted.into_iter().map(|acl| (acl.clone(), false)).collect();
         self.commit(changes, &mut results);
         results
     }
 
     /// Writes `changes` to the metadata log, and then puts them into effect. If the write fails, the successes in
     /// `results` become errors.
-    fn commit<T>(&self, changes: Vec<AclChange>, results: &mut [Result<T, SecurityError>]) {
-        if changes.is_empty() {
-            return;
-        }
-        match self.metadata.commit(changes.iter().map(AclChange::to_record)) {
-            Ok(()) => self.apply(changes),
+    fn commit<T>(&self, changes: AclChanges, results: &mut [Result<T, SecurityError>]) {
+        let delta = MetadataDelta { acls: changes, ..MetadataDelta::default() };
+        match self.metadata.commit(delta.records_without_topics()) {
+            Ok(()) => self.store.apply(delta.acls),
             Err(error) => fail_accepted_changes(results, error),
         }
-    }
-
-    fn apply(&self, changes: Vec<AclChange>) {
-        let spare = &mut *self.spare.lock();
-        // This copies the index only at the first change, or if a check from before the last change is still running.
-        let index = Arc::make_mut(&mut spare.index);
-        for change in spare.missing_changes.iter().chain(&changes) {
-            change.apply_to(index);
-        }
-        self.metadata.caps.acls.set_used(index.acls.len());
-        spare.index = self.index.swap(spare.index.clone());
-        spare.missing_changes = changes;
     }
 }
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 
 use super::{MAX_NAME_BYTES, SecurityError, check_room, fail_accepted_changes, scram};
-use crate::metadata::{Credential, MetadataLog, MetadataRecord};
+use crate::metadata::{Credential, CredentialChanges, MetadataDelta, MetadataLog};
 use crate::protocol::{Str, owned};
 use crate::settings::Mechanism;
 
@@ -35,20 +35,6 @@ pub struct SaltedPassword {
     pub salted_password: Bytes,
 }
 
-/// An update that has been validated and can be stored.
-struct CredentialChange {
-    user: Str,
-    mechanism: i8,
-    /// If this is `None`, the credential is deleted.
-    credential: Option<Credential>,
-}
-
-impl CredentialChange {
-    fn to_record(&self) -> MetadataRecord {
-        MetadataRecord::Credential(self.user.clone(), self.mechanism, self.credential.clone())
-    }
-}
-
 /// All stored SCRAM credentials.
 pub struct Credentials {
     metadata: MetadataLog,
@@ -70,6 +56,11 @@ impl Credentials {
         users
     }
 
+    /// Returns all credentials, by user and mechanism.
+    pub fn all(&self) -> BTreeMap<(Str, i8), Credential> {
+        self.stored.read().clone()
+    }
+
     pub(super) fn get(&self, user: &Str, mechanism: Mechanism) -> Option<Credential> {
         self.stored.read().get(&(user.clone(), mechanism as i8)).cloned()
     }
@@ -86,35 +77,35 @@ impl Credentials {
     /// This blocks on the disk. Only one caller at a time may be in this function.
     pub fn alter(&self, updates: &[CredentialUpdate]) -> Vec<Result<(), SecurityError>> {
         let mut new_entries = 0;
-        let mut changes = Vec::new();
+        let mut delta = MetadataDelta::default();
         let mut results = Vec::with_capacity(updates.len());
         for update in updates {
             match self.validate_update(update, &mut new_entries) {
-                Ok(change) => {
-                    changes.push(change);
+                Ok(credential) => {
+                    delta.credentials.insert((owned(&update.user), update.mechanism), credential);
                     results.push(Ok(()));
                 }
                 Err(error) => results.push(Err(error)),
             }
         }
 
-        match self.metadata.commit(changes.iter().map(CredentialChange::to_record)) {
-            Ok(()) => self.apply(changes),
+        match self.metadata.commit(delta.records_without_topics()) {
+            Ok(()) => self.apply(delta.credentials),
             Err(error) => fail_accepted_changes(&mut results, error),
         }
         results
     }
 
-    /// Checks `update` against the stored credentials. A new credential is counted in `new_entries`.
+    /// Checks `update` against the stored credentials, and returns the credential to store, or `None` for a deletion.
+    /// A new credential is counted in `new_entries`.
     fn validate_update(
         &self,
         update: &CredentialUpdate,
         new_entries: &mut usize,
-    ) -> Result<CredentialChange, SecurityError> {
+    ) -> Result<Option<Credential>, SecurityError> {
         let credential = update.to_credential()?;
-        let user = owned(&update.user);
 
-        let exists = self.stored.read().contains_key(&(user.clone(), update.mechanism));
+        let exists = self.stored.read().contains_key(&(update.user.clone(), update.mechanism));
         if !exists {
             if credential.is_none() {
                 return Err(SecurityError::NoCredential);
@@ -122,15 +113,14 @@ impl Credentials {
             check_room(&self.metadata.caps.scram_credentials, *new_entries, "a new SCRAM credential")?;
             *new_entries += 1;
         }
-        Ok(CredentialChange { user, mechanism: update.mechanism, credential })
+        Ok(credential)
     }
 
     /// Makes changes that are durable visible to logins.
-    fn apply(&self, changes: Vec<CredentialChange>) {
+    pub fn apply(&self, changes: CredentialChanges) {
         let mut stored = self.stored.write();
-        for change in changes {
-            let key = (change.user, change.mechanism);
-            if let Some(credential) = change.credential {
+        for (key, credential) in changes {
+            if let Some(credential) = credential {
                 stored.insert(key, credential);
             } else {
                 stored.remove(&key);

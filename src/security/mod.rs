@@ -2,6 +2,7 @@
 
 mod access;
 mod acl_index;
+mod acl_store;
 mod acls;
 mod authenticator;
 mod binding;
@@ -20,6 +21,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 pub use access::{Access, Denied};
+pub use acl_store::AclStore;
 pub use acls::Acls;
 pub use authenticator::{AuthState, LoginError, Realm, SaslAuthenticator, SaslReply};
 pub use binding::AclFilter;

@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 
 use super::quota_limits::QuotaBuckets;
 use super::{MAX_NAME_BYTES, SecurityError, check_room, fail_accepted_changes};
-use crate::metadata::{MetadataLog, MetadataRecord, QuotaEntity, QuotaRates};
+use crate::metadata::{MetadataDelta, MetadataLog, QuotaChanges, QuotaEntity, QuotaRates};
 use crate::protocol::{Str, owned};
 use crate::settings::QuotaWindows;
 
@@ -38,12 +38,6 @@ struct QuotaChange {
     entity: QuotaEntity,
     /// All quotas of the entity after the update, or `None` if it has none left.
     rates: Option<QuotaRates>,
-}
-
-impl QuotaChange {
-    fn to_record(&self) -> MetadataRecord {
-        MetadataRecord::Quota(self.entity.clone(), self.rates.clone())
-    }
 }
 
 /// All client quotas, and the token buckets that enforce them.
@@ -96,12 +90,12 @@ impl Quotas {
     /// This blocks on the disk. Only one caller at a time may be in this function.
     pub fn alter(&self, updates: &[QuotaUpdate], validate_only: bool) -> Vec<Result<(), SecurityError>> {
         let mut new_entries = 0;
-        let mut changes = Vec::new();
+        let mut delta = MetadataDelta::default();
         let mut results = Vec::with_capacity(updates.len());
         for update in updates {
             match self.validate_update(update, &mut new_entries) {
                 Ok(change) => {
-                    changes.push(change);
+                    delta.quotas.insert(change.entity, change.rates);
                     results.push(Ok(()));
                 }
                 Err(error) => results.push(Err(error)),
@@ -111,8 +105,8 @@ impl Quotas {
             return results;
         }
 
-        match self.metadata.commit(changes.iter().map(QuotaChange::to_record)) {
-            Ok(()) => self.apply(changes),
+        match self.metadata.commit(delta.records_without_topics()) {
+            Ok(()) => self.apply(delta.quotas),
             Err(error) => fail_accepted_changes(&mut results, error),
         }
         results
@@ -137,13 +131,18 @@ impl Quotas {
     }
 
     /// Puts changes that are durable into effect.
-    fn apply(&self, changes: Vec<QuotaChange>) {
+    pub fn apply(&self, changes: QuotaChanges) {
+        // A version above 0 makes every request measure its usage.
+        if changes.is_empty() {
+            return;
+        }
+
         let mut by_entity = self.by_entity.write();
-        for change in changes {
-            if let Some(rates) = change.rates {
-                by_entity.insert(change.entity, rates);
+        for (entity, rates) in changes {
+            if let Some(rates) = rates {
+                by_entity.insert(entity, rates);
             } else {
-                by_entity.remove(&change.entity);
+                by_entity.remove(&entity);
             }
         }
         self.metadata.caps.quota_entities.set_used(by_entity.len());
