@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Broker;
 use crate::metadata::{ConfigureError, Edits};
-use crate::settings::DynamicScope;
+use crate::settings::{DynamicScope, Settings};
 use crate::topics::{Topic, TopicAlteration, TopicError};
 
 impl Broker {
@@ -26,10 +26,15 @@ impl Broker {
     /// Changes the settings of the broker or the cluster. This blocks on the disk.
     pub fn configure(&self, scope: DynamicScope, edits: &Edits) -> Result<(), ConfigureError> {
         self.config.alter_broker(scope, edits, |settings| {
-            self.connection_caps().set_limits(&settings.network);
-            self.topics.apply_broker_defaults(settings);
+            self.apply_settings(settings);
             self.groups().reconfigure_all();
         })
+    }
+
+    /// Passes new settings of the broker to the parts that a standby has too.
+    pub(super) fn apply_settings(&self, settings: Arc<Settings>) {
+        self.connection_caps().set_limits(&settings.network);
+        self.topics.apply_broker_defaults(settings);
     }
 
     /// Changes the settings of a group. This blocks on the disk.

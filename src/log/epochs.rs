@@ -22,9 +22,8 @@ impl LeaderEpochCache {
         self.current
     }
 
-    /// Raises the current epoch. A lower epoch changes nothing.
-    pub fn raise(&mut self, epoch: LeaderEpoch) {
-        self.current = self.current.max(epoch);
+    pub fn set_current(&mut self, epoch: LeaderEpoch) {
+        self.current = epoch;
     }
 
     /// Returns the entries that a checkpoint stores.

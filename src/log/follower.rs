@@ -29,9 +29,10 @@ impl Log {
         OffsetAndEpoch { offset: end_offset, epoch }
     }
 
-    /// Raises the log's leader epoch to that of the source. A lower epoch changes nothing.
-    pub fn raise_epoch(&self, epoch: LeaderEpoch) {
-        self.state.lock().epochs.raise(epoch);
+    /// Sets the epoch that new batches get. A standby's epoch can fall, and its log then has to be truncated to the
+    /// batches of the epochs that its leader knows.
+    pub fn set_leader_epoch(&self, epoch: LeaderEpoch) {
+        self.state.lock().epochs.set_current(epoch);
     }
 
     /// Appends batches whose offsets rise from the log end offset or later. `bytes` starts with the same batches in

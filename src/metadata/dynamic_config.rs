@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use tokio::sync::watch;
 
 use super::{MetadataImage, MetadataLog, MetadataRecord, SettingsOwner};
@@ -58,8 +58,9 @@ pub struct DynamicConfig {
     metadata: MetadataLog,
     at_start: Arc<Settings>,
     current: watch::Sender<Arc<Settings>>,
-    /// The stored overrides of the broker and the cluster. The lock is held for the whole of any change, that of a
-    /// group too, and so also while the change waits for the disk.
+    /// The overrides of the broker and the cluster as the metadata log has them, including any that are not valid with
+    /// the settings given at the start. The lock is held for the whole of any change, that of a group too, and so also
+    /// while the change waits for the disk.
     stored: Mutex<DynamicOverrides>,
     group_overrides: RwLock<BTreeMap<String, Overrides>>,
     /// The share settings that follow from `group_overrides`. They are kept because every share request needs them.
@@ -73,28 +74,39 @@ impl DynamicConfig {
         metadata: MetadataLog,
         image: &mut MetadataImage,
     ) -> Result<Self, AlterSettingsError> {
-        let (stored, warnings) = at_start.filter_valid_dynamic(&image.broker_overrides);
-        for warning in warnings {
-            tracing::warn!("{warning}");
-        }
+        let config = Self {
+            metadata,
+            current: watch::Sender::new(at_start.clone()),
+            at_start,
+            stored: Mutex::default(),
+            group_overrides: RwLock::default(),
+            share_settings: RwLock::default(),
+        };
+
+        let stored = std::mem::take(&mut image.broker_overrides);
         if stored != DynamicOverrides::default() {
             let DynamicOverrides { broker, cluster } = &stored;
             tracing::info!("dynamic settings win over those given: {broker:?} for the broker, {cluster:?} by default");
         }
 
-        let current = Arc::new(at_start.with_dynamic(&stored)?);
-        metadata.caps.set_limits(&current);
-        metadata.caps.configured_groups.set_used(image.group_overrides.len());
-        let config = Self {
-            metadata,
-            at_start,
-            current: watch::Sender::new(current),
-            stored: Mutex::new(stored),
-            group_overrides: RwLock::new(std::mem::take(&mut image.group_overrides)),
-            share_settings: RwLock::default(),
-        };
-        config.refresh_share_settings();
+        let mut locked = config.lock();
+        locked.apply_broker_overrides(stored)?;
+        for (group_id, overrides) in std::mem::take(&mut image.group_overrides) {
+            locked.apply_group_overrides(group_id, overrides);
+        }
+        drop(locked);
         Ok(config)
+    }
+
+    /// Waits until no other change is under way, and keeps other changes out for as long as the result lives.
+    pub fn lock(&self) -> LockedConfig<'_> {
+        LockedConfig { config: self, stored: self.stored.lock() }
+    }
+
+    /// Copies the stored overrides of the broker, the cluster and the groups into the image.
+    pub fn copy_to(&self, image: &mut MetadataImage) {
+        image.broker_overrides = self.stored.lock().clone();
+        image.group_overrides = self.group_overrides.read().clone();
     }
 
     /// Returns the settings as they were given at the start. It is right only for settings that are not dynamic.
@@ -147,14 +159,14 @@ impl DynamicConfig {
         edits: &Edits,
         put_in_force: impl FnOnce(Arc<Settings>),
     ) -> Result<(), ConfigureError> {
-        let mut stored = self.stored.lock();
+        let mut locked = self.lock();
         let before = self.current();
 
-        let mut edited = stored.clone();
+        let (mut edited, _) = self.at_start.filter_valid_dynamic(&locked.stored);
         *edited.overrides_mut(scope) = edits
             .applied_to(edited.overrides_mut(scope), |overrides, name, edit| before.edit_broker(overrides, name, edit))
             .map_err(ConfigureError::Broker)?;
-        let after = Arc::new(self.at_start.with_dynamic(&edited).map_err(ConfigureError::Broker)?);
+        self.at_start.with_dynamic(&edited).map_err(ConfigureError::Broker)?;
         if edits.dry_run {
             return Ok(());
         }
@@ -165,16 +177,13 @@ impl DynamicConfig {
             .map(|scope| MetadataRecord::Settings(SettingsOwner::Broker(scope), edited.overrides_mut(scope).clone()));
         self.metadata.commit(records)?;
 
-        *stored = edited;
-        self.current.send_replace(after.clone());
-        self.metadata.caps.set_limits(&after);
-        self.refresh_share_settings();
+        let after = locked.apply_broker_overrides(edited).map_err(ConfigureError::Broker)?;
         put_in_force(after.clone());
 
         let whose =
             if scope == DynamicScope::Broker { "broker's dynamic settings" } else { "cluster's dynamic defaults" };
-        tracing::info!("the {whose} are now {:?}", stored.overrides_mut(scope));
-        for notice in after.broker_notices(stored.overrides_mut(scope)) {
+        tracing::info!("the {whose} are now {:?}", locked.stored.overrides_mut(scope));
+        for notice in after.broker_notices(locked.stored.overrides_mut(scope)) {
             tracing::warn!("{notice}");
         }
         Ok(())
@@ -189,7 +198,7 @@ impl DynamicConfig {
         edits: &Edits,
         put_in_force: impl FnOnce(Option<GroupSettings>),
     ) -> Result<(), ConfigureError> {
-        let _no_other_change = self.stored.lock();
+        let mut locked = self.lock();
         let broker_settings = self.current();
         let before = self.group_overrides(group_id);
 
@@ -211,18 +220,8 @@ impl DynamicConfig {
             tracing::warn!("group {group_id:?}: {notice}");
         }
 
-        if after.is_empty() {
-            put_in_force(None);
-            self.group_overrides.write().remove(group_id);
-            self.share_settings.write().remove(group_id);
-        } else {
-            let settings = broker_settings.resolve_group(&after);
-            let share_settings = settings.share;
-            put_in_force(Some(settings));
-            self.group_overrides.write().insert(group_id.into(), after);
-            self.share_settings.write().insert(group_id.into(), share_settings);
-        }
-        self.metadata.caps.configured_groups.set_used(self.group_overrides.read().len());
+        put_in_force((!after.is_empty()).then(|| broker_settings.resolve_group(&after)));
+        locked.apply_group_overrides(group_id.into(), after);
         Ok(())
     }
 
@@ -236,5 +235,50 @@ impl DynamicConfig {
             return Err(ConfigureError::GroupLimit);
         }
         Ok(())
+    }
+}
+
+/// The right to change the dynamic settings. Its methods put overrides in force that are durable: at the start, after
+/// a client's change, and on a standby.
+pub struct LockedConfig<'a> {
+    config: &'a DynamicConfig,
+    stored: MutexGuard<'a, DynamicOverrides>,
+}
+
+impl LockedConfig<'_> {
+    /// Replaces the dynamic defaults of the cluster, and returns the settings that are then in force.
+    pub fn apply_cluster_overrides(&mut self, cluster: Overrides) -> Result<Arc<Settings>, AlterSettingsError> {
+        self.apply_broker_overrides(DynamicOverrides { broker: self.stored.broker.clone(), cluster })
+    }
+
+    /// Replaces the overrides of the broker and the cluster, and returns the settings that are then in force. An
+    /// override that is not valid with the settings given at the start is left out with a warning.
+    fn apply_broker_overrides(&mut self, stored: DynamicOverrides) -> Result<Arc<Settings>, AlterSettingsError> {
+        let config = self.config;
+        let (valid, warnings) = config.at_start.filter_valid_dynamic(&stored);
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
+        let settings = Arc::new(config.at_start.with_dynamic(&valid)?);
+
+        *self.stored = stored;
+        config.current.send_replace(settings.clone());
+        config.metadata.caps.set_limits(&settings);
+        config.refresh_share_settings();
+        Ok(settings)
+    }
+
+    /// Replaces the overrides of a group.
+    pub fn apply_group_overrides(&mut self, group_id: String, overrides: Overrides) {
+        let config = self.config;
+        if overrides.is_empty() {
+            config.group_overrides.write().remove(&group_id);
+            config.share_settings.write().remove(&group_id);
+        } else {
+            let share_settings = config.current().resolve_group(&overrides).share;
+            config.group_overrides.write().insert(group_id.clone(), overrides);
+            config.share_settings.write().insert(group_id, share_settings);
+        }
+        config.metadata.caps.configured_groups.set_used(config.group_overrides.read().len());
     }
 }

@@ -109,6 +109,7 @@ pub type QuotaEntity = BTreeMap<Str, Option<Str>>;
 pub type QuotaRates = BTreeMap<Str, f64>;
 
 /// Whose settings a `MetadataRecord::Settings` holds. A topic's settings are part of its `TopicValue` instead.
+#[derive(Clone)]
 pub enum SettingsOwner {
     Broker(DynamicScope),
     /// The group with this id.
@@ -116,6 +117,7 @@ pub enum SettingsOwner {
 }
 
 /// One record of the metadata log. Where the last field is an `Option`, `None` is a tombstone.
+#[derive(Clone)]
 pub enum MetadataRecord {
     /// All settings of the owner that were changed at run time. An empty set is written as a tombstone.
     Settings(SettingsOwner, Overrides),

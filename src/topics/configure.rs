@@ -20,14 +20,12 @@ impl Topics {
     /// Alters each topic wholly or not at all, and returns a result for each, in order. No topic may be named twice. A
     /// dry run returns the same results and changes nothing.
     pub fn configure(&self, alterations: &[TopicAlteration], dry_run: bool) -> Vec<TopicResult> {
-        let mut state = self.mutation_lock.lock();
+        let _mutation_guard = self.mutation_lock.lock();
         let plans = alterations.iter().map(|alteration| self.plan_alteration(alteration)).collect();
-        let total_partitions = state.total_partitions;
 
-        let results = self.commit_and_publish(&mut state, plans, total_partitions, dry_run);
+        let results = self.commit_and_publish(plans, dry_run);
         if !dry_run {
             for topic in results.iter().flatten() {
-                topic.configure_logs();
                 tracing::info!("the settings of topic {} are now {:?}", topic.name, topic.overrides);
                 topic.log_setting_notices(&self.settings());
             }
@@ -48,9 +46,7 @@ impl Topics {
             if let Ok(settings) = self.resolve_settings(&topic.overrides)
                 && settings != topic.settings
             {
-                let updated = Topic { settings, ..Topic::clone(&topic) };
-                updated.configure_logs();
-                self.publish(updated);
+                self.publish(Topic { settings, ..Topic::clone(&topic) });
             }
         }
     }

@@ -41,7 +41,7 @@ impl Topics {
             return vec![Err(error.into()); new_topics.len()];
         }
 
-        let mut total_partitions = state.total_partitions;
+        let mut total_partitions = self.partition_cap.used();
         // The topics of one call may also collide with each other.
         let planned_names = self.collision_index.empty_with_same_rules();
         let mut plans = Vec::with_capacity(new_topics.len());
@@ -49,7 +49,7 @@ impl Topics {
             plans.push(self.plan_creation(id, new_topic, &planned_names, &mut total_partitions, dry_run));
         }
 
-        let results = self.commit_and_publish(&mut state, plans, total_partitions, dry_run);
+        let results = self.commit_and_publish(plans, dry_run);
         if !dry_run {
             for topic in results.iter().flatten() {
                 tracing::info!(partitions = topic.partitions.len(), "created topic {}", topic.name);
@@ -71,13 +71,13 @@ impl Topics {
 
     /// Adds partitions to topics. No topic may be named twice.
     pub fn create_partitions(&self, increases: &[PartitionIncrease], dry_run: bool) -> Vec<TopicResult> {
-        let mut state = self.mutation_lock.lock();
-        let mut total_partitions = state.total_partitions;
+        let _mutation_guard = self.mutation_lock.lock();
+        let mut total_partitions = self.partition_cap.used();
         let mut plans = Vec::with_capacity(increases.len());
         for increase in increases {
             plans.push(self.plan_growth(increase.topic_id, increase.new_count, &mut total_partitions, dry_run));
         }
-        self.commit_and_publish(&mut state, plans, total_partitions, dry_run)
+        self.commit_and_publish(plans, dry_run)
     }
 
     /// Builds a new topic without publishing it, and adds it to `planned_names` and `total_partitions`.

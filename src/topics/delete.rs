@@ -36,39 +36,39 @@ impl Topics {
         let mut state = self.mutation_lock.lock();
         let results: Vec<_> = ids.iter().map(|id| self.find_deletable(*id)).collect();
 
-        let deletions: Vec<_> = results
-            .iter()
-            .flatten()
-            .map(|topic| DeletedTopic { id: topic.id, value: TopicValue { deleted: true, ..topic.to_value() } })
-            .collect();
-        let records = deletions.iter().map(|topic| MetadataRecord::Topic(topic.id, Some(topic.value.clone())));
-        if let Err(error) = self.metadata.commit_from_reserve(records) {
+        let deletable: Vec<_> = results.iter().flatten().collect();
+        if let Err(error) = self.mark_deleted(&mut state, &deletable) {
             return fail_all(results, error.into());
         }
 
-        let mut log_start_tombstones = Vec::new();
-        for topic in results.iter().flatten() {
+        // The topics are deleted even if this fails. The next creation, deletion or start moves their directories.
+        if let Err(error) = self.finish_deletions(&mut state) {
+            tracing::error!("a deleted topic's files stay for now: {error}");
+        }
+        results
+    }
+
+    /// Marks the topics as deleted in the metadata log, hides them from lookups, and closes their logs.
+    pub(super) fn mark_deleted(&self, state: &mut MutationState, topics: &[&Arc<Topic>]) -> Result<(), LogError> {
+        let mut deletions = Vec::new();
+        let mut records = Vec::new();
+        for topic in topics {
+            let value = TopicValue { deleted: true, ..topic.to_value() };
+            records.push(MetadataRecord::Topic(topic.id, Some(value.clone())));
+            records.extend(topic.log_start_tombstones(0));
+            deletions.push(DeletedTopic { id: topic.id, value });
+        }
+        self.metadata.commit_from_reserve(records)?;
+
+        for topic in topics {
             self.unpublish(topic);
-            state.total_partitions -= topic.partitions.len();
-            self.partition_cap.set_used(state.total_partitions);
-            for (index, log) in (0..).zip(&topic.partitions) {
+            for log in &topic.partitions {
                 log.close_for_deletion();
-                let has_log_start_record = log.deleted_before() > Offset(0);
-                if has_log_start_record {
-                    log_start_tombstones.push(MetadataRecord::LogStart(TopicIdPartition::new(topic.id, index), None));
-                }
             }
             tracing::info!("deleted topic {}", topic.name);
         }
         state.pending_deletions.extend(deletions);
-
-        // The topics are deleted even if this fails. The next creation, deletion or start moves their directories.
-        let cleanup =
-            self.metadata.commit_from_reserve(log_start_tombstones).and_then(|()| self.finish_deletions(&mut state));
-        if let Err(error) = cleanup {
-            tracing::error!("a deleted topic's files stay for now: {error}");
-        }
-        results
+        Ok(())
     }
 
     fn find_deletable(&self, id: Uuid) -> TopicResult {

@@ -86,6 +86,8 @@ pub(super) fn move_to_deleted(log_manager: &LogManager, topics: &[DeletedTopic])
             match if_found(disk.rename(&from, &to)) {
                 Ok(_) => {}
                 Err(error) if is_unmovable(&error) => disk.remove_dir(&from)?,
+                // A standby can delete one topic id twice, and the files of the first time may not be removed yet.
+                Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => disk.remove_dir(&from)?,
                 Err(error) => return Err(error),
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::mutation::{DeletedTopic, MutationState};
 use super::name::CollisionIndex;
-use super::{Topic, TopicError, Topics, dirs};
+use super::{MAX_PARTITIONS_PER_TOPIC, Topic, TopicError, Topics, dirs};
 use crate::log::{Checkpoint, Log, LogError, LogManager};
 use crate::metadata::{MetadataImage, MetadataLog, MetadataRecord, TopicValue};
 use crate::protocol::{LeaderEpoch, TopicIdPartition, Uuid};
@@ -42,19 +42,21 @@ impl Topics {
 
     /// Publishes the topics of the image and recovers their logs. It also completes the deletions and truncations that
     /// a crash interrupted.
+    ///
+    /// After an unclean stop, a log may have lost records that a consumer saw. A single node then asks for
+    /// `new_leader_epochs`, which let the consumer notice. In a replica set, only an election gives out epochs.
     pub fn load(
         &self,
         mut image: MetadataImage,
         checkpoint: &Checkpoint,
-        was_unclean_stop: bool,
+        new_leader_epochs: bool,
     ) -> Result<(), TopicError> {
         let mut state = self.mutation_lock.lock();
 
         state.pending_deletions = take_deleted_topics(&mut image);
         self.finish_deletions(&mut state)?;
 
-        // After an unclean stop, a log may have lost records that a consumer saw. A new epoch lets the consumer notice.
-        if was_unclean_stop {
+        if new_leader_epochs {
             self.bump_leader_epochs(&mut image)?;
         }
 
@@ -62,8 +64,6 @@ impl Topics {
         for (id, value) in &image.topics {
             topics.push(self.publish(self.build_topic(*id, value, &image)?));
         }
-        state.total_partitions = topics.iter().map(|topic| topic.partitions.len()).sum();
-        self.partition_cap.set_used(state.total_partitions);
 
         self.recover_logs(&topics, &image, checkpoint)?;
         self.warn_of_unclaimed_dirs().map_err(LogError::Io)?;
@@ -81,23 +81,33 @@ impl Topics {
 
     /// Builds a topic from its metadata record. Its logs are not recovered yet.
     fn build_topic(&self, id: Uuid, value: &TopicValue, image: &MetadataImage) -> Result<Topic, TopicError> {
-        let overrides =
-            value.overrides.iter().map(|setting| (setting.name.to_string(), setting.value.to_string())).collect();
-        let mut topic = Topic {
-            name: value.name.clone(),
-            id,
-            partitions: Vec::with_capacity(value.partitions.max(0) as usize),
-            settings: self.resolve_settings(&overrides)?,
-            overrides,
-            leader_epoch: value.leader_epoch,
-        };
-
+        let mut topic = self.topic_without_partitions(id, value)?;
         for index in 0..value.partitions {
             let deleted_before = image.log_starts.get(&TopicIdPartition::new(id, index)).copied().unwrap_or_default();
             let log = self.new_log(&topic, index as usize, deleted_before);
             topic.partitions.push(log);
         }
         Ok(topic)
+    }
+
+    /// Builds a topic that has all that its metadata record says, except for the partitions.
+    pub(super) fn topic_without_partitions(&self, id: Uuid, value: &TopicValue) -> Result<Topic, TopicError> {
+        let overrides =
+            value.overrides.iter().map(|setting| (setting.name.to_string(), setting.value.to_string())).collect();
+        // Resolving overrides is slow, and a new leader epoch changes every topic at once.
+        let settings = match self.get_by_id(id) {
+            Ok(current) if current.overrides == overrides => current.settings.clone(),
+            _ => self.resolve_settings(&overrides)?,
+        };
+
+        Ok(Topic {
+            name: value.name.clone(),
+            id,
+            partitions: Vec::with_capacity(value.partitions.clamp(0, MAX_PARTITIONS_PER_TOPIC as i32) as usize),
+            settings,
+            overrides,
+            leader_epoch: value.leader_epoch,
+        })
     }
 
     /// Recovers the logs of the topics. A log with a pending truncation is recovered only up to its new end.

@@ -9,8 +9,9 @@ mod create;
 mod declared;
 mod delete;
 mod dirs;
+mod follow;
+mod leader_epochs;
 mod load;
-mod mirror;
 mod mutation;
 pub mod name;
 mod truncate;
@@ -24,6 +25,7 @@ use dashmap::DashMap;
 pub use declared::check_declared;
 pub use delete::RecordDeletion;
 pub use dirs::parse_dir_name;
+pub use follow::TopicHistory;
 use mutation::MutationState;
 use name::CollisionIndex;
 use parking_lot::{Mutex, RwLock};
@@ -32,7 +34,7 @@ pub use truncate::Truncation;
 use crate::log::{Log, LogError, LogKind, LogManager, LogSpec};
 use crate::metadata::{MetadataLog, MetadataRecord, SettingOverride, TopicValue};
 use crate::metrics::Cap;
-use crate::protocol::{LeaderEpoch, Offset, Str, Uuid};
+use crate::protocol::{LeaderEpoch, Offset, Str, TopicIdPartition, Uuid};
 use crate::rate_limit::LogRateLimiter;
 use crate::settings::{Settings, TopicOverrides, TopicSettingError, TopicSettings};
 
@@ -155,11 +157,16 @@ impl Topic {
         MetadataRecord::Topic(self.id, Some(self.to_value()))
     }
 
-    /// Puts the topic's settings in force in the logs of its partitions.
-    fn configure_logs(&self) {
-        for log in &self.partitions {
-            log.configure(self.settings.clone());
+    /// Returns the records that remove the stored log start offsets of the partitions from `first_index` on.
+    fn log_start_tombstones(&self, first_index: usize) -> Vec<MetadataRecord> {
+        let mut tombstones = Vec::new();
+        for (index, log) in (0..).zip(&self.partitions).skip(first_index) {
+            let has_log_start_record = log.deleted_before() > Offset(0);
+            if has_log_start_record {
+                tombstones.push(MetadataRecord::LogStart(TopicIdPartition::new(self.id, index), None));
+            }
         }
+        tombstones
     }
 
     /// Logs a warning for each of the topic's overrides that is accepted but changes nothing.
@@ -183,7 +190,7 @@ pub struct Topics {
     version: AtomicU64,
     /// This lock is held for the whole of a change, disk waits included.
     mutation_lock: Mutex<MutationState>,
-    /// This shows `MutationState::total_partitions` against `max.partitions`.
+    /// This counts the partitions of all topics against `max.partitions`.
     partition_cap: Arc<Cap>,
     /// This limits the log lines about requests for topics or partitions that were refused.
     pub refusal_lines: LogRateLimiter,

@@ -11,8 +11,6 @@ use crate::protocol::Uuid;
 /// The state that only the holder of `Topics::mutation_lock` needs.
 #[derive(Default)]
 pub(super) struct MutationState {
-    /// The number of partitions in all topics together.
-    pub total_partitions: usize,
     /// Deleted topics whose directories have not been moved away yet. No topic is created while there are any.
     pub pending_deletions: Vec<DeletedTopic>,
 }
@@ -28,15 +26,8 @@ pub(super) type TopicResult = Result<Arc<Topic>, TopicError>;
 
 impl Topics {
     /// Writes the topics that were planned without error to the metadata log, with one sync, and then publishes them.
-    /// `new_total_partitions` is the number of partitions in all topics after the change. A dry run only returns the
-    /// plans.
-    pub(super) fn commit_and_publish(
-        &self,
-        state: &mut MutationState,
-        plans: Vec<Result<Topic, TopicError>>,
-        new_total_partitions: usize,
-        dry_run: bool,
-    ) -> Vec<TopicResult> {
+    /// A dry run only returns the plans.
+    pub(super) fn commit_and_publish(&self, plans: Vec<Result<Topic, TopicError>>, dry_run: bool) -> Vec<TopicResult> {
         if dry_run {
             return plans.into_iter().map(|plan| plan.map(Arc::new)).collect();
         }
@@ -45,8 +36,6 @@ impl Topics {
             return fail_all(plans, error.into());
         }
 
-        state.total_partitions = new_total_partitions;
-        self.partition_cap.set_used(state.total_partitions);
         let mut results = Vec::with_capacity(plans.len());
         for plan in plans {
             results.push(plan.map(|topic| self.publish(topic)));
@@ -54,12 +43,21 @@ impl Topics {
         results
     }
 
-    /// Makes the topic visible to lookups, in place of its earlier version.
+    /// Puts a version of a topic in force, in its logs and for lookups. Every change comes through here: at the start,
+    /// at a client's request, and on a standby. The caller holds the mutation lock.
     pub(super) fn publish(&self, topic: Topic) -> Arc<Topic> {
+        let mut other_partitions = self.partition_cap.used();
+        if let Ok(previous) = self.get_by_id(topic.id) {
+            other_partitions -= previous.partitions.len();
+            update_logs(&previous, &topic);
+        } else {
+            self.collision_index.insert(&topic.name);
+        }
+        self.partition_cap.set_used(other_partitions + topic.partitions.len());
+
         let topic = Arc::new(topic);
         self.by_id.insert(topic.id, topic.clone());
         self.by_name.insert(topic.name.clone(), topic.clone());
-        self.collision_index.insert(&topic.name);
         self.version.fetch_add(1, Ordering::Release);
         topic
     }
@@ -69,7 +67,22 @@ impl Topics {
         self.collision_index.remove(&topic.name);
         self.by_name.remove(&topic.name);
         self.by_id.remove(&topic.id);
+        self.partition_cap.release(topic.partitions.len());
         self.version.fetch_add(1, Ordering::Release);
+    }
+}
+
+/// Passes the settings and the leader epoch of `topic` to its logs, if they differ from those of its previous version.
+fn update_logs(previous: &Topic, topic: &Topic) {
+    if !Arc::ptr_eq(&previous.settings, &topic.settings) {
+        for log in &topic.partitions {
+            log.configure(topic.settings.clone());
+        }
+    }
+    if previous.leader_epoch != topic.leader_epoch {
+        for log in &topic.partitions {
+            log.set_leader_epoch(topic.leader_epoch);
+        }
     }
 }
 

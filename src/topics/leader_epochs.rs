@@ -1,10 +1,16 @@
-//! Raises leader epochs to those of a mirror's source. This blocks on the disk.
+//! Raises the leader epochs of topics: to those of a mirror's source, or to that of a new leader.
 
 use super::{Topic, TopicError, Topics};
 use crate::protocol::{LeaderEpoch, Uuid};
 
 impl Topics {
+    /// Returns the highest leader epoch of any topic, or 0 if there is no topic.
+    pub fn max_leader_epoch(&self) -> LeaderEpoch {
+        self.by_id.iter().map(|topic| topic.leader_epoch).max().unwrap_or(LeaderEpoch(0))
+    }
+
     /// Raises the leader epochs of the topics with these ids. An epoch that is not above the topic's changes nothing.
+    /// This blocks on the disk.
     pub fn raise_leader_epochs(
         &self,
         new_epochs: impl IntoIterator<Item = (Uuid, LeaderEpoch)>,
@@ -22,9 +28,6 @@ impl Topics {
         self.metadata.commit_from_reserve(raised.iter().map(Topic::to_record))?;
 
         for topic in raised {
-            for log in &topic.partitions {
-                log.raise_epoch(topic.leader_epoch);
-            }
             self.publish(topic);
         }
         Ok(())
