@@ -1,7 +1,7 @@
 //! AlterPartitionReassignments moves partitions between brokers. On one node the only valid assignment is the present
 //! one, so nothing ever moves, and there is never a reassignment to cancel.
 
-use super::common::topic_creation::check_replicas;
+use super::common::topic_creation::{check_replica_count, check_replicas};
 use super::common::{ApiError, Context, code_and_message};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::alter_partition_reassignments::*;
@@ -16,7 +16,10 @@ pub(super) async fn handle(
     let responses = topic_responses(request.topics, |topic, partition| {
         cx.check_partition_exists(topic, partition.partition_index)?;
         match &partition.replicas {
-            Some(replicas) => check_replicas(cx, replicas),
+            Some(replicas) => {
+                check_replicas(cx, replicas)?;
+                check_replica_count(replicas, cx.broker.replica_count(&*cx.broker.topics.get_by_name(topic)?))
+            }
             // No list of replicas asks to cancel a reassignment.
             None => Err(nothing_to_cancel.clone()),
         }

@@ -1,6 +1,6 @@
 //! CreatePartitions adds partitions to topics. v3 can be rejected for the client's quota.
 
-use super::common::topic_creation::{check_partitions_per_request, check_replicas, log_refusal};
+use super::common::topic_creation::{check_partitions_per_request, check_replica_count, check_replicas, log_refusal};
 use super::common::{ApiError, Context, OverQuota, apply_to_valid, code_and_message, dedup_by_key, duplicates};
 use crate::protocol::ErrorCode;
 use crate::protocol::messages::create_partitions::*;
@@ -57,7 +57,7 @@ fn check_topic(
     let topic = cx.broker.topics.get_by_name(&requested.name)?;
     let added = Topics::check_partition_increase(&topic, requested.count)? - topic.partitions.len();
     if let Some(assignments) = &requested.assignments {
-        check_assignments(cx, assignments, added)?;
+        check_assignments(cx, assignments, added, cx.broker.replica_count(&topic))?;
     }
     check_partitions_per_request(*total_added + added)?;
     cx.charge_mutations(added, OverQuota::RejectSince(QUOTA_ERROR_SINCE))?;
@@ -70,6 +70,7 @@ fn check_assignments(
     cx: &Context<'_>,
     assignments: &[CreatePartitionsAssignment],
     added: usize,
+    replication_factor: usize,
 ) -> Result<(), ApiError> {
     let given = assignments.len();
     if given != added {
@@ -79,6 +80,7 @@ fn check_assignments(
     }
     for assignment in assignments {
         check_replicas(cx, &assignment.broker_ids)?;
+        check_replica_count(&assignment.broker_ids, replication_factor)?;
     }
     Ok(())
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::common::config_resource::setting_name;
 use super::common::topic_creation::{
-    check_may_create, check_partitions_per_request, check_replicas, check_replication_factor, log_refusal,
+    check_may_create, check_partitions_per_request, check_replica_count, check_replicas, check_replication_factor,
+    log_refusal,
 };
 use super::common::{ApiError, Context, OverQuota, apply_to_valid, code_and_message, dedup_by_key, duplicates};
 use crate::protocol::messages::create_topics::*;
@@ -85,17 +86,23 @@ fn check_topic(cx: &Context<'_>, topic: &CreatableTopic) -> Result<NewTopic, Api
     cx.broker.topics.check_new_name(&topic.name)?;
     cx.broker.check_not_mirror()?;
     let overrides = parse_overrides(&topic.configs)?;
-    cx.broker.topics.resolve_settings(&overrides)?;
+    // The replication factor has no bearing on whether the settings are valid.
+    cx.broker.topics.resolve_settings(&overrides, None)?;
 
     let partitions = partition_count(cx, topic);
     if topic.assignments.is_empty() {
-        check_counts(partitions, replication_factor(cx, topic))?;
+        check_counts(cx, partitions, replication_factor(cx, topic))?;
     } else {
         check_assignments(cx, topic)?;
     }
 
     cx.charge_mutations(partitions as usize, OverQuota::RejectSince(QUOTA_ERROR_SINCE))?;
-    Ok(NewTopic { name: topic.name.to_string(), partition_count: partitions as usize, overrides })
+    Ok(NewTopic {
+        name: topic.name.to_string(),
+        partition_count: partitions as usize,
+        replication_factor: replication_factor(cx, topic),
+        overrides,
+    })
 }
 
 fn parse_overrides(configs: &[CreatableTopicConfig]) -> Result<TopicOverrides, ApiError> {
@@ -120,21 +127,26 @@ fn partition_count(cx: &Context<'_>, topic: &CreatableTopic) -> i32 {
     }
 }
 
-fn replication_factor(cx: &Context<'_>, topic: &CreatableTopic) -> i16 {
+/// Returns the factor that the topic is created with. Of an assignment only the length is kept, because every node
+/// holds every partition.
+fn replication_factor(cx: &Context<'_>, topic: &CreatableTopic) -> Option<i16> {
+    if let Some(assignment) = topic.assignments.first() {
+        return assignment.broker_ids.len().try_into().ok();
+    }
     match topic.replication_factor {
         NO_REPLICATION_FACTOR => cx.broker.settings.default_replication_factor,
-        factor => factor,
+        factor => Some(factor),
     }
 }
 
 /// Checks a topic that leaves the assignment of replicas to the broker. If neither count is positive, the error is
 /// about the replication factor.
-fn check_counts(partitions: i32, replication_factor: i16) -> Result<(), ApiError> {
-    if partitions <= 0 && replication_factor > 0 {
+fn check_counts(cx: &Context<'_>, partitions: i32, replication_factor: Option<i16>) -> Result<(), ApiError> {
+    if partitions <= 0 && replication_factor.is_none_or(|factor| factor > 0) {
         let message = "Number of partitions was set to an invalid non-positive value.";
         return Err(ApiError::new(ErrorCode::INVALID_PARTITIONS, message));
     }
-    check_replication_factor(replication_factor)
+    check_replication_factor(cx, replication_factor)
 }
 
 /// Checks a topic that lists the replicas of each partition.
@@ -152,6 +164,7 @@ fn check_assignments(cx: &Context<'_>, topic: &CreatableTopic) -> Result<(), Api
     }
     for assignment in &topic.assignments {
         check_replicas(cx, &assignment.broker_ids)?;
+        check_replica_count(&assignment.broker_ids, topic.assignments[0].broker_ids.len())?;
     }
 
     let mut indexes: Vec<_> = topic.assignments.iter().map(|assignment| assignment.partition_index).collect();
@@ -181,7 +194,7 @@ fn topic_result(
     }
 
     response.num_partitions = topic.partitions.len() as i32;
-    response.replication_factor = 1;
+    response.replication_factor = cx.broker.replica_count(&topic) as i16;
     if cx.version() >= SETTINGS_IN_RESPONSE_SINCE {
         response.configs = Some(describe_settings(cx, &topic));
     }

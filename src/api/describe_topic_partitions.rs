@@ -110,12 +110,14 @@ fn describe_page(
 }
 
 fn describe_topic(cx: &Context<'_>, topic: &Topic, indexes: Range<usize>) -> DescribeTopicPartitionsResponseTopic {
+    let absent_replicas = cx.broker.absent_replicas(topic);
     let partitions = indexes.map(|index| DescribeTopicPartitionsResponsePartition {
         partition_index: index as i32,
         leader_id: cx.node_id(),
         leader_epoch: topic.leader_epoch,
-        replica_nodes: vec![cx.node_id()],
+        replica_nodes: [&[cx.node_id()], &absent_replicas[..]].concat(),
         isr_nodes: vec![cx.node_id()],
+        offline_replicas: absent_replicas.clone(),
         eligible_leader_replicas: Some(Vec::new()),
         last_known_elr: Some(Vec::new()),
         ..Default::default()

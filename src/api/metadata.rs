@@ -150,10 +150,13 @@ async fn create_missing<'a>(cx: &Context<'_>, access: Access<'_>, names: &'a [St
 
 /// Checks that a topic can be created with the broker's defaults, and charges its partitions to the client's quota.
 fn check_default_topic(cx: &Context<'_>, name: &str) -> Result<NewTopic, ApiError> {
-    let settings = &cx.broker.settings;
-    check_replication_factor(settings.default_replication_factor)?;
-    cx.charge_mutations(settings.num_partitions as usize, OverQuota::Throttle)?;
-    Ok(cx.broker.default_topic(name))
+    let topic = cx.broker.default_topic(name);
+    // A coordinator creates its topic however few nodes have joined, so asking for that topic does too.
+    if !name::is_internal(name) {
+        check_replication_factor(cx, topic.replication_factor)?;
+    }
+    cx.charge_mutations(cx.broker.settings.num_partitions as usize, OverQuota::Throttle)?;
+    Ok(topic)
 }
 
 fn add_authorized_operations(access: Access<'_>, topics: &mut [MetadataResponseTopic]) {
@@ -167,12 +170,14 @@ fn add_authorized_operations(access: Access<'_>, topics: &mut [MetadataResponseT
 }
 
 fn describe_topic(cx: &Context<'_>, topic: &Topic) -> MetadataResponseTopic {
+    let absent_replicas = cx.broker.absent_replicas(topic);
     let partitions = (0..topic.partitions.len() as i32).map(|partition_index| MetadataResponsePartition {
         partition_index,
         leader_id: cx.node_id(),
         leader_epoch: topic.leader_epoch,
-        replica_nodes: vec![cx.node_id()],
+        replica_nodes: [&[cx.node_id()], &absent_replicas[..]].concat(),
         isr_nodes: vec![cx.node_id()],
+        offline_replicas: absent_replicas.clone(),
         ..Default::default()
     });
     MetadataResponseTopic {

@@ -7,6 +7,7 @@ mod data_dir;
 mod follow;
 mod loggers;
 mod mirror;
+mod nodes;
 mod open;
 mod progress;
 mod reconfigure;
@@ -101,6 +102,7 @@ impl Broker {
         NewTopic {
             name: name.into(),
             partition_count: self.settings.num_partitions as usize,
+            replication_factor: self.settings.default_replication_factor,
             overrides: TopicOverrides::new(),
         }
     }

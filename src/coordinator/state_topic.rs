@@ -59,12 +59,20 @@ impl StateTopic {
     /// Returns the topic as it is created.
     pub fn topic_spec(&self) -> NewTopic {
         let segment_bytes = self.settings.segment_bytes.max(MIN_SEGMENT_BYTES);
-        let overrides = TopicOverrides::from([
+        let mut overrides = TopicOverrides::from([
             ("cleanup.policy".into(), "compact".into()),
             ("compression.type".into(), "producer".into()),
             ("segment.bytes".into(), segment_bytes.to_string()),
         ]);
-        NewTopic { name: self.name.into(), partition_count: self.settings.partitions, overrides }
+        if let Some(min_in_sync) = self.settings.min_in_sync {
+            overrides.insert("min.insync.replicas".into(), min_in_sync.to_string());
+        }
+        NewTopic {
+            name: self.name.into(),
+            partition_count: self.settings.partitions,
+            replication_factor: self.settings.replication_factor,
+            overrides,
+        }
     }
 
     /// Returns a ticket that is complete when all that was appended so far is durable.

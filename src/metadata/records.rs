@@ -21,6 +21,8 @@ messages! {
         overrides: Vec<SettingOverride> [0..];
         /// The topic is deleted, and its directories may still be there. Only this flag allows their removal.
         deleted: bool [0..];
+        /// Zero means a replica on every node. A tagged field is not written then, and earlier releases skip it.
+        replication_factor: i16 [0..] tag[0];
     }
     pub struct SettingOverride {
         name: Str [0..];

@@ -171,10 +171,9 @@ fn update_local_topics<'a>(
 
         let Ok(topic) = topics.get_by_id(source_topic.topic_id) else {
             let overrides = overrides.unwrap_or_else(settings::unlimited_retention);
-            creations.push(
-                source_topic,
-                (source_topic.topic_id, NewTopic { name: name.into(), partition_count: partitions, overrides }),
-            );
+            let new_topic =
+                NewTopic { name: name.into(), partition_count: partitions, replication_factor: None, overrides };
+            creations.push(source_topic, (source_topic.topic_id, new_topic));
             continue;
         };
         if partitions > topic.partitions.len() {

@@ -40,7 +40,8 @@ pub struct Settings {
     /// Whether clients may delete topics.
     pub delete_topic_enabled: bool,
     pub num_partitions: i32,
-    pub default_replication_factor: i16,
+    /// `None` means that a new topic has a replica on every node, however many nodes there come to be.
+    pub default_replication_factor: Option<i16>,
     /// Whether a topic may have a replication factor above the number of nodes, and replicas on unknown nodes.
     pub accepts_any_replication_factor: bool,
     /// The limit on the partitions of all topics together.
@@ -69,7 +70,7 @@ pub struct Settings {
     pub topic_defaults: Arc<TopicSettings>,
     /// The values that the fields above were read from. Describing and changing settings needs them.
     pub(super) layers: Layers,
-    notices: Vec<String>,
+    pub(super) notices: Vec<String>,
 }
 
 /// How much unused quota a client can save up for a burst, as a length of time at the quota's rate.
@@ -104,9 +105,10 @@ impl Settings {
 
         let replication = ReplicationSettings::read(&layers, &listeners, &security, &mut notices)?;
 
-        let default_replication_factor = layers.number("default.replication.factor");
+        let default_replication_factor = layers.number_if_set("default.replication.factor");
         let accepts_any_replication_factor = layers.value("accept.any.replication.factor").is_true();
-        if default_replication_factor > 1 && replication.is_none() && !accepts_any_replication_factor {
+        let needs_replicas = default_replication_factor.is_some_and(|factor| factor > 1);
+        if needs_replicas && replication.is_none() && !accepts_any_replication_factor {
             let problem = "is more than one node can meet, so topics created without a factor will be refused. \
                            accept.any.replication.factor=true lets one node take them.";
             notices.push(layers.notice("default.replication.factor", problem));

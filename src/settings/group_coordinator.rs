@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::error::SettingsError;
 use super::layers::Layers;
+use super::replication::number_in_replica_set;
 use super::share::{self, ShareSettings};
 use super::table::MINUTE_MS;
 
@@ -59,6 +60,11 @@ pub struct InternalTopicSettings {
     pub segment_bytes: u32,
     /// The compression codec, by the number that it has in a batch's attributes.
     pub codec: i16,
+    /// `None` means a replica on every node.
+    pub replication_factor: Option<i16>,
+    /// `None` means that the topic follows the broker's `min.insync.replicas`. Kafka's default of 2 would stop a set
+    /// of two nodes at its first failover.
+    pub min_in_sync: Option<usize>,
 }
 
 /// The settings of the group coordinator, possibly with the overrides of one group applied.
@@ -158,6 +164,8 @@ impl GroupSettings {
                 partitions: layers.number("offsets.topic.num.partitions"),
                 segment_bytes: layers.number("offsets.topic.segment.bytes"),
                 codec: layers.number("offsets.topic.compression.codec"),
+                replication_factor: number_in_replica_set(layers, "offsets.topic.replication.factor"),
+                min_in_sync: None,
             },
             share: ShareSettings::read(layers)?,
             share_topic: share::read_state_topic_settings(layers),

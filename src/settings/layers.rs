@@ -203,6 +203,11 @@ impl Layers {
         self.value(name).unsigned().unwrap_or_default()
     }
 
+    /// Like `number`, but returns `None` if the user has not set the setting.
+    pub fn number_if_set<T: TryFrom<u64> + Default>(&self, name: &'static str) -> Option<T> {
+        self.get_with_synonyms(name).map(|_| self.number(name))
+    }
+
     /// Returns the value in force of a setting that is in milliseconds.
     pub fn duration(&self, name: &'static str) -> Duration {
         Duration::from_millis(self.number(name))

@@ -134,6 +134,9 @@ fn resolve_and_stack(
 mod testing {
     use super::*;
 
+    /// The least that makes the broker a node of a replica set.
+    pub const REPLICA_SET: &str = "node.id = 1\nreplication.etcd.endpoints = 'http://localhost'\n";
+
     fn sources(text: &str, overrides: &[&str]) -> Sources {
         let overrides = overrides.iter().map(|&argument| argument.into()).collect();
         Sources { file: Some(("f".into(), text.into())), overrides, ..Sources::default() }

@@ -9,9 +9,10 @@ use super::{Settings, table};
 
 /// The areas of the table that are about data and its readers. The other areas are about this machine.
 const PORTABLE_AREAS: [&str; 3] = ["Topics and logs", "Groups", "Transactions"];
-/// The exceptions in those areas: kbroker's own settings, and the sizes of the cleaner, for which Kafka has other
-/// bounds.
-const NOT_PORTABLE: [&str; 10] = [
+/// The exceptions in those areas: kbroker's own settings, the sizes of the cleaner, for which Kafka has other bounds,
+/// and the replication factor, because an export makes one broker.
+const NOT_PORTABLE: [&str; 11] = [
+    "default.replication.factor",
     "log.durability",
     "log.disk.max.bytes",
     "max.partitions",

@@ -67,6 +67,16 @@ pub(super) fn is_in_replica_set(layers: &Layers) -> bool {
     layers.static_setting(ENDPOINTS).is_some_and(|setting| !setting.value.items().is_empty())
 }
 
+/// Returns the most nodes that the broker's cluster can come to have.
+pub(super) fn max_node_count(layers: &Layers) -> usize {
+    if is_in_replica_set(layers) { MAX_NODES } else { 1 }
+}
+
+/// Returns the value of a setting that counts only in a replica set, and only if the user has set it.
+pub(super) fn number_in_replica_set<T: TryFrom<u64> + Default>(layers: &Layers, name: &'static str) -> Option<T> {
+    layers.number_if_set(name).filter(|_| is_in_replica_set(layers))
+}
+
 impl ReplicationSettings {
     /// Returns `None` if `replication.etcd.endpoints` is empty, which means that the broker is a single node.
     pub(super) fn read(
@@ -200,5 +210,123 @@ impl fmt::Display for EtcdEndpoint {
         let Self { uses_tls, host, port } = self;
         let scheme = if *uses_tls { "https" } else { "http" };
         if host.contains(':') { write!(f, "{scheme}://[{host}]:{port}") } else { write!(f, "{scheme}://{host}:{port}") }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::DynamicOverrides;
+    use crate::settings::testing::{REPLICA_SET, load, load_error, overrides};
+
+    #[test]
+    fn a_node_id_and_the_endpoints_are_the_whole_set_up() {
+        let settings = load(REPLICA_SET, &[]);
+        assert!(settings.notices().is_empty());
+
+        let replication = settings.replication.unwrap();
+        assert_eq!(replication.name, "kbroker");
+        assert_eq!(replication.max_lag, Duration::from_millis(1500));
+        assert_eq!(replication.inter_broker.listener, "PLAINTEXT");
+        assert!(replication.etcd.tls.is_none());
+        assert!(replication.etcd.login.is_none());
+    }
+
+    #[test]
+    fn endpoints_are_read_as_people_write_them() {
+        for (url, expected) in [
+            ("http://a", "http://a:2379"),
+            ("HTTPS://etcd-1.example:12/", "https://etcd-1.example:12"),
+            ("http://[::1]", "http://[::1]:2379"),
+            ("https://[::1]:7/", "https://[::1]:7"),
+        ] {
+            assert_eq!(EtcdEndpoint::parse(url).unwrap().to_string(), expected);
+        }
+        for (url, expected) in [
+            ("a:2379", "does not start with http://"),
+            ("unix://a", "does not start with http://"),
+            ("http://a/v3", "has a path"),
+            ("http://", "has no host"),
+            ("http://::1", "has no host"),
+            ("http://[a]:1", "has no host"),
+            ("http://a:0", "has no port"),
+            ("http://a:65536", "has no port"),
+        ] {
+            let error = EtcdEndpoint::parse(url).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn etcd_takes_tls_and_a_login_that_is_never_shown() {
+        let given = [
+            "replication.etcd.endpoints=https://a",
+            "replication.etcd.ssl.truststore.location=ca",
+            "replication.etcd.ssl.keystore.location=key",
+            "replication.etcd.username=root",
+            "replication.etcd.password=hunter2",
+        ];
+        let settings = load(REPLICA_SET, &given);
+        let shown = format!("{settings:?} {:?} {}", settings.describe_broker(), settings.to_toml());
+        assert!(!shown.contains("hunter2"));
+
+        let etcd = settings.replication.unwrap().etcd;
+        let tls = etcd.tls.unwrap();
+        assert_eq!((tls.trust_store.len(), tls.key_store.len(), tls.verify_hostname), (1, 1, true));
+        assert_eq!(etcd.login.unwrap().password.0, "hunter2");
+    }
+
+    #[test]
+    fn mistakes_stop_the_start_and_show_no_secret() {
+        let with = |line: &str| format!("{REPLICA_SET}{line}");
+        for (text, expected) in [
+            ("replication.etcd.endpoints = 'http://a'".into(), "needs node.id"),
+            ("node.id = 1\nreplication.etcd.endpoints = 'http://root:hunter2@a'".into(), "has a URL with a login"),
+            (with("mirror.bootstrap.servers = 'a:1'"), "a mirror cannot be a node"),
+            (with("replication.name = 'a/b'"), "must be 1 to 128"),
+            (with("replica.lag.time.max.ms = 99"), "must be from 100"),
+            (with("replication.etcd.ssl.key.password = 'hunter2'"), "is not used by an http:// endpoint"),
+            (with("replication.etcd.password = 'hunter2'"), "needs replication.etcd.username"),
+            (with("replication.etcd.username = 'root'"), "needs replication.etcd.password"),
+        ] {
+            let error = load_error(&text);
+            assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
+        }
+    }
+
+    #[test]
+    fn only_a_single_node_says_that_the_settings_of_a_set_have_no_effect() {
+        let given = ["min.insync.replicas=2", "replication.name=a", "transaction.state.log.min.isr=2"];
+        let single = load("", &given);
+        assert_eq!(single.notices().len(), 3);
+        assert_eq!(single.topic_defaults.min_in_sync, 1);
+        assert_eq!(single.transactions.topic.min_in_sync, None);
+
+        let node = load(REPLICA_SET, &given);
+        assert!(node.notices().is_empty());
+        assert_eq!(node.topic_defaults.min_in_sync, 2);
+        assert_eq!(node.transactions.topic.min_in_sync, Some(2));
+        assert_eq!(node.groups.share_topic.min_in_sync, None);
+        assert_eq!(node.resolve_topic(&overrides("min.insync.replicas=9")).unwrap().min_in_sync, MAX_NODES);
+    }
+
+    #[test]
+    fn only_the_broker_decides_about_unclean_elections() {
+        let node = load(REPLICA_SET, &[]);
+        let unclean = overrides("unclean.leader.election.enable=true");
+        assert!(!node.resolve_topic(&unclean).unwrap().allows_unclean_election);
+        assert_eq!(node.topic_notices(&unclean).len(), 1);
+
+        let changed = node.with_dynamic(&DynamicOverrides { cluster: unclean, ..Default::default() }).unwrap();
+        assert!(changed.topic_defaults.allows_unclean_election);
+    }
+
+    #[test]
+    fn the_printed_settings_of_a_node_load_quietly_and_set_no_replication_factor() {
+        let reloaded = load(&load(REPLICA_SET, &[]).to_toml(), &[]);
+        assert!(reloaded.notices().is_empty(), "{:?}", reloaded.notices());
+        assert_eq!(reloaded.default_replication_factor, None);
+        assert_eq!(reloaded.transactions.topic.replication_factor, None);
+        assert_eq!(reloaded.transactions.topic.min_in_sync, None);
     }
 }

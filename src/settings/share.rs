@@ -3,6 +3,7 @@
 use super::error::SettingsError;
 use super::group_coordinator::{BoundedSetting, InternalTopicSettings, NO_COMPRESSION};
 use super::layers::Layers;
+use super::replication::number_in_replica_set;
 use super::value::{Value, parse_by_duration_ms};
 
 /// Names the broker setting `group.share.<name>` and the two settings that bound it.
@@ -148,5 +149,7 @@ pub(super) fn read_state_topic_settings(layers: &Layers) -> InternalTopicSetting
         partitions: layers.number("share.coordinator.state.topic.num.partitions"),
         segment_bytes: layers.number("share.coordinator.state.topic.segment.bytes"),
         codec: NO_COMPRESSION,
+        replication_factor: number_in_replica_set(layers, "share.coordinator.state.topic.replication.factor"),
+        min_in_sync: number_in_replica_set(layers, "share.coordinator.state.topic.min.isr"),
     }
 }

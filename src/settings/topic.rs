@@ -6,7 +6,7 @@ use std::fmt;
 
 use super::error::SettingsError;
 use super::layers::Layers;
-use super::replication::{MAX_NODES, is_in_replica_set};
+use super::replication::max_node_count;
 use super::value::{InvalidValue, Value, excerpt};
 use super::{Settings, table};
 
@@ -177,7 +177,6 @@ impl TopicSettings {
         // Tests set internal.segment.bytes to get segments below the minimum of segment.bytes.
         let internal_segment_bytes = as_u32("internal.segment.bytes");
         let segment_bytes = if internal_segment_bytes > 0 { internal_segment_bytes } else { as_u32("segment.bytes") };
-        let most_replicas = if is_in_replica_set(layers) { MAX_NODES } else { 1 };
 
         Self {
             durability: Durability::from_name(value("durability").text()),
@@ -205,7 +204,7 @@ impl TopicSettings {
             min_compaction_lag_ms: as_i64("min.compaction.lag.ms"),
             max_compaction_lag_ms: as_i64("max.compaction.lag.ms"),
             min_cleanable_dirty_ratio: value("min.cleanable.dirty.ratio").double(),
-            min_in_sync: (as_u32("min.insync.replicas") as usize).min(most_replicas),
+            min_in_sync: (as_u32("min.insync.replicas") as usize).min(max_node_count(layers)),
             allows_unclean_election: layers.value("unclean.leader.election.enable").is_true(),
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::InternalTopicSettings;
 use super::group_coordinator::NO_COMPRESSION;
 use super::layers::Layers;
+use super::replication::number_in_replica_set;
 
 /// The settings of the transaction coordinator.
 #[derive(Clone, Debug)]
@@ -38,6 +39,8 @@ impl TransactionSettings {
                 partitions: layers.number("transaction.state.log.num.partitions"),
                 segment_bytes: layers.number("transaction.state.log.segment.bytes"),
                 codec: NO_COMPRESSION,
+                replication_factor: number_in_replica_set(layers, "transaction.state.log.replication.factor"),
+                min_in_sync: number_in_replica_set(layers, "transaction.state.log.min.isr"),
             },
         }
     }

@@ -43,7 +43,7 @@ impl Topics {
 
         for topic in self.all() {
             // Overrides that were valid stay valid under any defaults.
-            if let Ok(settings) = self.resolve_settings(&topic.overrides)
+            if let Ok(settings) = self.resolve_settings(&topic.overrides, topic.replication_factor)
                 && settings != topic.settings
             {
                 self.publish(Topic { settings, ..Topic::clone(&topic) });
@@ -63,7 +63,7 @@ impl Topics {
                 .edit_topic(&mut topic.overrides, name, edit)
                 .map_err(|error| TopicError::Setting(error.into()))?;
         }
-        topic.settings = self.resolve_settings(&topic.overrides)?;
+        topic.settings = self.resolve_settings(&topic.overrides, topic.replication_factor)?;
         Ok(topic)
     }
 }

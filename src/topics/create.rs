@@ -12,6 +12,8 @@ pub struct NewTopic {
     pub name: String,
     /// The number of partitions.
     pub partition_count: usize,
+    /// The factor is at least 1. `None` means a replica on every node.
+    pub replication_factor: Option<i16>,
     pub overrides: TopicOverrides,
 }
 
@@ -92,11 +94,16 @@ impl Topics {
         self.check_new_name(&new_topic.name)?;
         planned_names.check(&new_topic.name)?;
 
+        // On a single node, a factor of 1 is the only choice. Such a topic grows with the set that the node may start.
+        let is_in_replica_set = self.settings().is_in_replica_set();
+        let replication_factor = new_topic.replication_factor.filter(|factor| is_in_replica_set || *factor > 1);
+
         let mut topic = Topic {
             name: Str::from(new_topic.name),
             id,
             partitions: Vec::new(),
-            settings: self.resolve_settings(&new_topic.overrides)?,
+            replication_factor,
+            settings: self.resolve_settings(&new_topic.overrides, replication_factor)?,
             overrides: new_topic.overrides,
             leader_epoch: LeaderEpoch(0),
         };

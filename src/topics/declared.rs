@@ -53,10 +53,13 @@ impl Topics {
     fn create_missing(&self, declarations: &[DeclaredTopic]) -> Result<(), DeclarationError> {
         let missing: Vec<_> =
             declarations.iter().filter(|declared| self.get_by_name(&declared.name).is_err()).collect();
-        let default_partitions = self.settings().num_partitions;
+        let settings = self.settings();
+        let default_factor =
+            settings.default_replication_factor.filter(|factor| settings.can_declare_replication_factor(*factor));
         let new_topics = missing.iter().map(|declared| NewTopic {
             name: declared.name.clone(),
-            partition_count: declared.partitions.unwrap_or(default_partitions) as usize,
+            partition_count: declared.partitions.unwrap_or(settings.num_partitions) as usize,
+            replication_factor: declared.replication_factor.or(default_factor),
             overrides: declared.config.clone(),
         });
 
@@ -71,6 +74,7 @@ impl Topics {
     }
 
     fn update_to_declared(&self, topic: &Topic, declared: &DeclaredTopic) -> Result<(), TopicError> {
+        warn_of_other_replication_factor(topic, declared);
         self.add_declared_partitions(topic, declared)?;
         self.add_declared_settings(topic, declared)
     }
@@ -124,6 +128,20 @@ impl Topics {
         }
         Ok(())
     }
+}
+
+/// Logs a conflict if the topic was created with another replication factor than the declared one.
+fn warn_of_other_replication_factor(topic: &Topic, declared: &DeclaredTopic) {
+    let DeclaredTopic { origin, name, .. } = declared;
+    let Some(declared_factor) = declared.replication_factor else { return };
+    let kept = match topic.replication_factor {
+        Some(factor) if factor != declared_factor => format!("the replication factor {factor}"),
+        None if declared_factor > 1 => "a replica on every node".to_owned(),
+        _ => return,
+    };
+    tracing::warn!(
+        "{origin}: conflict: topic {name} has {kept} and is declared with the factor {declared_factor}; it stays as it is"
+    );
 }
 
 /// Logs a storage error and goes on, because a broker has to start on a full disk, if only so that room can be made.

@@ -94,16 +94,20 @@ impl Topics {
     pub(super) fn topic_without_partitions(&self, id: Uuid, value: &TopicValue) -> Result<Topic, TopicError> {
         let overrides =
             value.overrides.iter().map(|setting| (setting.name.to_string(), setting.value.to_string())).collect();
+        let replication_factor = Some(value.replication_factor).filter(|factor| *factor > 0);
         // Resolving overrides is slow, and a new leader epoch changes every topic at once.
         let settings = match self.get_by_id(id) {
-            Ok(current) if current.overrides == overrides => current.settings.clone(),
-            _ => self.resolve_settings(&overrides)?,
+            Ok(current) if current.overrides == overrides && current.replication_factor == replication_factor => {
+                current.settings.clone()
+            }
+            _ => self.resolve_settings(&overrides, replication_factor)?,
         };
 
         Ok(Topic {
             name: value.name.clone(),
             id,
             partitions: Vec::with_capacity(value.partitions.clamp(0, MAX_PARTITIONS_PER_TOPIC as i32) as usize),
+            replication_factor,
             settings,
             overrides,
             leader_epoch: value.leader_epoch,

@@ -101,6 +101,9 @@ pub struct Topic {
     pub id: Uuid,
     /// The log of each partition, by partition index.
     pub partitions: Vec<Arc<Log>>,
+    /// The replication factor that the topic was created with. `None` means a replica on every node. Whatever the
+    /// factor is, every node of a replica set holds every partition.
+    pub replication_factor: Option<i16>,
     /// The settings that were set on this topic.
     pub overrides: TopicOverrides,
     /// The settings in force: the broker's defaults with `overrides` applied.
@@ -127,6 +130,11 @@ impl Topic {
         }
     }
 
+    /// Returns the topic's replication factor in a cluster of `node_count` nodes. It can be more than `node_count`.
+    pub fn replication_factor(&self, node_count: usize) -> usize {
+        self.replication_factor.map_or(node_count, |factor| factor as usize)
+    }
+
     /// Returns whether this topic holds a coordinator's state.
     pub fn is_internal(&self) -> bool {
         name::is_internal(&self.name)
@@ -150,6 +158,7 @@ impl Topic {
             leader_epoch: self.leader_epoch,
             overrides: overrides.collect(),
             deleted: false,
+            replication_factor: self.replication_factor.unwrap_or_default(),
         }
     }
 
@@ -246,13 +255,27 @@ impl Topics {
         logs
     }
 
-    /// Returns the settings that a topic with these overrides has under the broker's current defaults.
-    pub fn resolve_settings(&self, overrides: &TopicOverrides) -> Result<Arc<TopicSettings>, TopicError> {
+    /// Returns the settings that a topic with these overrides and this replication factor has under the broker's
+    /// current defaults.
+    pub fn resolve_settings(
+        &self,
+        overrides: &TopicOverrides,
+        replication_factor: Option<i16>,
+    ) -> Result<Arc<TopicSettings>, TopicError> {
         let settings = self.settings();
-        if overrides.is_empty() {
-            return Ok(settings.topic_defaults.clone());
+        let mut resolved = if overrides.is_empty() {
+            settings.topic_defaults.clone()
+        } else {
+            Arc::new(settings.resolve_topic(overrides).map_err(|error| TopicError::Setting(error.into()))?)
+        };
+
+        // As in Kafka, a topic never needs more in-sync replicas than it has replicas.
+        if let Some(factor) = replication_factor
+            && resolved.min_in_sync > factor as usize
+        {
+            Arc::make_mut(&mut resolved).min_in_sync = factor as usize;
         }
-        settings.resolve_topic(overrides).map(Arc::new).map_err(|error| TopicError::Setting(error.into()))
+        Ok(resolved)
     }
 
     fn settings(&self) -> Arc<Settings> {

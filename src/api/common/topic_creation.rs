@@ -1,5 +1,6 @@
 //! The checks of the requests that create topics or partitions, or that assign replicas.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
 use super::{ApiError, Context};
@@ -10,6 +11,10 @@ use crate::security::{Access, Denied, Operation, Resource};
 pub const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
 /// A log line quotes this much of a name or a reason.
 const MAX_LOGGED_BYTES: usize = 500;
+
+// The refusals that `accept.any.replication.factor` lifts have one of these in their messages.
+const TOO_FEW_NODES: &str = "Unable to replicate the partition";
+const UNKNOWN_NODE: &str = "no such broker is registered";
 
 /// Logs why a topic was not created or grown, since many clients retry without showing the reason. `action` completes
 /// the words "refused to …". Clients create their topics at each start, so it is no news that a topic exists.
@@ -26,7 +31,21 @@ pub fn log_refusal(cx: &Context<'_>, action: &str, topic: &str, error: &ApiError
         let topic = &topic[..topic.floor_char_boundary(MAX_LOGGED_BYTES)];
         let reason = &error.message[..error.message.floor_char_boundary(MAX_LOGGED_BYTES)];
         let address = cx.peer.info.address;
-        tracing::warn!("refused to {action} topic {topic:?} for {address} with {:?}: {reason:?}", error.code);
+        let advice = if lacks_nodes(error) && !cx.broker.settings.accepts_any_replication_factor {
+            "; accept.any.replication.factor=true accepts such a topic without making more copies"
+        } else {
+            ""
+        };
+        tracing::warn!("refused to {action} topic {topic:?} for {address} with {:?}: {reason:?}{advice}", error.code);
+    }
+}
+
+/// Returns whether the request was refused for asking for nodes that the cluster does not have.
+fn lacks_nodes(error: &ApiError) -> bool {
+    match error.code {
+        ErrorCode::INVALID_REPLICATION_FACTOR => error.message.contains(TOO_FEW_NODES),
+        ErrorCode::INVALID_REPLICA_ASSIGNMENT => error.message.contains(UNKNOWN_NODE),
+        _ => false,
     }
 }
 
@@ -46,36 +65,59 @@ pub fn check_partitions_per_request(partitions: usize) -> Result<(), ApiError> {
     Ok(())
 }
 
-/// Checks that the replication factor is 1, which is all that a single node can give.
-pub fn check_replication_factor(factor: i16) -> Result<(), ApiError> {
+/// Checks that the cluster has enough nodes for the replication factor. `None`, which means every node, always passes.
+pub fn check_replication_factor(cx: &Context<'_>, factor: Option<i16>) -> Result<(), ApiError> {
+    let Some(factor) = factor else { return Ok(()) };
     let invalid = |message: &str| ApiError::new(ErrorCode::INVALID_REPLICATION_FACTOR, message);
     if factor <= 0 {
         return Err(invalid("Replication factor must be larger than 0, or -1 to use the default value."));
     }
-    if factor > 1 {
+
+    let node_count = cx.broker.node_ids().len();
+    if factor as usize > node_count && !cx.broker.settings.accepts_any_replication_factor {
         return Err(invalid(&format!(
-            "Unable to replicate the partition {factor} time(s): The target replication factor of {factor} cannot be \
-             reached because only 1 broker(s) are registered or some brokers have all their log directories cordoned."
+            "{TOO_FEW_NODES} {factor} time(s): The target replication factor of {factor} cannot be reached because \
+             only {node_count} broker(s) are registered or some brokers have all their log directories cordoned."
         )));
     }
     Ok(())
 }
 
-/// Checks that a partition's list of replicas holds this node and nothing else.
+/// Checks that a partition's list of replicas names nodes of the cluster, each once. With
+/// `accept.any.replication.factor`, it may name any id that a node could have.
 pub fn check_replicas(cx: &Context<'_>, replicas: &[i32]) -> Result<(), ApiError> {
-    let invalid = |fault: &str| {
-        let message = format!("The manual partition assignment includes {fault}.");
-        ApiError::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, message)
-    };
-    let node_id = cx.node_id();
-    if let Some(other) = replicas.iter().find(|replica| **replica != node_id) {
-        return Err(invalid(&format!("broker {other}, but no such broker is registered")));
+    let node_ids = cx.broker.node_ids();
+    let accepts_any = cx.broker.settings.accepts_any_replication_factor;
+    let is_accepted = |id: i32| node_ids.contains(&id) || (accepts_any && id >= 0);
+    if let Some(unknown) = replicas.iter().find(|replica| !is_accepted(**replica)) {
+        return Err(invalid_assignment(&format!("broker {unknown}, but {UNKNOWN_NODE}")));
     }
     if replicas.is_empty() {
-        return Err(invalid("an empty replica list"));
+        return Err(invalid_assignment("an empty replica list"));
     }
-    if replicas.len() > 1 {
-        return Err(invalid(&format!("the broker {node_id} more than once")));
+    if replicas.len() > i16::MAX as usize {
+        return Err(invalid_assignment(&format!("a partition with more than {} replicas", i16::MAX)));
+    }
+
+    let mut seen = HashSet::new();
+    if let Some(repeated) = replicas.iter().find(|replica| !seen.insert(**replica)) {
+        return Err(invalid_assignment(&format!("the broker {repeated} more than once")));
     }
     Ok(())
+}
+
+/// Checks that a partition has as many replicas as the other partitions of its topic.
+pub fn check_replica_count(replicas: &[i32], replication_factor: usize) -> Result<(), ApiError> {
+    if replicas.len() != replication_factor {
+        return Err(invalid_assignment(&format!(
+            "a partition with {} replica(s), but this is not consistent with previous partitions, which have \
+             {replication_factor} replica(s)",
+            replicas.len()
+        )));
+    }
+    Ok(())
+}
+
+fn invalid_assignment(fault: &str) -> ApiError {
+    ApiError::new(ErrorCode::INVALID_REPLICA_ASSIGNMENT, format!("The manual partition assignment includes {fault}."))
 }

@@ -1,10 +1,12 @@
 //! Takes users from where Kafka's Docker images have them: a JAAS file that `KAFKA_OPTS` names, and Bitnami's
-//! `KAFKA_CLIENT_USERS`. The users become ordinary `sasl.jaas.config` settings and `[[users]]` entries.
+//! `KAFKA_CLIENT_USERS`. The users become ordinary `sasl.jaas.config` settings and `[[users]]` entries, and
+//! the login that a JAAS file has for other brokers becomes `replication.username` and `replication.password`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
+use super::inter_broker::{PASSWORD, USERNAME, listener_without_login};
 use super::jaas::{JaasFile, JaasSection, format_plain_login_module};
 use super::sasl::{ENABLED_MECHANISMS, JAAS_CONFIG, USERS_LIST};
 use super::{ListenerView, Mechanism};
@@ -33,12 +35,20 @@ pub fn add_image_logins(
 ) -> Result<(), SettingsError> {
     // The notices about listeners are collected when the typed settings are read.
     let listeners = listeners::read(layers, &mut Vec::new())?;
+    let listener_without_login = listener_without_login(layers, &listeners).map(|listener| listener.name.clone());
     let sasl_listeners: Vec<_> =
         listeners.into_iter().filter(|listener| listener.protocol.starts_with("SASL")).map(|it| it.name).collect();
 
     let properties = read_system_properties(variables);
     if properties.contains_key(JAAS_FILE_PROPERTY) {
-        let settings = read_jaas_file(layers, &sasl_listeners, &properties, providers, notices)?;
+        let settings = read_jaas_file(
+            layers,
+            &sasl_listeners,
+            listener_without_login.as_deref(),
+            &properties,
+            providers,
+            notices,
+        )?;
         layers.push(settings, notices)?;
     }
 
@@ -100,10 +110,12 @@ fn read_system_properties(variables: &[(OsString, OsString)]) -> SystemPropertie
     properties
 }
 
-/// Returns a `sasl.jaas.config` for each listener that gets users from the JAAS file.
+/// Returns a `sasl.jaas.config` for each listener that gets users from the JAAS file, and the login that the file has
+/// for `listener_without_login`.
 fn read_jaas_file(
     layers: &Layers,
     sasl_listeners: &[String],
+    listener_without_login: Option<&str>,
     properties: &SystemProperties,
     providers: &ConfigProviders,
     notices: &mut Vec<String>,
@@ -111,7 +123,7 @@ fn read_jaas_file(
     let origin = SettingOrigin::Variable(JVM_OPTIONS.into());
     let listeners: Vec<_> =
         sasl_listeners.iter().filter(|listener| takes_jaas_file(&ListenerView { layers, listener })).collect();
-    if listeners.is_empty() {
+    if listeners.is_empty() && listener_without_login.is_none() {
         let reason = format!("no SASL listener accepts PLAIN and lacks a {JAAS_CONFIG}");
         notices.push(format!("{origin}: the JAAS file is not read, because {reason}."));
         return Ok(Vec::new());
@@ -125,8 +137,7 @@ fn read_jaas_file(
     let mut settings = Vec::new();
     for listener in listeners {
         let listener = listener.to_lowercase();
-        let Some(section) = file.section(&format!("{listener}.{SERVER_SECTION}")).or(file.section(SERVER_SECTION))
-        else {
+        let Some(section) = find_section(&file, &listener) else {
             notices.push(format!("{origin}: {path} has no section {SERVER_SECTION} for the listener {listener}."));
             continue;
         };
@@ -138,7 +149,33 @@ fn read_jaas_file(
         let name = format!("listener.name.{listener}.plain.{JAAS_CONFIG}");
         settings.push(RawSetting::new(name, format_plain_login_module(&options), section.origin.clone()));
     }
+
+    if let Some(section) = listener_without_login.and_then(|listener| find_section(&file, listener)) {
+        for mut setting in read_login(section) {
+            expand_system_properties(&mut setting, properties)?;
+            providers.resolve(&mut setting, notices)?;
+            settings.push(setting);
+        }
+    }
     Ok(settings)
+}
+
+/// Returns the listener's own section, and otherwise the section for all listeners.
+fn find_section<'a>(file: &'a JaasFile, listener: &str) -> Option<&'a JaasSection> {
+    file.section(&format!("{}.{SERVER_SECTION}", listener.to_lowercase())).or(file.section(SERVER_SECTION))
+}
+
+/// Returns the `username` and the `password` of the first module that has both, as the settings of a replica set.
+fn read_login(section: &JaasSection) -> Vec<RawSetting> {
+    for module in &section.modules {
+        if let Some(username) = module.option("username")
+            && let Some(password) = module.option("password")
+        {
+            let setting = |name, text| RawSetting::new(name, text, section.origin.clone());
+            return vec![setting(USERNAME, username), setting(PASSWORD, password)];
+        }
+    }
+    Vec::new()
 }
 
 /// Returns whether the listener's PLAIN users come from the JAAS file. As in Kafka, a setting wins over the file.

@@ -15,8 +15,8 @@ use crate::settings::value::excerpt;
 const LISTENER_NAME: &str = "inter.broker.listener.name";
 const SECURITY_PROTOCOL: &str = "security.inter.broker.protocol";
 const MECHANISM: &str = "sasl.mechanism.inter.broker.protocol";
-const USERNAME: &str = "replication.username";
-const PASSWORD: &str = "replication.password";
+pub(super) const USERNAME: &str = "replication.username";
+pub(super) const PASSWORD: &str = "replication.password";
 const IDENTIFICATION_ALGORITHM: &str = "ssl.endpoint.identification.algorithm";
 const CALLBACK_HANDLER: &str = "sasl.client.callback.handler.class";
 const STRONGEST_FIRST: [Mechanism; 3] = [Mechanism::ScramSha512, Mechanism::ScramSha256, Mechanism::Plain];
@@ -72,7 +72,7 @@ impl InterBrokerSettings {
 }
 
 /// Returns the listener that the settings choose by name or by protocol, and otherwise the first one.
-pub(super) fn find_listener<'a>(
+fn find_listener<'a>(
     layers: &Layers,
     listeners: &'a [ListenerSettings],
 ) -> Result<&'a ListenerSettings, SettingsError> {
@@ -173,6 +173,20 @@ fn read_jaas_login(view: &ListenerView<'_>, mechanisms: &[Mechanism]) -> Option<
     })
 }
 
+/// Returns the inter-broker listener of a replica set if that listener uses SASL and no setting gives a login for it.
+pub(super) fn listener_without_login<'a>(
+    layers: &Layers,
+    listeners: &'a [ListenerSettings],
+) -> Option<&'a ListenerSettings> {
+    if !is_in_replica_set(layers) || !layers.value(USERNAME).is_empty() {
+        return None;
+    }
+    let listener = find_listener(layers, listeners).ok()?;
+    let view = ListenerView { layers, listener: &listener.name };
+    let lacks_login = listener.protocol.starts_with("SASL") && read_jaas_login(&view, &STRONGEST_FIRST).is_none();
+    lacks_login.then_some(listener)
+}
+
 /// If `replication.username` names a user who has a `password_file`, sets `replication.password` to the file's content.
 pub fn add_inter_broker_password(layers: &mut Layers, notices: &mut Vec<String>) -> Result<(), SettingsError> {
     if !is_in_replica_set(layers) || !layers.value(PASSWORD).is_empty() {
@@ -192,4 +206,102 @@ pub fn add_inter_broker_password(layers: &mut Layers, notices: &mut Vec<String>)
         return Err(layers.error(USERNAME, problem));
     }
     layers.push(vec![RawSetting::new(PASSWORD, password, origin)], notices)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+    use crate::settings::testing::{REPLICA_SET, load, load_error};
+    use crate::settings::{KeyMaterial, Settings, Sources};
+
+    const SASL: &str = "listeners = 'SASL_PLAINTEXT://:1'\n";
+    const USER: &str = "[[users]]\nname = 'a'\npassword = 'hunter2'";
+
+    fn inter_broker(text: &str, overrides: &[&str]) -> InterBrokerSettings {
+        load(&format!("{REPLICA_SET}{text}"), overrides).replication.unwrap().inter_broker
+    }
+
+    fn login_text(settings: InterBrokerSettings) -> String {
+        let login = settings.login.unwrap();
+        format!("{} {} {}", login.mechanism, login.user, login.password.0)
+    }
+
+    #[test]
+    fn the_listener_is_chosen_by_name_or_by_protocol_and_brings_its_own_stores() {
+        let text = "listeners = 'PLAINTEXT://:1,SSL://:2'\nssl.keystore.location = 'all'
+                    listener.name.ssl.ssl.keystore.location = 'own'";
+        assert_eq!(inter_broker(text, &[]).listener, "PLAINTEXT");
+        assert!(inter_broker(text, &["security.inter.broker.protocol=SSL"]).tls.unwrap().verify_hostname);
+
+        let given = ["inter.broker.listener.name=ssl", "ssl.endpoint.identification.algorithm="];
+        let tls = inter_broker(text, &given).tls.unwrap();
+        assert_eq!(tls.key_store, [KeyMaterial::File { setting: "ssl.keystore.location", path: "own".into() }]);
+        assert!(!tls.verify_hostname);
+    }
+
+    #[test]
+    fn the_login_comes_from_a_named_user_or_from_jaas() {
+        let plain_module = "sasl.jaas.config=PlainLoginModule required username=j password=p user_j=p;";
+        let scram_module = "listener.name.sasl_plaintext.scram-sha-256.sasl.jaas.config=\
+                            ScramLoginModule required username=s password=q;";
+        for (given, expected) in [
+            (&["replication.username=a"][..], "SCRAM-SHA-512 a hunter2"),
+            (&["replication.username=a", "sasl.mechanism.inter.broker.protocol=plain"], "PLAIN a hunter2"),
+            (&["replication.username=b", "replication.password=c"], "SCRAM-SHA-512 b c"),
+            (&["replication.username=j", plain_module], "PLAIN j p"),
+            (&[plain_module], "PLAIN j p"),
+            (&[plain_module, scram_module], "SCRAM-SHA-256 s q"),
+            (&[plain_module, scram_module, "sasl.mechanism.inter.broker.protocol=PLAIN"], "PLAIN j p"),
+        ] {
+            assert_eq!(login_text(inter_broker(&format!("{SASL}{USER}"), given)), expected);
+        }
+    }
+
+    #[test]
+    fn a_named_users_password_may_be_in_a_file() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        writeln!(file, "hunter2").unwrap();
+        let text = format!("{SASL}[[users]]\nname = 'a'\npassword_file = '{}'", file.path().display());
+        assert_eq!(login_text(inter_broker(&text, &["replication.username=a"])), "SCRAM-SHA-512 a hunter2");
+    }
+
+    #[test]
+    fn the_login_may_be_in_a_jaas_file() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        writeln!(file, "KafkaServer {{ PlainLoginModule required username=j password=p user_j=p; }};").unwrap();
+        let option = format!("-Djava.security.auth.login.config={}", file.path().display());
+        let sources = Sources {
+            file: Some(("f".into(), format!("{REPLICA_SET}{SASL}").into())),
+            environment: vec![("KAFKA_OPTS".into(), option.into())],
+            overrides: Vec::new(),
+        };
+        assert_eq!(login_text(Settings::load(&sources).unwrap().replication.unwrap().inter_broker), "PLAIN j p");
+    }
+
+    #[test]
+    fn mistakes_stop_the_start_and_show_no_secret() {
+        for (lines, expected) in [
+            ("", "needs a login with which the nodes"),
+            ("replication.username = 'b'", "who is not in [[users]]"),
+            ("replication.password = 'hunter2'", "needs replication.username"),
+            ("sasl.mechanism.inter.broker.protocol = 'GSSAPI'", "which the sasl.enabled.mechanisms of"),
+            ("sasl.client.callback.handler.class = 'a.B'", "asks for security that this version lacks"),
+            ("inter.broker.listener.name = 'B'", "is not among the opened listeners"),
+            ("security.inter.broker.protocol = 'SSL'", "which no listener has"),
+            ("security.inter.broker.protocol = 'SSL'\ninter.broker.listener.name = 'B'", "keep one of the two"),
+        ] {
+            let error = load_error(&format!("{REPLICA_SET}{SASL}{lines}\n{USER}"));
+            assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_login_that_the_listener_does_not_ask_for_gets_a_notice() {
+        let settings = load(REPLICA_SET, &["replication.username=a"]);
+        let expected = "--override: replication.username has no effect, because the nodes connect on the listener \
+                        PLAINTEXT, which has no SASL.";
+        assert_eq!(settings.notices(), [expected]);
+    }
 }
