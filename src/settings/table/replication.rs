@@ -36,7 +36,7 @@ pub static SETTINGS: &[Definition] = &[
     NoEffect.int("replica.fetch.min.bytes").default("1").help(NO_FETCHERS),
     NoEffect.int("replica.fetch.response.max.bytes").default("10485760").min(0).help(NO_FETCHERS),
     NoEffect.int("replica.fetch.wait.max.ms").default("500").help(NO_FETCHERS),
-    NoEffect.long("replica.high.watermark.checkpoint.interval.ms").default("5000").help("The high watermark is not stored: a node learns it anew when it leads or follows."),
+    NoEffect.long("replica.high.watermark.checkpoint.interval.ms").default("5000").help("There is no separate checkpoint for high watermarks."),
     NoEffect.int("replica.socket.receive.buffer.bytes").default("65536").help(NO_FETCHERS),
     NoEffect.int("replica.socket.timeout.ms").default("30000").help(NO_FETCHERS),
     NoEffect.int("replication.quota.window.num").default("11").min(1).help(NO_FETCHERS),
