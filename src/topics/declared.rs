@@ -140,7 +140,7 @@ fn warn_of_other_replication_factor(topic: &Topic, declared: &DeclaredTopic) {
         _ => return,
     };
     tracing::warn!(
-        "{origin}: conflict: topic {name} has {kept} and is declared with the factor {declared_factor}; it stays as it is"
+        "{origin}: conflict: topic {name} has {kept} and is declared with the factor {declared_factor}; it keeps that"
     );
 }
 
