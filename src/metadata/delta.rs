@@ -19,7 +19,7 @@ pub type CredentialChanges = BTreeMap<(Str, i8), Option<Credential>>;
 pub type AclChanges = BTreeMap<Acl, bool>;
 
 /// The last value of every key that changes.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Default)]
 pub struct MetadataDelta {
     /// All dynamic defaults of the cluster, if any of them changes.
     pub cluster_overrides: Option<Overrides>,

@@ -4,6 +4,9 @@
 //! of a deleted topic, and the standby gets those records like any others. If the leader dies first, loading the
 //! coordinators removes them.
 
+#[cfg(test)]
+mod tests;
+
 use std::mem::take;
 
 use super::Broker;
