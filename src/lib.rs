@@ -29,6 +29,8 @@ mod mirror;
 
 mod broker;
 
+mod replication;
+
 mod transactions;
 
 mod shares;

@@ -100,7 +100,7 @@ fn only_readable(
 async fn find_max_timestamp(cx: &Context<'_>, log: &Log, isolation: IsolationLevel) -> OffsetLookup {
     let Some(timestamp) = log.max_timestamp() else { return Ok(None) };
     // The record that has this timestamp may still be waiting for its sync.
-    cx.broker.log_manager.wait_durable(log.last_ticket()).await;
+    cx.broker.log_manager.wait_durable(log.last_ticket().without_min_in_sync()).await;
     let found = match log.search_by_time(timestamp, cx.decompression_memory()).await? {
         // The record is deleted or compacted away.
         None => log.search_max_timestamp(cx.decompression_memory()).await?,

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::task::JoinSet;
-
+use crate::blocking::Supervisor;
 use crate::coordinator::{Services, StateTopic};
 use crate::groups::GroupCoordinator;
 use crate::log::LogError;
@@ -31,12 +30,12 @@ impl Coordinators {
     }
 
     /// Starts the coordinators' timers. None of the tasks ever ends.
-    pub fn start_tasks(&self, tasks: &mut JoinSet<()>) {
-        tasks.spawn(self.groups.clone().run_timers());
-        tasks.spawn(self.groups.clone().run_offset_expiry());
+    pub fn start_tasks(&self, supervisor: &Supervisor) {
+        supervisor.spawn(self.groups.clone().run_timers());
+        supervisor.spawn(self.groups.clone().run_offset_expiry());
         if !self.transactions.is_read_only() {
-            tasks.spawn(self.transactions.clone().run_timeouts());
-            tasks.spawn(self.transactions.clone().run_id_expiry());
+            supervisor.spawn(self.transactions.clone().run_timeouts());
+            supervisor.spawn(self.transactions.clone().run_id_expiry());
         }
     }
 }

@@ -109,6 +109,12 @@ impl DataDir {
         &self.cluster_id
     }
 
+    /// Gives a new directory the cluster id of the replica set that it joins.
+    pub fn adopt_cluster_id(&mut self, cluster_id: String) {
+        debug_assert!(self.is_new || self.cluster_id == cluster_id, "the cluster id of a used directory changes");
+        self.cluster_id = cluster_id;
+    }
+
     pub fn is_new(&self) -> bool {
         self.is_new
     }

@@ -58,7 +58,7 @@ pub enum LoggerError {
 }
 
 /// Changes the filter of the process's log. The default is for an embedded broker, which has no filter to change.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Loggers(Option<reload::Handle<Targets, Registry>>);
 
 impl Loggers {

@@ -127,7 +127,7 @@ impl Broker {
     }
 
     /// Does the part of the start that has to write, and takes over if the data is a mirror's and the settings are not.
-    /// It must run before the first request.
+    /// It must run before the first request that needs a coordinator.
     pub async fn finish_startup(&self) -> Result<(), TopicError> {
         let source = self.mirror.source.lock().clone();
         if let Some(source) = source {
@@ -143,6 +143,7 @@ impl Broker {
             self.transactions().recover().await;
         }
         self.shares().reconcile(|_| true).await;
+        self.coordinators().start_tasks(&self.supervisor);
         Ok(())
     }
 

@@ -11,21 +11,22 @@ mod nodes;
 mod open;
 mod progress;
 mod reconfigure;
+mod replica;
 mod tasks;
 mod verify;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use clients::Clients;
 pub use clients::ConnectionInfo;
 pub use connection_caps::ConnectionCaps;
 use coordinators::Coordinators;
 pub use data_dir::DataDir;
-pub use follow::FollowError;
 pub use loggers::{LoggerError, Loggers};
 use mirror::MirrorStatus;
 pub use mirror::{MirrorState, ReadOnly, SourceOffsets};
 use open::OpenError;
+pub use replica::SetMembership;
 use tokio::sync::Notify;
 pub use verify::inspect;
 
@@ -37,6 +38,7 @@ use crate::log::{Checkpoint, LogError, LogManager, StorageHealthError};
 use crate::metadata::{DynamicConfig, MetadataLog, ProducerIds};
 use crate::metrics::RequestMetrics;
 use crate::protocol::{ProducerId, Str, Uuid};
+use crate::replication::Node;
 use crate::security::{AclStore, Acls, Credentials, Quotas};
 use crate::settings::{Settings, TopicOverrides};
 use crate::shares::{ShareCoordinator, SharePartitionKey};
@@ -68,7 +70,10 @@ pub struct Broker {
     acl_store: Arc<AclStore>,
     pub quotas: Quotas,
     pub credentials: Credentials,
-    coordinators: Coordinators,
+    /// A single node loads these when it opens, and a node of a replica set when it is promoted.
+    coordinators: OnceLock<Coordinators>,
+    /// This is `None` on a single node.
+    pub replica: Option<Arc<Node>>,
     pub fetch_sessions: FetchSessions,
     pub clients: Clients,
     pub mirror: MirrorStatus,
@@ -82,21 +87,25 @@ pub struct Broker {
 }
 
 impl Broker {
+    fn coordinators(&self) -> &Coordinators {
+        self.coordinators.get().expect("only a leader serves the requests that need a coordinator")
+    }
+
     pub fn groups(&self) -> &GroupCoordinator {
-        &self.coordinators.groups
+        &self.coordinators().groups
     }
 
     pub fn transactions(&self) -> &TransactionCoordinator {
-        &self.coordinators.transactions
+        &self.coordinators().transactions
     }
 
     pub fn shares(&self) -> &ShareCoordinator {
-        &self.coordinators.shares
+        &self.coordinators().shares
     }
 
     /// Returns the topic that is created when a client merely asks for this name.
     pub fn default_topic(&self, name: &str) -> NewTopic {
-        if let Some(state_topic) = self.coordinators.state_topic(name) {
+        if let Some(state_topic) = self.coordinators().state_topic(name) {
             return state_topic.topic_spec();
         }
         NewTopic {

@@ -9,7 +9,10 @@ const MAX_DESCRIBED_REPLICAS: usize = 16;
 impl Broker {
     /// Returns the ids of the cluster's nodes.
     pub fn node_ids(&self) -> Vec<i32> {
-        vec![self.settings.node_id]
+        match &self.replica {
+            Some(node) => node.node_ids(),
+            None => vec![self.settings.node_id],
+        }
     }
 
     /// Returns the number of replicas that clients see for each partition of the topic. Only

@@ -2,7 +2,7 @@
 
 use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::Notify;
 
@@ -10,7 +10,7 @@ use super::clients::Clients;
 use super::coordinators::Coordinators;
 use super::mirror::MirrorStatus;
 use super::progress::with_progress;
-use super::{Broker, DataDir, Loggers};
+use super::{Broker, DataDir, Loggers, SetMembership};
 use crate::blocking::{Supervisor, fail_after_panic};
 use crate::coordinator::Services;
 use crate::disk::is_disk_full;
@@ -36,14 +36,24 @@ pub enum OpenError {
 }
 
 impl Broker {
-    /// Recovers the data directory. This blocks on the disk.
+    /// Recovers the data directory, for a single node. This blocks on the disk.
     pub fn open(settings: Arc<Settings>, loggers: Loggers, dir: DataDir) -> Result<Self, OpenError> {
+        Self::open_in(None, settings, loggers, dir)
+    }
+
+    /// Recovers the data directory, for a standby if `set` is given. This blocks on the disk.
+    pub fn open_in(
+        set: Option<SetMembership>,
+        settings: Arc<Settings>,
+        loggers: Loggers,
+        dir: DataDir,
+    ) -> Result<Self, OpenError> {
         let disk = dir.disk();
         let log_manager =
             LogManager::start(disk.clone(), dir.path().into(), disk.max_open_files(), settings.log_manager.max_bytes)?;
 
         // The commit thread runs from here on, and must not outlive a start that fails or panics.
-        let recover = || Self::recover(settings, loggers, dir, log_manager.clone());
+        let recover = || Self::recover(set, settings, loggers, dir, log_manager.clone());
         let result = match catch_unwind(AssertUnwindSafe(|| with_progress(&log_manager.stats, recover))) {
             Ok(result) => result,
             Err(panic) => {
@@ -59,6 +69,7 @@ impl Broker {
     }
 
     fn recover(
+        set: Option<SetMembership>,
         settings: Arc<Settings>,
         loggers: Loggers,
         dir: DataDir,
@@ -92,16 +103,19 @@ impl Broker {
 
         // 3. Each partition recovers its log.
         let topics = Topics::new(log_manager.clone(), metadata.clone(), config.current(), dir.ignores_case()?);
-        topics.load(image, &checkpoint, was_unclean)?;
+        topics.load(image, &checkpoint, was_unclean && set.is_none())?;
         if checkpoint.is_outdated() {
             checkpoint_if_room(&log_manager, &topics)?;
         }
         drop(checkpoint);
 
-        // 4. The coordinators replay their topics.
+        // 4. The coordinators of a single node replay their topics. A standby has none.
         let topics = Arc::new(topics);
         let services = Services { log_manager, topics, pools: Arc::default(), config, acls, producer_ids };
-        let coordinators = Coordinators::load(&services)?;
+        let (coordinators, replica) = match set {
+            Some(set) => (OnceLock::new(), Some(set.open_node(&services, was_unclean)?)),
+            None => (Coordinators::load(&services)?.into(), None),
+        };
 
         let memory_limits = MemoryLimits {
             queued_request_bytes: settings.network.queued_request_bytes,
@@ -123,6 +137,7 @@ impl Broker {
             quotas,
             credentials,
             coordinators,
+            replica,
             fetch_sessions,
             clients: Clients::new(memory_limits),
             mirror,

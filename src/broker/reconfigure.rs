@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Broker;
+use crate::log::Ticket;
 use crate::metadata::{ConfigureError, Edits};
 use crate::settings::{DynamicScope, Settings};
 use crate::topics::{Topic, TopicAlteration, TopicError};
@@ -18,8 +19,8 @@ impl Broker {
         let outcomes = self.pools.metadata.run(|| self.topics.configure(wanted, dry_run)).await;
 
         let changed_logs = outcomes.iter().flatten().flat_map(|topic| &topic.partitions);
-        let ticket = changed_logs.map(|log| log.last_ticket()).max().unwrap_or_default();
-        self.log_manager.wait_durable(ticket).await;
+        let ticket = changed_logs.map(|log| log.last_ticket()).fold(Ticket::DONE, Ticket::max);
+        self.log_manager.wait_durable(ticket.without_min_in_sync()).await;
         outcomes
     }
 

@@ -1,4 +1,4 @@
-//! A small client of the Kafka protocol, which the mirror and the health check use.
+//! A small client of the Kafka protocol, which the mirror, the nodes of a replica set and the commands use.
 
 mod login;
 mod tls;
@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 pub use tls::{unverified_tls_config, verifying_tls_config};
@@ -83,7 +83,7 @@ pub struct ConnectOptions {
 }
 
 /// A TCP stream, with or without TLS.
-trait ClientStream: AsyncRead + AsyncWrite + Unpin + Send {}
+pub trait ClientStream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> ClientStream for T {}
 
@@ -103,7 +103,7 @@ pub struct ClientConnection {
 impl ClientConnection {
     /// Connects to a broker, asks for its API versions, and logs in if `options` has a login.
     pub async fn open(host: &str, port: u16, options: &ConnectOptions) -> Result<Self, ClientError> {
-        let Ok(connected) = timeout(options.request_timeout, connect(host, port, options)).await else {
+        let Ok(connected) = timeout(options.request_timeout, connect(host, port, options.tls.as_ref())).await else {
             return Err(ClientError::TimedOut(options.request_timeout));
         };
         let mut connection = Self {
@@ -152,22 +152,23 @@ impl ClientConnection {
             correlation_id: self.correlation_id,
             client_id: self.options.software_name.into(),
         };
-        let request_frame = header.encode(request);
+        let response_frame = self.exchange_frames(&header.encode(request)).await?;
 
-        let request_timeout = self.options.request_timeout;
-        let round_trip = async {
-            self.write_frame(&request_frame).await?;
-            self.read_frame().await
-        };
-        let Ok(response_frame) = timeout(request_timeout, round_trip).await else {
-            return Err(ClientError::TimedOut(request_timeout));
-        };
-
-        let (correlation_id, response) = read_response(response_frame?.freeze(), version)?;
+        let (correlation_id, response) = read_response(response_frame, version)?;
         if correlation_id != self.correlation_id {
             return Err(ClientError::NotKafka);
         }
         Ok(response)
+    }
+
+    /// Sends an encoded request and returns its response, both without their size prefix.
+    pub async fn exchange_frames(&mut self, request_frame: &[u8]) -> Result<Bytes, ClientError> {
+        let request_timeout = self.options.request_timeout;
+        let round_trip = async {
+            self.write_frame(request_frame).await?;
+            Ok(self.read_frame().await?.freeze())
+        };
+        timeout(request_timeout, round_trip).await.unwrap_or(Err(ClientError::TimedOut(request_timeout)))
     }
 
     fn highest_common_version(&self, api_key: i16, mut versions: RangeInclusive<i16>) -> Result<i16, ClientError> {
@@ -211,11 +212,11 @@ impl ClientConnection {
     }
 }
 
-/// Opens the TCP connection, and performs the TLS handshake if `options` asks for TLS.
-async fn connect(host: &str, port: u16, options: &ConnectOptions) -> io::Result<Box<dyn ClientStream>> {
+/// Opens the TCP connection, and performs the TLS handshake if `tls` is given.
+pub async fn connect(host: &str, port: u16, tls: Option<&Arc<ClientConfig>>) -> io::Result<Box<dyn ClientStream>> {
     let socket = TcpStream::connect((host, port)).await?;
     socket.set_nodelay(true)?;
-    let Some(tls_config) = &options.tls else {
+    let Some(tls_config) = tls else {
         return Ok(Box::new(socket));
     };
 

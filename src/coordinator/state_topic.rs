@@ -158,6 +158,7 @@ impl StateTopic {
     ) -> Result<Ticket, StateTopicError> {
         let topic = self.get_or_create(blocking)?;
         let log = topic.partition(Self::partition_for(&topic, key))?;
+        log.check_min_in_sync()?;
 
         let mut builder = BatchBuilder::with_records(records, now_ms());
         if let Some(producer) = producer {

@@ -64,6 +64,7 @@ impl Log {
         batch: &Batch<'_>,
         now_ms: i64,
     ) -> Result<Appended, TryError> {
+        self.check_may_append().map_err(LogError::from)?;
         if state.phase == LogPhase::Paused {
             return Err(BlockingOp::WaitUntilResumed.into());
         }
@@ -183,8 +184,16 @@ impl Log {
             return self.request_sync(state);
         }
 
-        state.advance_high_watermark(state.log_end());
+        if !self.waits_for_other_nodes() {
+            state.advance_high_watermark(state.log_end());
+        }
         state.flush.add_unflushed_records(record_count, now_ms);
-        if state.flush.is_due(&state.settings, now_ms) { self.request_sync(state) } else { Ticket::DONE }
+        if state.flush.is_due(&state.settings, now_ms) {
+            self.request_sync(state)
+        } else if self.manager.replica.is_leader() {
+            self.request_round(state)
+        } else {
+            Ticket::DONE
+        }
     }
 }

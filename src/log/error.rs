@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use super::NotLeader;
 use crate::blocking::WouldBlock;
 use crate::protocol::{Offset, ProducerId};
 
@@ -20,6 +21,13 @@ pub enum LogError {
     OutsideTransaction(ProducerId),
     #[error("the broker has no room to remember producer {0}; try again, or raise the limit that its log names")]
     TooManyProducers(ProducerId),
+    #[error(transparent)]
+    NotLeader(#[from] NotLeader),
+    #[error(
+        "The size of the current ISR : {in_sync} is insufficient to satisfy the min.isr requirement of {min_in_sync} \
+         for partition {partition}"
+    )]
+    NotEnoughReplicas { partition: String, in_sync: usize, min_in_sync: usize },
     #[error("the topic was deleted")]
     Deleted,
     /// The file does not hold a valid batch at this position. `Log::with_repair` reacts to this error.

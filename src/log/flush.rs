@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::commit::{PendingRedoEntry, RedoEntry};
 use super::segment::Segment;
 use super::state::{LogOffsetMetadata, LogPhase, LogState};
-use super::{Log, LogKind, Ticket};
+use super::{Log, LogEnd, LogKind, Ticket};
 use crate::protocol::Offset;
 use crate::settings::{Durability, TopicSettings};
 
@@ -35,6 +35,8 @@ pub struct FlushState {
     dir_changes_at_creation: u32,
     /// Whether the log is waiting for the round of `last_ticket` to begin.
     pending: bool,
+    /// Whether that round has to sync the log. Under `page-cache`, a leader's round only has to reach the standbys.
+    needs_sync: bool,
     last_ticket: Ticket,
     /// The number of records for which no sync was requested. `flush.messages` limits it.
     unflushed_records: i64,
@@ -137,14 +139,24 @@ impl Log {
     /// Has a round of the group commit make everything durable that has been appended so far.
     pub(super) fn request_sync(self: &Arc<Self>, state: &mut LogState) -> Ticket {
         let flush = &mut state.flush;
-        if !flush.pending {
-            flush.pending = true;
+        if !flush.needs_sync {
+            flush.needs_sync = true;
             if flush.has_unsynced_dir_entries() {
                 self.manager.scheduler.count_dir_sync();
             }
-            flush.last_ticket = self.manager.scheduler.schedule_sync(self.clone());
         }
         flush.unflushed_records = 0;
+        self.request_round(state)
+    }
+
+    /// Has the next round of the group commit take everything that has been appended so far.
+    pub(super) fn request_round(self: &Arc<Self>, state: &mut LogState) -> Ticket {
+        let flush = &mut state.flush;
+        if !flush.pending {
+            flush.pending = true;
+            flush.last_ticket = self.manager.scheduler.schedule(self.clone());
+        }
+        flush.last_ticket = flush.last_ticket.with_min_in_sync(state.settings.min_in_sync);
         flush.last_ticket
     }
 
@@ -152,7 +164,7 @@ impl Log {
     /// them. The coordinators write to few logs, and never wait.
     pub(super) fn would_overfill_round(&self, state: &LogState, record_count: i32) -> bool {
         let flush = &state.flush;
-        if flush.pending || !flush.has_unsynced_dir_entries() || self.kind == LogKind::Internal {
+        if flush.needs_sync || !flush.has_unsynced_dir_entries() || self.kind == LogKind::Internal {
             return false;
         }
         let reaches_flush_messages = flush.unflushed_records + i64::from(record_count) >= state.settings.flush_messages;
@@ -169,12 +181,27 @@ impl Log {
         Ok(())
     }
 
-    /// Fixes how much of the log the current round commits, and returns the log's entry for the redo log. Any later
+    /// Fixes how much of the log the current round commits, and returns whether the round has to sync that. Any later
     /// append needs the next round.
-    pub(super) fn begin_commit(&self) -> PendingRedoEntry {
+    pub(super) fn begin_round(self: &Arc<Self>) -> (LogEnd, bool) {
         let mut state = self.state.lock();
         state.flush.pending = false;
+        let needs_sync = std::mem::take(&mut state.flush.needs_sync);
+        (LogEnd::new(self, &state), needs_sync)
+    }
 
+    /// Records that the log is durable up to `boundary`. On a single node that commits it.
+    pub(super) fn mark_durable(&self, boundary: LogOffsetMetadata) {
+        let mut state = self.state.lock();
+        state.flush.advance_durable_end(boundary);
+        if !self.waits_for_other_nodes() {
+            state.advance_high_watermark(boundary);
+        }
+    }
+
+    /// Returns the entry for the redo log that covers what has been appended so far.
+    pub(super) fn redo_entry(&self) -> PendingRedoEntry {
+        let state = self.state.lock();
         let end = state.log_end();
         if let Some(copied_bytes) = state.flush.bytes_for_redo_log(end)
             && let Some(file) = state.segments.last().and_then(|active| active.file.get())
@@ -184,8 +211,7 @@ impl Log {
         PendingRedoEntry::without_copy(self.id, end)
     }
 
-    /// Makes everything that has been appended so far durable in the segments, and lets consumers read it. This blocks
-    /// on the disk.
+    /// Makes everything that has been appended so far durable in the segments. This blocks on the disk.
     #[cfg_attr(test, track_caller)]
     pub fn sync(&self) -> io::Result<()> {
         #[cfg(test)]
@@ -200,7 +226,7 @@ impl Log {
         if let Some(dir_sync) = dir_sync {
             self.sync_dir_entries(dir_sync)?;
         }
-        self.state.lock().mark_durable(log_end);
+        self.mark_durable(log_end);
         Ok(())
     }
 

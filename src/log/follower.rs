@@ -1,4 +1,4 @@
-//! Appends the batches that a mirror has fetched, which keep the offsets and leader epochs of their source.
+//! Appends the batches that a mirror or a standby has fetched, which keep the offsets and leader epochs of their source.
 //!
 //! The source may have gaps between its batches. Recovery takes a gap for the end of what a crash left, so each gap is
 //! covered with filler batches.
@@ -27,6 +27,14 @@ impl Log {
         let has_records = state.log_start_offset() < end_offset;
         let epoch = if has_records { state.epochs.epoch_at(end_offset) } else { LeaderEpoch::NONE };
         OffsetAndEpoch { offset: end_offset, epoch }
+    }
+
+    /// Returns the last leader epoch up to `epoch`, and the offset at which it ended. Unlike `end_of_epoch`, this counts
+    /// the records past the high watermark.
+    pub fn end_of_epoch_in_whole_log(&self, epoch: LeaderEpoch) -> Option<OffsetAndEpoch> {
+        let state = self.state.lock();
+        let (found_epoch, end_offset) = state.epochs.end_offset_for(epoch, state.log_end_offset())?;
+        Some(OffsetAndEpoch { offset: end_offset, epoch: found_epoch })
     }
 
     /// Sets the epoch that new batches get. A standby's epoch can fall, and its log then has to be truncated to the
@@ -73,6 +81,11 @@ impl Log {
             marker_offset = marker_offset + 1;
         }
         self.fill_up_to(offset, &aborted_txns)
+    }
+
+    /// Moves the log's end over offsets that the source has compacted away. This blocks on the disk.
+    pub fn fill_gap_to(self: &Arc<Self>, offset: Offset) -> Result<(), LogError> {
+        self.fill_up_to(offset, &[])
     }
 
     /// Appends fillers, with the markers of `aborted_txns` among them, until the log ends at `target` or later.

@@ -18,8 +18,9 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `append`, `follower` | write batches for a producer and for a mirror |
+//! | `append`, `follower` | write batches for a producer, and for a mirror or a standby |
 //! | `flush`, `commit` | make writes durable: group commit, the redo log and the checkpoint |
+//! | `replica` | hold the high watermark back until the other nodes of a replica set have the records |
 //! | `read` | read by offset, by time, or from start to end |
 //! | `recovery` | open a log after a stop or a crash, and repair damage |
 //! | `retention`, `compact` | delete old segments and obsolete records |
@@ -42,6 +43,7 @@ mod offline;
 mod producer;
 mod read;
 mod recovery;
+mod replica;
 mod retention;
 mod segment;
 mod state;
@@ -60,7 +62,11 @@ pub use self::error::{LogError, Loss};
 pub use self::manager::{LogManager, StorageHealthError, StorageStats};
 pub use self::offline::{Finding, Inspection, OfflineLog, OfflineLogDir};
 pub use self::producer::{ProducerInfo, ProducingClient};
-pub use self::read::{IsolationLevel, LogReadInfo, ReadLimit, ReadPosition, TimestampAndOffset, Watch, Watchers};
+pub use self::read::{
+    IsolationLevel, LogReadInfo, ReadLimit, ReadPosition, StandbyRead, TimestampAndOffset, Watch, Watchers,
+    visit_keyed_records,
+};
+pub use self::replica::{InSyncCount, LogEnd, NotLeader, Standbys};
 pub use self::segment::AbortedTxn;
 pub use self::state::LogOffsetSnapshot;
 use self::state::{LogPhase, LogState};
@@ -137,9 +143,14 @@ impl Log {
         let mut state = self.state.lock();
         let changes_to_fsync =
             state.settings.durability == Durability::PageCache && settings.durability == Durability::Fsync;
+        let lowers_min_in_sync = settings.min_in_sync < state.settings.min_in_sync;
         state.settings = settings;
 
         if !state.segments.is_empty() {
+            if lowers_min_in_sync && self.manager.replica.is_leader() {
+                // The high watermark may have been waiting for more in-sync nodes.
+                self.request_round(&mut state);
+            }
             if changes_to_fsync {
                 // A retry of an earlier batch is answered with this ticket too.
                 self.request_sync(&mut state);

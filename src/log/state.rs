@@ -178,6 +178,11 @@ impl LogState {
         if offset >= self.high_watermark.offset {
             return None;
         }
+        self.segment_with_batch_from(offset)
+    }
+
+    /// Returns the first segment that has a batch at or after `offset`.
+    pub fn segment_with_batch_from(&self, offset: Offset) -> Option<&Segment> {
         self.segments.ending_after(offset).find(|segment| !segment.is_empty())
     }
 
@@ -252,12 +257,6 @@ impl LogState {
         if self.high_watermark.offset == self.log_end_offset {
             self.set_high_watermark(self.log_end());
         }
-    }
-
-    /// Records that the log is durable up to `boundary`, and lets consumers read that far.
-    pub fn mark_durable(&mut self, boundary: LogOffsetMetadata) {
-        self.flush.advance_durable_end(boundary);
-        self.advance_high_watermark(boundary);
     }
 
     /// Sets the offsets of a log whose segments recovery has loaded.

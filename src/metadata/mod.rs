@@ -97,7 +97,10 @@ impl MetadataLog {
             return Ok(());
         }
 
-        self.log.append_with_priority(priority, &batch.finish(), now_ms(), Blocking::Allowed)?;
+        let appended = self.log.append_with_priority(priority, &batch.finish(), now_ms(), Blocking::Allowed)?;
+        if self.log_manager.is_leader() {
+            return Ok(self.log_manager.block_until_committed(appended.ticket)?);
+        }
         if let Err(error) = self.log.sync() {
             // The batch is in the log now, and a restart would find it, so the broker cannot go on as if it were not.
             self.log_manager.disk().fail(&error);
@@ -112,6 +115,8 @@ impl MetadataLog {
 fn log_settings(topic_defaults: &TopicSettings) -> TopicSettings {
     TopicSettings {
         durability: Durability::Fsync,
+        // A set that lacks its minimum must still be able to fail over, and to have that minimum lowered.
+        min_in_sync: 1,
         delete: false,
         compact: true,
         segment_bytes: SEGMENT_BYTES,
@@ -119,8 +124,8 @@ fn log_settings(topic_defaults: &TopicSettings) -> TopicSettings {
         segment_jitter_ms: 0,
         segment_index_bytes: SEGMENT_BYTES,
         index_interval_bytes: INDEX_INTERVAL_BYTES,
-        // Nobody follows this log, so no tombstone has to wait for a reader. Its size alone decides when it is
-        // compacted.
+        // A standby that was away copies this log afresh, so no tombstone has to wait for a reader. The log's size alone
+        // decides when it is compacted.
         delete_retention_ms: 0,
         min_compaction_lag_ms: 0,
         max_compaction_lag_ms: i64::MAX,

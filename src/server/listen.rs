@@ -67,7 +67,12 @@ impl Endpoint {
         }
     }
 
-    pub(super) fn advertised_port(&self) -> u16 {
+    /// Returns the host to advertise to every client, unless that depends on the address that the client reaches.
+    pub fn fixed_advertised_host(&self) -> Option<&str> {
+        self.advertised_host.as_deref()
+    }
+
+    pub fn advertised_port(&self) -> u16 {
         self.advertised_port
     }
 

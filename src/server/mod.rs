@@ -32,9 +32,6 @@ use tokio_util::task::TaskTracker;
 use crate::broker::Broker;
 use crate::security::TokenBucket;
 
-/// How long a shutdown waits for clients to read their last replies.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
-
 /// The state that the connections of all Kafka listeners share.
 pub struct Server {
     broker: Arc<Broker>,
@@ -73,11 +70,11 @@ impl Server {
         Ok(server)
     }
 
-    /// Stops reading requests, and waits until those that have arrived are answered.
-    pub async fn stop(&self) {
+    /// Stops reading requests, and waits until those that have arrived are answered, or for `drain_timeout`.
+    pub async fn stop(&self, drain_timeout: Duration) {
         self.stopping.cancel();
         self.tasks.close();
-        if tokio::time::timeout(DRAIN_TIMEOUT, self.tasks.wait()).await.is_err() {
+        if tokio::time::timeout(drain_timeout, self.tasks.wait()).await.is_err() {
             tracing::warn!("closing {} connections that did not take their replies", self.tasks.len());
         }
     }

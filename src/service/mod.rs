@@ -1,6 +1,7 @@
 //! The library's public API: a broker that runs on threads of its own, from start to stop.
 
 mod config;
+mod replica_set;
 mod run;
 #[cfg(test)]
 mod tests;

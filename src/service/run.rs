@@ -8,27 +8,43 @@ use std::time::Duration;
 use tokio::runtime::Runtime;
 use tokio::task::{JoinSet, block_in_place};
 
-use super::{ControlSignals, Error, StartupInfo};
+use super::{ControlSignals, Error, StartupInfo, replica_set};
 use crate::blocking::{PANIC_CAUSE, fail_after_panic};
-use crate::broker::{Broker, DataDir, Loggers};
+use crate::broker::{Broker, DataDir, Loggers, SetMembership};
 use crate::client::ConnectOptions;
 use crate::disk::Disk;
 use crate::http;
 use crate::mirror;
+use crate::replication::Outcome;
 use crate::server::{self, Endpoint, SecurityByListener, Server};
 use crate::settings::Settings;
 
 /// An idle blocking thread ends after this long, which also frees its buffers.
 const BLOCKING_THREAD_KEEP_ALIVE: Duration = Duration::from_secs(1);
+/// How long a shutdown waits for clients to read their last replies.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// A node of a replica set waits less. Its last replies may wait for a commit that never comes, and their clients go to
+/// the new leader only once their connections are closed.
+const REPLICA_DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// What the broker needs to use the network. All of it is prepared before recovery, which may take long, so that a
-/// taken port or a bad certificate is reported at once.
-struct NetworkSetup {
-    security: SecurityByListener,
-    kafka_sockets: Vec<(Endpoint, TcpListener)>,
-    http_sockets: Vec<(Endpoint, TcpListener)>,
+type Sockets = Vec<(Endpoint, TcpListener)>;
+
+/// What outlives one opening of the broker. The network's part is prepared before recovery, which may take long, so that
+/// a taken port or a bad certificate is reported at once.
+struct Service<'a> {
+    settings: Arc<Settings>,
+    loggers: Loggers,
+    disk: &'a Disk,
+    signals: &'a Arc<ControlSignals>,
+    /// This gets a message when clients are first being served.
+    started: Option<&'a mpsc::Sender<StartupInfo>>,
+    security: Arc<SecurityByListener>,
+    kafka_sockets: Sockets,
+    http_sockets: Sockets,
     /// How to connect to the source, if this broker is a mirror.
     mirror_options: Option<ConnectOptions>,
+    /// This is `None` on a single node.
+    membership: Option<SetMembership>,
 }
 
 /// Runs a broker until it is told to stop or fails. `started` gets a message once clients are being served.
@@ -41,36 +57,46 @@ pub(super) fn run(
 ) -> Result<(), Error> {
     let security = SecurityByListener::load(&settings.security).map_err(Error::new)?;
     let mirror_options = settings.mirror.as_ref().map(mirror::connect_options).transpose().map_err(Error::new)?;
-    let dir = DataDir::open(disk.clone(), &settings.data_dir, settings.cluster_id.as_deref()).map_err(Error::new)?;
+    let mut dir = open_data_dir(disk, &settings)?;
     let kafka_sockets = server::bind(&settings.listeners, &settings.network).map_err(Error::new)?;
     let http_sockets = bind_http(&settings)?;
-    let network = NetworkSetup { security, kafka_sockets, http_sockets, mirror_options };
 
-    let runtime = build_runtime()?;
-    let broker = open_broker(settings, loggers, dir)?;
-    let run_servers = AssertUnwindSafe(|| runtime.block_on(serve(&broker, disk, network, signals, started)));
-    let served = catch_unwind(run_servers).unwrap_or_else(|_| {
-        fail_after_panic(disk);
-        Err(Error::new(PANIC_CAUSE))
-    });
-
-    // The tasks must end before the runtime does. A task that came back from blocking work to find the timers gone
-    // would panic.
-    runtime.block_on(broker.supervisor.shutdown());
-    // Dropping the runtime waits for the work that still runs on it, so that nothing writes after the close.
-    drop(runtime);
-    let closed = broker.close().map_err(Error::new);
-
-    match disk.failure() {
-        Some(PANIC_CAUSE) => Err(Error::new(format!("stopping, since {PANIC_CAUSE}; start again to recover"))),
-        Some(cause) => Err(Error::new(format!(
-            "stopping, since the disk may have lost a write ({cause}); check the disk, then start again to recover"
-        ))),
-        None => served.and(closed),
+    let mut runtime = build_runtime()?;
+    let mut membership = None;
+    if let Some(replication) = &settings.replication {
+        let join = replica_set::join(&settings, replication, &kafka_sockets, &mut dir);
+        let Some(joined) = runtime.block_on(signals.stop.run_until_cancelled(join)) else { return Ok(()) };
+        membership = Some(joined?);
     }
+
+    let mut service = Service {
+        settings: settings.into(),
+        loggers,
+        disk,
+        signals,
+        started: Some(started),
+        security: Arc::new(security),
+        kafka_sockets,
+        http_sockets,
+        mirror_options,
+        membership,
+    };
+    while let Outcome::Reopen = service.open_and_serve(runtime, dir)? {
+        if signals.stop.is_cancelled() {
+            break;
+        }
+        tracing::info!("opening the data again, as a standby");
+        dir = open_data_dir(disk, &service.settings)?;
+        runtime = build_runtime()?;
+    }
+    Ok(())
 }
 
-fn bind_http(settings: &Settings) -> Result<Vec<(Endpoint, TcpListener)>, Error> {
+fn open_data_dir(disk: &Disk, settings: &Settings) -> Result<DataDir, Error> {
+    DataDir::open(disk.clone(), &settings.data_dir, settings.cluster_id.as_deref()).map_err(Error::new)
+}
+
+fn bind_http(settings: &Settings) -> Result<Sockets, Error> {
     let Some(http) = &settings.http else { return Ok(Vec::new()) };
     server::bind(std::slice::from_ref(&http.listener), &settings.network).map_err(Error::new)
 }
@@ -84,64 +110,127 @@ fn build_runtime() -> Result<Runtime, Error> {
         .map_err(Error::new)
 }
 
-/// Opens the broker, which recovers its logs.
-fn open_broker(settings: Settings, loggers: Loggers, dir: DataDir) -> Result<Arc<Broker>, Error> {
-    let broker = Broker::open(settings.into(), loggers, dir).map_err(Error::new)?;
-    tracing::info!(
-        "kbroker {}: data is in {}, with log.durability={}",
-        env!("CARGO_PKG_VERSION"),
-        broker.log_manager.root().display(),
-        broker.settings.topic_defaults.durability
-    );
-    Ok(Arc::new(broker))
+impl Service<'_> {
+    /// Opens the broker, serves clients with it, and closes it.
+    fn open_and_serve(&mut self, runtime: Runtime, dir: DataDir) -> Result<Outcome, Error> {
+        let disk = self.disk;
+        let broker = self.open_broker(dir)?;
+        let run_servers = AssertUnwindSafe(|| runtime.block_on(self.serve(&broker)));
+        let served = catch_unwind(run_servers).unwrap_or_else(|_| {
+            fail_after_panic(disk);
+            Err(Error::new(PANIC_CAUSE))
+        });
+        if let Some(node) = &broker.replica {
+            node.step_down();
+        }
+        if !matches!(served, Ok(Outcome::Reopen)) {
+            self.kafka_sockets.clear();
+            self.http_sockets.clear();
+        }
+
+        // The tasks must end before the runtime does. A task that came back from blocking work to find the timers gone
+        // would panic.
+        runtime.block_on(broker.supervisor.shutdown());
+        // Dropping the runtime waits for the work that still runs on it, so that nothing writes after the close.
+        drop(runtime);
+        let closed = broker.close().map_err(Error::new);
+
+        match disk.failure() {
+            Some(PANIC_CAUSE) => Err(Error::new(format!("stopping, since {PANIC_CAUSE}; start again to recover"))),
+            Some(cause) => Err(Error::new(format!(
+                "stopping, since the disk may have lost a write ({cause}); check the disk, then start again to recover"
+            ))),
+            None => served.and_then(|outcome| closed.map(|()| outcome)),
+        }
+    }
+
+    /// Opens the broker, which recovers its logs.
+    fn open_broker(&self, dir: DataDir) -> Result<Arc<Broker>, Error> {
+        let opened = Broker::open_in(self.membership.clone(), self.settings.clone(), self.loggers.clone(), dir);
+        let broker = opened.map_err(Error::new)?;
+        tracing::info!(
+            "kbroker {}: data is in {}, with log.durability={}",
+            env!("CARGO_PKG_VERSION"),
+            broker.log_manager.root().display(),
+            broker.settings.topic_defaults.durability
+        );
+        Ok(Arc::new(broker))
+    }
+
+    /// Serves clients until a stop is requested, the node has to open its data again, the disk fails or something panics.
+    async fn serve(&mut self, broker: &Arc<Broker>) -> Result<Outcome, Error> {
+        if broker.replica.is_none() {
+            block_in_place(|| broker.leave_replica_set()).map_err(Error::new)?;
+            broker.finish_startup().await.map_err(Error::new)?;
+            apply_declared_topics(broker)?;
+        }
+        let mut background_tasks = JoinSet::new();
+        let server = self.start_servers(broker, &mut background_tasks)?;
+
+        let stop = &self.signals.stop;
+        let run_until_stopped = async {
+            let Some(node) = &broker.replica else {
+                stop.cancelled().await;
+                server.stop(DRAIN_TIMEOUT).await;
+                return Ok(Outcome::Stopped);
+            };
+            let outcome = node.run(&**broker, stop).await.map_err(Error::new)?;
+            server.stop(REPLICA_DRAIN_TIMEOUT).await;
+            Ok(outcome)
+        };
+        // The caller reports a failure of the disk, once the broker is closed.
+        let result = tokio::select! {
+            result = run_until_stopped => result,
+            () = self.disk.wait_for_failure() => Ok(Outcome::Stopped),
+            // No background task ever returns, so a task that ends has panicked.
+            _ = background_tasks.join_next() => {
+                fail_after_panic(self.disk);
+                Ok(Outcome::Stopped)
+            }
+        };
+        if let Some(node) = &broker.replica {
+            node.step_down();
+        }
+        end_background_tasks(background_tasks, self.disk).await;
+        result
+    }
+
+    fn start_servers(&mut self, broker: &Arc<Broker>, tasks: &mut JoinSet<()>) -> Result<Arc<Server>, Error> {
+        let endpoints: Vec<Endpoint> = self.kafka_sockets.iter().map(|(endpoint, _)| endpoint.clone()).collect();
+        let http_address = self.http_sockets.first().map(|(endpoint, _)| endpoint.address);
+        let may_reopen = broker.replica.is_some();
+        let kafka_sockets = sockets_for_server(&mut self.kafka_sockets, may_reopen)?;
+        let http_sockets = sockets_for_server(&mut self.http_sockets, may_reopen)?;
+
+        let server = Server::start(broker.clone(), kafka_sockets, &self.security).map_err(Error::new)?;
+        broker.start_background_tasks(tasks);
+        http::start(broker, http_sockets, &self.security, tasks).map_err(Error::new)?;
+        if let Some(options) = self.mirror_options.take() {
+            mirror::start(broker, options, tasks);
+        }
+        tasks.spawn(reload_on_request(self.signals.clone(), self.security.clone(), broker.settings.clone()));
+
+        let Some(started) = self.started.take() else { return Ok(server) };
+        for endpoint in &endpoints {
+            log_endpoint(broker, endpoint);
+        }
+        if let Some(first) = endpoints.first() {
+            let info = StartupInfo { address: first.address, http_address, data_dir: broker.log_manager.root().into() };
+            // The send fails only if the caller has gone, and then the caller has also asked for the stop.
+            let _ = started.send(info);
+        }
+        Ok(server)
+    }
 }
 
-/// Serves clients until a stop is requested, the disk fails or something panics.
-async fn serve(
-    broker: &Arc<Broker>,
-    disk: &Disk,
-    network: NetworkSetup,
-    signals: &Arc<ControlSignals>,
-    started: &mpsc::Sender<StartupInfo>,
-) -> Result<(), Error> {
-    let NetworkSetup { security, kafka_sockets, http_sockets, mirror_options } = network;
-    let endpoints: Vec<Endpoint> = kafka_sockets.iter().map(|(endpoint, _)| endpoint.clone()).collect();
-    let http_address = http_sockets.first().map(|(endpoint, _)| endpoint.address);
-
-    broker.finish_startup().await.map_err(Error::new)?;
-    apply_declared_topics(broker)?;
-    let server = Server::start(broker.clone(), kafka_sockets, &security).map_err(Error::new)?;
-
-    let mut background_tasks = JoinSet::new();
-    broker.start_background_tasks(&mut background_tasks);
-    http::start(broker, http_sockets, &security, &mut background_tasks).map_err(Error::new)?;
-    if let Some(options) = mirror_options {
-        mirror::start(broker, options, &mut background_tasks);
+/// Returns the sockets on which a server is to accept. A node that may open its data again keeps them bound meanwhile, so
+/// that clients wait for it and nobody else takes its ports.
+fn sockets_for_server(sockets: &mut Sockets, may_reopen: bool) -> Result<Sockets, Error> {
+    if !may_reopen {
+        return Ok(std::mem::take(sockets));
     }
-    background_tasks.spawn(reload_on_request(signals.clone(), security, broker.settings.clone()));
-
-    for endpoint in &endpoints {
-        log_endpoint(broker, endpoint);
-    }
-    if let Some(first) = endpoints.first() {
-        let info = StartupInfo { address: first.address, http_address, data_dir: broker.log_manager.root().into() };
-        // The send fails only if the caller has gone, and then the caller has also asked for the stop.
-        let _ = started.send(info);
-    }
-
-    let stop_on_request = async {
-        signals.stop.cancelled().await;
-        server.stop().await;
-    };
-    tokio::select! {
-        () = stop_on_request => {}
-        // `run` reports the failure, once the broker is closed.
-        () = disk.wait_for_failure() => {}
-        // No background task ever returns, so a task that ends has panicked.
-        _ = background_tasks.join_next() => fail_after_panic(disk),
-    }
-    end_background_tasks(background_tasks, disk).await;
-    Ok(())
+    let duplicate = |(endpoint, socket): &(Endpoint, TcpListener)| Ok((endpoint.clone(), socket.try_clone()?));
+    sockets.iter().map(duplicate).collect::<std::io::Result<_>>().map_err(Error::new)
 }
 
 /// Ends each task at its next `await`. A task that is in the middle of blocking work can still panic before that.
@@ -165,7 +254,7 @@ fn apply_declared_topics(broker: &Broker) -> Result<(), Error> {
 }
 
 /// Reads the certificates and password files again whenever the reload signal is raised.
-async fn reload_on_request(signals: Arc<ControlSignals>, security: SecurityByListener, settings: Arc<Settings>) {
+async fn reload_on_request(signals: Arc<ControlSignals>, security: Arc<SecurityByListener>, settings: Arc<Settings>) {
     loop {
         signals.reload.notified().await;
         match block_in_place(|| security.reload(&settings.security)) {

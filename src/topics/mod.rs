@@ -246,6 +246,15 @@ impl Topics {
         topics
     }
 
+    /// Returns the log of a partition.
+    pub fn log(&self, partition: TopicIdPartition) -> Result<Arc<Log>, TopicError> {
+        self.get_by_id(partition.topic_id)?.partition(partition.partition).cloned()
+    }
+
+    pub fn metadata_log(&self) -> &Arc<Log> {
+        self.metadata.log()
+    }
+
     /// Returns every log of the data directory, the metadata log included.
     pub fn logs(&self) -> Vec<Arc<Log>> {
         let mut logs = vec![self.metadata.log().clone()];

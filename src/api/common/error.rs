@@ -78,6 +78,8 @@ impl From<LogError> for ApiError {
             LogError::OutsideTransaction(_) => ErrorCode::INVALID_TXN_STATE,
             // Every client retries after this error, and knows that the batch was not stored.
             LogError::TooManyProducers(_) => ErrorCode::NOT_ENOUGH_REPLICAS,
+            LogError::NotLeader(_) => ErrorCode::NOT_LEADER_OR_FOLLOWER,
+            LogError::NotEnoughReplicas { .. } => ErrorCode::NOT_ENOUGH_REPLICAS,
             LogError::Deleted => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             LogError::Damaged { .. } | LogError::Unreadable { .. } | LogError::Io(_) | LogError::WouldBlock => {
                 return report_storage_error(&error);

@@ -12,27 +12,18 @@ use std::mem::take;
 use super::Broker;
 use crate::metadata::{MetadataDelta, MetadataImage, MetadataRecord};
 use crate::protocol::LeaderEpoch;
-use crate::settings::AlterSettingsError;
+use crate::replication::MetadataError;
 use crate::topics::{TopicError, TopicHistory};
-
-/// Why a standby could not apply its leader's metadata. Some topics may have been deleted all the same.
-#[derive(Debug, thiserror::Error)]
-pub enum FollowError {
-    #[error("the leader's metadata cannot be applied: {0}")]
-    Topics(#[from] TopicError),
-    #[error("the leader's settings cannot be applied: {0}")]
-    Settings(#[from] AlterSettingsError),
-}
 
 impl Broker {
     /// Makes the leader's next records durable, and puts them in force. Applying them again changes nothing. Records
     /// that concern only the node that wrote them are skipped.
-    pub fn follow_metadata(&self, records: Vec<MetadataRecord>) -> Result<(), FollowError> {
+    pub fn follow_metadata(&self, records: Vec<MetadataRecord>) -> Result<(), MetadataError> {
         self.apply_delta(MetadataDelta::from_records(records), TopicHistory::Shared)
     }
 
     /// Makes this node's metadata equal to the leader's image. Nothing is written if the two are equal already.
-    pub fn replace_metadata(&self, image: MetadataImage) -> Result<(), FollowError> {
+    pub fn replace_metadata(&self, image: MetadataImage) -> Result<(), MetadataError> {
         self.apply_delta(MetadataDelta::between(self.metadata_image(), image), TopicHistory::MayHaveDiverged)
     }
 
@@ -57,7 +48,7 @@ impl Broker {
     }
 
     /// Deletes the topics that are gone, and then commits all other changes with one sync. No local cap refuses any.
-    fn apply_delta(&self, mut delta: MetadataDelta, history: TopicHistory) -> Result<(), FollowError> {
+    fn apply_delta(&self, mut delta: MetadataDelta, history: TopicHistory) -> Result<(), MetadataError> {
         // A change of this node's own settings rewrites the cluster's too, so it must not run in between.
         let mut config = self.config.lock();
         delta.next_producer_id.take_if(|next| *next <= self.producer_ids.first_unreserved());

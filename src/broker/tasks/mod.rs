@@ -25,7 +25,6 @@ impl Broker {
         tasks.spawn(cleaner::run(self.clone(), LogKind::Internal));
         tasks.spawn(run_producer_and_session_expiry(self.clone()));
         tasks.spawn(run_topic_file_removal(self.clone()));
-        self.coordinators.start_tasks(tasks);
     }
 }
 

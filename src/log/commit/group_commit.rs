@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::PendingRedoEntry;
 use crate::blocking::{FailOnPanic, SyncPool};
-use crate::log::{Log, LogManager};
+use crate::log::{InSyncCount, Log, LogError, LogManager};
 
 /// At most this many syncs run at once. More threads did not make the rounds shorter.
 const MAX_SYNC_THREADS: usize = 16;
@@ -22,21 +22,18 @@ pub fn sync_threads_for(logs: &[Arc<Log>]) -> usize {
     logs.len().div_ceil(LOGS_PER_THREAD).min(MAX_SYNC_THREADS)
 }
 
-/// Runs rounds until the scheduler is stopped, or until a round fails for good. After a failure, no further ticket is
-/// ever completed.
+/// Runs rounds until the scheduler is stopped, a round fails for good, or the leader steps down. After that, no further
+/// ticket is ever completed.
 pub fn run_group_commit(manager: &LogManager) {
+    let _end_of_rounds = manager.scheduler.end_rounds_on_drop();
     let _guard = FailOnPanic(manager.disk());
     let mut group_commit = GroupCommit { manager, sync_pool: SyncPool::new(|log: Arc<Log>| log.sync()) };
     while let Some(logs) = manager.scheduler.begin_round() {
-        let started_at = Instant::now();
-        *manager.round_started_at.lock() = Some(started_at);
-        if let Err(error) = group_commit.commit_with_retries(&logs) {
-            manager.disk().fail(&error);
-            return;
+        match group_commit.run_round(logs) {
+            Ok(in_sync) => manager.scheduler.end_round(in_sync),
+            Err(LogError::Io(error)) => return manager.disk().fail(&error),
+            Err(_) => return,
         }
-        manager.scheduler.end_round();
-        *manager.round_started_at.lock() = None;
-        manager.stats.sync_times.observe(started_at.elapsed());
     }
 }
 
@@ -62,6 +59,38 @@ struct CommitGroup {
 }
 
 impl GroupCommit<'_> {
+    /// Makes the logs durable, while the standbys of a leader copy them. Returns how many nodes have the round.
+    fn run_round(&mut self, logs: Vec<Arc<Log>>) -> Result<InSyncCount, LogError> {
+        let standbys = self.manager.replica.standbys();
+        let mut ends = Vec::new();
+        let mut logs_to_sync = Vec::new();
+        for log in logs {
+            let (end, needs_sync) = log.begin_round();
+            if standbys.is_some() {
+                ends.push(end);
+            }
+            if needs_sync {
+                logs_to_sync.push(log);
+            }
+        }
+
+        if let Some(standbys) = &standbys {
+            standbys.send_round(&ends);
+        }
+        if !logs_to_sync.is_empty() {
+            let started_at = Instant::now();
+            *self.manager.round_started_at.lock() = Some(started_at);
+            self.commit_with_retries(&logs_to_sync)?;
+            *self.manager.round_started_at.lock() = None;
+            self.manager.stats.sync_times.observe(started_at.elapsed());
+        }
+
+        let Some(standbys) = standbys else { return Ok(InSyncCount::ALL) };
+        let in_sync = standbys.wait_for_round()?;
+        self.manager.commit_ends(ends, in_sync);
+        Ok(in_sync)
+    }
+
     fn commit_with_retries(&mut self, logs: &[Arc<Log>]) -> io::Result<()> {
         let mut retries = 0;
         while let Err(error) = self.commit(logs) {
@@ -82,7 +111,7 @@ impl GroupCommit<'_> {
         let mut via_redo_log = CommitGroup::default();
         let mut via_segments = CommitGroup::default();
         for log in logs {
-            let entry = log.begin_commit();
+            let entry = log.redo_entry();
             let group = if entry.copy_from.is_some() { &mut via_redo_log } else { &mut via_segments };
             group.logs.push(log.clone());
             group.entries.push(entry);
@@ -117,7 +146,7 @@ impl GroupCommit<'_> {
         drop(redo_log);
 
         for (log, pending) in group.logs.iter().zip(&group.entries) {
-            log.state.lock().mark_durable(pending.entry.end);
+            log.mark_durable(pending.entry.end);
         }
         Ok(())
     }

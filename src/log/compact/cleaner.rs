@@ -20,6 +20,8 @@ use crate::settings::CleanerSettings;
 
 /// A log whose compaction has failed is left alone for this long.
 const FAILURE_BACKOFF_MS: i64 = 5 * 60_000;
+/// A log that has to wait for the other nodes of a replica set is examined again after this time.
+const REPLICA_BACKOFF_MS: i64 = 1000;
 
 /// The logs that have changed since their cleaner's last round.
 #[derive(Default)]
@@ -193,7 +195,13 @@ impl Cleaner {
 fn dequeue_and_plan(log: &Log, now_ms: i64) -> CompactionPlan {
     let mut state = log.state.lock();
     state.compaction.is_queued = false;
-    CompactionPlan::new(&state, log.kind, now_ms)
+    let plan = CompactionPlan::new(&state, log.kind, now_ms);
+    drop(state);
+
+    if plan.compact_until.is_some_and(|end_offset| !log.may_compact_until(end_offset)) {
+        return CompactionPlan { next_check_ms: Some(now_ms + REPLICA_BACKOFF_MS), ..CompactionPlan::default() };
+    }
+    plan
 }
 
 fn address_of(log: &Arc<Log>) -> usize {

@@ -22,6 +22,7 @@ pub use self::health::{StorageHealthError, StorageStats};
 use super::commit::{CommitScheduler, RedoLog, run_group_commit};
 use super::compact::CleanerQueue;
 use super::producer::ProducerLimits;
+use super::replica::ReplicaState;
 use super::{LogError, LogKind, Loss, Ticket};
 use crate::disk::{Disk, File, FileCache, MappedFile};
 use crate::metrics::Caps;
@@ -59,6 +60,8 @@ pub struct LogManager {
     /// This lock is held while a checkpoint is taken, so that no checkpoint replaces a later one.
     pub(super) checkpoint_lock: Mutex<()>,
 
+    pub(super) replica: ReplicaState,
+
     pub(super) active_logs: ActiveLogs,
     user_cleaner_queue: CleanerQueue,
     internal_cleaner_queue: CleanerQueue,
@@ -91,6 +94,7 @@ impl LogManager {
             redo_log: Mutex::new(redo_log),
             checkpoint_needed: Notify::new(),
             checkpoint_lock: Mutex::default(),
+            replica: ReplicaState::new(),
             active_logs: ActiveLogs::default(),
             user_cleaner_queue: CleanerQueue::default(),
             internal_cleaner_queue: CleanerQueue::default(),
@@ -114,6 +118,7 @@ impl LogManager {
         }
         self.scheduler.clear_pending();
         self.active_logs.clear();
+        self.replica.clear();
     }
 
     pub fn disk(&self) -> &Disk {
@@ -130,7 +135,8 @@ impl LogManager {
         self.scheduler.is_complete(ticket)
     }
 
-    /// Waits until the ticket is complete. If a sync fails, this never returns, and the broker stops.
+    /// Waits until the ticket is complete. This never returns if a sync fails or the leader steps down, since the
+    /// broker is then closed.
     pub async fn wait_durable(&self, ticket: Ticket) {
         self.scheduler.wait(ticket).await;
     }

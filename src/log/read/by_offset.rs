@@ -48,7 +48,7 @@ pub struct ReadPosition {
     segment_base_offset: Offset,
     position: u32,
     /// The generation of the log in which `position` is valid.
-    generation: u32,
+    pub(super) generation: u32,
 }
 
 impl ReadPosition {
@@ -101,13 +101,26 @@ pub struct LogReadInfo {
     starts_with_record: bool,
 }
 
+/// What a read is for.
+#[derive(Clone, Copy)]
+pub enum ReadKind {
+    Fetch,
+    /// Batches that start at or after `until` are left out, and the result lists the headers of the others.
+    Batches {
+        until: Offset,
+    },
+    /// Batches that start at or after `until` are left out. The read goes past the high watermark.
+    Standby {
+        until: Offset,
+    },
+}
+
 /// One read by offset.
 #[derive(Clone, Copy)]
 pub struct OffsetRead<'a> {
     pub log: &'a Log,
     pub offset: Offset,
-    /// If this is set, batches that start at or after this offset are left out, and the result lists the headers.
-    pub until: Option<Offset>,
+    pub kind: ReadKind,
     pub limit: ReadLimit,
     pub blocking: Blocking,
 }
@@ -179,13 +192,23 @@ impl OffsetRead<'_> {
     /// Does the part of the read that needs the state lock. Returns a result without records, and where to find the
     /// records if there are any to return.
     fn locate(&self, state: &LogState) -> Result<(LogReadInfo, Option<ReadTarget>), TryError> {
+        let is_for_standby = matches!(self.kind, ReadKind::Standby { .. });
+        if !is_for_standby {
+            self.log.check_may_read(state)?;
+        }
         if self.offset < state.log_start_offset() || self.offset > state.log_end_offset() {
             return Err(state.out_of_range(self.offset).into());
         }
 
         let offset_snapshot = state.offset_snapshot();
-        let readable_end = offset_snapshot.end(self.limit.isolation);
         let mut info = self.empty_result(state, offset_snapshot);
+        if is_for_standby {
+            let Some(segment) = state.segment_with_batch_from(self.offset) else { return Ok((info, None)) };
+            let slice = SegmentSlice::between(segment, self.offset, state.log_end())?;
+            return Ok((info, Some(self.target_in(segment, slice, state.log_end_offset())?)));
+        }
+
+        let readable_end = offset_snapshot.end(self.limit.isolation);
         let Some(segment) = state.readable_segment(self.offset) else { return Ok((info, None)) };
 
         if self.offset >= readable_end {
@@ -199,7 +222,8 @@ impl OffsetRead<'_> {
         if self.max_bytes() == 0 && !self.limit.at_least_one {
             return Ok((info, None));
         }
-        Ok((info, Some(self.target_in(state, segment, readable_end)?)))
+        let slice = SegmentSlice::from_offset(state, segment, self.offset)?;
+        Ok((info, Some(self.target_in(segment, slice, readable_end)?)))
     }
 
     /// Returns the result of a read that finds nothing and waits at the high watermark.
@@ -225,9 +249,16 @@ impl OffsetRead<'_> {
     }
 
     /// Looks up in the offset index roughly where the read starts and where it stops.
-    fn target_in(&self, state: &LogState, segment: &Segment, readable_end: Offset) -> Result<ReadTarget, BlockingOp> {
-        let slice = SegmentSlice::from_offset(state, segment, self.offset)?;
-        let end_offset = self.until.map_or(readable_end, |until| until.min(readable_end));
+    fn target_in(
+        &self,
+        segment: &Segment,
+        slice: SegmentSlice,
+        readable_end: Offset,
+    ) -> Result<ReadTarget, BlockingOp> {
+        let end_offset = match self.kind {
+            ReadKind::Fetch => readable_end,
+            ReadKind::Batches { until } | ReadKind::Standby { until } => until.min(readable_end),
+        };
 
         let mut near_end = slice.end;
         let byte_limit = slice.start + self.max_bytes();
@@ -281,7 +312,7 @@ impl OffsetRead<'_> {
         } else {
             Records::Bytes(reader.bytes(selection.bytes.start, selection.size() as usize)?.to_vec().into())
         };
-        if self.until.is_some() {
+        if matches!(self.kind, ReadKind::Batches { .. }) {
             info.batches = selection.headers(reader)?;
         }
         info.read_position.segment_base_offset = slice.base_offset;

@@ -1,4 +1,5 @@
-//! The ways to read a log: by offset, by time, and from start to end. All of them stop at the high watermark.
+//! The ways to read a log: by offset, by time, and from start to end. All of them stop at the high watermark,
+//! except a leader's read for a standby.
 //!
 //! A read takes the state lock only to copy out a `SegmentSlice`, and reads the file without a lock. If it meets
 //! damage, `Log::with_repair` repairs the segment and runs the read again.
@@ -6,6 +7,7 @@
 mod aborted;
 mod by_offset;
 mod by_time;
+mod for_standby;
 mod next_record;
 mod replay;
 mod slice;
@@ -15,9 +17,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use aborted::collect_aborted_txns;
-use by_offset::OffsetRead;
 pub use by_offset::{IsolationLevel, LogReadInfo, ReadLimit, ReadPosition};
+use by_offset::{OffsetRead, ReadKind};
 pub use by_time::TimestampAndOffset;
+pub use for_standby::StandbyRead;
 pub use replay::visit_keyed_records;
 pub use slice::SegmentSlice;
 pub use watch::{Watch, Watchers};
@@ -65,7 +68,7 @@ impl Log {
         blocking: Blocking,
         class: WorkClass,
     ) -> Result<LogReadInfo, LogError> {
-        let read = OffsetRead { log: self, offset, until: None, limit, blocking };
+        let read = OffsetRead { log: self, offset, kind: ReadKind::Fetch, limit, blocking };
         self.with_repair(blocking, || read.run_to_next_record(class))
     }
 
@@ -76,7 +79,8 @@ impl Log {
         limit: ReadLimit,
         blocking: Blocking,
     ) -> Result<LogReadInfo, LogError> {
-        let read = OffsetRead { log: self, offset: offsets.start, until: Some(offsets.end), limit, blocking };
+        let kind = ReadKind::Batches { until: offsets.end };
+        let read = OffsetRead { log: self, offset: offsets.start, kind, limit, blocking };
         self.with_repair(blocking, || read.run())
     }
 
@@ -138,6 +142,7 @@ impl Log {
         if state.phase == LogPhase::Deleted {
             return Err(LogError::Deleted);
         }
+        self.check_may_read(&state)?;
         if let Some((watch, token)) = watch {
             state.watchers.add(watch, token);
         }

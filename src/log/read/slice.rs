@@ -7,7 +7,7 @@ use crate::disk::File;
 use crate::log::LogError;
 use crate::log::blocking_op::BlockingOp;
 use crate::log::segment::{CheckedBatches, Gaps, Segment, SegmentReader};
-use crate::log::state::LogState;
+use crate::log::state::{LogOffsetMetadata, LogState};
 use crate::protocol::Offset;
 
 /// A segment from one of its batches up to the high watermark, or up to its end if that comes first.
@@ -30,14 +30,18 @@ pub struct SegmentSlice {
 impl SegmentSlice {
     /// Returns the slice that starts at or shortly before the batch that holds `offset`.
     pub fn from_offset(state: &LogState, segment: &Segment, offset: Offset) -> Result<Self, BlockingOp> {
+        Self::between(segment, offset, state.high_watermark())
+    }
+
+    /// Returns the slice that `from_offset` would, if the high watermark were at `end`.
+    pub fn between(segment: &Segment, offset: Offset, end: LogOffsetMetadata) -> Result<Self, BlockingOp> {
         let start = segment.position_before_offset(offset)?;
-        let high_watermark = state.high_watermark();
         Ok(Self {
             file: segment.open_file()?,
             base_offset: segment.base_offset(),
-            next_offset: segment.next_offset().min(high_watermark.offset),
+            next_offset: segment.next_offset().min(end.offset),
             start: start.into(),
-            end: high_watermark.bytes_before_in(segment).into(),
+            end: end.bytes_before_in(segment).into(),
             gaps: segment.gaps(),
             first_unverified: segment.unverified.first_from(start),
         })

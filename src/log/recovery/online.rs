@@ -42,6 +42,7 @@ impl OnlineRebuild<'_> {
         let mut state = self.log.state.lock();
         let old_segments = state.segments.replace(1, rebuilt.segment);
         if rebuilt.was_repaired {
+            self.log.manager.replica.report_repair();
             // The repair has created files, and the directory too if that had vanished.
             state.flush.mark_dir_created();
             state.invalidate_positions();

@@ -1,0 +1,54 @@
+//! How a node reaches the other nodes. The simulation puts a faulty network in place of TCP.
+
+use bytes::Bytes;
+
+use super::messages::VERSION;
+use super::{Address, BoxFuture};
+use crate::client::{ClientConnection, ClientError, ConnectOptions};
+use crate::protocol::{Message, RequestHeader, read_response};
+
+const CLIENT_ID: &str = "kbroker-replication";
+
+pub trait Network: Send + Sync {
+    /// Connects to the inter-broker listener at this address, and logs in.
+    fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Box<dyn Connection>, ClientError>>;
+}
+
+/// A connection with one request in flight at a time. It must not be used again after an error, or after the future of
+/// a call was dropped.
+pub trait Connection: Send {
+    /// Sends a request and returns its response, both without their size prefix.
+    fn round_trip<'a>(&'a mut self, request: &'a [u8]) -> BoxFuture<'a, Result<Bytes, ClientError>>;
+}
+
+impl dyn Connection {
+    /// Sends one of the requests in `messages`.
+    pub async fn call<Request: Message, Response: Message>(
+        &mut self,
+        request: &Request,
+    ) -> Result<Response, ClientError> {
+        let header =
+            RequestHeader { api_key: Request::KEY, version: VERSION, correlation_id: 0, client_id: CLIENT_ID.into() };
+        let frame = self.round_trip(&header.encode(request)).await?;
+        let (_correlation_id, response) = read_response(frame, VERSION)?;
+        Ok(response)
+    }
+}
+
+/// The network of a real node, with the TLS and the login of the inter-broker listener.
+pub struct TcpNetwork(pub ConnectOptions);
+
+impl Network for TcpNetwork {
+    fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Box<dyn Connection>, ClientError>> {
+        Box::pin(async move {
+            let connection = ClientConnection::open(&address.host, address.port, &self.0).await?;
+            Ok(Box::new(connection) as Box<dyn Connection>)
+        })
+    }
+}
+
+impl Connection for ClientConnection {
+    fn round_trip<'a>(&'a mut self, request: &'a [u8]) -> BoxFuture<'a, Result<Bytes, ClientError>> {
+        Box::pin(self.exchange_frames(request))
+    }
+}

@@ -1,0 +1,238 @@
+//! The work of a node that does not lead: it follows the leader, and replaces it when it fails.
+
+mod batches;
+mod metadata;
+mod partitions;
+mod session;
+
+use std::time::{Duration, Instant};
+
+use session::{FollowError, follow};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::election::{Candidate, Step};
+use super::node::Role;
+use super::register_client::{KnownSet, SwapError};
+use super::{Node, Problem, Register, Replica, ReplicatedBroker};
+use crate::rate_limit::LogRateLimiter;
+
+/// At most this many failures to follow are logged in each `FAILURE_LOG_PERIOD`.
+const MAX_FAILURE_LINES: usize = 3;
+const FAILURE_LOG_PERIOD: Duration = Duration::from_secs(30);
+
+/// A swap that has made this node the leader.
+pub struct Promotion {
+    pub register: Register,
+    /// When the swap was sent. No other node can have learned of it earlier.
+    pub started_at: Instant,
+}
+
+/// Follows one leader after another, and returns once this node has been promoted.
+pub async fn stand_by(node: &Node, broker: &impl ReplicatedBroker) -> Promotion {
+    let mut standby = Standby {
+        node,
+        broker,
+        changes: node.register.subscribe(),
+        register: None,
+        register_seen_at: Instant::now(),
+        leader_heard_at: Instant::now(),
+        has_leader_refused: false,
+        has_followed: false,
+        failure_lines: LogRateLimiter::new(MAX_FAILURE_LINES, FAILURE_LOG_PERIOD),
+    };
+    loop {
+        if let Some(promotion) = standby.take_next_step().await {
+            return promotion;
+        }
+    }
+}
+
+struct Standby<'a, B> {
+    node: &'a Node,
+    broker: &'a B,
+    changes: watch::Receiver<KnownSet>,
+    /// The register of the last step.
+    register: Option<Register>,
+    register_seen_at: Instant,
+    /// When the register's leader last answered, or when the node learned of that leader.
+    leader_heard_at: Instant,
+    has_leader_refused: bool,
+    /// Whether any leader has answered since the broker was opened.
+    has_followed: bool,
+    failure_lines: LogRateLimiter,
+}
+
+impl<B: ReplicatedBroker> Standby<'_, B> {
+    async fn take_next_step(&mut self) -> Option<Promotion> {
+        let known = self.changes.borrow_and_update().clone();
+        let membership = self.node.membership.get();
+        let Some(register) = known.valid_register() else {
+            self.go_on_without_etcd(&known, Problem::NoRegister).await;
+            return None;
+        };
+        if known.node(membership.node_id).is_some_and(|node| !membership.is_or_was(node.replica)) {
+            self.log_failure(&Problem::NodeIdTaken);
+            self.wait(Problem::NodeIdTaken).await;
+            return None;
+        }
+        self.track(register);
+
+        let candidate = Candidate {
+            membership: &membership,
+            timeouts: self.node.setup.timeouts,
+            max_topic_epoch: self.node.topics.max_leader_epoch(),
+            has_leader_refused: std::mem::take(&mut self.has_leader_refused),
+            leader_silence: self.leader_heard_at.elapsed(),
+            register_age: self.register_seen_at.elapsed(),
+            allows_unclean_election: self.broker.allows_unclean_election(),
+        };
+        let swap = match candidate.next_step(register) {
+            Step::Promote(new) => match self.promote(&known, register, new).await {
+                Ok(promotion) => return Some(promotion),
+                Err(error) => Err(error),
+            },
+            Step::Swap(new) => self.node.register.swap(register, new).await,
+            Step::Follow(leader) => {
+                self.follow(&known, register, leader).await;
+                Ok(())
+            }
+            Step::WaitForSuccessor => {
+                self.wait(Problem::LeaderChanging).await;
+                Ok(())
+            }
+            Step::WaitForInSyncNode => {
+                if candidate.leader_silence >= candidate.timeouts.failover {
+                    self.log_failure(&Problem::NoLeader);
+                }
+                self.wait(Problem::NoLeader).await;
+                Ok(())
+            }
+        };
+
+        if let Err(SwapError::Unknown(_)) = swap {
+            self.go_on_without_etcd(&known, Problem::LeaderUnreachable).await;
+        }
+        None
+    }
+
+    /// Restarts the clocks that measure how long the register and its leader have been unchanged.
+    fn track(&mut self, register: &Register) {
+        let old = self.register.replace(register.clone());
+        if old.as_ref() != Some(register) {
+            self.register_seen_at = Instant::now();
+        }
+        if !old.is_some_and(|old| has_same_leader(&old, register)) {
+            self.leader_heard_at = Instant::now();
+            self.has_leader_refused = false;
+        }
+    }
+
+    /// Waits for a change of the register, or for a short time.
+    async fn wait(&mut self, problem: Problem) {
+        self.node.set_role(Role::Waiting(problem));
+        let _ = timeout(self.node.setup.timeouts.heartbeat, self.changes.changed()).await;
+    }
+
+    /// Tries the last known leader again while etcd fails or has lost the register. Writes go on if that leader is there.
+    async fn go_on_without_etcd(&mut self, known: &KnownSet, problem: Problem) {
+        self.wait(problem).await;
+        if let Some(register) = &known.register
+            && let Some(leader) = register.leader.filter(|leader| leader.node_id != self.node.setup.node_id)
+        {
+            self.follow(known, register, leader).await;
+        }
+    }
+
+    /// Copies from the leader until the session fails, or until the register names another leader.
+    async fn follow(&mut self, known: &KnownSet, register: &Register, leader: Replica) {
+        let Some(registration) = known.node(leader.node_id) else { return self.wait(Problem::LeaderUnreachable).await };
+        let heard_before = self.leader_heard_at;
+
+        // A leader that has lost its register goes on leading, so its standbys stay with it.
+        let is_replaced = |known: &KnownSet| known.valid_register().is_some_and(|new| !has_same_leader(register, new));
+        let mut changes = self.node.register.subscribe();
+        let session = follow(self.node, self.broker, registration, register.epoch, &mut self.leader_heard_at);
+        let failure = tokio::select! {
+            biased;
+            _ = changes.wait_for(is_replaced) => None,
+            error = session => Some(error),
+        };
+
+        let was_following = *self.node.role.borrow() == Role::Following;
+        self.node.log_manager.mark_tails_uncommitted();
+        self.node.set_role(Role::Waiting(Problem::LeaderUnreachable));
+        self.has_followed |= self.leader_heard_at != heard_before;
+
+        let Some(error) = failure else { return };
+        let address = &registration.inter_broker;
+        self.log_failure(&format!("cannot follow node {} at {address}: {error}", leader.node_id));
+        self.has_leader_refused = error.shows_that_leader_is_gone();
+
+        // A leader that was killed resets the connection, and the next attempt shows that its port is closed.
+        let has_lost_connection = was_following && matches!(error, FollowError::Connection(_));
+        let is_failover_due =
+            self.has_leader_refused || self.leader_heard_at.elapsed() >= self.node.setup.timeouts.failover;
+        let may_promote = is_failover_due && register_lists(&self.node.register.known(), self.node);
+        if !has_lost_connection && !may_promote {
+            self.wait(Problem::LeaderUnreachable).await;
+        }
+    }
+
+    async fn promote(&mut self, known: &KnownSet, old: &Register, new: Register) -> Result<Promotion, SwapError> {
+        if !self.has_followed && self.is_register_outdated(known).await? {
+            self.node.register.reject_register().await?;
+            return Err(SwapError::Conflict);
+        }
+
+        self.node.set_role(Role::Promoting);
+        let started_at = Instant::now();
+        if let Err(error) = self.node.register.swap(old, new.clone()).await {
+            self.node.set_role(Role::Waiting(Problem::LeaderChanging));
+            return Err(error);
+        }
+        if !old.has_in_sync_node(self.node.setup.node_id) {
+            tracing::warn!(
+                "no in-sync node is left, so this node leads after an unclean election; records may be lost"
+            );
+        }
+        Ok(Promotion { register: new, started_at })
+    }
+
+    /// Asks the other nodes whether they have seen a newer register than etcd holds.
+    ///
+    /// After etcd was restored from a snapshot, a node that has been stopped since then cannot tell by itself that it is no
+    /// longer in sync.
+    async fn is_register_outdated(&self, known: &KnownSet) -> Result<bool, SwapError> {
+        let mut questions = JoinSet::new();
+        for other in known.nodes.iter().filter(|other| other.replica.node_id != self.node.setup.node_id) {
+            let setup = self.node.setup.clone();
+            let address = other.inter_broker.clone();
+            questions.spawn(async move { setup.describe_node(&address, setup.timeouts.heartbeat).await });
+        }
+        let answers = questions.join_all().await;
+
+        // The register is read after the answers, so that it is at least as new as any of them unless etcd went back.
+        let Some(register) = self.node.register.read().await?.register else { return Ok(true) };
+        Ok(answers.iter().flatten().any(|other| {
+            let has_seen_newer = other.set_id == register.set_id && other.register_version > register.version as i64;
+            has_seen_newer && other.epoch >= register.forced_epoch
+        }))
+    }
+
+    fn log_failure(&self, failure: &dyn std::fmt::Display) {
+        if self.failure_lines.count_line(Instant::now()).may_log {
+            tracing::warn!("{failure}");
+        }
+    }
+}
+
+fn has_same_leader(old: &Register, new: &Register) -> bool {
+    old.epoch == new.epoch && old.leader == new.leader
+}
+
+/// Returns whether the register lists the node as in sync.
+fn register_lists(known: &KnownSet, node: &Node) -> bool {
+    known.valid_register().is_some_and(|register| register.in_sync.contains(&node.membership.get().replica()))
+}

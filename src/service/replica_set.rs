@@ -1,0 +1,76 @@
+//! Turns the settings and the bound listeners into a node of a replica set, and has that node join.
+
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use super::Error;
+use crate::broker::{DataDir, SetMembership};
+use crate::client::{ConnectOptions, verifying_tls_config};
+use crate::replication::{self, Address, Etcd, JoiningDir, NodeSetup, ReplicationTimeouts, TcpNetwork};
+use crate::server::Endpoint;
+use crate::settings::{ReplicationSettings, Settings};
+
+/// Registers the node in etcd, and gives a new data directory the set's cluster id.
+pub(super) async fn join(
+    settings: &Settings,
+    replication: &ReplicationSettings,
+    sockets: &[(Endpoint, TcpListener)],
+    dir: &mut DataDir,
+) -> Result<SetMembership, Error> {
+    let setup = node_setup(settings, replication, sockets)?;
+    tracing::info!("joining the replica set {} as node {}", replication.name, settings.node_id);
+
+    let joining_dir = JoiningDir {
+        disk: dir.disk(),
+        path: dir.path(),
+        is_new: dir.is_new(),
+        cluster_id: dir.cluster_id(),
+        may_change_cluster_id: dir.is_new() && settings.cluster_id.is_none(),
+    };
+    let (file, cluster_id) = replication::join(&setup, &joining_dir).await.map_err(Error::new)?;
+    dir.adopt_cluster_id(cluster_id);
+    Ok(SetMembership { setup: Arc::new(setup), file: Arc::new(file) })
+}
+
+fn node_setup(
+    settings: &Settings,
+    replication: &ReplicationSettings,
+    sockets: &[(Endpoint, TcpListener)],
+) -> Result<NodeSetup, Error> {
+    let mut listeners = BTreeMap::new();
+    for (endpoint, _) in sockets {
+        listeners.entry(endpoint.listener.to_string()).or_insert_with(|| advertised_address(endpoint));
+    }
+    let inter_broker = &replication.inter_broker;
+    let inter_broker_address = listeners.get(&inter_broker.listener).cloned();
+
+    let timeouts = ReplicationTimeouts::new(replication.max_lag);
+    let options = ConnectOptions {
+        software_name: "kbroker-replication",
+        tls: inter_broker.tls.as_ref().map(verifying_tls_config).transpose().map_err(Error::new)?,
+        login: inter_broker.login.clone(),
+        request_timeout: timeouts.failover,
+    };
+    Ok(NodeSetup {
+        node_id: settings.node_id,
+        rack: settings.rack.clone(),
+        inter_broker: inter_broker_address.ok_or_else(|| Error::new("inter.broker.listener.name names no listener"))?,
+        listeners,
+        timeouts,
+        store: Arc::new(Etcd::new(replication).map_err(Error::new)?),
+        network: Arc::new(TcpNetwork(options)),
+    })
+}
+
+/// Returns the address under which the other nodes, and their clients, know a listener. For one that listens on every
+/// interface and advertises no host, that is the machine's name, as in Kafka.
+fn advertised_address(endpoint: &Endpoint) -> Address {
+    let bound_ip = endpoint.address.ip();
+    let host = match endpoint.fixed_advertised_host() {
+        Some(host) => host.to_owned(),
+        None if bound_ip.is_unspecified() => rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        None => bound_ip.to_string(),
+    };
+    Address { host, port: endpoint.advertised_port() }
+}
