@@ -57,6 +57,7 @@ mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod replica_set;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod share_acknowledge;
@@ -106,7 +107,11 @@ pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply,
     let mut reader = Reader::new(frame);
     let mut header = RequestHeader::read(&mut reader).map_err(CloseReason::Header)?;
     let Some(api) = Api::find(header.api_key) else {
-        return Err(CloseReason::UnknownApi { client: header.client_id, key: header.api_key });
+        if !replica_set::serves(header.api_key) {
+            return Err(CloseReason::UnknownApi { client: header.client_id, key: header.api_key });
+        }
+        let principal = login::require_authenticated(auth_state, header.api_key, replica_set::API_NAME)?;
+        return Box::pin(replica_set::handle(&Context::new(broker, peer, header, principal), reader)).await;
     };
     let principal = login::require_authenticated(auth_state, api.key, api.name)?;
     if !api.versions.contains(&header.version) {

@@ -154,6 +154,7 @@ impl Server {
             closing: self.stopping.child_token(),
             request_memory: RequestMemory::new(self.broker.clients.memory.clone()),
             has_share_sessions: AtomicBool::new(false),
+            replication_session: Mutex::default(),
         }
     }
 

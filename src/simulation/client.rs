@@ -264,6 +264,7 @@ fn anonymous_peer(broker: &Broker) -> Peer {
         closing: Default::default(),
         request_memory: api::RequestMemory::new(broker.clients.memory.clone()),
         has_share_sessions: false.into(),
+        replication_session: Mutex::default(),
     }
 }
 

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::RequestMemory;
 use crate::broker::ConnectionInfo;
 use crate::protocol::Str;
+use crate::replication::Session;
 use crate::security::{QuotaCache, Realm, SaslAuthenticator};
 use crate::transactions::RequestOrigin;
 
@@ -35,6 +36,8 @@ pub struct Peer {
     pub request_memory: RequestMemory,
     /// Whether the connection has ever opened a share session, which must be closed when the connection ends.
     pub has_share_sessions: AtomicBool,
+    /// The session of the standby at the other end, if there is one. It ends when the `Peer` is dropped.
+    pub replication_session: Mutex<Option<Box<Session>>>,
 }
 
 impl Peer {

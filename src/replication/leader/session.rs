@@ -47,6 +47,8 @@ pub enum SessionError {
     NodeIdInUse(i32),
     #[error("it has {MAX_NODES} nodes already")]
     TooManyNodes,
+    #[error("the session has ended, or was never started")]
+    NotStarted,
     #[error("this node has started another session")]
     Replaced,
     #[error("it cannot read its log: {0}")]
@@ -57,7 +59,7 @@ impl SessionError {
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::NotLeader(_) | Self::OtherSet | Self::OtherNode(_) => ErrorCode::NOT_LEADER_OR_FOLLOWER,
-            Self::OtherEpoch(_) | Self::Replaced => ErrorCode::FENCED_LEADER_EPOCH,
+            Self::OtherEpoch(_) | Self::NotStarted | Self::Replaced => ErrorCode::FENCED_LEADER_EPOCH,
             Self::NodeIdInUse(_) | Self::TooManyNodes => ErrorCode::INVALID_REQUEST,
             Self::Log(_) => ErrorCode::KAFKA_STORAGE_ERROR,
         }
