@@ -44,6 +44,7 @@ mod program;
 mod quotas;
 mod real_client;
 mod refused_batches;
+mod replica_set;
 mod replication_factor;
 #[cfg(target_os = "linux")]
 mod resource_usage;

@@ -68,17 +68,25 @@ impl BrokerProcess {
 
     /// Runs a command that starts a broker, and waits until the broker is ready.
     pub fn spawn(command: &mut Command) -> Self {
-        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let log_lines = read_lines_in_background(child.stderr.take().unwrap());
-
-        // The struct is built before the wait, so that the child is killed if the wait fails.
-        let mut process = Self { child, log_lines, start_log: String::new(), addresses: Vec::new() };
+        let mut process = Self::launch(command);
         process.start_log = process.read_log_until("Kafka Server started");
         for rest_of_log in process.start_log.split(" listens on ").skip(1) {
             let address = rest_of_log.split(' ').next().unwrap();
             process.addresses.push(address.parse().unwrap());
         }
         process
+    }
+
+    /// Runs a command that starts a broker, and does not wait. `start_log` and `addresses` stay empty.
+    pub fn launch(command: &mut Command) -> Self {
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        let log_lines = read_lines_in_background(child.stderr.take().unwrap());
+        Self { child, log_lines, start_log: String::new(), addresses: Vec::new() }
+    }
+
+    /// Returns the unread log that has arrived so far.
+    pub fn read_available_log(&self) -> String {
+        self.log_lines.try_iter().map(|line| line + "\n").collect()
     }
 
     /// Returns the unread log up to the first line that contains `text`, and fails if no such line comes.
@@ -109,6 +117,11 @@ impl BrokerProcess {
 
     pub fn pid(&self) -> Pid {
         Pid::from_child(&self.child)
+    }
+
+    /// Returns how the process has ended, or `None` while it runs.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
     }
 
     /// Sends a signal, and does not wait for its effect.

@@ -1,0 +1,3 @@
+//! Replica sets of real processes with a real etcd. `cargo test --test broker -- --ignored replica_set` runs these tests.
+
+mod joining;
