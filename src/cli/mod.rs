@@ -2,6 +2,7 @@
 //!
 //! The doc comments on `Arguments` and `Command` are the text of `--help`.
 
+mod cluster;
 mod export;
 mod health;
 mod logging;
@@ -14,6 +15,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use cluster::ClusterCommand;
 use indicatif::{ProgressBar, ProgressStyle};
 use logging::LogFormat;
 
@@ -33,6 +35,7 @@ Examples:
   kbroker --override listeners=PLAINTEXT://:9092         Open to other machines, with no login
   kbroker --config broker.toml                           With lines such as: log.dirs = \"/var/lib/kbroker\"
   kbroker --check                                        Show every setting that is in force
+  kbroker cluster status --config node1.toml             Show the replica set of that node
 
 Environment:
   KAFKA_*, KAFKA_CFG_*  Settings that win over the file, as in Kafka's Docker images: KAFKA_NUM_PARTITIONS=3
@@ -41,7 +44,7 @@ Environment:
 
 SIGTERM or Ctrl-C stops it cleanly. SIGHUP reads the listeners' certificates and password files again.";
 
-/// A single-node, Kafka-compatible broker.
+/// A Kafka-compatible broker, which runs alone or as a node of a replica set.
 ///
 /// With no arguments it serves localhost:9092 and keeps its data in ./data.
 #[derive(Parser)]
@@ -71,6 +74,10 @@ struct Arguments {
 enum Command {
     /// Ask the running broker whether it is healthy. Exits with 0 if so, and otherwise with 1
     Health,
+
+    /// Show or change the replica set of the node that the settings describe
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
 
     /// Check every batch and index of a stopped broker's data. Exits with 1 if any is damaged
     Verify {
@@ -127,6 +134,7 @@ fn run_command(arguments: Arguments, loggers: Loggers) -> CliResult {
     }
     match arguments.command {
         Some(Command::Health) => health::run(&config),
+        Some(Command::Cluster(command)) => cluster::run(&config, command),
         Some(Command::Verify { dir, repair }) => verify::run(&config, dir, repair),
         Some(Command::Export { dir, to, controller }) => export::run(&config, dir, &to, controller),
         Some(Command::Completions { shell }) => print_completions(shell),
@@ -156,6 +164,19 @@ fn print(text: &[u8]) -> CliResult {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// Escapes whatever a terminal would not simply show, for text that came over the network.
+fn printable(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if character == ' ' || character.is_ascii_graphic() {
+            escaped.push(character);
+        } else {
+            escaped.extend(character.escape_debug());
+        }
+    }
+    escaped
 }
 
 /// Creates a bar that counts bytes. It is drawn only if stderr is a terminal.

@@ -61,9 +61,13 @@ fn tls_advice(error: &io::Error) -> &'static str {
     match tls_error {
         Some(rustls::Error::AlertReceived(
             DecryptError | BadCertificate | UnknownCA | CertificateRequired | CertificateUnknown | CertificateExpired,
-        )) => "; the broker wants a client certificate that it trusts, from a mirror in mirror.ssl.keystore.location",
+        )) => {
+            "; the broker wants a client certificate that it trusts, from a mirror in mirror.ssl.keystore.location, and \
+             from a node of a replica set in ssl.keystore.location"
+        }
         Some(rustls::Error::InvalidCertificate(_)) => {
-            "; a mirror checks the broker's certificate against mirror.ssl.truststore.location"
+            "; a mirror checks the broker's certificate against mirror.ssl.truststore.location, and a node of a replica \
+             set against ssl.truststore.location"
         }
         _ => "",
     }

@@ -48,7 +48,7 @@ pub use etcd::Etcd;
 pub use join::{JoiningDir, join};
 pub use leader::{Session, SessionError};
 pub use membership::MembershipFile;
-pub use network::{Connection, Network, TcpNetwork};
+pub use network::{Connection, Network, TcpNetwork, machine_name};
 pub use node::{MetadataError, Node, NodeSetup, Outcome, ReplicatedBroker};
 pub use operations::OperationError;
 pub use register::{Address, NodeRegistration, Register, RegisterStore, Replica, StoreError, StoredSet, Swap};

@@ -1,11 +1,15 @@
 //! How a node reaches the other nodes. The simulation puts a faulty network in place of TCP.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 
 use super::messages::VERSION;
 use super::{Address, BoxFuture};
-use crate::client::{ClientConnection, ClientError, ConnectOptions};
+use crate::client::{ClientConnection, ClientError, ConnectOptions, verifying_tls_config};
 use crate::protocol::{Message, RequestHeader, read_response};
+use crate::security::keys::TlsError;
+use crate::settings::InterBrokerSettings;
 
 const CLIENT_ID: &str = "kbroker-replication";
 
@@ -36,7 +40,24 @@ impl dyn Connection {
 }
 
 /// The network of a real node, with the TLS and the login of the inter-broker listener.
-pub struct TcpNetwork(pub ConnectOptions);
+pub struct TcpNetwork(ConnectOptions);
+
+impl TcpNetwork {
+    /// Reads the certificates that the settings name. This blocks on the disk.
+    pub fn new(settings: &InterBrokerSettings, request_timeout: Duration) -> Result<Self, TlsError> {
+        Ok(Self(ConnectOptions {
+            software_name: CLIENT_ID,
+            tls: settings.tls.as_ref().map(verifying_tls_config).transpose()?,
+            login: settings.login.clone(),
+            request_timeout,
+        }))
+    }
+}
+
+/// Returns the host under which the other nodes know a listener that is on every interface and advertises no host.
+pub fn machine_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
 
 impl Network for TcpNetwork {
     fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, Result<Box<dyn Connection>, ClientError>> {

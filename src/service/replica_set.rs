@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use super::Error;
 use crate::broker::{DataDir, SetMembership};
-use crate::client::{ConnectOptions, verifying_tls_config};
-use crate::replication::{self, Address, Etcd, JoiningDir, NodeSetup, ReplicationTimeouts, TcpNetwork};
+use crate::replication::{self, Address, Etcd, JoiningDir, NodeSetup, ReplicationTimeouts, TcpNetwork, machine_name};
 use crate::server::Endpoint;
 use crate::settings::{ReplicationSettings, Settings};
 
@@ -46,12 +45,6 @@ fn node_setup(
     let inter_broker_address = listeners.get(&inter_broker.listener).cloned();
 
     let timeouts = ReplicationTimeouts::new(replication.max_lag);
-    let options = ConnectOptions {
-        software_name: "kbroker-replication",
-        tls: inter_broker.tls.as_ref().map(verifying_tls_config).transpose().map_err(Error::new)?,
-        login: inter_broker.login.clone(),
-        request_timeout: timeouts.failover,
-    };
     Ok(NodeSetup {
         node_id: settings.node_id,
         rack: settings.rack.clone(),
@@ -59,7 +52,7 @@ fn node_setup(
         listeners,
         timeouts,
         store: Arc::new(Etcd::new(replication).map_err(Error::new)?),
-        network: Arc::new(TcpNetwork(options)),
+        network: Arc::new(TcpNetwork::new(inter_broker, timeouts.failover).map_err(Error::new)?),
     })
 }
 
@@ -69,7 +62,7 @@ fn advertised_address(endpoint: &Endpoint) -> Address {
     let bound_ip = endpoint.address.ip();
     let host = match endpoint.fixed_advertised_host() {
         Some(host) => host.to_owned(),
-        None if bound_ip.is_unspecified() => rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        None if bound_ip.is_unspecified() => machine_name(),
         None => bound_ip.to_string(),
     };
     Address { host, port: endpoint.advertised_port() }
