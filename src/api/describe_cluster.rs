@@ -1,9 +1,9 @@
 //! DescribeCluster lists the brokers of the cluster. v1 lets a client ask for the controllers, which have no listener
-//! here.
+//! here, and v2 for the brokers that are fenced.
 
-use super::common::{ApiError, Context};
+use super::common::{ApiError, Cluster, Context, Endpoint, NO_NODE};
+use crate::protocol::ErrorCode;
 use crate::protocol::messages::describe_cluster::*;
-use crate::protocol::{ErrorCode, Str};
 use crate::security::{Access, Operation, Resource};
 
 // These are the values of `endpoint_type`.
@@ -23,20 +23,33 @@ pub(super) async fn handle(
         return DescribeClusterResponse { error_code: code, error_message: Some(message), ..Default::default() };
     }
 
-    let broker = DescribeClusterBroker {
-        broker_id: cx.node_id(),
-        host: cx.peer.broker_host.clone(),
-        port: cx.peer.broker_port.into(),
-        rack: cx.broker.settings.rack.as_ref().map(Str::from),
-        is_fenced: false,
-    };
+    let cluster = cx.cluster_with_leader().await;
+    let mut brokers = describe_brokers(&cluster);
+    if !request.include_fenced_brokers {
+        brokers.retain(|broker| !broker.is_fenced);
+    }
     DescribeClusterResponse {
         cluster_id: cx.broker.cluster_id.clone(),
-        controller_id: cx.node_id(),
-        brokers: vec![broker],
+        controller_id: cluster.leader().map_or(NO_NODE, |leader| leader.node_id),
+        brokers,
         cluster_authorized_operations: cluster_operations(access, request.include_cluster_authorized_operations),
         ..Default::default()
     }
+}
+
+/// Describes the nodes that have the client's listener. A node that is not known to be live counts as fenced.
+fn describe_brokers(cluster: &Cluster) -> Vec<DescribeClusterBroker> {
+    let brokers = cluster.nodes.iter().filter_map(|node| {
+        let Endpoint { node_id, host, port, rack } = node.endpoint.clone()?;
+        Some(DescribeClusterBroker {
+            broker_id: node_id,
+            host,
+            port: port.into(),
+            rack,
+            is_fenced: !node.state.is_live,
+        })
+    });
+    brokers.collect()
 }
 
 fn check_endpoint_type(endpoint_type: i8) -> Result<(), ApiError> {

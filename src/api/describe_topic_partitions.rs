@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::common::{ApiError, Context};
+use super::common::{Cluster, Context, HandlerOutcome};
 use crate::protocol::messages::describe_topic_partitions::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::security::{Access, Denied, Operation, Resource};
@@ -23,26 +23,33 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
     request: DescribeTopicPartitionsRequest,
-) -> DescribeTopicPartitionsResponse {
+) -> HandlerOutcome<DescribeTopicPartitionsResponse> {
     let names: Vec<_> = request.topics.into_iter().map(|topic| topic.name).collect();
     if let Some(cursor) = &request.cursor
         && !is_valid_cursor(cursor, &names)
     {
         let topics = names.into_iter().map(|name| topic_error(name, ErrorCode::INVALID_REQUEST)).collect();
-        return DescribeTopicPartitionsResponse { topics, ..Default::default() };
+        return DescribeTopicPartitionsResponse { topics, ..Default::default() }.into();
+    }
+
+    let cluster = cx.cluster_with_leader().await;
+    if names.is_empty()
+        && let Err(reason) = cx.check_knows_topics(&cluster)
+    {
+        return HandlerOutcome::Close(reason);
     }
 
     let cursor = request.cursor.unwrap_or_default();
     let listing = list_topics(cx, access, names, &cursor);
     let limit = (request.response_partition_limit.max(1) as usize).min(cx.broker.settings.describe_partition_limit);
-    let mut response = describe_page(cx, &listing, &cursor, limit);
+    let mut response = describe_page(cx, &cluster, &listing, &cursor, limit);
 
     for topic in &mut response.topics {
         let name = topic.name.as_deref().unwrap_or_default();
         topic.topic_authorized_operations = access.authorized_operations(Resource::Topic(name));
     }
     response.topics.extend(listing.denied);
-    response
+    response.into()
 }
 
 fn is_valid_cursor(cursor: &Cursor, requested_names: &[Str]) -> bool {
@@ -77,6 +84,7 @@ fn list_topics(cx: &Context<'_>, access: Access<'_>, mut names: Vec<Str>, cursor
 /// Describes up to `limit` partitions from the cursor on. If more are left, the response has the next cursor.
 fn describe_page(
     cx: &Context<'_>,
+    cluster: &Cluster,
     listing: &TopicListing,
     cursor: &Cursor,
     limit: usize,
@@ -92,7 +100,7 @@ fn describe_page(
             Ok(topic) => topic,
             Err(_) if listing.wants_all => continue,
             Err(error) => {
-                response.topics.push(topic_error(name.clone(), ApiError::from(error).code));
+                response.topics.push(topic_error(name.clone(), cluster.missing_topic_code(error)));
                 continue;
             }
         };
@@ -100,7 +108,7 @@ fn describe_page(
         let first = if *name == cursor.topic_name { cursor.partition_index as usize } else { 0 };
         let end = topic.partitions.len().min(first + partitions_left);
         partitions_left -= end.saturating_sub(first);
-        response.topics.push(describe_topic(cx, &topic, first..end));
+        response.topics.push(describe_topic(cx, cluster, &topic, first..end));
         if end < topic.partitions.len() {
             response.next_cursor = Some(ResponseCursor { topic_name: name.clone(), partition_index: end as i32 });
             break;
@@ -109,18 +117,23 @@ fn describe_page(
     response
 }
 
-fn describe_topic(cx: &Context<'_>, topic: &Topic, indexes: Range<usize>) -> DescribeTopicPartitionsResponseTopic {
-    let absent_replicas = cx.broker.absent_replicas(topic);
+fn describe_topic(
+    cx: &Context<'_>,
+    cluster: &Cluster,
+    topic: &Topic,
+    indexes: Range<usize>,
+) -> DescribeTopicPartitionsResponseTopic {
+    let state = cx.partition_state(cluster, topic);
     let partitions = indexes.map(|index| DescribeTopicPartitionsResponsePartition {
+        error_code: state.error_code,
         partition_index: index as i32,
-        leader_id: cx.node_id(),
-        leader_epoch: topic.leader_epoch,
-        replica_nodes: [&[cx.node_id()], &absent_replicas[..]].concat(),
-        isr_nodes: vec![cx.node_id()],
-        offline_replicas: absent_replicas.clone(),
+        leader_id: state.leader_id,
+        leader_epoch: state.leader_epoch,
+        replica_nodes: state.replicas.all.clone(),
+        isr_nodes: state.replicas.in_sync.clone(),
+        offline_replicas: state.replicas.offline.clone(),
         eligible_leader_replicas: Some(Vec::new()),
         last_known_elr: Some(Vec::new()),
-        ..Default::default()
     });
     DescribeTopicPartitionsResponseTopic {
         error_code: ErrorCode::NONE,

@@ -1,9 +1,9 @@
-//! FindCoordinator names the coordinator of a group or a transactional id, which is always this node. v1 adds the type
+//! FindCoordinator names the coordinator of a group or a transactional id, which is always the leader. v1 adds the type
 //! of key, and v4 asks for many keys at once.
 //!
 //! v0 must stay advertised, since librdkafka compresses with LZ4 only if it is.
 
-use super::common::Context;
+use super::common::{Context, Endpoint, NO_NODE};
 use crate::protocol::messages::find_coordinator::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::security::{Access, Operation, Resource};
@@ -24,15 +24,13 @@ pub(super) async fn handle(
     let keys = if cx.version() >= MANY_KEYS_SINCE { request.coordinator_keys } else { vec![request.key] };
     let checks: Vec<_> = keys.iter().map(|key| check_key(cx, access, request.key_type, key)).collect();
 
-    // The coordinator's topic is created on first use, and only for a client that may use the coordinator.
-    let state_topic =
-        if request.key_type == GROUP { &cx.broker.groups().topic } else { &cx.broker.transactions().topic };
-    let is_available = checks.iter().any(Result::is_ok) && state_topic.ensure_created().await.is_some();
+    let may_use_coordinator = checks.iter().any(Result::is_ok);
+    let endpoint = if may_use_coordinator { find_coordinator(cx, request.key_type).await } else { None };
 
-    let coordinators = keys.into_iter().zip(checks).map(|(key, check)| match check {
-        Ok(()) if is_available => this_node(cx, key),
-        Ok(()) => no_coordinator(key, ErrorCode::COORDINATOR_NOT_AVAILABLE),
-        Err(code) => no_coordinator(key, code),
+    let coordinators = keys.into_iter().zip(checks).map(|(key, check)| match (check, &endpoint) {
+        (Ok(()), Some(endpoint)) => coordinator(key, endpoint),
+        (Ok(()), None) => no_coordinator(key, ErrorCode::COORDINATOR_NOT_AVAILABLE),
+        (Err(code), _) => no_coordinator(key, code),
     });
     let coordinators: Vec<_> = coordinators.collect();
 
@@ -54,17 +52,27 @@ fn check_key(cx: &Context<'_>, access: Access<'_>, key_type: i8, key: &str) -> R
     }
 }
 
-fn this_node(cx: &Context<'_>, key: Str) -> Coordinator {
+/// Returns where the coordinator is, if it is available. The leader creates the coordinator's topic on first use.
+async fn find_coordinator(cx: &Context<'_>, key_type: i8) -> Option<Endpoint> {
+    let leader = cx.cluster_with_leader().await.leader()?.clone();
+    if leader.node_id == cx.node_id() {
+        let state_topic = if key_type == GROUP { &cx.broker.groups().topic } else { &cx.broker.transactions().topic };
+        state_topic.ensure_created().await?;
+    }
+    Some(leader)
+}
+
+fn coordinator(key: Str, endpoint: &Endpoint) -> Coordinator {
     Coordinator {
         key,
-        node_id: cx.node_id(),
-        host: cx.peer.broker_host.clone(),
-        port: cx.peer.broker_port.into(),
+        node_id: endpoint.node_id,
+        host: endpoint.host.clone(),
+        port: endpoint.port.into(),
         error_code: ErrorCode::NONE,
         error_message: None,
     }
 }
 
 fn no_coordinator(key: Str, error_code: ErrorCode) -> Coordinator {
-    Coordinator { key, node_id: -1, host: Str::new(), port: -1, error_code, error_message: None }
+    Coordinator { key, node_id: NO_NODE, host: Str::new(), port: -1, error_code, error_message: None }
 }

@@ -1,4 +1,4 @@
-//! Metadata describes the broker and topics, and can create the topics that are missing. No list of topics means all
+//! Metadata describes the brokers and topics, and can create the topics that are missing. No list of topics means all
 //! topics. Before v4 a client cannot decline their creation, and v12 takes topic ids.
 
 use std::collections::HashMap;
@@ -6,7 +6,10 @@ use std::collections::HashMap;
 use super::common::topic_creation::{
     MAX_PARTITIONS_PER_REQUEST, check_may_create, check_replication_factor, log_refusal,
 };
-use super::common::{ApiError, Context, OverQuota, apply_to_valid, dedup_by_key};
+use super::common::{
+    ApiError, Cluster, Context, Endpoint, HandlerOutcome, LEADER_NOT_AVAILABLE, LISTENER_NOT_FOUND, OverQuota,
+    apply_to_valid, dedup_by_key,
+};
 use super::describe_cluster::cluster_operations;
 use crate::protocol::messages::metadata::*;
 use crate::protocol::{ErrorCode, Str, Uuid};
@@ -15,33 +18,44 @@ use crate::topics::{NewTopic, Topic, TopicError, TopicRef, name};
 
 /// Before this version the list of topics cannot be null, and an empty list means all topics.
 const NULLABLE_TOPICS_SINCE: i16 = 1;
+const LISTENER_NOT_FOUND_SINCE: i16 = 6;
 const TOPIC_IDS_SINCE: i16 = 12;
 
-pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: MetadataRequest) -> MetadataResponse {
-    let mut topics = match request.topics {
-        None => describe_all(cx, access),
-        Some(topics) if topics.is_empty() && cx.version() < NULLABLE_TOPICS_SINCE => describe_all(cx, access),
-        Some(topics) if topics.iter().any(is_given_by_id) => describe_by_id(cx, access, topics),
-        Some(topics) => describe_by_name(cx, access, topics, request.allow_auto_topic_creation).await,
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: MetadataRequest,
+) -> HandlerOutcome<MetadataResponse> {
+    let cluster = cx.cluster_with_leader().await;
+    let requested = request.topics.filter(|topics| !topics.is_empty() || cx.version() >= NULLABLE_TOPICS_SINCE);
+    let mut topics = match requested {
+        None => match cx.check_knows_topics(&cluster) {
+            Ok(()) => describe_all(cx, &cluster, access),
+            Err(reason) => return HandlerOutcome::Close(reason),
+        },
+        Some(topics) if topics.iter().any(is_given_by_id) => describe_by_id(cx, &cluster, access, topics),
+        Some(topics) => describe_by_name(cx, &cluster, access, topics, request.allow_auto_topic_creation).await,
     };
     if request.include_topic_authorized_operations {
         add_authorized_operations(access, &mut topics);
     }
 
-    let broker = MetadataResponseBroker {
-        node_id: cx.node_id(),
-        host: cx.peer.broker_host.clone(),
-        port: cx.peer.broker_port.into(),
-        rack: cx.broker.settings.rack.as_ref().map(Str::from),
-    };
-    MetadataResponse {
-        brokers: vec![broker],
+    let response = MetadataResponse {
+        brokers: cluster.brokers().map(describe_broker).collect(),
         cluster_id: Some(cx.broker.cluster_id.clone()),
-        controller_id: cx.node_id(),
+        // Admin clients send nothing to a controller until one is named, and `kafka-topics.sh` asks it for reassignments
+        // before it shows that partitions are unavailable.
+        controller_id: cluster.leader().map_or(cx.node_id(), |leader| leader.node_id),
         topics,
         cluster_authorized_operations: cluster_operations(access, request.include_cluster_authorized_operations),
         ..Default::default()
-    }
+    };
+    response.into()
+}
+
+fn describe_broker(endpoint: &Endpoint) -> MetadataResponseBroker {
+    let Endpoint { node_id, host, port, rack } = endpoint.clone();
+    MetadataResponseBroker { node_id, host, port: port.into(), rack }
 }
 
 fn is_given_by_id(topic: &MetadataRequestTopic) -> bool {
@@ -49,15 +63,16 @@ fn is_given_by_id(topic: &MetadataRequestTopic) -> bool {
 }
 
 /// Describes every topic that the client may describe.
-fn describe_all(cx: &Context<'_>, access: Access<'_>) -> Vec<MetadataResponseTopic> {
+fn describe_all(cx: &Context<'_>, cluster: &Cluster, access: Access<'_>) -> Vec<MetadataResponseTopic> {
     let topics = cx.broker.topics.all().into_iter();
     let visible = topics.filter(|topic| access.allows(Operation::Describe, Resource::Topic(&topic.name)));
-    visible.map(|topic| describe_topic(cx, &topic)).collect()
+    visible.map(|topic| describe_topic(cx, cluster, &topic)).collect()
 }
 
 /// Describes the topics that the request gives by id. Once a request has any id, Kafka ignores its names.
 fn describe_by_id(
     cx: &Context<'_>,
+    cluster: &Cluster,
     access: Access<'_>,
     mut requested: Vec<MetadataRequestTopic>,
 ) -> Vec<MetadataResponseTopic> {
@@ -68,8 +83,8 @@ fn describe_by_id(
 
     dedup_by_key(&mut requested, |topic| topic.topic_id);
     let describe = |id| match access.find_topic(Operation::Describe, &cx.broker.topics, &TopicRef::Id(id)) {
-        Ok(Ok(topic)) => describe_topic(cx, &topic),
-        Ok(Err(error)) => topic_error(None, id, ApiError::from(error).code),
+        Ok(Ok(topic)) => describe_topic(cx, cluster, &topic),
+        Ok(Err(error)) => topic_error(None, id, cluster.missing_topic_code(error)),
         Err(denied) => topic_error(None, id, denied.into()),
     };
     requested.iter().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).map(describe).collect()
@@ -79,6 +94,7 @@ fn describe_by_id(
 /// the client may not describe come last.
 async fn describe_by_name(
     cx: &Context<'_>,
+    cluster: &Cluster,
     access: Access<'_>,
     requested: Vec<MetadataRequestTopic>,
     client_allows_creation: bool,
@@ -100,12 +116,14 @@ async fn describe_by_name(
     }
 
     let may_create = client_allows_creation && cx.broker.settings.auto_create_topics && !cx.broker.is_mirror();
-    let creation_errors = if may_create { create_missing(cx, access, &visible_names).await } else { HashMap::new() };
+    let is_leader = cluster.leader_id == Some(cx.node_id());
+    let creation_errors =
+        if may_create && is_leader { create_missing(cx, access, &visible_names).await } else { HashMap::new() };
 
     let describe = |name: &Str| match cx.broker.topics.get_by_validated_name(name) {
-        Ok(topic) => describe_topic(cx, &topic),
+        Ok(topic) => describe_topic(cx, cluster, &topic),
         Err(error) => {
-            let code = creation_errors.get(name).copied().unwrap_or_else(|| ApiError::from(error).code);
+            let code = creation_errors.get(name).copied().unwrap_or_else(|| cluster.missing_topic_code(error));
             topic_error(Some(name.clone()), Uuid::nil(), code)
         }
     };
@@ -169,16 +187,20 @@ fn add_authorized_operations(access: Access<'_>, topics: &mut [MetadataResponseT
     }
 }
 
-fn describe_topic(cx: &Context<'_>, topic: &Topic) -> MetadataResponseTopic {
-    let absent_replicas = cx.broker.absent_replicas(topic);
+fn describe_topic(cx: &Context<'_>, cluster: &Cluster, topic: &Topic) -> MetadataResponseTopic {
+    let state = cx.partition_state(cluster, topic);
+    let error_code = match state.error_code {
+        LISTENER_NOT_FOUND if cx.version() < LISTENER_NOT_FOUND_SINCE => LEADER_NOT_AVAILABLE,
+        code => code,
+    };
     let partitions = (0..topic.partitions.len() as i32).map(|partition_index| MetadataResponsePartition {
+        error_code,
         partition_index,
-        leader_id: cx.node_id(),
-        leader_epoch: topic.leader_epoch,
-        replica_nodes: [&[cx.node_id()], &absent_replicas[..]].concat(),
-        isr_nodes: vec![cx.node_id()],
-        offline_replicas: absent_replicas.clone(),
-        ..Default::default()
+        leader_id: state.leader_id,
+        leader_epoch: state.leader_epoch,
+        replica_nodes: state.replicas.all.clone(),
+        isr_nodes: state.replicas.in_sync.clone(),
+        offline_replicas: state.replicas.offline.clone(),
     });
     MetadataResponseTopic {
         name: Some(topic.name.clone()),

@@ -1,6 +1,7 @@
 //! What the handlers of several requests share.
 
 mod client_tracking;
+mod cluster;
 pub mod config_resource;
 mod context;
 mod error;
@@ -11,6 +12,7 @@ pub mod login;
 mod offset_topics;
 mod peer;
 mod quota;
+mod replicas;
 mod reply;
 mod request_memory;
 mod share_session;
@@ -18,6 +20,7 @@ pub mod topic_creation;
 mod transactional;
 mod txn_verification;
 
+pub use cluster::{Cluster, Endpoint, LEADER_NOT_AVAILABLE, LISTENER_NOT_FOUND, NO_NODE};
 pub use context::Context;
 pub use error::{ApiError, code_and_message, code_of};
 pub use fetching::isolation_level;

@@ -115,6 +115,8 @@ pub enum CloseReason {
     Expired,
     #[error("a produce with acks=0 failed, which only closing can tell the client: {0:?}")]
     UnacknowledgedFailure(Str),
+    #[error("it asked for all topics, which this node cannot know before it has reached a leader")]
+    TopicsUnknown,
 }
 
 /// Tells the operator what to do about a client that sent a version which is not served.
