@@ -19,6 +19,7 @@ use crate::log::{Checkpoint, LogError, LogManager};
 use crate::memory::MemoryLimits;
 use crate::metadata::{DynamicConfig, MetadataLog, ProducerIds};
 use crate::metrics::RequestMetrics;
+use crate::replication::MembershipFile;
 use crate::security::{AclStore, Acls, Credentials, Quotas};
 use crate::settings::{AlterSettingsError, Settings};
 use crate::topics::{TopicError, Topics};
@@ -35,10 +36,18 @@ pub enum OpenError {
     Settings(#[from] AlterSettingsError),
 }
 
+/// What the broker is opened as.
+pub(super) enum OpenAs<'a> {
+    SingleNode,
+    Standby(SetMembership),
+    /// The directory of a node of a replica set is being repaired. As on a standby, only a leader may add to it.
+    StoppedNode(&'a MembershipFile),
+}
+
 impl Broker {
     /// Recovers the data directory, for a single node. This blocks on the disk.
     pub fn open(settings: Arc<Settings>, loggers: Loggers, dir: DataDir) -> Result<Self, OpenError> {
-        Self::open_in(None, settings, loggers, dir)
+        Self::open_as(OpenAs::SingleNode, settings, loggers, dir)
     }
 
     /// Recovers the data directory, for a standby if `set` is given. This blocks on the disk.
@@ -48,12 +57,21 @@ impl Broker {
         loggers: Loggers,
         dir: DataDir,
     ) -> Result<Self, OpenError> {
+        Self::open_as(set.map_or(OpenAs::SingleNode, OpenAs::Standby), settings, loggers, dir)
+    }
+
+    pub(super) fn open_as(
+        role: OpenAs<'_>,
+        settings: Arc<Settings>,
+        loggers: Loggers,
+        dir: DataDir,
+    ) -> Result<Self, OpenError> {
         let disk = dir.disk();
         let log_manager =
             LogManager::start(disk.clone(), dir.path().into(), disk.max_open_files(), settings.log_manager.max_bytes)?;
 
         // The commit thread runs from here on, and must not outlive a start that fails or panics.
-        let recover = || Self::recover(set, settings, loggers, dir, log_manager.clone());
+        let recover = || Self::recover(role, settings, loggers, dir, log_manager.clone());
         let result = match catch_unwind(AssertUnwindSafe(|| with_progress(&log_manager.stats, recover))) {
             Ok(result) => result,
             Err(panic) => {
@@ -69,7 +87,7 @@ impl Broker {
     }
 
     fn recover(
-        set: Option<SetMembership>,
+        role: OpenAs<'_>,
         settings: Arc<Settings>,
         loggers: Loggers,
         dir: DataDir,
@@ -103,7 +121,7 @@ impl Broker {
 
         // 3. Each partition recovers its log.
         let topics = Topics::new(log_manager.clone(), metadata.clone(), config.current(), dir.ignores_case()?);
-        topics.load(image, &checkpoint, was_unclean && set.is_none())?;
+        topics.load(image, &checkpoint, was_unclean && matches!(role, OpenAs::SingleNode))?;
         if checkpoint.is_outdated() {
             checkpoint_if_room(&log_manager, &topics)?;
         }
@@ -112,9 +130,13 @@ impl Broker {
         // 4. The coordinators of a single node replay their topics. A standby has none.
         let topics = Arc::new(topics);
         let services = Services { log_manager, topics, pools: Arc::default(), config, acls, producer_ids };
-        let (coordinators, replica) = match set {
-            Some(set) => (OnceLock::new(), Some(set.open_node(&services, was_unclean)?)),
-            None => (Coordinators::load(&services)?.into(), None),
+        let (coordinators, replica) = match role {
+            OpenAs::SingleNode => (Coordinators::load(&services)?.into(), None),
+            OpenAs::Standby(set) => (OnceLock::new(), Some(set.open_node(&services, was_unclean)?)),
+            OpenAs::StoppedNode(membership) => {
+                membership.record_recovery(&services.topics, &services.log_manager.losses(), was_unclean)?;
+                (OnceLock::new(), None)
+            }
         };
 
         let memory_limits = MemoryLimits {

@@ -1,11 +1,15 @@
 //! Checks a data directory that no broker has open, and repairs what the check finds.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
-use super::{Broker, DataDir, OpenError};
+use super::open::OpenAs;
+use super::{Broker, DataDir, Loggers, OpenError};
 use crate::log::{Finding, Inspection, LogError, Loss};
 use crate::metadata::{self, MetadataImage};
 use crate::protocol::{Offset, TopicIdPartition, Uuid};
+use crate::replication::MembershipFile;
+use crate::settings::Settings;
 use crate::topics::parse_dir_name;
 
 /// Plans the check of all partitions and of the metadata log.
@@ -32,9 +36,26 @@ fn find_live_logs(dir: &DataDir) -> Result<HashMap<String, TopicIdPartition>, Lo
 }
 
 impl Broker {
-    /// Repairs the damage that recovery has not, and closes the broker. It returns the records that are lost. This
+    /// Recovers the directory, and repairs the damage that recovery leaves. It returns the records that are lost. This
     /// blocks on the disk.
-    pub fn repair(&self, findings: &[Finding]) -> Result<Vec<Loss>, OpenError> {
+    pub fn repair(settings: Arc<Settings>, dir: DataDir, findings: &[Finding]) -> Result<Vec<Loss>, OpenError> {
+        let Some(membership) = MembershipFile::open(dir.disk(), dir.path())? else {
+            return Self::open(settings, Loggers::default(), dir)?.repair_and_close(findings);
+        };
+
+        // The node leaves the in-sync set first, because a crash after a repair would leave no sign of the loss.
+        let harmful: Vec<_> = findings.iter().filter(|finding| finding.may_cost_records()).collect();
+        if !harmful.is_empty() {
+            let segments = harmful.iter().filter_map(|finding| finding.segment.as_ref());
+            membership.record_damage(segments.map(|(log_name, _)| log_name.as_str()))?;
+        }
+        let broker = Self::open_as(OpenAs::StoppedNode(&membership), settings, Loggers::default(), dir)?;
+        let losses = broker.repair_and_close(findings)?;
+        membership.record_losses(&losses)?;
+        Ok(losses)
+    }
+
+    fn repair_and_close(&self, findings: &[Finding]) -> Result<Vec<Loss>, OpenError> {
         let result = self.repair_segments(findings);
         self.close()?;
         result?;

@@ -7,9 +7,10 @@ use indicatif::HumanBytes;
 
 use super::{CliResult, progress_bar};
 use crate::Config;
-use crate::broker::{self, Broker, DataDir, Loggers};
+use crate::broker::{self, Broker, DataDir};
 use crate::disk::{Disk, platform};
 use crate::log::Finding;
+use crate::replication::MembershipFile;
 
 /// Checks `data_dir`, or else the data directory of the settings, and fails if damage remains.
 pub(super) fn run(config: &Config, data_dir: Option<PathBuf>, repair: bool) -> CliResult {
@@ -26,9 +27,12 @@ pub(super) fn run(config: &Config, data_dir: Option<PathBuf>, repair: bool) -> C
         return Err("the data is damaged; `kbroker verify --repair` sets the damage aside and keeps the rest".into());
     }
 
-    let losses = Broker::open(settings.into(), Loggers::default(), dir)?.repair(&findings)?;
+    let losses = Broker::repair(settings.into(), dir, &findings)?;
     for loss in &losses {
         writeln!(stdout(), "{loss}")?;
+    }
+    if MembershipFile::exists(&Disk::default(), &path)? && findings.iter().any(Finding::may_cost_records) {
+        writeln!(stdout(), "this node is no longer in sync; when it starts, it copies what it lacks from its leader")?;
     }
     let summary = if findings.iter().any(Finding::may_hide_losses) {
         "repaired, but records at the start or the end of a partition may be gone without a trace"

@@ -25,6 +25,7 @@ use crate::broker::DataDir;
 use crate::log::{LogError, OfflineLogDir};
 use crate::metadata::{MetadataImage, TopicValue};
 use crate::protocol::{Offset, Uuid, new_id};
+use crate::replication::MembershipFile;
 use crate::settings::{AlterSettingsError, Settings};
 
 /// The format version in the first line of Kafka's offset checkpoint files.
@@ -37,6 +38,8 @@ pub enum ExportError {
     Unclean(PathBuf),
     #[error("{} has no sound checkpoint; start kbroker on it, stop it with SIGTERM, and export again", .0.display())]
     NoCheckpoint(PathBuf),
+    #[error("{} has only a part of its replica set's data; export the directory of the node that led last", .0.display())]
+    IncompleteCopy(PathBuf),
     #[error("{} is not empty; name a new or empty directory", .0.display())]
     NotEmpty(PathBuf),
     #[error("{} is inside the data directory, which an export leaves untouched; name another", .0.display())]
@@ -94,6 +97,10 @@ impl<'a> Export<'a> {
         if !source.stopped_cleanly()? {
             return Err(ExportError::Unclean(source.path().into()));
         }
+        let membership = MembershipFile::open(source.disk(), source.path())?;
+        if membership.as_ref().is_some_and(MembershipFile::is_copy_incomplete) {
+            return Err(ExportError::IncompleteCopy(source.path().into()));
+        }
         let target = TargetDir::validate(source, target_path)?;
         let Some(log_dir) = OfflineLogDir::open(source.disk(), source.path())? else {
             return Err(ExportError::NoCheckpoint(source.path().into()));
@@ -106,6 +113,13 @@ impl<'a> Export<'a> {
 
         let (dynamic_overrides, mut notices) = settings.filter_valid_dynamic(&image.broker_overrides);
         let node = KafkaNode::new(&settings.with_dynamic(&dynamic_overrides)?, new_id(), controller, &mut notices)?;
+        if let Some(membership) = &membership {
+            notices.push(format!(
+                "this is the copy of node {} of a replica set; it lacks what the set wrote while that node was stopped \
+                 or out of sync, so it has to be the node that led last",
+                membership.node_id()
+            ));
+        }
         let topics = take_topics(&mut image, &log_dir);
         Ok(Self { source, target, node, image, topics, notices })
     }

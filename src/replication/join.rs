@@ -10,7 +10,9 @@ use tokio::task::block_in_place;
 use tokio::time::sleep;
 
 use super::membership::{FILE_NAME, Membership};
-use super::{Address, MembershipFile, NodeRegistration, NodeSetup, Register, StoreError, StoredSet};
+use super::{
+    Address, MembershipFile, NodeRegistration, NodeSetup, Register, ReplicationTimeouts, StoreError, StoredSet,
+};
 use crate::disk::Disk;
 use crate::protocol::{LeaderEpoch, new_id};
 use crate::rate_limit::LogRateLimiter;
@@ -30,6 +32,11 @@ pub enum JoinError {
     OtherNode { stored: i32, wanted: i32 },
     #[error("node.id {node_id} is already in use by the running node at {address}; give each node its own node.id")]
     NodeIdInUse { node_id: i32, address: Address },
+    #[error(
+        "node {node_id} of the replica set has the address {address} too; set advertised.listeners on each node to an \
+         address at which the others reach that node, or run `kbroker cluster remove` if node {node_id} is gone"
+    )]
+    AddressInUse { node_id: i32, address: Address },
     #[error("the replica set already has {MAX_NODES} nodes; take one out with `kbroker cluster remove` first")]
     TooManyNodes,
     #[error(
@@ -41,10 +48,16 @@ pub enum JoinError {
         "the data directory has data that did not come from the replica set in etcd, or its {FILE_NAME} is missing; \
          set another replication.name to found a set with this data, or an empty log.dirs to join that set"
     )]
+    ForeignData,
+    #[error(
+        "the data directory belongs to another replica set than the one in etcd; correct replication.name or \
+         log.dirs, or, if etcd lost its data and an empty node has founded a new set, stop and empty that node and \
+         delete the set's keys in etcd"
+    )]
     OtherSet,
     #[error(
-        "etcd has no register for the replica set, and this empty node founds none because node {0} has data; start \
-         that node, and if etcd has lost its data, run `kbroker cluster force-leader` there"
+        "etcd has no register for the replica set, and this node founds none because node {0} has data; start that \
+         node, and if etcd has lost its data, run `kbroker cluster force-leader` there"
     )]
     NodeWithData(i32),
 }
@@ -64,7 +77,8 @@ pub struct JoiningDir<'a> {
 pub async fn join(setup: &NodeSetup, dir: &JoiningDir<'_>) -> Result<(MembershipFile, String), JoinError> {
     let started_at = Instant::now();
     let wait_lines = LogRateLimiter::new(1, WAIT_LOG_PERIOD);
-    let mut join = Join { setup, dir, membership: stored_membership(setup, dir)?, registered_at: None };
+    let timeouts = setup.timeouts.for_store();
+    let mut join = Join { setup, dir, timeouts, membership: stored_membership(setup, dir)?, registered_at: None };
     loop {
         match join.attempt().await {
             Ok(Some(joined)) => return Ok(joined),
@@ -73,10 +87,10 @@ pub async fn join(setup: &NodeSetup, dir: &JoiningDir<'_>) -> Result<(Membership
                 if wait_lines.count_line(Instant::now()).may_log {
                     tracing::warn!("{error}; trying again");
                 }
+                sleep(timeouts.heartbeat).await;
             }
             Err(error) => return Err(error),
         }
-        sleep(setup.timeouts.heartbeat / 2).await;
     }
 }
 
@@ -96,7 +110,9 @@ fn stored_membership(setup: &NodeSetup, dir: &JoiningDir<'_>) -> Result<Membersh
 struct Join<'a> {
     setup: &'a NodeSetup,
     dir: &'a JoiningDir<'a>,
+    timeouts: ReplicationTimeouts,
     membership: Membership,
+    /// When the node first found its own registration in etcd.
     registered_at: Option<Instant>,
 }
 
@@ -107,8 +123,15 @@ impl Join<'_> {
         if let Some(register) = &stored.register {
             self.check_same_set(register)?;
             self.membership.set_id = register.set_id;
+        } else if !self.has_joined_before() {
+            self.check_may_found(&stored)?;
         }
-        let registered_at = self.register(&stored).await?;
+
+        if stored.node(self.setup.node_id) != Some(&self.registration()) {
+            self.register(&stored).await?;
+            return Ok(None);
+        }
+        let registered_at = *self.registered_at.get_or_insert_with(Instant::now);
 
         let cluster_id = match &stored.register {
             Some(register) => {
@@ -119,8 +142,14 @@ impl Join<'_> {
                 }
                 register.cluster_id.clone()
             }
-            // etcd has lost the register. The node opens, so that an operator can force it to lead.
-            None if self.membership.register_version > 0 => self.dir.cluster_id.to_owned(),
+            // The node opens, so that an operator can force it to lead.
+            None if self.has_joined_before() => {
+                tracing::warn!(
+                    "etcd does not know this node's replica set; unless etcd has lost its data, correct \
+                     replication.name or replication.etcd.endpoints"
+                );
+                self.dir.cluster_id.to_owned()
+            }
             None => {
                 self.found(&stored, registered_at).await?;
                 return Ok(None);
@@ -129,54 +158,113 @@ impl Join<'_> {
         Ok(Some((self.write_membership()?, cluster_id)))
     }
 
+    fn has_joined_before(&self) -> bool {
+        self.membership.register_version > 0
+    }
+
+    fn registration(&self) -> NodeRegistration {
+        self.setup.registration(&self.membership, !self.dir.is_new)
+    }
+
     fn check_same_set(&self, register: &Register) -> Result<(), JoinError> {
+        let is_other_set = register.set_id != self.membership.set_id;
+        if is_other_set && self.has_joined_before() {
+            return Err(JoinError::OtherSet);
+        }
         if register.cluster_id != self.dir.cluster_id && !self.dir.may_change_cluster_id {
             let own = self.dir.cluster_id.to_owned();
             return Err(JoinError::OtherCluster { own, of_set: register.cluster_id.clone() });
         }
-        if register.set_id != self.membership.set_id && !self.dir.is_new {
-            return Err(JoinError::OtherSet);
+        if is_other_set && !self.dir.is_new {
+            return Err(JoinError::ForeignData);
         }
         Ok(())
     }
 
-    /// Writes the node's registration, unless that is done or its id is taken. Returns when it was written.
-    async fn register(&mut self, stored: &StoredSet) -> Result<Instant, JoinError> {
+    /// Leaves the founding to the node with data that registered first, if that is another node.
+    fn check_may_found(&self, stored: &StoredSet) -> Result<(), JoinError> {
         let node_id = self.setup.node_id;
-        let registration = self.setup.registration(self.membership.replica(), !self.dir.is_new);
-        match (stored.node(node_id), self.registered_at) {
-            (Some(node), Some(registered_at)) if *node == registration => return Ok(registered_at),
-            // Another process has written over this one's registration, so both are starting.
-            (Some(node), Some(_)) => {
-                return Err(JoinError::NodeIdInUse { node_id, address: node.inter_broker.clone() });
+        if !self.dir.is_new && stored.node(node_id).is_some_and(|own| own.has_data) {
+            return Ok(());
+        }
+        match stored.nodes.iter().find(|node| node.has_data && node.replica.node_id != node_id) {
+            Some(node) => Err(JoinError::NodeWithData(node.replica.node_id)),
+            None => Ok(()),
+        }
+    }
+
+    /// Writes the node's registration. That has no effect if another node has registered since `stored` was read, so
+    /// the checks also hold among nodes that start at the same moment.
+    async fn register(&mut self, stored: &StoredSet) -> Result<(), JoinError> {
+        match stored.node(self.setup.node_id) {
+            Some(previous) => {
+                self.check_has_stopped(previous).await?;
+                self.succeed(previous)?;
             }
-            (Some(node), None) if node.inter_broker != registration.inter_broker => {
-                let answer = self.setup.describe_node(&node.inter_broker, self.setup.timeouts.failover).await;
-                if answer.is_some_and(|other| other.node_id == node_id) {
-                    return Err(JoinError::NodeIdInUse { node_id, address: node.inter_broker.clone() });
-                }
-            }
-            (None, _) if stored.nodes.len() >= MAX_NODES => return Err(JoinError::TooManyNodes),
-            _ => {}
+            None => self.check_has_room(stored)?,
+        }
+        Ok(self.setup.store.put_node(stored.store_revision, &self.registration()).await?)
+    }
+
+    /// Checks that the set can take this node as a new one.
+    fn check_has_room(&self, stored: &StoredSet) -> Result<(), JoinError> {
+        if stored.nodes.len() >= MAX_NODES {
+            return Err(JoinError::TooManyNodes);
+        }
+        // Only a new node is checked, because nodes that are restarted together may get each other's IP addresses.
+        let address = &self.setup.inter_broker;
+        match stored.nodes.iter().find(|node| node.inter_broker == *address) {
+            Some(node) => Err(JoinError::AddressInUse { node_id: node.replica.node_id, address: address.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    /// Checks that the process which last registered with this node's id is not running.
+    async fn check_has_stopped(&self, previous: &NodeRegistration) -> Result<(), JoinError> {
+        let node_id = self.setup.node_id;
+        let in_use = JoinError::NodeIdInUse { node_id, address: previous.inter_broker.clone() };
+        // Another process has written over this one's registration, so both are starting.
+        if self.registered_at.is_some() {
+            return Err(in_use);
         }
 
-        self.setup.store.put_node(&registration).await?;
-        Ok(*self.registered_at.insert(Instant::now()))
+        // The address may be this node's own, which answers nothing yet. An ordinary restart is spared that wait.
+        let is_restart = previous.inter_broker == self.setup.inter_broker
+            && self.membership.is_or_was(previous.replica)
+            && !self.is_older_copy_of(previous);
+        if is_restart {
+            return Ok(());
+        }
+        let answer = self.setup.describe_node(&previous.inter_broker, self.timeouts.max_lag).await;
+        if answer.is_some_and(|other| other.node_id == node_id) { Err(in_use) } else { Ok(()) }
+    }
+
+    /// Returns whether the directory was copied, or backed up, before the node that registered last opened it.
+    fn is_older_copy_of(&self, previous: &NodeRegistration) -> bool {
+        self.membership.is_or_was(previous.replica) && self.membership.open_count < previous.open_count
+    }
+
+    /// Prepares the membership for taking the place of the previous registration.
+    fn succeed(&mut self, previous: &NodeRegistration) -> io::Result<()> {
+        if self.dir.is_new {
+            self.membership.open_count = previous.open_count;
+        } else if self.is_older_copy_of(previous) {
+            tracing::warn!("the data directory is an older copy of this node's data, so the node is not in sync");
+            self.membership.disown_directory_ids();
+            self.membership.open_count = previous.open_count;
+            // The file comes first, because the new registration takes away the only sign of the copy.
+            self.write_membership()?;
+        }
+        Ok(())
     }
 
     /// Tries to write a register in which this node is the only one in sync.
     async fn found(&self, stored: &StoredSet, registered_at: Instant) -> Result<(), JoinError> {
-        if self.dir.is_new {
-            let is_other_with_data =
-                |node: &&NodeRegistration| node.has_data && node.replica.node_id != self.setup.node_id;
-            if let Some(node) = stored.nodes.iter().find(is_other_with_data) {
-                return Err(JoinError::NodeWithData(node.replica.node_id));
-            }
-            // This gives a node with data the time to register, also after etcd was emptied while that node ran.
-            let timeouts = self.setup.timeouts;
-            if registered_at.elapsed() < timeouts.failover + timeouts.heartbeat {
-                return Ok(());
-            }
+        // An empty node gives a node with data the time to register, also after etcd was emptied while that node ran.
+        let ReplicationTimeouts { heartbeat, failover, .. } = self.timeouts;
+        if self.dir.is_new && registered_at.elapsed() < failover + heartbeat {
+            sleep(heartbeat / 2).await;
+            return Ok(());
         }
 
         // The file comes first, or a crash could leave a register that names a directory id which nobody has.

@@ -8,9 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Register, Replica};
 use crate::disk::{Disk, if_found};
+use crate::log::Loss;
 use crate::protocol::{LeaderEpoch, Uuid, new_id};
+use crate::settings::Durability;
+use crate::topics::Topics;
 
 pub const FILE_NAME: &str = "replica.toml";
+const DAMAGED_FILE_CURE: &str = "empty the data directory, and the node copies the data from the leader again";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
@@ -19,12 +23,16 @@ pub struct Membership {
     pub directory_id: Uuid,
     /// The ids that the directory had before it lost records. The register may still list one of them.
     pub former_directory_ids: Vec<Uuid>,
+    /// How often the node has opened its data. This is raised here first, and then in the node's registration.
+    pub open_count: u64,
     /// The version of the newest register that the node has accepted, or 0.
     pub register_version: u64,
     /// The epoch of that register.
     pub epoch: LeaderEpoch,
-    /// Whether the node has found the register missing, or older than one that was accepted before.
+    /// Whether etcd held no register that the node could accept when the node last looked.
     pub has_lost_register: bool,
+    /// Whether etcd has gone back to a register that is older than one which it held before.
+    pub has_seen_older_register: bool,
     /// Whether the node has ever had all of the set's data.
     pub has_been_in_sync: bool,
     /// The names of the logs that have lost records, and are to be copied from a leader again.
@@ -38,9 +46,11 @@ impl Membership {
             node_id,
             directory_id: new_id(),
             former_directory_ids: Vec::new(),
+            open_count: 0,
             register_version: 0,
             epoch: LeaderEpoch(0),
             has_lost_register: false,
+            has_seen_older_register: false,
             has_been_in_sync: false,
             damaged_logs: Vec::new(),
         }
@@ -67,22 +77,38 @@ impl Membership {
         self.directory_id = new_id();
     }
 
+    /// Gives the directory an id that has nothing to do with its old ones, so that it does not lead even if the register
+    /// lists no other node.
+    pub fn disown_directory_ids(&mut self) {
+        self.former_directory_ids.clear();
+        self.directory_id = new_id();
+    }
+
+    /// Makes the node accept no register until an operator forces one.
+    pub fn reject_older_register(&mut self) {
+        self.has_seen_older_register = true;
+        self.has_lost_register = true;
+    }
+
     /// Takes in what etcd holds now.
     ///
     /// An older register may list stale nodes as in sync. Its version can catch up with time, so once the node has seen
-    /// one, it accepts only a register that an operator has forced since.
+    /// one, it accepts only a register that an operator has forced since. A missing register has no such lasting effect,
+    /// because the node may just have been started with a wrong `replication.name`.
     pub fn observe(&mut self, register: Option<&Register>) {
         let Some(register) = register.filter(|register| register.set_id == self.set_id) else {
             self.has_lost_register = true;
             return;
         };
         let was_forced_since = register.forced_epoch > self.epoch;
-        let is_continuation = !self.has_lost_register && register.version >= self.register_version;
-        self.has_lost_register = !was_forced_since && !is_continuation;
-        if self.has_lost_register {
+        let is_older = register.version < self.register_version || register.epoch < self.epoch;
+        if (is_older || self.has_seen_older_register) && !was_forced_since {
+            self.reject_older_register();
             return;
         }
 
+        self.has_lost_register = false;
+        self.has_seen_older_register = false;
         self.register_version = register.version;
         self.epoch = register.epoch;
         if register.in_sync.contains(&self.replica()) {
@@ -114,27 +140,74 @@ impl MembershipFile {
         disk.sync_dir(dir)
     }
 
+    /// Opens the file of a directory that no node is running on. Returns `None` for the directory of a single node.
+    pub fn open(disk: &Disk, dir: &Path) -> io::Result<Option<Self>> {
+        Ok(Self::read(disk, dir)?.map(|membership| Self::new(disk, dir, membership)))
+    }
+
+    fn new(disk: &Disk, dir: &Path, membership: Membership) -> Self {
+        Self {
+            disk: disk.clone(),
+            path: dir.join(FILE_NAME),
+            write_lock: Mutex::default(),
+            current: Mutex::new(membership),
+        }
+    }
+
     pub(super) fn read(disk: &Disk, dir: &Path) -> io::Result<Option<Membership>> {
         let path = dir.join(FILE_NAME);
         let Some(bytes) = if_found(disk.read(&path))? else { return Ok(None) };
-        let unreadable = |_| io::Error::other(format!("{} is damaged", path.display()));
+        let unreadable = |_| io::Error::other(format!("{} is damaged; {DAMAGED_FILE_CURE}", path.display()));
         toml::from_slice(&bytes).map_err(unreadable)
     }
 
     /// Writes the file. This blocks on the disk.
     pub(super) fn create(disk: &Disk, dir: &Path, membership: Membership) -> io::Result<Self> {
-        let file = Self {
-            disk: disk.clone(),
-            path: dir.join(FILE_NAME),
-            write_lock: Mutex::default(),
-            current: Mutex::new(membership.clone()),
-        };
+        let file = Self::new(disk, dir, membership.clone());
         file.write(&membership)?;
         Ok(file)
     }
 
     pub(super) fn get(&self) -> Membership {
         self.current.lock().clone()
+    }
+
+    pub fn node_id(&self) -> i32 {
+        self.current.lock().node_id
+    }
+
+    /// Returns whether the node has yet to make its first full copy, or to copy damaged logs again.
+    pub fn is_copy_incomplete(&self) -> bool {
+        let membership = self.current.lock();
+        !membership.has_been_in_sync || !membership.damaged_logs.is_empty()
+    }
+
+    /// Takes the node out of sync if the recovered logs may lack records that it has confirmed. This blocks on the disk.
+    pub fn record_recovery(&self, topics: &Topics, losses: &[Loss], was_unclean_stop: bool) -> io::Result<()> {
+        let has_unsynced_topics = topics.all().iter().any(|topic| topic.settings.durability != Durability::Fsync);
+        if was_unclean_stop && has_unsynced_topics {
+            tracing::info!("records that were only in the page cache may be lost, so this node is no longer in sync");
+            self.update(Membership::renew_directory_id)?;
+        }
+        self.record_losses(losses)
+    }
+
+    /// Does what `record_damage` does for the logs that have lost records, if there are any.
+    pub fn record_losses(&self, losses: &[Loss]) -> io::Result<()> {
+        if losses.is_empty() {
+            return Ok(());
+        }
+        self.record_damage(losses.iter().filter_map(|loss| loss.file.parent()?.file_name()?.to_str()))
+    }
+
+    /// Takes the node out of sync, and has the logs with these names copied again. This blocks on the disk.
+    pub fn record_damage<'a>(&self, log_names: impl Iterator<Item = &'a str>) -> io::Result<()> {
+        self.update(|membership| {
+            membership.renew_directory_id();
+            membership.damaged_logs.extend(log_names.map(str::to_owned));
+            membership.damaged_logs.sort();
+            membership.damaged_logs.dedup();
+        })
     }
 
     /// Changes the membership, first on the disk and then in memory. This blocks on the disk if anything changes.
@@ -153,5 +226,96 @@ impl MembershipFile {
     fn write(&self, membership: &Membership) -> io::Result<()> {
         let text = toml::to_string(membership).map_err(io::Error::other)?;
         self.disk.replace(&self.path, text.as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns a membership that has accepted version 10, in epoch 3, and that register.
+    fn member() -> (Membership, Register) {
+        let mut membership = Membership::new(new_id(), 1);
+        let register = Register {
+            set_id: membership.set_id,
+            cluster_id: "cluster".into(),
+            version: 10,
+            epoch: LeaderEpoch(3),
+            forced_epoch: LeaderEpoch(0),
+            leader: None,
+            successor: None,
+            in_sync: vec![Replica { node_id: 2, directory_id: new_id() }],
+            is_challenged: false,
+        };
+        assert!(accepts(&mut membership, &register));
+        (membership, register)
+    }
+
+    fn accepts(membership: &mut Membership, register: &Register) -> bool {
+        membership.observe(Some(register));
+        !membership.has_lost_register
+    }
+
+    #[test]
+    fn the_same_or_a_newer_register_is_accepted() {
+        let (mut membership, register) = member();
+        assert!(accepts(&mut membership, &register));
+        assert!(accepts(&mut membership, &Register { version: 12, epoch: LeaderEpoch(4), ..register }));
+        assert_eq!((membership.register_version, membership.epoch), (12, LeaderEpoch(4)));
+    }
+
+    #[test]
+    fn after_an_older_register_only_a_forced_one_is_accepted() {
+        for (version, epoch) in [(9, 3), (11, 2)] {
+            let (mut membership, register) = member();
+            assert!(!accepts(&mut membership, &Register { version, epoch: LeaderEpoch(epoch), ..register.clone() }));
+            membership.observe(None);
+
+            let caught_up = Register { version: 20, epoch: LeaderEpoch(5), ..register.clone() };
+            assert!(!accepts(&mut membership, &caught_up));
+            assert!(!accepts(&mut membership, &Register { forced_epoch: LeaderEpoch(3), ..caught_up }));
+            assert_eq!((membership.register_version, membership.epoch), (10, LeaderEpoch(3)));
+
+            // The node that was forced may have seen fewer versions than this one.
+            let forced = Register { version: 7, epoch: LeaderEpoch(1002), forced_epoch: LeaderEpoch(1002), ..register };
+            assert!(accepts(&mut membership, &forced));
+            assert!(accepts(&mut membership, &Register { version: 8, ..forced.clone() }));
+            assert!(!accepts(&mut membership, &forced));
+        }
+    }
+
+    #[test]
+    fn a_register_that_was_missing_is_accepted_when_it_is_back() {
+        let (mut membership, register) = member();
+        membership.observe(None);
+        assert!(membership.has_lost_register);
+        assert!(accepts(&mut membership, &register));
+    }
+
+    #[test]
+    fn the_register_of_another_set_is_never_accepted() {
+        let (mut membership, register) = member();
+        let epoch = LeaderEpoch(2000);
+        let other = Register { set_id: new_id(), version: 99, epoch, forced_epoch: epoch, ..register.clone() };
+        assert!(!accepts(&mut membership, &other));
+        assert!(accepts(&mut membership, &register));
+    }
+
+    #[test]
+    fn only_a_register_with_the_current_directory_id_ends_a_loss() {
+        let (mut membership, register) = member();
+        let before_loss = membership.replica();
+        membership.renew_directory_id();
+        membership.damaged_logs.push("t-0".into());
+
+        membership.observe(Some(&Register { in_sync: vec![before_loss], ..register.clone() }));
+        assert!(membership.was(before_loss));
+        assert!(!membership.has_been_in_sync);
+        assert_eq!(membership.damaged_logs, ["t-0"]);
+
+        membership.observe(Some(&Register { version: 11, in_sync: vec![membership.replica()], ..register }));
+        assert!(!membership.was(before_loss));
+        assert!(membership.has_been_in_sync);
+        assert!(membership.damaged_logs.is_empty());
     }
 }

@@ -12,19 +12,20 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::leader::{Leader, lead};
+use super::membership::Membership;
 use super::messages::{DescribeNodeRequest, DescribeNodeResponse, StartReplicationRequest};
 use super::register_client::RegisterClient;
 use super::standby::stand_by;
 use super::{
-    Address, Connection, MembershipFile, Network, NodeRegistration, Problem, RegisterStore, Replica,
-    ReplicationTimeouts, Session, SessionError,
+    Address, Connection, MembershipFile, Network, NodeRegistration, Problem, RegisterStore, ReplicationTimeouts,
+    Session, SessionError,
 };
 use crate::blocking::BlockingPools;
 use crate::client::ClientError;
 use crate::log::{LogError, LogManager, NotLeader};
 use crate::metadata::{MetadataImage, MetadataRecord};
 use crate::protocol::{ErrorCode, LeaderEpoch};
-use crate::settings::{AlterSettingsError, Durability};
+use crate::settings::AlterSettingsError;
 use crate::topics::{TopicError, Topics};
 
 /// Who this node is, and how it reaches etcd and the other nodes. This outlives each opening of the broker.
@@ -41,14 +42,22 @@ pub struct NodeSetup {
 }
 
 impl NodeSetup {
-    pub(super) fn registration(&self, replica: Replica, has_data: bool) -> NodeRegistration {
+    pub(super) fn registration(&self, membership: &Membership, has_data: bool) -> NodeRegistration {
         NodeRegistration {
-            replica,
+            replica: membership.replica(),
             rack: self.rack.clone(),
             inter_broker: self.inter_broker.clone(),
             listeners: self.listeners.clone(),
             has_data,
+            open_count: membership.open_count,
         }
+    }
+
+    /// Returns whether `stored`, the registration under this node's id, is from another process that has joined since.
+    /// That process may have a copy of this node's directory.
+    pub(super) fn is_node_id_taken(&self, membership: &Membership, stored: &NodeRegistration) -> bool {
+        let is_own = membership.is_or_was(stored.replica) && stored.inter_broker == self.inter_broker;
+        !is_own && stored.open_count >= membership.open_count
     }
 
     /// Asks the node at this address who it is. Returns `None` if no node of a set answers in time.
@@ -139,7 +148,9 @@ impl Node {
         was_unclean_stop: bool,
     ) -> io::Result<Self> {
         log_manager.join_replica_set();
-        let node = Self {
+        membership.record_recovery(&topics, &log_manager.losses(), was_unclean_stop)?;
+        membership.update(|membership| membership.open_count += 1)?;
+        Ok(Self {
             register: RegisterClient::new(setup.clone(), membership.clone()),
             setup,
             membership,
@@ -149,29 +160,6 @@ impl Node {
             role: watch::Sender::new(Role::Waiting(Problem::NoRegister)),
             leader_contact: Mutex::default(),
             leader: OnceLock::new(),
-        };
-
-        let has_unsynced_topics = node.topics.all().iter().any(|topic| topic.settings.durability != Durability::Fsync);
-        if was_unclean_stop && has_unsynced_topics {
-            tracing::info!("records that were only in the page cache may be lost, so this node is no longer in sync");
-            node.membership.update(|membership| membership.renew_directory_id())?;
-        }
-        node.record_losses()?;
-        Ok(node)
-    }
-
-    /// Takes the node out of sync if any log has lost records, and has those logs copied again. This blocks on the disk.
-    fn record_losses(&self) -> io::Result<()> {
-        let losses = self.log_manager.losses();
-        if losses.is_empty() {
-            return Ok(());
-        }
-        let log_names = losses.iter().filter_map(|loss| loss.file.parent()?.file_name()?.to_str());
-        self.membership.update(|membership| {
-            membership.renew_directory_id();
-            membership.damaged_logs.extend(log_names.map(str::to_owned));
-            membership.damaged_logs.sort();
-            membership.damaged_logs.dedup();
         })
     }
 
@@ -195,7 +183,7 @@ impl Node {
         self.step_down();
 
         if self.log_manager.losses().len() > losses_at_start {
-            block_in_place(|| self.record_losses()).map_err(LogError::Io)?;
+            block_in_place(|| self.membership.record_losses(&self.log_manager.losses())).map_err(LogError::Io)?;
         }
         outcome
     }

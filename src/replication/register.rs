@@ -71,6 +71,8 @@ pub struct NodeRegistration {
     pub listeners: BTreeMap<String, Address>,
     /// An empty node founds no set while a node with data is registered.
     pub has_data: bool,
+    /// How often the node has opened its data. The data directory never has a lower count, unless it is an older copy.
+    pub open_count: u64,
 }
 
 /// All that etcd holds for the set at one moment.
@@ -112,8 +114,13 @@ pub trait RegisterStore: Send + Sync {
     /// Returns once the register or a registration may have changed after `store_revision`.
     fn wait_for_change(&self, store_revision: i64) -> BoxFuture<'_, Result<(), StoreError>>;
 
-    /// Adds or replaces the registration of a node.
-    fn put_node<'a>(&'a self, registration: &'a NodeRegistration) -> BoxFuture<'a, Result<(), StoreError>>;
+    /// Adds or replaces the registration of a node, unless any registration was written after `store_revision`. The next
+    /// read tells which it was.
+    fn put_node<'a>(
+        &'a self,
+        store_revision: i64,
+        registration: &'a NodeRegistration,
+    ) -> BoxFuture<'a, Result<(), StoreError>>;
 
     fn remove_node(&self, node_id: i32) -> BoxFuture<'_, Result<(), StoreError>>;
 }

@@ -79,7 +79,7 @@ impl RegisterClient {
 
     /// Follows the store's changes, and keeps this node's registration in it. This never returns.
     pub async fn follow_store(&self) {
-        let timeouts = self.setup.timeouts;
+        let timeouts = self.setup.timeouts.for_store();
         loop {
             // A watch can die without a sign, so the store is also read when nothing seems to have changed.
             if self.read_and_wait(timeouts.failover).await.is_err() {
@@ -92,10 +92,12 @@ impl RegisterClient {
         let stored = self.read().await?;
 
         let membership = self.membership.get();
-        let registration = self.setup.registration(membership.replica(), true);
-        let is_outdated = |node: &NodeRegistration| membership.is_or_was(node.replica) && *node != registration;
+        let registration = self.setup.registration(&membership, true);
+        let is_outdated =
+            |node: &NodeRegistration| *node != registration && !self.setup.is_node_id_taken(&membership, node);
         if stored.node(membership.node_id).is_none_or(is_outdated) {
-            return self.setup.store.put_node(&registration).await.inspect_err(|error| self.report_failure(error));
+            let put = self.setup.store.put_node(stored.store_revision, &registration);
+            return put.await.inspect_err(|error| self.report_failure(error));
         }
 
         let change = self.setup.store.wait_for_change(stored.store_revision);
@@ -139,7 +141,7 @@ impl RegisterClient {
 
     /// Makes the node accept no register until an operator forces one, because another node has seen a newer one.
     pub async fn reject_register(&self) -> Result<(), StoreError> {
-        self.update_membership(|membership| membership.has_lost_register = true)?;
+        self.update_membership(Membership::reject_older_register)?;
         self.read().await.map(drop)
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 /// A standby waits this much longer for its leader than the leader does for the standby.
 const FAILOVER_MARGIN: Duration = Duration::from_secs(1);
 const HEARTBEATS_PER_MAX_LAG: u32 = 5;
+const MAX_LAG_FOR_STORE: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy, Debug)]
 pub struct ReplicationTimeouts {
@@ -20,5 +21,11 @@ pub struct ReplicationTimeouts {
 impl ReplicationTimeouts {
     pub fn new(max_lag: Duration) -> Self {
         Self { heartbeat: max_lag / HEARTBEATS_PER_MAX_LAG, max_lag, failover: max_lag + FAILOVER_MARGIN }
+    }
+
+    /// Returns the timeouts with which a node joins its set and reads etcd. They do not grow beyond the defaults, so that
+    /// patience with slow standbys does not slow down a start.
+    pub fn for_store(self) -> Self {
+        Self::new(self.max_lag.min(MAX_LAG_FOR_STORE))
     }
 }

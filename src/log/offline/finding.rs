@@ -33,6 +33,11 @@ pub(super) enum FileFault {
 }
 
 impl Finding {
+    /// Returns whether records may be missing after the repair. Only an index can be rebuilt in full.
+    pub fn may_cost_records(&self) -> bool {
+        !matches!(self.fault, FileFault::DamagedIndex)
+    }
+
     /// Returns whether the fault is in a file that says how far the logs had come. Records can then be missing without
     /// a trace.
     pub fn may_hide_losses(&self) -> bool {

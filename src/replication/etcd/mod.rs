@@ -46,10 +46,9 @@ impl Etcd {
         self.key(&format!("{NODE_KEY_PREFIX}{node_id}"))
     }
 
-    /// Returns the range of all keys of the set. The digit 0 is the character after the slash.
+    /// Returns the range of all keys of the set.
     fn all_keys(&self) -> Value {
-        let range_end = format!("{}0", self.prefix.trim_end_matches('/'));
-        json!({ "key": self.key(""), "range_end": BASE64_STANDARD.encode(range_end) })
+        keys_under(&self.prefix)
     }
 
     /// Decodes the answer to a range request for `all_keys`.
@@ -104,11 +103,21 @@ impl RegisterStore for Etcd {
         })
     }
 
-    fn put_node<'a>(&'a self, registration: &'a NodeRegistration) -> BoxFuture<'a, Result<(), StoreError>> {
+    fn put_node<'a>(
+        &'a self,
+        store_revision: i64,
+        registration: &'a NodeRegistration,
+    ) -> BoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
-            let put =
-                json!({ "key": self.node_key(registration.replica.node_id), "value": encode_value(registration) });
-            self.gateway.call("/v3/kv/put", &put).await.map(drop)
+            // A comparison with a range of keys holds if it does for each key.
+            let mut compare = keys_under(&format!("{}{NODE_KEY_PREFIX}", self.prefix));
+            compare["target"] = "MOD".into();
+            compare["result"] = "LESS".into();
+            compare["mod_revision"] = (store_revision + 1).to_string().into();
+
+            let key = self.node_key(registration.replica.node_id);
+            let put = json!({ "request_put": { "key": key, "value": encode_value(registration) } });
+            self.gateway.call("/v3/kv/txn", &json!({ "compare": [compare], "success": [put] })).await.map(drop)
         })
     }
 
@@ -117,6 +126,12 @@ impl RegisterStore for Etcd {
             self.gateway.call("/v3/kv/deleterange", &json!({ "key": self.node_key(node_id) })).await.map(drop)
         })
     }
+}
+
+/// Returns the range of the keys with this prefix, which ends with a slash. The digit 0 is the character after the slash.
+fn keys_under(prefix: &str) -> Value {
+    let range_end = format!("{}0", prefix.trim_end_matches('/'));
+    json!({ "key": BASE64_STANDARD.encode(prefix), "range_end": BASE64_STANDARD.encode(range_end) })
 }
 
 fn encode_value(value: &impl Serialize) -> String {

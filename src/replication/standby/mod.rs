@@ -72,7 +72,7 @@ impl<B: ReplicatedBroker> Standby<'_, B> {
             self.go_on_without_etcd(&known, Problem::NoRegister).await;
             return None;
         };
-        if known.node(membership.node_id).is_some_and(|node| !membership.is_or_was(node.replica)) {
+        if known.node(membership.node_id).is_some_and(|node| self.node.setup.is_node_id_taken(&membership, node)) {
             self.log_failure(&Problem::NodeIdTaken);
             self.wait(Problem::NodeIdTaken).await;
             return None;
