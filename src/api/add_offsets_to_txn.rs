@@ -11,7 +11,11 @@ pub(super) async fn handle(
     cx: &Context<'_>,
     request: AddOffsetsToTxnRequest,
 ) -> HandlerOutcome<AddOffsetsToTxnResponse> {
-    let Some(offsets_partition) = cx.broker.groups().topic.locate(&request.group_id).await else {
+    let coordinator = match cx.group_coordinator() {
+        Ok(coordinator) => coordinator,
+        Err(error) => return error_response(request, error.into()).into(),
+    };
+    let Some(offsets_partition) = coordinator.topic.locate(&request.group_id).await else {
         return error_response(request, TransactionError::Unavailable.into()).into();
     };
 

@@ -82,6 +82,11 @@ async fn add_or_verify(
     {
         return (Ticket::DONE, vec![denied.into(); partitions.len()]);
     }
+    // A standby may not know a new topic yet, so it reports only the partitions that the client may not write to.
+    let is_denied = checks.contains(&Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+    if !is_denied && cx.check_leader().is_err() {
+        return (Ticket::DONE, vec![ErrorCode::NOT_COORDINATOR; partitions.len()]);
+    }
     if checks.iter().any(Result::is_err) {
         let codes = checks.iter().map(|check| check.err().unwrap_or(ErrorCode::OPERATION_NOT_ATTEMPTED));
         return (Ticket::DONE, codes.collect());

@@ -93,6 +93,9 @@ fn check_change(
     }
     access.check(Operation::AlterConfigs, acl_resource(change.resource_type, &change.resource_name)?)?;
     let target = ConfigTarget::parse(cx, change.resource_type, &change.resource_name)?;
+    if !target.is_this_node() {
+        cx.check_controller()?;
+    }
     Ok(AuthorizedChange { target, edits: Edits { resets_others: change.resets_others, by_name, dry_run } })
 }
 

@@ -25,11 +25,15 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: AlterShareGroupOffsetsRequest,
 ) -> HandlerOutcome<AlterShareGroupOffsetsResponse> {
+    let coordinators = match cx.group_coordinators() {
+        Ok(coordinators) => coordinators,
+        Err(error) => return error_response(request, error.into()).into(),
+    };
     let group_id = &request.group_id;
     let topics: Vec<_> = request.topics.iter().map(|topic| resolve_topic(cx, access, topic)).collect();
 
     let (mut ticket, registered) = cx
-        .with_groups(|groups, env| {
+        .with_groups(&coordinators.groups, |groups, env| {
             groups.initialize_share_partitions(env, group_id, topics.iter().flat_map(found_partitions))
         })
         .await;
@@ -47,7 +51,7 @@ pub(super) async fn handle(
                 Ok(partition) => {
                     // After a negative offset, the group begins where a new group would.
                     let start_offset = start_offsets.get(&partition).copied().filter(|offset| *offset >= Offset(0));
-                    let reset = cx.broker.shares().reset_start_offset(group_id, partition, start_offset).await;
+                    let reset = coordinators.shares.reset_start_offset(group_id, partition, start_offset).await;
                     reset.map_err(ApiError::from)
                 }
                 Err(error) => Err(error),

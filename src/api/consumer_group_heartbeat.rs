@@ -21,6 +21,10 @@ pub(super) async fn handle(
             return failure(denied).into();
         }
     }
+    let coordinator = match cx.group_coordinator() {
+        Ok(coordinator) => coordinator,
+        Err(error) => return failure(error).into(),
+    };
     if cx.version() >= MEMBER_MAKES_ID_SINCE && request.member_id.trim().is_empty() {
         return failure(GroupError::InvalidRequest("MemberId can't be empty.")).into();
     }
@@ -44,7 +48,7 @@ pub(super) async fn handle(
     };
     let try_park = || cx.peer.request_memory.try_park_whole_request();
     let (ticket, result) =
-        cx.broker.groups().consumer_heartbeat(&cx.requester(), &request.group_id, heartbeat, try_park).await;
+        coordinator.consumer_heartbeat(&cx.requester(), &request.group_id, heartbeat, try_park).await;
     HandlerOutcome::RespondAfter(ticket, result.unwrap_or_else(failure))
 }
 

@@ -53,6 +53,7 @@ fn check_topic(
     total_added: &mut usize,
 ) -> Result<PartitionIncrease, ApiError> {
     access.check(Operation::Alter, Resource::Topic(&requested.name))?;
+    cx.check_controller()?;
     cx.broker.check_not_mirror()?;
     let topic = cx.broker.topics.get_by_name(&requested.name)?;
     let added = Topics::check_partition_increase(&topic, requested.count)? - topic.partitions.len();

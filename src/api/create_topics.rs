@@ -83,6 +83,7 @@ fn check_name_and_rights(access: Access<'_>, topic: &Str, duplicate_names: &Hash
 /// Checks one topic, and charges its partitions to the client's quota. The checks are in Kafka's order, which decides
 /// the error of a topic with several faults.
 fn check_topic(cx: &Context<'_>, topic: &CreatableTopic) -> Result<NewTopic, ApiError> {
+    cx.check_controller()?;
     cx.broker.topics.check_new_name(&topic.name)?;
     cx.broker.check_not_mirror()?;
     let overrides = parse_overrides(&topic.configs)?;

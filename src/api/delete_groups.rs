@@ -3,7 +3,8 @@
 
 use std::collections::HashSet;
 
-use super::common::{Context, HandlerOutcome, code_of, dedup_by_key};
+use super::common::{Context, HandlerOutcome, code_of, dedup_by_key, group_refusal};
+use crate::groups::GroupError;
 use crate::protocol::Str;
 use crate::protocol::messages::delete_groups::*;
 use crate::security::{Access, Operation, Resource};
@@ -14,10 +15,14 @@ pub(super) async fn handle(
     mut request: DeleteGroupsRequest,
 ) -> HandlerOutcome<DeleteGroupsResponse> {
     dedup_by_key(&mut request.groups_names, Str::clone);
+    let coordinators = match cx.group_coordinators() {
+        Ok(coordinators) => coordinators,
+        Err(error) => return refuse(access, request.groups_names, &error).into(),
+    };
     let group_ids: HashSet<Str> = request.groups_names.iter().cloned().collect();
 
     let outcome = cx
-        .respond_from_groups(|groups, env| {
+        .respond_from_groups(&coordinators.groups, |groups, env| {
             let mut results = Vec::new();
             for group_id in request.groups_names {
                 let error_code = match access.check(Operation::Delete, Resource::Group(&group_id)) {
@@ -31,6 +36,14 @@ pub(super) async fn handle(
         .await;
 
     // The share coordinator drops the delivery state of the share groups that are gone now.
-    cx.broker.shares().reconcile(|key| group_ids.contains(&key.group_id)).await;
+    coordinators.shares.reconcile(|key| group_ids.contains(&key.group_id)).await;
     outcome
+}
+
+fn refuse(access: Access<'_>, group_ids: Vec<Str>, error: &GroupError) -> DeleteGroupsResponse {
+    let results = group_ids.into_iter().map(|group_id| {
+        let error_code = group_refusal(access, Operation::Delete, &group_id, error).code;
+        DeletableGroupResult { group_id, error_code, error_message: None }
+    });
+    DeleteGroupsResponse { results: results.collect(), ..Default::default() }
 }

@@ -2,7 +2,7 @@
 //! response is sent. All versions mean the same.
 
 use super::common::{ApiError, Context, apply_to_valid};
-use crate::log::LogError;
+use crate::log::{LogError, NotLeader};
 use crate::protocol::messages::delete_records::*;
 use crate::protocol::{ErrorCode, Offset};
 use crate::security::{Access, Operation, Resource};
@@ -41,6 +41,7 @@ fn check_partition(
     requested: &DeleteRecordsPartition,
 ) -> Result<RecordDeletion, ApiError> {
     access.check(Operation::Delete, Resource::Topic(topic))?;
+    cx.check_leader()?;
     cx.broker.check_not_mirror()?;
     let topic = cx.broker.topics.get_by_name(topic)?;
     let offsets = topic.partition(requested.partition_index)?.offset_snapshot();
@@ -60,15 +61,23 @@ fn check_partition(
 }
 
 /// Deletes the records, and returns the new log start offset of each partition.
-async fn delete(cx: &Context<'_>, deletions: Vec<RecordDeletion>) -> Vec<Result<Offset, TopicError>> {
+async fn delete(cx: &Context<'_>, deletions: Vec<RecordDeletion>) -> Vec<Result<Offset, ApiError>> {
     let stored = cx.broker.pools.metadata.run(|| cx.broker.topics.delete_records(&deletions)).await;
     cx.broker.pools.write.run(|| delete_segments(&deletions)).await;
 
     let log_start_offsets = deletions.iter().map(|RecordDeletion { topic, partition, .. }| {
-        stored.clone()?;
+        stored.clone().map_err(deletion_error)?;
         Ok(topic.partition(*partition)?.offset_snapshot().log_start_offset)
     });
     log_start_offsets.collect()
+}
+
+/// The log start offsets are stored in the metadata log, but a client sends this request to the partition's leader.
+fn deletion_error(error: TopicError) -> ApiError {
+    match error {
+        TopicError::Storage(cause) if cause.is_refusal_of_set() => NotLeader.into(),
+        other => other.into(),
+    }
 }
 
 /// Deletes the segments that lie below the new log start offsets. This blocks on the disk.

@@ -12,18 +12,22 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: DeleteShareGroupOffsetsRequest,
 ) -> HandlerOutcome<DeleteShareGroupOffsetsResponse> {
+    let coordinators = match cx.group_coordinators() {
+        Ok(coordinators) => coordinators,
+        Err(error) => return error_response(request, error.into()).into(),
+    };
     let group_id = &request.group_id;
     let lookups: Vec<_> = request.topics.iter().map(|topic| find_topic_id(cx, access, &topic.topic_name)).collect();
     let topic_ids: Vec<_> = lookups.iter().filter_map(|lookup| lookup.as_ref().ok().copied()).collect();
 
     let (ticket, removed) =
-        cx.broker.groups().with_groups(|groups, env| groups.remove_share_topics(env, group_id, &topic_ids)).await;
+        coordinators.groups.with_groups(|groups, env| groups.remove_share_topics(env, group_id, &topic_ids)).await;
     let removed: HashSet<Uuid> = match removed {
         Ok(removed) => removed.into_iter().collect(),
         Err(error) => return HandlerOutcome::RespondAfter(ticket, error_response(request, error.into())),
     };
     // The share coordinator drops the delivery state of the topics that the group has given up.
-    cx.broker.shares().reconcile(|key| key.group_id == *group_id && removed.contains(&key.partition.topic_id)).await;
+    coordinators.shares.reconcile(|key| key.group_id == *group_id && removed.contains(&key.partition.topic_id)).await;
 
     let responses = request.topics.into_iter().zip(lookups);
     let responses = responses.map(|(topic, lookup)| topic_response(topic.topic_name, lookup, &removed)).collect();

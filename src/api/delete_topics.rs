@@ -62,6 +62,7 @@ fn find_deletable_topic(
     entry: &mut TopicNameAndId,
     duplicate_entries: &HashSet<TopicNameAndId>,
 ) -> Result<Arc<Topic>, ApiError> {
+    cx.check_controller()?;
     if !cx.broker.settings.delete_topic_enabled {
         return Err(deletion_disabled(cx));
     }

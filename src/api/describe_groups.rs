@@ -1,7 +1,7 @@
 //! DescribeGroups describes classic groups. Any other group is described as "Dead", which is an error from v6 on.
 
-use super::common::{ApiError, Context, HandlerOutcome, dedup_by_key};
-use crate::groups::Groups;
+use super::common::{ApiError, Context, HandlerOutcome, dedup_by_key, group_refusal};
+use crate::groups::{GroupError, Groups};
 use crate::protocol::messages::describe_groups::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::security::{Access, Operation, Resource};
@@ -14,7 +14,11 @@ pub(super) async fn handle(
     mut request: DescribeGroupsRequest,
 ) -> HandlerOutcome<DescribeGroupsResponse> {
     dedup_by_key(&mut request.groups, Str::clone);
-    cx.respond_from_groups(|groups, _| {
+    let coordinator = match cx.group_coordinator() {
+        Ok(coordinator) => coordinator,
+        Err(error) => return refuse(access, request.groups, &error).into(),
+    };
+    cx.respond_from_groups(coordinator, |groups, _| {
         let describe = |group_id| describe_group(cx, access, groups, group_id, request.include_authorized_operations);
         DescribeGroupsResponse { groups: request.groups.into_iter().map(describe).collect(), ..Default::default() }
     })
@@ -50,4 +54,12 @@ fn dead_group(cx: &Context<'_>, group_id: Str, error: ApiError) -> DescribedGrou
         group_state: Str::from_static("Dead"),
         ..Default::default()
     }
+}
+
+fn refuse(access: Access<'_>, group_ids: Vec<Str>, error: &GroupError) -> DescribeGroupsResponse {
+    let groups = group_ids.into_iter().map(|group_id| {
+        let error_code = group_refusal(access, Operation::Describe, &group_id, error).code;
+        DescribedGroup { error_code, group_id, ..Default::default() }
+    });
+    DescribeGroupsResponse { groups: groups.collect(), ..Default::default() }
 }

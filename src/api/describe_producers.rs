@@ -34,6 +34,7 @@ pub(super) async fn handle(
 fn find_readable_topic(cx: &Context<'_>, access: Access<'_>, topic: &str) -> Result<Arc<Topic>, ApiError> {
     name::validate(topic)?;
     access.check(Operation::Read, Resource::Topic(topic))?;
+    cx.check_leader()?;
     Ok(cx.broker.topics.get_by_name(topic)?)
 }
 

@@ -3,8 +3,8 @@
 
 use std::collections::HashMap;
 
-use super::common::{Context, HandlerOutcome, dedup_by_key};
-use crate::groups::group_by_topic;
+use super::common::{ApiError, Context, HandlerOutcome, dedup_by_key};
+use crate::groups::{GroupCoordinator, group_by_topic};
 use crate::log::{Log, Ticket};
 use crate::protocol::messages::describe_share_group_offsets::{
     DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsRequestGroup as RequestGroup,
@@ -15,24 +15,25 @@ use crate::protocol::messages::describe_share_group_offsets::{
 };
 use crate::protocol::{ErrorCode, LeaderEpoch, Offset, Str, TopicIdPartition, Uuid};
 use crate::security::{Access, Operation, Resource};
-use crate::shares::SharePosition;
+use crate::shares::{ShareCoordinator, SharePosition};
 
 /// Looks up one group's positions and remembers them, so that naming a partition again costs little.
-struct PositionCache {
+struct PositionCache<'a> {
+    coordinator: &'a ShareCoordinator,
     group_id: Str,
     positions: HashMap<TopicIdPartition, Option<SharePosition>>,
     /// The client may be told the positions once this ticket is complete.
     ticket: Ticket,
 }
 
-impl PositionCache {
-    async fn get(&mut self, cx: &Context<'_>, partition: TopicIdPartition, log: &Log) -> Option<SharePosition> {
+impl PositionCache<'_> {
+    async fn get(&mut self, partition: TopicIdPartition, log: &Log) -> Option<SharePosition> {
         if let Some(known) = self.positions.get(&partition) {
             return *known;
         }
 
         let mut position = None;
-        if let Some((written, found)) = cx.broker.shares().position(&self.group_id, partition, log).await {
+        if let Some((written, found)) = self.coordinator.position(&self.group_id, partition, log).await {
             self.ticket = self.ticket.max(written);
             position = Some(found);
         }
@@ -62,18 +63,23 @@ pub(super) async fn handle(
 async fn describe_group(cx: &Context<'_>, access: Access<'_>, requested: RequestGroup) -> (Ticket, ResponseGroup) {
     let group_id = requested.group_id;
     if let Err(denied) = access.check(Operation::Describe, Resource::Group(&group_id)) {
-        let error_message = Some(denied.to_string().into());
-        return (
-            Ticket::DONE,
-            ResponseGroup { group_id, topics: Vec::new(), error_code: denied.into(), error_message },
-        );
+        return (Ticket::DONE, failed_group(group_id, denied.into()));
     }
+    let coordinators = match cx.group_coordinators() {
+        Ok(coordinators) => coordinators,
+        Err(error) => return (Ticket::DONE, failed_group(group_id, error.into())),
+    };
 
     let requested_topics = match requested.topics {
         Some(topics) => topics,
-        None => topics_of_group(cx, access, &group_id).await,
+        None => topics_of_group(cx, &coordinators.groups, access, &group_id).await,
     };
-    let mut positions = PositionCache { group_id: group_id.clone(), positions: HashMap::new(), ticket: Ticket::DONE };
+    let mut positions = PositionCache {
+        coordinator: &coordinators.shares,
+        group_id: group_id.clone(),
+        positions: HashMap::new(),
+        ticket: Ticket::DONE,
+    };
     let mut topics = Vec::new();
     for topic in requested_topics {
         topics.push(describe_topic(cx, access, topic, &mut positions).await);
@@ -81,16 +87,23 @@ async fn describe_group(cx: &Context<'_>, access: Access<'_>, requested: Request
     (positions.ticket, ResponseGroup { group_id, topics, error_code: ErrorCode::NONE, error_message: None })
 }
 
+fn failed_group(group_id: Str, error: ApiError) -> ResponseGroup {
+    ResponseGroup { group_id, topics: Vec::new(), error_code: error.code, error_message: Some(error.message) }
+}
+
 /// Returns the group's partitions in the topics that still exist and that the client may describe. An unknown group has
 /// none.
-async fn topics_of_group(cx: &Context<'_>, access: Access<'_>, group_id: &str) -> Vec<RequestTopic> {
+async fn topics_of_group(
+    cx: &Context<'_>,
+    coordinator: &GroupCoordinator,
+    access: Access<'_>,
+    group_id: &str,
+) -> Vec<RequestTopic> {
     let with_name = |(topic_id, partitions)| {
         let topic = cx.broker.topics.get_by_id(topic_id).ok()?;
         Some(RequestTopic { topic_name: topic.name.clone(), partitions })
     };
-    let (_, topics) = cx
-        .broker
-        .groups()
+    let (_, topics) = coordinator
         .with_groups(|groups, _| {
             groups.initialized_share_partitions(group_id).map(|partitions| group_by_topic(partitions, with_name))
         })
@@ -106,7 +119,7 @@ async fn describe_topic(
     cx: &Context<'_>,
     access: Access<'_>,
     requested: RequestTopic,
-    positions: &mut PositionCache,
+    positions: &mut PositionCache<'_>,
 ) -> ResponseTopic {
     let mut error_code = ErrorCode::NONE;
     let mut topic = None;
@@ -121,7 +134,7 @@ async fn describe_topic(
             ResponsePartition { partition_index, start_offset: Offset::NONE, error_code, ..Default::default() };
         if let Some(topic) = &topic
             && let Ok(log) = topic.partition(partition_index)
-            && let Some(position) = positions.get(cx, TopicIdPartition::new(topic.id, partition_index), log).await
+            && let Some(position) = positions.get(TopicIdPartition::new(topic.id, partition_index), log).await
         {
             response.start_offset = position.start_offset;
             response.lag = position.lag;

@@ -56,7 +56,8 @@ fn check_key(cx: &Context<'_>, access: Access<'_>, key_type: i8, key: &str) -> R
 async fn find_coordinator(cx: &Context<'_>, key_type: i8) -> Option<Endpoint> {
     let leader = cx.cluster_with_leader().await.leader()?.clone();
     if leader.node_id == cx.node_id() {
-        let state_topic = if key_type == GROUP { &cx.broker.groups().topic } else { &cx.broker.transactions().topic };
+        let coordinators = cx.broker.coordinators().ok()?;
+        let state_topic = if key_type == GROUP { &coordinators.groups.topic } else { &coordinators.transactions.topic };
         state_topic.ensure_created().await?;
     }
     Some(leader)

@@ -48,8 +48,14 @@ fn check_rights(access: Access<'_>, transactional_id: Option<&Str>) -> Result<()
 }
 
 async fn init_idempotent_producer(cx: &Context<'_>) -> InitProducerIdResponse {
+    // This is Kafka's error for a broker that has no ids to give out yet. Producers ask any node again.
+    let try_again = failure(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+    if cx.check_leader().is_err() {
+        return try_again;
+    }
     match cx.broker.new_producer_id().await {
         Ok(id) => success(ProducerIdAndEpoch { id, epoch: 0 }),
+        Err(error) if error.is_refusal_of_set() => try_again,
         Err(error) => failure(ApiError::from(error).code),
     }
 }

@@ -11,8 +11,12 @@ const MANY_MEMBERS_SINCE: i16 = 3;
 const NO_GENERATION: i32 = -1;
 
 pub(super) async fn handle(cx: &Context<'_>, request: LeaveGroupRequest) -> HandlerOutcome<LeaveGroupResponse> {
+    let coordinator = match cx.group_coordinator() {
+        Ok(coordinator) => coordinator,
+        Err(error) => return error_response(request, error.into()).into(),
+    };
     let members = leaving_members(cx, &request);
-    cx.respond_from_groups(|groups, env| match groups.leave_group(env, &request.group_id, &members) {
+    cx.respond_from_groups(coordinator, |groups, env| match groups.leave_group(env, &request.group_id, &members) {
         Ok(results) => response(cx, members, results),
         Err(error) => error_response(request, error.into()),
     })

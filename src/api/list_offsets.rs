@@ -59,6 +59,7 @@ async fn find_offset(
     requested: &ListOffsetsPartition,
     isolation: IsolationLevel,
 ) -> OffsetLookup {
+    cx.check_leader()?;
     let topic = cx.broker.topics.get_by_name(topic)?;
     let log = topic.partition(requested.partition_index)?;
     topic.check_leader_epoch(requested.current_leader_epoch)?;

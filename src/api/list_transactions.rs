@@ -15,7 +15,7 @@ use crate::protocol::messages::list_transactions::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::record::now_ms;
 use crate::security::{Access, Operation, Resource};
-use crate::transactions::{self, TransactionMetadata};
+use crate::transactions::{self, TransactionCoordinator, TransactionMetadata};
 
 /// A request with a pattern waits at most this long for other searches to end.
 const MAX_SEARCH_WAIT: Duration = Duration::from_secs(3);
@@ -54,11 +54,14 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: ListTransactionsRequest,
 ) -> HandlerOutcome<ListTransactionsResponse> {
+    let Ok(coordinator) = cx.transaction_coordinator() else {
+        return ListTransactionsResponse { error_code: cx.empty_list_code(), ..Default::default() }.into();
+    };
     let found = match request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty()) {
-        None => Ok(describable_ids(cx, access)),
+        None => Ok(describable_ids(coordinator, access)),
         Some(pattern) => tokio::select! {
             biased;
-            matching = matching_ids(cx, access, pattern) => matching,
+            matching = matching_ids(cx, coordinator, access, pattern) => matching,
             () = cx.peer.closing.cancelled() => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
         },
     };
@@ -88,27 +91,32 @@ pub(super) async fn handle(
     HandlerOutcome::RespondAfter(ticket, response)
 }
 
-fn describable_ids(cx: &Context<'_>, access: Access<'_>) -> Vec<Str> {
-    let mut ids = cx.broker.transactions().ids();
+fn describable_ids(coordinator: &TransactionCoordinator, access: Access<'_>) -> Vec<Str> {
+    let mut ids = coordinator.ids();
     ids.retain(|id| access.allows(Operation::Describe, Resource::TransactionalId(id)));
     ids
 }
 
 /// Returns the ids that the client may describe and that match the pattern. With a costly pattern, this takes long.
-async fn matching_ids(cx: &Context<'_>, access: Access<'_>, pattern: &str) -> Result<Vec<Str>, ErrorCode> {
+async fn matching_ids(
+    cx: &Context<'_>,
+    coordinator: &TransactionCoordinator,
+    access: Access<'_>,
+    pattern: &str,
+) -> Result<Vec<Str>, ErrorCode> {
     let pools = &cx.broker.pools;
     if !cx.peer.request_memory.try_park_whole_request() {
         return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
     }
     let wait_for_turn = async {
         let permit = pools.transactional_id_searches.acquire().await;
-        let list_bytes = cx.broker.transactions().id_count() * SEARCH_BYTES_PER_ID;
+        let list_bytes = coordinator.id_count() * SEARCH_BYTES_PER_ID;
         let charge = cx.broker.clients.memory.charge(MemoryUse::TransactionSearches, list_bytes).await;
         (permit, charge)
     };
     let _turn = timeout(MAX_SEARCH_WAIT, wait_for_turn).await.map_err(|_| ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?;
 
-    search(&pools.transactional_id_patterns, pattern, describable_ids(cx, access), MAX_SEARCH_TIME).await
+    search(&pools.transactional_id_patterns, pattern, describable_ids(coordinator, access), MAX_SEARCH_TIME).await
 }
 
 /// Returns those of `ids` that match the pattern, unless that takes longer than `max_time`.

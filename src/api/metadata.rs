@@ -6,10 +6,7 @@ use std::collections::HashMap;
 use super::common::topic_creation::{
     MAX_PARTITIONS_PER_REQUEST, check_may_create, check_replication_factor, log_refusal,
 };
-use super::common::{
-    ApiError, Cluster, Context, Endpoint, HandlerOutcome, LEADER_NOT_AVAILABLE, LISTENER_NOT_FOUND, OverQuota,
-    apply_to_valid, dedup_by_key,
-};
+use super::common::{ApiError, Cluster, Context, Endpoint, HandlerOutcome, OverQuota, apply_to_valid, dedup_by_key};
 use super::describe_cluster::cluster_operations;
 use crate::protocol::messages::metadata::*;
 use crate::protocol::{ErrorCode, Str, Uuid};
@@ -190,7 +187,7 @@ fn add_authorized_operations(access: Access<'_>, topics: &mut [MetadataResponseT
 fn describe_topic(cx: &Context<'_>, cluster: &Cluster, topic: &Topic) -> MetadataResponseTopic {
     let state = cx.partition_state(cluster, topic);
     let error_code = match state.error_code {
-        LISTENER_NOT_FOUND if cx.version() < LISTENER_NOT_FOUND_SINCE => LEADER_NOT_AVAILABLE,
+        ErrorCode::LISTENER_NOT_FOUND if cx.version() < LISTENER_NOT_FOUND_SINCE => ErrorCode::LEADER_NOT_AVAILABLE,
         code => code,
     };
     let partitions = (0..topic.partitions.len() as i32).map(|partition_index| MetadataResponsePartition {

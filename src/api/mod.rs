@@ -75,9 +75,9 @@ use std::time::Instant;
 use bytes::Bytes;
 pub use common::{AfterReply, CloseReason, Peer, Reply, RequestMemory, close_share_sessions};
 use common::{Context, login};
-use table::Api;
 #[cfg(feature = "unstable")]
 pub use table::reencode_request;
+use table::{Api, ServedBy};
 
 use crate::broker::Broker;
 use crate::fetch::FetchBudget;
@@ -123,6 +123,13 @@ pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply,
         header.client_id = owned(&header.client_id);
     }
     tracing::trace!(peer = %peer.info.address, principal = ?principal.name(), "{} v{}", api.name, header.version);
+    if let Some(node) = &broker.replica
+        && api.served_by != ServedBy::AnyNode
+        && node.check_leader().is_err()
+    {
+        // The handler refuses the request if this node still does not lead after the wait.
+        let _ = Box::pin(node.check_leader_after_promotion()).await;
+    }
     let cx = Context::new(broker, peer, header, principal);
     cx.track_client();
     if api.key == ProduceRequest::KEY {

@@ -20,13 +20,18 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: OffsetCommitRequest,
 ) -> HandlerOutcome<OffsetCommitResponse> {
+    let coordinator = match cx.group_coordinator() {
+        Ok(coordinator) => coordinator,
+        Err(error) => return error_response(request, error.into()).into(),
+    };
     let topic_errors = TopicErrors::check(cx, access, &request.topics, |topic| topic_ref(cx, topic));
     if topic_errors.all_failed() {
         return response(request, topic_errors.merge([])).into();
     }
 
     let commit = commit_request(cx, &request, &topic_errors);
-    let (ticket, results) = cx.with_groups(|groups, env| groups.commit_offsets(env, &request.group_id, &commit)).await;
+    let (ticket, results) =
+        cx.with_groups(coordinator, |groups, env| groups.commit_offsets(env, &request.group_id, &commit)).await;
 
     let codes = results.into_iter().map(code_of);
     HandlerOutcome::RespondAfter(ticket, response(request, topic_errors.merge(codes)))

@@ -11,6 +11,10 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: OffsetDeleteRequest,
 ) -> HandlerOutcome<OffsetDeleteResponse> {
+    let coordinator = match cx.group_coordinator() {
+        Ok(coordinator) => coordinator,
+        Err(error) => return error_response(request, error.into()).into(),
+    };
     let topic_errors = TopicErrors::check(cx, access, &request.topics, |topic| TopicRef::Name(topic.name.clone()));
     let mut partitions = Vec::new();
     for topic in topic_errors.passed(&request.topics) {
@@ -20,10 +24,12 @@ pub(super) async fn handle(
     }
 
     let try_park = || cx.peer.request_memory.try_park_whole_request();
-    cx.broker.groups().match_patterns_of_group(&request.group_id, try_park).await;
-    cx.respond_from_groups(|groups, env| match groups.delete_offsets(env, &request.group_id, &partitions) {
-        Ok(results) => response(request, topic_errors.merge(results.into_iter().map(code_of))),
-        Err(error) => error_response(request, error.into()),
+    coordinator.match_patterns_of_group(&request.group_id, try_park).await;
+    cx.respond_from_groups(coordinator, |groups, env| {
+        match groups.delete_offsets(env, &request.group_id, &partitions) {
+            Ok(results) => response(request, topic_errors.merge(results.into_iter().map(code_of))),
+            Err(error) => error_response(request, error.into()),
+        }
     })
     .await
 }

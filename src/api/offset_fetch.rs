@@ -6,8 +6,8 @@
 
 use std::collections::HashSet;
 
-use super::common::{Context, HandlerOutcome, code_of};
-use crate::groups::{Catalog, Groups};
+use super::common::{Context, HandlerOutcome, code_of, group_refusal};
+use crate::groups::{Catalog, GroupError, Groups};
 use crate::protocol::messages::offset_fetch::*;
 use crate::protocol::{ErrorCode, Offset, Str};
 use crate::security::{Access, Operation, Resource};
@@ -38,18 +38,68 @@ pub(super) async fn handle(
     let version = cx.version();
     let require_stable = request.require_stable;
     let requested_groups = if version >= MANY_GROUPS_SINCE { request.groups } else { vec![single_group(request)] };
+    let coordinator = match cx.group_coordinator() {
+        Ok(coordinator) => coordinator,
+        Err(error) => return refuse(version, access, requested_groups, &error).into(),
+    };
 
-    cx.respond_from_groups(|groups, env| {
+    cx.respond_from_groups(coordinator, |groups, env| {
         let reader = OffsetReader { version, access, groups, catalog: env.catalog, require_stable };
-        let mut responses = reader.read_groups(requested_groups);
-        if version < MANY_GROUPS_SINCE
-            && let Some(only_group) = responses.pop()
-        {
-            return single_group_response(only_group);
-        }
-        OffsetFetchResponse { groups: responses, ..Default::default() }
+        response(version, reader.read_groups(requested_groups))
     })
     .await
+}
+
+fn response(version: i16, mut groups: Vec<OffsetFetchResponseGroup>) -> OffsetFetchResponse {
+    if version < MANY_GROUPS_SINCE
+        && let Some(only_group) = groups.pop()
+    {
+        return single_group_response(only_group);
+    }
+    OffsetFetchResponse { groups, ..Default::default() }
+}
+
+fn refuse(
+    version: i16,
+    access: Access<'_>,
+    requested_groups: Vec<OffsetFetchRequestGroup>,
+    error: &GroupError,
+) -> OffsetFetchResponse {
+    let groups = requested_groups.into_iter().map(|requested| {
+        let error_code = group_refusal(access, Operation::Describe, &requested.group_id, error).code;
+        failed_group(version, requested, error_code)
+    });
+    response(version, groups.collect())
+}
+
+fn failed_group(version: i16, requested: OffsetFetchRequestGroup, error_code: ErrorCode) -> OffsetFetchResponseGroup {
+    let mut topics = Vec::new();
+    if version < GROUP_ERROR_SINCE {
+        topics = answer_each_partition_once(requested.topics.unwrap_or_default(), |_| {
+            |index| without_offset(index, error_code)
+        });
+    }
+    OffsetFetchResponseGroup { group_id: requested.group_id, topics, error_code }
+}
+
+/// Answers the requested partitions. `answers_for` is given each topic, and returns what answers its partitions.
+fn answer_each_partition_once<Answer: Fn(i32) -> OffsetFetchResponsePartitions>(
+    topics: Vec<OffsetFetchRequestTopics>,
+    answers_for: impl Fn(&OffsetFetchRequestTopics) -> Answer,
+) -> Vec<OffsetFetchResponseTopics> {
+    let mut responses = Vec::with_capacity(topics.len());
+    let mut answered = HashSet::new();
+    for topic in topics {
+        let answer = answers_for(&topic);
+        let mut partitions = Vec::new();
+        for index in topic.partition_indexes {
+            if answered.insert((topic.name.clone(), topic.topic_id, index)) {
+                partitions.push(answer(index));
+            }
+        }
+        responses.push(OffsetFetchResponseTopics { name: topic.name, topic_id: topic.topic_id, partitions });
+    }
+    responses
 }
 
 impl OffsetReader<'_> {
@@ -70,51 +120,38 @@ impl OffsetReader<'_> {
     }
 
     fn read_group(&self, requested: OffsetFetchRequestGroup) -> OffsetFetchResponseGroup {
-        let group_id = requested.group_id;
-        let error_code = match self.access.check(Operation::Describe, Resource::Group(&group_id)) {
+        let group_id = &requested.group_id;
+        let error_code = match self.access.check(Operation::Describe, Resource::Group(group_id)) {
             Ok(()) => code_of(self.groups.validate_offset_fetch(
-                &group_id,
+                group_id,
                 requested.member_id.as_ref(),
                 requested.member_epoch,
             )),
             Err(denied) => denied.into(),
         };
+        if error_code != ErrorCode::NONE {
+            return failed_group(self.version, requested, error_code);
+        }
 
-        let has_failed = error_code != ErrorCode::NONE;
         let topics = match requested.topics {
-            Some(_) if has_failed && self.version >= GROUP_ERROR_SINCE => Vec::new(),
-            Some(topics) => self.read_requested_topics(&group_id, topics, error_code),
-            None if has_failed => Vec::new(),
-            None => self.read_all_topics(&group_id),
+            Some(topics) => self.read_requested_topics(group_id, topics),
+            None => self.read_all_topics(group_id),
         };
-        OffsetFetchResponseGroup { group_id, topics, error_code }
+        OffsetFetchResponseGroup { group_id: requested.group_id, topics, error_code }
     }
 
-    /// Answers each requested partition once. If the group has an error, every partition reports that error.
     fn read_requested_topics(
         &self,
         group_id: &Str,
         topics: Vec<OffsetFetchRequestTopics>,
-        group_error: ErrorCode,
     ) -> Vec<OffsetFetchResponseTopics> {
-        let mut responses = Vec::with_capacity(topics.len());
-        let mut answered = HashSet::new();
-        for topic in topics {
-            let found_name =
-                if group_error == ErrorCode::NONE { self.find_topic_name(&topic) } else { Err(group_error) };
-            let mut partitions = Vec::new();
-            for index in topic.partition_indexes {
-                if !answered.insert((topic.name.clone(), topic.topic_id, index)) {
-                    continue;
-                }
-                partitions.push(match &found_name {
-                    Ok(name) => self.read_partition(group_id, name, index),
-                    Err(code) => without_offset(index, *code),
-                });
+        answer_each_partition_once(topics, |topic| {
+            let found_name = self.find_topic_name(topic);
+            move |index| match &found_name {
+                Ok(name) => self.read_partition(group_id, name, index),
+                Err(code) => without_offset(index, *code),
             }
-            responses.push(OffsetFetchResponseTopics { name: topic.name, topic_id: topic.topic_id, partitions });
-        }
-        responses
+        })
     }
 
     /// Returns the name of a requested topic, if the client may describe the topic.

@@ -32,6 +32,7 @@ fn find_end_offset(
     if !is_broker {
         access.check(Operation::Describe, Resource::Topic(topic))?;
     }
+    cx.check_leader()?;
     let partition = requested.partition;
     let topic = cx.broker.topics.get_by_name(topic)?;
     let log = topic.partition(partition)?;

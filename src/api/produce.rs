@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::common::{
-    ApiError, CloseReason, Context, HandlerOutcome, PRODUCE_TOPIC_IDS_SINCE, TxnVerification, record_bytes,
+    ApiError, CloseReason, Context, Endpoint, HandlerOutcome, PRODUCE_TOPIC_IDS_SINCE, TxnVerification, record_bytes,
 };
 use crate::blocking::WouldBlock;
 use crate::broker::ConnectionInfo;
@@ -108,7 +108,11 @@ pub(super) async fn handle(
     }
 
     if request.acks != ACKS_NONE {
-        return HandlerOutcome::RespondAfter(ticket, ProduceResponse { responses, ..Default::default() });
+        let mut response = ProduceResponse { responses, ..Default::default() };
+        if last_error_message.is_some() {
+            add_leader_hints(cx, &mut response);
+        }
+        return HandlerOutcome::RespondAfter(ticket, response);
     }
     match last_error_message {
         None => HandlerOutcome::NoResponse(ticket),
@@ -116,8 +120,8 @@ pub(super) async fn handle(
     }
 }
 
-/// Makes the checks that hold for all partitions of a topic. A denial comes first, then invalid acks, and only then an
-/// unknown topic.
+/// Makes the checks that hold for all partitions of a topic. A denial comes first, then invalid acks, then a node that
+/// does not lead, and only then an unknown topic.
 fn find_writable_topic(
     cx: &Context<'_>,
     access: Access<'_>,
@@ -131,6 +135,7 @@ fn find_writable_topic(
     if !matches!(acks, ACKS_NONE | ACKS_LEADER | ACKS_ALL) {
         return Err(ApiError::new(ErrorCode::INVALID_REQUIRED_ACKS, "acks must be 0, 1 or -1"));
     }
+    cx.check_leader()?;
     Ok(found?)
 }
 
@@ -209,8 +214,11 @@ fn invalid_batch(cause: BatchError) -> ProduceError {
 /// Tells the operator why a batch was refused, since many clients show only the error code.
 #[cold]
 fn log_refusal(cx: &Context<'_>, topic: &Topic, partition: i32, failure: &ProduceError) {
-    // The first error is part of ordinary transactions, and the second is logged with its cause.
-    if matches!(failure.error.code, ErrorCode::CONCURRENT_TRANSACTIONS | ErrorCode::KAFKA_STORAGE_ERROR) {
+    // The first two errors are part of ordinary transactions and failovers, and the third is logged with its cause.
+    if matches!(
+        failure.error.code,
+        ErrorCode::CONCURRENT_TRANSACTIONS | ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::KAFKA_STORAGE_ERROR
+    ) {
         return;
     }
     let allowance = REFUSAL_LOG_LIMITER.count_line(Instant::now());
@@ -270,5 +278,27 @@ fn partition_error(cx: &Context<'_>, index: i32, failure: ProduceError) -> Parti
         record_errors: record_errors.collect(),
         error_message,
         ..Default::default()
+    }
+}
+
+/// Names the leader in each partition that was refused because this node does not lead.
+fn add_leader_hints(cx: &Context<'_>, response: &mut ProduceResponse) {
+    let Some(hint) = cx.leader_hint() else { return };
+    let mut names_leader = false;
+    for topic in &mut response.responses {
+        let Some(leader_epoch) = hint.leader_epoch(&cx.topic_ref(PRODUCE_TOPIC_IDS_SINCE, &topic.name, topic.topic_id))
+        else {
+            continue;
+        };
+        for partition in &mut topic.partition_responses {
+            if partition.error_code == ErrorCode::NOT_LEADER_OR_FOLLOWER {
+                partition.current_leader = LeaderIdAndEpoch { leader_id: hint.endpoint.node_id, leader_epoch };
+                names_leader = true;
+            }
+        }
+    }
+    if names_leader {
+        let Endpoint { node_id, host, port, rack } = hint.endpoint;
+        response.node_endpoints.push(NodeEndpoint { node_id, host, port: port.into(), rack });
     }
 }

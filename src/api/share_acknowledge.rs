@@ -1,13 +1,14 @@
 //! ShareAcknowledge tells a share group what became of the records that a member acquired. v2 adds renewing locks.
 
 use super::common::{
-    AcknowledgedRange, AcknowledgementsByPartition, ApiError, Context, HandlerOutcome, code_and_message,
+    AcknowledgedRange, AcknowledgementsByPartition, ApiError, Context, Endpoint, HandlerOutcome, code_and_message,
     share_session_key,
 };
-use crate::protocol::TopicIdPartition;
 use crate::protocol::messages::share_acknowledge::*;
+use crate::protocol::{ErrorCode, TopicIdPartition};
 use crate::security::Access;
 use crate::shares::{FINAL_EPOCH, INITIAL_EPOCH, ShareError, ShareSessionKey};
+use crate::topics::TopicRef;
 
 pub(super) async fn handle(
     cx: &Context<'_>,
@@ -20,15 +21,20 @@ pub(super) async fn handle(
     };
 
     let (ticket, results) = cx.acknowledge(access, &member, acknowledgements(&request), request.is_renew_ack).await;
-    if request.share_session_epoch == FINAL_EPOCH {
-        cx.broker.shares().close_session(&member).await;
+    if request.share_session_epoch == FINAL_EPOCH
+        && let Ok(coordinators) = cx.leader_coordinators()
+    {
+        coordinators.shares.close_session(&member).await;
     }
 
-    let response = ShareAcknowledgeResponse {
+    let mut response = ShareAcknowledgeResponse {
         acquisition_lock_timeout_ms: cx.broker.config.share_settings(&member.group_id).record_lock_duration_ms,
         responses: topic_responses(results),
         ..Default::default()
     };
+    if cx.check_leader().is_err() {
+        add_leader_hints(cx, &mut response);
+    }
     HandlerOutcome::RespondAfter(ticket, response)
 }
 
@@ -42,7 +48,10 @@ fn advance_session(
     if request.share_session_epoch == INITIAL_EPOCH {
         return Err(ShareError::WrongEpoch.into());
     }
-    cx.broker.shares().sessions.advance(&member, request.share_session_epoch, &[], &[])?;
+    // A node that does not lead has no sessions, and refuses each partition.
+    if let Ok(coordinators) = cx.leader_coordinators() {
+        coordinators.shares.sessions.advance(&member, request.share_session_epoch, &[], &[])?;
+    }
     Ok(member)
 }
 
@@ -74,6 +83,25 @@ fn topic_responses(results: Vec<(TopicIdPartition, Result<(), ApiError>)>) -> Ve
         }
     }
     responses
+}
+
+/// Names the leader in each partition that was refused because this node does not lead.
+fn add_leader_hints(cx: &Context<'_>, response: &mut ShareAcknowledgeResponse) {
+    let Some(hint) = cx.leader_hint() else { return };
+    let mut names_leader = false;
+    for topic in &mut response.responses {
+        let Some(leader_epoch) = hint.leader_epoch(&TopicRef::Id(topic.topic_id)) else { continue };
+        for partition in &mut topic.partitions {
+            if partition.error_code == ErrorCode::NOT_LEADER_OR_FOLLOWER {
+                partition.current_leader = LeaderIdAndEpoch { leader_id: hint.endpoint.node_id, leader_epoch };
+                names_leader = true;
+            }
+        }
+    }
+    if names_leader {
+        let Endpoint { node_id, host, port, rack } = hint.endpoint;
+        response.node_endpoints.push(NodeEndpoint { node_id, host, port: port.into(), rack });
+    }
 }
 
 fn failure(error: ApiError) -> ShareAcknowledgeResponse {

@@ -8,15 +8,20 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use super::common::{
-    AcknowledgedRange, AcknowledgementsByPartition, ApiError, Context, HandlerOutcome, code_and_message,
+    AcknowledgedRange, AcknowledgementsByPartition, ApiError, Context, Endpoint, HandlerOutcome, code_and_message,
     share_session_key,
 };
+use crate::broker::Coordinators;
 use crate::groups::partitions_of_topic;
 use crate::log::Ticket;
 use crate::protocol::messages::share_fetch::*;
 use crate::protocol::{ErrorCode, Records, TopicIdPartition};
 use crate::security::{Access, QuotaType};
-use crate::shares::{self, AcquireLimits, Delivery, FINAL_EPOCH, INITIAL_EPOCH, ShareFetch, ShareSessionKey};
+use crate::shares::{
+    self, AcquireLimits, Delivery, FINAL_EPOCH, INITIAL_EPOCH, ShareCoordinator, ShareError, ShareFetch,
+    ShareSessionKey,
+};
+use crate::topics::TopicRef;
 
 /// In this `share_acquire_mode`, a fetch acquires no more than `max_records`, even if that splits a batch.
 const RECORD_LIMIT_MODE: i8 = 1;
@@ -37,6 +42,9 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: ShareFetchRequest,
 ) -> HandlerOutcome<ShareFetchResponse> {
+    let Ok(Coordinators { shares: coordinator, .. }) = cx.leader_coordinators() else {
+        return refuse_partitions(cx, access, &request).unwrap_or_else(failure).into();
+    };
     let ShareFetchRequest { share_session_epoch, max_wait_ms, max_bytes, max_records, .. } = request;
     let limits = AcquireLimits {
         max_records: max_records.into(),
@@ -45,7 +53,7 @@ pub(super) async fn handle(
     };
 
     let mut responses = PartitionResponses::default();
-    let session = match update_session(cx, access, &request, &mut responses) {
+    let session = match update_session(cx, coordinator, access, &request, &mut responses) {
         Ok(session) => session,
         Err(error) => {
             drop(request);
@@ -60,7 +68,7 @@ pub(super) async fn handle(
     let ticket = acknowledge(cx, access, &session.member, request, &mut responses).await;
 
     let mut fetch = ShareFetch {
-        coordinator: cx.broker.shares(),
+        coordinator,
         access,
         memory: &cx.broker.clients.memory,
         member: &session.member,
@@ -71,7 +79,7 @@ pub(super) async fn handle(
     };
     fetch.initialize_partitions(&session.added).await;
     if share_session_epoch == FINAL_EPOCH {
-        cx.broker.shares().close_session(&session.member).await;
+        coordinator.close_session(&session.member).await;
     } else if max_records > 0 && max_bytes > 0 {
         let may_wait = !responses.has_fetch_error() && !session.partitions.is_empty();
         let parked_bytes = (session.partitions.len() + responses.by_partition.len()) * PARKED_BYTES_PER_PARTITION;
@@ -90,10 +98,36 @@ pub(super) async fn handle(
     HandlerOutcome::RespondAfter(fetch.ticket, response)
 }
 
+/// Answers for a node that does not lead. It has no sessions, so it can refuse only the partitions that the request
+/// names. A member that names none is made to open a new session, in which it names them all.
+fn refuse_partitions(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    request: &ShareFetchRequest,
+) -> Result<ShareFetchResponse, ApiError> {
+    share_session_key(access, request.group_id.as_ref(), request.member_id.as_ref())?;
+
+    let mut responses = PartitionResponses::default();
+    for (partition, acknowledgements) in requested_partitions(request) {
+        let Err(error) = cx.check_share_partition(access, partition) else { continue };
+        if !acknowledgements.is_empty() {
+            responses.set_acknowledge_result(partition, &Err(error.clone()));
+        }
+        responses.set_fetch_result(partition, Err(error));
+    }
+    if responses.by_partition.is_empty() {
+        return Err(ShareError::NoSession.into());
+    }
+    let mut response = ShareFetchResponse { responses: responses.into_topics(), ..Default::default() };
+    add_leader_hints(cx, &mut response);
+    Ok(response)
+}
+
 /// Opens or advances the member's share session. A partition that cannot be read does not enter the session, and gets
 /// its error in `responses`.
 fn update_session(
     cx: &Context<'_>,
+    coordinator: &ShareCoordinator,
     access: Access<'_>,
     request: &ShareFetchRequest,
     responses: &mut PartitionResponses,
@@ -104,7 +138,7 @@ fn update_session(
     }
     let epoch = request.share_session_epoch;
     if epoch == INITIAL_EPOCH {
-        open_session(cx, &member, request)?;
+        open_session(cx, coordinator, &member, request)?;
     }
 
     let mut added = Vec::new();
@@ -121,7 +155,7 @@ fn update_session(
         .iter()
         .flat_map(|topic| partitions_of_topic(topic.topic_id, &topic.partitions))
         .collect();
-    let partitions = cx.broker.shares().sessions.advance(&member, epoch, &added, &forgotten)?;
+    let partitions = coordinator.sessions.advance(&member, epoch, &added, &forgotten)?;
 
     // The first response of a session lists every partition, even one that has no records.
     if epoch == INITIAL_EPOCH {
@@ -136,12 +170,17 @@ fn asks_for_records(request: &ShareFetchRequest) -> bool {
     request.max_bytes != 0 || request.min_bytes != 0 || request.max_records != 0 || request.max_wait_ms != 0
 }
 
-fn open_session(cx: &Context<'_>, member: &ShareSessionKey, request: &ShareFetchRequest) -> Result<(), ApiError> {
+fn open_session(
+    cx: &Context<'_>,
+    coordinator: &ShareCoordinator,
+    member: &ShareSessionKey,
+    request: &ShareFetchRequest,
+) -> Result<(), ApiError> {
     if requested_partitions(request).any(|(_, batches)| !batches.is_empty()) {
         return Err(ApiError::invalid_request("The request that opens a share session cannot acknowledge."));
     }
     cx.peer.has_share_sessions.store(true, Ordering::Relaxed);
-    cx.broker.shares().sessions.open(member, cx.peer.info.number)?;
+    coordinator.sessions.open(member, cx.peer.info.number)?;
     Ok(())
 }
 
@@ -182,6 +221,25 @@ async fn acknowledge(
         responses.set_acknowledge_result(partition, &result);
     }
     ticket
+}
+
+/// Names the leader in each partition that was refused because this node does not lead.
+fn add_leader_hints(cx: &Context<'_>, response: &mut ShareFetchResponse) {
+    let Some(hint) = cx.leader_hint() else { return };
+    let mut names_leader = false;
+    for topic in &mut response.responses {
+        let Some(leader_epoch) = hint.leader_epoch(&TopicRef::Id(topic.topic_id)) else { continue };
+        for partition in &mut topic.partitions {
+            if partition.error_code == ErrorCode::NOT_LEADER_OR_FOLLOWER {
+                partition.current_leader = LeaderIdAndEpoch { leader_id: hint.endpoint.node_id, leader_epoch };
+                names_leader = true;
+            }
+        }
+    }
+    if names_leader {
+        let Endpoint { node_id, host, port, rack } = hint.endpoint;
+        response.node_endpoints.push(NodeEndpoint { node_id, host, port: port.into(), rack });
+    }
 }
 
 fn failure(error: ApiError) -> ShareFetchResponse {

@@ -1,7 +1,7 @@
 //! ShareGroupDescribe describes share groups and their members.
 
-use super::common::{ApiError, Context, HandlerOutcome, dedup_by_key};
-use crate::groups::{Catalog, Groups};
+use super::common::{ApiError, Context, HandlerOutcome, dedup_by_key, group_refusal};
+use crate::groups::{Catalog, GroupError, Groups};
 use crate::protocol::Str;
 use crate::protocol::messages::share_group_describe::*;
 use crate::security::{Access, Operation, Resource};
@@ -12,7 +12,11 @@ pub(super) async fn handle(
     mut request: ShareGroupDescribeRequest,
 ) -> HandlerOutcome<ShareGroupDescribeResponse> {
     dedup_by_key(&mut request.group_ids, Str::clone);
-    cx.respond_from_groups(|groups, env| {
+    let coordinator = match cx.group_coordinator() {
+        Ok(coordinator) => coordinator,
+        Err(error) => return refuse(access, request.group_ids, &error).into(),
+    };
+    cx.respond_from_groups(coordinator, |groups, env| {
         let described = request.group_ids.into_iter().map(|group_id| {
             describe_group(access, groups, env.catalog, &group_id, request.include_authorized_operations)
                 .unwrap_or_else(|error| group_error(group_id, error))
@@ -44,4 +48,12 @@ fn describe_group(
 
 fn group_error(group_id: Str, error: ApiError) -> DescribedGroup {
     DescribedGroup { error_code: error.code, error_message: Some(error.message), group_id, ..Default::default() }
+}
+
+fn refuse(access: Access<'_>, group_ids: Vec<Str>, error: &GroupError) -> ShareGroupDescribeResponse {
+    let groups = group_ids.into_iter().map(|group_id| {
+        let error = group_refusal(access, Operation::Describe, &group_id, error);
+        group_error(group_id, error)
+    });
+    ShareGroupDescribeResponse { groups: groups.collect(), ..Default::default() }
 }

@@ -16,6 +16,10 @@ pub(super) async fn handle(
             return failure(denied).into();
         }
     }
+    let coordinator = match cx.group_coordinator() {
+        Ok(coordinator) => coordinator,
+        Err(error) => return failure(error).into(),
+    };
 
     let heartbeat = ShareHeartbeat {
         member_id: owned(&request.member_id),
@@ -26,7 +30,7 @@ pub(super) async fn handle(
             .subscribed_topic_names
             .map(|names| names.iter().map(|name| owned(name)).collect()),
     };
-    cx.respond_from_groups(|groups, env| {
+    cx.respond_from_groups(coordinator, |groups, env| {
         groups.share_heartbeat(env, &request.group_id, heartbeat).unwrap_or_else(failure)
     })
     .await

@@ -7,23 +7,37 @@
 //!   an `Access`, and the lints reject a handler that leaves it unused.
 //! - `nothing` means that any client may send the request.
 //!
+//! After `by`, a row says which nodes of a replica set serve its request. [`ServedBy`] explains the choices.
+//!
 //! A row ends with `overlaps` if its request may be handled while earlier replies are still to be sent, or with
 //! `read_only` if handling its request twice does no harm.
 
 use std::ops::RangeInclusive;
 use std::pin::Pin;
 
-use super::common::{CloseReason, Context, Reply};
+use super::common::{ApiError, CloseReason, Context, Reply};
 use crate::protocol::{DecodeError, Message, Reader, messages};
 use crate::security::{Access, Operation, Resource};
 
 type HandlerFuture<'a> = Pin<Box<dyn Future<Output = Result<Reply, CloseReason>> + Send + 'a>>;
+
+/// Which nodes of a replica set serve a request. A single node serves them all.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ServedBy {
+    AnyNode,
+    /// Clients look for the leader of a partition, or for a coordinator, before they send this request. On any other node
+    /// the handler finds no coordinators in its `Context`, and refuses.
+    Leader,
+    /// Clients send this request to any node, but only the leader can make its change.
+    Controller,
+}
 
 /// One row of the table.
 pub(super) struct Api {
     pub name: &'static str,
     pub key: i16,
     pub versions: RangeInclusive<i16>,
+    pub served_by: ServedBy,
     /// Whether the request may be handled while earlier replies are still to be sent.
     pub may_overlap: bool,
     /// Whether the response may be dropped and built again.
@@ -64,12 +78,21 @@ fn access<'a>(cx: &'a Context<'_>, api: &'static str) -> Access<'a> {
     Access::new(cx.broker.acls.as_deref(), &cx.principal, cx.peer.info.address.ip(), api)
 }
 
+/// Checks that this node serves a request whose row lists its rights. Any other handler makes this check for each item of
+/// its request, after that item's rights.
+fn check_served_here(cx: &Context<'_>, served_by: ServedBy) -> Result<(), ApiError> {
+    match served_by {
+        ServedBy::AnyNode | ServedBy::Leader => Ok(()),
+        ServedBy::Controller => cx.check_controller(),
+    }
+}
+
 fn malformed(cx: &Context<'_>, api: &'static str, error: DecodeError) -> CloseReason {
     CloseReason::Malformed { client: cx.header.client_id.clone(), api, version: cx.version(), error }
 }
 
 macro_rules! apis {
-    ($($module:ident: $request:ident => $response:ident, needs $needs:tt $(+ $more:ident)? $(, $flag:ident)?;)*) => {
+    ($($module:ident: $request:ident => $response:ident, needs $needs:tt $(+ $more:ident)?, by $served_by:ident $(, $flag:ident)?;)*) => {
         pub(super) const APIS: &[Api] = &[$({
             use messages::$module::{$request, $response};
             const NAME: &str = api_name(stringify!($request));
@@ -77,13 +100,14 @@ macro_rules! apis {
                 name: NAME,
                 key: $request::KEY,
                 versions: $request::VERSIONS,
+                served_by: ServedBy::$served_by,
                 may_overlap: apis!(@overlaps $($flag)?),
                 is_read_only: apis!(@read_only $($flag)?),
                 handle: |cx, reader| Box::pin(async move {
                     let decoded = cx.decode(reader, apis!(@read_only $($flag)?)).await;
                     let request: $request = decoded.map_err(|error| malformed(cx, NAME, error))?;
 
-                    Reply::encode::<$response>(cx, apis!(@serve $module(cx, NAME, request) $needs $($more)?))
+                    Reply::encode::<$response>(cx, apis!(@serve $module(cx, NAME, request) $served_by $needs $($more)?))
                 }),
                 #[cfg(feature = "unstable")]
                 reencode: |header, reader| Some(header.encode(&header.body::<$request>(reader).ok()?)),
@@ -92,13 +116,13 @@ macro_rules! apis {
     };
 
     // These three rules run the handler of a row, one for each form of `needs`.
-    (@serve $module:ident($cx:ident, $name:ident, $request:ident) $(nothing)?) => {
+    (@serve $module:ident($cx:ident, $name:ident, $request:ident) $served_by:ident $(nothing)?) => {
         super::$module::handle($cx, $request).await.into()
     };
-    (@serve $module:ident($cx:ident, $name:ident, $request:ident) access) => {
+    (@serve $module:ident($cx:ident, $name:ident, $request:ident) $served_by:ident access) => {
         super::$module::handle($cx, access($cx, $name), $request).await.into()
     };
-    (@serve $module:ident($cx:ident, $name:ident, $request:ident)
+    (@serve $module:ident($cx:ident, $name:ident, $request:ident) $served_by:ident
         [$($operation:ident on $resource:ident $(($field:ident))?),+] $($more:ident)?
     ) => {
         'outcome: {
@@ -108,7 +132,10 @@ macro_rules! apis {
                     break 'outcome super::$module::error_response($request, denied.into()).into();
                 }
             )+
-            apis!(@serve $module($cx, $name, $request) $($more)?)
+            if let Err(error) = check_served_here($cx, ServedBy::$served_by) {
+                break 'outcome super::$module::error_response($request, error).into();
+            }
+            apis!(@serve $module($cx, $name, $request) $served_by $($more)?)
         }
     };
 
@@ -120,67 +147,67 @@ macro_rules! apis {
 
 // The rows are in the order of their keys, since `Api::find` does a binary search.
 apis! {
-    produce: ProduceRequest => ProduceResponse, needs access, overlaps;
-    fetch: FetchRequest => FetchResponse, needs access;
-    list_offsets: ListOffsetsRequest => ListOffsetsResponse, needs access;
-    metadata: MetadataRequest => MetadataResponse, needs access, read_only;
-    offset_commit: OffsetCommitRequest => OffsetCommitResponse, needs [Read on Group(group_id)] + access, overlaps;
-    offset_fetch: OffsetFetchRequest => OffsetFetchResponse, needs access, read_only;
-    find_coordinator: FindCoordinatorRequest => FindCoordinatorResponse, needs access, read_only;
-    join_group: JoinGroupRequest => JoinGroupResponse, needs [Read on Group(group_id)] + access;
-    heartbeat: HeartbeatRequest => HeartbeatResponse, needs [Read on Group(group_id)];
-    leave_group: LeaveGroupRequest => LeaveGroupResponse, needs [Read on Group(group_id)];
-    sync_group: SyncGroupRequest => SyncGroupResponse, needs [Read on Group(group_id)];
-    describe_groups: DescribeGroupsRequest => DescribeGroupsResponse, needs access, read_only;
-    list_groups: ListGroupsRequest => ListGroupsResponse, needs access, read_only;
-    sasl_handshake: SaslHandshakeRequest => SaslHandshakeResponse, needs nothing;
-    api_versions: ApiVersionsRequest => ApiVersionsResponse, needs nothing;
-    create_topics: CreateTopicsRequest => CreateTopicsResponse, needs access;
-    delete_topics: DeleteTopicsRequest => DeleteTopicsResponse, needs access;
-    delete_records: DeleteRecordsRequest => DeleteRecordsResponse, needs access;
-    init_producer_id: InitProducerIdRequest => InitProducerIdResponse, needs access;
-    offset_for_leader_epoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, needs access;
-    add_partitions_to_txn: AddPartitionsToTxnRequest => AddPartitionsToTxnResponse, needs access;
-    add_offsets_to_txn: AddOffsetsToTxnRequest => AddOffsetsToTxnResponse, needs [Write on TransactionalId(transactional_id), Read on Group(group_id)];
-    end_txn: EndTxnRequest => EndTxnResponse, needs [Write on TransactionalId(transactional_id)];
-    write_txn_markers: WriteTxnMarkersRequest => WriteTxnMarkersResponse, needs access;
-    txn_offset_commit: TxnOffsetCommitRequest => TxnOffsetCommitResponse, needs [Write on TransactionalId(transactional_id), Read on Group(group_id)] + access;
-    describe_acls: DescribeAclsRequest => DescribeAclsResponse, needs [Describe on Cluster], read_only;
-    create_acls: CreateAclsRequest => CreateAclsResponse, needs [Alter on Cluster];
-    delete_acls: DeleteAclsRequest => DeleteAclsResponse, needs [Alter on Cluster];
-    describe_configs: DescribeConfigsRequest => DescribeConfigsResponse, needs access, read_only;
-    alter_configs: AlterConfigsRequest => AlterConfigsResponse, needs access;
-    alter_replica_log_dirs: AlterReplicaLogDirsRequest => AlterReplicaLogDirsResponse, needs [Alter on Cluster];
-    describe_log_dirs: DescribeLogDirsRequest => DescribeLogDirsResponse, needs [Describe on Cluster], read_only;
-    sasl_authenticate: SaslAuthenticateRequest => SaslAuthenticateResponse, needs nothing;
-    create_partitions: CreatePartitionsRequest => CreatePartitionsResponse, needs access;
-    delete_groups: DeleteGroupsRequest => DeleteGroupsResponse, needs access;
-    elect_leaders: ElectLeadersRequest => ElectLeadersResponse, needs [Alter on Cluster];
-    incremental_alter_configs: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse, needs access;
-    alter_partition_reassignments: AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse, needs [Alter on Cluster];
-    list_partition_reassignments: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse, needs [Describe on Cluster], read_only;
-    offset_delete: OffsetDeleteRequest => OffsetDeleteResponse, needs [Delete on Group(group_id)] + access;
-    describe_client_quotas: DescribeClientQuotasRequest => DescribeClientQuotasResponse, needs [DescribeConfigs on Cluster], read_only;
-    alter_client_quotas: AlterClientQuotasRequest => AlterClientQuotasResponse, needs [AlterConfigs on Cluster];
-    describe_user_scram_credentials: DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse, needs [Describe on Cluster], read_only;
-    alter_user_scram_credentials: AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse, needs [Alter on Cluster];
-    describe_quorum: DescribeQuorumRequest => DescribeQuorumResponse, needs [Describe on Cluster], read_only;
-    update_features: UpdateFeaturesRequest => UpdateFeaturesResponse, needs [Alter on Cluster];
-    describe_cluster: DescribeClusterRequest => DescribeClusterResponse, needs access, read_only;
-    describe_producers: DescribeProducersRequest => DescribeProducersResponse, needs access, read_only;
-    describe_transactions: DescribeTransactionsRequest => DescribeTransactionsResponse, needs access, read_only;
-    list_transactions: ListTransactionsRequest => ListTransactionsResponse, needs access, read_only;
-    consumer_group_heartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse, needs [Read on Group(group_id)] + access;
-    consumer_group_describe: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, needs access, read_only;
-    list_config_resources: ListConfigResourcesRequest => ListConfigResourcesResponse, needs [DescribeConfigs on Cluster] + access, read_only;
-    describe_topic_partitions: DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse, needs access, read_only;
-    share_group_heartbeat: ShareGroupHeartbeatRequest => ShareGroupHeartbeatResponse, needs [Read on Group(group_id)] + access;
-    share_group_describe: ShareGroupDescribeRequest => ShareGroupDescribeResponse, needs access, read_only;
-    share_fetch: ShareFetchRequest => ShareFetchResponse, needs access;
-    share_acknowledge: ShareAcknowledgeRequest => ShareAcknowledgeResponse, needs access;
-    describe_share_group_offsets: DescribeShareGroupOffsetsRequest => DescribeShareGroupOffsetsResponse, needs access, read_only;
-    alter_share_group_offsets: AlterShareGroupOffsetsRequest => AlterShareGroupOffsetsResponse, needs [Read on Group(group_id)] + access;
-    delete_share_group_offsets: DeleteShareGroupOffsetsRequest => DeleteShareGroupOffsetsResponse, needs [Delete on Group(group_id)] + access;
+    produce: ProduceRequest => ProduceResponse, needs access, by Leader, overlaps;
+    fetch: FetchRequest => FetchResponse, needs access, by AnyNode;
+    list_offsets: ListOffsetsRequest => ListOffsetsResponse, needs access, by Leader;
+    metadata: MetadataRequest => MetadataResponse, needs access, by AnyNode, read_only;
+    offset_commit: OffsetCommitRequest => OffsetCommitResponse, needs [Read on Group(group_id)] + access, by Leader, overlaps;
+    offset_fetch: OffsetFetchRequest => OffsetFetchResponse, needs access, by Leader, read_only;
+    find_coordinator: FindCoordinatorRequest => FindCoordinatorResponse, needs access, by AnyNode, read_only;
+    join_group: JoinGroupRequest => JoinGroupResponse, needs [Read on Group(group_id)] + access, by Leader;
+    heartbeat: HeartbeatRequest => HeartbeatResponse, needs [Read on Group(group_id)], by Leader;
+    leave_group: LeaveGroupRequest => LeaveGroupResponse, needs [Read on Group(group_id)], by Leader;
+    sync_group: SyncGroupRequest => SyncGroupResponse, needs [Read on Group(group_id)], by Leader;
+    describe_groups: DescribeGroupsRequest => DescribeGroupsResponse, needs access, by Leader, read_only;
+    list_groups: ListGroupsRequest => ListGroupsResponse, needs access, by Leader, read_only;
+    sasl_handshake: SaslHandshakeRequest => SaslHandshakeResponse, needs nothing, by AnyNode;
+    api_versions: ApiVersionsRequest => ApiVersionsResponse, needs nothing, by AnyNode;
+    create_topics: CreateTopicsRequest => CreateTopicsResponse, needs access, by Controller;
+    delete_topics: DeleteTopicsRequest => DeleteTopicsResponse, needs access, by Controller;
+    delete_records: DeleteRecordsRequest => DeleteRecordsResponse, needs access, by Leader;
+    init_producer_id: InitProducerIdRequest => InitProducerIdResponse, needs access, by Controller;
+    offset_for_leader_epoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, needs access, by Leader;
+    add_partitions_to_txn: AddPartitionsToTxnRequest => AddPartitionsToTxnResponse, needs access, by Leader;
+    add_offsets_to_txn: AddOffsetsToTxnRequest => AddOffsetsToTxnResponse, needs [Write on TransactionalId(transactional_id), Read on Group(group_id)], by Leader;
+    end_txn: EndTxnRequest => EndTxnResponse, needs [Write on TransactionalId(transactional_id)], by Leader;
+    write_txn_markers: WriteTxnMarkersRequest => WriteTxnMarkersResponse, needs access, by Leader;
+    txn_offset_commit: TxnOffsetCommitRequest => TxnOffsetCommitResponse, needs [Write on TransactionalId(transactional_id), Read on Group(group_id)] + access, by Leader;
+    describe_acls: DescribeAclsRequest => DescribeAclsResponse, needs [Describe on Cluster], by AnyNode, read_only;
+    create_acls: CreateAclsRequest => CreateAclsResponse, needs [Alter on Cluster], by Controller;
+    delete_acls: DeleteAclsRequest => DeleteAclsResponse, needs [Alter on Cluster], by Controller;
+    describe_configs: DescribeConfigsRequest => DescribeConfigsResponse, needs access, by AnyNode, read_only;
+    alter_configs: AlterConfigsRequest => AlterConfigsResponse, needs access, by Controller;
+    alter_replica_log_dirs: AlterReplicaLogDirsRequest => AlterReplicaLogDirsResponse, needs [Alter on Cluster], by AnyNode;
+    describe_log_dirs: DescribeLogDirsRequest => DescribeLogDirsResponse, needs [Describe on Cluster], by AnyNode, read_only;
+    sasl_authenticate: SaslAuthenticateRequest => SaslAuthenticateResponse, needs nothing, by AnyNode;
+    create_partitions: CreatePartitionsRequest => CreatePartitionsResponse, needs access, by Controller;
+    delete_groups: DeleteGroupsRequest => DeleteGroupsResponse, needs access, by Leader;
+    elect_leaders: ElectLeadersRequest => ElectLeadersResponse, needs [Alter on Cluster], by Controller;
+    incremental_alter_configs: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse, needs access, by Controller;
+    alter_partition_reassignments: AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse, needs [Alter on Cluster], by Controller;
+    list_partition_reassignments: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse, needs [Describe on Cluster], by AnyNode, read_only;
+    offset_delete: OffsetDeleteRequest => OffsetDeleteResponse, needs [Delete on Group(group_id)] + access, by Leader;
+    describe_client_quotas: DescribeClientQuotasRequest => DescribeClientQuotasResponse, needs [DescribeConfigs on Cluster], by AnyNode, read_only;
+    alter_client_quotas: AlterClientQuotasRequest => AlterClientQuotasResponse, needs [AlterConfigs on Cluster], by Controller;
+    describe_user_scram_credentials: DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse, needs [Describe on Cluster], by AnyNode, read_only;
+    alter_user_scram_credentials: AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse, needs [Alter on Cluster], by Controller;
+    describe_quorum: DescribeQuorumRequest => DescribeQuorumResponse, needs [Describe on Cluster], by AnyNode, read_only;
+    update_features: UpdateFeaturesRequest => UpdateFeaturesResponse, needs [Alter on Cluster], by Controller;
+    describe_cluster: DescribeClusterRequest => DescribeClusterResponse, needs access, by AnyNode, read_only;
+    describe_producers: DescribeProducersRequest => DescribeProducersResponse, needs access, by Leader, read_only;
+    describe_transactions: DescribeTransactionsRequest => DescribeTransactionsResponse, needs access, by Leader, read_only;
+    list_transactions: ListTransactionsRequest => ListTransactionsResponse, needs access, by Leader, read_only;
+    consumer_group_heartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse, needs [Read on Group(group_id)] + access, by Leader;
+    consumer_group_describe: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, needs access, by Leader, read_only;
+    list_config_resources: ListConfigResourcesRequest => ListConfigResourcesResponse, needs [DescribeConfigs on Cluster] + access, by AnyNode, read_only;
+    describe_topic_partitions: DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse, needs access, by AnyNode, read_only;
+    share_group_heartbeat: ShareGroupHeartbeatRequest => ShareGroupHeartbeatResponse, needs [Read on Group(group_id)] + access, by Leader;
+    share_group_describe: ShareGroupDescribeRequest => ShareGroupDescribeResponse, needs access, by Leader, read_only;
+    share_fetch: ShareFetchRequest => ShareFetchResponse, needs access, by Leader;
+    share_acknowledge: ShareAcknowledgeRequest => ShareAcknowledgeResponse, needs access, by Leader;
+    describe_share_group_offsets: DescribeShareGroupOffsetsRequest => DescribeShareGroupOffsetsResponse, needs access, by Leader, read_only;
+    alter_share_group_offsets: AlterShareGroupOffsetsRequest => AlterShareGroupOffsetsResponse, needs [Read on Group(group_id)] + access, by Leader;
+    delete_share_group_offsets: DeleteShareGroupOffsetsRequest => DeleteShareGroupOffsetsResponse, needs [Delete on Group(group_id)] + access, by Leader;
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@
 use super::common::{
     ApiError, Context, HandlerOutcome, TopicErrors, code_of, member_identity, transactional_write_error,
 };
-use crate::groups::{CommitRequest, PartitionCommit};
+use crate::groups::{CommitRequest, GroupCoordinator, PartitionCommit};
 use crate::protocol::messages::txn_offset_commit::*;
 use crate::protocol::{ErrorCode, ProducerIdAndEpoch, Str};
 use crate::security::Access;
@@ -22,6 +22,10 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: TxnOffsetCommitRequest,
 ) -> HandlerOutcome<TxnOffsetCommitResponse> {
+    let coordinator = match cx.group_coordinator() {
+        Ok(coordinator) => coordinator,
+        Err(error) => return error_response(request, error.into()).into(),
+    };
     let topic_errors = TopicErrors::check(cx, access, &request.topics, |topic| topic_ref(cx, topic));
     if topic_errors.all_failed() {
         return response(request, topic_errors.merge([])).into();
@@ -32,8 +36,8 @@ pub(super) async fn handle(
     // The transactional id stays locked during the commit, so that the transaction cannot end after it is verified.
     let (mut ticket, committed) = cx
         .with_transaction(&request.transactional_id, async |guard| {
-            verify_offsets_partition(cx, guard, producer, &request.group_id).await?;
-            Ok(cx.with_groups(|groups, env| groups.commit_offsets(env, &request.group_id, &commit)).await)
+            verify_offsets_partition(cx, coordinator, guard, producer, &request.group_id).await?;
+            Ok(cx.with_groups(coordinator, |groups, env| groups.commit_offsets(env, &request.group_id, &commit)).await)
         })
         .await;
 
@@ -86,11 +90,12 @@ fn commit_request(
 /// partition if the request's version does that.
 async fn verify_offsets_partition(
     cx: &Context<'_>,
+    coordinator: &GroupCoordinator,
     guard: &mut TransactionGuard<'_>,
     producer: ProducerIdAndEpoch,
     group_id: &Str,
 ) -> Result<(), TransactionError> {
-    let partition = cx.broker.groups().topic.locate(group_id).await.ok_or(TransactionError::Unavailable)?;
+    let partition = coordinator.topic.locate(group_id).await.ok_or(TransactionError::Unavailable)?;
     if cx.version() >= TRANSACTION_V2_SINCE {
         guard.add_partitions(producer, std::slice::from_ref(&partition), None).await?;
     }

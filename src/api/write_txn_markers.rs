@@ -56,6 +56,7 @@ async fn write_marker(
     topic: &str,
     partition: i32,
 ) -> Result<Ticket, ApiError> {
+    let coordinator = &cx.leader_coordinators()?.transactions;
     cx.broker.check_not_mirror()?;
     let topic = cx.broker.topics.get_by_name(topic)?;
     if requested.producer_id <= ProducerId::NONE || requested.producer_epoch < 0 {
@@ -79,5 +80,5 @@ async fn write_marker(
         result: TxnResult::from_committed(requested.transaction_result),
         coordinator_epoch: requested.coordinator_epoch,
     };
-    Ok(cx.broker.transactions().write_marker(&topic, partition, marker).await?)
+    Ok(coordinator.write_marker(&topic, partition, marker).await?)
 }

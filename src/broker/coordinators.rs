@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use super::Broker;
 use crate::blocking::Supervisor;
-use crate::coordinator::{Services, StateTopic};
+use crate::coordinator::Services;
 use crate::groups::GroupCoordinator;
-use crate::log::LogError;
+use crate::log::{LogError, NotLeader};
 use crate::shares::ShareCoordinator;
 use crate::transactions::TransactionCoordinator;
 
-pub(super) struct Coordinators {
+pub struct Coordinators {
     pub groups: Arc<GroupCoordinator>,
     pub transactions: Arc<TransactionCoordinator>,
     pub shares: ShareCoordinator,
@@ -17,25 +18,36 @@ pub(super) struct Coordinators {
 
 impl Coordinators {
     /// Replays the coordinators' topics. This blocks on the disk.
-    pub fn load(services: &Services) -> Result<Self, LogError> {
+    pub(super) fn load(services: &Services) -> Result<Self, LogError> {
         let groups = Arc::new(GroupCoordinator::load(services)?);
         let transactions = Arc::new(TransactionCoordinator::load(services, groups.clone())?);
         let shares = ShareCoordinator::load(services, groups.clone())?;
         Ok(Self { groups, transactions, shares })
     }
 
-    /// Returns the coordinator's topic that has this name, if there is one.
-    pub fn state_topic(&self, name: &str) -> Option<&StateTopic> {
-        [&self.groups.topic, &self.transactions.topic, &self.shares.topic].into_iter().find(|topic| topic.name == name)
-    }
-
     /// Starts the coordinators' timers. None of the tasks ever ends.
-    pub fn start_tasks(&self, supervisor: &Supervisor) {
+    pub(super) fn start_tasks(&self, supervisor: &Supervisor) {
         supervisor.spawn(self.groups.clone().run_timers());
         supervisor.spawn(self.groups.clone().run_offset_expiry());
         if !self.transactions.is_read_only() {
             supervisor.spawn(self.transactions.clone().run_timeouts());
             supervisor.spawn(self.transactions.clone().run_id_expiry());
         }
+    }
+}
+
+impl Broker {
+    /// Returns the coordinators, if this node may answer as the leader now. A single node always may.
+    pub fn coordinators(&self) -> Result<&Coordinators, NotLeader> {
+        if let Some(node) = &self.replica {
+            node.check_leader()?;
+        }
+        self.loaded_coordinators().ok_or(NotLeader)
+    }
+
+    /// Returns the coordinators even if this node is not sure to lead any more, or `None` on a standby. They still have
+    /// to hear of every change, since the node may turn out to lead after all.
+    pub fn loaded_coordinators(&self) -> Option<&Coordinators> {
+        self.coordinators.get()
     }
 }

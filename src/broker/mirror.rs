@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
 use super::Broker;
+use crate::groups::GroupCoordinator;
 use crate::log::LogError;
 use crate::metadata::{MetadataRecord, MirrorSource};
 use crate::metrics::Counter;
@@ -112,27 +113,30 @@ impl Broker {
         self.log_manager.wait_durable(topic.partition(index)?.last_ticket()).await;
         let partition = TopicIdPartition::new(topic.id, index);
         self.pools.metadata.run(|| self.topics.truncate(&[Truncation { partition, end_offset: end }])).await?;
-        self.clamp_committed_offsets().await;
-        self.shares().reconcile(|key| key.partition == partition).await;
+        if let Some(coordinators) = self.loaded_coordinators() {
+            self.clamp_committed_offsets(&coordinators.groups).await;
+            coordinators.shares.reconcile(|key| key.partition == partition).await;
+        }
         Ok(())
     }
 
     /// Moves each committed offset that lies past the end of its partition back to that end.
-    async fn clamp_committed_offsets(&self) {
+    async fn clamp_committed_offsets(&self, coordinator: &GroupCoordinator) {
         let high_watermark_of = |topic: &str, partition| {
             let topic = self.topics.get_by_name(topic).ok()?;
             Some(topic.partition(partition).ok()?.offset_snapshot().high_watermark)
         };
-        self.groups().with_groups_durably(|groups, env| groups.clamp_offsets_to_log_end(env, high_watermark_of)).await;
+        coordinator.with_groups_durably(|groups, env| groups.clamp_offsets_to_log_end(env, high_watermark_of)).await;
     }
 
     /// Does the part of the start that has to write, and takes over if the data is a mirror's and the settings are not.
-    /// It must run before the first request that needs a coordinator.
+    /// It must run before the first request that needs a coordinator. A standby has nothing to do here.
     pub async fn finish_startup(&self) -> Result<(), TopicError> {
+        let Some(coordinators) = self.loaded_coordinators() else { return Ok(()) };
         let source = self.mirror.source.lock().clone();
         if let Some(source) = source {
             // A crash can have cost the mirror records that its committed offsets point past.
-            self.clamp_committed_offsets().await;
+            self.clamp_committed_offsets(&coordinators.groups).await;
             if !self.is_mirror() {
                 block_in_place(|| self.take_over_from(&source))?;
             }
@@ -140,10 +144,10 @@ impl Broker {
 
         // The open transactions that were copied from a source have no transactional id here, so this aborts them.
         if !self.is_mirror() {
-            self.transactions().recover().await;
+            coordinators.transactions.recover().await;
         }
-        self.shares().reconcile(|_| true).await;
-        self.coordinators().start_tasks(&self.supervisor);
+        coordinators.shares.reconcile(|_| true).await;
+        coordinators.start_tasks(&self.supervisor);
         Ok(())
     }
 

@@ -20,7 +20,7 @@ use std::sync::{Arc, OnceLock};
 use clients::Clients;
 pub use clients::ConnectionInfo;
 pub use connection_caps::ConnectionCaps;
-use coordinators::Coordinators;
+pub use coordinators::Coordinators;
 pub use data_dir::DataDir;
 pub use loggers::{LoggerError, Loggers};
 use mirror::MirrorStatus;
@@ -31,9 +31,10 @@ use tokio::sync::Notify;
 pub use verify::inspect;
 
 use crate::blocking::{BlockingPools, Supervisor};
+use crate::coordinator::StateTopic;
 use crate::disk::is_disk_full;
 use crate::fetch::FetchSessions;
-use crate::groups::{DeletedSharePartitions, GroupCoordinator};
+use crate::groups::DeletedSharePartitions;
 use crate::log::{Checkpoint, LogError, LogManager, StorageHealthError};
 use crate::metadata::{DynamicConfig, MetadataLog, ProducerIds};
 use crate::metrics::RequestMetrics;
@@ -41,9 +42,8 @@ use crate::protocol::{ProducerId, Str, Uuid};
 use crate::replication::Node;
 use crate::security::{AclStore, Acls, Credentials, Quotas};
 use crate::settings::{Settings, TopicOverrides};
-use crate::shares::{ShareCoordinator, SharePartitionKey};
-use crate::topics::{NewTopic, Topic, TopicError, TopicRef, Topics};
-use crate::transactions::TransactionCoordinator;
+use crate::shares::SharePartitionKey;
+use crate::topics::{NewTopic, Topic, TopicError, TopicRef, Topics, name};
 
 /// Why the health check fails. It is shown without a login, so no message may contain a path.
 #[derive(Debug, thiserror::Error)]
@@ -87,26 +87,16 @@ pub struct Broker {
 }
 
 impl Broker {
-    fn coordinators(&self) -> &Coordinators {
-        self.coordinators.get().expect("only a leader serves the requests that need a coordinator")
-    }
-
-    pub fn groups(&self) -> &GroupCoordinator {
-        &self.coordinators().groups
-    }
-
-    pub fn transactions(&self) -> &TransactionCoordinator {
-        &self.coordinators().transactions
-    }
-
-    pub fn shares(&self) -> &ShareCoordinator {
-        &self.coordinators().shares
-    }
-
     /// Returns the topic that is created when a client merely asks for this name.
     pub fn default_topic(&self, name: &str) -> NewTopic {
-        if let Some(state_topic) = self.coordinators().state_topic(name) {
-            return state_topic.topic_spec();
+        let state_topic_settings = match name {
+            name::CONSUMER_OFFSETS => Some(&self.settings.groups.topic),
+            name::SHARE_GROUP_STATE => Some(&self.settings.groups.share_topic),
+            name::TRANSACTION_STATE => Some(&self.settings.transactions.topic),
+            _ => None,
+        };
+        if let Some(settings) = state_topic_settings {
+            return StateTopic::topic_spec(name, settings);
         }
         NewTopic {
             name: name.into(),
@@ -141,10 +131,12 @@ impl Broker {
     pub async fn delete_topics(&self, ids: &[Uuid]) -> Vec<Result<Arc<Topic>, TopicError>> {
         let outcomes = self.pools.metadata.run(|| self.topics.delete(ids)).await;
         self.topics_deleted.notify_one();
+        let Some(coordinators) = self.loaded_coordinators() else { return outcomes };
 
         let deleted = outcomes.iter().flatten();
         let topics = deleted.flat_map(|topic| [TopicRef::Name(topic.name.clone()), TopicRef::Id(topic.id)]).collect();
-        let removed = self.groups().with_groups_durably(|groups, env| groups.remove_deleted_topics(env, topics)).await;
+        let removed =
+            coordinators.groups.with_groups_durably(|groups, env| groups.remove_deleted_topics(env, topics)).await;
 
         let mut keys = Vec::new();
         for DeletedSharePartitions { group_id, partitions } in removed {
@@ -152,7 +144,7 @@ impl Broker {
                 partitions.into_iter().map(|partition| SharePartitionKey { group_id: group_id.clone(), partition }),
             );
         }
-        self.shares().reconcile_keys(keys).await;
+        coordinators.shares.reconcile_keys(keys).await;
         outcomes
     }
 

@@ -28,7 +28,9 @@ impl Broker {
     pub fn configure(&self, scope: DynamicScope, edits: &Edits) -> Result<(), ConfigureError> {
         self.config.alter_broker(scope, edits, |settings| {
             self.apply_settings(settings);
-            self.groups().reconfigure_all();
+            if let Some(coordinators) = self.loaded_coordinators() {
+                coordinators.groups.reconfigure_all();
+            }
         })
     }
 
@@ -40,6 +42,10 @@ impl Broker {
 
     /// Changes the settings of a group. This blocks on the disk.
     pub fn configure_group(&self, group_id: &str, edits: &Edits) -> Result<(), ConfigureError> {
-        self.config.alter_group(group_id, edits, |settings| self.groups().reconfigure_group(group_id, settings))
+        self.config.alter_group(group_id, edits, |settings| {
+            if let Some(coordinators) = self.loaded_coordinators() {
+                coordinators.groups.reconfigure_group(group_id, settings);
+            }
+        })
     }
 }

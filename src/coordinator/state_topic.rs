@@ -29,6 +29,16 @@ pub enum StateTopicError {
     Log(#[from] LogError),
 }
 
+impl StateTopicError {
+    fn is_refusal_of_set(&self) -> bool {
+        match self {
+            Self::Topic(TopicError::Storage(error)) => error.is_refusal_of_set(),
+            Self::Log(error) => error.is_refusal_of_set(),
+            Self::Topic(_) | Self::Batch(_) => false,
+        }
+    }
+}
+
 impl WouldBlock for StateTopicError {
     fn would_block(&self) -> bool {
         matches!(self, Self::Log(LogError::WouldBlock))
@@ -56,21 +66,21 @@ impl StateTopic {
         }
     }
 
-    /// Returns the topic as it is created.
-    pub fn topic_spec(&self) -> NewTopic {
-        let segment_bytes = self.settings.segment_bytes.max(MIN_SEGMENT_BYTES);
+    /// Returns a state topic as it is created.
+    pub fn topic_spec(name: &str, settings: &InternalTopicSettings) -> NewTopic {
+        let segment_bytes = settings.segment_bytes.max(MIN_SEGMENT_BYTES);
         let mut overrides = TopicOverrides::from([
             ("cleanup.policy".into(), "compact".into()),
             ("compression.type".into(), "producer".into()),
             ("segment.bytes".into(), segment_bytes.to_string()),
         ]);
-        if let Some(min_in_sync) = self.settings.min_in_sync {
+        if let Some(min_in_sync) = settings.min_in_sync {
             overrides.insert("min.insync.replicas".into(), min_in_sync.to_string());
         }
         NewTopic {
-            name: self.name.into(),
-            partition_count: self.settings.partitions,
-            replication_factor: self.settings.replication_factor,
+            name: name.into(),
+            partition_count: settings.partitions,
+            replication_factor: settings.replication_factor,
             overrides,
         }
     }
@@ -87,6 +97,7 @@ impl StateTopic {
         }
         let created = self.services.pools.metadata.run(|| self.get_or_create(Blocking::Allowed)).await;
         if let Err(error) = &created
+            && !error.is_refusal_of_set()
             && self.failed_creation_lines.count_line(Instant::now()).may_log
         {
             tracing::error!("cannot create {}: {error}", self.name);
@@ -104,7 +115,11 @@ impl StateTopic {
         }
 
         let dry_run = false;
-        match topics.create(vec![self.topic_spec()], dry_run).pop().unwrap_or(Err(TopicError::Unknown)) {
+        match topics
+            .create(vec![Self::topic_spec(self.name, &self.settings)], dry_run)
+            .pop()
+            .unwrap_or(Err(TopicError::Unknown))
+        {
             Ok(topic) => Ok(topic),
             // A client's request may have created the topic meanwhile.
             Err(error) => topics.get_by_name(self.name).map_err(|_| error.into()),
@@ -134,6 +149,7 @@ impl StateTopic {
         let result = self.build_and_append(key, records, producer, blocking);
         if let Err(error) = &result
             && !error.would_block()
+            && !error.is_refusal_of_set()
             && self.failed_write_lines.count_line(Instant::now()).may_log
         {
             tracing::error!("cannot write to {}: {error}", self.name);

@@ -8,6 +8,8 @@ use crate::protocol::Str;
 pub enum GroupError {
     #[error("The group id is invalid.")]
     InvalidGroupId,
+    #[error("This is not the correct coordinator.")]
+    NotCoordinator,
     /// The group does not exist, or is not of the kind that the request is for.
     #[error("{0}")]
     NotFound(String),

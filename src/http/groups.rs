@@ -33,9 +33,10 @@ pub(super) struct GroupStats {
 }
 
 impl RequestContext<'_> {
-    /// Returns the ids of the groups that the user may describe, in order.
+    /// Returns the ids of the groups that the user may describe, in order. Only the leader of a replica set knows any.
     pub(super) fn visible_group_ids(&self) -> Vec<Str> {
-        let mut ids = self.broker.groups().inspect(|groups, _| groups.ids());
+        let Ok(coordinators) = self.broker.coordinators() else { return Vec::new() };
+        let mut ids = coordinators.groups.inspect(|groups, _| groups.ids());
         ids.retain(|id| self.access.allows(Operation::Describe, Resource::Group(id)));
         ids.sort_unstable();
         ids
@@ -44,8 +45,9 @@ impl RequestContext<'_> {
     /// Returns `None` if the group does not exist. The coordinator is locked for this group only, so that a listing of
     /// many groups does not hold up their members.
     pub(super) fn group_stats(&self, id: Str) -> Option<GroupStats> {
-        let overview = self.broker.groups().inspect(|groups, _| groups.overview(&id))?;
-        let share_positions = self.broker.shares().inspect_positions(&id);
+        let coordinators = self.broker.coordinators().ok()?;
+        let overview = coordinators.groups.inspect(|groups, _| groups.overview(&id))?;
+        let share_positions = coordinators.shares.inspect_positions(&id);
 
         let mut partitions = Vec::new();
         for (TopicPartition { topic, partition }, offset) in overview.offsets {
@@ -89,6 +91,7 @@ impl RequestContext<'_> {
 
 /// Serves `/api/groups`.
 pub(super) fn list(context: &RequestContext<'_>) -> Result<Value, HttpError> {
+    context.broker.coordinators()?;
     let matches_search = context.query.search_filter();
     let mut ids = context.visible_group_ids();
     ids.retain(|id| matches_search(id));
@@ -103,6 +106,7 @@ pub(super) fn list(context: &RequestContext<'_>) -> Result<Value, HttpError> {
 /// Serves `/api/group`, which lists the partitions of one group. The partitions with the most lag come first.
 pub(super) fn offsets(context: &RequestContext<'_>) -> Result<Value, HttpError> {
     let id = context.requested_group_id()?;
+    context.broker.coordinators()?;
     let Some(mut group) = context.group_stats(id.into()) else {
         return Err(HttpError::new(StatusCode::NOT_FOUND, "There is no such group."));
     };
@@ -117,7 +121,7 @@ pub(super) fn offsets(context: &RequestContext<'_>) -> Result<Value, HttpError> 
 /// Serves `/api/members`, which lists the members of one group with their assigned partitions.
 pub(super) fn members(context: &RequestContext<'_>) -> Result<Value, HttpError> {
     let id = context.requested_group_id()?;
-    let members = context.broker.groups().inspect(|groups, catalog| groups.member_overviews(catalog, id));
+    let members = context.broker.coordinators()?.groups.inspect(|groups, catalog| groups.member_overviews(catalog, id));
 
     context.query.paginate(members, |member| {
         let topics: Vec<Value> = member

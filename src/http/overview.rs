@@ -22,6 +22,9 @@ pub(super) fn overview(context: &RequestContext<'_>) -> Result<Value, HttpError>
     let DiskSpace { total_bytes: disk_bytes, free_bytes } =
         broker.log_manager.disk().space(broker.log_manager.root()).unwrap_or_default();
     let syncs = broker.log_manager.stats.sync_times.snapshot();
+    // Only the leader of a replica set knows the groups.
+    let group_count =
+        broker.coordinators().ok().map(|coordinators| coordinators.groups.inspect(|groups, _| groups.count()));
     Ok(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "cluster": *broker.cluster_id,
@@ -30,7 +33,7 @@ pub(super) fn overview(context: &RequestContext<'_>) -> Result<Value, HttpError>
         "seconds": server.started.elapsed().as_secs_f64(),
         "topics": topics.len(),
         "partitions": logs().count(),
-        "groups": broker.groups().inspect(|groups, _| groups.count()),
+        "groups": group_count,
         "connections": broker.clients.count(),
         "stored": logs().map(|log| log.size()).sum::<u64>(),
         "disk": disk_bytes,

@@ -5,7 +5,7 @@ use hyper::StatusCode;
 use super::HttpServer;
 use super::query::QueryParams;
 use crate::broker::Broker;
-use crate::log::LogError;
+use crate::log::{LogError, NotLeader};
 use crate::security::{Access, Denied};
 use crate::topics::TopicError;
 
@@ -43,11 +43,23 @@ impl From<TopicError> for HttpError {
     }
 }
 
+impl From<NotLeader> for HttpError {
+    fn from(_: NotLeader) -> Self {
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "This node cannot answer that now. Ask the leader of its replica set.",
+        )
+    }
+}
+
 /// A failure of the disk is logged, and the response does not give its cause.
 impl From<LogError> for HttpError {
     fn from(error: LogError) -> Self {
         if let LogError::Deleted = error {
             return TopicError::Unknown.into();
+        }
+        if let LogError::NotLeader(error) = error {
+            return error.into();
         }
         tracing::error!("{error}");
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "The broker's disk failed the request; its log has the cause.")

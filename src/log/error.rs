@@ -43,6 +43,14 @@ pub enum LogError {
     WouldBlock,
 }
 
+impl LogError {
+    /// Returns whether the replica set refuses the operation for now. Nothing is broken then, and replication has logged
+    /// the cause.
+    pub fn is_refusal_of_set(&self) -> bool {
+        matches!(self, Self::NotLeader(_) | Self::NotEnoughReplicas { .. })
+    }
+}
+
 impl WouldBlock for LogError {
     fn would_block(&self) -> bool {
         matches!(self, Self::WouldBlock)

@@ -65,9 +65,10 @@ fn all_offsets_of(group: &ListedGroup) -> OffsetFetchRequestGroup {
 
 async fn store_offsets(context: &MirrorContext, group: &OffsetFetchResponseGroup, mirrored_ids: &HashSet<Uuid>) {
     let broker = &*context.broker;
+    let Some(coordinators) = broker.loaded_coordinators() else { return };
     // The commits are built under the groups' lock, so that no partition is truncated between the read of its high
     // watermark and the write of the offset.
-    let store = broker.groups().with_groups(|groups, env| {
+    let store = coordinators.groups.with_groups(|groups, env| {
         let commits = group.topics.iter().flat_map(|topic| topic_commits(broker, topic, mirrored_ids)).collect();
         groups.copy_offsets(env, &group.group_id, commits)
     });

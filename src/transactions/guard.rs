@@ -233,7 +233,9 @@ impl<'a> TransactionGuard<'a> {
     async fn new_producer_id(&self) -> Result<ProducerId, TransactionError> {
         let services = &self.coordinator.services;
         services.producer_ids.allocate(&services.pools).await.map_err(|error| {
-            tracing::error!("{error}");
+            if !error.is_refusal_of_set() {
+                tracing::error!("{error}");
+            }
             TransactionError::Unavailable
         })
     }
@@ -281,7 +283,9 @@ impl<'a> TransactionGuard<'a> {
                 // The topic was deleted, or an administrator's marker has ended the transaction already.
                 Err(LogError::Deleted | LogError::StaleProducerEpoch { .. }) => {}
                 Err(error) => {
-                    tracing::error!("the transaction of {id:?} cannot be ended in {partition} yet: {error}");
+                    if !error.is_refusal_of_set() {
+                        tracing::error!("the transaction of {id:?} cannot be ended in {partition} yet: {error}");
+                    }
                     transaction.partitions.insert(partition);
                 }
             }

@@ -50,4 +50,6 @@ pub enum TransactionError {
     Full,
     #[error("The transaction's state cannot be written at the moment.")]
     Unavailable,
+    #[error("This is not the correct coordinator.")]
+    NotCoordinator,
 }

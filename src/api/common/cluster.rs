@@ -15,9 +15,6 @@ const MAX_LEADER_WAIT: Duration = Duration::from_secs(1);
 /// A response has this id in place of a node that there is not.
 pub const NO_NODE: i32 = -1;
 
-pub const LEADER_NOT_AVAILABLE: ErrorCode = ErrorCode(5);
-pub const LISTENER_NOT_FOUND: ErrorCode = ErrorCode(72);
-
 /// Where a client finds a node.
 #[derive(Clone)]
 pub struct Endpoint {
@@ -69,7 +66,9 @@ impl Cluster {
     /// node with current metadata says that.
     pub fn missing_topic_code(&self, error: TopicError) -> ErrorCode {
         match error {
-            TopicError::Unknown | TopicError::UnknownId if !self.has_current_metadata => LEADER_NOT_AVAILABLE,
+            TopicError::Unknown | TopicError::UnknownId if !self.has_current_metadata => {
+                ErrorCode::LEADER_NOT_AVAILABLE
+            }
             error => ApiError::from(error).code,
         }
     }
@@ -142,8 +141,8 @@ impl Context<'_> {
     pub fn partition_state(&self, cluster: &Cluster, topic: &Topic) -> PartitionState {
         let (error_code, leader_id) = match cluster.leader() {
             Some(leader) => (ErrorCode::NONE, leader.node_id),
-            None if cluster.leader_id.is_some() => (LISTENER_NOT_FOUND, NO_NODE),
-            None => (LEADER_NOT_AVAILABLE, NO_NODE),
+            None if cluster.leader_id.is_some() => (ErrorCode::LISTENER_NOT_FOUND, NO_NODE),
+            None => (ErrorCode::LEADER_NOT_AVAILABLE, NO_NODE),
         };
         let leader_epoch = cluster.leader_epoch(topic);
         PartitionState { error_code, leader_id, leader_epoch, replicas: self.replicas(cluster, topic) }

@@ -24,6 +24,11 @@ pub enum ConfigTarget {
 }
 
 impl ConfigTarget {
+    /// Returns whether each node of a replica set has these settings for itself.
+    pub fn is_this_node(&self) -> bool {
+        matches!(self, Self::Broker(DynamicScope::Broker) | Self::Loggers)
+    }
+
     /// Parses a request's resource type and name. This does not check that a topic or a group exists.
     pub fn parse(cx: &Context<'_>, resource_type: i8, name: &Str) -> Result<Self, ApiError> {
         let node_id = cx.node_id();

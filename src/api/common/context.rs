@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicI32;
 
 use super::{ApiError, Peer};
-use crate::broker::Broker;
-use crate::groups::{Env, Groups};
-use crate::log::Ticket;
+use crate::broker::{Broker, Coordinators};
+use crate::groups::{Env, GroupCoordinator, Groups};
+use crate::log::{NotLeader, Ticket};
 use crate::protocol::{RequestHeader, Str, Uuid};
 use crate::security::{Principal, Requester, Subject};
 use crate::topics::TopicRef;
@@ -18,11 +18,13 @@ pub struct Context<'a> {
     pub principal: Principal,
     /// The longest wait that any quota has asked for during this request.
     pub(super) throttle_ms: AtomicI32,
+    /// The coordinators, if this node led when the request began. The logs refuse a write once that has changed.
+    pub(super) coordinators: Result<&'a Coordinators, NotLeader>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(broker: &'a Broker, peer: &'a Peer, header: RequestHeader, principal: Principal) -> Self {
-        Self { broker, peer, header, principal, throttle_ms: AtomicI32::new(0) }
+        Self { broker, peer, header, principal, throttle_ms: AtomicI32::new(0), coordinators: broker.coordinators() }
     }
 
     /// Returns the client as the limits on groups count it.
@@ -33,8 +35,12 @@ impl<'a> Context<'a> {
 
     /// Runs `work` under the group coordinator's lock, and charges this client for what the groups grow by. The client
     /// may be told the result once the ticket is complete.
-    pub async fn with_groups<T>(&self, work: impl FnOnce(&mut Groups, &Env<'_>) -> T) -> (Ticket, T) {
-        self.broker.groups().with_groups_for(Some(&self.requester()), work).await
+    pub async fn with_groups<T>(
+        &self,
+        coordinator: &GroupCoordinator,
+        work: impl FnOnce(&mut Groups, &Env<'_>) -> T,
+    ) -> (Ticket, T) {
+        coordinator.with_groups_for(Some(&self.requester()), work).await
     }
 
     /// Returns the API version of the request.

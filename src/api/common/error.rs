@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::broker::{LoggerError, ReadOnly};
 use crate::fetch::{FetchError, FetchSessionError};
 use crate::groups::GroupError;
-use crate::log::LogError;
+use crate::log::{LogError, NotLeader};
 use crate::metadata::ConfigureError;
 use crate::protocol::{ErrorCode, Str};
 use crate::rate_limit::LogRateLimiter;
@@ -29,6 +29,11 @@ impl ApiError {
 
     pub fn invalid_request(message: impl ToString) -> Self {
         Self::new(ErrorCode::INVALID_REQUEST, message)
+    }
+
+    /// Returns the error of a request that only the leader of a replica set can serve, and that did not reach it.
+    pub fn not_controller() -> Self {
+        Self::new(ErrorCode::NOT_CONTROLLER, "This node is not in contact with a leader of its replica set.")
     }
 
     /// Returns the error of a request to change ACLs on a broker that has none.
@@ -61,6 +66,17 @@ fn report_storage_error(error: &LogError) -> ApiError {
         tracing::error!("{error}");
     }
     ApiError::new(ErrorCode::KAFKA_STORAGE_ERROR, "The broker's disk failed the request; its log has the cause.")
+}
+
+/// Returns the error of a change that the metadata log did not commit.
+fn metadata_log_error(error: &LogError) -> ApiError {
+    if error.is_refusal_of_set() { ApiError::not_controller() } else { report_storage_error(error) }
+}
+
+impl From<NotLeader> for ApiError {
+    fn from(error: NotLeader) -> Self {
+        Self::new(ErrorCode::NOT_LEADER_OR_FOLLOWER, error)
+    }
 }
 
 impl From<ReadOnly> for ApiError {
@@ -118,7 +134,7 @@ impl From<TopicError> for ApiError {
             | TopicError::TooManyPartitionsInTopic
             | TopicError::TooManyPartitionsInBroker(_) => ErrorCode::POLICY_VIOLATION,
             TopicError::Setting(_) => ErrorCode::INVALID_CONFIG,
-            TopicError::Storage(cause) => return report_storage_error(cause),
+            TopicError::Storage(cause) => return metadata_log_error(cause),
         };
         Self::new(code, error)
     }
@@ -132,7 +148,7 @@ impl From<SecurityError> for ApiError {
             SecurityError::UnknownMechanism => ErrorCode::UNSUPPORTED_SASL_MECHANISM,
             SecurityError::NoCredential => ErrorCode::RESOURCE_NOT_FOUND,
             SecurityError::TooManyEntries(_) | SecurityError::TooManyFilters => ErrorCode::POLICY_VIOLATION,
-            SecurityError::Storage(cause) => return report_storage_error(cause),
+            SecurityError::Storage(cause) => return metadata_log_error(cause),
         };
         Self::new(code, error)
     }
@@ -161,7 +177,7 @@ impl From<ConfigureError> for ApiError {
             ConfigureError::Broker(_) => ErrorCode::INVALID_REQUEST,
             ConfigureError::Group(_) => ErrorCode::INVALID_CONFIG,
             ConfigureError::GroupLimit => ErrorCode::POLICY_VIOLATION,
-            ConfigureError::Storage(cause) => return report_storage_error(cause),
+            ConfigureError::Storage(cause) => return metadata_log_error(cause),
         };
         Self::new(code, error)
     }
@@ -223,6 +239,7 @@ impl From<GroupError> for ApiError {
     fn from(error: GroupError) -> Self {
         let code = match error {
             GroupError::InvalidGroupId => ErrorCode::INVALID_GROUP_ID,
+            GroupError::NotCoordinator => ErrorCode::NOT_COORDINATOR,
             GroupError::NotFound(..) => ErrorCode::GROUP_ID_NOT_FOUND,
             GroupError::InvalidRequest(..) => ErrorCode::INVALID_REQUEST,
             GroupError::UnknownMember => ErrorCode::UNKNOWN_MEMBER_ID,
@@ -279,6 +296,7 @@ impl From<TransactionError> for ApiError {
             TransactionError::NotAdded => ErrorCode::TRANSACTION_ABORTABLE,
             TransactionError::Concurrent => ErrorCode::CONCURRENT_TRANSACTIONS,
             TransactionError::Full | TransactionError::ReadOnly => ErrorCode::POLICY_VIOLATION,
+            TransactionError::NotCoordinator => ErrorCode::NOT_COORDINATOR,
             TransactionError::Unavailable => ErrorCode::COORDINATOR_NOT_AVAILABLE,
         };
         Self::new(code, error)

@@ -1,7 +1,7 @@
 //! What the requests of group members share.
 
 use super::{Context, HandlerOutcome};
-use crate::groups::{Env, GroupError, Groups, MemberClient, MemberIdentity, PendingResponse};
+use crate::groups::{Env, GroupCoordinator, GroupError, Groups, MemberClient, MemberIdentity, PendingResponse};
 use crate::protocol::{Str, owned};
 
 impl Context<'_> {
@@ -11,8 +11,12 @@ impl Context<'_> {
     }
 
     /// Builds a response under the group coordinator's lock. The response is sent when all that it rests on is durable.
-    pub async fn respond_from_groups<R>(&self, respond: impl FnOnce(&mut Groups, &Env<'_>) -> R) -> HandlerOutcome<R> {
-        let (ticket, response) = self.with_groups(respond).await;
+    pub async fn respond_from_groups<R>(
+        &self,
+        coordinator: &GroupCoordinator,
+        respond: impl FnOnce(&mut Groups, &Env<'_>) -> R,
+    ) -> HandlerOutcome<R> {
+        let (ticket, response) = self.with_groups(coordinator, respond).await;
         HandlerOutcome::RespondAfter(ticket, response)
     }
 
@@ -24,7 +28,11 @@ impl Context<'_> {
         error_response: impl FnOnce(GroupError) -> R,
         shared_bytes: impl FnOnce(&R) -> usize,
     ) -> HandlerOutcome<R> {
-        let (_, started) = self.with_groups(start).await;
+        let coordinator = match self.group_coordinator() {
+            Ok(coordinator) => coordinator,
+            Err(error) => return error_response(error).into(),
+        };
+        let (_, started) = self.with_groups(coordinator, start).await;
         self.peer.request_memory.release_for_long_poll();
 
         let result = match started {
@@ -41,7 +49,7 @@ impl Context<'_> {
         self.peer.request_memory.charge_response(response_bytes).await;
 
         // The response may rest on what another member's request wrote during the wait.
-        let ticket = self.broker.groups().topic.last_ticket();
+        let ticket = coordinator.topic.last_ticket();
         HandlerOutcome::RespondAfter(ticket, response)
     }
 }

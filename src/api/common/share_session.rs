@@ -51,10 +51,11 @@ pub fn share_session_key(
 }
 
 impl Context<'_> {
-    /// Checks that the partition exists and that the client may read it.
+    /// Checks that the client may read the partition, that this node leads it, and that it exists.
     pub fn check_share_partition(&self, access: Access<'_>, partition: TopicIdPartition) -> Result<(), ApiError> {
-        let topic = access.find_topic(Operation::Read, &self.broker.topics, &TopicRef::Id(partition.topic_id))??;
-        topic.partition(partition.partition)?;
+        let found = access.find_topic(Operation::Read, &self.broker.topics, &TopicRef::Id(partition.topic_id))?;
+        self.check_leader()?;
+        found?.partition(partition.partition)?;
         Ok(())
     }
 
@@ -96,7 +97,7 @@ impl Context<'_> {
         if acknowledgements.is_empty() {
             return Ok(Ticket::DONE);
         }
-        Ok(self.broker.shares().acknowledge(member, partition, &acknowledgements).await?)
+        Ok(self.leader_coordinators()?.shares.acknowledge(member, partition, &acknowledgements).await?)
     }
 }
 
@@ -133,7 +134,9 @@ fn parse_acknowledgements(ranges: Vec<AcknowledgedRange<'_>>, may_renew: bool) -
 
 /// Closes the share sessions of a connection that has ended, so that other members get their records at once.
 pub async fn close_share_sessions(broker: &Broker, peer: &Peer) {
-    if peer.has_share_sessions.load(Ordering::Relaxed) {
-        broker.shares().close_sessions_of_connection(peer.info.number).await;
+    if peer.has_share_sessions.load(Ordering::Relaxed)
+        && let Some(coordinators) = broker.loaded_coordinators()
+    {
+        coordinators.shares.close_sessions_of_connection(peer.info.number).await;
     }
 }

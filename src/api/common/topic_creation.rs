@@ -18,8 +18,9 @@ const UNKNOWN_NODE: &str = "no such broker is registered";
 
 /// Logs why a topic was not created or grown, since many clients retry without showing the reason. `action` completes
 /// the words "refused to …". Clients create their topics at each start, so it is no news that a topic exists.
+/// Nor is it news that the leader of a replica set is changing.
 pub fn log_refusal(cx: &Context<'_>, action: &str, topic: &str, error: &ApiError) {
-    if error.code == ErrorCode::TOPIC_ALREADY_EXISTS {
+    if matches!(error.code, ErrorCode::TOPIC_ALREADY_EXISTS | ErrorCode::NOT_CONTROLLER) {
         return;
     }
     let allowance = cx.broker.topics.refusal_lines.count_line(Instant::now());

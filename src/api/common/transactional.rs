@@ -5,14 +5,18 @@ use crate::log::Ticket;
 use crate::protocol::{ErrorCode, ProducerIdAndEpoch, Str, TopicPartition};
 use crate::transactions::{TransactionError, TransactionGuard};
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    pub async fn lock_transaction(&self, transactional_id: &Str) -> Result<TransactionGuard<'a>, TransactionError> {
+        self.transaction_coordinator()?.lock(transactional_id).await
+    }
+
     /// Runs `work` while the transactional id is locked. The client may be told the result once the ticket is complete.
     pub async fn with_transaction<T>(
         &self,
         transactional_id: &Str,
         work: impl AsyncFnOnce(&mut TransactionGuard<'_>) -> Result<T, TransactionError>,
     ) -> (Ticket, Result<T, TransactionError>) {
-        let mut guard = match self.broker.transactions().lock(transactional_id).await {
+        let mut guard = match self.lock_transaction(transactional_id).await {
             Ok(guard) => guard,
             Err(error) => return (Ticket::DONE, Err(error)),
         };

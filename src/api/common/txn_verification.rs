@@ -107,7 +107,7 @@ async fn lock_and_add_partitions<'a>(
     transactional_id: &Str,
     request: &ProduceRequest,
 ) -> Result<TransactionGuard<'a>, TransactionError> {
-    let mut guard = cx.broker.transactions().lock(transactional_id).await?;
+    let mut guard = cx.lock_transaction(transactional_id).await?;
     if cx.version() < TRANSACTION_V2_SINCE {
         return Ok(guard);
     }

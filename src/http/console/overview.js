@@ -87,7 +87,7 @@ function summaryTiles(reading) {
   const brokerTiles = tiles({
     Topics: formatCount(reading.topics),
     Partitions: formatCount(reading.partitions),
-    Groups: formatCount(reading.groups),
+    Groups: reading.groups === null ? "unknown" : formatCount(reading.groups),
     Connections: formatCount(reading.connections),
     Stored: formatBytes(reading.stored),
     [`Free of ${formatBytes(reading.disk)}`]: formatBytes(reading.free),
