@@ -26,6 +26,6 @@ impl ReplicationTimeouts {
     /// Returns the timeouts with which a node joins its set and reads etcd. They do not grow beyond the defaults, so that
     /// patience with slow standbys does not slow down a start.
     pub fn for_store(self) -> Self {
-        Self::new(self.max_lag.min(MAX_LAG_FOR_STORE))
+        if self.max_lag <= MAX_LAG_FOR_STORE { self } else { Self::new(MAX_LAG_FOR_STORE) }
     }
 }
