@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use super::membership::Membership;
+#[cfg(test)]
+use super::omitted_rules::Rule;
 use super::{Register, Replica, ReplicationTimeouts};
 use crate::protocol::LeaderEpoch;
 
@@ -57,6 +59,8 @@ impl Candidate<'_> {
 
         // The last in-sync node leads even if it has lost records, since no node is known to have more.
         let is_in_sync = register.in_sync.contains(&me) || has_lost_records;
+        #[cfg(test)]
+        let is_in_sync = is_in_sync || Rule::PromoteOnlyInSync.is_omitted();
         let is_turn_of_another = register.successor.is_some_and(|successor| successor != me.node_id);
         if is_turn_of_another && self.leader_silence < self.timeouts.max_lag {
             return Step::WaitForSuccessor;

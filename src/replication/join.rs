@@ -10,6 +10,8 @@ use tokio::task::block_in_place;
 use tokio::time::sleep;
 
 use super::membership::{FILE_NAME, Membership};
+#[cfg(test)]
+use super::omitted_rules::Rule;
 use super::{
     Address, MembershipFile, NodeRegistration, NodeSetup, Register, ReplicationTimeouts, StoreError, StoredSet,
 };
@@ -248,6 +250,10 @@ impl Join<'_> {
     fn succeed(&mut self, previous: &NodeRegistration) -> io::Result<()> {
         if self.dir.is_new {
             self.membership.open_count = previous.open_count;
+            #[cfg(test)]
+            if Rule::NewIdForEmptyDirectory.is_omitted() {
+                self.membership.directory_id = previous.replica.directory_id;
+            }
         } else if self.is_older_copy_of(previous) {
             tracing::warn!("the data directory is an older copy of this node's data, so the node is not in sync");
             self.membership.disown_directory_ids();

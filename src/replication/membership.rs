@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+#[cfg(test)]
+use super::omitted_rules::Rule;
 use super::{Register, Replica};
 use crate::disk::{Disk, if_found};
 use crate::log::Loss;
@@ -102,6 +104,8 @@ impl Membership {
         };
         let was_forced_since = register.forced_epoch > self.epoch;
         let is_older = register.version < self.register_version || register.epoch < self.epoch;
+        #[cfg(test)]
+        let is_older = is_older && !Rule::RefuseOlderRegister.is_omitted();
         if (is_older || self.has_seen_older_register) && !was_forced_since {
             self.reject_older_register();
             return;
@@ -185,6 +189,8 @@ impl MembershipFile {
     /// Takes the node out of sync if the recovered logs may lack records that it has confirmed. This blocks on the disk.
     pub fn record_recovery(&self, topics: &Topics, losses: &[Loss], was_unclean_stop: bool) -> io::Result<()> {
         let has_unsynced_topics = topics.all().iter().any(|topic| topic.settings.durability != Durability::Fsync);
+        #[cfg(test)]
+        let was_unclean_stop = was_unclean_stop && !Rule::NewIdAfterUncleanStop.is_omitted();
         if was_unclean_stop && has_unsynced_topics {
             tracing::info!("records that were only in the page cache may be lost, so this node is no longer in sync");
             self.update(Membership::renew_directory_id)?;

@@ -35,6 +35,8 @@ mod membership;
 pub mod messages;
 mod network;
 mod node;
+#[cfg(test)]
+pub mod omitted_rules;
 mod operations;
 mod register;
 mod register_client;

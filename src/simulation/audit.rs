@@ -3,6 +3,7 @@
 
 use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use super::client::{Client, ConsumedPartition, is_volatile};
 use super::ledger::{Fact, Ledger, RecordContent};
@@ -15,15 +16,18 @@ use super::workload::{
 use crate::disk::recorder::Tree;
 use crate::log::IsolationLevel;
 use crate::protocol::messages::offset_fetch::*;
-use crate::protocol::{ErrorCode, Offset, Str, TopicIdPartition};
+use crate::protocol::{ErrorCode, Offset, Str, TopicIdPartition, Uuid};
 use crate::topics::Topic;
 
-const OFFSET_FETCH_VERSION: i16 = 7;
+pub const OFFSET_FETCH_VERSION: i16 = 7;
 
 /// Runs every check, and panics at the first that fails.
 pub async fn run(client: &Client) {
     let ledger = client.ledger.lock().clone();
-    check_topics(client, &ledger);
+    for id in check_topics(&client.broker.topics.all(), &ledger) {
+        client.record(Fact::TopicDeleted(id));
+    }
+    check_cluster_id(client, &ledger);
     check_leader_epochs(client, &ledger);
     record_start(client);
 
@@ -45,26 +49,36 @@ pub async fn run(client: &Client) {
     retry_last_batches(client).await;
 }
 
-/// Checks that no topic and no change to one is lost, that no deleted topic is back, and that the cluster id stays.
-fn check_topics(client: &Client, ledger: &Ledger) {
-    let topics = &client.broker.topics;
+/// Checks that no topic and no change to one is lost, and that no deleted topic is back. Returns the ids of the
+/// topics that are rightly gone.
+pub fn check_topics(topics: &[Arc<Topic>], ledger: &Ledger) -> Vec<Uuid> {
+    let find_topic = |id| topics.iter().find(|topic| topic.id == id);
     let was_deletion_requested =
         |id| ledger.facts().any(|fact| matches!(fact, Fact::TopicDeletionRequested(other) if *other == id));
 
+    let mut deleted_ids = Vec::new();
     for fact in ledger.facts() {
         match fact {
             Fact::TopicSeen { id, name, partition_count, jitter_ms } => {
-                if let Ok(topic) = topics.get_by_id(*id) {
+                if let Some(topic) = find_topic(*id) {
                     assert!(topic.partitions.len() >= *partition_count, "a change of {name} is lost");
                     assert!(topic.settings.segment_jitter_ms >= *jitter_ms, "a change of {name} is lost");
                 } else {
                     assert!(was_deletion_requested(*id), "topic {name} is lost");
-                    client.record(Fact::TopicDeleted(*id));
+                    deleted_ids.push(*id);
                 }
             }
-            Fact::TopicDeleted(id) => assert!(topics.get_by_id(*id).is_err(), "a deleted topic is back"),
-            Fact::Started { cluster_id, .. } => assert_eq!(*cluster_id, client.broker.cluster_id),
+            Fact::TopicDeleted(id) => assert!(find_topic(*id).is_none(), "a deleted topic is back"),
             _ => {}
+        }
+    }
+    deleted_ids
+}
+
+fn check_cluster_id(client: &Client, ledger: &Ledger) {
+    for fact in ledger.facts() {
+        if let Fact::Started { cluster_id, .. } = fact {
+            assert_eq!(*cluster_id, client.broker.cluster_id);
         }
     }
 }
@@ -92,12 +106,18 @@ fn record_start(client: &Client) {
 
 /// Reads the committed records of a partition, checks them, and returns them.
 async fn check_partition(client: &Client, ledger: &Ledger, topic: &Topic, index: i32) -> ConsumedPartition {
-    let name = format!("{}-{index}", topic.name);
     let result = client.consume(topic, index, IsolationLevel::Committed).await;
-    let consumed = result.unwrap_or_else(|code| panic!("{name} gives {code:?}"));
+    let consumed = result.unwrap_or_else(|code| panic!("{}-{index} gives {code:?}", topic.name));
+    check_consumed_partition(ledger, topic, index, &consumed);
+    client.record_consumed(topic, index, &consumed);
+    consumed
+}
 
+/// Checks the committed records that a consumer has found in a partition.
+pub fn check_consumed_partition(ledger: &Ledger, topic: &Topic, index: i32, consumed: &ConsumedPartition) {
+    let name = format!("{}-{index}", topic.name);
     let partition = TopicIdPartition::new(topic.id, index);
-    let audit = PartitionAudit { ledger, topic, partition, name, consumed: &consumed };
+    let audit = PartitionAudit { ledger, topic, partition, name, consumed };
     audit.check_stored_records();
     audit.check_end();
     audit.check_start();
@@ -108,9 +128,6 @@ async fn check_partition(client: &Client, ledger: &Ledger, topic: &Topic, index:
     if topic.name == COMPACTED_TOPIC {
         audit.check_last_record_of_each_key();
     }
-
-    client.record_consumed(topic, index, &consumed);
-    consumed
 }
 
 /// What a consumer found in one partition, and the ledger to compare it with.
@@ -254,10 +271,13 @@ fn some_segment_contains(tree: &Tree, bytes: &[u8]) -> bool {
     })
 }
 
-async fn fetch_committed_offset(client: &Client, group_id: Str) -> Offset {
+pub fn offset_fetch_request(group_id: Str) -> OffsetFetchRequest {
     let topics = Some(vec![OffsetFetchRequestTopic { name: TRANSACTIONAL_TOPIC.into(), partition_indexes: vec![0] }]);
-    let request = OffsetFetchRequest { group_id, topics, require_stable: true, ..Default::default() };
-    let response: OffsetFetchResponse = client.call(OFFSET_FETCH_VERSION, request).await;
+    OffsetFetchRequest { group_id, topics, require_stable: true, ..Default::default() }
+}
+
+async fn fetch_committed_offset(client: &Client, group_id: Str) -> Offset {
+    let response: OffsetFetchResponse = client.call(OFFSET_FETCH_VERSION, offset_fetch_request(group_id)).await;
 
     let partition = &response.topics[0].partitions[0];
     assert_eq!(partition.error_code, ErrorCode::NONE);
@@ -277,15 +297,24 @@ async fn check_consumer_group_offset(client: &Client, ledger: &Ledger) {
     client.record(Fact::OffsetCommitted(offset));
 }
 
-/// Checks that each transaction is visible wholly or not at all, together with its offset. A confirmed transaction must
-/// be visible, and one whose commit was never requested must not.
+/// Checks that each transaction is visible wholly or not at all, together with its offset.
 async fn check_transactions(client: &Client, ledger: &Ledger, topic: &Topic) {
     // New producer instances abort what the old ones left open.
     for id in TRANSACTIONAL_IDS {
         client.init_producer(Some(id.into())).await.expect("no transaction hangs");
     }
-    let mut unexplained_numbers = read_committed_numbers(client, ledger, topic).await;
+    let committed_numbers = read_committed_numbers(client, ledger, topic).await;
 
+    for (group_id, expected) in check_transactions_are_whole(ledger, committed_numbers) {
+        let offset = fetch_committed_offset(client, group_id).await;
+        assert_eq!(offset, expected, "an offset is not that of the last transaction");
+    }
+}
+
+/// Checks the numbers of all committed records. A confirmed transaction must be among them, and one whose commit was
+/// never requested must not. Returns the offset that the group of each transactional id must have.
+pub fn check_transactions_are_whole(ledger: &Ledger, committed_numbers: HashSet<u64>) -> HashMap<Str, Offset> {
+    let mut unexplained_numbers = committed_numbers;
     let mut expected_offsets = HashMap::from(TRANSACTIONAL_IDS.map(|id| (Str::from(id), Offset::NONE)));
     for fact in ledger.facts() {
         let Fact::TxnCommitRequested { transactional_id, numbers } = fact else { continue };
@@ -307,11 +336,7 @@ async fn check_transactions(client: &Client, ledger: &Ledger, topic: &Topic) {
         }
     }
     assert!(unexplained_numbers.is_empty(), "{unexplained_numbers:?} were never committed");
-
-    for (group_id, expected) in expected_offsets {
-        let offset = fetch_committed_offset(client, group_id).await;
-        assert_eq!(offset, expected, "an offset is not that of the last transaction");
-    }
+    expected_offsets
 }
 
 /// Checks the partitions of the transactional topic, and returns the numbers of their committed records.

@@ -23,8 +23,8 @@ use crate::security::{Principal, SaslAuthenticator};
 use crate::settings::{Durability, Settings, Sources};
 use crate::topics::Topic;
 
-const FETCH_VERSION: i16 = 13;
-const INIT_PRODUCER_ID_VERSION: i16 = 5;
+pub const FETCH_VERSION: i16 = 13;
+pub const INIT_PRODUCER_ID_VERSION: i16 = 5;
 /// The first version of Produce that names topics by id.
 pub const PRODUCE_VERSION: i16 = 13;
 
@@ -209,7 +209,7 @@ impl Client {
 impl ConsumedPartition {
     /// Adds the batches of one response. As a consumer does, it skips markers, the records of aborted transactions, and
     /// the records before the offset that was fetched.
-    fn add_batches(&mut self, mut batches: &[u8], aborted_txns: Vec<AbortedTransaction>) {
+    pub fn add_batches(&mut self, mut batches: &[u8], aborted_txns: Vec<AbortedTransaction>) {
         let fetch_offset = self.end;
         let mut upcoming_aborts = aborted_txns.into_iter().peekable();
         let mut aborting_producers = HashSet::new();
@@ -251,7 +251,7 @@ pub fn decode_records(batch: &Batch<'_>) -> Vec<ConsumedRecord> {
     records
 }
 
-fn anonymous_peer(broker: &Broker) -> Peer {
+pub fn anonymous_peer(broker: &Broker) -> Peer {
     Peer {
         info: ConnectionInfo::new(Peer::next_connection_number(), ([127, 0, 0, 1], 1).into(), "PLAINTEXT".into())
             .into(),
@@ -285,7 +285,7 @@ fn request_header(api_key: i16, version: i16, body_form: Encoding) -> Frame {
     frame
 }
 
-fn frame_to_bytes(frame: Frame) -> Bytes {
+pub fn frame_to_bytes(frame: Frame) -> Bytes {
     let mut bytes = Vec::new();
     frame.into_chunks(|chunk| bytes.extend(chunk.into_bytes().unwrap()));
     bytes.into()

@@ -8,6 +8,7 @@ use super::client::Client;
 use super::ledger::Fact;
 use super::transactions::TRANSACTIONAL_IDS;
 use super::{one_in, producers, share_consumer, transactions};
+use crate::broker::Broker;
 use crate::log::{Checkpoint, Cleaner, IsolationLevel, LogKind, Throttler};
 use crate::protocol::messages::create_partitions::*;
 use crate::protocol::messages::create_topics::*;
@@ -37,14 +38,14 @@ pub const TRANSACTIONAL_TOPIC_PARTITIONS: i32 = 2;
 pub const CONSUMER_GROUP: &str = "readers";
 const IDEMPOTENT_PRODUCERS: usize = 2;
 
-const CREATE_PARTITIONS_VERSION: i16 = 3;
-const CREATE_TOPICS_VERSION: i16 = 7;
-const DELETE_RECORDS_VERSION: i16 = 2;
+pub const CREATE_PARTITIONS_VERSION: i16 = 3;
+pub const CREATE_TOPICS_VERSION: i16 = 7;
+pub const DELETE_RECORDS_VERSION: i16 = 2;
 const DELETE_TOPICS_VERSION: i16 = 5;
-const INCREMENTAL_ALTER_CONFIGS_VERSION: i16 = 1;
-const OFFSET_COMMIT_VERSION: i16 = 9;
+pub const INCREMENTAL_ALTER_CONFIGS_VERSION: i16 = 1;
+pub const OFFSET_COMMIT_VERSION: i16 = 9;
 /// Kafka's code for a topic as the owner of a setting.
-const TOPIC_RESOURCE: i8 = 2;
+pub const TOPIC_RESOURCE: i8 = 2;
 /// Kafka's code for giving a setting a value.
 const SET_OPERATION: i8 = 0;
 
@@ -56,7 +57,7 @@ pub struct WorkloadTopic {
     pub value: &'static str,
 }
 
-const RECREATED: WorkloadTopic =
+pub const RECREATED: WorkloadTopic =
     WorkloadTopic { name: RECREATED_TOPIC, partitions: 1, setting: "retention.ms", value: "-1" };
 const TOPICS: [WorkloadTopic; 6] = [
     WorkloadTopic { name: RETENTION_TOPIC, partitions: 2, setting: "retention.bytes", value: "700" },
@@ -103,8 +104,8 @@ pub async fn run(client: &Client, random: &mut Rng) {
     tasks.shutdown().await;
 }
 
-/// Creates a topic with small segments. The request fails if an earlier run has created the topic.
-pub async fn create_topic(client: &Client, topic: &WorkloadTopic, random: &mut Rng) {
+/// Returns the request that creates a topic with small segments.
+pub fn create_topic_request(topic: &WorkloadTopic, random: &mut Rng) -> CreateTopicsRequest {
     let config = |name: &str, value: &str| CreatableTopicConfig { name: name.into(), value: Some(value.into()) };
     let segment_bytes = random.u32(400..900).to_string();
     let creatable = CreatableTopic {
@@ -118,20 +119,33 @@ pub async fn create_topic(client: &Client, topic: &WorkloadTopic, random: &mut R
         ],
         assignments: vec![],
     };
+    CreateTopicsRequest { topics: vec![creatable], ..Default::default() }
+}
 
-    let request = CreateTopicsRequest { topics: vec![creatable], ..Default::default() };
+/// Creates a topic. The request fails if an earlier run has created it.
+pub async fn create_topic(client: &Client, topic: &WorkloadTopic, random: &mut Rng) {
+    let request = create_topic_request(topic, random);
     let response: CreateTopicsResponse = client.call(CREATE_TOPICS_VERSION, request).await;
     if response.topics[0].error_code == ErrorCode::NONE {
         client.record_topic(&client.broker.topics.get_by_name(topic.name).unwrap());
     }
 }
 
-/// Gives a setting of a topic or a group a value, and returns the broker's answer.
-pub async fn set_config(client: &Client, resource_type: i8, resource_name: &str, name: &str, value: &str) -> ErrorCode {
+pub fn set_config_request(
+    resource_type: i8,
+    resource_name: &str,
+    name: &str,
+    value: &str,
+) -> IncrementalAlterConfigsRequest {
     let configs =
         vec![AlterableConfig { name: name.into(), config_operation: SET_OPERATION, value: Some(value.into()) }];
     let resources = vec![AlterConfigsResource { resource_type, resource_name: resource_name.into(), configs }];
-    let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
+    IncrementalAlterConfigsRequest { resources, validate_only: false }
+}
+
+/// Gives a setting of a topic or a group a value, and returns the broker's answer.
+pub async fn set_config(client: &Client, resource_type: i8, resource_name: &str, name: &str, value: &str) -> ErrorCode {
+    let request = set_config_request(resource_type, resource_name, name, value);
     let response: IncrementalAlterConfigsResponse = client.call(INCREMENTAL_ALTER_CONFIGS_VERSION, request).await;
     response.responses[0].error_code
 }
@@ -252,23 +266,23 @@ async fn run_maintenance(client: Client, mut random: Rng) {
         pause(&client, &mut random).await;
         block_in_place(|| match random.u8(..7) {
             0 => {
-                let _ = write_checkpoint(&client);
+                let _ = write_checkpoint(&client.broker);
             }
-            1 => flush_and_purge(&client),
+            1 => flush_and_purge(&client.broker),
             2 | 3 => enforce_retention(&client),
-            4 | 5 => compact(&client, &mut random),
+            4 | 5 => compact(&client.broker, &mut random),
             _ => repair_random_segment(&client, &mut random),
         });
     }
 }
 
-fn write_checkpoint(client: &Client) -> std::io::Result<()> {
-    Checkpoint::write(&client.broker.log_manager, || client.broker.topics.logs())
+pub fn write_checkpoint(broker: &Broker) -> std::io::Result<()> {
+    Checkpoint::write(&broker.log_manager, || broker.topics.logs())
 }
 
-fn flush_and_purge(client: &Client) {
-    let _ = client.broker.log_manager.flush_idle_logs(now_ms());
-    let _ = client.broker.topics.purge_deleted();
+pub fn flush_and_purge(broker: &Broker) {
+    let _ = broker.log_manager.flush_idle_logs(now_ms());
+    let _ = broker.topics.purge_deleted();
 }
 
 fn enforce_retention(client: &Client) {
@@ -284,16 +298,16 @@ fn enforce_retention(client: &Client) {
     }
 }
 
-fn compact(client: &Client, random: &mut Rng) {
+pub fn compact(broker: &Broker, random: &mut Rng) {
     let kind = if one_in(3, random) { LogKind::Internal } else { LogKind::User };
     let (throttler, _throttler_handle) = Throttler::new(f64::INFINITY);
-    let mut cleaner = Cleaner::new(client.broker.log_manager.clone(), kind, cleaner_settings(1024), throttler);
+    let mut cleaner = Cleaner::new(broker.log_manager.clone(), kind, cleaner_settings(1024), throttler);
 
     // At the end of time every log is due. Tombstones are removed in the round after the one that finds them.
     let end_of_time = || i64::MAX;
     let rounds = random.u8(1..3);
     for _ in 0..rounds {
-        cleaner.run_round(end_of_time, || write_checkpoint(client));
+        cleaner.run_round(end_of_time, || write_checkpoint(broker));
     }
 }
 

@@ -34,7 +34,7 @@ impl Broker {
     }
 
     /// Returns the metadata that is in force, without log start offsets, pending truncations and a mirror's source.
-    fn metadata_image(&self) -> MetadataImage {
+    pub fn metadata_image(&self) -> MetadataImage {
         let mut image = MetadataImage {
             topics: self.topics.to_values(),
             next_producer_id: self.producer_ids.first_unreserved(),

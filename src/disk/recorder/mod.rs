@@ -9,6 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, fs, io};
 
 pub use history::History;
@@ -58,6 +59,7 @@ struct RecorderState {
     nodes_by_inode: HashMap<u64, NodeId>,
     fault_injector: Option<FaultInjector>,
     reached_sites: BTreeSet<CallSite>,
+    sync_time: Duration,
 }
 
 /// Records what is done to the files in a temporary directory.
@@ -119,6 +121,11 @@ impl Recorder {
         self.state.lock().fault_injector = Some(Box::new(fault));
     }
 
+    /// From now on, each sync waits this long before it takes effect.
+    pub fn set_sync_time(&self, sync_time: Duration) {
+        self.state.lock().sync_time = sync_time;
+    }
+
     /// Marks the site as reached. If it is the omitted one, this thread's syncs do nothing while the result is kept.
     pub(super) fn enter_site(&self, site: CallSite) -> Option<OmitSyncsGuard> {
         self.state.lock().reached_sites.insert(site);
@@ -155,6 +162,8 @@ impl Recorder {
             return Ok(());
         }
         // A real sync takes a while, in which other threads get ahead.
+        let sync_time = self.state.lock().sync_time;
+        std::thread::sleep(sync_time);
         std::thread::yield_now();
         self.state.lock().reached_sites.insert(site);
         let is_omitted = self.omitted_site == Some(site) || OMIT_SYNCS.get();

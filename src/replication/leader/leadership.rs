@@ -10,6 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{HandoverRequest, Leader};
 use crate::replication::node::Role;
+#[cfg(test)]
+use crate::replication::omitted_rules::{Rule, follow_old_leader};
 use crate::replication::register_client::{KnownSet, SwapError};
 use crate::replication::standby::Promotion;
 use crate::replication::{Node, Register, Replica, ReplicatedBroker};
@@ -44,6 +46,10 @@ pub async fn lead(
     {
         return Err(error);
     }
+    #[cfg(test)]
+    if Rule::StopFollowing.is_omitted() {
+        leader.ended.run_until_cancelled(follow_old_leader(node, broker, leader.epoch)).await;
+    }
     tasks.join_all().await;
     Ok(())
 }
@@ -52,7 +58,10 @@ pub async fn lead(
 async fn take_over(node: &Node, leader: &Leader, broker: &impl ReplicatedBroker) -> Result<(), TopicError> {
     // The logs may end with records that only this node has. Nobody may read them before the standbys have them too,
     // which they do once they have confirmed any round (KIP-207).
-    node.log_manager.wait_durable(node.log_manager.request_round()).await;
+    let barrier = node.log_manager.request_round();
+    #[cfg(test)]
+    let barrier = if Rule::CopyTailBeforeServing.is_omitted() { crate::log::Ticket::DONE } else { barrier };
+    node.log_manager.wait_durable(barrier).await;
     node.log_manager.commit_tails(&node.topics.logs());
 
     broker.start_coordinators().await?;
@@ -138,7 +147,16 @@ impl Leadership {
 
         let in_sync = [&[self.leader.replica][..], &standbys].concat();
         let new = Register { in_sync, is_challenged: false, ..register.clone() };
-        self.node.register.swap(register, new.clone()).await?;
+        #[cfg(test)]
+        if Rule::SwapBeforeShrinking.is_omitted() && new.in_sync.len() < register.in_sync.len() {
+            self.leader.update(|state| state.waiting_set.on_swap_succeeded(&standbys));
+        }
+        let swapped = self.node.register.swap(register, new.clone()).await;
+        #[cfg(test)]
+        if Rule::WaitForUnion.is_omitted() && swapped.is_err() {
+            self.leader.update(|state| state.waiting_set.on_swap_succeeded(&register.in_sync));
+        }
+        swapped?;
         self.leader.update(|state| state.waiting_set.on_swap_succeeded(&standbys));
         log_in_sync_changes(&register.in_sync, &new.in_sync);
         Ok(())

@@ -6,6 +6,8 @@
 use std::time::{Duration, Instant};
 
 use crate::log::InSyncCount;
+#[cfg(test)]
+use crate::replication::omitted_rules::Rule;
 use crate::replication::{Replica, ReplicationTimeouts};
 
 /// The steps of a standby into the in-sync set, in their order.
@@ -59,6 +61,9 @@ pub struct WaitingSet {
     committed_round: u64,
     /// The count with which `committed_round` was committed.
     committed_count: InSyncCount,
+    /// The commit thread cannot ask for this itself, since the simulation does not start that thread.
+    #[cfg(test)]
+    omitted_rule: Option<Rule>,
 }
 
 impl WaitingSet {
@@ -85,6 +90,8 @@ impl WaitingSet {
             current_round_started_at: now,
             committed_round: 0,
             committed_count: InSyncCount::new(1, node_count),
+            #[cfg(test)]
+            omitted_rule: Rule::omitted(),
         }
     }
 
@@ -108,7 +115,17 @@ impl WaitingSet {
 
     /// Returns whether every standby that the leader waits for has the current round.
     pub fn has_current_round(&self) -> bool {
-        self.awaited().all(|standby| standby.copied_round >= self.current_round)
+        let mut awaited = self.awaited();
+        #[cfg(test)]
+        match self.omitted_rule {
+            Some(Rule::WaitForStandbys) => return true,
+            Some(Rule::WaitBeforeGrowing) => {
+                return awaited
+                    .all(|standby| standby.stage < Stage::InSync || standby.copied_round >= self.current_round);
+            }
+            _ => {}
+        }
+        awaited.all(|standby| standby.copied_round >= self.current_round)
     }
 
     /// Commits the current round, which `has_current_round` allows.
@@ -185,7 +202,10 @@ impl WaitingSet {
             if standby.stage == Stage::Awaited && has_failed {
                 standby.stage = Stage::CatchingUp;
             }
-            if standby.stage == Stage::Awaited && standby.copied_round >= self.committed_round.max(1) {
+            let has_every_commit = standby.copied_round >= self.committed_round.max(1);
+            #[cfg(test)]
+            let has_every_commit = has_every_commit || Rule::CatchUpBeforeGrowing.is_omitted();
+            if standby.stage == Stage::Awaited && has_every_commit {
                 standby.stage = Stage::Proposed;
             }
             if standby.stage < Stage::Proposed {
@@ -258,5 +278,208 @@ impl WaitingSet {
         let waiting_since =
             if lacks_current_round { standby.heard_at.min(self.current_round_started_at) } else { standby.heard_at };
         waiting_since + self.timeouts.max_lag
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::Uuid;
+
+    const MAX_LAG: Duration = Duration::from_secs(1);
+    const NODE_COUNT: usize = 3;
+    const FIRST: Replica = Replica { node_id: 2, directory_id: Uuid::from_u128(2) };
+    const SECOND: Replica = Replica { node_id: 3, directory_id: Uuid::from_u128(3) };
+    /// The node of `FIRST`, after its disk was emptied.
+    const FIRST_EMPTIED: Replica = Replica { directory_id: Uuid::from_u128(4), ..FIRST };
+
+    /// A waiting set, and the time of the test.
+    struct Fixture {
+        set: WaitingSet,
+        now: Instant,
+    }
+
+    impl Fixture {
+        /// Returns the set of a leader that has committed one round with these standbys.
+        fn new(in_sync: &[Replica]) -> Self {
+            let now = Instant::now();
+            let set = WaitingSet::new(in_sync.iter().copied(), NODE_COUNT, ReplicationTimeouts::new(MAX_LAG), now);
+            let mut fixture = Self { set, now };
+            fixture.start_round();
+            for standby in in_sync {
+                fixture.set.connect(*standby, now);
+                fixture.confirm_current_round(*standby);
+            }
+            fixture.commit();
+            fixture
+        }
+
+        fn start_round(&mut self) {
+            self.set.start_round(self.now);
+        }
+
+        fn confirm(&mut self, standby: Replica, round: u64) -> bool {
+            self.set.confirm(standby, self.now, Some(CopiedRound { round, started_at: self.now }), self.now)
+        }
+
+        fn confirm_current_round(&mut self, standby: Replica) -> bool {
+            self.confirm(standby, self.set.current_round())
+        }
+
+        fn commit(&mut self) -> InSyncCount {
+            assert!(self.set.has_current_round());
+            self.set.commit_round()
+        }
+
+        fn propose(&mut self, listed: &[Replica]) -> Option<Vec<Replica>> {
+            self.set.propose(listed, false, self.now)
+        }
+    }
+
+    #[test]
+    fn a_round_waits_for_every_in_sync_standby() {
+        let mut leader = Fixture::new(&[FIRST, SECOND]);
+        leader.start_round();
+        leader.confirm_current_round(FIRST);
+        assert!(!leader.set.has_current_round());
+        assert_eq!(leader.set.committed_count_of(2), None);
+
+        leader.confirm_current_round(SECOND);
+        assert_eq!(leader.commit(), InSyncCount::ALL);
+        assert_eq!(leader.set.committed_count_of(2), Some(InSyncCount::ALL));
+        assert_eq!(leader.propose(&[FIRST, SECOND]), None);
+    }
+
+    #[test]
+    fn a_new_leader_waits_for_a_standby_that_has_not_connected_yet() {
+        let now = Instant::now();
+        let mut set = WaitingSet::new([FIRST], NODE_COUNT, ReplicationTimeouts::new(MAX_LAG), now);
+        set.start_round(now);
+        assert!(!set.has_current_round());
+        assert_eq!(set.propose(&[FIRST], false, now + MAX_LAG / 2), None);
+        assert_eq!(set.propose(&[FIRST], false, now + MAX_LAG), Some(vec![]));
+    }
+
+    #[test]
+    fn a_failed_standby_is_waited_for_until_the_swap_has_succeeded() {
+        let mut leader = Fixture::new(&[FIRST, SECOND]);
+        leader.start_round();
+        leader.confirm_current_round(FIRST);
+        leader.set.disconnect(SECOND);
+        assert_eq!(leader.propose(&[FIRST, SECOND]), Some(vec![FIRST]));
+        assert!(!leader.set.has_current_round());
+
+        leader.set.on_swap_succeeded(&[FIRST]);
+        assert_eq!(leader.commit(), InSyncCount::new(2, NODE_COUNT));
+        assert_eq!(leader.propose(&[FIRST]), None);
+    }
+
+    #[test]
+    fn a_standby_that_answers_but_does_not_finish_a_round_fails_too() {
+        let mut leader = Fixture::new(&[FIRST]);
+        leader.start_round();
+        let deadline = leader.now + MAX_LAG;
+
+        leader.now += MAX_LAG / 2;
+        leader.set.confirm(FIRST, leader.now, None, leader.now);
+        assert_eq!(leader.propose(&[FIRST]), None);
+        assert_eq!(leader.set.next_deadline(leader.now), deadline);
+
+        leader.now = deadline;
+        assert_eq!(leader.propose(&[FIRST]), Some(vec![]));
+    }
+
+    #[test]
+    fn a_standby_is_waited_for_first_and_proposed_once_it_has_every_commit() {
+        let mut leader = Fixture::new(&[]);
+        leader.set.connect(FIRST, leader.now);
+        leader.start_round();
+        leader.commit();
+        assert!(!leader.set.waits_for(FIRST));
+
+        assert!(leader.confirm(FIRST, 1));
+        assert!(leader.set.waits_for(FIRST));
+        assert_eq!(leader.propose(&[]), None);
+
+        leader.confirm(FIRST, 2);
+        assert_eq!(leader.propose(&[]), Some(vec![FIRST]));
+        assert_eq!(leader.set.in_sync_count(), InSyncCount::new(1, NODE_COUNT));
+        leader.set.on_swap_succeeded(&[FIRST]);
+        assert_eq!(leader.set.in_sync_count(), InSyncCount::new(2, NODE_COUNT));
+    }
+
+    #[test]
+    fn a_standby_that_copies_slowly_is_not_waited_for() {
+        let mut leader = Fixture::new(&[]);
+        let copied = CopiedRound { round: 1, started_at: leader.now };
+        leader.set.connect(FIRST, leader.now);
+        leader.now += MAX_LAG / 2;
+        assert!(!leader.set.confirm(FIRST, leader.now, Some(copied), leader.now));
+        assert!(!leader.set.waits_for(FIRST));
+    }
+
+    #[test]
+    fn a_standby_that_was_never_proposed_is_dropped_without_a_swap() {
+        let mut leader = Fixture::new(&[]);
+        leader.set.connect(FIRST, leader.now);
+        leader.confirm_current_round(FIRST);
+        leader.set.disconnect(FIRST);
+        assert_eq!(leader.propose(&[]), None);
+        assert!(!leader.set.waits_for(FIRST));
+    }
+
+    #[test]
+    fn after_an_unanswered_swap_that_adds_a_standby_only_another_swap_drops_it() {
+        let mut leader = Fixture::new(&[]);
+        leader.set.connect(FIRST, leader.now);
+        leader.confirm_current_round(FIRST);
+        assert_eq!(leader.propose(&[]), Some(vec![FIRST]));
+
+        // The register does not list the standby, but the swap may still arrive.
+        leader.set.disconnect(FIRST);
+        assert_eq!(leader.propose(&[]), Some(vec![]));
+        assert!(leader.set.waits_for(FIRST));
+
+        leader.set.on_swap_succeeded(&[]);
+        assert!(!leader.set.waits_for(FIRST));
+    }
+
+    #[test]
+    fn a_standby_that_is_back_after_an_unanswered_swap_dropped_it_is_swapped_in_again() {
+        let mut leader = Fixture::new(&[FIRST]);
+        leader.set.disconnect(FIRST);
+        assert_eq!(leader.propose(&[FIRST]), Some(vec![]));
+
+        leader.set.connect(FIRST, leader.now);
+        assert_eq!(leader.propose(&[]), Some(vec![FIRST]));
+    }
+
+    #[test]
+    fn a_new_directory_does_not_stand_in_for_the_old_one_of_its_node() {
+        let mut leader = Fixture::new(&[FIRST]);
+        assert!(leader.set.is_node_id_taken(FIRST_EMPTIED, leader.now));
+        leader.set.disconnect(FIRST);
+        assert!(!leader.set.is_node_id_taken(FIRST_EMPTIED, leader.now));
+
+        leader.set.connect(FIRST_EMPTIED, leader.now);
+        leader.start_round();
+        leader.confirm_current_round(FIRST_EMPTIED);
+        assert!(!leader.set.has_current_round());
+        assert_eq!(leader.propose(&[FIRST]), Some(vec![FIRST_EMPTIED]));
+    }
+
+    #[test]
+    fn the_listed_standby_that_was_heard_first_can_promote_first() {
+        let mut leader = Fixture::new(&[FIRST, SECOND]);
+        let failover = ReplicationTimeouts::new(MAX_LAG).failover;
+        let started_at = leader.now;
+        leader.now += MAX_LAG / 2;
+        leader.confirm_current_round(FIRST);
+        assert_eq!(leader.set.earliest_promotion(), Some(started_at + failover));
+
+        leader.set.on_swap_succeeded(&[FIRST]);
+        assert_eq!(leader.set.earliest_promotion(), Some(leader.now + failover));
+        leader.set.on_swap_succeeded(&[]);
+        assert_eq!(leader.set.earliest_promotion(), None);
     }
 }

@@ -7,7 +7,8 @@ mod session;
 
 use std::time::{Duration, Instant};
 
-use session::{FollowError, follow};
+use session::FollowError;
+pub(super) use session::follow;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;

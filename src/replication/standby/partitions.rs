@@ -10,6 +10,8 @@ use crate::log::{InSyncCount, Log, LogEnd, Ticket};
 use crate::protocol::{LeaderEpoch, Offset, TopicIdPartition};
 use crate::replication::Node;
 use crate::replication::messages::{Divergence, LogChunk, StandbyLog};
+#[cfg(test)]
+use crate::replication::omitted_rules::Rule;
 use crate::topics::{RecordDeletion, Truncation};
 
 pub struct PartitionCopies<'a> {
@@ -204,6 +206,8 @@ impl<'a> PartitionCopies<'a> {
 
     /// Makes the round durable, and deletes the records that the leader has deleted.
     pub fn finish_round(&mut self) -> Result<(), FollowError> {
+        #[cfg(test)]
+        self.round_ticket.take_if(|_| Rule::SyncBeforeConfirming.is_omitted());
         if let Some(ticket) = self.round_ticket.take() {
             self.node.log_manager.block_until_committed(ticket)?;
         }
