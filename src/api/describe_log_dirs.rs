@@ -1,15 +1,19 @@
 //! DescribeLogDirs reports the size of each partition in the one log directory. No list of topics means all topics. v4
 //! adds the disk's size and free space.
+//!
+//! A node of a replica set reports the topics that list it as a replica, because tools match the two. Its free space shows
+//! that it holds the other topics too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::common::{ApiError, Context};
+use super::common::{ApiError, Cluster, Context};
 use crate::disk::DiskSpace;
 use crate::protocol::Str;
 use crate::protocol::messages::describe_log_dirs::*;
 use crate::topics::Topic;
 
 const UNKNOWN_BYTES: i64 = -1;
+const UNKNOWN_LAG: i64 = -1;
 
 pub(super) async fn handle(cx: &Context<'_>, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
     let result = cx.broker.pools.read.run(|| describe_log_dir(cx, request)).await;
@@ -30,19 +34,25 @@ fn describe_log_dir(cx: &Context<'_>, request: DescribeLogDirsRequest) -> Descri
         result.usable_bytes = usable_bytes as i64;
     }
 
+    let cluster = cx.cluster();
     result.topics = match request.topics {
-        Some(requested) => describe_requested_topics(cx, requested),
-        None => describe_all_topics(cx),
+        Some(requested) => describe_requested_topics(cx, &cluster, requested),
+        None => describe_all_topics(cx, &cluster),
     };
     result
 }
 
-fn describe_all_topics(cx: &Context<'_>) -> Vec<DescribeLogDirsTopic> {
-    cx.broker.topics.all().iter().map(|topic| describe_topic(topic, 0..topic.partitions.len() as i32)).collect()
+fn describe_all_topics(cx: &Context<'_>, cluster: &Cluster) -> Vec<DescribeLogDirsTopic> {
+    let topics = cx.broker.topics.all().into_iter().filter(|topic| is_replica_of(cx, cluster, topic));
+    topics.map(|topic| describe_topic(cx, &topic, 0..topic.partitions.len() as i32)).collect()
 }
 
 /// Describes each requested partition once. Topics and partitions that do not exist are left out.
-fn describe_requested_topics(cx: &Context<'_>, requested: Vec<DescribableLogDirTopic>) -> Vec<DescribeLogDirsTopic> {
+fn describe_requested_topics(
+    cx: &Context<'_>,
+    cluster: &Cluster,
+    requested: Vec<DescribableLogDirTopic>,
+) -> Vec<DescribeLogDirsTopic> {
     let mut indexes_by_topic = BTreeMap::<Str, BTreeSet<i32>>::new();
     for DescribableLogDirTopic { topic, partitions } in requested {
         indexes_by_topic.entry(topic).or_default().extend(partitions);
@@ -51,18 +61,30 @@ fn describe_requested_topics(cx: &Context<'_>, requested: Vec<DescribableLogDirT
     let mut topics = Vec::new();
     for (name, indexes) in indexes_by_topic {
         let Ok(topic) = cx.broker.topics.get_by_name(&name) else { continue };
-        let described = describe_topic(&topic, indexes);
-        if !described.partitions.is_empty() {
+        let described = describe_topic(cx, &topic, indexes);
+        if !described.partitions.is_empty() && is_replica_of(cx, cluster, &topic) {
             topics.push(described);
         }
     }
     topics
 }
 
-fn describe_topic(topic: &Topic, indexes: impl IntoIterator<Item = i32>) -> DescribeLogDirsTopic {
+fn is_replica_of(cx: &Context<'_>, cluster: &Cluster, topic: &Topic) -> bool {
+    cx.replicas(cluster, topic).all.contains(&cx.node_id())
+}
+
+fn describe_topic(cx: &Context<'_>, topic: &Topic, indexes: impl IntoIterator<Item = i32>) -> DescribeLogDirsTopic {
+    let is_up_to_date =
+        cx.broker.replica.as_ref().is_none_or(|node| node.check_leader().is_ok() || node.serves_as_standby());
+    let offset_lag = if is_up_to_date { 0 } else { UNKNOWN_LAG };
     let partitions = indexes.into_iter().filter_map(|partition_index| {
         let log = topic.partition(partition_index).ok()?;
-        Some(DescribeLogDirsPartition { partition_index, partition_size: log.size() as i64, ..Default::default() })
+        Some(DescribeLogDirsPartition {
+            partition_index,
+            partition_size: log.size() as i64,
+            offset_lag,
+            ..Default::default()
+        })
     });
     DescribeLogDirsTopic { name: topic.name.clone(), partitions: partitions.collect() }
 }

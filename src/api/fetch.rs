@@ -1,9 +1,10 @@
-//! Fetch reads records, and waits for them if there are too few. v7 adds sessions, v9 the leader epoch, v12 the check
-//! for a diverging log, and v13 names topics by id.
+//! Fetch reads records, and waits for them if there are too few. v7 adds sessions, v9 the leader epoch and v11 the
+//! consumer's rack. v12 adds the check for a diverging log, v13 names topics by id, and v16 names the leader in an error.
 
-use super::common::{ApiError, Context, isolation_level};
+use super::common::{ApiError, Context, Endpoint, ReplicaFetch, isolation_level};
 use crate::fetch::{
-    FetchLimits, FetchPartitionResult, FetchSession, FetchSessionError, Fetched, LongPoll, RequestedPartition,
+    FetchLimits, FetchPartitionResult, FetchReplicas, FetchSession, FetchSessionError, Fetched, LongPoll,
+    RequestedPartition,
 };
 use crate::log::{AbortedTxn, IsolationLevel, LogOffsetSnapshot};
 use crate::protocol::messages::fetch::*;
@@ -13,6 +14,7 @@ use crate::topics::TopicRef;
 
 const STORAGE_ERROR_SINCE: i16 = 6;
 const TOPIC_IDS_SINCE: i16 = 13;
+const LEADER_HINTS_SINCE: i16 = 16;
 
 /// A request with this session epoch names all its partitions, and asks for a new session.
 const INITIAL_EPOCH: i32 = 0;
@@ -26,6 +28,11 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchR
         return reject_follower(access, request);
     }
 
+    if let Some(node) = &cx.broker.replica {
+        // A node that does not lead after the wait may still serve the fetch as a standby.
+        let _ = node.check_leader_after_promotion().await;
+    }
+    let replica_fetch = cx.broker.replica.as_ref().map(|node| ReplicaFetch::new(cx, node, &request.rack_id));
     let sessions = &cx.broker.fetch_sessions;
     let FetchRequest { session_id, session_epoch, min_bytes, max_bytes, max_wait_ms, .. } = request;
     let isolation = isolation_level(request.isolation_level);
@@ -47,17 +54,53 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchR
         memory: &cx.broker.clients.memory,
         limits: fetch_limits(cx, isolation, min_bytes, max_bytes),
         keeps_session: session_id.is_some(),
+        replicas: replica_fetch.as_ref().map(|fetch| fetch as &dyn FetchReplicas),
     };
-    let timeout =
-        if max_wait_ms > 0 { Some(cx.long_poll_timeout(max_wait_ms, session.uncached_bytes())) } else { None };
-    let results = poll.run(&mut session, timeout).await;
+    let held_bytes = session.uncached_bytes();
+    let deadline = (max_wait_ms > 0).then(|| end_of_wait(cx, replica_fetch.as_ref(), max_wait_ms, held_bytes));
+    let results = poll.run(&mut session, deadline).await;
     if let Some(id) = session_id {
         sessions.put_back(id, session);
     }
 
     let responses = topic_responses(cx, results, isolation);
     cx.charge(QuotaType::FetchedBytes, fetched_bytes(&responses));
-    FetchResponse { session_id: session_id.unwrap_or(NO_SESSION_ID), responses, ..Default::default() }
+    let mut response =
+        FetchResponse { session_id: session_id.unwrap_or(NO_SESSION_ID), responses, ..Default::default() };
+    if replica_fetch.is_some() && cx.version() >= LEADER_HINTS_SINCE {
+        add_leader_hints(cx, &mut response);
+    }
+    response
+}
+
+/// Completes when the fetch has waited long enough, or when this node of a replica set may not serve it any more.
+async fn end_of_wait(cx: &Context<'_>, replica_fetch: Option<&ReplicaFetch<'_>>, max_wait_ms: i32, held_bytes: usize) {
+    let timeout = cx.long_poll_timeout(max_wait_ms, held_bytes);
+    let Some(replica_fetch) = replica_fetch else { return timeout.await };
+    tokio::select! {
+        () = timeout => {}
+        () = replica_fetch.until_refused() => {}
+    }
+}
+
+/// Names the leader in the errors that send the client to it, which saves the client a Metadata request (KIP-951).
+fn add_leader_hints(cx: &Context<'_>, response: &mut FetchResponse) {
+    let needs_hint = |data: &PartitionData| {
+        matches!(data.error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::FENCED_LEADER_EPOCH)
+    };
+    if !response.responses.iter().flat_map(|topic| &topic.partitions).any(needs_hint) {
+        return;
+    }
+    let Some(hint) = cx.leader_hint() else { return };
+
+    for topic in &mut response.responses {
+        let Some(leader_epoch) = hint.leader_epoch(&TopicRef::Id(topic.topic_id)) else { continue };
+        for data in topic.partitions.iter_mut().filter(|data| needs_hint(data)) {
+            data.current_leader = LeaderIdAndEpoch { leader_id: hint.endpoint.node_id, leader_epoch };
+        }
+    }
+    let Endpoint { node_id, host, port, rack } = hint.endpoint;
+    response.node_endpoints = vec![NodeEndpoint { node_id, host, port: port.into(), rack }];
 }
 
 fn uses_topic_ids(cx: &Context<'_>) -> bool {
@@ -143,6 +186,10 @@ fn partition_response(cx: &Context<'_>, result: FetchPartitionResult, isolation:
             diverging_epoch: EpochEndOffset { epoch: epoch.0, end_offset: end },
             ..partition_data(partition, offsets, Records::default(), Vec::new(), isolation)
         },
+        Ok(Fetched::Redirected { offsets, node_id }) => PartitionData {
+            preferred_read_replica: node_id,
+            ..partition_data(partition, offsets, Records::default(), Vec::new(), isolation)
+        },
         Err(error) => match ApiError::from(error).code {
             // Older clients do not know KAFKA_STORAGE_ERROR, and retry on NOT_LEADER_OR_FOLLOWER.
             ErrorCode::KAFKA_STORAGE_ERROR if cx.version() < STORAGE_ERROR_SINCE => {
@@ -190,7 +237,7 @@ fn fetched_bytes(responses: &[FetchableTopicResponse]) -> usize {
     partitions.filter_map(|data| data.records.as_ref()).map(Records::len).sum()
 }
 
-/// Fails every partition of a fetch from another broker, since no partition has a follower.
+/// Fails every partition of a fetch from another broker, since the nodes of a replica set do not copy by Fetch.
 fn reject_follower(access: Access<'_>, request: FetchRequest) -> FetchResponse {
     let code = match access.check(Operation::ClusterAction, Resource::Cluster) {
         Ok(()) => ErrorCode::NOT_LEADER_OR_FOLLOWER,

@@ -1,4 +1,4 @@
-//! ListPartitionReassignments lists nothing, since on one node no partition ever moves. The request is served because
+//! ListPartitionReassignments lists nothing, since no partition ever moves. The request is served because
 //! `kafka-topics.sh` sends it.
 
 use super::common::{ApiError, Context};

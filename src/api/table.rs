@@ -182,7 +182,7 @@ apis! {
     sasl_authenticate: SaslAuthenticateRequest => SaslAuthenticateResponse, needs nothing, by AnyNode;
     create_partitions: CreatePartitionsRequest => CreatePartitionsResponse, needs access, by Controller;
     delete_groups: DeleteGroupsRequest => DeleteGroupsResponse, needs access, by Leader;
-    elect_leaders: ElectLeadersRequest => ElectLeadersResponse, needs [Alter on Cluster], by Controller;
+    elect_leaders: ElectLeadersRequest => ElectLeadersResponse, needs [Alter on Cluster], by AnyNode;
     incremental_alter_configs: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse, needs access, by Controller;
     alter_partition_reassignments: AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse, needs [Alter on Cluster], by Controller;
     list_partition_reassignments: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse, needs [Describe on Cluster], by AnyNode, read_only;
@@ -191,7 +191,7 @@ apis! {
     alter_client_quotas: AlterClientQuotasRequest => AlterClientQuotasResponse, needs [AlterConfigs on Cluster], by Controller;
     describe_user_scram_credentials: DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse, needs [Describe on Cluster], by AnyNode, read_only;
     alter_user_scram_credentials: AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse, needs [Alter on Cluster], by Controller;
-    describe_quorum: DescribeQuorumRequest => DescribeQuorumResponse, needs [Describe on Cluster], by AnyNode, read_only;
+    describe_quorum: DescribeQuorumRequest => DescribeQuorumResponse, needs [Describe on Cluster], by Controller, read_only;
     update_features: UpdateFeaturesRequest => UpdateFeaturesResponse, needs [Alter on Cluster], by Controller;
     describe_cluster: DescribeClusterRequest => DescribeClusterResponse, needs access, by AnyNode, read_only;
     describe_producers: DescribeProducersRequest => DescribeProducersResponse, needs access, by Leader, read_only;

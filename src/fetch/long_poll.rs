@@ -3,10 +3,11 @@
 use std::pin::pin;
 use std::sync::Arc;
 
+use super::replica::{keep_consumer_position, standbys_have};
 use super::session::{CachedPartition, ReadStart};
-use super::{FetchBudget, FetchError, FetchSession, RequestedPartition};
+use super::{FetchBudget, FetchError, FetchReplicas, FetchRole, FetchSession, RequestedPartition};
 use crate::blocking::BlockingPool;
-use crate::log::{IsolationLevel, Log, LogError, LogOffsetSnapshot, LogReadInfo, ReadLimit};
+use crate::log::{IsolationLevel, Log, LogError, LogOffsetSnapshot, LogReadInfo, NotLeader, ReadLimit};
 use crate::memory::{DecompressionMemory, MemoryBudget, MemoryUse};
 use crate::protocol::{LeaderEpoch, Offset, OffsetAndEpoch};
 use crate::security::{Access, Operation};
@@ -28,6 +29,11 @@ pub enum Fetched {
         offsets: LogOffsetSnapshot,
         epoch: LeaderEpoch,
         end: Offset,
+    },
+    /// The client should read from this standby, which is nearer to it.
+    Redirected {
+        offsets: LogOffsetSnapshot,
+        node_id: i32,
     },
 }
 
@@ -68,6 +74,8 @@ pub struct LongPoll<'a> {
     pub limits: FetchLimits,
     /// Whether the session is kept for another request.
     pub keeps_session: bool,
+    /// This is `None` on a single node.
+    pub replicas: Option<&'a dyn FetchReplicas>,
 }
 
 impl LongPoll<'_> {
@@ -90,6 +98,10 @@ impl LongPoll<'_> {
     async fn read_due_partitions(&self, session: &mut FetchSession) -> ReadPass {
         session.mark_changed_due();
         session.mark_all_due_if_acls_changed(self.access.version());
+        let role = self.replicas.map_or(Ok(FetchRole::Leader), FetchReplicas::role);
+        if role.is_err() {
+            session.mark_all_due();
+        }
 
         let mut pass = ReadPass { reads: Vec::with_capacity(session.due.len()), is_complete: false };
         let mut budget = FetchBudget::new(self.memory, self.limits.max_bytes);
@@ -105,13 +117,17 @@ impl LongPoll<'_> {
                 at_least_one: !has_record,
             };
 
-            let mut result = self.read_partition(partition, limit, &budget, &mut last_topic).await;
+            let mut result = self.read_partition(partition, role, limit, &budget, &mut last_topic).await;
             // Only the response's first batch may exceed the limit without giving a record. Otherwise every partition
             // could add such a batch.
             if budget.used_bytes() > 0 && exceeds_limit_without_record(&result, limit) {
                 limit.at_least_one = false;
-                result = self.read_partition(partition, limit, &budget, &mut last_topic).await;
+                result = self.read_partition(partition, role, limit, &budget, &mut last_topic).await;
             }
+            if role == Ok(FetchRole::Standby) {
+                result = keep_consumer_position(result);
+            }
+
             match &result {
                 Ok(Fetched::Records(read)) => {
                     budget.add_records(&read.records);
@@ -123,8 +139,8 @@ impl LongPoll<'_> {
                         pass.is_complete = true;
                     }
                 }
-                // The client hears of a divergence or an error at once.
-                Ok(Fetched::Diverged { .. }) | Err(_) => pass.is_complete = true,
+                // The client hears of anything else at once.
+                Ok(Fetched::Diverged { .. } | Fetched::Redirected { .. }) | Err(_) => pass.is_complete = true,
             }
             pass.reads.push(PartitionRead { token, result });
 
@@ -141,6 +157,7 @@ impl LongPoll<'_> {
     async fn read_partition(
         &self,
         partition: &mut CachedPartition,
+        role: Result<FetchRole, NotLeader>,
         limit: ReadLimit,
         budget: &FetchBudget<'_>,
         last_topic: &mut Option<LastTopic>,
@@ -149,11 +166,21 @@ impl LongPoll<'_> {
         partition.available_bytes = 0;
         let requested = partition.requested;
 
-        let topic = self.find_authorized_topic(&partition.topic, last_topic)?;
+        let topic = match self.find_authorized_topic(&partition.topic, last_topic) {
+            // A node that may not serve does not know which topics exist either.
+            Ok(_) | Err(FetchError::Topic(_)) if role.is_err() => return Err(NotLeader.into()),
+            found => found?,
+        };
         let log = topic.partition(partition.index)?;
         topic.check_leader_epoch(requested.current_leader_epoch)?;
         if let Some(diverged) = find_divergence(log, &requested)? {
             return Ok(diverged);
+        }
+        if role == Ok(FetchRole::Leader)
+            && let Some(node_id) = self.replicas.and_then(|replicas| replicas.nearer_standby(topic, partition.index))
+            && standbys_have(log, requested.offset)
+        {
+            return Ok(Fetched::Redirected { offsets: log.offset_snapshot(), node_id });
         }
 
         let read = log.read_on_pool(requested.offset, limit, self.read_pool, self.decompression_memory(budget)).await?;
@@ -223,7 +250,7 @@ impl LongPoll<'_> {
             let Some(partition) = session.partitions.get_mut(&token) else { continue };
             let read = match &result {
                 Ok(Fetched::Records(read)) => Some(read),
-                Ok(Fetched::Diverged { .. }) | Err(_) => None,
+                Ok(Fetched::Diverged { .. } | Fetched::Redirected { .. }) | Err(_) => None,
             };
             let offsets = read.map(|read| read.offset_snapshot);
             let has_records = read.is_some_and(|read| !read.records.is_empty());

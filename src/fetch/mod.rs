@@ -6,15 +6,17 @@
 
 mod budget;
 mod long_poll;
+mod replica;
 mod session;
 mod sessions;
 
 pub use budget::FetchBudget;
 pub use long_poll::{FetchLimits, FetchPartitionResult, Fetched, LongPoll};
+pub use replica::{FetchReplicas, FetchRole};
 pub use session::{FetchSession, RequestedPartition};
 pub use sessions::{FetchSessionError, FetchSessions};
 
-use crate::log::LogError;
+use crate::log::{LogError, NotLeader};
 use crate::security::Denied;
 use crate::topics::{LeaderEpochError, TopicError};
 
@@ -29,4 +31,12 @@ pub enum FetchError {
     Epoch(#[from] LeaderEpochError),
     #[error(transparent)]
     Log(#[from] LogError),
+    #[error("this standby does not have the offset yet")]
+    OffsetNotAvailable,
+}
+
+impl From<NotLeader> for FetchError {
+    fn from(error: NotLeader) -> Self {
+        Self::Log(error.into())
+    }
 }

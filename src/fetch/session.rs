@@ -116,6 +116,10 @@ impl FetchSession {
             return;
         }
         self.acl_version = acl_version;
+        self.mark_all_due();
+    }
+
+    pub(super) fn mark_all_due(&mut self) {
         for (token, partition) in &mut self.partitions {
             partition.mark_due(*token, &mut self.due);
         }

@@ -117,6 +117,20 @@ impl Log {
         Ok(())
     }
 
+    /// Returns whether the topic's retention no longer keeps the segment that has this offset.
+    pub fn is_past_retention(&self, offset: Offset, now_ms: i64) -> bool {
+        let state = self.state.lock();
+        let settings = &state.settings;
+        let mut segments = state.segments.ending_after(offset);
+        let Some(segment) = segments.next() else { return false };
+
+        let age_ms = now_ms.saturating_sub(segment.max_timestamp());
+        let is_too_old = segment.max_timestamp() >= 0 && settings.retention_ms.is_some_and(|limit| age_ms > limit);
+        let later_bytes = segments.map(|later| u64::from(later.size()));
+        let is_too_large = settings.retention_bytes.is_some_and(|limit| later_bytes.sum::<u64>() >= limit);
+        settings.delete && (is_too_old || is_too_large)
+    }
+
     /// Deletes the segments that lie before the log start offset. This blocks on the disk.
     pub fn delete_segments_before_start(&self) -> Result<(), LogError> {
         while self.delete_oldest_segment(DeletionTrigger::DeleteRecords)?.is_some() {}

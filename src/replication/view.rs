@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::messages::{DescribeNodeResponse, DescribedNode};
-use super::node::Role;
+use super::node::{LeaderContact, Role};
 use super::{Node, NodeRegistration};
 use crate::protocol::{LeaderEpoch, Str};
 
@@ -78,8 +78,7 @@ impl Node {
             Role::Promoting => (None, Some(Problem::LeaderChanging)),
             Role::Following => {
                 let contact = self.leader_contact.lock();
-                let max_wait = self.setup.timeouts.heartbeat * MAX_MISSED_HEARTBEATS;
-                if contact.waiting_since.is_some_and(|since| since.elapsed() > max_wait) {
+                if self.is_leader_overdue(&contact) {
                     (None, Some(Problem::LeaderUnreachable))
                 } else {
                     live_ids.extend(&contact.live_standbys);
@@ -119,6 +118,26 @@ impl Node {
             nodes: known.nodes.iter().map(node_view).collect(),
             problem,
             reaches_etcd: !known.is_store_unreachable,
+        }
+    }
+
+    fn is_leader_overdue(&self, contact: &LeaderContact) -> bool {
+        let max_wait = self.setup.timeouts.heartbeat * MAX_MISSED_HEARTBEATS;
+        contact.waiting_since.is_some_and(|since| since.elapsed() > max_wait)
+    }
+
+    /// Returns whether this node is a standby that may serve consumers: one that hears of each commit of its leader.
+    pub fn serves_as_standby(&self) -> bool {
+        let is_following = *self.role.borrow() == Role::Following;
+        is_following && self.log_manager.are_tails_committed() && !self.is_leader_overdue(&self.leader_contact.lock())
+    }
+
+    /// Waits until a condition on this node holds. That is noticed at once if the role changes, and otherwise within a
+    /// heartbeat.
+    pub async fn wait_until(&self, condition: impl Fn() -> bool) {
+        let mut roles = self.role.subscribe();
+        while !condition() {
+            let _ = tokio::time::timeout(self.setup.timeouts.heartbeat, roles.changed()).await;
         }
     }
 

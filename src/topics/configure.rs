@@ -33,6 +33,25 @@ impl Topics {
         results
     }
 
+    /// Gives topics other replication factors, and returns a result for each, in order. No topic may be named twice. No
+    /// data moves, since every node holds every partition.
+    pub fn set_replication_factors(&self, factors: &[(Str, i16)]) -> Vec<TopicResult> {
+        let _mutation_guard = self.mutation_lock.lock();
+        let plan = |(name, factor): &(Str, i16)| {
+            let current = self.get_by_name(name)?;
+            let replication_factor = Some(*factor);
+            let settings = self.resolve_settings(&current.overrides, replication_factor)?;
+            Ok(Topic { replication_factor, settings, ..Topic::clone(&current) })
+        };
+
+        let dry_run = false;
+        let results = self.commit_and_publish(factors.iter().map(plan).collect(), dry_run);
+        for ((name, factor), _) in factors.iter().zip(&results).filter(|(_, result)| result.is_ok()) {
+            tracing::info!("the replication factor of topic {name} is now {factor}");
+        }
+        results
+    }
+
     /// Puts new defaults of the broker in force, on every topic that does not override them.
     pub fn apply_broker_defaults(&self, broker_settings: Arc<Settings>) {
         let _mutation_guard = self.mutation_lock.lock();

@@ -210,6 +210,7 @@ impl From<FetchError> for ApiError {
             FetchError::Topic(error) => error.into(),
             FetchError::Epoch(error) => error.into(),
             FetchError::Log(error) => error.into(),
+            FetchError::OffsetNotAvailable => Self::new(ErrorCode::OFFSET_NOT_AVAILABLE, error),
         }
     }
 }

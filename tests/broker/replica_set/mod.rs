@@ -1,3 +1,5 @@
 //! Replica sets of real processes with a real etcd. `cargo test --test broker -- --ignored replica_set` runs these tests.
 
+mod describing;
+mod fetching;
 mod joining;
