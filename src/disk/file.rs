@@ -146,7 +146,8 @@ impl File {
     /// Maps the file at its current size. The map stays valid after the file is closed.
     #[allow(unsafe_code)]
     pub fn map(&self) -> io::Result<MappedFile> {
-        // SAFETY: the data directory is locked, and only indexes are mapped, which are only appended to or unlinked.
+        // SAFETY: the data directory is locked, and only indexes are mapped. While an index has a map, its file is only
+        // appended to or unlinked.
         let map = unsafe { memmap2::Mmap::map(&self.inner) };
         map.map(MappedFile).map_err(error_context("map", &self.path))
     }

@@ -89,6 +89,16 @@ impl FlushState {
         self.unflushed_records += i64::from(count);
     }
 
+    /// Keeps `flush.ms` from requesting another sync, because the log is closed.
+    pub fn forget_unflushed_records(&mut self) {
+        self.unflushed_records = 0;
+    }
+
+    /// Returns whether the records before `offset` and the names of all files would survive a power cut.
+    pub fn is_durable_up_to(&self, offset: Offset) -> bool {
+        self.durable_end.offset >= offset && !self.has_unsynced_dir_entries()
+    }
+
     /// Returns whether `flush.messages` or `flush.ms` requires a sync now.
     pub fn is_due(&self, settings: &TopicSettings, now_ms: i64) -> bool {
         if self.unflushed_records >= settings.flush_messages {

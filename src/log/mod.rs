@@ -23,6 +23,7 @@
 //! | `replica` | hold the high watermark back until the other nodes of a replica set have the records |
 //! | `read` | read by offset, by time, or from start to end |
 //! | `recovery` | open a log after a stop or a crash, and repair damage |
+//! | `truncate` | remove the end of a log that has diverged from its leader's or its source's |
 //! | `retention`, `compact` | delete old segments and obsolete records |
 //! | `state`, `segment`, `producer`, `epochs` | hold what a log knows in memory |
 //! | `manager` | hold what all logs share |
@@ -49,6 +50,7 @@ mod segment;
 mod state;
 #[cfg(test)]
 mod tests;
+mod truncate;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -70,6 +72,7 @@ pub use self::replica::{InSyncCount, LogEnd, NotLeader, Standbys};
 pub use self::segment::AbortedTxn;
 pub use self::state::LogOffsetSnapshot;
 use self::state::{LogPhase, LogState};
+pub use self::truncate::{LogTruncations, PlannedTruncation};
 use crate::disk::Disk;
 use crate::protocol::{LeaderEpoch, Offset, OffsetAndEpoch, ProducerId, TopicIdPartition, Uuid};
 use crate::settings::{Durability, TopicSettings};

@@ -16,6 +16,7 @@ mod omitted_syncs;
 mod producers;
 mod share_consumer;
 mod transactions;
+mod truncation;
 mod workload;
 
 use std::collections::BTreeSet;

@@ -2,9 +2,10 @@
 //! simulation to fail.
 
 use std::collections::BTreeSet;
+use std::panic::catch_unwind;
 use std::path::Path;
 
-use super::{CrashSimulation, number_from_env};
+use super::{CrashSimulation, number_from_env, truncation};
 use crate::disk::Disk;
 use crate::disk::recorder::CallSite;
 
@@ -40,6 +41,7 @@ fn reach_every_sync() -> BTreeSet<CallSite> {
     let mut simulation = CrashSimulation::default();
     for seed in 0..MAX_SEEDS_TO_REACH_ALL {
         assert!(simulation.passes(seed));
+        simulation.reached_syncs.extend(truncation::run_seed(seed, None));
         if simulation.reached_syncs.len() == sync_count {
             return simulation.reached_syncs;
         }
@@ -53,7 +55,8 @@ fn reach_every_sync() -> BTreeSet<CallSite> {
 fn fails_without(site: CallSite) -> bool {
     let max_seeds = number_from_env("SIMULATION_MAX_SEEDS", MAX_SEEDS_TO_FAIL);
     let mut simulation = CrashSimulation { omitted_sync: Some(site), ..CrashSimulation::default() };
-    let failing_seed = (0..max_seeds).find(|seed| !simulation.passes(*seed));
+    let truncation_fails = |seed| catch_unwind(|| truncation::run_seed(seed, Some(site))).is_err();
+    let failing_seed = (0..max_seeds).find(|seed| truncation_fails(*seed) || !simulation.passes(*seed));
     println!("without {site}, after {} images: seed {failing_seed:?} fails", simulation.image_count);
     failing_seed.is_some()
 }

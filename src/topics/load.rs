@@ -134,7 +134,7 @@ impl Topics {
 
         Log::recover_all(&whole_logs, checkpoint)?;
         for (log, end) in logs_to_truncate {
-            log.recover_until(end)?;
+            log.recover_until(checkpoint, end)?;
         }
 
         let truncated: Vec<_> = image.pending_truncations.keys().copied().collect();

@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use parking_lot::MutexGuard;
+
 use super::checkpoint_format::{checkpoint_path, encode};
-use super::{CheckpointedLogs, LogCheckpoint, RedoIndex, sync_threads_for};
+use super::{CheckpointedLogs, LogCheckpoint, RedoIndex, TRUNCATION_THREADS, sync_threads_for};
 use crate::blocking::in_parallel;
 use crate::disk::if_found;
 use crate::log::segment::Segment;
@@ -96,6 +98,28 @@ impl Checkpoint {
         Self::sync_and_write(manager, all_logs, stopping)
     }
 
+    /// Syncs these logs, and replaces their descriptions in `checkpoint`, which the caller has read under the checkpoint
+    /// lock. The other logs keep their descriptions, so the redo log is still needed. This blocks on the disk.
+    pub(in crate::log) fn update(
+        manager: &LogManager,
+        _checkpoint_lock: &MutexGuard<'_, ()>,
+        mut checkpoint: CheckpointedLogs,
+        logs: &[Arc<Log>],
+    ) -> io::Result<()> {
+        let stopping = false;
+        let (mut descriptions, checkpointed_logs) = describe_and_sync(logs, TRUNCATION_THREADS, stopping)?;
+        for log in logs {
+            checkpoint.by_name.remove(log.name());
+        }
+        descriptions.extend(checkpoint.by_name.into_values());
+        manager.disk().replace(&checkpoint_path(manager.root()), &encode(descriptions))?;
+
+        for checkpointed in checkpointed_logs {
+            checkpointed.on_checkpoint_durable()?;
+        }
+        Ok(())
+    }
+
     fn sync_and_write(
         manager: &LogManager,
         all_logs: impl FnOnce() -> Vec<Arc<Log>>,
@@ -105,14 +129,7 @@ impl Checkpoint {
         let closed_redo_files = manager.redo_log.lock().begin_checkpoint();
 
         let logs = all_logs();
-        let snapshots = in_parallel(&logs, sync_threads_for(&logs), |log| snapshot_and_sync(log, stopping));
-        let mut descriptions = Vec::new();
-        let mut checkpointed_logs = Vec::new();
-        for (log, snapshot) in logs.iter().zip(snapshots) {
-            let Some(LogSnapshot { description, generation }) = snapshot? else { continue };
-            checkpointed_logs.push(LogInCheckpoint { log, recovery_point: description.recovery_point, generation });
-            descriptions.push(description);
-        }
+        let (descriptions, checkpointed_logs) = describe_and_sync(&logs, sync_threads_for(&logs), stopping)?;
         manager.disk().replace(&checkpoint_path(manager.root()), &encode(descriptions))?;
 
         manager.redo_log.lock().end_checkpoint(closed_redo_files);
@@ -136,6 +153,23 @@ impl LogManager {
         }
         Ok(())
     }
+}
+
+/// Describes and syncs the logs. Returns the descriptions, and what to tell the logs once those are durable.
+fn describe_and_sync(
+    logs: &[Arc<Log>],
+    threads: usize,
+    stopping: bool,
+) -> io::Result<(Vec<LogCheckpoint>, Vec<LogInCheckpoint<'_>>)> {
+    let snapshots = in_parallel(logs, threads, |log| snapshot_and_sync(log, stopping));
+    let mut descriptions = Vec::new();
+    let mut checkpointed_logs = Vec::new();
+    for (log, snapshot) in logs.iter().zip(snapshots) {
+        let Some(LogSnapshot { description, generation }) = snapshot? else { continue };
+        checkpointed_logs.push(LogInCheckpoint { log, recovery_point: description.recovery_point, generation });
+        descriptions.push(description);
+    }
+    Ok((descriptions, checkpointed_logs))
 }
 
 /// Describes the log, and then makes at least that much of it durable. Returns `None` for a log that is deleted or has

@@ -10,6 +10,7 @@ mod checkpoint_format;
 mod group_commit;
 mod redo;
 mod redo_index;
+mod redo_truncation;
 mod scheduler;
 
 pub use checkpoint::Checkpoint;
@@ -20,4 +21,5 @@ pub use checkpoint_format::{
 pub use group_commit::{run_group_commit, sync_threads_for};
 pub use redo::{PendingRedoEntry, RedoEntry, RedoLog};
 pub use redo_index::RedoIndex;
+pub use redo_truncation::TRUNCATION_THREADS;
 pub use scheduler::{CommitScheduler, Ticket};

@@ -196,6 +196,14 @@ impl RedoLog {
         Ok(())
     }
 
+    /// Records that the file with this index in `FILE_NAMES` was cut off at `size`, where a frame began.
+    pub fn on_file_truncated(&mut self, index: usize, size: u64) {
+        if let Some(current) = self.current.as_mut().filter(|current| current.index == index) {
+            current.position = current.position.min(size);
+            current.size = size;
+        }
+    }
+
     /// Writes the entries with their copied bytes, and returns the file to sync. Fails with `StorageFull` if the redo
     /// log or the disk has no room.
     pub fn append(&mut self, entries: &[PendingRedoEntry]) -> io::Result<&File> {

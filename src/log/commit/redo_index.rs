@@ -55,12 +55,8 @@ impl RedoIndex {
         let mut index = Self::default();
         for name in FILE_NAMES {
             let Some(file) = if_found(disk.open(&root.join(name)))? else { continue };
-            let mut valid_end = 0;
-            match index.add_frames(&file, &mut valid_end) {
-                // A frame that reaches past the end of the file is one of the normal ways for the file to end.
-                Ok(()) | Err(LogError::Damaged { .. }) => index.files.push(file),
-                Err(error) => return Err(error),
-            }
+            let valid_end = visit_entries(&file, |entry, place| index.add_entry(entry, place))?;
+            index.files.push(file);
             index.valid_ends.push(valid_end);
         }
         for partition in index.partitions.values_mut() {
@@ -69,45 +65,14 @@ impl RedoIndex {
         Ok(index)
     }
 
-    /// Indexes the frames of the file that is added to `files` next, up to the first invalid frame. Advances
-    /// `valid_end` past each frame.
-    fn add_frames(&mut self, file: &File, valid_end: &mut u64) -> Result<(), LogError> {
-        let end = file.size()?.min(u32::MAX.into());
-        let mut reader = SegmentReader::new(file, end, WINDOW_BYTES, Blocking::Allowed);
-        let salt = reader.bytes(0, SALT_BYTES)?.to_vec();
-
-        let mut position = SALT_BYTES as u64;
-        loop {
-            let mut header = reader.bytes(position, FRAME_HEADER_BYTES)?;
-            let size = header.get_u32();
-            let crc = header.get_u32();
-            position += FRAME_HEADER_BYTES as u64;
-
-            let entries = reader.bytes(position, size as usize)?;
-            if size == 0 || frame_checksum(&salt, entries) != crc {
-                return Ok(());
-            }
-            position += u64::from(size);
-            self.add_entries(entries, position as u32);
-            *valid_end = position;
-        }
-    }
-
-    /// Indexes the entries of a valid frame, which ends at the position `frame_end`.
-    fn add_entries(&mut self, mut rest: &[u8], frame_end: u32) {
+    /// Indexes an entry of the file that is added to `files` next.
+    fn add_entry(&mut self, RedoEntry { log, end, copied_bytes }: RedoEntry, place: EntryPlace) {
         let file_index = self.files.len() as u8;
-        while let Some(RedoEntry { log, end, copied_bytes }) = RedoEntry::decode(&mut rest) {
-            let partition = self.partitions.entry(log).or_default();
-            partition.durable_end_offset = partition.durable_end_offset.max(end.offset);
-            partition.last_segment_base_offset = partition.last_segment_base_offset.max(end.segment_base_offset);
-
-            let file_position = frame_end - rest.len() as u32;
-            if copied_bytes > 0
-                && let Some(after_copy) = rest.get(copied_bytes as usize..)
-            {
-                partition.extents.push(RedoExtent { end, length: copied_bytes, file_index, file_position });
-                rest = after_copy;
-            }
+        let partition = self.partitions.entry(log).or_default();
+        partition.durable_end_offset = partition.durable_end_offset.max(end.offset);
+        partition.last_segment_base_offset = partition.last_segment_base_offset.max(end.segment_base_offset);
+        if let Some(file_position) = place.copy_start {
+            partition.extents.push(RedoExtent { end, length: copied_bytes, file_index, file_position });
         }
     }
 
@@ -165,5 +130,55 @@ impl RedoIndex {
         let is_same_segment = extent.end.segment_base_offset == start.segment_base_offset;
         let bytes_to_end = extent.end.position.checked_sub(start.position)?;
         (is_same_segment && bytes_to_end <= extent.length).then_some(extent)
+    }
+}
+
+/// Where an entry lies in its file.
+#[derive(Clone, Copy)]
+pub struct EntryPlace {
+    pub frame_start: u64,
+    /// Where the entry's copied bytes start, if it has any.
+    copy_start: Option<u32>,
+}
+
+/// Visits the entries of a file up to its first invalid frame. Returns the position at which the valid frames end.
+pub fn visit_entries(file: &File, mut visit: impl FnMut(RedoEntry, EntryPlace)) -> Result<u64, LogError> {
+    let mut valid_end = 0;
+    match visit_frames(file, &mut valid_end, &mut visit) {
+        // A frame that reaches past the end of the file is one of the normal ways for the file to end.
+        Ok(()) | Err(LogError::Damaged { .. }) => Ok(valid_end),
+        Err(error) => Err(error),
+    }
+}
+
+/// Visits the entries of each valid frame, and advances `valid_end` past the frame.
+fn visit_frames(
+    file: &File,
+    valid_end: &mut u64,
+    visit: &mut impl FnMut(RedoEntry, EntryPlace),
+) -> Result<(), LogError> {
+    let end = file.size()?.min(u32::MAX.into());
+    let mut reader = SegmentReader::new(file, end, WINDOW_BYTES, Blocking::Allowed);
+    let salt = reader.bytes(0, SALT_BYTES)?.to_vec();
+
+    let mut frame_start = SALT_BYTES as u64;
+    loop {
+        let mut header = reader.bytes(frame_start, FRAME_HEADER_BYTES)?;
+        let size = header.get_u32();
+        let crc = header.get_u32();
+        let entries_start = frame_start + FRAME_HEADER_BYTES as u64;
+        let frame_end = entries_start + u64::from(size);
+
+        let mut rest = reader.bytes(entries_start, size as usize)?;
+        if size == 0 || frame_checksum(&salt, rest) != crc {
+            return Ok(());
+        }
+        while let Some(entry) = RedoEntry::decode(&mut rest) {
+            let position = frame_end as u32 - rest.len() as u32;
+            let has_copy = entry.copied_bytes > 0 && rest.split_off(..entry.copied_bytes as usize).is_some();
+            visit(entry, EntryPlace { frame_start, copy_start: has_copy.then_some(position) });
+        }
+        *valid_end = frame_end;
+        frame_start = frame_end;
     }
 }

@@ -3,6 +3,7 @@
 mod client_shares;
 mod limits;
 mod ongoing_txns;
+mod rewind;
 mod snapshot;
 mod state;
 
@@ -11,4 +12,5 @@ pub use client_shares::ProducingClient;
 pub use limits::MIN_IDLE_MS;
 pub use limits::ProducerLimits;
 pub use ongoing_txns::OngoingTxns;
+pub use rewind::{ProducerRewind, RewindGoal, RewoundProducer};
 pub use state::{ProducerInfo, ProducerStates};

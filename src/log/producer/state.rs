@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::RewoundProducer;
 use super::limits::{CrowdedPartition, MIN_IDLE_MS, ProducerLimits};
 use crate::log::LogError;
 use crate::log::commit::{BatchMetadata, ProducerStateEntry};
@@ -11,7 +12,7 @@ use crate::protocol::{Offset, ProducerId};
 use crate::record::{BatchHeader, TxnMarker};
 
 /// A producer may have this many batches in flight, and may retry any of them.
-const REMEMBERED_BATCHES: usize = 5;
+pub(super) const REMEMBERED_BATCHES: usize = 5;
 /// Recovery, a mirror and the coordinators cannot refuse a batch. They may take a count to this many times its limit.
 const OVERFLOW_FACTOR: usize = 2;
 /// Beyond that, a partition forgets one in this many of its producers, idle or not.
@@ -43,7 +44,7 @@ impl ProducerStateEntry {
     }
 
     /// Returns the sequence number that follows the last one. Sequence numbers wrap to 0 after `i32::MAX`.
-    fn next_sequence(&self) -> i32 {
+    pub(super) fn next_sequence(&self) -> i32 {
         self.last_sequence().wrapping_add(1) & i32::MAX
     }
 
@@ -53,7 +54,7 @@ impl ProducerStateEntry {
         })
     }
 
-    fn update(&mut self, batch: &BatchHeader, marker: Option<TxnMarker>, now_ms: i64) {
+    pub(super) fn update(&mut self, batch: &BatchHeader, marker: Option<TxnMarker>, now_ms: i64) {
         if self.epoch != batch.producer_epoch {
             self.batches.clear();
         }
@@ -152,6 +153,18 @@ impl ProducerStates {
         }
     }
 
+    /// Gives the producers of truncated batches the state that they had before those batches.
+    pub fn rewind(&mut self, producers: Vec<RewoundProducer>) {
+        let seen_at_ms = self.limits.steady_ms();
+        for RewoundProducer { id, entry } in producers {
+            if let Some(entry) = entry {
+                self.insert(KnownProducer { entry, seen_at_ms });
+            } else if self.known.remove(&id).is_some() {
+                self.limits.total.release(1);
+            }
+        }
+    }
+
     pub fn to_checkpoint(&self) -> Vec<ProducerStateEntry> {
         let steady_ms = self.limits.steady_ms();
         let to_entry = |producer: &KnownProducer| ProducerStateEntry {
@@ -170,7 +183,7 @@ impl ProducerStates {
         batch.has_producer() && !self.known.contains_key(&batch.producer_id)
     }
 
-    fn entry(&self, id: ProducerId) -> Option<&ProducerStateEntry> {
+    pub(super) fn entry(&self, id: ProducerId) -> Option<&ProducerStateEntry> {
         self.known.get(&id).map(|producer| &producer.entry)
     }
 

@@ -36,7 +36,7 @@ use std::io;
 use std::sync::Arc;
 
 use passes::LogRecovery;
-pub use repair::QUARANTINE_SUFFIX;
+pub use repair::{QUARANTINE_SUFFIX, TRUNCATED_SUFFIX, copy_range, quarantine_path_at, quarantine_time_ms};
 use repair::{TORN_SUFFIX, quarantine_path};
 pub use scanner::{ExpectedEnd, SegmentScanner};
 
@@ -63,12 +63,18 @@ impl Log {
         results.into_iter().collect()
     }
 
-    /// Truncates a partition: loads what its files hold before `end_offset` into a log that was just created, and
-    /// quarantines the rest. This blocks on the disk.
-    ///
-    /// Every segment is read, because the checkpoint and the redo log describe the log as it was before.
-    pub fn recover_until(self: &Arc<Self>, end_offset: Offset) -> Result<(), LogError> {
-        LogRecovery::new(self, &Checkpoint::empty(), Some(end_offset))?.run()
+    /// Completes a truncation that a crash has interrupted: loads what the files hold before `end_offset` into a log
+    /// that was just created, and quarantines the rest. This blocks on the disk.
+    pub fn recover_until(self: &Arc<Self>, checkpoint: &Checkpoint, end_offset: Offset) -> Result<(), LogError> {
+        if end_offset <= self.deleted_before() {
+            return Ok(self.disk().remove_dir(&self.dir())?);
+        }
+
+        // A checkpoint that describes removed batches is of no use, so every segment is read then.
+        let described = checkpoint.logs.as_ref().map(|logs| logs.describe(self.name(), self.id.topic_id));
+        let describes_removed_batches = described.is_some_and(|log| log.recovery_point > end_offset);
+        let checkpoint = if describes_removed_batches { &Checkpoint::empty() } else { checkpoint };
+        LogRecovery::new(self, checkpoint, Some(end_offset))?.run()
     }
 
     /// Returns whether the log has lost records that may have been acknowledged, since this start or before it. The
@@ -76,7 +82,8 @@ impl Log {
     pub fn remember_losses(&self) -> io::Result<bool> {
         let dir = self.dir();
         let listing = LogDirListing::read(self.disk(), dir.clone())?;
-        if listing.names.iter().any(|name| name.ends_with(QUARANTINE_SUFFIX) && !name.ends_with(TORN_SUFFIX)) {
+        let is_harmless = |name: &str| name.ends_with(TORN_SUFFIX) || name.ends_with(TRUNCATED_SUFFIX);
+        if listing.names.iter().any(|name| name.ends_with(QUARANTINE_SUFFIX) && !is_harmless(name)) {
             return Ok(true);
         }
 
@@ -144,7 +151,7 @@ impl Log {
 }
 
 /// Returns the base offset of the segment in which a read met damage, if it did.
-fn damaged_segment<T>(result: &Result<T, LogError>) -> Option<Offset> {
+pub fn damaged_segment<T>(result: &Result<T, LogError>) -> Option<Offset> {
     let Err(LogError::Damaged { file, .. }) = result else { return None };
     parse_log_name(file.file_name()?.to_str()?)
 }

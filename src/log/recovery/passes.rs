@@ -271,6 +271,10 @@ impl<'a> LogRecovery<'a> {
         if u64::from(summary.size) != file_size {
             return false;
         }
+        // A killed process may have cut the file to this size, without a sync.
+        if self.truncate_to.is_some_and(|offset| summary.next_offset >= offset) {
+            return false;
+        }
         // The right size is not enough for the segment that was active at the checkpoint. That segment may have grown
         // since, and a power cut may have taken exactly the growth away again.
         let was_sealed = self.checkpointed.last_base_offset() != Some(summary.base_offset);
@@ -358,10 +362,12 @@ impl<'a> LogRecovery<'a> {
         let last_durable_segment =
             self.checkpointed.last_base_offset().max(self.checkpoint.redo_index.last_segment_base_offset(self.log.id));
         let has_new_segment = last_durable_segment != self.listing.base_offsets.last().copied();
+        // A killed process may have begun the truncation, and removed segments without a sync.
+        let may_have_removed_segment = self.truncate_to.is_some();
         // A swap or a repair puts a new file under a name that the checkpoint or the redo log already lists.
         let has_replaced_file = !self.listing.swaps.is_empty() || self.listing.has_quarantined_files();
-        let needs_dir_sync =
-            self.found.has_quarantined || (self.found.has_rebuilt && (has_new_segment || has_replaced_file));
+        let may_have_changed_dir = has_new_segment || may_have_removed_segment || has_replaced_file;
+        let needs_dir_sync = self.found.has_quarantined || (self.found.has_rebuilt && may_have_changed_dir);
 
         let mut state = self.log.state.lock();
         if needs_dir_sync && last_durable_segment.is_none() {

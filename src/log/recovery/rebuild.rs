@@ -203,7 +203,8 @@ impl<'a> SegmentRebuilder<'a> {
     /// Writes the redo log's copy of the next batches into the file. Returns whether there was a copy.
     fn restore_from_redo_log(&mut self) -> Result<bool, LogError> {
         let Some(redo_index) = self.plan.redo_index else { return Ok(false) };
-        if self.last_restored_position == Some(self.position) {
+        let has_reached_limit = self.segment.next_offset() >= self.plan.offset_limit;
+        if has_reached_limit || self.last_restored_position == Some(self.position) {
             return Ok(false);
         }
         let start = LogOffsetMetadata {
@@ -264,7 +265,10 @@ impl<'a> SegmentRebuilder<'a> {
     /// nothing if there are neither bytes to remove nor offsets to cover.
     fn add_hole(&mut self, bytes: Range<u64>, end_offset: Offset) -> Result<(), LogError> {
         let end_offset = end_offset.min(self.plan.offset_limit);
-        let is_torn = self.segment.next_offset() >= self.plan.acknowledged_end.max(end_offset);
+        // A truncation can end the log in a gap that compaction has left.
+        let ends_truncated_log = self.plan.is_truncation && end_offset == self.plan.known_log_end;
+        let is_gap = ends_truncated_log && self.log.state.lock().may_have_gaps();
+        let is_torn = is_gap || self.segment.next_offset() >= self.plan.acknowledged_end.max(end_offset);
 
         let mut fillers = Vec::new();
         if !is_torn && let Some(marker) = self.restore_marker(&bytes, end_offset)? {

@@ -17,6 +17,8 @@ use crate::record::{Batch, now_ms};
 pub const QUARANTINE_SUFFIX: &str = ".damaged";
 /// The end of the name if the bytes lay past the acknowledged end, so that no acknowledged record was lost with them.
 pub const TORN_SUFFIX: &str = ".torn.damaged";
+/// The end of the name if the bytes are sound batches, which a mirror or a standby has truncated.
+pub const TRUNCATED_SUFFIX: &str = ".truncated.damaged";
 
 /// Bytes to remove from a segment, and the batches that take their place.
 pub struct Hole {
@@ -160,9 +162,10 @@ fn write_fillers(file: &File, hole: &Hole, mut position: u64) -> io::Result<u64>
     Ok(position)
 }
 
-/// Reports the offsets of each empty filler as lost. The other fillers are markers that were recreated.
+/// Reports the offsets of each empty filler as lost. The other fillers are markers that were recreated, and those of a
+/// torn hole cover offsets that had no records.
 fn report_losses(log: &Log, path: &Path, holes: &[Hole]) {
-    for Batch { header, .. } in holes.iter().flat_map(|hole| &hole.fillers) {
+    for Batch { header, .. } in holes.iter().filter(|hole| !hole.is_torn).flat_map(|hole| &hole.fillers) {
         if header.record_count == 0 {
             log.manager.report_loss(Loss { file: path.into(), offsets: header.base_offset..header.next_offset() });
         }
@@ -171,10 +174,22 @@ fn report_losses(log: &Log, path: &Path, holes: &[Hole]) {
 
 /// Returns a new name for bytes that lay at `position` of a segment.
 pub fn quarantine_path(segment_path: &Path, position: u64, suffix: &str) -> PathBuf {
-    segment_path.with_added_extension(format!("{position}-{}{suffix}", now_ms()))
+    quarantine_path_at(segment_path, position, now_ms(), suffix)
 }
 
-fn copy_range(source: &File, range: Range<u64>, target: &File, target_position: u64) -> io::Result<()> {
+/// Returns the name for bytes that lay at `position` of a segment until this time.
+pub fn quarantine_path_at(segment_path: &Path, position: u64, time_ms: i64, suffix: &str) -> PathBuf {
+    segment_path.with_added_extension(format!("{position}-{time_ms}{suffix}"))
+}
+
+/// Returns the time in `name`, if that is the name of a quarantine file with this suffix.
+pub fn quarantine_time_ms(name: &str, suffix: &str) -> Option<i64> {
+    let (_, time_ms) = name.strip_suffix(suffix)?.rsplit_once('-')?;
+    time_ms.parse().ok()
+}
+
+/// Copies a range of `source` to `target_position` of `target`.
+pub fn copy_range(source: &File, range: Range<u64>, target: &File, target_position: u64) -> io::Result<()> {
     let mut buffer = vec![0; SCAN_WINDOW_BYTES];
     for position in range.clone().step_by(SCAN_WINDOW_BYTES) {
         let chunk = &mut buffer[..SCAN_WINDOW_BYTES.min((range.end - position) as usize)];

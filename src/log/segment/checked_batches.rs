@@ -13,10 +13,10 @@
 
 use std::ops::Range;
 
-use super::{LocatedBatch, SCAN_WINDOW_BYTES, SegmentReader};
+use super::{LocatedBatch, SCAN_WINDOW_BYTES, SEEK_WINDOW_BYTES, SegmentReader};
 use crate::log::LogError;
 use crate::protocol::Offset;
-use crate::record::Batch;
+use crate::record::{Batch, BatchHeader, TxnMarker};
 
 /// Whether there may be offsets between two neighbours that no batch covers, as there are after compaction.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,6 +101,15 @@ impl<'r, 'f> CheckedBatches<'r, 'f> {
             return Err(error);
         }
         self.reader.batch(batch.position).map(Some)
+    }
+
+    /// Returns the next header, and the batch's marker if it is one. This checks the CRC of a small batch, such as a
+    /// marker, and does not read the records of a large one.
+    pub fn next_header(&mut self) -> Result<Option<(BatchHeader, Option<TxnMarker>)>, LogError> {
+        let Some(batch) = self.next().transpose()? else { return Ok(None) };
+        let is_small = batch.header.size as usize <= SEEK_WINDOW_BYTES;
+        let marker = if is_small { self.reader.batch(batch.position)?.marker() } else { None };
+        Ok(Some((batch.header, marker)))
     }
 
     /// Reads the next header and applies the rule to it, without advancing.

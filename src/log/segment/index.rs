@@ -78,12 +78,14 @@ impl TimeIndexEntry {
 #[derive(Default)]
 pub struct SparseIndex {
     /// The size and the checksum of all entries, written or not.
-    summary: IndexSummary,
+    pub(super) summary: IndexSummary,
     /// The newest entries. All entries before them are in the file.
-    recent: Vec<u8>,
+    pub(super) recent: Vec<u8>,
     /// How many bytes the file holds.
-    written_bytes: u32,
-    map: FileSlot<MappedFile>,
+    pub(super) written_bytes: u32,
+    /// How many of those bytes an earlier process wrote.
+    pub(super) inherited_bytes: u32,
+    pub(super) map: FileSlot<MappedFile>,
 }
 
 /// The error of a lookup that needs the index file to be mapped first.
@@ -105,7 +107,7 @@ impl<const N: usize> AdjacentEntries<N> {
 impl SparseIndex {
     /// Returns the index that a checkpoint describes. Its file is not read until a lookup needs it.
     pub fn from_checkpoint(summary: IndexSummary) -> Self {
-        Self { written_bytes: summary.bytes, summary, ..Self::default() }
+        Self { written_bytes: summary.bytes, inherited_bytes: summary.bytes, summary, ..Self::default() }
     }
 
     pub fn summary(&self) -> &IndexSummary {

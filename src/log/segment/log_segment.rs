@@ -21,10 +21,10 @@ pub const MAX_SEGMENT_OFFSETS: i64 = 1 << 31;
 
 /// One file of batches, with its indexes of offsets, times and aborted transactions.
 pub struct Segment {
-    summary: SegmentSummary,
-    offset_index: SparseIndex,
-    time_index: SparseIndex,
-    txn_index: SparseIndex,
+    pub(super) summary: SegmentSummary,
+    pub(super) offset_index: SparseIndex,
+    pub(super) time_index: SparseIndex,
+    pub(super) txn_index: SparseIndex,
     /// The `.log` file, while the file cache keeps it open.
     pub file: FileSlot<File>,
     /// The largest timestamp of all earlier segments, which lets a search by time bisect the segments.
@@ -33,9 +33,9 @@ pub struct Segment {
     /// Whether a read met damage that a rebuild of the segment did not remove.
     pub is_unrepairable: bool,
     /// When this process created or loaded the segment. It stands in for the timestamps of records that have none.
-    opened_ms: i64,
+    pub(super) opened_ms: i64,
     /// The fraction of `segment.jitter.ms` by which this segment rolls early.
-    jitter: f32,
+    pub(super) jitter: f32,
 }
 
 impl Segment {

@@ -6,9 +6,11 @@
 mod checked_batches;
 mod files;
 mod index;
+mod index_tail;
 mod list;
 mod log_segment;
 mod reader;
+mod rewind;
 mod txn_index;
 mod unverified;
 

@@ -10,7 +10,8 @@ use crate::disk::Disk;
 use crate::log::commit::run_group_commit;
 use crate::log::compact::ThrottlerHandle;
 use crate::log::{
-    Appended, Checkpoint, Cleaner, IsolationLevel, Log, LogError, LogKind, LogManager, LogSpec, ReadLimit, Throttler,
+    Appended, Checkpoint, Cleaner, IsolationLevel, Log, LogError, LogKind, LogManager, LogSpec, LogTruncations,
+    ReadLimit, Throttler,
 };
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Records, Uuid};
 use crate::record::{Batch, BatchBuilder, BatchHeader};
@@ -66,15 +67,47 @@ impl TestLog {
 
     /// Recovers the log under a new leader epoch. Without a checkpoint just before, this is a start after `kill -9`.
     pub fn reopen(&mut self) {
+        // Recovery then skips its check of the tail, and leaves damage before the recovery point for reads to find.
+        let after_clean_stop = true;
+        let checkpoint = self.start_again(after_clean_stop);
+        Log::recover_all(std::slice::from_ref(&self.log), &checkpoint).unwrap();
+    }
+
+    /// Recovers the log like `reopen`, as a start does that knows that the last stop was not clean.
+    pub fn reopen_after_unclean_stop(&mut self) {
+        let after_clean_stop = false;
+        let checkpoint = self.start_again(after_clean_stop);
+        Log::recover_all(std::slice::from_ref(&self.log), &checkpoint).unwrap();
+    }
+
+    /// Recovers the log as a start does that finds a truncation in the metadata log.
+    pub fn reopen_with_pending_truncation(&mut self, end_offset: Offset) {
+        let after_clean_stop = false;
+        let checkpoint = self.start_again(after_clean_stop);
+        self.log.recover_until(&checkpoint, end_offset).unwrap();
+        self.manager.reset_checkpoint_and_redo_log(|| vec![self.log.clone()]).unwrap();
+    }
+
+    /// Replaces the manager and the log with new ones, and returns the checkpoint to recover from.
+    fn start_again(&mut self, after_clean_stop: bool) -> Checkpoint {
         self.manager.stop();
         self.leader_epoch.0 += 1;
         self.manager = start_manager(self.dir.path());
         self.log = new_log(&self.manager, &self.settings, self.leader_epoch, self.deleted_before);
+        Checkpoint::load(&self.manager, after_clean_stop).unwrap()
+    }
 
-        // Recovery then skips its check of the tail, and leaves damage before the recovery point for reads to find.
-        let after_clean_stop = true;
-        let checkpoint = Checkpoint::load(&self.manager, after_clean_stop).unwrap();
-        Log::recover_all(std::slice::from_ref(&self.log), &checkpoint).unwrap();
+    /// Removes the batches that reach past `end_offset`.
+    pub fn truncate(&mut self, end_offset: Offset) {
+        assert!(self.manager.scheduler.block_until_complete(self.log.last_ticket()));
+        let ends = [(self.log.clone(), end_offset)];
+        let truncations = LogTruncations::plan(&self.manager, &ends).unwrap();
+        let Some(planned) = truncations.planned().first() else { return };
+
+        self.deleted_before = planned.deleted_before;
+        self.log = new_log(&self.manager, &self.settings, self.leader_epoch, self.deleted_before);
+        let cut_logs = truncations.cut(vec![self.log.clone()]).unwrap();
+        cut_logs.make_durable(vec![self.log.clone()]).unwrap();
     }
 
     /// Ends the commit thread, so that tickets stay incomplete until `run_pending_commits`.

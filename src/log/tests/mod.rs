@@ -10,3 +10,4 @@ mod new_segments;
 mod producer_limits;
 mod recovery;
 mod transactions;
+mod truncation;
