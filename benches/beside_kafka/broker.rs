@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 use std::{env, fmt, io};
@@ -15,10 +16,13 @@ use kafka_protocol::messages::MetadataRequest;
 use crate::client::Client;
 use crate::process::Process;
 use crate::scratch::{BROKER_TOOL, ScratchDir};
-use crate::tls;
+use crate::{replica_set, tls};
 
-/// The plaintext port of the broker under test. The other ports follow from it.
-static PORT: OnceLock<u16> = OnceLock::new();
+/// The first of the benchmark's ports. The others follow from it.
+static FIRST_PORT: OnceLock<u16> = OnceLock::new();
+
+/// The plaintext port of the broker under test. That is the first port, or the leader's while a replica set runs.
+static PORT_UNDER_TEST: AtomicU16 = AtomicU16::new(0);
 
 /// Kafka takes about a minute to recover 10,000 partitions.
 const MAX_START_TIME: Duration = Duration::from_secs(600);
@@ -45,10 +49,21 @@ pub enum Mode {
     Fsync,
 }
 
-/// Describes how to start a broker. The fields other than `product` and `tls` apply only to kbroker.
+/// The part that a broker plays, which also decides its port.
+#[derive(Clone, Copy)]
+pub enum Role {
+    Single,
+    /// The broker mirrors the broker under test, and listens on [`mirror_address`].
+    Mirror,
+    /// The broker is the node of a replica set that has this id.
+    Node(i32),
+}
+
+/// Describes how to start a broker. The fields other than `product`, `role` and `tls` apply only to kbroker.
 #[derive(Clone, Copy)]
 pub struct LaunchOptions {
     pub product: Product,
+    pub role: Role,
     /// Whether the broker has a second listener, which speaks TLS.
     pub tls: bool,
     /// Without a mode, kbroker runs with its default.
@@ -57,8 +72,6 @@ pub struct LaunchOptions {
     pub settings: &'static [&'static str],
     /// The hard limit on open files, if the limit is to be lowered.
     pub max_open_files: Option<u32>,
-    /// Whether this broker mirrors the broker under test. A mirror listens on [`mirror_address`].
-    pub is_mirror: bool,
 }
 
 /// The way in which a broker is ended before a restart.
@@ -68,13 +81,14 @@ pub enum Stop {
     Kill,
 }
 
-/// A running broker that answers requests. Dropping it ends the process and removes its data.
+/// A broker that the benchmark has started. Dropping it ends the process and removes its data.
 pub struct Broker {
     pub product: Product,
     pub process: Process,
     /// The time from the latest start of the process to its first answer.
     pub start_time: Duration,
     pub scratch: ScratchDir,
+    started_at: Instant,
     launch: LaunchOptions,
     // Fields are dropped in order. Dropping `scratch` ends the process, so the wait for the child must come after it.
     child: WaitOnDrop,
@@ -92,11 +106,18 @@ struct Spawned {
 impl LaunchOptions {
     /// Returns the options for a broker under test with one plaintext listener and default settings.
     pub fn new(product: Product, mode: Option<Mode>) -> Self {
-        Self { product, tls: false, mode, settings: &[], max_open_files: None, is_mirror: false }
+        Self { product, role: Role::Single, tls: false, mode, settings: &[], max_open_files: None }
     }
 
     /// Starts the broker on an empty directory, and waits until it answers.
     pub fn start(self) -> Result<Broker> {
+        let mut broker = self.start_without_waiting()?;
+        broker.wait_for_first_answer()?;
+        Ok(broker)
+    }
+
+    /// Starts the broker on an empty directory. A node of a replica set may not answer until the others run too.
+    pub fn start_without_waiting(self) -> Result<Broker> {
         ensure_port_is_free(self.address())?;
         if self.tls {
             ensure_port_is_free(tls::address())?;
@@ -104,21 +125,34 @@ impl LaunchOptions {
 
         let scratch = ScratchDir::create()?;
         let Spawned { child, process, started_at } = self.spawn(&scratch)?;
-        let mut broker =
-            Broker { product: self.product, process, start_time: Duration::ZERO, scratch, launch: self, child };
-        broker.wait_for_first_answer(started_at)?;
-        Ok(broker)
+        let start_time = Duration::ZERO;
+        Ok(Broker { product: self.product, process, start_time, scratch, started_at, launch: self, child })
     }
 
     fn address(self) -> SocketAddr {
-        if self.is_mirror { mirror_address() } else { address() }
+        match self.role {
+            Role::Single => loopback_address(0),
+            Role::Mirror => mirror_address(),
+            Role::Node(id) => replica_set::node_address(id),
+        }
     }
 
     fn spawn(self, scratch: &ScratchDir) -> Result<Spawned> {
         match self.product {
             Product::Kbroker => self.spawn_kbroker(scratch),
-            Product::Apache => spawn_apache(scratch, &self.listener_settings(scratch)?),
+            Product::Apache => spawn_apache(scratch, self.address(), &self.common_settings(scratch)?),
         }
+    }
+
+    /// Returns the settings that both products get.
+    fn common_settings(self, scratch: &ScratchDir) -> Result<Vec<String>> {
+        let mut settings = self.listener_settings(scratch)?;
+        match self.role {
+            Role::Single => {}
+            Role::Mirror => settings.push(format!("mirror.bootstrap.servers={}", address())),
+            Role::Node(id) => settings.extend(replica_set::node_settings(self.product, id)),
+        }
+        Ok(settings)
     }
 
     /// Returns the settings that define the listeners. For a TLS listener, this also writes the key store.
@@ -130,7 +164,7 @@ impl LaunchOptions {
             settings.extend(tls::write_key_store(scratch.path())?);
         }
         if self.product == Product::Apache {
-            listeners += &format!(",CONTROLLER://{}", controller_address());
+            listeners += &format!(",CONTROLLER://{}", controller_address(self.address()));
             settings.push("listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,CONTROLLER:PLAINTEXT".into());
         }
         settings.push(listeners);
@@ -138,19 +172,17 @@ impl LaunchOptions {
     }
 
     fn kbroker_settings(self, scratch: &ScratchDir) -> Result<Vec<String>> {
-        let mut settings = self.listener_settings(scratch)?;
+        let mut settings = self.common_settings(scratch)?;
         settings.push(format!("log.dirs={}", scratch.data_dir().display()));
         if let Some(mode) = self.mode {
             settings.push(format!("log.durability={mode}"));
-        }
-        if self.is_mirror {
-            settings.push(format!("mirror.bootstrap.servers={}", address()));
         }
         settings.extend(self.settings.iter().map(|setting| setting.to_string()));
         Ok(settings)
     }
 
-    fn spawn_kbroker(self, scratch: &ScratchDir) -> Result<Spawned> {
+    /// Returns the command that runs kbroker with these options.
+    fn kbroker_command(self, scratch: &ScratchDir) -> Result<Command> {
         let program = env::var_os("KBROKER").unwrap_or(env!("CARGO_BIN_EXE_kbroker").into());
         let program = std::path::absolute(program)?;
         let mut command = match self.max_open_files {
@@ -164,11 +196,17 @@ impl LaunchOptions {
         for setting in self.kbroker_settings(scratch)? {
             command.args(["--override", &setting]);
         }
+        command.current_dir(scratch.path()).stdin(Stdio::null());
+        Ok(command)
+    }
+
+    fn spawn_kbroker(self, scratch: &ScratchDir) -> Result<Spawned> {
+        let mut command = self.kbroker_command(scratch)?;
         let log = File::create(scratch.log_file())?;
-        command.current_dir(scratch.path()).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        command.stdout(log.try_clone()?).stderr(log);
 
         let started_at = Instant::now();
-        let child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
+        let child = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
         let process = Process { pid: child.id() };
         fs::write(scratch.pid_file(), process.pid.to_string())?;
         Ok(Spawned { child: WaitOnDrop(child), process, started_at })
@@ -176,7 +214,7 @@ impl LaunchOptions {
 }
 
 /// Fails if the port is in use, so that the load never reaches a broker that the benchmark did not start.
-fn ensure_port_is_free(address: SocketAddr) -> Result<()> {
+pub fn ensure_port_is_free(address: SocketAddr) -> Result<()> {
     TcpListener::bind(address).with_context(|| format!("{address} is taken: is another benchmark running?"))?;
     Ok(())
 }
@@ -184,12 +222,12 @@ fn ensure_port_is_free(address: SocketAddr) -> Result<()> {
 /// Starts Apache Kafka through [`BROKER_TOOL`].
 ///
 /// The clock starts with the broker's JVM, after the script has installed Kafka and formatted the directory.
-fn spawn_apache(scratch: &ScratchDir, settings: &[String]) -> Result<Spawned> {
+fn spawn_apache(scratch: &ScratchDir, listener: SocketAddr, settings: &[String]) -> Result<Spawned> {
     let mut script = Command::new(BROKER_TOOL)
         .env("BROKER", "apache")
         .arg("start")
         .arg(scratch.path())
-        .arg(address().port().to_string())
+        .arg(listener.port().to_string())
         .args(KAFKA_SETTINGS)
         .args(settings)
         .spawn()
@@ -209,15 +247,30 @@ impl Broker {
     /// Returns the time from the new process's start to its first answer. The stop is not timed.
     pub fn restart(&mut self, stop: Stop) -> Result<Duration> {
         self.stop(stop)?;
-
-        let spawned = self.launch.spawn(&self.scratch)?;
-        self.child = spawned.child;
-        self.process = spawned.process;
-        self.wait_for_first_answer(spawned.started_at)?;
+        self.start_again()?;
+        self.wait_for_first_answer()?;
         Ok(self.start_time)
     }
 
-    fn stop(&mut self, stop: Stop) -> Result<()> {
+    /// Starts a stopped broker on the same directory, without waiting for an answer.
+    pub fn start_again(&mut self) -> Result<()> {
+        let spawned = self.launch.spawn(&self.scratch)?;
+        self.child = spawned.child;
+        self.process = spawned.process;
+        self.started_at = spawned.started_at;
+        Ok(())
+    }
+
+    /// Runs a subcommand of kbroker with this broker's settings, and fails if the subcommand does.
+    pub fn run_subcommand(&self, arguments: &[&str]) -> Result<()> {
+        let output = self.launch.kbroker_command(&self.scratch)?.args(arguments).output()?;
+        let message = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`kbroker {}` failed: {message}", arguments.join(" "));
+        Ok(())
+    }
+
+    /// Ends the process, and waits until it is gone.
+    pub fn stop(&mut self, stop: Stop) -> Result<()> {
         let verb = match stop {
             Stop::Clean => "stop",
             Stop::Kill => "kill",
@@ -234,38 +287,48 @@ impl Broker {
     }
 
     /// Polls the broker until it answers, and sets `start_time`.
-    fn wait_for_first_answer(&mut self, started_at: Instant) -> Result<()> {
+    fn wait_for_first_answer(&mut self) -> Result<()> {
         while !answers_metadata(self.launch.address()) {
-            let elapsed = started_at.elapsed();
+            let elapsed = self.started_at.elapsed();
             let is_starting = self.process.is_running() && elapsed < MAX_START_TIME;
             ensure!(is_starting, "{} did not start. {}", self.product, self.scratch.log_tail());
             sleep((elapsed / 100).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL));
         }
-        self.start_time = started_at.elapsed();
+        self.start_time = self.started_at.elapsed();
         Ok(())
     }
 }
 
-/// Sets the port of the broker under test. This must be called once, before any address is asked for.
-pub fn set_port(port: u16) {
-    PORT.set(port).expect("the port is chosen once");
+/// Sets the first of the benchmark's ports. This must be called once, before any address is asked for.
+pub fn set_first_port(port: u16) {
+    FIRST_PORT.set(port).expect("the port is chosen once");
+    set_broker_under_test(loopback_address(0));
+}
+
+/// Returns the address whose port lies `offset` above the benchmark's first.
+pub fn loopback_address(offset: u16) -> SocketAddr {
+    let first_port = *FIRST_PORT.get().expect("the port is chosen first");
+    SocketAddr::new(Ipv4Addr::LOCALHOST.into(), first_port + offset)
+}
+
+/// Sends all later connections to this listener on loopback.
+pub fn set_broker_under_test(listener: SocketAddr) {
+    PORT_UNDER_TEST.store(listener.port(), Ordering::Relaxed);
 }
 
 /// Returns the plaintext address of the broker under test.
 pub fn address() -> SocketAddr {
-    let port = *PORT.get().expect("the port is chosen first");
-    SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port)
+    SocketAddr::new(Ipv4Addr::LOCALHOST.into(), PORT_UNDER_TEST.load(Ordering::Relaxed))
 }
 
 /// Returns the address of Kafka's controller, which takes the port after the broker's.
-fn controller_address() -> SocketAddr {
-    let broker = address();
+pub fn controller_address(broker: SocketAddr) -> SocketAddr {
     SocketAddr::new(broker.ip(), broker.port() + 1)
 }
 
 /// Returns the address of a mirror. A mirror never runs beside Kafka, so it takes the port of Kafka's controller.
 pub fn mirror_address() -> SocketAddr {
-    controller_address()
+    controller_address(loopback_address(0))
 }
 
 /// Returns whether the listener answers a Metadata request with at least one broker.
@@ -276,7 +339,7 @@ fn answers_metadata(listener: SocketAddr) -> bool {
 }
 
 /// A child process that is waited for when dropped, so that it leaves no zombie.
-struct WaitOnDrop(Child);
+pub struct WaitOnDrop(pub Child);
 
 impl WaitOnDrop {
     fn wait(&mut self) -> io::Result<ExitStatus> {

@@ -33,10 +33,12 @@ macro_rules! versions {
 }
 
 versions! {
+    AlterPartitionReassignmentsRequest => 0,
     ConsumerGroupHeartbeatRequest => 1,
     CreatePartitionsRequest => 3,
     CreateTopicsRequest => 7,
     DeleteTopicsRequest => 6,
+    ElectLeadersRequest => 2,
     EndTxnRequest => 5,
     FetchRequest => 17,
     FindCoordinatorRequest => 3,

@@ -16,10 +16,12 @@ mod broker;
 mod chart;
 mod client;
 mod coordinator;
+mod etcd;
 mod figure;
 mod options;
 mod pipeline;
 mod process;
+mod replica_set;
 mod report;
 mod scratch;
 mod studies;
@@ -27,11 +29,11 @@ mod tls;
 mod topic;
 mod transport;
 mod trial;
+mod warm_up;
 mod workloads;
 
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -39,7 +41,8 @@ use clap::Parser;
 use crate::broker::{Broker, LaunchOptions, Mode, Product};
 use crate::options::Options;
 use crate::report::{Report, Table};
-use crate::trial::Trial;
+use crate::trial::{Target, Trial};
+use crate::warm_up::warm_up;
 use crate::workloads::{Schedule, Workload};
 
 fn main() -> Result<()> {
@@ -49,8 +52,11 @@ fn main() -> Result<()> {
         return Ok(());
     }
     ensure!(cfg!(target_os = "linux"), "this benchmark needs Linux: it reads CPU time and memory from /proc");
+    if options.needs_etcd() {
+        etcd::ensure_installed()?;
+    }
 
-    broker::set_port(options.port);
+    broker::set_first_port(options.port);
     let mut report = Report::new(&options)?;
     let measured = measure_all(&options, &mut report);
 
@@ -99,7 +105,7 @@ fn measure_workloads(product: Product, options: &Options, report: &mut Report) -
         // Syncing is a topic setting in Kafka, so one warmed process serves both modes.
         Product::Apache => {
             let broker = LaunchOptions { tls, ..LaunchOptions::new(product, None) }.start()?;
-            warm_up(&broker, options)?;
+            warm_up(Target::Single(&broker), &warm_up_workloads(options), options)?;
             for mode in options.modes() {
                 run_workloads(&broker, mode, options, report)?;
             }
@@ -136,33 +142,6 @@ fn run_order(product: Product, mode: Mode, options: &Options) -> Vec<&'static Wo
         runs.extend(with_schedule(Schedule::Last));
     }
     runs
-}
-
-/// Runs the selected workloads in turn, so that the JVM compiles the code they use. Only time under load counts.
-fn warm_up(broker: &Broker, options: &Options) -> Result<()> {
-    let mut turns = Vec::new();
-    for mode in options.modes() {
-        for workload in warm_up_workloads(options) {
-            turns.push((mode, workload));
-        }
-    }
-
-    let mut remaining = options.warm_up;
-    for (mode, workload) in turns.into_iter().cycle() {
-        if remaining.is_zero() {
-            break;
-        }
-        eprintln!("warming up {}: {:.0} s of load to go", broker.product, remaining.as_secs_f64());
-        // A broker that waits for the disk runs little code, so the turns in fsync mode are shorter.
-        let turn_length = match mode {
-            Mode::PageCache => Duration::from_secs(5),
-            Mode::Fsync => Duration::from_secs(2),
-        };
-        let trial = Trial::new(broker, mode, turn_length.min(remaining), options.max_bytes());
-        let outcome = trial.run(workload).context("while warming up")?;
-        remaining = remaining.saturating_sub(outcome.time_under_load);
-    }
-    Ok(())
 }
 
 /// Returns the repeated workloads that are selected, or that stand in for `stock` when it is selected.

@@ -33,6 +33,10 @@ pub struct Options {
     #[arg(long, default_value = "90", value_name = "SECONDS", value_parser = parse_seconds)]
     pub warm_up: Duration,
 
+    /// How long a failover study goes on starting trials, for each broker
+    #[arg(long, default_value = "300", value_name = "SECONDS", value_parser = parse_seconds)]
+    pub time_limit: Duration,
+
     /// Run only these workloads (repeatable, or separated by commas)
     #[arg(long, value_name = "WORKLOAD", value_delimiter = ',', value_parser = workload_names())]
     only: Vec<String>,
@@ -45,8 +49,8 @@ pub struct Options {
     #[arg(long)]
     mode: Option<Mode>,
 
-    /// The broker's port on loopback; Kafka or a mirror also takes the next, and TLS the one after that
-    #[arg(long, default_value_t = 22400, value_parser = value_parser!(u16).range(1..65534))]
+    /// The broker's port on loopback; Kafka, TLS, a mirror and a replica set take up to five ports after it
+    #[arg(long, default_value_t = 22400, value_parser = value_parser!(u16).range(1..=65530))]
     pub port: u16,
 
     /// Draw kbroker's advantage by workload into this SVG file
@@ -66,6 +70,18 @@ impl Options {
         }
         let needs_kafka = !self.workloads().is_empty() || self.studies().any(|study| study.includes_kafka);
         if needs_kafka { vec![Product::Kbroker, Product::Apache] } else { vec![Product::Kbroker] }
+    }
+
+    /// Returns whether a replica set of kbrokers will be started.
+    pub fn needs_etcd(&self) -> bool {
+        self.products().contains(&Product::Kbroker)
+            && studies::WITH_REPLICA_SET.iter().any(|name| self.is_selected(name))
+    }
+
+    /// Returns whether Kafka will be measured after a warm-up.
+    pub fn warms_up_kafka(&self) -> bool {
+        let runs_workloads = !self.workloads().is_empty() || self.is_selected("replicated");
+        self.products().contains(&Product::Apache) && runs_workloads
     }
 
     /// Returns the selected durability modes.

@@ -1,10 +1,11 @@
-//! Reads a process's CPU time, memory and disk reads from Linux's /proc.
+//! Reads a process's CPU time, memory and disk reads from Linux's /proc, and freezes a process.
 
 use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
 
 /// The unit of CPU time in /proc, whatever the kernel's own tick.
 pub const TICK: Duration = Duration::from_millis(10);
@@ -59,6 +60,21 @@ impl Process {
     /// Returns whether the process exists, and is neither a zombie (`Z`) nor dead (`X`).
     pub fn is_running(self) -> bool {
         read_field(&self.proc_path("status"), "State").is_ok_and(|state| !state.starts_with(['Z', 'X']))
+    }
+
+    /// Stops every thread with SIGSTOP. The kernel keeps the process's connections open, and accepts new ones.
+    pub fn freeze(self) -> Result<()> {
+        self.signal(Signal::STOP)
+    }
+
+    /// Lets a frozen process go on.
+    pub fn thaw(self) -> Result<()> {
+        self.signal(Signal::CONT)
+    }
+
+    fn signal(self, signal: Signal) -> Result<()> {
+        let pid = Pid::from_raw(self.pid.try_into()?).context("no process has the id 0")?;
+        kill_process(pid, signal).context("cannot signal the broker")
     }
 
     fn proc_path(self, file: &str) -> String {

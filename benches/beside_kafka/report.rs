@@ -21,10 +21,16 @@ pub enum Table {
     Growth(Mode),
     /// Compares a consumer's latency on an otherwise idle kbroker with its latency beside other work.
     Neighbours(Mode),
+    /// Compares three kbrokers with three nodes of Kafka under load.
+    Replicated(Mode),
+    /// Compares how long writes pause when one of three nodes fails.
+    Failover,
+    /// Compares the same pauses with many partitions and committed offsets.
+    LargeFailover,
 }
 
 /// The tables in the order in which they are printed.
-const TABLES: [Table; 7] = [
+const TABLES: [Table; 11] = [
     Table::Load(Mode::PageCache),
     Table::Load(Mode::Fsync),
     Table::Startup,
@@ -32,6 +38,10 @@ const TABLES: [Table; 7] = [
     Table::Growth(Mode::Fsync),
     Table::Neighbours(Mode::PageCache),
     Table::Neighbours(Mode::Fsync),
+    Table::Replicated(Mode::PageCache),
+    Table::Replicated(Mode::Fsync),
+    Table::Failover,
+    Table::LargeFailover,
 ];
 
 /// One side of the comparison that a table makes.
@@ -59,12 +69,15 @@ impl Table {
             Self::Startup => "Starting on an empty directory, each with its defaults".into(),
             Self::Growth(mode) => format!(r#"kbroker at ten times the size, `log.durability = "{mode}"`"#),
             Self::Neighbours(mode) => format!(r#"A tailing consumer beside other work, `log.durability = "{mode}"`"#),
+            Self::Replicated(mode) => format!("Three nodes, {}", Self::Load(mode).title()),
+            Self::Failover => "The pause of writes when one of three nodes fails".into(),
+            Self::LargeFailover => format!("{}, with 10,000 partitions and 100,000 offsets", Self::Failover.title()),
         }
     }
 
     fn comparison(self) -> Comparison {
         match self {
-            Self::Load(_) | Self::Startup => Comparison {
+            Self::Load(_) | Self::Startup | Self::Replicated(_) | Self::Failover | Self::LargeFailover => Comparison {
                 first: Column::Product(Product::Kbroker),
                 second: Column::Product(Product::Apache),
                 ratio_heading: "kbroker's advantage",
@@ -119,11 +132,16 @@ impl Report {
     pub fn new(options: &Options) -> Result<Self> {
         let seconds = options.seconds.as_secs_f64();
         let mut preamble = format!("{}.\nMedians of {} × {seconds} s.", describe_hardware()?, options.runs);
-        let warms_up_kafka = options.products().contains(&Product::Apache) && !options.workloads().is_empty();
-        if warms_up_kafka {
+        if options.warms_up_kafka() {
             preamble += &format!(" Kafka was warmed up for {} s.", options.warm_up.as_secs_f64());
         }
         Ok(Self { preamble, rows: Vec::new() })
+    }
+
+    /// Adds a sentence to the top of the report, and shows it on stderr.
+    pub fn add_remark(&mut self, remark: &str) {
+        eprintln!("{remark}");
+        self.preamble += &format!("\n{remark}");
     }
 
     /// Keeps the figures of one run, and shows them on stderr.
@@ -151,10 +169,10 @@ fn print_progress(table: Table, workload: &str, column: Column, figures: &[Figur
     let figures: Vec<_> = figures.iter().map(|figure| format!("{} {figure}", figure.name)).collect();
     let figures = figures.join(", ");
     match table {
-        Table::Load(mode) | Table::Growth(mode) | Table::Neighbours(mode) => {
+        Table::Load(mode) | Table::Growth(mode) | Table::Neighbours(mode) | Table::Replicated(mode) => {
             eprintln!("{column} {workload} ({mode}): {figures}")
         }
-        Table::Startup => eprintln!("{column} {workload}: {figures}"),
+        Table::Startup | Table::Failover | Table::LargeFailover => eprintln!("{column} {workload}: {figures}"),
     }
 }
 

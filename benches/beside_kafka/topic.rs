@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
@@ -19,8 +21,9 @@ use uuid::Uuid;
 
 use crate::broker::{Mode, Product};
 use crate::client::{Client, TIMEOUT, TIMEOUT_MS, check_code};
+use crate::replica_set::{NODE_COUNT, replicas_led_by};
 
-/// Every topic's name starts with this.
+/// The name of every workload's topic starts with this.
 pub const NAME_PREFIX: &str = "bench-";
 
 /// The most partitions that one CreateTopics asks for. Kafka writes at most 10,000 metadata records for a request, and
@@ -32,11 +35,25 @@ const READY_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const LATEST_TIMESTAMP: i64 = -1;
 const CONSUMER_REPLICA_ID: BrokerId = BrokerId(-1);
 
+/// The name and the value of a topic's setting.
+type Setting = (&'static str, &'static str);
+
 /// A kind of resource that has settings, with its number in IncrementalAlterConfigs.
 #[derive(Clone, Copy)]
 pub enum ResourceType {
     Topic = 2,
     Group = 32,
+}
+
+/// Says where a topic's replicas are.
+#[derive(Clone, Copy)]
+pub enum Placement {
+    Single,
+    /// Every node of the replica set has a replica, and the node with this id leads all partitions. The topic must have
+    /// at most [`MAX_INITIAL_PARTITIONS`].
+    LedBy(i32),
+    /// Every node of the replica set has a replica, and the set chooses the leaders.
+    Replicated,
 }
 
 /// A topic on the broker under test.
@@ -49,29 +66,38 @@ pub struct Topic {
 
 impl Topic {
     /// Creates a topic with the durability of `mode`.
-    ///
-    /// In Kafka, syncing is a setting of the topic. kbroker needs no setting, because it is started in the mode.
     pub fn create_in_mode(product: Product, mode: Mode, partitions: i32) -> Result<Self> {
-        if product == Product::Apache && mode == Mode::Fsync {
-            Self::create(partitions, &[("flush.messages", "1")])
-        } else {
-            Self::create(partitions, &[])
-        }
+        Self::create(partitions, durability_settings(product, mode))
     }
 
-    /// Creates a topic under a name not used before, and waits until all its partitions are ready.
-    pub fn create(partitions: i32, settings: &[(&'static str, &'static str)]) -> Result<Self> {
-        static CREATED: AtomicU32 = AtomicU32::new(0);
-        let name = TopicName(format!("{NAME_PREFIX}{}", CREATED.fetch_add(1, Ordering::Relaxed)).into());
+    /// Creates a topic on a single broker.
+    pub fn create(partitions: i32, settings: &[Setting]) -> Result<Self> {
+        Self::create_placed(Placement::Single, partitions, settings)
+    }
 
-        let id = send_create_topic(&name, partitions.min(MAX_INITIAL_PARTITIONS), settings)?;
+    /// Creates a topic under a name not used before, and waits until the broker under test leads all its partitions.
+    pub fn create_placed(placement: Placement, partitions: i32, settings: &[Setting]) -> Result<Self> {
+        static CREATED: AtomicU32 = AtomicU32::new(0);
+        let name = format!("{NAME_PREFIX}{}", CREATED.fetch_add(1, Ordering::Relaxed));
+
+        let topic = Self::create_without_waiting(name, placement, partitions, settings)?;
+        topic.wait_until_ready()?;
+        Ok(topic)
+    }
+
+    /// Creates a topic, whose partitions may not be ready yet.
+    pub fn create_without_waiting(
+        name: String,
+        placement: Placement,
+        partitions: i32,
+        settings: &[Setting],
+    ) -> Result<Self> {
+        let name = TopicName(name.into());
+        let id = send_create_topic(&name, placement, partitions.min(MAX_INITIAL_PARTITIONS), settings)?;
         if partitions > MAX_INITIAL_PARTITIONS {
             send_create_partitions(&name, partitions)?;
         }
-
-        let topic = Self { id, name, partitions };
-        topic.wait_until_ready()?;
-        Ok(topic)
+        Ok(Self { id, name, partitions })
     }
 
     /// Waits until every partition answers ListOffsets. Kafka answers other requests before it has opened them.
@@ -130,16 +156,29 @@ impl Topic {
     }
 }
 
-/// Creates a topic with one replica, and returns its id.
-fn send_create_topic(name: &TopicName, partitions: i32, settings: &[(&'static str, &'static str)]) -> Result<Uuid> {
+/// Returns the settings that give a topic the durability of `mode`.
+///
+/// In Kafka, syncing is a setting of the topic. kbroker needs no setting, because it is started in the mode.
+pub fn durability_settings(product: Product, mode: Mode) -> &'static [Setting] {
+    if product == Product::Apache && mode == Mode::Fsync { &[("flush.messages", "1")] } else { &[] }
+}
+
+/// Creates a topic, and returns its id.
+fn send_create_topic(name: &TopicName, placement: Placement, partitions: i32, settings: &[Setting]) -> Result<Uuid> {
     let configs = settings
         .iter()
         .map(|&(name, value)| CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into())));
-    let topic = CreatableTopic::default()
-        .with_name(name.clone())
-        .with_num_partitions(partitions)
-        .with_replication_factor(1)
-        .with_configs(configs.collect());
+    let topic = CreatableTopic::default().with_name(name.clone()).with_configs(configs.collect());
+    let topic = match placement {
+        Placement::Single => topic.with_num_partitions(partitions).with_replication_factor(1),
+        Placement::Replicated => topic.with_num_partitions(partitions).with_replication_factor(NODE_COUNT as i16),
+        Placement::LedBy(leader_id) => {
+            let assignment = CreatableReplicaAssignment::default().with_broker_ids(replicas_led_by(leader_id));
+            let assignments = (0..partitions).map(|index| assignment.clone().with_partition_index(index));
+            // With an assignment, both counts must be left open.
+            topic.with_num_partitions(-1).with_replication_factor(-1).with_assignments(assignments.collect())
+        }
+    };
     let request = CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(TIMEOUT_MS);
 
     let mut reply = Client::connect()?.call(&request)?;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 
-use crate::broker::{Broker, LaunchOptions, Product, mirror_address};
+use crate::broker::{Broker, LaunchOptions, Product, Role, mirror_address};
 use crate::client::{Client, TIMEOUT};
 use crate::figure::{BYTES_PER_MB, Figure};
 use crate::options::Options;
@@ -26,7 +26,7 @@ pub fn run(product: Product, options: &Options, report: &mut Report) -> Result<(
         for _ in 0..options.runs {
             let launch = LaunchOptions::new(product, Some(mode));
             let source = launch.start()?;
-            let mirror = LaunchOptions { is_mirror: true, ..launch }.start()?;
+            let mirror = LaunchOptions { role: Role::Mirror, ..launch }.start()?;
 
             let mut trial = Trial::new(&source, mode, options.seconds, options.max_bytes());
             let figures = measure(&mut trial, &mirror)

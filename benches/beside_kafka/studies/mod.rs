@@ -1,10 +1,12 @@
 //! Lists the studies.
 
 mod burst;
+mod failover;
 mod growth;
 mod mirror;
 mod neighbours;
 mod partitions;
+mod replicated;
 mod session;
 mod startup;
 mod sustained;
@@ -34,7 +36,13 @@ pub const ALL: &[Study] = &[
     Study { name: "mirror", run: mirror::run, includes_kafka: false },
     Study { name: "partitions", run: partitions::run, includes_kafka: true },
     Study { name: "many", run: partitions::run_many, includes_kafka: false },
+    Study { name: "replicated", run: replicated::run, includes_kafka: true },
+    Study { name: "failover", run: failover::run, includes_kafka: true },
+    Study { name: "failover-large", run: failover::run_large, includes_kafka: true },
 ];
+
+/// These studies start a replica set, for which kbroker needs etcd.
+pub const WITH_REPLICA_SET: [&str; 3] = ["replicated", "failover", "failover-large"];
 
 /// Returns the modes in which to study a product. Kafka is slow to start, so it is studied only in the first mode.
 fn modes_to_study(product: Product, options: &Options) -> Vec<Mode> {
