@@ -1,4 +1,4 @@
-//! A single-node, Kafka-compatible broker.
+//! A Kafka-compatible broker that runs alone or as a replica set.
 //!
 //! The `kbroker` program is the usual way to run it. This library starts one inside another program, such as a test:
 //!

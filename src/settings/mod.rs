@@ -206,6 +206,7 @@ mod tests {
     fn the_examples_in_the_docs_load() {
         for (name, page) in [
             ("docs/configuration.md", include_str!("../../docs/configuration.md")),
+            ("docs/mirror.md", include_str!("../../docs/mirror.md")),
             ("docs/replication.md", include_str!("../../docs/replication.md")),
         ] {
             let examples = toml_examples(page);
