@@ -199,7 +199,10 @@ fn dequeue_and_plan(log: &Log, now_ms: i64) -> CompactionPlan {
     drop(state);
 
     if plan.compact_until.is_some_and(|end_offset| !log.may_compact_until(end_offset)) {
-        return CompactionPlan { next_check_ms: Some(now_ms + REPLICA_BACKOFF_MS), ..CompactionPlan::default() };
+        return CompactionPlan {
+            next_check_ms: Some(now_ms.saturating_add(REPLICA_BACKOFF_MS)),
+            ..CompactionPlan::default()
+        };
     }
     plan
 }
