@@ -14,6 +14,7 @@ mod faults;
 mod ledger;
 mod omitted_syncs;
 mod producers;
+mod replica_set;
 mod share_consumer;
 mod transactions;
 mod truncation;
