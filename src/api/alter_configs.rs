@@ -1,7 +1,7 @@
 //! AlterConfigs replaces a resource's settings: a setting that the request does not name goes back to its default. All
 //! versions mean the same. IncrementalAlterConfigs makes its changes through this file too.
 
-use super::common::config_resource::{ConfigTarget, acl_resource};
+use super::common::config_resource::{ConfigTarget, acl_resource, is_kept_by_leader};
 use super::common::{ApiError, Context, apply_to_valid, code_and_message, duplicates};
 use crate::broker::ReadOnly;
 use crate::metadata::Edits;
@@ -27,7 +27,12 @@ struct AuthorizedChange {
     edits: Edits,
 }
 
-pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: AlterConfigsRequest) -> AlterConfigsResponse {
+pub(super) async fn handle(
+    cx: &Context<'_>,
+    access: Access<'_>,
+    mut request: AlterConfigsRequest,
+) -> AlterConfigsResponse {
+    let forwarded = forward_to_leader(cx, &mut request).await;
     let changes = request.resources.iter().map(requested_change).collect();
     let results = alter(cx, access, changes, request.validate_only).await;
 
@@ -36,7 +41,22 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: AlterC
         let AlterConfigsResource { resource_type, resource_name, .. } = resource;
         AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
     });
-    AlterConfigsResponse { responses: responses.collect(), ..Default::default() }
+    AlterConfigsResponse { responses: responses.chain(forwarded).collect(), ..Default::default() }
+}
+
+/// Has the leader answer for the resources that it keeps, and takes those out of the request if it does.
+async fn forward_to_leader(cx: &Context<'_>, request: &mut AlterConfigsRequest) -> Vec<AlterConfigsResourceResponse> {
+    let is_for_leader =
+        |resource: &AlterConfigsResource| is_kept_by_leader(resource.resource_type, &resource.resource_name);
+    if cx.check_leader().is_ok() || !request.resources.iter().any(is_for_leader) {
+        return Vec::new();
+    }
+
+    let mut part = request.clone();
+    part.resources.retain(is_for_leader);
+    let Some(AlterConfigsResponse { responses, .. }) = cx.forward(&part).await else { return Vec::new() };
+    request.resources.retain(|resource| !is_for_leader(resource));
+    responses
 }
 
 fn requested_change(resource: &AlterConfigsResource) -> RequestedChange {
@@ -93,7 +113,7 @@ fn check_change(
     }
     access.check(Operation::AlterConfigs, acl_resource(change.resource_type, &change.resource_name)?)?;
     let target = ConfigTarget::parse(cx, change.resource_type, &change.resource_name)?;
-    if !target.is_this_node() {
+    if is_kept_by_leader(change.resource_type, &change.resource_name) {
         cx.check_controller()?;
     }
     Ok(AuthorizedChange { target, edits: Edits { resets_others: change.resets_others, by_name, dry_run } })

@@ -12,11 +12,11 @@ pub(super) async fn handle(
     mut request: ConsumerGroupDescribeRequest,
 ) -> HandlerOutcome<ConsumerGroupDescribeResponse> {
     dedup_by_key(&mut request.group_ids, Str::clone);
-    let coordinator = match cx.group_coordinator() {
+    let coordinator = match cx.group_coordinator_without_min_in_sync() {
         Ok(coordinator) => coordinator,
         Err(error) => return refuse(access, request.group_ids, &error).into(),
     };
-    cx.respond_from_groups(coordinator, |groups, env| {
+    cx.describe_groups(coordinator, |groups, env| {
         let described = request.group_ids.into_iter().map(|group_id| {
             describe_group(access, groups, env.catalog, &group_id, request.include_authorized_operations)
                 .unwrap_or_else(|error| group_error(group_id, error))

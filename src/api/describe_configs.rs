@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::common::config_resource::{ConfigTarget, acl_resource, setting_name};
+use super::common::config_resource::{ConfigTarget, acl_resource, is_kept_by_leader, setting_name};
 use super::common::{ApiError, Context, code_and_message, dedup_by_key};
 use crate::protocol::messages::describe_configs::*;
 use crate::protocol::{ErrorCode, Str};
@@ -23,16 +23,17 @@ pub(super) async fn handle(
     mut request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
     dedup_by_key(&mut request.resources, |resource| (resource.resource_type, resource.resource_name.clone()));
+    let mut results = forward_to_leader(cx, &mut request).await;
     if request.resources.len() > MAX_RESOURCES_OF_SMALL_REQUEST {
         cx.peer.request_memory.charge_large_request().await;
     }
     let setting_weight = if request.include_synonyms || request.include_documentation { VERBOSE_WEIGHT } else { 1 };
 
-    let mut results = Vec::new();
+    let in_sync = cx.check_in_sync();
     let mut total_weight = 0;
     for resource in &request.resources {
         let settings = if total_weight < MAX_SETTINGS_PER_RESPONSE {
-            describe_resource(cx, access, resource)
+            describe_resource(cx, access, resource, &in_sync)
         } else {
             Err(ApiError::new(ErrorCode::POLICY_VIOLATION, "The reply is full; ask for fewer resources at a time."))
         };
@@ -44,13 +45,32 @@ pub(super) async fn handle(
     DescribeConfigsResponse { results, ..Default::default() }
 }
 
+/// Has the leader answer for the resources that it keeps, and takes those out of the request if it does.
+async fn forward_to_leader(cx: &Context<'_>, request: &mut DescribeConfigsRequest) -> Vec<DescribeConfigsResult> {
+    let is_for_leader =
+        |resource: &DescribeConfigsResource| is_kept_by_leader(resource.resource_type, &resource.resource_name);
+    if cx.check_in_sync().is_ok() || !request.resources.iter().any(is_for_leader) {
+        return Vec::new();
+    }
+
+    let mut part = request.clone();
+    part.resources.retain(is_for_leader);
+    let Some(DescribeConfigsResponse { results, .. }) = cx.forward(&part).await else { return Vec::new() };
+    request.resources.retain(|resource| !is_for_leader(resource));
+    results
+}
+
 /// Returns all settings of a resource.
 fn describe_resource(
     cx: &Context<'_>,
     access: Access<'_>,
     resource: &DescribeConfigsResource,
+    in_sync: &Result<(), ApiError>,
 ) -> Result<Vec<DescribedSetting>, ApiError> {
     access.check(Operation::DescribeConfigs, acl_resource(resource.resource_type, &resource.resource_name)?)?;
+    if is_kept_by_leader(resource.resource_type, &resource.resource_name) {
+        in_sync.clone()?;
+    }
     let settings = cx.broker.config.current();
     let described = match ConfigTarget::parse(cx, resource.resource_type, &resource.resource_name)? {
         ConfigTarget::Topic(name) => settings.describe_topic(&cx.broker.topics.get_by_validated_name(&name)?.overrides),

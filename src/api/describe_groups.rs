@@ -14,11 +14,11 @@ pub(super) async fn handle(
     mut request: DescribeGroupsRequest,
 ) -> HandlerOutcome<DescribeGroupsResponse> {
     dedup_by_key(&mut request.groups, Str::clone);
-    let coordinator = match cx.group_coordinator() {
+    let coordinator = match cx.group_coordinator_without_min_in_sync() {
         Ok(coordinator) => coordinator,
         Err(error) => return refuse(access, request.groups, &error).into(),
     };
-    cx.respond_from_groups(coordinator, |groups, _| {
+    cx.describe_groups(coordinator, |groups, _| {
         let describe = |group_id| describe_group(cx, access, groups, group_id, request.include_authorized_operations);
         DescribeGroupsResponse { groups: request.groups.into_iter().map(describe).collect(), ..Default::default() }
     })

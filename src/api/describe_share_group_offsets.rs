@@ -34,7 +34,7 @@ impl PositionCache<'_> {
 
         let mut position = None;
         if let Some((written, found)) = self.coordinator.position(&self.group_id, partition, log).await {
-            self.ticket = self.ticket.max(written);
+            self.ticket = self.ticket.max(written.without_min_in_sync());
             position = Some(found);
         }
         self.positions.insert(partition, position);

@@ -4,7 +4,7 @@ use super::common::{ApiError, Context, code_of, member_identity};
 use crate::protocol::messages::heartbeat::*;
 
 pub(super) async fn handle(cx: &Context<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
-    let coordinator = match cx.group_coordinator() {
+    let coordinator = match cx.group_coordinator_without_min_in_sync() {
         Ok(coordinator) => coordinator,
         Err(error) => return error_response(request, error.into()),
     };

@@ -2,6 +2,7 @@
 //! versions mean the same.
 
 use super::alter_configs::{RequestedChange, alter, require_value};
+use super::common::config_resource::is_kept_by_leader;
 use super::common::{ApiError, Context, code_and_message};
 use crate::protocol::Str;
 use crate::protocol::messages::incremental_alter_configs::*;
@@ -17,8 +18,9 @@ const SUBTRACT: i8 = 3;
 pub(super) async fn handle(
     cx: &Context<'_>,
     access: Access<'_>,
-    request: IncrementalAlterConfigsRequest,
+    mut request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
+    let forwarded = forward_to_leader(cx, &mut request).await;
     let changes = request.resources.iter().map(requested_change).collect();
     let results = alter(cx, access, changes, request.validate_only).await;
 
@@ -27,7 +29,25 @@ pub(super) async fn handle(
         let AlterConfigsResource { resource_type, resource_name, .. } = resource;
         AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
     });
-    IncrementalAlterConfigsResponse { responses: responses.collect(), ..Default::default() }
+    IncrementalAlterConfigsResponse { responses: responses.chain(forwarded).collect(), ..Default::default() }
+}
+
+/// Has the leader answer for the resources that it keeps, and takes those out of the request if it does.
+async fn forward_to_leader(
+    cx: &Context<'_>,
+    request: &mut IncrementalAlterConfigsRequest,
+) -> Vec<AlterConfigsResourceResponse> {
+    let is_for_leader =
+        |resource: &AlterConfigsResource| is_kept_by_leader(resource.resource_type, &resource.resource_name);
+    if cx.check_leader().is_ok() || !request.resources.iter().any(is_for_leader) {
+        return Vec::new();
+    }
+
+    let mut part = request.clone();
+    part.resources.retain(is_for_leader);
+    let Some(IncrementalAlterConfigsResponse { responses, .. }) = cx.forward(&part).await else { return Vec::new() };
+    request.resources.retain(|resource| !is_for_leader(resource));
+    responses
 }
 
 fn requested_change(resource: &AlterConfigsResource) -> RequestedChange {

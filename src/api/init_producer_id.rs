@@ -14,6 +14,13 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: InitProducerIdRequest,
 ) -> HandlerOutcome<InitProducerIdResponse> {
+    // A producer without a transactional id looks for no coordinator, and asks any node.
+    if request.transactional_id.is_none()
+        && let Some(response) = cx.forward::<_, InitProducerIdResponse>(&request).await
+    {
+        return response.into();
+    }
+
     if let Err(denied) = check_rights(access, request.transactional_id.as_ref()) {
         return failure(denied.into()).into();
     }

@@ -27,14 +27,14 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: ListGroupsRequest,
 ) -> HandlerOutcome<ListGroupsResponse> {
-    let Ok(coordinator) = cx.group_coordinator() else {
+    let Ok(coordinator) = cx.group_coordinator_without_min_in_sync() else {
         return ListGroupsResponse { error_code: cx.empty_list_code(), ..Default::default() }.into();
     };
     let states = WordFilter::new(&request.states_filter);
     let types = WordFilter::new(&request.types_filter);
     let may_describe_all = access.allows(Operation::Describe, Resource::Cluster);
 
-    cx.respond_from_groups(coordinator, |groups, _| {
+    cx.describe_groups(coordinator, |groups, _| {
         let listed = groups
             .list()
             .filter(|group| states.matches(&group.group_state) && types.matches(&group.group_type))

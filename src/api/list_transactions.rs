@@ -15,7 +15,7 @@ use crate::protocol::messages::list_transactions::*;
 use crate::protocol::{ErrorCode, Str};
 use crate::record::now_ms;
 use crate::security::{Access, Operation, Resource};
-use crate::transactions::{self, TransactionCoordinator, TransactionMetadata};
+use crate::transactions::{self, TransactionCoordinator, TransactionError, TransactionMetadata};
 
 /// A request with a pattern waits at most this long for other searches to end.
 const MAX_SEARCH_WAIT: Duration = Duration::from_secs(3);
@@ -81,8 +81,14 @@ pub(super) async fn handle(
             })
             .await;
         ticket = ticket.max(written);
-        if let Ok(Some(listed)) = found {
-            transaction_states.push(listed);
+        match found {
+            Ok(listed) => transaction_states.extend(listed),
+            // A list without this id would be false.
+            Err(TransactionError::Unavailable) => {
+                let error_code = ErrorCode::COORDINATOR_NOT_AVAILABLE;
+                return ListTransactionsResponse { error_code, ..Default::default() }.into();
+            }
+            Err(_) => {}
         }
     }
 

@@ -113,9 +113,12 @@ async fn describe_by_name(
     }
 
     let may_create = client_allows_creation && cx.broker.settings.auto_create_topics && !cx.broker.is_mirror();
-    let is_leader = cluster.leader_id == Some(cx.node_id());
-    let creation_errors =
-        if may_create && is_leader { create_missing(cx, access, &visible_names).await } else { HashMap::new() };
+    let mut creation_errors = HashMap::new();
+    if may_create && cx.check_leader().is_ok() {
+        creation_errors = create_missing(cx, access, &visible_names).await;
+    } else if may_create && cluster.leader_id.is_some() {
+        creation_errors = create_missing_on_leader(cx, &visible_names).await;
+    }
 
     let describe = |name: &Str| match cx.broker.topics.get_by_validated_name(name) {
         Ok(topic) => describe_topic(cx, cluster, &topic),
@@ -157,7 +160,32 @@ async fn create_missing<'a>(cx: &Context<'_>, access: Access<'_>, names: &'a [St
     for (name, result) in missing.into_iter().zip(results) {
         if let Err(error) = result {
             log_refusal(cx, "auto-create", name, &error);
-            errors.insert(name, error.code);
+            // Clients do not expect NOT_CONTROLLER in this response.
+            let has_lost_lead = error.code == ErrorCode::NOT_CONTROLLER;
+            errors.insert(name, if has_lost_lead { ErrorCode::LEADER_NOT_AVAILABLE } else { error.code });
+        }
+    }
+    errors
+}
+
+/// Does what `create_missing` does, on a standby. An in-sync standby has the new topics when the leader answers.
+async fn create_missing_on_leader<'a>(cx: &Context<'_>, names: &'a [Str]) -> HashMap<&'a Str, ErrorCode> {
+    let is_missing = |name: &&Str| matches!(cx.broker.topics.get_by_validated_name(name), Err(TopicError::Unknown));
+    let mut errors: HashMap<_, _> =
+        names.iter().filter(is_missing).map(|name| (name, ErrorCode::LEADER_NOT_AVAILABLE)).collect();
+    if errors.is_empty() {
+        return errors;
+    }
+
+    let topics = errors.keys().map(|name| MetadataRequestTopic { name: Some(Str::clone(name)), ..Default::default() });
+    let request =
+        MetadataRequest { topics: Some(topics.collect()), allow_auto_topic_creation: true, ..Default::default() };
+    let Some(MetadataResponse { topics, .. }) = cx.forward(&request).await else { return errors };
+    for topic in topics {
+        if topic.error_code != ErrorCode::NONE
+            && let Some(code) = topic.name.and_then(|name| errors.get_mut(&name))
+        {
+            *code = topic.error_code;
         }
     }
     errors

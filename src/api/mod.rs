@@ -7,6 +7,7 @@
 
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
+mod admission;
 mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
@@ -41,6 +42,7 @@ mod elect_leaders;
 mod end_txn;
 mod fetch;
 mod find_coordinator;
+mod forwarded;
 mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
@@ -56,6 +58,7 @@ mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
+mod pending_produce;
 mod produce;
 mod replica_set;
 mod sasl_authenticate;
@@ -75,9 +78,9 @@ use std::time::Instant;
 use bytes::Bytes;
 pub use common::{AfterReply, CloseReason, Peer, Reply, RequestMemory, close_share_sessions};
 use common::{Context, login};
+use table::Api;
 #[cfg(feature = "unstable")]
 pub use table::reencode_request;
-use table::{Api, ServedBy};
 
 use crate::broker::Broker;
 use crate::fetch::FetchBudget;
@@ -123,12 +126,8 @@ pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply,
         header.client_id = owned(&header.client_id);
     }
     tracing::trace!(peer = %peer.info.address, principal = ?principal.name(), "{} v{}", api.name, header.version);
-    if let Some(node) = &broker.replica
-        && api.served_by != ServedBy::AnyNode
-        && node.check_leader().is_err()
-    {
-        // The handler refuses the request if this node still does not lead after the wait.
-        let _ = Box::pin(node.check_leader_after_promotion()).await;
+    if let Some(node) = &broker.replica {
+        admission::admit(broker, node, peer, api, &principal).await?;
     }
     let cx = Context::new(broker, peer, header, principal);
     cx.track_client();

@@ -1,7 +1,8 @@
 //! Produce appends one record batch to each partition. v7 allows zstd, v8 names the records that were rejected, and v13
 //! names topics by id.
 //!
-//! On one node, acks=1 and acks=all mean the same: the response waits for what the topic's durability promises.
+//! On one node, acks=1 and acks=all mean the same: the response waits for what the topic's durability promises. In a
+//! replica set both also wait for every in-sync node, but only acks=all needs `min.insync.replicas` of those.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 use super::common::{
     ApiError, CloseReason, Context, Endpoint, HandlerOutcome, PRODUCE_TOPIC_IDS_SINCE, TxnVerification, record_bytes,
 };
+use super::pending_produce::PendingProduce;
 use crate::blocking::WouldBlock;
 use crate::broker::ConnectionInfo;
 use crate::log::{Appended, ProducingClient};
@@ -66,6 +68,8 @@ pub(super) async fn handle(
     let mut last_error_message = None;
     let mut record_errors_left = MAX_RECORD_ERRORS;
     let mut bytes_since_yield = 0;
+    let mut pending = cx.broker.replica.as_ref().map(|_| PendingProduce::new(cx.version(), request.timeout_ms));
+    let mut position = 0;
 
     let mut responses = Vec::with_capacity(request.topic_data.len());
     for topic_data in request.topic_data {
@@ -73,12 +77,15 @@ pub(super) async fn handle(
         let mut partition_responses = Vec::with_capacity(topic_data.partition_data.len());
         for data in &topic_data.partition_data {
             let result = match &topic {
-                Ok(topic) => append(cx, &verification, topic, data, &mut bytes_since_yield).await,
+                Ok(topic) => append(cx, &verification, topic, data, request.acks, &mut bytes_since_yield).await,
                 Err(error) => Err(error.clone().into()),
             };
             match result {
                 Ok(batch) => {
                     ticket = ticket.max(batch.appended.ticket);
+                    if let Some(pending) = &mut pending {
+                        pending.add(position, batch.appended.ticket.max(verification.ticket()));
+                    }
                     woke_readers = woke_readers || batch.appended.woke_readers;
                     partition_responses.push(partition_response(data.index, &batch));
                 }
@@ -92,6 +99,7 @@ pub(super) async fn handle(
                     partition_responses.push(partition_error(cx, data.index, failure));
                 }
             }
+            position += 1;
 
             if bytes_since_yield > YIELD_AFTER_BYTES {
                 bytes_since_yield = 0;
@@ -107,12 +115,18 @@ pub(super) async fn handle(
         tokio::task::yield_now().await;
     }
 
+    if request.acks != ACKS_ALL {
+        ticket = ticket.without_min_in_sync();
+    }
     if request.acks != ACKS_NONE {
         let mut response = ProduceResponse { responses, ..Default::default() };
         if last_error_message.is_some() {
             add_leader_hints(cx, &mut response);
         }
-        return HandlerOutcome::RespondAfter(ticket, response);
+        return match pending {
+            Some(pending) => HandlerOutcome::RespondAfterReplication(ticket, response, pending),
+            None => HandlerOutcome::RespondAfter(ticket, response),
+        };
     }
     match last_error_message {
         None => HandlerOutcome::NoResponse(ticket),
@@ -145,6 +159,7 @@ async fn append(
     verification: &TxnVerification<'_>,
     topic: &Topic,
     data: &PartitionProduceData,
+    acks: i16,
     bytes_since_yield: &mut usize,
 ) -> Result<ProducedBatch, ProduceError> {
     let log = topic.partition(data.index)?;
@@ -152,6 +167,9 @@ async fn append(
     if topic.is_internal() {
         let message = format!("Cannot append to internal topic {}", topic.name);
         return Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message).into());
+    }
+    if acks == ACKS_ALL {
+        log.check_min_in_sync()?;
     }
     let bytes = record_bytes(data);
     if cx.version() < ZSTD_SINCE && is_zstd(bytes) {

@@ -2,11 +2,13 @@
 //!
 //! These are not Kafka's requests, so they are not in the table that ApiVersions lists. No quota applies to them, and they
 //! never wait for the memory budget: every write waits for the standbys, so a client must not be able to hold those up. A
-//! set has few sessions, and each has one response of a limited size at a time.
+//! set has few sessions, and each has one response of a limited size at a time. A forwarded request is
+//! the exception: it counts as its client's while it is served.
 
 use std::sync::Arc;
 
-use super::common::{CloseReason, Context, Reply};
+use super::common::{ApiError, CloseReason, Context, Reply};
+use super::forwarded;
 use crate::protocol::{ErrorCode, Message, Reader, Str, response_frame};
 use crate::replication::messages::*;
 use crate::replication::{Node, OperationError, SessionError};
@@ -21,6 +23,12 @@ const MAX_DECODED_SESSION_BYTES: usize = 64 << 20;
 struct Refusal {
     code: ErrorCode,
     message: Str,
+}
+
+impl From<ApiError> for Refusal {
+    fn from(ApiError { code, message }: ApiError) -> Self {
+        Self { code, message }
+    }
 }
 
 impl From<SessionError> for Refusal {
@@ -41,7 +49,7 @@ impl From<OperationError> for Refusal {
 
 /// Returns whether this file serves the API key.
 pub(super) fn serves(api_key: i16) -> bool {
-    (StartReplicationRequest::KEY..=ForceLeaderRequest::KEY).contains(&api_key)
+    (StartReplicationRequest::KEY..=ForwardRequest::KEY).contains(&api_key)
 }
 
 pub(super) async fn handle(cx: &Context<'_>, reader: Reader) -> Result<Reply, CloseReason> {
@@ -65,6 +73,7 @@ pub(super) async fn handle(cx: &Context<'_>, reader: Reader) -> Result<Reply, Cl
         SwitchoverRequest::KEY => serve!(switch_over, SwitchoverResponse),
         RemoveNodeRequest::KEY => serve!(remove_node, RemoveNodeResponse),
         ForceLeaderRequest::KEY => serve!(force_leader, ForceLeaderResponse),
+        ForwardRequest::KEY => serve!(forward, ForwardResponse),
         key => Err(CloseReason::UnknownApi { client: cx.header.client_id.clone(), key }),
     }
 }
@@ -78,9 +87,11 @@ fn decode<M: Message>(cx: &Context<'_>, reader: Reader) -> Result<M, CloseReason
         return Err(CloseReason::UnknownVersion { client, api: API_NAME, version, min, max });
     }
 
-    // Only a session reports logs, of which there can be many. Anybody else's request has to be small.
+    // Only a session reports logs, of which there can be many. A forwarded request is not copied when it is
+    // decoded. Anybody else's request has to be small.
     let has_session = cx.peer.replication_session.lock().is_some();
-    let budget_bytes = if has_session { MAX_DECODED_SESSION_BYTES } else { MAX_DECODED_BYTES };
+    let may_be_large = has_session || M::KEY == ForwardRequest::KEY;
+    let budget_bytes = if may_be_large { MAX_DECODED_SESSION_BYTES } else { MAX_DECODED_BYTES };
     match cx.header.body_within(&reader, budget_bytes) {
         Ok((request, _)) => Ok(request),
         Err(error) => Err(CloseReason::Malformed { client, api: API_NAME, version, error }),
@@ -90,6 +101,10 @@ fn decode<M: Message>(cx: &Context<'_>, reader: Reader) -> Result<M, CloseReason
 /// Returns this broker's node, if the client may do `operation` on the cluster.
 fn authorized_node<'a>(cx: &'a Context<'_>, operation: Operation) -> Result<&'a Arc<Node>, Refusal> {
     let access = Access::new(cx.broker.acls.as_deref(), &cx.principal, cx.peer.info.address.ip(), API_NAME);
+    if access.awaits_acls() {
+        let message = format!("it has not copied the ACLs yet, and {} is not among its super.users", cx.principal);
+        return Err(Refusal { code: ErrorCode::CLUSTER_AUTHORIZATION_FAILED, message: message.into() });
+    }
     // A node of the set may do all that an operator may, since it can copy or lead the whole set anyway.
     let is_node = access.allows(Operation::ClusterAction, Resource::Cluster);
     if !is_node && access.check(operation, Resource::Cluster).is_err() {
@@ -97,6 +112,9 @@ fn authorized_node<'a>(cx: &'a Context<'_>, operation: Operation) -> Result<&'a 
         return Err(Refusal { code: ErrorCode::CLUSTER_AUTHORIZATION_FAILED, message: message.into() });
     }
 
+    if is_node {
+        cx.peer.info.set_only_for_nodes(false);
+    }
     cx.broker.replica.as_ref().ok_or_else(|| Refusal {
         code: ErrorCode::NOT_LEADER_OR_FOLLOWER,
         message: "it is a single node, since it has no replication.etcd.endpoints".into(),
@@ -144,4 +162,9 @@ async fn remove_node(cx: &Context<'_>, request: RemoveNodeRequest) -> Result<Rem
 async fn force_leader(cx: &Context<'_>, _: ForceLeaderRequest) -> Result<ForceLeaderResponse, Refusal> {
     authorized_node(cx, Operation::Alter)?.force_leader(&cx.broker.cluster_id).await?;
     Ok(ForceLeaderResponse::default())
+}
+
+async fn forward(cx: &Context<'_>, request: ForwardRequest) -> Result<ForwardResponse, Refusal> {
+    let node = authorized_node(cx, Operation::ClusterAction)?;
+    Ok(forwarded::serve(cx, node, request).await?)
 }

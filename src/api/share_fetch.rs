@@ -11,15 +11,14 @@ use super::common::{
     AcknowledgedRange, AcknowledgementsByPartition, ApiError, Context, Endpoint, HandlerOutcome, code_and_message,
     share_session_key,
 };
-use crate::broker::Coordinators;
 use crate::groups::partitions_of_topic;
-use crate::log::Ticket;
+use crate::log::{NotLeader, Ticket};
 use crate::protocol::messages::share_fetch::*;
 use crate::protocol::{ErrorCode, Records, TopicIdPartition};
 use crate::security::{Access, QuotaType};
 use crate::shares::{
     self, AcquireLimits, Delivery, FINAL_EPOCH, INITIAL_EPOCH, ShareCoordinator, ShareError, ShareFetch,
-    ShareSessionKey,
+    ShareFetchError, ShareSessionKey,
 };
 use crate::topics::TopicRef;
 
@@ -42,10 +41,13 @@ pub(super) async fn handle(
     access: Access<'_>,
     request: ShareFetchRequest,
 ) -> HandlerOutcome<ShareFetchResponse> {
-    let Ok(Coordinators { shares: coordinator, .. }) = cx.leader_coordinators() else {
-        return refuse_partitions(cx, access, &request).unwrap_or_else(failure).into();
-    };
     let ShareFetchRequest { share_session_epoch, max_wait_ms, max_bytes, max_records, .. } = request;
+    let Ok(coordinator) = cx.share_coordinator() else {
+        let response = refuse_partitions(cx, access, &request).unwrap_or_else(failure);
+        drop(request);
+        delay_refusal(cx, &response, max_wait_ms).await;
+        return response.into();
+    };
     let limits = AcquireLimits {
         max_records: max_records.into(),
         is_strict: request.share_acquire_mode == RECORD_LIMIT_MODE,
@@ -85,7 +87,7 @@ pub(super) async fn handle(
         let parked_bytes = (session.partitions.len() + responses.by_partition.len()) * PARKED_BYTES_PER_PARTITION;
         let timeout = cx.long_poll_timeout(if may_wait { max_wait_ms } else { 0 }, parked_bytes);
         for (partition, result) in fetch.run(session.partitions, timeout).await {
-            responses.set_fetch_result(partition, result.map_err(ApiError::from));
+            responses.set_fetch_result(partition, result.map_err(|error| fetch_error(cx, error)));
         }
     }
 
@@ -95,6 +97,9 @@ pub(super) async fn handle(
         responses: responses.into_topics(),
         ..Default::default()
     };
+    if cx.broker.replica.is_some() {
+        delay_refusal(cx, &response, max_wait_ms).await;
+    }
     HandlerOutcome::RespondAfter(fetch.ticket, response)
 }
 
@@ -109,7 +114,7 @@ fn refuse_partitions(
 
     let mut responses = PartitionResponses::default();
     for (partition, acknowledgements) in requested_partitions(request) {
-        let Err(error) = cx.check_share_partition(access, partition) else { continue };
+        let error = cx.check_share_partition(access, partition).err().unwrap_or_else(|| NotLeader.into());
         if !acknowledgements.is_empty() {
             responses.set_acknowledge_result(partition, &Err(error.clone()));
         }
@@ -121,6 +126,25 @@ fn refuse_partitions(
     let mut response = ShareFetchResponse { responses: responses.into_topics(), ..Default::default() };
     add_leader_hints(cx, &mut response);
     Ok(response)
+}
+
+/// Waits if the response refuses partitions and names no other leader, because the member would ask again at once.
+async fn delay_refusal(cx: &Context<'_>, response: &ShareFetchResponse, max_wait_ms: i32) {
+    let partitions = || response.responses.iter().flat_map(|topic| &topic.partitions);
+    let refuses_all = partitions().all(|partition| partition.error_code == ErrorCode::NOT_LEADER_OR_FOLLOWER);
+    let partition_count = partitions().count();
+    if refuses_all && partition_count > 0 && response.node_endpoints.is_empty() {
+        cx.long_poll_timeout(max_wait_ms, partition_count * PARKED_BYTES_PER_PARTITION).await;
+    }
+}
+
+/// Returns the error for a partition from which nothing could be acquired. In a replica set, the coordinator is
+/// unavailable while too few nodes are in sync, and Java's share consumer would not try again after that error.
+fn fetch_error(cx: &Context<'_>, error: ShareFetchError) -> ApiError {
+    match error {
+        ShareFetchError::Share(ShareError::Unavailable) if cx.broker.replica.is_some() => NotLeader.into(),
+        other => other.into(),
+    }
 }
 
 /// Opens or advances the member's share session. A partition that cannot be read does not enter the session, and gets

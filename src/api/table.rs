@@ -15,7 +15,8 @@
 use std::ops::RangeInclusive;
 use std::pin::Pin;
 
-use super::common::{ApiError, CloseReason, Context, Reply};
+use super::common::{ApiError, CloseReason, Context, HandlerOutcome, Reply};
+use crate::log::Ticket;
 use crate::protocol::{DecodeError, Message, Reader, messages};
 use crate::security::{Access, Operation, Resource};
 
@@ -28,8 +29,12 @@ pub(super) enum ServedBy {
     /// Clients look for the leader of a partition, or for a coordinator, before they send this request. On any other node
     /// the handler finds no coordinators in its `Context`, and refuses.
     Leader,
-    /// Clients send this request to any node, but only the leader can make its change.
+    /// Clients send this request to any node, but only the leader can make its change. A standby forwards it.
     Controller,
+    /// The request reads metadata. A standby that may lack some forwards it.
+    InSyncNode,
+    /// That depends on what the request holds, so its handler decides what to forward.
+    Handler,
 }
 
 /// One row of the table.
@@ -53,6 +58,10 @@ impl Api {
     pub fn find(key: i16) -> Option<&'static Self> {
         let index = APIS.binary_search_by_key(&key, |api| api.key).ok()?;
         Some(&APIS[index])
+    }
+
+    pub fn may_be_forwarded(&self) -> bool {
+        matches!(self.served_by, ServedBy::Controller | ServedBy::InSyncNode | ServedBy::Handler)
     }
 }
 
@@ -82,7 +91,8 @@ fn access<'a>(cx: &'a Context<'_>, api: &'static str) -> Access<'a> {
 /// its request, after that item's rights.
 fn check_served_here(cx: &Context<'_>, served_by: ServedBy) -> Result<(), ApiError> {
     match served_by {
-        ServedBy::AnyNode | ServedBy::Leader => Ok(()),
+        ServedBy::AnyNode | ServedBy::Leader | ServedBy::Handler => Ok(()),
+        ServedBy::InSyncNode => cx.check_in_sync(),
         ServedBy::Controller => cx.check_controller(),
     }
 }
@@ -107,6 +117,9 @@ macro_rules! apis {
                     let decoded = cx.decode(reader, apis!(@read_only $($flag)?)).await;
                     let request: $request = decoded.map_err(|error| malformed(cx, NAME, error))?;
 
+                    if let Some(response) = apis!(@forward $served_by(cx, request)) {
+                        return Reply::encode::<$response>(cx, HandlerOutcome::RespondAfter(Ticket::DONE, response));
+                    }
                     Reply::encode::<$response>(cx, apis!(@serve $module(cx, NAME, request) $served_by $needs $($more)?))
                 }),
                 #[cfg(feature = "unstable")]
@@ -114,6 +127,13 @@ macro_rules! apis {
             }
         }),*];
     };
+
+    // These rules return the leader's response, if a request has to be forwarded and the leader answers.
+    (@forward Controller($cx:ident, $request:ident)) => { $cx.forward(&$request).await };
+    (@forward InSyncNode($cx:ident, $request:ident)) => {
+        if $cx.check_in_sync().is_ok() { None } else { $cx.forward(&$request).await }
+    };
+    (@forward $served_by:ident($cx:ident, $request:ident)) => { None };
 
     // These three rules run the handler of a row, one for each form of `needs`.
     (@serve $module:ident($cx:ident, $name:ident, $request:ident) $served_by:ident $(nothing)?) => {
@@ -150,7 +170,7 @@ apis! {
     produce: ProduceRequest => ProduceResponse, needs access, by Leader, overlaps;
     fetch: FetchRequest => FetchResponse, needs access, by AnyNode;
     list_offsets: ListOffsetsRequest => ListOffsetsResponse, needs access, by Leader;
-    metadata: MetadataRequest => MetadataResponse, needs access, by AnyNode, read_only;
+    metadata: MetadataRequest => MetadataResponse, needs access, by Handler, read_only;
     offset_commit: OffsetCommitRequest => OffsetCommitResponse, needs [Read on Group(group_id)] + access, by Leader, overlaps;
     offset_fetch: OffsetFetchRequest => OffsetFetchResponse, needs access, by Leader, read_only;
     find_coordinator: FindCoordinatorRequest => FindCoordinatorResponse, needs access, by AnyNode, read_only;
@@ -165,31 +185,31 @@ apis! {
     create_topics: CreateTopicsRequest => CreateTopicsResponse, needs access, by Controller;
     delete_topics: DeleteTopicsRequest => DeleteTopicsResponse, needs access, by Controller;
     delete_records: DeleteRecordsRequest => DeleteRecordsResponse, needs access, by Leader;
-    init_producer_id: InitProducerIdRequest => InitProducerIdResponse, needs access, by Controller;
+    init_producer_id: InitProducerIdRequest => InitProducerIdResponse, needs access, by Handler;
     offset_for_leader_epoch: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, needs access, by Leader;
     add_partitions_to_txn: AddPartitionsToTxnRequest => AddPartitionsToTxnResponse, needs access, by Leader;
     add_offsets_to_txn: AddOffsetsToTxnRequest => AddOffsetsToTxnResponse, needs [Write on TransactionalId(transactional_id), Read on Group(group_id)], by Leader;
     end_txn: EndTxnRequest => EndTxnResponse, needs [Write on TransactionalId(transactional_id)], by Leader;
     write_txn_markers: WriteTxnMarkersRequest => WriteTxnMarkersResponse, needs access, by Leader;
     txn_offset_commit: TxnOffsetCommitRequest => TxnOffsetCommitResponse, needs [Write on TransactionalId(transactional_id), Read on Group(group_id)] + access, by Leader;
-    describe_acls: DescribeAclsRequest => DescribeAclsResponse, needs [Describe on Cluster], by AnyNode, read_only;
+    describe_acls: DescribeAclsRequest => DescribeAclsResponse, needs [Describe on Cluster], by InSyncNode, read_only;
     create_acls: CreateAclsRequest => CreateAclsResponse, needs [Alter on Cluster], by Controller;
     delete_acls: DeleteAclsRequest => DeleteAclsResponse, needs [Alter on Cluster], by Controller;
-    describe_configs: DescribeConfigsRequest => DescribeConfigsResponse, needs access, by AnyNode, read_only;
-    alter_configs: AlterConfigsRequest => AlterConfigsResponse, needs access, by Controller;
+    describe_configs: DescribeConfigsRequest => DescribeConfigsResponse, needs access, by Handler, read_only;
+    alter_configs: AlterConfigsRequest => AlterConfigsResponse, needs access, by Handler;
     alter_replica_log_dirs: AlterReplicaLogDirsRequest => AlterReplicaLogDirsResponse, needs [Alter on Cluster], by AnyNode;
     describe_log_dirs: DescribeLogDirsRequest => DescribeLogDirsResponse, needs [Describe on Cluster], by AnyNode, read_only;
     sasl_authenticate: SaslAuthenticateRequest => SaslAuthenticateResponse, needs nothing, by AnyNode;
     create_partitions: CreatePartitionsRequest => CreatePartitionsResponse, needs access, by Controller;
     delete_groups: DeleteGroupsRequest => DeleteGroupsResponse, needs access, by Leader;
     elect_leaders: ElectLeadersRequest => ElectLeadersResponse, needs [Alter on Cluster], by AnyNode;
-    incremental_alter_configs: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse, needs access, by Controller;
+    incremental_alter_configs: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse, needs access, by Handler;
     alter_partition_reassignments: AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse, needs [Alter on Cluster], by Controller;
     list_partition_reassignments: ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse, needs [Describe on Cluster], by AnyNode, read_only;
     offset_delete: OffsetDeleteRequest => OffsetDeleteResponse, needs [Delete on Group(group_id)] + access, by Leader;
-    describe_client_quotas: DescribeClientQuotasRequest => DescribeClientQuotasResponse, needs [DescribeConfigs on Cluster], by AnyNode, read_only;
+    describe_client_quotas: DescribeClientQuotasRequest => DescribeClientQuotasResponse, needs [DescribeConfigs on Cluster], by InSyncNode, read_only;
     alter_client_quotas: AlterClientQuotasRequest => AlterClientQuotasResponse, needs [AlterConfigs on Cluster], by Controller;
-    describe_user_scram_credentials: DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse, needs [Describe on Cluster], by AnyNode, read_only;
+    describe_user_scram_credentials: DescribeUserScramCredentialsRequest => DescribeUserScramCredentialsResponse, needs [Describe on Cluster], by InSyncNode, read_only;
     alter_user_scram_credentials: AlterUserScramCredentialsRequest => AlterUserScramCredentialsResponse, needs [Alter on Cluster], by Controller;
     describe_quorum: DescribeQuorumRequest => DescribeQuorumResponse, needs [Describe on Cluster], by Controller, read_only;
     update_features: UpdateFeaturesRequest => UpdateFeaturesResponse, needs [Alter on Cluster], by Controller;
@@ -199,7 +219,7 @@ apis! {
     list_transactions: ListTransactionsRequest => ListTransactionsResponse, needs access, by Leader, read_only;
     consumer_group_heartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse, needs [Read on Group(group_id)] + access, by Leader;
     consumer_group_describe: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, needs access, by Leader, read_only;
-    list_config_resources: ListConfigResourcesRequest => ListConfigResourcesResponse, needs [DescribeConfigs on Cluster] + access, by AnyNode, read_only;
+    list_config_resources: ListConfigResourcesRequest => ListConfigResourcesResponse, needs [DescribeConfigs on Cluster] + access, by InSyncNode, read_only;
     describe_topic_partitions: DescribeTopicPartitionsRequest => DescribeTopicPartitionsResponse, needs access, by AnyNode, read_only;
     share_group_heartbeat: ShareGroupHeartbeatRequest => ShareGroupHeartbeatResponse, needs [Read on Group(group_id)] + access, by Leader;
     share_group_describe: ShareGroupDescribeRequest => ShareGroupDescribeResponse, needs access, by Leader, read_only;

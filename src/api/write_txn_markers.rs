@@ -74,6 +74,8 @@ async fn write_marker(
         }
     }
 
+    topic.partition(partition)?.check_min_in_sync()?;
+
     let marker = TxnMarker {
         producer_id: requested.producer_id,
         producer_epoch: requested.producer_epoch,

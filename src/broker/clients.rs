@@ -37,6 +37,7 @@ pub struct ConnectionInfo {
     pub requests: Counter,
     /// Whether the connection has carried a request that clients send only to an advertised address.
     is_past_bootstrap: AtomicBool,
+    is_only_for_nodes: AtomicBool,
 }
 
 impl ConnectionInfo {
@@ -51,12 +52,22 @@ impl ConnectionInfo {
             software: OnceLock::new(),
             requests: Counter::default(),
             is_past_bootstrap: AtomicBool::new(false),
+            is_only_for_nodes: AtomicBool::new(false),
         }
     }
 
     /// Returns a copy of a name that a client gave, cut to the length that is kept.
     pub fn truncate_name(name: &str) -> Str {
         owned(&name[..name.floor_char_boundary(MAX_NAME_BYTES)])
+    }
+
+    /// Returns whether the connection is beyond the limits for clients, and has yet to send a request of the replica set.
+    pub fn is_only_for_nodes(&self) -> bool {
+        self.is_only_for_nodes.load(Ordering::Relaxed)
+    }
+
+    pub fn set_only_for_nodes(&self, is_only_for_nodes: bool) {
+        self.is_only_for_nodes.store(is_only_for_nodes, Ordering::Relaxed);
     }
 
     fn client_key(&self) -> ClientKey {

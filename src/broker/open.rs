@@ -139,6 +139,8 @@ impl Broker {
             }
         };
 
+        acl_store.set_complete(replica.as_ref().is_none_or(|node| node.has_been_in_sync()));
+
         let memory_limits = MemoryLimits {
             queued_request_bytes: settings.network.queued_request_bytes,
             max_request_bytes: settings.network.max_request_bytes,

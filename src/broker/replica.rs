@@ -65,16 +65,21 @@ impl ReplicatedBroker for Broker {
     }
 
     fn replace_metadata(&self, image: MetadataImage) -> Result<(), MetadataError> {
-        Broker::replace_metadata(self, image)
+        Broker::replace_metadata(self, image)?;
+        self.acl_store.set_complete(true);
+        Ok(())
     }
 
     fn begin_epoch(&self, epoch: LeaderEpoch) -> Result<(), TopicError> {
+        self.acl_store.set_complete(true);
         Broker::begin_epoch(self, epoch)
     }
 
     async fn start_coordinators(&self) -> Result<(), TopicError> {
         let coordinators = block_in_place(|| Coordinators::load(&self.services()))?;
-        self.coordinators.get_or_init(|| coordinators);
+        let coordinators = self.coordinators.get_or_init(|| coordinators);
+        // A client may have changed this node's own settings while the coordinators were loading.
+        block_in_place(|| coordinators.groups.reconfigure_all());
         self.finish_startup().await?;
 
         // A declaration that fails would fail on every node, so it must not keep the set from having a leader.

@@ -90,6 +90,12 @@ impl StateTopic {
         *self.last_ticket.lock()
     }
 
+    /// Returns whether something was appended that cannot be acknowledged, because too few nodes are in sync.
+    pub fn lacks_min_in_sync(&self) -> bool {
+        let log_manager = &self.services.log_manager;
+        log_manager.is_leader() && log_manager.lacks_min_in_sync(self.last_ticket())
+    }
+
     /// Creates the topic if it is missing. If that fails, the cause is logged and the result is `None`.
     pub async fn ensure_created(&self) -> Option<Arc<Topic>> {
         if let Ok(topic) = self.services.topics.get_by_name(self.name) {

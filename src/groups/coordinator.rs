@@ -81,10 +81,11 @@ impl GroupCoordinator {
         (self.topic.last_ticket(), result)
     }
 
-    /// Runs `work` under the groups' lock, and returns its result once all that it may rest on is durable.
+    /// Runs `work` under the groups' lock, and returns its result once all that it may rest on is durable. This does
+    /// not wait for `min.insync.replicas`.
     pub async fn with_groups_durably<T>(&self, work: impl FnOnce(&mut Groups, &Env<'_>) -> T) -> T {
         let (ticket, result) = self.with_groups(work).await;
-        self.services.log_manager.wait_durable(ticket).await;
+        self.services.log_manager.wait_durable(ticket.without_min_in_sync()).await;
         result
     }
 

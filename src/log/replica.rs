@@ -221,6 +221,12 @@ impl LogManager {
         self.scheduler.request_round()
     }
 
+    /// Returns whether the ticket's round has ended with too few nodes in sync. The ticket is then complete only once enough
+    /// have caught up, which may be never, so no client should be kept waiting for it.
+    pub fn lacks_min_in_sync(&self, ticket: Ticket) -> bool {
+        ticket.has_min_in_sync() && self.is_durable(ticket.without_min_in_sync()) && !self.is_durable(ticket)
+    }
+
     /// Returns whether writes to the metadata log have to wait for standbys.
     pub fn is_leader(&self) -> bool {
         self.replica.is_leader()

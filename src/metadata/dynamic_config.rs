@@ -152,11 +152,12 @@ impl DynamicConfig {
     }
 
     /// Changes the settings of the broker or the cluster. Once the change is durable, and before any other change can
-    /// begin, `put_in_force` is called with the new settings. This blocks on the disk.
+    /// begin, `put_in_force` is called with the new settings. A standby may change only its own. This blocks on the disk.
     pub fn alter_broker(
         &self,
         scope: DynamicScope,
         edits: &Edits,
+        is_standby: bool,
         put_in_force: impl FnOnce(Arc<Settings>),
     ) -> Result<(), ConfigureError> {
         let mut locked = self.lock();
@@ -172,9 +173,16 @@ impl DynamicConfig {
         }
 
         // Both scopes are written. The start may have left out a stored value of the other scope, and that value
-        // must not come back and contradict this change.
-        let records = [DynamicScope::Broker, DynamicScope::Cluster]
-            .map(|scope| MetadataRecord::Settings(SettingsOwner::Broker(scope), edited.overrides_mut(scope).clone()));
+        // must not come back and contradict this change. But a standby keeps the cluster's as its leader has them.
+        let record_of =
+            |scope, overrides: &Overrides| MetadataRecord::Settings(SettingsOwner::Broker(scope), overrides.clone());
+        let mut records = vec![record_of(DynamicScope::Broker, &edited.broker)];
+        if is_standby {
+            debug_assert!(scope == DynamicScope::Broker);
+            edited.cluster = locked.stored.cluster.clone();
+        } else {
+            records.push(record_of(DynamicScope::Cluster, &edited.cluster));
+        }
         self.metadata.commit(records)?;
 
         let after = locked.apply_broker_overrides(edited).map_err(ConfigureError::Broker)?;

@@ -139,6 +139,11 @@ impl Frame {
         }
     }
 
+    /// Returns the bytes after the size, of a response that holds no records.
+    pub fn into_bytes_without_size(self) -> Bytes {
+        Bytes::from(self.into_fields()).split_off(SIZE_PREFIX_BYTES)
+    }
+
     /// Returns the bytes of a message that holds no records.
     pub(super) fn into_fields(self) -> Vec<u8> {
         debug_assert!(self.inserted_chunks.is_empty());

@@ -3,6 +3,8 @@
 //! They travel over a Kafka listener like any other request, with API keys that Kafka does not use and that ApiVersions
 //! does not list. A later release adds tagged fields, or raises the version and goes on serving this one.
 
+use bytes::Bytes;
+
 use crate::protocol::TopicIdPartition;
 use crate::protocol::schema::*;
 
@@ -134,6 +136,26 @@ messages! {
     pub message ForceLeaderResponse [0..=0] flexible[0..] key[10005] {
         error_code: ErrorCode [0..];
         error_message: Option<Str> [0..] null[0..];
+    }
+
+    /// Asks the leader to serve a request that a client has sent to a standby, as if it had that client's connection.
+    pub message ForwardRequest [0..=0] flexible[0..] key[10006] {
+        /// The name of the user that the standby has authenticated.
+        user: Str [0..];
+        /// The client's IP address and port.
+        client_address: Str [0..];
+        listener: Str [0..];
+        /// The client's request with its header, and without its size.
+        request: Bytes [0..];
+    }
+    pub message ForwardResponse [0..=0] flexible[0..] key[10006] {
+        /// After any error, nothing has been done for the client.
+        error_code: ErrorCode [0..];
+        error_message: Option<Str> [0..] null[0..];
+        /// How long the client has to wait because it is over a quota.
+        client_throttle_ms: i32 [0..];
+        /// The response for the client with its header, and without its size.
+        response: Bytes [0..];
     }
 }
 

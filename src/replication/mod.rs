@@ -25,10 +25,12 @@
 //! | `node`, `view`, `operations` | answer the rest of the broker, and the operator |
 //! | `election` | decides what a node that does not lead does next |
 //! | `standby`, `leader` | do the work of the two roles |
+//! | `forwarding` | carries clients' requests from a standby to the leader |
 //! | `messages`, `network` | carry requests between nodes |
 
 mod election;
 mod etcd;
+mod forwarding;
 mod join;
 mod leader;
 mod membership;

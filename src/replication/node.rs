@@ -11,6 +11,7 @@ use tokio::task::{JoinSet, block_in_place};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::forwarding::Forwarder;
 use super::leader::{Leader, lead};
 use super::membership::Membership;
 use super::messages::{DescribeNodeRequest, DescribeNodeResponse, StartReplicationRequest};
@@ -133,6 +134,7 @@ pub struct Node {
     pub(super) pools: Arc<BlockingPools>,
     pub(super) role: watch::Sender<Role>,
     pub(super) leader_contact: Mutex<LeaderContact>,
+    pub(super) forwarder: Forwarder,
     /// This is set by the promotion.
     pub(super) leader: OnceLock<Arc<Leader>>,
 }
@@ -159,6 +161,7 @@ impl Node {
             pools,
             role: watch::Sender::new(Role::Waiting(Problem::NoRegister)),
             leader_contact: Mutex::default(),
+            forwarder: Forwarder::default(),
             leader: OnceLock::new(),
         })
     }
@@ -233,6 +236,16 @@ impl Node {
             let _ = timeout(self.setup.timeouts.failover, roles.wait_for(|role| *role != Role::Promoting)).await;
         }
         self.check_leader()
+    }
+
+    /// Returns whether the data directory has ever had all of the set's data.
+    pub fn has_been_in_sync(&self) -> bool {
+        self.membership.get().has_been_in_sync
+    }
+
+    /// Returns this node's address on a listener. If it has no such listener, that is its inter-broker address.
+    pub fn advertised_address(&self, listener: &str) -> &Address {
+        self.setup.listeners.get(listener).unwrap_or(&self.setup.inter_broker)
     }
 
     /// Returns the ids of all registered nodes, which include this one.

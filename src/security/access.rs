@@ -59,6 +59,11 @@ impl<'a> Access<'a> {
         Some(Subject { principal: self.principal.clone(), host: self.host })
     }
 
+    /// Returns whether the client is denied everything only because the ACLs have yet to reach this node.
+    pub fn awaits_acls(&self) -> bool {
+        self.enforced_acls().is_some_and(|acls| !acls.store.is_complete())
+    }
+
     /// Returns a number that changes whenever a decision may have changed.
     pub fn version(&self) -> u64 {
         self.acls.map_or(0, Acls::version)
@@ -68,6 +73,9 @@ impl<'a> Access<'a> {
         let Some(acls) = self.enforced_acls() else {
             return ALL_OPERATION_BITS;
         };
+        if !acls.store.is_complete() {
+            return NO_OPERATION_BITS;
+        }
         match acls.store.index.load().allowed_operations(self.principal.name(), self.host, resource) {
             Some(operations) => operations,
             None if acls.settings.allow_everyone_if_no_acl_found => ALL_OPERATION_BITS,
@@ -139,7 +147,8 @@ impl<'a> Access<'a> {
         if self.allows(operation, Resource::Topic("")) {
             return true;
         }
-        acls.store.index.load().allows_on_some_topic(self.principal.name(), self.host, operation)
+        acls.store.is_complete()
+            && acls.store.index.load().allows_on_some_topic(self.principal.name(), self.host, operation)
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -24,6 +25,7 @@ pub struct AclStore {
     pub(super) index: ArcSwap<AclIndex>,
     spare: Mutex<SpareAclIndex>,
     cap: Arc<Cap>,
+    is_complete: AtomicBool,
 }
 
 impl AclStore {
@@ -36,7 +38,17 @@ impl AclStore {
             index: ArcSwap::new(index.clone()),
             spare: Mutex::new(SpareAclIndex { index, missing_changes: AclChanges::new() }),
             cap,
+            is_complete: AtomicBool::new(true),
         }
+    }
+
+    /// Returns whether these are the cluster's ACLs. They are not on a new node of a replica set that has reached no leader.
+    pub(super) fn is_complete(&self) -> bool {
+        self.is_complete.load(Ordering::Acquire)
+    }
+
+    pub fn set_complete(&self, is_complete: bool) {
+        self.is_complete.store(is_complete, Ordering::Release);
     }
 
     /// Returns all ACLs.

@@ -10,9 +10,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 
 use super::connection::Connection;
+use super::connection_limits::ConnectionPermit;
 use super::listener_security::ListenerSecurity;
 use super::tls::{HandshakeError, TlsServer};
 use super::transport::Transport;
@@ -26,6 +28,18 @@ const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 /// The longest that a rate limit delays a new connection. A connection that would have to wait longer for the quota of
 /// its IP address is closed.
 const MAX_THROTTLE_TIME: Duration = Duration::from_secs(1);
+
+/// Keeps a connection counted until it is dropped.
+enum Permit {
+    Client {
+        _permit: ConnectionPermit,
+    },
+    /// The limits are reached. Clients must not be able to keep the standbys out, and may share their listener, so the
+    /// connection is served until it is known whether it comes from a node.
+    Node {
+        _permit: OwnedSemaphorePermit,
+    },
+}
 
 impl Server {
     /// Accepts the connections of one endpoint. This never returns.
@@ -62,18 +76,27 @@ impl Server {
     ) {
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
         let settings = self.broker.config.current();
+        let replication = settings.replication.as_ref();
+        let is_inter_broker = replication.is_some_and(|set| set.inter_broker.listener == *endpoint.listener);
 
-        if let Some(rate) = settings.network.max_connection_rate {
+        // As in Kafka, the inter-broker listener is exempt from the rate unless clients have no other.
+        let is_exempt = is_inter_broker && settings.security.listeners.len() > 1;
+        if let Some(rate) = settings.network.max_connection_rate
+            && !is_exempt
+        {
             let limit = QuotaLimit::new(self.connection_rate.clone(), rate, settings.quota_windows.clients);
             let throttle_time = limit.charge(1.0, Instant::now());
             sleep(throttle_time.min(MAX_THROTTLE_TIME)).await;
         }
         let permit = match self.connection_limits.acquire(address.ip(), &settings.network).await {
-            Ok(permit) => permit,
-            Err(error) => {
-                self.record_refusal(address, &error);
-                return;
-            }
+            Ok(permit) => Permit::Client { _permit: permit },
+            Err(error) => match self.node_connections.clone().try_acquire_owned() {
+                Ok(permit) if is_inter_broker => Permit::Node { _permit: permit },
+                _ => {
+                    self.record_refusal(address, &error);
+                    return;
+                }
+            },
         };
         let Some(throttle_time) = self.charge_ip_quota(address) else {
             self.record_refusal(address, &"that address is over its connection_creation_rate");
@@ -85,6 +108,9 @@ impl Server {
         let Ok(local_address) = stream.local_addr() else { return };
 
         let peer = self.new_peer(endpoint, security, address, local_address);
+        if matches!(permit, Permit::Node { .. }) {
+            peer.info.set_only_for_nodes(true);
+        }
         let tls = security.tls.as_ref().map(|tls| tls.load_full());
         let server = self.clone();
         self.spawn(async move {
@@ -188,15 +214,16 @@ impl Server {
         }
     }
 
-    /// Serves the connection until it ends, or until `login_timeout` has passed without a login.
+    /// Serves the connection until it ends, or until `login_timeout` has passed without a login. A connection that is
+    /// only for nodes has that long to show that it comes from one.
     ///
     /// No request changes any state before the login, so it is safe to drop the connection at any point until then.
     async fn serve(&self, peer: &Peer, transport: impl Transport, login_timeout: Duration) {
         let login_timed_out = async {
-            if peer.realm.is_some() {
+            if peer.realm.is_some() || peer.info.is_only_for_nodes() {
                 Box::pin(sleep(login_timeout)).await;
             }
-            !peer.authenticator.lock().has_ever_authenticated()
+            !peer.authenticator.lock().has_ever_authenticated() || peer.info.is_only_for_nodes()
         };
         tokio::select! {
             biased;

@@ -15,12 +15,15 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use tokio_util::sync::WaitForCancellationFuture;
 
+use super::request_memory::ReadMemory;
 use super::request_reader::{InvalidFrame, RequestReader};
 use super::response_queue::ResponseQueue;
 use super::transport::Transport;
 use super::{Server, socket};
 use crate::api::{self, AfterReply, CloseReason, Peer, Reply};
-use crate::memory::MemoryUse;
+use crate::memory::{MemoryBudget, MemoryUse};
+use crate::protocol::Message;
+use crate::replication::messages::StartReplicationRequest;
 
 /// A connection that has kept its worker thread for this long yields to other tasks.
 const TIME_SLICE: Duration = Duration::from_millis(1);
@@ -78,6 +81,8 @@ pub(super) struct Connection<'a, T> {
     transport: T,
     requests: RequestReader<'a>,
     responses: ResponseQueue<'a>,
+    /// Whether the connection carries a standby's session, and is therefore not charged to the clients' memory budget.
+    is_replicating: bool,
     /// This future completes when `peer.closing` is cancelled. It is `None` once nothing more is to be read.
     close_signal: Option<Pin<Box<WaitForCancellationFuture<'a>>>>,
 
@@ -106,6 +111,7 @@ impl<'a, T: Transport> Connection<'a, T> {
                 server.broker.settings.network.max_request_bytes,
             ),
             responses: ResponseQueue::new(server),
+            is_replicating: false,
             close_signal: Some(Box::pin(peer.closing.cancelled())),
             timer: Box::pin(sleep(NEVER)),
             last_active: Instant::now(),
@@ -221,8 +227,20 @@ impl<'a, T: Transport> Connection<'a, T> {
     /// Releases the memory of a request that has been handled, and queues its reply.
     fn complete_request(&mut self, reply: Reply, request_bytes: usize, started_at: Instant) {
         self.requests.release_memory();
+        if reply.api_key == StartReplicationRequest::KEY && self.peer.replication_session.lock().is_some() {
+            self.leave_memory_budget_of_clients();
+        }
         self.responses.push(reply, request_bytes, started_at);
         self.last_active = Instant::now();
+    }
+
+    /// Every write waits for the standbys, so the memory that clients hold must not keep a session from being served.
+    fn leave_memory_budget_of_clients(&mut self) {
+        let clients_memory = &self.server.broker.clients.memory;
+        let budget = self.server.replication_memory.get_or_init(|| MemoryBudget::new(*clients_memory.limits()));
+        self.requests.memory = ReadMemory::new(budget);
+        self.responses.move_to_budget(budget);
+        self.is_replicating = true;
     }
 
     fn check_failure(&mut self) -> Result<(), DisconnectReason> {
@@ -296,7 +314,7 @@ impl<'a, T: Transport> Connection<'a, T> {
         if api::may_overlap(frame) {
             return self.responses.is_empty() || self.responses.has_room();
         }
-        self.responses.is_empty() && !self.should_let_client_catch_up()
+        self.responses.is_empty() && (self.is_replicating || !self.should_let_client_catch_up())
     }
 
     /// Returns whether response memory is short, and another reply would likely have to wait in it.

@@ -18,7 +18,7 @@ mod tls;
 mod transport;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use connection_limits::ConnectionLimits;
@@ -26,11 +26,16 @@ pub use connection_log::ConnectionLog;
 pub use listen::{Endpoint, bind};
 pub use listener_security::{ListenerSecurity, SecurityByListener};
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::broker::Broker;
+use crate::memory::MemoryBudget;
 use crate::security::TokenBucket;
+
+/// This is enough for the sessions of four standbys, for the requests that they forward, and for questions about the status.
+const MAX_NODE_CONNECTIONS: usize = 48;
 
 /// The state that the connections of all Kafka listeners share.
 pub struct Server {
@@ -39,6 +44,10 @@ pub struct Server {
     /// The bucket that enforces `max.connection.creation.rate` over all listeners.
     connection_rate: Arc<TokenBucket>,
     connection_log: ConnectionLog,
+    /// The connections beyond the limits that are kept for the other nodes of a replica set.
+    node_connections: Arc<Semaphore>,
+    /// The budget of the standbys' sessions. The first session creates it.
+    replication_memory: OnceLock<Arc<MemoryBudget>>,
     /// This token is cancelled when the server begins to shut down.
     stopping: CancellationToken,
     tasks: TaskTracker,
@@ -56,6 +65,8 @@ impl Server {
             connection_limits: Arc::new(ConnectionLimits::new(broker.connection_caps().clone(), network)),
             connection_rate: Arc::default(),
             connection_log: ConnectionLog::default(),
+            node_connections: Arc::new(Semaphore::new(MAX_NODE_CONNECTIONS)),
+            replication_memory: OnceLock::new(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             broker,

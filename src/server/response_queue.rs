@@ -2,20 +2,24 @@
 //!
 //! A reply passes two stages. First it is *pending*, until its ticket says that the request's writes are durable. Then
 //! it is split into chunks, which wait for the socket.
+//!
+//! In a replica set the writes may never get onto enough nodes. A Produce then gets an error. No other response can be
+//! changed afterwards, so its connection is closed, after which clients send their request again.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Buf;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::Server;
 use super::transport::Transport;
 use crate::api::Reply;
 use crate::log::{LogManager, Ticket};
-use crate::memory::{MemoryCharge, MemoryUse};
+use crate::memory::{MemoryBudget, MemoryCharge, MemoryUse};
 use crate::metrics::{CompletedRequest, RequestMetrics};
 use crate::protocol::{Chunk, ErrorCode, Frame};
 
@@ -52,10 +56,21 @@ impl PendingReply {
     }
 }
 
-/// A future that completes when `ticket` is durable.
+/// A future that completes when the round of `ticket` has ended, or at the deadline of the first pending reply.
 struct TicketWait<'a> {
     ticket: Ticket,
     future: Pin<Box<dyn Future<Output = ()> + Send + 'a>>,
+}
+
+impl<'a> TicketWait<'a> {
+    fn new(log_manager: &'a LogManager, ticket: Ticket, deadline: Option<Instant>) -> Self {
+        let round = log_manager.wait_durable(ticket);
+        let Some(deadline) = deadline else { return Self { ticket, future: Box::pin(round) } };
+        let round_or_deadline = async move {
+            let _ = timeout_at(deadline, round).await;
+        };
+        Self { ticket, future: Box::pin(round_or_deadline) }
+    }
 }
 
 /// The replies that a connection has not yet sent.
@@ -107,6 +122,13 @@ impl<'a> ResponseQueue<'a> {
             memory_charge: server.broker.clients.memory.empty_charge(MemoryUse::Responses),
             file_charge: server.broker.clients.memory.empty_charge(MemoryUse::ResponseFiles),
         }
+    }
+
+    /// Charges the replies to another budget from now on.
+    pub fn move_to_budget(&mut self, budget: &Arc<MemoryBudget>) {
+        self.large_charge = budget.empty_charge(MemoryUse::LargeResponses);
+        self.memory_charge = budget.empty_charge(MemoryUse::Responses);
+        self.file_charge = budget.empty_charge(MemoryUse::ResponseFiles);
     }
 
     /// Returns whether every reply has been written to the socket.
@@ -170,7 +192,7 @@ impl<'a> ResponseQueue<'a> {
     /// The result is `Pending` if no step is possible, which includes the case that the queue is empty.
     pub fn poll_send(&mut self, transport: &mut impl Transport, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         let pending_before = self.pending.len();
-        self.queue_durable_replies(cx);
+        self.queue_durable_replies(cx)?;
         let completed_a_reply = self.pending.len() < pending_before;
 
         let sent_bytes = match self.chunks.front_mut() {
@@ -193,15 +215,19 @@ impl<'a> ResponseQueue<'a> {
 
     /// Turns pending replies into chunks, up to the first reply whose ticket is not durable. The task is woken when
     /// that ticket completes.
-    fn queue_durable_replies(&mut self, cx: &mut Context<'_>) {
+    fn queue_durable_replies(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         // The clock is read once for all replies, and only if metrics are kept.
         let mut now = None;
         while let Some(first) = self.pending.front() {
-            if self.poll_durable(first.reply.ticket, cx).is_pending() {
-                return;
+            let deadline = first.reply.produce.as_ref().map(|produce| first.started_at + produce.timeout());
+            if self.poll_round(first.reply.ticket, deadline, cx).is_pending() {
+                break;
             }
-            let Some(durable) = self.pending.pop_front() else { return };
+            let Some(mut durable) = self.pending.pop_front() else { break };
             self.pending_request_bytes -= durable.request_bytes;
+            if !self.log_manager.is_durable(durable.reply.ticket) {
+                self.report_uncommitted(&mut durable.reply)?;
+            }
 
             if let Some(traffic) = self.traffic {
                 let now = *now.get_or_insert_with(Instant::now);
@@ -211,19 +237,39 @@ impl<'a> ResponseQueue<'a> {
                 frame.into_chunks(|chunk| self.push_chunk(chunk));
             }
         }
+        Ok(())
     }
 
-    /// Becomes ready when `ticket` is durable.
-    fn poll_durable(&mut self, ticket: Ticket, cx: &mut Context<'_>) -> Poll<()> {
+    /// Becomes ready when the round of `ticket` has ended, or at the `deadline`.
+    fn poll_round(&mut self, ticket: Ticket, deadline: Option<Instant>, cx: &mut Context<'_>) -> Poll<()> {
+        let ticket = ticket.without_min_in_sync();
         if !self.log_manager.is_durable(ticket) {
             let wait = match &mut self.ticket_wait {
                 Some(wait) if wait.ticket == ticket => wait,
-                slot => slot.insert(TicketWait { ticket, future: Box::pin(self.log_manager.wait_durable(ticket)) }),
+                slot => slot.insert(TicketWait::new(self.log_manager, ticket, deadline)),
             };
             ready!(wait.future.as_mut().poll(cx));
         }
         self.ticket_wait = None;
         Poll::Ready(())
+    }
+
+    /// Makes the reply, whose wait has ended although its ticket is not complete, report that. Fails if it cannot.
+    #[cold]
+    fn report_uncommitted(&mut self, reply: &mut Reply) -> io::Result<()> {
+        let uncommitted = || io::Error::other("its request wrote something, and then too few nodes were in sync");
+        let (Some(produce), Some(frame)) = (&reply.produce, reply.frame.take()) else { return Err(uncommitted()) };
+
+        self.unsent_bytes -= frame.len();
+        let frame = if self.log_manager.is_durable(reply.ticket.without_min_in_sync()) {
+            produce.fail_below_min_in_sync(frame, self.log_manager)
+        } else {
+            produce.time_out(frame)
+        };
+        let frame = frame.ok_or_else(uncommitted)?;
+        self.unsent_bytes += frame.len();
+        reply.frame = Some(frame);
+        Ok(())
     }
 
     fn push_chunk(&mut self, chunk: Chunk) {

@@ -188,6 +188,6 @@ impl ShareCoordinator {
             let _ = guard.replace(reconciled).await;
             ticket = ticket.max(guard.ticket());
         }
-        self.services.log_manager.wait_durable(ticket).await;
+        self.services.log_manager.wait_durable(ticket.without_min_in_sync()).await;
     }
 }

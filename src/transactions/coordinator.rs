@@ -128,7 +128,9 @@ impl TransactionCoordinator {
         }
 
         self.evict_idle_ids().await;
-        Ok(self.lock_without_evicting(id).await)
+        let guard = self.lock_without_evicting(id).await;
+        guard.check_min_in_sync(guard.ticket())?;
+        Ok(guard)
     }
 
     pub(super) async fn lock_without_evicting(&self, id: &Str) -> TransactionGuard<'_> {

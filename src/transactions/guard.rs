@@ -116,7 +116,8 @@ impl<'a> TransactionGuard<'a> {
     pub async fn end_transaction(&mut self, request: &EndTxn) -> Result<ProducerIdAndEpoch, TransactionError> {
         let spare_id = if request.is_v2 { self.spare_producer_id().await? } else { ProducerId::NONE };
         if let Some(prepared) = self.current()?.prepare_end(request, spare_id, now_ms())? {
-            self.write_decision_and_markers(prepared).await?;
+            let decision_ticket = self.write_decision_and_markers(prepared).await?;
+            self.check_min_in_sync(decision_ticket)?;
         } else if let Some(transaction) = &mut self.entry.transaction {
             transaction.remember_end_origin(request);
         }
@@ -144,8 +145,8 @@ impl<'a> TransactionGuard<'a> {
     /// Aborts the transaction if it has run out of time.
     pub(super) async fn abort_if_expired(&mut self) -> Result<(), TransactionError> {
         if self.current()?.has_timed_out(Time::now().steady_ms - self.entry.opened_at_ms) {
-            tracing::warn!("aborting the transaction of {:?}, which has run out of time", self.entry.key());
             self.fence().await?;
+            tracing::warn!("aborting the transaction of {:?}, which has run out of time", self.entry.key());
         }
         Ok(())
     }
@@ -193,8 +194,18 @@ impl<'a> TransactionGuard<'a> {
         Ok(transaction)
     }
 
+    /// Waits until all in-sync nodes have what was written for this id. That is enough to keep the steps in order, and
+    /// `min.insync.replicas` decides only what a client is told.
     async fn wait_durable(&self) {
-        self.coordinator.services.log_manager.wait_durable(self.entry.ticket).await;
+        self.coordinator.services.log_manager.wait_durable(self.entry.ticket.without_min_in_sync()).await;
+    }
+
+    /// Checks that no client is told of a step that too few nodes have.
+    pub(super) fn check_min_in_sync(&self, ticket: Ticket) -> Result<(), TransactionError> {
+        if self.coordinator.services.log_manager.lacks_min_in_sync(ticket) {
+            return Err(TransactionError::Unavailable);
+        }
+        Ok(())
     }
 
     /// Writes `next`, or a tombstone for `None`, and then makes it the id's state.
@@ -258,12 +269,14 @@ impl<'a> TransactionGuard<'a> {
     }
 
     /// Makes the decision durable, and only then writes the markers. If a marker came first, a crash could leave the
-    /// transaction committed in one partition while the coordinator goes on to abort it in the others.
-    async fn write_decision_and_markers(&mut self, prepared: TransactionMetadata) -> Result<(), TransactionError> {
+    /// transaction committed in one partition while the coordinator goes on to abort it in the others. Returns
+    /// the decision's ticket.
+    async fn write_decision_and_markers(&mut self, prepared: TransactionMetadata) -> Result<Ticket, TransactionError> {
         self.transition_to(Some(prepared)).await?;
+        let decision_ticket = self.entry.ticket;
         self.wait_durable().await;
         self.write_markers().await;
-        Ok(())
+        Ok(decision_ticket)
     }
 
     /// Writes the markers that a prepared transaction still needs. A partition leaves the transaction when it has its
@@ -279,7 +292,8 @@ impl<'a> TransactionGuard<'a> {
         for partition in std::mem::take(&mut transaction.partitions) {
             let Ok(topic) = self.coordinator.services.topics.get_by_name(&partition.topic) else { continue };
             match self.coordinator.write_marker(&topic, partition.partition, marker).await {
-                Ok(marker_ticket) => *ticket = marker_ticket.max(*ticket),
+                // A partition that is below its minimum holds back its readers, but not the producer's next transaction.
+                Ok(marker_ticket) => *ticket = marker_ticket.without_min_in_sync().max(*ticket),
                 // The topic was deleted, or an administrator's marker has ended the transaction already.
                 Err(LogError::Deleted | LogError::StaleProducerEpoch { .. }) => {}
                 Err(error) => {

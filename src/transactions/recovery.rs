@@ -99,7 +99,7 @@ impl TransactionCoordinator {
             if !partitions.is_empty() && guard.add_recovered_partitions(&partitions).await.is_err() {
                 tracing::error!("the transaction of {id:?} has batches in partitions that only the next start can add");
             }
-            self.services.log_manager.wait_durable(guard.ticket()).await;
+            self.services.log_manager.wait_durable(guard.ticket().without_min_in_sync()).await;
         }
     }
 
@@ -121,11 +121,13 @@ impl TransactionCoordinator {
                 coordinator_epoch: 0,
             };
             match self.write_marker(topic, *partition, marker).await {
-                Ok(ticket) => self.services.log_manager.wait_durable(ticket).await,
+                Ok(ticket) => self.services.log_manager.wait_durable(ticket.without_min_in_sync()).await,
                 // The topic was deleted, or an administrator's marker has ended the transaction already.
                 Err(LogError::Deleted | LogError::StaleProducerEpoch { .. }) => {}
                 Err(error) => {
-                    tracing::error!("{error}");
+                    if !error.is_refusal_of_set() {
+                        tracing::error!("{error}");
+                    }
                     orphans.push(orphan);
                 }
             }

@@ -20,6 +20,7 @@ mod decompression;
 mod disk_limit;
 mod dynamic_settings;
 mod embedding;
+mod example_requests;
 mod export;
 mod fetching;
 #[cfg(target_os = "linux")]

@@ -24,11 +24,6 @@ pub enum ConfigTarget {
 }
 
 impl ConfigTarget {
-    /// Returns whether each node of a replica set has these settings for itself.
-    pub fn is_this_node(&self) -> bool {
-        matches!(self, Self::Broker(DynamicScope::Broker) | Self::Loggers)
-    }
-
     /// Parses a request's resource type and name. This does not check that a topic or a group exists.
     pub fn parse(cx: &Context<'_>, resource_type: i8, name: &Str) -> Result<Self, ApiError> {
         let node_id = cx.node_id();
@@ -70,4 +65,10 @@ pub fn setting_name(name: Cow<'static, str>) -> Str {
         Cow::Borrowed(name) => Str::from_static(name),
         Cow::Owned(name) => name.into(),
     }
+}
+
+/// Returns whether the leader of a replica set keeps these settings for all nodes. Any other resource is one broker, or
+/// is not valid, and the node that is asked answers for it.
+pub fn is_kept_by_leader(resource_type: i8, name: &str) -> bool {
+    matches!(resource_type, TOPIC | GROUP) || (resource_type == BROKER && name.is_empty())
 }

@@ -17,7 +17,7 @@ pub struct Context<'a> {
     pub header: RequestHeader,
     pub principal: Principal,
     /// The longest wait that any quota has asked for during this request.
-    pub(super) throttle_ms: AtomicI32,
+    pub(in crate::api) throttle_ms: AtomicI32,
     /// The coordinators, if this node led when the request began. The logs refuse a write once that has changed.
     pub(super) coordinators: Result<&'a Coordinators, NotLeader>,
 }

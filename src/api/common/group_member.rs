@@ -20,6 +20,16 @@ impl Context<'_> {
         HandlerOutcome::RespondAfter(ticket, response)
     }
 
+    /// Does what `respond_from_groups` does for a response that only describes groups, however few nodes are in sync.
+    pub async fn describe_groups<R>(
+        &self,
+        coordinator: &GroupCoordinator,
+        describe: impl FnOnce(&mut Groups, &Env<'_>) -> R,
+    ) -> HandlerOutcome<R> {
+        let (ticket, response) = self.with_groups(coordinator, describe).await;
+        HandlerOutcome::RespondAfter(ticket.without_min_in_sync(), response)
+    }
+
     /// Starts a step of a rebalance, and waits for its response, which depends on the group's other members.
     /// `shared_bytes` tells how much of a response is the group's memory, which encoding the response will copy.
     pub async fn wait_for_group<R>(

@@ -9,6 +9,7 @@ use crate::groups::{GroupCoordinator, GroupError};
 use crate::log::NotLeader;
 use crate::protocol::ErrorCode;
 use crate::security::{Access, Operation, Resource};
+use crate::shares::ShareCoordinator;
 use crate::transactions::{TransactionCoordinator, TransactionError};
 
 impl<'a> Context<'a> {
@@ -27,9 +28,26 @@ impl<'a> Context<'a> {
         self.check_leader().map_err(|NotLeader| ApiError::not_controller())
     }
 
-    /// Returns the coordinators for a request that is sent to the coordinator of a group.
+    /// Returns the coordinators for a request that is sent to the coordinator of a group. Its response may rest on any
+    /// earlier write of any group, so it is refused while one of those cannot be acknowledged.
     pub fn group_coordinators(&self) -> Result<&'a Coordinators, GroupError> {
-        self.coordinators.map_err(|NotLeader| GroupError::NotCoordinator)
+        let coordinators = self.coordinators.map_err(|NotLeader| GroupError::NotCoordinator)?;
+        if coordinators.groups.topic.lacks_min_in_sync() {
+            return Err(GroupError::Unavailable);
+        }
+        Ok(coordinators)
+    }
+
+    /// Returns the group coordinator for a request whose response promises nothing, and so needs no `min.insync.replicas`.
+    pub fn group_coordinator_without_min_in_sync(&self) -> Result<&'a GroupCoordinator, GroupError> {
+        Ok(&self.coordinators.map_err(|NotLeader| GroupError::NotCoordinator)?.groups)
+    }
+
+    /// Returns the share coordinator. While one of its writes cannot be acknowledged, this node counts as not leading,
+    /// because that is the error after which a share consumer tries again.
+    pub fn share_coordinator(&self) -> Result<&'a ShareCoordinator, NotLeader> {
+        let coordinator = &self.coordinators?.shares;
+        if coordinator.topic.lacks_min_in_sync() { Err(NotLeader) } else { Ok(coordinator) }
     }
 
     pub fn group_coordinator(&self) -> Result<&'a GroupCoordinator, GroupError> {

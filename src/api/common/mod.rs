@@ -6,6 +6,7 @@ pub mod config_resource;
 mod context;
 mod error;
 mod fetching;
+mod forwarding;
 mod group_member;
 mod items;
 mod leader_hint;

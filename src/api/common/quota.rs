@@ -74,7 +74,7 @@ impl Context<'_> {
     }
 
     /// Makes the client wait for at least this long after the request.
-    fn throttle(&self, wait: Duration) {
+    pub(super) fn throttle(&self, wait: Duration) {
         self.throttle_ms.fetch_max(wait.as_millis() as i32, Ordering::Relaxed);
     }
 }

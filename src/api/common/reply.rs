@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Context;
+use crate::api::pending_produce::PendingProduce;
 use crate::log::Ticket;
 use crate::memory::MemoryCharge;
 use crate::protocol::{DecodeError, Frame, Message, Str, response_frame};
@@ -12,6 +13,8 @@ use crate::protocol::{DecodeError, Frame, Message, Str, response_frame};
 pub enum HandlerOutcome<R> {
     /// The response is sent once the ticket is complete.
     RespondAfter(Ticket, R),
+    /// The response to a Produce in a replica set is sent once the ticket is complete, or fails if that takes too long.
+    RespondAfterReplication(Ticket, R, PendingProduce),
     /// The request gets no response. Later responses still wait for the ticket.
     NoResponse(Ticket),
     /// The connection is closed after this response.
@@ -35,6 +38,8 @@ pub struct Reply {
     /// The frame may be sent once this ticket is complete.
     pub ticket: Ticket,
     pub after: AfterReply,
+    /// This is set for a Produce in a replica set, whose frame has to change if the ticket does not complete.
+    pub produce: Option<PendingProduce>,
     /// The room that the frame has in the memory budget, if it is large.
     pub large_response_charge: Option<MemoryCharge>,
 }
@@ -51,7 +56,7 @@ pub enum AfterReply {
 
 impl Reply {
     fn new(api_key: i16, frame: Option<Frame>, ticket: Ticket, after: AfterReply) -> Self {
-        Self { api_key, frame, ticket, after, large_response_charge: None }
+        Self { api_key, frame, ticket, after, produce: None, large_response_charge: None }
     }
 
     /// Returns the size of the frame besides its records.
@@ -83,6 +88,9 @@ impl Reply {
         let key = R::KEY;
         match outcome {
             HandlerOutcome::RespondAfter(ticket, response) => Ok(Self::new(key, Some(encode(response)), ticket, then)),
+            HandlerOutcome::RespondAfterReplication(ticket, response, produce) => {
+                Ok(Self { produce: Some(produce), ..Self::new(key, Some(encode(response)), ticket, then) })
+            }
             HandlerOutcome::NoResponse(ticket) => Ok(Self::new(key, None, ticket, then)),
             HandlerOutcome::RespondAndClose(response, reason) => {
                 let then = AfterReply::Close(Box::new(reason));
@@ -111,6 +119,10 @@ pub enum CloseReason {
     NotLoggedIn(&'static str),
     #[error("its login failed: {0}")]
     Login(String),
+    #[error("this node cannot know the client's rights before it has reached a leader")]
+    AclsUnknown,
+    #[error("there is no room for another client, and it is not a node of the replica set; see max.connections")]
+    NotANode,
     #[error("it did not log in again within connections.max.reauth.ms")]
     Expired,
     #[error("a produce with acks=0 failed, which only closing can tell the client: {0:?}")]

@@ -119,6 +119,13 @@ impl RequestMemory {
         }
     }
 
+    /// Waits for room for a response that the leader has sent, unless the request has taken room already.
+    pub(super) async fn charge_forwarded_response(&self, bytes: usize) {
+        if self.charges.lock().response.is_none() {
+            self.charge_response(bytes).await;
+        }
+    }
+
     /// Releases what the request was charged. A request calls this when it has dropped its frame and is about to wait
     /// for other clients, which may take long.
     pub fn release_for_long_poll(&self) {

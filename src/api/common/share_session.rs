@@ -54,7 +54,7 @@ impl Context<'_> {
     /// Checks that the client may read the partition, that this node leads it, and that it exists.
     pub fn check_share_partition(&self, access: Access<'_>, partition: TopicIdPartition) -> Result<(), ApiError> {
         let found = access.find_topic(Operation::Read, &self.broker.topics, &TopicRef::Id(partition.topic_id))?;
-        self.check_leader()?;
+        self.share_coordinator()?;
         found?.partition(partition.partition)?;
         Ok(())
     }
@@ -97,7 +97,7 @@ impl Context<'_> {
         if acknowledgements.is_empty() {
             return Ok(Ticket::DONE);
         }
-        Ok(self.leader_coordinators()?.shares.acknowledge(member, partition, &acknowledgements).await?)
+        Ok(self.share_coordinator()?.acknowledge(member, partition, &acknowledgements).await?)
     }
 }
 

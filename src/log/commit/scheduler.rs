@@ -40,6 +40,11 @@ impl Ticket {
         Self { round: self.round.max(other.round), min_standbys: self.min_standbys.max(other.min_standbys) }
     }
 
+    /// Returns whether the ticket needs any standby to be in sync.
+    pub fn has_min_in_sync(self) -> bool {
+        self.min_standbys > 0
+    }
+
     /// Returns a ticket that is complete when the round ends, however few nodes are in sync.
     pub fn without_min_in_sync(self) -> Self {
         self.with_min_in_sync(1)

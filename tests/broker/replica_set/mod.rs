@@ -3,3 +3,5 @@
 mod describing;
 mod fetching;
 mod joining;
+mod min_in_sync;
+mod standby_requests;

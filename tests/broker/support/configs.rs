@@ -34,6 +34,10 @@ impl ConfigResource {
         Self { resource_type: Self::TOPIC_TYPE, name }
     }
 
+    pub const fn broker(id: &'static str) -> Self {
+        Self { resource_type: Self::BROKER_TYPE, name: id }
+    }
+
     pub const fn group(name: &'static str) -> Self {
         Self { resource_type: Self::GROUP_TYPE, name }
     }
