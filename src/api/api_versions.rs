@@ -3,7 +3,7 @@
 
 use super::common::{Context, Reply};
 use super::table::{APIS, Api};
-use crate::broker::ConnectionInfo;
+use crate::broker::{ConnectionInfo, HealthError};
 use crate::client::HEALTH_CHECK_SOFTWARE_NAME;
 use crate::protocol::messages::api_versions::*;
 use crate::protocol::messages::produce::ProduceRequest;
@@ -39,8 +39,12 @@ pub(super) async fn handle(cx: &Context<'_>, request: ApiVersionsRequest) -> Api
     if names_software && !(is_valid_software_field(software_name) && is_valid_software_field(software_version)) {
         return failure(ErrorCode::INVALID_REQUEST);
     }
-    if *software_name == HEALTH_CHECK_SOFTWARE_NAME && cx.broker.check_health().await.is_err() {
-        return failure(ErrorCode::KAFKA_STORAGE_ERROR);
+    if *software_name == HEALTH_CHECK_SOFTWARE_NAME {
+        match cx.broker.check_health().await.error {
+            Some(HealthError::ReplicaSet(_)) => return failure(ErrorCode::LEADER_NOT_AVAILABLE),
+            Some(_) => return failure(ErrorCode::KAFKA_STORAGE_ERROR),
+            None => {}
+        }
     }
     if let Err(code) = check_expected_broker(cx, &request) {
         return failure(code);

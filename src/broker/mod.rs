@@ -5,6 +5,7 @@ mod connection_caps;
 mod coordinators;
 mod data_dir;
 mod follow;
+mod health;
 mod loggers;
 mod mirror;
 mod nodes;
@@ -12,6 +13,7 @@ mod open;
 mod progress;
 mod reconfigure;
 mod replica;
+mod set_health;
 mod tasks;
 mod verify;
 
@@ -22,11 +24,13 @@ pub use clients::ConnectionInfo;
 pub use connection_caps::ConnectionCaps;
 pub use coordinators::Coordinators;
 pub use data_dir::DataDir;
+pub use health::{Health, HealthError};
 pub use loggers::{LoggerError, Loggers};
 use mirror::MirrorStatus;
 pub use mirror::{MirrorState, ReadOnly, SourceOffsets};
 use open::OpenError;
 pub use replica::SetMembership;
+pub use set_health::{SetHealth, Warning};
 use tokio::sync::Notify;
 pub use verify::inspect;
 
@@ -35,7 +39,7 @@ use crate::coordinator::StateTopic;
 use crate::disk::is_disk_full;
 use crate::fetch::FetchSessions;
 use crate::groups::DeletedSharePartitions;
-use crate::log::{Checkpoint, LogError, LogManager, StorageHealthError};
+use crate::log::{Checkpoint, LogError, LogManager};
 use crate::metadata::{DynamicConfig, MetadataLog, ProducerIds};
 use crate::metrics::RequestMetrics;
 use crate::protocol::{ProducerId, Str, Uuid};
@@ -44,15 +48,6 @@ use crate::security::{AclStore, Acls, Credentials, Quotas};
 use crate::settings::{Settings, TopicOverrides};
 use crate::shares::SharePartitionKey;
 use crate::topics::{NewTopic, Topic, TopicError, TopicRef, Topics, name};
-
-/// Why the health check fails. It is shown without a login, so no message may contain a path.
-#[derive(Debug, thiserror::Error)]
-pub enum HealthError {
-    #[error(transparent)]
-    Disk(#[from] StorageHealthError),
-    #[error("the mirror has stopped following its source; the log says why")]
-    MirrorStopped,
-}
 
 pub struct Broker {
     /// The settings as they were given at the start. Those that are dynamic have to be read from `config`.
@@ -111,15 +106,6 @@ impl Broker {
         let security = &self.settings.security;
         let Some(sasl) = &security.listeners[listener].sasl else { return false };
         sasl.plain_users.is_empty() && security.users.is_empty() && self.credentials.users().is_empty()
-    }
-
-    /// Checks that records can be written: those of clients, or on a mirror those of its source.
-    pub async fn check_health(&self) -> Result<(), HealthError> {
-        self.pools.health.run(|| self.log_manager.check_writable()).await?;
-        if let Some(MirrorState::Stopped(_)) = self.mirror_state() {
-            return Err(HealthError::MirrorStopped);
-        }
-        Ok(())
     }
 
     /// Returns an id for an idempotent producer that has no transactional id.

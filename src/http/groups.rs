@@ -6,6 +6,7 @@ use hyper::StatusCode;
 use serde_json::{Value, json};
 
 use super::request::{HttpError, RequestContext};
+use crate::broker::Coordinators;
 use crate::protocol::{Offset, Str, TopicPartition};
 use crate::security::{Operation, Resource};
 
@@ -81,6 +82,17 @@ impl RequestContext<'_> {
         Some(PartitionLag { topic: topic_name, partition, offset, high_watermark, lag })
     }
 
+    /// Returns the coordinators, or else an error that names the node which has them.
+    fn leader_coordinators(&self) -> Result<&Coordinators, HttpError> {
+        self.broker.coordinators().map_err(|_| {
+            let message = match self.broker.replica.as_ref().and_then(|node| node.view().leader_id) {
+                Some(leader_id) => format!("Only the leader knows the groups. Open the console of node {leader_id}."),
+                None => "Only the leader knows the groups, and this node knows of no leader.".into(),
+            };
+            HttpError::new(StatusCode::SERVICE_UNAVAILABLE, message)
+        })
+    }
+
     /// Returns the `group` parameter, if the user may describe that group.
     fn requested_group_id(&self) -> Result<&str, HttpError> {
         let id = self.query.text("group");
@@ -91,7 +103,7 @@ impl RequestContext<'_> {
 
 /// Serves `/api/groups`.
 pub(super) fn list(context: &RequestContext<'_>) -> Result<Value, HttpError> {
-    context.broker.coordinators()?;
+    context.leader_coordinators()?;
     let matches_search = context.query.search_filter();
     let mut ids = context.visible_group_ids();
     ids.retain(|id| matches_search(id));
@@ -106,7 +118,7 @@ pub(super) fn list(context: &RequestContext<'_>) -> Result<Value, HttpError> {
 /// Serves `/api/group`, which lists the partitions of one group. The partitions with the most lag come first.
 pub(super) fn offsets(context: &RequestContext<'_>) -> Result<Value, HttpError> {
     let id = context.requested_group_id()?;
-    context.broker.coordinators()?;
+    context.leader_coordinators()?;
     let Some(mut group) = context.group_stats(id.into()) else {
         return Err(HttpError::new(StatusCode::NOT_FOUND, "There is no such group."));
     };
@@ -121,7 +133,7 @@ pub(super) fn offsets(context: &RequestContext<'_>) -> Result<Value, HttpError> 
 /// Serves `/api/members`, which lists the members of one group with their assigned partitions.
 pub(super) fn members(context: &RequestContext<'_>) -> Result<Value, HttpError> {
     let id = context.requested_group_id()?;
-    let members = context.broker.coordinators()?.groups.inspect(|groups, catalog| groups.member_overviews(catalog, id));
+    let members = context.leader_coordinators()?.groups.inspect(|groups, catalog| groups.member_overviews(catalog, id));
 
     context.query.paginate(members, |member| {
         let topics: Vec<Value> = member

@@ -4,6 +4,7 @@
 
 mod auth;
 mod groups;
+mod health;
 mod metrics;
 mod overview;
 mod query;

@@ -4,11 +4,12 @@ use serde_json::{Value, json};
 
 use super::request::{HttpError, RequestContext};
 use crate::api;
-use crate::broker::{Broker, ConnectionInfo, MirrorState};
+use crate::broker::{Broker, ConnectionInfo, MirrorState, Warning};
 use crate::disk::DiskSpace;
 use crate::protocol::Message;
 use crate::protocol::messages::fetch::FetchRequest;
 use crate::protocol::messages::produce::ProduceRequest;
+use crate::replication::NodeView;
 use crate::security::{Operation, Resource};
 
 /// Serves `/api/overview`. The figures for traffic and syncs are running totals, from which the console computes rates.
@@ -42,6 +43,7 @@ pub(super) fn overview(context: &RequestContext<'_>) -> Result<Value, HttpError>
         "fetched": totals_of(FetchRequest::KEY).sent_bytes,
         "requests": api::served().map(|(api_key, _)| totals_of(api_key).durations.count()).sum::<u64>(),
         "mirror": broker.mirror_state().map(|state| mirror_summary(broker, state)),
+        "replicaSet": replica_set_summary(broker),
         "syncs": syncs.count(),
         "syncSeconds": syncs.sum_seconds(),
     }))
@@ -59,6 +61,38 @@ fn mirror_summary(broker: &Broker, state: MirrorState) -> Value {
         MirrorState::Retrying(reason) | MirrorState::Stopped(reason) => Some(reason),
     };
     json!({ "state": label, "why": reason, "lag": broker.mirror_lag() })
+}
+
+/// Returns `None` on a single node. In the summary, null stands for what this node does not know.
+fn replica_set_summary(broker: &Broker) -> Option<Value> {
+    let own_node = broker.replica.as_ref()?;
+    let set = broker.set_health()?;
+    let node_row = |node: &NodeView| {
+        let role = match set.is_live(node) {
+            _ if set.view.leader_id == Some(node.id()) => Some("leader"),
+            Some(true) => Some("standby"),
+            Some(false) => Some("down"),
+            None => None,
+        };
+        json!({
+            "id": node.id(),
+            "address": node.registration.inter_broker.to_string(),
+            "rack": node.registration.rack,
+            "role": role,
+            "isInSync": set.is_in_sync(node),
+            "lagOffsets": own_node.lag_offsets(node.id()),
+            "lagSeconds": node.lag_time.map(|lag| lag.as_secs()),
+        })
+    };
+    Some(json!({
+        "name": broker.settings.replication.as_ref().map(|replication| &replication.name),
+        "node": broker.settings.node_id,
+        "epoch": set.epoch.map(|epoch| epoch.0),
+        "leader": set.view.leader_id,
+        "problem": set.view.problem.map(|problem| problem.to_string()),
+        "warnings": set.warnings().iter().map(Warning::to_string).collect::<Value>(),
+        "nodes": set.view.nodes.iter().map(node_row).collect::<Value>(),
+    }))
 }
 
 /// Serves `/api/clients`, which lists the open connections.

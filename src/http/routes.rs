@@ -8,9 +8,10 @@ use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::health::HealthCheck;
 use super::query::QueryParams;
 use super::request::{HttpError, RequestContext};
 use super::{HttpServer, MAX_UNSENT_BYTES, groups, metrics, overview, records, topics};
@@ -38,6 +39,7 @@ const CONSOLE_FILES: &[(&str, &str, &str)] = &[
     ("/overview.js", SCRIPT, include_str!("console/overview.js")),
     ("/parts.js", SCRIPT, include_str!("console/parts.js")),
     ("/records.js", SCRIPT, include_str!("console/records.js")),
+    ("/replicas.js", SCRIPT, include_str!("console/replicas.js")),
     ("/topics.js", SCRIPT, include_str!("console/topics.js")),
 ];
 
@@ -86,10 +88,11 @@ impl HttpServer {
             return Err(HttpError::new(StatusCode::METHOD_NOT_ALLOWED, "Everything here is read-only."));
         }
 
-        // Only the health check is served under any host name and without a login.
+        // Only the health checks are served under any host name and without a login.
         let path = head.uri.path();
-        if path == "/health" {
-            return Ok(self.health_response().await);
+        if let Some(check) = HealthCheck::for_path(path) {
+            let (status, body) = check.run(&self.broker).await;
+            return Ok(build_response(status, JSON, format!("{body}\n").into()));
         }
         self.check_host(&head.headers)?;
         let principal = self.authenticate(&head.headers, peer).await?;
@@ -106,8 +109,8 @@ impl HttpServer {
             query: QueryParams::parse(head.uri.query().unwrap_or_default()),
         };
         if path == "/metrics" {
-            let is_healthy = broker.check_health().await.is_ok();
-            let text = self.pool.run(|| metrics::render(&context, is_healthy)).await;
+            let health = broker.check_health().await;
+            let text = self.pool.run(|| metrics::render(&context, health)).await;
             return self.reserved_response(PROMETHEUS_TEXT, text);
         }
 
@@ -116,19 +119,6 @@ impl HttpServer {
         };
         let text = self.pool.run(|| handler(&context).map(|value| value.to_string())).await?;
         self.reserved_response(JSON, text)
-    }
-
-    async fn health_response(&self) -> HttpResponse {
-        let health = self.broker.check_health().await;
-        let status = if health.is_ok() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-        let body = match health {
-            Ok(()) if self.broker.is_mirror() => {
-                json!({ "healthy": true, "writable": false, "reason": "a read-only mirror" })
-            }
-            Ok(()) => json!({ "healthy": true, "writable": true }),
-            Err(error) => json!({ "healthy": false, "writable": false, "reason": error.to_string() }),
-        };
-        build_response(status, JSON, format!("{body}\n").into())
     }
 
     /// Returns a response that counts towards `MAX_UNSENT_BYTES`, or fails if there is no room for it.

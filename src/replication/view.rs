@@ -108,7 +108,8 @@ impl Node {
             NodeView {
                 registration: registration.clone(),
                 is_live: live_ids.contains(&node_id),
-                is_in_sync: is_in_sync(node_id),
+                // A node whose disk was emptied is not the copy that the register lists under its id.
+                is_in_sync: register.is_some_and(|register| register.in_sync.contains(&registration.replica)),
                 lag_time: leader.and_then(|leader| leader.lag_time(node_id)),
             }
         };

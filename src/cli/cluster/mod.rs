@@ -132,6 +132,10 @@ fn loss_warning(survey: &Survey, node_id: i32) -> String {
          was\nacknowledged: records, transactions, committed offsets, topics, settings, users and ACLs. The other nodes \
          delete\nall that when they follow it.\n"
     );
+    if survey.leader().is_some_and(|(_, leader)| leader.node_id == node_id) {
+        return warning
+            + &format!("Node {node_id} serves as the leader now, so it lacks nothing that was acknowledged.\n");
+    }
     for node in survey.nodes.iter().filter(|node| node.id != node_id && node.is_in_sync == Some(true)) {
         warning +=
             &format!("Node {} was last known to be in sync, so it may have more than node {node_id}.\n", node.id);

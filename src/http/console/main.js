@@ -63,7 +63,7 @@ function showPage() {
   }
 }
 
-/** @type {() => Promise<{healthy: boolean, reason?: string}>} */
+/** @type {() => Promise<{healthy: boolean, reason?: string, role?: string, warnings?: string[]}>} */
 async function fetchHealth() {
   try {
     const response = await fetch(brokerUrl("health"));
@@ -74,10 +74,12 @@ async function fetchHealth() {
 }
 
 async function showHealth() {
-  const { healthy, reason } = await fetchHealth();
+  const { healthy, reason, role, warnings = [] } = await fetchHealth();
+  const healthyClass = warnings.length > 0 ? "warm" : "good";
   const badge = findElement("#health");
-  badge.className = `badge ${healthy ? "good" : "bad"}`;
-  badge.textContent = reason ?? "healthy";
+  badge.className = `badge ${healthy ? healthyClass : "bad"}`;
+  badge.textContent = reason ?? role ?? "healthy";
+  badge.title = reason ?? warnings.join("\n");
 }
 
 /** Switches between light and dark, and stores the choice. Until the first switch, the system's theme applies. */

@@ -3,6 +3,7 @@
 import { addSample, chart } from "./chart.js";
 import { formatBytes, formatCompact, formatCount, formatDuration } from "./format.js";
 import { div, element, fetchView, poll, tiles } from "./parts.js";
+import { replicaSetPanel } from "./replicas.js";
 
 /**
  * @typedef {"node" | "seconds" | "topics" | "partitions" | "groups" | "connections" | "stored" | "disk" | "free"
@@ -13,7 +14,8 @@ import { div, element, fetchView, poll, tiles } from "./parts.js";
 
 /**
  * One reply of the overview view. `seconds` is the broker's uptime, and the page adds the same time as `ms`.
- * @typedef {Record<NumberField, number> & Record<TextField, string> & {mirror: Mirror | null}} Reading
+ * @typedef {Record<NumberField, number> & Record<TextField, string> & {mirror: Mirror | null}
+ *   & {replicaSet: import("./replicas.js").ReplicaSet | null}} Reading
  */
 
 const POLL_MS = 1000;
@@ -29,6 +31,7 @@ export function overviewPage(signal) {
   const description = element("p", { class: "faint" });
   const mirrorProblem = element("p", { class: "problem" });
   const summary = div("tiles");
+  const replicaSet = replicaSetPanel();
 
   const lag = chart("Lag of the mirror", ["offsets"], formatCompact);
   lag.figure.hidden = true;
@@ -47,6 +50,7 @@ export function overviewPage(signal) {
     description.textContent = describeBroker(reading);
     mirrorProblem.textContent = mirror?.why ? `The mirror is ${mirror.state}: ${mirror.why}` : "";
     summary.replaceChildren(...summaryTiles(reading));
+    replicaSet.show(reading.replicaSet);
 
     lag.figure.hidden = !mirror;
     lag.draw(readings.map(({ ms, mirror }) => ({ ms, values: [mirror?.lag ?? 0] })));
@@ -58,7 +62,7 @@ export function overviewPage(signal) {
 
   const charts = div("charts", lag.figure, throughput.figure, disk.figure, requests.figure, syncs.figure);
   const errorMessage = poll(signal, refresh, POLL_MS);
-  return [element("h1", {}, "Overview"), description, errorMessage, mirrorProblem, summary, charts];
+  return [element("h1", {}, "Overview"), description, errorMessage, mirrorProblem, summary, replicaSet.panel, charts];
 }
 
 /** @type {(reading: Reading) => void} */

@@ -217,6 +217,15 @@ export function table(signal, { view, parameters, noun, hasSearch, columns, onPa
   return container;
 }
 
+/**
+ * Creates a table of rows that the caller has already.
+ * @type {<Row>(columns: Column<Row>[], rows: Row[]) => HTMLElement}
+ */
+export function fixedTable(columns, rows) {
+  const body = element("tbody", {}, ...rows.map((row) => tableRow(columns, row)));
+  return div("card scroll", element("table", {}, tableHead(columns), body));
+}
+
 /** @type {<Row>(columns: Column<Row>[]) => HTMLElement} */
 function tableHead(columns) {
   // A heading takes its column's class only for numbers, to be aligned with them.

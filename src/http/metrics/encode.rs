@@ -7,6 +7,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
+use super::replica_set::write_replica_set;
 use super::snapshot::{MetricsSnapshot, SERIES_PER_PARTITION, TopicMetrics, TopicSums};
 use crate::api;
 use crate::broker::MirrorState;
@@ -18,8 +19,8 @@ use crate::metrics::{ApiTotals, Cap, HistogramSnapshot, RequestMetrics};
 
 const GROUP_LABEL: &str = "consumergroup";
 
-/// Computes the value of a series from the offsets of a partition.
-type PartitionValue<'a> = &'a dyn Fn(&LogOffsetSnapshot) -> i64;
+/// Computes the value of a series for a partition of a topic. The series is left out if its value is not known.
+type PartitionValue<'a> = &'a dyn Fn(&TopicMetrics, &LogOffsetSnapshot) -> Option<i64>;
 
 // `Collector` requires `Debug`, which the broker does not implement.
 impl fmt::Debug for MetricsSnapshot {
@@ -43,6 +44,9 @@ impl Collector for MetricsSnapshot {
             if let Some(state) = self.broker.mirror_state() {
                 self.write_mirror(out, &state)?;
             }
+            if let (Some(node), Some(set)) = (&self.broker.replica, &self.health.set) {
+                write_replica_set(out, node, set)?;
+            }
         }
 
         self.write_broker_address(out)?;
@@ -62,7 +66,7 @@ impl MetricsSnapshot {
         let labels =
             [("version", env!("CARGO_PKG_VERSION")), ("cluster_id", &broker.cluster_id), ("durability", &durability)];
         out.family("kbroker_info", "Always 1.", MetricType::Gauge)?.encode_family(&labels)?.encode_gauge(&1)?;
-        out.gauge("kbroker_healthy", "1 if /health is well.", u64::from(self.is_healthy))?;
+        out.gauge("kbroker_healthy", "1 if /health is well.", u64::from(self.health.error.is_none()))?;
         out.gauge("kbroker_connections", "Open connections.", broker.clients.count() as u64)?;
 
         let DiskSpace { total_bytes: disk_bytes, free_bytes } =
@@ -121,10 +125,19 @@ impl MetricsSnapshot {
             Some((host, port)) => format!("{}:{port}", host.as_deref().unwrap_or_default()),
             None => format!("{}:{}", listener.host.as_deref().unwrap_or_default(), listener.port),
         };
-        let labels = [("address", address), ("id", settings.node_id.to_string())];
+        let mut brokers = vec![(address, settings.node_id)];
+        let nodes = self.health.set.iter().flat_map(|set| &set.view.nodes);
+        for node in nodes.filter(|node| node.is_live && node.id() != settings.node_id) {
+            let address = node.registration.listeners.get(&listener.name).unwrap_or(&node.registration.inter_broker);
+            brokers.push((address.to_string(), node.id()));
+        }
 
-        out.gauge("kafka_brokers", "Always 1.", 1)?;
-        out.family("kafka_broker_info", "Always 1.", MetricType::Gauge)?.encode_family(&labels)?.encode_gauge(&1)
+        out.gauge("kafka_brokers", "Brokers that are known to be running.", brokers.len())?;
+        let mut family = out.family("kafka_broker_info", "Always 1.", MetricType::Gauge)?;
+        for (address, id) in brokers {
+            family.encode_family(&[("address", address), ("id", id.to_string())])?.encode_gauge(&1)?;
+        }
+        Ok(())
     }
 
     fn write_topics(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
@@ -150,23 +163,39 @@ impl MetricsSnapshot {
     }
 
     fn write_partitions(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
-        let node_id = i64::from(self.broker.settings.node_id);
+        let (leader_id, in_sync_nodes) = match &self.health.set {
+            Some(set) => (set.view.leader_id, set.view.leader_id.and(set.in_sync_count)),
+            None => (Some(self.broker.settings.node_id), Some(1)),
+        };
+        let in_sync_replicas = |topic: &TopicMetrics| Some(in_sync_nodes?.min(topic.replica_count));
+
         let families: [(&str, &str, PartitionValue<'_>); SERIES_PER_PARTITION] = [
-            ("kafka_topic_partition_current_offset", "The high watermark.", &|offsets| offsets.high_watermark.0),
-            ("kafka_topic_partition_oldest_offset", "The first offset.", &|offsets| offsets.log_start_offset.0),
-            ("kafka_topic_partition_leader", "The broker's id.", &|_| node_id),
-            ("kafka_topic_partition_leader_is_preferred", "Always 1.", &|_| 1),
-            ("kafka_topic_partition_replicas", "Always 1.", &|_| 1),
-            ("kafka_topic_partition_in_sync_replica", "Always 1.", &|_| 1),
-            ("kafka_topic_partition_under_replicated_partition", "Always 0.", &|_| 0),
+            ("kafka_topic_partition_current_offset", "The high watermark.", &|_, offsets| {
+                Some(offsets.high_watermark.0)
+            }),
+            ("kafka_topic_partition_oldest_offset", "The first offset.", &|_, offsets| {
+                Some(offsets.log_start_offset.0)
+            }),
+            ("kafka_topic_partition_leader", "The leader's id, or -1.", &|_, _| Some(leader_id.unwrap_or(-1).into())),
+            ("kafka_topic_partition_leader_is_preferred", "1 if there is a leader.", &|_, _| {
+                Some(leader_id.is_some().into())
+            }),
+            ("kafka_topic_partition_replicas", "Replicas.", &|topic, _| Some(topic.replica_count as i64)),
+            ("kafka_topic_partition_in_sync_replica", "Replicas in sync.", &|topic, _| {
+                Some(in_sync_replicas(topic)? as i64)
+            }),
+            ("kafka_topic_partition_under_replicated_partition", "1 if a replica is not in sync.", &|topic, _| {
+                Some((in_sync_replicas(topic)? < topic.replica_count).into())
+            }),
         ];
         for (name, help, value_of) in families {
             let mut family = out.family(name, help, MetricType::Gauge)?;
             for topic in &self.topics {
                 for (index, offsets) in topic.partitions.iter().enumerate() {
+                    let Some(value) = value_of(topic, offsets) else { continue };
                     // Labels whose values have different types are joined as a pair of label sets.
                     let labels = ([("partition", index)], [("topic", &*topic.name)]);
-                    family.encode_family(&labels)?.encode_gauge(&value_of(offsets))?;
+                    family.encode_family(&labels)?.encode_gauge(&value)?;
                 }
             }
         }
@@ -316,19 +345,24 @@ fn write_request_errors(out: &mut MetricsWriter<'_>, requests: &RequestMetrics) 
     Ok(())
 }
 
-struct MetricsWriter<'a> {
+pub(super) struct MetricsWriter<'a> {
     encoder: DescriptorEncoder<'a>,
 }
 
 impl MetricsWriter<'_> {
     /// Writes the head of a family, and returns the encoder for its series. Despite its name, `encode_family` on that
     /// encoder begins a single series with the given labels.
-    fn family<'s>(&'s mut self, name: &'s str, help: &str, kind: MetricType) -> Result<MetricEncoder<'s>, fmt::Error> {
+    pub fn family<'s>(
+        &'s mut self,
+        name: &'s str,
+        help: &str,
+        kind: MetricType,
+    ) -> Result<MetricEncoder<'s>, fmt::Error> {
         self.encoder.encode_descriptor(name, help, None, kind)
     }
 
     /// Writes a gauge that has one series and no labels.
-    fn gauge(&mut self, name: &str, help: &str, value: impl EncodeGaugeValue) -> fmt::Result {
+    pub fn gauge(&mut self, name: &str, help: &str, value: impl EncodeGaugeValue) -> fmt::Result {
         self.family(name, help, MetricType::Gauge)?.encode_gauge(&value)
     }
 

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::broker::Broker;
+use crate::broker::{Broker, Health};
 use crate::http::groups::{GroupStats, PartitionLag};
 use crate::http::request::RequestContext;
 use crate::log::LogOffsetSnapshot;
@@ -28,6 +28,7 @@ const NAME_BYTES_PER_SERIES: usize = 100;
 pub(super) struct TopicMetrics {
     pub name: Str,
     pub partition_count: usize,
+    pub replica_count: usize,
     pub size_bytes: u64,
     pub mirror_lag: i64,
     /// The offsets of each partition. The list is empty if there was no room for their series.
@@ -51,7 +52,7 @@ pub(super) struct MetricsSnapshot {
     pub broker: Arc<Broker>,
     /// Only a user who may describe the cluster gets the metrics of the broker, its requests and its mirror.
     pub may_describe_cluster: bool,
-    pub is_healthy: bool,
+    pub health: Health,
     pub topics: Vec<TopicMetrics>,
     pub groups: Vec<GroupMetrics>,
     pub series_left_out: usize,
@@ -78,7 +79,7 @@ impl SeriesBudget {
 }
 
 impl MetricsSnapshot {
-    pub fn capture(context: &RequestContext<'_>, is_healthy: bool) -> Self {
+    pub fn capture(context: &RequestContext<'_>, health: Health) -> Self {
         let mut budget = SeriesBudget { remaining: context.server.settings.max_series, left_out: 0 };
         let topics = select_topics(context, &mut budget);
         let mut groups = select_groups(context, &mut budget);
@@ -94,13 +95,13 @@ impl MetricsSnapshot {
 
         let mut topic_metrics = Vec::new();
         for topic in &topics {
-            topic_metrics.push(capture_topic(context.broker, topic, &mut budget));
+            topic_metrics.push(capture_topic(context.broker, &health, topic, &mut budget));
         }
 
         Self {
             broker: context.server.broker.clone(),
             may_describe_cluster: context.access.allows(Operation::Describe, Resource::Cluster),
-            is_healthy,
+            health,
             topics: topic_metrics,
             groups,
             series_left_out: budget.left_out,
@@ -176,7 +177,7 @@ fn limit_group_partitions(group: &mut GroupMetrics, budget: &mut SeriesBudget) {
 }
 
 /// Returns the topic's totals, and the offsets of its partitions if their series fit into the budget.
-fn capture_topic(broker: &Broker, topic: &Topic, budget: &mut SeriesBudget) -> TopicMetrics {
+fn capture_topic(broker: &Broker, health: &Health, topic: &Topic, budget: &mut SeriesBudget) -> TopicMetrics {
     let mut partitions = Vec::new();
     if budget.try_reserve(partition_series(topic), topic.name.len()) {
         partitions = topic.partitions.iter().map(|log| log.offset_snapshot()).collect();
@@ -184,6 +185,7 @@ fn capture_topic(broker: &Broker, topic: &Topic, budget: &mut SeriesBudget) -> T
     TopicMetrics {
         name: topic.name.clone(),
         partition_count: topic.partitions.len(),
+        replica_count: health.set.as_ref().map_or(1, |set| set.replica_count(topic)),
         size_bytes: topic.partitions.iter().map(|log| log.size()).sum(),
         mirror_lag: if broker.is_mirror() { broker.mirror.lag_of(topic) } else { 0 },
         partitions,
