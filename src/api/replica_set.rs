@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::common::{ApiError, CloseReason, Context, Reply};
 use super::forwarded;
+use crate::broker::SetHealth;
 use crate::protocol::{ErrorCode, Message, Reader, Str, response_frame};
 use crate::replication::messages::*;
 use crate::replication::{Node, OperationError, SessionError};
@@ -145,7 +146,9 @@ async fn replicate(cx: &Context<'_>, request: ReplicateRequest) -> Result<Replic
 
 async fn describe_node(cx: &Context<'_>, _: DescribeNodeRequest) -> Result<DescribeNodeResponse, Refusal> {
     let node = authorized_node(cx, Operation::Describe)?;
-    Ok(cx.broker.pools.health.run(|| node.describe()).await)
+    let (mut response, health) = cx.broker.pools.health.run(|| (node.describe(), cx.broker.set_health())).await;
+    response.warnings = health.iter().flat_map(SetHealth::warnings).map(|warning| warning.to_string().into()).collect();
+    Ok(response)
 }
 
 async fn switch_over(cx: &Context<'_>, request: SwitchoverRequest) -> Result<SwitchoverResponse, Refusal> {

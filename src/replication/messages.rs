@@ -97,6 +97,8 @@ messages! {
         /// Whether the node's last request to etcd was answered.
         reaches_etcd: bool [0..];
         nodes: Vec<DescribedNode> [0..];
+        /// What is wrong with the set although it may be serving.
+        warnings: Vec<Str> [0..] tag[0];
     }
     pub struct DescribedNode {
         node_id: i32 [0..];

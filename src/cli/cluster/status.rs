@@ -5,7 +5,9 @@ use std::fmt;
 use serde::Serialize;
 
 use super::client::{Survey, SurveyedNode};
+use crate::broker::Warning;
 use crate::cli::printable;
+use crate::protocol::Str;
 use crate::replication::messages::DescribeNodeResponse;
 
 const UNKNOWN: &str = "unknown";
@@ -43,9 +45,6 @@ impl Status {
         if leader.is_none() {
             problems.push("no node answers as the leader".to_owned());
         }
-        if nodes.len() == 1 {
-            problems.push("the set has only one node, so none can take over".to_owned());
-        }
         // The node of the settings may have an old list, if it does not reach etcd.
         for node in best_informed.iter().flat_map(|answer| &answer.nodes) {
             if !nodes.iter().any(|shown| shown.id == node.node_id) {
@@ -53,8 +52,9 @@ impl Status {
             }
         }
         for (node, status) in survey.nodes.iter().zip(&nodes) {
-            problems
-                .extend(problems_of(node, status).iter().map(|text| format!("node {}: {}", node.id, printable(text))));
+            problems.extend(
+                problems_of(node, status, leader).iter().map(|text| format!("node {}: {}", node.id, printable(text))),
+            );
         }
 
         Self {
@@ -68,7 +68,7 @@ impl Status {
     }
 }
 
-fn problems_of(node: &SurveyedNode, status: &NodeStatus) -> Vec<String> {
+fn problems_of(node: &SurveyedNode, status: &NodeStatus, leader: Option<&DescribeNodeResponse>) -> Vec<String> {
     let answer = match &node.answer {
         Ok(answer) => answer,
         Err(error) => return vec![format!("cannot be asked: {error}")],
@@ -80,8 +80,11 @@ fn problems_of(node: &SurveyedNode, status: &NodeStatus) -> Vec<String> {
         None if status.in_sync != Some(true) => problems.push("is not in sync".to_owned()),
         None => {}
     }
-    if !answer.reaches_etcd {
-        problems.push("does not reach etcd, so it can take part in no failover".to_owned());
+    // The standbys would only repeat what the leader says about the set as a whole.
+    if leader.is_some_and(|leader| leader.node_id == node.id) {
+        problems.extend(answer.warnings.iter().map(Str::to_string));
+    } else if !answer.reaches_etcd {
+        problems.push(Warning::EtcdUnreachable.to_string());
     }
     problems
 }

@@ -1,5 +1,6 @@
 //! Replica sets of real processes with a real etcd. `cargo test --test broker -- --ignored replica_set` runs these tests.
 
+mod cluster_command;
 mod describing;
 mod fetching;
 mod joining;
