@@ -147,7 +147,6 @@ impl Broker {
             coordinators.transactions.recover().await;
         }
         coordinators.shares.reconcile(|_| true).await;
-        coordinators.start_tasks(&self.supervisor);
         Ok(())
     }
 

@@ -81,6 +81,7 @@ impl ReplicatedBroker for Broker {
         // A client may have changed this node's own settings while the coordinators were loading.
         block_in_place(|| coordinators.groups.reconfigure_all());
         self.finish_startup().await?;
+        coordinators.start_tasks(&self.supervisor);
 
         // A declaration that fails would fail on every node, so it must not keep the set from having a leader.
         if let Err(error) = block_in_place(|| self.topics.apply_declarations(&self.settings.declared_topics)) {
