@@ -71,6 +71,9 @@ impl ReplicaSet {
 
         retry_while_running(&nodes, ensure_nodes_know_each_other)
             .with_context(|| format!("{product} did not start. {}", log_tails(&nodes)))?;
+        let controller_id = metadata(0, Some(Vec::new()))?.controller_id.0;
+        ensure!(controller_id >= 0, "{product} names no controller");
+        set_broker_under_test(node_address(controller_id));
         let topic = Topic::create_without_waiting("ledger".into(), Placement::Replicated, 1, &[])?;
 
         let mut set = Self { product, topic, leader_id: 0, nodes, etcd };

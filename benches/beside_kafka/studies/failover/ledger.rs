@@ -106,7 +106,7 @@ impl Shared {
 }
 
 /// Returns the settings of an idempotent producer for the replica set. All others are librdkafka's defaults.
-pub fn producer_config() -> ClientConfig {
+fn producer_config() -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", bootstrap_servers());
     config.set("enable.idempotence", "true").set("acks", "all").set("linger.ms", "1");
@@ -114,7 +114,7 @@ pub fn producer_config() -> ClientConfig {
 }
 
 /// Receives librdkafka's delivery reports.
-pub struct Deliveries {
+struct Deliveries {
     created_at: Instant,
     state: Mutex<DeliveryState>,
 }
@@ -129,13 +129,13 @@ struct DeliveryState {
 
 impl Deliveries {
     /// Returns a count of acknowledgements that starts at `acknowledged`.
-    pub fn starting_at(acknowledged: u64) -> Self {
+    fn starting_at(acknowledged: u64) -> Self {
         let state = DeliveryState { acknowledged, ..DeliveryState::default() };
         Self { created_at: Instant::now(), state: Mutex::new(state) }
     }
 
     /// Waits until `count` records are acknowledged. Fails if the producer has given up on any record.
-    pub fn wait_for(&self, count: u64) -> Result<()> {
+    fn wait_for(&self, count: u64) -> Result<()> {
         let started = Instant::now();
         loop {
             let state = self.state.lock();

@@ -1,23 +1,28 @@
 //! Gives a replica set 10,000 partitions that each hold a record, and 100,000 committed offsets.
 //!
-//! Kafka spreads the leaders and the coordinators over its nodes, so this uses librdkafka, which finds them.
+//! Kafka spreads the coordinators over its nodes, so the offsets go through librdkafka, which finds them.
 
 use std::ops::Range;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::ledger::{Deliveries, producer_config};
-use crate::client::TIMEOUT;
-use crate::replica_set::{ReplicaSet, bootstrap_servers};
+use crate::batch::Batch;
+use crate::client::{Client, TIMEOUT, TIMEOUT_MS};
+use crate::replica_set::{MAX_RECOVERY_TIME, NODE_COUNT, ReplicaSet, bootstrap_servers, node_address};
 use crate::topic::{Placement, Topic};
+use crate::workloads::produce::ACKS_ALL;
 
 const PARTITIONS: i32 = 10_000;
 /// Each group commits an offset for every partition.
 const GROUPS: usize = 10;
 const PARTITIONS_PER_REQUEST: i32 = 1000;
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// This is the offset after each partition's one record.
 const COMMITTED_OFFSET: Offset = Offset::Offset(1);
 
@@ -37,13 +42,40 @@ impl ManyPartitions {
         Ok(partitions)
     }
 
+    /// Offers each node a record for every partition that has none yet. A node refuses those that it does not lead, or
+    /// has not opened yet.
     fn append_to_every_partition(&self) -> Result<()> {
-        let producer: ThreadedProducer<_> = producer_config().create_with_context(Deliveries::starting_at(0))?;
-        for partition in 0..PARTITIONS {
-            let record = BaseRecord::<(), _>::to(&self.topic.name).partition(partition).payload(&[0; 100]);
-            producer.send(record).map_err(|(error, _)| error)?;
+        let started = Instant::now();
+        let mut empty: Vec<_> = (0..PARTITIONS).collect();
+        loop {
+            for id in 0..NODE_COUNT {
+                let mut client = Client::connect_to(node_address(id))?;
+                let mut refused = Vec::new();
+                for partitions in empty.chunks(PARTITIONS_PER_REQUEST as usize) {
+                    refused.extend(self.try_append(&mut client, partitions)?);
+                }
+                empty = refused;
+            }
+            if empty.is_empty() {
+                return Ok(());
+            }
+            ensure!(started.elapsed() < MAX_RECOVERY_TIME, "{} partitions take no record", empty.len());
+            sleep(RETRY_INTERVAL);
         }
-        producer.context().wait_for(PARTITIONS as u64)
+    }
+
+    /// Sends one record to each of the partitions, and returns the partitions that did not acknowledge theirs.
+    fn try_append(&self, client: &mut Client, partitions: &[i32]) -> Result<Vec<i32>> {
+        let append = PartitionProduceData::default().with_records(Some(Batch::small()?.bytes));
+        let appends = partitions.iter().map(|index| append.clone().with_index(*index));
+        let data = TopicProduceData::default().with_topic_id(self.topic.id).with_partition_data(appends.collect());
+        // The broker gives up before the client does.
+        let request = ProduceRequest::default().with_acks(ACKS_ALL).with_timeout_ms(TIMEOUT_MS / 2);
+        let reply = client.call(&request.with_topic_data(vec![data]))?;
+
+        let answers: Vec<_> = reply.responses.into_iter().flat_map(|topic| topic.partition_responses).collect();
+        ensure!(answers.len() == partitions.len(), "Produce did not answer for each partition");
+        Ok(answers.iter().filter(|answer| answer.error_code != 0).map(|answer| answer.index).collect())
     }
 
     fn commit_offsets(&self) -> Result<()> {
