@@ -54,18 +54,23 @@ pub(super) fn run(config: &Config, command: ClusterCommand) -> CliResult {
     )?;
     let client = SetClient::new(&settings, replication)?;
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(async {
+    block_on(async {
         match command {
             ClusterCommand::Status { json } => show_status(&client, &replication.name, json).await,
             ClusterCommand::Switchover { to } => switch_over(&client, to).await,
             ClusterCommand::Remove { node } => remove(&client, node).await,
             ClusterCommand::ForceLeader { yes } => force_leader(&client, yes).await,
         }
-    });
+    })
+}
+
+/// Runs work that talks to nodes. An error can quote a node or etcd, so it is escaped.
+pub(super) fn block_on<T>(work: impl Future<Output = CliResult<T>>) -> CliResult<T> {
+    // A SCRAM login blocks in place, which a runtime without worker threads does not allow.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let result = runtime.block_on(work);
     // The lookup of a host name may still hang.
     runtime.shutdown_background();
-    // An error can quote another node, or etcd.
     result.map_err(|error| printable(&error.to_string()).into())
 }
 

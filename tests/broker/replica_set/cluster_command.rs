@@ -96,6 +96,27 @@ fn status_escapes_what_other_nodes_say() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn the_commands_log_in_as_the_nodes_do() {
+    let jaas_config =
+        r#"sasl.jaas.config=PlainLoginModule required username="node" password="secret" user_node="secret";"#;
+    let settings =
+        ["inter.broker.listener.name=SASL_PLAINTEXT", "sasl.mechanism.inter.broker.protocol=PLAIN", jaas_config];
+    let mut set = ReplicaSet::new(Etcd::start(&[]), &settings);
+    let ports = [ReservedPort::new(), ReservedPort::new()];
+    for port in &ports {
+        let node = set.add_node();
+        node.set(&format!("listeners=PLAINTEXT://{},SASL_PLAINTEXT://{}", node.address(), port.address));
+    }
+    set.start_all();
+    assert_contains(&expect_success(set.node(2), "status"), &ports[0].address.to_string());
+
+    set.node_mut(2).set("replication.username=node").set("replication.password=wrong");
+    assert_contains(&expect_failure(set.node(2), "switchover"), "no node answers as the leader");
+    assert_contains(&expect_failure(set.node(2), "status"), "the login failed");
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn switchover_returns_when_the_successor_serves() {
     let set = ReplicaSet::start(3, &[]);
     let mut client = set.node(1).client();
