@@ -1,28 +1,11 @@
 //! Tests of what the broker does with the files that it finds in its data directory.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use kbroker::{Broker, Config};
 use rustix::process::Signal;
 
 use crate::support::*;
-
-/// Returns the content of every file under `dir`, at any depth, by its path.
-fn files_under(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let mut files = BTreeMap::new();
-    for entry in fs::read_dir(dir).unwrap() {
-        let path = entry.unwrap().path();
-        if path.is_dir() {
-            files.extend(files_under(&path));
-        } else {
-            let content = fs::read(&path).unwrap();
-            files.insert(path, content);
-        }
-    }
-    files
-}
 
 #[test]
 fn a_directory_of_a_newer_format_or_of_kafka_is_refused_untouched() {

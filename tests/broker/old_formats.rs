@@ -3,6 +3,7 @@
 //! `formats/N` is what `write_data_directory` left when N was the current format. Those directories never change.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
@@ -13,7 +14,7 @@ use crate::support::acls::{ALLOW, ANONYMOUS_IS_SUPER_USER, ANY, AUTHORIZER, READ
 use crate::support::*;
 
 /// With these settings nothing expires, however old the files are.
-const OVERRIDES: [&str; 4] =
+pub const OVERRIDES: [&str; 4] =
     [AUTHORIZER, ANONYMOUS_IS_SUPER_USER, "log.retention.ms=-1", "offsets.retention.minutes=2147483647"];
 
 /// Stores every kind of state in `dir/data`. The directory is left as a power cut would leave it: with a checkpoint,
@@ -78,7 +79,12 @@ fn write_security_metadata(client: &mut Client) {
 /// Starts a broker in `dir`, and checks that it has everything that `write_data_directory` stored.
 fn assert_nothing_is_lost(dir: &Path) {
     let broker = BrokerProcess::start(dir, &OVERRIDES);
-    let mut client = broker.client();
+    assert_has_everything(broker.addresses[0]);
+}
+
+/// Checks that the broker at this address has everything that `write_data_directory` stored.
+pub fn assert_has_everything(address: SocketAddr) {
+    let mut client = Client::connect(address);
     assert_eq!(client.start_and_end_offsets("t"), (1, 5));
     assert_eq!(client.consume("t"), ["a", "b", "c", "redone"]);
     assert_eq!(client.read_committed(1), ["committed"]);
@@ -91,7 +97,7 @@ fn assert_nothing_is_lost(dir: &Path) {
 
     assert_eq!(client.committed_offset("g"), Some(2));
     assert!(client.init_producer_id() > 0);
-    assert_eq!(ShareConsumer::join(broker.client(), "second").acquire_offsets(), [1, 3, 4]);
+    assert_eq!(ShareConsumer::join(Client::connect(address), "second").acquire_offsets(), [1, 3, 4]);
     assert_has_security_metadata(&mut client);
 }
 
@@ -117,19 +123,8 @@ fn assert_has_security_metadata(client: &mut Client) {
 }
 
 /// Returns the path of the data directory that the repository keeps for a format version.
-fn fixture_path(version: i64) -> PathBuf {
+pub fn fixture_path(version: i64) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/broker/formats/{version}"))
-}
-
-fn copy_tree(from: &Path, to: &Path) {
-    if from.is_file() {
-        fs::copy(from, to).unwrap();
-        return;
-    }
-    fs::create_dir(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        copy_tree(&entry.path(), &to.join(entry.file_name()));
-    }
 }
 
 #[test]

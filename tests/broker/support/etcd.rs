@@ -8,7 +8,7 @@ use std::process::{Child, Command};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{ReservedPort, wait_until};
+use super::{ReservedPort, copy_tree, wait_until};
 
 /// Every version of etcd logs one of these once it accepts clients.
 const SERVING_LINES: [&str; 3] =
@@ -85,7 +85,32 @@ impl Etcd {
         kill_process(Pid::from_child(child), signal).unwrap();
     }
 
-    pub fn data_dir(&self) -> PathBuf {
+    /// Copies etcd's data, for which etcd is stopped and started again.
+    pub fn take_snapshot(&mut self) -> TempDir {
+        self.stop();
+        let snapshot = tempfile::tempdir().unwrap();
+        copy_tree(&self.data_dir(), &snapshot.path().join("data"));
+        self.restart();
+        snapshot
+    }
+
+    /// Starts etcd again with the data of a snapshot.
+    pub fn restore(&mut self, snapshot: &TempDir) {
+        self.stop();
+        fs::remove_dir_all(self.data_dir()).unwrap();
+        copy_tree(&snapshot.path().join("data"), &self.data_dir());
+        self.restart();
+    }
+
+    /// Runs `etcdctl` against this etcd, and fails unless it succeeds.
+    #[track_caller]
+    pub fn control(&self, arguments: &[&str]) {
+        let output = Command::new("etcdctl").args(["--endpoints", &self.url()]).args(arguments).output();
+        let output = output.expect("this test needs etcdctl on the PATH; Debian has it in etcd-client");
+        assert!(output.status.success(), "etcdctl {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    fn data_dir(&self) -> PathBuf {
         self.dir.path().join("data")
     }
 
@@ -108,6 +133,8 @@ impl Etcd {
         command.args(["--initial-cluster", &format!("test={peer_url}")]);
         // A single member has nobody to lose an election to, so short timeouts only make it start sooner.
         command.args(["--heartbeat-interval", "20", "--election-timeout", "100"]);
+        // The default cost makes each login take a noticeable time on a busy machine.
+        command.args(["--bcrypt-cost", "4"]);
         command.args(&self.flags);
         command
     }

@@ -4,13 +4,15 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{BrokerProcess, Client, Etcd, HttpClient, NodeStatus, ReservedPort, kbroker_command, wait_for};
+use super::{
+    BrokerProcess, Client, Etcd, HttpClient, NodeStatus, ReservedPort, files_under, kbroker_command, wait_for,
+};
 
 /// The nodes are asked for their status no more often than this, so that the questions do not slow them down.
 const POLL_PERIOD: Duration = Duration::from_millis(20);
@@ -53,9 +55,7 @@ impl ReplicaSet {
 
     /// Starts the nodes of a new set so that node 1 leads, and waits until all are in sync.
     pub fn start_all(&mut self) {
-        // A node with data founds a set at once, while an empty one first waits for a node with data.
-        self.node_mut(1).start_alone().stop_with(Signal::TERM);
-        self.node_mut(1).start();
+        self.start_first();
         for node in &mut self.nodes[1..] {
             node.launch();
         }
@@ -65,6 +65,14 @@ impl ReplicaSet {
 
         let ids: Vec<_> = self.nodes.iter().map(|node| node.id).collect();
         self.wait_for_in_sync(&ids);
+    }
+
+    /// Has node 1 found the set, and waits until it leads.
+    pub fn start_first(&mut self) {
+        // A node with data founds a set at once, while an empty one first waits for a node with data.
+        self.node_mut(1).start_alone().stop_with(Signal::TERM);
+        self.node_mut(1).start();
+        self.leader();
     }
 
     pub fn node(&self, id: i32) -> &Node {
@@ -115,6 +123,8 @@ impl ReplicaSet {
 /// One node, running or not. It keeps its directory and its ports across restarts.
 pub struct Node {
     pub id: i32,
+    /// The path of a file with further settings.
+    pub config_file: Option<String>,
     /// This is `None` while the node is stopped.
     process: Option<BrokerProcess>,
     is_frozen: bool,
@@ -131,6 +141,7 @@ impl Node {
     fn new(id: i32) -> Self {
         let mut node = Self {
             id,
+            config_file: None,
             process: None,
             is_frozen: false,
             dir: tempfile::tempdir().unwrap(),
@@ -179,7 +190,39 @@ impl Node {
     fn command_with(&self, includes_setting: impl Fn(&str) -> bool) -> Command {
         let settings = self.settings.iter().filter(|(name, _)| includes_setting(name));
         let overrides: Vec<_> = settings.map(|(name, value)| format!("{name}={value}")).collect();
-        kbroker_command(self.dir.path(), &overrides.iter().map(String::as_str).collect::<Vec<_>>())
+        let mut command = kbroker_command(self.dir.path(), &overrides.iter().map(String::as_str).collect::<Vec<_>>());
+        if let Some(config_file) = &self.config_file {
+            command.args(["--config", config_file]);
+        }
+        command
+    }
+
+    /// Runs a subcommand with the node's settings, fails unless it succeeds, and returns its standard output.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> String {
+        let output = self.command().args(arguments).output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        assert!(output.status.success(), "{arguments:?}: {text}{}", String::from_utf8_lossy(&output.stderr));
+        text
+    }
+
+    /// Starts a node that must exit with code 1 and leave its data as it was, and returns its last line.
+    #[track_caller]
+    pub fn expect_refused(&mut self) -> String {
+        let data_dir = self.data_dir();
+        let read_data = || {
+            let mut files = if data_dir.exists() { files_under(&data_dir) } else { BTreeMap::new() };
+            // A start creates this empty file in a new directory, in order to lock it.
+            files.remove(&data_dir.join(".lock"));
+            files
+        };
+
+        let data_before = read_data();
+        self.launch();
+        let status = self.wait_for_exit();
+        assert_eq!(status.code(), Some(1));
+        assert!(read_data() == data_before, "the refused node has changed its data");
+        self.log().lines().last().unwrap().to_owned()
     }
 
     /// Starts a single broker with the node's directory and address, and without the settings of etcd.
@@ -227,9 +270,15 @@ impl Node {
     #[track_caller]
     pub fn terminate(&mut self) {
         self.process().signal(Signal::TERM);
+        let status = self.wait_for_exit();
+        assert!(status.success(), "node {} has stopped with {status}", self.id);
+    }
+
+    #[track_caller]
+    fn wait_for_exit(&mut self) -> ExitStatus {
         let status = wait_for("the node has exited", || self.process.as_mut()?.exit_status());
         self.forget_process();
-        assert!(status.success(), "node {} has stopped with {status}", self.id);
+        status
     }
 
     /// Stops the process with SIGSTOP. The set does not ask a frozen node for its status.
@@ -287,6 +336,13 @@ impl Node {
     #[track_caller]
     pub fn wait_for_status(&self, what: &str, condition: impl Fn(&NodeStatus) -> bool) -> NodeStatus {
         poll(&format!("node {} {what}", self.id), || self.try_status().filter(&condition))
+    }
+
+    /// Waits until the node reports a problem that contains `text`.
+    #[track_caller]
+    pub fn wait_for_problem(&self, text: &str) -> NodeStatus {
+        let has_problem = |status: &NodeStatus| status.problem.as_ref().is_some_and(|problem| problem.contains(text));
+        self.wait_for_status(&format!("reports {text:?}"), has_problem)
     }
 
     /// Returns whether the node is running, and serves clients as the leader.
