@@ -54,7 +54,7 @@ struct StartupInfo {
 #[derive(Debug)]
 pub struct Broker {
     info: StartupInfo,
-    pub(crate) signals: Arc<ControlSignals>,
+    signals: Arc<ControlSignals>,
     /// The thread that runs the broker, until it has been joined.
     thread: Option<JoinHandle<Result<(), Error>>>,
     /// This keeps a temporary data directory from being removed while the broker runs.
@@ -64,17 +64,23 @@ pub struct Broker {
 impl Broker {
     /// Starts a broker, and returns when its data is recovered and it serves clients. Async code may call this too.
     pub fn start(config: &Config) -> Result<Self, Error> {
-        Self::start_with_loggers(config, Loggers::default())
-    }
-
-    /// Starts a broker whose log levels can be changed at run time through `loggers`.
-    pub(crate) fn start_with_loggers(config: &Config, loggers: Loggers) -> Result<Self, Error> {
-        Self::start_on_disk(config, loggers, Disk::default())
+        Self::start_on_disk(config, Loggers::default(), Disk::default())
     }
 
     fn start_on_disk(config: &Config, loggers: Loggers, disk: Disk) -> Result<Self, Error> {
+        Self::start_with_signals(config, loggers, disk, Arc::default())?
+            .ok_or_else(|| Error::new("the broker ended while starting"))
+    }
+
+    /// Starts a broker whose log levels can be changed at run time through `loggers`. Returns `None` if `signals` asked
+    /// for a stop while the node was waiting to join its replica set.
+    pub(crate) fn start_with_signals(
+        config: &Config,
+        loggers: Loggers,
+        disk: Disk,
+        signals: Arc<ControlSignals>,
+    ) -> Result<Option<Self>, Error> {
         let settings = config.load()?;
-        let signals = Arc::new(ControlSignals::default());
         let (info_sender, info_receiver) = mpsc::channel();
 
         let thread_signals = signals.clone();
@@ -86,9 +92,9 @@ impl Broker {
         let Ok(info) = info_receiver.recv() else {
             // The thread ended before it served clients, and its result says why.
             join(thread)?;
-            return Err(Error::new("the broker ended while starting"));
+            return Ok(None);
         };
-        Ok(Self { info, signals, thread: Some(thread), _temp_dir: config.temp_dir.clone() })
+        Ok(Some(Self { info, signals, thread: Some(thread), _temp_dir: config.temp_dir.clone() }))
     }
 
     /// Returns the address of the first listener. If the settings asked for port 0, this has the port that was chosen.

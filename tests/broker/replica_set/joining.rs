@@ -114,7 +114,7 @@ fn a_directory_that_was_restored_from_a_backup_does_not_lead() {
     set.node_mut(1).start();
     set.node(1).run(&["cluster", "force-leader", "--yes"]);
     set.wait_for_in_sync(&[1, 2]);
-    assert_eq!(set.node(2).client().consume("orders"), ["after the backup"]);
+    assert_eq!(set.node(2).client().fetch("orders", 0), ["after the backup"]);
 }
 
 #[test]

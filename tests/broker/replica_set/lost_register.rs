@@ -52,7 +52,7 @@ fn a_stopped_set_with_an_emptied_etcd_has_no_leader_until_a_node_with_data_is_fo
 
     set.node(1).run(&FORCE_LEADER);
     assert_eq!(set.wait_for_in_sync(&[1, 2, 3]), 1);
-    assert_eq!(set.node(3).client().consume("orders"), ["a"]);
+    assert_eq!(set.node(3).client().fetch("orders", 0), ["a"]);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_stale_node_that_a_restored_etcd_lists_as_in_sync_does_not_replace_a_newer_o
 
     set.node(1).run(&FORCE_LEADER);
     assert_eq!(set.wait_for_in_sync(&[1, 2]), 1);
-    assert_eq!(set.node(2).client().consume("orders"), ["a", "b"]);
+    assert_eq!(set.node(2).client().fetch("orders", 0), ["a", "b"]);
 }
 
 #[test]
@@ -108,5 +108,5 @@ fn a_leader_goes_on_when_etcd_is_restored_under_it() {
 
     set.node(1).run(&FORCE_LEADER);
     assert_eq!(set.wait_for_in_sync(&[1, 2]), 1);
-    assert_eq!(set.node(2).client().consume("orders"), ["a", "b", "c"]);
+    assert_eq!(set.node(2).client().fetch("orders", 0), ["a", "b", "c"]);
 }

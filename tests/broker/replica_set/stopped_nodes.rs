@@ -65,7 +65,7 @@ fn a_repair_after_a_crash_writes_no_epoch_and_takes_the_node_out_of_sync() {
     set.node(2).wait_for_status("leaves the in-sync set", |status| status.in_sync == [1]);
     set.node_mut(1).start();
     assert_eq!(set.wait_for_in_sync(&[1, 2]), 1);
-    assert_eq!(set.node(2).client().consume("orders"), ["first", "second", "third"]);
+    assert_eq!(set.node(2).client().fetch("orders", 0), ["first", "second", "third"]);
 }
 
 #[test]
