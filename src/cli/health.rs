@@ -44,7 +44,7 @@ pub(super) fn run(config: &Config) -> CliResult {
             let causes = "its disk is full, stalled or failing, or its mirror has stopped";
             return Err(format!("the broker at {host}:{port} is unhealthy: {causes}").into());
         }
-        Err(ClientError::Io(error)) if needs_certificate && is_tls_alert(&error) => {
+        Err(ClientError::Tls(failure)) if needs_certificate && failure.is_alert() => {
             "is running; it tells no more, since it does not take its own certificate for a client's"
         }
         Err(error) => return Err(format!("the broker at {host}:{port} does not answer: {error}").into()),
@@ -65,9 +65,4 @@ fn tls_requirement(settings: &Settings, listener: &ListenerSettings) -> TlsRequi
         Some(tls) if tls.client_auth == ClientAuth::Required => TlsRequirement::ClientCertificate,
         Some(_) => TlsRequirement::Tls,
     }
-}
-
-fn is_tls_alert(error: &std::io::Error) -> bool {
-    let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref());
-    matches!(tls_error, Some(rustls::Error::AlertReceived(_)))
 }

@@ -20,8 +20,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use logging::LogFormat;
 
 use crate::broker::Loggers;
+use crate::client::verifying_tls_config;
 use crate::export::ControllerAddress;
 use crate::mirror;
+use crate::replication::Etcd;
 use crate::server::SecurityByListener;
 use crate::service::Config;
 
@@ -154,6 +156,10 @@ fn check_settings(config: &Config) -> CliResult {
     SecurityByListener::load(&settings.security)?;
     if let Some(mirror_settings) = &settings.mirror {
         mirror::connect_options(mirror_settings)?;
+    }
+    if let Some(replication) = &settings.replication {
+        Etcd::new(replication)?;
+        replication.inter_broker.tls.as_ref().map(verifying_tls_config).transpose()?;
     }
     print(settings.to_toml().as_bytes())
 }

@@ -6,17 +6,13 @@ mod tls;
 use std::collections::HashMap;
 use std::io;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
-pub use tls::{unverified_tls_config, verifying_tls_config};
+pub use tls::{TlsClient, TlsFailure, unverified_tls_config, verifying_tls_config};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
 
 use crate::protocol::messages::api_versions::{ApiVersionsRequest, ApiVersionsResponse};
 use crate::protocol::{DecodeError, ErrorCode, Message, RequestHeader, read_response};
@@ -33,8 +29,10 @@ const API_VERSIONS_VERSION: RangeInclusive<i16> = 3..=3;
 /// Why connecting or a request failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
-    #[error("{0}{advice}", advice = tls_advice(.0))]
+    #[error("{0}")]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Tls(TlsFailure),
     #[error("there was no answer within {0:?}")]
     TimedOut(Duration),
     #[error("the answer is not Kafka's protocol; is the listener's protocol the one that is set here?")]
@@ -53,37 +51,35 @@ pub enum ClientError {
     Closed,
 }
 
-/// Returns advice to append to a TLS error, because the messages of rustls do not say whose certificate is at fault.
-fn tls_advice(error: &io::Error) -> &'static str {
-    use rustls::AlertDescription::*;
-
-    let tls_error = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
-    match tls_error {
-        Some(rustls::Error::AlertReceived(
-            DecryptError | BadCertificate | UnknownCA | CertificateRequired | CertificateUnknown | CertificateExpired,
-        )) => {
-            "; the broker wants a client certificate that it trusts, from a mirror in mirror.ssl.keystore.location, and \
-             from a node of a replica set in ssl.keystore.location"
-        }
-        Some(rustls::Error::InvalidCertificate(_)) => {
-            "; a mirror checks the broker's certificate against mirror.ssl.truststore.location, and a node of a replica \
-             set against ssl.truststore.location"
-        }
-        _ => "",
-    }
-}
-
 /// How to connect to a broker.
 #[derive(Clone)]
 pub struct ConnectOptions {
     /// The name that is sent as the client id and as the client software name.
     pub software_name: &'static str,
     /// This is `None` for a listener without TLS.
-    pub tls: Option<Arc<ClientConfig>>,
+    pub tls: Option<TlsClient>,
     /// This is `None` for a listener without SASL.
     pub login: Option<ClientLogin>,
     /// The time limit for connecting, and separately for each request.
     pub request_timeout: Duration,
+}
+
+impl ConnectOptions {
+    async fn open_stream(&self, host: &str, port: u16) -> Result<Box<dyn ClientStream>, ClientError> {
+        let socket = connect(host, port).await?;
+        match &self.tls {
+            Some(tls) => Ok(tls.handshake(host, socket).await?),
+            None => Ok(Box::new(socket)),
+        }
+    }
+
+    /// Tells a failure of TLS from other failures of the stream.
+    fn explain(&self, error: ClientError) -> ClientError {
+        match (&error, &self.tls) {
+            (ClientError::Io(cause), Some(tls)) => tls.explain(cause).map_or(error, ClientError::Tls),
+            _ => error,
+        }
+    }
 }
 
 /// A TCP stream, with or without TLS.
@@ -107,11 +103,11 @@ pub struct ClientConnection {
 impl ClientConnection {
     /// Connects to a broker, asks for its API versions, and logs in if `options` has a login.
     pub async fn open(host: &str, port: u16, options: &ConnectOptions) -> Result<Self, ClientError> {
-        let Ok(connected) = timeout(options.request_timeout, connect(host, port, options.tls.as_ref())).await else {
+        let Ok(connected) = timeout(options.request_timeout, options.open_stream(host, port)).await else {
             return Err(ClientError::TimedOut(options.request_timeout));
         };
         let mut connection = Self {
-            stream: connected?,
+            stream: connected.map_err(|error| options.explain(error))?,
             options: options.clone(),
             // Until the broker has listed its versions, it is assumed to support the request that asks for them.
             supported_versions: HashMap::from([(ApiVersionsRequest::KEY, API_VERSIONS_VERSION)]),
@@ -172,7 +168,8 @@ impl ClientConnection {
             self.write_frame(request_frame).await?;
             Ok(self.read_frame().await?.freeze())
         };
-        timeout(request_timeout, round_trip).await.unwrap_or(Err(ClientError::TimedOut(request_timeout)))
+        let result = timeout(request_timeout, round_trip).await.unwrap_or(Err(ClientError::TimedOut(request_timeout)));
+        result.map_err(|error| self.options.explain(error))
     }
 
     fn highest_common_version(&self, api_key: i16, mut versions: RangeInclusive<i16>) -> Result<i16, ClientError> {
@@ -216,15 +213,9 @@ impl ClientConnection {
     }
 }
 
-/// Opens the TCP connection, and performs the TLS handshake if `tls` is given.
-pub async fn connect(host: &str, port: u16, tls: Option<&Arc<ClientConfig>>) -> io::Result<Box<dyn ClientStream>> {
+/// Opens a TCP connection that sends each request at once.
+pub async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
     let socket = TcpStream::connect((host, port)).await?;
     socket.set_nodelay(true)?;
-    let Some(tls_config) = tls else {
-        return Ok(Box::new(socket));
-    };
-
-    let server_name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-    let stream = TlsConnector::from(tls_config.clone()).connect(server_name, socket).await?;
-    Ok(Box::new(stream))
+    Ok(socket)
 }

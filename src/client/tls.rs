@@ -1,5 +1,6 @@
 //! The client's TLS configuration: which servers it trusts, and which certificate it presents to them.
 
+use std::io;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -7,14 +8,78 @@ use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_na
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
 use webpki::KeyUsage;
 use x509_parser::parse_x509_certificate;
 
+use super::ClientStream;
 use crate::security::keys::{
     KeyStoreContents, RestatedCertificate, TlsError, crypto_provider, explain_version_error, readable_by_rustls,
 };
 use crate::settings::{ClientAuth, ClientTls, KeyMaterial, Secret, TlsSettings};
+
+/// The client's side of TLS.
+#[derive(Clone)]
+pub struct TlsClient {
+    config: Arc<ClientConfig>,
+    /// What comes before `ssl.` in the names of this client's settings, such as `mirror.`.
+    setting_prefix: &'static str,
+}
+
+/// A failure of TLS, with advice, because the messages of rustls do not say whose certificate is at fault.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}{advice}")]
+pub struct TlsFailure {
+    cause: Error,
+    advice: String,
+}
+
+impl TlsFailure {
+    /// Returns whether it was the server that ended the handshake.
+    pub fn is_alert(&self) -> bool {
+        matches!(self.cause, Error::AlertReceived(_))
+    }
+}
+
+impl TlsClient {
+    pub async fn handshake(&self, host: &str, socket: TcpStream) -> io::Result<Box<dyn ClientStream>> {
+        let server_name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        Ok(Box::new(TlsConnector::from(self.config.clone()).connect(server_name, socket).await?))
+    }
+
+    /// Returns the failure of TLS that an error of the handshake, or of a later read, stands for.
+    pub fn explain(&self, error: &io::Error) -> Option<TlsFailure> {
+        use rustls::AlertDescription::*;
+
+        let cause: &Error = error.get_ref()?.downcast_ref()?;
+        let prefix = self.setting_prefix;
+        let advice = match cause {
+            Error::AlertReceived(
+                DecryptError
+                | BadCertificate
+                | UnknownCA
+                | UnsupportedCertificate
+                | CertificateRequired
+                | CertificateUnknown
+                | CertificateExpired,
+            ) => format!("; the server wants a client certificate that it trusts, in {prefix}ssl.keystore.location"),
+            Error::InvalidCertificate(
+                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
+            ) => format!(
+                "; connect by a name that the server's certificate has, or set \
+                 {prefix}ssl.endpoint.identification.algorithm to none"
+            ),
+            Error::InvalidCertificate(_) => {
+                format!("; the server's certificate is checked against {prefix}ssl.truststore.location")
+            }
+            Error::InvalidMessage(_) => "; the server may not be using TLS on that port".to_owned(),
+            _ => String::new(),
+        };
+        Some(TlsFailure { cause: cause.clone(), advice })
+    }
+}
 
 /// What a server's certificate is checked against.
 #[derive(Debug)]
@@ -43,7 +108,7 @@ struct BrokerCertVerifier {
 
 /// Returns a configuration that verifies servers against the trust store in `settings`, or against the system's
 /// certificates if there is no trust store. This blocks on the disk.
-pub fn verifying_tls_config(settings: &ClientTls) -> Result<Arc<ClientConfig>, TlsError> {
+pub fn verifying_tls_config(settings: &ClientTls) -> Result<TlsClient, TlsError> {
     let certificates = if settings.trust_store.is_empty() {
         rustls_native_certs::load_native_certs().certs
     } else {
@@ -58,14 +123,16 @@ pub fn verifying_tls_config(settings: &ClientTls) -> Result<Arc<ClientConfig>, T
     }
 
     let policy = TrustPolicy { certificates, roots, verify_hostname: settings.verify_hostname };
-    build_config(Some(policy), &settings.key_store, &settings.key_store_passwords)
+    let config = build_config(Some(policy), &settings.key_store, &settings.key_store_passwords)?;
+    let setting_prefix = settings.trust_store_setting.trim_end_matches("ssl.truststore.location");
+    Ok(TlsClient { config, setting_prefix })
 }
 
 /// Returns a configuration that accepts any server. It is only for asking a listener on this machine for something
 /// that is not secret. If the listener requires a client certificate, the client presents the listener's own.
-pub fn unverified_tls_config(listener: &TlsSettings) -> Result<Arc<ClientConfig>, TlsError> {
+pub fn unverified_tls_config(listener: &TlsSettings) -> Result<TlsClient, TlsError> {
     let key_store = if listener.client_auth == ClientAuth::Required { &listener.key_store[..] } else { &[] };
-    build_config(None, key_store, &listener.key_store_passwords)
+    Ok(TlsClient { config: build_config(None, key_store, &listener.key_store_passwords)?, setting_prefix: "" })
 }
 
 /// Builds a client configuration. If `key_store` is empty, the client presents no certificate.

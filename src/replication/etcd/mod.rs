@@ -1,5 +1,6 @@
 //! Keeps a replica set's register and registrations in etcd, as JSON under the keys `/kbroker/<replication.name>/`.
 
+mod error;
 mod gateway;
 
 use base64::Engine;
