@@ -45,8 +45,9 @@ fn expect_obstacle(set: &mut ReplicaSet, settings: &[&str], cause: &str) {
 #[track_caller]
 fn assert_fails_over(set: &mut ReplicaSet) {
     let old_id = set.wait_for_in_sync(&[1, 2]);
+    let old_epoch = set.node(old_id).status().epoch;
     set.node_mut(old_id).kill();
-    assert_ne!(set.leader().id, old_id);
+    assert!(set.leader().status().epoch > old_epoch);
 }
 
 #[test]
