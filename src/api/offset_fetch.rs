@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 
 use super::common::{Context, HandlerOutcome, code_of, group_refusal};
-use crate::groups::{Catalog, GroupError, Groups};
+use crate::groups::{Catalog, GroupError, Groups, is_of_deleted_topic};
 use crate::protocol::messages::offset_fetch::*;
 use crate::protocol::{ErrorCode, Offset, Str};
 use crate::security::{Access, Operation, Resource};
@@ -186,7 +186,10 @@ impl OffsetReader<'_> {
         if self.require_stable && self.groups.has_pending_transactional_offsets(group_id, topic, index) {
             return without_offset(index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
         }
-        let Some(committed) = self.groups.committed_offset(group_id, topic, index) else {
+        // The offsets of a deleted topic stay for as long as their removal cannot be written. A new topic of the same name
+        // must not inherit them.
+        let committed = self.groups.committed_offset(group_id, topic, index);
+        let Some(committed) = committed.filter(|committed| !is_of_deleted_topic(self.catalog, topic, committed)) else {
             return without_offset(index, ErrorCode::NONE);
         };
         OffsetFetchResponsePartitions {

@@ -50,7 +50,7 @@ pub use offsets::{CommitRequest, PartitionCommit};
 pub use partitions::{group_by_topic, partitions_of_topic};
 pub use pattern::match_names;
 use pattern::{PatternError, TopicPattern};
-pub use removal::DeletedSharePartitions;
+pub use removal::{DeletedSharePartitions, is_of_deleted_topic};
 use share::ShareGroup;
 pub use share::{ShareHeartbeat, check_share_group_id};
 use topic_index::GroupsByTopic;

@@ -107,7 +107,7 @@ fn check_offset_deletion(
 
 /// Returns whether the topic in which an offset was committed has been deleted. An offset that was stored without a
 /// topic id is taken to belong to the topic that has the name now.
-fn is_of_deleted_topic(catalog: &dyn Catalog, topic_name: &str, committed: &CommittedOffset) -> bool {
+pub fn is_of_deleted_topic(catalog: &dyn Catalog, topic_name: &str, committed: &CommittedOffset) -> bool {
     let Some(topic) = catalog.by_name(topic_name) else {
         return true;
     };

@@ -29,6 +29,11 @@ impl Log {
         OffsetAndEpoch { offset: end_offset, epoch }
     }
 
+    /// Returns the offset up to which the log has been compacted.
+    pub fn compacted_until(&self) -> Offset {
+        self.state.lock().compaction.progress.first_dirty_offset
+    }
+
     /// Returns the last leader epoch up to `epoch`, and the offset at which it ended. Unlike `end_of_epoch`, this counts
     /// the records past the high watermark.
     pub fn end_of_epoch_in_whole_log(&self, epoch: LeaderEpoch) -> Option<OffsetAndEpoch> {

@@ -65,8 +65,7 @@ pub use self::manager::{LogManager, StorageHealthError, StorageStats};
 pub use self::offline::{Finding, Inspection, OfflineLog, OfflineLogDir};
 pub use self::producer::{ProducerInfo, ProducingClient};
 pub use self::read::{
-    IsolationLevel, LogReadInfo, ReadLimit, ReadPosition, StandbyRead, TimestampAndOffset, Watch, Watchers,
-    visit_keyed_records,
+    IsolationLevel, LogReadInfo, ReadLimit, ReadPosition, TimestampAndOffset, Watch, Watchers, visit_keyed_records,
 };
 pub use self::replica::{InSyncCount, LogEnd, NotLeader, Standbys};
 pub use self::segment::AbortedTxn;

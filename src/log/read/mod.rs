@@ -20,7 +20,6 @@ pub use aborted::collect_aborted_txns;
 pub use by_offset::{IsolationLevel, LogReadInfo, ReadLimit, ReadPosition};
 use by_offset::{OffsetRead, ReadKind};
 pub use by_time::TimestampAndOffset;
-pub use for_standby::StandbyRead;
 pub use replay::visit_keyed_records;
 pub use slice::SegmentSlice;
 pub use watch::{Watch, Watchers};

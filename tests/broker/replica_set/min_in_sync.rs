@@ -85,6 +85,21 @@ fn the_coordinators_are_unavailable_below_the_minimum_and_nothing_hangs() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn a_topic_that_is_created_again_below_the_minimum_inherits_no_offsets() {
+    let mut set = ReplicaSet::start(2, &["min.insync.replicas=2"]);
+    let mut client = set.leader().client();
+    create_topic(&mut client, "t", "2");
+    client.commit_offset("g", 7);
+
+    set.node_mut(2).freeze();
+    set.wait_for_in_sync(&[1]);
+    client.delete_topic("t");
+    create_topic(&mut client, "t", "2");
+    assert_eq!(client.committed_offset("g"), Some(-1));
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn a_produce_times_out_if_a_dead_standby_cannot_be_dropped() {
     let mut set = ReplicaSet::start(2, &[]);
     let mut client = set.leader().client();
