@@ -168,6 +168,13 @@ impl<'a> PartitionCopies<'a> {
             return Ok(false);
         }
 
+        // The leader has deleted records that this log never got. What this log knows of their producers is out of date:
+        // a producer's next sequence number would be refused, and its transaction could stay open.
+        let skips_deleted_records = chunk.log_start_offset.min(first_offset) > own_end;
+        if skips_deleted_records && own_end > Offset(0) {
+            return Ok(false);
+        }
+
         // Records that the leader's compaction has dropped may have been tombstones or markers. This log must then have
         // no older records, except those that were copied from the same compacted log.
         let keeps_no_records = own_start.max(chunk.log_start_offset) >= own_end;
@@ -179,7 +186,7 @@ impl<'a> PartitionCopies<'a> {
             return Ok(false);
         }
 
-        if chunk.log_start_offset > own_end {
+        if skips_deleted_records {
             // The log start offset may lie inside the first batch, which is copied whole.
             log.skip_to(chunk.log_start_offset.min(first_offset))?;
         }
