@@ -37,25 +37,28 @@ enum Fault {
     UnansweredSwaps,
 }
 
-/// Each fault with its weight.
-const FAULTS: [(Fault, usize); 17] = [
+/// The faults that make a leader lose its place, each with its weight.
+const LEADER_FAULTS: [(Fault, usize); 7] = [
     (Fault::PowerCut, 4),
-    (Fault::PowerCutOfAll, 2),
-    (Fault::Kill, 4),
+    (Fault::Kill, 6),
     (Fault::Stop, 2),
     (Fault::Switchover, 2),
     (Fault::LostDisk, 2),
-    (Fault::SlowDisk, 1),
-    (Fault::Pause, 3),
-    (Fault::Isolation, 1),
+    (Fault::Pause, 2),
     (Fault::TotalIsolation, 3),
-    (Fault::TwoWayPartition, 1),
-    (Fault::OneWayPartition, 2),
-    (Fault::SlowLink, 1),
-    (Fault::LossyNetwork, 2),
+];
+
+const OTHER_FAULTS: [(Fault, usize); 10] = [
+    (Fault::PowerCutOfAll, 2),
+    (Fault::SlowDisk, 2),
+    (Fault::Isolation, 1),
+    (Fault::TwoWayPartition, 2),
+    (Fault::OneWayPartition, 3),
+    (Fault::SlowLink, 2),
+    (Fault::LossyNetwork, 3),
     (Fault::CutOffFromEtcd, 1),
     (Fault::EtcdOutage, 1),
-    (Fault::UnansweredSwaps, 4),
+    (Fault::UnansweredSwaps, 5),
 ];
 
 /// Runs episodes until the set has failed over this often.
@@ -78,12 +81,21 @@ async fn run_episode(set: &mut ReplicaSet) -> Result<(), Failure> {
     let timeouts = environment.timeouts();
     let epoch_at_start = environment.observations.lock().acknowledging_epoch();
 
-    for _ in 0..set.random.usize(1..=MAX_FAULTS_PER_EPISODE) {
-        let fault = choose_fault(set);
+    // One fault is aimed at the leader, and the others at any node.
+    let fault_count = set.random.usize(1..=MAX_FAULTS_PER_EPISODE);
+    let index_of_leader_fault = set.random.usize(..fault_count);
+    for index in 0..fault_count {
+        let is_leader_fault = index == index_of_leader_fault;
+        let fault = if is_leader_fault || one_in(3, &mut set.random) {
+            choose_fault(set, &LEADER_FAULTS)
+        } else {
+            choose_fault(set, &OTHER_FAULTS)
+        };
         if fault == Fault::LostDisk && environment.options.durability == Durability::PageCache {
             return lose_disk_of_healthy_set(set).await;
         }
-        inject(set, fault).await;
+        let node_id = choose_node(set, is_leader_fault);
+        inject(set, fault, node_id).await;
         pause_up_to(set, timeouts.heartbeat * 2).await;
     }
 
@@ -107,7 +119,8 @@ async fn lose_disk_of_healthy_set(set: &mut ReplicaSet) -> Result<(), Failure> {
     set.environment.store.deliver_late_swaps();
     set.wait_until_all_in_sync().await?;
 
-    let node_id = choose_node(set);
+    let wants_leader = set.random.bool();
+    let node_id = choose_node(set, wants_leader);
     set.lose_disk(node_id);
     set.heal().await?;
     set.wait_until_all_in_sync().await
@@ -128,22 +141,19 @@ async fn pause_up_to(set: &mut ReplicaSet, max_pause: Duration) {
     sleep(max_pause.mul_f32(set.random.f32())).await;
 }
 
-fn choose_fault(set: &mut ReplicaSet) -> Fault {
-    let weighted: Vec<_> = FAULTS.iter().flat_map(|(fault, weight)| std::iter::repeat_n(*fault, *weight)).collect();
+fn choose_fault(set: &mut ReplicaSet, faults: &[(Fault, usize)]) -> Fault {
+    let weighted: Vec<_> = faults.iter().flat_map(|(fault, weight)| std::iter::repeat_n(*fault, *weight)).collect();
     set.random.choice(weighted).unwrap()
 }
 
-/// Returns the leader more often than not.
-fn choose_node(set: &mut ReplicaSet) -> i32 {
+fn choose_node(set: &mut ReplicaSet, wants_leader: bool) -> i32 {
     let any_node = set.random.choice(NODE_IDS).unwrap();
-    let wants_leader = set.random.bool();
     set.environment.store.leader_id().filter(|_| wants_leader).unwrap_or(any_node)
 }
 
-async fn inject(set: &mut ReplicaSet, fault: Fault) {
+async fn inject(set: &mut ReplicaSet, fault: Fault, node_id: i32) {
     let environment = set.environment.clone();
     let timeouts = environment.timeouts();
-    let node_id = choose_node(set);
     let other_ids: Vec<_> = NODE_IDS.into_iter().filter(|id| *id != node_id).collect();
     let other_id = set.random.choice(other_ids).unwrap();
     let (from, to) = if set.random.bool() { (node_id, other_id) } else { (other_id, node_id) };

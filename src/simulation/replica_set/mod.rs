@@ -36,8 +36,8 @@ use crate::simulation::ledger::Fact;
 use crate::simulation::number_from_env;
 
 const NODE_IDS: [i32; 3] = [1, 2, 3];
-const FAILOVERS_PER_SEED: u64 = 12;
-const MAX_LAG: Duration = Duration::from_millis(60);
+const FAILOVERS_PER_SEED: u64 = 20;
+const MAX_LAG_MS: u64 = 60;
 
 /// Starts a set, creates its topics, runs `schedule`, ends all faults, and audits the set.
 fn simulate(
@@ -75,7 +75,7 @@ fn options_of_seed(seed: u64) -> SetOptions {
         seed,
         durability: if seed % 3 == 2 { Durability::PageCache } else { Durability::Fsync },
         min_in_sync: if seed % 4 == 3 { 2 } else { 1 },
-        max_lag: MAX_LAG,
+        max_lag: Duration::from_millis(number_from_env("SIMULATION_MAX_LAG_MS", MAX_LAG_MS)),
         omitted_rule: None,
     }
 }
@@ -134,12 +134,13 @@ fn nothing_is_lost_in_any_failover() {
                 );
             }
             totals.add(&environment);
+if number_from_env("SIMULATION_JOURNAL", 0) > 0 { println!("{}", environment.journal.text()); }
             println!("after {:.0?}: {totals:?}", started_at.elapsed());
         }
     };
     std::thread::scope(|scope| {
         for _ in 0..parallel_sets {
-            std::thread::Builder::new().name("faults".into()).spawn_scoped(scope, run_seeds).unwrap();
+            scope.spawn(run_seeds);
         }
     });
 }

@@ -19,6 +19,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::environment::{Environment, Failure};
+use super::journal::Journal;
 use super::network::{ProcessNetwork, ServerEnd, address_of};
 use super::store::{NO_ANSWER, StoreClient};
 use crate::broker::{Broker, DataDir, Loggers, SetMembership};
@@ -29,7 +30,7 @@ use crate::simulation::DATA_DIR;
 use crate::simulation::workload::{compact, flush_and_purge, write_checkpoint};
 
 /// A node compacts, flushes or takes a checkpoint about once in this many heartbeats.
-const HEARTBEATS_PER_MAINTENANCE_STEP: f32 = 8.0;
+const HEARTBEATS_PER_MAINTENANCE_STEP: f32 = 15.0;
 
 /// The queue of new connections. It outlives each opening of the broker, as a listening socket does.
 type Listener = Arc<tokio::sync::Mutex<mpsc::UnboundedReceiver<ServerEnd>>>;
@@ -148,13 +149,14 @@ struct MainThread {
 
 impl MainThread {
     fn run(self) {
-        prepare_thread(&self.environment);
+        prepare_thread(&self.environment, self.process.node_id);
         let result = catch_unwind(AssertUnwindSafe(|| self.run_until_stopped()));
         if let Err(error) = result.unwrap_or_else(|_| Err("it has panicked".into()))
             && !self.process.is_killed()
         {
             self.environment.fail(Failure::Node(format!("node {} has failed: {error}", self.process.node_id)));
         }
+        Journal::leave_node_thread();
     }
 
     fn run_until_stopped(&self) -> Result<(), Box<dyn Error>> {
@@ -178,11 +180,13 @@ impl MainThread {
 
     fn build_runtime(&self) -> Runtime {
         let environment = self.environment.clone();
+        let node_id = self.process.node_id;
         let pause_gate = self.process.pause_gate.clone();
         tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
-            .thread_name(format!("node {}", self.process.node_id))
-            .on_thread_start(move || prepare_thread(&environment))
+            .thread_name(format!("node {node_id}"))
+            .on_thread_start(move || prepare_thread(&environment, node_id))
+            .on_thread_stop(Journal::leave_node_thread)
             .on_thread_unpark(move || pause_gate.pass())
             .enable_time()
             .build()
@@ -266,9 +270,9 @@ impl MainThread {
     }
 }
 
-fn prepare_thread(environment: &Environment) {
+fn prepare_thread(environment: &Environment, node_id: i32) {
     omit_on_this_thread(environment.options.omitted_rule);
-    std::mem::forget(environment.journal.record_this_thread());
+    environment.journal.enter_node_thread(node_id);
 }
 
 async fn accept_connections(listener: Listener, process: Arc<Process>, broker: Arc<Broker>) {

@@ -84,7 +84,7 @@ pub fn start(environment: &Arc<Environment>, partitions: Partitions) -> JoinSet<
 async fn run_plain_producer(mut client: Client, node_id: i32, partition: TopicIdPartition) {
     loop {
         client.write_new_record(node_id, partition).await;
-        client.pause(2.0).await;
+        client.pause(3.0).await;
     }
 }
 
@@ -98,12 +98,13 @@ async fn run_reader(mut client: Client, node_id: i32, partitions: Partitions) {
         let position: &mut Offset = positions.entry(partition).or_default();
         match client.read(node_id, partition, *position).await {
             Ok(next_offset) => *position = next_offset,
-            Err(ErrorCode::OFFSET_OUT_OF_RANGE) => {
+            // A standby does not say that an offset is out of range.
+            Err(_) if partition == trimmed => {
                 *position = client.environment.observations.lock().ledger.highest_requested_deletion(partition);
             }
             Err(_) => {}
         }
-        client.pause(2.0).await;
+        client.pause(3.0).await;
     }
 }
 
@@ -117,7 +118,7 @@ async fn run_idempotent_producers(mut client: Client, producer_index: usize, par
         let mut producer = IdempotentProducer { producer_index, id, partitions, next_sequences: HashMap::new() };
         while !one_in(15, &mut client.random) {
             producer.write_batch(&mut client).await;
-            client.pause(2.0).await;
+            client.pause(3.0).await;
         }
     }
 }
@@ -208,6 +209,6 @@ async fn run_offset_commits(mut client: Client) {
         if response.is_some_and(|response| response.topics[0].partitions[0].error_code == ErrorCode::NONE) {
             client.record(Fact::OffsetCommitted(committed_offset));
         }
-        client.pause(8.0).await;
+        client.pause(12.0).await;
     }
 }
