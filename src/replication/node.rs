@@ -184,6 +184,8 @@ impl Node {
             Some(Err(error)) = tasks.join_next() => std::panic::resume_unwind(error.into_panic()),
         };
         self.step_down();
+        // The task may be writing the membership file, and would panic if it came back to a runtime that is gone.
+        tasks.shutdown().await;
 
         if self.log_manager.losses().len() > losses_at_start {
             block_in_place(|| self.membership.record_losses(&self.log_manager.losses())).map_err(LogError::Io)?;
