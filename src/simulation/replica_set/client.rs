@@ -67,9 +67,9 @@ impl Client {
         self.environment.observations.lock().ledger.take_numbers(count)
     }
 
-    /// Waits for about this many heartbeats.
-    pub async fn pause(&mut self, heartbeats: f32) {
-        sleep(self.environment.timeouts().heartbeat.mul_f32(2.0 * heartbeats * self.random.f32())).await;
+    /// Waits for about this many steps.
+    pub async fn pause(&mut self, steps: f32) {
+        sleep(self.environment.step_time().mul_f32(2.0 * steps * self.random.f32())).await;
     }
 
     /// Returns the node that the client takes for the leader. Now and then that is a wrong one.

@@ -1,7 +1,7 @@
 //! What the nodes and the clients of one simulated set share.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use parking_lot::Mutex;
@@ -14,6 +14,8 @@ use super::store::MemoryStore;
 use crate::replication::ReplicationTimeouts;
 use crate::replication::omitted_rules::Rule;
 use crate::settings::{Durability, Settings, Sources};
+
+const STEPS_PER_EPISODE: u32 = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct SetOptions {
@@ -46,6 +48,7 @@ pub struct Environment {
     /// The settings of each node, in the order of `NODE_IDS`.
     settings: Vec<Arc<Settings>>,
     max_lag: Mutex<Duration>,
+    episode_started_at: Mutex<Instant>,
     random: Mutex<Rng>,
     first_failure: OnceLock<Failure>,
 }
@@ -61,6 +64,7 @@ impl Environment {
             journal: Journal::new(),
             settings: NODE_IDS.iter().map(|node_id| node_settings(*node_id, &options).into()).collect(),
             max_lag: Mutex::new(options.max_lag),
+            episode_started_at: Mutex::new(Instant::now()),
             random: Mutex::new(random),
             first_failure: OnceLock::new(),
         }
@@ -78,6 +82,16 @@ impl Environment {
 
     pub fn double_timeouts(&self) {
         *self.max_lag.lock() *= 2;
+    }
+
+    pub fn begin_episode(&self) {
+        *self.episode_started_at.lock() = Instant::now();
+    }
+
+    /// Returns the unit of the clients' pauses. It starts as a heartbeat and grows while an episode drags on, so that a
+    /// slow set is not given ever more to copy.
+    pub fn step_time(&self) -> Duration {
+        self.timeouts().heartbeat.max(self.episode_started_at.lock().elapsed() / STEPS_PER_EPISODE)
     }
 
     pub fn fork_random(&self) -> Rng {

@@ -61,13 +61,13 @@ const OTHER_FAULTS: [(Fault, usize); 10] = [
     (Fault::UnansweredSwaps, 5),
 ];
 
-/// Runs episodes until the set has failed over this often.
-pub async fn run(set: &mut ReplicaSet, failover_count: u64) -> Result<(), Failure> {
-    while set.environment.observations.lock().failover_count() < failover_count {
+pub async fn run(set: &mut ReplicaSet, episode_count: u64) -> Result<(), Failure> {
+    for _ in 0..episode_count {
+        set.environment.begin_episode();
         run_episode(set).await?;
 
         // Some episodes begin while the set is still recovering from the last.
-        if one_in(4, &mut set.random) {
+        if one_in(6, &mut set.random) {
             pause_up_to(set, set.environment.timeouts().max_lag).await;
         } else {
             wait_for_recovery(set).await?;

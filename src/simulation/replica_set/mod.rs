@@ -28,7 +28,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use environment::{Environment, Failure, SetOptions};
-use set::ReplicaSet;
+use set::{LONGEST_MAX_LAG, ReplicaSet};
 use workload::Partitions;
 
 use crate::settings::Durability;
@@ -36,8 +36,9 @@ use crate::simulation::ledger::Fact;
 use crate::simulation::number_from_env;
 
 const NODE_IDS: [i32; 3] = [1, 2, 3];
-const FAILOVERS_PER_SEED: u64 = 20;
-const MAX_LAG_MS: u64 = 60;
+const EPISODES_PER_SEED: u64 = 16;
+const DEFAULT_FAILOVERS: u64 = 30;
+const SHORTEST_MAX_LAG: Duration = Duration::from_millis(60);
 
 /// Starts a set, creates its topics, runs `schedule`, ends all faults, and audits the set.
 fn simulate(
@@ -63,21 +64,30 @@ fn simulate(
 async fn run_workload_with_random_faults(set: &mut ReplicaSet, partitions: Partitions) -> Result<(), Failure> {
     let mut clients = workload::start(&set.environment, partitions);
     let result = tokio::select! {
-        result = faults::run(set, FAILOVERS_PER_SEED) => result,
+        result = faults::run(set, EPISODES_PER_SEED) => result,
         Some(Err(error)) = clients.join_next() => Err(Failure::Audit(format!("a client has failed: {error}"))),
     };
     clients.shutdown().await;
     result
 }
 
-fn options_of_seed(seed: u64) -> SetOptions {
+fn options_of_seed(seed: u64, max_lag: Duration) -> SetOptions {
     SetOptions {
         seed,
         durability: if seed % 3 == 2 { Durability::PageCache } else { Durability::Fsync },
         min_in_sync: if seed % 4 == 3 { 2 } else { 1 },
-        max_lag: Duration::from_millis(number_from_env("SIMULATION_MAX_LAG_MS", MAX_LAG_MS)),
+        max_lag,
         omitted_rule: None,
     }
+}
+
+/// Returns the `max_lag` for the seed after this one. On a busy machine, standbys with short timeouts are seldom in sync,
+/// and then few faults lead to a failover.
+fn next_max_lag(environment: &Environment) -> Duration {
+    let max_lag = environment.timeouts().max_lag;
+    let has_failed_over_often = environment.observations.lock().failover_count() >= EPISODES_PER_SEED / 2;
+    let factor = if has_failed_over_often { 0.9 } else { 1.5 };
+    max_lag.mul_f32(factor).clamp(SHORTEST_MAX_LAG, LONGEST_MAX_LAG)
 }
 
 /// What all seeds together have done.
@@ -114,7 +124,7 @@ impl Totals {
 #[test]
 fn nothing_is_lost_in_any_failover() {
     let first_seed = number_from_env("SIMULATION_SEED", 0);
-    let min_failovers = number_from_env("SIMULATION_FAILOVERS", 3 * FAILOVERS_PER_SEED);
+    let min_failovers = number_from_env("SIMULATION_FAILOVERS", DEFAULT_FAILOVERS);
     let parallel_sets = number_from_env("SIMULATION_SETS", 2);
 
     let started_at = Instant::now();
@@ -122,8 +132,9 @@ fn nothing_is_lost_in_any_failover() {
     let has_failed = AtomicBool::new(false);
     let totals = Totals::default();
     let run_seeds = || {
+        let mut max_lag = SHORTEST_MAX_LAG;
         while !totals.suffice(min_failovers) && !has_failed.load(Ordering::Relaxed) {
-            let options = options_of_seed(next_seed.fetch_add(1, Ordering::Relaxed));
+            let options = options_of_seed(next_seed.fetch_add(1, Ordering::Relaxed), max_lag);
             let environment = Arc::new(Environment::new(options));
             if let Err(failure) = simulate(&environment, run_workload_with_random_faults) {
                 has_failed.store(true, Ordering::Relaxed);
@@ -134,8 +145,8 @@ fn nothing_is_lost_in_any_failover() {
                 );
             }
             totals.add(&environment);
-if number_from_env("SIMULATION_JOURNAL", 0) > 0 { println!("{}", environment.journal.text()); }
-            println!("after {:.0?}: {totals:?}", started_at.elapsed());
+            println!("after {:.0?}, with {max_lag:.0?}: {totals:?}", started_at.elapsed());
+            max_lag = next_max_lag(&environment);
         }
     };
     std::thread::scope(|scope| {

@@ -29,8 +29,8 @@ use crate::replication::{self, JoiningDir, NodeSetup, Outcome};
 use crate::simulation::DATA_DIR;
 use crate::simulation::workload::{compact, flush_and_purge, write_checkpoint};
 
-/// A node compacts, flushes or takes a checkpoint about once in this many heartbeats.
-const HEARTBEATS_PER_MAINTENANCE_STEP: f32 = 15.0;
+/// A node compacts, flushes or takes a checkpoint about once in this many steps of the clients.
+const STEPS_PER_MAINTENANCE: f32 = 15.0;
 
 /// The queue of new connections. It outlives each opening of the broker, as a listening socket does.
 type Listener = Arc<tokio::sync::Mutex<mpsc::UnboundedReceiver<ServerEnd>>>;
@@ -285,9 +285,8 @@ async fn accept_connections(listener: Listener, process: Arc<Process>, broker: A
 /// Does what a real broker does on timers, but far more often. Compaction drops tombstones and markers at once.
 async fn run_maintenance(environment: Arc<Environment>, broker: Arc<Broker>) {
     let mut random = environment.fork_random();
-    let max_pause = environment.timeouts().heartbeat.mul_f32(2.0 * HEARTBEATS_PER_MAINTENANCE_STEP);
     loop {
-        sleep(max_pause.mul_f32(random.f32())).await;
+        sleep(environment.step_time().mul_f32(2.0 * STEPS_PER_MAINTENANCE * random.f32())).await;
         block_in_place(|| match random.u8(..4) {
             0 => write_checkpoint(&broker).unwrap(),
             1 => flush_and_purge(&broker),

@@ -22,7 +22,7 @@ const MAX_RECOVERY_TIME: Duration = Duration::from_secs(120);
 /// If the register of a set without faults changes this often, the machine is too slow for the set's timeouts.
 const SWAPS_OF_SLOW_SET: u64 = 40;
 /// The timeouts of a slow set are doubled until its `max_lag` is this long.
-const LONGEST_MAX_LAG: Duration = Duration::from_secs(5);
+pub const LONGEST_MAX_LAG: Duration = Duration::from_secs(5);
 
 struct Machine {
     process: Arc<Process>,
