@@ -68,7 +68,7 @@ def _node() -> Command:
     return ["node", installed(DRIVERS / "install", "node") / "driver.js"]
 
 
-def _go(program: str, build: str = "go") -> Command:
+def go_program(program: str, build: str = "go") -> Command:
     return [installed(DRIVERS / "install", build) / program]
 
 
@@ -78,7 +78,10 @@ CONFLUENT_KAFKA = Client("confluent-kafka", lambda: _python("drive_confluent_kaf
 OLD_KAFKA_PYTHON = Client("kafka-python-2", lambda: _python("drive_kafka_python.py", "requirements-old.txt"))
 # By default it speaks as to Kafka 1.0, which had neither zstd nor IncrementalAlterConfigs.
 OLD_SARAMA = Client(
-    "sarama-1.38", lambda: _go("sarama", "old-sarama"), codecs=("none", "gzip", "snappy", "lz4"), has_admin_api=False
+    "sarama-1.38",
+    lambda: go_program("sarama", "old-sarama"),
+    codecs=("none", "gzip", "snappy", "lz4"),
+    has_admin_api=False,
 )
 CLIENTS = [
     JAVA,
@@ -88,8 +91,8 @@ CLIENTS = [
     OLD_KAFKA_PYTHON,
     Client("aiokafka", lambda: _python("drive_aiokafka.py")),
     Client("kafkajs", _node, codecs=("none", "gzip")),
-    Client("sarama", lambda: _go("sarama")),
+    Client("sarama", lambda: go_program("sarama")),
     OLD_SARAMA,
-    Client("kafka-go", lambda: _go("kafka-go")),
-    Client("franz-go", lambda: _go("franz-go"), has_consumer_protocol=True),
+    Client("kafka-go", lambda: go_program("kafka-go")),
+    Client("franz-go", lambda: go_program("franz-go"), has_consumer_protocol=True),
 ]

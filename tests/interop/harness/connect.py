@@ -12,6 +12,7 @@ from harness.broker import Broker, Settings
 from harness.java import ENVIRONMENT, kafka_home, properties_file
 from harness.process import PATIENCE_S, background, until
 from harness.programs import compile_java
+from harness.replica_set import ReplicaSet
 
 CONNECTORS = {"NumberSource": "source.SourceConnector", "PrintingSink": "sink.SinkConnector"}
 STORES = ("config", "offset", "status")
@@ -22,7 +23,6 @@ SETTINGS: Settings = {
     "exactly.once.source.support": "enabled",
     "consumer.isolation.level": "read_committed",
     **{f"{store}.storage.topic": f"connect-{store}" for store in STORES},
-    **{f"{store}.storage.replication.factor": 1 for store in STORES},
     # The defaults would spend seconds on scanning jars, and minutes on waiting for a worker that has left.
     "plugin.discovery": "service_load",
     "scheduled.rebalance.max.delay.ms": 0,
@@ -30,7 +30,7 @@ SETTINGS: Settings = {
 
 
 class Worker:
-    def __init__(self, broker: Broker, folder: Path) -> None:
+    def __init__(self, broker: Broker | ReplicaSet, folder: Path, replication_factor: int = 1) -> None:
         self.port = broker.spare_ports[0]
         _install_connectors(folder / "plugins" / "connectors")
         places = {
@@ -38,7 +38,8 @@ class Worker:
             "listeners": f"http://127.0.0.1:{self.port}",
             "plugin.path": str(folder / "plugins"),
         }
-        self.properties = properties_file(folder / "worker.properties", {**SETTINGS, **places})
+        factors = {f"{store}.storage.replication.factor": replication_factor for store in STORES}
+        self.properties = properties_file(folder / "worker.properties", {**SETTINGS, **places, **factors})
 
     @contextlib.contextmanager
     def running(self, output: Path) -> Iterator[subprocess.Popen[bytes]]:

@@ -12,10 +12,11 @@ from harness.certificates import Authority
 from harness.java import Java
 from harness.kcat import Kcat
 from harness.members import Group
+from harness.replica_set import ReplicaSet
 from harness.secured import Secured
 
 LOG_LINES_SHOWN = 40
-UNDER_TEST = pytest.StashKey[Broker]()
+UNDER_TEST = pytest.StashKey[Broker | ReplicaSet]()
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +36,18 @@ def own_broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
     own = Broker(tmp_path_factory.mktemp("broker"))
     yield own
     own.kill()
+
+
+@pytest.fixture
+def replica_set(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[ReplicaSet]:
+    """In place of the shared broker, three nodes of the test's own that are in sync, with the file's SETTINGS."""
+    own = ReplicaSet(tmp_path_factory.mktemp("set"))
+    request.node.stash[UNDER_TEST] = own
+    try:
+        own.start(getattr(request.module, "SETTINGS", None))
+        yield own
+    finally:
+        own.kill()
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +71,9 @@ def secured(
 @pytest.fixture
 def address(request: pytest.FixtureRequest) -> str:
     """Where clients find the test's own broker, if it has one, or else the shared one."""
-    fixture = next((name for name in ("own_broker", "secured") if name in request.fixturenames), "broker")
-    chosen: Broker = request.getfixturevalue(fixture)
+    alternatives = ("own_broker", "secured", "replica_set")
+    fixture = next((name for name in alternatives if name in request.fixturenames), "broker")
+    chosen: Broker | ReplicaSet = request.getfixturevalue(fixture)
     request.node.stash[UNDER_TEST] = chosen
     return chosen.address
 

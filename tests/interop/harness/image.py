@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.hosts import IS_ROOT
 from harness.process import INTEROP, Command, Outcome, background, run, until
 
 ROOT = INTEROP.parent.parent
-IS_ROOT = os.geteuid() == 0
 READY = "Kafka Server started"
 # Not the address of localhost, so that a listener has to be a wildcard to serve both.
 HOSTS = "127.0.0.1 localhost\n127.0.0.2 kafka broker\n"

@@ -9,7 +9,10 @@ import org.apache.kafka.connect.source.SourceConnector;
 import org.apache.kafka.connect.source.SourceRecord;
 import org.apache.kafka.connect.source.SourceTask;
 
-/** A source connector that counts from 0 without end into its "topic", and goes on from its stored offset. */
+/**
+ * A source connector that counts from 0 without end into its "topic", and goes on from its stored offset. It waits
+ * "pause.ms" before each poll.
+ */
 public final class NumberSource extends SourceConnector {
     private Map<String, String> settings;
 
@@ -52,6 +55,7 @@ public final class NumberSource extends SourceConnector {
         private static final int RECORDS_PER_POLL = 10;
 
         private String topic;
+        private long pauseMs;
         private long next;
 
         @Override
@@ -62,12 +66,14 @@ public final class NumberSource extends SourceConnector {
         @Override
         public void start(Map<String, String> settings) {
             topic = settings.get("topic");
+            pauseMs = Long.parseLong(settings.getOrDefault("pause.ms", "0"));
             Map<String, Object> stored = context.offsetStorageReader().offset(SOURCE);
             next = stored == null ? 0 : (Long) stored.get("next");
         }
 
         @Override
-        public List<SourceRecord> poll() {
+        public List<SourceRecord> poll() throws InterruptedException {
+            Thread.sleep(pauseMs);
             long first = next;
             next += RECORDS_PER_POLL;
             return LongStream.range(first, next).mapToObj(this::record).toList();

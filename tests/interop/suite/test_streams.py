@@ -1,11 +1,11 @@
 """Kafka Streams, processing exactly once."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 
 import pytest
 
 from harness.process import background, until
-from harness.programs import java_program
+from harness.programs import java_program, region_counts
 
 PARTITIONS = 2
 REGIONS = {f"user{n}": f"region{n % 5}" for n in range(20)}
@@ -14,19 +14,10 @@ KILLS = 2
 RECOVERY_PATIENCE_S = 120.0
 
 
-def counts(kcat, *options):
-    """Each region's running counts, in the order of their writing."""
-    found = defaultdict(list)
-    for line in kcat.run("-C", "-t", "counts", "-e", "-f", "%k %s\n", "-X", "fetch.wait.max.ms=10", *options).lines:
-        region, count = line.split()
-        found[region].append(int(count))
-    return found
-
-
 def await_counted(application, kcat, visits, *options):
     def total():
         assert application.poll() is None, "the application has exited"
-        return sum(map(len, counts(kcat, *options).values()))
+        return sum(map(len, region_counts(kcat, *options).values()))
 
     until(total, lambda seen: seen >= visits, RECOVERY_PATIENCE_S)
 
@@ -56,4 +47,4 @@ def test_counts_are_exact_across_kills_of_the_broker(own_broker, java, kcat, tmp
         await_counted(application, kcat, len(visits))
 
     totals = Counter(REGIONS[user] for user in visits)
-    assert counts(kcat) == {region: list(range(1, total + 1)) for region, total in totals.items()}
+    assert region_counts(kcat) == {region: list(range(1, total + 1)) for region, total in totals.items()}

@@ -1,0 +1,99 @@
+"""Moves money between accounts until SIGTERM, in one transaction for each record of another topic.
+
+Arguments: ADDRESS ORDERS ACCOUNTS BALANCE…. Each account is a partition of ACCOUNTS, and opens with its BALANCE. A
+transaction commits the order's offset, and writes "PARTITION OFFSET BALANCE" to every account, with the order's
+partition and offset. Prints "PARTITION OFFSET" for each committed order. Some transactions lose money, and are aborted.
+"""
+
+import random
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from impatient import IMPATIENT
+
+T = TypeVar("T")
+
+PAUSE_S = 0.02
+SHARE_OF_ABORTS = 0.2
+NO_ANSWER = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError._WAIT_COORD, KafkaError.NOT_COORDINATOR)
+
+
+def retried(call: Callable[[], T]) -> T:
+    while True:
+        try:
+            return call()
+        except KafkaException as failure:
+            error = failure.args[0]
+            if error.fatal() or error.txn_requires_abort() or not (error.retriable() or error.code() in NO_ANSWER):
+                raise
+
+
+class Teller:
+    def __init__(self, address: str, orders: str, accounts: str, balances: list[int]) -> None:
+        self.accounts = accounts
+        self.balances = balances
+        common = {"bootstrap.servers": address, **IMPATIENT}
+        reading = {"auto.offset.reset": "earliest", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
+        self.consumer = Consumer({**common, **reading, "group.id": accounts})
+        self.producer = Producer({**common, "transactional.id": accounts, "linger.ms": 1})
+        retried(self.producer.init_transactions)
+        self.consumer.subscribe([orders])
+
+    def serve_next_order(self) -> None:
+        order = self.consumer.poll(PAUSE_S)
+        if order is None:
+            return
+        if order.error():
+            raise KafkaException(order.error())
+
+        self.check_committed_offset(order)
+        try:
+            if random.random() < SHARE_OF_ABORTS:
+                self.write(order, [balance - 1 for balance in self.balances])
+                self.producer.flush()  # an abort would otherwise drop the records before they reach the broker
+                retried(self.producer.abort_transaction)
+            self.transfer(order)
+        except KafkaException as failure:
+            if not failure.args[0].txn_requires_abort():
+                raise
+            print(f"the teller aborts: {failure}", file=sys.stderr)
+            retried(self.producer.abort_transaction)
+            self.consumer.seek(TopicPartition(order.topic(), order.partition(), order.offset()))
+
+    def check_committed_offset(self, order: Message) -> None:
+        """The group's offset must be what the last committed transaction made it, whichever node answers."""
+        [committed] = retried(lambda: self.consumer.committed([TopicPartition(order.topic(), order.partition())]))
+        if committed.error or max(committed.offset, 0) != order.offset():
+            sys.exit(f"the next order is at offset {order.offset()}, but the group has {committed}")
+
+    def transfer(self, order: Message) -> None:
+        payer, payee = random.sample(range(len(self.balances)), 2)
+        amount = random.randint(1, 100)
+        balances = self.balances.copy()
+        balances[payer] -= amount
+        balances[payee] += amount
+
+        self.write(order, balances)
+        retried(self.producer.commit_transaction)
+        self.balances = balances
+        print(order.partition(), order.offset(), flush=True)
+
+    def write(self, order: Message, balances: list[int]) -> None:
+        """Begins a transaction, and leaves it open."""
+        self.producer.begin_transaction()
+        for account, balance in enumerate(balances):
+            self.producer.produce(self.accounts, f"{order.partition()} {order.offset()} {balance}", partition=account)
+        offsets = [TopicPartition(order.topic(), order.partition(), order.offset() + 1)]
+        retried(lambda: self.producer.send_offsets_to_transaction(offsets, self.consumer.consumer_group_metadata()))
+
+
+stopping = threading.Event()
+signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+teller = Teller(sys.argv[1], sys.argv[2], sys.argv[3], [int(balance) for balance in sys.argv[4:]])
+while not stopping.wait(PAUSE_S):
+    teller.serve_next_order()
+teller.consumer.close()
