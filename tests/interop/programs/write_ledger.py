@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 
-from confluent_kafka import KafkaError, Message, Producer
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from impatient import IMPATIENT
 
 PAUSE_S = 0.02
@@ -18,7 +18,7 @@ MAX_UNACKNOWLEDGED = 30
 
 def report(error: KafkaError | None, message: Message) -> None:
     if error:
-        sys.exit(f"{message.value()!r} has failed: {error}")
+        raise KafkaException(error)
     print(message.partition(), message.offset(), message.value().decode(), flush=True)
 
 

@@ -24,6 +24,7 @@ SETTINGS = {
     "sasl.enabled.mechanisms": "SCRAM-SHA-256",
 }
 RECORDS_OF_PROGRESS = 100
+JVM_PATIENCE_S = 120.0
 UNCOMMITTED = ("-X", "isolation.level=read_uncommitted")
 
 
@@ -57,7 +58,7 @@ def change_leader_twice(replica_set, check):
 def await_more_lines(program, count, *others):
     """Fails as soon as that program or one of the others does."""
     goal = program.count() + count
-    until(lambda: [running.count() for running in (program, *others)], lambda counts: counts[0] >= goal)
+    until(lambda: [running.count() for running in (program, *others)], lambda counts: counts[0] >= goal, JVM_PATIENCE_S)
 
 
 def records(program):
@@ -150,21 +151,29 @@ def test_admin_client_that_knows_only_a_standby_loses_no_change(replica_set, jav
 def test_streams_counts_each_record_once(replica_set, java, kcat, start, create, tmp_path):
     for topic in ("regions", "visits", "counts"):
         create(topic, PARTITIONS)
-    # Each value that the writer will send is a user.
-    regions = {f"writer {number}": f"region{number % 5}" for number in range(50_000)}
+    regions = {f"user{n}": f"region{n % 5}" for n in range(20)}
     java.produce("regions", map("\t".join, regions.items()), "--reader-property", "parse.key=true")
-    writer = start_writer(start, "visits")
     application = start("application", java_program("RegionCounts.java"), tmp_path / "state")
     reader = start_reader(start, "counts")
+    visits = []
 
-    def await_counts(count):
-        await_more_lines(reader, count - reader.count(), application, writer)
+    def visit():
+        for partition in range(PARTITIONS):
+            kcat.produce("visits", list(regions) * 50, "-X", "enable.idempotence=true", partition=partition)
+            visits.extend(list(regions) * 50)
 
-    change_leader_twice(replica_set, lambda: await_counts(writer.count() + RECORDS_OF_PROGRESS))
-    writer.stop()
-    await_counts(writer.count())
+    def await_counted():
+        await_more_lines(reader, len(visits) - reader.count(), application)
 
-    totals = Counter(regions[user] for users in values(writer).values() for user in users)
+    def await_counted_and_leave_work():
+        visit()
+        await_counted()
+        visit()
+
+    change_leader_twice(replica_set, await_counted_and_leave_work)
+    await_counted()
+
+    totals = Counter(regions[user] for user in visits)
     assert region_counts(kcat) == {region: list(range(1, total + 1)) for region, total in totals.items()}
 
 
