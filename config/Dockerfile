@@ -16,6 +16,7 @@ WORKDIR /var/lib/kbroker
 VOLUME ["/var/lib/kbroker"]
 EXPOSE 9092
 # Failed checks do not count during the start period, which gives the broker time to recover its data.
+# With --live, a node of a replica set also passes while it catches up or waits for a leader, which no restart would help.
 HEALTHCHECK --interval=5s --timeout=10s --start-period=5m \
-    CMD ["kbroker", "health", "--config", "/etc/kbroker/broker.toml"]
+    CMD ["kbroker", "health", "--live", "--config", "/etc/kbroker/broker.toml"]
 ENTRYPOINT ["kbroker", "--config", "/etc/kbroker/broker.toml"]

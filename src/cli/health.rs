@@ -1,12 +1,16 @@
 //! The `kbroker health` command. It sends an ApiVersions request, which needs no login.
+//!
+//! That request tells whether the broker is healthy. A node of a replica set is then asked for its role and its problem.
 
 use std::io::{Write, stdout};
 use std::time::Duration;
 
-use super::CliResult;
+use super::cluster::{SetClient, block_on};
+use super::{CliResult, printable};
 use crate::Config;
 use crate::client::{ClientConnection, ClientError, ConnectOptions, HEALTH_CHECK_SOFTWARE_NAME, unverified_tls_config};
 use crate::protocol::ErrorCode;
+use crate::replication::messages::DescribeNodeResponse;
 use crate::settings::{ClientAuth, ListenerSettings, Settings};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -19,8 +23,9 @@ enum TlsRequirement {
     ClientCertificate,
 }
 
-/// Prints the broker's status, or fails if the broker is unhealthy or does not answer.
-pub(super) fn run(config: &Config) -> CliResult {
+/// Prints the broker's status, or fails if the broker is unhealthy or does not answer. With `only_live`, a node
+/// need not do its part in its replica set.
+pub(super) fn run(config: &Config, only_live: bool) -> CliResult {
     let settings = config.load_quietly()?;
     let listener = easiest_listener(&settings)
         .ok_or("the listeners have port 0, so the settings do not tell where the broker is")?;
@@ -38,14 +43,27 @@ pub(super) fn run(config: &Config) -> CliResult {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
 
     let status = match runtime.block_on(ClientConnection::open(host, port, &options)) {
-        Ok(_) if settings.mirror.is_some() => "is healthy, and a read-only mirror",
-        Ok(_) => "is healthy",
+        Ok(_) if settings.replication.is_some() => match describe_node(&settings) {
+            Ok(node) => format!("is healthy, and {}", role_and_warnings(&node)),
+            Err(error) => format!("is healthy; it does not tell its role: {error}"),
+        },
+        Ok(_) if settings.mirror.is_some() => "is healthy, and a read-only mirror".into(),
+        Ok(_) => "is healthy".into(),
         Err(ClientError::ErrorResponse(ErrorCode::KAFKA_STORAGE_ERROR)) => {
             let causes = "its disk is full, stalled or failing, or its mirror has stopped";
             return Err(format!("the broker at {host}:{port} is unhealthy: {causes}").into());
         }
-        Err(ClientError::Tls(failure)) if needs_certificate && failure.is_alert() => {
-            "is running; it tells no more, since it does not take its own certificate for a client's"
+        Err(ClientError::ErrorResponse(ErrorCode::LEADER_NOT_AVAILABLE)) => {
+            let problem = describe_node(&settings).ok().and_then(|node| node.problem);
+            let problem = printable(problem.as_deref().unwrap_or("it does not do its part in its replica set"));
+            if !only_live {
+                return Err(format!("the broker at {host}:{port} is unhealthy: {problem}").into());
+            }
+            format!("is running, but {problem}")
+        }
+        // The nodes of a set could not reach each other if they did not take their own certificates.
+        Err(ClientError::Tls(failure)) if needs_certificate && settings.replication.is_none() && failure.is_alert() => {
+            "is running; it tells no more, since it does not take its own certificate for a client's".into()
         }
         Err(error) => return Err(format!("the broker at {host}:{port} does not answer: {error}").into()),
     };
@@ -53,10 +71,26 @@ pub(super) fn run(config: &Config) -> CliResult {
     Ok(())
 }
 
-/// Returns the listener that demands the least of a client, among the listeners with a fixed port.
+fn describe_node(settings: &Settings) -> CliResult<DescribeNodeResponse> {
+    let replication = settings.replication.as_ref().ok_or("the settings are not those of a node")?;
+    block_on(async { Ok(SetClient::new(settings, replication)?.describe_own_node().await?) })
+}
+
+fn role_and_warnings(node: &DescribeNodeResponse) -> String {
+    let mut text = if node.leader_id == node.node_id { "leads its replica set" } else { "a standby" }.to_owned();
+    for warning in &node.warnings {
+        text += &format!("\nwarning: {}", printable(warning));
+    }
+    text
+}
+
+/// Returns the listener that demands the least of a client, among the listeners with a fixed port. Among equals, a node
+/// prefers its inter-broker listener.
 fn easiest_listener(settings: &Settings) -> Option<&ListenerSettings> {
+    let inter_broker_name = settings.replication.as_ref().map(|replication| &replication.inter_broker.listener);
     let with_fixed_port = settings.listeners.iter().filter(|listener| listener.port != 0);
-    with_fixed_port.min_by_key(|listener| tls_requirement(settings, listener))
+    with_fixed_port
+        .min_by_key(|listener| (tls_requirement(settings, listener), inter_broker_name != Some(&listener.name)))
 }
 
 fn tls_requirement(settings: &Settings, listener: &ListenerSettings) -> TlsRequirement {

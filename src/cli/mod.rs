@@ -75,7 +75,11 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Ask the running broker whether it is healthy. Exits with 0 if so, and otherwise with 1
-    Health,
+    Health {
+        /// Also pass a node of a replica set that works, but waits for a leader or is catching up
+        #[arg(long)]
+        live: bool,
+    },
 
     /// Show or change the replica set of the node that the settings describe
     #[command(subcommand)]
@@ -135,7 +139,7 @@ fn run_command(arguments: Arguments, loggers: Loggers) -> CliResult {
         return check_settings(&config);
     }
     match arguments.command {
-        Some(Command::Health) => health::run(&config),
+        Some(Command::Health { live }) => health::run(&config, live),
         Some(Command::Cluster(command)) => cluster::run(&config, command),
         Some(Command::Verify { dir, repair }) => verify::run(&config, dir, repair),
         Some(Command::Export { dir, to, controller }) => export::run(&config, dir, &to, controller),

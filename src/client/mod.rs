@@ -19,7 +19,8 @@ use crate::protocol::{DecodeError, ErrorCode, Message, RequestHeader, read_respo
 use crate::settings::ClientLogin;
 
 /// The client software name of the health check. A kbroker that cannot take writes answers an ApiVersions request with
-/// this name with `KAFKA_STORAGE_ERROR`.
+/// this name with `KAFKA_STORAGE_ERROR`. A node that does not do its part in its replica set answers it with
+/// `LEADER_NOT_AVAILABLE`.
 pub const HEALTH_CHECK_SOFTWARE_NAME: &str = "kbroker-health";
 /// A larger size prefix is taken as a sign that the other side speaks another protocol.
 const MAX_RESPONSE_BYTES: usize = 256 << 20;

@@ -8,6 +8,7 @@ mod fetching;
 mod joining;
 mod lost_register;
 mod min_in_sync;
+mod monitoring;
 mod secure_nodes;
 mod standby_requests;
 mod stopped_nodes;
