@@ -225,10 +225,10 @@ def test_open_transaction_and_committed_offset_survive(replica_set, address, kca
 
 
 @pytest.mark.slow
-def test_topics_settings_acls_users_and_quotas_survive(replica_set, java, kcat):
+def test_topics_settings_acls_users_and_quotas_survive(replica_set, java, kcat, create):
     java.create_topic("open", 2, {"retention.ms": 7654321})
-    java.create_topic("closed")
-    java.create_topic("deleted")
+    create("closed", 1)
+    create("deleted", 1)
     java.run("topics", "--delete", "--topic", "deleted")
     java.run("configs", "--alter", "--broker-defaults", "--add-config", "message.max.bytes=765432")
     java.run("configs", "--alter", "--user", "alice", "--add-config", "SCRAM-SHA-256=[password=secret]")
