@@ -48,7 +48,8 @@ def call_unless_stuck(call: Callable[[], None]) -> None:
 
     def work() -> None:
         try:
-            outcome.set_result(call())
+            call()
+            outcome.set_result(None)
         except KafkaException as failure:
             outcome.set_exception(failure)
 
