@@ -122,11 +122,24 @@ fn authorized_node<'a>(cx: &'a Context<'_>, operation: Operation) -> Result<&'a 
     })
 }
 
+/// Returns this broker's node, if the client is another node. Such a client can read everything and act for any user, so
+/// it has to come through the listener that the nodes use.
+fn node_for_another_node<'a>(cx: &'a Context<'_>) -> Result<&'a Arc<Node>, Refusal> {
+    let node = authorized_node(cx, Operation::ClusterAction)?;
+    if let Some(replication) = &cx.broker.settings.replication
+        && *replication.inter_broker.listener != *cx.peer.info.listener
+    {
+        let message = format!("it serves other nodes only on its listener {}", replication.inter_broker.listener);
+        return Err(Refusal { code: ErrorCode::CLUSTER_AUTHORIZATION_FAILED, message: message.into() });
+    }
+    Ok(node)
+}
+
 async fn start_replication(
     cx: &Context<'_>,
     request: StartReplicationRequest,
 ) -> Result<StartReplicationResponse, Refusal> {
-    let session = authorized_node(cx, Operation::ClusterAction)?.start_session(&request).await?;
+    let session = node_for_another_node(cx)?.start_session(&request).await?;
     let earlier_session = cx.peer.replication_session.lock().replace(Box::new(session));
     drop(earlier_session);
     Ok(StartReplicationResponse::default())
@@ -168,6 +181,6 @@ async fn force_leader(cx: &Context<'_>, _: ForceLeaderRequest) -> Result<ForceLe
 }
 
 async fn forward(cx: &Context<'_>, request: ForwardRequest) -> Result<ForwardResponse, Refusal> {
-    let node = authorized_node(cx, Operation::ClusterAction)?;
+    let node = node_for_another_node(cx)?;
     Ok(forwarded::serve(cx, node, request).await?)
 }

@@ -37,11 +37,11 @@ pub enum OpenError {
 }
 
 /// What the broker is opened as.
-pub(super) enum OpenAs<'a> {
+pub(super) enum OpenAs {
     SingleNode,
     Standby(SetMembership),
     /// The directory of a node of a replica set is being repaired. As on a standby, only a leader may add to it.
-    StoppedNode(&'a MembershipFile),
+    StoppedNode(Arc<MembershipFile>),
 }
 
 impl Broker {
@@ -61,7 +61,7 @@ impl Broker {
     }
 
     pub(super) fn open_as(
-        role: OpenAs<'_>,
+        role: OpenAs,
         settings: Arc<Settings>,
         loggers: Loggers,
         dir: DataDir,
@@ -87,12 +87,18 @@ impl Broker {
     }
 
     fn recover(
-        role: OpenAs<'_>,
+        role: OpenAs,
         settings: Arc<Settings>,
         loggers: Loggers,
         dir: DataDir,
         log_manager: Arc<LogManager>,
     ) -> Result<Self, OpenError> {
+        match &role {
+            OpenAs::SingleNode => {}
+            OpenAs::Standby(set) => log_manager.set_damage_recorder(set.file.clone()),
+            OpenAs::StoppedNode(membership) => log_manager.set_damage_recorder(membership.clone()),
+        }
+
         // 1. The checkpoint says how much of each log is known to be intact.
         if dir.is_new() {
             Checkpoint::write(&log_manager, Vec::new)?;
@@ -134,7 +140,7 @@ impl Broker {
             OpenAs::SingleNode => (Coordinators::load(&services)?.into(), None),
             OpenAs::Standby(set) => (OnceLock::new(), Some(set.open_node(&services, was_unclean)?)),
             OpenAs::StoppedNode(membership) => {
-                membership.record_recovery(&services.topics, &services.log_manager.losses(), was_unclean)?;
+                membership.record_recovery(&services.topics, was_unclean)?;
                 (OnceLock::new(), None)
             }
         };

@@ -43,16 +43,14 @@ impl Broker {
             return Self::open(settings, Loggers::default(), dir)?.repair_and_close(findings);
         };
 
-        // The node leaves the in-sync set first, because a crash after a repair would leave no sign of the loss.
+        // The node leaves the in-sync set for any damage that may cost records, even if the repair can restore them.
         let harmful: Vec<_> = findings.iter().filter(|finding| finding.may_cost_records()).collect();
         if !harmful.is_empty() {
             let segments = harmful.iter().filter_map(|finding| finding.segment.as_ref());
             membership.record_damage(segments.map(|(log_name, _)| log_name.as_str()))?;
         }
-        let broker = Self::open_as(OpenAs::StoppedNode(&membership), settings, Loggers::default(), dir)?;
-        let losses = broker.repair_and_close(findings)?;
-        membership.record_losses(&losses)?;
-        Ok(losses)
+        Self::open_as(OpenAs::StoppedNode(Arc::new(membership)), settings, Loggers::default(), dir)?
+            .repair_and_close(findings)
     }
 
     fn repair_and_close(&self, findings: &[Finding]) -> Result<Vec<Loss>, OpenError> {

@@ -87,7 +87,15 @@ impl StateTopic {
 
     /// Returns a ticket that is complete when all that was appended so far is durable.
     pub fn last_ticket(&self) -> Ticket {
-        *self.last_ticket.lock()
+        let ticket = *self.last_ticket.lock();
+        if !self.services.log_manager.is_leader() {
+            return ticket;
+        }
+        // An operator may have lowered the minimum since, to get the coordinator going again.
+        match self.services.topics.get_by_name(self.name) {
+            Ok(topic) => ticket.with_min_in_sync(topic.settings.min_in_sync),
+            Err(_) => ticket,
+        }
     }
 
     /// Returns whether something was appended that cannot be acknowledged, because too few nodes are in sync.

@@ -67,7 +67,7 @@ pub use self::producer::{ProducerInfo, ProducingClient};
 pub use self::read::{
     IsolationLevel, LogReadInfo, ReadLimit, ReadPosition, TimestampAndOffset, Watch, Watchers, visit_keyed_records,
 };
-pub use self::replica::{InSyncCount, LogEnd, NotLeader, Standbys};
+pub use self::replica::{DamageRecorder, InSyncCount, LogEnd, NotLeader, Standbys};
 pub use self::segment::AbortedTxn;
 pub use self::state::LogOffsetSnapshot;
 use self::state::{LogPhase, LogState};

@@ -9,8 +9,9 @@
 //! compacted until `LogManager::commit_tails` says that all in-sync nodes have these tails.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -80,6 +81,12 @@ pub trait Standbys: Send + Sync {
     fn first_uncopied_offset(&self, log: TopicIdPartition) -> Option<Offset>;
 }
 
+/// Keeps, for a node of a replica set, which logs have lost records. The other nodes still have those.
+pub trait DamageRecorder: Send + Sync {
+    /// Stores the name of a log durably. This is called before the repair, which leaves no sign of the loss in the log.
+    fn record(&self, log_name: &str) -> io::Result<()>;
+}
+
 /// The part of a `LogManager` that only a node of a replica set changes.
 pub struct ReplicaState {
     is_in_set: AtomicBool,
@@ -91,6 +98,7 @@ pub struct ReplicaState {
     /// The value of the current `InSyncCount`.
     in_sync_count: AtomicUsize,
     waiting_ends: Mutex<WaitingEnds>,
+    damage_recorder: OnceLock<Arc<dyn DamageRecorder>>,
     has_repaired: AtomicBool,
     repaired: Notify,
 }
@@ -112,6 +120,7 @@ impl ReplicaState {
             standbys: Mutex::new(None),
             in_sync_count: AtomicUsize::new(InSyncCount::ALL.0),
             waiting_ends: Mutex::new(WaitingEnds { ends: HashMap::new(), in_sync: InSyncCount::ALL }),
+            damage_recorder: OnceLock::new(),
             has_repaired: AtomicBool::new(false),
             repaired: Notify::new(),
         }
@@ -122,15 +131,25 @@ impl ReplicaState {
         self.is_leader.load(Ordering::SeqCst)
     }
 
-    pub fn has_uncommitted_tails(&self) -> bool {
-        self.has_uncommitted_tails.load(Ordering::SeqCst) || self.has_repaired.load(Ordering::SeqCst)
+    fn has_uncommitted_tails(&self) -> bool {
+        self.has_uncommitted_tails.load(Ordering::SeqCst)
+    }
+
+    /// Returns whether a log has been repaired since the broker was opened. Nobody may read the logs then.
+    pub fn has_repaired(&self) -> bool {
+        self.has_repaired.load(Ordering::SeqCst)
+    }
+
+    /// Returns whether everything below the high watermarks is committed, and is what the other nodes have.
+    fn is_readable(&self) -> bool {
+        !self.has_uncommitted_tails() && !self.has_repaired()
     }
 
     pub fn standbys(&self) -> Option<Arc<dyn Standbys>> {
         if self.is_leader() { self.standbys.lock().clone() } else { None }
     }
 
-    /// Tells the node that a log in use was repaired. The positions in its pending ends may be wrong now, and the other
+    /// Tells the node that a log in use is repaired. The positions in its pending ends may then be wrong, and the other
     /// nodes may have what it has lost, so the logs refuse reads until the broker is opened again.
     pub fn report_repair(&self) {
         if self.is_in_set.load(Ordering::SeqCst) {
@@ -147,6 +166,11 @@ impl ReplicaState {
 }
 
 impl LogManager {
+    /// Has every later loss of records told to `recorder`. This must be called before any log is recovered.
+    pub fn set_damage_recorder(&self, recorder: Arc<dyn DamageRecorder>) {
+        self.replica.damage_recorder.get_or_init(|| recorder);
+    }
+
     /// Makes these the logs of a standby.
     pub fn join_replica_set(&self) {
         self.replica.is_in_set.store(true, Ordering::SeqCst);
@@ -173,7 +197,7 @@ impl LogManager {
 
     /// Returns whether the logs serve reads. They always do on a single node.
     pub fn are_tails_committed(&self) -> bool {
-        !self.replica.has_uncommitted_tails()
+        self.replica.is_readable()
     }
 
     /// Raises the high watermarks to these ends, which every in-sync node has. An end whose topic wants more in-sync
@@ -204,7 +228,7 @@ impl LogManager {
     }
 
     /// Makes the logs refuse every later append. The rounds of the earlier ones go on.
-    pub fn step_down(&self) {
+    pub fn refuse_appends(&self) {
         self.replica.has_stepped_down.store(true, Ordering::SeqCst);
     }
 
@@ -270,6 +294,14 @@ impl Log {
         Err(LogError::NotEnoughReplicas { partition: self.name().into(), in_sync: in_sync.0, min_in_sync })
     }
 
+    /// Lets a node of a replica set store that this log has lost records. This blocks on the disk.
+    pub(super) fn record_damage(&self) -> io::Result<()> {
+        match self.manager.replica.damage_recorder.get() {
+            Some(recorder) => recorder.record(self.name()),
+            None => Ok(()),
+        }
+    }
+
     /// Checks that this node may assign offsets in the log. A standby does that only in its own metadata log.
     pub(super) fn check_may_append(&self) -> Result<(), NotLeader> {
         let replica = &self.manager.replica;
@@ -284,7 +316,7 @@ impl Log {
     /// Checks that the records below the high watermark are committed. The caller holds the state lock, so that the
     /// high watermark cannot move on to uncommitted records before it is read.
     pub(super) fn check_may_read(&self, _: &LogState) -> Result<(), LogError> {
-        if self.manager.replica.has_uncommitted_tails() { Err(NotLeader.into()) } else { Ok(()) }
+        if self.manager.replica.is_readable() { Ok(()) } else { Err(NotLeader.into()) }
     }
 
     /// Returns whether only `LogManager::commit_ends` may raise the log's high watermark.
@@ -303,6 +335,6 @@ impl Log {
     pub(super) fn may_compact_until(&self, end_offset: Offset) -> bool {
         let replica = &self.manager.replica;
         let first_uncopied = replica.standbys().and_then(|standbys| standbys.first_uncopied_offset(self.id));
-        !replica.has_uncommitted_tails() && first_uncopied.is_none_or(|offset| offset >= end_offset)
+        replica.is_readable() && first_uncopied.is_none_or(|offset| offset >= end_offset)
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::omitted_rules::Rule;
 use super::{Register, Replica};
 use crate::disk::{Disk, if_found};
-use crate::log::Loss;
+use crate::log::DamageRecorder;
 use crate::protocol::{LeaderEpoch, Uuid, new_id};
 use crate::settings::Durability;
 use crate::topics::Topics;
@@ -37,6 +37,8 @@ pub struct Membership {
     pub has_seen_older_register: bool,
     /// Whether the node has ever had all of the set's data.
     pub has_been_in_sync: bool,
+    /// Whether `log.durability` was `page-cache` when the node last opened its data.
+    pub had_page_cache_default: bool,
     /// The names of the logs that have lost records, and are to be copied from a leader again.
     pub damaged_logs: Vec<String>,
 }
@@ -54,6 +56,7 @@ impl Membership {
             has_lost_register: false,
             has_seen_older_register: false,
             has_been_in_sync: false,
+            had_page_cache_default: false,
             damaged_logs: Vec::new(),
         }
     }
@@ -187,29 +190,27 @@ impl MembershipFile {
     }
 
     /// Takes the node out of sync if the recovered logs may lack records that it has confirmed. This blocks on the disk.
-    pub fn record_recovery(&self, topics: &Topics, losses: &[Loss], was_unclean_stop: bool) -> io::Result<()> {
-        let has_unsynced_topics = topics.all().iter().any(|topic| topic.settings.durability != Durability::Fsync);
+    pub fn record_recovery(&self, topics: &Topics, was_unclean_stop: bool) -> io::Result<()> {
+        let has_page_cache_topic = topics.all().iter().any(|topic| topic.settings.durability != Durability::Fsync);
+        let has_unsynced_topics = has_page_cache_topic || self.get().had_page_cache_default;
         #[cfg(test)]
         let was_unclean_stop = was_unclean_stop && !Rule::NewIdAfterUncleanStop.is_omitted();
         if was_unclean_stop && has_unsynced_topics {
             tracing::info!("records that were only in the page cache may be lost, so this node is no longer in sync");
             self.update(Membership::renew_directory_id)?;
         }
-        self.record_losses(losses)
-    }
 
-    /// Does what `record_damage` does for the logs that have lost records, if there are any.
-    pub fn record_losses(&self, losses: &[Loss]) -> io::Result<()> {
-        if losses.is_empty() {
-            return Ok(());
-        }
-        self.record_damage(losses.iter().filter_map(|loss| loss.file.parent()?.file_name()?.to_str()))
+        let has_page_cache_default = topics.default_settings().durability != Durability::Fsync;
+        self.update(|membership| membership.had_page_cache_default = has_page_cache_default)
     }
 
     /// Takes the node out of sync, and has the logs with these names copied again. This blocks on the disk.
     pub fn record_damage<'a>(&self, log_names: impl Iterator<Item = &'a str>) -> io::Result<()> {
         self.update(|membership| {
-            membership.renew_directory_id();
+            // A node with damaged logs is in no register under its current id.
+            if membership.damaged_logs.is_empty() {
+                membership.renew_directory_id();
+            }
             membership.damaged_logs.extend(log_names.map(str::to_owned));
             membership.damaged_logs.sort();
             membership.damaged_logs.dedup();
@@ -232,6 +233,12 @@ impl MembershipFile {
     fn write(&self, membership: &Membership) -> io::Result<()> {
         let text = toml::to_string(membership).map_err(io::Error::other)?;
         self.disk.replace(&self.path, text.as_bytes())
+    }
+}
+
+impl DamageRecorder for MembershipFile {
+    fn record(&self, log_name: &str) -> io::Result<()> {
+        self.record_damage(std::iter::once(log_name))
     }
 }
 

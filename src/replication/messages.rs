@@ -48,6 +48,8 @@ messages! {
         error_message: Option<Str> [0..] null[0..];
         /// Whether the leader waits for this standby. If it does not, the register cannot list the standby as in sync.
         is_in_waiting_set: bool [0..];
+        /// Whether the leader cannot commit, because it cannot drop a failed standby or because its disk hangs.
+        is_stalled: bool [0..];
         /// Whether everything in the earlier responses is committed.
         is_committed: bool [0..];
         /// The number of in-sync nodes with which that was committed, as `min.insync.replicas` is compared with it.
@@ -108,7 +110,7 @@ messages! {
         rack: Option<Str> [0..] null[0..];
         is_live: bool [0..];
         is_in_sync: bool [0..];
-        /// How many offsets the node lacks in all partitions, or -1 if that is not known.
+        /// How many offsets of all partitions have yet to be sent to the node, or -1 if that is not known.
         lag_offsets: i64 [0..] = -1;
         /// How long ago the node last had everything, or -1 if that is not known.
         lag_ms: i64 [0..] = -1;
@@ -151,7 +153,7 @@ messages! {
         request: Bytes [0..];
     }
     pub message ForwardResponse [0..=0] flexible[0..] key[10006] {
-        /// After any error, nothing has been done for the client.
+        /// An error means that the request was refused before its handler changed anything.
         error_code: ErrorCode [0..];
         error_message: Option<Str> [0..] null[0..];
         /// How long the client has to wait because it is over a quota.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::task::{JoinSet, block_in_place};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::blocking::BlockingPools;
 use crate::client::ClientError;
-use crate::log::{LogError, LogManager, NotLeader};
+use crate::log::{LogManager, NotLeader};
 use crate::metadata::{MetadataImage, MetadataRecord};
 use crate::protocol::{ErrorCode, LeaderEpoch};
 use crate::settings::AlterSettingsError;
@@ -121,8 +121,16 @@ pub(super) enum Role {
 pub(super) struct LeaderContact {
     pub leader_id: i32,
     pub live_standbys: Vec<i32>,
-    /// When the request was sent that the leader has not answered yet.
-    pub waiting_since: Option<Instant>,
+    pub is_leader_stalled: bool,
+    /// When the leader's next response, or this node's next request, is overdue.
+    pub overdue_at: Option<Instant>,
+}
+
+impl LeaderContact {
+    /// Returns whether the standby is known to be in step with a leader that commits.
+    pub fn is_current(&self) -> bool {
+        !self.is_leader_stalled && self.overdue_at.is_some_and(|overdue_at| Instant::now() < overdue_at)
+    }
 }
 
 pub struct Node {
@@ -150,7 +158,7 @@ impl Node {
         was_unclean_stop: bool,
     ) -> io::Result<Self> {
         log_manager.join_replica_set();
-        membership.record_recovery(&topics, &log_manager.losses(), was_unclean_stop)?;
+        membership.record_recovery(&topics, was_unclean_stop)?;
         membership.update(|membership| membership.open_count += 1)?;
         Ok(Self {
             register: RegisterClient::new(setup.clone(), membership.clone()),
@@ -178,7 +186,6 @@ impl Node {
         let node = self.clone();
         tasks.spawn(async move { node.register.follow_store().await });
 
-        let losses_at_start = self.log_manager.losses().len();
         let outcome = tokio::select! {
             outcome = self.stand_by_and_lead(broker, stop) => outcome,
             Some(Err(error)) = tasks.join_next() => std::panic::resume_unwind(error.into_panic()),
@@ -186,10 +193,6 @@ impl Node {
         self.step_down();
         // The task may be writing the membership file, and would panic if it came back to a runtime that is gone.
         tasks.shutdown().await;
-
-        if self.log_manager.losses().len() > losses_at_start {
-            block_in_place(|| self.membership.record_losses(&self.log_manager.losses())).map_err(LogError::Io)?;
-        }
         outcome
     }
 

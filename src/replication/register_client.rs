@@ -37,10 +37,10 @@ impl KnownSet {
     }
 }
 
-/// Why a swap did not take effect.
+/// Why a node cannot rely on its swap.
 #[derive(Debug, thiserror::Error)]
 pub enum SwapError {
-    /// The register is not the one that the caller decided on.
+    /// The register is not the one that the caller decided on, or has already been replaced again.
     #[error("the set has changed meanwhile")]
     Conflict,
     /// The swap may have taken effect, or may still do so.
@@ -101,7 +101,12 @@ impl RegisterClient {
         }
 
         let change = self.setup.store.wait_for_change(stored.store_revision);
-        timeout(max_wait, change).await.unwrap_or(Ok(()))
+        let mut known = self.subscribe();
+        tokio::select! {
+            result = timeout(max_wait, change) => result.unwrap_or(Ok(())),
+            // A swap has failed, and only a read that succeeds lets the node try again.
+            _ = known.wait_for(|known| known.is_store_unreachable) => Ok(()),
+        }
     }
 
     /// Reads the store, and returns what it holds.

@@ -3,12 +3,9 @@
 use std::time::Duration;
 
 use super::messages::{DescribeNodeResponse, DescribedNode};
-use super::node::{LeaderContact, Role};
+use super::node::Role;
 use super::{Node, NodeRegistration};
 use crate::protocol::{LeaderEpoch, Str};
-
-/// A standby stops naming its leader to clients after it has waited this many heartbeats for an answer.
-const MAX_MISSED_HEARTBEATS: u32 = 3;
 
 /// What keeps a node from doing its part. This is shown without a login, so no message may contain a path or an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -70,7 +67,8 @@ impl Node {
         let known = self.register.known();
         let register = known.register.as_ref();
         let own_id = self.setup.node_id;
-        let is_in_sync = |node_id| register.is_some_and(|register| register.has_in_sync_node(node_id));
+        // A node whose disk was emptied is not the copy that the register lists under its id.
+        let is_in_sync = |replica| register.is_some_and(|register| register.in_sync.contains(&replica));
 
         let mut live_ids = vec![own_id];
         let (leader_id, mut problem) = match &*self.role.borrow() {
@@ -78,11 +76,12 @@ impl Node {
             Role::Promoting => (None, Some(Problem::LeaderChanging)),
             Role::Following => {
                 let contact = self.leader_contact.lock();
-                if self.is_leader_overdue(&contact) {
+                if !contact.is_current() {
                     (None, Some(Problem::LeaderUnreachable))
                 } else {
                     live_ids.extend(&contact.live_standbys);
-                    let has_caught_up = is_in_sync(own_id) && self.log_manager.are_tails_committed();
+                    let has_caught_up =
+                        is_in_sync(self.membership.get().replica()) && self.log_manager.are_tails_committed();
                     (Some(contact.leader_id), (!has_caught_up).then_some(Problem::CatchingUp))
                 }
             }
@@ -108,8 +107,7 @@ impl Node {
             NodeView {
                 registration: registration.clone(),
                 is_live: live_ids.contains(&node_id),
-                // A node whose disk was emptied is not the copy that the register lists under its id.
-                is_in_sync: register.is_some_and(|register| register.in_sync.contains(&registration.replica)),
+                is_in_sync: is_in_sync(registration.replica),
                 lag_time: leader.and_then(|leader| leader.lag_time(node_id)),
             }
         };
@@ -122,15 +120,10 @@ impl Node {
         }
     }
 
-    fn is_leader_overdue(&self, contact: &LeaderContact) -> bool {
-        let max_wait = self.setup.timeouts.heartbeat * MAX_MISSED_HEARTBEATS;
-        contact.waiting_since.is_some_and(|since| since.elapsed() > max_wait)
-    }
-
     /// Returns whether this node is a standby that may serve consumers: one that hears of each commit of its leader.
     pub fn serves_as_standby(&self) -> bool {
         let is_following = *self.role.borrow() == Role::Following;
-        is_following && self.log_manager.are_tails_committed() && !self.is_leader_overdue(&self.leader_contact.lock())
+        is_following && self.log_manager.are_tails_committed() && self.leader_contact.lock().is_current()
     }
 
     /// Waits until a condition on this node holds. That is noticed at once if the role changes, and otherwise within a
@@ -163,7 +156,7 @@ impl Node {
         }
     }
 
-    /// Returns how many offsets a node lacks in all partitions. Only the leader knows that, and only of the nodes that are
+    /// Returns how many offsets have yet to be sent to a node. Only the leader knows that, and only of the nodes that are
     /// connected to it. This visits every partition.
     pub fn lag_offsets(&self, node_id: i32) -> Option<i64> {
         self.check_leader().ok()?;

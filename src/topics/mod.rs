@@ -287,6 +287,11 @@ impl Topics {
         Ok(resolved)
     }
 
+    /// Returns the settings of a topic without overrides.
+    pub fn default_settings(&self) -> Arc<TopicSettings> {
+        self.settings().topic_defaults.clone()
+    }
+
     fn settings(&self) -> Arc<Settings> {
         self.settings.read().clone()
     }

@@ -50,7 +50,8 @@ impl Ticket {
         self.with_min_in_sync(1)
     }
 
-    pub(in crate::log) fn with_min_in_sync(self, min_in_sync: usize) -> Self {
+    /// Returns a ticket for the same round that needs this many in-sync nodes.
+    pub fn with_min_in_sync(self, min_in_sync: usize) -> Self {
         let min_standbys = min_in_sync.clamp(1, MAX_NODES) - 1;
         Self { min_standbys: min_standbys as u8, ..self }
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::by_offset::{OffsetRead, ReadKind};
 use super::{IsolationLevel, ReadLimit};
 use crate::blocking::Blocking;
-use crate::log::{Log, LogError};
+use crate::log::{Log, LogError, NotLeader};
 use crate::protocol::{Offset, Records};
 
 /// The result of a read for a standby.
@@ -38,6 +38,11 @@ impl Log {
                 }
                 result => result?,
             };
+
+            // A standby must not copy the empty batches that a repair has put in the place of records.
+            if self.manager.replica.has_repaired() {
+                return Err(NotLeader.into());
+            }
 
             let next_offset = if info.records.is_empty() { read.offset.max(offsets.end) } else { info.next_offset };
             return Ok(StandbyRead {

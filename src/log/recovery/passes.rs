@@ -118,7 +118,7 @@ impl<'a> LogRecovery<'a> {
 
         // Pass 2. A faulty disk or an operator can remove a whole segment.
         self.recreate_segments_that_may_end_txns()?;
-        self.report_missing_segments();
+        self.report_missing_segments()?;
 
         // Pass 3. Any stop loses the producers, transactions and leader epochs that were in memory.
         self.restore_state_from_checkpoint()?;
@@ -179,10 +179,12 @@ impl<'a> LogRecovery<'a> {
         Ok(())
     }
 
-    fn report_missing_segments(&self) {
+    fn report_missing_segments(&self) -> Result<(), LogError> {
         for loss in self.listing.missing_segments(&self.checkpointed, self.checkpoint.after_clean_stop) {
+            self.log.record_damage()?;
             self.log.manager.report_loss(loss);
         }
+        Ok(())
     }
 
     /// Restores the state as it was at the recovery point. Loading the segments then applies the later batches.

@@ -31,6 +31,12 @@ pub struct Hole {
 /// Repairs the holes, which are in order, and reports the lost offsets. Returns the repaired file, which the caller has
 /// to sync together with its name.
 pub fn repair_file(log: &Log, file: File, holes: &[Hole]) -> io::Result<File> {
+    let lost_offsets = lost_offsets(holes);
+    if !lost_offsets.is_empty() {
+        log.record_damage()?;
+        log.manager.replica.report_repair();
+    }
+
     let mut repair = FileRepair { log, size: file.size()?, file, holes, created_files: Vec::new() };
     repair.quarantine_holes()?;
     log.disk().sync_dir(&log.dir())?;
@@ -39,7 +45,9 @@ pub fn repair_file(log: &Log, file: File, holes: &[Hole]) -> io::Result<File> {
         [hole] if hole.bytes.end == repair.size => repair.replace_tail(hole)?,
         _ => repair.replace_file()?,
     };
-    report_losses(log, repaired.path(), holes);
+    for offsets in lost_offsets {
+        log.manager.report_loss(Loss { file: repaired.path().into(), offsets });
+    }
     Ok(repaired)
 }
 
@@ -162,14 +170,11 @@ fn write_fillers(file: &File, hole: &Hole, mut position: u64) -> io::Result<u64>
     Ok(position)
 }
 
-/// Reports the offsets of each empty filler as lost. The other fillers are markers that were recreated, and those of a
-/// torn hole cover offsets that had no records.
-fn report_losses(log: &Log, path: &Path, holes: &[Hole]) {
-    for Batch { header, .. } in holes.iter().filter(|hole| !hole.is_torn).flat_map(|hole| &hole.fillers) {
-        if header.record_count == 0 {
-            log.manager.report_loss(Loss { file: path.into(), offsets: header.base_offset..header.next_offset() });
-        }
-    }
+/// Returns the offsets that may have been acknowledged, and that only empty batches will cover after the repair.
+fn lost_offsets(holes: &[Hole]) -> Vec<Range<Offset>> {
+    let fillers = holes.iter().filter(|hole| !hole.is_torn).flat_map(|hole| &hole.fillers);
+    let empty_fillers = fillers.filter(|filler| filler.header.record_count == 0);
+    empty_fillers.map(|filler| filler.header.base_offset..filler.header.next_offset()).collect()
 }
 
 /// Returns a new name for bytes that lay at `position` of a segment.

@@ -91,7 +91,8 @@ impl RegisterStore for Etcd {
             let last_response = answer["responses"].as_array().and_then(|responses| responses.last());
             let stored = self.decode_set(&last_response.ok_or_else(not_etcd)?["response_range"], &answer["header"])?;
             // The gateway repeats a request at another endpoint. If the first try took effect, the second one's comparison
-            // fails, so it is the value that tells. No other node writes an equal one and relies on being alone in that.
+            // fails, so it is the value that tells. A promotion names its node, so no other node can have written an equal
+            // register. Only two challenges can be equal, and it does not matter whose took effect.
             Ok(Swap { succeeded: stored.register.as_ref() == Some(register), stored })
         })
     }

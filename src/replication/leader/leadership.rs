@@ -17,7 +17,8 @@ use crate::replication::standby::Promotion;
 use crate::replication::{Node, Register, Replica, ReplicatedBroker};
 use crate::topics::TopicError;
 
-const MAX_REDIRECT_TIME: Duration = Duration::from_millis(300);
+/// librdkafka moves a partition with a request in flight only when that connection closes, so this time is short.
+const MAX_REDIRECT_TIME: Duration = Duration::from_millis(50);
 
 /// Leads until the node is replaced, has handed over, or is stopped.
 pub async fn lead(
@@ -33,7 +34,7 @@ pub async fn lead(
     let (handover_sender, handover_requests) = mpsc::channel(1);
     let leader = node.leader.get_or_init(|| Arc::new(Leader::new(node, &promotion, handover_sender)));
     log_manager.become_leader(leader.clone());
-    // This wakes the standbys that have connected already.
+    // The standbys that have connected already wait on the role until the node has a `Leader`.
     node.role.send_modify(|_| {});
 
     // Taking over blocks while it waits for standbys, so it is another task that drops those that fail.
@@ -137,7 +138,12 @@ impl Leadership {
     }
 
     async fn swap_if_needed(&self, known: &KnownSet) -> Result<(), SwapError> {
-        let register = known.valid_register().ok_or(SwapError::Conflict)?;
+        // A standby that a swap may have listed cannot be dropped without etcd, so none is proposed while etcd is known to
+        // fail. The register is read again and again meanwhile, which shows when etcd is back.
+        let Some(register) = known.valid_register().filter(|_| !known.is_store_unreachable) else {
+            self.leader.update(|state| state.waiting_set.drop_failed_candidates(Instant::now()));
+            return Err(SwapError::Conflict);
+        };
         let node_count = self.node.node_ids().len();
         let proposal = self.leader.update(|state| {
             state.waiting_set.set_node_count(node_count);
@@ -167,7 +173,7 @@ impl Leadership {
         let log_manager = &self.node.log_manager;
         self.leader.update(|state| state.accepts_clients = false);
         self.node.set_role(Role::SteppedDown);
-        log_manager.step_down();
+        log_manager.refuse_appends();
 
         // The writes that are under way are still acknowledged, and the standbys have nothing to truncate afterwards.
         let last_round = log_manager.wait_durable(log_manager.request_round());

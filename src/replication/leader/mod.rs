@@ -126,7 +126,7 @@ impl Leader {
 
     /// Makes sure that the leader acknowledges nothing more.
     fn stop_commits(&self) {
-        self.log_manager.step_down();
+        self.log_manager.refuse_appends();
         self.update(|state| state.has_stopped_commits = true);
     }
 
@@ -199,7 +199,8 @@ impl Standbys for Leader {
 
     fn first_uncopied_offset(&self, log: TopicIdPartition) -> Option<Offset> {
         let state = self.state.lock();
-        let sent_offset = |queue: &SessionQueue| queue.sent_offsets.lock().get(&log).copied().unwrap_or_default();
-        state.sessions.iter().map(|(_, queue)| sent_offset(queue)).min()
+        let sent_offset = |queue: &SessionQueue| queue.sent_offsets.lock().get(&log).copied();
+        // A standby that has nothing of the log yet can copy it just as well after a compaction.
+        state.sessions.iter().filter_map(|(_, queue)| sent_offset(queue)).min()
     }
 }

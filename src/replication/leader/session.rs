@@ -165,6 +165,7 @@ impl Session {
         self.responded_at = Instant::now();
         let state = self.leader.state.lock();
         response.is_in_waiting_set = state.waiting_set.waits_for(self.standby);
+        response.is_stalled = state.waiting_set.is_stalled(self.responded_at);
         response.live_standbys = state.waiting_set.live_standbys(self.responded_at);
         Ok(response)
     }

@@ -10,6 +10,9 @@ use crate::log::InSyncCount;
 use crate::replication::omitted_rules::Rule;
 use crate::replication::{Replica, ReplicationTimeouts};
 
+/// A round that takes this many failover timeouts has stalled. A disk that is merely slow takes less.
+const FAILOVER_TIMEOUTS_PER_STALLED_ROUND: u32 = 4;
+
 /// The steps of a standby into the in-sync set, in their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
@@ -189,19 +192,27 @@ impl WaitingSet {
         standby.stage == Stage::Awaited
     }
 
+    /// Stops waiting for the standbys that have failed before any swap listed them. That needs no swap.
+    pub fn drop_failed_candidates(&mut self, now: Instant) {
+        for index in 0..self.standbys.len() {
+            if self.standbys[index].stage == Stage::Awaited && self.has_failed(&self.standbys[index], now) {
+                self.standbys[index].stage = Stage::CatchingUp;
+            }
+        }
+    }
+
     /// Returns the standbys that the register should list, if a swap is needed. The leader waits for all of them, and for
     /// those that the register may list, until `on_swap_succeeded`.
     ///
     /// `listed` are the standbys in the register as it was last read.
     pub fn propose(&mut self, listed: &[Replica], must_swap: bool, now: Instant) -> Option<Vec<Replica>> {
+        self.drop_failed_candidates(now);
+
         let mut wanted = Vec::new();
         let mut needs_swap = must_swap;
         for index in 0..self.standbys.len() {
             let has_failed = self.has_failed(&self.standbys[index], now);
             let standby = &mut self.standbys[index];
-            if standby.stage == Stage::Awaited && has_failed {
-                standby.stage = Stage::CatchingUp;
-            }
             let has_every_commit = standby.copied_round >= self.committed_round.max(1);
             #[cfg(test)]
             let has_every_commit = has_every_commit || Rule::CatchUpBeforeGrowing.is_omitted();
@@ -243,6 +254,15 @@ impl WaitingSet {
     pub fn earliest_promotion(&self) -> Option<Instant> {
         let may_be_listed = self.standbys.iter().filter(|standby| standby.stage >= Stage::Proposed);
         may_be_listed.map(|standby| standby.heard_at + self.timeouts.failover).min()
+    }
+
+    /// Returns whether the set would be better off with another leader: this one has failed to drop a silent standby in
+    /// time, or its own sync of the current round does not end.
+    pub fn is_stalled(&self, now: Instant) -> bool {
+        let is_isolated = self.earliest_promotion().is_some_and(|earliest| now >= earliest);
+        let max_round_time = self.timeouts.failover * FAILOVER_TIMEOUTS_PER_STALLED_ROUND;
+        let is_round_overdue = now.duration_since(self.current_round_started_at) >= max_round_time;
+        is_isolated || (self.committed_round < self.current_round && is_round_overdue)
     }
 
     pub fn live_standbys(&self, now: Instant) -> Vec<i32> {

@@ -40,7 +40,7 @@ pub async fn stand_by(node: &Node, broker: &impl ReplicatedBroker) -> Promotion 
         register_seen_at: Instant::now(),
         leader_heard_at: Instant::now(),
         has_leader_refused: false,
-        has_followed: false,
+        awaited_at: None,
         failure_lines: LogRateLimiter::new(MAX_FAILURE_LINES, FAILURE_LOG_PERIOD),
     };
     loop {
@@ -60,8 +60,8 @@ struct Standby<'a, B> {
     /// When the register's leader last answered, or when the node learned of that leader.
     leader_heard_at: Instant,
     has_leader_refused: bool,
-    /// Whether any leader has answered since the broker was opened.
-    has_followed: bool,
+    /// When a leader last said that it waits for this node.
+    awaited_at: Option<Instant>,
     failure_lines: LogRateLimiter,
 }
 
@@ -137,6 +137,9 @@ impl<B: ReplicatedBroker> Standby<'_, B> {
     }
 
     /// Tries the last known leader again while etcd fails or has lost the register. Writes go on if that leader is there.
+    ///
+    /// This node's own promotion may have taken effect unseen. That does no harm: the old leader can no longer swap, so it
+    /// goes on waiting for every in-sync node, and this node leads only after another swap.
     async fn go_on_without_etcd(&mut self, known: &KnownSet, problem: Problem) {
         self.wait(problem).await;
         if let Some(register) = &known.register
@@ -149,7 +152,6 @@ impl<B: ReplicatedBroker> Standby<'_, B> {
     /// Copies from the leader until the session fails, or until the register names another leader.
     async fn follow(&mut self, known: &KnownSet, register: &Register, leader: Replica) {
         let Some(registration) = known.node(leader.node_id) else { return self.wait(Problem::LeaderUnreachable).await };
-        let heard_before = self.leader_heard_at;
 
         // A leader that has lost its register goes on leading, so its standbys stay with it.
         let is_replaced = |known: &KnownSet| known.valid_register().is_some_and(|new| !has_same_leader(register, new));
@@ -162,9 +164,11 @@ impl<B: ReplicatedBroker> Standby<'_, B> {
         };
 
         let was_following = *self.node.role.borrow() == Role::Following;
+        if self.node.log_manager.are_tails_committed() {
+            self.awaited_at = Some(self.leader_heard_at);
+        }
         self.node.log_manager.mark_tails_uncommitted();
         self.node.set_role(Role::Waiting(Problem::LeaderUnreachable));
-        self.has_followed |= self.leader_heard_at != heard_before;
 
         let Some(error) = failure else { return };
         let address = &registration.inter_broker;
@@ -182,7 +186,8 @@ impl<B: ReplicatedBroker> Standby<'_, B> {
     }
 
     async fn promote(&mut self, known: &KnownSet, old: &Register, new: Register) -> Result<Promotion, SwapError> {
-        if !self.has_followed && self.is_register_outdated(known).await? {
+        let was_just_in_sync = self.awaited_at.is_some_and(|at| at.elapsed() < self.node.setup.timeouts.max_lag);
+        if !was_just_in_sync && self.is_register_outdated(known).await? {
             self.node.register.reject_register().await?;
             return Err(SwapError::Conflict);
         }
@@ -203,8 +208,8 @@ impl<B: ReplicatedBroker> Standby<'_, B> {
 
     /// Asks the other nodes whether they have seen a newer register than etcd holds.
     ///
-    /// After etcd was restored from a snapshot, a node that has been stopped since then cannot tell by itself that it is no
-    /// longer in sync.
+    /// After etcd was restored from a snapshot, a node that has been stopped or cut off since then cannot tell by itself
+    /// that it is no longer in sync.
     async fn is_register_outdated(&self, known: &KnownSet) -> Result<bool, SwapError> {
         let mut questions = JoinSet::new();
         for other in known.nodes.iter().filter(|other| other.replica.node_id != self.node.setup.node_id) {

@@ -20,6 +20,8 @@ pub struct PartitionCopies<'a> {
     logs_to_report: Vec<TopicIdPartition>,
     /// For each log that was empty when this session first wrote to it, the generation of the leader's log at that time.
     first_generations: HashMap<TopicIdPartition, u32>,
+    /// The entries of deleted topics are removed from `first_generations` when it grows past this size.
+    max_first_generations: usize,
     /// The log start offsets of the leader that this node has yet to adopt.
     log_starts: HashMap<TopicIdPartition, Offset>,
     /// The ends of the logs that were written since the leader last reported a commit.
@@ -34,6 +36,7 @@ impl<'a> PartitionCopies<'a> {
             node,
             logs_to_report: Vec::new(),
             first_generations: HashMap::new(),
+            max_first_generations: 0,
             log_starts: HashMap::new(),
             uncommitted_ends: HashMap::new(),
             round_ticket: None,
@@ -90,7 +93,9 @@ impl<'a> PartitionCopies<'a> {
                 LeaderEpoch::NONE => None,
                 epoch => log.end_of_epoch_in_whole_log(epoch),
             };
-            let end_offset = own_end.map_or(divergence.end_offset, |own| own.offset.min(divergence.end_offset));
+            let common_end = own_end.map_or(divergence.end_offset, |own| own.offset.min(divergence.end_offset));
+            // After a forced election, records that are now removed may have made older ones obsolete.
+            let end_offset = if common_end < log.compacted_until() { Offset(0) } else { common_end };
             let old_end_offset = log.end().offset();
             tracing::debug!(partition = log.name(), "truncating from {old_end_offset} to {end_offset}");
             truncations.push(Truncation { partition: divergence.id(), end_offset });
@@ -129,6 +134,10 @@ impl<'a> PartitionCopies<'a> {
     pub fn on_metadata_change(&mut self, log_starts: Vec<(TopicIdPartition, Offset)>) {
         for (partition, offset) in log_starts {
             self.adopt_log_start(partition, offset);
+        }
+        if self.first_generations.len() > self.max_first_generations {
+            self.first_generations.retain(|partition, _| self.node.topics.get_by_id(partition.topic_id).is_ok());
+            self.max_first_generations = 2 * self.first_generations.len();
         }
         self.add_to_round(self.node.log_manager.request_round());
     }

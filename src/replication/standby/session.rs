@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use super::metadata::MetadataCopy;
 use super::partitions::PartitionCopies;
+use super::register_lists;
 use crate::client::ClientError;
 use crate::log::{InSyncCount, LogError, NotLeader};
 use crate::protocol::{ErrorCode, LeaderEpoch, Message, Str};
@@ -20,6 +21,9 @@ use crate::replication::node::{LeaderContact, Role};
 use crate::replication::{Connection, MetadataError, Node, NodeRegistration, ReplicatedBroker};
 use crate::topics::TopicError;
 
+/// A standby stops naming its leader to clients after it has waited this many heartbeats for an answer.
+const MAX_MISSED_HEARTBEATS: u32 = 3;
+
 /// Why a session ended.
 #[derive(Debug, thiserror::Error)]
 pub enum FollowError {
@@ -27,6 +31,8 @@ pub enum FollowError {
     Connection(#[from] ClientError),
     #[error("{message}")]
     Refused { code: ErrorCode, message: String },
+    #[error("it cannot commit, so this node tries to take over")]
+    LeaderStalled,
     #[error("it sent a damaged batch: {0}")]
     Batch(#[from] BatchError),
     #[error("it sent metadata that this release cannot read; upgrade this node")]
@@ -61,6 +67,7 @@ impl FollowError {
         match self {
             Self::Connection(ClientError::Io(error)) => error.kind() == io::ErrorKind::ConnectionRefused,
             Self::Refused { code, .. } => *code == ErrorCode::NOT_LEADER_OR_FOLLOWER,
+            Self::LeaderStalled => true,
             _ => false,
         }
     }
@@ -91,6 +98,7 @@ async fn run_session(
     heard_at: &mut Instant,
 ) -> Result<Infallible, FollowError> {
     let leader_id = leader.replica.node_id;
+    let timeouts = node.setup.timeouts;
     let mut connection = start_session(node, leader, epoch, *heard_at).await?;
     *heard_at = Instant::now();
 
@@ -98,16 +106,22 @@ async fn run_session(
     let mut is_following = false;
     loop {
         let request = ReplicateRequest { logs: copy.partitions.take_logs_to_report() };
-        node.leader_contact.lock().waiting_since = Some(Instant::now());
+        node.leader_contact.lock().overdue_at = Some(Instant::now() + timeouts.heartbeat * MAX_MISSED_HEARTBEATS);
         let mut response: ReplicateResponse = call(node, &mut *connection, &request).await?;
         check_answer(response.error_code, response.error_message.take())?;
 
         let live_standbys = std::mem::take(&mut response.live_standbys);
-        *node.leader_contact.lock() = LeaderContact { leader_id, live_standbys, waiting_since: None };
+        let is_leader_stalled = response.is_stalled;
+        // The leader drops a standby that takes this long to apply a response.
+        let overdue_at = Some(Instant::now() + timeouts.max_lag);
+        *node.leader_contact.lock() = LeaderContact { leader_id, live_standbys, is_leader_stalled, overdue_at };
 
         let applied = copy.apply(response);
         *heard_at = Instant::now();
         applied?;
+        if is_leader_stalled && can_take_over(node) {
+            return Err(FollowError::LeaderStalled);
+        }
 
         if !is_following && copy.metadata.is_complete() {
             is_following = true;
@@ -115,6 +129,12 @@ async fn run_session(
             node.set_role(Role::Following);
         }
     }
+}
+
+/// Returns whether a promotion of this node would succeed, as far as the node knows.
+fn can_take_over(node: &Node) -> bool {
+    let known = node.register.known();
+    !known.is_store_unreachable && register_lists(&known, node)
 }
 
 /// Connects to the leader and has it accept this node. The attempt ends when a failover is due.
