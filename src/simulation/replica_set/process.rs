@@ -242,6 +242,10 @@ impl MainThread {
         let served = catch_unwind(AssertUnwindSafe(|| self.block_on(&runtime, self.serve(&broker))));
         step_down(&broker);
         runtime.block_on(broker.supervisor.shutdown());
+        // The tasks of a killed node were only aborted. One that is blocked would panic if it found the runtime gone.
+        while process.is_killed() && runtime.metrics().num_alive_tasks() > 0 {
+            std::thread::sleep(self.environment.timeouts().heartbeat);
+        }
         drop(runtime);
         *process.broker.lock() = None;
 
