@@ -142,6 +142,8 @@ pub struct Node {
     pub(super) pools: Arc<BlockingPools>,
     pub(super) role: watch::Sender<Role>,
     pub(super) leader_contact: Mutex<LeaderContact>,
+    /// When each other node was last known to be running.
+    pub(super) last_seen: Mutex<BTreeMap<i32, Instant>>,
     pub(super) forwarder: Forwarder,
     /// This is set by the promotion.
     pub(super) leader: OnceLock<Arc<Leader>>,
@@ -169,6 +171,7 @@ impl Node {
             pools,
             role: watch::Sender::new(Role::Waiting(Problem::NoRegister)),
             leader_contact: Mutex::default(),
+            last_seen: Mutex::default(),
             forwarder: Forwarder::default(),
             leader: OnceLock::new(),
         })

@@ -50,6 +50,8 @@ pub struct NodeView {
     pub registration: NodeRegistration,
     /// Whether the node is known to be running. Without a leader, a node knows that only of itself.
     pub is_live: bool,
+    /// How long ago another node was last known to be running, if this node has ever seen it.
+    pub absence: Option<Duration>,
     pub is_in_sync: bool,
     /// How long ago the node last had everything. Only the leader knows that.
     pub lag_time: Option<Duration>,
@@ -104,8 +106,11 @@ impl Node {
         }
         let node_view = |registration: &NodeRegistration| {
             let node_id = registration.replica.node_id;
+            let last_seen_as_leader = self.leader.get().and_then(|leader| leader.last_seen(node_id));
+            let last_seen = self.last_seen.lock().get(&node_id).copied().max(last_seen_as_leader);
             NodeView {
                 registration: registration.clone(),
+                absence: last_seen.map(|last_seen| last_seen.elapsed()),
                 is_live: live_ids.contains(&node_id),
                 is_in_sync: is_in_sync(registration.replica),
                 lag_time: leader.and_then(|leader| leader.lag_time(node_id)),

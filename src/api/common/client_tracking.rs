@@ -27,7 +27,10 @@ impl Context<'_> {
             ApiVersionsRequest::KEY | SaslHandshakeRequest::KEY | SaslAuthenticateRequest::KEY => return,
             // Clients send these requests to any address that they know, to ask where the broker is.
             MetadataRequest::KEY | FindCoordinatorRequest::KEY | DescribeClusterRequest::KEY => {
-                if !self.peer.can_reach_advertised_address && clients.count_bootstrap_request(info) {
+                // The clients of a standby come back to the leader instead.
+                let is_expected_back = self.check_leader().is_ok();
+                if is_expected_back && !self.peer.can_reach_advertised_address && clients.count_bootstrap_request(info)
+                {
                     self.warn_of_unreachable_address();
                 }
             }

@@ -9,6 +9,10 @@ use crate::protocol::{ErrorCode, LeaderEpoch, Str};
 use crate::replication::{NodeView, Problem, SetView};
 use crate::topics::{Topic, TopicError};
 
+/// Metadata lists a lost node for this long, as Kafka does by default. librdkafka waits for ever for a coordinator that
+/// leaves Metadata before a request to it has failed, and a client that is told of one node alone has no other to ask.
+const MAX_LISTED_ABSENCE: Duration = Duration::from_secs(9);
+
 /// How long a request waits for a leader. A client that is told of no leader backs off for longer than a failover takes.
 const MAX_LEADER_WAIT: Duration = Duration::from_secs(1);
 
@@ -26,6 +30,8 @@ pub struct Endpoint {
 
 pub struct ClusterNode {
     pub state: NodeState,
+    /// Whether the node was live within `MAX_LISTED_ABSENCE`.
+    was_recently_live: bool,
     /// This is `None` if the node lacks the listener that the client uses.
     pub endpoint: Option<Endpoint>,
 }
@@ -53,7 +59,7 @@ impl Cluster {
     /// Returns the nodes to which a client may connect. Without a leader, a node knows only of itself that it is live, so
     /// it names every node: any of them may be the next to lead.
     pub fn brokers(&self) -> impl Iterator<Item = &Endpoint> {
-        let listed = self.nodes.iter().filter(|node| node.state.is_live || self.leader_id.is_none());
+        let listed = self.nodes.iter().filter(|node| node.was_recently_live || self.leader_id.is_none());
         listed.filter_map(|node| node.endpoint.as_ref())
     }
 
@@ -150,7 +156,7 @@ impl Context<'_> {
 
     fn own_node(&self, is_in_sync: bool) -> ClusterNode {
         let state = NodeState { id: self.node_id(), is_live: true, is_in_sync };
-        ClusterNode { state, endpoint: Some(self.own_endpoint()) }
+        ClusterNode { state, was_recently_live: true, endpoint: Some(self.own_endpoint()) }
     }
 
     fn single_node(&self) -> Cluster {
@@ -166,6 +172,7 @@ impl Context<'_> {
     fn replica_set(&self, view: &SetView) -> Cluster {
         let cluster_node = |node: &NodeView| ClusterNode {
             state: NodeState { id: node.id(), is_live: node.is_live, is_in_sync: node.is_in_sync },
+            was_recently_live: node.is_live || node.absence.is_some_and(|absence| absence < MAX_LISTED_ABSENCE),
             endpoint: self.endpoint_of(node),
         };
         let mut nodes: Vec<_> = view.nodes.iter().map(cluster_node).collect();

@@ -151,6 +151,10 @@ impl Leader {
         self.state.lock().waiting_set.live_in_sync_standbys(Instant::now())
     }
 
+    pub fn last_seen(&self, node_id: i32) -> Option<Instant> {
+        self.state.lock().waiting_set.last_seen(node_id)
+    }
+
     /// Returns how long ago a node last had everything, if it ever did in this epoch.
     pub fn lag_time(&self, node_id: i32) -> Option<Duration> {
         if node_id == self.replica.node_id {

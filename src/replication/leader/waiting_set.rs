@@ -275,6 +275,13 @@ impl WaitingSet {
         live.map(|standby| standby.replica.node_id).collect()
     }
 
+    /// Returns when a standby was last known to be running, if it has connected in this epoch.
+    pub fn last_seen(&self, node_id: i32) -> Option<Instant> {
+        let has_connected = |standby: &&Standby| standby.connection != ConnectionState::Expected;
+        let of_node = self.standbys.iter().filter(|standby| standby.replica.node_id == node_id);
+        of_node.filter(has_connected).map(|standby| standby.heard_at).max()
+    }
+
     pub fn lag_time(&self, node_id: i32, now: Instant) -> Option<Duration> {
         let standby = self.standbys.iter().rfind(|standby| standby.replica.node_id == node_id)?;
         let has_all_commits = standby.stage == Stage::InSync && self.is_live(standby, now);

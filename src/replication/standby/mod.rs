@@ -17,6 +17,7 @@ use super::election::{Candidate, Step};
 use super::node::Role;
 use super::register_client::{KnownSet, SwapError};
 use super::{Node, Problem, Register, Replica, ReplicatedBroker};
+use crate::client::ClientError;
 use crate::rate_limit::LogRateLimiter;
 
 /// At most this many failures to follow are logged in each `FAILURE_LOG_PERIOD`.
@@ -172,11 +173,15 @@ impl<B: ReplicatedBroker> Standby<'_, B> {
 
         let Some(error) = failure else { return };
         let address = &registration.inter_broker;
-        self.log_failure(&format!("cannot follow node {} at {address}: {error}", leader.node_id));
+        let has_lost_connection = was_following && matches!(error, FollowError::Connection(_));
+        if has_lost_connection && !matches!(error, FollowError::Connection(ClientError::TimedOut(_))) {
+            self.log_failure(&format!("the connection to node {} at {address} has ended", leader.node_id));
+        } else {
+            self.log_failure(&format!("cannot follow node {} at {address}: {error}", leader.node_id));
+        }
         self.has_leader_refused = error.shows_that_leader_is_gone();
 
         // A leader that was killed resets the connection, and the next attempt shows that its port is closed.
-        let has_lost_connection = was_following && matches!(error, FollowError::Connection(_));
         let is_failover_due =
             self.has_leader_refused || self.leader_heard_at.elapsed() >= self.node.setup.timeouts.failover;
         let may_promote = is_failover_due && register_lists(&self.node.register.known(), self.node);

@@ -111,9 +111,12 @@ async fn run_session(
         check_answer(response.error_code, response.error_message.take())?;
 
         let live_standbys = std::mem::take(&mut response.live_standbys);
+        let now = Instant::now();
+        node.last_seen.lock().extend(live_standbys.iter().chain([&leader_id]).map(|node_id| (*node_id, now)));
+
         let is_leader_stalled = response.is_stalled;
         // The leader drops a standby that takes this long to apply a response.
-        let overdue_at = Some(Instant::now() + timeouts.max_lag);
+        let overdue_at = Some(now + timeouts.max_lag);
         *node.leader_contact.lock() = LeaderContact { leader_id, live_standbys, is_leader_stalled, overdue_at };
 
         let applied = copy.apply(response);

@@ -133,7 +133,7 @@ fn after_a_failover_only_topics_that_lack_nodes_are_under_replicated() {
     let standby = if leader == 2 { 3 } else { 2 };
     for id in [leader, standby] {
         let mut client = set.node(id).client();
-        assert_eq!(broker_ids(&mut client), [2, 3]);
+        wait_until("the lost node has left Metadata", || broker_ids(&mut client) == [2, 3]);
         assert_eq!(replicas(&mut client, "three"), [vec![leader, 1, standby], vec![leader, standby], vec![1]]);
         assert_eq!(replicas(&mut client, "two"), [vec![leader, standby], vec![leader, standby], vec![]]);
         assert!(client.topic_metadata("two").partitions[0].leader_epoch > old_epoch);

@@ -137,6 +137,25 @@ fn a_user_with_a_role_for_the_prefix_logs_in_again_whenever_its_token_is_void() 
 
 #[test]
 #[ignore = "needs etcd"]
+fn a_standby_takes_over_from_a_leader_that_has_lost_etcd_and_the_other_standby() {
+    let mut set = ReplicaSet::new(Etcd::start(&[]), &LOGIN);
+    enable_authentication(&set.etcd, &[]);
+    set.etcd.control(&["--user=root:root-secret", "user", "add", "first:node-secret"]);
+    set.etcd.control(&["--user=root:root-secret", "user", "grant-role", "first", "kbroker"]);
+    set.add_node().set("replication.etcd.username=first");
+    set.add_node();
+    set.add_node();
+    set.start_all();
+
+    set.etcd.control(&["--user=root:root-secret", "user", "delete", "first"]);
+    set.node_mut(3).kill();
+    set.node(2).wait_for_status("leads", |status| status.leader_id == Some(2));
+    set.node(2).client().create_topic("orders", 1, &[]);
+    assert_eq!(set.node(2).client().try_append("orders", &["a"]), Ok(0));
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn etcd_is_reached_over_tls_with_a_client_certificate_and_a_password() {
     let authority = Authority::new();
     let ca = authority.trust_store();

@@ -85,6 +85,23 @@ fn the_coordinators_are_unavailable_below_the_minimum_and_nothing_hangs() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn lowering_the_minimum_brings_the_groups_back() {
+    let mut set = ReplicaSet::start(2, &["min.insync.replicas=2"]);
+    let mut client = set.leader().client();
+    create_topic(&mut client, "t", "2");
+    client.commit_offset("g", 1);
+
+    set.node_mut(2).kill();
+    set.wait_for_in_sync(&[1]);
+    assert_eq!(client.call(8, &commit_request(2)).topics[0].partitions[0].error_code, COORDINATOR_NOT_AVAILABLE);
+
+    client.set_config(ConfigResource::CLUSTER, "min.insync.replicas", "1");
+    client.commit_offset("g", 3);
+    assert_eq!(client.committed_offset("g"), Some(3));
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn a_topic_that_is_created_again_below_the_minimum_inherits_no_offsets() {
     let mut set = ReplicaSet::start(2, &["min.insync.replicas=2"]);
     let mut client = set.leader().client();

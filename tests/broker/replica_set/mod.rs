@@ -2,6 +2,7 @@
 
 mod certificates;
 mod cluster_command;
+mod damage;
 mod describing;
 mod etcd_access;
 mod fetching;

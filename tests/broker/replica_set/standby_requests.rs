@@ -163,6 +163,31 @@ fn a_node_without_a_leader_answers_every_request_and_changes_nothing() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn no_session_starts_on_a_listener_for_clients() {
+    let mut set =
+        ReplicaSet::new(Etcd::start(&[]), &["listener.security.protocol.map=NODES:PLAINTEXT,CLIENTS:PLAINTEXT"]);
+    let client_port = ReservedPort::new();
+    let leader = set.add_node();
+    let listeners = format!("listeners=NODES://{},CLIENTS://{}", leader.address(), client_port.address);
+    leader.set(&listeners).set(&format!("advertised.{listeners}"));
+    set.start_all();
+
+    // The second node takes the leader's listener for clients for the one between the nodes.
+    let registration = format!(
+        r#"{{"format_version":1,"replica":{{"node_id":1,"directory_id":"{}"}},"inter_broker":{{"host":"{}","port":{}}},"listeners":{{}},"has_data":true,"open_count":99}}"#,
+        "00000000-0000-0000-0000-000000000001",
+        client_port.address.ip(),
+        client_port.address.port()
+    );
+    set.etcd.control(&["put", "/kbroker/kbroker/nodes/1", &registration]);
+    let standby = set.add_node();
+    let listeners = format!("listeners=NODES://{}", standby.address());
+    standby.set(&listeners).start();
+    standby.wait_for_log("it serves other nodes only on its listener NODES");
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn a_refused_produce_names_the_leader() {
     let set = ReplicaSet::start(2, &[]);
     let leader = set.leader();

@@ -10,7 +10,6 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from typing import TypeVar
 
@@ -21,15 +20,7 @@ T = TypeVar("T")
 
 PAUSE_S = 0.02
 SHARE_OF_ABORTS = 0.2
-STUCK_AFTER_S = 5
 NO_ANSWER = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError._WAIT_COORD, KafkaError.NOT_COORDINATOR)
-
-
-class ProducerStuck(Exception):
-    """librdkafka can wait for ever to send offsets to a coordinator that is no longer in Metadata.
-
-    That is https://github.com/confluentinc/librdkafka/issues/5511. A new producer aborts the stuck one's transaction.
-    """
 
 
 def retried(call: Callable[[], T]) -> T:
@@ -42,36 +33,14 @@ def retried(call: Callable[[], T]) -> T:
                 raise
 
 
-def call_unless_stuck(call: Callable[[], None]) -> None:
-    """The call gets a thread of its own, because a stuck producer ignores its timeout."""
-    outcome: Future[None] = Future()
-
-    def work() -> None:
-        try:
-            call()
-            outcome.set_result(None)
-        except KafkaException as failure:
-            outcome.set_exception(failure)
-
-    threading.Thread(target=work, daemon=True).start()
-    try:
-        outcome.result(STUCK_AFTER_S)
-    except TimeoutError:
-        raise ProducerStuck from None
-
-
 class Teller:
     def __init__(self, address: str, orders: str, accounts: str, balances: list[int]) -> None:
-        self.address = address
         self.accounts = accounts
         self.balances = balances
         reading = {"auto.offset.reset": "earliest", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
         self.consumer = Consumer({"bootstrap.servers": address, "group.id": accounts, **reading, **IMPATIENT})
         self.consumer.subscribe([orders])
-        self.start_producer()
-
-    def start_producer(self) -> None:
-        self.producer = Producer({"bootstrap.servers": self.address, "transactional.id": self.accounts, **IMPATIENT})
+        self.producer = Producer({"bootstrap.servers": address, "transactional.id": self.accounts, **IMPATIENT})
         retried(self.producer.init_transactions)
 
     def serve_next_order(self) -> None:
@@ -89,9 +58,6 @@ class Teller:
                 retried(self.producer.abort_transaction)
             self.transfer(order)
             return
-        except ProducerStuck:
-            print("the teller replaces its producer", file=sys.stderr)
-            self.start_producer()
         except KafkaException as failure:
             if not failure.args[0].txn_requires_abort():
                 raise
@@ -124,8 +90,7 @@ class Teller:
             self.producer.produce(self.accounts, f"{order.partition()} {order.offset()} {balance}", partition=account)
         offsets = [TopicPartition(order.topic(), order.partition(), order.offset() + 1)]
         group = self.consumer.consumer_group_metadata()
-        send_offsets = partial(self.producer.send_offsets_to_transaction, offsets, group)
-        call_unless_stuck(lambda: retried(send_offsets))
+        retried(partial(self.producer.send_offsets_to_transaction, offsets, group))
 
 
 stopping = threading.Event()
