@@ -82,6 +82,13 @@ impl Membership {
         self.directory_id = new_id();
     }
 
+    /// Does what `renew_directory_id` does, and counts that as an opening. The old id is forgotten once the node is in sync
+    /// again, and only the count then tells the node's outdated registration from that of another process.
+    pub fn renew_directory_id_while_open(&mut self) {
+        self.renew_directory_id();
+        self.open_count += 1;
+    }
+
     /// Gives the directory an id that has nothing to do with its old ones, so that it does not lead even if the register
     /// lists no other node.
     pub fn disown_directory_ids(&mut self) {

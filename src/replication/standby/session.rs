@@ -14,6 +14,7 @@ use crate::client::ClientError;
 use crate::log::{InSyncCount, LogError, NotLeader};
 use crate::protocol::{ErrorCode, LeaderEpoch, Message, Str};
 use crate::record::BatchError;
+use crate::replication::membership::Membership;
 use crate::replication::messages::{
     ReplicateRequest, ReplicateResponse, StartReplicationRequest, StartReplicationResponse,
 };
@@ -83,7 +84,7 @@ pub async fn follow(
 ) -> FollowError {
     let Err(error) = run_session(node, broker, leader, epoch, heard_at).await;
     if let FollowError::MustLeaveInSyncSet = error
-        && let Err(cause) = block_in_place(|| node.membership.update(|membership| membership.renew_directory_id()))
+        && let Err(cause) = block_in_place(|| node.membership.update(Membership::renew_directory_id_while_open))
     {
         return cause.into();
     }
