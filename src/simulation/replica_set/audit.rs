@@ -2,6 +2,7 @@
 //! node's audit, and all nodes have to reach the same contents.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -33,23 +34,38 @@ pub async fn run(set: &mut ReplicaSet) -> Result<(), Failure> {
     }
 
     // The leader goes first, so that a loss is reported as one even if it keeps the standbys from following.
-    let read_leader =
-        async |set: &ReplicaSet| NodeContents::read(set, client, set.environment.store.leader_id()?).await;
-    let leader_contents = set.retry("the leader serves its records", read_leader).await?;
+    let read_leader = async |set: &ReplicaSet| NodeContents::read_leader(set, client).await;
+    let leader_contents = retry_with_reason(set, "the leader serves its records", read_leader).await?;
     let expected_offsets = check(set, |observations| leader_contents.check(observations))?;
     check_offsets(set, client, expected_offsets).await?;
 
     for node_id in NODE_IDS {
         let read_if_equal = async |set: &ReplicaSet| {
             let contents = NodeContents::read(set, client, node_id).await?;
-            let leader_contents = NodeContents::read(set, client, set.environment.store.leader_id()?).await?;
-            contents.has_caught_up_with(&leader_contents).then_some((contents, leader_contents))
+            let leader_contents = NodeContents::read_leader(set, client).await?;
+            contents.outline.check_has_caught_up_with(&leader_contents.outline)?;
+            Ok((contents, leader_contents))
         };
-        let (contents, leader_contents) = set.retry(&format!("node {node_id} has caught up"), read_if_equal).await?;
+        let goal = format!("node {node_id} has caught up");
+        let (contents, leader_contents) = retry_with_reason(set, &goal, read_if_equal).await?;
         check(set, |observations| contents.check(observations))?;
         check(set, |_| contents.check_same_records(&leader_contents))?;
     }
     set.wait_until_all_in_sync().await
+}
+
+/// Does what `ReplicaSet::retry` does. If the set is stuck, the failure says why the last attempt has failed.
+async fn retry_with_reason<T>(
+    set: &mut ReplicaSet,
+    goal: &str,
+    mut attempt: impl AsyncFnMut(&ReplicaSet) -> Result<T, String>,
+) -> Result<T, Failure> {
+    let mut last_reason = String::new();
+    let result = set.retry(goal, async |set| attempt(set).await.map_err(|reason| last_reason = reason).ok()).await;
+    match result {
+        Err(Failure::Stuck(goal)) => Err(Failure::Stuck(format!("{goal}: {last_reason}"))),
+        result => result,
+    }
 }
 
 /// Runs checks that panic, and turns a panic into a failure of the audit.
@@ -96,17 +112,33 @@ struct Outline {
     /// The resource names of the ACLs.
     acls: BTreeSet<Str>,
     /// The start and the end of every partition, those of the coordinators too.
-    offsets: BTreeMap<TopicIdPartition, (Offset, Offset)>,
+    offsets: BTreeMap<TopicIdPartition, Range<Offset>>,
 }
 
 impl Outline {
     fn of(broker: &Broker) -> Self {
         let mut offsets = BTreeMap::new();
         for log in broker.topics.logs().iter().filter(|log| !log.is_metadata_log()) {
-            offsets.insert(log.id(), (log.offset_snapshot().log_start_offset, log.end().offset()));
+            offsets.insert(log.id(), log.offset_snapshot().log_start_offset..log.end().offset());
         }
         let acls = broker.metadata_image().acls.into_iter().map(|acl| acl.name).collect();
         Self { topics: broker.topics.to_values(), acls, offsets }
+    }
+
+    /// A standby may start later than its leader, because it may have applied a DeleteRecords that was never committed.
+    /// The check of each partition makes sure that such a deletion was requested.
+    fn check_has_caught_up_with(&self, leader: &Self) -> Result<(), String> {
+        if self.topics != leader.topics || self.acls != leader.acls {
+            return Err("its topics or its ACLs differ from the leader's".into());
+        }
+        for (partition, of_leader) in &leader.offsets {
+            let own = self.offsets.get(partition);
+            if !own.is_some_and(|own| own.start >= of_leader.start && own.end == of_leader.end) {
+                let name = &self.topics[&partition.topic_id].name;
+                return Err(format!("{name}-{} has the offsets {own:?}, and not {of_leader:?}", partition.partition));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -120,36 +152,36 @@ struct NodeContents {
 }
 
 impl NodeContents {
-    /// Reads all partitions of a node. Returns `None` unless it serves all that it holds, and that stays the same.
-    async fn read(set: &ReplicaSet, client: &mut Client, node_id: i32) -> Option<Self> {
+    async fn read_leader(set: &ReplicaSet, client: &mut Client) -> Result<Self, String> {
+        Self::read(set, client, set.environment.store.leader_id().ok_or("there is no leader")?).await
+    }
+
+    /// Reads all partitions of a node. Fails unless it serves all that it holds, and that stays the same.
+    async fn read(set: &ReplicaSet, client: &mut Client, node_id: i32) -> Result<Self, String> {
         let process = set.process(node_id);
-        let (topics, outline) = process.with_broker(|broker| (broker.topics.all(), Outline::of(broker)))?;
+        let looked_up = process.with_broker(|broker| (broker.topics.all(), Outline::of(broker)));
+        let (topics, outline) = looked_up.ok_or("its broker is closed")?;
 
         let mut partitions = BTreeMap::new();
         for topic in topics.iter().filter(|topic| !topic.is_internal()) {
-            for partition in topic.partitions.iter().map(|log| log.id()) {
-                let (start, end) = *outline.offsets.get(&partition)?;
+            for log in &topic.partitions {
+                let Range { start, end } = *outline.offsets.get(&log.id()).ok_or("its topics are changing")?;
                 let mut consumed = ConsumedPartition { start, end: start, records: Vec::new() };
-                loop {
-                    let fetch_offset = consumed.end;
-                    client.fetch(node_id, partition, &mut consumed).await.ok()?;
-                    if consumed.end >= end {
-                        break;
-                    }
-                    if consumed.end == fetch_offset {
-                        return None;
+                while consumed.end < end {
+                    let offset = consumed.end;
+                    let result = client.fetch(node_id, log.id(), &mut consumed).await;
+                    if consumed.end == offset {
+                        return Err(format!("node {node_id} answers {result:?} at {offset} of {}", log.name()));
                     }
                 }
-                partitions.insert(partition, consumed);
+                partitions.insert(log.id(), consumed);
             }
         }
 
-        let is_unchanged = process.with_broker(Outline::of)? == outline;
-        is_unchanged.then_some(Self { node_id, outline, topics, partitions })
-    }
-
-    fn has_caught_up_with(&self, leader: &Self) -> bool {
-        self.outline == leader.outline
+        if process.with_broker(Outline::of).as_ref() != Some(&outline) {
+            return Err("it is still changing".into());
+        }
+        Ok(Self { node_id, outline, topics, partitions })
     }
 
     /// Checks the node against the observations. Returns the offset that each transactional producer's group must have.
@@ -179,7 +211,7 @@ impl NodeContents {
         for (partition, consumed) in &self.partitions {
             let topic = self.topic_of(partition);
             let own = lasting_values(topic, consumed);
-            let of_leader = lasting_values(topic, &leader.partitions[partition]);
+            let of_leader = lasting_values(topic, &leader.partitions[partition]).split_off(&consumed.start);
             assert_eq!(own, of_leader, "{} differs between node {} and its leader", topic.name, self.node_id);
         }
     }

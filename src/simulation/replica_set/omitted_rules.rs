@@ -316,7 +316,7 @@ fn an_emptied_disk_needs_a_new_directory_id() {
 #[test]
 fn a_disk_that_may_have_lost_its_page_cache_needs_a_new_directory_id() {
     check_that_rule_is_needed(Rule::NewIdAfterUncleanStop, Durability::PageCache, async |scene| {
-        start_damaged_standby_first(scene, |set, node_id| set.cut_power(&[node_id])).await
+        start_damaged_standby_first(scene, ReplicaSet::cut_power_at_worst).await
     });
 }
 

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::NODE_IDS;
 use super::environment::{Environment, Failure};
 use super::process::Process;
-use crate::disk::recorder::History;
+use crate::disk::recorder::{History, Tree};
 use crate::protocol::Uuid;
 use crate::replication::Replica;
 use crate::settings::Durability;
@@ -94,6 +94,23 @@ impl ReplicaSet {
                 let image = self.machines[index_of(node_id)].crash_image.as_mut().unwrap();
                 *image = image.cut_power(&mut self.random).into();
             }
+        }
+    }
+
+    /// Cuts the power of a machine, with the loss of about as much as it can lose.
+    pub fn cut_power_at_worst(&mut self, node_id: i32) {
+        const IMAGES: usize = 20;
+
+        self.kill(node_id);
+        if self.allow_damage(node_id) {
+            tracing::info!("fault: node {node_id} has lost power");
+            let image = self.machines[index_of(node_id)].crash_image.as_mut().unwrap();
+            let trees = (0..IMAGES).map(|_| image.cut_power(&mut self.random));
+            let segment_bytes = |tree: &Tree| -> usize {
+                let segments = tree.files().filter(|(path, _)| path.extension().is_some_and(|suffix| suffix == "log"));
+                segments.map(|(_, content)| content.len()).sum()
+            };
+            *image = trees.min_by_key(segment_bytes).unwrap().into();
         }
     }
 
