@@ -26,7 +26,7 @@ impl Broker {
 
     /// Changes the settings of the broker or the cluster. This blocks on the disk.
     pub fn configure(&self, scope: DynamicScope, edits: &Edits) -> Result<(), ConfigureError> {
-        let is_standby = self.replica.is_some() && !self.log_manager.is_leader();
+        let is_standby = self.replica.is_some() && !self.log_manager.waits_for_standbys();
         self.config.alter_broker(scope, edits, is_standby, |settings| {
             self.apply_settings(settings);
             if let Some(coordinators) = self.loaded_coordinators() {

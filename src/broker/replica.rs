@@ -11,12 +11,8 @@ use crate::coordinator::Services;
 use crate::log::LogError;
 use crate::metadata::{MetadataImage, MetadataRecord};
 use crate::protocol::LeaderEpoch;
-use crate::replication::{MembershipFile, MetadataError, Node, NodeSetup, ReplicatedBroker};
+use crate::replication::{FORCED_EPOCHS, MembershipFile, MetadataError, Node, NodeSetup, ReplicatedBroker};
 use crate::topics::TopicError;
-
-/// A node that leaves its set raises the leader epochs by this much. The set may have reached epochs that the node never
-/// saw, and a client that did see them refuses a leader with a lower one.
-const LEAVING_EPOCHS: i32 = 1000;
 
 /// What a broker needs to open as a node of a replica set.
 #[derive(Clone)]
@@ -43,7 +39,7 @@ impl Broker {
         tracing::warn!(
             "replication.etcd.endpoints is not set, so this node leaves its replica set and is a single node from now on"
         );
-        self.begin_epoch(LeaderEpoch(self.topics.max_leader_epoch().0.saturating_add(LEAVING_EPOCHS)))?;
+        self.begin_epoch(LeaderEpoch(self.topics.max_leader_epoch().0.saturating_add(FORCED_EPOCHS)))?;
         Ok(MembershipFile::remove(disk, self.dir.path()).map_err(LogError::Io)?)
     }
 

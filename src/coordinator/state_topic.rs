@@ -88,7 +88,7 @@ impl StateTopic {
     /// Returns a ticket that is complete when all that was appended so far is durable.
     pub fn last_ticket(&self) -> Ticket {
         let ticket = *self.last_ticket.lock();
-        if !self.services.log_manager.is_leader() {
+        if !self.services.log_manager.waits_for_standbys() {
             return ticket;
         }
         // An operator may have lowered the minimum since, to get the coordinator going again.
@@ -101,7 +101,7 @@ impl StateTopic {
     /// Returns whether something was appended that cannot be acknowledged, because too few nodes are in sync.
     pub fn lacks_min_in_sync(&self) -> bool {
         let log_manager = &self.services.log_manager;
-        log_manager.is_leader() && log_manager.lacks_min_in_sync(self.last_ticket())
+        log_manager.waits_for_standbys() && log_manager.lacks_min_in_sync(self.last_ticket())
     }
 
     /// Creates the topic if it is missing. If that fails, the cause is logged and the result is `None`.

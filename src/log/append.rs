@@ -190,7 +190,7 @@ impl Log {
         state.flush.add_unflushed_records(record_count, now_ms);
         if state.flush.is_due(&state.settings, now_ms) {
             self.request_sync(state)
-        } else if self.manager.replica.is_leader() {
+        } else if self.manager.replica.waits_for_standbys() {
             self.request_round(state)
         } else {
             Ticket::DONE

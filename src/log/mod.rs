@@ -149,7 +149,7 @@ impl Log {
         state.settings = settings;
 
         if !state.segments.is_empty() {
-            if lowers_min_in_sync && self.manager.replica.is_leader() {
+            if lowers_min_in_sync && self.manager.replica.waits_for_standbys() {
                 // The high watermark may have been waiting for more in-sync nodes.
                 self.request_round(&mut state);
             }

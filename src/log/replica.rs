@@ -90,7 +90,7 @@ pub trait DamageRecorder: Send + Sync {
 /// The part of a `LogManager` that only a node of a replica set changes.
 pub struct ReplicaState {
     is_in_set: AtomicBool,
-    is_leader: AtomicBool,
+    waits_for_standbys: AtomicBool,
     has_stepped_down: AtomicBool,
     has_uncommitted_tails: AtomicBool,
     /// This is set from the promotion until the manager stops.
@@ -114,7 +114,7 @@ impl ReplicaState {
     pub fn new() -> Self {
         Self {
             is_in_set: AtomicBool::new(false),
-            is_leader: AtomicBool::new(false),
+            waits_for_standbys: AtomicBool::new(false),
             has_stepped_down: AtomicBool::new(false),
             has_uncommitted_tails: AtomicBool::new(false),
             standbys: Mutex::new(None),
@@ -127,8 +127,8 @@ impl ReplicaState {
     }
 
     /// Returns whether rounds wait for standbys. That stays so after the leader has stepped down.
-    pub fn is_leader(&self) -> bool {
-        self.is_leader.load(Ordering::SeqCst)
+    pub fn waits_for_standbys(&self) -> bool {
+        self.waits_for_standbys.load(Ordering::SeqCst)
     }
 
     fn has_uncommitted_tails(&self) -> bool {
@@ -146,7 +146,7 @@ impl ReplicaState {
     }
 
     pub fn standbys(&self) -> Option<Arc<dyn Standbys>> {
-        if self.is_leader() { self.standbys.lock().clone() } else { None }
+        if self.waits_for_standbys() { self.standbys.lock().clone() } else { None }
     }
 
     /// Tells the node that a log in use is repaired. The positions in its pending ends may then be wrong, and the other
@@ -224,7 +224,7 @@ impl LogManager {
     /// Makes every later round wait for `standbys`, and lets the logs take appends.
     pub fn become_leader(&self, standbys: Arc<dyn Standbys>) {
         *self.replica.standbys.lock() = Some(standbys);
-        self.replica.is_leader.store(true, Ordering::SeqCst);
+        self.replica.waits_for_standbys.store(true, Ordering::SeqCst);
     }
 
     /// Makes the logs refuse every later append. The rounds of the earlier ones go on.
@@ -252,8 +252,8 @@ impl LogManager {
     }
 
     /// Returns whether writes to the metadata log have to wait for standbys.
-    pub fn is_leader(&self) -> bool {
-        self.replica.is_leader()
+    pub fn waits_for_standbys(&self) -> bool {
+        self.replica.waits_for_standbys()
     }
 
     /// Blocks until the ticket is complete. Fails if no round will complete it, because the leader has stepped down.
@@ -309,7 +309,7 @@ impl Log {
             return Ok(());
         }
         let has_stepped_down = replica.has_stepped_down.load(Ordering::SeqCst);
-        let may_append = !has_stepped_down && (replica.is_leader() || self.is_metadata_log());
+        let may_append = !has_stepped_down && (replica.waits_for_standbys() || self.is_metadata_log());
         if may_append { Ok(()) } else { Err(NotLeader) }
     }
 
@@ -325,7 +325,7 @@ impl Log {
         if !replica.is_in_set.load(Ordering::Relaxed) || replica.has_uncommitted_tails() {
             return false;
         }
-        replica.is_leader() || !self.is_metadata_log()
+        replica.waits_for_standbys() || !self.is_metadata_log()
     }
 
     /// Returns whether the log may be compacted up to `end_offset` now.

@@ -98,7 +98,7 @@ impl MetadataLog {
         }
 
         let appended = self.log.append_with_priority(priority, &batch.finish(), now_ms(), Blocking::Allowed)?;
-        if self.log_manager.is_leader() {
+        if self.log_manager.waits_for_standbys() {
             return Ok(self.log_manager.block_until_committed(appended.ticket)?);
         }
         if let Err(error) = self.log.sync() {

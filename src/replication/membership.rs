@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 #[cfg(test)]
 use super::omitted_rules::Rule;
-use super::{Register, Replica};
+use super::{Address, Register, Replica};
 use crate::disk::{Disk, if_found};
 use crate::log::DamageRecorder;
 use crate::protocol::{LeaderEpoch, Uuid, new_id};
@@ -17,6 +17,13 @@ use crate::topics::Topics;
 
 pub const FILE_NAME: &str = "replica.toml";
 const DAMAGED_FILE_CURE: &str = "empty the data directory, and the node copies the data from the leader again";
+
+/// Orders the registers of a set. The epoch comes first, because a forced election can lower the version.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RegisterPosition {
+    pub epoch: LeaderEpoch,
+    pub version: u64,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
@@ -37,6 +44,12 @@ pub struct Membership {
     pub has_seen_older_register: bool,
     /// Whether the node has ever had all of the set's data.
     pub has_been_in_sync: bool,
+    /// The newest accepted register that listed the node as in sync. A node with a later one has more of the set's data.
+    pub last_in_sync: RegisterPosition,
+    /// Whether the newest accepted register listed no other node as in sync.
+    pub is_only_in_sync_node: bool,
+    /// The inter-broker addresses of the other nodes, so that they can be asked even if etcd has lost them.
+    pub other_nodes: Vec<Address>,
     /// Whether `log.durability` was `page-cache` when the node last opened its data.
     pub had_page_cache_default: bool,
     /// The names of the logs that have lost records, and are to be copied from a leader again.
@@ -56,6 +69,9 @@ impl Membership {
             has_lost_register: false,
             has_seen_older_register: false,
             has_been_in_sync: false,
+            last_in_sync: RegisterPosition::default(),
+            is_only_in_sync_node: false,
+            other_nodes: Vec::new(),
             had_page_cache_default: false,
             damaged_logs: Vec::new(),
         }
@@ -125,8 +141,10 @@ impl Membership {
         self.has_seen_older_register = false;
         self.register_version = register.version;
         self.epoch = register.epoch;
+        self.is_only_in_sync_node = register.in_sync.iter().all(|replica| self.is_or_was(*replica));
         if register.in_sync.contains(&self.replica()) {
             self.has_been_in_sync = true;
+            self.last_in_sync = RegisterPosition { epoch: register.epoch, version: register.version };
             self.former_directory_ids.clear();
             self.damaged_logs.clear();
         }
@@ -188,6 +206,12 @@ impl MembershipFile {
 
     pub fn node_id(&self) -> i32 {
         self.current.lock().node_id
+    }
+
+    /// Returns whether, as far as this node knows, no other node can lead the set without being forced.
+    pub fn is_only_in_sync_node(&self) -> bool {
+        let membership = self.current.lock();
+        membership.is_only_in_sync_node || membership.register_version == 0
     }
 
     /// Returns whether the node has yet to make its first full copy, or to copy damaged logs again.

@@ -101,6 +101,9 @@ messages! {
         nodes: Vec<DescribedNode> [0..];
         /// What is wrong with the set although it may be serving.
         warnings: Vec<Str> [0..] tag[0];
+        /// The epoch and the version of the newest register that the node has seen list it as in sync.
+        last_in_sync_epoch: LeaderEpoch [0..] tag[1];
+        last_in_sync_version: i64 [0..] tag[2];
     }
     pub struct DescribedNode {
         node_id: i32 [0..];

@@ -23,7 +23,7 @@
 //! | `membership` | stores what this node knows of its set |
 //! | `join` | checks, before any data is touched, that the data directory may join |
 //! | `node`, `view`, `operations` | answer the rest of the broker, and the operator |
-//! | `election` | decides what a node that does not lead does next |
+//! | `election`, `other_nodes` | decide what a node that does not lead does next |
 //! | `standby`, `leader` | do the work of the two roles |
 //! | `forwarding` | carries clients' requests from a standby to the leader |
 //! | `messages`, `network` | carry requests between nodes |
@@ -40,6 +40,7 @@ mod node;
 #[cfg(test)]
 pub mod omitted_rules;
 mod operations;
+mod other_nodes;
 mod register;
 mod register_client;
 mod standby;
@@ -54,7 +55,7 @@ pub use leader::{Session, SessionError};
 pub use membership::MembershipFile;
 pub use network::{Connection, Network, TcpNetwork, machine_name};
 pub use node::{MetadataError, Node, NodeSetup, Outcome, ReplicatedBroker};
-pub use operations::OperationError;
+pub use operations::{FORCED_EPOCHS, OperationError};
 pub use register::{Address, NodeRegistration, Register, RegisterStore, Replica, StoreError, StoredSet, Swap};
 pub use timeouts::ReplicationTimeouts;
 pub use view::{NodeView, Problem, SetView};

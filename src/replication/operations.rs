@@ -1,13 +1,15 @@
 //! What an operator can ask of a running node: a switchover, the removal of a node, and a forced election.
 
 use super::node::Role;
+use super::other_nodes::OtherNodes;
 use super::register_client::SwapError;
 use super::{Node, Register, StoreError};
 use crate::log::NotLeader;
 use crate::protocol::LeaderEpoch;
 
-/// A forced election raises the epoch by this much. Other nodes may have reached epochs that this one never saw.
-const FORCED_EPOCHS: i32 = 1000;
+/// A node that is forced to lead, or leaves its set, raises the epoch by this much. The others may have reached epochs that
+/// it never saw, and a client that did see them refuses a leader with a lower one.
+pub const FORCED_EPOCHS: i32 = 1000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OperationError {
@@ -25,9 +27,11 @@ pub enum OperationError {
     NodeIsRunning(i32),
     #[error("node {0} leads; use switchover to move the leadership, or force that node if etcd has lost the register")]
     HasLeader(i32),
+    #[error("node {0} was in sync more recently, so less is lost if you force that node; to force this one, stop it")]
+    FresherNode(i32),
     #[error(
         "this node has never had all of the set's data, and the others would delete what it lacks; force another \
-         node, or start this one without replication.etcd.endpoints to use what it has"
+         node, or start this one as a single node with replication.force.leave=true to use what it has"
     )]
     NeverInSync,
     #[error("etcd holds another replica set under this replication.name; stop that set and delete its keys first")]
@@ -87,6 +91,7 @@ impl Node {
 
     /// Makes this node the only one in sync, so that it leads. The other nodes then drop whatever it lacks.
     pub async fn force_leader(&self, cluster_id: &str) -> Result<(), OperationError> {
+        let others = OtherNodes::ask(self, self.setup.timeouts.max_lag).await;
         let stored = self.register.read().await?;
         let membership = self.membership.get();
         if !membership.has_been_in_sync {
@@ -98,10 +103,12 @@ impl Node {
 
         // A leader without a register is the one that has to be forced.
         let is_leader_without_register = membership.has_lost_register && *self.role.borrow() == Role::Leading;
-        if let Some(leader_id) = self.view().leader_id
-            && !is_leader_without_register
-        {
+        let known_leader_id = self.view().leader_id.filter(|_| !is_leader_without_register);
+        if let Some(leader_id) = known_leader_id.or(others.leader_id()) {
             return Err(OperationError::HasLeader(leader_id));
+        }
+        if !is_leader_without_register && let Some(node_id) = others.in_sync_later_than(membership.last_in_sync) {
+            return Err(OperationError::FresherNode(node_id));
         }
 
         let stored_epoch = stored.register.as_ref().map_or(LeaderEpoch(0), |register| register.epoch);

@@ -38,12 +38,6 @@ pub struct Register {
     pub is_challenged: bool,
 }
 
-impl Register {
-    pub fn has_in_sync_node(&self, node_id: i32) -> bool {
-        self.in_sync.iter().any(|replica| replica.node_id == node_id)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub host: String,

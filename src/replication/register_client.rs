@@ -152,7 +152,13 @@ impl RegisterClient {
 
     /// Makes the store's answer known to the rest of the node, after the membership file has it.
     fn observe(&self, stored: &StoredSet) -> Result<(), StoreError> {
-        self.update_membership(|membership| membership.observe(stored.register.as_ref()))?;
+        self.update_membership(|membership| {
+            membership.observe(stored.register.as_ref());
+            if !membership.has_lost_register {
+                let others = stored.nodes.iter().filter(|node| node.replica.node_id != self.setup.node_id);
+                membership.other_nodes = others.map(|node| node.inter_broker.clone()).collect();
+            }
+        })?;
 
         let old = self.known();
         let mut new = KnownSet { is_store_unreachable: false, ..old.clone() };

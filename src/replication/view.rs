@@ -188,6 +188,8 @@ impl Node {
             directory_id: membership.directory_id,
             register_version: membership.register_version as i64,
             epoch: membership.epoch,
+            last_in_sync_epoch: membership.last_in_sync.epoch,
+            last_in_sync_version: membership.last_in_sync.version as i64,
             leader_id: view.leader_id.unwrap_or(-1),
             problem: view.problem.map(|problem| problem.to_string().into()),
             reaches_etcd: view.reaches_etcd,

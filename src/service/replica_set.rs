@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use super::Error;
 use crate::broker::{DataDir, SetMembership};
-use crate::replication::{self, Address, Etcd, JoiningDir, NodeSetup, ReplicationTimeouts, TcpNetwork, machine_name};
+use crate::replication::{
+    self, Address, Etcd, JoiningDir, MembershipFile, NodeSetup, ReplicationTimeouts, TcpNetwork, machine_name,
+};
 use crate::server::Endpoint;
 use crate::settings::{ReplicationSettings, Settings};
 
@@ -30,6 +32,19 @@ pub(super) async fn join(
     let (file, cluster_id) = replication::join(&setup, &joining_dir).await.map_err(Error::new)?;
     dir.adopt_cluster_id(cluster_id);
     Ok(SetMembership { setup: Arc::new(setup), file: Arc::new(file) })
+}
+
+/// Checks that a single node may start on the directory. If the directory's set can go on without it, both would take writes
+/// from the same clients.
+pub(super) fn check_may_leave(dir: &DataDir) -> Result<(), Error> {
+    match MembershipFile::open(dir.disk(), dir.path()).map_err(Error::new)? {
+        Some(membership) if !membership.is_only_in_sync_node() => Err(Error::new(format!(
+            "the data directory belongs to node {} of a replica set that may be running without it; set \
+             replication.etcd.endpoints again, or set replication.force.leave=true to make this a single node for good",
+            membership.node_id()
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn node_setup(

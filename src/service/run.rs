@@ -58,6 +58,9 @@ pub(super) fn run(
     let security = SecurityByListener::load(&settings.security).map_err(Error::new)?;
     let mirror_options = settings.mirror.as_ref().map(mirror::connect_options).transpose().map_err(Error::new)?;
     let mut dir = open_data_dir(disk, &settings)?;
+    if settings.replication.is_none() && !settings.forces_leaving_set {
+        replica_set::check_may_leave(&dir)?;
+    }
     let kafka_sockets = server::bind(&settings.listeners, &settings.network).map_err(Error::new)?;
     let http_sockets = bind_http(&settings)?;
 

@@ -44,6 +44,8 @@ pub struct Settings {
     pub default_replication_factor: Option<i16>,
     /// Whether a topic may have a replication factor above the number of nodes, and replicas on unknown nodes.
     pub accepts_any_replication_factor: bool,
+    /// Whether a single node may start on the directory of a replica set that may be going on without it.
+    pub forces_leaving_set: bool,
     /// The limit on the partitions of all topics together.
     pub max_partitions: usize,
     /// The limit on the partitions in one DescribeTopicPartitions response.
@@ -129,6 +131,7 @@ impl Settings {
             num_partitions: layers.number("num.partitions"),
             default_replication_factor,
             accepts_any_replication_factor,
+            forces_leaving_set: layers.value("replication.force.leave").is_true(),
             max_partitions: layers.number("max.partitions"),
             describe_partition_limit: layers.number("max.request.partition.size.limit"),
             fetch_max_bytes: layers.number("fetch.max.bytes"),

@@ -183,7 +183,7 @@ impl Context<'_> {
         }
 
         let has_successor =
-            self.broker.log_manager.is_leader() && view.leader_id.is_some_and(|id| id != self.node_id());
+            self.broker.log_manager.waits_for_standbys() && view.leader_id.is_some_and(|id| id != self.node_id());
         let is_in_contact = view.leader_id.is_some() && view.problem != Some(Problem::LeaderChanging);
         Cluster {
             nodes,

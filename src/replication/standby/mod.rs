@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use session::FollowError;
 pub(super) use session::follow;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::election::{Candidate, Step};
 use super::node::Role;
+use super::other_nodes::OtherNodes;
 use super::register_client::{KnownSet, SwapError};
 use super::{Node, Problem, Register, Replica, ReplicatedBroker};
 use crate::client::ClientError;
@@ -91,7 +91,7 @@ impl<B: ReplicatedBroker> Standby<'_, B> {
             allows_unclean_election: self.broker.allows_unclean_election(),
         };
         let swap = match candidate.next_step(register) {
-            Step::Promote(new) => match self.promote(&known, register, new).await {
+            Step::Promote(new) => match self.promote(register, new).await {
                 Ok(promotion) => return Some(promotion),
                 Err(error) => Err(error),
             },
@@ -190,11 +190,21 @@ impl<B: ReplicatedBroker> Standby<'_, B> {
         }
     }
 
-    async fn promote(&mut self, known: &KnownSet, old: &Register, new: Register) -> Result<Promotion, SwapError> {
+    async fn promote(&mut self, old: &Register, new: Register) -> Result<Promotion, SwapError> {
+        let membership = self.node.membership.get();
+        let is_unclean = !old.in_sync.iter().any(|replica| membership.is_or_was(*replica));
         let was_just_in_sync = self.awaited_at.is_some_and(|at| at.elapsed() < self.node.setup.timeouts.max_lag);
-        if !was_just_in_sync && self.is_register_outdated(known).await? {
-            self.node.register.reject_register().await?;
-            return Err(SwapError::Conflict);
+        if !was_just_in_sync {
+            let others = OtherNodes::ask(self.node, self.node.setup.timeouts.heartbeat).await;
+            if self.node.register.read().await?.register.is_none_or(|register| others.have_seen_newer_than(&register)) {
+                self.node.register.reject_register().await?;
+                return Err(SwapError::Conflict);
+            }
+            // An unclean election loses least if the node wins that was in sync last.
+            if is_unclean && others.in_sync_later_than(membership.last_in_sync).is_some() {
+                self.wait(Problem::NoLeader).await;
+                return Err(SwapError::Conflict);
+            }
         }
 
         self.node.set_role(Role::Promoting);
@@ -203,33 +213,12 @@ impl<B: ReplicatedBroker> Standby<'_, B> {
             self.node.set_role(Role::Waiting(Problem::LeaderChanging));
             return Err(error);
         }
-        if !old.has_in_sync_node(self.node.setup.node_id) {
+        if is_unclean {
             tracing::warn!(
                 "no in-sync node is left, so this node leads after an unclean election; records may be lost"
             );
         }
         Ok(Promotion { register: new, started_at })
-    }
-
-    /// Asks the other nodes whether they have seen a newer register than etcd holds.
-    ///
-    /// After etcd was restored from a snapshot, a node that has been stopped or cut off since then cannot tell by itself
-    /// that it is no longer in sync.
-    async fn is_register_outdated(&self, known: &KnownSet) -> Result<bool, SwapError> {
-        let mut questions = JoinSet::new();
-        for other in known.nodes.iter().filter(|other| other.replica.node_id != self.node.setup.node_id) {
-            let setup = self.node.setup.clone();
-            let address = other.inter_broker.clone();
-            questions.spawn(async move { setup.describe_node(&address, setup.timeouts.heartbeat).await });
-        }
-        let answers = questions.join_all().await;
-
-        // The register is read after the answers, so that it is at least as new as any of them unless etcd went back.
-        let Some(register) = self.node.register.read().await?.register else { return Ok(true) };
-        Ok(answers.iter().flatten().any(|other| {
-            let has_seen_newer = other.set_id == register.set_id && other.register_version > register.version as i64;
-            has_seen_newer && other.epoch >= register.forced_epoch
-        }))
     }
 
     fn log_failure(&self, failure: &dyn std::fmt::Display) {

@@ -101,7 +101,10 @@ impl<'a> PartitionCopies<'a> {
             truncations.push(Truncation { partition: divergence.id(), end_offset });
         }
         if !truncations.is_empty() {
-            tracing::info!("removing records that the leader does not have from {} partitions", truncations.len());
+            let count = truncations.len();
+            tracing::warn!(
+                "moving records that the leader does not have to *.truncated.damaged, in {count} partitions"
+            );
         }
         self.apply_truncations(&truncations)
     }

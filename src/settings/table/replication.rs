@@ -29,6 +29,7 @@ pub static SETTINGS: &[Definition] = &[
     InReplicaSet.long("replica.lag.time.max.ms").default("1500").help("A standby that keeps the leader waiting for this long leaves the in-sync replicas. A silent leader is replaced a second later than this. A set accepts 100 to 3600000."),
     InReplicaSet.int("min.insync.replicas").default("1").min(1).dynamic().help("A write with acks=all needs this many in-sync replicas, or the topic's replication factor if that is less."),
     InReplicaSet.boolean("unclean.leader.election.enable").default("false").dynamic().help("If true, a node that is not in sync may lead when no in-sync node is left. That loses acknowledged records."),
+    Honoured.boolean("replication.force.leave").default("false").internal().help("If true, a node that is started without replication.etcd.endpoints leaves its replica set even if other nodes were in sync."),
     Honoured.boolean("accept.any.replication.factor").default("false").internal().help("If true, a topic may have a replication factor above the number of nodes. No further copies are made."),
     NoEffect.string("replica.selector.class").help("A replica set always sends a consumer to an in-sync node in the consumer's client.rack, if there is one."),
     NoEffect.int("replica.fetch.backoff.ms").default("1000").min(0).help(NO_FETCHERS),

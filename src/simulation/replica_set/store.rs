@@ -46,7 +46,7 @@ impl StoreFaults {
     /// Returns whether a node takes itself out of the in-sync set, and leaves only damaged copies in it. The node cannot
     /// know that. The result would be that of damaging all in-sync nodes, so such a swap never arrives.
     fn abandons_set_to_damaged_copies(&self, swap: &SentSwap) -> bool {
-        !swap.register.has_in_sync_node(swap.node_id) && !self.has_intact_copy(&swap.register.in_sync)
+        !lists_node(&swap.register, swap.node_id) && !self.has_intact_copy(&swap.register.in_sync)
     }
 }
 
@@ -69,7 +69,7 @@ impl MemoryStore {
     }
 
     pub fn lists(&self, node_id: i32) -> bool {
-        self.register().is_some_and(|register| register.has_in_sync_node(node_id))
+        self.register().is_some_and(|register| lists_node(&register, node_id))
     }
 
     pub fn epoch(&self) -> Option<LeaderEpoch> {
@@ -245,4 +245,8 @@ impl RegisterStore for StoreClient {
             Some(())
         }))
     }
+}
+
+fn lists_node(register: &Register, node_id: i32) -> bool {
+    register.in_sync.iter().any(|replica| replica.node_id == node_id)
 }

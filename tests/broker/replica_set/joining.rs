@@ -67,12 +67,27 @@ fn a_single_node_grows_into_a_set_while_writes_go_on_and_leaves_it_again() {
     set.leader().run(&["cluster", "remove", "1"]);
     assert_eq!(set.leader().status().registered, [2, 3]);
 
-    let single = set.node(1).start_alone();
+    assert_contains(&failure_message(&mut set.node(1).single_node_command()), "replication.force.leave=true");
+    let force_leave = ["--override", "replication.force.leave=true"];
+    let single = BrokerProcess::spawn(set.node(1).single_node_command().args(force_leave));
     assert_contains(&single.start_log, "this node leaves its replica set");
     assert!(single.client().consume("orders") == written);
     single.client().append("orders", &["only here"]);
     single.stop_with(Signal::TERM);
     assert_contains(&set.node_mut(1).expect_refused(), "has data that did not come from the replica set");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn the_last_in_sync_node_leaves_its_set_without_being_forced() {
+    let mut set = ReplicaSet::start(2, &[]);
+    set.leader().client().create_topic("orders", 1, &[]);
+    set.leader().client().append("orders", &["kept"]);
+    set.node_mut(2).terminate();
+    set.wait_for_in_sync(&[1]);
+    set.node_mut(1).terminate();
+
+    assert_eq!(set.node(1).start_alone().client().consume("orders"), ["kept"]);
 }
 
 #[test]

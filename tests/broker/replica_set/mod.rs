@@ -13,4 +13,5 @@ mod monitoring;
 mod secure_nodes;
 mod standby_requests;
 mod stopped_nodes;
+mod unclean_elections;
 mod wrong_setups;

@@ -227,7 +227,12 @@ impl Node {
 
     /// Starts a single broker with the node's directory and address, and without the settings of etcd.
     pub fn start_alone(&self) -> BrokerProcess {
-        BrokerProcess::spawn(&mut self.command_with(|name| !name.starts_with("replication.")))
+        BrokerProcess::spawn(&mut self.single_node_command())
+    }
+
+    /// Returns the command that `start_alone` runs.
+    pub fn single_node_command(&self) -> Command {
+        self.command_with(|name| !name.starts_with("replication."))
     }
 
     /// Starts the node, and waits until it accepts clients. It may not be in sync yet.
