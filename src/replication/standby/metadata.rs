@@ -84,11 +84,12 @@ impl MetadataCopy {
         })
     }
 
-    /// Makes this node's metadata equal to the leader's, all of which has arrived. This blocks on the disk.
-    pub fn complete(&mut self, broker: &impl ReplicatedBroker) -> Result<(), FollowError> {
-        if let Some(image) = self.image.take() {
-            broker.replace_metadata(image)?;
-        }
-        Ok(())
+    /// Makes this node's metadata equal to the leader's, all of which has arrived. Returns the offsets given to
+    /// DeleteRecords, as `copy` does, since the leader may not have applied the last of them yet. This blocks on the disk.
+    pub fn complete(&mut self, broker: &impl ReplicatedBroker) -> Result<Vec<(TopicIdPartition, Offset)>, FollowError> {
+        let Some(mut image) = self.image.take() else { return Ok(Vec::new()) };
+        let log_starts = image.log_starts.drain().collect();
+        broker.replace_metadata(image)?;
+        Ok(log_starts)
     }
 }

@@ -219,8 +219,9 @@ impl<'a> PartitionCopies<'a> {
         self.round_ticket = Some(self.round_ticket.unwrap_or(Ticket::DONE).max(ticket));
     }
 
+    /// Returns whether `finish_round` has anything to do.
     pub fn has_unfinished_round(&self) -> bool {
-        self.round_ticket.is_some()
+        self.round_ticket.is_some() || !self.log_starts.is_empty()
     }
 
     /// Makes the round durable, and deletes the records that the leader has deleted.

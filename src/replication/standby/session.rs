@@ -233,7 +233,8 @@ impl<B: ReplicatedBroker> SessionCopy<'_, B> {
         if is_in_waiting_set && self.metadata.has_partitions_unknown_to(&self.node.topics) {
             return Err(FollowError::MustLeaveInSyncSet);
         }
-        self.metadata.complete(self.broker)?;
+        let log_starts = self.metadata.complete(self.broker)?;
+        self.partitions.on_metadata_change(log_starts);
         self.partitions.start()
     }
 }
