@@ -282,7 +282,12 @@ fn the_syncs_in_a_row_do_not_depend_on_the_number_of_partitions() {
         }
         broker.count_while_truncating(&truncations, DiskOperation::Sync, |path| !path.contains("/synced-"))
     };
-    assert_eq!(count_shared_syncs(2), count_shared_syncs(30));
+
+    // Each of the two metadata commits races with a round of the group commit, which may or may not find it synced.
+    let racing_syncs = 2;
+    let of_few = count_shared_syncs(2);
+    let of_many = count_shared_syncs(30);
+    assert!(of_many <= of_few + racing_syncs, "{of_few} syncs for 2 partitions, and {of_many} for 30");
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn expect_success(node: &Node, arguments: &str) -> String {
 }
 
 #[track_caller]
-fn expect_failure(node: &Node, arguments: &str) -> String {
+pub(super) fn expect_failure(node: &Node, arguments: &str) -> String {
     let (has_succeeded, printed) = cluster(node, arguments);
     assert!(!has_succeeded, "{printed}");
     printed

@@ -1,5 +1,6 @@
 //! Which node leads when no in-sync node is left.
 
+use super::cluster_command::expect_failure;
 use crate::support::*;
 
 /// Stops nodes 2, 3 and 1 in this order, with a record before each, and starts nodes 2 and 3 again.
@@ -37,7 +38,7 @@ fn an_unclean_election_goes_to_the_node_that_was_in_sync_last() {
 #[ignore = "needs etcd"]
 fn a_node_is_not_forced_while_one_with_more_is_running() {
     let set = set_without_in_sync_node(&[]);
-    let error = failure_message(set.node(2).command().args(["cluster", "force-leader", "--yes"]));
+    let error = expect_failure(set.node(2), "force-leader --yes");
     assert_contains(&error, "node 3 was in sync more recently");
 
     set.node(3).run(&["cluster", "force-leader", "--yes"]);

@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 
+use super::cluster_command::expect_failure;
 use crate::support::*;
 
 /// Gives the stopped node a directory with a record that no replica set has.
@@ -118,7 +119,7 @@ fn a_node_that_was_started_under_a_wrong_name_comes_back_when_the_name_is_correc
     set.node_mut(2).set("replication.name=typo").start();
     set.node(2).wait_for_log("correct replication.name");
     set.node(2).wait_for_problem("etcd has lost the replica set's register");
-    assert_contains(&failure_message(set.node(2).command().args(["cluster", "force-leader", "--yes"])), "node 1 leads");
+    assert_contains(&expect_failure(set.node(2), "force-leader --yes"), "node 1 leads");
     set.node_mut(2).terminate();
 
     set.node_mut(2).set("replication.name=kbroker").start();
