@@ -102,10 +102,14 @@ impl RegisterClient {
 
         let change = self.setup.store.wait_for_change(stored.store_revision);
         let mut known = self.subscribe();
+        // After a swap has failed, only a read that succeeds lets the node try again.
+        let retry_is_due = async {
+            let _ = known.wait_for(|known| known.is_store_unreachable).await;
+            sleep(self.setup.timeouts.heartbeat).await;
+        };
         tokio::select! {
             result = timeout(max_wait, change) => result.unwrap_or(Ok(())),
-            // A swap has failed, and only a read that succeeds lets the node try again.
-            _ = known.wait_for(|known| known.is_store_unreachable) => Ok(()),
+            () = retry_is_due => Ok(()),
         }
     }
 

@@ -31,8 +31,9 @@ pub struct Hole {
 /// Repairs the holes, which are in order, and reports the lost offsets. Returns the repaired file, which the caller has
 /// to sync together with its name.
 pub fn repair_file(log: &Log, file: File, holes: &[Hole]) -> io::Result<File> {
-    let lost_offsets = lost_offsets(holes);
-    if !lost_offsets.is_empty() {
+    // A recreated marker counts too. It may be an abort in the place of a commit, and the other nodes have the original.
+    let replaces_acknowledged_batches = holes.iter().any(|hole| !hole.is_torn && !hole.fillers.is_empty());
+    if replaces_acknowledged_batches {
         log.record_damage()?;
         log.manager.replica.report_repair();
     }
@@ -45,7 +46,7 @@ pub fn repair_file(log: &Log, file: File, holes: &[Hole]) -> io::Result<File> {
         [hole] if hole.bytes.end == repair.size => repair.replace_tail(hole)?,
         _ => repair.replace_file()?,
     };
-    for offsets in lost_offsets {
+    for offsets in lost_offsets(holes) {
         log.manager.report_loss(Loss { file: repaired.path().into(), offsets });
     }
     Ok(repaired)
