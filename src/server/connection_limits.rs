@@ -16,6 +16,8 @@ use crate::settings::NetworkSettings;
 
 /// The last of this many parts of the connections is kept for addresses that have few.
 const PARTS_PER_RESERVE: usize = 20;
+/// The reserve is no larger than this, which is enough for ten addresses.
+const MAX_RESERVED_CONNECTIONS: usize = 100;
 /// An address with fewer connections than this may use that reserve. This is enough for a few clients.
 const FEW_CONNECTIONS: usize = 10;
 /// This value of `max.connections.per.ip`, which is its default, means that there is no limit.
@@ -170,7 +172,7 @@ impl ConnectionLimits {
         network: &NetworkSettings,
     ) -> Result<(), TooManyConnections> {
         let limit = network.max_connections.min(self.caps.max_descriptors);
-        let reserve = limit / PARTS_PER_RESERVE;
+        let reserve = (limit / PARTS_PER_RESERVE).min(MAX_RESERVED_CONNECTIONS);
         if total < limit - reserve || open_from_ip < FEW_CONNECTIONS {
             Ok(())
         } else if limit == network.max_connections {
