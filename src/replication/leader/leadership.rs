@@ -17,8 +17,9 @@ use crate::replication::standby::Promotion;
 use crate::replication::{Node, Register, Replica, ReplicatedBroker};
 use crate::topics::TopicError;
 
-/// librdkafka moves a partition with a request in flight only when that connection closes, so this time is short.
-const MAX_REDIRECT_TIME: Duration = Duration::from_millis(50);
+/// This is long enough for a client to retry once and connect to the successor. librdkafka would otherwise find all brokers
+/// down during a rolling restart. It is no longer, because librdkafka may hold a partition until the connection closes.
+const MAX_REDIRECT_TIME: Duration = Duration::from_millis(300);
 
 /// Leads until the node is replaced, has handed over, or is stopped.
 pub async fn lead(

@@ -40,7 +40,9 @@ class Teller:
         reading = {"auto.offset.reset": "earliest", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
         self.consumer = Consumer({"bootstrap.servers": address, "group.id": accounts, **reading, **IMPATIENT})
         self.consumer.subscribe([orders])
-        self.producer = Producer({"bootstrap.servers": address, "transactional.id": self.accounts, **IMPATIENT})
+        # After it has bootstrapped again, librdkafka can wait for ever to send offsets to a coordinator that it knew.
+        writing = {"transactional.id": accounts, "metadata.recovery.strategy": "none"}
+        self.producer = Producer({"bootstrap.servers": address, **writing, **IMPATIENT})
         retried(self.producer.init_transactions)
 
     def serve_next_order(self) -> None:
