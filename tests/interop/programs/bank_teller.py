@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import TypeVar
 
@@ -20,7 +21,15 @@ T = TypeVar("T")
 
 PAUSE_S = 0.02
 SHARE_OF_ABORTS = 0.2
+STUCK_AFTER_S = 20
 NO_ANSWER = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError._WAIT_COORD, KafkaError.NOT_COORDINATOR)
+
+
+class ProducerStuck(Exception):
+    """librdkafka can wait for ever to send offsets to a coordinator that is no longer in Metadata.
+
+    That is https://github.com/confluentinc/librdkafka/issues/5511. A new producer aborts the stuck one's transaction.
+    """
 
 
 def retried(call: Callable[[], T]) -> T:
@@ -33,16 +42,38 @@ def retried(call: Callable[[], T]) -> T:
                 raise
 
 
+def call_unless_stuck(call: Callable[[], None]) -> None:
+    """The call gets a thread of its own, because a stuck producer ignores its timeout."""
+    outcome: Future[None] = Future()
+
+    def work() -> None:
+        try:
+            call()
+            outcome.set_result(None)
+        except KafkaException as failure:
+            outcome.set_exception(failure)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        outcome.result(STUCK_AFTER_S)
+    except TimeoutError:
+        raise ProducerStuck from None
+
+
 class Teller:
     def __init__(self, address: str, orders: str, accounts: str, balances: list[int]) -> None:
+        self.address = address
         self.accounts = accounts
         self.balances = balances
         reading = {"auto.offset.reset": "earliest", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
         self.consumer = Consumer({"bootstrap.servers": address, "group.id": accounts, **reading, **IMPATIENT})
         self.consumer.subscribe([orders])
-        # After it has bootstrapped again, librdkafka can wait for ever to send offsets to a coordinator that it knew.
-        writing = {"transactional.id": accounts, "metadata.recovery.strategy": "none"}
-        self.producer = Producer({"bootstrap.servers": address, **writing, **IMPATIENT})
+        self.start_producer()
+
+    def start_producer(self) -> None:
+        # A second bootstrap would make librdkafka drop the coordinator, and get stuck, in most rolling restarts.
+        writing = {"transactional.id": self.accounts, "metadata.recovery.strategy": "none"}
+        self.producer = Producer({"bootstrap.servers": self.address, **writing, **IMPATIENT})
         retried(self.producer.init_transactions)
 
     def serve_next_order(self) -> None:
@@ -60,6 +91,9 @@ class Teller:
                 retried(self.producer.abort_transaction)
             self.transfer(order)
             return
+        except ProducerStuck:
+            print("the teller replaces its producer", file=sys.stderr)
+            self.start_producer()
         except KafkaException as failure:
             if not failure.args[0].txn_requires_abort():
                 raise
@@ -92,7 +126,8 @@ class Teller:
             self.producer.produce(self.accounts, f"{order.partition()} {order.offset()} {balance}", partition=account)
         offsets = [TopicPartition(order.topic(), order.partition(), order.offset() + 1)]
         group = self.consumer.consumer_group_metadata()
-        retried(partial(self.producer.send_offsets_to_transaction, offsets, group))
+        send_offsets = partial(self.producer.send_offsets_to_transaction, offsets, group)
+        call_unless_stuck(lambda: retried(send_offsets))
 
 
 stopping = threading.Event()
