@@ -59,7 +59,6 @@ struct RecorderState {
     nodes_by_inode: HashMap<u64, NodeId>,
     fault_injector: Option<FaultInjector>,
     reached_sites: BTreeSet<CallSite>,
-    sync_time: Duration,
 }
 
 /// Records what is done to the files in a temporary directory.
@@ -68,6 +67,8 @@ pub struct Recorder {
     /// The syncs of this site do nothing, so that a test can show that they are needed.
     omitted_site: Option<CallSite>,
     state: Mutex<RecorderState>,
+    /// This has a lock of its own, because a paused broker may be holding `state`.
+    sync_time: Mutex<Duration>,
 }
 
 impl fmt::Debug for Recorder {
@@ -88,7 +89,7 @@ impl Recorder {
         let tree = history.tree();
         let nodes_by_inode = tree.write_to(root.path());
         let state = RecorderState { history, tree, nodes_by_inode, ..RecorderState::default() };
-        Arc::new(Self { root, omitted_site, state: Mutex::new(state) })
+        Arc::new(Self { root, sync_time: Mutex::default(), omitted_site, state: Mutex::new(state) })
     }
 
     /// Returns a `Disk` whose operations this recorder sees.
@@ -123,7 +124,7 @@ impl Recorder {
 
     /// From now on, each sync waits this long before it takes effect.
     pub fn set_sync_time(&self, sync_time: Duration) {
-        self.state.lock().sync_time = sync_time;
+        *self.sync_time.lock() = sync_time;
     }
 
     /// Marks the site as reached. If it is the omitted one, this thread's syncs do nothing while the result is kept.
@@ -162,7 +163,7 @@ impl Recorder {
             return Ok(());
         }
         // A real sync takes a while, in which other threads get ahead.
-        let sync_time = self.state.lock().sync_time;
+        let sync_time = *self.sync_time.lock();
         std::thread::sleep(sync_time);
         std::thread::yield_now();
         self.state.lock().reached_sites.insert(site);
