@@ -258,7 +258,8 @@ impl<'a> ResponseQueue<'a> {
     #[cold]
     fn report_uncommitted(&mut self, reply: &mut Reply) -> io::Result<()> {
         let uncommitted = || io::Error::other("its request wrote something, and then too few nodes were in sync");
-        let (Some(produce), Some(frame)) = (&reply.produce, reply.frame.take()) else { return Err(uncommitted()) };
+        let produce = reply.produce.as_ref().ok_or_else(uncommitted)?;
+        let frame = reply.frame.take().ok_or_else(uncommitted)?;
 
         self.unsent_bytes -= frame.len();
         let frame = if self.log_manager.is_durable(reply.ticket.without_min_in_sync()) {
