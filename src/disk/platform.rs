@@ -7,6 +7,14 @@ pub(super) use linux::{allocate, drop_cached_pages, is_open_only_here, read_cach
 #[cfg(not(target_os = "linux"))]
 pub(super) use portable::{allocate, drop_cached_pages, is_open_only_here, read_cached_at, send_file, write_back};
 
+/// Makes a TCP socket hold back partial packets, or send them. Only Linux does that; elsewhere they are sent at once.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub fn set_corked(socket: std::os::fd::BorrowedFd<'_>, is_corked: bool) -> std::io::Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::net::sockopt::set_tcp_cork(socket, is_corked)?;
+    Ok(())
+}
+
 #[cfg(target_os = "linux")]
 mod linux {
     use std::fs::File;

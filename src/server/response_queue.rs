@@ -8,6 +8,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -18,6 +19,7 @@ use tokio::time::{Instant, timeout_at};
 use super::Server;
 use super::transport::Transport;
 use crate::api::Reply;
+use crate::disk::platform;
 use crate::log::{LogManager, Ticket};
 use crate::memory::{MemoryBudget, MemoryCharge, MemoryUse};
 use crate::metrics::{CompletedRequest, RequestMetrics};
@@ -97,6 +99,8 @@ pub(super) struct ResponseQueue<'a> {
     file_chunks: usize,
     /// Whether the transport has accepted bytes that it has not yet written to the socket.
     needs_flush: bool,
+    /// Whether the socket holds back partial packets.
+    is_corked: bool,
     /// The room that was taken for large replies. It is kept until the queue is empty.
     large_charge: MemoryCharge,
     /// The charge for the rest of `peak_memory_bytes`.
@@ -118,6 +122,7 @@ impl<'a> ResponseQueue<'a> {
             peak_memory_bytes: 0,
             file_chunks: 0,
             needs_flush: false,
+            is_corked: false,
             large_charge: server.broker.clients.memory.empty_charge(MemoryUse::LargeResponses),
             memory_charge: server.broker.clients.memory.empty_charge(MemoryUse::Responses),
             file_charge: server.broker.clients.memory.empty_charge(MemoryUse::ResponseFiles),
@@ -195,6 +200,10 @@ impl<'a> ResponseQueue<'a> {
         self.queue_durable_replies(cx)?;
         let completed_a_reply = self.pending.len() < pending_before;
 
+        // Each file range, and the bytes before it, would otherwise end a packet and wake the receiver.
+        if self.file_chunks > 1 {
+            self.set_corked(transport, true)?;
+        }
         let sent_bytes = match self.chunks.front_mut() {
             Some(Chunk::File(range)) => ready!(transport.poll_send_file(cx, range))?,
             Some(Chunk::Bytes(_)) => ready!(self.poll_write_memory_chunks(transport, cx))?,
@@ -210,7 +219,18 @@ impl<'a> ResponseQueue<'a> {
         self.unsent_bytes -= sent_bytes;
         self.needs_flush = transport.needs_flush();
         self.remove_sent_chunks();
+        if self.chunks.is_empty() {
+            self.set_corked(transport, false)?;
+        }
         Poll::Ready(Ok(sent_bytes))
+    }
+
+    fn set_corked(&mut self, transport: &impl Transport, is_corked: bool) -> io::Result<()> {
+        if self.is_corked != is_corked {
+            self.is_corked = is_corked;
+            platform::set_corked(transport.socket().as_fd(), is_corked)?;
+        }
+        Ok(())
     }
 
     /// Turns pending replies into chunks, up to the first reply whose ticket is not durable. The task is woken when

@@ -193,9 +193,13 @@ impl<B: ReplicatedBroker> Standby<'_, B> {
     async fn promote(&mut self, old: &Register, new: Register) -> Result<Promotion, SwapError> {
         let membership = self.node.membership.get();
         let is_unclean = !old.in_sync.iter().any(|replica| membership.is_or_was(*replica));
-        let was_just_in_sync = self.awaited_at.is_some_and(|at| at.elapsed() < self.node.setup.timeouts.max_lag);
+
+        // The other nodes are asked in case etcd was restored from a snapshot while this node was away. That takes longer
+        // than a failover, which would otherwise have to wait for the answer of the leader that has just gone silent.
+        let timeouts = self.node.setup.timeouts;
+        let was_just_in_sync = self.awaited_at.is_some_and(|at| at.elapsed() < timeouts.failover + timeouts.heartbeat);
         if !was_just_in_sync {
-            let others = OtherNodes::ask(self.node, self.node.setup.timeouts.heartbeat).await;
+            let others = OtherNodes::ask(self.node, timeouts.heartbeat).await;
             if self.node.register.read().await?.register.is_none_or(|register| others.have_seen_newer_than(&register)) {
                 self.node.register.reject_register().await?;
                 return Err(SwapError::Conflict);

@@ -58,3 +58,29 @@ fn a_new_node_does_not_copy_the_hole_that_its_leader_finds() {
     assert_eq!(set.wait_for_in_sync(&[3]), 3);
     assert_eq!(set.leader().client().consume("orders"), RECORDS);
 }
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_leader_that_had_to_recreate_a_marker_copies_the_original_back() {
+    const MARKER_BYTES: usize = 78;
+    let mut set = ReplicaSet::start(2, &[]);
+    let mut client = set.leader().client();
+    client.create_topic("t", 1, &[]);
+    let mut producer = TransactionalProducer::init(&mut client, TxnVersion::V2, 60_000);
+    producer.produce(&mut client, 0, "committed").unwrap();
+    assert_eq!(producer.commit(&mut client), NONE);
+    client.wait_for_markers();
+
+    set.node_mut(1).terminate();
+    let segment = set.node(1).data_dir().join("t-0").join(FIRST_SEGMENT);
+    let original = fs::read(&segment).unwrap();
+    let mut damaged = original.clone();
+    damaged[original.len() - MARKER_BYTES..].fill(0);
+    fs::write(&segment, damaged).unwrap();
+
+    set.node(1).run(&["verify", "--repair"]);
+    set.node_mut(1).start();
+    set.node(1).wait_for_log("copying 1 partitions afresh");
+    wait_for_handover(&set, &[1, 2]);
+    assert_eq!(fs::read(&segment).unwrap(), original);
+}

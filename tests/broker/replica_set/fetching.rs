@@ -181,3 +181,17 @@ fn a_real_consumer_reads_in_its_rack_and_returns_to_the_leader() {
     set.leader().client().append("orders", &["c"]);
     assert_eq!(wait_for("the third record arrives", poll), b"c");
 }
+
+#[test]
+#[ignore = "needs etcd"]
+fn records_that_were_deleted_while_a_standby_was_away_stay_deleted_when_it_leads() {
+    let mut set = start_with_records();
+    set.node_mut(2).terminate();
+    assert_eq!(set.leader().client().delete_records("orders", 1), NONE);
+
+    set.node_mut(2).start();
+    set.wait_for_in_sync(&[1, 2]);
+    set.node_mut(1).terminate();
+    assert_eq!(set.wait_for_in_sync(&[2]), 2);
+    assert_eq!(set.leader().client().start_and_end_offsets("orders"), (1, 2));
+}
