@@ -1,5 +1,6 @@
 //! Serves, on the leader of a replica set, a request that a standby has forwarded for its client.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -34,7 +35,8 @@ pub(super) async fn serve(
     // Only a node that does not lead forwards, so this check also keeps a request from being forwarded twice.
     cx.check_leader()?;
 
-    let reply = cx.charge_request_time(run_handler(&cx, api, reader)).await.map_err(ApiError::invalid_request)?;
+    let handler = pin!(run_handler(&cx, api, reader));
+    let reply = cx.charge_request_time(handler).await.map_err(ApiError::invalid_request)?;
     standby.broker.log_manager.wait_durable(reply.ticket.without_min_in_sync()).await;
     Ok(ForwardResponse {
         client_throttle_ms: cx.throttle_ms.load(Ordering::Relaxed),

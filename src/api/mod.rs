@@ -73,6 +73,7 @@ mod txn_offset_commit;
 mod update_features;
 mod write_txn_markers;
 
+use std::pin::pin;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -138,7 +139,8 @@ pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply,
         FetchBudget::wait_for_room(&broker.clients.memory).await;
     }
 
-    let mut result = cx.charge_request_time(run_handler(&cx, api, reader)).await;
+    let handler = pin!(run_handler(&cx, api, reader));
+    let mut result = cx.charge_request_time(handler).await;
     match &mut result {
         Ok(reply) => peer.request_memory.end_request(reply),
         Err(_) => peer.request_memory.release(),

@@ -185,7 +185,8 @@ async fn append(
             if verification.holds_lock() {
                 memory.may_wait = false;
             }
-            run_within_budget(&cx.broker.pools.compute, memory, validate).await
+            // This future and the next are boxed, so that they do not enlarge the future of every Produce.
+            Box::pin(run_within_budget(&cx.broker.pools.compute, memory, validate)).await
         }
         result => result,
     };
@@ -201,7 +202,7 @@ async fn append(
 
     let batch = &validated.batch;
     if batch.header.has_flag(BatchHeader::TRANSACTIONAL) {
-        verification.verify_batch(cx, topic, data.index, log, &batch.header).await?;
+        Box::pin(verification.verify_batch(cx, topic, data.index, log, &batch.header)).await?;
     }
 
     let connection = &cx.peer.info;

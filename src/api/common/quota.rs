@@ -2,7 +2,7 @@
 //! the connection handles no request for that long.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -59,11 +59,10 @@ impl Context<'_> {
 
     /// Runs a handler, and charges the time in which it runs, but not the time in which it waits. The response is
     /// encoded within that time, so its throttle time covers only the requests before this one.
-    pub async fn charge_request_time<T>(&self, handler: impl Future<Output = T>) -> T {
+    pub async fn charge_request_time<T>(&self, mut handler: Pin<&mut impl Future<Output = T>>) -> T {
         let Some(quota) = self.quota(QuotaType::RequestTime) else { return handler.await };
         self.throttle(wait_owed(&quota));
 
-        let mut handler = pin!(handler);
         poll_fn(|task| {
             let began = Instant::now();
             let polled = handler.as_mut().poll(task);

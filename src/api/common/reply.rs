@@ -38,8 +38,9 @@ pub struct Reply {
     /// The frame may be sent once this ticket is complete.
     pub ticket: Ticket,
     pub after: AfterReply,
-    /// This is set for a Produce in a replica set, whose frame has to change if the ticket does not complete.
-    pub produce: Option<PendingProduce>,
+    /// This is set for a Produce in a replica set, whose frame has to change if the ticket does not complete. It is
+    /// boxed, since every reply is moved several times.
+    pub produce: Option<Box<PendingProduce>>,
     /// The room that the frame has in the memory budget, if it is large.
     pub large_response_charge: Option<MemoryCharge>,
 }
@@ -89,7 +90,7 @@ impl Reply {
         match outcome {
             HandlerOutcome::RespondAfter(ticket, response) => Ok(Self::new(key, Some(encode(response)), ticket, then)),
             HandlerOutcome::RespondAfterReplication(ticket, response, produce) => {
-                Ok(Self { produce: Some(produce), ..Self::new(key, Some(encode(response)), ticket, then) })
+                Ok(Self { produce: Some(Box::new(produce)), ..Self::new(key, Some(encode(response)), ticket, then) })
             }
             HandlerOutcome::NoResponse(ticket) => Ok(Self::new(key, None, ticket, then)),
             HandlerOutcome::RespondAndClose(response, reason) => {
