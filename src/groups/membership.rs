@@ -233,6 +233,24 @@ impl Groups {
         }
     }
 
+    /// Removes the members of all groups, so that each has to join again before it can commit. The offsets stay.
+    pub fn remove_all_members(&mut self, env: &Env<'_>, reason: &str) -> Result<(), GroupError> {
+        let with_members = self.groups.iter().filter(|(_, group)| group.has_members());
+        let group_ids: Vec<Str> = with_members.map(|(group_id, _)| group_id.clone()).collect();
+        for group_id in &group_ids {
+            self.change_group(env, group_id, |group, change| {
+                match &mut group.kind {
+                    GroupKind::Classic(classic) => classic.remove_all_members(change, reason),
+                    GroupKind::Consumer(consumer) => consumer.remove_all_members(change, reason),
+                    // The members of a share group are not stored, so they end with the broker.
+                    GroupKind::Share(_) => {}
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
     /// Returns the patterns to which the members of a group subscribe.
     pub(super) fn subscribed_patterns(&mut self, env: &Env<'_>, group_id: &str) -> Vec<Arc<TopicPattern>> {
         match self.groups.get_mut(group_id).map(|group| &mut group.kind) {

@@ -185,6 +185,16 @@ impl<'a> TransactionGuard<'a> {
         Ok(true)
     }
 
+    /// Aborts the open transaction, if there is one, and removes the id.
+    pub(super) async fn abort_and_remove(&mut self) -> Result<(), TransactionError> {
+        if self.current()?.state == TransactionState::Ongoing {
+            self.fence().await?;
+        }
+        // This fails while a marker is missing, because only the decision tells the next start to write it.
+        self.current()?;
+        self.transition_to(None).await
+    }
+
     /// Returns the id's state for a step that needs the last transaction to be complete.
     fn current(&self) -> Result<&TransactionMetadata, TransactionError> {
         let transaction = self.transaction().ok_or(TransactionError::WrongProducer)?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
-use super::{TransactionCoordinator, TransactionMetadata};
+use super::{TransactionCoordinator, TransactionError, TransactionMetadata};
 use crate::log::LogError;
 use crate::protocol::{ProducerId, ProducerIdAndEpoch, TopicPartition};
 use crate::record::{TxnMarker, TxnResult};
@@ -68,6 +68,20 @@ impl TransactionCoordinator {
         // Pass 3: nobody will ever end the rest, as after a takeover from another cluster.
         *self.orphans.0.lock().await = unclaimed.by_producer.into_values().flatten().collect();
         self.abort_orphans().await;
+    }
+
+    /// Takes the place of `recover` in data that comes from a backup. It completes the decided transactions, aborts the
+    /// open ones, and removes all ids. The producers have gone on since the backup, so one that could continue would
+    /// commit a transaction of which some records are gone.
+    pub async fn recover_and_remove_all_ids(&self) -> Result<(), TransactionError> {
+        self.recover().await;
+        if !self.orphans.0.lock().await.is_empty() {
+            return Err(TransactionError::Unavailable);
+        }
+        for id in self.ids() {
+            self.lock_without_evicting(&id).await.abort_and_remove().await?;
+        }
+        Ok(())
     }
 
     /// Leaves each prepared transaction with the partitions that still have it open. It needs a marker in those, and

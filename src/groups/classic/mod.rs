@@ -219,6 +219,15 @@ impl ClassicGroup {
         results
     }
 
+    /// Removes every member, the static ones too.
+    pub fn remove_all_members(&mut self, change: &mut GroupChange<'_>, reason: &str) {
+        let member_ids = self.member_ids_where(|_| true);
+        for member_id in &member_ids {
+            self.remove_member(change, member_id, reason);
+        }
+        self.rebalance_after_removals(change, member_ids.len());
+    }
+
     fn remove_leaving_member(
         &mut self,
         change: &mut GroupChange<'_>,

@@ -289,6 +289,14 @@ impl ConsumerGroup {
         self.bump_epoch(change);
     }
 
+    /// Removes every member, the static ones too.
+    pub fn remove_all_members(&mut self, change: &mut GroupChange<'_>, reason: &str) {
+        let member_ids: Vec<Str> = self.members.keys().cloned().collect();
+        for member_id in &member_ids {
+            self.remove_member(change, member_id, reason);
+        }
+    }
+
     /// Removes the members whose session timeout or rebalance timeout has passed.
     pub fn handle_timeouts(&mut self, change: &mut GroupChange<'_>) {
         let mut expired = Vec::new();

@@ -3,6 +3,7 @@
 //!
 //! The checkpoint holds no records. If it is lost, recovery finds everything again by reading all segments.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -31,6 +32,8 @@ pub struct Checkpoint {
     pub written_at: SystemTime,
     pub redo_index: RedoIndex,
     pub after_clean_stop: bool,
+    /// The names of the logs that are known to have been compacted, although `logs` is `None`.
+    pub logs_with_gaps: HashSet<String>,
 }
 
 /// One log's part of a checkpoint that is being taken.
@@ -50,15 +53,27 @@ struct LogInCheckpoint<'a> {
 impl Checkpoint {
     /// Reads the checkpoint and the redo log. This blocks on the disk.
     pub fn load(manager: &LogManager, after_clean_stop: bool) -> Result<Self, LogError> {
+        let checkpoint = Self::load_restored(manager, after_clean_stop, HashSet::new())?;
+        if checkpoint.logs.is_none() {
+            let path = checkpoint_path(manager.root());
+            tracing::warn!("{} is missing or damaged, so every segment is read", path.display());
+        }
+        Ok(checkpoint)
+    }
+
+    /// Does what `load` does, for segments that come from a backup and so may have no checkpoint yet. The backup tells
+    /// which logs have been compacted.
+    pub fn load_restored(
+        manager: &LogManager,
+        after_clean_stop: bool,
+        logs_with_gaps: HashSet<String>,
+    ) -> Result<Self, LogError> {
         let disk = manager.disk();
         let path = checkpoint_path(manager.root());
         let logs = CheckpointedLogs::read(disk, manager.root())?;
-        if logs.is_none() {
-            tracing::warn!("{} is missing or damaged, so every segment is read", path.display());
-        }
         let written_at = if_found(disk.stat(&path))?.map_or(SystemTime::UNIX_EPOCH, |stat| stat.modified);
         let redo_index = RedoIndex::load(disk, manager.root())?;
-        Ok(Self { logs, written_at, redo_index, after_clean_stop })
+        Ok(Self { logs, written_at, redo_index, after_clean_stop, logs_with_gaps })
     }
 
     /// Returns the path of the checkpoint file in a data directory.
@@ -73,6 +88,7 @@ impl Checkpoint {
             written_at: SystemTime::UNIX_EPOCH,
             redo_index: RedoIndex::default(),
             after_clean_stop: true,
+            logs_with_gaps: HashSet::new(),
         }
     }
 

@@ -76,10 +76,15 @@ impl<'a> LogRecovery<'a> {
     pub fn new(log: &'a Arc<Log>, checkpoint: &'a Checkpoint, truncate_to: Option<Offset>) -> Result<Self, LogError> {
         let listing = LogDirListing::read(log.disk(), log.dir())?;
         let has_checkpoint = checkpoint.logs.is_some();
-        let checkpointed = match &checkpoint.logs {
+        let mut checkpointed = match &checkpoint.logs {
             Some(logs) => logs.describe(log.name(), log.id.topic_id),
             None => LogCheckpoint::default(),
         };
+        let has_known_gaps = !has_checkpoint && checkpoint.logs_with_gaps.contains(log.name());
+        if has_known_gaps {
+            // This is true of every log, and marks the log as compacted even if its topic no longer is.
+            checkpointed.compaction.first_dirty_offset = Offset(1);
+        }
         let durable_end = checkpointed.recovery_point.max(checkpoint.redo_index.durable_end_offset(log.id));
 
         let state = log.state.lock();
@@ -91,7 +96,7 @@ impl<'a> LogRecovery<'a> {
         };
         let may_be_compacted_before = if has_checkpoint {
             checkpointed.recovery_point
-        } else if state.may_have_gaps() {
+        } else if state.may_have_gaps() || has_known_gaps {
             Offset::MAX
         } else {
             Offset(0)
