@@ -45,6 +45,8 @@ mod client;
 
 mod security;
 
+mod remote;
+
 mod topics;
 
 mod metadata;

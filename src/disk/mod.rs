@@ -73,6 +73,7 @@ struct DiskState {
 pub struct FileStat {
     pub size: u64,
     pub modified: SystemTime,
+    pub is_dir: bool,
 }
 
 /// Returns a function for `map_err` that adds the action and the path to an error's message.
@@ -102,6 +103,12 @@ impl Disk {
     /// Opens a file for reading and writing.
     pub fn open(&self, path: &Path) -> io::Result<File> {
         let file = OpenOptions::new().read(true).write(true).open(path).map_err(error_context("open", path))?;
+        Ok(File::new(self.clone(), path, file))
+    }
+
+    /// Opens a file that may be on a read-only filesystem.
+    pub fn open_read_only(&self, path: &Path) -> io::Result<File> {
+        let file = fs::File::open(path).map_err(error_context("open", path))?;
         Ok(File::new(self.clone(), path, file))
     }
 
@@ -151,7 +158,7 @@ impl Disk {
     pub fn stat(&self, path: &Path) -> io::Result<FileStat> {
         let metadata = fs::metadata(path).map_err(error_context("inspect", path))?;
         let modified = metadata.modified().map_err(error_context("inspect", path))?;
-        Ok(FileStat { size: metadata.len(), modified })
+        Ok(FileStat { size: metadata.len(), modified, is_dir: metadata.is_dir() })
     }
 
     /// Returns the bytes that a file, or a directory with its contents, takes. Each file counts with its size or its

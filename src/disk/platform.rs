@@ -167,6 +167,28 @@ mod portable {
     }
 }
 
+/// A CPU priority for threads that should give way to those that serve clients.
+#[derive(Clone, Copy)]
+pub struct BackgroundPriority {
+    nice: i32,
+}
+
+impl BackgroundPriority {
+    pub fn below_this_thread() -> Self {
+        /// This gives a thread a third of the usual share of a busy core. With much less, it would hold locks too long.
+        const NICE_STEP: i32 = 5;
+        Self { nice: rustix::process::getpriority_process(None).unwrap_or_default() + NICE_STEP }
+    }
+
+    /// Only Linux has a nice value for each thread, so this does nothing elsewhere.
+    pub fn apply_to_this_thread(self) {
+        if cfg!(target_os = "linux") {
+            // If a sandbox forbids the call, the thread works just as well at its old priority.
+            let _ = rustix::process::setpriority_process(None, self.nice);
+        }
+    }
+}
+
 /// Returns how many descriptors the process may have open.
 pub fn descriptor_limit() -> usize {
     getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)

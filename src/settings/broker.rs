@@ -11,6 +11,7 @@ use super::group_coordinator::GroupSettings;
 use super::layers::Layers;
 use super::listeners::{self, ListenerSettings};
 use super::network::NetworkSettings;
+use super::remote::RemoteStorageSettings;
 use super::replication::ReplicationSettings;
 use super::security::SecuritySettings;
 use super::topic::TopicSettings;
@@ -34,6 +35,8 @@ pub struct Settings {
     pub mirror: Option<MirrorSettings>,
     /// `None` means that the broker is a single node.
     pub replication: Option<ReplicationSettings>,
+    /// `None` means that the broker has no object store, and so neither a backup nor tiered topics.
+    pub remote: Option<RemoteStorageSettings>,
     /// The topics of `[[topics]]`. They are needed only at the start, so a dynamic change leaves this field empty.
     pub declared_topics: Vec<DeclaredTopic>,
     pub auto_create_topics: bool,
@@ -116,15 +119,19 @@ impl Settings {
             notices.push(layers.notice("default.replication.factor", problem));
         }
 
+        let data_dir = read_data_dir(&layers, &mut notices)?;
+        let remote = RemoteStorageSettings::read(&layers, &data_dir, &mut notices)?;
+
         Ok(Self {
             node_id: layers.number("node.id"),
             cluster_id: read_cluster_id(&layers)?,
             rack: layers.value("broker.rack").non_empty_text(),
-            data_dir: read_data_dir(&layers, &mut notices)?,
+            data_dir,
             listeners,
             http,
             mirror: MirrorSettings::read(&layers, &mut notices)?,
             replication,
+            remote,
             declared_topics: Vec::new(),
             auto_create_topics: layers.value("auto.create.topics.enable").is_true(),
             delete_topic_enabled: layers.value("delete.topic.enable").is_true(),

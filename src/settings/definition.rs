@@ -22,12 +22,21 @@ pub enum Status {
     Honoured,
     /// The setting works as its help text says on a node of a replica set, and has no effect on a single node.
     InReplicaSet,
+    /// The setting works as its help text says if `remote.storage.url` is set, and has no effect otherwise.
+    WithObjectStorage,
     /// The setting has no meaning in this broker, and its help text says why.
     NoEffect,
     /// The setting belongs to a feature that is not built.
     Inactive,
     /// The setting asks for security that is not built, so any value but the default stops the start.
     Refused,
+}
+
+/// The facts about a broker that decide which settings it honours.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Deployment {
+    pub is_in_replica_set: bool,
+    pub has_object_storage: bool,
 }
 
 /// The values that a setting accepts, among the values of its type.
@@ -150,7 +159,7 @@ impl Definition {
 impl Definition {
     /// Returns whether a client may change this broker setting.
     pub fn is_writable(&self) -> bool {
-        self.dynamic && matches!(self.status, Status::Honoured | Status::InReplicaSet | Status::NoEffect)
+        self.dynamic && !matches!(self.status, Status::Inactive | Status::Refused)
     }
 
     /// Returns whether the value is a secret, which no message or description may show.
@@ -190,21 +199,23 @@ impl Definition {
     }
 
     /// Says why the setting changes nothing, in words that can follow its name. Returns `None` for an honoured setting.
-    pub fn why_ignored(&self, is_in_replica_set: bool) -> Option<String> {
+    pub fn why_ignored(&self, deployment: Deployment) -> Option<String> {
         match self.status {
             Status::Honoured => None,
-            Status::InReplicaSet if is_in_replica_set => None,
+            Status::InReplicaSet if deployment.is_in_replica_set => None,
             Status::InReplicaSet => {
                 Some("has no effect on a single node. It is for a replica set; see replication.etcd.endpoints.".into())
             }
+            Status::WithObjectStorage if deployment.has_object_storage => None,
+            Status::WithObjectStorage => Some("has no effect without object storage; see remote.storage.url.".into()),
             Status::NoEffect => Some(format!("has no effect. {}", self.help)),
             Status::Inactive | Status::Refused => Some("is inactive: this version does not have its feature.".into()),
         }
     }
 
     /// Returns the notice for a client that sets this setting at run time, or `None` for an honoured setting.
-    pub fn notice_if_ignored(&self, is_in_replica_set: bool) -> Option<String> {
-        let reason = self.why_ignored(is_in_replica_set)?;
+    pub fn notice_if_ignored(&self, deployment: Deployment) -> Option<String> {
+        let reason = self.why_ignored(deployment)?;
         Some(format!("{} {reason}", self.name))
     }
 }

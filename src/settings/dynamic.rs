@@ -135,7 +135,7 @@ impl Settings {
     /// Returns a notice for each of these broker settings that is accepted but changes nothing.
     pub fn broker_notices(&self, overrides: &Overrides) -> Vec<String> {
         let definitions = overrides.keys().filter_map(|name| table::broker_setting(name));
-        definitions.filter_map(|definition| definition.notice_if_ignored(self.is_in_replica_set())).collect()
+        definitions.filter_map(|definition| definition.notice_if_ignored(self.layers.deployment())).collect()
     }
 }
 

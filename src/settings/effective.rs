@@ -64,7 +64,7 @@ impl Settings {
     }
 
     fn honours(&self, definition: &Definition) -> bool {
-        definition.why_ignored(self.is_in_replica_set()).is_none()
+        definition.why_ignored(self.layers.deployment()).is_none()
     }
 
     /// Formats one setting, with its origin and its status in a comment.
@@ -75,8 +75,8 @@ impl Settings {
         let origin = origin.to_string().replace(char::is_control, " ");
         let status = match definition.status {
             Status::Honoured => "",
-            Status::InReplicaSet if self.is_in_replica_set() => "",
-            Status::InReplicaSet | Status::NoEffect => ", no effect",
+            Status::InReplicaSet | Status::WithObjectStorage if self.honours(definition) => "",
+            Status::InReplicaSet | Status::WithObjectStorage | Status::NoEffect => ", no effect",
             Status::Inactive | Status::Refused => ", inactive",
         };
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::definition::{ConfigType, Definition};
+use super::definition::{ConfigType, Definition, Deployment};
 use super::dynamic::{AlterSettingsError, parse_with_size_limit};
 use super::edit::{Edit, Overrides};
 use super::value::{Value, excerpt};
@@ -118,9 +118,9 @@ impl Settings {
 
     /// Returns a notice for each of these group settings that is accepted but changes nothing.
     pub fn group_notices(overrides: &Overrides) -> Vec<String> {
-        // No setting of a group depends on replication.
-        let is_in_replica_set = false;
-        overrides.keys().filter_map(|name| table::group_setting(name)?.notice_if_ignored(is_in_replica_set)).collect()
+        // No setting of a group depends on replication or on object storage.
+        let deployment = Deployment::default();
+        overrides.keys().filter_map(|name| table::group_setting(name)?.notice_if_ignored(deployment)).collect()
     }
 
     /// Returns the group's override for a setting, moved within the broker's bounds, or `None` if there is no valid

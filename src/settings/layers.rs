@@ -9,10 +9,12 @@ use std::time::Duration;
 
 use regex_lite::Regex;
 
-use super::definition::Definition;
+use super::definition::{Definition, Deployment};
 use super::error::{SettingOrigin, SettingsError};
 use super::input::{ListEntry, RawSetting, name_invisible_character};
 use super::providers::ConfigProviders;
+use super::remote::{AwsVariables, has_object_storage};
+use super::replication::is_in_replica_set;
 use super::table::ConfigSynonym;
 use super::value::{Value, excerpt};
 use super::{names, table};
@@ -67,6 +69,8 @@ pub struct Layers {
     dynamic_settings: Vec<ParsedSetting>,
     /// The `[[topics]]` and `[[users]]` of a TOML file, and the users of Bitnami's variables.
     list_entries: Vec<ListEntry>,
+    /// These fill in what the settings of S3 leave out.
+    pub aws_variables: AwsVariables,
 }
 
 impl Layers {
@@ -140,7 +144,12 @@ impl Layers {
             static_settings: self.static_settings.clone(),
             dynamic_settings,
             list_entries: self.list_entries.clone(),
+            aws_variables: self.aws_variables.clone(),
         }
+    }
+
+    pub fn deployment(&self) -> Deployment {
+        Deployment { is_in_replica_set: is_in_replica_set(self), has_object_storage: has_object_storage(self) }
     }
 
     /// Returns the dynamic values of `name`: first the broker's own, then the cluster default.

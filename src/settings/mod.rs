@@ -34,6 +34,7 @@ mod portable;
 mod providers;
 #[cfg(test)]
 mod reference;
+mod remote;
 mod replication;
 mod security;
 mod share;
@@ -58,6 +59,7 @@ pub use http::{HTTP, HttpSettings};
 pub use listeners::ListenerSettings;
 pub use network::NetworkSettings;
 pub use portable::PortableSettings;
+pub use remote::{RemoteStorageSettings, S3Settings, StoreUrl, TieringSettings};
 pub use replication::{EtcdEndpoint, EtcdLogin, EtcdSettings, MAX_NODES, ReplicationSettings};
 pub use security::{
     ClientAuth, ClientLogin, ClientTls, InterBrokerSettings, KeyMaterial, ListenerSecuritySettings, Mechanism,
@@ -100,6 +102,8 @@ impl Settings {
         listeners::derive_if_unset(&mut layers, &mut notices)?;
         security::add_image_logins(&mut layers, &sources.environment, &providers, &mut notices)?;
         security::add_inter_broker_password(&mut layers, &mut notices)?;
+        remote::enable_tiering_if_unset(&mut layers, &mut notices)?;
+        layers.aws_variables = remote::AwsVariables::read(&sources.environment);
         let topics_to_create = declared::read_create_topics(&sources.environment, &providers, &mut notices)?;
 
         let mut settings = Self::from_layers(layers, notices)?;

@@ -12,6 +12,7 @@ fn status_name(status: Status) -> &'static str {
     match status {
         Status::Honoured => "honoured",
         Status::InReplicaSet => "honoured in a replica set",
+        Status::WithObjectStorage => "honoured with object storage",
         Status::NoEffect => "no effect",
         Status::Inactive => "inactive",
         Status::Refused => "refused",

@@ -6,6 +6,7 @@ use std::fmt;
 
 use super::error::SettingsError;
 use super::layers::Layers;
+use super::remote::TieringSettings;
 use super::replication::max_node_count;
 use super::value::{InvalidValue, Value, excerpt};
 use super::{Settings, table};
@@ -77,6 +78,7 @@ pub struct TopicSettings {
     pub min_in_sync: usize,
     /// The broker's `unclean.leader.election.enable`. One node leads all partitions, so no topic overrides it.
     pub allows_unclean_election: bool,
+    pub remote: TieringSettings,
 }
 
 /// Why a topic's overrides are refused. Kafka's tools print these messages, so they are worded as Kafka's are.
@@ -116,7 +118,7 @@ impl Settings {
         {
             return Err(TopicSettingError::CompactionLags { min, max });
         }
-        if overrides.get("remote.storage.enable").is_some_and(Value::is_true) {
+        if overrides.get("remote.storage.enable").is_some_and(Value::is_true) && self.remote.is_none() {
             return Err(TopicSettingError::TieredStorage);
         }
         Ok(TopicSettings::resolve(&self.layers, &overrides))
@@ -125,7 +127,7 @@ impl Settings {
     /// Returns a notice for each of these topic settings that is accepted but changes nothing.
     pub fn topic_notices(&self, overrides: &TopicOverrides) -> Vec<String> {
         let definitions = overrides.keys().filter_map(|name| table::topic_setting(name));
-        definitions.filter_map(|definition| definition.notice_if_ignored(self.is_in_replica_set())).collect()
+        definitions.filter_map(|definition| definition.notice_if_ignored(self.layers.deployment())).collect()
     }
 }
 
@@ -206,6 +208,7 @@ impl TopicSettings {
             min_cleanable_dirty_ratio: value("min.cleanable.dirty.ratio").double(),
             min_in_sync: (as_u32("min.insync.replicas") as usize).min(max_node_count(layers)),
             allows_unclean_election: layers.value("unclean.leader.election.enable").is_true(),
+            remote: TieringSettings::resolve(value),
         }
     }
 }

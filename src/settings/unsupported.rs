@@ -3,11 +3,10 @@
 //! Most of them get a notice. A setting that asks for security that kbroker lacks stops the start, because the broker
 //! would be less protected than the user believes.
 
-use super::definition::Status;
+use super::definition::{Deployment, Status};
 use super::error::SettingsError;
 use super::layers::{Layers, ParsedSetting};
 use super::names;
-use super::replication::is_in_replica_set;
 use super::security::{SecuritySettings, SecurityUsage};
 
 /// Adds at most one notice for each static setting, or fails at the first setting that is refused.
@@ -17,7 +16,7 @@ pub fn check_unsupported_settings(
     notices: &mut Vec<String>,
 ) -> Result<(), SettingsError> {
     for setting in layers.static_settings() {
-        if let Some(reason) = check_setting(setting, security, is_in_replica_set(layers))? {
+        if let Some(reason) = check_setting(setting, security, layers.deployment())? {
             notices.push(setting.notice(reason));
         }
     }
@@ -28,7 +27,7 @@ pub fn check_unsupported_settings(
 fn check_setting(
     setting: &ParsedSetting,
     security: &SecuritySettings,
-    is_in_replica_set: bool,
+    deployment: Deployment,
 ) -> Result<Option<String>, SettingsError> {
     let definition = setting.definition;
     let listener = names::split_listener_prefix(&setting.name).map(|prefixed| prefixed.listener.to_uppercase());
@@ -54,7 +53,7 @@ fn check_setting(
     if usage == SecurityUsage::NotTlsOrSasl && listener.is_some() {
         return Ok(Some("is inactive: only TLS and SASL can be set for single listeners.".into()));
     }
-    Ok(definition.why_ignored(is_in_replica_set))
+    Ok(definition.why_ignored(deployment))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The node's identity, and the settings that only a KRaft cluster or a Java broker needs.
 
-use super::{NO_CONTROLLER, NO_JAVA, NO_TIERED_STORAGE, UNLIMITED};
+use super::{NO_CONTROLLER, NO_JAVA, UNLIMITED};
 use crate::settings::definition::Definition;
 use crate::settings::definition::Status::{Honoured, NoEffect};
 
@@ -54,40 +54,6 @@ pub static SETTINGS: &[Definition] = &[
     NoEffect.long("replica.alter.log.dirs.io.max.bytes.per.second").default(UNLIMITED).min(0).dynamic().internal().help(ONE_DIRECTORY),
     NoEffect.list("cordoned.log.dirs").default("").dynamic().help(ONE_DIRECTORY),
     NoEffect.long("log.dir.failure.timeout.ms").default("30000").min(1).help(ONE_DIRECTORY),
-    NoEffect.int("remote.fetch.max.wait.ms").default("500").min(1).dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.long("remote.list.offsets.request.timeout.ms").default("30000").min(1).dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.long("remote.log.index.file.cache.total.size.bytes").default("1073741824").min(1).dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.long("remote.log.index.file.cache.ttl.ms").default("900000").min(-1).internal().help(NO_TIERED_STORAGE),
-    NoEffect.int("remote.log.manager.copier.thread.pool.size").default("10").min(1).dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.long("remote.log.manager.copy.max.bytes.per.second").default(UNLIMITED).min(1).dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.int("remote.log.manager.copy.quota.window.num").default("11").min(1).help(NO_TIERED_STORAGE),
-    NoEffect.int("remote.log.manager.copy.quota.window.size.seconds").default("1").min(1).help(NO_TIERED_STORAGE),
-    NoEffect.int("remote.log.manager.expiration.thread.pool.size").default("10").min(1).dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.long("remote.log.manager.fetch.max.bytes.per.second").default(UNLIMITED).min(1).dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.int("remote.log.manager.fetch.quota.window.num").default("11").min(1).help(NO_TIERED_STORAGE),
-    NoEffect.int("remote.log.manager.fetch.quota.window.size.seconds").default("1").min(1).help(NO_TIERED_STORAGE),
-    NoEffect.int("remote.log.manager.follower.thread.pool.size").default("2").min(1).dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.long("remote.log.manager.task.interval.ms").default("30000").min(1).help(NO_TIERED_STORAGE),
-    NoEffect.long("remote.log.manager.task.retry.backoff.max.ms").default("30000").min(1).internal().help(NO_TIERED_STORAGE),
-    NoEffect.long("remote.log.manager.task.retry.backoff.ms").default("500").min(1).internal().help(NO_TIERED_STORAGE),
-    NoEffect.double("remote.log.manager.task.retry.jitter").default("0.2").fraction_up_to(0.5).internal().help(NO_TIERED_STORAGE),
-    NoEffect.int("remote.log.manager.thread.pool.size").default("2").min(1).help(NO_TIERED_STORAGE),
-    NoEffect.int("remote.log.metadata.custom.metadata.max.bytes").default("128").min(0).help(NO_TIERED_STORAGE),
-    NoEffect.string("remote.log.metadata.manager.class.name").default("org.apache.kafka.server.log.remote.metadata.storage.TopicBasedRemoteLogMetadataManager").help(NO_TIERED_STORAGE),
-    NoEffect.string("remote.log.metadata.manager.class.path").help(NO_TIERED_STORAGE),
-    NoEffect.string("remote.log.metadata.manager.impl.prefix").default("rlmm.config.").help(NO_TIERED_STORAGE),
-    NoEffect.string("remote.log.metadata.manager.listener.name").help(NO_TIERED_STORAGE),
-    NoEffect.int("remote.log.reader.max.pending.tasks").default("100").min(1).help(NO_TIERED_STORAGE),
-    NoEffect.int("remote.log.reader.threads").default("10").min(1).dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.string("remote.log.storage.manager.class.name").help(NO_TIERED_STORAGE),
-    NoEffect.string("remote.log.storage.manager.class.path").help(NO_TIERED_STORAGE),
-    NoEffect.string("remote.log.storage.manager.impl.prefix").default("rsm.config.").help(NO_TIERED_STORAGE),
-    NoEffect.boolean("remote.log.storage.system.enable").default("false").help(NO_TIERED_STORAGE),
-    NoEffect.long("log.local.retention.bytes").default("-2").min(-2).dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.long("log.local.retention.ms").default("-2").min(-2).dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.long("log.remote.copy.lag.bytes").default("-1").min(-1).dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.long("log.remote.copy.lag.ms").default("0").min(-1).dynamic().help(NO_TIERED_STORAGE),
-    NoEffect.boolean("follower.fetch.last.tiered.offset.enable").default("false").dynamic().help(NO_TIERED_STORAGE),
     NoEffect.list("metric.reporters").default("org.apache.kafka.common.metrics.JmxReporter").dynamic().help(NO_JAVA),
     NoEffect.int("metrics.num.samples").default("2").min(1).help(NO_JAVA),
     NoEffect.string("metrics.recording.level").default("INFO").help(NO_JAVA),

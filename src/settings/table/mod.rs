@@ -10,6 +10,7 @@ mod group_overrides;
 mod log;
 mod mirror;
 mod network;
+mod remote;
 mod replication;
 mod security;
 mod topic;
@@ -37,7 +38,6 @@ const NO_FETCHERS: &str = "A standby copies all partitions in one stream, which 
 const NO_JAVA: &str = "Java plug-ins and JMX metrics do not exist here.";
 const NO_CONTROLLER: &str =
     "There is no controller. A single node needs none, and a replica set elects its leader in etcd.";
-const NO_TIERED_STORAGE: &str = "There is no tiered storage: all data stays in the data directory.";
 
 const BY_CONTENT: &str = "The type of a store need not be set, because kbroker tells the format from the content.";
 
@@ -48,7 +48,7 @@ pub struct Area {
 }
 
 /// The areas hold every broker setting exactly once.
-pub static AREAS: [Area; 8] = [
+pub static AREAS: [Area; 9] = [
     Area { title: "Topics and logs", settings: log::SETTINGS },
     Area { title: "Network", settings: network::SETTINGS },
     Area { title: "Node and cluster", settings: cluster::SETTINGS },
@@ -56,6 +56,7 @@ pub static AREAS: [Area; 8] = [
     Area { title: "Transactions", settings: transactions::SETTINGS },
     Area { title: "Security", settings: security::SETTINGS },
     Area { title: "Replication", settings: replication::SETTINGS },
+    Area { title: "Object storage", settings: remote::SETTINGS },
     Area { title: "Mirror", settings: mirror::SETTINGS },
 ];
 

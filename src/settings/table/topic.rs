@@ -1,10 +1,10 @@
 //! The settings that a topic can override. A setting that inherits takes its default from that broker setting.
 
 use super::{
-    CLEANUP_POLICIES, CODECS, DURABILITIES, NO_DELETE_DELAY, NO_FETCHERS, NO_PREALLOCATION, NO_TIERED_STORAGE,
-    ONE_LZ4_LEVEL, TIMESTAMP_TYPES,
+    CLEANUP_POLICIES, CODECS, DURABILITIES, NO_DELETE_DELAY, NO_FETCHERS, NO_PREALLOCATION, ONE_LZ4_LEVEL,
+    TIMESTAMP_TYPES,
 };
-use crate::settings::definition::Status::{Honoured, InReplicaSet, Inactive, NoEffect};
+use crate::settings::definition::Status::{Honoured, InReplicaSet, Inactive, NoEffect, WithObjectStorage};
 use crate::settings::definition::{Definition, Validator};
 
 #[rustfmt::skip]
@@ -24,8 +24,8 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.int("index.interval.bytes").min(0).inherits("log.index.interval.bytes").help("An index entry is added each time this many bytes have been appended."),
     Honoured.int("internal.segment.bytes").internal().help("This setting is meant for tests. It replaces segment.bytes and has no lower bound."),
     NoEffect.list("leader.replication.throttled.replicas").default("").validator(Validator::ThrottledReplicas).help(NO_FETCHERS),
-    NoEffect.long("local.retention.bytes").min(-2).inherits("log.local.retention.bytes").help(NO_TIERED_STORAGE),
-    NoEffect.long("local.retention.ms").min(-2).inherits("log.local.retention.ms").help(NO_TIERED_STORAGE),
+    WithObjectStorage.long("local.retention.bytes").min(-2).inherits("log.local.retention.bytes").help("A partition of a tiered topic keeps this many bytes on disk. -2 means retention.bytes, and -1 means no limit."),
+    WithObjectStorage.long("local.retention.ms").min(-2).inherits("log.local.retention.ms").help("A tiered topic keeps its records on disk for this long. -2 means retention.ms, and -1 means no limit."),
     Honoured.long("max.compaction.lag.ms").min(1).inherits("log.cleaner.max.compaction.lag.ms").help("A record waits for compaction for at most this long."),
     Honoured.int("max.decompressed.message.bytes").range(1, 2_147_483_639).inherits("max.decompressed.message.bytes").help("A compressed batch is rejected if one of its records is larger than this after decompression."),
     Honoured.int("max.message.bytes").min(0).inherits("message.max.bytes").help("A record batch is rejected if it is larger than this after compression."),
@@ -36,11 +36,11 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.long("min.compaction.lag.ms").min(0).inherits("log.cleaner.min.compaction.lag.ms").help("A record is not compacted until it is this old."),
     InReplicaSet.int("min.insync.replicas").min(1).inherits("min.insync.replicas").help("A write with acks=all needs this many in-sync replicas, or the topic's replication factor if that is less."),
     NoEffect.boolean("preallocate").inherits("log.preallocate").help(NO_PREALLOCATION),
-    NoEffect.long("remote.copy.lag.bytes").min(-1).inherits("log.remote.copy.lag.bytes").help(NO_TIERED_STORAGE),
-    NoEffect.long("remote.copy.lag.ms").min(-1).inherits("log.remote.copy.lag.ms").help(NO_TIERED_STORAGE),
-    NoEffect.boolean("remote.log.copy.disable").default("false").help(NO_TIERED_STORAGE),
-    NoEffect.boolean("remote.log.delete.on.disable").default("false").help(NO_TIERED_STORAGE),
-    NoEffect.boolean("remote.storage.enable").default("false").help(NO_TIERED_STORAGE),
+    WithObjectStorage.long("remote.copy.lag.bytes").min(-1).inherits("log.remote.copy.lag.bytes").help("A closed segment is copied once this many bytes follow it, or once remote.copy.lag.ms is met. -1 means local.retention.bytes."),
+    WithObjectStorage.long("remote.copy.lag.ms").min(-1).inherits("log.remote.copy.lag.ms").help("A closed segment is copied once its last record is this old, or once remote.copy.lag.bytes is met. -1 means local.retention.ms."),
+    WithObjectStorage.boolean("remote.log.copy.disable").default("false").help("If true, no further segments are copied to the store. Those that are there can still be read."),
+    WithObjectStorage.boolean("remote.log.delete.on.disable").default("false").help("This must be true to turn remote.storage.enable off, which deletes the records that are only in the store."),
+    WithObjectStorage.boolean("remote.storage.enable").default("false").help("If true, closed segments are copied to the store, and leave the disk after the local retention."),
     Honoured.long("retention.bytes").inherits("log.retention.bytes").help("A partition that grows beyond this size deletes its oldest segments. -1 means no limit."),
     Honoured.long("retention.ms").min(-1).inherits("log.retention.ms").help("Records are kept for this long, and -1 keeps them for ever."),
     Honoured.int("segment.bytes").min(1_048_576).inherits("log.segment.bytes").help("A log rolls a new segment when the active segment reaches this size."),

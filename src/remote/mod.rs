@@ -1,0 +1,10 @@
+//! Object storage: the store that holds backups and tiered segments, and the threads that talk to it.
+//!
+//! Nothing here exists unless `remote.storage.url` is set.
+
+mod runtime;
+mod store;
+
+#[cfg(test)]
+pub use store::memory::{Fault, MemoryBackend, Request};
+pub use store::{MAX_OBJECT_BYTES, ObjectInfo, RequestKind, Store, StoreError, StoreStats};
