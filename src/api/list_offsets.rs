@@ -10,7 +10,6 @@ use crate::security::{Access, Operation, Resource};
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
-// These three timestamps are about tiered storage. Here everything is local.
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 const EARLIEST_PENDING_UPLOAD: i64 = -6;
@@ -78,9 +77,16 @@ async fn find_offset(
         LATEST => Ok(Some(latest())),
         EARLIEST => Ok(Some(earliest())),
         MAX_TIMESTAMP if version >= MAX_TIMESTAMP_SINCE => find_max_timestamp(cx, log, isolation).await,
-        EARLIEST_LOCAL if version >= EARLIEST_LOCAL_SINCE => Ok(Some(earliest())),
-        LATEST_TIERED if version >= LATEST_TIERED_SINCE => Ok(None),
-        EARLIEST_PENDING_UPLOAD if version >= EARLIEST_PENDING_UPLOAD_SINCE => Ok(None),
+        EARLIEST_LOCAL if version >= EARLIEST_LOCAL_SINCE => {
+            Ok(Some(without_timestamp(log, log.local_log_start_offset())))
+        }
+        LATEST_TIERED if version >= LATEST_TIERED_SINCE => {
+            Ok(log.remote_end_offset().map(|end| without_timestamp(log, end.previous())))
+        }
+        EARLIEST_PENDING_UPLOAD if version >= EARLIEST_PENDING_UPLOAD_SINCE => {
+            let offset = log.remote_end_offset().unwrap_or_default().max(log.offset_snapshot().log_start_offset);
+            Ok(topic.settings.remote.is_enabled.then(|| without_timestamp(log, offset)))
+        }
         _ => Err(ApiError::new(ErrorCode::UNSUPPORTED_VERSION, "this version has no such special timestamp")),
     }
 }

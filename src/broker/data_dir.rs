@@ -3,15 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-
 use crate::disk::{Disk, PathLock, if_found};
-use crate::metadata;
+use crate::metadata::{self, FIRST_FORMAT_VERSION, LATEST_FORMAT_VERSION, META_FILE_NAME, MetaFile};
 use crate::protocol::{new_id, uuid_text};
 
-/// The version rises with any change that an older release could misread.
-const FORMAT_VERSION: i64 = 1;
-const META: &str = "meta.toml";
 /// This file exists from the start until a clean stop.
 const RUNNING: &str = "running";
 /// This file is empty, and exists only to be locked.
@@ -28,26 +23,18 @@ pub struct DataDirError {
 enum DataDirFault {
     #[error("is locked by another kbroker; stop that one, or set another log.dirs")]
     Locked,
-    #[error("has format version {0}, and this kbroker reads up to {FORMAT_VERSION}; run a newer release")]
+    #[error("has format version {0}, and this kbroker reads up to {LATEST_FORMAT_VERSION}; run a newer release")]
     Newer(i64),
     #[error("belongs to Apache Kafka; set another log.dirs")]
     Kafka,
-    #[error("has data, but its {META} is missing or unreadable; restore that file")]
+    #[error("has data, but its {META_FILE_NAME} is missing or unreadable; restore that file")]
     NoMeta,
-    #[error("has no {META}, so it is not kbroker's; name the directory that log.dirs names")]
+    #[error("has no {META_FILE_NAME}, so it is not kbroker's; name the directory that log.dirs names")]
     Unused,
     #[error("belongs to the cluster {stored}, not {wanted}; unset CLUSTER_ID (cluster.id), or set another log.dirs")]
     OtherCluster { stored: String, wanted: String },
     #[error("cannot be used: {0}")]
     Io(#[from] io::Error),
-}
-
-/// The contents of `meta.toml`.
-#[derive(Deserialize)]
-struct MetaFile {
-    format_version: i64,
-    /// This is optional so that a later format without it is still recognised by its version.
-    cluster_id: Option<String>,
 }
 
 pub struct DataDir {
@@ -72,7 +59,7 @@ impl DataDir {
 
     /// Opens a directory that a broker has used before, and refuses any other.
     pub fn open_used(disk: Disk, path: &Path) -> Result<Self, DataDirError> {
-        match disk.exists(&path.join(META)) {
+        match disk.exists(&path.join(META_FILE_NAME)) {
             Ok(false) => Err(DataDirError { path: path.into(), fault: DataDirFault::Unused }),
             _ => Self::open(disk, path, None),
         }
@@ -129,8 +116,7 @@ impl DataDir {
         let unclean = !self.stopped_cleanly()?;
         self.disk.open_or_create(&self.path.join(RUNNING))?;
         if self.is_new {
-            let meta = format!("format_version = {FORMAT_VERSION}\ncluster_id = \"{}\"\n", self.cluster_id);
-            self.disk.replace(&self.path.join(META), meta.as_bytes())?;
+            MetaFile::write(&self.disk, &self.path, FIRST_FORMAT_VERSION, &self.cluster_id)?;
         } else {
             self.disk.sync_dir(&self.path)?;
         }
@@ -145,7 +131,7 @@ impl DataDir {
 
     /// Returns whether the filesystem takes names that differ only in case for the same name.
     pub fn ignores_case(&self) -> io::Result<bool> {
-        self.disk.exists(&self.path.join(META.to_ascii_uppercase()))
+        self.disk.exists(&self.path.join(META_FILE_NAME.to_ascii_uppercase()))
     }
 }
 
@@ -161,7 +147,7 @@ fn check_cluster_id(disk: &Disk, path: &Path, wanted_id: Option<&str>) -> Result
 
 /// Returns the cluster id of a directory that this release can use, or `None` if the directory is new.
 fn read_cluster_id(disk: &Disk, path: &Path) -> Result<Option<String>, DataDirFault> {
-    let Some(bytes) = if_found(disk.read(&path.join(META)))? else {
+    let Some(bytes) = if_found(disk.read(&path.join(META_FILE_NAME)))? else {
         if disk.exists(&path.join("meta.properties"))? {
             return Err(DataDirFault::Kafka);
         }
@@ -172,7 +158,7 @@ fn read_cluster_id(disk: &Disk, path: &Path) -> Result<Option<String>, DataDirFa
     };
 
     let meta: MetaFile = toml::from_slice(&bytes).map_err(|_| DataDirFault::NoMeta)?;
-    if meta.format_version > FORMAT_VERSION {
+    if meta.format_version > LATEST_FORMAT_VERSION {
         return Err(DataDirFault::Newer(meta.format_version));
     }
     meta.cluster_id.map(Some).ok_or(DataDirFault::NoMeta)

@@ -72,6 +72,21 @@ impl LeaderEpochCache {
         Some((epoch, end_offset))
     }
 
+    /// Returns the offset at which the first epoch after that of `offset` started.
+    pub fn next_start_after(&self, offset: Offset) -> Option<Offset> {
+        self.entries.get(self.count_started_by(offset)).map(|entry| entry.start_offset)
+    }
+
+    /// Makes `earlier` the epochs of the records before `offset`. The later records keep theirs.
+    pub fn replace_before(&mut self, offset: Offset, mut earlier: Vec<EpochEntry>) {
+        let latest = earlier.last().map_or(LeaderEpoch::NONE, |entry| entry.epoch);
+        self.truncate_from_start(offset);
+        for entry in self.entries.iter().filter(|entry| entry.epoch > latest) {
+            earlier.push(EpochEntry { epoch: entry.epoch, start_offset: entry.start_offset.max(offset) });
+        }
+        self.entries = earlier;
+    }
+
     /// Forgets the epochs that ended at or before the log start offset.
     pub fn truncate_from_start(&mut self, log_start_offset: Offset) {
         let ended = self.count_started_by(log_start_offset).saturating_sub(1);

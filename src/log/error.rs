@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use super::NotLeader;
+use super::{NotLeader, RemoteSegment};
 use crate::blocking::WouldBlock;
 use crate::protocol::{Offset, ProducerId};
 
@@ -13,6 +13,9 @@ use crate::protocol::{Offset, ProducerId};
 pub enum LogError {
     #[error("offset {offset} is outside the partition's range, {start} to {end}")]
     OutOfRange { offset: Offset, start: Offset, end: Offset },
+    /// The offset is before the local log start offset. The caller has to read this segment from the object store.
+    #[error("offsets {} to {} are only in the object store", .0.base_offset, .0.next_offset.previous())]
+    Remote(Box<RemoteSegment>),
     #[error("producer {producer} sent sequence number {got}, where {expected} was next")]
     OutOfSequence { producer: ProducerId, expected: i32, got: i32 },
     #[error("producer {producer} sent epoch {got}, and has moved on to {current}")]

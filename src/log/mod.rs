@@ -5,6 +5,7 @@
 //! `log start offset <= high watermark <= log end offset` always holds, and the high watermark never falls.
 //!
 //! - The *log start offset* is the first offset that consumers can read.
+//! - The *local log start offset* is the first offset that is on the disk. It is higher only in a tiered log.
 //! - The *high watermark* is the offset up to which consumers can read. Under `fsync`, that much is durable.
 //! - The *log end offset* is the offset that the next record gets.
 //! - The *recovery point* is the offset up to which the last checkpoint describes the log.
@@ -25,6 +26,7 @@
 //! | `recovery` | open a log after a stop or a crash, and repair damage |
 //! | `truncate` | remove the end of a log that has diverged from its leader's or its source's |
 //! | `retention`, `compact` | delete old segments and obsolete records |
+//! | `tiering` | know which older records are in the object store |
 //! | `state`, `segment`, `producer`, `epochs` | hold what a log knows in memory |
 //! | `manager` | hold what all logs share |
 //! | `offline` | read the logs of a stopped broker |
@@ -50,6 +52,7 @@ mod segment;
 mod state;
 #[cfg(test)]
 mod tests;
+mod tiering;
 mod truncate;
 
 use std::path::PathBuf;
@@ -71,6 +74,7 @@ pub use self::replica::{DamageRecorder, InSyncCount, LogEnd, NotLeader, Standbys
 pub use self::segment::AbortedTxn;
 pub use self::state::LogOffsetSnapshot;
 use self::state::{LogPhase, LogState};
+pub use self::tiering::{MAX_REMOTE_SEGMENTS, ObjectId, RemoteSegment, RemoteSegmentChanges, SegmentToCopy, WriterId};
 pub use self::truncate::{LogTruncations, PlannedTruncation};
 use crate::disk::Disk;
 use crate::protocol::{LeaderEpoch, Offset, OffsetAndEpoch, ProducerId, TopicIdPartition, Uuid};
@@ -169,7 +173,7 @@ impl Log {
         self.state.lock().offset_snapshot()
     }
 
-    /// Returns the size of all segments in bytes, without their indexes.
+    /// Returns the size of all local segments in bytes, without their indexes.
     pub fn size(&self) -> u64 {
         self.state.lock().segments.size()
     }
@@ -204,6 +208,7 @@ impl Log {
         let mut state = self.state.lock();
         state.phase = LogPhase::Deleted;
         let segments = std::mem::take(&mut state.segments);
+        self.change_remote_segments(&mut state, std::mem::take);
         state.producers.clear();
         state.watchers.wake();
 

@@ -171,6 +171,16 @@ impl LogManager {
         self.replica.damage_recorder.get_or_init(|| recorder);
     }
 
+    /// Returns whether the data directory is that of a node of a replica set. This is known before any log is recovered.
+    pub fn belongs_to_set(&self) -> bool {
+        self.replica.damage_recorder.get().is_some()
+    }
+
+    /// Returns whether this node belongs to a replica set, and has not been promoted.
+    pub fn is_standby(&self) -> bool {
+        self.belongs_to_set() && !self.waits_for_standbys()
+    }
+
     /// Makes these the logs of a standby.
     pub fn join_replica_set(&self) {
         self.replica.is_in_set.store(true, Ordering::SeqCst);
@@ -191,6 +201,7 @@ impl LogManager {
             let mut state = log.state.lock();
             let log_end = state.log_end();
             state.advance_high_watermark(log_end);
+            state.remote_segments.commit_until(Offset::MAX);
         }
         self.replica.has_uncommitted_tails.store(false, Ordering::SeqCst);
     }

@@ -1,4 +1,7 @@
 //! Deletes a log's oldest segments: for their age, for the log's size, for the disk limit, or after DeleteRecords.
+//!
+//! A tiered log deletes only the local segments that are copied or lie before its start. `tiering::expiry` moves that
+//! start.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -14,14 +17,47 @@ use crate::settings::TopicSettings;
 /// What asks for a segment to be deleted.
 #[derive(Clone, Copy)]
 enum DeletionTrigger {
-    /// The periodic check of `retention.ms` and `retention.bytes`.
+    /// The periodic check of `retention.ms` and `retention.bytes`, or of their local counterparts in a tiered log.
     Retention {
         now_ms: i64,
         log_size: u64,
     },
     DeleteRecords,
     /// The data directory has reached `log.disk.max.bytes`.
-    DiskLimit,
+    DiskLimit(DiskLimitStage),
+}
+
+/// What the disk limit deletes. It does not begin a stage while any log has a segment to give in the one before.
+#[derive(Clone, Copy)]
+pub enum DiskLimitStage {
+    /// Segments that are in the object store too.
+    LocalCopies,
+    /// The records of topics that are not tiered.
+    Records,
+}
+
+/// Whether the object store has the records of a local segment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum CopyState {
+    /// The log is not tiered.
+    NotWanted,
+    /// Deleting the segment would lose records, and leave a gap after the remote segments.
+    Missing,
+    /// Remote segments hold all of the records, and every in-sync node knows those segments.
+    Committed,
+}
+
+impl CopyState {
+    /// Returns the state of the local segment that ends at this offset.
+    fn of_segment_before(end_offset: Offset, state: &LogState) -> Self {
+        if !state.is_tiered() {
+            Self::NotWanted
+        } else if state.remote_segments.committed_end_offset().is_some_and(|committed| committed >= end_offset) {
+            Self::Committed
+        } else {
+            Self::Missing
+        }
+    }
 }
 
 /// The facts about a log's oldest segment that decide whether it is deleted, copied out of the state lock.
@@ -30,8 +66,9 @@ struct DeletionCandidate {
     size: u32,
     max_timestamp: i64,
     is_active: bool,
-    /// Whether the whole segment lies before the log start offset.
+    /// Whether the whole segment lies before the local log start offset.
     is_before_log_start: bool,
+    copy: CopyState,
     settings: Arc<TopicSettings>,
 }
 
@@ -55,7 +92,8 @@ impl DeletionCandidate {
             size: oldest.size(),
             max_timestamp: oldest.max_timestamp(),
             is_active,
-            is_before_log_start: end_offset <= state.log_start_offset(),
+            is_before_log_start: end_offset <= state.local_log_start_offset(),
+            copy: CopyState::of_segment_before(end_offset, state),
             settings: state.settings.clone(),
         })
     }
@@ -65,36 +103,63 @@ impl DeletionCandidate {
         if self.is_before_log_start {
             return Some("its records were deleted");
         }
-        if !self.settings.delete {
-            return None;
-        }
         match trigger {
-            DeletionTrigger::Retention { now_ms, .. } if self.breaches_retention_ms(now_ms) => Some("retention.ms"),
-            DeletionTrigger::Retention { log_size, .. } if self.breaches_retention_bytes(log_size) => {
-                Some("retention.bytes")
+            DeletionTrigger::Retention { now_ms, log_size } if self.copy == CopyState::NotWanted => {
+                self.breached_retention(now_ms, log_size)
             }
-            DeletionTrigger::DiskLimit => Some("log.disk.max.bytes"),
-            DeletionTrigger::Retention { .. } | DeletionTrigger::DeleteRecords => None,
+            DeletionTrigger::Retention { now_ms, log_size } => self.breached_local_retention(now_ms, log_size),
+            DeletionTrigger::DiskLimit(stage) => self.belongs_to(stage).then_some("log.disk.max.bytes"),
+            DeletionTrigger::DeleteRecords => None,
         }
     }
 
-    fn breaches_retention_ms(&self, now_ms: i64) -> bool {
-        let age_ms = now_ms.saturating_sub(self.max_timestamp);
-        self.settings.retention_ms.is_some_and(|limit| age_ms > limit)
+    fn breached_retention(&self, now_ms: i64, log_size: u64) -> Option<&'static str> {
+        if !self.settings.delete {
+            None
+        } else if self.is_older_than(self.settings.retention_ms, now_ms) {
+            Some("retention.ms")
+        } else if self.is_beyond(self.settings.retention_bytes, log_size) {
+            Some("retention.bytes")
+        } else {
+            None
+        }
     }
 
-    fn breaches_retention_bytes(&self, log_size: u64) -> bool {
+    fn breached_local_retention(&self, now_ms: i64, log_size: u64) -> Option<&'static str> {
+        let tiering = &self.settings.remote;
+        if tiering.is_copy_disabled {
+            None
+        } else if self.is_older_than(tiering.local_retention_ms, now_ms) {
+            Some("local.retention.ms")
+        } else if self.is_beyond(tiering.local_retention_bytes, log_size) {
+            Some("local.retention.bytes")
+        } else {
+            None
+        }
+    }
+
+    fn is_older_than(&self, limit_ms: Option<i64>, now_ms: i64) -> bool {
+        let age_ms = now_ms.saturating_sub(self.max_timestamp);
+        limit_ms.is_some_and(|limit| age_ms > limit)
+    }
+
+    fn is_beyond(&self, limit_bytes: Option<u64>, log_size: u64) -> bool {
         let size_without_segment = log_size.saturating_sub(self.size.into());
-        self.settings.retention_bytes.is_some_and(|limit| size_without_segment >= limit)
+        limit_bytes.is_some_and(|limit| size_without_segment >= limit)
+    }
+
+    fn belongs_to(&self, stage: DiskLimitStage) -> bool {
+        match stage {
+            DiskLimitStage::LocalCopies => self.copy == CopyState::Committed || self.is_before_log_start,
+            DiskLimitStage::Records => self.copy == CopyState::NotWanted && self.settings.delete,
+        }
     }
 }
 
 impl Log {
     /// Hides the records before `offset`, which is at most the high watermark. The caller has made the offset durable.
     pub fn delete_before(&self, offset: Offset) {
-        let mut state = self.state.lock();
-        state.deleted_before = offset;
-        state.advance_log_start_offset(offset);
+        self.state.lock().delete_before(offset);
     }
 
     /// Returns the offset given to the last DeleteRecords. The log start offset may be higher, but it is not durable:
@@ -138,9 +203,9 @@ impl Log {
     }
 
     /// Returns when the segment that `delete_segment_for_disk_limit` would delete was last written.
-    pub(super) fn oldest_deletable_segment_time(&self) -> Option<SystemTime> {
+    pub(super) fn oldest_deletable_segment_time(&self, stage: DiskLimitStage) -> Option<SystemTime> {
         let candidate = DeletionCandidate::find(&self.state.lock())?;
-        if !candidate.settings.delete {
+        if !candidate.belongs_to(stage) {
             return None;
         }
         let stat = self.disk().stat(&self.segment_path(candidate.base_offset)).ok()?;
@@ -148,11 +213,36 @@ impl Log {
     }
 
     /// Deletes the oldest segment to make room under `log.disk.max.bytes`. Returns its size if it could be deleted.
-    pub(super) fn delete_segment_for_disk_limit(&self) -> Result<Option<u64>, LogError> {
-        match self.delete_oldest_segment(DeletionTrigger::DiskLimit) {
+    pub(super) fn delete_segment_for_disk_limit(&self, stage: DiskLimitStage) -> Result<Option<u64>, LogError> {
+        match self.delete_oldest_segment(DeletionTrigger::DiskLimit(stage)) {
             Err(LogError::Deleted) => Ok(None),
             other => other,
         }
+    }
+
+    /// Returns the size of the local segments that the disk limit could delete now, one after the other.
+    pub(super) fn deletable_size(&self) -> u64 {
+        let state = self.state.lock();
+        let Some(oldest) = DeletionCandidate::find(&state) else { return 0 };
+        if oldest.belongs_to(DiskLimitStage::Records) {
+            return state.segments.size();
+        }
+        let end_offset = state.remote_segments.committed_end_offset().unwrap_or_default();
+        let copied = state.segments.iter().take_while(|segment| segment.next_offset() <= end_offset);
+        copied.map(|segment| u64::from(segment.size())).sum()
+    }
+
+    /// Returns the size and the base offset of the active segment, if the log would copy that segment once it is closed.
+    pub(super) fn active_segment_awaiting_copy(&self) -> Option<(u32, Offset)> {
+        let state = self.state.lock();
+        let active = state.segments.last().filter(|_| state.copies_segments())?;
+        Some((active.size(), active.base_offset()))
+    }
+
+    /// Closes the active segment that has this base offset, so that it can be copied. This blocks on the disk.
+    pub(super) fn roll_for_copy(&self, base_offset: Offset) -> Result<(), LogError> {
+        let Ok(file_lock) = self.lock_files() else { return Ok(()) };
+        Ok(self.roll(&file_lock, Some(base_offset))?)
     }
 
     /// Deletes the oldest segment if `trigger` applies to it, and returns its size.
@@ -174,6 +264,10 @@ impl Log {
             // An empty segment has to stay, because its name tells recovery at which offset the log continues.
             self.roll(&file_lock, Some(base_offset))?;
         }
+        if candidate.copy == CopyState::Missing && !candidate.is_before_log_start {
+            // The segment is closed now, so it gets copied, and a later check deletes it.
+            return Ok(None);
+        }
         let Some(new_start) = self.advance_start_past(&candidate) else { return Ok(None) };
         self.save_producers_before(&file_lock, new_start)?;
 
@@ -193,22 +287,26 @@ impl Log {
         if let Some(file) = last_handle {
             file.free_gradually();
         }
+        let part = if candidate.copy == CopyState::NotWanted { "log" } else { "local log" };
         tracing::info!(
             partition = self.name(),
-            "deleted the segment at offset {base_offset} ({reason}); the log starts at {new_start}"
+            "deleted the segment at offset {base_offset} ({reason}); the {part} starts at {new_start}"
         );
         Ok(Some(candidate.size.into()))
     }
 
-    /// Moves the log start offset to the second segment, and returns that segment's base offset. Returns `None` if an
-    /// append has grown the candidate since it was examined; the next check then examines it again.
+    /// Moves the local log start offset to the second segment, and returns that segment's base offset. Returns `None` if
+    /// the candidate has grown since it was examined, or its tiering has changed; the next check then examines it again.
     fn advance_start_past(&self, candidate: &DeletionCandidate) -> Option<Offset> {
         let mut state = self.state.lock();
         if state.segments.first()?.size() != candidate.size {
             return None;
         }
         let new_start = state.segments.second()?.base_offset();
-        state.advance_log_start_offset(new_start);
+        if CopyState::of_segment_before(new_start, &state) != candidate.copy {
+            return None;
+        }
+        state.advance_local_log_start_offset(new_start);
         Some(new_start)
     }
 }

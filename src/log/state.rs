@@ -1,6 +1,7 @@
 //! Everything that a log keeps in memory.
 //!
-//! Only this file changes the log start offset, the high watermark and the log end offset, and it asserts their order.
+//! Only this file changes the local log start offset, the high watermark and the log end offset, and it asserts their
+//! order. The log start offset follows from the first of them and from the remote segments.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -12,6 +13,7 @@ use super::flush::FlushState;
 use super::manager::LogActivity;
 use super::producer::{OngoingTxns, ProducerLimits, ProducerStates};
 use super::segment::{LogSegments, Segment};
+use super::tiering::RemoteSegments;
 use super::{AbortedTxn, IsolationLevel, LogError, Watchers};
 use crate::protocol::{LeaderEpoch, Offset};
 use crate::record::{BatchHeader, TxnMarker, TxnResult};
@@ -74,7 +76,7 @@ pub enum LogPhase {
 
 /// The part of a `Log` that its `state` lock protects.
 pub struct LogState {
-    log_start_offset: Offset,
+    local_log_start_offset: Offset,
     high_watermark: LogOffsetMetadata,
     log_end_offset: Offset,
     /// The offset given to the last DeleteRecords.
@@ -82,6 +84,7 @@ pub struct LogState {
     pub settings: Arc<TopicSettings>,
     pub phase: LogPhase,
     pub segments: LogSegments,
+    pub remote_segments: RemoteSegments,
     /// Counts the compaction swaps and the repairs. Both move batches, so a position in a segment is valid only for the
     /// generation in which it was found.
     generation: u32,
@@ -105,13 +108,14 @@ impl LogState {
         producer_limits: Arc<ProducerLimits>,
     ) -> Self {
         Self {
-            log_start_offset: start_offset,
+            local_log_start_offset: start_offset,
             high_watermark: LogOffsetMetadata { offset: start_offset, segment_base_offset: start_offset, position: 0 },
             log_end_offset: start_offset,
             deleted_before: start_offset,
             settings,
             phase: LogPhase::Open,
             segments: LogSegments::default(),
+            remote_segments: RemoteSegments::default(),
             generation: 0,
             offsets_without_records: Range::default(),
             epochs: LeaderEpochCache::new(leader_epoch),
@@ -124,8 +128,34 @@ impl LogState {
         }
     }
 
+    /// Returns the first offset that consumers can read, from the disk or from the object store.
     pub fn log_start_offset(&self) -> Offset {
-        self.log_start_offset
+        let local_start = self.local_log_start_offset;
+        let reaches_local_part = self.remote_end_offset().is_some_and(|end| end >= local_start);
+        match self.remote_segments.first() {
+            Some(first) if reaches_local_part => first.base_offset.max(self.deleted_before).min(local_start),
+            _ => local_start,
+        }
+    }
+
+    pub fn local_log_start_offset(&self) -> Offset {
+        self.local_log_start_offset
+    }
+
+    /// Returns the offset after the last remote segment, or `None` if there is none.
+    pub fn remote_end_offset(&self) -> Option<Offset> {
+        self.remote_segments.end_offset()
+    }
+
+    /// Returns whether closed segments are copied to the object store.
+    pub fn copies_segments(&self) -> bool {
+        self.settings.remote.is_enabled && !self.settings.remote.is_copy_disabled
+    }
+
+    /// Returns whether the log has remote segments or is to get some. A local segment may then be deleted only if it is
+    /// copied, or lies before the log start offset.
+    pub fn is_tiered(&self) -> bool {
+        self.copies_segments() || !self.remote_segments.is_empty()
     }
 
     pub fn high_watermark(&self) -> LogOffsetMetadata {
@@ -150,7 +180,7 @@ impl LogState {
     /// Returns the offset before which every transaction has ended with a marker that is below the high watermark.
     pub fn last_stable_offset(&self) -> Offset {
         match self.ongoing_txns.first_unstable_offset() {
-            Some(first_unstable) => first_unstable.max(self.log_start_offset).min(self.high_watermark.offset),
+            Some(first_unstable) => first_unstable.max(self.local_log_start_offset).min(self.high_watermark.offset),
             None => self.high_watermark.offset,
         }
     }
@@ -162,15 +192,21 @@ impl LogState {
 
     pub fn offset_snapshot(&self) -> LogOffsetSnapshot {
         LogOffsetSnapshot {
-            log_start_offset: self.log_start_offset,
+            log_start_offset: self.log_start_offset(),
             high_watermark: self.high_watermark.offset,
             last_stable_offset: self.last_stable_offset(),
         }
     }
 
-    /// Returns the error for a read from an offset that the log does not hold.
-    pub fn out_of_range(&self, offset: Offset) -> LogError {
-        LogError::OutOfRange { offset, start: self.log_start_offset, end: self.log_end_offset }
+    /// Returns the error for a read from an offset that the disk does not hold.
+    pub fn not_on_disk(&self, offset: Offset) -> LogError {
+        let start = self.log_start_offset();
+        if (start..self.local_log_start_offset).contains(&offset)
+            && let Some(segment) = self.remote_segments.ending_after(offset).next()
+        {
+            return LogError::Remote(Box::new(*segment));
+        }
+        LogError::OutOfRange { offset, start, end: self.log_end_offset }
     }
 
     /// Returns the segment in which a read from `offset` finds a batch below the high watermark.
@@ -231,14 +267,49 @@ impl LogState {
         })
     }
 
-    /// Raises the log start offset to `offset`, which is at most the high watermark. A lower offset changes nothing.
-    pub fn advance_log_start_offset(&mut self, offset: Offset) {
-        if offset > self.log_start_offset {
-            self.log_start_offset = offset;
-            self.epochs.truncate_from_start(offset);
+    /// Hides the records before `offset`, which is at most the high watermark.
+    pub fn delete_before(&mut self, offset: Offset) {
+        let old_log_start_offset = self.log_start_offset();
+        self.deleted_before = offset;
+        self.local_log_start_offset = self.local_log_start_offset.max(offset);
+        self.on_start_advanced(old_log_start_offset);
+    }
+
+    /// Raises the local log start offset to `offset`, which is at most the high watermark. The log start offset follows,
+    /// unless remote segments hold the records in between. A lower offset changes nothing.
+    pub fn advance_local_log_start_offset(&mut self, offset: Offset) {
+        let old_log_start_offset = self.log_start_offset();
+        self.local_log_start_offset = self.local_log_start_offset.max(offset);
+        self.on_start_advanced(old_log_start_offset);
+    }
+
+    fn on_start_advanced(&mut self, old_log_start_offset: Offset) {
+        let log_start_offset = self.log_start_offset();
+        if log_start_offset > old_log_start_offset {
+            self.epochs.truncate_from_start(log_start_offset);
             self.watchers.wake();
         }
         self.debug_assert_offset_order();
+    }
+
+    /// Makes the local part of a log without segments start and end at `offset`, which is not before its end. What the
+    /// log knew of its producers and epochs is out of date then.
+    pub fn restart_at(&mut self, offset: Offset) {
+        debug_assert!(self.segments.is_empty(), "a log with segments is restarted");
+        self.producers.clear();
+        self.ongoing_txns = OngoingTxns::default();
+        self.epochs.restore(Vec::new());
+        self.invalidate_positions();
+        self.finish_recovery(offset);
+    }
+
+    /// Takes the leader epochs of the records before the local log start offset from the remote segments, since this node
+    /// may never have had those records.
+    pub fn adopt_remote_epochs(&mut self) {
+        let local_start = self.local_log_start_offset;
+        if self.log_start_offset() < local_start {
+            self.epochs.replace_before(local_start, self.remote_segments.epochs_before(local_start));
+        }
     }
 
     /// Raises the high watermark to `boundary`, and wakes the waiting readers. A lower boundary changes nothing.
@@ -262,8 +333,9 @@ impl LogState {
     /// Sets the offsets of a log whose segments recovery has loaded.
     pub fn finish_recovery(&mut self, log_end_offset: Offset) {
         let first_base_offset = self.segments.first().map_or(log_end_offset, Segment::base_offset);
-        self.log_start_offset = self.log_start_offset.max(first_base_offset);
+        self.local_log_start_offset = self.local_log_start_offset.max(first_base_offset);
         self.log_end_offset = log_end_offset;
+        self.adopt_remote_epochs();
         self.reset_high_watermark_to_end();
     }
 
@@ -291,9 +363,9 @@ impl LogState {
     /// Asserts the order of the three offsets. It holds at all times, except while recovery applies batches.
     pub fn debug_assert_offset_order(&self) {
         debug_assert!(
-            self.log_start_offset <= self.high_watermark.offset,
-            "the log start offset {} is past the high watermark {}",
-            self.log_start_offset,
+            self.local_log_start_offset <= self.high_watermark.offset,
+            "the local log start offset {} is past the high watermark {}",
+            self.local_log_start_offset,
             self.high_watermark.offset
         );
         debug_assert!(

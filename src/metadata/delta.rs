@@ -5,8 +5,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Acl, Credential, MetadataImage, MetadataRecord, QuotaEntity, QuotaRates, SettingsOwner, TopicValue};
-use crate::protocol::{ProducerId, Str, Uuid};
+use super::{
+    Acl, BackupWriter, Credential, MetadataImage, MetadataRecord, QuotaEntity, QuotaRates, RemoteSegmentsByPartition,
+    SettingsOwner, TopicValue,
+};
+use crate::log::RemoteSegmentChanges;
+use crate::protocol::{ProducerId, Str, TopicIdPartition, Uuid};
 use crate::settings::{DynamicScope, Overrides};
 
 /// The new value of each topic that changes, by id. `None` deletes the topic.
@@ -31,6 +35,8 @@ pub struct MetadataDelta {
     pub quotas: QuotaChanges,
     pub credentials: CredentialChanges,
     pub acls: AclChanges,
+    pub remote_segments: HashMap<TopicIdPartition, RemoteSegmentChanges>,
+    pub backup_writer: Option<BackupWriter>,
 }
 
 impl MetadataDelta {
@@ -64,6 +70,10 @@ impl MetadataDelta {
             MetadataRecord::Acl(acl, exists) => {
                 self.acls.insert(acl, exists);
             }
+            MetadataRecord::RemoteSegment(partition, base_offset, segment) => {
+                self.remote_segments.entry(partition).or_default().insert(base_offset, segment);
+            }
+            MetadataRecord::BackupWriter(writer) => self.backup_writer = Some(writer),
             MetadataRecord::Settings(SettingsOwner::Broker(DynamicScope::Broker), _)
             | MetadataRecord::LogStart(..)
             | MetadataRecord::PendingTruncation(..)
@@ -71,7 +81,8 @@ impl MetadataDelta {
         }
     }
 
-    /// Returns the changes that turn `current` into `target`. The next producer id is never lowered.
+    /// Returns the changes that turn `current` into `target`. The next producer id is never lowered, and the
+    /// backup's writer is never removed.
     pub fn between(current: MetadataImage, target: MetadataImage) -> Self {
         let cluster_overrides = target.broker_overrides.cluster;
         let group_overrides = changed_entries(current.group_overrides, target.group_overrides);
@@ -87,11 +98,13 @@ impl MetadataDelta {
             quotas: changed_entries(current.quotas, target.quotas),
             credentials: changed_entries(current.credentials, target.credentials),
             acls: created_acls.chain(deleted_acls).collect(),
+            remote_segments: changed_remote_segments(current.remote_segments, target.remote_segments),
+            backup_writer: target.backup_writer.filter(|writer| current.backup_writer.as_ref() != Some(writer)),
         }
     }
 
-    /// Returns the records that store the changes, except those of topics. Deleting a topic takes several steps, so
-    /// `Topics` writes its own records.
+    /// Returns the records that store the changes, except those of topics and their remote segments. Deleting a topic
+    /// takes several steps, so `Topics` writes its own records.
     pub fn records_without_topics(&self) -> Vec<MetadataRecord> {
         let mut records = Vec::new();
         if let Some(overrides) = &self.cluster_overrides {
@@ -112,8 +125,27 @@ impl MetadataDelta {
         for (acl, exists) in &self.acls {
             records.push(MetadataRecord::Acl(acl.clone(), *exists));
         }
+        if let Some(writer) = &self.backup_writer {
+            records.push(MetadataRecord::BackupWriter(writer.clone()));
+        }
         records
     }
+}
+
+/// Returns the changes of each partition whose remote segments differ.
+fn changed_remote_segments(
+    mut current: RemoteSegmentsByPartition,
+    target: RemoteSegmentsByPartition,
+) -> HashMap<TopicIdPartition, RemoteSegmentChanges> {
+    let mut changes = HashMap::new();
+    for (partition, segments) in target {
+        changes.insert(partition, changed_entries(current.remove(&partition).unwrap_or_default(), segments));
+    }
+    for (partition, segments) in current {
+        changes.insert(partition, changed_entries(segments, []));
+    }
+    changes.retain(|_, changed| !changed.is_empty());
+    changes
 }
 
 /// Returns the entries of `target` that `current` does not have with that value, and `None` for each key that only

@@ -4,12 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use super::{
-    Acl, Credential, DIR_NAME, MetadataRecord, MirrorSource, QuotaEntity, QuotaRates, SettingsOwner, TopicValue,
+    Acl, BackupWriter, Credential, DIR_NAME, MetadataRecord, MirrorSource, QuotaEntity, QuotaRates, SettingsOwner,
+    TopicValue,
 };
 use crate::disk::Disk;
-use crate::log::{Inspection, LogError, OfflineLogDir};
+use crate::log::{Inspection, LogError, OfflineLogDir, RemoteSegment};
 use crate::protocol::{Offset, ProducerId, Str, TopicIdPartition, Uuid};
 use crate::settings::{DynamicOverrides, Overrides};
+
+/// The remote segments of each partition that has any, by base offset.
+pub type RemoteSegmentsByPartition = HashMap<TopicIdPartition, BTreeMap<Offset, RemoteSegment>>;
 
 /// The last value of every key in the metadata log.
 #[derive(Default)]
@@ -32,6 +36,9 @@ pub struct MetadataImage {
     /// The SCRAM credentials, by user and mechanism.
     pub credentials: BTreeMap<(Str, i8), Credential>,
     pub acls: BTreeSet<Acl>,
+    /// This may still have segments of deleted topics, and segments that lie before their log's start.
+    pub remote_segments: RemoteSegmentsByPartition,
+    pub backup_writer: Option<BackupWriter>,
     /// Whether the log has ever lost records, so that what is left may be out of date.
     pub has_lost_records: bool,
 }
@@ -109,6 +116,17 @@ impl MetadataImage {
             MetadataRecord::Acl(acl, false) => {
                 self.acls.remove(&acl);
             }
+            MetadataRecord::RemoteSegment(partition, base_offset, Some(segment)) => {
+                self.remote_segments.entry(partition).or_default().insert(base_offset, segment);
+            }
+            MetadataRecord::RemoteSegment(partition, base_offset, None) => {
+                let segments = self.remote_segments.entry(partition).or_default();
+                segments.remove(&base_offset);
+                if segments.is_empty() {
+                    self.remote_segments.remove(&partition);
+                }
+            }
+            MetadataRecord::BackupWriter(writer) => self.backup_writer = Some(writer),
         }
     }
 }

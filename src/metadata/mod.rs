@@ -7,6 +7,7 @@ mod caps;
 mod delta;
 mod dynamic_config;
 mod image;
+mod meta_file;
 mod producer_ids;
 mod records;
 
@@ -15,10 +16,13 @@ use std::sync::Arc;
 use caps::MetadataCaps;
 pub use delta::{AclChanges, CredentialChanges, MetadataDelta, QuotaChanges, TopicChanges};
 pub use dynamic_config::{ConfigureError, DynamicConfig, Edits};
-pub use image::MetadataImage;
+pub use image::{MetadataImage, RemoteSegmentsByPartition};
+pub use meta_file::{FIRST_FORMAT_VERSION, LATEST_FORMAT_VERSION, META_FILE_NAME, MetaFile};
+use parking_lot::Mutex;
 pub use producer_ids::ProducerIds;
 pub use records::{
-    Acl, Credential, MetadataRecord, MirrorSource, QuotaEntity, QuotaRates, SettingOverride, SettingsOwner, TopicValue,
+    Acl, BackupWriter, Credential, MetadataRecord, MirrorSource, QuotaEntity, QuotaRates, SettingOverride,
+    SettingsOwner, TopicValue,
 };
 
 use crate::blocking::Blocking;
@@ -39,6 +43,9 @@ pub struct MetadataLog {
     log_manager: Arc<LogManager>,
     log: Arc<Log>,
     pub caps: MetadataCaps,
+    /// Whether the data directory is known to have the latest format version. The lock is held while that is raised.
+    has_latest_format: Arc<Mutex<bool>>,
+    backup_writer: Arc<Mutex<Option<BackupWriter>>>,
 }
 
 impl MetadataLog {
@@ -63,8 +70,29 @@ impl MetadataLog {
         let mut image = MetadataImage::default();
         log.replay_keyed(|_, key, value| image.replay(key, value))?;
         image.has_lost_records = log.remember_losses()?;
-        let caps = MetadataCaps::register(&log_manager.caps);
-        Ok((Self { log_manager: log_manager.clone(), log, caps }, image))
+
+        let metadata = Self {
+            log_manager: log_manager.clone(),
+            log,
+            caps: MetadataCaps::register(&log_manager.caps),
+            has_latest_format: Arc::default(),
+            backup_writer: Arc::new(image.backup_writer.clone().into()),
+        };
+        // A restore puts such records into a new directory.
+        if image.backup_writer.is_some() || !image.remote_segments.is_empty() {
+            metadata.require_latest_format()?;
+        }
+        Ok((metadata, image))
+    }
+
+    /// Returns the last `BackupWriter` that this node has committed, or has copied from its leader.
+    pub fn backup_writer(&self) -> Option<BackupWriter> {
+        self.backup_writer.lock().clone()
+    }
+
+    /// Commits the record. A full disk must not stop the backup, so this may use the reserve. This blocks on the disk.
+    pub fn set_backup_writer(&self, writer: BackupWriter) -> Result<(), LogError> {
+        self.commit_from_reserve([MetadataRecord::BackupWriter(writer)])
     }
 
     /// Returns the underlying log, which is checkpointed and compacted like any other.
@@ -74,22 +102,30 @@ impl MetadataLog {
 
     /// Makes the records durable, all or none. This blocks on the disk.
     pub fn commit(&self, records: impl IntoIterator<Item = MetadataRecord>) -> Result<(), LogError> {
-        self.append_and_sync(WritePriority::Coordinator, records)
+        self.commit_with_priority(WritePriority::Coordinator, records)
     }
 
     /// Commits records that a start or a deletion needs. A full disk must not hold those up, so this write may use all
     /// of the reserved space.
     pub fn commit_from_reserve(&self, records: impl IntoIterator<Item = MetadataRecord>) -> Result<(), LogError> {
-        self.append_and_sync(WritePriority::Critical, records)
+        self.commit_with_priority(WritePriority::Critical, records)
     }
 
-    fn append_and_sync(
+    /// Commits records with the given right to use the reserve of a full disk.
+    pub fn commit_with_priority(
         &self,
         priority: WritePriority,
         records: impl IntoIterator<Item = MetadataRecord>,
     ) -> Result<(), LogError> {
         let mut batch = BatchBuilder::new(now_ms());
+        let mut new_backup_writer = None;
         for record in records {
+            if record.needs_latest_format() {
+                self.require_latest_format()?;
+            }
+            if let MetadataRecord::BackupWriter(writer) = &record {
+                new_backup_writer = Some(writer.clone());
+            }
             let encoded = record.encode();
             batch.push(Some(&encoded.key), encoded.value.as_deref());
         }
@@ -97,6 +133,23 @@ impl MetadataLog {
             return Ok(());
         }
 
+        self.append_and_sync(priority, batch)?;
+        if new_backup_writer.is_some() {
+            *self.backup_writer.lock() = new_backup_writer;
+        }
+        Ok(())
+    }
+
+    fn require_latest_format(&self) -> Result<(), LogError> {
+        let mut has_latest_format = self.has_latest_format.lock();
+        if !*has_latest_format {
+            MetaFile::raise_format_version(self.log_manager.disk(), self.log_manager.root())?;
+            *has_latest_format = true;
+        }
+        Ok(())
+    }
+
+    fn append_and_sync(&self, priority: WritePriority, batch: BatchBuilder) -> Result<(), LogError> {
         let appended = self.log.append_with_priority(priority, &batch.finish(), now_ms(), Blocking::Allowed)?;
         if self.log_manager.waits_for_standbys() {
             return Ok(self.log_manager.block_until_committed(appended.ticket)?);

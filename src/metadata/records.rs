@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use crate::log::{ObjectId, RemoteSegment};
 use crate::protocol::TopicIdPartition;
 use crate::protocol::schema::*;
 use crate::settings::{DynamicScope, Overrides};
@@ -90,6 +91,30 @@ messages! {
         topic_id: Uuid [0..];
         partition: i32 [0..];
     }
+    pub message RemoteSegmentKey [0..=0] key[8] {
+        topic_id: Uuid [0..];
+        partition: i32 [0..];
+        base_offset: Offset [0..];
+    }
+    /// The other fields of a `RemoteSegment`.
+    pub message RemoteSegmentValue [0..=0] flexible[0..] {
+        next_offset: Offset [0..];
+        size: u32 [0..];
+        max_timestamp: i64 [0..];
+        copied_ms: i64 [0..];
+        leader_epoch: LeaderEpoch [0..];
+        id: ObjectId [0..];
+    }
+    pub message BackupWriterKey [0..=0] key[9] {}
+    /// What gives this data directory the right to write to the object store.
+    pub message BackupWriter [0..=0] flexible[0..] {
+        /// All writers that continue one history of the data have the same lineage.
+        lineage: Uuid [0..];
+        /// The number of the latest writer.
+        number: u32 [0..];
+        /// The restore point from which the directory was filled, if it was.
+        restored_from: Option<Str> [0..] null[0..];
+    }
     pub message BrokerSettingsKey [0..=0] key[10] {
         /// Whether the settings are the defaults of the cluster, rather than this broker's own.
         cluster_default: bool [0..];
@@ -136,6 +161,9 @@ pub enum MetadataRecord {
     Credential(Str, i8, Option<Credential>),
     /// An ACL, and whether it exists. `false` is a tombstone.
     Acl(Acl, bool),
+    /// The partition's remote segment with this base offset.
+    RemoteSegment(TopicIdPartition, Offset, Option<RemoteSegment>),
+    BackupWriter(BackupWriter),
 }
 
 /// A metadata record as it is stored.
@@ -152,6 +180,11 @@ impl EncodedMetadataRecord {
 }
 
 impl MetadataRecord {
+    /// Returns whether only a data directory of the latest format version may hold the record.
+    pub(super) fn needs_latest_format(&self) -> bool {
+        matches!(self, Self::RemoteSegment(..) | Self::BackupWriter(_))
+    }
+
     pub(super) fn encode(self) -> EncodedMetadataRecord {
         match self {
             Self::Settings(SettingsOwner::Broker(scope), overrides) => {
@@ -182,6 +215,11 @@ impl MetadataRecord {
                 EncodedMetadataRecord::new(CredentialKey { user, mechanism }, credential)
             }
             Self::Acl(acl, exists) => EncodedMetadataRecord::new(acl, exists.then_some(AclValue {})),
+            Self::RemoteSegment(TopicIdPartition { topic_id, partition }, base_offset, segment) => {
+                let key = RemoteSegmentKey { topic_id, partition, base_offset };
+                EncodedMetadataRecord::new(key, segment.map(RemoteSegmentValue::from_segment))
+            }
+            Self::BackupWriter(writer) => EncodedMetadataRecord::new(BackupWriterKey {}, Some(writer)),
         }
     }
 
@@ -189,6 +227,11 @@ impl MetadataRecord {
     pub fn decode(key: &[u8], value: Option<&[u8]>) -> Option<Self> {
         if let Some(TopicKey { id }) = TopicKey::from_key(key) {
             return Some(Self::Topic(id, TopicValue::from_value_or_tombstone(value)?));
+        }
+        if let Some(RemoteSegmentKey { topic_id, partition, base_offset }) = RemoteSegmentKey::from_key(key) {
+            let segment =
+                RemoteSegmentValue::from_value_or_tombstone(value)?.map(|value| value.into_segment(base_offset));
+            return Some(Self::RemoteSegment(TopicIdPartition { topic_id, partition }, base_offset, segment));
         }
         if let Some(BrokerSettingsKey { cluster_default }) = BrokerSettingsKey::from_key(key) {
             let scope = if cluster_default { DynamicScope::Cluster } else { DynamicScope::Broker };
@@ -223,7 +266,22 @@ impl MetadataRecord {
         if ProducerIdsKey::from_key(key).is_some() {
             return Some(Self::ProducerIdsBelow(ProducerIdsValue::from_value(value?)?.next));
         }
+        if BackupWriterKey::from_key(key).is_some() {
+            return Some(Self::BackupWriter(BackupWriter::from_value(value?)?));
+        }
         None
+    }
+}
+
+impl RemoteSegmentValue {
+    fn from_segment(segment: RemoteSegment) -> Self {
+        let RemoteSegment { base_offset: _, next_offset, size, max_timestamp, copied_ms, leader_epoch, id } = segment;
+        Self { next_offset, size, max_timestamp, copied_ms, leader_epoch, id }
+    }
+
+    fn into_segment(self, base_offset: Offset) -> RemoteSegment {
+        let Self { next_offset, size, max_timestamp, copied_ms, leader_epoch, id } = self;
+        RemoteSegment { base_offset, next_offset, size, max_timestamp, copied_ms, leader_epoch, id }
     }
 }
 

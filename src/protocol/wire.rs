@@ -137,6 +137,7 @@ fixed_size! {
     i32: i32::from_be_bytes, i32::to_be_bytes;
     u32: u32::from_be_bytes, u32::to_be_bytes;
     i64: i64::from_be_bytes, i64::to_be_bytes;
+    u64: u64::from_be_bytes, u64::to_be_bytes;
     f64: f64::from_be_bytes, f64::to_be_bytes;
     Uuid: Uuid::from_bytes, Uuid::into_bytes;
     Offset: |bytes| Self(i64::from_be_bytes(bytes)), |Self(value)| value.to_be_bytes();

@@ -79,6 +79,10 @@ messages! {
         /// This number changes whenever the leader compacts the log.
         generation: u32 [0..];
         records: Records [0..];
+        /// The leader's records before this offset are only in the object store. This is 0 if it has no such records.
+        local_log_start_offset: Offset [0..] tag[0];
+        /// Every in-sync node knows the remote segments before this offset, so the standby may delete its local copies.
+        committed_remote_end_offset: Offset [0..] tag[1];
     }
 
     /// Asks a node how it sees itself and its set.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::mutation::TopicResult;
+use super::mutation::{TopicResult, fail_all};
 use super::{Topic, TopicError, Topics};
 use crate::protocol::Str;
 use crate::settings::{Edit, Settings};
@@ -20,15 +20,20 @@ impl Topics {
     /// Alters each topic wholly or not at all, and returns a result for each, in order. No topic may be named twice. A
     /// dry run returns the same results and changes nothing.
     pub fn configure(&self, alterations: &[TopicAlteration], dry_run: bool) -> Vec<TopicResult> {
-        let _mutation_guard = self.mutation_lock.lock();
-        let plans = alterations.iter().map(|alteration| self.plan_alteration(alteration)).collect();
+        let mut state = self.mutation_lock.lock();
+        let plans: Vec<_> = alterations.iter().map(|alteration| self.plan_alteration(alteration)).collect();
+        if !dry_run && let Err(error) = self.prepare_tiering_changes(&mut state, plans.iter().flatten()) {
+            return fail_all(plans, error);
+        }
 
         let results = self.commit_and_publish(plans, dry_run);
         if !dry_run {
             for topic in results.iter().flatten() {
                 tracing::info!("the settings of topic {} are now {:?}", topic.name, topic.overrides);
                 topic.log_setting_notices(&self.settings());
+                state.remove_remote_segments_if_untiered(topic);
             }
+            self.write_tombstones_if_room(&mut state);
         }
         results
     }

@@ -45,6 +45,7 @@ impl Topics {
         if let Err(error) = self.finish_deletions(&mut state) {
             tracing::error!("a deleted topic's files stay for now: {error}");
         }
+        self.write_tombstones_if_room(&mut state);
         results
     }
 
@@ -63,6 +64,7 @@ impl Topics {
         for topic in topics {
             self.unpublish(topic);
             for log in &topic.partitions {
+                state.remove_remote_segments(log, Offset::MAX);
                 log.close_for_deletion();
             }
             tracing::info!("deleted topic {}", topic.name);
@@ -97,8 +99,15 @@ impl Topics {
 
     /// Deletes the oldest records of partitions. This blocks on the disk.
     pub fn delete_records(&self, requests: &[RecordDeletion]) -> Result<(), TopicError> {
-        let _mutation_guard = self.mutation_lock.lock();
+        self.advance_log_starts(&mut self.mutation_lock.lock(), requests)
+    }
 
+    /// Stores and applies the new log start offsets, and removes the remote segments before them.
+    pub(super) fn advance_log_starts(
+        &self,
+        state: &mut MutationState,
+        requests: &[RecordDeletion],
+    ) -> Result<(), TopicError> {
         let mut new_starts = BTreeMap::new();
         for RecordDeletion { topic, partition: index, before: offset } in requests {
             let log = topic.partition(*index)?;
@@ -120,6 +129,11 @@ impl Topics {
         for NewLogStart { log, offset } in new_starts.into_values() {
             log.delete_before(offset);
         }
+        for RecordDeletion { topic, partition, .. } in requests {
+            let log = topic.partition(*partition)?;
+            state.remove_remote_segments(log, log.deleted_before());
+        }
+        self.write_tombstones_if_room(state);
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{MAX_PARTITIONS_PER_TOPIC, Topic, TopicError, Topics, dirs, name};
+use crate::disk::WritePriority;
 use crate::log::{Log, LogError};
 use crate::metadata::{MetadataRecord, TopicChanges, TopicValue};
 use crate::protocol::{Offset, Uuid};
@@ -57,7 +58,12 @@ impl Topics {
         self.finish_deletions(&mut state)?;
         self.free_directory_names(&plan)?;
 
+        if !plan.created.is_empty() || !plan.updated.is_empty() {
+            self.write_tombstones(&mut state, WritePriority::Critical)?;
+        }
+
         for log in &plan.dropped_logs {
+            state.remove_remote_segments(log, Offset::MAX);
             log.close_for_deletion();
         }
         if let Err(error) = self.commit_plan(&plan, history, other_records) {
@@ -69,8 +75,9 @@ impl Topics {
         }
 
         for topic in plan.created.into_iter().chain(plan.updated) {
-            self.publish(topic);
+            state.remove_remote_segments_if_untiered(&self.publish(topic));
         }
+        self.write_tombstones_if_room(&mut state);
         Ok(())
     }
 

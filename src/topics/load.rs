@@ -37,6 +37,7 @@ impl Topics {
             collision_index: CollisionIndex::new(disk_ignores_case),
             version: 0.into(),
             mutation_lock: MutationState::default().into(),
+            uncommitted_remote_segments: Default::default(),
         }
     }
 
@@ -65,7 +66,13 @@ impl Topics {
             topics.push(self.publish(self.build_topic(*id, value, &image)?));
         }
 
+        self.load_remote_segments(&mut state, std::mem::take(&mut image.remote_segments));
         self.recover_logs(&topics, &image, checkpoint)?;
+        drop(state);
+
+        if !self.log_manager.belongs_to_set() {
+            self.continue_after_remote_segments()?;
+        }
         self.warn_of_unclaimed_dirs().map_err(LogError::Io)?;
         Ok(())
     }

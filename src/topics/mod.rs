@@ -14,8 +14,10 @@ mod leader_epochs;
 mod load;
 mod mutation;
 pub mod name;
+mod tiering;
 mod truncate;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -199,6 +201,8 @@ pub struct Topics {
     version: AtomicU64,
     /// This lock is held for the whole of a change, disk waits included.
     mutation_lock: Mutex<MutationState>,
+    /// The partitions of a standby whose latest remote segments the leader has not reported as committed.
+    uncommitted_remote_segments: Mutex<HashSet<TopicIdPartition>>,
     /// This counts the partitions of all topics against `max.partitions`.
     partition_cap: Arc<Cap>,
     /// This limits the log lines about requests for topics or partitions that were refused.

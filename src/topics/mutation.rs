@@ -1,18 +1,21 @@
 //! What all changes to topics share: the state behind `Topics::mutation_lock`, and the steps that put a change in
 //! force.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::{Topic, TopicError, Topics};
 use crate::metadata::TopicValue;
-use crate::protocol::Uuid;
+use crate::protocol::{Offset, TopicIdPartition, Uuid};
 
 /// The state that only the holder of `Topics::mutation_lock` needs.
 #[derive(Default)]
 pub(super) struct MutationState {
     /// Deleted topics whose directories have not been moved away yet. No topic is created while there are any.
     pub pending_deletions: Vec<DeletedTopic>,
+    /// The remote segments that no log has any more, and that the metadata log still lists, by their base offsets.
+    pub missing_tombstones: VecDeque<(TopicIdPartition, Offset)>,
 }
 
 /// A topic that the metadata log marks as deleted.

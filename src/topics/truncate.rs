@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::{Topic, TopicError, Topics};
+use crate::disk::WritePriority;
 use crate::log::{Log, LogError, LogTruncations, PlannedTruncation};
 use crate::metadata::MetadataRecord;
 use crate::protocol::{Offset, TopicIdPartition, Uuid};
@@ -24,11 +25,15 @@ impl Topics {
     /// A partition then ends at its `end_offset`, or at the start of the batch that holds that offset, and has a new
     /// `Log`. If that end is at or below the log start offset, the partition's files are deleted, and it is empty at
     /// that end. A partition that already ends at or before its `end_offset` stays as it is.
+    ///
+    /// Except on a standby, the remote segments that reach past the new end are removed too. If the disk no longer has
+    /// all of the first of them, the partition ends where that segment began.
     pub fn truncate(&self, truncations: &[Truncation]) -> Result<(), TopicError> {
         if truncations.is_empty() {
             return Ok(());
         }
-        let _mutation_guard = self.mutation_lock.lock();
+        let mut state = self.mutation_lock.lock();
+        self.write_tombstones(&mut state, WritePriority::Coordinator)?;
         let ends = self.find_logs_to_truncate(truncations)?;
         let truncations = LogTruncations::plan(&self.log_manager, &ends)?;
         if truncations.planned().is_empty() {
@@ -120,6 +125,9 @@ fn records_of(planned: &PlannedTruncation<'_>) -> Vec<MetadataRecord> {
     if planned.deleted_before != planned.log.deleted_before() {
         let log_start = Some(planned.deleted_before).filter(|offset| *offset > Offset(0));
         records.push(MetadataRecord::LogStart(partition, log_start));
+    }
+    for base_offset in planned.removed_remote_segments() {
+        records.push(MetadataRecord::RemoteSegment(partition, base_offset, None));
     }
     records
 }

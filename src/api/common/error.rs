@@ -97,6 +97,7 @@ impl From<LogError> for ApiError {
             LogError::NotLeader(_) => ErrorCode::NOT_LEADER_OR_FOLLOWER,
             LogError::NotEnoughReplicas { .. } => ErrorCode::NOT_ENOUGH_REPLICAS,
             LogError::Deleted => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            LogError::Remote(_) => ErrorCode::KAFKA_STORAGE_ERROR,
             LogError::Damaged { .. } | LogError::Unreadable { .. } | LogError::Io(_) | LogError::WouldBlock => {
                 return report_storage_error(&error);
             }

@@ -27,8 +27,10 @@ impl Broker {
         self.apply_delta(MetadataDelta::between(self.metadata_image(), image), TopicHistory::MayHaveDiverged)
     }
 
-    /// Raises the leader epoch of every topic to `epoch`, and moves on to the producer ids of that epoch.
+    /// Raises the leader epoch of every topic to `epoch`, and moves on to the producer ids of that epoch. After a forced
+    /// election, a log that ends before its remote segments do continues after them.
     pub fn begin_epoch(&self, epoch: LeaderEpoch) -> Result<(), TopicError> {
+        self.topics.continue_after_remote_segments()?;
         self.topics.raise_leader_epochs(self.topics.all().iter().map(|topic| (topic.id, epoch)))?;
         Ok(self.producer_ids.begin_epoch(epoch)?)
     }
@@ -41,13 +43,16 @@ impl Broker {
             quotas: self.quotas.find(|_| true).into_iter().collect(),
             credentials: self.credentials.all(),
             acls: self.acl_store.all(),
+            remote_segments: self.topics.remote_segments(),
+            backup_writer: self.metadata.backup_writer(),
             ..MetadataImage::default()
         };
         self.config.copy_to(&mut image);
         image
     }
 
-    /// Deletes the topics that are gone, and then commits all other changes with one sync. No local cap refuses any.
+    /// Deletes the topics that are gone, and then commits all other changes with one sync, and those of remote
+    /// segments with another. No local cap refuses any.
     fn apply_delta(&self, mut delta: MetadataDelta, history: TopicHistory) -> Result<(), MetadataError> {
         // A change of this node's own settings rewrites the cluster's too, so it must not run in between.
         let mut config = self.config.lock();
@@ -73,6 +78,6 @@ impl Broker {
         if let Some(overrides) = delta.cluster_overrides {
             self.apply_settings(config.apply_cluster_overrides(overrides)?);
         }
-        Ok(())
+        Ok(self.topics.follow_remote_segments(delta.remote_segments)?)
     }
 }

@@ -15,6 +15,7 @@ use super::Broker;
 use crate::disk::WritePriority;
 use crate::log::{LogError, LogKind};
 use crate::record::now_ms;
+use crate::topics::TopicError;
 
 impl Broker {
     /// Starts the background tasks. None of them ever ends.
@@ -45,6 +46,11 @@ async fn run_retention(broker: Arc<Broker>) {
 }
 
 fn enforce_retention(broker: &Broker) {
+    match broker.topics.expire_tiered_records(now_ms()) {
+        Err(TopicError::Storage(error)) if error.is_refusal_of_set() => {}
+        Err(error) => tracing::error!("the retention of tiered topics failed: {error}"),
+        Ok(()) => {}
+    }
     for log in broker.topics.logs() {
         match log.enforce_retention(now_ms()) {
             Ok(()) | Err(LogError::Deleted) => {}

@@ -74,7 +74,7 @@ impl<'a> CompactionPass<'a> {
         }
         let settings = state.settings.clone();
         let sources = compactable_segments(&state, end_offset);
-        let first_dirty_offset = state.compaction.progress.first_dirty_offset.max(state.log_start_offset());
+        let first_dirty_offset = state.compaction.progress.first_dirty_offset.max(state.local_log_start_offset());
         let last_producer_batches = state.producers.last_batch_offsets().collect();
         drop(state);
 

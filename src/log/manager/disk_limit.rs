@@ -2,17 +2,21 @@
 //!
 //! Measuring the data directory is slow, so appends spend an *allowance* instead. When that is used up, the directory
 //! is measured, and the segments that were written longest ago are deleted until there is a new allowance.
+//!
+//! Segments that are in the object store go first. A tiered log gives up no others, so while the store is down the limit
+//! deletes only the records of other topics, and then refuses writes.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::StorageHealthError;
+use crate::log::retention::DiskLimitStage;
 use crate::log::{Log, LogError, LogManager};
 
 /// The blocks that a new segment takes, with its indexes and its directory.
@@ -25,6 +29,11 @@ const SEGMENT_DIVISOR: u64 = 32;
 const HEADROOM_DIVISOR: u64 = 32;
 /// This fraction of the limit is kept free for the checkpoint and for the coordinators' writes.
 const INTERNAL_WRITES_DIVISOR: u64 = 64;
+/// The allowance is at most this fraction of the limit, so that tiered logs can prepare before the limit is reached.
+const ALLOWANCE_DIVISOR: u64 = 8;
+/// Only closed segments are copied, so the active segments of tiered logs may take no more than this fraction of the
+/// limit. And once less than this fraction is free, no copy waits for `remote.copy.lag.ms` or `remote.copy.lag.bytes`.
+const TIERING_DIVISOR: u64 = 4;
 /// A batch is charged this fraction of its size on top, for its index entries.
 const INDEX_COST_DIVISOR: u32 = 64;
 
@@ -33,6 +42,8 @@ pub struct DiskUsageLimit {
     max_bytes: u64,
     /// How many bytes may be written before the directory has to be measured again.
     allowance: AtomicU64,
+    /// Whether the last measurement found little room left.
+    is_nearly_reached: AtomicBool,
     /// All logs of the directory, and some that have been dropped.
     logs: Mutex<Vec<Weak<Log>>>,
     /// Why `make_room` last failed, unless it has found room since. `make_room` holds this lock throughout.
@@ -61,7 +72,17 @@ fn cost_of(bytes: u32) -> u64 {
 
 impl DiskUsageLimit {
     pub fn new(max_bytes: u64) -> Self {
-        Self { max_bytes, allowance: AtomicU64::new(0), logs: Mutex::default(), last_failure: Mutex::default() }
+        Self {
+            max_bytes,
+            allowance: AtomicU64::new(0),
+            is_nearly_reached: AtomicBool::new(false),
+            logs: Mutex::default(),
+            last_failure: Mutex::default(),
+        }
+    }
+
+    pub fn is_nearly_reached(&self) -> bool {
+        self.is_nearly_reached.load(Ordering::Relaxed)
     }
 
     pub fn max_segment_bytes(&self) -> u32 {
@@ -115,7 +136,8 @@ impl DiskUsageLimit {
                 return Err(error);
             }
         };
-        self.allowance.store(free_bytes, Ordering::Relaxed);
+        self.allowance.store(free_bytes.min(cost + self.max_bytes / ALLOWANCE_DIVISOR), Ordering::Relaxed);
+        self.is_nearly_reached.store(free_bytes < self.max_bytes / TIERING_DIVISOR, Ordering::Relaxed);
 
         if free_bytes <= cost {
             *last_failure = Some(RoomFailure::NoRoom { at: Instant::now() });
@@ -141,9 +163,7 @@ impl DiskUsageLimit {
 
     /// Returns whether one segment would fit if the logs that have segments to give were emptied.
     fn could_make_room(&self, manager: &LogManager) -> io::Result<bool> {
-        let logs = self.live_logs();
-        let deletable_logs = logs.iter().filter(|log| log.oldest_deletable_segment_time().is_some());
-        let deletable_bytes: u64 = deletable_logs.map(|log| log.size()).sum();
+        let deletable_bytes: u64 = self.live_logs().iter().map(|log| log.deletable_size()).sum();
         let kept_bytes = self.used_bytes(manager)?.saturating_sub(deletable_bytes);
         Ok(kept_bytes + cost_of(self.max_segment_bytes()) < self.max_bytes)
     }
@@ -156,25 +176,46 @@ impl DiskUsageLimit {
     /// Deletes the segments that were written longest ago, until `wanted_bytes` are free or no more can be deleted.
     /// Returns the number of bytes that are free afterwards.
     fn delete_oldest_segments(&self, manager: &LogManager, wanted_bytes: u64) -> Result<u64, LogError> {
+        let logs = self.live_logs();
+        self.roll_tiered_logs(&logs)?;
+
         let mut used_bytes = self.used_bytes(manager)?;
         let has_room = |used_bytes: u64| used_bytes + wanted_bytes <= self.max_bytes;
-        if has_room(used_bytes) {
-            return Ok(self.max_bytes - used_bytes);
-        }
-
-        // The heap has one entry for each log that has a segment to give, and yields the oldest such segment first.
-        let logs = self.live_logs();
-        let heap_entry = |index: usize| Some((Reverse(logs[index].oldest_deletable_segment_time()?), index));
-        let mut oldest_first: BinaryHeap<_> = (0..logs.len()).filter_map(heap_entry).collect();
-        while !has_room(used_bytes) {
-            let Some((_, index)) = oldest_first.pop() else { break };
-            let Some(freed_bytes) = logs[index].delete_segment_for_disk_limit()? else { continue };
-            used_bytes = used_bytes.saturating_sub(freed_bytes);
-            if let Some(entry) = heap_entry(index) {
-                oldest_first.push(entry);
+        for stage in [DiskLimitStage::LocalCopies, DiskLimitStage::Records] {
+            if has_room(used_bytes) {
+                break;
+            }
+            // The heap has one entry for each log that has a segment to give, and yields the oldest such segment first.
+            let heap_entry = |index: usize| Some((Reverse(logs[index].oldest_deletable_segment_time(stage)?), index));
+            let mut oldest_first: BinaryHeap<_> = (0..logs.len()).filter_map(heap_entry).collect();
+            while !has_room(used_bytes) {
+                let Some((_, index)) = oldest_first.pop() else { break };
+                let Some(freed_bytes) = logs[index].delete_segment_for_disk_limit(stage)? else { continue };
+                used_bytes = used_bytes.saturating_sub(freed_bytes);
+                if let Some(entry) = heap_entry(index) {
+                    oldest_first.push(entry);
+                }
             }
         }
         Ok(self.max_bytes.saturating_sub(used_bytes))
+    }
+
+    /// Closes the largest active segments of tiered logs, until the others fit into their share of the limit. Many
+    /// partitions could otherwise fill the directory with records that are never copied.
+    fn roll_tiered_logs(&self, logs: &[Arc<Log>]) -> Result<(), LogError> {
+        let mut active_segments: Vec<_> =
+            logs.iter().filter_map(|log| Some((log.active_segment_awaiting_copy()?, log))).collect();
+        active_segments.sort_unstable_by_key(|((size, _), _)| Reverse(*size));
+
+        let mut active_bytes: u64 = active_segments.iter().map(|((size, _), _)| u64::from(*size)).sum();
+        for ((size, base_offset), log) in active_segments {
+            if active_bytes <= self.max_bytes / TIERING_DIVISOR {
+                break;
+            }
+            log.roll_for_copy(base_offset)?;
+            active_bytes -= u64::from(size);
+        }
+        Ok(())
     }
 
     fn live_logs(&self) -> Vec<Arc<Log>> {

@@ -8,6 +8,7 @@ mod health;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -49,6 +50,7 @@ pub struct LogManager {
     pub(super) open_files: FileCache<File>,
     pub(super) index_maps: FileCache<MappedFile>,
     pub(super) disk_limit: Option<DiskUsageLimit>,
+    pub(super) remote_segment_count: AtomicUsize,
 
     pub(super) scheduler: CommitScheduler,
     commit_thread: Mutex<Option<JoinHandle<()>>>,
@@ -88,6 +90,7 @@ impl LogManager {
             open_files: FileCache::new(max_open_files),
             index_maps: FileCache::new(MAX_INDEX_MAPS),
             disk_limit: max_bytes.map(DiskUsageLimit::new),
+            remote_segment_count: AtomicUsize::new(0),
             scheduler: CommitScheduler::new(),
             commit_thread: Mutex::default(),
             round_started_at: Mutex::default(),

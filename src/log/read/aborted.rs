@@ -22,7 +22,7 @@ pub fn collect_aborted_txns(
     log.with_state(blocking, |state| {
         // Retention may have deleted an index since the records were read.
         if state.segments.first().is_some_and(|oldest| search_from < oldest.base_offset()) {
-            return Err(state.out_of_range(search_from).into());
+            return Err(state.not_on_disk(search_from).into());
         }
         for segment in state.segments.ending_after(search_from) {
             let flow = segment.visit_aborted_txns(search_from, |aborted| {

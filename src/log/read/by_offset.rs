@@ -196,8 +196,8 @@ impl OffsetRead<'_> {
         if !is_for_standby {
             self.log.check_may_read(state)?;
         }
-        if self.offset < state.log_start_offset() || self.offset > state.log_end_offset() {
-            return Err(state.out_of_range(self.offset).into());
+        if self.offset < state.local_log_start_offset() || self.offset > state.log_end_offset() {
+            return Err(state.not_on_disk(self.offset).into());
         }
 
         let offset_snapshot = state.offset_snapshot();

@@ -14,13 +14,16 @@ pub struct StandbyRead {
     /// The offset at which the next read begins. The log has no batch between `records` and this offset.
     pub next_offset: Offset,
     pub log_start_offset: Offset,
+    pub local_log_start_offset: Offset,
+    /// Every in-sync node knows the remote segments before this offset.
+    pub committed_remote_end_offset: Option<Offset>,
     /// Two reads with the same generation had no compaction or repair between them.
     pub generation: u32,
 }
 
 impl Log {
     /// Returns the first batch that has some of these offsets, and as many of the following ones as fit in `max_bytes`.
-    /// Offsets before the log start offset are skipped.
+    /// Offsets before the local log start offset are skipped.
     pub fn read_for_standby(
         &self,
         offsets: Range<Offset>,
@@ -36,6 +39,10 @@ impl Log {
                     read.offset = start;
                     continue;
                 }
+                Err(LogError::Remote(_)) => {
+                    read.offset = self.local_log_start_offset();
+                    continue;
+                }
                 result => result?,
             };
 
@@ -45,10 +52,13 @@ impl Log {
             }
 
             let next_offset = if info.records.is_empty() { read.offset.max(offsets.end) } else { info.next_offset };
+            let state = self.state.lock();
             return Ok(StandbyRead {
                 records: info.records,
                 next_offset,
-                log_start_offset: info.offset_snapshot.log_start_offset,
+                log_start_offset: state.log_start_offset(),
+                local_log_start_offset: state.local_log_start_offset(),
+                committed_remote_end_offset: state.remote_segments.committed_end_offset(),
                 generation: info.read_position.generation,
             });
         }

@@ -29,7 +29,7 @@ use super::{Log, LogError, LogOffsetSnapshot};
 use crate::blocking::{Blocking, BlockingPool};
 use crate::memory::DecompressionMemory;
 use crate::protocol::Offset;
-use crate::record::{Batch, BatchHeader, WorkClass, run_within_budget};
+use crate::record::{Batch, BatchHeader, NO_TIMESTAMP, WorkClass, run_within_budget};
 
 impl Log {
     /// Returns the batch that holds `offset`, or else the first batch after it, and as many of the following batches
@@ -83,9 +83,11 @@ impl Log {
         self.with_repair(blocking, || read.run())
     }
 
-    /// Returns the largest timestamp in the log, including the batches above the high watermark.
+    /// Returns the largest timestamp in the log, including the remote segments and the batches above the high watermark.
     pub fn max_timestamp(&self) -> Option<i64> {
-        let timestamp = self.state.lock().segments.last()?.cumulative_max_timestamp();
+        let state = self.state.lock();
+        let local_timestamp = state.segments.last().map_or(NO_TIMESTAMP, |last| last.cumulative_max_timestamp());
+        let timestamp = local_timestamp.max(state.remote_segments.max_timestamp());
         (timestamp >= 0).then_some(timestamp)
     }
 

@@ -44,6 +44,10 @@ pub fn find_next_record(log: &Log, offsets: Range<Offset>, class: WorkClass) -> 
 
 fn slice_from(log: &Log, offset: Offset) -> Result<Option<SegmentSlice>, LogError> {
     log.with_state(Blocking::Allowed, |state| {
+        // The local copy may have been deleted since the read began, and the search must not step over its records.
+        if (state.log_start_offset()..state.local_log_start_offset()).contains(&offset) {
+            return Err(state.not_on_disk(offset).into());
+        }
         let Some(segment) = state.readable_segment(offset) else { return Ok(None) };
         Ok(Some(SegmentSlice::from_offset(state, segment, offset)?))
     })

@@ -101,7 +101,7 @@ impl<'a> LogRecovery<'a> {
         } else {
             Offset(0)
         };
-        let known_end = truncate_to.unwrap_or(durable_end).max(state.log_start_offset());
+        let known_end = truncate_to.unwrap_or(durable_end).max(state.local_log_start_offset());
         drop(state);
 
         Ok(Self {
@@ -124,6 +124,7 @@ impl<'a> LogRecovery<'a> {
         // Pass 2. A faulty disk or an operator can remove a whole segment.
         self.recreate_segments_that_may_end_txns()?;
         self.report_missing_segments()?;
+        self.recreate_segment_after_remote_ones()?;
 
         // Pass 3. Any stop loses the producers, transactions and leader epochs that were in memory.
         self.restore_state_from_checkpoint()?;
@@ -185,11 +186,34 @@ impl<'a> LogRecovery<'a> {
     }
 
     fn report_missing_segments(&self) -> Result<(), LogError> {
+        let remote_end_offset = self.log.remote_end_offset().unwrap_or_default();
+        let only_remote_before = remote_end_offset.min(self.first_local_offset());
         for loss in self.listing.missing_segments(&self.checkpointed, self.checkpoint.after_clean_stop) {
-            self.log.record_damage()?;
-            self.log.manager.report_loss(loss);
+            if loss.offsets.end > only_remote_before {
+                self.log.record_damage()?;
+                self.log.manager.report_loss(loss);
+            }
         }
         Ok(())
+    }
+
+    /// Puts an empty file in the place of the segments that are missing between the remote ones and the other local
+    /// ones. Pass 4 then covers their offsets with fillers, so that the remote segments stay part of the log. A node of a
+    /// replica set can have such a gap without any damage, while its list of remote segments is behind.
+    fn recreate_segment_after_remote_ones(&mut self) -> Result<(), LogError> {
+        let Some(remote_end_offset) = self.log.remote_end_offset() else { return Ok(()) };
+        if remote_end_offset < self.first_local_offset() && !self.log.manager.belongs_to_set() {
+            self.log.disk().create_dir(&self.listing.dir)?;
+            self.log.disk().open_or_create(&log_path(&self.listing.dir, remote_end_offset))?;
+            self.listing.base_offsets.insert(0, remote_end_offset);
+            self.log.state.lock().flush.mark_dir_created();
+        }
+        Ok(())
+    }
+
+    /// Returns the offset at which the files start, or at which the log ends if it has none.
+    fn first_local_offset(&self) -> Offset {
+        self.listing.base_offsets.first().copied().unwrap_or(self.known_end)
     }
 
     /// Restores the state as it was at the recovery point. Loading the segments then applies the later batches.

@@ -1,6 +1,7 @@
 //! What a log knows, after a kill, about producers whose batches were deleted.
 
 use super::fixture::{LARGE_MAP_BYTES, TestLog, from_producer, small_batch};
+use crate::log::retention::DiskLimitStage;
 use crate::protocol::Offset;
 use crate::record::{Batch, BatchBuilder};
 
@@ -17,7 +18,7 @@ fn a_retry_is_recognised_after_each_kind_of_deletion_and_a_kill() {
         (&[], |test| test.delete_records(Offset(3))),
         (&[("retention.ms", "1")], |test| test.log.enforce_retention(i64::MAX).unwrap()),
         (&[("retention.bytes", "1")], |test| test.log.enforce_retention(0).unwrap()),
-        (&[], |test| while test.log.delete_segment_for_disk_limit().unwrap().is_some() {}),
+        (&[], |test| while test.log.delete_segment_for_disk_limit(DiskLimitStage::Records).unwrap().is_some() {}),
         (&[("cleanup.policy", "compact")], |test| test.compact(LARGE_MAP_BYTES, 0)),
     ];
     for (settings, delete) in cases {

@@ -40,7 +40,7 @@ pub fn cut_tail(old_log: &Log, new_log: &Arc<Log>, kept: KeptEnd, end_offset: Of
     state.compaction.swaps_with_markers = mem::take(&mut old_state.compaction.swaps_with_markers);
     state.compaction.progress = old_state.compaction.progress.clone();
     state.compaction.progress.first_dirty_offset = state.compaction.progress.first_dirty_offset.min(end_offset);
-    let log_start_offset = old_state.log_start_offset();
+    let local_log_start_offset = old_state.local_log_start_offset();
     drop(state);
     drop(old_state);
 
@@ -56,7 +56,7 @@ pub fn cut_tail(old_log: &Log, new_log: &Arc<Log>, kept: KeptEnd, end_offset: Of
     segment.unverified = UnverifiedRanges::whole_segment(segment.size());
     state.segments.push(segment);
     state.finish_recovery(end_offset);
-    state.advance_log_start_offset(log_start_offset);
+    state.advance_local_log_start_offset(local_log_start_offset);
     new_log.notify_cleaner(&mut state);
     Ok(())
 }

@@ -46,6 +46,18 @@ pub struct PlannedTruncation<'a> {
     _file_lock: FileLockGuard<'a>,
 }
 
+impl PlannedTruncation<'_> {
+    /// Returns the base offsets of the remote segments that the truncation removes. A standby removes none, because its
+    /// list is the leader's.
+    pub fn removed_remote_segments(&self) -> Vec<Offset> {
+        if self.log.manager.is_standby() {
+            return Vec::new();
+        }
+        let state = self.log.state.lock();
+        state.remote_segments.ending_after(self.end_offset).map(|segment| segment.base_offset).collect()
+    }
+}
+
 /// Truncations that have been planned. Dropping them leaves the logs as they are.
 pub struct LogTruncations<'a> {
     manager: &'a LogManager,
@@ -72,7 +84,8 @@ impl<'a> LogTruncations<'a> {
 
         let mut locked_logs = Vec::new();
         for (log, end_offset) in ends {
-            locked_logs.push((log, *end_offset, log.lock_files()?));
+            let file_lock = log.lock_files()?;
+            locked_logs.push((log, reachable_end(log, *end_offset), file_lock));
         }
         let plans = in_parallel(&locked_logs, TRUNCATION_THREADS, |(log, end_offset, file_lock)| {
             let described = checkpoint.as_ref().map(|logs| logs.describe(log.name(), log.id.topic_id));
@@ -82,7 +95,8 @@ impl<'a> LogTruncations<'a> {
         let mut planned = Vec::new();
         for ((log, _, file_lock), plan) in locked_logs.into_iter().zip(plans) {
             let Some(TruncationPlan { end_offset, kept }) = plan? else { continue };
-            let deleted_before = if kept.is_some() { log.deleted_before() } else { end_offset };
+            let keeps_records = end_offset > log.offset_snapshot().log_start_offset;
+            let deleted_before = if keeps_records { log.deleted_before() } else { end_offset };
             planned.push(PlannedTruncation {
                 log,
                 end_offset,
@@ -109,11 +123,16 @@ impl<'a> LogTruncations<'a> {
         manager.scheduler.block_until_complete(last_ticket.without_min_in_sync());
 
         let pairs: Vec<_> = planned.iter().zip(&new_logs).collect();
-        let results =
-            in_parallel(&pairs, TRUNCATION_THREADS, |(truncation, new_log)| match truncation.kept.lock().take() {
+        let results = in_parallel(&pairs, TRUNCATION_THREADS, |(truncation, new_log)| {
+            move_remote_segments(truncation, new_log);
+            match truncation.kept.lock().take() {
                 Some(kept) => cut::cut_tail(truncation.log, new_log, kept, truncation.end_offset),
-                None => remove_everything(truncation.log),
-            });
+                None => {
+                    new_log.state.lock().restart_at(truncation.end_offset);
+                    remove_everything(truncation.log)
+                }
+            }
+        });
         results.into_iter().collect::<io::Result<()>>()?;
         Ok(CutLogs { manager, logs: new_logs, checkpoint, checkpoint_lock })
     }
@@ -137,6 +156,27 @@ impl CutLogs<'_> {
         };
         Ok(Checkpoint::update(self.manager, &self.checkpoint_lock, checkpoint, &self.logs)?)
     }
+}
+
+/// Returns the highest offset up to `end_offset` at which the log can end. A remote segment cannot be shortened, so the
+/// one that holds the new end is removed, and with it those of its records that the disk no longer has.
+fn reachable_end(log: &Log, end_offset: Offset) -> Offset {
+    let state = log.state.lock();
+    match state.remote_segments.ending_after(end_offset).next() {
+        Some(removed) if removed.base_offset < state.local_log_start_offset() && !log.manager.is_standby() => {
+            end_offset.min(removed.base_offset.max(state.log_start_offset()))
+        }
+        _ => end_offset,
+    }
+}
+
+/// Hands the remote segments that stay to the log that replaces a truncated one.
+fn move_remote_segments(truncation: &PlannedTruncation<'_>, new_log: &Log) {
+    let old_log = truncation.log;
+    let removed = truncation.removed_remote_segments().into_iter().map(|base_offset| (base_offset, None)).collect();
+    let mut segments = old_log.change_remote_segments(&mut old_log.state.lock(), std::mem::take);
+    segments.apply(&removed);
+    new_log.change_remote_segments(&mut new_log.state.lock(), |empty| *empty = segments);
 }
 
 fn plan_and_sync(

@@ -24,7 +24,7 @@ const MAX_BATCHES_FOR_WHOLE_STATE: usize = 1000;
 /// What a log looks like after its truncation.
 pub struct TruncationPlan {
     pub end_offset: Offset,
-    /// This is `None` if the truncation removes everything.
+    /// This is `None` if the truncation removes all local segments.
     pub kept: Option<KeptEnd>,
 }
 
@@ -68,12 +68,12 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn plan(&self, end_offset: Offset) -> Result<Option<TruncationPlan>, LogError> {
         let state = self.log.state.lock();
-        let log_start_offset = state.log_start_offset();
+        let local_log_start_offset = state.local_log_start_offset();
         let log_end_offset = state.log_end_offset();
         let has_segments = !state.segments.is_empty();
         drop(state);
 
-        if end_offset <= log_start_offset {
+        if end_offset <= local_log_start_offset {
             let changes_log = has_segments || end_offset < log_end_offset;
             return Ok(changes_log.then_some(TruncationPlan { end_offset, kept: None }));
         }

@@ -173,9 +173,9 @@ impl Leader {
 
         let mut lag = 0;
         for log in self.topics.logs().iter().filter(|log| !log.is_metadata_log()) {
-            let offsets = log.offset_snapshot();
+            let high_watermark = log.offset_snapshot().high_watermark;
             let sent_offset = sent_offsets.get(&log.id()).copied().unwrap_or_default();
-            lag += (offsets.high_watermark - sent_offset.max(offsets.log_start_offset)).max(0);
+            lag += (high_watermark - sent_offset.max(log.local_log_start_offset())).max(0);
         }
         Some(lag)
     }

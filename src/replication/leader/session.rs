@@ -309,6 +309,7 @@ impl Session {
             Err(LogError::Deleted) => return Ok(None),
             result => result?,
         };
+        let has_remote_part = read.local_log_start_offset > read.log_start_offset;
         Ok(Some(LogChunk {
             topic_id: id.topic_id,
             partition: id.partition,
@@ -316,6 +317,8 @@ impl Session {
             next_offset: read.next_offset,
             generation: read.generation,
             records: read.records,
+            local_log_start_offset: if has_remote_part { read.local_log_start_offset } else { Offset(0) },
+            committed_remote_end_offset: read.committed_remote_end_offset.unwrap_or_default(),
         }))
     }
 }

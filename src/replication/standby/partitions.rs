@@ -174,8 +174,17 @@ impl<'a> PartitionCopies<'a> {
         let bytes = chunk.records.into_bytes()?;
         let batches = parse_batches(&bytes)?;
         let own_start = log.offset_snapshot().log_start_offset;
-        let own_end = log.end().offset();
         let first_offset = batches.first().map_or(chunk.next_offset, |batch| batch.header.base_offset);
+        log.commit_remote_segments(chunk.committed_remote_end_offset);
+
+        // The records that the leader has only in the object store are not copied. The local log can have no gap, so it
+        // has to begin after them.
+        let leaders_local_start = chunk.local_log_start_offset.min(first_offset);
+        if leaders_local_start > log.end().offset() && !log.start_local_log_at(leaders_local_start)? {
+            return Ok(false);
+        }
+
+        let own_end = log.end().offset();
         if first_offset < own_end {
             return Ok(false);
         }
@@ -189,7 +198,7 @@ impl<'a> PartitionCopies<'a> {
 
         // Records that the leader's compaction has dropped may have been tombstones or markers. This log must then have
         // no older records, except those that were copied from the same compacted log.
-        let keeps_no_records = own_start.max(chunk.log_start_offset) >= own_end;
+        let keeps_no_records = log.local_log_start_offset().max(chunk.log_start_offset) >= own_end;
         if keeps_no_records {
             self.first_generations.insert(partition, chunk.generation);
         }
@@ -253,6 +262,7 @@ impl<'a> PartitionCopies<'a> {
 
     /// Lets consumers read all that has been copied, because the leader has committed it.
     pub fn commit(&mut self, in_sync: InSyncCount) {
+        self.node.topics.commit_followed_remote_segments();
         let log_manager = &self.node.log_manager;
         if log_manager.are_tails_committed() {
             log_manager.commit_ends(self.uncommitted_ends.drain().map(|(_, end)| end).collect(), in_sync);
