@@ -27,6 +27,7 @@ mod api;
 
 mod mirror;
 
+mod backup;
 mod broker;
 
 mod replication;

@@ -12,6 +12,7 @@ mod nodes;
 mod open;
 mod progress;
 mod reconfigure;
+mod remote;
 mod replica;
 mod set_health;
 mod tasks;
@@ -29,6 +30,7 @@ pub use loggers::{LoggerError, Loggers};
 use mirror::MirrorStatus;
 pub use mirror::{MirrorState, ReadOnly, SourceOffsets};
 use open::OpenError;
+pub use remote::RemoteStorage;
 pub use replica::SetMembership;
 pub use set_health::{SetHealth, Warning};
 use tokio::sync::Notify;
@@ -69,6 +71,8 @@ pub struct Broker {
     coordinators: OnceLock<Coordinators>,
     /// This is `None` on a single node.
     pub replica: Option<Arc<Node>>,
+    /// This is `None` unless a broker with `remote.storage.url` serves clients.
+    pub remote: Option<RemoteStorage>,
     pub fetch_sessions: FetchSessions,
     pub clients: Clients,
     pub mirror: MirrorStatus,

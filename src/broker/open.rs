@@ -168,6 +168,7 @@ impl Broker {
             credentials,
             coordinators,
             replica,
+            remote: None,
             fetch_sessions,
             clients: Clients::new(memory_limits),
             mirror,

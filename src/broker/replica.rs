@@ -78,6 +78,7 @@ impl ReplicatedBroker for Broker {
         block_in_place(|| coordinators.groups.reconfigure_all());
         self.finish_startup().await?;
         coordinators.start_tasks(&self.supervisor);
+        self.start_remote_tasks();
 
         // A declaration that fails would fail on every node, so it must not keep the set from having a leader.
         if let Err(error) = block_in_place(|| self.topics.apply_declarations(&self.settings.declared_topics)) {

@@ -164,6 +164,7 @@ impl Log {
         now_ms: i64,
     ) {
         debug_assert_eq!(header.base_offset, state.log_end_offset(), "a batch was written away from the log's end");
+        self.notice_cut(state);
         let aborted = state.apply_batch(header, marker, now_ms);
         if let Some(active) = state.segments.last_mut() {
             active.index_batch(header, state.settings.index_interval_bytes);

@@ -22,6 +22,7 @@
 //! | `append`, `follower` | write batches for a producer, and for a mirror or a standby |
 //! | `flush`, `commit` | make writes durable: group commit, the redo log and the checkpoint |
 //! | `replica` | hold the high watermark back until the other nodes of a replica set have the records |
+//! | `cut` | fix the ends of all logs at one instant, for a backup |
 //! | `read` | read by offset, by time, or from start to end |
 //! | `recovery` | open a log after a stop or a crash, and repair damage |
 //! | `truncate` | remove the end of a log that has diverged from its leader's or its source's |
@@ -35,6 +36,7 @@ mod append;
 mod blocking_op;
 mod commit;
 mod compact;
+mod cut;
 mod epochs;
 mod error;
 mod filler;
@@ -61,17 +63,19 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use self::append::Appended;
-pub use self::commit::{Checkpoint, Ticket};
+pub use self::commit::{Checkpoint, Ticket, encode_with_crc};
 pub use self::compact::{Cleaner, Throttler};
+pub use self::cut::{CompactionHold, LogAtCut};
 pub use self::error::{LogError, Loss};
 pub use self::manager::{LogManager, StorageHealthError, StorageStats};
 pub use self::offline::{Finding, Inspection, OfflineLog, OfflineLogDir};
 pub use self::producer::{ProducerInfo, ProducingClient};
 pub use self::read::{
-    IsolationLevel, LogReadInfo, ReadLimit, ReadPosition, TimestampAndOffset, Watch, Watchers, visit_keyed_records,
+    BackupRead, IsolationLevel, LogReadInfo, ReadLimit, ReadPosition, TimestampAndOffset, Watch, Watchers,
+    visit_keyed_records,
 };
 pub use self::replica::{DamageRecorder, InSyncCount, LogEnd, NotLeader, Standbys};
-pub use self::segment::AbortedTxn;
+pub use self::segment::{AbortedTxn, MAX_SEGMENT_BYTES, MAX_SEGMENT_OFFSETS, log_path};
 pub use self::state::LogOffsetSnapshot;
 use self::state::{LogPhase, LogState};
 pub use self::tiering::{MAX_REMOTE_SEGMENTS, ObjectId, RemoteSegment, RemoteSegmentChanges, SegmentToCopy, WriterId};

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::compact::CompactionState;
+use super::cut::CutMark;
 use super::epochs::LeaderEpochCache;
 use super::flush::FlushState;
 use super::manager::LogActivity;
@@ -97,6 +98,7 @@ pub struct LogState {
     pub flush: FlushState,
     pub activity: LogActivity,
     pub compaction: CompactionState,
+    pub cut_mark: CutMark,
 }
 
 impl LogState {
@@ -125,6 +127,7 @@ impl LogState {
             flush: FlushState::default(),
             activity: LogActivity::default(),
             compaction: CompactionState::default(),
+            cut_mark: CutMark::default(),
         }
     }
 

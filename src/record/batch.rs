@@ -1,6 +1,7 @@
 //! A batch whose CRC is right. Its header is parsed and may be changed, and its records stay where they are.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use super::decompress::PayloadStream;
 use super::gate::DecompressionBudget;
@@ -8,6 +9,7 @@ use super::header::CRC_START;
 use super::reader::{MAX_WHOLE_RECORD_BYTES, RecordReader};
 use super::view::Record;
 use super::{BatchError, BatchHeader, HEADER_BYTES, WorkClass};
+use crate::protocol::Offset;
 
 /// A record batch, which borrows its payload unless the broker built it.
 #[derive(Clone, Debug)]
@@ -69,4 +71,18 @@ impl<'a> Batch<'a> {
     pub fn to_vec(&self) -> Vec<u8> {
         [&self.header.to_bytes()[..], &self.payload].concat()
     }
+}
+
+/// Returns whether the batches have a record at each of these offsets and at no other, so that compaction cannot have
+/// dropped anything from them.
+pub fn has_every_offset(batches: &[Batch<'_>], offsets: Range<Offset>) -> bool {
+    let mut next_offset = offsets.start;
+    for Batch { header, .. } in batches {
+        let has_all_records = i64::from(header.record_count) == header.next_offset() - header.base_offset;
+        if header.base_offset != next_offset || !has_all_records {
+            return false;
+        }
+        next_offset = header.next_offset();
+    }
+    next_offset == offsets.end
 }

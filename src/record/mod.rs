@@ -21,7 +21,7 @@ mod view;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-pub use batch::Batch;
+pub use batch::{Batch, has_every_offset};
 pub use builder::{BatchBuilder, KeyValue};
 pub use compress::Compression;
 pub use excerpt::RecordExcerpt;

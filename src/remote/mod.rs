@@ -2,9 +2,11 @@
 //!
 //! Nothing here exists unless `remote.storage.url` is set.
 
+mod lease;
 mod runtime;
 mod store;
 
+pub use lease::{PendingSegment, WriteLeases};
 #[cfg(test)]
 pub use store::memory::{Fault, MemoryBackend, Request};
 pub use store::{MAX_OBJECT_BYTES, ObjectInfo, RequestKind, Store, StoreError, StoreStats};

@@ -1,5 +1,6 @@
 //! The broker's main thread, which opens the data, starts the servers and background tasks, and stops them again.
 
+use std::convert::Infallible;
 use std::net::TcpListener;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
@@ -7,14 +8,18 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 use tokio::task::{JoinSet, block_in_place};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::{ControlSignals, Error, StartupInfo, replica_set};
+use crate::backup::check_prefix_is_unused;
 use crate::blocking::{PANIC_CAUSE, fail_after_panic};
 use crate::broker::{Broker, DataDir, Loggers, SetMembership};
 use crate::client::ConnectOptions;
 use crate::disk::Disk;
 use crate::http;
 use crate::mirror;
+use crate::remote::Store;
 use crate::replication::Outcome;
 use crate::server::{self, Endpoint, SecurityByListener, Server};
 use crate::settings::Settings;
@@ -26,6 +31,8 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// A node of a replica set waits less. Its last replies may wait for a commit that never comes, and their clients go to
 /// the new leader only once their connections are closed.
 const REPLICA_DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
+/// A new data directory waits this long for the store to say whether it holds a backup.
+const PREFIX_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Sockets = Vec<(Endpoint, TcpListener)>;
 
@@ -45,6 +52,8 @@ struct Service<'a> {
     mirror_options: Option<ConnectOptions>,
     /// This is `None` on a single node.
     membership: Option<SetMembership>,
+    /// This is `None` without `remote.storage.url`.
+    store: Option<Store>,
 }
 
 /// Runs a broker until it is told to stop or fails. `started` gets a message once clients are being served.
@@ -57,6 +66,7 @@ pub(super) fn run(
 ) -> Result<(), Error> {
     let security = SecurityByListener::load(&settings.security).map_err(Error::new)?;
     let mirror_options = settings.mirror.as_ref().map(mirror::connect_options).transpose().map_err(Error::new)?;
+    let store = settings.remote.as_ref().map(Store::open).transpose().map_err(Error::new)?;
     let mut dir = open_data_dir(disk, &settings)?;
     if settings.replication.is_none() && !settings.forces_leaving_set {
         replica_set::check_may_leave(&dir)?;
@@ -70,6 +80,10 @@ pub(super) fn run(
         let join = replica_set::join(&settings, replication, &kafka_sockets, &mut dir);
         let Some(joined) = runtime.block_on(signals.stop.run_until_cancelled(join)) else { return Ok(()) };
         membership = Some(joined?);
+    } else if let Some(store) = &store
+        && dir.is_new()
+    {
+        runtime.block_on(refuse_used_prefix(store))?;
     }
 
     let mut service = Service {
@@ -83,6 +97,7 @@ pub(super) fn run(
         http_sockets,
         mirror_options,
         membership,
+        store,
     };
     while let Outcome::Reopen = service.open_and_serve(runtime, dir)? {
         if signals.stop.is_cancelled() {
@@ -97,6 +112,15 @@ pub(super) fn run(
 
 fn open_data_dir(disk: &Disk, settings: &Settings) -> Result<DataDir, Error> {
     DataDir::open(disk.clone(), &settings.data_dir, settings.cluster_id.as_deref()).map_err(Error::new)
+}
+
+/// Keeps an empty broker from serving in the place of one whose machine was lost. A store that does not answer must not
+/// keep a broker from starting, and the backup asks again before it writes anything.
+async fn refuse_used_prefix(store: &Store) -> Result<(), Error> {
+    match timeout(PREFIX_CHECK_TIMEOUT, check_prefix_is_unused(store)).await {
+        Ok(Err(error)) if error.is_refusal() => Err(Error::new(error)),
+        _ => Ok(()),
+    }
 }
 
 fn bind_http(settings: &Settings) -> Result<Sockets, Error> {
@@ -150,7 +174,10 @@ impl Service<'_> {
     /// Opens the broker, which recovers its logs.
     fn open_broker(&self, dir: DataDir) -> Result<Arc<Broker>, Error> {
         let opened = Broker::open_in(self.membership.clone(), self.settings.clone(), self.loggers.clone(), dir);
-        let broker = opened.map_err(Error::new)?;
+        let mut broker = opened.map_err(Error::new)?;
+        if let Some(store) = &self.store {
+            broker.attach_store(store.clone());
+        }
         tracing::info!(
             "kbroker {}: data is in {}, with log.durability={}",
             env!("CARGO_PKG_VERSION"),
@@ -175,9 +202,14 @@ impl Service<'_> {
             let Some(node) = &broker.replica else {
                 stop.cancelled().await;
                 server.stop(DRAIN_TIMEOUT).await;
+                broker.back_up_before_stop().await;
                 return Ok(Outcome::Stopped);
             };
-            let outcome = node.run(&**broker, stop).await.map_err(Error::new)?;
+            let hand_over = CancellationToken::new();
+            let outcome = tokio::select! {
+                outcome = node.run(&**broker, &hand_over) => outcome.map_err(Error::new)?,
+                never = back_up_and_hand_over(broker, stop, &hand_over) => match never {},
+            };
             server.stop(REPLICA_DRAIN_TIMEOUT).await;
             Ok(outcome)
         };
@@ -224,6 +256,15 @@ impl Service<'_> {
         }
         Ok(server)
     }
+}
+
+/// Cancels `hand_over` once the node has been told to stop and has made its last backup. A leader can commit a backup only
+/// while it leads, and serves its clients meanwhile.
+async fn back_up_and_hand_over(broker: &Broker, stop: &CancellationToken, hand_over: &CancellationToken) -> Infallible {
+    stop.cancelled().await;
+    broker.back_up_before_stop().await;
+    hand_over.cancel();
+    std::future::pending().await
 }
 
 /// Returns the sockets on which a server is to accept. A node that may open its data again keeps them bound meanwhile, so

@@ -33,7 +33,7 @@ use name::CollisionIndex;
 use parking_lot::{Mutex, RwLock};
 pub use truncate::Truncation;
 
-use crate::log::{Log, LogError, LogKind, LogManager, LogSpec};
+use crate::log::{Log, LogAtCut, LogError, LogKind, LogManager, LogSpec};
 use crate::metadata::{MetadataLog, MetadataRecord, SettingOverride, TopicValue};
 use crate::metrics::Cap;
 use crate::protocol::{LeaderEpoch, Offset, Str, TopicIdPartition, Uuid};
@@ -266,6 +266,12 @@ impl Topics {
             logs.extend_from_slice(&topic.partitions);
         }
         logs
+    }
+
+    /// Takes a consistent cut of all logs, in which no change of a topic is half done. This may block.
+    pub fn take_cut(&self) -> Vec<LogAtCut> {
+        let _mutation_guard = self.mutation_lock.lock();
+        self.log_manager.take_cut(self.logs())
     }
 
     /// Returns the settings that a topic with these overrides and this replication factor has under the broker's

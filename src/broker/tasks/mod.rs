@@ -30,6 +30,7 @@ impl Broker {
         // A node of a replica set starts these when it is promoted.
         if let Some(coordinators) = self.loaded_coordinators() {
             coordinators.start_tasks(&self.supervisor);
+            self.start_remote_tasks();
         }
     }
 }

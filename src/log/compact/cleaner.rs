@@ -196,9 +196,10 @@ fn dequeue_and_plan(log: &Log, now_ms: i64) -> CompactionPlan {
     let mut state = log.state.lock();
     state.compaction.is_queued = false;
     let plan = CompactionPlan::new(&state, log.kind, now_ms);
+    let is_held = state.compaction.holds > 0;
     drop(state);
 
-    if plan.compact_until.is_some_and(|end_offset| !log.may_compact_until(end_offset)) {
+    if plan.compact_until.is_some_and(|end_offset| is_held || !log.may_compact_until(end_offset)) {
         return CompactionPlan {
             next_check_ms: Some(now_ms.saturating_add(REPLICA_BACKOFF_MS)),
             ..CompactionPlan::default()

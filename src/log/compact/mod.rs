@@ -46,6 +46,8 @@ pub struct CompactionState {
     pub swaps_with_markers: Vec<Swap>,
     /// Whether the log is in its cleaner's queue.
     pub is_queued: bool,
+    /// How many `CompactionHold`s there are.
+    pub holds: u32,
 }
 
 /// Why a compaction ended early. The swaps that it has completed stay in place.

@@ -8,7 +8,7 @@ mod health;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -63,6 +63,8 @@ pub struct LogManager {
     pub(super) checkpoint_lock: Mutex<()>,
 
     pub(super) replica: ReplicaState,
+    /// How many cuts have been begun for backups.
+    pub(super) cut_number: AtomicU32,
 
     pub(super) active_logs: ActiveLogs,
     user_cleaner_queue: CleanerQueue,
@@ -98,6 +100,7 @@ impl LogManager {
             checkpoint_needed: Notify::new(),
             checkpoint_lock: Mutex::default(),
             replica: ReplicaState::new(),
+            cut_number: AtomicU32::new(0),
             active_logs: ActiveLogs::default(),
             user_cleaner_queue: CleanerQueue::default(),
             internal_cleaner_queue: CleanerQueue::default(),

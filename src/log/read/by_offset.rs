@@ -52,6 +52,10 @@ pub struct ReadPosition {
 }
 
 impl ReadPosition {
+    pub(super) fn is_at_start_of_segment(&self) -> bool {
+        self.position == 0
+    }
+
     /// Returns how many bytes can be read from here on, counting no further than `enough`.
     ///
     /// Once anything is readable, the count includes the bytes behind an open transaction. That can only end a wait

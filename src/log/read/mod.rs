@@ -1,5 +1,5 @@
 //! The ways to read a log: by offset, by time, and from start to end. All of them stop at the high watermark,
-//! except a leader's read for a standby.
+//! except the reads for a standby and for a backup.
 //!
 //! A read takes the state lock only to copy out a `SegmentSlice`, and reads the file without a lock. If it meets
 //! damage, `Log::with_repair` repairs the segment and runs the read again.
@@ -7,6 +7,7 @@
 mod aborted;
 mod by_offset;
 mod by_time;
+mod for_backup;
 mod for_standby;
 mod next_record;
 mod replay;
@@ -20,6 +21,7 @@ pub use aborted::collect_aborted_txns;
 pub use by_offset::{IsolationLevel, LogReadInfo, ReadLimit, ReadPosition};
 use by_offset::{OffsetRead, ReadKind};
 pub use by_time::TimestampAndOffset;
+pub use for_backup::BackupRead;
 pub use replay::visit_keyed_records;
 pub use slice::SegmentSlice;
 pub use watch::{Watch, Watchers};

@@ -4,11 +4,12 @@
 //! Each session therefore starts with the leader's whole log, and the standby makes its own metadata equal to that.
 //! Later batches are applied as changes.
 
-use super::batches::{has_every_offset, parse_batches};
+use super::batches::parse_batches;
 use super::session::FollowError;
 use crate::log::visit_keyed_records;
 use crate::metadata::{MetadataImage, MetadataRecord};
 use crate::protocol::{Offset, TopicIdPartition};
+use crate::record::has_every_offset;
 use crate::replication::ReplicatedBroker;
 use crate::replication::messages::LogChunk;
 use crate::topics::Topics;

@@ -4,10 +4,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::batches::{has_every_offset, parse_batches};
+use super::batches::parse_batches;
 use super::session::FollowError;
 use crate::log::{InSyncCount, Log, LogEnd, Ticket};
 use crate::protocol::{LeaderEpoch, Offset, TopicIdPartition};
+use crate::record::has_every_offset;
 use crate::replication::Node;
 use crate::replication::messages::{Divergence, LogChunk, StandbyLog};
 #[cfg(test)]
