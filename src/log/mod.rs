@@ -72,7 +72,7 @@ pub use self::offline::{Finding, Inspection, OfflineLog, OfflineLogDir};
 pub use self::producer::{ProducerInfo, ProducingClient};
 pub use self::read::{
     BackupRead, IsolationLevel, LogReadInfo, ReadLimit, ReadPosition, TimestampAndOffset, Watch, Watchers,
-    visit_keyed_records,
+    batch_has_record_from, find_in_batch, max_timestamp_from, visit_keyed_records,
 };
 pub use self::replica::{DamageRecorder, InSyncCount, LogEnd, NotLeader, Standbys};
 pub use self::segment::{AbortedTxn, MAX_SEGMENT_BYTES, MAX_SEGMENT_OFFSETS, log_path};

@@ -5,8 +5,13 @@
 mod lease;
 mod runtime;
 mod store;
+mod tiering;
 
 pub use lease::{PendingSegment, WriteLeases};
 #[cfg(test)]
 pub use store::memory::{Fault, MemoryBackend, Request};
 pub use store::{MAX_OBJECT_BYTES, ObjectInfo, RequestKind, Store, StoreError, StoreStats};
+pub use tiering::{
+    RemoteFetch, RemoteReadError, RemoteReader, RemoteReads, SEGMENTS_DIR, SegmentError, TimeQuery, search_log,
+    verify_segment, visit_segment,
+};

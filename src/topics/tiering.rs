@@ -18,27 +18,30 @@ use crate::protocol::{Offset, TopicIdPartition};
 const MAX_RECORDS_PER_BATCH: usize = 8192;
 
 impl Topics {
-    /// Adds finished copies to their logs, with one commit, and returns how many it has added. A log gets at most one.
+    /// Adds finished copies to their logs, with one commit, and returns those that it has added. The copies of one log
+    /// have to be in order.
     ///
     /// A copy is ignored if its log has been deleted or truncated, if its topic is no longer copied, or if it does not
     /// continue the log's remote segments.
-    pub fn add_remote_segments(&self, copies: &[(Arc<Log>, RemoteSegment)]) -> Result<usize, TopicError> {
+    pub fn add_remote_segments(&self, copies: &[(Arc<Log>, RemoteSegment)]) -> Result<Vec<RemoteSegment>, TopicError> {
         let _mutation_guard = self.mutation_lock.lock();
         let room = MAX_REMOTE_SEGMENTS.saturating_sub(self.log_manager.remote_segment_count());
-        let mut accepted = BTreeMap::new();
+        let mut accepted = Vec::new();
+        let mut accepted_ends = BTreeMap::new();
         for (log, segment) in copies {
-            if accepted.len() < room && log.is_continued_by(segment) {
-                accepted.entry(log.id()).or_insert((log, *segment));
+            if accepted.len() < room && log.is_continued_by(accepted_ends.get(&log.id()).copied(), segment) {
+                accepted.push((log, *segment));
+                accepted_ends.insert(log.id(), segment.next_offset);
             }
         }
 
         // Only this record lets the local copy be deleted, so it may use the reserve.
         let records = accepted
-            .values()
+            .iter()
             .map(|(log, segment)| MetadataRecord::RemoteSegment(log.id(), segment.base_offset, Some(*segment)));
         self.metadata.commit_from_reserve(records)?;
 
-        for (log, segment) in accepted.values() {
+        for (log, segment) in &accepted {
             log.apply_remote_segments(&[(segment.base_offset, Some(*segment))].into());
             log.commit_remote_segments(segment.next_offset);
         }
@@ -48,7 +51,7 @@ impl Topics {
                  segment.bytes and segment.ms of the tiered topics, or lower their retention"
             );
         }
-        Ok(accepted.len())
+        Ok(accepted.into_iter().map(|(_, segment)| segment).collect())
     }
 
     /// Moves the log start offsets of tiered logs past what `retention.ms` and `retention.bytes` no longer keep. A

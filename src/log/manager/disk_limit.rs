@@ -14,6 +14,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::StorageHealthError;
 use crate::log::retention::DiskLimitStage;
@@ -44,6 +45,8 @@ pub struct DiskUsageLimit {
     allowance: AtomicU64,
     /// Whether the last measurement found little room left.
     is_nearly_reached: AtomicBool,
+    /// Tells the task that copies segments to the object store of each measurement.
+    measured: Notify,
     /// All logs of the directory, and some that have been dropped.
     logs: Mutex<Vec<Weak<Log>>>,
     /// Why `make_room` last failed, unless it has found room since. `make_room` holds this lock throughout.
@@ -70,12 +73,23 @@ fn cost_of(bytes: u32) -> u64 {
     u64::from(bytes + bytes / INDEX_COST_DIVISOR)
 }
 
+impl LogManager {
+    /// Waits until writes have used up an allowance of `log.disk.max.bytes`. Without a limit, this never completes.
+    pub async fn wait_for_disk_measurement(&self) {
+        match &self.disk_limit {
+            Some(limit) => limit.measured.notified().await,
+            None => std::future::pending().await,
+        }
+    }
+}
+
 impl DiskUsageLimit {
     pub fn new(max_bytes: u64) -> Self {
         Self {
             max_bytes,
             allowance: AtomicU64::new(0),
             is_nearly_reached: AtomicBool::new(false),
+            measured: Notify::new(),
             logs: Mutex::default(),
             last_failure: Mutex::default(),
         }
@@ -138,6 +152,7 @@ impl DiskUsageLimit {
         };
         self.allowance.store(free_bytes.min(cost + self.max_bytes / ALLOWANCE_DIVISOR), Ordering::Relaxed);
         self.is_nearly_reached.store(free_bytes < self.max_bytes / TIERING_DIVISOR, Ordering::Relaxed);
+        self.measured.notify_one();
 
         if free_bytes <= cost {
             *last_failure = Some(RoomFailure::NoRoom { at: Instant::now() });

@@ -231,7 +231,7 @@ impl OffsetRead<'_> {
     }
 
     /// Returns the result of a read that finds nothing and waits at the high watermark.
-    fn empty_result(&self, state: &LogState, offset_snapshot: LogOffsetSnapshot) -> LogReadInfo {
+    pub fn empty_result(&self, state: &LogState, offset_snapshot: LogOffsetSnapshot) -> LogReadInfo {
         let high_watermark = state.high_watermark();
         LogReadInfo {
             offset_snapshot,

@@ -132,7 +132,7 @@ fn scan_for_max_timestamp(log: &Log, first_offset: Offset, class: WorkClass) -> 
 }
 
 /// Returns the largest timestamp of the batch's records from `min_offset` on.
-fn max_timestamp_from(batch: &Batch<'_>, min_offset: Offset, class: WorkClass) -> Result<i64, BatchError> {
+pub fn max_timestamp_from(batch: &Batch<'_>, min_offset: Offset, class: WorkClass) -> Result<i64, BatchError> {
     let mut max_timestamp = NO_TIMESTAMP;
     let mut records = batch.records(class)?;
     while let Some(record) = records.next_record()? {
@@ -183,7 +183,7 @@ impl TimeSearch {
         while let Some(candidate) = reader.find_batch(position, may_hold_record)? {
             let next_offset = slice.offset_at(&mut reader, candidate.end())?;
             slice.verify(&mut reader, position..candidate.end(), next_offset)?;
-            match self.search_batch(&reader.batch(candidate.position)?) {
+            match find_in_batch(&reader.batch(candidate.position)?, self.timestamp, self.min_offset, self.class) {
                 Ok(Some(found)) => return Ok(Some(found)),
                 Ok(None) => position = candidate.end(),
                 Err(error) => return Err(to_log_error(error, &reader, candidate.position)),
@@ -192,17 +192,23 @@ impl TimeSearch {
         slice.verify(&mut reader, position..slice.end, slice.next_offset)?;
         Ok(None)
     }
+}
 
-    fn search_batch(&self, batch: &Batch<'_>) -> Result<Option<TimestampAndOffset>, BatchError> {
-        let header = &batch.header;
-        let mut records = batch.records(self.class)?;
-        while let Some(record) = records.next_record()? {
-            let offset = record.head.offset(header);
-            let timestamp = record.head.timestamp(header);
-            if offset >= self.min_offset && timestamp >= self.timestamp {
-                return Ok(Some(TimestampAndOffset { offset, timestamp, leader_epoch: header.leader_epoch }));
-            }
+/// Returns the batch's first record from `min_offset` on whose timestamp is at least `min_timestamp`.
+pub fn find_in_batch(
+    batch: &Batch<'_>,
+    min_timestamp: i64,
+    min_offset: Offset,
+    class: WorkClass,
+) -> Result<Option<TimestampAndOffset>, BatchError> {
+    let header = &batch.header;
+    let mut records = batch.records(class)?;
+    while let Some(record) = records.next_record()? {
+        let offset = record.head.offset(header);
+        let timestamp = record.head.timestamp(header);
+        if offset >= min_offset && timestamp >= min_timestamp {
+            return Ok(Some(TimestampAndOffset { offset, timestamp, leader_epoch: header.leader_epoch }));
         }
-        Ok(None)
     }
+    Ok(None)
 }

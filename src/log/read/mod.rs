@@ -20,8 +20,9 @@ use std::sync::Arc;
 pub use aborted::collect_aborted_txns;
 pub use by_offset::{IsolationLevel, LogReadInfo, ReadLimit, ReadPosition};
 use by_offset::{OffsetRead, ReadKind};
-pub use by_time::TimestampAndOffset;
+pub use by_time::{TimestampAndOffset, find_in_batch, max_timestamp_from};
 pub use for_backup::BackupRead;
+pub use next_record::batch_has_record_from;
 pub use replay::visit_keyed_records;
 pub use slice::SegmentSlice;
 pub use watch::{Watch, Watchers};
@@ -83,6 +84,14 @@ impl Log {
         let kind = ReadKind::Batches { until: offsets.end };
         let read = OffsetRead { log: self, offset: offsets.start, kind, limit, blocking };
         self.with_repair(blocking, || read.run())
+    }
+
+    /// Returns the result of a read that has found nothing. A reader of remote segments fills in what it finds.
+    pub fn empty_read(&self, offset: Offset, isolation: IsolationLevel) -> LogReadInfo {
+        let limit = ReadLimit { isolation, max_bytes: 0, at_least_one: false };
+        let read = OffsetRead { log: self, offset, kind: ReadKind::Fetch, limit, blocking: Blocking::Forbidden };
+        let state = self.state.lock();
+        read.empty_result(&state, state.offset_snapshot())
     }
 
     /// Returns the largest timestamp in the log, including the remote segments and the batches above the high watermark.

@@ -82,7 +82,7 @@ fn has_record_from(
     if surely_has_record_from(&batch.header, offset) {
         return Ok(true);
     }
-    match scan_for_record_from(&reader.batch(batch.position)?, offset, class) {
+    match batch_has_record_from(&reader.batch(batch.position)?, offset, class) {
         Ok(has_record) => Ok(has_record),
         Err(BatchError::WouldBlock) => Err(LogError::WouldBlock),
         // A batch that is intact but cannot be decoded is left for the client to judge.
@@ -90,7 +90,11 @@ fn has_record_from(
     }
 }
 
-fn scan_for_record_from(batch: &Batch<'_>, offset: Offset, class: WorkClass) -> Result<bool, BatchError> {
+/// Returns whether the batch has a record at or after `offset`. It looks at the records only if the header cannot tell.
+pub fn batch_has_record_from(batch: &Batch<'_>, offset: Offset, class: WorkClass) -> Result<bool, BatchError> {
+    if surely_has_record_from(&batch.header, offset) {
+        return Ok(true);
+    }
     let mut records = batch.records(class)?;
     while let Some(record) = records.next_record()? {
         if record.head.offset(&batch.header) >= offset {

@@ -50,7 +50,7 @@ impl AbortedTxn {
         bytes
     }
 
-    pub(super) fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {
+    pub fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {
         let mut fields = &bytes[VERSION_BYTES..];
         Self {
             producer_id: ProducerId(fields.get_i64()),

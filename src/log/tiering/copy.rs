@@ -19,6 +19,13 @@ pub struct SegmentToCopy {
     pub leader_epoch: LeaderEpoch,
 }
 
+/// The closed segments that are not in the object store yet.
+#[derive(Clone, Copy, Default)]
+pub struct CopyBacklog {
+    pub segments: u64,
+    pub bytes: u64,
+}
+
 impl SegmentToCopy {
     /// Describes the finished copy, whose batches have this size and this largest timestamp.
     pub fn into_remote_segment(self, id: ObjectId, size: u32, max_timestamp: i64, now_ms: i64) -> RemoteSegment {
@@ -35,12 +42,13 @@ impl SegmentToCopy {
 }
 
 impl Log {
-    /// Returns the offsets that continue the remote segments, if the topic's settings ask for their copy now.
+    /// Returns the offsets that continue the remote segments, if the topic's settings ask for their copy now. A caller
+    /// that has copies which are not added yet gives their end as `copied_end`.
     ///
     /// The offsets lie in one closed segment and in one leader epoch, and below the last stable offset. They are also
     /// durable on the disk, so that no crash leaves the log shorter than its copy. Under `page-cache` that takes a sync,
     /// which this call requests and a later call finds done.
-    pub fn next_segment_to_copy(self: &Arc<Self>, now_ms: i64) -> Option<SegmentToCopy> {
+    pub fn next_segment_to_copy(self: &Arc<Self>, copied_end: Option<Offset>, now_ms: i64) -> Option<SegmentToCopy> {
         let mut state = self.state.lock();
         let has_room = self.manager.remote_segment_count() < MAX_REMOTE_SEGMENTS;
         if !state.copies_segments() || state.phase == LogPhase::Deleted || !has_room {
@@ -48,7 +56,7 @@ impl Log {
         }
         self.check_may_read(&state).ok()?;
 
-        let start_offset = state.remote_end_offset().unwrap_or(state.local_log_start_offset());
+        let start_offset = copied_end.or(state.remote_end_offset()).unwrap_or(state.local_log_start_offset());
         if start_offset < state.local_log_start_offset() {
             // The list does not reach the local part, and the next check of the retention removes it.
             return None;
@@ -68,12 +76,30 @@ impl Log {
         Some(SegmentToCopy { offsets: start_offset..end_offset, leader_epoch: state.epochs.epoch_at(start_offset) })
     }
 
+    /// Returns the closed segments that are to be copied sooner or later. One that is partly copied counts in full.
+    pub fn copy_backlog(&self) -> CopyBacklog {
+        let state = self.state.lock();
+        let mut backlog = CopyBacklog::default();
+        if !state.copies_segments() {
+            return backlog;
+        }
+        let copied_end = state.remote_end_offset().unwrap_or(state.log_start_offset());
+        let active_base_offset = state.segments.last().map(Segment::base_offset);
+        for segment in state.segments.ending_after(copied_end) {
+            if Some(segment.base_offset()) != active_base_offset {
+                backlog.segments += 1;
+                backlog.bytes += u64::from(segment.size());
+            }
+        }
+        backlog
+    }
+
     /// Returns whether a finished copy can still be added to the remote segments. The topic's settings or the log start
-    /// offset may have changed while the copy was made.
-    pub fn is_continued_by(&self, copy: &RemoteSegment) -> bool {
+    /// offset may have changed while the copy was made. `copied_end` is the end of the copies that are added with it.
+    pub fn is_continued_by(&self, copied_end: Option<Offset>, copy: &RemoteSegment) -> bool {
         let state = self.state.lock();
         let log_start_offset = state.log_start_offset();
-        let leaves_no_gap = match state.remote_end_offset() {
+        let leaves_no_gap = match copied_end.or(state.remote_end_offset()) {
             Some(end_offset) => copy.base_offset == end_offset,
             None => copy.base_offset <= log_start_offset,
         };
