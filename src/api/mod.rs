@@ -15,6 +15,7 @@ mod alter_replica_log_dirs;
 mod alter_share_group_offsets;
 mod alter_user_scram_credentials;
 mod api_versions;
+mod backup;
 mod common;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
@@ -59,6 +60,7 @@ mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod pending_produce;
+mod private_requests;
 mod produce;
 mod replica_set;
 mod sasl_authenticate;
@@ -111,11 +113,11 @@ pub async fn handle(broker: &Broker, peer: &Peer, frame: Bytes) -> Result<Reply,
     let mut reader = Reader::new(frame);
     let mut header = RequestHeader::read(&mut reader).map_err(CloseReason::Header)?;
     let Some(api) = Api::find(header.api_key) else {
-        if !replica_set::serves(header.api_key) {
+        if !private_requests::serves(header.api_key) {
             return Err(CloseReason::UnknownApi { client: header.client_id, key: header.api_key });
         }
-        let principal = login::require_authenticated(auth_state, header.api_key, replica_set::API_NAME)?;
-        return Box::pin(replica_set::handle(&Context::new(broker, peer, header, principal), reader)).await;
+        let principal = login::require_authenticated(auth_state, header.api_key, private_requests::API_NAME)?;
+        return Box::pin(private_requests::handle(&Context::new(broker, peer, header, principal), reader)).await;
     };
     let principal = login::require_authenticated(auth_state, api.key, api.name)?;
     if !api.versions.contains(&header.version) {

@@ -21,6 +21,7 @@
 //! | `keys`, `manifest` | are the format in the store |
 //! | `catalog`, `image` | list the restore points, and replay their manifests |
 //! | `download`, `verify` | read the data objects back |
+//! | `messages` | are the requests with which the commands reach a running broker |
 
 mod catalog;
 mod claim;
@@ -32,6 +33,7 @@ mod image;
 mod keys;
 mod log_upload;
 mod manifest;
+pub mod messages;
 mod packer;
 mod task;
 mod verify;

@@ -67,6 +67,23 @@ pub enum BackupState {
     Refused(String),
 }
 
+impl BackupState {
+    /// The names of the states, as the metrics and the console have them.
+    pub const NAMES: [&str; 6] = ["standby", "read_only", "starting", "running", "failing", "refused"];
+
+    pub fn name(&self) -> &'static str {
+        let [standby, read_only, starting, running, failing, refused] = Self::NAMES;
+        match self {
+            Self::Standby => standby,
+            Self::ReadOnly => read_only,
+            Self::Starting => starting,
+            Self::Running => running,
+            Self::Failing(_) => failing,
+            Self::Refused(_) => refused,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct BackupStatus {
     pub state: BackupState,

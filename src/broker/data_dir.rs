@@ -11,6 +11,10 @@ use crate::protocol::{new_id, uuid_text};
 const RUNNING: &str = "running";
 /// This file is empty, and exists only to be locked.
 const LOCK: &str = ".lock";
+/// This file exists from the first write of a restore until its end.
+pub(super) const RESTORE: &str = "restore.toml";
+/// A directory that has only these counts as empty. The last one is what a kill leaves of a restore's first write.
+const NAMES_IN_EMPTY_DIR: [&str; 3] = [LOCK, "lost+found", "restore.toml.tmp"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("the data directory {} {fault}", path.display())]
@@ -33,6 +37,10 @@ enum DataDirFault {
     Unused,
     #[error("belongs to the cluster {stored}, not {wanted}; unset CLUSTER_ID (cluster.id), or set another log.dirs")]
     OtherCluster { stored: String, wanted: String },
+    #[error("has an unfinished restore; run `kbroker restore` again to resume it")]
+    UnfinishedRestore,
+    #[error("is not empty, since it has {0:?}; move it aside, or restore into another directory")]
+    NotEmpty(String),
     #[error("cannot be used: {0}")]
     Io(#[from] io::Error),
 }
@@ -60,9 +68,41 @@ impl DataDir {
     /// Opens a directory that a broker has used before, and refuses any other.
     pub fn open_used(disk: Disk, path: &Path) -> Result<Self, DataDirError> {
         match disk.exists(&path.join(META_FILE_NAME)) {
-            Ok(false) => Err(DataDirError { path: path.into(), fault: DataDirFault::Unused }),
+            Ok(false) if !disk.exists(&path.join(RESTORE)).unwrap_or(false) => {
+                Err(DataDirError { path: path.into(), fault: DataDirFault::Unused })
+            }
             _ => Self::open(disk, path, None),
         }
+    }
+
+    /// Locks a directory that is missing, is empty, or has an unfinished restore, and refuses any other. It has no
+    /// cluster id until `write_restored_meta` is called.
+    pub(super) fn open_for_restore(disk: Disk, path: &Path) -> Result<Self, DataDirError> {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        Self::try_open_for_restore(disk, path.clone()).map_err(|fault| DataDirError { path, fault })
+    }
+
+    fn try_open_for_restore(disk: Disk, path: PathBuf) -> Result<Self, DataDirFault> {
+        disk.create_dir(&path)?;
+        let dir_lock = disk.lock_dir(&path)?.ok_or(DataDirFault::Locked)?;
+
+        // As in `try_open`, the check comes both before the lock file is created and after it is locked.
+        check_may_restore(&disk, &path)?;
+        disk.check_writable(&path)?;
+        let file_lock = disk.lock_file(&path, LOCK)?.ok_or(DataDirFault::Locked)?;
+        check_may_restore(&disk, &path)?;
+
+        sync_ancestors(&disk, &path)?;
+        Ok(Self { disk, path, cluster_id: String::new(), is_new: true, _dir_lock: dir_lock, _file_lock: file_lock })
+    }
+
+    /// Writes the `meta.toml` of a directory that is being restored. Its format keeps out the releases that do not know
+    /// `restore.toml`.
+    pub(super) fn write_restored_meta(&mut self, cluster_id: &str) -> io::Result<()> {
+        MetaFile::write(&self.disk, &self.path, LATEST_FORMAT_VERSION, cluster_id)?;
+        self.cluster_id = cluster_id.to_owned();
+        self.is_new = false;
+        Ok(())
     }
 
     fn try_open(disk: Disk, path: PathBuf, wanted_id: Option<&str>) -> Result<Self, DataDirFault> {
@@ -135,6 +175,17 @@ impl DataDir {
     }
 }
 
+fn check_may_restore(disk: &Disk, path: &Path) -> Result<(), DataDirFault> {
+    let names = disk.list(path)?;
+    if names.iter().any(|name| name == RESTORE) {
+        return Ok(());
+    }
+    match names.into_iter().find(|name| !NAMES_IN_EMPTY_DIR.contains(&name.as_str())) {
+        Some(name) => Err(DataDirFault::NotEmpty(name)),
+        None => Ok(()),
+    }
+}
+
 /// Returns what `read_cluster_id` does, but refuses the directory of any cluster other than the wanted one.
 fn check_cluster_id(disk: &Disk, path: &Path, wanted_id: Option<&str>) -> Result<Option<String>, DataDirFault> {
     match (read_cluster_id(disk, path)?, wanted_id) {
@@ -147,6 +198,9 @@ fn check_cluster_id(disk: &Disk, path: &Path, wanted_id: Option<&str>) -> Result
 
 /// Returns the cluster id of a directory that this release can use, or `None` if the directory is new.
 fn read_cluster_id(disk: &Disk, path: &Path) -> Result<Option<String>, DataDirFault> {
+    if disk.exists(&path.join(RESTORE))? {
+        return Err(DataDirFault::UnfinishedRestore);
+    }
     let Some(bytes) = if_found(disk.read(&path.join(META_FILE_NAME)))? else {
         if disk.exists(&path.join("meta.properties"))? {
             return Err(DataDirFault::Kafka);

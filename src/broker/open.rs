@@ -1,5 +1,6 @@
 //! Opens the broker's parts from a data directory, each after those that it needs.
 
+use std::collections::HashSet;
 use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, OnceLock};
@@ -19,6 +20,7 @@ use crate::log::{Checkpoint, LogError, LogManager};
 use crate::memory::MemoryLimits;
 use crate::metadata::{DynamicConfig, MetadataLog, ProducerIds};
 use crate::metrics::RequestMetrics;
+use crate::protocol::TopicIdPartition;
 use crate::replication::MembershipFile;
 use crate::security::{AclStore, Acls, Credentials, Quotas};
 use crate::settings::{AlterSettingsError, Settings};
@@ -42,6 +44,10 @@ pub(super) enum OpenAs {
     Standby(SetMembership),
     /// The directory of a node of a replica set is being repaired. As on a standby, only a leader may add to it.
     StoppedNode(Arc<MembershipFile>),
+    /// A single node whose segments come from a backup, in which these logs are compacted.
+    Restored {
+        logs_with_gaps: HashSet<TopicIdPartition>,
+    },
 }
 
 impl Broker {
@@ -94,7 +100,7 @@ impl Broker {
         log_manager: Arc<LogManager>,
     ) -> Result<Self, OpenError> {
         match &role {
-            OpenAs::SingleNode => {}
+            OpenAs::SingleNode | OpenAs::Restored { .. } => {}
             OpenAs::Standby(set) => log_manager.set_damage_recorder(set.file.clone()),
             OpenAs::StoppedNode(membership) => log_manager.set_damage_recorder(membership.clone()),
         }
@@ -104,10 +110,15 @@ impl Broker {
             Checkpoint::write(&log_manager, Vec::new)?;
         }
         let was_unclean = dir.mark_running()?;
-        if was_unclean {
+        if was_unclean && !matches!(role, OpenAs::Restored { .. }) {
             tracing::info!("the last stop was not clean; checking what was written since the last checkpoint");
         }
-        let checkpoint = Checkpoint::load(&log_manager, !was_unclean)?;
+        let checkpoint = match &role {
+            OpenAs::Restored { logs_with_gaps } => {
+                Checkpoint::load_restored(&log_manager, !was_unclean, logs_with_gaps.clone())?
+            }
+            _ => Checkpoint::load(&log_manager, !was_unclean)?,
+        };
 
         // 2. The metadata log says which topics, settings, ACLs, quotas and users there are.
         let (metadata, mut image) = MetadataLog::open(&log_manager, &settings.topic_defaults, &checkpoint)?;
@@ -137,7 +148,7 @@ impl Broker {
         let topics = Arc::new(topics);
         let services = Services { log_manager, topics, pools: Arc::default(), config, acls, producer_ids };
         let (coordinators, replica) = match role {
-            OpenAs::SingleNode => (Coordinators::load(&services)?.into(), None),
+            OpenAs::SingleNode | OpenAs::Restored { .. } => (Coordinators::load(&services)?.into(), None),
             OpenAs::Standby(set) => (OnceLock::new(), Some(set.open_node(&services, was_unclean)?)),
             OpenAs::StoppedNode(membership) => {
                 membership.record_recovery(&services.topics, was_unclean)?;

@@ -1,37 +1,31 @@
 //! The `kbroker health` command. It sends an ApiVersions request, which needs no login.
 //!
-//! That request tells whether the broker is healthy. A node of a replica set is then asked for its role and its problem.
+//! That request tells whether the broker is healthy. A node of a replica set is then asked for its role and its problem,
+//! and a broker with object storage for the state of its backup.
 
 use std::io::{Write, stdout};
 use std::time::Duration;
 
-use super::cluster::{SetClient, block_on};
+use super::broker_client::{TlsRequirement, UNKNOWN_PORT, WantedNode, connect};
+use super::cluster::{NodeError, SetClient, block_on};
 use super::{CliResult, printable};
 use crate::Config;
+use crate::backup::messages::{DescribeBackupRequest, DescribeBackupResponse};
 use crate::client::{ClientConnection, ClientError, ConnectOptions, HEALTH_CHECK_SOFTWARE_NAME, unverified_tls_config};
 use crate::protocol::ErrorCode;
 use crate::replication::messages::DescribeNodeResponse;
-use crate::settings::{ClientAuth, ListenerSettings, Settings};
+use crate::settings::{ListenerSettings, Settings};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// What a listener demands of a client that connects, from the least to the most.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum TlsRequirement {
-    Plaintext,
-    Tls,
-    ClientCertificate,
-}
 
 /// Prints the broker's status, or fails if the broker is unhealthy or does not answer. With `only_live`, a node
 /// need not do its part in its replica set.
 pub(super) fn run(config: &Config, only_live: bool) -> CliResult {
     let settings = config.load_quietly()?;
-    let listener = easiest_listener(&settings)
-        .ok_or("the listeners have port 0, so the settings do not tell where the broker is")?;
+    let listener = easiest_listener(&settings).ok_or(UNKNOWN_PORT)?;
     let host = listener.named_host().unwrap_or("localhost");
     let port = listener.port;
-    let needs_certificate = tls_requirement(&settings, listener) == TlsRequirement::ClientCertificate;
+    let needs_certificate = TlsRequirement::of(&settings, listener) == TlsRequirement::ClientCertificate;
 
     let tls = settings.security.listeners[&listener.name].tls.as_ref().map(unverified_tls_config).transpose()?;
     let options = ConnectOptions {
@@ -68,7 +62,24 @@ pub(super) fn run(config: &Config, only_live: bool) -> CliResult {
         Err(error) => return Err(format!("the broker at {host}:{port} does not answer: {error}").into()),
     };
     writeln!(stdout(), "the broker at {host}:{port} {status}")?;
+
+    if settings.remote.is_some() {
+        match block_on(describe_backup(&settings)) {
+            Ok(DescribeBackupResponse { warning: Some(warning), .. }) => {
+                writeln!(stdout(), "warning: {}", printable(&warning))?
+            }
+            Ok(_) => {}
+            Err(error) => writeln!(stdout(), "warning: the state of the backup is not known: {error}")?,
+        }
+    }
     Ok(())
+}
+
+async fn describe_backup(settings: &Settings) -> CliResult<DescribeBackupResponse> {
+    let mut connection = connect(settings, WantedNode::OwnNode, None, REQUEST_TIMEOUT).await?;
+    let response: DescribeBackupResponse = connection.call(&DescribeBackupRequest {}).await?;
+    NodeError::check(response.error_code, response.error_message.clone())?;
+    Ok(response)
 }
 
 fn describe_node(settings: &Settings) -> CliResult<DescribeNodeResponse> {
@@ -90,13 +101,5 @@ fn easiest_listener(settings: &Settings) -> Option<&ListenerSettings> {
     let inter_broker_name = settings.replication.as_ref().map(|replication| &replication.inter_broker.listener);
     let with_fixed_port = settings.listeners.iter().filter(|listener| listener.port != 0);
     with_fixed_port
-        .min_by_key(|listener| (tls_requirement(settings, listener), inter_broker_name != Some(&listener.name)))
-}
-
-fn tls_requirement(settings: &Settings, listener: &ListenerSettings) -> TlsRequirement {
-    match &settings.security.listeners[&listener.name].tls {
-        None => TlsRequirement::Plaintext,
-        Some(tls) if tls.client_auth == ClientAuth::Required => TlsRequirement::ClientCertificate,
-        Some(_) => TlsRequirement::Tls,
-    }
+        .min_by_key(|listener| (TlsRequirement::of(settings, listener), inter_broker_name != Some(&listener.name)))
 }

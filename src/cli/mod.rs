@@ -2,18 +2,23 @@
 //!
 //! The doc comments on `Arguments` and `Command` are the text of `--help`.
 
+mod backup;
+mod broker_client;
 mod cluster;
 mod export;
 mod health;
 mod logging;
 mod notify;
+mod restore;
 mod serve;
+mod time;
 mod verify;
 
 use std::io::{ErrorKind, Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use backup::BackupCommand;
 use clap::{CommandFactory, Parser, Subcommand};
 use cluster::ClusterCommand;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -38,6 +43,7 @@ Examples:
   kbroker --config broker.toml                           With lines such as: log.dirs = \"/var/lib/kbroker\"
   kbroker --check                                        Show every setting that is in force
   kbroker cluster status --config node1.toml             Show the replica set of that node
+  kbroker restore --config broker.toml --at \"30m ago\"    Fill an empty log.dirs from remote.storage.url
 
 Environment:
   KAFKA_*, KAFKA_CFG_*  Settings that win over the file, as in Kafka's Docker images: KAFKA_NUM_PARTITIONS=3
@@ -84,6 +90,25 @@ enum Command {
     /// Show or change the replica set of the node that the settings describe
     #[command(subcommand)]
     Cluster(ClusterCommand),
+
+    /// Make or check the backup in remote.storage.url
+    #[command(subcommand)]
+    Backup(BackupCommand),
+
+    /// Fill an empty data directory from the backup in remote.storage.url. Run it again to resume
+    Restore {
+        /// The data directory, if not that of the settings
+        dir: Option<PathBuf>,
+
+        /// Restore the state at this time, and not the newest: 2026-12-31T09:30:00Z, "2026-12-31 09:30" in local time,
+        /// or "30m ago"
+        #[arg(long, value_name = "TIME")]
+        at: Option<String>,
+
+        /// Show which times can be restored, and write nothing
+        #[arg(long, conflicts_with_all = ["dir", "at"])]
+        list: bool,
+    },
 
     /// Check every batch and index of a stopped broker's data. Exits with 1 if any is damaged
     Verify {
@@ -141,6 +166,9 @@ fn run_command(arguments: Arguments, loggers: Loggers) -> CliResult {
     match arguments.command {
         Some(Command::Health { live }) => health::run(&config, live),
         Some(Command::Cluster(command)) => cluster::run(&config, command),
+        Some(Command::Backup(command)) => backup::run(&config, command),
+        Some(Command::Restore { list: true, .. }) => restore::list(&config),
+        Some(Command::Restore { dir, at, .. }) => restore::run(&config, dir, at),
         Some(Command::Verify { dir, repair }) => verify::run(&config, dir, repair),
         Some(Command::Export { dir, to, controller }) => export::run(&config, dir, &to, controller),
         Some(Command::Completions { shell }) => print_completions(shell),

@@ -9,14 +9,15 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-pub use tls::{TlsClient, TlsFailure, unverified_tls_config, verifying_tls_config};
+pub use tls::{TlsClient, TlsFailure, own_listener_tls_config, unverified_tls_config, verifying_tls_config};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::protocol::messages::api_versions::{ApiVersionsRequest, ApiVersionsResponse};
 use crate::protocol::{DecodeError, ErrorCode, Message, RequestHeader, read_response};
-use crate::settings::ClientLogin;
+use crate::security::keys::TlsError;
+use crate::settings::{ClientLogin, InterBrokerSettings};
 
 /// The client software name of the health check. A kbroker that cannot take writes answers an ApiVersions request with
 /// this name with `KAFKA_STORAGE_ERROR`. A node that does not do its part in its replica set answers it with
@@ -66,6 +67,17 @@ pub struct ConnectOptions {
 }
 
 impl ConnectOptions {
+    /// Returns the options with which the nodes of a replica set connect to each other. This reads the certificates that
+    /// the settings name, and so blocks on the disk.
+    pub fn for_node(
+        settings: &InterBrokerSettings,
+        software_name: &'static str,
+        request_timeout: Duration,
+    ) -> Result<Self, TlsError> {
+        let tls = settings.tls.as_ref().map(verifying_tls_config).transpose()?;
+        Ok(Self { software_name, tls, login: settings.login.clone(), request_timeout })
+    }
+
     async fn open_stream(&self, host: &str, port: u16) -> Result<Box<dyn ClientStream>, ClientError> {
         let socket = connect(host, port).await?;
         match &self.tls {

@@ -131,8 +131,20 @@ pub fn verifying_tls_config(settings: &ClientTls) -> Result<TlsClient, TlsError>
 /// Returns a configuration that accepts any server. It is only for asking a listener on this machine for something
 /// that is not secret. If the listener requires a client certificate, the client presents the listener's own.
 pub fn unverified_tls_config(listener: &TlsSettings) -> Result<TlsClient, TlsError> {
+    config_for_own_listener(None, listener)
+}
+
+/// Returns a configuration that accepts only a server with the listener's certificate, so that a command can send a
+/// password to its own broker under any host name. This blocks on the disk.
+pub fn own_listener_tls_config(listener: &TlsSettings) -> Result<TlsClient, TlsError> {
+    let certificates = KeyStoreContents::read(&listener.key_store, &listener.key_store_passwords)?.certificates;
+    let policy = TrustPolicy { certificates, roots: RootCertStore::empty(), verify_hostname: false };
+    config_for_own_listener(Some(policy), listener)
+}
+
+fn config_for_own_listener(policy: Option<TrustPolicy>, listener: &TlsSettings) -> Result<TlsClient, TlsError> {
     let key_store = if listener.client_auth == ClientAuth::Required { &listener.key_store[..] } else { &[] };
-    Ok(TlsClient { config: build_config(None, key_store, &listener.key_store_passwords)?, setting_prefix: "" })
+    Ok(TlsClient { config: build_config(policy, key_store, &listener.key_store_passwords)?, setting_prefix: "" })
 }
 
 /// Builds a client configuration. If `key_store` is empty, the client presents no certificate.

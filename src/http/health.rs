@@ -3,7 +3,7 @@
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
-use crate::broker::{Broker, Warning};
+use crate::broker::{Broker, SetHealth};
 
 #[derive(Clone, Copy)]
 pub(super) enum HealthCheck {
@@ -40,7 +40,12 @@ impl HealthCheck {
         if let Some(set) = &health.set {
             body["role"] = set.role().into();
             body["leader"] = set.view.leader_id.into();
-            body["warnings"] = set.warnings().iter().map(Warning::to_string).collect();
+        }
+        // A store that is down is only a warning, because restarting the broker would not help.
+        if health.set.is_some() || broker.remote.is_some() {
+            let set_warnings = health.set.iter().flat_map(SetHealth::warnings).map(|warning| warning.to_string());
+            let backup_warning = broker.remote.as_ref().and_then(|remote| remote.backup.warning());
+            body["warnings"] = set_warnings.chain(backup_warning.map(|warning| warning.to_string())).collect();
         }
 
         let passes = match self {

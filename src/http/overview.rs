@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::request::{HttpError, RequestContext};
 use crate::api;
+use crate::backup::{Backup, BackupState};
 use crate::broker::{Broker, ConnectionInfo, MirrorState, Warning};
 use crate::disk::DiskSpace;
 use crate::protocol::Message;
@@ -44,6 +45,7 @@ pub(super) fn overview(context: &RequestContext<'_>) -> Result<Value, HttpError>
         "requests": api::served().map(|(api_key, _)| totals_of(api_key).durations.count()).sum::<u64>(),
         "mirror": broker.mirror_state().map(|state| mirror_summary(broker, state)),
         "replicaSet": replica_set_summary(broker),
+        "backup": broker.remote.as_ref().map(|remote| backup_summary(&remote.backup)),
         "syncs": syncs.count(),
         "syncSeconds": syncs.sum_seconds(),
     }))
@@ -61,6 +63,20 @@ fn mirror_summary(broker: &Broker, state: MirrorState) -> Value {
         MirrorState::Retrying(reason) | MirrorState::Stopped(reason) => Some(reason),
     };
     json!({ "state": label, "why": reason, "lag": broker.mirror_lag() })
+}
+
+fn backup_summary(backup: &Backup) -> Value {
+    let status = backup.status();
+    let cause = match &status.state {
+        BackupState::Failing(cause) | BackupState::Refused(cause) => Some(cause),
+        _ => None,
+    };
+    json!({
+        "state": status.state.name(),
+        "ageSeconds": status.age().map(|age| age.as_secs()),
+        "warning": backup.warning().map(|warning| warning.to_string()),
+        "why": cause,
+    })
 }
 
 /// Returns `None` on a single node. In the summary, null stands for what this node does not know.

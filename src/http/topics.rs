@@ -68,6 +68,7 @@ fn topic_summary(topic: &Topic) -> Value {
         "partitions": topic.partitions.len(),
         "offsets": topic.partitions.iter().map(|log| readable_offset_count(log)).sum::<i64>(),
         "size": topic.partitions.iter().map(|log| log.size()).sum::<u64>(),
+        "remoteSize": topic.partitions.iter().map(|log| log.remote_size()).sum::<u64>(),
         "isInternal": topic.is_internal(),
         "isCompacted": topic.settings.compact,
         "retentionMs": retention_ms,
@@ -87,5 +88,6 @@ fn partition_row(index: usize, log: &Log) -> Value {
         "stable": offsets.last_stable_offset.0,
         "end": offsets.high_watermark.0,
         "size": log.size(),
+        "remoteSize": log.remote_size(),
     })
 }

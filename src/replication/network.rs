@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::messages::VERSION;
 use super::{Address, BoxFuture};
-use crate::client::{ClientConnection, ClientError, ConnectOptions, verifying_tls_config};
+use crate::client::{ClientConnection, ClientError, ConnectOptions};
 use crate::protocol::{Message, RequestHeader, read_response};
 use crate::security::keys::TlsError;
 use crate::settings::InterBrokerSettings;
@@ -26,7 +26,7 @@ pub trait Connection: Send {
 }
 
 impl dyn Connection {
-    /// Sends one of the requests in `messages`.
+    /// Sends one of the requests that only kbroker has, such as those in `messages`.
     pub async fn call<Request: Message, Response: Message>(
         &mut self,
         request: &Request,
@@ -45,12 +45,7 @@ pub struct TcpNetwork(ConnectOptions);
 impl TcpNetwork {
     /// Reads the certificates that the settings name. This blocks on the disk.
     pub fn new(settings: &InterBrokerSettings, request_timeout: Duration) -> Result<Self, TlsError> {
-        Ok(Self(ConnectOptions {
-            software_name: CLIENT_ID,
-            tls: settings.tls.as_ref().map(verifying_tls_config).transpose()?,
-            login: settings.login.clone(),
-            request_timeout,
-        }))
+        ConnectOptions::for_node(settings, CLIENT_ID, request_timeout).map(Self)
     }
 }
 

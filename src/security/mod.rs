@@ -32,7 +32,7 @@ pub use quotas::{CLIENT_ID, IP, QuotaUpdate, Quotas, USER};
 pub use scram::ScramClient;
 pub use shared_cap::{Requester, SharedCap};
 pub use token_bucket::{QuotaLimit, TokenBucket};
-pub use users::Users;
+pub use users::{Users, read_password};
 
 use crate::log::LogError;
 use crate::metrics::Cap;

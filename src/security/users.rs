@@ -28,10 +28,7 @@ pub(super) struct Account {
 
 impl Account {
     fn load(user: &User) -> io::Result<Self> {
-        let password = match &user.password {
-            Password::Inline(secret) => secret.0.clone(),
-            Password::File(path) => read_password_file(path, &user.name)?,
-        };
+        let password = read_password(user)?;
         Ok(Self { name: user.name.clone(), password, scram_sha_256: OnceLock::new(), scram_sha_512: OnceLock::new() })
     }
 
@@ -95,6 +92,14 @@ pub(super) fn generated_salt(name: &str, mechanism: Mechanism) -> Vec<u8> {
     let random_bytes = scram::hmac(mechanism, PROCESS_KEY.as_bytes(), name.as_bytes());
     let to_character = |byte: &u8| SALT_ALPHABET[usize::from(*byte) % SALT_ALPHABET.len()];
     random_bytes.iter().take(SALT_BYTES).map(to_character).collect()
+}
+
+/// Returns the user's password. This blocks on the disk if the password is in a file.
+pub fn read_password(user: &User) -> io::Result<String> {
+    match &user.password {
+        Password::Inline(secret) => Ok(secret.0.clone()),
+        Password::File(path) => read_password_file(path, &user.name),
+    }
 }
 
 /// Reads the password of `user_name` from a file that must have one line of text.

@@ -118,6 +118,11 @@ impl SetClient {
         })
     }
 
+    /// Returns the address of the node whose settings the command was given, unless its listener has port 0.
+    pub fn own_address(&self) -> Option<&Address> {
+        self.own_address.as_ref()
+    }
+
     /// Asks the node whose settings the command was given.
     pub async fn describe_own_node(&self) -> Result<DescribeNodeResponse, NodeError> {
         let address = self.own_address.as_ref().ok_or(NodeError::UnknownPort)?;

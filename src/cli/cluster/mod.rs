@@ -8,8 +8,8 @@ mod status;
 use std::io::{IsTerminal, Write, stderr, stdin, stdout};
 
 use clap::{Subcommand, value_parser};
-pub(super) use client::SetClient;
-use client::{NodeError, Survey};
+use client::Survey;
+pub(super) use client::{NodeError, SetClient};
 use status::Status;
 
 use super::{CliResult, print, printable};

@@ -10,12 +10,13 @@ import { replicaSetPanel } from "./replicas.js";
  *   | "produced" | "fetched" | "requests" | "syncs" | "syncSeconds" | "ms"} NumberField
  * @typedef {"version" | "cluster" | "durability"} TextField
  * @typedef {{state: string, why: string | null, lag: number}} Mirror
+ * @typedef {{state: string, ageSeconds: number | null, warning: string | null, why: string | null}} Backup
  */
 
 /**
  * One reply of the overview view. `seconds` is the broker's uptime, and the page adds the same time as `ms`.
  * @typedef {Record<NumberField, number> & Record<TextField, string> & {mirror: Mirror | null}
- *   & {replicaSet: import("./replicas.js").ReplicaSet | null}} Reading
+ *   & {replicaSet: import("./replicas.js").ReplicaSet | null, backup: Backup | null}} Reading
  */
 
 const POLL_MS = 1000;
@@ -30,6 +31,7 @@ const readings = [];
 export function overviewPage(signal) {
   const description = element("p", { class: "faint" });
   const mirrorProblem = element("p", { class: "problem" });
+  const backupWarning = element("p", { class: "problem warning" });
   const summary = div("tiles");
   const replicaSet = replicaSetPanel();
 
@@ -49,6 +51,7 @@ export function overviewPage(signal) {
     const { mirror } = reading;
     description.textContent = describeBroker(reading);
     mirrorProblem.textContent = mirror?.why ? `The mirror is ${mirror.state}: ${mirror.why}` : "";
+    backupWarning.textContent = describeBackupWarning(reading.backup);
     summary.replaceChildren(...summaryTiles(reading));
     replicaSet.show(reading.replicaSet);
 
@@ -62,7 +65,8 @@ export function overviewPage(signal) {
 
   const charts = div("charts", lag.figure, throughput.figure, disk.figure, requests.figure, syncs.figure);
   const errorMessage = poll(signal, refresh, POLL_MS);
-  return [element("h1", {}, "Overview"), description, errorMessage, mirrorProblem, summary, replicaSet.panel, charts];
+  const messages = [errorMessage, mirrorProblem, backupWarning];
+  return [element("h1", {}, "Overview"), description, ...messages, summary, replicaSet.panel, charts];
 }
 
 /** @type {(reading: Reading) => void} */
@@ -96,7 +100,21 @@ function summaryTiles(reading) {
     Stored: formatBytes(reading.stored),
     [`Free of ${formatBytes(reading.disk)}`]: formatBytes(reading.free),
   });
-  return [...mirrorTiles, ...brokerTiles];
+  const backupTiles = reading.backup ? tiles({ Backup: describeBackupAge(reading.backup) }) : [];
+  return [...mirrorTiles, ...brokerTiles, ...backupTiles];
+}
+
+/** @type {(backup: Backup) => string} */
+function describeBackupAge({ state, ageSeconds }) {
+  if (state === "standby") return "by the leader";
+  if (state === "read_only") return "off";
+  return ageSeconds === null ? "unknown" : `${formatDuration(ageSeconds)} old`;
+}
+
+/** @type {(backup: Backup | null) => string} */
+function describeBackupWarning(backup) {
+  if (!backup?.warning) return "";
+  return backup.why ? `The backup has failed: ${backup.why}` : `Warning: ${backup.warning}`;
 }
 
 /**

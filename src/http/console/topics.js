@@ -5,9 +5,9 @@ import { div, element, fetchView, link, poll, span, table, tiles } from "./parts
 import { recordBrowser } from "./records.js";
 
 /**
- * @typedef {{name: string, partitions: number, offsets: number, size: number, isInternal: boolean,
- *   isCompacted: boolean, retentionMs: number | null}} Topic
- * @typedef {Record<"partition" | "start" | "stable" | "end" | "size", number>} Partition
+ * @typedef {{name: string, partitions: number, offsets: number, size: number, remoteSize: number,
+ *   isInternal: boolean, isCompacted: boolean, retentionMs: number | null}} Topic
+ * @typedef {Record<"partition" | "start" | "stable" | "end" | "size" | "remoteSize", number>} Partition
  */
 
 /**
@@ -21,7 +21,7 @@ const TOPIC_COLUMNS = [
   { title: "Kept", cell: describeRetention },
   { title: "Partitions", cell: (topic) => formatCount(topic.partitions), className: "number" },
   { title: "Offsets", cell: (topic) => formatCount(topic.offsets), className: "number" },
-  { title: "Size", cell: (topic) => formatBytes(topic.size), className: "number" },
+  { title: "Size", cell: describeSize, className: "number" },
 ];
 
 /** @type {import("./parts.js").Column<Partition>[]} */
@@ -30,7 +30,7 @@ const PARTITION_COLUMNS = [
   { title: "First offset", cell: (row) => formatCount(row.start), className: "number" },
   { title: "Stable up to", cell: (row) => formatCount(row.stable), className: "number" },
   { title: "Next offset", cell: (row) => formatCount(row.end), className: "number" },
-  { title: "Size", cell: (row) => formatBytes(row.size), className: "number" },
+  { title: "Size", cell: describeSize, className: "number" },
 ];
 
 /** @type {import("./parts.js").Column<Setting>[]} */
@@ -59,10 +59,12 @@ export function topicPage(signal, name, tab = "records") {
     // Each page of partitions also describes the topic as a whole.
     /** @type {{topic: Topic}} */
     const { topic } = await fetchView("partitions", { topic: name }, signal);
+    const isTiered = topic.remoteSize > 0;
     const figures = {
       Partitions: formatCount(topic.partitions),
       Offsets: formatCount(topic.offsets),
-      Size: formatBytes(topic.size),
+      [isTiered ? "Local size" : "Size"]: formatBytes(topic.size),
+      ...(isTiered ? { "Remote size": formatBytes(topic.remoteSize) } : {}),
       Kept: describeRetention(topic),
     };
     summary.replaceChildren(...tiles(figures));
@@ -115,6 +117,11 @@ function settingNameCell({ name, isOwn }) {
   const nodes = [span("mono", name)];
   if (isOwn) nodes.push(span("badge good", "set"));
   return nodes;
+}
+
+/** @type {(log: Topic | Partition) => string} */
+function describeSize({ size, remoteSize }) {
+  return remoteSize > 0 ? `${formatBytes(size)} local, ${formatBytes(remoteSize)} remote` : formatBytes(size);
 }
 
 /** @type {(topic: Topic) => string} */

@@ -7,6 +7,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
+use super::remote::write_remote_storage;
 use super::replica_set::write_replica_set;
 use super::snapshot::{MetricsSnapshot, SERIES_PER_PARTITION, TopicMetrics, TopicSums};
 use crate::api;
@@ -46,6 +47,9 @@ impl Collector for MetricsSnapshot {
             }
             if let (Some(node), Some(set)) = (&self.broker.replica, &self.health.set) {
                 write_replica_set(out, node, set)?;
+            }
+            if let Some(remote) = &self.broker.remote {
+                write_remote_storage(out, remote)?;
             }
         }
 
@@ -367,12 +371,12 @@ impl MetricsWriter<'_> {
     }
 
     /// Writes a counter that has one series and no labels.
-    fn counter(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
+    pub fn counter(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
         encode_counter(self.family(name, help, MetricType::Counter)?, value)
     }
 }
 
-fn encode_counter(mut series: MetricEncoder<'_>, value: u64) -> fmt::Result {
+pub(super) fn encode_counter(mut series: MetricEncoder<'_>, value: u64) -> fmt::Result {
     series.encode_counter::<NoLabelSet, _, u64>(&value, None)
 }
 

@@ -2,9 +2,10 @@
 //! that kafka_exporter uses.
 //!
 //! `snapshot` chooses the topics and groups that fit into `http.metrics.max.series`, and `encode` writes the series.
-//! `replica_set` writes those that only a node of a set has.
+//! `replica_set` writes those that only a node of a set has, and `remote` those of object storage.
 
 mod encode;
+mod remote;
 mod replica_set;
 mod snapshot;
 

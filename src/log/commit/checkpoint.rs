@@ -18,7 +18,7 @@ use crate::disk::if_found;
 use crate::log::segment::Segment;
 use crate::log::state::LogState;
 use crate::log::{Log, LogError, LogManager};
-use crate::protocol::Offset;
+use crate::protocol::{Offset, TopicIdPartition};
 
 /// A checkpoint frees at least one of the redo log's two files, and the next checkpoint makes that file's removal
 /// durable. So after this many, both files are gone for good.
@@ -32,8 +32,8 @@ pub struct Checkpoint {
     pub written_at: SystemTime,
     pub redo_index: RedoIndex,
     pub after_clean_stop: bool,
-    /// The names of the logs that are known to have been compacted, although `logs` is `None`.
-    pub logs_with_gaps: HashSet<String>,
+    /// The logs that are known to have been compacted, although `logs` is `None`.
+    pub logs_with_gaps: HashSet<TopicIdPartition>,
 }
 
 /// One log's part of a checkpoint that is being taken.
@@ -66,7 +66,7 @@ impl Checkpoint {
     pub fn load_restored(
         manager: &LogManager,
         after_clean_stop: bool,
-        logs_with_gaps: HashSet<String>,
+        logs_with_gaps: HashSet<TopicIdPartition>,
     ) -> Result<Self, LogError> {
         let disk = manager.disk();
         let path = checkpoint_path(manager.root());

@@ -80,7 +80,7 @@ impl<'a> LogRecovery<'a> {
             Some(logs) => logs.describe(log.name(), log.id.topic_id),
             None => LogCheckpoint::default(),
         };
-        let has_known_gaps = !has_checkpoint && checkpoint.logs_with_gaps.contains(log.name());
+        let has_known_gaps = !has_checkpoint && checkpoint.logs_with_gaps.contains(&log.id);
         if has_known_gaps {
             // This is true of every log, and marks the log as compacted even if its topic no longer is.
             checkpointed.compaction.first_dirty_offset = Offset(1);
