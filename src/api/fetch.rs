@@ -52,13 +52,14 @@ pub(super) async fn handle(cx: &Context<'_>, access: Access<'_>, request: FetchR
         access,
         read_pool: &cx.broker.pools.read,
         memory: &cx.broker.clients.memory,
-        limits: fetch_limits(cx, isolation, min_bytes, max_bytes),
+        limits: fetch_limits(cx, isolation, min_bytes, max_bytes, max_wait_ms),
         keeps_session: session_id.is_some(),
         replicas: replica_fetch.as_ref().map(|fetch| fetch as &dyn FetchReplicas),
+        remote: cx.broker.remote_reader(),
     };
     let held_bytes = session.uncached_bytes();
-    let deadline = (max_wait_ms > 0).then(|| end_of_wait(cx, replica_fetch.as_ref(), max_wait_ms, held_bytes));
-    let results = poll.run(&mut session, deadline).await;
+    let timeout = |wait_ms| end_of_wait(cx, replica_fetch.as_ref(), wait_ms, held_bytes);
+    let results = poll.run(&mut session, timeout).await;
     if let Some(id) = session_id {
         sessions.put_back(id, session);
     }
@@ -145,11 +146,17 @@ fn update_session(cx: &Context<'_>, session: &mut FetchSession, request: FetchRe
     }
 }
 
-fn fetch_limits(cx: &Context<'_>, isolation: IsolationLevel, min_bytes: i32, max_bytes: i32) -> FetchLimits {
+fn fetch_limits(
+    cx: &Context<'_>,
+    isolation: IsolationLevel,
+    min_bytes: i32,
+    max_bytes: i32,
+    max_wait_ms: i32,
+) -> FetchLimits {
     let max_bytes = cx.max_fetch_bytes(max_bytes);
     // A fetch does not wait for more bytes than it may return. It can always wait for one, as it always gets one batch.
     let min_bytes = (min_bytes.max(0) as usize).min(max_bytes.max(1));
-    FetchLimits { isolation, min_bytes, max_bytes }
+    FetchLimits { isolation, min_bytes, max_bytes, max_wait_ms }
 }
 
 /// Groups consecutive partitions by topic. The order is kept, so a topic can appear more than once.
@@ -181,6 +188,9 @@ fn partition_response(cx: &Context<'_>, result: FetchPartitionResult, isolation:
     match result.result {
         Ok(Fetched::Records(read)) => {
             partition_data(partition, read.offset_snapshot, read.records, read.aborted_txns, isolation)
+        }
+        Ok(Fetched::Downloading { offsets }) => {
+            partition_data(partition, offsets, Records::default(), Vec::new(), isolation)
         }
         Ok(Fetched::Diverged { offsets, epoch, end }) => PartitionData {
             diverging_epoch: EpochEndOffset { epoch: epoch.0, end_offset: end },

@@ -15,6 +15,7 @@ use crate::groups::partitions_of_topic;
 use crate::log::{NotLeader, Ticket};
 use crate::protocol::messages::share_fetch::*;
 use crate::protocol::{ErrorCode, Records, TopicIdPartition};
+use crate::remote::RemoteReads;
 use crate::security::{Access, QuotaType};
 use crate::shares::{
     self, AcquireLimits, Delivery, FINAL_EPOCH, INITIAL_EPOCH, ShareCoordinator, ShareError, ShareFetch,
@@ -78,6 +79,7 @@ pub(super) async fn handle(
         limits,
         max_bytes: cx.max_fetch_bytes(max_bytes),
         ticket,
+        remote_reads: cx.broker.remote_reader().map(RemoteReads::new),
     };
     fetch.initialize_partitions(&session.added).await;
     if share_session_epoch == FINAL_EPOCH {

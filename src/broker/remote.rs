@@ -1,12 +1,13 @@
 //! The broker's object storage: its backup, and its tiered segments.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::timeout;
 
 use super::Broker;
 use crate::backup::{Backup, BackupRequest, BackupSource, BackupState};
-use crate::remote::{Store, WriteLeases};
+use crate::remote::{Copier, CopierStats, RemoteReader, Store, WriteLeases};
 use crate::replication::machine_name;
 
 /// A stop waits this long for the last backup, and less if the backups before it have failed.
@@ -17,6 +18,8 @@ const LAST_BACKUP_TIMEOUT_AFTER_FAILURE: Duration = Duration::from_secs(5);
 pub struct RemoteStorage {
     pub store: Store,
     pub backup: Backup,
+    pub copier_stats: Arc<CopierStats>,
+    reader: Arc<RemoteReader>,
     leases: WriteLeases,
 }
 
@@ -24,7 +27,25 @@ impl Broker {
     /// Gives a broker that has just been opened the store of its `remote.storage.url`.
     pub fn attach_store(&mut self, store: Store) {
         let Some(settings) = &self.settings.remote else { return };
-        self.remote = Some(RemoteStorage { store, backup: Backup::new(settings), leases: WriteLeases::default() });
+        self.remote = Some(RemoteStorage {
+            backup: Backup::new(settings),
+            copier_stats: Arc::default(),
+            reader: RemoteReader::new(store.clone(), self.config.clone()),
+            leases: WriteLeases::default(),
+            store,
+        });
+    }
+
+    /// Returns the reader of tiered segments, if the broker has a store.
+    pub fn remote_reader(&self) -> Option<&RemoteReader> {
+        self.remote.as_ref().map(|remote| &*remote.reader)
+    }
+
+    /// Starts the task that downloads tiered segments. Every node runs it, since standbys serve consumers too.
+    pub(super) fn start_remote_reader(&self) {
+        let Some(remote) = &self.remote else { return };
+        let _runtime = remote.store.runtime().enter();
+        self.supervisor.spawn(remote.reader.clone().run());
     }
 
     /// Starts the tasks that write to the store. Only a single node or the leader of a replica set runs them.
@@ -47,6 +68,15 @@ impl Broker {
             host: machine_name(),
             retention: settings.backup_retention,
         }));
+
+        let copier = Copier::new(
+            remote.store.clone(),
+            remote.leases.clone(),
+            self.log_manager.clone(),
+            self.topics.clone(),
+            remote.copier_stats.clone(),
+        );
+        self.supervisor.spawn(copier.run(settings.task_interval));
     }
 
     /// Uploads what has been written since the last backup, if this broker makes backups. A failure is only logged.

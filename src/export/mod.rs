@@ -2,6 +2,7 @@
 //!
 //! The source is only read. The result looks like a node that was formatted with all of kbroker's metadata and then
 //! crashed: Kafka's own recovery builds the indexes, leader epochs and producer state from the segments.
+//! Tiered segments are downloaded, and become ordinary ones.
 
 mod bootstrap;
 mod partition;
@@ -25,6 +26,7 @@ use crate::broker::DataDir;
 use crate::log::{LogError, OfflineLogDir};
 use crate::metadata::{MetadataImage, TopicValue};
 use crate::protocol::{Offset, Uuid, new_id};
+use crate::remote::{SegmentError, Store, StoreError};
 use crate::replication::MembershipFile;
 use crate::settings::{AlterSettingsError, Settings};
 
@@ -50,6 +52,12 @@ pub enum ExportError {
     PortTaken(u16),
     #[error("{0}; `kbroker verify` lists the damage, and `kbroker verify --repair` sets it aside")]
     Source(#[from] LogError),
+    #[error("{0} has records in object storage; export with the --config that has remote.storage.url")]
+    NoStore(String),
+    #[error("tiered records cannot be exported: {0}")]
+    Tiered(#[from] SegmentError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error(transparent)]
     Settings(#[from] AlterSettingsError),
     #[error(transparent)]
@@ -66,6 +74,8 @@ struct ExportedTopic {
 /// An export that has been planned and has not written anything yet.
 pub struct Export<'a> {
     source: &'a DataDir,
+    /// This is `None` unless some records are only in the store.
+    store: Option<Store>,
     target: TargetDir,
     node: KafkaNode,
     /// The source's metadata, without the topics, which have moved to `topics`.
@@ -121,12 +131,13 @@ impl<'a> Export<'a> {
             ));
         }
         let topics = take_topics(&mut image, &log_dir);
-        Ok(Self { source, target, node, image, topics, notices })
+        let store = open_store_if_needed(settings, &topics)?;
+        Ok(Self { source, store, target, node, image, topics, notices })
     }
 
     /// Returns the size of all the segments that are to be copied.
     pub fn total_bytes(&self) -> u64 {
-        self.partitions().map(|partition| partition.log.size()).sum()
+        self.partitions().map(ExportedPartition::size).sum()
     }
 
     /// Writes the export, and calls `progress` with the size of each batch that is copied. After a success all files
@@ -176,7 +187,7 @@ impl<'a> Export<'a> {
         for topic in &self.topics {
             let mut maxima = BatchMaxima::default();
             for partition in &topic.partitions {
-                partition.copy(&self.target, &transactions, &mut maxima, progress, notices)?;
+                partition.copy(self.store.as_ref(), &self.target, &transactions, &mut maxima, progress, notices)?;
             }
             maxima_by_topic.push(maxima);
         }
@@ -195,6 +206,13 @@ impl<'a> Export<'a> {
             .collect();
         format!("{OFFSET_CHECKPOINT_VERSION}\n{}\n{}", lines.len(), lines.concat())
     }
+}
+
+fn open_store_if_needed(settings: &Settings, topics: &[ExportedTopic]) -> Result<Option<Store>, ExportError> {
+    let mut partitions = topics.iter().flat_map(|topic| &topic.partitions);
+    let Some(tiered) = partitions.find(|partition| partition.needs_store()) else { return Ok(None) };
+    let remote = settings.remote.as_ref().ok_or_else(|| ExportError::NoStore(tiered.dir_name()))?;
+    Ok(Some(Store::open(remote)?))
 }
 
 /// Takes the topics out of the image, and returns the ones that are not deleted, ordered by name.

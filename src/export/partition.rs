@@ -7,10 +7,11 @@ use super::ExportError;
 use super::segments::SegmentWriter;
 use super::target::TargetDir;
 use super::transactions::StoredTransactions;
-use crate::log::{OfflineLog, OfflineLogDir};
+use crate::log::{OfflineLog, OfflineLogDir, RemoteSegment};
 use crate::metadata::{MetadataImage, TopicValue};
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, Str, TopicIdPartition, Uuid, uuid_text};
 use crate::record::{Batch, BatchHeader, TxnResult, now_ms};
+use crate::remote::{Store, visit_segment};
 
 /// Producer ids from here on are ignored. A client can put any id in a batch, but Kafka never counts this far, and its
 /// counter must not be made to start near the end of the range.
@@ -37,31 +38,58 @@ impl BatchMaxima {
     }
 }
 
+/// Returns the offset from which the batches are taken from the disk, and not from the object store.
+fn first_local_offset(log: &OfflineLog) -> Offset {
+    if log.size() == 0 { Offset::MAX } else { log.base_offset() }
+}
+
 /// A partition of the source.
 pub(super) struct ExportedPartition {
     pub topic: Str,
     pub index: i32,
     pub log_start_offset: Offset,
     pub log: OfflineLog,
+    /// The tiered segments that have records which `log` lacks. The last may reach into `log`.
+    remote_segments: Vec<RemoteSegment>,
     topic_id: Uuid,
 }
 
 impl ExportedPartition {
     pub fn new(log_dir: &OfflineLogDir, image: &MetadataImage, topic_id: Uuid, topic: &TopicValue, index: i32) -> Self {
         let log = log_dir.log(&format!("{}-{index}", topic.name), topic_id);
-        let deleted_before = image.log_starts.get(&TopicIdPartition::new(topic_id, index)).copied().unwrap_or_default();
-        let log_start_offset = deleted_before.max(log.base_offset());
-        Self { topic: topic.name.clone(), index, log_start_offset, log, topic_id }
+        let id = TopicIdPartition::new(topic_id, index);
+        let deleted_before = image.log_starts.get(&id).copied().unwrap_or_default();
+
+        let local_start = first_local_offset(&log);
+        let mut remote_segments = image.live_remote_segments(id);
+        remote_segments.retain(|segment| segment.base_offset.max(deleted_before) < local_start);
+
+        let first_offset = remote_segments.first().map_or(log.base_offset(), |first| first.base_offset);
+        let log_start_offset = deleted_before.max(first_offset);
+        Self { topic: topic.name.clone(), index, log_start_offset, log, remote_segments, topic_id }
+    }
+
+    /// Returns whether some of the records are only in the object store.
+    pub fn needs_store(&self) -> bool {
+        !self.remote_segments.is_empty()
+    }
+
+    /// Returns the size of the segments that are read.
+    pub fn size(&self) -> u64 {
+        self.log.size() + self.remote_segments.iter().map(|segment| u64::from(segment.size)).sum::<u64>()
     }
 
     /// Returns the log end offset of the source, which does not count the batches that the export adds.
     pub fn log_end_offset(&self) -> Offset {
-        self.log.end_offset().max(self.log_start_offset)
+        let remote_end = self.remote_segments.last().map_or(Offset(0), |last| last.next_offset);
+        let exported_remote_end = remote_end.min(first_local_offset(&self.log));
+        self.log.end_offset().max(exported_remote_end).max(self.log_start_offset)
     }
 
     /// Writes the partition's directory and syncs it. `maxima` is raised to the numbers in the copied batches.
     pub fn copy(
         &self,
+        store: Option<&Store>,
         target: &TargetDir,
         transactions: &StoredTransactions,
         maxima: &mut BatchMaxima,
@@ -74,7 +102,7 @@ impl ExportedPartition {
         target.write_file(&format!("{dir}/partition.metadata"), partition_metadata.as_bytes())?;
 
         let mut writer = SegmentWriter::new(target, &dir);
-        let unmarked = self.copy_batches(&mut writer, maxima, progress)?;
+        let unmarked = self.copy_batches(store, &mut writer, maxima, progress)?;
 
         // The batches that end transactions go into a segment that begins at the source's end.
         let end = self.log_end_offset();
@@ -89,20 +117,40 @@ impl ExportedPartition {
         Ok(())
     }
 
-    fn dir_name(&self) -> String {
+    pub fn dir_name(&self) -> String {
         format!("{}-{}", self.topic, self.index)
+    }
+
+    /// Visits every batch in order, with the base offset of its segment: first the tiered ones, and then the local ones.
+    fn visit_batches(
+        &self,
+        store: Option<&Store>,
+        mut visit: impl FnMut(Offset, &Batch<'_>) -> Result<(), ExportError>,
+    ) -> Result<(), ExportError> {
+        let local_start = first_local_offset(&self.log);
+        for segment in &self.remote_segments {
+            let store = store.ok_or_else(|| ExportError::NoStore(self.dir_name()))?;
+            let mut segment_base = segment.base_offset;
+            store.runtime().block_on(visit_segment(store, segment, |batch| {
+                // The first batch begins before the segment does if the log started inside that batch.
+                segment_base = segment_base.min(batch.header.base_offset);
+                if batch.header.base_offset < local_start { visit(segment_base, batch) } else { Ok(()) }
+            }))?;
+        }
+        self.log.visit_batches(visit)
     }
 
     /// Copies all batches. Returns the producers whose last transaction has no marker, which Kafka would find open.
     fn copy_batches(
         &self,
+        store: Option<&Store>,
         writer: &mut SegmentWriter<'_>,
         maxima: &mut BatchMaxima,
         progress: &mut impl FnMut(u64),
     ) -> Result<Vec<ProducerIdAndEpoch>, ExportError> {
         let mut unmarked = BTreeMap::new();
         let mut copied_end = Offset(0);
-        self.log.visit_batches(|segment_base, batch| -> Result<(), ExportError> {
+        self.visit_batches(store, |segment_base, batch| {
             let header = &batch.header;
             maxima.update(batch);
             if let Some(marker) = batch.marker() {

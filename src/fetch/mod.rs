@@ -17,6 +17,7 @@ pub use session::{FetchSession, RequestedPartition};
 pub use sessions::{FetchSessionError, FetchSessions};
 
 use crate::log::{LogError, NotLeader};
+use crate::remote::RemoteReadError;
 use crate::security::Denied;
 use crate::topics::{LeaderEpochError, TopicError};
 
@@ -31,6 +32,8 @@ pub enum FetchError {
     Epoch(#[from] LeaderEpochError),
     #[error(transparent)]
     Log(#[from] LogError),
+    #[error(transparent)]
+    Remote(#[from] RemoteReadError),
     #[error("this standby does not have the offset yet")]
     OffsetNotAvailable,
 }

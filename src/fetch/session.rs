@@ -27,8 +27,10 @@ pub(super) struct CachedPartition {
     pub requested: RequestedPartition,
     /// The offsets that the client was last told. This is `None` at first, and after an error or a divergence.
     pub reported_offsets: Option<LogOffsetSnapshot>,
-    /// Where the last read began. This is `None` if that read failed.
+    /// Where the last read began. This is `None` if that read failed, or was of a tiered segment.
     pub last_read: Option<ReadStart>,
+    /// Whether the last read was of a tiered segment. New records in the log then change nothing for the client.
+    pub is_remote: bool,
     /// The bytes of this partition that count towards the fetch's `min_bytes`.
     pub available_bytes: usize,
     /// Whether the partition's token is in `FetchSession::due`.
@@ -146,6 +148,7 @@ impl CachedPartition {
             requested,
             reported_offsets: None,
             last_read: None,
+            is_remote: false,
             available_bytes: 0,
             is_due: false,
             is_watching: false,

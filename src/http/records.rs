@@ -1,16 +1,20 @@
 //! Reads records for the console. One request does a bounded amount of work, and returns a cursor from which the next
-//! request continues.
+//! request continues. While a request waits for the object store, it leaves the server's pool to other requests.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
 
 use super::query::{QueryParams, ROWS_PER_PAGE, not_a_number};
 use super::request::{HttpError, RequestContext};
 use crate::blocking::Blocking;
 use crate::log::{IsolationLevel, Log, LogError, LogOffsetSnapshot, ReadLimit};
+use crate::memory::DecompressionMemory;
 use crate::protocol::Offset;
 use crate::record::{Batch, BatchError, BatchHeader, Record, RecordExcerpt, WorkClass};
+use crate::remote::{RemoteReadError, RemoteReads, TimeQuery, search_log};
 use crate::security::Operation;
 
 /// A request that names no partition reads the first partitions of the topic, up to this many.
@@ -22,6 +26,8 @@ const SCAN_BUDGET_BYTES: usize = 16 << 20;
 const MAX_SCANNED_BYTES: usize = 4 * SCAN_BUDGET_BYTES;
 const READ_LIMIT: ReadLimit =
     ReadLimit { isolation: IsolationLevel::Uncommitted, max_bytes: 60 << 10, at_least_one: true };
+/// A request waits for the object store for this long in all.
+const MAX_REMOTE_WAIT: Duration = Duration::from_secs(20);
 
 const MAX_SHOWN_HEADERS: usize = 32;
 /// This much of a value is shown in a list of records.
@@ -54,7 +60,14 @@ impl StartParams {
     }
 
     /// Returns the offset at which a partition starts, which may lie outside its log.
-    fn start_offset(&self, partition: i32, log: &Log, offsets: &LogOffsetSnapshot) -> Result<Offset, LogError> {
+    async fn start_offset(
+        &self,
+        context: &RequestContext<'_>,
+        partition: i32,
+        log: &Log,
+        offsets: &LogOffsetSnapshot,
+        deadline: Instant,
+    ) -> Result<Offset, RemoteReadError> {
         if let Some(offset) = self.cursor.get(&partition) {
             return Ok(*offset);
         }
@@ -62,7 +75,10 @@ impl StartParams {
             return Ok(offset);
         }
         if let Some(timestamp) = self.timestamp {
-            return Ok(log.find_by_time(timestamp)?.map_or(offsets.high_watermark, |found| found.offset));
+            let memory = DecompressionMemory { budget: &context.broker.clients.memory, may_wait: false };
+            let query = TimeQuery::AtOrAfter(timestamp);
+            let found = search_log(context.broker.remote_reader(), log, query, memory, deadline).await?;
+            return Ok(found.map_or(offsets.high_watermark, |found| found.offset));
         }
         if self.wants_newest() {
             return Ok(offsets.high_watermark + -(ROWS_PER_PAGE as i64));
@@ -144,7 +160,7 @@ struct PartitionScan<'a> {
 }
 
 /// Serves `/api/records`.
-pub(super) fn browse(context: &RequestContext<'_>) -> Result<Value, HttpError> {
+pub(super) async fn browse(context: &RequestContext<'_>) -> Result<String, HttpError> {
     let topic = context.requested_topic(Operation::Read)?;
     let partitions = match context.query.number::<i32>("partition")? {
         Some(partition) => partition..partition.saturating_add(1),
@@ -152,39 +168,75 @@ pub(super) fn browse(context: &RequestContext<'_>) -> Result<Value, HttpError> {
     };
     let start = StartParams::parse(&context.query)?;
 
+    let deadline = Instant::now() + MAX_REMOTE_WAIT;
     let mut scans = Vec::new();
     for partition in partitions {
-        scans.push(PartitionScan::new(partition, topic.partition(partition)?, &start)?);
+        let log = topic.partition(partition)?;
+        let offsets = log.offset_snapshot();
+        let start_offset = start.start_offset(context, partition, log, &offsets, deadline).await?;
+        scans.push(PartitionScan::new(partition, log, &offsets, start_offset));
     }
     let options = ScanOptions::new(&context.query, &start, &scans);
 
-    let mut rows = Vec::new();
-    let mut scanned_bytes = 0;
-    for scan in &mut scans {
-        if scanned_bytes >= MAX_SCANNED_BYTES {
+    let pool = &context.server.pool;
+    let mut remote_reads = context.broker.remote_reader().map(RemoteReads::new);
+    loop {
+        let result = pool.run(|| run_scans(&mut scans, &options, &mut remote_reads)).await;
+        let (Err(RemoteReadError::NotDownloaded), Some(reads)) = (&result, &mut remote_reads) else {
+            result?;
+            break;
+        };
+
+        reads.start_downloads();
+        if timeout_at(deadline, reads.wait()).await.is_err() {
+            // The cursor lets the next request continue, if this one has got anywhere.
+            if scans.iter().all(|scan| scan.scanned_bytes == 0) {
+                return Err(RemoteReadError::NotDownloaded.into());
+            }
             break;
         }
-        scan.run(&options)?;
-        scanned_bytes += scan.scanned_bytes;
-        rows.extend(scan.rows.drain(..));
     }
-    rows.sort_by_key(|row| row.sort_timestamp);
+    Ok(pool.run(|| page_to_json(&mut scans).to_string()).await)
+}
 
-    Ok(json!({
+/// Continues each scan as far as it can go now. Fails with `NotDownloaded` if any of them has more to do.
+fn run_scans(
+    scans: &mut [PartitionScan<'_>],
+    options: &ScanOptions,
+    remote_reads: &mut Option<RemoteReads<'_>>,
+) -> Result<(), RemoteReadError> {
+    let mut result = Ok(());
+    let mut scanned_bytes: usize = scans.iter().map(|scan| scan.scanned_bytes).sum();
+    for scan in scans {
+        if scanned_bytes >= MAX_SCANNED_BYTES {
+            return Ok(());
+        }
+        scanned_bytes -= scan.scanned_bytes;
+        match scan.run(options, remote_reads) {
+            Err(RemoteReadError::NotDownloaded) => result = Err(RemoteReadError::NotDownloaded),
+            other => other?,
+        }
+        scanned_bytes += scan.scanned_bytes;
+    }
+    result
+}
+
+fn page_to_json(scans: &mut [PartitionScan<'_>]) -> Value {
+    let mut rows: Vec<RecordRow> = scans.iter_mut().flat_map(|scan| scan.rows.drain(..)).collect();
+    rows.sort_by_key(|row| row.sort_timestamp);
+    json!({
         "rows": rows.into_iter().map(|row| row.json).collect::<Vec<Value>>(),
-        "cursor": format_cursor(&scans),
+        "cursor": format_cursor(scans),
         "left": scans.iter().map(PartitionScan::unread_offsets).sum::<i64>(),
         "partitions": scans.len(),
-    }))
+    })
 }
 
 impl<'a> PartitionScan<'a> {
-    fn new(partition: i32, log: &'a Log, start: &StartParams) -> Result<Self, LogError> {
-        let offsets = log.offset_snapshot();
-        let requested = start.start_offset(partition, log, &offsets)?;
-        let next_offset = requested.min(offsets.high_watermark).max(offsets.log_start_offset);
+    fn new(partition: i32, log: &'a Log, offsets: &LogOffsetSnapshot, start_offset: Offset) -> Self {
+        let next_offset = start_offset.min(offsets.high_watermark).max(offsets.log_start_offset);
         let end_offset = offsets.high_watermark;
-        Ok(Self { partition, log, next_offset, end_offset, rows: VecDeque::new(), scanned_bytes: 0 })
+        Self { partition, log, next_offset, end_offset, rows: VecDeque::new(), scanned_bytes: 0 }
     }
 
     fn unread_offsets(&self) -> i64 {
@@ -196,21 +248,30 @@ impl<'a> PartitionScan<'a> {
     }
 
     /// Collects rows until the scan reaches the high watermark or a limit.
-    fn run(&mut self, options: &ScanOptions) -> Result<(), LogError> {
+    fn run(
+        &mut self,
+        options: &ScanOptions,
+        remote_reads: &mut Option<RemoteReads<'_>>,
+    ) -> Result<(), RemoteReadError> {
         let high_watermark = self.log.offset_snapshot().high_watermark;
         while self.next_offset < high_watermark
             && self.scanned_bytes < options.max_scanned_bytes
             && !self.has_enough_rows(options)
         {
             let read_from = self.next_offset;
-            let bytes = match self.log.read(read_from, READ_LIMIT, Blocking::Allowed) {
-                Ok(read) => read.records.into_bytes()?,
+            match (self.log.read(read_from, READ_LIMIT, Blocking::Allowed), &mut *remote_reads) {
+                (Ok(read), _) => self.scan_batches(&read.records.into_bytes().map_err(LogError::Io)?, options),
+                (Err(LogError::Remote(segment)), Some(reads)) => {
+                    let (bytes, end_of_block) = reads.read_rest_of_block(&segment, read_from)?;
+                    self.scan_batches(&bytes, options);
+                    if !self.has_enough_rows(options) {
+                        self.next_offset = end_of_block;
+                    }
+                }
                 // The records were deleted after the request began.
-                Err(LogError::OutOfRange { .. }) => break,
-                Err(error) => return Err(error),
-            };
-            self.scan_batches(&bytes, options);
-            self.scanned_bytes += bytes.len();
+                (Err(LogError::OutOfRange { .. }), _) => break,
+                (Err(error), _) => return Err(error.into()),
+            }
 
             let has_advanced = self.next_offset != read_from;
             if !has_advanced {
@@ -221,6 +282,7 @@ impl<'a> PartitionScan<'a> {
     }
 
     fn scan_batches(&mut self, bytes: &[u8], options: &ScanOptions) {
+        self.scanned_bytes += bytes.len();
         for batch in Batch::parse_all(bytes) {
             // Records that cannot be decoded are skipped.
             let _ = self.scan_batch(&batch, options);

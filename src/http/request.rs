@@ -6,6 +6,7 @@ use super::HttpServer;
 use super::query::QueryParams;
 use crate::broker::Broker;
 use crate::log::{LogError, NotLeader};
+use crate::remote::RemoteReadError;
 use crate::security::{Access, Denied};
 use crate::topics::TopicError;
 
@@ -49,6 +50,19 @@ impl From<NotLeader> for HttpError {
             StatusCode::SERVICE_UNAVAILABLE,
             "This node cannot answer that now. Ask the leader of its replica set.",
         )
+    }
+}
+
+impl From<RemoteReadError> for HttpError {
+    fn from(error: RemoteReadError) -> Self {
+        let message = match error {
+            RemoteReadError::NotDownloaded => "The records have not arrived from the object store in time. Try again.",
+            RemoteReadError::Download(_) => {
+                "The records cannot be read from the object store; the broker's log has the cause."
+            }
+            RemoteReadError::Log(error) => return error.into(),
+        };
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 }
 

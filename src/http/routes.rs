@@ -53,7 +53,6 @@ fn json_handler(path: &str) -> Option<JsonHandler> {
         "/api/topics" => Some(topics::list),
         "/api/partitions" => Some(topics::partitions),
         "/api/settings" => Some(topics::settings),
-        "/api/records" => Some(records::browse),
         "/api/groups" => Some(groups::list),
         "/api/group" => Some(groups::offsets),
         "/api/members" => Some(groups::members),
@@ -112,6 +111,10 @@ impl HttpServer {
             let health = broker.check_health().await;
             let text = self.pool.run(|| metrics::render(&context, health)).await;
             return self.reserved_response(PROMETHEUS_TEXT, text);
+        }
+
+        if path == "/api/records" {
+            return self.reserved_response(JSON, records::browse(&context).await?);
         }
 
         let Some(handler) = json_handler(path) else {

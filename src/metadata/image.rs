@@ -60,6 +60,14 @@ impl MetadataImage {
         Ok(image)
     }
 
+    /// Returns the remote segments of a partition that DeleteRecords and retention have left, oldest first. The
+    /// tombstones of the others may still be missing.
+    pub fn live_remote_segments(&self, partition: TopicIdPartition) -> Vec<RemoteSegment> {
+        let deleted_before = self.log_starts.get(&partition).copied().unwrap_or_default();
+        let segments = self.remote_segments.get(&partition).into_iter().flat_map(BTreeMap::values);
+        segments.filter(|segment| segment.next_offset > deleted_before).copied().collect()
+    }
+
     /// Decodes a record and applies it. Returns `None` if the record cannot be decoded.
     pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Option<()> {
         self.apply(MetadataRecord::decode(key, value)?);

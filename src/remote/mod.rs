@@ -12,6 +12,6 @@ pub use lease::{PendingSegment, WriteLeases};
 pub use store::memory::{Fault, MemoryBackend, Request};
 pub use store::{MAX_OBJECT_BYTES, ObjectInfo, RequestKind, Store, StoreError, StoreStats};
 pub use tiering::{
-    RemoteFetch, RemoteReadError, RemoteReader, RemoteReads, SEGMENTS_DIR, SegmentError, TimeQuery, search_log,
-    verify_segment, visit_segment,
+    Copier, CopierStats, RemoteFetch, RemoteReadError, RemoteReader, RemoteReads, SEGMENTS_DIR, SegmentError,
+    TimeQuery, search_log, search_without_store, verify_segment, visit_segment,
 };

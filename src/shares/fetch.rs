@@ -17,6 +17,7 @@ use crate::log::{IsolationLevel, Log, LogError, LogReadInfo, ReadLimit, Ticket, 
 use crate::memory::{DecompressionMemory, MemoryBudget};
 use crate::protocol::{Offset, Records, TopicIdPartition};
 use crate::record::BatchHeader;
+use crate::remote::{RemoteReadError, RemoteReads, TimeQuery, search_without_store};
 use crate::security::{Access, Denied, Operation};
 use crate::settings::{OffsetReset, ShareSettings};
 use crate::topics::{TopicError, TopicRef};
@@ -31,6 +32,8 @@ pub enum ShareFetchError {
     #[error(transparent)]
     Log(#[from] LogError),
     #[error(transparent)]
+    Remote(#[from] RemoteReadError),
+    #[error(transparent)]
     Share(#[from] ShareError),
 }
 
@@ -44,6 +47,8 @@ pub struct ShareFetch<'a> {
     pub max_bytes: usize,
     /// The response has to wait for this ticket. It rises with what the fetch writes.
     pub ticket: Ticket,
+    /// This is `None` without object storage. No read waits for the store while it holds a share-partition's lock.
+    pub remote_reads: Option<RemoteReads<'a>>,
 }
 
 /// What one partition delivers: whole batches, and which of their records the member has acquired.
@@ -70,12 +75,19 @@ struct PartitionsToTry {
     due: BTreeSet<u64>,
     /// When a lock expires in a partition that had nothing available, and the token of that partition.
     lock_expiries: BTreeSet<(i64, u64)>,
+    /// The partitions whose records have not arrived from the object store yet.
+    downloading: BTreeSet<u64>,
     watch: Arc<Watch>,
 }
 
 impl PartitionsToTry {
     fn with_all_due(partition_count: usize) -> Self {
-        Self { due: (0..partition_count as u64).collect(), lock_expiries: BTreeSet::new(), watch: Arc::default() }
+        Self {
+            due: (0..partition_count as u64).collect(),
+            lock_expiries: BTreeSet::new(),
+            downloading: BTreeSet::new(),
+            watch: Arc::default(),
+        }
     }
 
     /// Waits until a partition may be worth another try, and marks those that are as due.
@@ -109,6 +121,7 @@ impl ShareFetch<'_> {
             // The client is told of an error when a fetch reaches the partition and meets the error again.
             let _ = self.ensure_start_offset(&mut guard, log).await;
         }
+        self.start_downloads();
     }
 
     /// Returns the partitions that have records or errors. If there are none, it waits for one until `give_up`.
@@ -121,14 +134,36 @@ impl ShareFetch<'_> {
         let mut give_up = pin!(give_up);
         loop {
             let outcomes = self.try_due_partitions(&partitions, &mut to_try).await;
-            if !outcomes.is_empty() {
+            self.start_downloads();
+            // Failed downloads alone are reported only after one wait, since clients fetch again at once.
+            let is_failed_download = |(_, result): &PartitionOutcome| matches!(result, Err(ShareFetchError::Remote(_)));
+            if !outcomes.iter().all(is_failed_download) {
                 return outcomes;
             }
+
+            let awaits_store = !outcomes.is_empty() || !to_try.downloading.is_empty();
             tokio::select! {
                 biased;
                 _ = &mut give_up => return outcomes,
                 () = to_try.wait() => {}
+                () = self.wait_for_downloads(), if awaits_store => {}
             }
+            if !outcomes.is_empty() {
+                return outcomes;
+            }
+            to_try.due.append(&mut to_try.downloading);
+        }
+    }
+
+    fn start_downloads(&mut self) {
+        if let Some(reads) = &mut self.remote_reads {
+            reads.start_downloads();
+        }
+    }
+
+    async fn wait_for_downloads(&mut self) {
+        if let Some(reads) = &mut self.remote_reads {
+            reads.wait().await;
         }
     }
 
@@ -145,6 +180,9 @@ impl ShareFetch<'_> {
         for token in std::mem::take(&mut to_try.due) {
             let has_all_bytes = budget.used_bytes() > 0 && budget.remaining_bytes() == 0;
             if limits.max_records <= 0 || has_all_bytes {
+                if let Some(reads) = &mut self.remote_reads {
+                    reads.stop_pass_early();
+                }
                 break;
             }
 
@@ -162,6 +200,9 @@ impl ShareFetch<'_> {
                     to_try.lock_expiries.insert((expiry_ms, token));
                 }
                 Ok(Attempt::Wait { next_expiry_ms: None }) => {}
+                Err(ShareFetchError::Remote(RemoteReadError::NotDownloaded)) => {
+                    to_try.downloading.insert(token);
+                }
                 Err(error) => outcomes.push((partition, Err(error))),
             }
             tokio::task::coop::consume_budget().await;
@@ -194,7 +235,7 @@ impl ShareFetch<'_> {
         {
             let read = match self.read(log, plan.offsets(), budget).await {
                 // Retention has overtaken the plan.
-                Err(LogError::OutOfRange { .. }) => return Ok(Attempt::Retry),
+                Err(ShareFetchError::Log(LogError::OutOfRange { .. })) => return Ok(Attempt::Retry),
                 result => result?,
             };
             attempt = self.acquire(&mut in_flight, plan, read).unwrap_or(attempt);
@@ -212,18 +253,22 @@ impl ShareFetch<'_> {
     }
 
     async fn read(
-        &self,
+        &mut self,
         log: &Arc<Log>,
         offsets: Range<Offset>,
         budget: &FetchBudget<'_>,
-    ) -> Result<LogReadInfo, LogError> {
+    ) -> Result<LogReadInfo, ShareFetchError> {
         let limit = ReadLimit {
             isolation: self.isolation(),
             max_bytes: budget.remaining_bytes(),
             at_least_one: budget.used_bytes() == 0,
         };
         let pool = &self.coordinator.services.pools.read;
-        pool.try_inline_then_run(|blocking| log.read_batches(offsets.clone(), limit, blocking)).await
+        let result = pool.try_inline_then_run(|blocking| log.read_batches(offsets.clone(), limit, blocking)).await;
+        match (result, &mut self.remote_reads) {
+            (Err(LogError::Remote(segment)), Some(reads)) => Ok(reads.read_batches(log, &segment, offsets, limit)?),
+            (result, _) => Ok(result?),
+        }
     }
 
     /// Acquires the planned records that the read has found. The result is `None` if that changed nothing.
@@ -263,7 +308,11 @@ impl ShareFetch<'_> {
                 let timestamp = Time::now().wall_ms.saturating_sub(duration_ms).max(0);
                 // The search must not wait for memory, because it holds the share-partition's lock.
                 let memory = DecompressionMemory { budget: self.memory, may_wait: false };
-                let found = log.search_by_time(timestamp, memory).await?;
+                let query = TimeQuery::AtOrAfter(timestamp);
+                let found = match &mut self.remote_reads {
+                    Some(reads) => Box::pin(reads.search(log, query, memory)).await?,
+                    None => search_without_store(log, query, memory).await?,
+                };
                 found.map_or(offsets.high_watermark, |found| found.offset)
             }
         };

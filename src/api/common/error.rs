@@ -10,6 +10,7 @@ use crate::metadata::ConfigureError;
 use crate::protocol::{ErrorCode, Str};
 use crate::rate_limit::LogRateLimiter;
 use crate::record::BatchError;
+use crate::remote::RemoteReadError;
 use crate::security::{Denied, SecurityError};
 use crate::shares::{ShareError, ShareFetchError};
 use crate::topics::{LeaderEpochError, TopicError};
@@ -103,6 +104,20 @@ impl From<LogError> for ApiError {
             }
         };
         Self::new(code, error)
+    }
+}
+
+impl From<RemoteReadError> for ApiError {
+    fn from(error: RemoteReadError) -> Self {
+        match error {
+            RemoteReadError::NotDownloaded => Self::new(ErrorCode::REQUEST_TIMED_OUT, error),
+            // Every consumer retries after this error, and keeps its position.
+            RemoteReadError::Download(_) => Self::new(
+                ErrorCode::KAFKA_STORAGE_ERROR,
+                "The records cannot be read from the object store; the broker's log has the cause.",
+            ),
+            RemoteReadError::Log(error) => error.into(),
+        }
     }
 }
 
@@ -211,6 +226,7 @@ impl From<FetchError> for ApiError {
             FetchError::Topic(error) => error.into(),
             FetchError::Epoch(error) => error.into(),
             FetchError::Log(error) => error.into(),
+            FetchError::Remote(error) => error.into(),
             FetchError::OffsetNotAvailable => Self::new(ErrorCode::OFFSET_NOT_AVAILABLE, error),
         }
     }
@@ -222,6 +238,7 @@ impl From<ShareFetchError> for ApiError {
             ShareFetchError::Denied(denied) => denied.into(),
             ShareFetchError::Topic(error) => error.into(),
             ShareFetchError::Log(error) => error.into(),
+            ShareFetchError::Remote(error) => error.into(),
             ShareFetchError::Share(error) => error.into(),
         }
     }

@@ -26,6 +26,7 @@ impl Broker {
         tasks.spawn(cleaner::run(self.clone(), LogKind::Internal));
         tasks.spawn(run_producer_and_session_expiry(self.clone()));
         tasks.spawn(run_topic_file_removal(self.clone()));
+        self.start_remote_reader();
 
         // A node of a replica set starts these when it is promoted.
         if let Some(coordinators) = self.loaded_coordinators() {

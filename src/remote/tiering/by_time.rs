@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout_at};
 use super::format::{Block, part_key};
 use super::{RemoteReadError, RemoteReader, RemoteReads, SegmentError};
 use crate::blocking::BlockingPool;
-use crate::log::{Log, RemoteSegment, TimestampAndOffset, find_in_batch, max_timestamp_from};
+use crate::log::{Log, LogError, RemoteSegment, TimestampAndOffset, find_in_batch, max_timestamp_from};
 use crate::memory::DecompressionMemory;
 use crate::protocol::Offset;
 use crate::record::{BatchError, NO_TIMESTAMP, WorkClass, run_within_budget};
@@ -35,7 +35,7 @@ pub async fn search_log(
     memory: DecompressionMemory<'_>,
     deadline: Instant,
 ) -> SearchResult {
-    let Some(reader) = reader else { return search_local_part(log, query, memory).await };
+    let Some(reader) = reader else { return search_without_store(log, query, memory).await };
     let mut reads = RemoteReads::new(reader);
     loop {
         match reads.search(log, query, memory).await {
@@ -46,7 +46,14 @@ pub async fn search_log(
     }
 }
 
-async fn search_local_part(log: &Log, query: TimeQuery, memory: DecompressionMemory<'_>) -> SearchResult {
+/// Searches a log of a broker that has no store. This fails if the broker once had one, and has left records there.
+pub async fn search_without_store(log: &Log, query: TimeQuery, memory: DecompressionMemory<'_>) -> SearchResult {
+    let log_start_offset = log.offset_snapshot().log_start_offset;
+    if let Some(segment) = log.remote_segment_at(log_start_offset)
+        && log_start_offset < log.local_log_start_offset()
+    {
+        return Err(LogError::Remote(segment.into()).into());
+    }
     match query {
         TimeQuery::AtOrAfter(timestamp) => Ok(log.search_by_time(timestamp, memory).await?),
         TimeQuery::MaxTimestamp => Ok(log.search_max_timestamp(memory).await?),

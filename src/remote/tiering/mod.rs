@@ -12,14 +12,17 @@
 mod by_offset;
 mod by_time;
 mod cache;
+mod copier;
 mod download;
 mod error;
 mod format;
 mod reader;
 mod reads;
+mod upload;
 
 pub use by_offset::RemoteFetch;
-pub use by_time::{TimeQuery, search_log};
+pub use by_time::{TimeQuery, search_log, search_without_store};
+pub use copier::{Copier, CopierStats};
 pub use download::{verify_segment, visit_segment};
 pub use error::{RemoteReadError, SegmentError};
 pub use format::SEGMENTS_DIR;
