@@ -96,6 +96,14 @@ fn select_overrides(
         if !is_topic_override && !is_default_to_copy(local_defaults, name, value) {
             continue;
         }
+        // The source's tiering is about the source's disks and store.
+        if Settings::is_for_tiering(name) {
+            if name == "remote.storage.enable" && value == "true" {
+                let topic = &*result.resource_name;
+                context.status.warn_once(format!("topic {topic:?} is tiered at the source, and its copy is not"));
+            }
+            continue;
+        }
 
         overrides.insert(name.into(), value.into());
         if let Err(error) = local_settings.resolve_topic(&overrides) {

@@ -96,7 +96,7 @@ impl Settings {
     pub fn is_portable_for_topic(name: &str) -> bool {
         let is_kbrokers_own = name == "durability";
         // Kafka refuses these settings unless tiered storage is set up.
-        let is_for_tiered_storage = name.starts_with("remote.") || name.starts_with("local.retention.");
+        let is_for_tiered_storage = Self::is_for_tiering(name);
         // A throttle names the brokers of another cluster.
         let is_throttle = name.ends_with(".throttled.replicas");
         !is_kbrokers_own && !is_for_tiered_storage && !is_throttle

@@ -6,7 +6,7 @@ use std::fmt;
 
 use super::error::SettingsError;
 use super::layers::Layers;
-use super::remote::TieringSettings;
+use super::remote::{TieringError, TieringSettings};
 use super::replication::max_node_count;
 use super::value::{InvalidValue, Value, excerpt};
 use super::{Settings, table};
@@ -44,7 +44,8 @@ pub struct TopicSettings {
     pub durability: Durability,
     /// Whether `cleanup.policy` includes `delete`.
     pub delete: bool,
-    /// Whether `cleanup.policy` includes `compact`.
+    /// Whether `cleanup.policy` includes `compact`. A tiered topic is not compacted, even if the broker's default comes
+    /// to ask for that.
     pub compact: bool,
     pub compression: CompressionType,
     pub gzip_level: i32,
@@ -94,16 +95,15 @@ pub enum TopicSettingError {
     NotAList(&'static str),
     #[error("conflict topic config setting min.compaction.lag.ms ({min}) > max.compaction.lag.ms ({max})")]
     CompactionLags { min: i64, max: i64 },
-    #[error(
-        "Tiered Storage functionality is disabled in the broker. Topic cannot be configured with remote log storage."
-    )]
-    TieredStorage,
+    #[error(transparent)]
+    Tiering(#[from] TieringError),
 }
 
 type ParsedOverrides = BTreeMap<&'static str, Value>;
 
 impl Settings {
-    /// Validates a topic's overrides, and returns the settings that they give on top of the broker's defaults.
+    /// Validates a topic's overrides, and returns the settings that they give on top of the broker's defaults. New
+    /// overrides also have to pass [`Settings::check_tiering`].
     pub fn resolve_topic(&self, overrides: &TopicOverrides) -> Result<TopicSettings, TopicSettingError> {
         if overrides.is_empty() {
             return Ok(TopicSettings::clone(&self.topic_defaults));
@@ -118,16 +118,20 @@ impl Settings {
         {
             return Err(TopicSettingError::CompactionLags { min, max });
         }
-        if overrides.get("remote.storage.enable").is_some_and(Value::is_true) && self.remote.is_none() {
-            return Err(TopicSettingError::TieredStorage);
-        }
         Ok(TopicSettings::resolve(&self.layers, &overrides))
     }
 
     /// Returns a notice for each of these topic settings that is accepted but changes nothing.
     pub fn topic_notices(&self, overrides: &TopicOverrides) -> Vec<String> {
         let definitions = overrides.keys().filter_map(|name| table::topic_setting(name));
-        definitions.filter_map(|definition| definition.notice_if_ignored(self.layers.deployment())).collect()
+        let mut notices: Vec<_> =
+            definitions.filter_map(|definition| definition.notice_if_ignored(self.layers.deployment())).collect();
+
+        let inherits_compaction = self.topic_defaults.compact && !overrides.contains_key("cleanup.policy");
+        if inherits_compaction && self.resolve_topic(overrides).is_ok_and(|topic| topic.remote.is_enabled) {
+            notices.push("log.cleanup.policy does not compact a tiered topic; set the topic's cleanup.policy.".into());
+        }
+        notices
     }
 }
 
@@ -150,6 +154,13 @@ pub(super) fn parse_overrides(overrides: &TopicOverrides) -> Result<ParsedOverri
     Ok(parsed)
 }
 
+/// Returns a topic's override, or else the value that the topic inherits from the broker.
+pub(super) fn value_in_force(layers: &Layers, overrides: &ParsedOverrides, name: &'static str) -> Value {
+    debug_assert!(table::topic_setting(name).is_some(), "{name} is not in the table");
+    let inherited = || layers.inherited_value(table::topic_setting(name)?);
+    overrides.get(name).cloned().or_else(inherited).unwrap_or_default()
+}
+
 impl TopicSettings {
     /// Returns the settings of a topic without overrides, after checking that the broker's defaults are consistent.
     pub(super) fn read_defaults(layers: &Layers) -> Result<Self, SettingsError> {
@@ -166,15 +177,12 @@ impl TopicSettings {
 
     /// Takes each setting from `overrides` if it is there, and otherwise from the broker.
     fn resolve(layers: &Layers, overrides: &ParsedOverrides) -> Self {
-        let value = |name| {
-            debug_assert!(table::topic_setting(name).is_some(), "{name} is not in the table");
-            let inherited = || layers.inherited_value(table::topic_setting(name)?);
-            overrides.get(name).cloned().or_else(inherited).unwrap_or_default()
-        };
+        let value = |name| value_in_force(layers, overrides, name);
         let as_i64 = |name| value(name).integer();
         let as_i32 = |name| i32::try_from(as_i64(name)).unwrap_or_default();
         let as_u32 = |name| value(name).unsigned::<u32>().unwrap_or_default();
 
+        let remote = TieringSettings::resolve(value);
         let cleanup_policy = value("cleanup.policy");
         // Tests set internal.segment.bytes to get segments below the minimum of segment.bytes.
         let internal_segment_bytes = as_u32("internal.segment.bytes");
@@ -183,7 +191,7 @@ impl TopicSettings {
         Self {
             durability: Durability::from_name(value("durability").text()),
             delete: cleanup_policy.has_item("delete"),
-            compact: cleanup_policy.has_item("compact"),
+            compact: cleanup_policy.has_item("compact") && !remote.is_enabled,
             compression: CompressionType::from_name(value("compression.type").text()),
             gzip_level: as_i32("compression.gzip.level"),
             zstd_level: as_i32("compression.zstd.level"),
@@ -208,7 +216,7 @@ impl TopicSettings {
             min_cleanable_dirty_ratio: value("min.cleanable.dirty.ratio").double(),
             min_in_sync: (as_u32("min.insync.replicas") as usize).min(max_node_count(layers)),
             allows_unclean_election: layers.value("unclean.leader.election.enable").is_true(),
-            remote: TieringSettings::resolve(value),
+            remote,
         }
     }
 }
@@ -292,7 +300,6 @@ mod tests {
             ("cleanup.policy=delete,", "Configuration 'cleanup.policy' values must not be empty."),
             ("leader.replication.throttled.replicas=*,0:1", "Invalid value [*, 0:1] for configuration leader."),
             ("min.compaction.lag.ms=10;max.compaction.lag.ms=5", "conflict topic config setting min.compaction"),
-            ("remote.storage.enable=true", "Tiered Storage functionality is disabled in the broker."),
             (&format!("retention.ms={}", "0".repeat(40_000)), "The value of retention.ms exceeds"),
         ] {
             let error = load("", &[]).resolve_topic(&overrides(text)).unwrap_err().to_string();

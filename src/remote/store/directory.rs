@@ -153,6 +153,7 @@ impl Directory {
         let _guard = self.tree_lock.lock();
         create_dir_durably(disk, parent_of(path))?;
         disk.rename(upload, path)?;
+        self.has_seen_root.store(true, Ordering::Release);
         disk.sync_dir(parent_of(path))
     }
 

@@ -40,6 +40,9 @@ pub enum Cause {
         .0.as_millis()
     )]
     TimedOut(Duration),
+    /// The same request may well succeed a moment later.
+    #[error("{0}")]
+    Transient(String),
     /// The text says what is wrong and, where that is known, what to do.
     #[error("{0}")]
     Other(String),

@@ -11,7 +11,11 @@ mod directory;
 mod error;
 #[cfg(test)]
 pub mod memory;
+#[cfg(feature = "object-storage")]
+mod s3;
 mod stats;
+#[cfg(all(test, feature = "object-storage"))]
+mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -164,6 +168,9 @@ impl Store {
 fn open_backend(settings: &RemoteStorageSettings) -> Result<Box<dyn Backend>, Cause> {
     match &settings.url {
         StoreUrl::Directory(root) => Ok(Box::new(DirectoryBackend::new(root))),
-        StoreUrl::S3 { .. } => Err(Cause::Other("this build has no S3 client".into())),
+        #[cfg(feature = "object-storage")]
+        StoreUrl::S3 { bucket, prefix } => Ok(Box::new(s3::S3Backend::new(bucket, prefix, &settings.s3)?)),
+        #[cfg(not(feature = "object-storage"))]
+        StoreUrl::S3 { .. } => unreachable!("the settings of such a build have no store"),
     }
 }

@@ -33,12 +33,12 @@ pub struct StoreStats {
 }
 
 impl StoreStats {
-    /// Returns how many requests were begun. Each page of a listing is a request. A retry is not.
+    /// Returns how many requests were begun. Each page of a listing and each retry is a request.
     pub fn requests(&self, kind: RequestKind) -> u64 {
         self.requests[kind as usize].load(Ordering::Relaxed)
     }
 
-    /// Returns how many requests failed in spite of their retries.
+    /// Returns how many requests failed, even if a retry then succeeded.
     pub fn failures(&self, kind: RequestKind) -> u64 {
         self.failures[kind as usize].load(Ordering::Relaxed)
     }
