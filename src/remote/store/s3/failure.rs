@@ -120,6 +120,9 @@ fn cause_of_code(code: &str) -> Option<Cause> {
         "InternalError" | "RequestTimeout" | "OperationAborted" => {
             Cause::Transient(format!("the store answers {code}"))
         }
+        "AuthorizationHeaderMalformed" => {
+            lasting("the bucket is in another region; set remote.storage.s3.region to that")
+        }
         "NoSuchBucket" => lasting("the bucket does not exist; create it, or correct remote.storage.url"),
         "AccessDenied" => lasting(
             "access is denied; the credentials need s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject",

@@ -62,7 +62,7 @@ async fn a_wrong_setting_is_named_by_every_call() {
         ("remote.storage.url=s3://other", "the bucket does not exist"),
         ("remote.storage.s3.access.key.id=other", "does not know the access key"),
         ("remote.storage.s3.secret.access.key=other", "the secret does not belong to the access key"),
-        ("remote.storage.s3.region=us-east-2", "the bucket is in the region eu-west-1"),
+        ("remote.storage.s3.region=us-east-2", "set remote.storage.s3.region"),
     ] {
         let store = open_real(&server, "a", &[setting]);
         for error in [
@@ -74,6 +74,9 @@ async fn a_wrong_setting_is_named_by_every_call() {
             assert!(error.to_string().contains(cause), "{setting}: {error}");
         }
     }
+
+    let error = open_real(&server, "a", &["remote.storage.s3.region=us-east-2"]).get("a").await.unwrap_err();
+    assert!(error.to_string().contains("the bucket is in the region eu-west-1"), "{error}");
 }
 
 #[tokio::test]
