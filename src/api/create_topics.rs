@@ -88,7 +88,10 @@ fn check_topic(cx: &Context<'_>, topic: &CreatableTopic) -> Result<NewTopic, Api
     cx.broker.check_not_mirror()?;
     let overrides = parse_overrides(&topic.configs)?;
     // The replication factor has no bearing on whether the settings are valid.
-    cx.broker.topics.resolve_settings(&overrides, None)?;
+    if cx.broker.topics.resolve_settings(&overrides, None)?.remote.is_enabled {
+        let was_tiered = false;
+        cx.broker.config.current().check_tiering(&overrides, was_tiered).map_err(TopicError::from)?;
+    }
 
     let partitions = partition_count(cx, topic);
     if topic.assignments.is_empty() {

@@ -189,6 +189,7 @@ impl Service<'_> {
 
     /// Serves clients until a stop is requested, the node has to open its data again, the disk fails or something panics.
     async fn serve(&mut self, broker: &Arc<Broker>) -> Result<Outcome, Error> {
+        broker.topics.check_store_of_tiered_topics().map_err(Error::new)?;
         if broker.replica.is_none() {
             block_in_place(|| broker.leave_replica_set()).map_err(Error::new)?;
             broker.finish_startup().await.map_err(Error::new)?;

@@ -109,7 +109,8 @@ impl Settings {
 
         // This finds settings that are valid alone and contradict each other.
         self.resolve_topic(&config).map_err(|error| entry.origin.error(error.to_string()))?;
-        self.check_tiering(&config, false).map_err(|error| entry.origin.error(error.to_string()))?;
+        let was_tiered = false;
+        self.check_tiering(&config, was_tiered).map_err(|error| entry.origin.error(error.to_string()))?;
         let name = name.ok_or_else(|| entry.origin.error("a topic needs a name."))?;
         Ok(DeclaredTopic {
             origin: entry.origin.clone(),

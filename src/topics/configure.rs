@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::mutation::{TopicResult, fail_all};
 use super::{Topic, TopicError, Topics};
 use crate::protocol::Str;
-use crate::settings::{Edit, Settings};
+use crate::settings::{Edit, Settings, TieringError, TopicSettingError};
 
 /// A change to the settings of one topic.
 pub struct TopicAlteration {
@@ -70,7 +70,10 @@ impl Topics {
             if let Ok(settings) = self.resolve_settings(&topic.overrides, topic.replication_factor)
                 && settings != topic.settings
             {
-                self.publish(Topic { settings, ..Topic::clone(&topic) });
+                let topic = self.publish(Topic { settings, ..Topic::clone(&topic) });
+                if topic.settings.remote.is_enabled {
+                    topic.log_setting_notices(&broker_settings);
+                }
             }
         }
     }
@@ -84,10 +87,39 @@ impl Topics {
         }
         for (name, edit) in &alteration.edits {
             self.settings()
-                .edit_topic(&mut topic.overrides, name, edit)
-                .map_err(|error| TopicError::Setting(error.into()))?;
+                .edit_topic(&mut topic.overrides, name, edit)?;
         }
         topic.settings = self.resolve_settings(&topic.overrides, topic.replication_factor)?;
+        self.check_tiering(&topic, current.settings.remote.is_enabled)?;
         Ok(topic)
+    }
+
+    /// Checks the settings for tiered storage of a topic that is about to be created or altered.
+    pub(super) fn check_tiering(&self, topic: &Topic, was_enabled: bool) -> Result<(), TopicError> {
+        if !was_enabled && !topic.settings.remote.is_enabled {
+            return Ok(());
+        }
+        self.settings().check_tiering(&topic.overrides, was_enabled)?;
+        if topic.is_internal() && topic.settings.remote.is_enabled {
+            return Err(TopicSettingError::from(TieringError::InternalTopic).into());
+        }
+        Ok(())
+    }
+
+    /// Fails if a stored topic is tiered and the broker's settings do not allow that. Such a broker must not serve.
+    pub fn check_store_of_tiered_topics(&self) -> Result<(), TopicError> {
+        for topic in self.by_id.iter().filter(|topic| topic.settings.remote.is_enabled) {
+            self.check_has_store(&topic)?;
+            topic.log_setting_notices(&self.settings());
+        }
+        Ok(())
+    }
+
+    /// Fails if the topic is tiered and this node could not read its remote segments.
+    pub(super) fn check_has_store(&self, topic: &Topic) -> Result<(), TopicError> {
+        if topic.settings.remote.is_enabled && !self.settings().allows_tiering() {
+            return Err(TopicSettingError::from(TieringError::TieredWithoutStore(topic.name.to_string())).into());
+        }
+        Ok(())
     }
 }

@@ -107,6 +107,8 @@ impl Topics {
             overrides: new_topic.overrides,
             leader_epoch: LeaderEpoch(0),
         };
+        let was_tiered = false;
+        self.check_tiering(&topic, was_tiered)?;
         self.add_partitions(&mut topic, new_topic.partition_count, total_partitions, dry_run)?;
         planned_names.insert(&topic.name);
         Ok(topic)

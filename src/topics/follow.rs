@@ -95,6 +95,11 @@ impl Topics {
             }
         }
 
+        // A node that could not serve a topic must not count as in sync.
+        for topic in plan.created.iter().chain(&plan.updated) {
+            self.check_has_store(topic)?;
+        }
+
         // One name cannot both stay with its topic and go to another.
         if let Some(topic) = plan.updated.iter().find(|topic| plan.deleted.contains_key(&topic.id)) {
             return Err(TopicError::Exists(topic.name.clone()));

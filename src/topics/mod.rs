@@ -74,6 +74,12 @@ pub enum TopicError {
     Storage(Arc<LogError>),
 }
 
+impl From<TopicSettingError> for TopicError {
+    fn from(error: TopicSettingError) -> Self {
+        Self::Setting(error.into())
+    }
+}
+
 impl From<LogError> for TopicError {
     fn from(error: LogError) -> Self {
         Self::Storage(error.into())
@@ -285,7 +291,7 @@ impl Topics {
         let mut resolved = if overrides.is_empty() {
             settings.topic_defaults.clone()
         } else {
-            Arc::new(settings.resolve_topic(overrides).map_err(|error| TopicError::Setting(error.into()))?)
+            Arc::new(settings.resolve_topic(overrides)?)
         };
 
         // As in Kafka, a topic never needs more in-sync replicas than it has replicas.

@@ -95,6 +95,12 @@ pub enum TieringError {
     /// Kafka accepts this, and then does not tier the topic.
     #[error("An internal topic cannot be configured with remote log storage.")]
     InternalTopic,
+    /// Kafka does not start in this case either, and says so in other words.
+    #[error(
+        "the topic {0} has remote.storage.enable=true, so some of its records may be only in the object store; set \
+         remote.storage.url to that store, and do not set remote.log.storage.system.enable=false"
+    )]
+    TieredWithoutStore(String),
 }
 
 impl Settings {

@@ -17,7 +17,7 @@ pub fn kbroker_command(dir: &Path, overrides: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kbroker"));
     command.current_dir(dir).env_remove("RUST_LOG").env_remove("CLUSTER_ID");
     for (name, _) in std::env::vars_os() {
-        if name.to_string_lossy().starts_with("KAFKA_") {
+        if ["KAFKA_", "AWS_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);
         }
     }

@@ -16,6 +16,7 @@ use object_store::client::{
 };
 use reqwest::Url;
 use reqwest::redirect::Policy;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -54,7 +55,7 @@ impl Transport {
             ));
         }
 
-        let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        let tls = ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .expect("the provider supports the default versions")
             .with_root_certificates(roots)
@@ -100,6 +101,11 @@ impl HttpConnector for Transport {
     fn connect(&self, _options: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(HttpClient::new(self.clone()))
     }
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, and the other provider is a far larger build")]
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn build_client(builder: reqwest::ClientBuilder, tls: ClientConfig) -> Result<HttpClient, Cause> {
