@@ -28,6 +28,7 @@ use crate::broker::Loggers;
 use crate::client::verifying_tls_config;
 use crate::export::ControllerAddress;
 use crate::mirror;
+use crate::remote::Store;
 use crate::replication::Etcd;
 use crate::server::SecurityByListener;
 use crate::service::Config;
@@ -193,6 +194,7 @@ fn check_settings(config: &Config) -> CliResult {
         Etcd::new(replication)?;
         replication.inter_broker.tls.as_ref().map(verifying_tls_config).transpose()?;
     }
+    settings.remote.as_ref().map(Store::open).transpose()?;
     print(settings.to_toml().as_bytes())
 }
 

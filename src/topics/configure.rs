@@ -86,8 +86,7 @@ impl Topics {
             topic.overrides.clear();
         }
         for (name, edit) in &alteration.edits {
-            self.settings()
-                .edit_topic(&mut topic.overrides, name, edit)?;
+            self.settings().edit_topic(&mut topic.overrides, name, edit)?;
         }
         topic.settings = self.resolve_settings(&topic.overrides, topic.replication_factor)?;
         self.check_tiering(&topic, current.settings.remote.is_enabled)?;

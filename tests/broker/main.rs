@@ -45,6 +45,7 @@ mod program;
 mod quotas;
 mod real_client;
 mod refused_batches;
+mod remote_settings;
 mod replica_set;
 mod replication_factor;
 #[cfg(target_os = "linux")]
