@@ -58,6 +58,7 @@ mod settings_sources;
 mod shares;
 mod slow_clients;
 mod support;
+mod tiering;
 mod tls;
 mod topics;
 mod transaction_crashes;
