@@ -5,6 +5,7 @@
 
 mod acls;
 mod administration;
+mod backup;
 #[cfg(target_os = "linux")]
 mod bad_traffic;
 mod caps;

@@ -1,6 +1,6 @@
 //! Replica sets of real processes with a real etcd. `cargo test --test broker -- --ignored replica_set` runs these tests.
 
-mod certificates;
+pub mod certificates;
 mod cluster_command;
 mod damage;
 mod describing;
