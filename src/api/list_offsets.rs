@@ -122,11 +122,13 @@ async fn find_offset(
             Ok(Some(without_timestamp(log, log.local_log_start_offset())))
         }
         LATEST_TIERED if version >= LATEST_TIERED_SINCE => {
-            Ok(log.remote_end_offset().map(|end| without_timestamp(log, end.previous())))
+            let found = log.remote_end_offset().map(|end| without_timestamp(log, end.previous()));
+            Ok(only_readable(found, log, isolation))
         }
         EARLIEST_PENDING_UPLOAD if version >= EARLIEST_PENDING_UPLOAD_SINCE => {
             let offset = log.remote_end_offset().unwrap_or_default().max(log.offset_snapshot().log_start_offset);
-            Ok(topic.settings.remote.is_enabled.then(|| without_timestamp(log, offset)))
+            let found = topic.settings.remote.is_enabled.then(|| without_timestamp(log, offset));
+            Ok(only_readable(found, log, isolation))
         }
         _ => Err(ApiError::new(ErrorCode::UNSUPPORTED_VERSION, "this version has no such special timestamp")),
     }

@@ -308,10 +308,20 @@ impl LogState {
 
     /// Takes the leader epochs of the records before the local log start offset from the remote segments, since this node
     /// may never have had those records.
+    ///
+    /// After a forced election, a standby can get remote segments of a later epoch than the records that follow them on
+    /// its disk. It then keeps its own epochs, by which the leader finds that those records have to go.
     pub fn adopt_remote_epochs(&mut self) {
         let local_start = self.local_log_start_offset;
-        if self.log_start_offset() < local_start {
-            self.epochs.replace_before(local_start, self.remote_segments.epochs_before(local_start));
+        if self.log_start_offset() == local_start {
+            return;
+        }
+        let remote_epochs = self.remote_segments.epochs_before(local_start);
+        let has_local_records = local_start < self.log_end_offset;
+        let first_local_epoch = self.epochs.epoch_at(local_start);
+        let has_diverged = has_local_records && remote_epochs.last().is_some_and(|last| last.epoch > first_local_epoch);
+        if !has_diverged {
+            self.epochs.replace_before(local_start, remote_epochs);
         }
     }
 

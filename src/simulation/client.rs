@@ -63,8 +63,17 @@ pub struct ConsumedPartition {
 impl Client {
     /// Starts a broker on the recorder's disk, and connects to it.
     pub fn start(recorder: &Arc<Recorder>, ledger: Ledger) -> Result<Self, Box<dyn Error>> {
+        Self::start_with(SETTINGS.clone(), recorder, ledger)
+    }
+
+    /// Does what `start` does, with other settings than the defaults.
+    pub fn start_with(
+        settings: Arc<Settings>,
+        recorder: &Arc<Recorder>,
+        ledger: Ledger,
+    ) -> Result<Self, Box<dyn Error>> {
         let dir = DataDir::open(recorder.disk(), &recorder.root().join(DATA_DIR), None)?;
-        let broker = Broker::open(SETTINGS.clone(), Loggers::default(), dir)?;
+        let broker = Broker::open(settings, Loggers::default(), dir)?;
         RUNTIME.block_on(broker.finish_startup())?;
         let peer = Arc::new(anonymous_peer(&broker));
         Ok(Self { broker: Arc::new(broker), recorder: recorder.clone(), ledger: Arc::new(Mutex::new(ledger)), peer })

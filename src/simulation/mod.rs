@@ -16,6 +16,8 @@ mod omitted_syncs;
 mod producers;
 mod replica_set;
 mod share_consumer;
+#[cfg(feature = "object-storage")]
+mod tiered_log;
 mod transactions;
 mod truncation;
 mod workload;

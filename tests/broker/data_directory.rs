@@ -11,6 +11,7 @@ use crate::support::*;
 fn a_directory_of_a_newer_format_or_of_kafka_is_refused_untouched() {
     for (file, content, reason) in [
         ("meta.toml", "format_version = 999\nsomething = 'new'\n", "has format version 999"),
+        ("meta.toml", "format_version = 3\ncluster_id = 'a'\n", "has format version 3, and this kbroker reads up to 2"),
         ("meta.toml", "\0\0\0", "meta.toml is missing or unreadable"),
         ("meta.properties", "version=1\n", "belongs to Apache Kafka"),
     ] {

@@ -216,3 +216,73 @@ impl RemoteSegments {
         self.list.take_if(|list| list.entries.is_empty());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    const SEGMENT_COUNT: i64 = 12;
+
+    fn random_changes(random: &mut Rng) -> RemoteSegmentChanges {
+        let mut changes = RemoteSegmentChanges::new();
+        for _ in 0..random.usize(..8) {
+            let base_offset = Offset(10 * random.i64(0..SEGMENT_COUNT));
+            let segment = RemoteSegment {
+                base_offset,
+                next_offset: base_offset + 10,
+                size: random.u32(1..100),
+                max_timestamp: random.i64(-1..20),
+                ..RemoteSegment::default()
+            };
+            changes.insert(base_offset, random.bool().then_some(segment));
+        }
+        changes
+    }
+
+    #[test]
+    fn after_any_changes_the_list_answers_as_a_scan_of_its_segments_does() {
+        let mut random = Rng::with_seed(0);
+        let mut list = RemoteSegments::default();
+        let mut model = RemoteSegmentChanges::new();
+        for _ in 0..2000 {
+            let changes = random_changes(&mut random);
+            list.apply(&changes);
+            model.extend(changes);
+
+            let segments: Vec<_> = model.values().flatten().collect();
+            assert_eq!(list.iter().collect::<Vec<_>>(), segments);
+            assert_eq!(list.is_empty(), segments.is_empty());
+            assert_eq!(list.size(), segments.iter().map(|segment| u64::from(segment.size)).sum::<u64>());
+            assert_eq!(list.max_timestamp(), segments.iter().map(|segment| segment.max_timestamp).max().unwrap_or(-1));
+
+            let timestamp = random.i64(0..20);
+            let offset = Offset(random.i64(0..10 * SEGMENT_COUNT));
+            let is_match =
+                |segment: &&RemoteSegment| segment.next_offset > offset && segment.max_timestamp >= timestamp;
+            assert_eq!(list.first_reaching_time(timestamp, offset), segments.iter().copied().find(is_match));
+        }
+    }
+
+    #[test]
+    fn a_segment_that_is_added_or_replaced_is_not_committed() {
+        let segment = |base, size| {
+            let base_offset = Offset(base);
+            (
+                base_offset,
+                Some(RemoteSegment { base_offset, next_offset: base_offset + 10, size, ..Default::default() }),
+            )
+        };
+        let mut list = RemoteSegments::default();
+        list.apply(&[segment(0, 1), segment(10, 1)].into());
+        assert_eq!(list.committed_end_offset(), Some(Offset(0)));
+
+        list.commit_until(Offset::MAX);
+        list.apply(&[segment(10, 1), segment(20, 1)].into());
+        assert_eq!(list.committed_end_offset(), Some(Offset(20)));
+
+        list.apply(&[segment(10, 2)].into());
+        assert_eq!(list.committed_end_offset(), Some(Offset(10)));
+    }
+}

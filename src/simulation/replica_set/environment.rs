@@ -25,6 +25,8 @@ pub struct SetOptions {
     /// The `max_lag` with which the set starts. The other timeouts follow from it.
     pub max_lag: Duration,
     pub omitted_rule: Option<Rule>,
+    /// Further settings of every node, as `name=value`.
+    pub extra_settings: &'static [&'static str],
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -110,7 +112,7 @@ impl Environment {
 }
 
 fn node_settings(node_id: i32, options: &SetOptions) -> Settings {
-    let overrides = vec![
+    let mut overrides = vec![
         format!("node.id={node_id}"),
         format!("log.durability={}", options.durability),
         format!("min.insync.replicas={}", options.min_in_sync),
@@ -119,5 +121,6 @@ fn node_settings(node_id: i32, options: &SetOptions) -> Settings {
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer".to_owned(),
         "super.users=User:ANONYMOUS".to_owned(),
     ];
+    overrides.extend(options.extra_settings.iter().map(|setting| setting.to_string()));
     Settings::load(&Sources { overrides, ..Sources::default() }).unwrap()
 }

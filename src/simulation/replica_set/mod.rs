@@ -20,6 +20,8 @@ mod omitted_rules;
 mod process;
 mod set;
 mod store;
+#[cfg(feature = "object-storage")]
+mod tiered_log;
 mod transactions;
 mod workload;
 
@@ -78,6 +80,7 @@ fn options_of_seed(seed: u64, max_lag: Duration) -> SetOptions {
         min_in_sync: if seed % 4 == 3 { 2 } else { 1 },
         max_lag,
         omitted_rule: None,
+        extra_settings: &[],
     }
 }
 

@@ -116,7 +116,8 @@ fn check_that_rule_is_needed(
 ) {
     let run = |attempt: u32, omitted_rule| {
         let max_lag = MAX_LAG_STEP * attempt;
-        let options = SetOptions { seed: attempt.into(), durability, min_in_sync: 1, max_lag, omitted_rule };
+        let options =
+            SetOptions { seed: attempt.into(), durability, min_in_sync: 1, max_lag, omitted_rule, extra_settings: &[] };
         let environment = Arc::new(Environment::new(options));
         let result =
             simulate(&environment, async |set, partitions| schedule(&mut Scene::new(set, partitions).await?).await);
