@@ -49,7 +49,7 @@ impl Collector for MetricsSnapshot {
                 write_replica_set(out, node, set)?;
             }
             if let Some(remote) = &self.broker.remote {
-                write_remote_storage(out, remote)?;
+                write_remote_storage(out, remote, &self.broker.topics)?;
             }
         }
 

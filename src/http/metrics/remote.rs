@@ -7,10 +7,16 @@ use prometheus_client::metrics::MetricType;
 use super::encode::{MetricsWriter, encode_counter};
 use crate::backup::{BackupState, BackupStatus};
 use crate::broker::RemoteStorage;
-use crate::remote::{RequestKind, StoreStats};
+use crate::remote::{CopierStats, RequestKind, StoreStats};
+use crate::topics::Topics;
 
-pub(super) fn write_remote_storage(out: &mut MetricsWriter<'_>, remote: &RemoteStorage) -> fmt::Result {
+pub(super) fn write_remote_storage(
+    out: &mut MetricsWriter<'_>,
+    remote: &RemoteStorage,
+    topics: &Topics,
+) -> fmt::Result {
     write_backup(out, &remote.backup.status())?;
+    write_tiering(out, &remote.copier_stats, topics)?;
     write_store(out, remote.store.stats())
 }
 
@@ -30,6 +36,23 @@ fn write_backup(out: &mut MetricsWriter<'_>, status: &BackupStatus) -> fmt::Resu
         status.uploaded_bytes,
     )?;
     out.counter("kbroker_backup_failures", "Backups that failed.", status.failures)
+}
+
+fn write_tiering(out: &mut MetricsWriter<'_>, stats: &CopierStats, topics: &Topics) -> fmt::Result {
+    let mut lag_segments = 0;
+    let mut lag_bytes = 0;
+    for log in topics.logs() {
+        let backlog = log.copy_backlog();
+        lag_segments += backlog.segments;
+        lag_bytes += backlog.bytes;
+    }
+    let help = "Closed segments of tiered topics that are not in the store yet.";
+    out.gauge("kbroker_remote_copy_lag_segments", help, lag_segments as i64)?;
+    out.gauge("kbroker_remote_copy_lag_bytes", "Size of the segments that wait to be copied.", lag_bytes as i64)?;
+
+    out.counter("kbroker_remote_copied_segments", "Segments copied to the store.", stats.copied_segments.get())?;
+    out.counter("kbroker_remote_copied_bytes", "Size of the copied segments.", stats.copied_bytes.get())?;
+    out.counter("kbroker_remote_copy_failures", "Copies of segments that failed.", stats.failures.get())
 }
 
 fn write_store(out: &mut MetricsWriter<'_>, stats: &StoreStats) -> fmt::Result {

@@ -27,7 +27,13 @@ pub struct TimestampAndOffset {
 }
 
 impl Log {
-    /// Does what `find_by_time` does, on the pool for searches.
+    /// Does what `search_by_time` does, on the calling thread.
+    #[cfg(test)]
+    pub fn find_by_time(&self, timestamp: i64) -> Result<Option<TimestampAndOffset>, LogError> {
+        self.with_repair(Blocking::Allowed, || find_first(self, timestamp, WorkClass::Large))
+    }
+
+    /// Returns the first readable record on the disk whose timestamp is at least `timestamp`.
     pub async fn search_by_time(
         &self,
         timestamp: i64,
@@ -46,12 +52,6 @@ impl Log {
         let search = |class| self.with_repair(Blocking::Allowed, || find_latest(self, class));
         run_within_budget(&SEARCH_POOL, memory, search).await
     }
-}
-
-/// Returns the first readable record whose timestamp is at least `timestamp`. This blocks on the disk, and waits for
-/// its turn if it meets a large batch.
-pub fn search_log(log: &Log, timestamp: i64) -> Result<Option<TimestampAndOffset>, LogError> {
-    find_first(log, timestamp, WorkClass::Large)
 }
 
 fn find_first(log: &Log, timestamp: i64, class: WorkClass) -> Result<Option<TimestampAndOffset>, LogError> {

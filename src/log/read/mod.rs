@@ -102,11 +102,6 @@ impl Log {
         (timestamp >= 0).then_some(timestamp)
     }
 
-    /// Returns the first record whose timestamp is at least `timestamp`. This blocks on the disk.
-    pub fn find_by_time(&self, timestamp: i64) -> Result<Option<TimestampAndOffset>, LogError> {
-        self.with_repair(Blocking::Allowed, || by_time::search_log(self, timestamp))
-    }
-
     /// Visits every batch in order, until `visit` fails. This blocks on the disk.
     pub fn replay<E: From<LogError>>(&self, mut visit: impl FnMut(&Batch<'_>) -> Result<(), E>) -> Result<(), E> {
         // After a repair, the replay continues with the first batch that it has not visited.

@@ -43,12 +43,7 @@ fn an_export_has_the_tiered_records_and_the_local_ones_once_each() {
     client.set_config(ConfigResource::topic("t"), "local.retention.bytes", "-2");
     client.append("t", &["in both"]);
     client.append("t", &["local"]);
-    let segments_dir = broker.dir.path().join("store/segments");
-    wait_until("the segments are copied", || {
-        let segment_files =
-            fs::read_dir(&segments_dir).unwrap().flat_map(|writer| fs::read_dir(writer.unwrap().path()).unwrap());
-        segment_files.count() == 5
-    });
+    wait_until("the segments are copied", || broker.http().metric("kbroker_remote_copy_lag_segments") == Some(0.0));
     broker.stop();
 
     let (has_passed, output) = run(broker.command().args(["export", "--to", "out"]));

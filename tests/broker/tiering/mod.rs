@@ -2,8 +2,10 @@
 
 mod commands;
 mod consuming;
+mod copying;
 mod failures;
 mod lookups;
+mod replica_set;
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -27,13 +29,19 @@ struct TieredBroker {
     /// This is `None` while the broker is stopped.
     process: Option<BrokerProcess>,
     dir: TempDir,
+    /// Settings that replace the usual ones.
+    overrides: &'static [&'static str],
 }
 
 impl TieredBroker {
     fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    fn start_with(overrides: &'static [&'static str]) -> Self {
         let dir = tempfile::tempdir().unwrap();
         std::fs::create_dir(dir.path().join("store")).unwrap();
-        let mut broker = Self { process: None, dir };
+        let mut broker = Self { process: None, dir, overrides };
         broker.start_again();
         broker
     }
@@ -41,7 +49,7 @@ impl TieredBroker {
     /// Returns a command that runs `kbroker` with the broker's settings.
     fn command(&self) -> Command {
         let url = format!("remote.storage.url=file://{}", self.dir.path().join("store").display());
-        let overrides = [
+        let mut overrides = vec![
             url.as_str(),
             "remote.log.manager.task.interval.ms=10",
             "log.retention.check.interval.ms=10",
@@ -49,6 +57,9 @@ impl TieredBroker {
             "remote.fetch.max.wait.ms=20000",
             "http.listener=127.0.0.1:0",
         ];
+        let name_of = |setting: &str| setting.split('=').next().unwrap().to_owned();
+        overrides.retain(|usual| !self.overrides.iter().any(|setting| name_of(setting) == name_of(usual)));
+        overrides.extend(self.overrides);
         kbroker_command(self.dir.path(), &overrides)
     }
 
