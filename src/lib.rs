@@ -27,8 +27,9 @@ mod api;
 
 mod mirror;
 
-mod backup;
 mod broker;
+
+mod backup;
 
 mod replication;
 

@@ -68,7 +68,7 @@ impl S3Server {
         });
     }
 
-    /// Sends a signal, and does not wait for its effect. `Signal::STOP` freezes the server, and `Signal::CONT` thaws it.
+    /// Sends a signal, and does not wait for its effect. `Signal::STOP` freezes the server.
     pub fn signal(&self, signal: Signal) {
         let child = self.child.as_ref().expect("the S3 server is stopped");
         kill_process(Pid::from_child(child), signal).unwrap();

@@ -1,7 +1,8 @@
 //! Sends the HTTP requests that `object_store` builds.
 //!
 //! The crate's own transport would need a TLS provider to be installed for the whole process, and its errors hide the
-//! store's answer in text. This one turns every failure into a [`Cause`], which `failure` later finds in the crate's error.
+//! store's answer in text. This one turns every failure into a [`Cause`], which `failure` later finds in the
+//! crate's error.
 
 use std::net::IpAddr;
 use std::sync::Arc;
