@@ -309,3 +309,51 @@ fn decode_overrides(value: Option<&[u8]>) -> Option<Overrides> {
     let SettingsValue { overrides } = SettingsValue::from_value_or_tombstone(value)?.unwrap_or_default();
     Some(overrides.iter().map(|setting| (setting.name.to_string(), setting.value.to_string())).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::log::WriterId;
+
+    /// Checks that the record is stored as these bytes, and that they are decoded to a record which is stored the same.
+    fn assert_is_stored_as(record: MetadataRecord, key: &[&[u8]], value: &[&[u8]]) {
+        let key = key.concat();
+        let value = value.concat();
+        for record in [record, MetadataRecord::decode(&key, Some(&value)).unwrap()] {
+            let encoded = record.encode();
+            assert_eq!(encoded.key, key);
+            assert_eq!(encoded.value.unwrap(), value);
+        }
+    }
+
+    #[test]
+    fn the_records_of_format_2_keep_their_bytes() {
+        const NO_TAGS: &[u8] = &[0];
+        let short = i16::to_be_bytes;
+        let int = i32::to_be_bytes;
+        let long = i64::to_be_bytes;
+        let uuid = Uuid::from_u128(1);
+
+        let segment = RemoteSegment {
+            base_offset: Offset(3),
+            next_offset: Offset(4),
+            size: 5,
+            max_timestamp: 6,
+            copied_ms: 7,
+            leader_epoch: LeaderEpoch(8),
+            id: ObjectId { writer: WriterId { number: 9, id: 10 }, sequence: 11, index: 12 },
+        };
+        let id = [&int(9)[..], &int(10), NO_TAGS, &long(11), &int(12), NO_TAGS].concat();
+        assert_is_stored_as(
+            MetadataRecord::RemoteSegment(TopicIdPartition::new(uuid, 2), Offset(3), Some(segment)),
+            &[&short(8), uuid.as_bytes(), &int(2), &long(3)],
+            &[&short(0), &long(4), &int(5), &long(6), &long(7), &int(8), &id, NO_TAGS],
+        );
+
+        assert_is_stored_as(
+            MetadataRecord::BackupWriter(BackupWriter { lineage: uuid, number: 2, restored_from: Some("a".into()) }),
+            &[&short(9)],
+            &[&short(0), uuid.as_bytes(), &int(2), b"\x02a", NO_TAGS],
+        );
+    }
+}

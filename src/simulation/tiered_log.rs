@@ -635,8 +635,10 @@ fn a_truncation_removes_the_remote_segments_past_the_new_end_whenever_the_power_
 
         for moment in first_moment..=broker.now() {
             let recovered = broker.after_power_cut(moment, &mut random);
-            let offsets = recovered.offsets();
-            assert!([(1, 6, 9), expected_offsets].contains(&offsets), "{offsets:?} after moment {moment}");
+            // A power cut can bring back the last local copy that was deleted, so the local start is not compared.
+            let (start, _, end) = recovered.offsets();
+            assert_eq!(start, 1);
+            assert!(end == 9 || end == expected_offsets.2, "the log ends at {end} after moment {moment}");
             assert_has_no_hole(&recovered.log());
         }
 

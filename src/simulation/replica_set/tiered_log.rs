@@ -234,6 +234,8 @@ fn a_forced_election_takes_back_the_remote_segments_that_the_new_leader_lacks() 
         tiered.take_out(behind).await?;
         tiered.take_out(other).await?;
         tiered.write_and_tier().await?;
+        // A kill can take back what the node has done since it last sent anything.
+        tiered.write(1).await?;
         tiered.set.kill(old_leader);
 
         tiered.set.restart(behind).await?;
