@@ -59,6 +59,15 @@ pub enum Role {
     Node(i32),
 }
 
+/// Where a kbroker keeps its backup and its tiered segments.
+#[derive(Clone, Copy)]
+pub enum RemoteStore {
+    /// The bucket of the running `S3Server`.
+    S3,
+    /// A directory beside the broker's data.
+    Directory,
+}
+
 /// Describes how to start a broker. The fields other than `product`, `role` and `tls` apply only to kbroker.
 #[derive(Clone, Copy)]
 pub struct LaunchOptions {
@@ -68,6 +77,7 @@ pub struct LaunchOptions {
     pub tls: bool,
     /// Without a mode, kbroker runs with its default.
     pub mode: Option<Mode>,
+    pub store: Option<RemoteStore>,
     /// Further settings, each written as `name=value`.
     pub settings: &'static [&'static str],
     /// The hard limit on open files, if the limit is to be lowered.
@@ -106,7 +116,7 @@ struct Spawned {
 impl LaunchOptions {
     /// Returns the options for a broker under test with one plaintext listener and default settings.
     pub fn new(product: Product, mode: Option<Mode>) -> Self {
-        Self { product, role: Role::Single, tls: false, mode, settings: &[], max_open_files: None }
+        Self { product, role: Role::Single, tls: false, mode, store: None, settings: &[], max_open_files: None }
     }
 
     /// Starts the broker on an empty directory, and waits until it answers.
@@ -176,6 +186,13 @@ impl LaunchOptions {
         settings.push(format!("log.dirs={}", scratch.data_dir().display()));
         if let Some(mode) = self.mode {
             settings.push(format!("log.durability={mode}"));
+        }
+        match self.store {
+            Some(RemoteStore::S3) => settings.extend(crate::s3::broker_settings()),
+            Some(RemoteStore::Directory) => {
+                settings.push(format!("remote.storage.url=file://{}/store", scratch.path().display()));
+            }
+            None => {}
         }
         settings.extend(self.settings.iter().map(|setting| setting.to_string()));
         Ok(settings)

@@ -23,6 +23,7 @@ mod pipeline;
 mod process;
 mod replica_set;
 mod report;
+mod s3;
 mod scratch;
 mod studies;
 mod tls;
@@ -54,6 +55,9 @@ fn main() -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "this benchmark needs Linux: it reads CPU time and memory from /proc");
     if options.needs_etcd() {
         etcd::ensure_installed()?;
+    }
+    if options.needs_s3_server() {
+        s3::ensure_installed()?;
     }
 
     broker::set_first_port(options.port);

@@ -78,6 +78,11 @@ impl Options {
             && studies::WITH_REPLICA_SET.iter().any(|name| self.is_selected(name))
     }
 
+    /// Returns whether an S3 server will be started.
+    pub fn needs_s3_server(&self) -> bool {
+        self.products().contains(&Product::Kbroker) && studies::WITH_S3_SERVER.iter().any(|name| self.is_selected(name))
+    }
+
     /// Returns whether Kafka will be measured after a warm-up.
     pub fn warms_up_kafka(&self) -> bool {
         let runs_workloads = !self.workloads().is_empty() || self.is_selected("replicated");

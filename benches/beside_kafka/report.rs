@@ -27,10 +27,14 @@ pub enum Table {
     Failover,
     /// Compares the same pauses with many partitions and committed offsets.
     LargeFailover,
+    /// Compares kbroker while it uploads a backup with kbroker while it does not.
+    Backup(Mode),
+    /// Compares what kbroker reads from an S3 server with a plain download of the same objects.
+    Download,
 }
 
 /// The tables in the order in which they are printed.
-const TABLES: [Table; 11] = [
+const TABLES: [Table; 14] = [
     Table::Load(Mode::PageCache),
     Table::Load(Mode::Fsync),
     Table::Startup,
@@ -42,6 +46,9 @@ const TABLES: [Table; 11] = [
     Table::Replicated(Mode::Fsync),
     Table::Failover,
     Table::LargeFailover,
+    Table::Backup(Mode::PageCache),
+    Table::Backup(Mode::Fsync),
+    Table::Download,
 ];
 
 /// One side of the comparison that a table makes.
@@ -52,6 +59,9 @@ pub enum Column {
     TenTimes,
     Alone,
     Beside,
+    BackupOn,
+    BackupOff,
+    PlainDownload,
 }
 
 /// The two sides that a table compares, and the heading of their ratio.
@@ -72,6 +82,8 @@ impl Table {
             Self::Replicated(mode) => format!("Three nodes, {}", Self::Load(mode).title()),
             Self::Failover => "The pause of writes when one of three nodes fails".into(),
             Self::LargeFailover => format!("{}, with 10,000 partitions and 100,000 offsets", Self::Failover.title()),
+            Self::Backup(mode) => format!(r#"kbroker with and without a backup, `log.durability = "{mode}"`"#),
+            Self::Download => "Reading from an S3 server".into(),
         }
     }
 
@@ -84,6 +96,14 @@ impl Table {
             },
             Self::Growth(_) => Comparison { first: Column::Usual, second: Column::TenTimes, ratio_heading: "ratio" },
             Self::Neighbours(_) => Comparison { first: Column::Alone, second: Column::Beside, ratio_heading: "ratio" },
+            Self::Backup(_) => {
+                Comparison { first: Column::BackupOn, second: Column::BackupOff, ratio_heading: "advantage" }
+            }
+            Self::Download => Comparison {
+                first: Column::Product(Product::Kbroker),
+                second: Column::PlainDownload,
+                ratio_heading: "kbroker's advantage",
+            },
         }
     }
 }
@@ -102,6 +122,9 @@ impl fmt::Display for Column {
             Self::TenTimes => f.write_str("ten times"),
             Self::Alone => f.write_str("alone"),
             Self::Beside => f.write_str("beside"),
+            Self::BackupOn => f.write_str("with"),
+            Self::BackupOff => f.write_str("without"),
+            Self::PlainDownload => f.write_str("curl"),
         }
     }
 }
@@ -169,10 +192,16 @@ fn print_progress(table: Table, workload: &str, column: Column, figures: &[Figur
     let figures: Vec<_> = figures.iter().map(|figure| format!("{} {figure}", figure.name)).collect();
     let figures = figures.join(", ");
     match table {
-        Table::Load(mode) | Table::Growth(mode) | Table::Neighbours(mode) | Table::Replicated(mode) => {
+        Table::Load(mode)
+        | Table::Growth(mode)
+        | Table::Neighbours(mode)
+        | Table::Replicated(mode)
+        | Table::Backup(mode) => {
             eprintln!("{column} {workload} ({mode}): {figures}")
         }
-        Table::Startup | Table::Failover | Table::LargeFailover => eprintln!("{column} {workload}: {figures}"),
+        Table::Startup | Table::Failover | Table::LargeFailover | Table::Download => {
+            eprintln!("{column} {workload}: {figures}")
+        }
     }
 }
 

@@ -33,6 +33,8 @@ const READY_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// In ListOffsets, this timestamp asks for the end offset.
 const LATEST_TIMESTAMP: i64 = -1;
+/// This one asks for the first offset that is on the broker's own disk.
+const EARLIEST_LOCAL_TIMESTAMP: i64 = -4;
 const CONSUMER_REPLICA_ID: BrokerId = BrokerId(-1);
 
 /// The name and the value of a topic's setting.
@@ -143,7 +145,16 @@ impl Topic {
 
     /// Returns the end offsets on the broker that `client` is connected to, in the order of the partitions.
     pub fn end_offsets_from(&self, client: &mut Client) -> Result<Vec<i64>> {
-        let reply = client.call(&self.list_offsets_request(0..self.partitions, LATEST_TIMESTAMP))?;
+        self.list_offsets(client, LATEST_TIMESTAMP)
+    }
+
+    /// Returns the first offsets that have not left the broker's disk, in the order of the partitions.
+    pub fn local_start_offsets_from(&self, client: &mut Client) -> Result<Vec<i64>> {
+        self.list_offsets(client, EARLIEST_LOCAL_TIMESTAMP)
+    }
+
+    fn list_offsets(&self, client: &mut Client, timestamp: i64) -> Result<Vec<i64>> {
+        let reply = client.call(&self.list_offsets_request(0..self.partitions, timestamp))?;
         let mut answers: Vec<_> = reply.topics.into_iter().flat_map(|topic| topic.partitions).collect();
         answers.sort_by_key(|answer| answer.partition_index);
 

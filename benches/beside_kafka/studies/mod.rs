@@ -1,5 +1,6 @@
 //! Lists the studies.
 
+mod backup;
 mod burst;
 mod failover;
 mod growth;
@@ -10,6 +11,7 @@ mod replicated;
 mod session;
 mod startup;
 mod sustained;
+mod tiered;
 
 use anyhow::Result;
 
@@ -39,10 +41,17 @@ pub const ALL: &[Study] = &[
     Study { name: "replicated", run: replicated::run, includes_kafka: true },
     Study { name: "failover", run: failover::run, includes_kafka: true },
     Study { name: "failover-large", run: failover::run_large, includes_kafka: true },
+    Study { name: "backup", run: backup::run, includes_kafka: false },
+    Study { name: "restore", run: backup::run_restore, includes_kafka: false },
+    Study { name: "tiered", run: tiered::run, includes_kafka: false },
+    Study { name: "remote-segments", run: tiered::run_many_segments, includes_kafka: false },
 ];
 
 /// These studies start a replica set, for which kbroker needs etcd.
 pub const WITH_REPLICA_SET: [&str; 3] = ["replicated", "failover", "failover-large"];
+
+/// These studies start MinIO.
+pub const WITH_S3_SERVER: [&str; 3] = ["backup", "restore", "tiered"];
 
 /// Returns the modes in which to study a product. Kafka is slow to start, so it is studied only in the first mode.
 fn modes_to_study(product: Product, options: &Options) -> Vec<Mode> {

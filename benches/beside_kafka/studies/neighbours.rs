@@ -6,7 +6,7 @@
 use std::fs::{self, File};
 use std::iter::{repeat_n, repeat_with};
 use std::path::{Path, PathBuf};
-use std::thread::{self, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -15,13 +15,13 @@ use rustix::fs::{Advice, fadvise};
 
 use crate::batch::Batch;
 use crate::broker::{Broker, LaunchOptions, Product};
-use crate::client::{Client, TIMEOUT};
+use crate::client::TIMEOUT;
 use crate::figure::{Figure, Percentile};
 use crate::options::Options;
 use crate::report::{Column, Report, Table};
 use crate::topic::{self, ResourceType, Topic};
 use crate::trial::wait_until_idle;
-use crate::workloads::fetch;
+use crate::workloads::fetch::read_to_end;
 use crate::workloads::latency::LatencyProbe;
 use crate::workloads::produce::append_batches;
 
@@ -122,18 +122,10 @@ impl TailingConsumer<'_> {
         Ok(())
     }
 
-    /// Runs `work` on another thread, and returns the latencies measured until the work ends. There is at least one.
+    /// Returns the latencies beside `work`, which begins once the broker is idle.
     fn sample_during(&mut self, work: impl FnOnce() -> Result<()> + Send) -> Result<Vec<Duration>> {
         wait_until_idle(self.broker)?;
-        thread::scope(|scope| {
-            let worker = scope.spawn(work);
-            let mut samples = vec![self.probe.measure_one_record()?];
-            while !worker.is_finished() {
-                samples.push(self.probe.measure_one_record()?);
-            }
-            worker.join().expect("the work does not panic")?;
-            Ok(samples)
-        })
+        self.probe.sample_during(work)
     }
 
     fn sample_alone(&mut self) -> Result<Vec<Duration>> {
@@ -183,19 +175,6 @@ impl TailingConsumer<'_> {
         delete_with_files(self.broker, topic)?;
         Ok(samples)
     }
-}
-
-/// Fetches the topic's first partition, which holds copies of `batch`, from offset 0 to `end_offset`.
-fn read_to_end(topic: &Topic, batch: &Batch, end_offset: i64) -> Result<()> {
-    let mut client = Client::connect()?;
-    let mut offset = 0;
-    while offset < end_offset {
-        client.send(&fetch::request(topic, 0, offset)?)?;
-        let records = fetch::decode_records(client.receive()?)?;
-        let batches = batch.count_copies(&records, offset)?;
-        offset += batch.offset_after(batches);
-    }
-    Ok(())
 }
 
 /// Deletes the topic, and waits until its files are gone, which happens after the reply.

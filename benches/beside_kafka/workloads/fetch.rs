@@ -12,7 +12,7 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use super::byte_figures;
 use super::produce::fill_partitions;
 use crate::batch::Batch;
-use crate::client::{self, TIMEOUT_MS, check_code};
+use crate::client::{self, Client, TIMEOUT_MS, check_code};
 use crate::figure::Figure;
 use crate::pipeline::{Pipeline, RequestSequence, Until};
 use crate::topic::Topic;
@@ -124,4 +124,17 @@ pub fn decode_records(reply: Bytes) -> Result<Bytes> {
     let partition = partitions.next().context("Fetch answered for no partition")?;
     check_code(partition.error_code)?;
     partition.records.context("Fetch answered with null records")
+}
+
+/// Fetches the topic's first partition, which holds copies of `batch`, from offset 0 to `end_offset`.
+pub fn read_to_end(topic: &Topic, batch: &Batch, end_offset: i64) -> Result<()> {
+    let mut client = Client::connect()?;
+    let mut offset = 0;
+    while offset < end_offset {
+        client.send(&request(topic, 0, offset)?)?;
+        let records = decode_records(client.receive()?)?;
+        let batches = batch.count_copies(&records, offset)?;
+        offset += batch.offset_after(batches);
+    }
+    Ok(())
 }

@@ -68,6 +68,19 @@ impl<'a> LatencyProbe<'a> {
         self.topic.verify_end_offsets([self.batch.offset_after(self.records_sent)])
     }
 
+    /// Runs `work` on another thread, and returns the latencies measured until the work ends. There is at least one.
+    pub fn sample_during(&mut self, work: impl FnOnce() -> Result<()> + Send) -> Result<Vec<Duration>> {
+        std::thread::scope(|scope| {
+            let worker = scope.spawn(work);
+            let mut samples = vec![self.measure_one_record()?];
+            while !worker.is_finished() {
+                samples.push(self.measure_one_record()?);
+            }
+            worker.join().expect("the work does not panic")?;
+            Ok(samples)
+        })
+    }
+
     /// Sends one record to a waiting fetch, and returns its latency.
     ///
     /// Only sending and receiving are timed: the encoding comes before, and the checks after.
