@@ -126,6 +126,10 @@ pub async fn check_may_write(
     let writer = match (claims.last(), newest_point) {
         (Some(claim), _) => claim.describe(store).await?,
         (None, Some(point)) => format!("the writer of {}", point.key()),
+        // The segments that are tiered from now on would end up apart from the earlier ones.
+        (None, None) if source.log_manager.remote_segment_count() > 0 => {
+            return Err(BackupError::TieredSegmentsElsewhere { url: store.url().into() });
+        }
         (None, None) => return Ok(()),
     };
     let Some(record) = record else { return Err(BackupError::PrefixInUse { url: store.url().into(), writer }) };

@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::log::{LogError, NotLeader};
-use crate::remote::StoreError;
+use crate::remote::{SegmentError, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
@@ -31,6 +31,11 @@ pub enum BackupError {
          them another remote.storage.url, or stop the other and run `kbroker backup now --take-over` for this one"
     )]
     OtherWriter { url: String, writer: String },
+    #[error(
+        "{url} is empty, but this broker has tiered segments; set the remote.storage.url that holds them, or copy its \
+         objects here; if they are lost, run `kbroker backup now --take-over`"
+    )]
+    TieredSegmentsElsewhere { url: String },
     #[error("this broker's objects have vanished from {url}, so everything is uploaded again")]
     ClaimVanished { url: String },
     #[error("remote.storage.read.only is set, so this broker makes no backup")]
@@ -39,6 +44,17 @@ pub enum BackupError {
     Overtaken,
     #[error("too many requests for a backup are waiting; try again later")]
     TooManyRequests,
+}
+
+impl From<SegmentError> for BackupError {
+    fn from(error: SegmentError) -> Self {
+        match error {
+            SegmentError::Missing { key } => Self::Missing { key },
+            SegmentError::Damaged { key } => Self::Damaged { key },
+            SegmentError::UnknownVersion { key, .. } => Self::NewerFormat { key },
+            SegmentError::Store(error) => Self::Store(error),
+        }
+    }
 }
 
 impl BackupError {
@@ -54,6 +70,12 @@ impl BackupError {
 
     /// Returns whether somebody has to decide who may write under the prefix.
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::PrefixInUse { .. } | Self::OtherWriter { .. } | Self::NewerFormat { .. })
+        matches!(
+            self,
+            Self::PrefixInUse { .. }
+                | Self::OtherWriter { .. }
+                | Self::TieredSegmentsElsewhere { .. }
+                | Self::NewerFormat { .. }
+        )
     }
 }

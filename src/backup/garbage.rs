@@ -14,9 +14,7 @@ use super::manifest::Manifest;
 use super::{BackupError, RestorePoint};
 use crate::log::ObjectId;
 use crate::record::now_ms;
-use crate::remote::Store;
-
-const SEGMENTS_DIR: &str = "segments";
+use crate::remote::{SEGMENTS_DIR, Store};
 
 /// The objects that the remaining snapshots refer to.
 #[derive(Default)]

@@ -109,7 +109,7 @@ pub enum BackupWarning {
     Late(Duration),
     #[error("the backup is failing, and {}; the log says why", describe_age(*.0))]
     Failing(Option<Duration>),
-    #[error("nothing is backed up, because another broker has written to the store; the log says what to do")]
+    #[error("nothing is backed up, because the store is not known to be this broker's; the log says what to do")]
     Refused,
 }
 

@@ -11,7 +11,7 @@ use super::keys::{DATA_DIR, data_key, parse_data_key};
 use super::manifest::{Extent, Manifest};
 use super::{BackupError, Catalog, RestorePoint};
 use crate::log::ObjectId;
-use crate::remote::Store;
+use crate::remote::{Store, verify_segment};
 
 /// What reading the whole backup has shown.
 #[derive(Default)]
@@ -83,6 +83,7 @@ impl<F: FnMut(u64)> Verifier<'_, F> {
                 continue;
             };
             self.verify_new_objects(&manifest).await?;
+            self.verify_new_segments(&manifest).await?;
 
             let Some(image) = &mut image else { continue };
             image.apply(manifest);
@@ -123,6 +124,21 @@ impl<F: FnMut(u64)> Verifier<'_, F> {
             self.result.faults.extend(check.fault);
         })
         .await
+    }
+
+    async fn verify_new_segments(&mut self, manifest: &Manifest) -> Result<(), BackupError> {
+        for &id in &manifest.added_segments {
+            if !self.checked_segments.insert(id) {
+                continue;
+            }
+            match self.record_fault(verify_segment(self.store, id).await.map_err(BackupError::from))? {
+                Some(read_bytes) => (self.on_progress)(read_bytes),
+                None => {
+                    self.bad_segments.insert(id);
+                }
+            }
+        }
+        Ok(())
     }
 
     fn is_intact(&self, image: &BackupImage) -> bool {

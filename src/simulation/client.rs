@@ -73,7 +73,11 @@ impl Client {
         ledger: Ledger,
     ) -> Result<Self, Box<dyn Error>> {
         let dir = DataDir::open(recorder.disk(), &recorder.root().join(DATA_DIR), None)?;
-        let broker = Broker::open(settings, Loggers::default(), dir)?;
+        Self::connect(Broker::open(settings, Loggers::default(), dir)?, recorder, ledger)
+    }
+
+    /// Completes the start of a broker that has just been opened on the recorder's disk, and connects to it.
+    pub fn connect(broker: Broker, recorder: &Arc<Recorder>, ledger: Ledger) -> Result<Self, Box<dyn Error>> {
         RUNTIME.block_on(broker.finish_startup())?;
         let peer = Arc::new(anonymous_peer(&broker));
         Ok(Self { broker: Arc::new(broker), recorder: recorder.clone(), ledger: Arc::new(Mutex::new(ledger)), peer })

@@ -62,6 +62,10 @@ pub enum Fact {
     TxnCommitRequested { transactional_id: Str, numbers: Vec<u64> },
     /// The broker confirmed the commit of a transaction.
     TxnCommitted { first_number: u64 },
+    /// The backup with this number was asked for. Once it is confirmed, all that came before is in the store.
+    BackupRequested(u64),
+    /// The data directory was restored from the backup.
+    Restored,
     /// These bytes were put in the data directory from outside, and belong to no topic.
     UnclaimedBytes(Vec<u8>),
     /// The batch of `CORRUPTED_TOPIC` with these offsets was corrupted, and now consists of these bytes.
@@ -69,6 +73,22 @@ pub enum Fact {
 }
 
 impl Fact {
+    /// Returns whether this fact holds after a restore, even if it came after the backup.
+    fn outlives_restore(&self) -> bool {
+        matches!(
+            self,
+            Self::Started { .. }
+                | Self::ProducerIdAssigned(_)
+                | Self::TopicDeletionRequested(_)
+                | Self::BatchSent { .. }
+                | Self::TombstoneSent { .. }
+                | Self::RecordDeletionRequested { .. }
+                | Self::OffsetCommitRequested(_)
+                | Self::AcceptRequested { .. }
+                | Self::TxnCommitRequested { .. }
+        )
+    }
+
     /// Returns whether a power cut may undo this fact.
     fn is_volatile(&self) -> bool {
         matches!(self, Self::RecordStored { is_volatile: true, .. } | Self::EndSeen { is_volatile: true, .. })
@@ -113,6 +133,23 @@ impl Ledger {
             _ => None,
         });
         offsets.fold(Offset(0), Offset::max)
+    }
+
+    /// Returns a ledger of the facts that have to hold after a restore, if the backup with this number was the last to
+    /// be confirmed. `has_been_restored` tells which of the later facts the restored broker shows to hold anyway.
+    pub fn after_restore(&self, confirmed_backup: Option<u64>, has_been_restored: impl Fn(&Fact) -> bool) -> Self {
+        let is_confirmed =
+            |fact: &Fact| matches!(fact, Fact::BackupRequested(number) if Some(*number) == confirmed_backup);
+        let backed_up_count = self.facts().position(is_confirmed).unwrap_or(0);
+
+        let mut remaining = Self { entries: Vec::new(), last_number: self.last_number };
+        for (position, fact) in self.facts().enumerate() {
+            if position < backed_up_count || fact.outlives_restore() || has_been_restored(fact) {
+                remaining.record(0, fact.clone());
+            }
+        }
+        remaining.record(0, Fact::Restored);
+        remaining
     }
 
     /// Returns a ledger of the facts that still have to hold after a crash at `moment`.

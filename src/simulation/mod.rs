@@ -8,6 +8,7 @@
 //! The seed fixes the workload and the crashes, but not the timing of threads, so a failure also keeps its files.
 
 mod audit;
+mod backup;
 mod client;
 mod crash;
 mod faults;

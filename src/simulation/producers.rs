@@ -146,6 +146,11 @@ pub async fn retry_last_batches(client: &Client) {
         if let Fact::BatchSent { partition, producer_id, batch, .. } = fact {
             last_batches.insert(*producer_id, (*partition, batch.clone()));
         }
+        // A restore does not read the tiered segments, so it does not know the producers of their batches.
+        if let Fact::Restored = fact {
+            let is_tiered = |id| client.broker.topics.get_by_id(id).is_ok_and(|topic| topic.settings.remote.is_enabled);
+            last_batches.retain(|_, (partition, _)| !is_tiered(partition.topic_id));
+        }
     }
 
     for (partition, batch) in last_batches.into_values() {
