@@ -133,8 +133,9 @@ impl Layout {
             file = Some(current);
         }
 
-        // Without a last batch, only the name of an empty segment tells where the log continues.
-        if log.extents.last().is_none_or(|last| last.size == 0) {
+        // The name of an empty segment tells recovery where the log ends. Otherwise only a last batch could, and recovery
+        // does not trust the offset of one that follows a gap.
+        if log.extents.is_empty() || log.is_compacted {
             self.add_file(&dir, log.end_offset);
         }
         self.dirs.push(dir);

@@ -42,7 +42,7 @@ impl Broker {
     }
 
     /// Starts the task that downloads tiered segments. Every node runs it, since standbys serve consumers too.
-    pub(super) fn start_remote_reader(&self) {
+    pub fn start_remote_reader(&self) {
         let Some(remote) = &self.remote else { return };
         let _runtime = remote.store.runtime().enter();
         self.supervisor.spawn(remote.reader.clone().run());

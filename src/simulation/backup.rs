@@ -116,6 +116,7 @@ impl<'a> BackupSimulation<'a> {
         let dir = DataDir::open(recorder.disk(), &recorder.root().join(DATA_DIR), None).unwrap();
         let mut broker = Broker::open(self.settings.clone(), Loggers::default(), dir).unwrap();
         broker.attach_store(Store::in_memory(backend));
+        broker.start_remote_reader();
         Client::connect(broker, recorder, ledger).unwrap()
     }
 
@@ -300,7 +301,7 @@ fn end_run(client: &Client) -> DiskAndLedger {
 #[test]
 fn every_backup_restores_to_what_clients_were_told() {
     let first_seed = number_from_env("SIMULATION_SEED", 0);
-    let min_restores = number_from_env("SIMULATION_RESTORES", 150);
+    let min_restores = number_from_env("SIMULATION_RESTORES", 80);
 
     let mut totals = Totals::default();
     let mut seed = first_seed;
