@@ -56,6 +56,13 @@ impl Item {
         }
     }
 
+    fn segment_id(&self) -> ObjectId {
+        match self {
+            Self::Index(segment) => segment.id,
+            Self::Block(segment, _) => *segment,
+        }
+    }
+
     /// Returns the room that the item takes.
     fn size(&self) -> usize {
         let size = match self {
@@ -90,7 +97,7 @@ struct Entry {
     is_finished: bool,
     /// Whether no reader has asked for the entry yet.
     is_read_ahead: bool,
-    /// How far to read ahead when a reader finishes this block.
+    /// How far to read ahead when a reader finishes this block, or a block of this index.
     read_ahead_bytes: usize,
 }
 
@@ -194,7 +201,10 @@ impl Cache {
     /// end of the download. Returns `None` if there are too many entries.
     pub fn request(&mut self, item: Item, now: Instant) -> Option<watch::Receiver<bool>> {
         if !self.entries.contains_key(&item.key()) {
-            self.enqueue(item, now)?;
+            // A reader that has overtaken the read-ahead at the start of a segment keeps its distance.
+            let index = self.entries.get(&Key::Index(item.segment_id()));
+            let read_ahead_bytes = index.map_or(BLOCK_BYTES, |index| index.read_ahead_bytes);
+            self.enqueue(item, read_ahead_bytes, now)?;
         }
         Some(self.entries.get(&item.key())?.has_ended.subscribe())
     }
@@ -205,14 +215,13 @@ impl Cache {
         if self.read_ahead_bytes + item.size() > MAX_READ_AHEAD_BYTES {
             return false;
         }
-        let Some(entry) = self.enqueue(item, now) else { return false };
+        let Some(entry) = self.enqueue(item, next_read_ahead_bytes, now) else { return false };
         entry.is_read_ahead = true;
-        entry.read_ahead_bytes = next_read_ahead_bytes;
         self.read_ahead_bytes += item.size();
         true
     }
 
-    fn enqueue(&mut self, item: Item, now: Instant) -> Option<&mut Entry> {
+    fn enqueue(&mut self, item: Item, read_ahead_bytes: usize, now: Instant) -> Option<&mut Entry> {
         if self.entries.len() >= MAX_ENTRIES {
             return None;
         }
@@ -224,7 +233,7 @@ impl Cache {
             last_used: now,
             is_finished: false,
             is_read_ahead: false,
-            read_ahead_bytes: BLOCK_BYTES,
+            read_ahead_bytes,
         }))
     }
 

@@ -197,3 +197,18 @@ fn a_share_group_gets_tiered_records_and_gets_them_again_when_they_are_released(
     consumer.send_long_poll();
     assert_eq!(consumer.receive_deliveries(), [Delivery { offset: 1, count: 2 }]);
 }
+
+#[test]
+fn the_records_after_those_that_a_consumer_has_read_are_downloaded_ahead() {
+    const VALUE_BYTES: usize = 600_000;
+    let broker = TieredBroker::start();
+    let mut client = broker.create_topic(1, 12 * (VALUE_BYTES + 100));
+    append_padded(&mut client, 0, 0..13, VALUE_BYTES);
+    wait_until_remote(&mut client, 0, 12);
+
+    let downloaded_bytes = || broker.http().metric("kbroker_remote_downloaded_bytes_total").unwrap() as usize;
+    for (offset, downloaded_records) in [(0, 3), (1, 6), (2, 7), (3, 11)] {
+        assert!(client.fetch("t", offset) == [padded_value(offset, VALUE_BYTES)]);
+        wait_until("the broker has read ahead", || downloaded_bytes() / VALUE_BYTES >= downloaded_records);
+    }
+}
