@@ -5,6 +5,7 @@ use super::private_requests::{Refusal, authorize};
 use crate::backup::messages::*;
 use crate::backup::{Backup, BackupError, BackupRequest};
 use crate::protocol::ErrorCode;
+use crate::record::now_ms;
 use crate::security::Operation;
 
 fn authorized_backup<'a>(cx: &'a Context<'_>, operation: Operation) -> Result<&'a Backup, Refusal> {
@@ -20,7 +21,8 @@ pub(super) async fn back_up(cx: &Context<'_>, request: BackUpRequest) -> Result<
     let request = BackupRequest { is_full: request.is_full, takes_over: request.takes_over };
 
     match cx.peer.closing.run_until_cancelled(backup.back_up_now(request)).await {
-        Some(Ok(backed_up_until_ms)) => Ok(BackUpResponse { backed_up_until_ms, ..Default::default() }),
+        // The restore point is dated a little after its cut, so the time of the cut would choose the point before it.
+        Some(Ok(_)) => Ok(BackUpResponse { completed_at_ms: now_ms(), ..Default::default() }),
         Some(Err(error)) => Err(Refusal { code: error_code(&error), message: error.to_string().into() }),
         None => Err(Refusal { code: ErrorCode::REQUEST_TIMED_OUT, message: "it is closing the connection".into() }),
     }

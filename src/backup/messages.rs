@@ -13,7 +13,8 @@ messages! {
     pub message BackUpResponse [0..=0] flexible[0..] key[10007] {
         error_code: ErrorCode [0..];
         error_message: Option<Str> [0..] null[0..];
-        backed_up_until_ms: i64 [0..] = -1;
+        /// A restore to this time chooses a point that has all of that.
+        completed_at_ms: i64 [0..] = -1;
     }
 
     pub message DescribeBackupRequest [0..=0] flexible[0..] key[10008] {}

@@ -33,7 +33,7 @@ pub(super) enum BackupCommand {
         #[arg(long)]
         take_over: bool,
 
-        /// Log in as this one of the [[users]] of the settings, and not as the first super user
+        /// Log in as this user of the settings, and not as the first super user
         #[arg(long, value_name = "NAME")]
         user: Option<String>,
     },
@@ -61,8 +61,11 @@ async fn back_up_now(settings: &Settings, request: &BackUpRequest, user_name: Op
     NodeError::check(response.error_code, response.error_message)
         .map_err(|error| format!("the broker has not backed up: {error}"))?;
 
-    let time = format_time(response.backed_up_until_ms);
-    writeln!(stdout(), "the store has everything that was acknowledged before {time}")?;
+    let time = format_time(response.completed_at_ms);
+    writeln!(
+        stdout(),
+        "the store has everything that was acknowledged; to come back to this, restore with --at {time}"
+    )?;
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! A test that the broker opens a data directory of every format, and finds everything in it.
 //!
-//! `formats/N` is what `write_data_directory` left when N was the current format. Those directories never change.
+//! `formats/N` is what `write_data_directory` left when N was the current format. Those directories never change. Only a
+//! broker with object storage writes format 2, so `backup::old_formats` tests that one.
 
 use std::fs;
 use std::net::SocketAddr;

@@ -75,7 +75,6 @@ pub struct Machine {
     pub port: ReservedPort,
     http_port: ReservedPort,
     settings: Vec<String>,
-    pub environment: Vec<(String, String)>,
 }
 
 impl Machine {
@@ -85,7 +84,6 @@ impl Machine {
             port: ReservedPort::new(),
             http_port: ReservedPort::new(),
             settings: Vec::new(),
-            environment: Vec::new(),
         };
         machine.set(&format!("listeners=PLAINTEXT://{}", machine.port.address));
         machine.set(&format!("http.listener={}", machine.http_port.address));
@@ -118,7 +116,7 @@ impl Machine {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let settings: Vec<_> = self.settings.iter().map(String::as_str).collect();
         let mut command = kbroker_command(self.dir.path(), &settings);
-        command.envs(self.environment.iter().cloned()).args(arguments);
+        command.args(arguments);
         command
     }
 

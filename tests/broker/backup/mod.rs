@@ -4,6 +4,7 @@ mod commands;
 mod faults;
 mod fencing;
 mod machine;
+mod old_formats;
 mod replica_set;
 mod restoring;
 mod uploading;

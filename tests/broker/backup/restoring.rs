@@ -36,12 +36,14 @@ fn a_deleted_topic_is_there_in_a_restore_from_before() {
     client.create_topic("t", 1, &[]);
     client.append("t", &["a", "b"]);
     client.commit_offset("g", 1);
-    let before_deletion = production.back_up();
+    let report = production.run(&["backup", "now"]);
+    let before_deletion = report.trim_end().rsplit_once("--at ").unwrap().1;
+    let point_time = production.back_up();
     client.delete_topic("t");
     production.back_up();
 
     let earlier = store.machine(&["remote.storage.read.only=true"]);
-    assert_contains(&earlier.run(&["restore", "--at", &before_deletion]), &format!("as of {before_deletion}"));
+    assert_contains(&earlier.run(&["restore", "--at", before_deletion]), &format!("as of {point_time}"));
     let broker = earlier.start();
     assert_eq!(broker.client().consume("t"), ["a", "b"]);
     assert_eq!(broker.client().committed_offset("g"), Some(1));
@@ -156,6 +158,32 @@ fn a_restored_mirror_follows_its_source_again_with_a_transaction_that_was_open()
     let broker = new.start();
     wait_until("the mirror has the marker", || broker.client().high_watermark("t") == 2);
     assert_eq!(broker.client().read_committed(0), ["open"]);
+}
+
+#[test]
+fn a_restore_of_a_tiered_topic_downloads_only_the_local_part() {
+    let store = DirectoryStore::new();
+    let lost = store.machine(&["log.retention.check.interval.ms=20", "remote.log.manager.task.interval.ms=20"]);
+    let broker = lost.start();
+    let mut client = broker.client();
+    let tiering = [("remote.storage.enable", "true"), ("segment.bytes", "1048576"), ("local.retention.ms", "1")];
+    client.create_topic("t", 1, &tiering);
+    let values: Vec<_> = (0..4).map(|index| format!("{index}{}", "x".repeat(600_000))).collect();
+    for value in &values {
+        client.append("t", &[value]);
+    }
+    wait_until("the first segment has left the disk", || !lost.path("t-0").join(FIRST_SEGMENT).exists());
+    lost.back_up();
+    broker.kill();
+
+    let new = store.machine(&[]);
+    assert_contains(&new.run(&["restore"]), "the tiered segments stay in the store");
+    assert!(!new.path("t-0").join(FIRST_SEGMENT).exists());
+    let broker = new.start();
+    assert!(broker.client().consume("t") == values);
+    assert_eq!(broker.client().append("t", &["next"]), 4);
+    new.back_up();
+    assert_contains(&new.run(&["backup", "verify"]), "all sound");
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn a_broker_with_other_data_writes_nothing_until_it_is_told_to_take_over() {
     second.set(&store.setting());
     let _broker = second.start();
     assert_contains(&second.fail(&["backup", "now"]), "another");
-    assert_contains(&second.http().json("/health")["warnings"][0].to_string(), "another broker");
+    assert_contains(&second.http().json("/health")["warnings"][0].to_string(), "nothing is backed up");
     assert!(files_under(&store.root()) == files);
 
     second.run(&["backup", "now", "--take-over"]);
