@@ -134,3 +134,37 @@ fn a_full_disk_refuses_records_and_lets_everything_else_go_on() {
         }
     }
 }
+
+#[test]
+#[cfg(feature = "object-storage")]
+#[ignore = "needs user namespaces, or SMALL_DISK"]
+fn tiering_makes_room_on_a_full_disk_and_loses_no_record() {
+    let disk = SmallDisk::new();
+    let store = tempfile::tempdir().unwrap();
+    let log_dirs = format!("log.dirs={}/data", disk.dir.path().display());
+    let url = format!("remote.storage.url=file://{}", store.path().display());
+    let settings = [&log_dirs, &url, "log.retention.check.interval.ms=50", "remote.log.manager.task.interval.ms=50"];
+    let broker = BrokerProcess::start("/".as_ref(), &settings);
+    let mut client = broker.client();
+    client.create_topic("t", 1, &[("segment.bytes", "4000000"), ("local.retention.bytes", "1")]);
+    let end_offset = produce_until_full(&mut client, "t");
+
+    disk.fill();
+    client.set_config(ConfigResource::topic("t"), "remote.storage.enable", "true");
+    wait_until("there is room", || client.try_append("t", &[&value_at(end_offset)]).is_ok());
+    wait_until("the closed segments have left the disk", || {
+        let files = fs::read_dir(disk.dir.path().join("data/t-0")).unwrap();
+        files.flatten().filter(|file| file.path().extension().is_some_and(|extension| extension == "log")).count() == 1
+    });
+    assert_eq!(client.start_and_end_offsets("t"), (0, end_offset + 1));
+
+    // Remote records are deleted on a full disk too: on request, by retention, and with their topic.
+    disk.fill();
+    assert_eq!(client.delete_records("t", 100), NONE);
+    assert_eq!(client.start_and_end_offsets("t").0, 100);
+    disk.fill();
+    client.set_config(ConfigResource::topic("t"), "retention.bytes", "10000000");
+    wait_until("retention has run", || client.start_and_end_offsets("t").0 > end_offset - 300);
+    disk.fill();
+    client.delete_topic("t");
+}
