@@ -78,7 +78,7 @@ pub use self::replica::{DamageRecorder, InSyncCount, LogEnd, NotLeader, Standbys
 pub use self::segment::{AbortedTxn, MAX_SEGMENT_BYTES, MAX_SEGMENT_OFFSETS, log_path};
 pub use self::state::LogOffsetSnapshot;
 use self::state::{LogPhase, LogState};
-pub use self::tiering::{MAX_REMOTE_SEGMENTS, ObjectId, RemoteSegment, RemoteSegmentChanges, SegmentToCopy, WriterId};
+pub use self::tiering::{MAX_REMOTE_SEGMENTS, ObjectId, RemoteSegment, RemoteSegmentChanges, WriterId};
 pub use self::truncate::{LogTruncations, PlannedTruncation};
 use crate::disk::Disk;
 use crate::protocol::{LeaderEpoch, Offset, OffsetAndEpoch, ProducerId, TopicIdPartition, Uuid};

@@ -29,7 +29,6 @@ mod object_id;
 
 use std::sync::atomic::Ordering;
 
-pub use copy::SegmentToCopy;
 pub use list::{RemoteSegment, RemoteSegmentChanges, RemoteSegments};
 pub use object_id::{ObjectId, WriterId};
 
