@@ -38,9 +38,11 @@ impl Catalog {
         &self.points
     }
 
-    /// Returns the last point that has nothing from after `at_ms`, or the last of all.
+    /// Returns the point with the latest time up to `at_ms`, or the one that was made last. Going by the time keeps a
+    /// point from a clock that was far behind from hiding all earlier ones.
     pub fn find(&self, at_ms: Option<i64>) -> Option<RestorePoint> {
-        self.points.iter().rfind(|point| at_ms.is_none_or(|at_ms| point.time_ms <= at_ms)).copied()
+        let Some(at_ms) = at_ms else { return self.points.last().copied() };
+        self.points.iter().filter(|point| point.time_ms <= at_ms).max_by_key(|point| point.time_ms).copied()
     }
 
     pub fn find_by_key(&self, key: &str) -> Option<RestorePoint> {
@@ -97,4 +99,19 @@ pub async fn list_snapshots(store: &Store) -> Result<Vec<RestorePoint>, BackupEr
 async fn list_points(store: &Store, dir: &str, after: Option<&str>) -> Result<Vec<RestorePoint>, BackupError> {
     let objects = store.list(dir, after, None).await?;
     Ok(objects.iter().filter_map(|object| RestorePoint::from_key(&object.key)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_point_from_a_clock_that_was_behind_hides_no_earlier_one() {
+        let point =
+            |(sequence, time_ms)| RestorePoint { writer: Default::default(), sequence, time_ms, is_snapshot: true };
+        let catalog = Catalog { points: (1..).zip([100, 200, 200, 300, 1]).map(point).collect() };
+
+        assert_eq!(catalog.find(Some(250)).unwrap().sequence, 3);
+        assert_eq!(catalog.find(None).unwrap().sequence, 5);
+    }
 }

@@ -29,9 +29,9 @@ pub async fn collect_garbage(store: Store, claim: Claim, retention: Duration) ->
     let snapshots = list_snapshots(&store).await?;
     claim.check_is_newest(&store).await?;
 
-    let retention_start_ms = now_ms().saturating_sub_unsigned(retention.as_millis() as u64);
-    let oldest_index = snapshots.iter().rposition(|snapshot| snapshot.time_ms <= retention_start_ms).unwrap_or(0);
-    let remaining = &snapshots[oldest_index..];
+    let now_ms = now_ms();
+    let retention_start_ms = now_ms.saturating_sub_unsigned(retention.as_millis() as u64);
+    let remaining = &snapshots[oldest_needed_index(&snapshots, retention_start_ms, now_ms)..];
     let Some(oldest) = remaining.first() else { return Ok(None) };
     let needed = find_needed_objects(&store, remaining).await?;
 
@@ -48,7 +48,28 @@ pub async fn collect_garbage(store: Store, claim: Claim, retention: Duration) ->
     let old_claims = claims.iter().filter(|claim| claim.writer < oldest.writer);
     store.delete(old_claims.map(Claim::key).collect()).await?;
 
-    Ok(remaining.iter().skip(1).map(|snapshot| snapshot.time_ms).min())
+    let later_times = remaining.iter().skip(1).map(|snapshot| snapshot.time_ms);
+    Ok(later_times.filter(|time_ms| *time_ms > retention_start_ms).min())
+}
+
+/// Returns the index of the oldest needed snapshot.
+///
+/// A time that lies in the future, or before that of an earlier snapshot, comes from a wrong clock and is passed over.
+/// Otherwise one start of a machine that takes the year for 1970 would make all earlier points look expired.
+fn oldest_needed_index(snapshots: &[RestorePoint], retention_start_ms: i64, now_ms: i64) -> usize {
+    let mut oldest_index = 0;
+    let mut latest_ms = i64::MIN;
+    for (index, snapshot) in snapshots.iter().enumerate() {
+        if !(latest_ms..=now_ms).contains(&snapshot.time_ms) {
+            continue;
+        }
+        if snapshot.time_ms > retention_start_ms {
+            break;
+        }
+        oldest_index = index;
+        latest_ms = snapshot.time_ms;
+    }
+    oldest_index
 }
 
 async fn find_needed_objects(store: &Store, snapshots: &[RestorePoint]) -> Result<NeededObjects, BackupError> {
@@ -90,4 +111,27 @@ async fn delete_before(
 fn parse_segment_key(key: &str) -> Option<ObjectId> {
     let (id, _part) = key.strip_prefix(SEGMENTS_DIR)?.strip_prefix('/')?.rsplit_once('/')?;
     ObjectId::parse(id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the index of the oldest needed snapshot, if the retention began at 100 and it is now 200.
+    fn oldest_needed(times: &[i64]) -> usize {
+        let snapshot = |&time_ms| RestorePoint { writer: Default::default(), sequence: 1, time_ms, is_snapshot: true };
+        oldest_needed_index(&times.iter().map(snapshot).collect::<Vec<_>>(), 100, 200)
+    }
+
+    #[test]
+    fn a_snapshot_from_a_clock_that_was_behind_expires_no_earlier_one() {
+        assert_eq!(oldest_needed(&[80, 90, 150, 1, 190]), 1);
+        assert_eq!(oldest_needed(&[80, 90, 1, 190]), 1);
+        assert_eq!(oldest_needed(&[80, 1, 90, 190]), 2);
+    }
+
+    #[test]
+    fn a_snapshot_from_a_clock_that_was_ahead_does_not_stop_the_collection() {
+        assert_eq!(oldest_needed(&[70, 9000, 80, 90, 150]), 3);
+    }
 }
