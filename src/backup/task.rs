@@ -304,6 +304,12 @@ impl BackupTask {
             writer.forget_uploads();
         }
 
+        // An upload holds up compaction. If the store hangs, one attempt follows the other without a pause, so a new one
+        // begins only once the store answers.
+        if matches!(self.backup.status().state, BackupState::Failing(_)) {
+            writer.claim.check_is_newest(&self.source.store).await?;
+        }
+
         let BackedUp { until_ms, new_point } = writer.back_up(&self.source, &self.backup.0.uploaded_bytes).await?;
         // An idle broker sends no request by itself. But somebody who asks, or who was told of a failure, needs to know
         // that the store is there.
@@ -336,14 +342,22 @@ impl BackupTask {
         let claims = Claim::list(store).await?;
         let catalog = Catalog::list_newest(store).await?;
 
-        // What another broker has written may have the same offsets and epochs as these logs, and other records.
-        let newest_point = catalog.find(None).filter(|_| !takes_over);
+        let newest_point = catalog.find(None);
         if takes_over {
             self.unconfirmed_claim = None;
         } else {
             check_may_write(&self.source, &claims, newest_point).await?;
         }
-        let image = load_newest_image(store, &catalog, newest_point).await?;
+
+        // What another broker has written may have the same offsets and epochs as these logs, and other records. Its
+        // point is still the newest if a takeover was interrupted before its first snapshot.
+        let record = self.source.metadata.backup_writer().filter(|_| !takes_over);
+        let newest_claim = claims.iter().find(|claim| newest_point.is_some_and(|point| point.writer == claim.writer));
+        let has_same_lineage =
+            record.as_ref().zip(newest_claim).is_some_and(|(record, claim)| record.lineage == claim.lineage);
+        let restored_from = record.and_then(|record| record.restored_from);
+        let own_point = newest_point.filter(|point| has_same_lineage || restored_from == Some(point.key().into()));
+        let image = load_newest_image(store, &catalog, own_point).await?;
 
         let claim = match self.unconfirmed_claim {
             Some(claim) => claim,
@@ -351,10 +365,6 @@ impl BackupTask {
         };
         claim.put(&self.source).await?;
         self.unconfirmed_claim = None;
-
-        let newest_writer = newest_point.map(|point| point.writer);
-        let has_same_lineage =
-            claims.iter().any(|other| Some(other.writer) == newest_writer && other.lineage == claim.lineage);
         Ok(Writer::new(&self.source, claim, image, has_same_lineage))
     }
 }

@@ -53,6 +53,36 @@ fn a_broker_with_other_data_writes_nothing_until_it_is_told_to_take_over() {
 }
 
 #[test]
+fn an_interrupted_takeover_takes_up_no_records_of_the_other_broker() {
+    let store = DirectoryStore::new();
+    let (first, first_broker) = start_production(&store);
+    assert!(first_broker.stop_with(Signal::TERM).success());
+    let second = store.machine(&[]);
+    let copy = std::process::Command::new("cp").arg("-R").arg(first.path("")).arg(second.path("")).status();
+    assert!(copy.unwrap().success());
+
+    // The copies get other records at the same offsets and epochs, too large to be uploaded again for being small.
+    let start_and_append = |machine: &Machine, letter: &str| {
+        let broker = machine.start();
+        let _ = machine.command(&["backup", "now"]).output().unwrap();
+        for _ in 0..2 {
+            broker.client().append("t", &[&letter.repeat(600_000)]);
+        }
+        broker
+    };
+    assert!(start_and_append(&first, "x").stop_with(Signal::TERM).success());
+    let second_broker = start_and_append(&second, "y");
+    second.run(&["backup", "now", "--take-over"]);
+    second_broker.kill();
+    std::fs::remove_file(store.path(&store.keys("snapshots").pop().unwrap())).unwrap();
+
+    let _second_broker = second.start();
+    second.back_up();
+    let records = store.machine(&[]).restore_and_start().client().consume("t");
+    assert_eq!(records.iter().map(|record| &record[..1]).collect::<Vec<_>>(), ["a", "y", "y"]);
+}
+
+#[test]
 fn a_restored_broker_does_not_displace_one_that_has_backed_up_since() {
     let store = DirectoryStore::new();
     let (production, production_broker) = start_production(&store);
