@@ -162,7 +162,9 @@ fn describe(hole: &Hole, upload: &mut LogUpload, read: &BackupRead, batches: &[u
     if base_offset < hole.offsets.start && hole.offsets.start > upload.start_offset() {
         return None;
     }
-    let is_compacted = read.may_have_gaps
+    // A log that has lost a whole segment has a gap too, and a restore accepts gaps only in logs that count as compacted.
+    let follows_gap = batches.is_empty() || first_offset > hole.offsets.start;
+    let is_compacted = (read.may_have_gaps || follows_gap)
         && !has_every_offset(&Batch::parse_all(batches).collect::<Vec<_>>(), base_offset..read.next_offset);
     let fits =
         if is_compacted { upload.accept_compacted(read.generation) } else { read.next_offset <= hole.offsets.end };

@@ -175,3 +175,24 @@ fn records_that_were_damaged_before_their_upload_fail_every_run_of_the_restore()
     }
     assert_contains(&new.expect_refused(), "unfinished restore");
 }
+
+#[test]
+fn a_log_that_had_lost_a_segment_before_its_upload_is_restored_with_the_others() {
+    let mut lost = Machine::new(&[]);
+    lost.unset("remote.backup.interval.ms");
+    let broker = lost.start();
+    broker.client().create_topic("t", 1, &[("segment.bytes", "1048576")]);
+    for letter in ["a", "b", "c"] {
+        broker.client().append("t", &[&letter.repeat(600_000)]);
+    }
+    assert!(broker.stop_with(rustix::process::Signal::TERM).success());
+    fs::remove_file(lost.path("t-0/00000000000000000001.log")).unwrap();
+
+    let store = DirectoryStore::new();
+    lost.set(&store.setting());
+    let _broker = lost.start();
+    lost.back_up();
+
+    let records = store.machine(&[]).restore_and_start().client().consume("t");
+    assert_eq!(records.iter().map(|record| &record[..1]).collect::<Vec<_>>(), ["a", "c"]);
+}
