@@ -8,6 +8,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
 
 use crate::broker::{WaitOnDrop, ensure_port_is_free, loopback_address};
 use crate::client::TIMEOUT;
@@ -23,12 +24,13 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MISSING: &str = "cannot run minio, which the studies `backup`, `restore` and `tiered` need on the PATH; install it \
                        (conda-forge's package is minio-server), or select other workloads with --only";
 
-/// The share of the cores that the server gets when the broker or the load wants them too.
+/// How much of the machine the server takes from the broker.
 #[derive(Clone, Copy)]
-pub enum Priority {
-    Normal,
-    /// The server runs only on cores that are idle, which stands in for a machine of its own.
-    Idle,
+pub enum Placement {
+    /// The server shares the cores and the disk.
+    Shared,
+    /// The server runs at idle priority and keeps its objects in memory, which stands in for a machine of its own.
+    SetApart,
 }
 
 /// A MinIO with one bucket. Dropping it ends the process and removes its data.
@@ -36,6 +38,7 @@ pub struct S3Server {
     // Fields are dropped in order. Dropping `scratch` ends the process, so the wait for the child must come after it.
     scratch: ScratchDir,
     _child: WaitOnDrop,
+    _data_dir: TempDir,
 }
 
 /// How much a plain download has read, and how long that took.
@@ -45,17 +48,17 @@ pub struct Download {
 }
 
 impl S3Server {
-    pub fn start(priority: Priority) -> Result<Self> {
+    pub fn start(placement: Placement) -> Result<Self> {
         ensure_port_is_free(address())?;
         let scratch = ScratchDir::create()?;
         let log = File::create(scratch.log_file())?;
-        let policy = match priority {
-            Priority::Normal => "--other",
-            Priority::Idle => "--idle",
+        let (policy, data_dir) = match placement {
+            Placement::Shared => ("--other", TempDir::new_in(scratch.data_dir())?),
+            Placement::SetApart => ("--idle", TempDir::new_in("/dev/shm")?),
         };
         let child = Command::new("chrt")
             .args([policy, "0", "minio", "server", "--address", &address().to_string()])
-            .arg(scratch.data_dir())
+            .arg(data_dir.path())
             .envs([("MINIO_ROOT_USER", ACCESS_KEY_ID), ("MINIO_ROOT_PASSWORD", SECRET_ACCESS_KEY)])
             .envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off"), ("MINIO_CALLHOME_ENABLE", "off")])
             .env("HOME", scratch.path())
@@ -66,7 +69,7 @@ impl S3Server {
             .context("cannot run chrt")?;
         fs::write(scratch.pid_file(), child.id().to_string())?;
 
-        let server = Self { scratch, _child: WaitOnDrop(child) };
+        let server = Self { scratch, _child: WaitOnDrop(child), _data_dir: data_dir };
         server.create_bucket()?;
         Ok(server)
     }

@@ -140,7 +140,7 @@ pub async fn check_may_write(
         [] => false,
     };
     // A restored directory succeeds the broker that it was restored from, unless that one has shown that it still runs.
-    let succeeds_newest_point = newest_point.is_some_and(|point| record.restored_from == Some(point.key().into()));
+    let succeeds_newest_point = newest_point.is_some_and(|point| record.newest_at_restore == Some(point.key().into()));
     if has_newest_claim || succeeds_newest_point {
         return Ok(());
     }

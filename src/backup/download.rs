@@ -19,8 +19,8 @@ use super::{BackupError, Catalog, RestorePoint};
 use crate::blocking::in_parallel;
 use crate::disk::Disk;
 use crate::log::{MAX_SEGMENT_BYTES, MAX_SEGMENT_OFFSETS, ObjectId, log_path};
-use crate::metadata;
-use crate::protocol::{Offset, Str, TopicIdPartition};
+use crate::metadata::{self, BackupWriter};
+use crate::protocol::{Offset, TopicIdPartition, new_id};
 use crate::remote::{Store, StoreError};
 use crate::topics::{name, parse_dir_name};
 
@@ -33,6 +33,7 @@ const SYNC_THREADS: usize = 8;
 pub struct RestorePlan {
     pub cluster_id: String,
     image: BackupImage,
+    point: RestorePoint,
     newest_point: RestorePoint,
 }
 
@@ -57,7 +58,12 @@ impl RestorePlan {
         if !image.logs.values().all(|log| is_name_of_log(&log.name)) {
             return Err(BackupError::Damaged { key: point.key() });
         }
-        Ok(Self { cluster_id: image.cluster_id.clone(), image, newest_point: catalog.find(None).unwrap_or(point) })
+        Ok(Self {
+            cluster_id: image.cluster_id.clone(),
+            image,
+            point,
+            newest_point: catalog.find(None).unwrap_or(point),
+        })
     }
 
     pub fn total_bytes(&self) -> u64 {
@@ -66,13 +72,17 @@ impl RestorePlan {
 
     /// Returns the logs from which compaction has dropped records.
     pub fn logs_with_gaps(&self) -> Vec<TopicIdPartition> {
-        self.image.logs.values().filter(|log| log.is_compacted).map(LogManifest::id).collect()
+        self.image.logs.values().filter(|log| log.has_gaps).map(LogManifest::id).collect()
     }
 
-    /// Returns the key of the newest point of the backup. The restored broker may carry the backup on for as long as no
-    /// other broker has added to it.
-    pub fn restored_from(&self) -> Str {
-        self.newest_point.key().into()
+    /// Returns the record with which the restored broker carries the backup on, unless another broker adds to it first.
+    pub fn successor(&self) -> BackupWriter {
+        BackupWriter {
+            lineage: new_id(),
+            number: 0,
+            newest_at_restore: Some(self.newest_point.key().into()),
+            restored_point: Some(self.point.key().into()),
+        }
     }
 
     /// Writes the logs into `root` and syncs them. `on_progress` gets the number of bytes that each step has completed.
@@ -135,7 +145,7 @@ impl Layout {
 
         // The name of an empty segment tells recovery where the log ends. Otherwise only a last batch could, and recovery
         // does not trust the offset of one that follows a gap.
-        if log.extents.is_empty() || log.is_compacted {
+        if log.extents.is_empty() || log.has_gaps {
             self.add_file(&dir, log.end_offset);
         }
         self.dirs.push(dir);

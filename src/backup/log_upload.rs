@@ -32,9 +32,7 @@ pub struct LogUpload {
 enum Origin {
     /// This writer has read them from this log, or has compared them with it.
     Log(Weak<Log>),
-    EarlierWriter {
-        has_same_lineage: bool,
-    },
+    EarlierWriter,
 }
 
 impl LogUpload {
@@ -52,22 +50,27 @@ impl LogUpload {
     }
 
     /// Returns the state of a log that an earlier writer has uploaded.
-    pub fn inherit(stored: LogManifest, has_same_lineage: bool) -> Self {
-        let origin = Origin::EarlierWriter { has_same_lineage };
-        Self { stored, origin, generation: None, needs_fresh_upload: false, unchanged_until: Some(Offset(0)) }
+    pub fn inherit(stored: LogManifest) -> Self {
+        Self {
+            stored,
+            origin: Origin::EarlierWriter,
+            generation: None,
+            needs_fresh_upload: false,
+            unchanged_until: Some(Offset(0)),
+        }
     }
 
     /// Drops the extents that are not part of the log at this cut.
     pub fn advance_to(&mut self, cut: &LogAtCut) {
         let is_same_log = match &self.origin {
             Origin::Log(log) => log.as_ptr() == Arc::as_ptr(&cut.log),
-            Origin::EarlierWriter { has_same_lineage } => self.keep_common_history(cut, *has_same_lineage),
+            Origin::EarlierWriter => self.keep_common_history(cut),
         };
         self.origin = Origin::Log(Arc::downgrade(&cut.log));
 
         // Uncompacted batches must not go before compacted ones, which may lack their tombstones.
         let grows_at_start = cut.offsets.start < self.stored.start_offset;
-        if !is_same_log || self.needs_fresh_upload || (grows_at_start && self.stored.is_compacted) {
+        if !is_same_log || self.needs_fresh_upload || (grows_at_start && self.stored.has_gaps) {
             self.start_afresh(cut);
         }
 
@@ -78,13 +81,13 @@ impl LogUpload {
         if self.stored.extents.is_empty() {
             self.generation = Some(cut.generation);
             self.stored.compacted_until = cut.compacted_until;
-            self.stored.is_compacted = false;
+            self.stored.has_gaps = false;
         }
     }
 
-    /// Drops the extents whose records the log no longer has, as after a power cut, a forced election or a restore.
+    /// Drops the extents whose records the log no longer has, as after a power cut or a forced election.
     /// Returns whether the other extents can be used.
-    fn keep_common_history(&mut self, cut: &LogAtCut, has_same_lineage: bool) -> bool {
+    fn keep_common_history(&mut self, cut: &LogAtCut) -> bool {
         // The metadata log has no leader epochs, and its offsets differ from node to node.
         if cut.log.is_metadata_log() {
             return false;
@@ -97,15 +100,15 @@ impl LogUpload {
         while self.stored.extents.pop_if(|last| !is_common(last)).is_some() {}
 
         // Records that the log does not have may have made others obsolete.
-        let may_have_diverged = !has_same_lineage || self.stored.extents.len() < count_before;
-        !(may_have_diverged && self.stored.is_compacted)
+        let has_diverged = self.stored.extents.len() < count_before;
+        !(has_diverged && self.stored.has_gaps)
     }
 
     /// Drops all extents, so that the log is uploaded as it is at this cut.
     pub fn start_afresh(&mut self, cut: &LogAtCut) {
         self.stored.extents = Vec::new();
         self.stored.compacted_until = cut.compacted_until;
-        self.stored.is_compacted = false;
+        self.stored.has_gaps = false;
         self.generation = Some(cut.generation);
         self.needs_fresh_upload = false;
         self.mark_changed_from(Offset(0));
@@ -134,7 +137,7 @@ impl LogUpload {
     pub fn accept_compacted(&mut self, generation: u32) -> bool {
         let is_same_generation = self.generation == Some(generation);
         if is_same_generation {
-            self.stored.is_compacted = true;
+            self.stored.has_gaps = true;
         }
         is_same_generation
     }

@@ -36,8 +36,8 @@ messages! {
         end_offset: Offset [0..];
         /// How far the log had been compacted when it was last uploaded from its start.
         compacted_until: Offset [0..];
-        /// Whether compaction has dropped records from any extent.
-        is_compacted: bool [0..];
+        /// Whether any extent lacks records, which compaction has dropped or the disk has lost.
+        has_gaps: bool [0..];
         /// The log keeps the extents of the previous point that end by this offset, and `extents` follow them.
         kept_until: Offset [0..];
         extents: Vec<Extent> [0..];

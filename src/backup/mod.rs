@@ -44,5 +44,5 @@ pub use claim::check_prefix_is_unused;
 pub use download::RestorePlan;
 pub use error::BackupError;
 pub use keys::RestorePoint;
-pub use task::{Backup, BackupRequest, BackupSource, BackupState, BackupStatus, BackupWarning};
+pub use task::{Backup, BackupRequest, BackupSource, BackupState, BackupStatus};
 pub use verify::{Verification, latest_restorable_before, verify};

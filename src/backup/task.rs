@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::claim::{Claim, check_may_write};
-use super::garbage::collect_garbage;
+use super::garbage::{GarbageSchedule, RetentionClock};
 use super::image::BackupImage;
 use super::writer::{BackedUp, Writer};
 use super::{BackupError, Catalog, RestorePoint};
@@ -29,7 +28,7 @@ const LATE_INTERVALS: u32 = 3;
 const LATE_MARGIN: Duration = Duration::from_secs(5);
 /// A backup that keeps failing, or stays late, is logged once in this time.
 const WARNING_PERIOD: Duration = Duration::from_secs(60);
-const GARBAGE_RETRY_MS: i64 = 60_000;
+const IDLE_CLAIM_CHECK_INTERVAL: Duration = Duration::from_secs(300);
 
 /// What is backed up, and where to.
 pub struct BackupSource {
@@ -208,7 +207,9 @@ impl Backup {
             source,
             unconfirmed_claim: None,
             writer: None,
+            claim_checked_at: Instant::now(),
             garbage: GarbageSchedule::default(),
+            clock: None,
         };
         async move {
             tokio::join!(task.run(requests), backup.log_lateness());
@@ -266,7 +267,10 @@ struct BackupTask {
     /// A claim that the metadata log has, and whose put has failed. It is tried again, so that the log does not grow.
     unconfirmed_claim: Option<Claim>,
     writer: Option<Writer>,
+    claim_checked_at: Instant,
     garbage: GarbageSchedule,
+    /// This is started when the store first answers.
+    clock: Option<RetentionClock>,
 }
 
 impl BackupTask {
@@ -281,7 +285,12 @@ impl BackupTask {
                 _ = requests.recv_many(&mut waiting, MAX_WAITING_REQUESTS) => {}
             }
 
-            let result = self.back_up(&waiting).await.map_err(Arc::new);
+            let mut result = self.back_up(&waiting).await;
+            if let Err(error @ BackupError::ClaimVanished { .. }) = &result {
+                self.on_failure(error);
+                result = self.back_up(&waiting).await;
+            }
+            let result = result.map_err(Arc::new);
             match &result {
                 Ok(until_ms) => self.backup.record_success(&self.source.store, *until_ms),
                 Err(error) => self.on_failure(error),
@@ -311,13 +320,20 @@ impl BackupTask {
         }
 
         let BackedUp { until_ms, new_point } = writer.back_up(&self.source, &self.backup.0.uploaded_bytes).await?;
-        // An idle broker sends no request by itself. But somebody who asks, or who was told of a failure, needs to know
-        // that the store is there.
-        let needs_confirmation = !waiting.is_empty() || self.backup.status().state != BackupState::Running;
-        if new_point.is_none() && needs_confirmation {
-            writer.claim.check_is_newest(&self.source.store).await?;
+        if let Some(point) = new_point {
+            self.garbage.add_point(point, self.source.retention);
         }
-        self.garbage.run_if_due(&self.source, writer.claim, new_point);
+
+        // An idle broker rarely asks whether the prefix is still its own. But somebody who waits, or who was told of a
+        // failure, needs to know that now.
+        let is_idle = new_point.is_none() && waiting.is_empty() && self.backup.status().state == BackupState::Running;
+        if !is_idle || self.claim_checked_at.elapsed() >= IDLE_CLAIM_CHECK_INTERVAL {
+            writer.claim.check_is_newest(&self.source.store).await?;
+            self.claim_checked_at = Instant::now();
+        }
+        if let Some(clock) = &self.clock {
+            self.garbage.run_if_due(&self.source, writer.claim, clock);
+        }
         Ok(until_ms)
     }
 
@@ -349,15 +365,7 @@ impl BackupTask {
             check_may_write(&self.source, &claims, newest_point).await?;
         }
 
-        // What another broker has written may have the same offsets and epochs as these logs, and other records. Its
-        // point is still the newest if a takeover was interrupted before its first snapshot.
-        let record = self.source.metadata.backup_writer().filter(|_| !takes_over);
-        let newest_claim = claims.iter().find(|claim| newest_point.is_some_and(|point| point.writer == claim.writer));
-        let has_same_lineage =
-            record.as_ref().zip(newest_claim).is_some_and(|(record, claim)| record.lineage == claim.lineage);
-        let restored_from = record.and_then(|record| record.restored_from);
-        let own_point = newest_point.filter(|point| has_same_lineage || restored_from == Some(point.key().into()));
-        let image = load_newest_image(store, &catalog, own_point).await?;
+        let image = if takes_over { BackupImage::default() } else { self.load_own_image(&claims, catalog).await? };
 
         let claim = match self.unconfirmed_claim {
             Some(claim) => claim,
@@ -365,12 +373,34 @@ impl BackupTask {
         };
         claim.put(&self.source).await?;
         self.unconfirmed_claim = None;
-        Ok(Writer::new(&self.source, claim, image, has_same_lineage))
+        if self.clock.is_none() {
+            self.clock = Some(RetentionClock::start(newest_point));
+        }
+        Ok(Writer::new(&self.source, claim, image))
+    }
+
+    /// Returns what the store is known to have of this broker's logs. What another broker has written may have the same
+    /// offsets and epochs, and other records.
+    async fn load_own_image(&self, claims: &[Claim], newest: Catalog) -> Result<BackupImage, BackupError> {
+        let store = &self.source.store;
+        let Some(record) = self.source.metadata.backup_writer() else { return Ok(BackupImage::default()) };
+
+        let is_own = |point: &RestorePoint| {
+            claims.iter().any(|claim| claim.writer == point.writer && claim.lineage == record.lineage)
+        };
+        if let Some(point) = newest.find(None).filter(is_own) {
+            return load_image_if_intact(store, &newest, Some(point)).await;
+        }
+
+        // A later point than the restored one may need an object whose damage was the reason to choose the earlier one.
+        let Some(restored_key) = &record.restored_point else { return Ok(BackupImage::default()) };
+        let catalog = Catalog::list(store).await?;
+        load_image_if_intact(store, &catalog, catalog.find_by_key(restored_key)).await
     }
 }
 
 /// Returns what the backup holds at `point`, or nothing if that point cannot be restored.
-async fn load_newest_image(
+async fn load_image_if_intact(
     store: &Store,
     catalog: &Catalog,
     point: Option<RestorePoint>,
@@ -382,44 +412,5 @@ async fn load_newest_image(
             Ok(BackupImage::default())
         }
         result => result,
-    }
-}
-
-/// Decides when garbage is collected. A collection runs beside the backups, so that a long one delays none.
-#[derive(Default)]
-struct GarbageSchedule {
-    has_run: bool,
-    due_at_ms: Option<i64>,
-    collection: JoinSet<Result<Option<i64>, BackupError>>,
-}
-
-impl GarbageSchedule {
-    /// This is called after each successful backup, with the point that it has made.
-    fn run_if_due(&mut self, source: &BackupSource, claim: Claim, new_point: Option<RestorePoint>) {
-        let expiry_of = |time_ms: i64| time_ms.saturating_add_unsigned(source.retention.as_millis() as u64);
-        if let Some(snapshot) = new_point.filter(|point| point.is_snapshot) {
-            self.run_by(expiry_of(snapshot.time_ms));
-        }
-        if let Some(finished) = self.collection.try_join_next() {
-            match finished.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
-                Ok(Some(snapshot_ms)) => self.run_by(expiry_of(snapshot_ms)),
-                Ok(None) => {}
-                Err(error) => {
-                    tracing::warn!("objects that the backup no longer needs stay for now: {error}");
-                    self.run_by(now_ms() + GARBAGE_RETRY_MS);
-                }
-            }
-        }
-
-        let is_due = !self.has_run || self.due_at_ms.is_some_and(|due_at_ms| due_at_ms <= now_ms());
-        if is_due && self.collection.is_empty() {
-            self.has_run = true;
-            self.due_at_ms = None;
-            self.collection.spawn(collect_garbage(source.store.clone(), claim, source.retention));
-        }
-    }
-
-    fn run_by(&mut self, time_ms: i64) {
-        self.due_at_ms = Some(self.due_at_ms.map_or(time_ms, |due_at_ms| due_at_ms.min(time_ms)));
     }
 }

@@ -65,13 +65,13 @@ pub struct Writer {
 
 impl Writer {
     /// Returns a writer that goes on from `image`, which the last writer has left.
-    pub fn new(source: &BackupSource, claim: Claim, image: BackupImage, has_same_lineage: bool) -> Self {
+    pub fn new(source: &BackupSource, claim: Claim, image: BackupImage) -> Self {
         let next_object = ObjectId { writer: claim.writer, sequence: 1, index: 0 };
         source.leases.grant(claim.writer, next_object.sequence);
         Self {
             claim,
             next_object,
-            logs: image.logs.into_iter().map(|(id, log)| (id, LogUpload::inherit(log, has_same_lineage))).collect(),
+            logs: image.logs.into_iter().map(|(id, log)| (id, LogUpload::inherit(log))).collect(),
             removed_logs: Vec::new(),
             segments: BTreeSet::new(),
             chain: None,
@@ -108,7 +108,6 @@ impl Writer {
                 time_ms = now_ms();
             }
             let point = self.put_manifest(source, &cut, pending_segments, time_ms, uploaded_bytes).await?;
-            self.claim.check_is_newest(&source.store).await?;
             return Ok(BackedUp { until_ms, new_point: Some(point) });
         }
         Err(BackupError::Overtaken)

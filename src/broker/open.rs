@@ -115,7 +115,7 @@ impl Broker {
         }
         let checkpoint = match &role {
             OpenAs::Restored { logs_with_gaps } => {
-                Checkpoint::load_restored(&log_manager, !was_unclean, logs_with_gaps.clone())?
+                Checkpoint::load_with_known_gaps(&log_manager, !was_unclean, logs_with_gaps.clone())?
             }
             _ => Checkpoint::load(&log_manager, !was_unclean)?,
         };

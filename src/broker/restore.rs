@@ -20,8 +20,8 @@ use crate::backup::RestorePlan;
 use crate::disk::{Disk, if_found};
 use crate::groups::GroupError;
 use crate::log::LogError;
-use crate::metadata::{self, BackupWriter};
-use crate::protocol::{LeaderEpoch, new_id};
+use crate::metadata;
+use crate::protocol::LeaderEpoch;
 use crate::record::now_ms;
 use crate::replication::FORCED_EPOCHS;
 use crate::settings::Settings;
@@ -56,11 +56,6 @@ pub enum RestoreError {
     DamagedState(PathBuf),
     #[error("the restore needs {} more in {}, which has {} free", HumanBytes(*needed), dir.display(), HumanBytes(*free))]
     NoRoom { dir: PathBuf, needed: u64, free: u64 },
-    #[error(
-        "the backup lacks records of {0}, which were already damaged when they were uploaded; empty the directory, and \
-         restore with an earlier --at"
-    )]
-    LostRecords(String),
 }
 
 /// The contents of `restore.toml`.
@@ -88,6 +83,8 @@ pub struct RestoreReport {
     pub partitions: usize,
     pub has_tiered_segments: bool,
     pub is_mirror: bool,
+    /// The logs with records that were already damaged when they were uploaded.
+    pub damaged_logs: Vec<String>,
 }
 
 /// A directory that is locked for a restore.
@@ -173,30 +170,23 @@ impl RestoreTarget {
         });
         broker.close()?;
         outcome?;
+        let report = broker.restore_report()?;
 
         disk.remove_file(&broker.dir.path().join(RESTORE))?;
         disk.sync_dir(broker.dir.path())?;
-        Ok(broker.restore_report())
+        Ok(report)
     }
 }
 
 impl Broker {
     async fn finish_restore(&self, plan: &RestorePlan, point_ms: i64) -> Result<(), RestoreError> {
-        // Recovery leaves a file for each loss, so a second run of the command finds the loss too.
-        for log in self.topics.logs() {
-            if log.remember_losses()? {
-                return Err(RestoreError::LostRecords(log.name().to_owned()));
-            }
-        }
-
         // A mirror's offsets and epochs are its source's, so one more marker would keep it from following again. It has
         // no producers of its own, and a takeover fences those of the source.
         if !self.has_mirrored_data() {
             self.fence_old_clients(point_ms).await?;
         }
 
-        let writer = BackupWriter { lineage: new_id(), number: 0, restored_from: Some(plan.restored_from()) };
-        Ok(self.metadata.set_backup_writer(writer)?)
+        Ok(self.metadata.set_backup_writer(plan.successor())?)
     }
 
     fn has_mirrored_data(&self) -> bool {
@@ -214,16 +204,25 @@ impl Broker {
         Ok(coordinators.groups.with_groups_durably(|groups, env| groups.remove_all_members(env, reason)).await?)
     }
 
-    fn restore_report(&self) -> RestoreReport {
+    fn restore_report(&self) -> io::Result<RestoreReport> {
+        // Recovery leaves a file for each loss, so a restore that was resumed finds the loss too.
+        let mut damaged_logs = Vec::new();
+        for log in self.topics.logs() {
+            if log.remember_losses()? {
+                damaged_logs.push(log.name().to_owned());
+            }
+        }
+
         let mut topics = self.topics.all();
         topics.retain(|topic| !topic.is_internal());
         let logs = || topics.iter().flat_map(|topic| &topic.partitions);
-        RestoreReport {
+        Ok(RestoreReport {
+            damaged_logs,
             topics: topics.len(),
             partitions: logs().count(),
             has_tiered_segments: logs().any(|log| log.remote_size() > 0),
             is_mirror: self.has_mirrored_data(),
-        }
+        })
     }
 }
 

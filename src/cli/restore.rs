@@ -17,6 +17,8 @@ use crate::record::now_ms;
 
 /// `--list` begins a new line after a pause of this length between two restore points.
 const LISTED_PAUSE_MS: u64 = 3_600_000;
+/// The broker's clock may be this far ahead of the one where the restore runs.
+const CLOCK_TOLERANCE_MS: i64 = 60_000;
 
 /// Prints the times to which the backup can be restored.
 pub(super) fn list(config: &Config) -> CliResult {
@@ -58,6 +60,9 @@ pub(super) fn run(config: &Config, data_dir: Option<PathBuf>, at: Option<String>
         return Err(format!("{problem}; unset CLUSTER_ID (cluster.id), or correct remote.storage.url").into());
     }
 
+    if at_ms.is_some_and(|at_ms| at_ms > now_ms() + CLOCK_TOLERANCE_MS) {
+        writeln!(stdout(), "warning: --at is in the future, so this restores the newest point")?;
+    }
     let verb = if target.state().is_some() { "resuming the restore of" } else { "restoring" };
     let time = format_time(point.time_ms);
     writeln!(stdout(), "{verb} {} as of {time} ({})", reader.store.url(), HumanBytes(plan.total_bytes()))?;
@@ -67,7 +72,7 @@ pub(super) fn run(config: &Config, data_dir: Option<PathBuf>, at: Option<String>
         download(&reader, &target, &plan, point)?;
     }
     target.set_state(RestoreState { phase: RestorePhase::Finish, ..state }, &plan)?;
-    let RestoreReport { topics, partitions, has_tiered_segments, is_mirror } =
+    let RestoreReport { topics, partitions, has_tiered_segments, is_mirror, damaged_logs } =
         target.finish(settings.into(), &plan, point.time_ms)?;
 
     let mut out = stdout().lock();
@@ -79,6 +84,11 @@ pub(super) fn run(config: &Config, data_dir: Option<PathBuf>, at: Option<String>
         writeln!(out, "the tiered segments stay in the store, so the broker needs the same remote.storage.url")?;
     }
     writeln!(out, "a broker on this directory carries the backup on; for a drill, set remote.storage.read.only=true")?;
+
+    if !damaged_logs.is_empty() {
+        let problem = format!("records of {} were already damaged when they were uploaded", damaged_logs.join(", "));
+        return Err(format!("{problem}, and are lost; all else is restored, and an earlier --at may have them").into());
+    }
     Ok(())
 }
 

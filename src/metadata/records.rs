@@ -112,8 +112,10 @@ messages! {
         lineage: Uuid [0..];
         /// The number of the latest writer.
         number: u32 [0..];
-        /// The restore point from which the directory was filled, if it was.
-        restored_from: Option<Str> [0..] null[0..];
+        /// If the directory was filled by a restore, this is the key of the newest restore point at that time.
+        newest_at_restore: Option<Str> [0..] null[0..];
+        /// The key of the point that was restored.
+        restored_point: Option<Str> [0..] null[0..] tag[0];
     }
     pub message BrokerSettingsKey [0..=0] key[10] {
         /// Whether the settings are the defaults of the cluster, rather than this broker's own.
@@ -351,7 +353,12 @@ mod tests {
         );
 
         assert_is_stored_as(
-            MetadataRecord::BackupWriter(BackupWriter { lineage: uuid, number: 2, restored_from: Some("a".into()) }),
+            MetadataRecord::BackupWriter(BackupWriter {
+                lineage: uuid,
+                number: 2,
+                newest_at_restore: Some("a".into()),
+                restored_point: None,
+            }),
             &[&short(9)],
             &[&short(0), uuid.as_bytes(), &int(2), b"\x02a", NO_TAGS],
         );

@@ -9,8 +9,8 @@ mod tiering;
 
 pub use lease::{PendingSegment, WriteLeases};
 #[cfg(test)]
-pub use store::memory::{Fault, MemoryBackend, Request};
-pub use store::{MAX_OBJECT_BYTES, ObjectInfo, RequestKind, Store, StoreError, StoreStats};
+pub use store::memory::{Fault, MemoryBackend};
+pub use store::{MAX_OBJECT_BYTES, RequestKind, Store, StoreError, StoreStats};
 pub use tiering::{
     Copier, CopierStats, RemoteFetch, RemoteReadError, RemoteReader, RemoteReads, SEGMENTS_DIR, SegmentError,
     TimeQuery, search_log, search_without_store, verify_segment, visit_segment,

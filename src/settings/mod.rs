@@ -59,7 +59,7 @@ pub use http::{HTTP, HttpSettings};
 pub use listeners::ListenerSettings;
 pub use network::NetworkSettings;
 pub use portable::PortableSettings;
-pub use remote::{RemoteStorageSettings, S3Settings, StoreUrl, TieringError, TieringSettings};
+pub use remote::{RemoteStorageSettings, S3Settings, StoreUrl, TieringError};
 pub use replication::{EtcdEndpoint, EtcdLogin, EtcdSettings, MAX_NODES, ReplicationSettings};
 pub use security::{
     ClientAuth, ClientLogin, ClientTls, InterBrokerSettings, KeyMaterial, ListenerSecuritySettings, Mechanism,

@@ -234,7 +234,8 @@ impl<'a> BackupSimulation<'a> {
         target.set_state(state.clone(), &plan).unwrap();
         RUNTIME.block_on(plan.download(store, target.disk(), target.path(), |_| {})).unwrap();
         target.set_state(RestoreState { phase: RestorePhase::Finish, ..state }, &plan).unwrap();
-        target.finish(self.settings.clone(), &plan, point.time_ms).unwrap();
+        let report = target.finish(self.settings.clone(), &plan, point.time_ms).unwrap();
+        assert_eq!(report.damaged_logs, [""; 0]);
 
         let history = recorder.history();
         Recorder::resume(CrashKind::PowerCut.image_at(&history, history.now(), &mut self.random), None)

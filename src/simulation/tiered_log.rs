@@ -717,7 +717,7 @@ fn the_format_version_rises_before_the_first_record_of_object_storage_and_not_ea
     let writes: [fn(&TieredBroker); 2] = [
         |broker| broker.copy(),
         |broker| {
-            let writer = BackupWriter { lineage: new_id(), number: 1, restored_from: Some("point".into()) };
+            let writer = BackupWriter { lineage: new_id(), number: 1, ..BackupWriter::default() };
             broker.client.broker.metadata.set_backup_writer(writer.clone()).unwrap();
             assert_eq!(broker.client.broker.metadata.backup_writer(), Some(writer));
         },

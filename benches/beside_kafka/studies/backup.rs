@@ -11,10 +11,10 @@ use crate::broker::{Broker, LaunchOptions, Mode, Product, RemoteStore};
 use crate::figure::{Figure, Percentile};
 use crate::options::Options;
 use crate::report::{Column, Report, Table};
-use crate::s3::{Priority, S3Server};
+use crate::s3::{Placement, S3Server};
 use crate::topic::Topic;
 use crate::trial::{Trial, wait_until_idle, with_peak_memory};
-use crate::workloads::latency::LatencyProbe;
+use crate::workloads::latency::{self, LatencyProbe};
 use crate::workloads::produce::{ProduceLoad, fill_partitions};
 
 /// With this interval, a run of a few seconds has uploads under way for most of its time.
@@ -34,11 +34,12 @@ pub fn run(product: Product, options: &Options, report: &mut Report) -> Result<(
                 let launch = LaunchOptions::new(product, Some(mode));
                 report.add(table, name, Column::BackupOff, measure_load(launch, &load, mode, options)?);
 
-                let _server = S3Server::start(Priority::Idle)?;
+                let _server = S3Server::start(Placement::SetApart)?;
                 let launch = LaunchOptions { store: Some(RemoteStore::S3), settings: SHORT_INTERVAL, ..launch };
                 report.add(table, name, Column::BackupOn, measure_load(launch, &load, mode, options)?);
             }
             measure_latency(product, mode, options, report)?;
+            measure_latency_beside_backlog(product, mode, options, report)?;
         }
     }
     Ok(())
@@ -65,9 +66,22 @@ fn measure_load(launch: LaunchOptions, load: &ProduceLoad, mode: Mode, options: 
     ])
 }
 
-/// Measures a tailing consumer's latency, first alone and then while a backlog is uploaded as fast as the store takes it.
+/// Runs the `latency` workload on a broker without a backup, and on one with.
 fn measure_latency(product: Product, mode: Mode, options: &Options, report: &mut Report) -> Result<()> {
-    let _server = S3Server::start(Priority::Idle)?;
+    let _server = S3Server::start(Placement::SetApart)?;
+    let without = LaunchOptions::new(product, Some(mode));
+    let with = LaunchOptions { store: Some(RemoteStore::S3), settings: SHORT_INTERVAL, ..without };
+    for (column, launch) in [(Column::BackupOff, without), (Column::BackupOn, with)] {
+        let broker = launch.start()?;
+        let figures = latency::run(&mut Trial::new(&broker, mode, options.seconds, options.max_bytes()))?;
+        report.add(Table::Backup(mode), "latency", column, figures);
+    }
+    Ok(())
+}
+
+/// Measures a tailing consumer's latency, first alone and then while a backlog is uploaded as fast as the store takes it.
+fn measure_latency_beside_backlog(product: Product, mode: Mode, options: &Options, report: &mut Report) -> Result<()> {
+    let _server = S3Server::start(Placement::SetApart)?;
     let broker = start_with_backlog(product, mode)?;
     let topic = Topic::create(1, &[])?;
     let mut probe = LatencyProbe::connect(&topic)?;
@@ -85,7 +99,7 @@ fn measure_latency(product: Product, mode: Mode, options: &Options, report: &mut
             Figure::percentile("p50", samples, Percentile::P50),
             Figure::percentile("p99", samples, Percentile::P99),
         ];
-        report.add(Table::Backup(mode), "latency", column, figures);
+        report.add(Table::Backup(mode), "backlog", column, figures);
     }
     Ok(())
 }
@@ -104,7 +118,7 @@ fn start_with_backlog(product: Product, mode: Mode) -> Result<Broker> {
 
 /// Runs the `restore` study.
 pub fn run_restore(product: Product, options: &Options, report: &mut Report) -> Result<()> {
-    let server = S3Server::start(Priority::Normal)?;
+    let server = S3Server::start(Placement::Shared)?;
     let broker = start_with_backlog(product, Mode::PageCache)?;
     broker.run_subcommand(&["backup", "now"])?;
 

@@ -11,7 +11,7 @@ use crate::client::Client;
 use crate::figure::Figure;
 use crate::options::Options;
 use crate::report::{Column, Report, Table};
-use crate::s3::{Priority, S3Server};
+use crate::s3::{Placement, S3Server};
 use crate::topic::Topic;
 use crate::trial::{wait_until_idle, with_peak_memory};
 use crate::workloads::fetch::read_to_end;
@@ -31,7 +31,7 @@ const MEMORY_SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Runs the `tiered` study.
 pub fn run(product: Product, options: &Options, report: &mut Report) -> Result<()> {
-    let server = S3Server::start(Priority::Normal)?;
+    let server = S3Server::start(Placement::Shared)?;
     let broker = launch_options(product, RemoteStore::S3).start()?;
     let batch = Batch::bulk()?;
     let copies = TIERED_BYTES / batch.bytes.len();

@@ -53,7 +53,7 @@ struct LogInCheckpoint<'a> {
 impl Checkpoint {
     /// Reads the checkpoint and the redo log. This blocks on the disk.
     pub fn load(manager: &LogManager, after_clean_stop: bool) -> Result<Self, LogError> {
-        let checkpoint = Self::load_restored(manager, after_clean_stop, HashSet::new())?;
+        let checkpoint = Self::load_with_known_gaps(manager, after_clean_stop, HashSet::new())?;
         if checkpoint.logs.is_none() {
             let path = checkpoint_path(manager.root());
             tracing::warn!("{} is missing or damaged, so every segment is read", path.display());
@@ -63,7 +63,7 @@ impl Checkpoint {
 
     /// Does what `load` does, for segments that come from a backup and so may have no checkpoint yet. The backup tells
     /// which logs have been compacted.
-    pub fn load_restored(
+    pub fn load_with_known_gaps(
         manager: &LogManager,
         after_clean_stop: bool,
         logs_with_gaps: HashSet<TopicIdPartition>,

@@ -1,6 +1,7 @@
 //! What a kind of store has to provide. [`Store`](super::Store) adds the deadlines, the limits and the counters.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -42,12 +43,17 @@ pub struct Listing {
     pub prefix: String,
     pub after: Option<String>,
     pub before: Option<String>,
+    pub filter: Option<KeyFilter>,
 }
+
+/// Says whether a key is wanted.
+pub type KeyFilter = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 impl Listing {
     pub fn includes(&self, key: &str) -> bool {
         let is_after_start = self.after.as_deref().is_none_or(|after| key > after);
-        key.starts_with(&self.prefix) && is_after_start && !self.ends_at_or_before(key)
+        let is_wanted = self.filter.as_ref().is_none_or(|filter| filter(key));
+        key.starts_with(&self.prefix) && is_after_start && !self.ends_at_or_before(key) && is_wanted
     }
 
     /// Returns whether neither this key nor any later one is asked for.

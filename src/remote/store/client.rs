@@ -8,6 +8,7 @@ use futures_util::TryStreamExt;
 use tokio::time::Instant;
 
 use super::backend::{Backend, Download, Listing, MAX_KEYS_PER_DELETE};
+use super::buffers::BufferPool;
 use super::error::Cause;
 use super::{MAX_READ_BYTES, ObjectInfo, RequestKind, StoreStats};
 
@@ -23,12 +24,13 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 pub struct Client {
     backend: Box<dyn Backend>,
     request_timeout: Duration,
+    buffers: BufferPool,
     pub stats: StoreStats,
 }
 
 impl Client {
     pub fn new(backend: Box<dyn Backend>, request_timeout: Duration) -> Self {
-        Self { backend, request_timeout, stats: StoreStats::default() }
+        Self { backend, request_timeout, buffers: BufferPool::default(), stats: StoreStats::default() }
     }
 
     pub async fn put(&self, key: &str, content: Bytes) -> Result<(), Cause> {
@@ -73,13 +75,15 @@ impl Client {
             if content.len() + chunk.len() > size {
                 return Err(wrong_size());
             }
-            content.reserve_exact(size - content.len());
+            if content.is_empty() {
+                content = self.buffers.take(size);
+            }
             content.extend_from_slice(&chunk);
         }
         if content.len() < size {
             return Err(wrong_size());
         }
-        Ok(content.into())
+        Ok(self.buffers.freeze(content))
     }
 
     pub async fn list(&self, listing: &Listing) -> Result<Vec<ObjectInfo>, Cause> {

@@ -17,15 +17,7 @@ use super::{ObjectInfo, RequestKind};
 const KEYS_PER_PAGE: usize = 1000;
 
 type Objects = BTreeMap<String, Bytes>;
-type FaultHook = dyn Fn(Request<'_>) -> Option<Fault> + Send + Sync;
-
-/// A request, as the fault hook sees it. A deletion shows each of its keys as a request, so it can fail half way.
-#[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
-    pub kind: RequestKind,
-    /// For a listing, this is the directory with its slash.
-    pub key: &'a str,
-}
+type FaultHook = dyn Fn(RequestKind) -> Option<Fault> + Send + Sync;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -51,7 +43,8 @@ pub struct MemoryBackend {
 
 impl MemoryBackend {
     /// Calls `hook` before each request from now on. The hook may use the backend, such as to take a snapshot.
-    pub fn set_faults(&self, hook: impl Fn(Request<'_>) -> Option<Fault> + Send + Sync + 'static) {
+    /// A deletion calls it for each of its keys, and so can fail half way.
+    pub fn set_faults(&self, hook: impl Fn(RequestKind) -> Option<Fault> + Send + Sync + 'static) {
         *self.fault_hook.lock() = Some(Arc::new(hook));
     }
 
@@ -80,14 +73,9 @@ impl MemoryBackend {
     }
 
     /// Calls `apply` and answers, as far as the fault hook allows.
-    async fn serve<T>(
-        &self,
-        kind: RequestKind,
-        key: &str,
-        apply: impl FnOnce() -> Result<T, Cause>,
-    ) -> Result<T, Cause> {
+    async fn serve<T>(&self, kind: RequestKind, apply: impl FnOnce() -> Result<T, Cause>) -> Result<T, Cause> {
         let hook = self.fault_hook.lock().clone();
-        let Some(fault) = hook.and_then(|hook| hook(Request { kind, key })) else {
+        let Some(fault) = hook.and_then(|hook| hook(kind)) else {
             return apply();
         };
         if let Fault::Delay(delay) = fault {
@@ -132,18 +120,18 @@ impl MemoryBackend {
 
 impl Backend for MemoryBackend {
     fn put<'a>(&'a self, key: &'a str, content: Bytes) -> Response<'a, ()> {
-        Box::pin(self.serve(RequestKind::Put, key, move || {
+        Box::pin(self.serve(RequestKind::Put, move || {
             self.insert(key, content);
             Ok(())
         }))
     }
 
     fn get<'a>(&'a self, key: &'a str, range: Option<Range<u64>>) -> Response<'a, Download> {
-        Box::pin(self.serve(RequestKind::Get, key, move || self.read(key, range)))
+        Box::pin(self.serve(RequestKind::Get, move || self.read(key, range)))
     }
 
     fn list<'a>(&'a self, listing: &'a Listing, token: Option<String>) -> Response<'a, Page> {
-        Box::pin(self.serve(RequestKind::List, &listing.prefix, move || Ok(self.page(listing, token))))
+        Box::pin(self.serve(RequestKind::List, move || Ok(self.page(listing, token))))
     }
 
     fn delete<'a>(&'a self, keys: &'a [String]) -> Response<'a, ()> {
@@ -153,7 +141,7 @@ impl Backend for MemoryBackend {
                     self.remove(key);
                     Ok(())
                 };
-                self.serve(RequestKind::Delete, key, remove).await?;
+                self.serve(RequestKind::Delete, remove).await?;
             }
             Ok(())
         })

@@ -6,6 +6,7 @@
 //! A write or a deletion that fails, times out or is dropped may still take effect, and may do so later.
 
 mod backend;
+mod buffers;
 mod client;
 mod directory;
 mod error;
@@ -30,7 +31,7 @@ pub use stats::{RequestKind, StoreStats};
 
 use super::runtime::RemoteRuntime;
 use crate::settings::{RemoteStorageSettings, StoreUrl};
-use backend::{Backend, Listing};
+use backend::{Backend, KeyFilter, Listing};
 use client::Client;
 use directory::DirectoryBackend;
 use error::Cause;
@@ -134,10 +135,34 @@ impl Store {
         after: Option<&str>,
         before: Option<&str>,
     ) -> Result<Vec<ObjectInfo>, StoreError> {
+        self.list_with(dir, after, before, None).await
+    }
+
+    /// Returns those objects of `list` whose keys `filter` accepts. The others take no memory, however many they are.
+    pub async fn list_matching(
+        &self,
+        dir: &str,
+        before: &str,
+        filter: KeyFilter,
+    ) -> Result<Vec<ObjectInfo>, StoreError> {
+        self.list_with(dir, None, Some(before), Some(filter)).await
+    }
+
+    async fn list_with(
+        &self,
+        dir: &str,
+        after: Option<&str>,
+        before: Option<&str>,
+        filter: Option<KeyFilter>,
+    ) -> Result<Vec<ObjectInfo>, StoreError> {
         let dir = dir.trim_end_matches('/');
         let prefix = if dir.is_empty() { String::new() } else { format!("{dir}/") };
-        let listing =
-            Listing { prefix: prefix.clone(), after: after.map(str::to_owned), before: before.map(str::to_owned) };
+        let listing = Listing {
+            prefix: prefix.clone(),
+            after: after.map(str::to_owned),
+            before: before.map(str::to_owned),
+            filter,
+        };
 
         let client = self.client.clone();
         self.run("list", &prefix, async move { client.list(&listing).await }).await

@@ -144,7 +144,7 @@ async fn faults_fail_requests_with_or_without_their_effect() {
     for (fault, is_applied) in
         [(Fault::Fail, false), (Fault::ApplyThenFail, true), (Fault::Hang, false), (Fault::ApplyThenHang, true)]
     {
-        backend.set_faults(move |request| (request.kind == RequestKind::Put).then_some(fault));
+        backend.set_faults(move |kind| (kind == RequestKind::Put).then_some(fault));
         let key = format!("{fault:?}");
         store.put(&key, "x".into()).await.unwrap_err();
         assert_eq!(backend.objects().contains_key(&key), is_applied);

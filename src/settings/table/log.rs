@@ -12,7 +12,7 @@ pub static SETTINGS: &[Definition] = &[
     Honoured.list("log.dirs").default("./data").help("The broker keeps its data in this directory. If several are listed, it uses only the first."),
     Honoured.list("log.dir").default("./data").help("This is a synonym of log.dirs. If both are set, log.dirs wins."),
     Honoured.string("log.durability").default("fsync").one_of(DURABILITIES).help("With fsync, a write is acknowledged once it is on disk. With page-cache, it is acknowledged sooner, and survives a killed process but not a power cut."),
-    Honoured.long("log.disk.max.bytes").default("-1").help("The data directory is kept below this size by deleting the oldest segments of topics whose cleanup policy is delete. -1 means no limit."),
+    Honoured.long("log.disk.max.bytes").default("-1").help("The data directory is kept below this size by removing the local copies of tiered segments, and then the oldest segments of other topics whose cleanup policy is delete. -1 means no limit."),
     Honoured.boolean("auto.create.topics.enable").default("true").help("If true, a topic is created when a client asks for one that does not exist."),
     Honoured.boolean("delete.topic.enable").default("true").help("If true, clients may delete topics."),
     Honoured.int("num.partitions").default("1").min(1).help("A new topic gets this many partitions unless its creator asks for another number."),

@@ -157,7 +157,7 @@ fn run(durability: Durability, test: impl AsyncFnOnce(&mut TieredSet) -> Result<
 #[test]
 fn a_standby_gets_the_remote_segments_and_deletes_its_own_local_copies() {
     run(Durability::Fsync, async |tiered| {
-        let writer = BackupWriter { lineage: new_id(), number: 1, restored_from: None };
+        let writer = BackupWriter { lineage: new_id(), number: 1, ..BackupWriter::default() };
         tiered
             .on_leader("the writer is set", |broker, _| broker.metadata.set_backup_writer(writer.clone()).is_ok())
             .await?;

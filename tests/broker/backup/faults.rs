@@ -170,10 +170,9 @@ fn records_that_were_damaged_before_their_upload_fail_every_run_of_the_restore()
     let state = fs::read_to_string(new.path("restore.toml")).unwrap();
     fs::write(new.path("restore.toml"), state.replace("\"download\"", "\"finish\"")).unwrap();
 
-    for _ in 0..2 {
-        assert_contains(&new.fail(&["restore"]), "the backup lacks records of t-0");
-    }
-    assert_contains(&new.expect_refused(), "unfinished restore");
+    let message = new.fail(&["restore"]);
+    assert_contains(&message, "records of t-0 were already damaged when they were uploaded, and are lost");
+    assert!(!new.path("restore.toml").exists(), "the other logs are not restored");
 }
 
 #[test]
