@@ -8,7 +8,6 @@ use futures_util::TryStreamExt;
 use tokio::time::Instant;
 
 use super::backend::{Backend, Download, Listing, MAX_KEYS_PER_DELETE};
-use super::buffers::BufferPool;
 use super::error::Cause;
 use super::{MAX_READ_BYTES, ObjectInfo, RequestKind, StoreStats};
 
@@ -24,13 +23,12 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 pub struct Client {
     backend: Box<dyn Backend>,
     request_timeout: Duration,
-    buffers: BufferPool,
     pub stats: StoreStats,
 }
 
 impl Client {
     pub fn new(backend: Box<dyn Backend>, request_timeout: Duration) -> Self {
-        Self { backend, request_timeout, buffers: BufferPool::default(), stats: StoreStats::default() }
+        Self { backend, request_timeout, stats: StoreStats::default() }
     }
 
     pub async fn put(&self, key: &str, content: Bytes) -> Result<(), Cause> {
@@ -75,15 +73,13 @@ impl Client {
             if content.len() + chunk.len() > size {
                 return Err(wrong_size());
             }
-            if content.is_empty() {
-                content = self.buffers.take(size);
-            }
+            content.reserve_exact(size - content.len());
             content.extend_from_slice(&chunk);
         }
         if content.len() < size {
             return Err(wrong_size());
         }
-        Ok(self.buffers.freeze(content))
+        Ok(content.into())
     }
 
     pub async fn list(&self, listing: &Listing) -> Result<Vec<ObjectInfo>, Cause> {

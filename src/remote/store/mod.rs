@@ -6,7 +6,6 @@
 //! A write or a deletion that fails, times out or is dropped may still take effect, and may do so later.
 
 mod backend;
-mod buffers;
 mod client;
 mod directory;
 mod error;
