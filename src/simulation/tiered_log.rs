@@ -2,6 +2,8 @@
 //!
 //! No object is uploaded here. `copy_closed_segments` only commits the records that the copier would.
 
+#![allow(clippy::disallowed_methods, reason = "the tests read meta.toml from outside, as an older release would")]
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -612,7 +614,7 @@ fn a_lost_local_segment_is_reported_and_does_not_cost_the_remote_ones() {
 #[test]
 fn a_truncation_removes_the_remote_segments_past_the_new_end_whenever_the_power_fails() {
     // The offsets 0 to 7 are remote, and those from 6 on are local.
-    let cases: [(i64, (i64, i64, i64), &[i64]); 5] = [
+    let cases: [(_, _, &[i64]); 5] = [
         (8, (1, 6, 8), &[0, 2, 4, 6]),
         (7, (1, 6, 7), &[0, 2, 4]),
         (6, (1, 6, 6), &[0, 2, 4]),

@@ -1,5 +1,11 @@
 //! What every kind of store has to do, and what the directory and the handle add to that.
 
+#![allow(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "the tests look at files from outside, as an operator would"
+)]
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;

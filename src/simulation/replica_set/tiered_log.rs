@@ -1,5 +1,7 @@
 //! Tests of how the nodes of a set share a tiered log. As in `simulation::tiered_log`, no object is uploaded.
 
+#![allow(clippy::disallowed_methods, reason = "the tests read meta.toml from outside, as an older release would")]
+
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -37,8 +37,11 @@ impl TwoPoints {
     }
 }
 
+type Damage = fn(&mut Vec<u8>);
+
 fn flip_last_byte(bytes: &mut Vec<u8>) {
-    *bytes.last_mut().unwrap() ^= 1;
+    let last = bytes.pop().unwrap();
+    bytes.push(last ^ 1);
 }
 
 fn drop_last_byte(bytes: &mut Vec<u8>) {
@@ -50,7 +53,7 @@ fn a_missing_or_damaged_object_is_named_with_the_latest_time_that_can_be_restore
     let backup = TwoPoints::new();
     let data_key = backup.last_key("data");
     let manifest_key = backup.last_key("increments");
-    let faults: [(&str, Option<fn(&mut Vec<u8>)>); 4] = [
+    let faults: [(&str, Option<Damage>); 4] = [
         (&data_key, None),
         (&data_key, Some(flip_last_byte)),
         (&data_key, Some(drop_last_byte)),

@@ -1,5 +1,11 @@
 //! Tests against a real S3 server, and against a scripted one for the answers that a real one does not give on demand.
 
+#![allow(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "the tests look at files from outside, as an operator would"
+)]
+
 #[path = "../../../../tests/broker/support/ports.rs"]
 mod ports;
 #[path = "../../../../tests/broker/support/s3.rs"]
