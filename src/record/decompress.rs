@@ -78,6 +78,12 @@ impl<'a> PayloadStream<'a> {
         self.buffered().get(..size).ok_or(MALFORMED_RECORD)
     }
 
+    /// Returns whether all bytes have been taken.
+    pub fn is_at_end(&mut self) -> Result<bool, BatchError> {
+        self.fill(1)?;
+        Ok(self.buffered().is_empty())
+    }
+
     /// Takes the next `size` bytes of a record and passes them to `receive` in parts, without holding all of them.
     pub fn take_in_parts(
         &mut self,

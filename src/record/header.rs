@@ -9,12 +9,12 @@ pub const HEADER_BYTES: usize = 61;
 /// The timestamp of a record that has none.
 pub const NO_TIMESTAMP: i64 = -1;
 /// The size of the first two fields, the base offset and the length. The length counts only the bytes after them.
-const PREFIX_BYTES: usize = 12;
+pub(super) const PREFIX_BYTES: usize = 12;
 /// The CRC covers the batch from this position on. The base offset, the length, the leader epoch, the magic byte and
 /// the CRC itself lie before it.
 pub const CRC_START: usize = 21;
 /// Every message format has its magic byte at this position.
-const MAGIC_POSITION: usize = 16;
+pub(super) const MAGIC_POSITION: usize = 16;
 const MAGIC: u8 = 2;
 
 /// The bits of the attributes that hold the id of the compression codec.

@@ -118,10 +118,9 @@ fn read_frame_header(rest: &mut &[u8]) -> Result<FrameDescriptor, BatchError> {
     };
     let content_bytes = if flags & HAS_CONTENT_SIZE != 0 { Some(u64::from_le_bytes(take_array(rest)?)) } else { None };
 
-    // The checksum is the second byte of the descriptor's hash.
     let descriptor = &descriptor_start[..descriptor_start.len() - rest.len()];
     let [checksum] = take_array(rest)?;
-    if checksum != (XxHash32::oneshot(CHECKSUM_SEED, descriptor) >> 8) as u8 {
+    if checksum != descriptor_checksum(descriptor) {
         return Err(BAD_STREAM);
     }
 
@@ -131,6 +130,23 @@ fn read_frame_header(rest: &mut &[u8]) -> Result<FrameDescriptor, BatchError> {
         content_bytes,
         max_block_bytes,
     })
+}
+
+/// The checksum is the second byte of the descriptor's hash.
+fn descriptor_checksum(descriptor: &[u8]) -> u8 {
+    (XxHash32::oneshot(CHECKSUM_SEED, descriptor) >> 8) as u8
+}
+
+/// Returns a copy of `frame` in which the descriptor has the right checksum, whatever it had before.
+pub(super) fn with_correct_header_checksum(frame: &[u8]) -> Result<Vec<u8>, BatchError> {
+    let mut rest = frame;
+    let magic = take_bytes(&mut rest, size_of_val(&MAGIC))?;
+    let has_content_size = rest.first().is_some_and(|flags| flags & HAS_CONTENT_SIZE != 0);
+    // The descriptor has the flags and the block size, and may have the content size.
+    let descriptor_bytes = if has_content_size { 2 + size_of::<u64>() } else { 2 };
+    let descriptor = take_bytes(&mut rest, descriptor_bytes)?;
+    let [_stored_checksum] = take_array(&mut rest)?;
+    Ok([magic, descriptor, &[descriptor_checksum(descriptor)], rest].concat())
 }
 
 /// Decompresses a block into the output's spare bytes and returns its size. A block does not declare that size, so

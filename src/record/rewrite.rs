@@ -88,7 +88,7 @@ impl Batch<'_> {
         mut header: BatchHeader,
         mut compressor: Compressor<'_>,
     ) -> Result<Batch<'static>, BatchError> {
-        let max_bytes = MAX_REWRITTEN_BYTES.max(self.payload.len().saturating_mul(MAX_GROWTH));
+        let max_bytes = max_rewritten_bytes(self.payload.len());
         let mut stream = PayloadStream::new(self, DecompressionBudget::for_stored_batch(WorkClass::Large))?;
         let mut write = |bytes: &[u8]| {
             compressor.write(bytes)?;
@@ -118,6 +118,11 @@ impl Batch<'_> {
         }
         Ok(Batch::from_parts(header, compressor.finish()?.into()))
     }
+}
+
+/// Returns the size to which a payload of `old_bytes` may grow when it is compressed again.
+pub(super) fn max_rewritten_bytes(old_bytes: usize) -> usize {
+    MAX_REWRITTEN_BYTES.max(old_bytes.saturating_mul(MAX_GROWTH))
 }
 
 /// Sets `out` to a record's length, attributes and timestamp delta, after which the record has `rest_bytes` more.
