@@ -12,7 +12,7 @@ use super::{AbortedTxn, Log, LogError};
 use crate::blocking::Blocking;
 use crate::disk::WritePriority;
 use crate::protocol::{LeaderEpoch, Offset, OffsetAndEpoch};
-use crate::record::{Batch, BatchHeader, now_ms};
+use crate::record::{Batch, BatchHeader, now_ms, to_ms};
 
 /// One write covers at most this many offsets, so that they fit into a batch header and into a segment's indexes.
 const MAX_OFFSETS_PER_WRITE: i64 = 1 << 30;
@@ -27,6 +27,19 @@ impl Log {
         let has_records = state.log_start_offset() < end_offset;
         let epoch = if has_records { state.epochs.epoch_at(end_offset) } else { LeaderEpoch::NONE };
         OffsetAndEpoch { offset: end_offset, epoch }
+    }
+
+    /// Returns when the source wrote the last batch, as far as the log tells: the highest timestamp of the active
+    /// segment, but no later than the last write to that segment. This blocks on the disk.
+    pub fn last_write_time_ms(&self) -> Option<i64> {
+        let state = self.state.lock();
+        let active = state.segments.last()?;
+        let max_timestamp = active.max_timestamp();
+        let path = self.segment_path(active.base_offset());
+        drop(state);
+
+        let modified = self.disk().stat(&path).ok()?.modified;
+        Some(max_timestamp.min(to_ms(modified)))
     }
 
     /// Returns the offset up to which the log has been compacted.

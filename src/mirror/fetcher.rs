@@ -1,12 +1,15 @@
 //! Fetches some partitions from one broker of the source, in an incremental fetch session.
+//!
+//! A fetcher is told to stop through a token, which it heeds only while it waits for the source. What it has begun to do
+//! to a copy, such as a truncation and the clean-up of offsets after it, it always finishes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::MirrorContext;
 use super::partition::{FetcherError, FollowerPartition, PartitionFetchState};
@@ -71,22 +74,37 @@ pub(super) struct Fetcher {
     changed: BTreeSet<TopicIdPartition>,
     /// The partitions that failed, each with the time at which it is fetched again.
     delayed: BTreeMap<TopicIdPartition, Instant>,
+    /// This covers all that the fetcher has appended.
+    last_ticket: Ticket,
+    stop: CancellationToken,
 }
 
 impl Fetcher {
-    pub fn new(context: Arc<MirrorContext>, leader: BrokerAddress, assignments: &[FetchAssignment]) -> Self {
+    pub fn new(
+        context: Arc<MirrorContext>,
+        leader: BrokerAddress,
+        assignments: &[FetchAssignment],
+        stop: CancellationToken,
+    ) -> Self {
         let partitions = assignments
             .iter()
             .map(|assignment| (assignment.partition, PartitionFetchState::new(assignment.leader_epoch)))
             .collect();
-        Self { context, leader, partitions, changed: BTreeSet::new(), delayed: BTreeMap::new() }
+        Self {
+            context,
+            leader,
+            partitions,
+            changed: BTreeSet::new(),
+            delayed: BTreeMap::new(),
+            last_ticket: Ticket::DONE,
+            stop,
+        }
     }
 
-    /// Fetches until the task is aborted, and connects again whenever the connection fails.
+    /// Fetches until it is told to stop, and connects again whenever the connection fails. When this returns, all that
+    /// was fetched is durable.
     pub async fn run(mut self) {
-        loop {
-            let Err(error) = self.connect_and_fetch().await;
-
+        while let Err(error) = self.connect_and_fetch().await {
             // The first partition carries the error of the connection, and its next response clears the error.
             if let Some((partition, state)) = self.partitions.iter_mut().next() {
                 state.may_have_error = true;
@@ -94,34 +112,42 @@ impl Fetcher {
                 self.context.status.set_partition_error(*partition, MirrorState::Retrying(reason));
             }
             self.context.refresh_requested.notify_one();
-            sleep(RETRY_BACKOFF).await;
+            self.stop.run_until_cancelled(sleep(RETRY_BACKOFF)).await;
         }
+        self.context.broker.log_manager.wait_durable(self.last_ticket).await;
     }
 
-    /// Opens a connection, and fetches over it until it fails.
-    async fn connect_and_fetch(&mut self) -> Result<Infallible, ClientError> {
-        let mut connection = self.leader.connect(&self.context.connect_options).await?;
+    /// Opens a connection, and fetches over it until it fails or the fetcher is told to stop.
+    async fn connect_and_fetch(&mut self) -> Result<(), ClientError> {
+        let connect = self.leader.connect(&self.context.connect_options);
+        let Some(connected) = self.stop.run_until_cancelled(connect).await else { return Ok(()) };
+        let mut connection = connected?;
         let mut session = FetchMetadata::INITIAL;
-        let mut last_ticket = Ticket::DONE;
-        loop {
+        while !self.stop.is_cancelled() {
             let request = self.build_request(session);
             if session.is_full_fetch() && request.topics.is_empty() {
-                sleep(RETRY_BACKOFF).await;
+                self.stop.run_until_cancelled(sleep(RETRY_BACKOFF)).await;
                 continue;
             }
-            let response: FetchResponse = connection.call(FETCH_VERSIONS, &request).await?;
+            let fetch = connection.call(FETCH_VERSIONS, &request);
+            let Some(fetched) = self.stop.run_until_cancelled(fetch).await else { break };
+            let response: FetchResponse = fetched?;
             session = session.next(&response)?;
 
             // The previous response is awaited only now, so that it was synced while this one was on its way.
-            self.context.broker.log_manager.wait_durable(last_ticket).await;
+            self.context.broker.log_manager.wait_durable(self.last_ticket).await;
 
             for topic in response.responses {
                 for data in topic.partitions {
                     let ticket = self.process_partition(&mut connection, topic.topic_id, data).await?;
-                    last_ticket = last_ticket.max(ticket);
+                    self.last_ticket = self.last_ticket.max(ticket);
+                    if self.stop.is_cancelled() {
+                        return Ok(());
+                    }
                 }
             }
         }
+        Ok(())
     }
 
     fn build_request(&mut self, session: FetchMetadata) -> FetchRequest {
@@ -221,7 +247,8 @@ impl Fetcher {
         let Ok(topic) = context.broker.topics.get_by_id(topic_id) else { return Ok(Ticket::DONE) };
         let Ok(log) = topic.partition(partition.partition) else { return Ok(Ticket::DONE) };
 
-        let mut follower = FollowerPartition { context, topic: &topic, index: partition.partition, log, state };
+        let mut follower =
+            FollowerPartition { context, topic: &topic, index: partition.partition, log, state, stop: &self.stop };
         match follower.process_partition_data(connection, data).await {
             Ok(()) => {
                 if state.may_have_error {
@@ -229,6 +256,7 @@ impl Fetcher {
                     context.status.clear_partition_error(partition);
                 }
             }
+            Err(FetcherError::Cancelled) => {}
             Err(FetcherError::Connection(error)) => return Err(error),
             Err(FetcherError::Partition(error)) => {
                 state.may_have_error = true;

@@ -6,6 +6,7 @@
 //! restart of either side needs no special case.
 
 mod batches;
+mod compaction;
 mod fetcher;
 mod offsets;
 mod partition;
@@ -18,12 +19,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use compaction::CompactionGuard;
 use fetcher::{FetchAssignment, Fetcher};
 use source::{BrokerAddress, SourceCluster, SourceMetadata};
 use status::StatusReporter;
 use tokio::sync::Notify;
 use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use topics::TopicSynchronizer;
 
@@ -63,6 +66,7 @@ enum MirrorError {
 struct MirrorContext {
     broker: Arc<Broker>,
     connect_options: ConnectOptions,
+    compaction: CompactionGuard,
     status: StatusReporter,
     /// A fetcher notifies this when the metadata of the source seems out of date.
     refresh_requested: Notify,
@@ -87,6 +91,8 @@ impl FetcherId {
 struct RunningFetcher {
     /// The assignments are sorted, so that they can be compared with the next ones.
     assignments: Vec<FetchAssignment>,
+    stop: CancellationToken,
+    /// The task is aborted only when the broker stops. The next start completes what it leaves half done.
     task: AbortOnDropHandle<()>,
 }
 
@@ -122,6 +128,7 @@ pub fn start(broker: &Arc<Broker>, connect_options: ConnectOptions, tasks: &mut 
         broker: broker.clone(),
         connect_options,
         status: StatusReporter::default(),
+        compaction: CompactionGuard::default(),
         refresh_requested: Notify::new(),
     });
     let mirror = Mirror { context, settings, source, topics: TopicSynchronizer::default(), fetchers: HashMap::new() };
@@ -204,8 +211,13 @@ impl Mirror {
             .fetchers
             .extract_if(|id, fetcher| wanted.get(id) != Some(&fetcher.assignments) || fetcher.task.is_finished())
             .collect();
+        for (_, fetcher) in &outdated {
+            fetcher.stop.cancel();
+        }
+        if !outdated.is_empty() {
+            self.context.compaction.forget_deleted_topics(&self.context.broker);
+        }
         for (_, fetcher) in outdated {
-            fetcher.task.abort();
             // If the fetcher has panicked, the supervisor is already stopping the broker.
             let _ = fetcher.task.await;
         }
@@ -214,9 +226,10 @@ impl Mirror {
             if self.fetchers.contains_key(&id) {
                 continue;
             }
-            let fetcher = Fetcher::new(self.context.clone(), id.leader.clone(), &assignments);
+            let stop = CancellationToken::new();
+            let fetcher = Fetcher::new(self.context.clone(), id.leader.clone(), &assignments, stop.clone());
             let task = AbortOnDropHandle::new(self.context.broker.supervisor.spawn(fetcher.run()));
-            self.fetchers.insert(id, RunningFetcher { assignments, task });
+            self.fetchers.insert(id, RunningFetcher { assignments, stop, task });
         }
     }
 }

@@ -1,19 +1,21 @@
 //! Acts on what a fetch response says of one partition: appends its records, truncates the copy where it diverges from
-//! the source, or skips the offsets that the source has deleted.
+//! the source, or begins the copy afresh where it cannot be continued.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
 use super::MirrorContext;
-use super::batches::{self, CopyError};
+use super::batches::{self, CopyError, FetchedRecords};
 use crate::broker::{MirrorState, SourceOffsets};
 use crate::client::{ClientConnection, ClientError};
-use crate::log::{Log, LogError};
+use crate::log::Log;
 use crate::protocol::messages::fetch::{EpochEndOffset, PartitionData};
 use crate::protocol::messages::list_offsets::*;
 use crate::protocol::{ErrorCode, LeaderEpoch, Offset, TopicIdPartition};
-use crate::topics::Topic;
+use crate::topics::{RecordDeletion, Topic, TopicError};
 
 const LIST_OFFSETS_VERSIONS: RangeInclusive<i16> = 4..=7;
 const EARLIEST_TIMESTAMP: i64 = -2;
@@ -43,6 +45,8 @@ pub(super) enum FetcherError {
     Connection(ClientError),
     /// One partition failed. The state is `Retrying` or `Stopped`, and has the reason.
     Partition(MirrorState),
+    /// The fetcher was told to stop while it waited for the source.
+    Cancelled,
 }
 
 /// The local copy of one partition, while its part of a fetch response is applied.
@@ -52,6 +56,7 @@ pub(super) struct FollowerPartition<'a> {
     pub index: i32,
     pub log: &'a Arc<Log>,
     pub state: &'a mut PartitionFetchState,
+    pub stop: &'a CancellationToken,
 }
 
 impl FollowerPartition<'_> {
@@ -86,32 +91,98 @@ impl FollowerPartition<'_> {
     }
 
     /// Remembers the source's offsets, and appends the fetched records.
-    async fn append_records(&self, data: PartitionData, resume_offset: Option<Offset>) -> Result<(), FetcherError> {
+    async fn append_records(&mut self, data: PartitionData, resume_offset: Option<Offset>) -> Result<(), FetcherError> {
         let broker = &*self.context.broker;
         let source_offsets =
             SourceOffsets { log_start_offset: data.log_start_offset, high_watermark: data.high_watermark };
         broker.mirror.source_offsets.insert(TopicIdPartition::new(self.topic.id, self.index), source_offsets);
 
-        let records = data.records.unwrap_or_default();
-        if records.is_empty() && resume_offset.is_none() {
-            return Ok(());
+        let bytes = data.records.unwrap_or_default().into_bytes().map_err(|error| self.retriable_error(error))?;
+        let SourceOffsets { log_start_offset, high_watermark, .. } = source_offsets;
+        let mut fetched = FetchedRecords { bytes, resume_offset, log_start_offset, high_watermark };
+        let compaction = &self.context.compaction;
+        if self.local_end() <= log_start_offset {
+            compaction.mark_empty(self.topic, self.log);
         }
 
-        let append = || {
-            let bytes = records.into_bytes().map_err(LogError::Io)?;
-            batches::append(broker, self.topic, self.log, &bytes, resume_offset, source_offsets.high_watermark)
-        };
-        match broker.pools.write.run(append).await {
-            Ok(()) => Ok(()),
-            Err(CopyError::Overlap) => Err(self.fatal_error("the source has other records than were copied")),
-            Err(error) => Err(self.retriable_error(error)),
+        if !fetched.bytes.is_empty() || resume_offset.is_some() {
+            let conversion = batches::convert_legacy_records(broker, self.topic, &mut fetched).await;
+            conversion.map_err(|error| self.retriable_error(error))?;
+
+            let allows_gaps = || compaction.allows_gap(self.topic, self.log);
+            let append = || batches::append(broker, self.topic, self.log, &fetched, allows_gaps);
+            if let Err(error) = broker.pools.write.run(append).await {
+                return self.handle_copy_error(error).await;
+            }
         }
+
+        // A response that other partitions have filled has nothing for this one, so the next fetch starts there again.
+        let local_end = self.local_end();
+        self.state.resume_offset = resume_offset.filter(|offset| local_end < *offset);
+        if local_end >= high_watermark {
+            compaction.mark_caught_up(self.topic, self.log);
+        }
+        Ok(())
+    }
+
+    fn local_end(&self) -> Offset {
+        self.log.end_offset_and_epoch().offset
+    }
+
+    async fn handle_copy_error(&self, error: CopyError) -> Result<(), FetcherError> {
+        match error {
+            CopyError::Overlap => Err(self.fatal_error("the source has other records than were copied")),
+            CopyError::BehindLogStart(source_start) => self.start_again_at(source_start).await,
+            CopyError::BehindCompaction => {
+                tracing::warn!(
+                    "mirror: {} fell behind for longer than its delete.retention.ms, and the source may have removed \
+                     tombstones and transaction markers since; the copy is set aside and made afresh",
+                    self.log.name()
+                );
+                self.empty_copy().await
+            }
+            error => Err(self.retriable_error(error)),
+        }
+    }
+
+    /// Drops a copy whose records the source has all deleted, and reports the offsets up to `source_start` as missed.
+    ///
+    /// What the copy knows of its producers is out of date. If the log were continued, a producer's next sequence number
+    /// would be refused after a takeover, and a transaction whose marker was missed would stay open.
+    async fn start_again_at(&self, source_start: Offset) -> Result<(), FetcherError> {
+        let broker = &*self.context.broker;
+        let local_end = self.local_end();
+        broker.log_manager.wait_durable(self.log.last_ticket()).await;
+        // The records are deleted first, so that the truncation does not save them.
+        let delete = || -> Result<(), TopicError> {
+            let topic = broker.topics.get_by_id(self.topic.id)?;
+            broker.topics.delete_records(&[RecordDeletion { topic, partition: self.index, before: local_end }])?;
+            Ok(self.log.delete_segments_before_start()?)
+        };
+        broker.pools.write.run(delete).await.map_err(|error| self.retriable_error(error))?;
+        self.empty_copy().await?;
+
+        if source_start > local_end {
+            broker.mirror.missed_offsets.add((source_start - local_end) as u64);
+            let last_missed = source_start.previous();
+            tracing::error!(
+                "mirror: the source deleted offsets {local_end} to {last_missed} of {} before they were copied",
+                self.log.name()
+            );
+        }
+        Ok(())
+    }
+
+    /// Removes all records of the copy, so that the next fetch starts at the source's log start offset.
+    async fn empty_copy(&self) -> Result<(), FetcherError> {
+        let truncation = self.context.broker.truncate_to(self.topic, self.index, Offset(0));
+        truncation.await.map_err(|error| self.retriable_error(error))
     }
 
     /// Finds out why the source refused the fetch offset. Either the end of the copy lies outside the source's offsets,
     /// or the source does not know the copy's last epoch.
     async fn handle_offset_out_of_range(&mut self, connection: &mut ClientConnection) -> Result<(), FetcherError> {
-        let local_end = self.log.end_offset_and_epoch().offset;
+        let local_end = self.local_end();
 
         let source_start = self.list_source_offset(connection, EARLIEST_TIMESTAMP).await?;
         if local_end < source_start {
@@ -139,8 +210,9 @@ impl FollowerPartition<'_> {
         };
         let topics = vec![ListOffsetsTopic { name: self.topic.name.clone(), partitions: vec![partition] }];
         let request = ListOffsetsRequest { replica_id: CONSUMER_REPLICA_ID, topics, ..Default::default() };
+        let call = self.stop.run_until_cancelled(connection.call(LIST_OFFSETS_VERSIONS, &request));
         let response: ListOffsetsResponse =
-            connection.call(LIST_OFFSETS_VERSIONS, &request).await.map_err(FetcherError::Connection)?;
+            call.await.ok_or(FetcherError::Cancelled)?.map_err(FetcherError::Connection)?;
 
         let result = response.topics.iter().flat_map(|topic| &topic.partitions).next();
         if let Some(result) = result
@@ -157,7 +229,7 @@ impl FollowerPartition<'_> {
     /// the partition instead.
     async fn truncate_to(&self, new_end: Offset) -> Result<(), FetcherError> {
         let broker = &self.context.broker;
-        let local_end = self.log.end_offset_and_epoch().offset;
+        let local_end = self.local_end();
         let removes_all = new_end <= self.log.offset_snapshot().log_start_offset;
         let removes_none = new_end >= local_end;
         if removes_all {
