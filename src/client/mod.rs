@@ -1,12 +1,14 @@
 //! A small client of the Kafka protocol, which the mirror, the nodes of a replica set and the commands use.
 
 mod login;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use std::collections::HashMap;
 use std::io;
 use std::ops::RangeInclusive;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 pub use tls::{TlsClient, TlsFailure, own_listener_tls_config, unverified_tls_config, verifying_tls_config};
@@ -25,6 +27,8 @@ use crate::settings::{ClientLogin, InterBrokerSettings};
 pub const HEALTH_CHECK_SOFTWARE_NAME: &str = "kbroker-health";
 /// A larger size prefix is taken as a sign that the other side speaks another protocol.
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
+/// A request is written in parts of this size, each with a time limit of its own.
+const WRITE_STEP_BYTES: usize = 256 << 10;
 /// Version 3 is the first version of ApiVersions that carries the client software name.
 const API_VERSIONS_VERSION: RangeInclusive<i16> = 3..=3;
 
@@ -62,7 +66,8 @@ pub struct ConnectOptions {
     pub tls: Option<TlsClient>,
     /// This is `None` for a listener without SASL.
     pub login: Option<ClientLogin>,
-    /// The time limit for connecting, and separately for each request.
+    /// The time limit for connecting, and for each silence during a request. A response may take any time while its
+    /// bytes keep arriving.
     pub request_timeout: Duration,
 }
 
@@ -111,14 +116,14 @@ pub struct ClientConnection {
     /// The correlation id of the last request.
     correlation_id: i32,
     read_buffer: BytesMut,
+    /// From this time on, the client logs in again before its next request. This is `None` if the login does not expire.
+    reauthenticate_at: Option<Instant>,
 }
 
 impl ClientConnection {
     /// Connects to a broker, asks for its API versions, and logs in if `options` has a login.
     pub async fn open(host: &str, port: u16, options: &ConnectOptions) -> Result<Self, ClientError> {
-        let Ok(connected) = timeout(options.request_timeout, options.open_stream(host, port)).await else {
-            return Err(ClientError::TimedOut(options.request_timeout));
-        };
+        let connected = within(options.request_timeout, options.open_stream(host, port)).await?;
         let mut connection = Self {
             stream: connected.map_err(|error| options.explain(error))?,
             options: options.clone(),
@@ -126,6 +131,7 @@ impl ClientConnection {
             supported_versions: HashMap::from([(ApiVersionsRequest::KEY, API_VERSIONS_VERSION)]),
             correlation_id: 0,
             read_buffer: BytesMut::new(),
+            reauthenticate_at: None,
         };
 
         connection.load_supported_versions().await?;
@@ -157,6 +163,16 @@ impl ClientConnection {
         versions: RangeInclusive<i16>,
         request: &Request,
     ) -> Result<Response, ClientError> {
+        self.reauthenticate_if_due().await?;
+        self.send_and_receive(versions, request).await
+    }
+
+    /// Does what `call` does, but never logs in first.
+    async fn send_and_receive<Request: Message, Response: Message>(
+        &mut self,
+        versions: RangeInclusive<i16>,
+        request: &Request,
+    ) -> Result<Response, ClientError> {
         let version = self.highest_common_version(Request::KEY, versions)?;
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let header = RequestHeader {
@@ -165,7 +181,7 @@ impl ClientConnection {
             correlation_id: self.correlation_id,
             client_id: self.options.software_name.into(),
         };
-        let response_frame = self.exchange_frames(&header.encode(request)).await?;
+        let response_frame = self.write_and_read_frame(&header.encode(request)).await?;
 
         let (correlation_id, response) = read_response(response_frame, version)?;
         if correlation_id != self.correlation_id {
@@ -176,12 +192,16 @@ impl ClientConnection {
 
     /// Sends an encoded request and returns its response, both without their size prefix.
     pub async fn exchange_frames(&mut self, request_frame: &[u8]) -> Result<Bytes, ClientError> {
-        let request_timeout = self.options.request_timeout;
+        self.reauthenticate_if_due().await?;
+        self.write_and_read_frame(request_frame).await
+    }
+
+    async fn write_and_read_frame(&mut self, request_frame: &[u8]) -> Result<Bytes, ClientError> {
         let round_trip = async {
             self.write_frame(request_frame).await?;
             Ok(self.read_frame().await?.freeze())
         };
-        let result = timeout(request_timeout, round_trip).await.unwrap_or(Err(ClientError::TimedOut(request_timeout)));
+        let result = round_trip.await;
         result.map_err(|error| self.options.explain(error))
     }
 
@@ -196,15 +216,19 @@ impl ClientConnection {
     }
 
     /// Sends `frame` behind its size prefix.
-    async fn write_frame(&mut self, frame: &[u8]) -> io::Result<()> {
+    async fn write_frame(&mut self, frame: &[u8]) -> Result<(), ClientError> {
+        let max_silence = self.options.request_timeout;
         let size_prefix = (frame.len() as u32).to_be_bytes();
-        self.stream.write_all(&[&size_prefix, frame].concat()).await?;
-        self.stream.flush().await
+        for part in [&size_prefix, frame].concat().chunks(WRITE_STEP_BYTES) {
+            within(max_silence, self.stream.write_all(part)).await??;
+        }
+        Ok(within(max_silence, self.stream.flush()).await??)
     }
 
     /// Reads the next frame, and returns it without its size prefix.
     async fn read_frame(&mut self) -> Result<BytesMut, ClientError> {
-        let size = match self.stream.read_u32().await {
+        let max_silence = self.options.request_timeout;
+        let size = match within(max_silence, self.stream.read_u32()).await? {
             Ok(size) => size as usize,
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(ClientError::Closed),
             Err(error) => return Err(ClientError::Io(error)),
@@ -217,13 +241,17 @@ impl ClientConnection {
         while self.read_buffer.len() < size {
             let missing_bytes = size - self.read_buffer.len();
             let mut rest_of_frame = (&mut self.stream).take(missing_bytes as u64);
-            let read_bytes = rest_of_frame.read_buf(&mut self.read_buffer).await?;
+            let read_bytes = within(max_silence, rest_of_frame.read_buf(&mut self.read_buffer)).await??;
             if read_bytes == 0 {
                 return Err(ClientError::Closed);
             }
         }
         Ok(self.read_buffer.split())
     }
+}
+
+async fn within<T>(limit: Duration, step: impl Future<Output = T>) -> Result<T, ClientError> {
+    timeout(limit, step).await.or(Err(ClientError::TimedOut(limit)))
 }
 
 /// Opens a TCP connection that sends each request at once.

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
@@ -20,12 +21,14 @@ use crate::security::keys::{
 };
 use crate::settings::{ClientAuth, ClientTls, KeyMaterial, Secret, TlsSettings};
 
-/// The client's side of TLS.
+/// The client's side of TLS. Its clones share their certificates.
 #[derive(Clone)]
 pub struct TlsClient {
-    config: Arc<ClientConfig>,
+    config: Arc<ArcSwap<ClientConfig>>,
     /// What comes before `ssl.` in the names of this client's settings, such as `mirror.`.
     setting_prefix: &'static str,
+    /// The settings that name the client's files. This is `None` for a command's client of its own broker.
+    settings: Option<Arc<ClientTls>>,
 }
 
 /// A failure of TLS, with advice, because the messages of rustls do not say whose certificate is at fault.
@@ -44,9 +47,22 @@ impl TlsFailure {
 }
 
 impl TlsClient {
+    /// Returns a client with what this client's files hold now. This blocks on the disk.
+    pub fn load_again(&self) -> Result<Self, TlsError> {
+        match &self.settings {
+            Some(settings) => verifying_tls_config(settings),
+            None => Ok(self.clone()),
+        }
+    }
+
+    /// Gives this client and its clones the certificates of `reloaded`, for their future handshakes.
+    pub fn replace_with(&self, reloaded: &Self) {
+        self.config.store(reloaded.config.load_full());
+    }
+
     pub async fn handshake(&self, host: &str, socket: TcpStream) -> io::Result<Box<dyn ClientStream>> {
         let server_name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        Ok(Box::new(TlsConnector::from(self.config.clone()).connect(server_name, socket).await?))
+        Ok(Box::new(TlsConnector::from(self.config.load_full()).connect(server_name, socket).await?))
     }
 
     /// Returns the failure of TLS that an error of the handshake, or of a later read, stands for.
@@ -125,7 +141,7 @@ pub fn verifying_tls_config(settings: &ClientTls) -> Result<TlsClient, TlsError>
     let policy = TrustPolicy { certificates, roots, verify_hostname: settings.verify_hostname };
     let config = build_config(Some(policy), &settings.key_store, &settings.key_store_passwords)?;
     let setting_prefix = settings.trust_store_setting.trim_end_matches("ssl.truststore.location");
-    Ok(TlsClient { config, setting_prefix })
+    Ok(TlsClient { config, setting_prefix, settings: Some(Arc::new(settings.clone())) })
 }
 
 /// Returns a configuration that accepts any server. It is only for asking a listener on this machine for something
@@ -144,7 +160,8 @@ pub fn own_listener_tls_config(listener: &TlsSettings) -> Result<TlsClient, TlsE
 
 fn config_for_own_listener(policy: Option<TrustPolicy>, listener: &TlsSettings) -> Result<TlsClient, TlsError> {
     let key_store = if listener.client_auth == ClientAuth::Required { &listener.key_store[..] } else { &[] };
-    Ok(TlsClient { config: build_config(policy, key_store, &listener.key_store_passwords)?, setting_prefix: "" })
+    let config = build_config(policy, key_store, &listener.key_store_passwords)?;
+    Ok(TlsClient { config, setting_prefix: "", settings: None })
 }
 
 /// Builds a client configuration. If `key_store` is empty, the client presents no certificate.
@@ -152,7 +169,7 @@ fn build_config(
     policy: Option<TrustPolicy>,
     key_store: &[KeyMaterial],
     passwords: &[Secret],
-) -> Result<Arc<ClientConfig>, TlsError> {
+) -> Result<Arc<ArcSwap<ClientConfig>>, TlsError> {
     let provider = Arc::new(crypto_provider(&[])?);
     let verifier = BrokerCertVerifier { policy, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider.clone())
@@ -161,11 +178,11 @@ fn build_config(
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     if key_store.is_empty() {
-        return Ok(Arc::new(builder.with_no_client_auth()));
+        return Ok(Arc::new(ArcSwap::from_pointee(builder.with_no_client_auth())));
     }
 
     let identity = KeyStoreContents::read(key_store, passwords)?.into_identity(&provider)?;
-    Ok(Arc::new(builder.with_client_cert_resolver(identity)))
+    Ok(Arc::new(ArcSwap::from_pointee(builder.with_client_cert_resolver(identity))))
 }
 
 impl ServerCertVerifier for BrokerCertVerifier {
@@ -181,7 +198,13 @@ impl ServerCertVerifier for BrokerCertVerifier {
             return Ok(ServerCertVerified::assertion());
         };
 
-        let restated = RestatedCertificate::of_server(certificate);
+        // As in Java, a common name can match a host name, but never an IP address.
+        let restated = if policy.verify_hostname && matches!(server_name, ServerName::DnsName(_)) {
+            RestatedCertificate::with_common_name_as_host(certificate)
+        } else {
+            None
+        };
+        let restated = restated.or_else(|| RestatedCertificate::new(certificate));
         let parsed = ParsedCertificate::try_from(restated.as_ref().map_or(certificate, |restated| &restated.der))?;
         // A self-signed certificate often marks itself as a CA, and chain verification rejects a CA as the server's own
         // certificate. So a certificate that is itself in the trust store needs no chain.
@@ -195,7 +218,11 @@ impl ServerCertVerifier for BrokerCertVerifier {
             verified.map_err(explain_version_error)?;
         }
         if policy.verify_hostname {
-            verify_server_name(&parsed, server_name)?;
+            // A certificate that lacks alternative names, or has unreadable ones, is not the trust store's fault either.
+            verify_server_name(&parsed, server_name).map_err(|error| match error {
+                Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. }) => error,
+                _ => CertificateError::NotValidForName.into(),
+            })?;
         }
         Ok(ServerCertVerified::assertion())
     }

@@ -15,6 +15,7 @@ mod transactions;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use partition::{BatchMaxima, ExportedPartition};
 pub use properties::ControllerAddress;
@@ -28,7 +29,7 @@ use crate::metadata::{MetadataImage, TopicValue};
 use crate::protocol::{Offset, Uuid, new_id};
 use crate::remote::{SegmentError, Store, StoreError};
 use crate::replication::MembershipFile;
-use crate::settings::{AlterSettingsError, Settings};
+use crate::settings::{AlterSettingsError, Settings, TopicSettingError};
 
 /// The format version in the first line of Kafka's offset checkpoint files.
 const OFFSET_CHECKPOINT_VERSION: i32 = 0;
@@ -60,6 +61,8 @@ pub enum ExportError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Settings(#[from] AlterSettingsError),
+    #[error(transparent)]
+    TopicSettings(#[from] TopicSettingError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -122,7 +125,8 @@ impl<'a> Export<'a> {
         }
 
         let (dynamic_overrides, mut notices) = settings.filter_valid_dynamic(&image.broker_overrides);
-        let node = KafkaNode::new(&settings.with_dynamic(&dynamic_overrides)?, new_id(), controller, &mut notices)?;
+        let settings_in_force = settings.with_dynamic(&dynamic_overrides)?;
+        let node = KafkaNode::new(&settings_in_force, new_id(), controller, &mut notices)?;
         if let Some(membership) = &membership {
             notices.push(format!(
                 "this is the copy of node {} of a replica set; it lacks what the set wrote while that node was stopped \
@@ -130,7 +134,7 @@ impl<'a> Export<'a> {
                 membership.node_id()
             ));
         }
-        let topics = take_topics(&mut image, &log_dir);
+        let topics = take_topics(&mut image, &log_dir, &settings_in_force)?;
         let store = open_store_if_needed(settings, &topics)?;
         Ok(Self { source, store, target, node, image, topics, notices })
     }
@@ -216,16 +220,24 @@ fn open_store_if_needed(settings: &Settings, topics: &[ExportedTopic]) -> Result
 }
 
 /// Takes the topics out of the image, and returns the ones that are not deleted, ordered by name.
-fn take_topics(image: &mut MetadataImage, log_dir: &OfflineLogDir) -> Vec<ExportedTopic> {
+fn take_topics(
+    image: &mut MetadataImage,
+    log_dir: &OfflineLogDir,
+    settings: &Settings,
+) -> Result<Vec<ExportedTopic>, ExportError> {
     let mut topics = Vec::new();
     for (id, record) in std::mem::take(&mut image.topics) {
         if record.deleted {
             continue;
         }
-        let partitions =
-            (0..record.partitions).map(|index| ExportedPartition::new(log_dir, image, id, &record, index)).collect();
+        let portable = record.overrides.iter().filter(|setting| Settings::is_portable_for_topic(&setting.name));
+        let overrides = portable.map(|setting| (setting.name.to_string(), setting.value.to_string())).collect();
+        let topic_settings = Arc::new(settings.resolve_topic(&overrides)?);
+        let partitions = (0..record.partitions)
+            .map(|index| ExportedPartition::new(log_dir, image, id, &record, index, topic_settings.clone()))
+            .collect();
         topics.push(ExportedTopic { id, record, partitions });
     }
     topics.sort_by(|a, b| a.record.name.cmp(&b.record.name));
-    topics
+    Ok(topics)
 }

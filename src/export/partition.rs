@@ -2,6 +2,7 @@
 //! invalid batch.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::ExportError;
 use super::segments::SegmentWriter;
@@ -12,6 +13,7 @@ use crate::metadata::{MetadataImage, TopicValue};
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, Str, TopicIdPartition, Uuid, uuid_text};
 use crate::record::{Batch, BatchHeader, TxnResult, now_ms};
 use crate::remote::{Store, visit_segment};
+use crate::settings::TopicSettings;
 
 /// Producer ids from here on are ignored. A client can put any id in a batch, but Kafka never counts this far, and its
 /// counter must not be made to start near the end of the range.
@@ -52,10 +54,19 @@ pub(super) struct ExportedPartition {
     /// The tiered segments that have records which `log` lacks. The last may reach into `log`.
     remote_segments: Vec<RemoteSegment>,
     topic_id: Uuid,
+    /// The settings that the topic will have in Kafka.
+    settings: Arc<TopicSettings>,
 }
 
 impl ExportedPartition {
-    pub fn new(log_dir: &OfflineLogDir, image: &MetadataImage, topic_id: Uuid, topic: &TopicValue, index: i32) -> Self {
+    pub fn new(
+        log_dir: &OfflineLogDir,
+        image: &MetadataImage,
+        topic_id: Uuid,
+        topic: &TopicValue,
+        index: i32,
+        settings: Arc<TopicSettings>,
+    ) -> Self {
         let log = log_dir.log(&format!("{}-{index}", topic.name), topic_id);
         let id = TopicIdPartition::new(topic_id, index);
         let deleted_before = image.log_starts.get(&id).copied().unwrap_or_default();
@@ -66,7 +77,7 @@ impl ExportedPartition {
 
         let first_offset = remote_segments.first().map_or(log.base_offset(), |first| first.base_offset);
         let log_start_offset = deleted_before.max(first_offset);
-        Self { topic: topic.name.clone(), index, log_start_offset, log, remote_segments, topic_id }
+        Self { topic: topic.name.clone(), index, log_start_offset, log, remote_segments, topic_id, settings }
     }
 
     /// Returns whether some of the records are only in the object store.
@@ -101,7 +112,7 @@ impl ExportedPartition {
         let partition_metadata = format!("version: 0\ntopic_id: {}", uuid_text(self.topic_id));
         target.write_file(&format!("{dir}/partition.metadata"), partition_metadata.as_bytes())?;
 
-        let mut writer = SegmentWriter::new(target, &dir);
+        let mut writer = SegmentWriter::new(target, &dir, &self.settings);
         let unmarked = self.copy_batches(store, &mut writer, maxima, progress)?;
 
         // The batches that end transactions go into a segment that begins at the source's end.

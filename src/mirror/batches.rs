@@ -53,7 +53,7 @@ pub(super) async fn convert_legacy_records(
     fetched: &mut FetchedRecords,
 ) -> Result<(), BatchError> {
     if starts_with_legacy_message(&fetched.bytes) {
-        let memory = DecompressionMemory { budget: &broker.memory, may_wait: false };
+        let memory = DecompressionMemory { budget: &broker.clients.memory, may_wait: false };
         let convert = |class| convert_leading_messages(topic, fetched, class);
         fetched.bytes = run_within_budget(&broker.pools.compute, memory, convert).await?.into();
     }

@@ -26,6 +26,8 @@ const MAX_PARTITION_BYTES: i32 = 2 << 20;
 const MAX_WAIT_MS: i32 = 500;
 /// A partition or a connection that failed is tried again after this long.
 const RETRY_BACKOFF: Duration = Duration::from_millis(500);
+/// A fetcher pauses for at most this long when the source throttles it.
+const MAX_THROTTLE: Duration = Duration::from_secs(300);
 
 /// A partition that a fetcher is to copy.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -145,6 +147,12 @@ impl Fetcher {
                         return Ok(());
                     }
                 }
+            }
+
+            // A source with a quota reads no request for this long, which would look like a dead connection.
+            if response.throttle_time_ms > 0 {
+                let throttle = Duration::from_millis(response.throttle_time_ms as u64).min(MAX_THROTTLE);
+                self.stop.run_until_cancelled(sleep(throttle)).await;
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::messages::VERSION;
 use super::{Address, BoxFuture};
-use crate::client::{ClientConnection, ClientError, ConnectOptions};
+use crate::client::{ClientConnection, ClientError, ConnectOptions, TlsClient};
 use crate::protocol::{Message, RequestHeader, read_response};
 use crate::security::keys::TlsError;
 use crate::settings::InterBrokerSettings;
@@ -46,6 +46,10 @@ impl TcpNetwork {
     /// Reads the certificates that the settings name. This blocks on the disk.
     pub fn new(settings: &InterBrokerSettings, request_timeout: Duration) -> Result<Self, TlsError> {
         ConnectOptions::for_node(settings, CLIENT_ID, request_timeout).map(Self)
+    }
+
+    pub fn tls(&self) -> Option<&TlsClient> {
+        self.0.tls.as_ref()
     }
 }
 

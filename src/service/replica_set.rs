@@ -6,20 +6,23 @@ use std::sync::Arc;
 
 use super::Error;
 use crate::broker::{DataDir, SetMembership};
+use crate::client::TlsClient;
 use crate::replication::{
     self, Address, Etcd, JoiningDir, MembershipFile, NodeSetup, ReplicationTimeouts, TcpNetwork, machine_name,
 };
 use crate::server::Endpoint;
 use crate::settings::{ReplicationSettings, Settings};
 
-/// Registers the node in etcd, and gives a new data directory the set's cluster id.
+/// Registers the node in etcd, and gives a new data directory the set's cluster id. The node's clients that use
+/// TLS are added to `tls_clients`.
 pub(super) async fn join(
     settings: &Settings,
     replication: &ReplicationSettings,
     sockets: &[(Endpoint, TcpListener)],
     dir: &mut DataDir,
+    tls_clients: &mut Vec<TlsClient>,
 ) -> Result<SetMembership, Error> {
-    let setup = node_setup(settings, replication, sockets)?;
+    let setup = node_setup(settings, replication, sockets, tls_clients)?;
     tracing::info!("joining the replica set {} as node {}", replication.name, settings.node_id);
 
     let joining_dir = JoiningDir {
@@ -51,6 +54,7 @@ fn node_setup(
     settings: &Settings,
     replication: &ReplicationSettings,
     sockets: &[(Endpoint, TcpListener)],
+    tls_clients: &mut Vec<TlsClient>,
 ) -> Result<NodeSetup, Error> {
     let mut listeners = BTreeMap::new();
     for (endpoint, _) in sockets {
@@ -60,14 +64,18 @@ fn node_setup(
     let inter_broker_address = listeners.get(&inter_broker.listener).cloned();
 
     let timeouts = ReplicationTimeouts::new(replication.max_lag);
+    let etcd = Etcd::new(replication).map_err(Error::new)?;
+    let network = TcpNetwork::new(inter_broker, timeouts.failover).map_err(Error::new)?;
+    tls_clients.extend(etcd.tls().cloned());
+    tls_clients.extend(network.tls().cloned());
     Ok(NodeSetup {
         node_id: settings.node_id,
         rack: settings.rack.clone(),
         inter_broker: inter_broker_address.ok_or_else(|| Error::new("inter.broker.listener.name names no listener"))?,
         listeners,
         timeouts,
-        store: Arc::new(Etcd::new(replication).map_err(Error::new)?),
-        network: Arc::new(TcpNetwork::new(inter_broker, timeouts.failover).map_err(Error::new)?),
+        store: Arc::new(etcd),
+        network: Arc::new(network),
     })
 }
 

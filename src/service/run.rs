@@ -15,7 +15,7 @@ use super::{ControlSignals, Error, StartupInfo, replica_set};
 use crate::backup::check_prefix_is_unused;
 use crate::blocking::{PANIC_CAUSE, fail_after_panic};
 use crate::broker::{Broker, DataDir, Loggers, SetMembership};
-use crate::client::ConnectOptions;
+use crate::client::{ConnectOptions, TlsClient};
 use crate::disk::Disk;
 use crate::http;
 use crate::mirror;
@@ -50,6 +50,8 @@ struct Service<'a> {
     http_sockets: Sockets,
     /// How to connect to the source, if this broker is a mirror.
     mirror_options: Option<ConnectOptions>,
+    /// The clients of a mirror's source, of etcd and of the other nodes, whose certificates a reload replaces.
+    tls_clients: Vec<TlsClient>,
     /// This is `None` on a single node.
     membership: Option<SetMembership>,
     /// This is `None` without `remote.storage.url`.
@@ -66,6 +68,7 @@ pub(super) fn run(
 ) -> Result<(), Error> {
     let security = SecurityByListener::load(&settings.security).map_err(Error::new)?;
     let mirror_options = settings.mirror.as_ref().map(mirror::connect_options).transpose().map_err(Error::new)?;
+    let mut tls_clients: Vec<TlsClient> = mirror_options.iter().filter_map(|options| options.tls.clone()).collect();
     let store = settings.remote.as_ref().map(Store::open).transpose().map_err(Error::new)?;
     let mut dir = open_data_dir(disk, &settings)?;
     if settings.replication.is_none() && !settings.forces_leaving_set {
@@ -77,7 +80,7 @@ pub(super) fn run(
     let mut runtime = build_runtime()?;
     let mut membership = None;
     if let Some(replication) = &settings.replication {
-        let join = replica_set::join(&settings, replication, &kafka_sockets, &mut dir);
+        let join = replica_set::join(&settings, replication, &kafka_sockets, &mut dir, &mut tls_clients);
         let Some(joined) = runtime.block_on(signals.stop.run_until_cancelled(join)) else { return Ok(()) };
         membership = Some(joined?);
     } else if let Some(store) = &store
@@ -96,6 +99,7 @@ pub(super) fn run(
         kafka_sockets,
         http_sockets,
         mirror_options,
+        tls_clients,
         membership,
         store,
     };
@@ -244,7 +248,12 @@ impl Service<'_> {
         if let Some(options) = self.mirror_options.take() {
             mirror::start(broker, options, tasks);
         }
-        tasks.spawn(reload_on_request(self.signals.clone(), self.security.clone(), broker.settings.clone()));
+        tasks.spawn(reload_on_request(
+            self.signals.clone(),
+            self.security.clone(),
+            self.tls_clients.clone(),
+            broker.settings.clone(),
+        ));
 
         let Some(started) = self.started.take() else { return Ok(server) };
         for endpoint in &endpoints {
@@ -299,14 +308,30 @@ fn apply_declared_topics(broker: &Broker) -> Result<(), Error> {
 }
 
 /// Reads the certificates and password files again whenever the reload signal is raised.
-async fn reload_on_request(signals: Arc<ControlSignals>, security: Arc<SecurityByListener>, settings: Arc<Settings>) {
+async fn reload_on_request(
+    signals: Arc<ControlSignals>,
+    security: Arc<SecurityByListener>,
+    tls_clients: Vec<TlsClient>,
+    settings: Arc<Settings>,
+) {
     loop {
         signals.reload.notified().await;
-        match block_in_place(|| security.reload(&settings.security)) {
+        match block_in_place(|| reload(&security, &tls_clients, &settings)) {
             Ok(()) => tracing::info!("read the certificates and password files again"),
             Err(error) => tracing::error!("certificates and passwords stay as they were: {error}"),
         }
     }
+}
+
+/// Reads the files of the listeners and the clients again. If any of them is unusable, nothing changes.
+fn reload(security: &SecurityByListener, tls_clients: &[TlsClient], settings: &Settings) -> Result<(), Error> {
+    let reloaded: Result<Vec<TlsClient>, _> = tls_clients.iter().map(TlsClient::load_again).collect();
+    let reloaded = reloaded.map_err(Error::new)?;
+    security.reload(&settings.security).map_err(Error::new)?;
+    for (client, reloaded) in tls_clients.iter().zip(&reloaded) {
+        client.replace_with(reloaded);
+    }
+    Ok(())
 }
 
 /// Logs where a listener is, and warns if everybody or nobody can use it.

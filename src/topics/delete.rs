@@ -112,8 +112,9 @@ impl Topics {
         for RecordDeletion { topic, partition: index, before: offset } in requests {
             let log = topic.partition(*index)?;
             let raises_log_start = *offset > log.deleted_before();
-            let topic_still_exists = self.get_by_id(topic.id).is_ok();
-            if raises_log_start && topic_still_exists {
+            // The topic may have been deleted meanwhile, or a truncation may have replaced the log.
+            let is_current_log = self.log(log.id()).is_ok_and(|current| Arc::ptr_eq(&current, log));
+            if raises_log_start && is_current_log {
                 // If a partition is named twice, the higher offset counts.
                 let partition = TopicIdPartition::new(topic.id, *index);
                 let new_start = new_starts.entry(partition).or_insert(NewLogStart { log, offset: *offset });

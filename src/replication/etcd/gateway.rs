@@ -54,7 +54,7 @@ pub struct Gateway {
     endpoints: Vec<EtcdEndpoint>,
     /// The index of the endpoint that answered last.
     current: AtomicUsize,
-    tls: Option<TlsClient>,
+    pub tls: Option<TlsClient>,
     login: Option<EtcdLogin>,
     session: Mutex<Option<Session>>,
     unused_login_warning: Once,

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{BoxFuture, NodeRegistration, Register, RegisterStore, StoreError, StoredSet, Swap};
+use crate::client::TlsClient;
 use crate::security::keys::TlsError;
 use crate::settings::ReplicationSettings;
 
@@ -37,6 +38,10 @@ impl Etcd {
     /// Reads the certificates that the settings name. This does not connect yet.
     pub fn new(settings: &ReplicationSettings) -> Result<Self, TlsError> {
         Ok(Self { gateway: Gateway::new(&settings.etcd)?, prefix: format!("/kbroker/{}/", settings.name) })
+    }
+
+    pub fn tls(&self) -> Option<&TlsClient> {
+        self.gateway.tls.as_ref()
     }
 
     fn key(&self, name: &str) -> String {

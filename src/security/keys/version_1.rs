@@ -4,12 +4,14 @@
 //! version 3 without extensions says, so webpki is given that *restated* form and makes every check on it. The issuer
 //! has signed the original bytes, so for the signature alone, the original takes the place of the restated form.
 //!
+//! A server's certificate that has its host only as the common name is restated in the same way, whatever its version.
+//!
 //! Only a peer's own certificate is ever restated. Version 1 cannot mark a certificate as a CA, so it is refused as an
 //! intermediate. As a trust anchor, webpki reads it by itself.
 
 use std::sync::Arc;
 
-use pkcs8::der::{Any, AnyRef, Decode, Encode, Tag, TagNumber, Tagged};
+use pkcs8::der::{Any, Decode, Encode, Tag, TagNumber, Tagged};
 use rustls::pki_types::{
     AlgorithmIdentifier, CertificateDer, InvalidSignature, SignatureVerificationAlgorithm, UnixTime,
 };
@@ -26,7 +28,7 @@ const VERSION_TAG: Tag = Tag::ContextSpecific { constructed: true, number: TagNu
 const EXTENSIONS_TAG: Tag = Tag::ContextSpecific { constructed: true, number: TagNumber(3) };
 const DNS_NAME_TAG: Tag = Tag::ContextSpecific { constructed: false, number: TagNumber(2) };
 
-/// A certificate of version 1, restated as version 3.
+/// A certificate, restated in the form in which webpki understands it.
 pub struct RestatedCertificate {
     pub der: CertificateDer<'static>,
     /// The part of `der` that a signature would cover.
@@ -38,26 +40,35 @@ pub struct RestatedCertificate {
 impl RestatedCertificate {
     /// Returns `None` unless `certificate` is of version 1.
     pub fn new(certificate: &CertificateDer<'_>) -> Option<Self> {
-        Self::with_extensions(certificate, None)
+        Self::with_changed_fields(certificate, |fields| raise_to_version_3(fields).then_some(()))
     }
 
-    /// Restates a server's certificate. As in Java, the subject's last common name is the server's host name. It
-    /// becomes an alternative name, which is where webpki looks for the host, and what a CA's name constraints limit.
-    pub fn of_server(certificate: &CertificateDer<'_>) -> Option<Self> {
-        Self::with_extensions(certificate, common_name_as_extension(certificate))
+    /// Restates a server's certificate of any version that has no DNS name among its alternative names, and returns `None`
+    /// for any other. As in Java, the subject's last common name is then the server's host name. It becomes an alternative
+    /// name, which is where webpki looks for the host, and what a CA's name constraints limit.
+    pub fn with_common_name_as_host(certificate: &CertificateDer<'_>) -> Option<Self> {
+        let (_, parsed) = parse_x509_certificate(certificate).ok()?;
+        let host = parsed.subject().iter_common_name().last()?.as_str().ok()?;
+        Self::with_changed_fields(certificate, |fields| {
+            raise_to_version_3(fields);
+            let mut extensions: Vec<Vec<Any>> = match fields.pop_if(|field| field.tag() == EXTENSIONS_TAG) {
+                Some(field) => Vec::from_der(field.value()).ok()?,
+                None => Vec::new(),
+            };
+            add_only_dns_name(&mut extensions, host)?;
+            fields.push(wrap(EXTENSIONS_TAG, &extensions)?);
+            Some(())
+        })
     }
 
-    fn with_extensions(certificate: &CertificateDer<'_>, extensions: Option<Any>) -> Option<Self> {
+    fn with_changed_fields(
+        certificate: &CertificateDer<'_>,
+        change: impl FnOnce(&mut Vec<Any>) -> Option<()>,
+    ) -> Option<Self> {
         let [body, algorithm, signature] = Vec::<Any>::from_der(certificate).ok()?.try_into().ok()?;
         let mut fields: Vec<Any> = body.decode_as().ok()?;
-        // Later versions begin with a version field, and version 1 begins with the serial number.
-        let is_version_1 = fields.len() == FIELD_COUNT && fields[0].tag() == Tag::Integer;
-        if !is_version_1 {
-            return None;
-        }
+        change(&mut fields)?;
 
-        fields.insert(0, wrap(VERSION_TAG, &VERSION_3)?);
-        fields.extend(extensions);
         let restated_body = Any::encode_from(&fields).ok()?;
         Some(Self {
             restated_body: restated_body.to_der().ok()?,
@@ -102,15 +113,33 @@ pub fn readable_by_rustls<'a>(certificate: &'a CertificateDer<'_>) -> Certificat
     }
 }
 
-/// Returns an `extensions` field whose only extension has the subject's last common name as an alternative name.
-fn common_name_as_extension(certificate: &CertificateDer<'_>) -> Option<Any> {
-    let (_, parsed) = parse_x509_certificate(certificate).ok()?;
-    let host = parsed.subject().iter_common_name().last()?.as_str().ok()?;
-    let names = vec![AnyRef::new(DNS_NAME_TAG, host.as_bytes()).ok()?];
+/// Gives the fields of a certificate of version 1 a version field, and returns whether they were of version 1.
+fn raise_to_version_3(fields: &mut Vec<Any>) -> bool {
+    // Later versions begin with a version field, and version 1 begins with the serial number.
+    let is_version_1 = fields.len() == FIELD_COUNT && fields[0].tag() == Tag::Integer;
+    if is_version_1 && let Some(version) = wrap(VERSION_TAG, &VERSION_3) {
+        fields.insert(0, version);
+        return true;
+    }
+    false
+}
 
+/// Adds `host` to the alternative names. Returns `None` if they have a DNS name already, or cannot be read.
+///
+/// Each extension is a list of its id, an optional flag, and its encoded value.
+fn add_only_dns_name(extensions: &mut Vec<Vec<Any>>, host: &str) -> Option<()> {
     let id = Any::new(Tag::ObjectIdentifier, OID_X509_EXT_SUBJECT_ALT_NAME.as_bytes()).ok()?;
-    let extension = vec![id, wrap(Tag::OctetString, &names)?];
-    wrap(EXTENSIONS_TAG, &vec![extension])
+    let mut names: Vec<Any> = Vec::new();
+    if let Some(position) = extensions.iter().position(|extension| extension.first() == Some(&id)) {
+        names = Vec::from_der(extensions.remove(position).last()?.value()).ok()?;
+    }
+    if names.iter().any(|name| name.tag() == DNS_NAME_TAG) {
+        return None;
+    }
+
+    names.push(Any::new(DNS_NAME_TAG, host.as_bytes()).ok()?);
+    extensions.push(vec![id, wrap(Tag::OctetString, &names)?]);
+    Some(())
 }
 
 /// Returns a value with this tag, whose content is the encoding of `inner`.
