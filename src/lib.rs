@@ -16,6 +16,7 @@
 pub mod cli;
 
 mod export;
+mod import;
 
 mod service;
 

@@ -13,8 +13,10 @@ const RUNNING: &str = "running";
 const LOCK: &str = ".lock";
 /// This file exists from the first write of a restore until its end.
 pub(super) const RESTORE: &str = "restore.toml";
+/// This file exists from the first write of an import until its end.
+pub(super) const IMPORTING: &str = "importing";
 /// A directory that has only these counts as empty. The last one is what a kill leaves of a restore's first write.
-const NAMES_IN_EMPTY_DIR: [&str; 3] = [LOCK, "lost+found", "restore.toml.tmp"];
+pub(super) const NAMES_IN_EMPTY_DIR: [&str; 3] = [LOCK, "lost+found", "restore.toml.tmp"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("the data directory {} {fault}", path.display())]
@@ -29,7 +31,7 @@ enum DataDirFault {
     Locked,
     #[error("has format version {0}, and this kbroker reads up to {LATEST_FORMAT_VERSION}; run a newer release")]
     Newer(i64),
-    #[error("belongs to Apache Kafka; set another log.dirs")]
+    #[error("belongs to Apache Kafka; set another log.dirs, which `kbroker import --from` can fill with Kafka's data")]
     Kafka,
     #[error("has data, but its {META_FILE_NAME} is missing or unreadable; restore that file")]
     NoMeta,
@@ -39,10 +41,20 @@ enum DataDirFault {
     OtherCluster { stored: String, wanted: String },
     #[error("has an unfinished restore; run `kbroker restore` again to resume it")]
     UnfinishedRestore,
-    #[error("is not empty, since it has {0:?}; move it aside, or restore into another directory")]
-    NotEmpty(String),
+    #[error("has an unfinished import; run `kbroker import` again")]
+    UnfinishedImport,
+    #[error("is not empty, since it has {name:?}; move it aside, or {command} into another directory")]
+    NotEmpty { name: String, command: &'static str },
     #[error("cannot be used: {0}")]
     Io(#[from] io::Error),
+}
+
+/// A command that fills an empty data directory.
+#[derive(Clone, Copy)]
+struct FillingCommand {
+    name: &'static str,
+    /// The file that the directory has while the command is unfinished.
+    marker: &'static str,
 }
 
 pub struct DataDir {
@@ -79,18 +91,27 @@ impl DataDir {
     /// cluster id until `write_restored_meta` is called.
     pub(super) fn open_for_restore(disk: Disk, path: &Path) -> Result<Self, DataDirError> {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-        Self::try_open_for_restore(disk, path.clone()).map_err(|fault| DataDirError { path, fault })
+        let command = FillingCommand { name: "restore", marker: RESTORE };
+        Self::try_open_for(command, disk, path.clone()).map_err(|fault| DataDirError { path, fault })
     }
 
-    fn try_open_for_restore(disk: Disk, path: PathBuf) -> Result<Self, DataDirFault> {
+    /// Locks a directory that is missing, is empty, or has an unfinished import, and refuses any other. It has no
+    /// cluster id until `write_imported_meta` is called.
+    pub(super) fn open_for_import(disk: Disk, path: &Path) -> Result<Self, DataDirError> {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        let command = FillingCommand { name: "import", marker: IMPORTING };
+        Self::try_open_for(command, disk, path.clone()).map_err(|fault| DataDirError { path, fault })
+    }
+
+    fn try_open_for(command: FillingCommand, disk: Disk, path: PathBuf) -> Result<Self, DataDirFault> {
         disk.create_dir(&path)?;
         let dir_lock = disk.lock_dir(&path)?.ok_or(DataDirFault::Locked)?;
 
         // As in `try_open`, the check comes both before the lock file is created and after it is locked.
-        check_may_restore(&disk, &path)?;
+        check_may_fill(command, &disk, &path)?;
         disk.check_writable(&path)?;
         let file_lock = disk.lock_file(&path, LOCK)?.ok_or(DataDirFault::Locked)?;
-        check_may_restore(&disk, &path)?;
+        check_may_fill(command, &disk, &path)?;
 
         sync_ancestors(&disk, &path)?;
         Ok(Self { disk, path, cluster_id: String::new(), is_new: true, _dir_lock: dir_lock, _file_lock: file_lock })
@@ -99,7 +120,16 @@ impl DataDir {
     /// Writes the `meta.toml` of a directory that is being restored. Its format keeps out the releases that do not know
     /// `restore.toml`.
     pub(super) fn write_restored_meta(&mut self, cluster_id: &str) -> io::Result<()> {
-        MetaFile::write(&self.disk, &self.path, LATEST_FORMAT_VERSION, cluster_id)?;
+        self.write_meta(LATEST_FORMAT_VERSION, cluster_id)
+    }
+
+    /// Writes the `meta.toml` of a directory that is being imported.
+    pub(super) fn write_imported_meta(&mut self, cluster_id: &str) -> io::Result<()> {
+        self.write_meta(FIRST_FORMAT_VERSION, cluster_id)
+    }
+
+    fn write_meta(&mut self, format_version: i64, cluster_id: &str) -> io::Result<()> {
+        MetaFile::write(&self.disk, &self.path, format_version, cluster_id)?;
         self.cluster_id = cluster_id.to_owned();
         self.is_new = false;
         Ok(())
@@ -175,13 +205,13 @@ impl DataDir {
     }
 }
 
-fn check_may_restore(disk: &Disk, path: &Path) -> Result<(), DataDirFault> {
+fn check_may_fill(command: FillingCommand, disk: &Disk, path: &Path) -> Result<(), DataDirFault> {
     let names = disk.list(path)?;
-    if names.iter().any(|name| name == RESTORE) {
+    if names.iter().any(|name| name == command.marker) {
         return Ok(());
     }
     match names.into_iter().find(|name| !NAMES_IN_EMPTY_DIR.contains(&name.as_str())) {
-        Some(name) => Err(DataDirFault::NotEmpty(name)),
+        Some(name) => Err(DataDirFault::NotEmpty { name, command: command.name }),
         None => Ok(()),
     }
 }
@@ -200,6 +230,9 @@ fn check_cluster_id(disk: &Disk, path: &Path, wanted_id: Option<&str>) -> Result
 fn read_cluster_id(disk: &Disk, path: &Path) -> Result<Option<String>, DataDirFault> {
     if disk.exists(&path.join(RESTORE))? {
         return Err(DataDirFault::UnfinishedRestore);
+    }
+    if disk.exists(&path.join(IMPORTING))? {
+        return Err(DataDirFault::UnfinishedImport);
     }
     let Some(bytes) = if_found(disk.read(&path.join(META_FILE_NAME)))? else {
         if disk.exists(&path.join("meta.properties"))? {

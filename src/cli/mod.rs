@@ -7,6 +7,7 @@ mod broker_client;
 mod cluster;
 mod export;
 mod health;
+mod import;
 mod logging;
 mod notify;
 mod restore;
@@ -121,6 +122,16 @@ enum Command {
         repair: bool,
     },
 
+    /// Fill an empty data directory from a stopped one-node Apache Kafka in KRaft mode. Kafka's files are left untouched
+    Import {
+        /// The data directory, if not that of the settings
+        dir: Option<PathBuf>,
+
+        /// Each directory of Kafka's log.dirs, and its metadata.log.dir (repeatable, or separated by commas)
+        #[arg(long, value_name = "KAFKA_LOG_DIR", required = true, value_delimiter = ',')]
+        from: Vec<PathBuf>,
+    },
+
     /// Write a stopped broker's data as a directory that Apache Kafka 4.4 starts from. The data is left untouched
     Export {
         /// The data directory, if not that of the settings
@@ -171,6 +182,7 @@ fn run_command(arguments: Arguments, loggers: Loggers) -> CliResult {
         Some(Command::Restore { list: true, .. }) => restore::list(&config),
         Some(Command::Restore { dir, at, .. }) => restore::run(&config, dir, at),
         Some(Command::Verify { dir, repair }) => verify::run(&config, dir, repair),
+        Some(Command::Import { dir, from }) => import::run(&config, &from, dir),
         Some(Command::Export { dir, to, controller }) => export::run(&config, dir, &to, controller),
         Some(Command::Completions { shell }) => print_completions(shell),
         None => serve::run(&config, loggers),

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 
+use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 
 use super::{Disk, NEW_FILE_MODE, error_context};
@@ -45,6 +46,17 @@ impl Disk {
             Err(TryLockError::Error(error)) => return Err(error_context("lock", &path)(error)),
         }
         Ok(Some(PathLock { _file: file }))
+    }
+
+    /// Takes a shared `fcntl` lock on an existing file, which is the kind of lock that Java takes. Returns `None` if
+    /// another process holds an exclusive one.
+    pub fn lock_file_for_reading(&self, path: &Path) -> io::Result<Option<PathLock>> {
+        let file = File::open(path).map_err(error_context("open", path))?;
+        match fcntl_lock(&file, FlockOperation::NonBlockingLockShared) {
+            Ok(()) => Ok(Some(PathLock { _file: file })),
+            Err(Errno::AGAIN | Errno::ACCESS) => Ok(None),
+            Err(error) => Err(error_context("lock", path)(error.into())),
+        }
     }
 }
 

@@ -63,19 +63,19 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use self::append::Appended;
-pub use self::commit::{Checkpoint, Ticket, encode_with_crc};
+pub use self::commit::{BatchMetadata, Checkpoint, ProducerStateEntry, Ticket, encode_with_crc};
 pub use self::compact::{Cleaner, Throttler};
 pub use self::cut::{CompactionHold, LogAtCut};
 pub use self::error::{LogError, Loss};
 pub use self::manager::{LogManager, StorageHealthError, StorageStats};
 pub use self::offline::{Finding, Inspection, OfflineLog, OfflineLogDir};
-pub use self::producer::{ProducerInfo, ProducingClient};
+pub use self::producer::{ProducerInfo, ProducingClient, write_producer_snapshot};
 pub use self::read::{
     BackupRead, IsolationLevel, LogReadInfo, ReadLimit, ReadPosition, TimestampAndOffset, Watch, Watchers,
     batch_has_record_from, find_in_batch, max_timestamp_from, visit_keyed_records,
 };
 pub use self::replica::{DamageRecorder, InSyncCount, LogEnd, NotLeader, Standbys};
-pub use self::segment::{AbortedTxn, MAX_SEGMENT_BYTES, MAX_SEGMENT_OFFSETS, log_path};
+pub use self::segment::{AbortedTxn, MAX_SEGMENT_BYTES, MAX_SEGMENT_OFFSETS, log_path, parse_offset_name};
 pub use self::state::LogOffsetSnapshot;
 use self::state::{LogPhase, LogState};
 pub use self::tiering::{MAX_REMOTE_SEGMENTS, ObjectId, RemoteSegment, RemoteSegmentChanges, WriterId};

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use crate::log::{ObjectId, RemoteSegment};
 use crate::protocol::TopicIdPartition;
 use crate::protocol::schema::*;
+use crate::record::KeyValue;
 use crate::settings::{DynamicScope, Overrides};
 
 messages! {
@@ -185,6 +186,12 @@ impl MetadataRecord {
     /// Returns whether only a data directory of the latest format version may hold the record.
     pub(super) fn needs_latest_format(&self) -> bool {
         matches!(self, Self::RemoteSegment(..) | Self::BackupWriter(_))
+    }
+
+    /// Encodes the record for a metadata log that is not open.
+    pub fn into_key_value(self) -> KeyValue {
+        let EncodedMetadataRecord { key, value } = self.encode();
+        KeyValue { key, value }
     }
 
     pub(super) fn encode(self) -> EncodedMetadataRecord {

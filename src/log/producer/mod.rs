@@ -13,4 +13,5 @@ pub use limits::MIN_IDLE_MS;
 pub use limits::ProducerLimits;
 pub use ongoing_txns::OngoingTxns;
 pub use rewind::{ProducerRewind, RewindGoal, RewoundProducer};
+pub use snapshot::write_producer_snapshot;
 pub use state::{ProducerInfo, ProducerStates};

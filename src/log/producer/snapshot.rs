@@ -7,9 +7,9 @@
 //! The file holds the CRC-32C of the rest, then a version and a `ProducerSnapshot`.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::disk::{if_found, is_disk_full};
+use crate::disk::{Disk, if_found, is_disk_full};
 use crate::log::Log;
 use crate::log::blocking_op::FileLockGuard;
 use crate::log::commit::{ProducerStateEntry, decode_with_crc, encode_with_crc};
@@ -76,6 +76,20 @@ impl Log {
     fn producer_snapshot_path(&self) -> PathBuf {
         self.dir().join(FILE_NAME)
     }
+}
+
+/// Gives the log in `dir`, which is not open, the producers of the batches before its first segment at `end_offset`.
+/// This blocks on the disk.
+pub fn write_producer_snapshot(
+    disk: &Disk,
+    dir: &Path,
+    end_offset: Offset,
+    producers: Vec<ProducerStateEntry>,
+) -> io::Result<()> {
+    if producers.is_empty() {
+        return Ok(());
+    }
+    disk.replace(&dir.join(FILE_NAME), &encode_with_crc(&ProducerSnapshot { end_offset, producers }, VERSION))
 }
 
 /// Leaves out the batches from `end_offset` on, and the producers that have only such batches.
