@@ -42,6 +42,7 @@ pub(super) async fn handle(cx: &Context<'_>, request: ApiVersionsRequest) -> Api
     if *software_name == HEALTH_CHECK_SOFTWARE_NAME {
         match cx.broker.check_health().await.error {
             Some(HealthError::ReplicaSet(_)) => return failure(ErrorCode::LEADER_NOT_AVAILABLE),
+            Some(HealthError::SourceSilent) => return failure(ErrorCode::REQUEST_TIMED_OUT),
             Some(_) => return failure(ErrorCode::KAFKA_STORAGE_ERROR),
             None => {}
         }

@@ -7,8 +7,9 @@
 //! served.
 
 use super::common::{ApiError, CloseReason, Context, Reply};
-use super::{backup, replica_set};
+use super::{backup, mirror, replica_set};
 use crate::backup::messages::*;
+use crate::mirror::messages::*;
 use crate::protocol::{ErrorCode, Message, Reader, Str, response_frame};
 use crate::replication::messages::*;
 use crate::security::{Access, Operation, Resource};
@@ -32,7 +33,7 @@ impl From<ApiError> for Refusal {
 
 /// Returns whether this file serves the API key.
 pub(super) fn serves(api_key: i16) -> bool {
-    (StartReplicationRequest::KEY..=DescribeBackupRequest::KEY).contains(&api_key)
+    (StartReplicationRequest::KEY..=CheckMirrorRequest::KEY).contains(&api_key)
 }
 
 pub(super) async fn handle(cx: &Context<'_>, reader: Reader) -> Result<Reply, CloseReason> {
@@ -59,6 +60,7 @@ pub(super) async fn handle(cx: &Context<'_>, reader: Reader) -> Result<Reply, Cl
         ForwardRequest::KEY => serve!(replica_set::forward, ForwardResponse),
         BackUpRequest::KEY => serve!(backup::back_up, BackUpResponse),
         DescribeBackupRequest::KEY => serve!(backup::describe_backup, DescribeBackupResponse),
+        CheckMirrorRequest::KEY => serve!(mirror::check_mirror, CheckMirrorResponse),
         key => Err(CloseReason::UnknownApi { client: cx.header.client_id.clone(), key }),
     }
 }

@@ -11,6 +11,9 @@ pub enum HealthError {
     Disk(#[from] StorageHealthError),
     #[error("the mirror has stopped following its source; the log says why")]
     MirrorStopped,
+    /// The mirror itself works, and a restart would not help.
+    #[error("the mirror's source does not answer, so the lag is not known")]
+    SourceSilent,
     /// The broker itself works, but it is neither a serving leader nor an in-sync standby.
     #[error(transparent)]
     ReplicaSet(#[from] Problem),
@@ -24,9 +27,9 @@ pub struct Health {
 }
 
 impl Health {
-    /// Returns whether the broker itself works, whatever the state of its replica set is.
+    /// Returns whether the broker itself works, whatever the state of its replica set or of its source is.
     pub fn is_live(&self) -> bool {
-        matches!(self.error, None | Some(HealthError::ReplicaSet(_)))
+        matches!(self.error, None | Some(HealthError::ReplicaSet(_) | HealthError::SourceSilent))
     }
 }
 
@@ -39,6 +42,8 @@ impl Broker {
             Some(error.into())
         } else if let Some(MirrorState::Stopped(_)) = self.mirror_state() {
             Some(HealthError::MirrorStopped)
+        } else if self.is_mirror() && self.mirror.progress.is_source_silent() {
+            Some(HealthError::SourceSilent)
         } else {
             set.as_ref().and_then(|set| set.view.problem).map(HealthError::from)
         };

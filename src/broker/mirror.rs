@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
 use super::Broker;
+use super::mirror_progress::MirrorProgress;
 use crate::groups::GroupCoordinator;
 use crate::log::LogError;
 use crate::metadata::{MetadataRecord, MirrorSource};
@@ -49,6 +50,7 @@ pub struct MirrorStatus {
     pub state: Mutex<MirrorState>,
     pub last_contact: Mutex<Option<Instant>>,
     pub source_offsets: DashMap<TopicIdPartition, SourceOffsets>,
+    pub progress: MirrorProgress,
     /// Counts the offsets that the source deleted before the mirror had copied them.
     pub missed_offsets: Counter,
     /// Counts the offsets that the mirror truncated because the source no longer had them.
@@ -58,18 +60,6 @@ pub struct MirrorStatus {
 impl MirrorStatus {
     pub(super) fn new(source: Option<MirrorSource>) -> Self {
         Self { source: Mutex::new(source), ..Self::default() }
-    }
-
-    /// Returns how many offsets the source is ahead in this topic. What the source has deleted does not count.
-    pub fn lag_of(&self, topic: &Topic) -> i64 {
-        let mut lag = 0;
-        for (partition, log) in (0..).zip(&topic.partitions) {
-            let key = TopicIdPartition::new(topic.id, partition);
-            let Some(source) = self.source_offsets.get(&key).map(|offsets| *offsets) else { continue };
-            let next_to_copy = log.offset_snapshot().high_watermark.max(source.log_start_offset);
-            lag += (source.high_watermark - next_to_copy).max(0);
-        }
-        lag
     }
 }
 
@@ -84,12 +74,15 @@ impl Broker {
 
     /// Returns `None` unless the broker is a mirror.
     pub fn mirror_state(&self) -> Option<MirrorState> {
-        self.is_mirror().then(|| self.mirror.state.lock().clone())
-    }
-
-    /// Returns how many offsets the source is ahead, in all topics.
-    pub fn mirror_lag(&self) -> i64 {
-        self.topics.all().iter().map(|topic| self.mirror.lag_of(topic)).sum()
+        if !self.is_mirror() {
+            return None;
+        }
+        // A refresh that waits for a silent source has not published that yet.
+        let state = self.mirror.state.lock().clone();
+        if state == MirrorState::Running && self.mirror.progress.is_source_silent() {
+            return Some(MirrorState::Retrying("the source does not answer".into()));
+        }
+        Some(state)
     }
 
     /// Stores which cluster the data was copied from. This blocks on the disk.

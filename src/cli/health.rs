@@ -11,6 +11,7 @@ use super::cluster::{NodeError, SetClient, block_on};
 use super::{CliResult, printable};
 use crate::Config;
 use crate::backup::messages::{DescribeBackupRequest, DescribeBackupResponse};
+use crate::broker::HealthError;
 use crate::client::{ClientConnection, ClientError, ConnectOptions, HEALTH_CHECK_SOFTWARE_NAME, unverified_tls_config};
 use crate::protocol::ErrorCode;
 use crate::replication::messages::DescribeNodeResponse;
@@ -19,7 +20,7 @@ use crate::settings::{ListenerSettings, Settings};
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Prints the broker's status, or fails if the broker is unhealthy or does not answer. With `only_live`, a node
-/// need not do its part in its replica set.
+/// need not do its part in its replica set, and a mirror's source need not answer.
 pub(super) fn run(config: &Config, only_live: bool) -> CliResult {
     let settings = config.load_quietly()?;
     let listener = easiest_listener(&settings).ok_or(UNKNOWN_PORT)?;
@@ -50,6 +51,13 @@ pub(super) fn run(config: &Config, only_live: bool) -> CliResult {
         Err(ClientError::ErrorResponse(ErrorCode::LEADER_NOT_AVAILABLE)) => {
             let problem = describe_node(&settings).ok().and_then(|node| node.problem);
             let problem = printable(problem.as_deref().unwrap_or("it does not do its part in its replica set"));
+            if !only_live {
+                return Err(format!("the broker at {host}:{port} is unhealthy: {problem}").into());
+            }
+            format!("is running, but {problem}")
+        }
+        Err(ClientError::ErrorResponse(ErrorCode::REQUEST_TIMED_OUT)) => {
+            let problem = HealthError::SourceSilent;
             if !only_live {
                 return Err(format!("the broker at {host}:{port} is unhealthy: {problem}").into());
             }

@@ -9,6 +9,7 @@ mod export;
 mod health;
 mod import;
 mod logging;
+mod mirror;
 mod notify;
 mod restore;
 mod serve;
@@ -24,11 +25,12 @@ use clap::{CommandFactory, Parser, Subcommand};
 use cluster::ClusterCommand;
 use indicatif::{ProgressBar, ProgressStyle};
 use logging::LogFormat;
+use mirror::MirrorCommand;
 
 use crate::broker::Loggers;
 use crate::client::verifying_tls_config;
 use crate::export::ControllerAddress;
-use crate::mirror;
+use crate::mirror::connect_options;
 use crate::remote::Store;
 use crate::replication::Etcd;
 use crate::server::SecurityByListener;
@@ -84,7 +86,8 @@ struct Arguments {
 enum Command {
     /// Ask the running broker whether it is healthy. Exits with 0 if so, and otherwise with 1
     Health {
-        /// Also pass a node of a replica set that works, but waits for a leader or is catching up
+        /// Also pass a node of a replica set that works, but waits for a leader or is catching up, and a mirror whose
+        /// source does not answer
         #[arg(long)]
         live: bool,
     },
@@ -92,6 +95,10 @@ enum Command {
     /// Show or change the replica set of the node that the settings describe
     #[command(subcommand)]
     Cluster(ClusterCommand),
+
+    /// Act on the running mirror that the settings describe
+    #[command(subcommand)]
+    Mirror(MirrorCommand),
 
     /// Make or check the backup in remote.storage.url
     #[command(subcommand)]
@@ -178,6 +185,7 @@ fn run_command(arguments: Arguments, loggers: Loggers) -> CliResult {
     match arguments.command {
         Some(Command::Health { live }) => health::run(&config, live),
         Some(Command::Cluster(command)) => cluster::run(&config, command),
+        Some(Command::Mirror(command)) => mirror::run(&config, command),
         Some(Command::Backup(command)) => backup::run(&config, command),
         Some(Command::Restore { list: true, .. }) => restore::list(&config),
         Some(Command::Restore { dir, at, .. }) => restore::run(&config, dir, at),
@@ -200,7 +208,7 @@ fn check_settings(config: &Config) -> CliResult {
     let settings = config.load()?;
     SecurityByListener::load(&settings.security)?;
     if let Some(mirror_settings) = &settings.mirror {
-        mirror::connect_options(mirror_settings)?;
+        connect_options(mirror_settings)?;
     }
     if let Some(replication) = &settings.replication {
         Etcd::new(replication)?;

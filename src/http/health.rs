@@ -48,6 +48,12 @@ impl HealthCheck {
             body["warnings"] = set_warnings.chain(backup_warning.map(|warning| warning.to_string())).collect();
         }
 
+        if broker.is_mirror() && is_healthy && broker.mirror_lag().is_none() {
+            let mut warnings = body["warnings"].as_array().cloned().unwrap_or_default();
+            warnings.push("the mirror's lag is not known; `kbroker mirror status` says why".into());
+            body["warnings"] = warnings.into();
+        }
+
         let passes = match self {
             Self::Healthy => is_healthy,
             Self::Live => health.is_live(),

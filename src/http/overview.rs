@@ -62,7 +62,25 @@ fn mirror_summary(broker: &Broker, state: MirrorState) -> Value {
         MirrorState::Starting | MirrorState::Running => None,
         MirrorState::Retrying(reason) | MirrorState::Stopped(reason) => Some(reason),
     };
-    json!({ "state": label, "why": reason, "lag": broker.mirror_lag() })
+    let report = broker.mirror.progress.report();
+    json!({
+        "state": label,
+        "why": reason,
+        "lag": broker.mirror_lag(),
+        "notCopied": first_lines(report.not_copied),
+        "caveats": first_lines(report.caveats),
+    })
+}
+
+/// Shortens one list of a mirror's report to what the console has room for.
+fn first_lines(mut lines: Vec<String>) -> Vec<String> {
+    const MAX_LINES: usize = 10;
+
+    if lines.len() > MAX_LINES {
+        lines.truncate(MAX_LINES);
+        lines.push("and more, which `kbroker mirror status` lists".into());
+    }
+    lines
 }
 
 fn backup_summary(backup: &Backup) -> Value {

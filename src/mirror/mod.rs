@@ -4,10 +4,17 @@
 //! source's `topics` and the groups' `offsets`, and keeps a few `fetcher`s running for each broker of the source. Only
 //! fetchers append, each partition has one fetcher at a time, and the logs are the only record of progress, so a
 //! restart of either side needs no special case.
+//!
+//! Each refresh also compares the copy with the source's `ends`, looks at what `access` the mirror has, and finishes
+//! with a report in `status`. A `check` waits for the report of a refresh that began after it.
 
+mod access;
 mod batches;
+mod check;
 mod compaction;
+mod ends;
 mod fetcher;
+pub mod messages;
 mod offsets;
 mod partition;
 mod settings;
@@ -19,6 +26,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use access::AccessSurvey;
+pub use check::{MAX_CHECK_TIME, check};
 use compaction::CompactionGuard;
 use fetcher::{FetchAssignment, Fetcher};
 use source::{BrokerAddress, SourceCluster, SourceMetadata};
@@ -39,12 +48,14 @@ use crate::settings::MirrorSettings;
 use crate::topics::TopicError;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
-/// The pause after a refresh is this many times as long as the refresh took, so that a large source is not kept busy.
+/// The pause after a refresh is this many times as long as a refresh takes, so that a large source is not kept busy.
 const PAUSE_FACTOR: u32 = 4;
 /// A slow refresh causes no longer a pause than this.
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 /// However often a refresh is requested, there are at most this many in one refresh interval.
 const MAX_REFRESHES_PER_INTERVAL: u32 = 10;
+/// However many checks wait, the source gets this long between two refreshes.
+const PAUSE_BEFORE_CHECK: Duration = Duration::from_millis(100);
 /// A fetcher waits for its response and then writes it, so a single one would leave the network and the cores idle in
 /// turn.
 const FETCHERS_PER_BROKER: u128 = 4;
@@ -102,6 +113,7 @@ struct Mirror {
     settings: MirrorSettings,
     source: SourceCluster,
     topics: TopicSynchronizer,
+    access: AccessSurvey,
     fetchers: HashMap<FetcherId, RunningFetcher>,
 }
 
@@ -123,7 +135,7 @@ pub fn start(broker: &Arc<Broker>, connect_options: ConnectOptions, tasks: &mut 
     let server_names: Vec<String> = bootstrap_servers.iter().map(BrokerAddress::to_string).collect();
     tracing::info!("this is a read-only mirror of {}", server_names.join(", "));
 
-    let source = SourceCluster::new(bootstrap_servers, connect_options.clone());
+    let source = SourceCluster::new(broker.clone(), bootstrap_servers, connect_options.clone());
     let context = Arc::new(MirrorContext {
         broker: broker.clone(),
         connect_options,
@@ -131,12 +143,20 @@ pub fn start(broker: &Arc<Broker>, connect_options: ConnectOptions, tasks: &mut 
         compaction: CompactionGuard::default(),
         refresh_requested: Notify::new(),
     });
-    let mirror = Mirror { context, settings, source, topics: TopicSynchronizer::default(), fetchers: HashMap::new() };
+    let mirror = Mirror {
+        context,
+        settings,
+        source,
+        topics: TopicSynchronizer::default(),
+        access: AccessSurvey::default(),
+        fetchers: HashMap::new(),
+    };
     tasks.spawn(mirror.run());
 }
 
 impl Mirror {
     async fn run(mut self) {
+        let mut previous_duration = Duration::ZERO;
         loop {
             let started = Instant::now();
             let state = match self.refresh().await {
@@ -148,31 +168,70 @@ impl Mirror {
                 }
                 Err(error) => MirrorState::Retrying(error.to_string()),
             };
-            self.context.status.publish(&self.context.broker, state);
+            // A refresh that failed, or that waited for records on behalf of a check, says nothing about the source's size.
+            let is_typical = state == MirrorState::Running && !self.context.broker.mirror.progress.is_check_waiting();
+            let duration = if is_typical { started.elapsed() } else { Duration::ZERO };
+            self.context.status.publish(&self.context.broker, started, state);
 
-            let interval = self.settings.refresh_interval;
-            let pause = (started.elapsed() * PAUSE_FACTOR).min(MAX_PAUSE).max(interval / MAX_REFRESHES_PER_INTERVAL);
+            // A single slow refresh means that the source has paused, and a long wait would only leave the copy stale.
+            self.wait_for_next_refresh(duration.min(previous_duration)).await;
+            previous_duration = duration;
+        }
+    }
+
+    async fn wait_for_next_refresh(&mut self, refresh_duration: Duration) {
+        let interval = self.settings.refresh_interval;
+        let pause = (refresh_duration * PAUSE_FACTOR).min(MAX_PAUSE).max(interval / MAX_REFRESHES_PER_INTERVAL);
+        let due = async {
             sleep(pause).await;
             // A fetcher's request cuts the rest of the interval short.
             let _ = timeout(interval.saturating_sub(pause), self.context.refresh_requested.notified()).await;
+        };
+        let wanted_by_check = async {
+            sleep(PAUSE_BEFORE_CHECK).await;
+            self.context.broker.mirror.progress.check_requested.notified().await;
+        };
+        tokio::select! {
+            () = due => {}
+            () = wanted_by_check => {}
         }
     }
 
     /// Reads the source's metadata, and updates the topics, the fetchers and the committed offsets from it.
     async fn refresh(&mut self) -> Result<(), MirrorError> {
         let context = self.context.clone();
-        let metadata = self.source.describe().await?;
-        *context.broker.mirror.last_contact.lock() = Some(Instant::now());
-        block_in_place(|| self.source.verify_identity(&context.broker, &metadata))?;
+        let progress = &context.broker.mirror.progress;
+        let metadata = self.describe_source().await.inspect_err(|_| *progress.source_ends.lock() = None)?;
 
         // Even if the topics cannot be updated, the fetchers of the existing topics must follow their leaders.
         let topics_outcome =
             self.topics.synchronize(&context, &mut self.source, &metadata, &self.settings.topics).await;
         let assignments = self.assign_partitions(&metadata);
         self.update_fetchers(assignments).await;
+
+        self.access.refresh(&context, &mut self.source, &metadata, &self.settings).await;
+        let pattern = &self.settings.topics;
+        let has_hidden_topics = self.access.has_hidden_topics();
+        let ends = ends::compare_records(&context, &mut self.source, &metadata, pattern, has_hidden_topics).await;
         topics_outcome?;
 
-        offsets::copy_committed_offsets(&context, &mut self.source, &metadata, &self.settings.topics).await
+        offsets::copy_committed_offsets(&context, &mut self.source, &metadata, pattern).await?;
+
+        if progress.is_check_waiting()
+            && ends::has_source_grown(&context, &mut self.source, &metadata, pattern, &ends).await
+        {
+            context.status.source_takes_writes();
+        }
+        Ok(())
+    }
+
+    /// Returns the source's metadata, if the source answers and is the cluster that was copied.
+    async fn describe_source(&mut self) -> Result<SourceMetadata, MirrorError> {
+        let broker = &*self.context.broker;
+        let metadata = self.source.describe().await.inspect_err(|_| broker.mirror.progress.record_unreachable())?;
+        *broker.mirror.last_contact.lock() = Some(Instant::now());
+        block_in_place(|| self.source.verify_identity(broker, &metadata))?;
+        Ok(metadata)
     }
 
     /// Assigns each mirrored partition to a fetcher of its leader, and reports the partitions that have no leader.

@@ -100,7 +100,7 @@ fn select_overrides(
         if Settings::is_for_tiering(name) {
             if name == "remote.storage.enable" && value == "true" {
                 let topic = &*result.resource_name;
-                context.status.warn_once(format!("topic {topic:?} is tiered at the source, and its copy is not"));
+                context.status.caveat(format!("topic {topic:?} is tiered at the source, and its copy is not"));
             }
             continue;
         }
@@ -108,7 +108,7 @@ fn select_overrides(
         overrides.insert(name.into(), value.into());
         if let Err(error) = local_settings.resolve_topic(&overrides) {
             overrides.remove(name);
-            context.status.warn_once(format!("a setting of topic {:?} is not copied: {error}", &*result.resource_name));
+            context.status.caveat(format!("a setting of topic {:?} is not copied: {error}", &*result.resource_name));
         }
     }
     overrides

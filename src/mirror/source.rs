@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use regex_lite::Regex;
 
@@ -117,6 +118,7 @@ struct PreferredBroker {
 
 /// The connections over which the refresh task talks to the source. Each fetcher has its own connection.
 pub(super) struct SourceCluster {
+    broker: Arc<Broker>,
     connect_options: ConnectOptions,
     bootstrap_servers: Vec<BrokerAddress>,
     /// The brokers in the last verified metadata.
@@ -126,8 +128,9 @@ pub(super) struct SourceCluster {
 }
 
 impl SourceCluster {
-    pub fn new(bootstrap_servers: Vec<BrokerAddress>, connect_options: ConnectOptions) -> Self {
+    pub fn new(broker: Arc<Broker>, bootstrap_servers: Vec<BrokerAddress>, connect_options: ConnectOptions) -> Self {
         Self {
+            broker,
             connect_options,
             bootstrap_servers,
             known_brokers: Vec::new(),
@@ -143,9 +146,14 @@ impl SourceCluster {
         versions: RangeInclusive<i16>,
         request: &Request,
     ) -> Result<Response, MirrorError> {
+        self.broker.mirror.progress.record_request();
         match self.connect_and_call(address, versions, request).await {
-            Ok(response) => Ok(response),
+            Ok(response) => {
+                self.broker.mirror.progress.record_answer();
+                Ok(response)
+            }
             Err(error) => {
+                self.broker.mirror.progress.record_failed_request();
                 if self.preferred.as_ref().is_some_and(|preferred| preferred.address == *address) {
                     self.preferred = None;
                 }

@@ -9,7 +9,7 @@ import { replicaSetPanel } from "./replicas.js";
  * @typedef {"node" | "seconds" | "topics" | "partitions" | "groups" | "connections" | "stored" | "disk" | "free"
  *   | "produced" | "fetched" | "requests" | "syncs" | "syncSeconds" | "ms"} NumberField
  * @typedef {"version" | "cluster" | "durability"} TextField
- * @typedef {{state: string, why: string | null, lag: number}} Mirror
+ * @typedef {{state: string, why: string | null, lag: number | null, notCopied: string[], caveats: string[]}} Mirror
  * @typedef {{state: string, ageSeconds: number | null, warning: string | null, why: string | null}} Backup
  */
 
@@ -31,6 +31,7 @@ const readings = [];
 export function overviewPage(signal) {
   const description = element("p", { class: "faint" });
   const mirrorProblem = element("p", { class: "problem" });
+  const mirrorReport = element("div");
   const backupWarning = element("p", { class: "problem warning" });
   const summary = div("tiles");
   const replicaSet = replicaSetPanel();
@@ -51,12 +52,13 @@ export function overviewPage(signal) {
     const { mirror } = reading;
     description.textContent = describeBroker(reading);
     mirrorProblem.textContent = mirror?.why ? `The mirror is ${mirror.state}: ${mirror.why}` : "";
+    mirrorReport.replaceChildren(...(mirror ? describeMirrorReport(mirror) : []));
     backupWarning.textContent = describeBackupWarning(reading.backup);
     summary.replaceChildren(...summaryTiles(reading));
     replicaSet.show(reading.replicaSet);
 
-    lag.figure.hidden = !mirror;
-    lag.draw(readings.map(({ ms, mirror }) => ({ ms, values: [mirror?.lag ?? 0] })));
+    lag.figure.hidden = !mirror || mirror.lag === null;
+    lag.draw(lagSamples());
     throughput.draw(intervalSamples(bytesPerSecond));
     disk.draw(readings.map(({ ms, stored }) => ({ ms, values: [stored] })));
     requests.draw(intervalSamples(requestsPerSecond));
@@ -66,7 +68,7 @@ export function overviewPage(signal) {
   const charts = div("charts", lag.figure, throughput.figure, disk.figure, requests.figure, syncs.figure);
   const errorMessage = poll(signal, refresh, POLL_MS);
   const messages = [errorMessage, mirrorProblem, backupWarning];
-  return [element("h1", {}, "Overview"), description, ...messages, summary, replicaSet.panel, charts];
+  return [element("h1", {}, "Overview"), description, ...messages, summary, replicaSet.panel, charts, mirrorReport];
 }
 
 /** @type {(reading: Reading) => void} */
@@ -91,7 +93,7 @@ function describeBroker({ version, node, cluster, durability, seconds }) {
 /** @type {(reading: Reading) => HTMLElement[]} */
 function summaryTiles(reading) {
   const { mirror } = reading;
-  const mirrorTiles = mirror ? tiles({ [`Mirror, ${mirror.state}`]: `lag ${formatCompact(mirror.lag)}` }) : [];
+  const mirrorTiles = mirror ? tiles({ [`Mirror, ${mirror.state}`]: describeLag(mirror) }) : [];
   const brokerTiles = tiles({
     Topics: formatCount(reading.topics),
     Partitions: formatCount(reading.partitions),
@@ -102,6 +104,37 @@ function summaryTiles(reading) {
   });
   const backupTiles = reading.backup ? tiles({ Backup: describeBackupAge(reading.backup) }) : [];
   return [...mirrorTiles, ...brokerTiles, ...backupTiles];
+}
+
+/** @type {(mirror: Mirror) => string} */
+function describeLag({ lag, notCopied }) {
+  if (lag === null) return "lag unknown";
+  if (lag === 0 && notCopied.length > 0) return "incomplete";
+  return `lag ${formatCompact(lag)}`;
+}
+
+/**
+ * Returns the lag since it was last unknown, so that the chart draws no line through a time without a value.
+ * @type {() => {ms: number, values: number[]}[]}
+ */
+function lagSamples() {
+  const samples = [];
+  for (const { ms, mirror } of readings) {
+    if (mirror && mirror.lag !== null) samples.push({ ms, values: [mirror.lag] });
+    else samples.length = 0;
+  }
+  return samples;
+}
+
+/** @type {(mirror: Mirror) => HTMLElement[]} */
+function describeMirrorReport({ notCopied, caveats }) {
+  return [...titledList("Not copied yet", notCopied), ...titledList("Will not carry over, or cannot be known", caveats)];
+}
+
+/** @type {(title: string, lines: string[]) => HTMLElement[]} */
+function titledList(title, lines) {
+  if (lines.length === 0) return [];
+  return [element("h2", {}, title), element("ul", {}, ...lines.map((line) => element("li", {}, line)))];
 }
 
 /** @type {(backup: Backup) => string} */

@@ -112,9 +112,13 @@ impl MetricsSnapshot {
         let silence = status.last_contact.lock().map_or(f64::INFINITY, |time| time.elapsed().as_secs_f64());
         out.gauge("kbroker_mirror_silence_seconds", "Time since the source last answered.", silence)?;
 
-        let help = "Offsets that the source was ahead when it last answered.";
-        out.gauge("kbroker_mirror_lag", help, self.broker.mirror_lag())?;
-        self.write_topic_gauge(out, "kbroker_mirror_topic_lag", "The same, for one topic.", |topic| topic.mirror_lag)?;
+        let help = "1 if the last refresh found everything copied.";
+        out.gauge("kbroker_mirror_caught_up", help, i64::from(status.progress.report().is_caught_up()))?;
+        if let Some(lag) = self.broker.mirror_lag() {
+            out.gauge("kbroker_mirror_lag", "Offsets that the source is ahead. Absent while that is not known.", lag)?;
+        }
+        let help = "Offsets that the source is ahead in one topic. Absent while that is not known.";
+        self.write_topic_gauge(out, "kbroker_mirror_topic_lag", help, |topic| topic.mirror_lag)?;
 
         let help = "Offsets that the source deleted before they were copied.";
         out.counter("kbroker_mirror_missed_offsets", help, status.missed_offsets.get())?;
@@ -146,9 +150,9 @@ impl MetricsSnapshot {
 
     fn write_topics(&self, out: &mut MetricsWriter<'_>) -> fmt::Result {
         let help = "Partitions of the topic.";
-        self.write_topic_gauge(out, "kafka_topic_partitions", help, |topic| topic.partition_count as i64)?;
+        self.write_topic_gauge(out, "kafka_topic_partitions", help, |topic| Some(topic.partition_count as i64))?;
         let help = "Size of the topic's segments.";
-        self.write_topic_gauge(out, "kbroker_topic_size_bytes", help, |topic| topic.size_bytes as i64)
+        self.write_topic_gauge(out, "kbroker_topic_size_bytes", help, |topic| Some(topic.size_bytes as i64))
     }
 
     /// Writes a family that has one series for each topic.
@@ -157,11 +161,12 @@ impl MetricsSnapshot {
         out: &mut MetricsWriter<'_>,
         name: &str,
         help: &str,
-        value_of: fn(&TopicMetrics) -> i64,
+        value_of: fn(&TopicMetrics) -> Option<i64>,
     ) -> fmt::Result {
         let mut family = out.family(name, help, MetricType::Gauge)?;
         for topic in &self.topics {
-            family.encode_family(&[("topic", &*topic.name)])?.encode_gauge(&value_of(topic))?;
+            let Some(value) = value_of(topic) else { continue };
+            family.encode_family(&[("topic", &*topic.name)])?.encode_gauge(&value)?;
         }
         Ok(())
     }

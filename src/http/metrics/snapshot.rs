@@ -30,7 +30,8 @@ pub(super) struct TopicMetrics {
     pub partition_count: usize,
     pub replica_count: usize,
     pub size_bytes: u64,
-    pub mirror_lag: i64,
+    /// This is `None` unless the topic is mirrored and its lag is known.
+    pub mirror_lag: Option<i64>,
     /// The offsets of each partition. The list is empty if there was no room for their series.
     pub partitions: Vec<LogOffsetSnapshot>,
 }
@@ -187,7 +188,7 @@ fn capture_topic(broker: &Broker, health: &Health, topic: &Topic, budget: &mut S
         partition_count: topic.partitions.len(),
         replica_count: health.set.as_ref().map_or(1, |set| set.replica_count(topic)),
         size_bytes: topic.partitions.iter().map(|log| log.size()).sum(),
-        mirror_lag: if broker.is_mirror() { broker.mirror.lag_of(topic) } else { 0 },
+        mirror_lag: if broker.is_mirror() { broker.mirror_topic_lag(topic.id) } else { None },
         partitions,
     }
 }
