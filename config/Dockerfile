@@ -7,11 +7,9 @@ COPY . .
 RUN cargo install --locked --path . --root /installed
 
 FROM debian:bookworm-slim
-# Without a trust store of their own, a mirror and the clients of etcd and of the object store trust these CAs.
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates \
-    && rm -rf /var/lib/apt/lists/*
 COPY --from=build /installed/bin/kbroker /usr/local/bin/kbroker
+# A mirror and the clients of etcd and of the object store trust these CAs, unless they are given a trust store.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 COPY config/container.toml /etc/kbroker/broker.toml
 RUN install -d -o 10001 -g 10001 /var/lib/kbroker
 # The user is given as a number, so that Kubernetes can verify that the container does not run as root.

@@ -203,3 +203,24 @@ fn a_broker_with_an_authorizer_is_exported_with_listeners_on_localhost_only() {
     assert_contains(&properties, "\nlisteners=PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093\n");
     assert_contains(&properties, "\nlog.retention.ms=3600000\n");
 }
+
+#[test]
+fn a_segment_is_split_where_kafkas_time_index_would_be_full() {
+    let value = "v".repeat(5000);
+    let dir = stopped_broker(|client| {
+        for _ in 0..150 {
+            client.append("t", &[&value]);
+        }
+        // The segment is older than the setting, by which Kafka sizes its indexes all the same.
+        client.set_config(ConfigResource::topic("t"), "segment.index.bytes", "1200");
+    });
+    run_successfully(&mut export_command(&dir, "out"));
+
+    // The index has 100 places, of which Kafka keeps one free. The first two batches get no entry.
+    let files = snapshot_tree(&dir.path().join("out/data/t-0")).into_keys();
+    let segments = files.filter(|path| path.extension().is_some_and(|extension| extension == "log"));
+    let base_offsets: Vec<i64> =
+        segments.map(|path| path.file_stem().unwrap().to_str().unwrap().parse().unwrap()).collect();
+    assert_eq!(base_offsets, [0, 103]);
+    assert!(exported_records(&dir).iter().map(|record| record.offset).eq(0..153));
+}

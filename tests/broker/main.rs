@@ -35,6 +35,7 @@ mod listeners;
 mod max_timestamp;
 mod metrics;
 mod mirror;
+mod mirror_faults;
 mod old_formats;
 mod old_versions;
 mod output;

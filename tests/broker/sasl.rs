@@ -247,3 +247,36 @@ fn a_listener_beyond_loopback_without_authentication_gets_a_warning() {
         assert_eq!(broker.start_log.contains("asks for no authentication"), has_warning, "{listener}");
     }
 }
+
+#[test]
+fn a_mirror_logs_in_again_before_its_sessions_end() {
+    let listeners = "listeners=PLAINTEXT://127.0.0.1:0,SASL_PLAINTEXT://127.0.0.1:0";
+    let (dir, source) = start_with_users(&[listeners, "connections.max.reauth.ms=3000"]);
+    source.client().create_topic("t", 1, &[]);
+    let overrides = [
+        "log.dirs=mirror",
+        &format!("mirror.bootstrap.servers={}", source.addresses[1]),
+        "mirror.security.protocol=SASL_PLAINTEXT",
+        "mirror.sasl.mechanism=SCRAM-SHA-256",
+        r#"mirror.sasl.jaas.config=ScramLoginModule required username="alice" password="alice-secret";"#,
+    ];
+    let mirror = BrokerProcess::start(dir.path(), &overrides);
+    wait_until("the topic is copied", || !mirror.client().metadata().topics.is_empty());
+
+    // Each of these sessions begins after the mirror's, and so ends after them.
+    for _ in 0..2 {
+        let mut expiring = Client::connect(source.addresses[1]);
+        assert_eq!(expiring.log_in("alice", "alice-secret").error_code, NONE);
+        wait_until("the session has ended", || {
+            expiring.send(0, &ApiVersionsRequest::default());
+            let is_answered = expiring.stream.peek(&mut [0]).is_ok_and(|read| read > 0);
+            if is_answered {
+                expiring.receive::<ApiVersionsResponse>(0);
+            }
+            !is_answered
+        });
+    }
+    source.client().append("t", &["a"]);
+    wait_until("the record is copied", || mirror.client().high_watermark("t") == 1);
+    assert_not_contains(&mirror.read_available_log(), "closed the connection");
+}

@@ -427,3 +427,72 @@ fn a_mirror_and_its_source_verify_each_others_certificates_of_version_1() {
         }
     }
 }
+
+/// Starts a source with the key store `both.pem`, and a mirror that reaches it at `host` and trusts `ca.pem`.
+fn start_source_and_mirror(dir: &TempDir, host: &str) -> (BrokerProcess, BrokerProcess) {
+    let listeners = format!("listeners=PLAINTEXT://127.0.0.1:0,SSL://{host}:0");
+    let source = BrokerProcess::start(dir.path(), &[&listeners, COMBINED_KEY_STORE]);
+    source.client().create_topic("t", 1, &[]);
+    let overrides = [
+        "log.dirs=mirror",
+        &format!("mirror.bootstrap.servers={host}:{}", source.addresses[1].port()),
+        "mirror.security.protocol=SSL",
+        "mirror.ssl.truststore.location=ca.pem",
+    ];
+    let mirror = BrokerProcess::start(dir.path(), &overrides);
+    (source, mirror)
+}
+
+fn wait_for_log(broker: &BrokerProcess, text: &str) {
+    if !broker.start_log.contains(text) {
+        broker.read_log_until(text);
+    }
+}
+
+#[test]
+fn a_common_name_counts_as_the_host_name_only_if_the_certificate_has_no_dns_name() {
+    const WRONG_NAME: Option<&str> = Some("connect by a name that the server's certificate has");
+    let authority = CertificateAuthority::new();
+    let untrusted = CertificateAuthority::new();
+    for (issuer, common_name, alternative_name, host, refusal) in [
+        (&authority, "LocalHost", None, "localhost", None),
+        (&authority, "localhost", Some("127.0.0.9"), "localhost", None),
+        (&authority, "localhost", Some("elsewhere"), "localhost", WRONG_NAME),
+        (&authority, "Kafka Broker", None, "localhost", WRONG_NAME),
+        (&authority, "127.0.0.1", None, "127.0.0.1", WRONG_NAME),
+        (&untrusted, "localhost", None, "localhost", Some("checked against mirror.ssl.truststore.location")),
+    ] {
+        let mut params = CertificateParams::new(Vec::from_iter(alternative_name.map(str::to_owned))).unwrap();
+        params.distinguished_name = certificate_params(common_name).distinguished_name;
+        let key = KeyPair::generate().unwrap();
+        let certificate = params.signed_by(&key, &issuer.issuer).unwrap();
+
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("both.pem"), certificate.pem() + &key.serialize_pem()).unwrap();
+        fs::write(dir.path().join("ca.pem"), authority.issuer.pem()).unwrap();
+        let (_source, mirror) = start_source_and_mirror(&dir, host);
+        match refusal {
+            None => wait_until("the topic is copied", || !mirror.client().metadata().topics.is_empty()),
+            Some(reason) => wait_for_log(&mirror, reason),
+        }
+    }
+}
+
+#[test]
+fn sighup_reloads_a_mirrors_trust_store() {
+    let dir = tempfile::tempdir().unwrap();
+    let authority = CertificateAuthority::new();
+    authority.write_broker_files(&dir);
+    fs::write(dir.path().join("ca.pem"), CertificateAuthority::new().issuer.pem()).unwrap();
+    let (source, mirror) = start_source_and_mirror(&dir, "localhost");
+    source.client().append("t", &["a"]);
+    wait_for_log(&mirror, "checked against mirror.ssl.truststore.location");
+
+    fs::write(dir.path().join("ca.pem"), "").unwrap();
+    mirror.signal(Signal::HUP);
+    mirror.read_log_until("stay as they were");
+
+    fs::write(dir.path().join("ca.pem"), authority.issuer.pem()).unwrap();
+    mirror.signal(Signal::HUP);
+    wait_until("the record is copied", || mirror.client().start_and_end_offsets("t") == (0, 1));
+}

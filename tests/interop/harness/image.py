@@ -84,7 +84,8 @@ class Image:
             if name == "COPY":
                 *stage, source, target = shlex.split(rest)
                 self.path(target).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(os.environ["KBROKER"] if stage else folder / "context" / source, self.path(target))
+                built = os.environ["KBROKER"] if source.endswith("/kbroker") else source
+                shutil.copy(built if stage else folder / "context" / source, self.path(target))
             elif name == "RUN":
                 run(self._inside(["sh", "-c", rest], {}, is_build=True))
             else:

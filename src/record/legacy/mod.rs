@@ -4,6 +4,9 @@
 //! message is a wrapper: its value holds further messages, and its offset is that of the last of them. The inner
 //! messages have absolute offsets in format 0, and relative ones in format 1. Only format 1 has timestamps.
 
+#[cfg(test)]
+mod tests;
+
 use std::borrow::Cow;
 
 use flate2::Crc;
