@@ -108,6 +108,10 @@ def test_the_variables_of_apaches_compose_example_start_the_image(image, network
     assert APACHE_VARIABLES["CLUSTER_ID"] in image.path("/tmp/kraft-combined-logs/meta.toml").read_text()
 
 
+def test_the_image_has_ca_certificates_where_the_broker_looks_for_them(image):
+    assert "BEGIN CERTIFICATE" in image.path("/etc/ssl/certs/ca-certificates.crt").read_text()
+
+
 def test_compose_serves_the_stock_tools_and_the_host(image, network):
     services = yaml.safe_load((ROOT / "config/compose.yaml").read_text())["services"]
     kafka, tools = services["kafka"], services["tools"]
