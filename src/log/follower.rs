@@ -29,13 +29,13 @@ impl Log {
         OffsetAndEpoch { offset: end_offset, epoch }
     }
 
-    /// Returns when the source wrote the last batch, as far as the log tells: the highest timestamp of the active
-    /// segment, but no later than the last write to that segment. This blocks on the disk.
+    /// Returns when the source wrote the last batch, as far as the log tells: the highest timestamp of the last
+    /// segment that has one, but no later than the last write to that segment. This blocks on the disk.
     pub fn last_write_time_ms(&self) -> Option<i64> {
         let state = self.state.lock();
-        let active = state.segments.last()?;
-        let max_timestamp = active.max_timestamp();
-        let path = self.segment_path(active.base_offset());
+        let segment = state.segments.iter().filter(|segment| segment.max_timestamp() >= 0).last()?;
+        let max_timestamp = segment.max_timestamp();
+        let path = self.segment_path(segment.base_offset());
         drop(state);
 
         let modified = self.disk().stat(&path).ok()?.modified;

@@ -60,6 +60,11 @@ impl CompactionGuard {
         let retention_ms = topic.settings.delete_retention_ms;
         let is_recent = |time_ms: i64| now_ms().saturating_sub(time_ms) < retention_ms;
 
+        // All that the copy lacks was written at the source after the copy's last record.
+        if log.last_write_time_ms().is_some_and(is_recent) {
+            return true;
+        }
+
         let safe_point = self.safe_points.get(&log.id()).map(|safe_point| *safe_point);
         match safe_point {
             Some(SafePoint::CaughtUp { time_ms }) => is_recent(time_ms),
@@ -71,8 +76,7 @@ impl CompactionGuard {
                 }
                 true
             }
-            // All that the copy lacks was written at the source after the copy's last record.
-            None => log.last_write_time_ms().is_some_and(is_recent),
+            None => false,
         }
     }
 }

@@ -275,3 +275,103 @@ impl Fetcher {
         Ok(log.last_ticket())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpStream};
+    use tokio::sync::oneshot;
+    use tokio::time::timeout;
+
+    use super::*;
+    use crate::blocking::Blocking;
+    use crate::broker::{Broker, DataDir, Loggers};
+    use crate::client::ConnectOptions;
+    use crate::disk::recorder::{History, Recorder};
+    use crate::protocol::messages::api_versions::{ApiVersion, ApiVersionsResponse};
+    use crate::protocol::{Message, Offset, response_frame};
+    use crate::record::{BatchBuilder, now_ms};
+    use crate::settings::{Settings, Sources};
+    use crate::topics::NewTopic;
+
+    const TIMEOUT: Duration = Duration::from_secs(30);
+
+    async fn answer(stream: &mut TcpStream, correlation_id: i32, version: i16, response: &impl Message) {
+        let mut request = vec![0; stream.read_u32().await.unwrap() as usize];
+        stream.read_exact(&mut request).await.unwrap();
+        let frame = response_frame(correlation_id, response, version).into_bytes_without_size();
+        stream.write_u32(frame.len() as u32).await.unwrap();
+        stream.write_all(&frame).await.unwrap();
+    }
+
+    /// Answers the first fetch with an error for partition 0, and with a divergence at offset 1 for partition 1.
+    async fn answer_with_divergence(listener: &TcpListener, topic_id: Uuid) -> TcpStream {
+        let (mut stream, _) = listener.accept().await.unwrap();
+        let fetch = ApiVersion { api_key: FetchRequest::KEY, min_version: 13, max_version: 13 };
+        answer(&mut stream, 1, 3, &ApiVersionsResponse { api_keys: vec![fetch], ..Default::default() }).await;
+
+        let refused = PartitionData { error_code: ErrorCode::NOT_LEADER_OR_FOLLOWER, ..Default::default() };
+        let diverging_epoch = EpochEndOffset { epoch: 0, end_offset: Offset(1) };
+        let diverged = PartitionData { partition_index: 1, diverging_epoch, ..Default::default() };
+        let topic = FetchableTopicResponse { topic_id, partitions: vec![refused, diverged], ..Default::default() };
+        answer(&mut stream, 2, 13, &FetchResponse { responses: vec![topic], ..Default::default() }).await;
+        stream
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_fetcher_that_is_told_to_stop_finishes_the_truncation_that_it_has_begun() {
+        let recorder = Recorder::resume(History::default(), None);
+        let dir = DataDir::open(recorder.disk(), &recorder.root().join("data"), None).unwrap();
+        let settings = Settings::load(&Sources::default()).unwrap();
+        let broker = Arc::new(Broker::open(settings.into(), Loggers::default(), dir).unwrap());
+        let new_topic = NewTopic { partition_count: 2, ..broker.default_topic("t") };
+        let topic = broker.topics.create(vec![new_topic], false).remove(0).unwrap();
+        for _ in 0..2 {
+            let mut batch = BatchBuilder::new(now_ms());
+            batch.push(None, Some(b"value"));
+            let appended = topic.partitions[1].append(&batch.finish(), now_ms(), Blocking::Allowed).unwrap();
+            broker.log_manager.wait_durable(appended.ticket).await;
+        }
+
+        // The truncation has to wait for the metadata pool, which stays taken until `release` is dropped.
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        let (report_taken, taken) = oneshot::channel();
+        let holder = broker.clone();
+        let hold = move || {
+            report_taken.send(()).unwrap();
+            released.recv().unwrap_err();
+        };
+        tokio::spawn(async move { holder.pools.metadata.run(hold).await });
+        taken.await.unwrap();
+
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let leader = BrokerAddress { host: "127.0.0.1".into(), port: listener.local_addr().unwrap().port() };
+        let options = ConnectOptions { software_name: "test", tls: None, login: None, request_timeout: TIMEOUT };
+        let context = Arc::new(MirrorContext {
+            broker: broker.clone(),
+            connect_options: options,
+            compaction: Default::default(),
+            status: Default::default(),
+            refresh_requested: Default::default(),
+        });
+        let assignments = [0, 1].map(|index| FetchAssignment {
+            partition: TopicIdPartition::new(topic.id, index),
+            leader_epoch: topic.leader_epoch,
+        });
+        let stop = CancellationToken::new();
+        let fetcher = Fetcher::new(context.clone(), leader, &assignments, stop.clone());
+
+        // Both run in one task. So when the error of partition 0 is noticed here, the fetcher waits in partition 1.
+        let stop_in_truncation = async {
+            let _stream = answer_with_divergence(&listener, topic.id).await;
+            context.refresh_requested.notified().await;
+            stop.cancel();
+            tokio::task::yield_now().await;
+            drop(release);
+        };
+        timeout(TIMEOUT, async { tokio::join!(fetcher.run(), stop_in_truncation) }).await.unwrap();
+
+        let log = broker.topics.log(assignments[1].partition).unwrap();
+        assert_eq!(log.end_offset_and_epoch().offset, Offset(1));
+    }
+}

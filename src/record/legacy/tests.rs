@@ -116,6 +116,25 @@ fn the_offsets_inside_a_wrapper_are_absolute_in_format_0_and_relative_in_format_
 }
 
 #[test]
+fn the_wrappers_that_kafka_python_writes_are_read() {
+    let lz4_in_format_0 = "00000000000000080000004f729b9b470003ffffffff0000004104224d1860401a3200000012000100910700\
+        000011165764b10f0081016b0000000276300d00300000081d0040615054270d009000016b00000002763100000000";
+    let snappy_in_format_1 = "00000000000000080000006296dae5e401020000000000000000ffffffff0000004c82534e415050590000\
+        00000100000001000000384a00001901141934ae7dfe010d103003e8000000016b0000000276300d14011c1019d80c010701090101\
+        3003e9000000016b000000027631";
+    for (wrapper, timestamps) in [(lz4_in_format_0, [NO_TIMESTAMP; 2]), (snappy_in_format_1, [1000, 1001])] {
+        let converted = convert(&hex::decode(wrapper).unwrap()).unwrap().unwrap();
+        let expected = [0, 1].map(|index| Message {
+            offset: 7 + index as i64,
+            timestamp: timestamps[index],
+            key: Some("k".into()),
+            value: Some(format!("v{index}").into()),
+        });
+        assert_eq!(messages_of(&converted), expected);
+    }
+}
+
+#[test]
 fn a_log_append_time_is_kept_and_counts_for_all_messages_of_a_wrapper() {
     let messages = compacted_messages(1, 0);
     let wrapper = wrap(1, Compression::Gzip, LOG_APPEND_TIME, 4, encode_all(1, &messages));
