@@ -33,7 +33,7 @@ impl Log {
     /// segment that has one, but no later than the last write to that segment. This blocks on the disk.
     pub fn last_write_time_ms(&self) -> Option<i64> {
         let state = self.state.lock();
-        let segment = state.segments.iter().filter(|segment| segment.max_timestamp() >= 0).last()?;
+        let segment = state.segments.iter().rfind(|segment| segment.max_timestamp() >= 0)?;
         let max_timestamp = segment.max_timestamp();
         let path = self.segment_path(segment.base_offset());
         drop(state);
