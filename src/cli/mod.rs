@@ -54,7 +54,7 @@ Environment:
   CLUSTER_ID            The id of a new data directory
   RUST_LOG              How much to log, such as debug
 
-SIGTERM or Ctrl-C stops it cleanly. SIGHUP reads the listeners' certificates and password files again.";
+SIGTERM or Ctrl-C stops it cleanly. SIGHUP reads the certificates and password files again.";
 
 /// A Kafka-compatible broker, which runs alone or as a node of a replica set.
 ///
