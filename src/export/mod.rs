@@ -7,7 +7,7 @@
 mod bootstrap;
 mod partition;
 mod properties;
-mod records;
+pub mod records;
 mod segments;
 mod snapshot;
 mod target;

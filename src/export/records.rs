@@ -1,4 +1,5 @@
-//! The records of Kafka's metadata log that an export writes, laid out as in the schemas in Kafka's jars.
+//! The records of Kafka's metadata log that an export writes, laid out as in the schemas in Kafka's jars. An import reads
+//! most of them too.
 
 use bytes::Bytes;
 

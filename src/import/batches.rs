@@ -1,17 +1,21 @@
-//! Reads the batches of one of Kafka's segments or snapshots, and checks each.
+//! Reads the batches of one of Kafka's segments or snapshots, and checks each. Message formats 0 and 1 are converted.
 
 use std::io;
 use std::path::Path;
 
 use super::ImportError;
 use crate::disk::{Disk, File};
-use crate::record::Batch;
+use crate::protocol::Offset;
+use crate::record::{Batch, BatchError, WorkClass, convert_legacy_messages, starts_with_legacy_message};
+use crate::settings::TopicSettings;
 
 /// In every message format, a batch begins with its offset and with the length of the rest.
 const OFFSET_BYTES: usize = 8;
 const PREFIX_BYTES: usize = 12;
 /// The file is read in pieces of this size, or of one batch if that is larger.
 const READ_BYTES: usize = 1 << 20;
+/// Old messages are small, so this many bytes of them are offered for gathering into one batch.
+const LEGACY_BYTES: usize = 64 << 10;
 
 /// What follows the last valid batch of a file.
 #[derive(PartialEq)]
@@ -23,7 +27,9 @@ pub(super) enum Tail {
     Torn(String),
 }
 
-pub(super) struct BatchFile {
+pub(super) struct BatchFile<'a> {
+    /// These settings give the compression levels of converted batches.
+    settings: &'a TopicSettings,
     file: File,
     size: u64,
     buffer: Vec<u8>,
@@ -31,10 +37,10 @@ pub(super) struct BatchFile {
     buffer_start: u64,
 }
 
-impl BatchFile {
-    pub fn open(disk: &Disk, path: &Path) -> io::Result<Self> {
+impl<'a> BatchFile<'a> {
+    pub fn open(disk: &Disk, path: &Path, settings: &'a TopicSettings) -> io::Result<Self> {
         let file = disk.open_read_only(path)?;
-        Ok(Self { size: file.size()?, file, buffer: Vec::new(), buffer_start: 0 })
+        Ok(Self { settings, size: file.size()?, file, buffer: Vec::new(), buffer_start: 0 })
     }
 
     /// Visits the batches, each with the number of bytes that it took in the file. An invalid batch that has data after
@@ -51,11 +57,15 @@ impl BatchFile {
                 return Ok(Tail::Torn(format!("at byte {position}, the record batch is cut short")));
             }
 
-            match Batch::parse(self.bytes(position, size)?) {
-                Ok(batch) => visit(&batch, size as u64)?,
+            let settings = self.settings;
+            let stored_bytes = match parse(self.bytes(position, size.max(LEGACY_BYTES))?, size, settings) {
+                Ok((batch, stored_bytes)) => {
+                    visit(&batch, stored_bytes)?;
+                    stored_bytes
+                }
                 Err(error) => return self.classify_tail(position, end, format!("at byte {position}, {error}")),
-            }
-            position = end;
+            };
+            position += stored_bytes;
         }
         Ok(Tail::Nothing)
     }
@@ -100,4 +110,14 @@ impl BatchFile {
         let start = (position - self.buffer_start) as usize;
         Ok(&self.buffer[start..start + length])
     }
+}
+
+/// Returns the batch at the start of `bytes`, whose stated size is `size`, and the number of bytes that it was made from.
+fn parse<'a>(bytes: &'a [u8], size: usize, settings: &TopicSettings) -> Result<(Batch<'a>, u64), BatchError> {
+    if !starts_with_legacy_message(bytes) {
+        return Ok((Batch::parse(bytes)?, size as u64));
+    }
+    let converted = convert_legacy_messages(bytes, Offset::MAX, settings, WorkClass::Large)?;
+    let converted = converted.ok_or(BatchError::Invalid("it is cut short"))?;
+    Ok((converted.batch, converted.legacy_bytes as u64))
 }

@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::metadata_log::FramedRecord;
 use super::records::*;
+use crate::export::records::{
+    AccessControlEntryRecord, ClientQuotaRecord, ProducerIdsRecord, TopicRecord, UserScramCredentialRecord,
+};
 use crate::metadata::{Acl, Credential, QuotaEntity, QuotaRates};
 use crate::protocol::{LeaderEpoch, Message, ProducerId, Str, Uuid};
 use crate::settings::Overrides;

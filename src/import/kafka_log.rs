@@ -1,7 +1,9 @@
 //! One of Kafka's logs, as Kafka's own recovery would find it.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::ImportError;
 use super::batches::{BatchFile, Tail};
@@ -9,6 +11,7 @@ use crate::disk::Disk;
 use crate::log::parse_offset_name;
 use crate::protocol::Offset;
 use crate::record::{Batch, BatchHeader};
+use crate::settings::TopicSettings;
 
 /// A batch, and where it was found.
 pub(super) struct StoredBatch<'a> {
@@ -32,11 +35,12 @@ pub(super) struct KafkaLog {
     pub recovery_point: Offset,
     /// The file of each segment, by base offset.
     segments: BTreeMap<Offset, PathBuf>,
+    topic_defaults: Arc<TopicSettings>,
 }
 
 impl KafkaLog {
     /// Lists the segments. Files that end in `.deleted` or `.cleaned` are not part of the log.
-    pub fn open(disk: &Disk, dir: PathBuf) -> Result<Self, ImportError> {
+    pub fn open(disk: &Disk, dir: PathBuf, topic_defaults: Arc<TopicSettings>) -> Result<Self, ImportError> {
         let mut log = Self {
             disk: disk.clone(),
             names: disk.list(&dir)?,
@@ -46,6 +50,7 @@ impl KafkaLog {
             checkpointed_start: Offset(0),
             recovery_point: Offset(0),
             segments: BTreeMap::new(),
+            topic_defaults,
         };
         log.segments = log.files_with_extension("log");
         log.complete_swaps()?;
@@ -53,6 +58,11 @@ impl KafkaLog {
             log.size += disk.stat(path)?.size;
         }
         Ok(log)
+    }
+
+    /// Opens a segment or a snapshot.
+    pub fn open_file(&self, path: &Path) -> io::Result<BatchFile<'_>> {
+        BatchFile::open(&self.disk, path, &self.topic_defaults)
     }
 
     /// Returns the files that are named by an offset and this extension.
@@ -71,7 +81,7 @@ impl KafkaLog {
                 break;
             }
             let mut end_offset = base_offset;
-            BatchFile::open(&self.disk, &path)?.visit(|batch, _| {
+            self.open_file(&path)?.visit(|batch, _| {
                 end_offset = batch.header.next_offset();
                 Ok(())
             })?;
@@ -102,7 +112,7 @@ impl KafkaLog {
             let next_base = segments.peek().map(|(next_base, _)| **next_base);
             end_offset = end_offset.max(segment_base);
 
-            let tail = BatchFile::open(&self.disk, path)?.visit(|batch, stored_bytes| {
+            let tail = self.open_file(path)?.visit(|batch, stored_bytes| {
                 check_order(path, &batch.header, end_offset, next_base)?;
                 end_offset = batch.header.next_offset();
                 visit(StoredBatch { batch, segment_base, stored_bytes })

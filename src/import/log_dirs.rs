@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::ImportError;
 use super::kafka_log::KafkaLog;
 use crate::disk::{Disk, PathLock, if_found};
 use crate::protocol::{Offset, Uuid, uuid_text};
+use crate::settings::TopicSettings;
 
 const META_PROPERTIES: &str = "meta.properties";
 const LOCK: &str = ".lock";
@@ -37,6 +39,7 @@ pub(super) struct KafkaLogDirs {
     pub cluster_id: String,
     pub node_id: i32,
     disk: Disk,
+    topic_defaults: Arc<TopicSettings>,
     dirs: Vec<LogDir>,
     /// The names of the subdirectories that have not been taken, each with the index of its parent in `dirs`.
     unclaimed: BTreeMap<String, usize>,
@@ -44,7 +47,7 @@ pub(super) struct KafkaLogDirs {
 
 impl KafkaLogDirs {
     /// Checks that the directories belong to one stopped node in KRaft mode.
-    pub fn open(disk: &Disk, paths: &[PathBuf]) -> Result<Self, ImportError> {
+    pub fn open(disk: &Disk, paths: &[PathBuf], topic_defaults: Arc<TopicSettings>) -> Result<Self, ImportError> {
         let first_path = paths.first().ok_or(ImportError::NoMetadata)?;
         let identity = read_identity(disk, first_path)?;
 
@@ -72,7 +75,8 @@ impl KafkaLogDirs {
             }
             dirs.push(dir);
         }
-        Ok(Self { cluster_id: identity.cluster_id, node_id: identity.node_id, disk: disk.clone(), dirs, unclaimed })
+        let NodeIdentity { cluster_id, node_id } = identity;
+        Ok(Self { cluster_id, node_id, disk: disk.clone(), topic_defaults, dirs, unclaimed })
     }
 
     pub fn check_no_overlap(&self, target: &Path) -> Result<(), ImportError> {
@@ -116,7 +120,7 @@ impl KafkaLogDirs {
     fn take_log(&mut self, name: &str) -> Result<Option<KafkaLog>, ImportError> {
         let Some(index) = self.unclaimed.remove(name) else { return Ok(None) };
         let dir = &self.dirs[index];
-        let mut log = KafkaLog::open(&self.disk, dir.path.join(name))?;
+        let mut log = KafkaLog::open(&self.disk, dir.path.join(name), self.topic_defaults.clone())?;
         log.stopped_cleanly = dir.stopped_cleanly;
         log.checkpointed_start = dir.log_start_offsets.get(name).copied().unwrap_or_default();
         log.recovery_point = dir.recovery_points.get(name).copied().unwrap_or_default();

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use super::ImportError;
-use super::batches::{BatchFile, Tail};
+use super::batches::Tail;
 use super::cluster::KafkaCluster;
 use super::kafka_log::{KafkaLog, StoredBatch};
-use crate::import::records::SnapshotFooterRecord;
+use crate::export::records::SnapshotFooterRecord;
 use crate::protocol::{Message, Offset, Reader};
 use crate::record::{Batch, BatchHeader};
 
@@ -98,7 +98,7 @@ fn is_snapshot_footer(batch: &Batch<'_>) -> bool {
 impl Replay {
     fn apply_snapshot(&mut self, log: &KafkaLog, path: &Path) -> Result<(), ImportError> {
         let mut ends_with_footer = false;
-        let tail = BatchFile::open(&log.disk, path)?.visit(|batch, _| {
+        let tail = log.open_file(path)?.visit(|batch, _| {
             ends_with_footer = is_snapshot_footer(batch);
             self.apply_batch(path, batch, Offset(0))
         })?;
@@ -153,7 +153,7 @@ impl Replay {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::import::records::TopicRecord;
+    use crate::export::records::TopicRecord;
     use crate::import::records::{ConfigRecord, PartitionChangeRecord, PartitionRecord, RemoveTopicRecord};
     use crate::protocol::{LeaderEpoch, Uuid};
 

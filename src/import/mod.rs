@@ -125,7 +125,7 @@ impl Import {
         source_paths: &[PathBuf],
         target_path: &Path,
     ) -> Result<Self, ImportError> {
-        let mut source = KafkaLogDirs::open(&disk, source_paths)?;
+        let mut source = KafkaLogDirs::open(&disk, source_paths, settings.topic_defaults.clone())?;
         source.check_no_overlap(target_path)?;
         if let Some(wanted) = settings.cluster_id.clone().filter(|wanted| *wanted != source.cluster_id) {
             return Err(ImportError::OtherCluster { stored: source.cluster_id, wanted });

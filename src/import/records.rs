@@ -1,8 +1,6 @@
 //! The records of Kafka that an import reads and an export does not write, or writes in fewer versions. They are laid
 //! out as in the schemas in Kafka's jars, but without the tagged fields that an import has no use for.
 
-use bytes::Bytes;
-
 use crate::protocol::messages::share_records::StateBatch;
 use crate::protocol::schema::*;
 
@@ -97,45 +95,4 @@ messages! {
         coordinator_epoch: i32 [1..];
         current_txn_first_offset: Offset [1..];
     }
-}
-
-messages! {
-    pub message TopicRecord [0..=0] flexible[0..] key[2] {
-        name: Str [0..];
-        topic_id: Uuid [0..];
-    }
-    pub message UserScramCredentialRecord [0..=0] flexible[0..] key[11] {
-        name: Str [0..];
-        mechanism: i8 [0..];
-        salt: Bytes [0..];
-        stored_key: Bytes [0..];
-        server_key: Bytes [0..];
-        iterations: i32 [0..];
-    }
-    pub message ClientQuotaRecord [0..=0] flexible[0..] key[14] {
-        entity: Vec<EntityData> [0..];
-        key: Str [0..];
-        value: f64 [0..];
-        remove: bool [0..];
-    }
-    pub struct EntityData {
-        entity_type: Str [0..];
-        entity_name: Option<Str> [0..] null[0..];
-    }
-    pub message ProducerIdsRecord [0..=0] flexible[0..] key[15] {
-        broker_id: i32 [0..];
-        broker_epoch: i64 [0..];
-        next_producer_id: ProducerId [0..];
-    }
-    pub message AccessControlEntryRecord [0..=0] flexible[0..] key[18] {
-        id: Uuid [0..];
-        resource_type: i8 [0..];
-        resource_name: Str [0..];
-        pattern_type: i8 [0..];
-        principal: Str [0..];
-        host: Str [0..];
-        operation: i8 [0..];
-        permission_type: i8 [0..];
-    }
-    pub message SnapshotFooterRecord [0..=0] flexible[0..] key[4] {}
 }
