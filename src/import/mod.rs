@@ -152,7 +152,7 @@ impl Import {
     }
 
     /// Fills the data directory, and calls `progress` with the size of each batch that is read. After a success all files
-    /// are durable, and after a failure they are removed. This blocks on the disk.
+    /// are durable. After a failure they are removed, or stay marked as unfinished. This blocks on the disk.
     pub fn run(self, mut progress: impl FnMut(u64)) -> Result<ImportReport, ImportError> {
         let target = ImportTarget::begin(self.disk.clone(), &self.target_path)?;
         let mut notices = self.notices.clone();

@@ -106,6 +106,9 @@ impl Translation<'_> {
             }
         }
 
+        // Kafka 4 stores this default by itself. It would win over the settings of a later replica set.
+        dynamic.cluster.retain(|name, value| name != "min.insync.replicas" || value != "1");
+
         let (DynamicOverrides { broker, cluster }, refusals) = settings.filter_valid_dynamic(&dynamic);
         self.notices.extend(refusals.iter().map(|refusal| format!("left behind: {refusal}")));
         records.push(MetadataRecord::Settings(SettingsOwner::Broker(DynamicScope::Broker), broker));

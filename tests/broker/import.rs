@@ -135,8 +135,8 @@ fn the_state_survives_two_round_trips_and_no_client_is_fenced() {
     assert_eq!(identity(&mut client), before);
     assert_eq!(client.start_and_end_offsets("t"), (1, 3));
     assert_eq!(client.committed_offset("readers"), Some(2));
-    assert_eq!(client.describe_config(ConfigResource::topic("t"), "retention.ms"), "-1");
-    assert_eq!(client.describe_config(ConfigResource::topic("t"), "max.message.bytes"), "2000000");
+    assert_eq!(client.describe_config(ConfigResource::topic("t"), "retention.ms"), "-1 from DYNAMIC_TOPIC_CONFIG");
+    assert_contains(&client.describe_config(ConfigResource::topic("t"), "max.message.bytes"), "2000000 from");
     assert_eq!(client.call(1, &DescribeClientQuotasRequest::default()).entries.unwrap()[0].values[0].value, 1024.0);
     assert_eq!(client.delete_acls(all_acls_of(TOPIC)), 1);
     assert_eq!(ShareConsumer::join(broker.client(), "second").acquire_offsets()[0], 1);

@@ -29,6 +29,7 @@ mod full_disk;
 mod group_limits;
 mod groups;
 mod health;
+mod import;
 mod layers;
 mod ledger;
 mod listeners;

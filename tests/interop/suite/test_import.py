@@ -28,6 +28,8 @@ KAFKA_SETTINGS = {
     "log.cleaner.backoff.ms": 100,
     "log.initial.task.delay.ms": 0,
     "log.retention.check.interval.ms": 200,
+    # A killed Kafka forgets the DeleteRecords since its last checkpoint.
+    "log.flush.start.offset.checkpoint.interval.ms": 100,
     # Kafka then has snapshots of its metadata, and records after the last of them.
     "metadata.log.max.record.bytes.between.snapshots": 2048,
 }
@@ -38,15 +40,16 @@ KAFKA_DIRS = ["data", "second", "quorum"]
 
 
 @pytest.fixture
-def kafka(own_broker, tmp_path):
+def kafka(request, own_broker, tmp_path):
     """A running Apache Kafka on the address of `own_broker`, with two log directories and one for its metadata."""
     node = Broker(tmp_path / "kafka")
     data, second, quorum = (node.folder / name for name in KAFKA_DIRS)
     settings = SHARED_SETTINGS | KAFKA_SETTINGS | {"log.dirs": f"{data},{second}", "metadata.log.dir": quorum}
     arguments = [f"{name}={value}" for name, value in settings.items()]
+    version = {"KAFKA_VERSION": request.param} if hasattr(request, "param") else {}
     try:
         start = [INTEROP / "tools" / "apache-kafka", "start", node.folder, str(own_broker.port)]
-        run([*start, *arguments], env=SMALL, patience_s=180)
+        run([*start, *arguments], env=SMALL | version, patience_s=300)
         yield node
     finally:
         node.kill()
@@ -96,7 +99,9 @@ def topics(java):
     return sorted(re.findall(r"Topic: (\S+)\s+TopicId: (\S+)\s+PartitionCount: (\d+)", described))
 
 
-@pytest.mark.parametrize("end", ["stop", "kill"])
+@pytest.mark.parametrize(
+    ("kafka", "end"), [("4.4.0", "stop"), ("4.4.0", "kill"), ("3.9.1", "stop")], indirect=["kafka"]
+)
 def test_clients_go_on_where_kafka_ended(own_broker, kafka, java, kcat, tmp_path, end):
     fill(own_broker.address, java, kcat, tmp_path)
     with ExitStack() as stack:
