@@ -92,7 +92,11 @@ fn check_expected_broker(cx: &Context<'_>, request: &ApiVersionsRequest) -> Resu
         return Err(ErrorCode::INVALID_REQUEST);
     }
     let Some(cluster_id) = &request.cluster_id else { return Ok(()) };
-    if *cluster_id != cx.broker.cluster_id || request.node_id != cx.node_id() {
+    if *cluster_id != cx.broker.cluster_id {
+        cx.warn_of_other_cluster_id(cluster_id);
+        return Err(ErrorCode::REBOOTSTRAP_REQUIRED);
+    }
+    if request.node_id != cx.node_id() {
         return Err(ErrorCode::REBOOTSTRAP_REQUIRED);
     }
     Ok(())

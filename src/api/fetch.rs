@@ -3,7 +3,7 @@
 
 use super::common::{ApiError, Context, Endpoint, ReplicaFetch, isolation_level};
 use crate::fetch::{
-    FetchLimits, FetchPartitionResult, FetchReplicas, FetchSession, FetchSessionError, Fetched, LongPoll,
+    FetchError, FetchLimits, FetchPartitionResult, FetchReplicas, FetchSession, FetchSessionError, Fetched, LongPoll,
     RequestedPartition,
 };
 use crate::log::{AbortedTxn, IsolationLevel, LogOffsetSnapshot};
@@ -184,6 +184,10 @@ fn topic_responses(
 }
 
 fn partition_response(cx: &Context<'_>, result: FetchPartitionResult, isolation: IsolationLevel) -> PartitionData {
+    if let Err(FetchError::Epoch(error)) = &result.result {
+        cx.warn_if_epoch_is_foreign(error);
+    }
+
     let partition = result.partition;
     match result.result {
         Ok(Fetched::Records(read)) => {

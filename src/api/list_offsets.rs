@@ -101,7 +101,7 @@ async fn find_offset(
     cx.check_leader()?;
     let topic = cx.broker.topics.get_by_name(topic)?;
     let log = topic.partition(requested.partition_index)?;
-    topic.check_leader_epoch(requested.current_leader_epoch)?;
+    cx.check_leader_epoch(&topic, requested.current_leader_epoch)?;
 
     let version = cx.version();
     let earliest = || without_timestamp(log, log.offset_snapshot().log_start_offset);

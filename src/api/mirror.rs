@@ -10,14 +10,64 @@ use crate::security::Operation;
 
 pub(super) async fn check_mirror(cx: &Context<'_>, _: CheckMirrorRequest) -> Result<CheckMirrorResponse, Refusal> {
     authorize(cx, Operation::Describe)?;
-    if !cx.broker.is_mirror() {
-        return Err(Refusal { code: ErrorCode::INVALID_REQUEST, message: "it is not a mirror".into() });
+    let report = compare_with_source(cx).await?;
+    Ok(CheckMirrorResponse { is_caught_up: report.is_caught_up(), report: report_lines(&report), ..Default::default() })
+}
+
+pub(super) async fn promote_mirror(
+    cx: &Context<'_>,
+    request: PromoteMirrorRequest,
+) -> Result<PromoteMirrorResponse, Refusal> {
+    authorize(cx, Operation::Alter)?;
+    if !cx.broker.is_mirror() && cx.broker.role.last_promotion().is_some() {
+        return Ok(PromoteMirrorResponse { was_promoted_before: true, ..Default::default() });
     }
 
-    let Some(report) = cx.peer.closing.run_until_cancelled(mirror::check(cx.broker)).await else {
-        return Err(Refusal { code: ErrorCode::REQUEST_TIMED_OUT, message: "it is closing the connection".into() });
-    };
-    Ok(CheckMirrorResponse { is_caught_up: report.is_caught_up(), report: report_lines(&report), ..Default::default() })
+    let mut response = PromoteMirrorResponse::default();
+    if request.is_forced {
+        require_mirror(cx)?;
+    } else {
+        let report = compare_with_source(cx).await?;
+        response.report = report_lines(&report);
+        if !report.is_caught_up() {
+            response.error_code = ErrorCode::POLICY_VIOLATION;
+            response.error_message =
+                Some("it has not caught up with its source. If the source is lost for good, add --force".into());
+            return Ok(response);
+        }
+    }
+
+    let outcome = cx.broker.role.request_promotion().await;
+    outcome.map_err(|reason| Refusal { code: ErrorCode::KAFKA_STORAGE_ERROR, message: reason.into() })?;
+    Ok(response)
+}
+
+/// This needs no right, so that a mirror's user can ask. Any client that has logged in may see a cluster id.
+pub(super) async fn describe_promotion(
+    cx: &Context<'_>,
+    _: DescribePromotionRequest,
+) -> Result<DescribePromotionResponse, Refusal> {
+    let mut response = DescribePromotionResponse::default();
+    if let Some(promotion) = cx.broker.role.last_promotion()
+        && !cx.broker.is_mirror()
+    {
+        response.source_cluster_id = Some(promotion.source_cluster_id);
+        response.promoted_at_ms = promotion.promoted_at_ms;
+    }
+    Ok(response)
+}
+
+fn require_mirror(cx: &Context<'_>) -> Result<(), Refusal> {
+    if cx.broker.is_mirror() {
+        return Ok(());
+    }
+    Err(Refusal { code: ErrorCode::INVALID_REQUEST, message: "it is not a mirror".into() })
+}
+
+async fn compare_with_source(cx: &Context<'_>) -> Result<MirrorReport, Refusal> {
+    require_mirror(cx)?;
+    let report = cx.peer.closing.run_until_cancelled(mirror::check(cx.broker)).await;
+    report.ok_or(Refusal { code: ErrorCode::REQUEST_TIMED_OUT, message: "it is closing the connection".into() })
 }
 
 fn report_lines(report: &MirrorReport) -> Vec<Str> {

@@ -36,7 +36,7 @@ fn find_end_offset(
     let partition = requested.partition;
     let topic = cx.broker.topics.get_by_name(topic)?;
     let log = topic.partition(partition)?;
-    topic.check_leader_epoch(requested.current_leader_epoch)?;
+    cx.check_leader_epoch(&topic, requested.current_leader_epoch)?;
 
     let Some(OffsetAndEpoch { offset: end_offset, epoch: leader_epoch }) = log.end_of_epoch(requested.leader_epoch)
     else {

@@ -33,7 +33,7 @@ impl From<ApiError> for Refusal {
 
 /// Returns whether this file serves the API key.
 pub(super) fn serves(api_key: i16) -> bool {
-    (StartReplicationRequest::KEY..=CheckMirrorRequest::KEY).contains(&api_key)
+    (StartReplicationRequest::KEY..=DescribePromotionRequest::KEY).contains(&api_key)
 }
 
 pub(super) async fn handle(cx: &Context<'_>, reader: Reader) -> Result<Reply, CloseReason> {
@@ -61,6 +61,8 @@ pub(super) async fn handle(cx: &Context<'_>, reader: Reader) -> Result<Reply, Cl
         BackUpRequest::KEY => serve!(backup::back_up, BackUpResponse),
         DescribeBackupRequest::KEY => serve!(backup::describe_backup, DescribeBackupResponse),
         CheckMirrorRequest::KEY => serve!(mirror::check_mirror, CheckMirrorResponse),
+        PromoteMirrorRequest::KEY => serve!(mirror::promote_mirror, PromoteMirrorResponse),
+        DescribePromotionRequest::KEY => serve!(mirror::describe_promotion, DescribePromotionResponse),
         key => Err(CloseReason::UnknownApi { client: cx.header.client_id.clone(), key }),
     }
 }

@@ -163,7 +163,7 @@ async fn append(
     bytes_since_yield: &mut usize,
 ) -> Result<ProducedBatch, ProduceError> {
     let log = topic.partition(data.index)?;
-    cx.broker.check_not_mirror()?;
+    cx.check_takes_records()?;
     if topic.is_internal() {
         let message = format!("Cannot append to internal topic {}", topic.name);
         return Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message).into());

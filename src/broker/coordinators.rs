@@ -30,9 +30,14 @@ impl Coordinators {
         supervisor.spawn(self.groups.clone().run_timers());
         supervisor.spawn(self.groups.clone().run_offset_expiry());
         if !self.transactions.is_read_only() {
-            supervisor.spawn(self.transactions.clone().run_timeouts());
-            supervisor.spawn(self.transactions.clone().run_id_expiry());
+            self.start_transaction_tasks(supervisor);
         }
+    }
+
+    /// Starts the timers that write markers, which a mirror runs only once it is promoted.
+    pub(super) fn start_transaction_tasks(&self, supervisor: &Supervisor) {
+        supervisor.spawn(self.transactions.clone().run_timeouts());
+        supervisor.spawn(self.transactions.clone().run_id_expiry());
     }
 }
 

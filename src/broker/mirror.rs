@@ -1,10 +1,10 @@
-//! What being a mirror means to the rest of the broker, and taking over when it no longer is one.
+//! What being a mirror means to the rest of the broker.
 
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
-use tokio::task::block_in_place;
 
 use super::Broker;
 use super::mirror_progress::MirrorProgress;
@@ -12,17 +12,11 @@ use crate::groups::GroupCoordinator;
 use crate::log::LogError;
 use crate::metadata::{MetadataRecord, MirrorSource};
 use crate::metrics::Counter;
-use crate::protocol::{LeaderEpoch, Offset, ProducerId, TopicIdPartition};
+use crate::protocol::{Offset, ProducerId, TopicIdPartition};
 use crate::topics::{Topic, TopicError, Truncation};
 
-/// A takeover raises each leader epoch by this much. The source may have reached epochs that the mirror never saw, and
-/// a client that did see them refuses a leader with a lower one.
-const TAKEOVER_EPOCHS: i32 = 1000;
-
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error(
-    "This broker is a read-only mirror. Write to its source, or start it without mirror.bootstrap.servers to take over."
-)]
+#[error("This broker is a read-only mirror. Write to its source, or take over with `kbroker mirror promote`.")]
 pub struct ReadOnly;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -65,7 +59,7 @@ impl MirrorStatus {
 
 impl Broker {
     pub fn is_mirror(&self) -> bool {
-        self.settings.mirror.is_some()
+        self.role.is_mirror.load(Ordering::Acquire)
     }
 
     pub fn check_not_mirror(&self) -> Result<(), ReadOnly> {
@@ -85,11 +79,13 @@ impl Broker {
         Some(state)
     }
 
-    /// Stores which cluster the data was copied from. This blocks on the disk.
-    pub fn store_source(&self, source: Option<MirrorSource>) -> Result<(), LogError> {
+    /// Stores which cluster the data is copied from, in the place of any earlier promotion. This blocks on the disk.
+    pub fn store_source(&self, source: MirrorSource) -> Result<(), LogError> {
+        let source = Some(source);
         if *self.mirror.source.lock() != source {
             self.metadata.commit_from_reserve([MetadataRecord::Source(source.clone())])?;
             *self.mirror.source.lock() = source;
+            *self.role.promotion.lock() = None;
         }
         Ok(())
     }
@@ -114,44 +110,11 @@ impl Broker {
     }
 
     /// Moves each committed offset that lies past the end of its partition back to that end.
-    async fn clamp_committed_offsets(&self, coordinator: &GroupCoordinator) {
+    pub(super) async fn clamp_committed_offsets(&self, coordinator: &GroupCoordinator) {
         let high_watermark_of = |topic: &str, partition| {
             let topic = self.topics.get_by_name(topic).ok()?;
             Some(topic.partition(partition).ok()?.offset_snapshot().high_watermark)
         };
         coordinator.with_groups_durably(|groups, env| groups.clamp_offsets_to_log_end(env, high_watermark_of)).await;
-    }
-
-    /// Does the part of the start that has to write, and takes over if the data is a mirror's and the settings are not.
-    /// It must run before the first request that needs a coordinator. A standby has nothing to do here.
-    pub async fn finish_startup(&self) -> Result<(), TopicError> {
-        let Some(coordinators) = self.loaded_coordinators() else { return Ok(()) };
-        let source = self.mirror.source.lock().clone();
-        if let Some(source) = source {
-            // A crash can have cost the mirror records that its committed offsets point past.
-            self.clamp_committed_offsets(&coordinators.groups).await;
-            if !self.is_mirror() {
-                block_in_place(|| self.take_over_from(&source))?;
-            }
-        }
-
-        // The open transactions that were copied from a source have no transactional id here, so this aborts them.
-        if !self.is_mirror() {
-            coordinators.transactions.recover().await;
-        }
-        coordinators.shares.reconcile(|_| true).await;
-        Ok(())
-    }
-
-    /// Raises the leader epochs, and only then forgets the source, so that a crash in between repeats the takeover.
-    fn take_over_from(&self, source: &MirrorSource) -> Result<(), TopicError> {
-        let cluster_id = &source.cluster_id;
-        tracing::warn!("taking over from the cluster {cluster_id:?}: this is no mirror any more, and takes writes");
-
-        let topics = self.topics.all().into_iter();
-        let new_epochs =
-            topics.map(|topic| (topic.id, LeaderEpoch(topic.leader_epoch.0.saturating_add(TAKEOVER_EPOCHS))));
-        self.topics.raise_leader_epochs(new_epochs)?;
-        Ok(self.store_source(None)?)
     }
 }

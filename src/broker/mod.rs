@@ -13,6 +13,7 @@ mod mirror_progress;
 mod nodes;
 mod open;
 mod progress;
+mod promotion;
 mod reconfigure;
 mod remote;
 mod replica;
@@ -35,6 +36,8 @@ use mirror::MirrorStatus;
 pub use mirror::{MirrorState, ReadOnly, SourceOffsets};
 pub use mirror_progress::{FinishedRefresh, MirrorReport, SourceEnds};
 use open::OpenError;
+use promotion::MirrorRole;
+pub use promotion::PROMOTION_EPOCHS;
 pub use remote::RemoteStorage;
 pub use replica::SetMembership;
 pub use restore::{RestorePhase, RestoreReport, RestoreState, RestoreTarget};
@@ -82,6 +85,7 @@ pub struct Broker {
     pub fetch_sessions: FetchSessions,
     pub clients: Clients,
     pub mirror: MirrorStatus,
+    pub role: MirrorRole,
     /// Requests are counted only if there is an HTTP listener to report them.
     pub traffic: Option<RequestMetrics>,
     pub pools: Arc<BlockingPools>,

@@ -11,6 +11,7 @@ use super::clients::Clients;
 use super::coordinators::Coordinators;
 use super::mirror::MirrorStatus;
 use super::progress::with_progress;
+use super::promotion::MirrorRole;
 use super::{Broker, DataDir, Loggers, SetMembership};
 use crate::blocking::{Supervisor, fail_after_panic};
 use crate::coordinator::Services;
@@ -135,6 +136,7 @@ impl Broker {
         let quotas = Quotas::new(metadata.clone(), take(&mut image.quotas), settings.quota_windows);
         let credentials = Credentials::new(metadata.clone(), take(&mut image.credentials));
         let mirror = MirrorStatus::new(image.source.take());
+        let mirror_role = MirrorRole::new(settings.mirror.is_some(), image.promotion.take());
 
         // 3. Each partition recovers its log.
         let topics = Topics::new(log_manager.clone(), metadata.clone(), config.current(), dir.ignores_case()?);
@@ -146,7 +148,8 @@ impl Broker {
 
         // 4. The coordinators of a single node replay their topics. A standby has none.
         let topics = Arc::new(topics);
-        let services = Services { log_manager, topics, pools: Arc::default(), config, acls, producer_ids };
+        let is_mirror = mirror_role.is_mirror.clone();
+        let services = Services { log_manager, topics, pools: Arc::default(), config, acls, producer_ids, is_mirror };
         let (coordinators, replica) = match role {
             OpenAs::SingleNode | OpenAs::Restored { .. } => (Coordinators::load(&services)?.into(), None),
             OpenAs::Standby(set) => (OnceLock::new(), Some(set.open_node(&services, was_unclean)?)),
@@ -183,6 +186,7 @@ impl Broker {
             fetch_sessions,
             clients: Clients::new(memory_limits),
             mirror,
+            role: mirror_role,
             traffic: settings.http.as_ref().map(|_| RequestMetrics::default()),
             pools: services.pools,
             supervisor: Supervisor::new(dir.disk().clone()),

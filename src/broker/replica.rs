@@ -51,6 +51,7 @@ impl Broker {
             config: self.config.clone(),
             acls: self.acls.clone(),
             producer_ids: self.producer_ids.clone(),
+            is_mirror: self.role.is_mirror.clone(),
         }
     }
 }

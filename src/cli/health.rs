@@ -13,6 +13,7 @@ use crate::Config;
 use crate::backup::messages::{DescribeBackupRequest, DescribeBackupResponse};
 use crate::broker::HealthError;
 use crate::client::{ClientConnection, ClientError, ConnectOptions, HEALTH_CHECK_SOFTWARE_NAME, unverified_tls_config};
+use crate::mirror::messages::{DescribePromotionRequest, DescribePromotionResponse};
 use crate::protocol::ErrorCode;
 use crate::replication::messages::DescribeNodeResponse;
 use crate::settings::{ListenerSettings, Settings};
@@ -42,7 +43,11 @@ pub(super) fn run(config: &Config, only_live: bool) -> CliResult {
             Ok(node) => format!("is healthy, and {}", role_and_warnings(&node)),
             Err(error) => format!("is healthy; it does not tell its role: {error}"),
         },
-        Ok(_) if settings.mirror.is_some() => "is healthy, and a read-only mirror".into(),
+        Ok(_) if settings.mirror.is_some() => match block_on(is_promoted(&settings)) {
+            Ok(true) => "is healthy".into(),
+            Ok(false) => "is healthy, and a read-only mirror".into(),
+            Err(error) => format!("is healthy; it does not tell whether it is still a mirror: {error}"),
+        },
         Ok(_) => "is healthy".into(),
         Err(ClientError::ErrorResponse(ErrorCode::KAFKA_STORAGE_ERROR)) => {
             let causes = "its disk is full, stalled or failing, or its mirror has stopped";
@@ -81,6 +86,13 @@ pub(super) fn run(config: &Config, only_live: bool) -> CliResult {
         }
     }
     Ok(())
+}
+
+async fn is_promoted(settings: &Settings) -> CliResult<bool> {
+    let mut connection = connect(settings, WantedNode::OwnNode, None, REQUEST_TIMEOUT).await?;
+    let response: DescribePromotionResponse = connection.call(&DescribePromotionRequest {}).await?;
+    NodeError::check(response.error_code, response.error_message)?;
+    Ok(response.source_cluster_id.is_some())
 }
 
 async fn describe_backup(settings: &Settings) -> CliResult<DescribeBackupResponse> {

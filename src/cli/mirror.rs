@@ -26,12 +26,24 @@ pub(super) enum MirrorCommand {
         #[arg(long, value_name = "NAME")]
         user: Option<String>,
     },
+
+    /// Have the running mirror take over from its source and accept writes, if it has copied everything
+    Promote {
+        /// Take over without comparing with the source. Whatever has not been copied is lost
+        #[arg(long)]
+        force: bool,
+
+        /// Log in as this user of the settings, and not as the first super user
+        #[arg(long, value_name = "NAME")]
+        user: Option<String>,
+    },
 }
 
 pub(super) fn run(config: &Config, command: MirrorCommand) -> CliResult {
     let settings = config.load_quietly()?;
     match command {
         MirrorCommand::Status { user } => block_on(show_status(&settings, user.as_deref())),
+        MirrorCommand::Promote { force, user } => block_on(promote(&settings, force, user.as_deref())),
     }
 }
 
@@ -47,6 +59,22 @@ async fn show_status(settings: &Settings, user_name: Option<&str>) -> CliResult 
         return Err("the mirror has not caught up with its source".into());
     }
     Ok(())
+}
+
+async fn promote(settings: &Settings, is_forced: bool, user_name: Option<&str>) -> CliResult {
+    let mut connection = connect(settings, WantedNode::OwnNode, user_name, REQUEST_TIMEOUT).await?;
+    let answer = connection.call(&PromoteMirrorRequest { is_forced }).await;
+    let response: PromoteMirrorResponse = answer.map_err(|error| {
+        format!("the broker has not confirmed the promotion: {error}. Run the command again to see whether it happened")
+    })?;
+    print_report(&response.report)?;
+    NodeError::check(response.error_code, response.error_message)
+        .map_err(|error| format!("the broker is not promoted: {error}"))?;
+
+    if response.was_promoted_before {
+        return print(b"the broker was promoted before, and takes writes\n");
+    }
+    print(b"the broker is promoted, and takes writes; point the clients at it, and at it alone\n")
 }
 
 fn print_report(lines: &[Str]) -> CliResult {

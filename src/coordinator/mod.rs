@@ -6,6 +6,7 @@ mod keyed_mutex;
 mod state_topic;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub use clock::{Alarm, Time};
 pub use keyed_mutex::{KeyedGuard, KeyedMutex, Vacancy};
@@ -28,4 +29,6 @@ pub struct Services {
     /// This is `None` if the broker has no authorizer.
     pub acls: Option<Arc<Acls>>,
     pub producer_ids: Arc<ProducerIds>,
+    /// Whether the broker is a mirror. A promotion clears this while the broker runs.
+    pub is_mirror: Arc<AtomicBool>,
 }

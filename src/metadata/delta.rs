@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{
-    Acl, BackupWriter, Credential, MetadataImage, MetadataRecord, QuotaEntity, QuotaRates, RemoteSegmentsByPartition,
-    SettingsOwner, TopicValue,
+    Acl, BackupWriter, Credential, MetadataImage, MetadataRecord, Promotion, QuotaEntity, QuotaRates,
+    RemoteSegmentsByPartition, SettingsOwner, TopicValue,
 };
 use crate::log::RemoteSegmentChanges;
 use crate::protocol::{ProducerId, Str, TopicIdPartition, Uuid};
@@ -37,6 +37,7 @@ pub struct MetadataDelta {
     pub acls: AclChanges,
     pub remote_segments: HashMap<TopicIdPartition, RemoteSegmentChanges>,
     pub backup_writer: Option<BackupWriter>,
+    pub promotion: Option<Promotion>,
 }
 
 impl MetadataDelta {
@@ -74,6 +75,7 @@ impl MetadataDelta {
                 self.remote_segments.entry(partition).or_default().insert(base_offset, segment);
             }
             MetadataRecord::BackupWriter(writer) => self.backup_writer = Some(writer),
+            MetadataRecord::Promotion(promotion) => self.promotion = Some(promotion),
             MetadataRecord::Settings(SettingsOwner::Broker(DynamicScope::Broker), _)
             | MetadataRecord::LogStart(..)
             | MetadataRecord::PendingTruncation(..)
@@ -82,7 +84,7 @@ impl MetadataDelta {
     }
 
     /// Returns the changes that turn `current` into `target`. The next producer id is never lowered, and the
-    /// backup's writer is never removed.
+    /// backup's writer and a promotion are never removed.
     pub fn between(current: MetadataImage, target: MetadataImage) -> Self {
         let cluster_overrides = target.broker_overrides.cluster;
         let group_overrides = changed_entries(current.group_overrides, target.group_overrides);
@@ -100,6 +102,7 @@ impl MetadataDelta {
             acls: created_acls.chain(deleted_acls).collect(),
             remote_segments: changed_remote_segments(current.remote_segments, target.remote_segments),
             backup_writer: target.backup_writer.filter(|writer| current.backup_writer.as_ref() != Some(writer)),
+            promotion: target.promotion.filter(|promotion| current.promotion.as_ref() != Some(promotion)),
         }
     }
 
@@ -127,6 +130,9 @@ impl MetadataDelta {
         }
         if let Some(writer) = &self.backup_writer {
             records.push(MetadataRecord::BackupWriter(writer.clone()));
+        }
+        if let Some(promotion) = &self.promotion {
+            records.push(MetadataRecord::Promotion(promotion.clone()));
         }
         records
     }

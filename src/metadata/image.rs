@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use super::{
-    Acl, BackupWriter, Credential, DIR_NAME, MetadataRecord, MirrorSource, QuotaEntity, QuotaRates, SettingsOwner,
-    TopicValue,
+    Acl, BackupWriter, Credential, DIR_NAME, MetadataRecord, MirrorSource, Promotion, QuotaEntity, QuotaRates,
+    SettingsOwner, TopicValue,
 };
 use crate::disk::Disk;
 use crate::log::{Inspection, LogError, OfflineLogDir, RemoteSegment};
@@ -30,6 +30,8 @@ pub struct MetadataImage {
     pub pending_truncations: HashMap<TopicIdPartition, Offset>,
     /// The cluster of which this broker is a mirror, if any.
     pub source: Option<MirrorSource>,
+    /// The promotion that ended this broker's time as a mirror. It is `None` whenever there is a `source`.
+    pub promotion: Option<Promotion>,
     /// No producer id from this one on has been given out.
     pub next_producer_id: ProducerId,
     pub quotas: BTreeMap<QuotaEntity, QuotaRates>,
@@ -104,7 +106,14 @@ impl MetadataImage {
             MetadataRecord::PendingTruncation(partition, None) => {
                 self.pending_truncations.remove(&partition);
             }
-            MetadataRecord::Source(source) => self.source = source,
+            MetadataRecord::Source(source) => {
+                self.source = source;
+                self.promotion = None;
+            }
+            MetadataRecord::Promotion(promotion) => {
+                self.source = None;
+                self.promotion = Some(promotion);
+            }
             MetadataRecord::ProducerIdsBelow(next) => self.next_producer_id = next,
             MetadataRecord::Quota(entity, Some(rates)) => {
                 self.quotas.insert(entity, rates);

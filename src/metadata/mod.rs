@@ -21,7 +21,7 @@ pub use meta_file::{FIRST_FORMAT_VERSION, LATEST_FORMAT_VERSION, META_FILE_NAME,
 use parking_lot::Mutex;
 pub use producer_ids::ProducerIds;
 pub use records::{
-    Acl, BackupWriter, Credential, MetadataRecord, MirrorSource, QuotaEntity, QuotaRates, SettingOverride,
+    Acl, BackupWriter, Credential, MetadataRecord, MirrorSource, Promotion, QuotaEntity, QuotaRates, SettingOverride,
     SettingsOwner, TopicValue,
 };
 

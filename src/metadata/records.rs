@@ -87,6 +87,14 @@ messages! {
         /// the same cluster id does not have this topic id.
         internal_topic_id: Uuid [0..];
     }
+    /// This broker was a mirror, and has taken over. The record replaces the `MirrorSource` under the same key, and
+    /// extends it by a tagged field. An earlier release skips that field, and merely takes over once more.
+    pub message Promotion [0..=0] flexible[0..] {
+        source_cluster_id: Str [0..];
+        internal_topic_id: Uuid [0..];
+        /// This is above zero, which tells the record from a `MirrorSource`.
+        promoted_at_ms: i64 [0..] tag[0];
+    }
     /// The value under this key is a `LogStartValue` that holds the partition's new end offset.
     pub message PendingTruncationKey [0..=0] key[7] {
         topic_id: Uuid [0..];
@@ -157,6 +165,7 @@ pub enum MetadataRecord {
     /// A mirror is removing the partition's records from the offset on.
     PendingTruncation(TopicIdPartition, Option<Offset>),
     Source(Option<MirrorSource>),
+    Promotion(Promotion),
     /// Producer ids below this one may have been given out.
     ProducerIdsBelow(ProducerId),
     Quota(QuotaEntity, Option<QuotaRates>),
@@ -213,6 +222,7 @@ impl MetadataRecord {
                 EncodedMetadataRecord::new(PendingTruncationKey { topic_id, partition }, value)
             }
             Self::Source(source) => EncodedMetadataRecord::new(SourceKey {}, source),
+            Self::Promotion(promotion) => EncodedMetadataRecord::new(SourceKey {}, Some(promotion)),
             Self::ProducerIdsBelow(next) => {
                 EncodedMetadataRecord::new(ProducerIdsKey {}, Some(ProducerIdsValue { next }))
             }
@@ -258,6 +268,11 @@ impl MetadataRecord {
             return Some(Self::PendingTruncation(TopicIdPartition { topic_id, partition }, offset));
         }
         if SourceKey::from_key(key).is_some() {
+            if let Some(promotion) = Promotion::from_value_or_tombstone(value)?
+                && promotion.promoted_at_ms > 0
+            {
+                return Some(Self::Promotion(promotion));
+            }
             return Some(Self::Source(MirrorSource::from_value_or_tombstone(value)?));
         }
         if let Some(QuotaKey { entity }) = QuotaKey::from_key(key) {
@@ -333,6 +348,20 @@ mod tests {
             assert_eq!(encoded.key, key);
             assert_eq!(encoded.value.unwrap(), value);
         }
+    }
+
+    #[test]
+    fn a_promotion_is_a_source_to_a_release_that_does_not_know_it() {
+        let source = MirrorSource { cluster_id: "a".into(), internal_topic_id: Uuid::from_u128(1) };
+        let promotion =
+            Promotion { source_cluster_id: "a".into(), internal_topic_id: Uuid::from_u128(1), promoted_at_ms: 2 };
+        let record = MetadataRecord::Promotion(promotion);
+        assert!(!record.needs_latest_format());
+
+        let EncodedMetadataRecord { key, value } = record.encode();
+        assert!(matches!(MetadataRecord::decode(&key, value.as_deref()), Some(MetadataRecord::Promotion(_))));
+        assert!(SourceKey::from_key(&key).is_some());
+        assert_eq!(MirrorSource::from_value(&value.unwrap()), Some(source));
     }
 
     #[test]

@@ -20,6 +20,7 @@ mod partition;
 mod settings;
 mod source;
 mod status;
+mod successor;
 mod topics;
 
 use std::collections::{BTreeMap, HashMap};
@@ -32,6 +33,7 @@ use compaction::CompactionGuard;
 use fetcher::{FetchAssignment, Fetcher};
 use source::{BrokerAddress, SourceCluster, SourceMetadata};
 use status::StatusReporter;
+pub use successor::follow_only_successor;
 use tokio::sync::Notify;
 use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{sleep, timeout};
@@ -67,6 +69,8 @@ enum MirrorError {
     /// The source is not the cluster that was copied, so following it could wipe the copy.
     #[error("{0}")]
     WrongSource(String),
+    #[error("the broker is being promoted")]
+    Promoting,
     #[error(transparent)]
     Topic(#[from] TopicError),
     #[error(transparent)]
@@ -127,11 +131,11 @@ pub fn connect_options(settings: &MirrorSettings) -> Result<ConnectOptions, TlsE
 /// Spawns the task that follows the source, if the broker is a mirror. The task never ends.
 pub fn start(broker: &Arc<Broker>, connect_options: ConnectOptions, tasks: &mut JoinSet<()>) {
     let Some(settings) = broker.settings.mirror.clone() else { return };
-    let bootstrap_servers: Vec<BrokerAddress> = settings
-        .bootstrap_servers
-        .iter()
-        .map(|(host, port)| BrokerAddress { host: host.clone(), port: *port })
-        .collect();
+    if !broker.is_mirror() {
+        return;
+    }
+
+    let bootstrap_servers = BrokerAddress::bootstrap_servers(&settings);
     let server_names: Vec<String> = bootstrap_servers.iter().map(BrokerAddress::to_string).collect();
     tracing::info!("this is a read-only mirror of {}", server_names.join(", "));
 
@@ -156,10 +160,31 @@ pub fn start(broker: &Arc<Broker>, connect_options: ConnectOptions, tasks: &mut 
 
 impl Mirror {
     async fn run(mut self) {
+        let broker = self.context.broker.clone();
+        // A promotion that fails leaves the broker a mirror.
+        while broker.is_mirror() {
+            self.follow_until_promotion(&broker).await;
+            self.update_fetchers(BTreeMap::new()).await;
+            broker.promote_as_requested().await;
+        }
+
+        // This closes the connections to the source.
+        drop(self);
+        std::future::pending().await
+    }
+
+    /// Refreshes the mirror until a promotion is requested. The request interrupts only the pauses and the waits for the
+    /// source, so no change of the local data is left half done.
+    async fn follow_until_promotion(&mut self, broker: &Broker) {
         let mut previous_duration = Duration::ZERO;
         loop {
             let started = Instant::now();
-            let state = match self.refresh().await {
+            let outcome = self.refresh().await;
+            if broker.role.is_promotion_requested() {
+                return;
+            }
+
+            let state = match outcome {
                 Ok(()) => MirrorState::Running,
                 Err(MirrorError::WrongSource(reason)) => {
                     // Without assignments, all fetchers stop.
@@ -174,7 +199,10 @@ impl Mirror {
             self.context.status.publish(&self.context.broker, started, state);
 
             // A single slow refresh means that the source has paused, and a long wait would only leave the copy stale.
-            self.wait_for_next_refresh(duration.min(previous_duration)).await;
+            let pause = self.wait_for_next_refresh(duration.min(previous_duration));
+            if broker.role.run_until_promotion(pause).await.is_none() {
+                return;
+            }
             previous_duration = duration;
         }
     }

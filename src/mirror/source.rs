@@ -13,6 +13,7 @@ use crate::client::{ClientConnection, ClientError, ConnectOptions};
 use crate::metadata::MirrorSource;
 use crate::protocol::messages::metadata::*;
 use crate::protocol::{ErrorCode, Message, Str, Uuid, owned};
+use crate::settings::MirrorSettings;
 use crate::topics::name;
 
 const METADATA_VERSIONS: RangeInclusive<i16> = 10..=12;
@@ -25,6 +26,10 @@ pub(super) struct BrokerAddress {
 }
 
 impl BrokerAddress {
+    pub fn bootstrap_servers(settings: &MirrorSettings) -> Vec<Self> {
+        settings.bootstrap_servers.iter().map(|(host, port)| Self { host: host.clone(), port: *port }).collect()
+    }
+
     pub async fn connect(&self, options: &ConnectOptions) -> Result<ClientConnection, ClientError> {
         ClientConnection::open(&self.host, self.port, options).await
     }
@@ -147,7 +152,10 @@ impl SourceCluster {
         request: &Request,
     ) -> Result<Response, MirrorError> {
         self.broker.mirror.progress.record_request();
-        match self.connect_and_call(address, versions, request).await {
+        // A promotion must not wait for a source that is dead.
+        let broker = self.broker.clone();
+        let outcome = broker.role.run_until_promotion(self.connect_and_call(address, versions, request)).await;
+        match outcome.ok_or(MirrorError::Promoting)? {
             Ok(response) => {
                 self.broker.mirror.progress.record_answer();
                 Ok(response)
@@ -243,7 +251,7 @@ impl SourceCluster {
         }
 
         let internal_topic_id = metadata.choose_internal_topic_id(stored.as_ref());
-        broker.store_source(Some(MirrorSource { cluster_id: metadata.cluster_id.clone(), internal_topic_id }))?;
+        broker.store_source(MirrorSource { cluster_id: metadata.cluster_id.clone(), internal_topic_id })?;
 
         if let Some(preferred) = &mut self.preferred {
             preferred.is_verified = true;

@@ -196,6 +196,9 @@ impl Service<'_> {
         broker.topics.check_store_of_tiered_topics().map_err(Error::new)?;
         if broker.replica.is_none() {
             block_in_place(|| broker.leave_replica_set()).map_err(Error::new)?;
+            if let Some(options) = &self.mirror_options {
+                mirror::follow_only_successor(broker, options).await;
+            }
             broker.finish_startup().await.map_err(Error::new)?;
             apply_declared_topics(broker)?;
         }

@@ -1,6 +1,7 @@
 //! Raises the leader epochs of topics: to those of a mirror's source, or to that of a new leader.
 
 use super::{Topic, TopicError, Topics};
+use crate::metadata::MetadataRecord;
 use crate::protocol::{LeaderEpoch, Uuid};
 
 impl Topics {
@@ -15,6 +16,15 @@ impl Topics {
         &self,
         new_epochs: impl IntoIterator<Item = (Uuid, LeaderEpoch)>,
     ) -> Result<(), TopicError> {
+        self.raise_leader_epochs_with(new_epochs, None)
+    }
+
+    /// Raises leader epochs, and stores `other_record` in the same commit. This blocks on the disk.
+    pub fn raise_leader_epochs_with(
+        &self,
+        new_epochs: impl IntoIterator<Item = (Uuid, LeaderEpoch)>,
+        other_record: Option<MetadataRecord>,
+    ) -> Result<(), TopicError> {
         let _mutation_guard = self.mutation_lock.lock();
         let mut raised = Vec::new();
         for (id, leader_epoch) in new_epochs {
@@ -25,7 +35,7 @@ impl Topics {
             }
         }
 
-        self.metadata.commit_from_reserve(raised.iter().map(Topic::to_record))?;
+        self.metadata.commit_from_reserve(raised.iter().map(Topic::to_record).chain(other_record))?;
 
         for topic in raised {
             self.publish(topic);

@@ -90,9 +90,9 @@ impl From<LogError> for TopicError {
 #[derive(Debug, thiserror::Error)]
 pub enum LeaderEpochError {
     #[error("the client's leader epoch is out of date")]
-    Stale,
+    Stale { by: i32 },
     #[error("the client's leader epoch is yet to come")]
-    Ahead,
+    Ahead { by: i32 },
 }
 
 /// How a request names a topic.
@@ -132,9 +132,9 @@ impl Topic {
         if client_epoch == LeaderEpoch::NONE || client_epoch == self.leader_epoch {
             Ok(())
         } else if client_epoch < self.leader_epoch {
-            Err(LeaderEpochError::Stale)
+            Err(LeaderEpochError::Stale { by: self.leader_epoch.0.saturating_sub(client_epoch.0) })
         } else {
-            Err(LeaderEpochError::Ahead)
+            Err(LeaderEpochError::Ahead { by: client_epoch.0.saturating_sub(self.leader_epoch.0) })
         }
     }
 

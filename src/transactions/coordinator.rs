@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tokio::time::sleep;
 
@@ -106,7 +107,7 @@ impl TransactionCoordinator {
     /// Returns whether the broker is a mirror. A mirror writes no markers, because each would take an offset that
     /// belongs to a record of the source.
     pub fn is_read_only(&self) -> bool {
-        self.services.config.at_start().mirror.is_some()
+        self.services.is_mirror.load(Ordering::Acquire)
     }
 
     pub fn id_count(&self) -> usize {

@@ -37,6 +37,7 @@ mod max_timestamp;
 mod metrics;
 mod mirror;
 mod mirror_faults;
+mod mirror_promotion;
 mod old_formats;
 mod old_versions;
 mod output;

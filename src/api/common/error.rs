@@ -212,8 +212,8 @@ impl From<LoggerError> for ApiError {
 impl From<LeaderEpochError> for ApiError {
     fn from(error: LeaderEpochError) -> Self {
         let code = match error {
-            LeaderEpochError::Stale => ErrorCode::FENCED_LEADER_EPOCH,
-            LeaderEpochError::Ahead => ErrorCode::UNKNOWN_LEADER_EPOCH,
+            LeaderEpochError::Stale { .. } => ErrorCode::FENCED_LEADER_EPOCH,
+            LeaderEpochError::Ahead { .. } => ErrorCode::UNKNOWN_LEADER_EPOCH,
         };
         Self::new(code, error)
     }

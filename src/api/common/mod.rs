@@ -13,6 +13,7 @@ mod leader_hint;
 mod leadership;
 pub mod login;
 mod offset_topics;
+mod other_cluster;
 mod peer;
 mod quota;
 mod replica_fetch;

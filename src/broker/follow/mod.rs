@@ -45,6 +45,7 @@ impl Broker {
             acls: self.acl_store.all(),
             remote_segments: self.topics.remote_segments(),
             backup_writer: self.metadata.backup_writer(),
+            promotion: self.role.last_promotion(),
             ..MetadataImage::default()
         };
         self.config.copy_to(&mut image);
@@ -68,6 +69,9 @@ impl Broker {
 
         if let Some(next) = delta.next_producer_id {
             self.producer_ids.apply(next);
+        }
+        if let Some(promotion) = delta.promotion {
+            self.apply_promotion(promotion);
         }
         self.acl_store.apply(delta.acls);
         self.quotas.apply(delta.quotas);

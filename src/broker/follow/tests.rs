@@ -9,7 +9,7 @@ use crate::blocking::Blocking;
 use crate::broker::{Broker, DataDir, Loggers};
 use crate::disk::recorder::{History, Recorder};
 use crate::log::Log;
-use crate::metadata::{Acl, Edits, MetadataImage, MetadataRecord, TopicValue};
+use crate::metadata::{Acl, Edits, MetadataImage, MetadataRecord, MirrorSource, TopicValue};
 use crate::protocol::{LeaderEpoch, Offset, ProducerId, Str, Uuid, new_id};
 use crate::record::{BatchBuilder, BatchHeader, now_ms};
 use crate::security::{AclFilter, CredentialUpdate, QuotaUpdate, SaltedPassword, USER};
@@ -470,4 +470,52 @@ fn producer_ids_begin_at_the_epoch_and_are_never_lowered() {
 
     let node = node.reopen();
     assert_eq!(block_on(node.broker.new_producer_id()).unwrap(), ProducerId(5 << 32));
+}
+
+/// Returns a node whose data was copied from a source, and whose settings name none. Its start will promote it.
+fn former_mirror() -> Node {
+    let node = Node::new(&[]);
+    node.broker.follow_metadata(vec![topic_record(new_id(), "t", 1, 0)]).unwrap();
+    node.broker.store_source(MirrorSource { cluster_id: "source".into(), ..Default::default() }).unwrap();
+    node.reopen()
+}
+
+fn finish_startup(node: &Node) {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_time().build().unwrap();
+    runtime.block_on(node.broker.finish_startup()).unwrap();
+}
+
+#[test]
+fn a_standby_gets_the_leaders_promotion() {
+    let leader = former_mirror();
+    finish_startup(&leader);
+    let promotion = leader.broker.role.last_promotion();
+    assert_eq!(promotion.as_ref().unwrap().source_cluster_id, "source");
+
+    let follower = Node::new(&[]);
+    follower.broker.follow_metadata(leader.records()).unwrap();
+    let newcomer = Node::new(&[]);
+    newcomer.broker.replace_metadata(leader.image()).unwrap();
+    for standby in [follower, newcomer] {
+        assert_eq!(standby.broker.role.last_promotion(), promotion);
+        assert_eq!(standby.reopen().broker.role.last_promotion(), promotion);
+    }
+}
+
+#[test]
+fn a_promotion_is_whole_or_absent_after_a_power_cut_at_any_moment() {
+    let node = former_mirror();
+    let first_moment = node.recorder.now();
+    finish_startup(&node);
+
+    let mut random = Rng::with_seed(1);
+    let mut outcomes = BTreeSet::new();
+    for moment in first_moment..=node.recorder.now() {
+        let survivor = node.after_power_cut(moment, &mut random);
+        let is_promoted = survivor.broker.role.last_promotion().is_some();
+        assert_eq!(survivor.broker.topics.max_leader_epoch() >= LeaderEpoch(1000), is_promoted);
+        assert_eq!(survivor.broker.mirror.source.lock().is_none(), is_promoted);
+        outcomes.insert(is_promoted);
+    }
+    assert_eq!(outcomes.len(), 2);
 }
