@@ -21,6 +21,8 @@ use crate::topics::name;
 const DESCRIBE_CLUSTER_VERSIONS: RangeInclusive<i16> = 0..=1;
 const DESCRIBE_LOG_DIRS_VERSIONS: RangeInclusive<i16> = 2..=4;
 const DESCRIBE_CREDENTIALS_VERSIONS: RangeInclusive<i16> = 0..=0;
+/// No ACL names this topic, so a user may describe it only by a right that covers all topics. It is never created.
+const PROBE_TOPIC: &str = "kbroker-mirror-probe-of-rights";
 /// The source logs each denial, so the survey is repeated only this often, and for each check.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -30,6 +32,9 @@ pub(super) struct AccessSurvey {
     /// This is `None` until a survey has ended.
     made_at: Option<Instant>,
     may_describe_cluster: bool,
+    /// Whether all topics are to be copied, but the user may describe only some. This is asked only of a source that
+    /// will not name the others.
+    sees_only_some_topics: bool,
     /// The topics to copy that the mirror's user may not describe.
     hidden_topics: Vec<Str>,
     scram_users: Vec<Str>,
@@ -66,8 +71,9 @@ impl AccessSurvey {
         self.report(context, settings);
     }
 
+    /// Returns whether the source has shown that its metadata is no full list of the topics to copy.
     pub fn has_hidden_topics(&self) -> bool {
-        !self.hidden_topics.is_empty()
+        self.sees_only_some_topics || !self.hidden_topics.is_empty()
     }
 
     async fn make(
@@ -83,6 +89,10 @@ impl AccessSurvey {
         if may_describe_cluster {
             survey.find_hidden_topics(source, metadata, settings).await?;
             survey.list_scram_users(source).await?;
+        } else if settings.topics.is_match(PROBE_TOPIC) {
+            let response = source.request_metadata(Some(vec![PROBE_TOPIC.into()])).await?;
+            survey.sees_only_some_topics =
+                response.topics.iter().any(|topic| topic.error_code == ErrorCode::TOPIC_AUTHORIZATION_FAILED);
         }
         Ok(survey)
     }
@@ -143,6 +153,9 @@ impl AccessSurvey {
                  are hidden from it, nor which users need a password"
                     .into(),
             );
+        }
+        if self.sees_only_some_topics {
+            status.not_copied("all topics are to be copied, but the mirror's user may describe only some".into());
         }
         for topic in &self.hidden_topics {
             status.not_copied(format!(

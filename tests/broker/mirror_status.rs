@@ -107,6 +107,20 @@ fn topics_and_groups_that_are_hidden_from_the_mirror_keep_the_copy_from_being_co
 }
 
 #[test]
+fn a_user_with_rights_on_only_some_topics_and_none_on_the_cluster_has_no_total_lag() {
+    let (source, _dir) = start_with_authorizer(&[], |admin| {
+        admin.create_topic("t", 1, &[]);
+        admin.create_topic("secret", 1, &[]);
+        admin.create_acls([acl(ALLOW, READ, TOPIC, "t"), acl(ALLOW, DESCRIBE_CONFIGS, TOPIC, "t")]);
+    });
+    let mirror = start_mirror(source.addresses[0], OFTEN);
+
+    assert_contains(&status(&mirror, 1), "the mirror's user may describe only some");
+    assert_lag_is_unknown(&mirror);
+    assert_eq!(mirror.http().metric("kbroker_mirror_topic_lag{topic=\"t\"}"), Some(0.0));
+}
+
+#[test]
 fn the_status_passes_only_once_the_latest_commits_topics_and_records_are_copied() {
     let source = EmbeddedBroker::start(&[]);
     let mut client = source.client();

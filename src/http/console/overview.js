@@ -128,7 +128,10 @@ function lagSamples() {
 
 /** @type {(mirror: Mirror) => HTMLElement[]} */
 function describeMirrorReport({ notCopied, caveats }) {
-  return [...titledList("Not copied yet", notCopied), ...titledList("Will not carry over, or cannot be known", caveats)];
+  return [
+    ...titledList("Not copied yet", notCopied),
+    ...titledList("Will not carry over, or cannot be known", caveats),
+  ];
 }
 
 /** @type {(title: string, lines: string[]) => HTMLElement[]} */
