@@ -9,7 +9,7 @@ const MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 
 #[rustfmt::skip]
 pub static SETTINGS: &[Definition] = &[
-    Honoured.list("mirror.bootstrap.servers").default("").internal().help("The broker mirrors the source at this host:port. While this is set, clients can only read."),
+    Honoured.list("mirror.bootstrap.servers").default("").internal().help("The broker mirrors the source at this host:port. Clients can only read, until the broker is promoted."),
     Honoured.string("mirror.topics").default(".*").internal().help("The mirror copies the topics whose names match one of these comma-separated regular expressions. It never copies internal topics."),
     Honoured.int("mirror.refresh.interval.ms").default("1000").min(10).internal().help("The mirror copies the source's list of topics, settings and committed offsets at this interval. Records are copied without this delay."),
     Honoured.string("mirror.security.protocol").default("PLAINTEXT").any_case_of(PROTOCOLS).internal().help("The mirror connects to the source with this security protocol."),
