@@ -28,6 +28,7 @@ struct OffsetReader<'a> {
     catalog: &'a dyn Catalog,
     /// Whether a partition fails if an open transaction has an offset for it.
     require_stable: bool,
+    is_mirror: bool,
 }
 
 pub(super) async fn handle(
@@ -37,6 +38,7 @@ pub(super) async fn handle(
 ) -> HandlerOutcome<OffsetFetchResponse> {
     let version = cx.version();
     let require_stable = request.require_stable;
+    let is_mirror = cx.broker.is_mirror();
     let requested_groups = if version >= MANY_GROUPS_SINCE { request.groups } else { vec![single_group(request)] };
     let coordinator = match cx.group_coordinator() {
         Ok(coordinator) => coordinator,
@@ -44,7 +46,7 @@ pub(super) async fn handle(
     };
 
     cx.respond_from_groups(coordinator, |groups, env| {
-        let reader = OffsetReader { version, access, groups, catalog: env.catalog, require_stable };
+        let reader = OffsetReader { version, access, groups, catalog: env.catalog, require_stable, is_mirror };
         response(version, reader.read_groups(requested_groups))
     })
     .await
@@ -184,6 +186,10 @@ impl OffsetReader<'_> {
 
     fn read_partition(&self, group_id: &Str, topic: &Str, index: i32) -> OffsetFetchResponsePartitions {
         if self.require_stable && self.groups.has_pending_transactional_offsets(group_id, topic, index) {
+            return without_offset(index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
+        }
+        // A consumer that began at a capped offset would read again all that its group has read at the source.
+        if self.require_stable && self.is_mirror && self.groups.offset_awaits_records(group_id, topic, index) {
             return without_offset(index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
         }
         // The offsets of a deleted topic stay for as long as their removal cannot be written. A new topic of the same name

@@ -46,7 +46,8 @@ use load::GroupLoader;
 pub use membership::{JoinGroup, MemberClient, MemberIdentity, PendingResponse, SyncGroup};
 use memory::{MembershipMemory, blank_group_bytes};
 use offsets::GroupOffsets;
-pub use offsets::{CommitRequest, PartitionCommit};
+use offsets::CappedOffsets;
+pub use offsets::{CommitRequest, CopyOutcome, CopyProgress, PartitionCommit, SourceCommit};
 pub use partitions::{group_by_topic, partitions_of_topic};
 pub use pattern::match_names;
 use pattern::{PatternError, TopicPattern};
@@ -170,6 +171,8 @@ pub struct Groups {
     deleted_topics: Vec<TopicRef>,
     /// For each producer, these are the groups in which it has pending transactional offsets.
     open_transactions: HashMap<ProducerId, BTreeSet<Str>>,
+    /// On a mirror, these are the offsets that are lower than the source's, by group id.
+    capped_offsets: HashMap<Str, CappedOffsets>,
     timers: BTreeSet<GroupTimer>,
     usage: GroupUsage,
     /// Member ids are drawn from this generator.
@@ -186,6 +189,7 @@ impl Groups {
             groups_by_topic: GroupsByTopic::default(),
             deleted_topics: Vec::new(),
             open_transactions: HashMap::new(),
+            capped_offsets: HashMap::new(),
             timers: BTreeSet::new(),
             random: fastrand::Rng::with_seed(random_seed),
         }

@@ -89,6 +89,37 @@ impl Acls {
     }
 }
 
+impl AclStore {
+    /// Creates and deletes ACLs as a mirror's source has, and returns those for which that fails. This needs no
+    /// authorizer. It blocks on the disk, and must not run beside another change of the ACLs.
+    pub fn store_copies(&self, metadata: &MetadataLog, changes: AclChanges) -> Vec<(Acl, SecurityError)> {
+        // If there is no room for all, the ACLs that deny get it first.
+        let mut changes = Vec::from_iter(changes);
+        changes.sort_by_key(|(acl, _)| acl.permission != binding::DENY);
+
+        let mut delta = MetadataDelta::default();
+        let mut created = BTreeSet::new();
+        let mut failures = Vec::new();
+        for (acl, exists) in changes {
+            if !exists {
+                delta.acls.insert(acl, false);
+            } else if let Err(error) = stage_creation(&acl, &self.index.load().acls, &mut created, &metadata.caps.acls) {
+                failures.push((acl, error));
+            }
+        }
+        delta.acls.extend(created.into_iter().map(|acl| (acl, true)));
+
+        match metadata.commit(delta.records_without_topics()) {
+            Ok(()) => self.apply(delta.acls),
+            Err(error) => {
+                let error = SecurityError::Storage(Arc::new(error));
+                failures.extend(delta.acls.into_keys().map(|acl| (acl, error.clone())));
+            }
+        }
+        failures
+    }
+}
+
 /// Returns the matches of each filter. A filter fails once the earlier ones have reached `MAX_COMPARISONS`, or if it
 /// would exceed `MAX_MATCHES`.
 fn find_for_deletion(filters: &[AclFilter], acls: &BTreeSet<Acl>) -> Vec<Result<Vec<Acl>, SecurityError>> {

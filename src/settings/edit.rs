@@ -11,6 +11,7 @@ use super::{Settings, table};
 pub type Overrides = BTreeMap<String, String>;
 
 /// A change to one setting.
+#[derive(Clone)]
 pub enum Edit {
     /// Removes the override, so that the default applies again.
     Unset,

@@ -13,6 +13,8 @@ use std::ops::RangeInclusive;
 
 pub(super) use commit::find_partition;
 pub use commit::{CommitRequest, PartitionCommit};
+pub(super) use mirror::CappedOffsets;
+pub use mirror::{CopyOutcome, CopyProgress, SourceCommit};
 
 use crate::protocol::messages::group_records::{OffsetCommitKey, OffsetCommitValue};
 use crate::protocol::{ProducerId, Str, TopicPartition, owned};

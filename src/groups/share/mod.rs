@@ -138,15 +138,20 @@ impl ShareGroup {
     fn remove_topics(&mut self, change: &mut GroupChange<'_>, topic_ids: &[Uuid]) -> Vec<TopicIdPartition> {
         let removed: Vec<TopicIdPartition> =
             topic_ids.iter().flat_map(|id| self.initialized_partitions_of(*id)).copied().collect();
-        for partition in &removed {
+        self.remove_partitions(change, &removed);
+        removed
+    }
+
+    /// Removes these from the initialized partitions.
+    fn remove_partitions(&mut self, change: &mut GroupChange<'_>, partitions: &[TopicIdPartition]) {
+        if partitions.is_empty() {
+            return;
+        }
+        for partition in partitions {
             self.initialized_partitions.remove(partition);
         }
-
-        if !removed.is_empty() {
-            change.add_changed_topics(topic_ids.iter().copied().map(TopicRef::Id));
-            self.store_initialized_partitions(change);
-        }
-        removed
+        change.add_changed_topics(group_by_topic(partitions, |(topic_id, _)| TopicRef::Id(topic_id)));
+        self.store_initialized_partitions(change);
     }
 
     /// Removes a member, if it exists, and bumps the group epoch.

@@ -110,4 +110,24 @@ impl Groups {
             Ok(removed_ids)
         })
     }
+
+    /// Removes the partitions whose offsets a mirror's source has deleted, and deletes the group if it has no others.
+    /// A group that has members on this broker is left as it is.
+    pub fn delete_copied_share_partitions(
+        &mut self,
+        env: &Env<'_>,
+        group_id: &Str,
+        partitions: &[TopicIdPartition],
+    ) -> Result<(), GroupError> {
+        if !self.share_group(group_id).is_ok_and(|share| share.members.is_empty()) {
+            return Ok(());
+        }
+
+        let has_partitions_left = self.change_group(env, group_id, |group, change| {
+            let share = group.get_or_create_share_group(change)?;
+            share.remove_partitions(change, partitions);
+            Ok(!share.initialized_partitions.is_empty())
+        })?;
+        if has_partitions_left { Ok(()) } else { self.delete_group(env, group_id) }
+    }
 }
