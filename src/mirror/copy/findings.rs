@@ -30,10 +30,10 @@ impl Findings {
 
     pub fn report(&self, status: &StatusReporter) {
         for sentence in &self.not_copied {
-            status.warn_once(sentence.clone());
+            status.not_copied(sentence.clone());
         }
         for sentence in &self.caveats {
-            status.warn_once(sentence.clone());
+            status.caveat(sentence.clone());
         }
     }
 }

@@ -47,8 +47,6 @@ const RAISE_INTERVAL: Duration = Duration::from_millis(200);
 const PAUSE_FACTOR: u32 = 20;
 /// However many ACLs, quotas and group settings the source has, they are read again after this long.
 const MAX_METADATA_PAUSE: Duration = Duration::from_secs(30);
-/// Once the source has been silent for this long, consumers of the mirror no longer wait for records to be copied.
-const MAX_SOURCE_SILENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Copier {
     consumer_offsets: ConsumerOffsetCopier,
@@ -60,6 +58,7 @@ pub(super) struct Copier {
     metadata_due: Instant,
     /// What the last copy of the ACLs, quotas and group settings has found.
     metadata_findings: Findings,
+    capped_start_offsets: Arc<CappedStartOffsets>,
     _raise_task: AbortOnDropHandle<()>,
 }
 
@@ -67,35 +66,35 @@ impl Copier {
     /// Reads what earlier runs have copied, and so blocks on the disk.
     pub fn new(broker: &Arc<Broker>) -> Self {
         let capped_start_offsets = Arc::new(CappedStartOffsets::default());
-        let raise_task = broker.supervisor.spawn(raise_capped_offsets(broker.clone(), capped_start_offsets.clone()));
+        let raise_task = broker.supervisor.spawn(keep_raising_capped_offsets(broker.clone(), capped_start_offsets.clone()));
         Self {
             consumer_offsets: ConsumerOffsetCopier::load(broker),
-            share_offsets: ShareOffsetCopier::load(broker, capped_start_offsets),
+            share_offsets: ShareOffsetCopier::load(broker, capped_start_offsets.clone()),
             acls: Merger::load(broker),
             quotas: Merger::load(broker),
             group_settings: Merger::load(broker),
             metadata_due: Instant::now(),
             metadata_findings: Findings::default(),
+            capped_start_offsets,
             _raise_task: AbortOnDropHandle::new(raise_task),
         }
     }
 
     /// Copies everything, and reports what is not copied. On a large source, ACLs, quotas and group settings are left
-    /// out of some refreshes, unless `must_copy_all` is set. A failure of one part does not hold up the others.
+    /// out of some refreshes, but never of one for a check. A failure of one part does not hold up the others.
     pub async fn copy(
         &mut self,
         context: &MirrorContext,
         source: &mut SourceCluster,
         metadata: &SourceMetadata,
         pattern: &Regex,
-        must_copy_all: bool,
     ) -> Result<(), MirrorError> {
         let broker = &*context.broker;
         let mut findings = Findings::default();
 
         // The ACLs come first, so that they protect the groups from the start.
         let mut outcome = Ok(());
-        if must_copy_all || Instant::now() >= self.metadata_due {
+        if broker.mirror.progress.is_check_waiting() || Instant::now() >= self.metadata_due {
             outcome = self.copy_metadata(broker, source).await;
         }
         let offsets_outcome = self.copy_offsets(broker, source, metadata, pattern, &mut findings).await;
@@ -103,6 +102,11 @@ impl Copier {
         self.metadata_findings.report(&context.status);
         findings.report(&context.status);
         outcome.and(offsets_outcome)
+    }
+
+    /// Raises the capped offsets as far as their records have been copied by now.
+    pub async fn raise_capped_offsets(&self, broker: &Broker) {
+        raise_capped_offsets(broker, &self.capped_start_offsets).await;
     }
 
     async fn copy_metadata(&mut self, broker: &Broker, source: &mut SourceCluster) -> Result<(), MirrorError> {
@@ -141,24 +145,35 @@ impl Copier {
 }
 
 /// Lets the capped offsets follow the records that arrive. This needs no answer from the source, so a source that dies
-/// between two refreshes leaves no group behind the records that were copied. It never returns.
-async fn raise_capped_offsets(broker: Arc<Broker>, capped_start_offsets: Arc<CappedStartOffsets>) {
-    let Some(coordinators) = broker.loaded_coordinators() else { return };
+/// between two refreshes leaves no group behind the records that were copied.
+async fn keep_raising_capped_offsets(broker: Arc<Broker>, capped_start_offsets: Arc<CappedStartOffsets>) {
     loop {
         let started = Instant::now();
-        let progress_of = |topic: &str, partition| copy_progress(&broker, topic, partition);
-        coordinators.groups.with_groups(|groups, env| groups.raise_capped_offsets(env, progress_of)).await;
-        capped_start_offsets.raise(&broker).await;
+        raise_capped_offsets(&broker, &capped_start_offsets).await;
         sleep((started.elapsed() * PAUSE_FACTOR).clamp(RAISE_INTERVAL, RAISE_INTERVAL * PAUSE_FACTOR)).await;
     }
 }
 
-/// Returns how far a partition has been copied, or `None` if the mirror does not have it.
+async fn raise_capped_offsets(broker: &Broker, capped_start_offsets: &CappedStartOffsets) {
+    let Some(coordinators) = broker.loaded_coordinators() else { return };
+    let progress_of = |topic: &str, partition| copy_progress(broker, topic, partition);
+    coordinators.groups.with_groups(|groups, env| groups.raise_capped_offsets(env, progress_of)).await;
+    capped_start_offsets.raise(broker).await;
+}
+
+/// Returns how far a partition has been copied, or `None` if the broker does not have it or is no mirror any more.
 fn copy_progress(broker: &Broker, topic_name: &str, partition: i32) -> Option<CopyProgress> {
     let topic = broker.topics.get_by_name(topic_name).ok()?;
     let end_offset = topic.partition(partition).ok()?.offset_snapshot().high_watermark;
-    let source_offsets = broker.mirror.source_offsets.get(&TopicIdPartition::new(topic.id, partition));
-    let is_complete = source_offsets.is_some_and(|source| end_offset >= source.high_watermark);
-    let is_source_silent = broker.mirror.last_contact.lock().is_none_or(|time| time.elapsed() > MAX_SOURCE_SILENCE);
-    Some(CopyProgress { end_offset, expects_records: !is_complete && !is_source_silent })
+    // This comes after the read of the end, so that no offset is raised past a record that a client has written here.
+    if !broker.is_mirror() {
+        return None;
+    }
+
+    let fetched = broker.mirror.source_offsets.get(&TopicIdPartition::new(topic.id, partition));
+    let fetched_end = fetched.map(|offsets| offsets.high_watermark);
+    let listed_ends = broker.mirror.progress.source_ends.lock().clone();
+    let listed_end = listed_ends.and_then(|ends| *ends.by_topic.get(&topic.id)?.get(partition as usize)?);
+    let is_complete = fetched_end.max(listed_end).is_some_and(|source_end| end_offset >= source_end);
+    Some(CopyProgress { end_offset, expects_records: !is_complete && !broker.mirror.progress.is_source_silent() })
 }

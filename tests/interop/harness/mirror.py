@@ -1,5 +1,6 @@
 """A kbroker that follows another broker."""
 
+import os
 import re
 import urllib.request
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from harness.access import Access
 from harness.broker import Broker, Settings
 from harness.kcat import LATEST, Kcat
-from harness.process import until
+from harness.process import Outcome, run, until
 
 
 class Mirror(Broker):
@@ -33,6 +34,10 @@ class Mirror(Broker):
         self.stop()
         self.settings = {key: value for key, value in self.settings.items() if not key.startswith("mirror.")}
         self.start()
+
+    def command(self, name: str) -> Outcome:
+        """Runs `kbroker mirror` with this subcommand, which must succeed."""
+        return run([os.environ["KBROKER"], "mirror", name, "--config", self.folder / "broker.toml"])
 
     def end(self, topic: str, partition: int = 0) -> int:
         """Waits for the partition to show. Open transactions count."""
