@@ -73,7 +73,7 @@ pub struct Broker {
     /// This is `None` if the broker has no authorizer.
     pub acls: Option<Arc<Acls>>,
     /// The ACLs are stored even without an authorizer, so that a standby has them all.
-    acl_store: Arc<AclStore>,
+    pub acl_store: Arc<AclStore>,
     pub quotas: Quotas,
     pub credentials: Credentials,
     /// A single node loads these when it opens, and a node of a replica set when it is promoted.

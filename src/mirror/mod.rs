@@ -1,9 +1,9 @@
 //! Follows another cluster, the source, as an ordinary client.
 //!
 //! One task refreshes the mirror periodically. It checks that the `source` is still the same cluster, copies the
-//! source's `topics` and the groups' `offsets`, and keeps a few `fetcher`s running for each broker of the source. Only
-//! fetchers append, each partition has one fetcher at a time, and the logs are the only record of progress, so a
-//! restart of either side needs no special case.
+//! source's `topics`, keeps a few `fetcher`s running for each broker of the source, and makes a `copy` of the groups'
+//! offsets, the ACLs and the quotas. Only fetchers append, each partition has one fetcher at a time, and the logs are
+//! the only record of their progress, so a restart of either side needs no special case.
 //!
 //! Each refresh also compares the copy with the source's `ends`, looks at what `access` the mirror has, and finishes
 //! with a report in `status`. A `check` waits for the report of a refresh that began after it.
@@ -12,10 +12,10 @@ mod access;
 mod batches;
 mod check;
 mod compaction;
+mod copy;
 mod ends;
 mod fetcher;
 pub mod messages;
-mod offsets;
 mod partition;
 mod settings;
 mod source;
@@ -30,6 +30,7 @@ use std::time::{Duration, Instant};
 use access::AccessSurvey;
 pub use check::{MAX_CHECK_TIME, check};
 use compaction::CompactionGuard;
+use copy::Copier;
 use fetcher::{FetchAssignment, Fetcher};
 use source::{BrokerAddress, SourceCluster, SourceMetadata};
 use status::StatusReporter;
@@ -118,6 +119,7 @@ struct Mirror {
     source: SourceCluster,
     topics: TopicSynchronizer,
     access: AccessSurvey,
+    copier: Copier,
     fetchers: HashMap<FetcherId, RunningFetcher>,
 }
 
@@ -153,6 +155,7 @@ pub fn start(broker: &Arc<Broker>, connect_options: ConnectOptions, tasks: &mut 
         source,
         topics: TopicSynchronizer::default(),
         access: AccessSurvey::default(),
+        copier: block_in_place(|| Copier::new(broker)),
         fetchers: HashMap::new(),
     };
     tasks.spawn(mirror.run());
@@ -243,7 +246,7 @@ impl Mirror {
         let ends = ends::compare_records(&context, &mut self.source, &metadata, pattern, has_hidden_topics).await;
         topics_outcome?;
 
-        offsets::copy_committed_offsets(&context, &mut self.source, &metadata, pattern).await?;
+        self.copier.copy(&context, &mut self.source, &metadata, pattern).await?;
 
         if progress.is_check_waiting()
             && ends::has_source_grown(&context, &mut self.source, &metadata, pattern, &ends).await

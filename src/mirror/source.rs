@@ -160,6 +160,11 @@ impl SourceCluster {
                 self.broker.mirror.progress.record_answer();
                 Ok(response)
             }
+            // The broker is fine, and only lacks this request.
+            Err(error @ ClientError::UnsupportedVersion { .. }) => {
+                self.broker.mirror.progress.record_answer();
+                Err(MirrorError::Source(address.clone(), error))
+            }
             Err(error) => {
                 self.broker.mirror.progress.record_failed_request();
                 if self.preferred.as_ref().is_some_and(|preferred| preferred.address == *address) {
@@ -176,14 +181,16 @@ impl SourceCluster {
         versions: RangeInclusive<i16>,
         request: &Request,
     ) -> Result<Response, ClientError> {
-        // The connection is taken out of the map, and put back only if the request succeeds.
+        // The connection is taken out of the map, and put back only if the request succeeds or was never sent.
         let mut connection = match self.connections.remove(address) {
             Some(connection) => connection,
             None => address.connect(&self.connect_options).await?,
         };
-        let response = connection.call(versions, request).await?;
-        self.connections.insert(address.clone(), connection);
-        Ok(response)
+        let outcome = connection.call(versions, request).await;
+        if matches!(outcome, Ok(_) | Err(ClientError::UnsupportedVersion { .. })) {
+            self.connections.insert(address.clone(), connection);
+        }
+        outcome
     }
 
     /// Sends a request to each broker in turn until one answers. If none does, this returns the first error.
@@ -201,6 +208,7 @@ impl SourceCluster {
                     }
                     return Ok(response);
                 }
+                Err(error @ MirrorError::Source(_, ClientError::UnsupportedVersion { .. })) => return Err(error),
                 Err(error) => first_error = first_error.or(Some(error)),
             }
         }

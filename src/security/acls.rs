@@ -103,7 +103,8 @@ impl AclStore {
         for (acl, exists) in changes {
             if !exists {
                 delta.acls.insert(acl, false);
-            } else if let Err(error) = stage_creation(&acl, &self.index.load().acls, &mut created, &metadata.caps.acls) {
+            } else if let Err(error) = stage_creation(&acl, &self.index.load().acls, &mut created, &metadata.caps.acls)
+            {
                 failures.push((acl, error));
             }
         }

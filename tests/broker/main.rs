@@ -36,6 +36,7 @@ mod listeners;
 mod max_timestamp;
 mod metrics;
 mod mirror;
+mod mirror_copy;
 mod mirror_faults;
 mod mirror_promotion;
 mod old_formats;

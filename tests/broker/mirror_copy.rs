@@ -105,7 +105,9 @@ fn delete_group(client: &mut Client, group: &str) {
 }
 
 fn set_start_offset(client: &mut Client, offset: i64) {
-    use alter_share_group_offsets_request::{AlterShareGroupOffsetsRequestPartition, AlterShareGroupOffsetsRequestTopic};
+    use alter_share_group_offsets_request::{
+        AlterShareGroupOffsetsRequestPartition, AlterShareGroupOffsetsRequestTopic,
+    };
     let partitions = vec![AlterShareGroupOffsetsRequestPartition::default().with_start_offset(offset)];
     let topic = AlterShareGroupOffsetsRequestTopic::default().with_topic_name(text("t")).with_partitions(partitions);
     let request = AlterShareGroupOffsetsRequest::default().with_group_id(text(SHARE_GROUP)).with_topics(vec![topic]);
@@ -244,7 +246,10 @@ fn deleted_groups_and_offsets_are_deleted_and_the_mirrors_own_groups_stay() {
     delete_group(&mut admin, "gone");
     let partitions = vec![OffsetDeleteRequestPartition::default()];
     let topics = vec![OffsetDeleteRequestTopic::default().with_name(text("u")).with_partitions(partitions)];
-    assert_eq!(admin.call(0, &OffsetDeleteRequest::default().with_group_id(text("g")).with_topics(topics)).error_code, NONE);
+    assert_eq!(
+        admin.call(0, &OffsetDeleteRequest::default().with_group_id(text("g")).with_topics(topics)).error_code,
+        NONE
+    );
     status(&mirror, 0);
     assert_eq!(group_ids(&mirror), ["g", "later", "own", SHARE_GROUP]);
     assert_eq!(committed_topics(&mirror, "g"), ["t"]);
@@ -305,7 +310,8 @@ fn capped_offsets_are_reported_keep_consumers_waiting_and_rise_without_a_refresh
     assert_contains(&printed, "offsets of group \"g\" are capped");
     assert_contains(&printed, "offsets of group \"workers\" are capped");
 
-    let as_consumer = OffsetFetchRequest::default().with_group_id(text("g")).with_topics(None).with_require_stable(true);
+    let as_consumer =
+        OffsetFetchRequest::default().with_group_id(text("g")).with_topics(None).with_require_stable(true);
     let fetch_as_consumer = || mirror.client().call(7, &as_consumer).topics[0].partitions[0].clone();
     assert_eq!(fetch_as_consumer().error_code, UNSTABLE_OFFSET_COMMIT);
 
@@ -313,7 +319,9 @@ fn capped_offsets_are_reported_keep_consumers_waiting_and_rise_without_a_refresh
     let mut admin = source.client();
     assert_eq!(admin.delete_acls(all_acls_of(GROUP)), 1);
     admin.create_acls([acl(ALLOW, READ, TOPIC, "t")]);
-    wait_until("the offsets have risen", || fetch_as_consumer().committed_offset == 2 && start_offset(&mirror) == Some(2));
+    wait_until("the offsets have risen", || {
+        fetch_as_consumer().committed_offset == 2 && start_offset(&mirror) == Some(2)
+    });
 }
 
 #[test]

@@ -114,7 +114,8 @@ fn acls_of(resource: &DescribeAclsResource) -> impl Iterator<Item = Acl> {
 
 /// Reports why the source has listed no ACLs. Those that were copied before stay in force.
 fn report_refusal(broker: &Broker, code: ErrorCode, findings: &mut Findings) {
-    const LACKS_RIGHT: &str = "the source's ACLs are not copied, because the mirror's user lacks Describe on the cluster";
+    const LACKS_RIGHT: &str =
+        "the source's ACLs are not copied, because the mirror's user lacks Describe on the cluster";
     let has_authorizer = broker.acls.is_some();
     match code {
         ErrorCode::SECURITY_DISABLED if has_authorizer => findings.caveat(

@@ -169,7 +169,11 @@ async fn find_absent_offsets(
             partition_indexes: partitions.iter().copied().collect(),
             ..Default::default()
         });
-        Some(OffsetFetchRequestGroup { group_id: group_id.clone(), topics: Some(topics.collect()), ..Default::default() })
+        Some(OffsetFetchRequestGroup {
+            group_id: group_id.clone(),
+            topics: Some(topics.collect()),
+            ..Default::default()
+        })
     };
 
     let mut absent = GroupPartitions::default();
@@ -214,7 +218,12 @@ fn add_absent_offsets(
 }
 
 /// Deletes a group's offsets in these partitions, unless the group is in use. Returns whether nothing is left to do.
-async fn delete_offsets(broker: &Broker, group_id: &str, by_topic: &PartitionsByTopic, findings: &mut Findings) -> bool {
+async fn delete_offsets(
+    broker: &Broker,
+    group_id: &str,
+    by_topic: &PartitionsByTopic,
+    findings: &mut Findings,
+) -> bool {
     let Some(coordinators) = broker.loaded_coordinators() else { return false };
     let mut partitions = Vec::new();
     for (topic, indexes) in by_topic {
@@ -222,7 +231,8 @@ async fn delete_offsets(broker: &Broker, group_id: &str, by_topic: &PartitionsBy
     }
 
     let id = Str::from(group_id);
-    let delete = coordinators.groups.with_groups_durably(|groups, env| groups.delete_copied_offsets(env, &id, &partitions));
+    let delete =
+        coordinators.groups.with_groups_durably(|groups, env| groups.delete_copied_offsets(env, &id, &partitions));
     let outcome = delete.await;
     if let Err(error) = &outcome {
         findings.not_copied(format!("offsets of group {group_id:?} are deleted only at the source: {error}"));

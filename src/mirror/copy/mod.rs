@@ -66,7 +66,8 @@ impl Copier {
     /// Reads what earlier runs have copied, and so blocks on the disk.
     pub fn new(broker: &Arc<Broker>) -> Self {
         let capped_start_offsets = Arc::new(CappedStartOffsets::default());
-        let raise_task = broker.supervisor.spawn(keep_raising_capped_offsets(broker.clone(), capped_start_offsets.clone()));
+        let raise_task =
+            broker.supervisor.spawn(keep_raising_capped_offsets(broker.clone(), capped_start_offsets.clone()));
         Self {
             consumer_offsets: ConsumerOffsetCopier::load(broker),
             share_offsets: ShareOffsetCopier::load(broker, capped_start_offsets.clone()),

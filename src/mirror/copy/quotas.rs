@@ -66,7 +66,8 @@ impl ItemKind for Quotas {
         for (QuotaKey { entity, name }, rate) in changes {
             rates_by_entity.entry(entity).or_default().push((name, rate));
         }
-        let updates: Vec<_> = rates_by_entity.into_iter().map(|(entity, rates)| QuotaUpdate { entity, rates }).collect();
+        let updates: Vec<_> =
+            rates_by_entity.into_iter().map(|(entity, rates)| QuotaUpdate { entity, rates }).collect();
 
         let validate_only = false;
         let results = broker.quotas.alter(&updates, validate_only);

@@ -107,7 +107,9 @@ impl ShareOffsetCopier {
         let mut listed = GroupPartitions::default();
         for (group_id, offsets) in &by_group {
             if !groups_in_use.contains(group_id) {
-                for offset in offsets { listed.insert(offset.of_group(group_id)); }
+                for offset in offsets {
+                    listed.insert(offset.of_group(group_id));
+                }
             }
         }
         if self.copied.add(broker, &listed, findings).await {
@@ -181,7 +183,8 @@ impl ShareOffsetCopier {
             match delete_start_offsets(coordinators, &group_id.as_str().into(), partitions, topics).await {
                 Ok(()) => _ = done.insert(group_id.as_str()),
                 Err(error) => {
-                    findings.not_copied(format!("offsets of group {group_id:?} are deleted only at the source: {error}"));
+                    findings
+                        .not_copied(format!("offsets of group {group_id:?} are deleted only at the source: {error}"));
                 }
             }
         }
@@ -266,7 +269,8 @@ async fn store_start_offsets(
         return Ok(CopyOutcome::Copied);
     }
     let partitions = offsets.iter().map(|start| start.partition);
-    let initialize = coordinators.groups.with_groups(|groups, env| groups.initialize_share_partitions(env, group_id, partitions));
+    let initialize =
+        coordinators.groups.with_groups(|groups, env| groups.initialize_share_partitions(env, group_id, partitions));
     match initialize.await {
         (_, Err(GroupError::NotEmpty)) => return Ok(CopyOutcome::InUse),
         (_, result) => result?,

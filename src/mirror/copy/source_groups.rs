@@ -122,10 +122,13 @@ pub(super) fn report_capped_offsets(group_id: &str, findings: &mut Findings) {
 }
 
 pub(super) fn report_members_on_mirror(group_id: &str, findings: &mut Findings) {
-    findings.caveat(format!("group {group_id:?} has been used on the mirror, so the source's offsets are not copied to it"));
+    findings.caveat(format!(
+        "group {group_id:?} has been used on the mirror, so the source's offsets are not copied to it"
+    ));
 }
 
 /// Reports a group that has an offset which its coordinator's listing lacked, as happens while coordinators move.
 pub(super) fn report_unlisted_group(group_id: &str, findings: &mut Findings) {
-    findings.not_copied(format!("the offsets of group {group_id:?} are not copied, because the source did not list them"));
+    findings
+        .not_copied(format!("the offsets of group {group_id:?} are not copied, because the source did not list them"));
 }
