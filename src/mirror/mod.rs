@@ -168,6 +168,7 @@ impl Mirror {
         while broker.is_mirror() {
             self.follow_until_promotion(&broker).await;
             self.update_fetchers(BTreeMap::new()).await;
+            self.copier.raise_capped_offsets(&broker).await;
             broker.promote_as_requested().await;
         }
 
