@@ -67,7 +67,11 @@ def mirror(tmp_path_factory):
 
 
 def read_in_group(address, group, *options):
-    return Kcat(address).run("-G", group, "-Xauto.offset.reset=earliest", "-Xfetch.wait.max.ms=10", *options, "orders").lines
+    return (
+        Kcat(address)
+        .run("-G", group, "-Xauto.offset.reset=earliest", "-Xfetch.wait.max.ms=10", *options, "orders")
+        .lines
+    )
 
 
 def set_up_applications(address):
