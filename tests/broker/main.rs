@@ -39,6 +39,7 @@ mod mirror;
 mod mirror_copy;
 mod mirror_faults;
 mod mirror_promotion;
+mod mirror_status;
 mod old_formats;
 mod old_versions;
 mod output;
