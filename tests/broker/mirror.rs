@@ -95,7 +95,8 @@ fn a_mirror_follows_records_topics_configs_start_offsets_and_commits_through_res
 
     // The source's default policy applies to the copy, not the mirror's own default.
     assert_eq!(topic_config(&mirror, "cleanup.policy"), "delete");
-    assert_eq!(mirror.http().metric("kbroker_mirror_lag"), Some(0.0));
+    // The lag is not known until the refresh that deleted `u` has listed the source's ends.
+    wait_until("the lag is 0", || mirror.http().metric("kbroker_mirror_lag") == Some(0.0));
 }
 
 #[test]
