@@ -112,7 +112,8 @@ impl<'a> BatchFile<'a> {
     }
 }
 
-/// Returns the batch at the start of `bytes`, whose stated size is `size`, and the number of bytes that it was made from.
+/// Returns the batch at the start of `bytes`, whose stated size is `size`, and the number of bytes that it was made
+/// from.
 fn parse<'a>(bytes: &'a [u8], size: usize, settings: &TopicSettings) -> Result<(Batch<'a>, u64), BatchError> {
     if !starts_with_legacy_message(bytes) {
         return Ok((Batch::parse(bytes)?, size as u64));

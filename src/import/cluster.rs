@@ -18,9 +18,9 @@ pub(super) const BROKER_RESOURCE: i8 = 4;
 pub(super) const GROUP_RESOURCE: i8 = 32;
 
 const REGISTER_BROKER: i16 = 0;
-/// The records of these types mean nothing to a single node. They fence, change or unregister brokers (1, 7, 8, 17), set
-/// feature levels (12), do nothing (20), track a migration from ZooKeeper (21), register or unregister controllers (27,
-/// 29), and clear eligible leaders (28).
+/// The records of these types mean nothing to a single node. They fence, change or unregister brokers (1, 7, 8, 17),
+/// set feature levels (12), do nothing (20), track a migration from ZooKeeper (21), register or unregister controllers
+/// (27, 29), and clear eligible leaders (28).
 const IGNORED_RECORD_TYPES: [i16; 10] = [1, 7, 8, 12, 17, 20, 21, 27, 28, 29];
 
 pub(super) struct KafkaPartition {

@@ -22,8 +22,8 @@ const KEPT_TYPES: [i16; 9] = [
     ShareGroupMetadataKey::KEY,
     ShareGroupStatePartitionMetadataKey::KEY,
 ];
-/// kbroker works out anew what the records of these types hold: the partitions of subscribed topics (4, 9), the members of
-/// share groups (10, 12, 13, 14), and the topics that regular expressions match (16).
+/// kbroker works out anew what the records of these types hold: the partitions of subscribed topics (4, 9), the members
+/// of share groups (10, 12, 13, 14), and the topics that regular expressions match (16).
 const DERIVED_TYPES: [i16; 7] = [4, 9, 10, 12, 13, 14, 16];
 const STREAMS_GROUP_TYPES: RangeInclusive<i16> = StreamsGroupMetadataKey::KEY..=23;
 

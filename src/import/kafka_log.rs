@@ -72,8 +72,8 @@ impl KafkaLog {
 
     /// Puts each segment that compaction has finished in the place of the segments whose offsets it covers.
     ///
-    /// Kafka renames new segments from `.cleaned` to `.swap`, the last one first, and only then removes the old ones. So
-    /// a swap that has a `.cleaned` file at or before it is incomplete, and the old segments are all there.
+    /// Kafka renames new segments from `.cleaned` to `.swap`, the last one first, and only then removes the old ones.
+    /// So a swap that has a `.cleaned` file at or before it is incomplete, and the old segments are all there.
     fn complete_swaps(&mut self) -> Result<(), ImportError> {
         let first_cleaned = self.files_with_extension("log.cleaned").into_keys().next().unwrap_or(Offset::MAX);
         for (base_offset, path) in self.files_with_extension("log.swap") {

@@ -1,8 +1,8 @@
 //! Turns the log directories of a stopped one-node Apache Kafka into a data directory. This is the reverse of `export`.
 //!
-//! The source is only read. Kafka's batches are kbroker's too, so an import copies the segments, translates the metadata,
-//! and lets ordinary recovery build the indexes, leader epochs and producer state. It fences nobody: to the clients,
-//! Kafka has restarted.
+//! The source is only read. Kafka's batches are kbroker's too, so an import copies the segments, translates the
+//! metadata, and lets ordinary recovery build the indexes, leader epochs and producer state. It fences nobody: to the
+//! clients, Kafka has restarted.
 
 mod batches;
 mod cluster;
@@ -46,7 +46,10 @@ pub enum ImportError {
     NotKafka(PathBuf),
     #[error("Kafka is running on {}; stop it, and import again", .0.display())]
     Running(PathBuf),
-    #[error("{} belongs to a Kafka that uses ZooKeeper; migrate it to KRaft first, or copy it with a mirror", .0.display())]
+    #[error(
+        "{} belongs to a Kafka that uses ZooKeeper; migrate it to KRaft first, or copy it with a mirror",
+        .0.display()
+    )]
     ZooKeeper(PathBuf),
     #[error("{} and {} belong to different Kafka nodes; name the directories of one node", .0.display(), .1.display())]
     DifferentNodes(PathBuf, PathBuf),
@@ -68,7 +71,10 @@ pub enum ImportError {
     Tiered(String),
     #[error("{} is damaged: {problem}; if Kafka has crashed, start it and stop it once", path.display())]
     Damaged { path: PathBuf, problem: String },
-    #[error("{} has a metadata record that cannot be read ({record}); an import reads Kafka 3.9 to 4.4", path.display())]
+    #[error(
+        "{} has a metadata record that cannot be read ({record}); an import reads Kafka 3.9 to 4.4",
+        path.display()
+    )]
     UnknownRecord { path: PathBuf, record: String },
     #[error("Kafka's cluster id is {stored}, not {wanted}; unset CLUSTER_ID (cluster.id)")]
     OtherCluster { stored: String, wanted: String },
@@ -151,8 +157,8 @@ impl Import {
         self.partitions.iter().map(ImportedPartition::size).sum()
     }
 
-    /// Fills the data directory, and calls `progress` with the size of each batch that is read. After a success all files
-    /// are durable. After a failure they are removed, or stay marked as unfinished. This blocks on the disk.
+    /// Fills the data directory, and calls `progress` with the size of each batch that is read. After a success all
+    /// files are durable. After a failure they are removed, or stay marked as unfinished. This blocks on the disk.
     pub fn run(self, mut progress: impl FnMut(u64)) -> Result<ImportReport, ImportError> {
         let target = ImportTarget::begin(self.disk.clone(), &self.target_path)?;
         let mut notices = self.notices.clone();

@@ -52,8 +52,8 @@ impl Translation<'_> {
     }
 
     fn topic_value(&mut self, topic: &KafkaTopic, may_have_lost_records: bool) -> TopicValue {
-        // All partitions of a topic share one epoch here, and a client refuses an epoch below one that it has seen. After
-        // a crash, a new epoch lets consumers notice that records which they have read are gone.
+        // All partitions of a topic share one epoch here, and a client refuses an epoch below one that it has seen.
+        // After a crash, a new epoch lets consumers notice that records which they have read are gone.
         let leader_epoch = LeaderEpoch(topic.max_leader_epoch().0.saturating_add(may_have_lost_records.into()));
         let overrides = self.topic_overrides(&topic.name).into_iter();
         TopicValue {
