@@ -15,8 +15,9 @@
 #[doc(hidden)]
 pub mod cli;
 
-mod export;
 mod import;
+
+mod export;
 
 mod service;
 
