@@ -29,10 +29,9 @@ pub(super) async fn promote_mirror(
     } else {
         let report = compare_with_source(cx).await?;
         response.report = report_lines(&report);
-        if !report.is_caught_up() {
+        if let Some(reason) = report.reason_not_to_promote() {
             response.error_code = ErrorCode::POLICY_VIOLATION;
-            response.error_message =
-                Some("it has not caught up with its source. If the source is lost for good, add --force".into());
+            response.error_message = Some(reason.into());
             return Ok(response);
         }
     }

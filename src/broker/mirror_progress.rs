@@ -36,6 +36,17 @@ impl MirrorReport {
     pub fn is_caught_up(&self) -> bool {
         self.not_copied.is_empty()
     }
+
+    /// Returns why a promotion would lose something, as a sentence about the broker.
+    pub fn reason_not_to_promote(&self) -> Option<&'static str> {
+        if !self.is_caught_up() {
+            return Some("it has not caught up with its source. If the source is lost for good, add --force");
+        }
+        if self.source_takes_writes {
+            return Some("its source still takes writes, which would be lost. Stop the producers, or add --force");
+        }
+        None
+    }
 }
 
 impl fmt::Display for MirrorReport {
@@ -179,5 +190,20 @@ impl Broker {
             lag = lag.saturating_add((source_end - next_to_copy).max(0));
         }
         Some(lag)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mirror_that_has_caught_up_is_not_promoted_while_its_source_takes_writes() {
+        let mut report = MirrorReport::default();
+        assert_eq!(report.reason_not_to_promote(), None);
+
+        report.source_takes_writes = true;
+        assert!(report.is_caught_up());
+        assert!(report.reason_not_to_promote().unwrap().contains("still takes writes"));
     }
 }

@@ -133,10 +133,14 @@ impl KafkaLog {
             }
         }
 
-        if self.stopped_cleanly && end_offset < self.recovery_point {
+        if end_offset < self.recovery_point {
             let problem =
                 format!("it ends at offset {end_offset}, and Kafka had written up to {}", self.recovery_point);
-            return Err(ImportError::damaged(&self.dir, problem));
+            if self.stopped_cleanly {
+                return Err(ImportError::damaged(&self.dir, problem));
+            }
+            // After a crash, the recovery point may be that of a log which Kafka has truncated or replaced since.
+            notices.push(format!("{} may have lost records: {problem}", self.dir.display()));
         }
         Ok(end_offset.max(self.checkpointed_start))
     }

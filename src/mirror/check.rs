@@ -22,6 +22,8 @@ pub async fn check(broker: &Broker) -> MirrorReport {
     let began_at = Instant::now();
     progress.check_requested.notify_one();
 
+    // A write that any refresh of this check has seen counts, since the last one may fall between two writes.
+    let mut source_takes_writes = false;
     while began_at.elapsed() < MAX_CHECK_TIME {
         let has_new_refresh = timeout(SILENCE_POLL_INTERVAL, refreshes.changed()).await.is_ok();
         let is_time_up = began_at.elapsed() >= CATCH_UP_TIME;
@@ -30,9 +32,11 @@ pub async fn check(broker: &Broker) -> MirrorReport {
             let refresh = refreshes.borrow_and_update().clone();
             if let Some(refresh) = refresh
                 && refresh.started_at > began_at
-                && (refresh.report.is_caught_up() || is_time_up)
             {
-                return refresh.report.clone();
+                source_takes_writes |= refresh.report.source_takes_writes;
+                if refresh.report.is_caught_up() || is_time_up {
+                    return MirrorReport { source_takes_writes, ..refresh.report.clone() };
+                }
             }
             progress.check_requested.notify_one();
         } else if is_time_up && progress.is_source_silent() {

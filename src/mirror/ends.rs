@@ -66,7 +66,24 @@ pub(super) async fn compare_records(
             context.status.not_copied(format!("topic {:?} {difference}", topic_name(topic)));
         }
     }
+    // A source in use has open transactions all the time, so only a check mentions them.
+    if broker.mirror.progress.is_check_waiting() {
+        report_open_transactions(context, metadata, pattern);
+    }
     ends
+}
+
+/// Reports the topics whose copies have an open transaction. Its producer may yet commit it at the source.
+fn report_open_transactions(context: &MirrorContext, metadata: &SourceMetadata, pattern: &Regex) {
+    for source_topic in metadata.mirrored_topics(pattern) {
+        let Ok(topic) = context.broker.topics.get_by_id(source_topic.topic_id) else { continue };
+        let mut offsets = topic.partitions.iter().map(|log| log.offset_snapshot());
+        if offsets.any(|offsets| offsets.last_stable_offset < offsets.high_watermark) {
+            context
+                .status
+                .caveat(format!("topic {:?} has an open transaction, which a promotion aborts", &*topic.name));
+        }
+    }
 }
 
 /// Lists the source's ends again, and returns whether any lies past the `earlier` one.

@@ -244,6 +244,17 @@ fn what_a_crash_of_kafka_leaves_is_left_behind() {
 }
 
 #[test]
+fn a_log_that_ends_before_its_recovery_point_after_a_crash_is_named() {
+    let exported = Exported::new();
+    let (first, second) = exported.batches();
+    fs::write(exported.segment_path(0, "log"), [first, vec![0; second.len()]].concat()).unwrap();
+    fs::write(exported.kafka_path("recovery-point-offset-checkpoint"), "0\n1\nt 0 3\n").unwrap();
+
+    let expected = "t-0 may have lost records: it ends at offset 2, and Kafka had written up to 3";
+    assert_contains(&exported.import(), expected);
+}
+
+#[test]
 fn an_interrupted_compaction_is_completed_and_its_gaps_are_no_damage() {
     let exported = Exported::new();
     let (first, second) = exported.batches();

@@ -119,7 +119,9 @@ fn a_promotion_takes_over_without_a_restart() {
 
     // The command waits for what was written before it, and the client's connection outlives the promotion.
     let mut client = mirror.client();
-    assert_contains(&new.promote(&[]), "takes writes");
+    let report = new.promote(&[]);
+    assert_contains(&report, "topic \"t\" has an open transaction");
+    assert_contains(&report, "takes writes");
     assert_eq!(client.committed_offset("g"), Some(1));
     assert_eq!(client.append("t", &["new"]), 3);
     assert_eq!(client.read_committed(0), ["a", "new"]);
