@@ -10,7 +10,7 @@ use crate::security::Operation;
 
 pub(super) async fn check_mirror(cx: &Context<'_>, _: CheckMirrorRequest) -> Result<CheckMirrorResponse, Refusal> {
     authorize(cx, Operation::Describe)?;
-    let report = compare_with_source(cx).await?;
+    let report = compare_with_source(cx, mirror::check(cx.broker)).await?;
     Ok(CheckMirrorResponse { is_caught_up: report.is_caught_up(), report: report_lines(&report), ..Default::default() })
 }
 
@@ -26,8 +26,9 @@ pub(super) async fn promote_mirror(
     let mut response = PromoteMirrorResponse::default();
     if request.is_forced {
         require_mirror(cx)?;
+        response.report = report_lines(&cx.broker.mirror.progress.report_with_last_caveats());
     } else {
-        let report = compare_with_source(cx).await?;
+        let report = compare_with_source(cx, mirror::check_before_promotion(cx.broker)).await?;
         response.report = report_lines(&report);
         if let Some(reason) = report.reason_not_to_promote() {
             response.error_code = ErrorCode::POLICY_VIOLATION;
@@ -63,9 +64,12 @@ fn require_mirror(cx: &Context<'_>) -> Result<(), Refusal> {
     Err(Refusal { code: ErrorCode::INVALID_REQUEST, message: "it is not a mirror".into() })
 }
 
-async fn compare_with_source(cx: &Context<'_>) -> Result<MirrorReport, Refusal> {
+async fn compare_with_source(
+    cx: &Context<'_>,
+    check: impl Future<Output = MirrorReport>,
+) -> Result<MirrorReport, Refusal> {
     require_mirror(cx)?;
-    let report = cx.peer.closing.run_until_cancelled(mirror::check(cx.broker)).await;
+    let report = cx.peer.closing.run_until_cancelled(check).await;
     report.ok_or(Refusal { code: ErrorCode::REQUEST_TIMED_OUT, message: "it is closing the connection".into() })
 }
 

@@ -40,7 +40,9 @@ impl MirrorReport {
     /// Returns why a promotion would lose something, as a sentence about the broker.
     pub fn reason_not_to_promote(&self) -> Option<&'static str> {
         if !self.is_caught_up() {
-            return Some("it has not caught up with its source. If the source is lost for good, add --force");
+            return Some(
+                "it has not caught up with its source. Mend what is listed, or add --force if the source is lost",
+            );
         }
         if self.source_takes_writes {
             return Some("its source still takes writes, which would be lost. Stop the producers, or add --force");
@@ -152,6 +154,13 @@ impl MirrorProgress {
             Some(refresh) => refresh.report.clone(),
             None => MirrorReport::failed("the mirror has not been compared with its source yet".into()),
         }
+    }
+
+    /// Returns what `report` does, with the caveats that were last known even if the source no longer answers.
+    pub fn report_with_last_caveats(&self) -> MirrorReport {
+        let last_refresh = self.last_refresh.borrow().clone();
+        let caveats = last_refresh.map(|refresh| refresh.report.caveats.clone()).unwrap_or_default();
+        MirrorReport { caveats, ..self.report() }
     }
 
     fn current_ends(&self) -> Option<Arc<SourceEnds>> {

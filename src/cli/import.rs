@@ -33,6 +33,10 @@ pub(super) fn run(config: &Config, kafka_dirs: &[PathBuf], data_dir: Option<Path
         "Kafka's server.properties is not part of its data; without its retention and other defaults, kbroker may \
          delete records that Kafka kept"
     )?;
-    writeln!(out, "start kbroker with: kbroker --config server.properties --override log.dirs={}", data_dir.display())?;
+    writeln!(
+        out,
+        "start kbroker with Kafka's settings: kbroker --config KAFKA_SERVER_PROPERTIES --override log.dirs={}",
+        data_dir.display()
+    )?;
     Ok(())
 }

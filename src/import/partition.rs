@@ -18,6 +18,8 @@ pub(super) struct ImportedPartition {
     topic: Str,
     /// The name of the partition's directory, such as `orders-0`.
     name: String,
+    /// Whether the topic's own settings have it compacted.
+    is_compacted: bool,
     log: KafkaLog,
 }
 
@@ -34,6 +36,7 @@ impl ImportedPartition {
             let overrides = cluster.topic_settings(&topic.name);
             let is_tiered =
                 overrides.get("remote.storage.enable").is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
+            let is_compacted = overrides.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
 
             for index in topic.partitions.keys() {
                 let name = format!("{}-{index}", topic.name);
@@ -45,6 +48,7 @@ impl ImportedPartition {
                     id: TopicIdPartition::new(*topic_id, *index),
                     topic: topic.name.clone(),
                     name,
+                    is_compacted,
                     log,
                 });
             }
@@ -92,6 +96,13 @@ impl ImportedPartition {
         })?;
         writer.extend_to(end_offset)?;
         writer.close()?;
+
+        if writer.has_gaps && !self.is_compacted {
+            notices.push(format!(
+                "{} lacks some offsets between its batches; unless it has ever been compacted, Kafka has lost those records",
+                self.name
+            ));
+        }
 
         copy_producers_of_deleted_batches(&self.log, &dir, notices)?;
         Ok(CopiedPartition { has_gaps: writer.has_gaps })

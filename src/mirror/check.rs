@@ -2,14 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::broker::{Broker, MirrorReport};
+use crate::protocol::Offset;
 
 /// A mirror that is behind gets this long to catch up.
 const CATCH_UP_TIME: Duration = Duration::from_secs(5);
 /// A check gives up after this long, even if the source answers and the refresh is only slow.
 pub const MAX_CHECK_TIME: Duration = Duration::from_secs(120);
+/// Before a promotion, the source has to go without a write for this long.
+const QUIET_TIME: Duration = Duration::from_secs(2);
 /// While a check waits for a refresh, it looks this often whether the source has fallen silent.
 const SILENCE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -25,6 +28,9 @@ pub async fn check(broker: &Broker) -> MirrorReport {
     // A write that any refresh of this check has seen counts, since the last one may fall between two writes.
     let mut source_takes_writes = false;
     while began_at.elapsed() < MAX_CHECK_TIME {
+        if !broker.is_mirror() {
+            return MirrorReport::failed("the broker has been promoted meanwhile".into());
+        }
         let has_new_refresh = timeout(SILENCE_POLL_INTERVAL, refreshes.changed()).await.is_ok();
         let is_time_up = began_at.elapsed() >= CATCH_UP_TIME;
 
@@ -47,4 +53,28 @@ pub async fn check(broker: &Broker) -> MirrorReport {
         }
     }
     MirrorReport::failed(format!("the comparison with the source has not ended within {MAX_CHECK_TIME:?}"))
+}
+
+/// Does what `check` does, and then watches the source for `QUIET_TIME`. The check of a mirror that has caught up is so
+/// short that it would fall between two writes of a producer that somebody has forgotten.
+pub async fn check_before_promotion(broker: &Broker) -> MirrorReport {
+    let first_report = check(broker).await;
+    if first_report.reason_not_to_promote().is_some() {
+        return first_report;
+    }
+
+    let ends_before = copied_ends(broker);
+    sleep(QUIET_TIME).await;
+    let mut report = check(broker).await;
+    if copied_ends(broker) != ends_before {
+        report.source_takes_writes = true;
+    }
+    report
+}
+
+/// Returns the log end offset of every copied partition.
+fn copied_ends(broker: &Broker) -> Vec<Offset> {
+    let mut topics = broker.topics.all();
+    topics.retain(|topic| !topic.is_internal());
+    topics.iter().flat_map(|topic| &topic.partitions).map(|log| log.end_offset_and_epoch().offset).collect()
 }

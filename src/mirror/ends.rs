@@ -184,7 +184,13 @@ fn report_unmirrored_topics(context: &MirrorContext, metadata: &SourceMetadata, 
     }
     if let Some(first) = left_out.iter().min() {
         let count = left_out.len();
-        context.status.caveat(format!("mirror.topics leaves out {count} of the source's topics, such as {first:?}"));
+        if metadata.mirrored_topics(pattern).next().is_some() {
+            context
+                .status
+                .caveat(format!("mirror.topics leaves out {count} of the source's topics, such as {first:?}"));
+        } else {
+            context.status.not_copied(format!("mirror.topics matches none of the source's topics, such as {first:?}"));
+        }
     }
 
     let source_ids = metadata.topic_ids();

@@ -28,7 +28,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use access::AccessSurvey;
-pub use check::{MAX_CHECK_TIME, check};
+pub use check::{MAX_CHECK_TIME, check, check_before_promotion};
 use compaction::CompactionGuard;
 use copy::Copier;
 use fetcher::{FetchAssignment, Fetcher};

@@ -184,6 +184,12 @@ impl FollowerPartition<'_> {
     async fn handle_offset_out_of_range(&mut self, connection: &mut ClientConnection) -> Result<(), FetcherError> {
         let local_end = self.local_end();
 
+        // A broker that an earlier release has promoted has no record of that, except for its epochs.
+        let last_epoch = self.log.end_offset_and_epoch().epoch;
+        if self.state.leader_epoch != LeaderEpoch::NONE && last_epoch > self.state.leader_epoch {
+            return Err(self.fatal_error("the source has gone back to an earlier leader epoch"));
+        }
+
         let source_start = self.list_source_offset(connection, EARLIEST_TIMESTAMP).await?;
         if local_end < source_start {
             self.state.resume_offset = Some(source_start);

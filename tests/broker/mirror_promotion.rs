@@ -319,3 +319,34 @@ fn a_producer_at_a_mirror_and_a_client_of_another_cluster_are_logged() {
     let _connection = send_raw(old.port.address, API_VERSIONS_KEY, 5, b"\x02a\x021\x06other\0\0\0\0\0");
     assert_contains(&source.read_log_until(LISTS_BOTH), "expects the cluster \"other\" here");
 }
+
+#[test]
+fn a_producer_that_still_writes_to_the_source_keeps_the_mirror_from_being_promoted() {
+    let old = Machine::new();
+    let new = Machine::new();
+    let (source, _mirror) = start_pair(&old, &new);
+
+    let mut producer = source.client();
+    let message = std::thread::scope(|scope| {
+        let promotion = scope.spawn(|| new.fail_to_promote(&[]));
+        while !promotion.is_finished() {
+            producer.append("t", &["forgotten"]);
+            std::thread::sleep(std::time::Duration::from_millis(300));
+        }
+        promotion.join().unwrap()
+    });
+    assert_contains(&message, "its source still takes writes");
+}
+
+#[test]
+fn a_mirror_whose_filter_matches_no_topic_is_promoted_only_by_force() {
+    let old = Machine::new();
+    let mut new = Machine::new();
+    new.overrides.push("mirror.topics=mistyped".into());
+    let source = old.start();
+    source.client().create_topic("t", 1, &[]);
+    let _mirror = new.start_with_source(old.port.address);
+
+    assert_contains(&new.fail_to_promote(&[]), "has not caught up");
+    assert_contains(&new.promote(&["--force"]), "mirror.topics matches none of the source's topics");
+}

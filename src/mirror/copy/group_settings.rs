@@ -146,7 +146,7 @@ async fn list_configured_groups(
         ErrorCode::NONE => {
             return Ok(Some(response.config_resources.into_iter().map(|resource| resource.resource_name).collect()));
         }
-        ErrorCode::CLUSTER_AUTHORIZATION_FAILED => findings.caveat(
+        ErrorCode::CLUSTER_AUTHORIZATION_FAILED => findings.not_copied(
             "the source's group settings are not copied, because the mirror's user lacks DescribeConfigs on the cluster",
         ),
         code => findings.not_copied(format!("the source answers {code:?} for its group settings")),

@@ -95,7 +95,7 @@ pub(super) async fn copy(
             let source_quotas = quotas_in(response.entries.unwrap_or_default());
             merger.merge(broker, &source_quotas, |_| true, findings).await;
         }
-        ErrorCode::CLUSTER_AUTHORIZATION_FAILED => findings.caveat(
+        ErrorCode::CLUSTER_AUTHORIZATION_FAILED => findings.not_copied(
             "the source's quotas are not copied, because the mirror's user lacks DescribeConfigs on the cluster",
         ),
         code => findings.not_copied(format!("the source answers {code:?} for its quotas")),
