@@ -12,7 +12,7 @@ use crate::groups::GroupCoordinator;
 use crate::log::LogError;
 use crate::metadata::{MetadataRecord, MirrorSource};
 use crate::metrics::Counter;
-use crate::protocol::{Offset, ProducerId, TopicIdPartition};
+use crate::protocol::{Offset, ProducerId, TopicIdPartition, TopicPartition};
 use crate::topics::{Topic, TopicError, Truncation};
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -99,14 +99,37 @@ impl Broker {
     /// Truncates a partition, and moves back the positions of groups that lay past its new end. Nobody may be
     /// appending to the partition.
     pub async fn truncate_to(&self, topic: &Topic, index: i32, end: Offset) -> Result<(), TopicError> {
-        self.log_manager.wait_durable(topic.partition(index)?.last_ticket()).await;
-        let partition = TopicIdPartition::new(topic.id, index);
-        self.pools.metadata.run(|| self.topics.truncate(&[Truncation { partition, end_offset: end }])).await?;
+        let partition = self.truncate_log(topic, index, end).await?;
         if let Some(coordinators) = self.loaded_coordinators() {
             self.clamp_committed_offsets(&coordinators.groups).await;
             coordinators.shares.reconcile(|key| key.partition == partition).await;
         }
         Ok(())
+    }
+
+    /// Empties a partition that is to be copied afresh. Its records come back at the same offsets, so the committed
+    /// offsets return to their places as they do. Nobody may be appending to the partition.
+    pub async fn empty_partition(&self, topic: &Topic, index: i32) -> Result<(), TopicError> {
+        let partition = self.truncate_log(topic, index, Offset(0)).await?;
+        if let Some(coordinators) = self.loaded_coordinators() {
+            let emptied = TopicPartition::new(topic.name.clone(), index);
+            let groups = &coordinators.groups;
+            groups.with_groups_durably(|groups, env| groups.cap_offsets_of_emptied_partition(env, &emptied)).await;
+            coordinators.shares.reconcile(|key| key.partition == partition).await;
+        }
+        Ok(())
+    }
+
+    async fn truncate_log(
+        &self,
+        topic: &Topic,
+        index: i32,
+        end_offset: Offset,
+    ) -> Result<TopicIdPartition, TopicError> {
+        self.log_manager.wait_durable(topic.partition(index)?.last_ticket()).await;
+        let partition = TopicIdPartition::new(topic.id, index);
+        self.pools.metadata.run(|| self.topics.truncate(&[Truncation { partition, end_offset }])).await?;
+        Ok(partition)
     }
 
     /// Moves each committed offset that lies past the end of its partition back to that end.

@@ -175,7 +175,7 @@ impl FollowerPartition<'_> {
 
     /// Removes all records of the copy, so that the next fetch starts at the source's log start offset.
     async fn empty_copy(&self) -> Result<(), FetcherError> {
-        let truncation = self.context.broker.truncate_to(self.topic, self.index, Offset(0));
+        let truncation = self.context.broker.empty_partition(self.topic, self.index);
         truncation.await.map_err(|error| self.retriable_error(error))
     }
 

@@ -227,6 +227,7 @@ fn a_mirror_that_missed_an_abort_marker_copies_the_partition_afresh() {
     producer.produce(&mut client, 0, "ann=aborted").unwrap();
     let mut mirror = start_mirror(source.address());
     wait_for_offsets(&mirror, 0, 1);
+    mirror.client().commit_offset("only-on-the-mirror", 1);
 
     // Without the abort marker, the producer's next commit marker would seem to end the first transaction.
     mirror.restart_with(|_| {
@@ -245,6 +246,7 @@ fn a_mirror_that_missed_an_abort_marker_copies_the_partition_afresh() {
     let values = mirror.client().consume("t");
     assert!(values.contains(&"bob=committed".to_owned()), "{values:?}");
     assert!(!values.contains(&"ann=aborted".to_owned()), "{values:?}");
+    wait_until("the group's offset is back", || mirror.client().committed_offset("only-on-the-mirror") == Some(1));
 }
 
 #[test]

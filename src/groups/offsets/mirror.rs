@@ -175,6 +175,25 @@ impl Groups {
         Ok(())
     }
 
+    /// Caps the offsets in a partition that has been emptied and is copied afresh, so that they rise again with its records.
+    pub fn cap_offsets_of_emptied_partition(&mut self, env: &Env<'_>, partition: &TopicPartition) {
+        for (group_id, group) in &self.groups {
+            let committed = group.offsets.get(&partition.topic, partition.partition);
+            let Some(committed) = committed.filter(|committed| committed.offset > Offset(0)) else { continue };
+
+            let capped_offsets = self.capped_offsets.entry(group_id.clone()).or_default();
+            let capped = capped_offsets.entry(partition.clone()).or_insert(CappedOffset {
+                stored_offset: Offset(0),
+                source_offset: committed.offset,
+                source_leader_epoch: committed.leader_epoch,
+                awaits_records: true,
+            });
+            capped.stored_offset = Offset(0);
+        }
+        let is_emptied = |topic: &str, index| topic == &*partition.topic && index == partition.partition;
+        self.clamp_offsets_to_log_end(env, |topic, index| is_emptied(topic, index).then_some(Offset(0)));
+    }
+
     /// Moves each committed offset that lies past the end of its partition back to that end. `end_offset_of` returns
     /// the end for a topic name and a partition index.
     pub fn clamp_offsets_to_log_end(&mut self, env: &Env<'_>, end_offset_of: impl Fn(&str, i32) -> Option<Offset>) {
